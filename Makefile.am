@@ -1,0 +1,22 @@
+# One non-recursive build. Each folder's Makefile.inc adds to the lists below.
+ACLOCAL_AMFLAGS = -I m4
+
+AM_CPPFLAGS = -include config.h -I$(srcdir) -I$(srcdir)/libkv -I$(srcdir)/client/lib \
+	$(CRYPTO_CFLAGS) $(CURL_CFLAGS) $(EVENT_CFLAGS) $(JSON_CFLAGS) $(MSGPACK_CFLAGS) \
+	$(PCRE_CFLAGS) $(UTF8PROC_CFLAGS) $(CMOCKA_CFLAGS)
+# No contraction: a result's bits must not depend on what the compiler chose to fuse.
+AM_CFLAGS = -std=gnu11 -pthread -ffp-contract=off -fno-semantic-interposition \
+	$(WARN_CFLAGS) $(SANITIZER_FLAGS)
+
+bin_PROGRAMS =
+pkglibexec_PROGRAMS =
+check_PROGRAMS =
+noinst_LTLIBRARIES =
+TESTS =
+EXTRA_DIST = LICENSE autogen.sh pyproject.toml
+
+include libkv/base/Makefile.inc
+include libkv/text/template/Makefile.inc
+include libkv/text/tokenizer/Makefile.inc
+include client/pull/Makefile.inc
+include tests/Makefile.inc

@@ -1,0 +1,57 @@
+AC_PREREQ([2.69])
+AC_INIT([kvserved], [0.1.0])
+AC_CONFIG_SRCDIR([libkv/base/error.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_MACRO_DIRS([m4])
+AC_CONFIG_HEADERS([config.h])
+AC_REQUIRE_AUX_FILE([tap-driver.sh])
+AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_USE_SYSTEM_EXTENSIONS
+AC_SYS_LARGEFILE
+AC_PROG_AWK
+AM_PROG_AR
+LT_INIT([disable-static])
+AC_CANONICAL_HOST
+
+AC_DEFINE([DEFAULT_MODEL], ["HuggingFaceTB/SmolLM2-360M-Instruct"],
+          [The model that is pulled and served when none is named.])
+
+PKG_CHECK_MODULES([CRYPTO], [libcrypto])
+PKG_CHECK_MODULES([CURL], [libcurl >= 7.68])
+PKG_CHECK_MODULES([EVENT], [libevent_core >= 2.1])
+PKG_CHECK_MODULES([JSON], [json-c >= 0.15])
+PKG_CHECK_MODULES([MSGPACK], [msgpack-c], [], [PKG_CHECK_MODULES([MSGPACK], [msgpack])])
+PKG_CHECK_MODULES([PCRE], [libpcre2-8])
+PKG_CHECK_MODULES([UTF8PROC], [libutf8proc])
+PKG_INSTALLDIR
+
+dnl Only `make check` needs these two, and it says so when one is missing.
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
+AC_ARG_VAR([PYTHON], [Python 3 with pytest, msgpack and numpy, for the tests])
+AC_CACHE_CHECK([for Python with pytest, msgpack and numpy], [ac_cv_path_PYTHON],
+    [AC_PATH_PROGS_FEATURE_CHECK([PYTHON], [python3],
+        [AS_IF(["$ac_path_PYTHON" -c 'import msgpack, numpy, pytest' 2>/dev/null],
+               [ac_cv_path_PYTHON=$ac_path_PYTHON ac_path_PYTHON_found=:])],
+        [ac_cv_path_PYTHON=no])])
+PYTHON=$ac_cv_path_PYTHON
+AM_CONDITIONAL([CAN_TEST], [test "$have_cmocka" = yes && test "$PYTHON" != no])
+
+AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
+
+WARN_CFLAGS="-Wall -Wextra -Wno-unused-parameter -Wshadow -Wformat=2 -Wundef -Wvla \
+-Wstrict-prototypes -Wmissing-prototypes -Wold-style-definition -Wwrite-strings \
+-Wimplicit-fallthrough -Wredundant-decls -Wfloat-conversion"
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make warnings errors])])
+AS_IF([test "$enable_werror" = yes], [WARN_CFLAGS="$WARN_CFLAGS -Werror"])
+AC_SUBST([WARN_CFLAGS])
+
+AC_ARG_ENABLE([sanitizer],
+    [AS_HELP_STRING([--enable-sanitizer=LIST], [build with -fsanitize=LIST])],
+    [SANITIZER_FLAGS="-fsanitize=$enableval -fno-sanitize-recover=all -fno-omit-frame-pointer"])
+AC_SUBST([SANITIZER_FLAGS])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

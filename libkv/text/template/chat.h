@@ -1,0 +1,40 @@
+/*
+ * A model's chat template: messages in, prompt out, byte for byte as transformers renders it.
+ *
+ * A loaded template never changes, so any number of threads may render with one at once.
+ */
+#pragma once
+
+#include "base/json.h"
+#include "text/prompt.h"
+
+enum { CHAT_PROMPT_MAX = 16 << 20 };
+
+enum think { THINK_DEFAULT, THINK_ON, THINK_OFF };
+
+struct chat;
+
+/* Borrowed, and not changed. All their strings are valid UTF-8. */
+struct chat_input {
+    struct json_object *messages; /* an array of objects with a role */
+    struct json_object *tools;    /* an array, or NULL */
+    enum think think;
+};
+
+/*
+ * Loads the template of the model in `folder`, or the file `override` in its place, with the
+ * model's special tokens. Succeeds for a model that has none; chat_render then says so.
+ */
+int chat_load(const char *folder, const char *override, struct chat **out, struct error *error);
+void chat_free(struct chat *chat);
+DEFINE_CLEANUP(struct chat *, chat_free)
+
+/* Whether the template's own source holds `text`, such as "</think>". */
+bool chat_mentions(const struct chat *chat, const char *text);
+
+/*
+ * Renders into an empty `out`, generation prompt included. -E2BIG if it would pass CHAT_PROMPT_MAX;
+ * -EINVAL for malformed messages, the template's own exceptions, and its other limits.
+ */
+int chat_render(const struct chat *chat, const struct chat_input *input, struct prompt *out,
+                struct error *error);
