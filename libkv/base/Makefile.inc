@@ -17,6 +17,8 @@ libkv_base_libbase_la_SOURCES = \
 	libkv/base/hash.c libkv/base/hash.h \
 	libkv/base/hub.c libkv/base/hub.h \
 	libkv/base/json.c libkv/base/json.h \
+	libkv/base/machine.c libkv/base/machine.h \
+	libkv/base/mailbox.c libkv/base/mailbox.h \
 	libkv/base/units.c libkv/base/units.h
 
 # A program that hashes adds $(CRYPTO_LIBS); the others start sooner without it.

@@ -1,0 +1,33 @@
+noinst_LTLIBRARIES += kernels/libkernels.la
+kernels_libkernels_la_SOURCES = \
+	kernels/backend.c kernels/backend.h \
+	kernels/batch.h \
+	kernels/format.c kernels/format.h \
+	kernels/program.c kernels/program.h \
+	kernels/cpu/attention.c kernels/cpu/attention.h \
+	kernels/cpu/cpu.c \
+	kernels/cpu/loops.c kernels/cpu/loops.h \
+	kernels/cpu/loops/all.h \
+	kernels/cpu/loops/attend.h \
+	kernels/cpu/loops/multiply.h \
+	kernels/cpu/loops/panel.h \
+	kernels/cpu/loops/rows.h \
+	kernels/cpu/loops/vector.h \
+	kernels/cpu/matrix.c kernels/cpu/matrix.h \
+	kernels/cpu/plan.c kernels/cpu/plan.h \
+	kernels/cpu/pool.c kernels/cpu/pool.h \
+	kernels/cpu/portable/loops.c \
+	kernels/cpu/sampler.c kernels/cpu/sampler.h \
+	kernels/ref/ref.c \
+	kernels/ref/sample.c kernels/ref/sample.h
+
+# Only these files may hold instructions that the machine might lack.
+if X86_64
+noinst_LTLIBRARIES += kernels/libavx2.la kernels/libavx512.la
+kernels_libavx2_la_SOURCES = kernels/cpu/avx2/loops.c
+kernels_libavx2_la_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -mf16c
+kernels_libavx512_la_SOURCES = kernels/cpu/avx512/loops.c
+kernels_libavx512_la_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq \
+	-mavx512vl -mavx512vnni
+kernels_libkernels_la_LIBADD = kernels/libavx2.la kernels/libavx512.la
+endif

@@ -1,0 +1,63 @@
+/* One step's work: runs of tokens from several sequences, end to end, without padding. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { PAGE_TOKENS = 16 };
+
+/*
+ * In order: penalties change the logits, temperature makes them weights, and top_k, top_p and min_p
+ * each cut the lightest of what is left, keeping ties and always the heaviest. The draw walks the
+ * rest in order of id, with a random number that depends only on the seed and the position.
+ */
+struct sampling {
+    uint64_t seed;
+    float temperature; /* greedy under SAMPLING_GREEDY_BELOW */
+    int top_k;         /* 0: all */
+    float top_p, min_p;
+    float repeat_penalty;                      /* for tokens of the prompt and of the reply */
+    float presence_penalty, frequency_penalty; /* for tokens of the reply */
+    bool logprobs;
+};
+
+#define SAMPLING_GREEDY_BELOW 1e-6F
+#define SAMPLING_NEUTRAL ((struct sampling){.temperature = 1, .top_p = 1, .repeat_penalty = 1})
+
+/* The logit of a token that is in the history, `n_replied` times in the reply's part of it. */
+static inline float sampling_penalise(const struct sampling *sampling, float logit, int n_replied)
+{
+    logit = logit > 0 ? logit / sampling->repeat_penalty : logit * sampling->repeat_penalty;
+    if (n_replied > 0)
+        logit -= sampling->presence_penalty + sampling->frequency_penalty * (float)n_replied;
+    return logit;
+}
+
+struct batch_seq {
+    int first_row, n_rows;
+    int position;         /* of the first row; the cache holds all before it */
+    const int32_t *pages; /* enough for position + n_rows tokens */
+};
+
+/* A row after which a token is to be chosen. A sequence may have several. */
+struct batch_output {
+    int row;
+    struct sampling sampling;
+    const int32_t *history; /* the sequence up to and including that row */
+    int n_history, n_prompt;
+};
+
+struct batch {
+    int32_t *tokens;
+    struct batch_seq *seqs;
+    struct batch_output *outputs;
+    int n_tokens, n_seqs, n_outputs;
+};
+
+/* What comes back for an output. */
+struct choice {
+    int32_t token; /* CHOICE_NOT_FINITE if a logit was infinite or NaN */
+    float logprob; /* before penalties and temperature; only if asked for */
+};
+
+enum { CHOICE_NOT_FINITE = -1 };

@@ -1,0 +1,35 @@
+/*
+ * The CPU's KV pages, and attention over them: planned once for a batch, run in each layer.
+ *
+ * A page holds all layers and heads of its tokens in one piece, so memory is committed page by
+ * page.
+ */
+#pragma once
+
+#include "kernels/backend.h"
+#include "kernels/cpu/loops.h"
+#include "kernels/cpu/pool.h"
+
+struct attention;
+
+/* Rows of floats, `stride` apart. */
+struct rows {
+    float *data;
+    size_t stride;
+};
+
+size_t attention_page_bytes(const struct program *program, const struct loops *loops);
+
+int attention_new(const struct program *program, const struct backend_config *config,
+                  const struct loops *loops, struct pool *pool, struct attention **out,
+                  struct error *error);
+void attention_free(struct attention *attention);
+
+void attention_release_page(struct attention *attention, int page);
+
+/* Any thread may store, each for its own positions. */
+void attention_store(const struct attention *attention, int layer, const int32_t *pages,
+                     int position, const float *keys, const float *values);
+
+void attention_plan(struct attention *attention, const struct batch *batch);
+void attention_run(struct attention *attention, int layer, struct rows queries, struct rows out);

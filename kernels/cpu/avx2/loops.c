@@ -1,0 +1,88 @@
+/*
+ * The primitives in AVX2 with FMA and F16C.
+ *
+ * Its byte multiply saturates unless signs are moved about for each row, so weights are instead
+ * widened once for a whole tile, and meet activations held in 16 bits.
+ */
+#include <immintrin.h>
+
+#define LOOPS loops_avx2
+#define ISA "avx2"
+#define LANES 8
+enum { FLOAT_ROWS = 6, Q8_ROWS = 5, ATTEND_VECTORS = 2, Q8_OFFSET = 0 };
+
+#include "kernels/cpu/loops/vector.h"
+
+typedef int16_t activation;
+
+INLINE vi vi_load_q8(const uint8_t *bytes)
+{
+    return (vi)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)bytes));
+}
+
+INLINE vi vi_dot(vi sum, vi weights, vi activations)
+{
+    sum += (vi)_mm256_madd_epi16((__m256i)weights, (__m256i)activations);
+    /* Otherwise the compiler regroups a block's additions, and runs out of registers. */
+    __asm__("" : "+x"(sum));
+    return sum;
+}
+
+INLINE vf vf_fma(vf a, vf b, vf c)
+{
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+INLINE vf vf_max(vf a, vf b)
+{
+    return _mm256_max_ps(a, b);
+}
+
+INLINE vf vf_from_f16(vh halves)
+{
+    return _mm256_cvtph_ps((__m128i)halves);
+}
+
+INLINE vh vf_to_f16(vf value)
+{
+    return (vh)_mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT);
+}
+
+/* Each lane's partner in a reduction: 4, 2 or 1 lanes away. */
+INLINE vf partner(vf value, int distance)
+{
+    if (distance == 4)
+        return _mm256_permute2f128_ps(value, value, 1);
+    return distance == 2 ? _mm256_permute_ps(value, 0x4e) : _mm256_permute_ps(value, 0xb1);
+}
+
+INLINE float vf_sum(vf value)
+{
+    UNROLL
+    for (int distance = 4; distance > 0; distance /= 2)
+        value += partner(value, distance);
+    return value[0];
+}
+
+INLINE float vf_peak(vf value)
+{
+    UNROLL
+    for (int distance = 4; distance > 0; distance /= 2)
+        value = vf_max(value, partner(value, distance));
+    return value[0];
+}
+
+INLINE int32_t vi_peak(vi value)
+{
+    UNROLL
+    for (int distance = 4; distance > 0; distance /= 2)
+        value = (vi)_mm256_max_epi32((__m256i)value, (__m256i)partner((vf)value, distance));
+    return value[0];
+}
+
+INLINE bool vf_any_from(vf value, float floor)
+{
+    return _mm256_movemask_ps((vf)(value >= floor));
+}
+
+#include "kernels/cpu/loops/all.h"

@@ -1,0 +1,63 @@
+/* The primitives in AVX-512 with VNNI, whose dot product takes unsigned bytes by signed. */
+#include <immintrin.h>
+
+#define LOOPS loops_avx512
+#define ISA "avx512"
+#define LANES 16
+enum { FLOAT_ROWS = 12, Q8_ROWS = 6, ATTEND_VECTORS = 4, Q8_OFFSET = 128 };
+
+#include "kernels/cpu/loops/vector.h"
+
+typedef int8_t activation;
+
+INLINE vi vi_load_q8(const uint8_t *bytes)
+{
+    return (vi)_mm512_loadu_si512(bytes);
+}
+
+INLINE vi vi_dot(vi sum, vi weights, vi activations)
+{
+    return (vi)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)weights, (__m512i)activations);
+}
+
+INLINE vf vf_fma(vf a, vf b, vf c)
+{
+    return _mm512_fmadd_ps(a, b, c);
+}
+
+INLINE vf vf_max(vf a, vf b)
+{
+    return _mm512_max_ps(a, b);
+}
+
+INLINE vf vf_from_f16(vh halves)
+{
+    return _mm512_cvtph_ps((__m256i)halves);
+}
+
+INLINE vh vf_to_f16(vf value)
+{
+    return (vh)_mm512_maskz_cvtps_ph(0xffff, value, _MM_FROUND_TO_NEAREST_INT);
+}
+
+INLINE float vf_sum(vf value)
+{
+    return _mm512_reduce_add_ps(value);
+}
+
+INLINE float vf_peak(vf value)
+{
+    return _mm512_reduce_max_ps(value);
+}
+
+INLINE int32_t vi_peak(vi value)
+{
+    return _mm512_reduce_max_epi32((__m512i)value);
+}
+
+INLINE bool vf_any_from(vf value, float floor)
+{
+    return _mm512_cmp_ps_mask(value, vf_splat(floor), _CMP_GE_OQ);
+}
+
+#include "kernels/cpu/loops/all.h"

@@ -1,0 +1,37 @@
+/*
+ * Builds the table LOOPS, named ISA, from what the including file has defined:
+ *
+ *   FLOAT_ROWS, Q8_ROWS   activation rows in a register tile, at most 12
+ *   ATTEND_VECTORS        vectors for each query of an attention tile
+ *   activation            the integer type that quantised activations are held in
+ *   Q8_OFFSET             added to stored weights, where the dot product wants them unsigned
+ *   vi_load_q8            a 32-bit lane's worth of activations' weights, for LANES rows
+ *   vi_dot                adds each lane's dot product to it
+ *   vf_fma, vf_max, vf_from_f16, vf_to_f16
+ *   vf_sum, vf_peak, vi_peak, vf_any_from    reductions over the lanes, in a fixed order
+ */
+#pragma once
+
+#include "kernels/cpu/loops/attend.h"
+#include "kernels/cpu/loops/multiply.h"
+#include "kernels/cpu/loops/panel.h"
+#include "kernels/cpu/loops/rows.h"
+
+const struct loops LOOPS = {
+    .isa = ISA,
+    .lanes = LANES,
+    .quantised_block_bytes = sizeof(struct activation_block),
+    .pack_row = panel_pack_row,
+    .unpack_row = panel_unpack_row,
+    .quantise = panel_quantise,
+    .multiply = multiply,
+    .norm = rows_norm,
+    .rope = rows_rope,
+    .store = attend_store,
+    .attend = attend,
+    .merge = attend_merge,
+    .scale = rows_scale,
+    .peak = rows_peak,
+    .exponentiate = rows_exponentiate,
+    .find = rows_find,
+};

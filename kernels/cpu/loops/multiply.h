@@ -1,0 +1,199 @@
+/*
+ * Matrix products. A register tile is one panel by a few activation rows, over all the columns.
+ *
+ * The tiles of a panel share the job of prefetching the next, so that reading weights from memory
+ * overlaps with arithmetic whatever the number of rows.
+ */
+#pragma once
+
+#include "kernels/cpu/loops/panel.h"
+#include "kernels/cpu/loops/rows.h"
+
+enum { TILE_ROWS_MAX = 12, PREFETCH_BYTES = 2048 };
+
+struct tile {
+    const struct product *product;
+    int panel, first_row;
+    const char *ahead; /* what to prefetch */
+    size_t ahead_step; /* how far that moves for each vector of weights read */
+};
+
+INLINE void prefetch_ahead(const char **ahead, size_t step)
+{
+    __builtin_prefetch(*ahead, 0, 3);
+    *ahead += step;
+}
+
+INLINE void finish_tile(const struct tile *tile, int n_rows, vf sums[][2])
+{
+    const struct product *product = tile->product;
+    const struct matrix *matrix = product->matrix;
+    const float *bias = matrix->bias ? matrix->bias + tile->panel * PANEL_ROWS : NULL;
+    float *out = product->out + tile->first_row * product->out_stride +
+                 tile->panel * (matrix->gated ? LANES : PANEL_ROWS);
+    for (int r = 0; r < n_rows; r++, out += product->out_stride) {
+        vf low = sums[r][0], high = sums[r][1];
+        if (bias) {
+            low += vf_load(bias);
+            high += vf_load(bias + LANES);
+        }
+        if (product->accumulate) {
+            low += vf_load(out);
+            high += vf_load(out + LANES);
+        }
+        if (matrix->gated) {
+            vf_store(out, low / (1 + vf_exp(-low)) * high);
+        } else {
+            vf_store(out, low);
+            vf_store(out + LANES, high);
+        }
+    }
+}
+
+INLINE void float_tile(const struct tile *tile, enum format format, int n_rows, vf out[][2])
+{
+    const struct product *product = tile->product;
+    const char *column = panel_at(product->matrix, tile->panel), *ahead = tile->ahead;
+    const char *in = product->in + tile->first_row * product->in_stride_bytes;
+    size_t stride = product->in_stride_bytes, step = tile->ahead_step;
+
+    vf sums[TILE_ROWS_MAX][2];
+    UNROLL
+    for (int r = 0; r < n_rows; r++)
+        sums[r][0] = sums[r][1] = vf_splat(0);
+    for (int n = product->matrix->n_columns; n > 0; n--, in += sizeof(float)) {
+        vf weights[2];
+        panel_load_column(format, column, weights);
+        column += PANEL_ROWS * format_size(format);
+        prefetch_ahead(&ahead, step);
+        if (format == FORMAT_F32)
+            prefetch_ahead(&ahead, step);
+        UNROLL
+        for (int r = 0; r < n_rows; r++) {
+            vf x = vf_splat(*(const float *)(in + r * stride));
+            sums[r][0] = vf_fma(weights[0], x, sums[r][0]);
+            sums[r][1] = vf_fma(weights[1], x, sums[r][1]);
+        }
+    }
+    UNROLL
+    for (int r = 0; r < n_rows; r++) {
+        out[r][0] = sums[r][0];
+        out[r][1] = sums[r][1];
+    }
+}
+
+/* Each block's dot product is an exact integer; only scaling it and adding it on rounds. */
+INLINE void q8_tile(const struct tile *tile, int n_rows, vf out[][2])
+{
+    const struct product *product = tile->product;
+    const struct weight_block *block = panel_at(product->matrix, tile->panel);
+    const char *in = product->in + tile->first_row * product->in_stride_bytes, *ahead = tile->ahead;
+    size_t stride = product->in_stride_bytes, step = tile->ahead_step;
+#define ROW(r) ((const struct activation_block *)(in + (r)*stride))
+
+    vf sums[TILE_ROWS_MAX][2];
+    UNROLL
+    for (int r = 0; r < n_rows; r++)
+        sums[r][0] = sums[r][1] = vf_splat(0);
+    for (int n = DIV_UP(product->matrix->n_columns, Q8_BLOCK); n > 0; n--) {
+        vi dots[TILE_ROWS_MAX][2];
+        UNROLL
+        for (int r = 0; r < n_rows; r++)
+            dots[r][0] = dots[r][1] = Q8_OFFSET ? vi_splat(&ROW(r)->start) : (vi){0};
+        UNROLL
+        for (int group = 0; group < Q8_BLOCK / Q8_GROUP; group++) {
+            vi low = vi_load_q8(block->values[group][0]);
+            vi high = vi_load_q8(block->values[group][LANES]);
+            UNROLL
+            for (size_t at = 0; at < sizeof block->values[0]; at += sizeof(vi))
+                if ((group * sizeof block->values[0] + at) % sizeof(vi) == 0)
+                    prefetch_ahead(&ahead, step);
+            UNROLL
+            for (int r = 0; r < n_rows; r++) {
+                vi x = vi_splat(ROW(r)->values + group * Q8_GROUP);
+                dots[r][0] = vi_dot(dots[r][0], low, x);
+                dots[r][1] = vi_dot(dots[r][1], high, x);
+            }
+        }
+        prefetch_ahead(&ahead, step);
+        UNROLL
+        for (int v = 0; v < 2; v++) {
+            vf scales = vf_from_f16(vh_load(block->scales + v * LANES));
+            UNROLL
+            for (int r = 0; r < n_rows; r++)
+                sums[r][v] = vf_fma(__builtin_convertvector(dots[r][v], vf), scales * ROW(r)->scale,
+                                    sums[r][v]);
+        }
+        block++;
+        in += sizeof(struct activation_block);
+    }
+    UNROLL
+    for (int r = 0; r < n_rows; r++) {
+        out[r][0] = sums[r][0];
+        out[r][1] = sums[r][1];
+    }
+#undef ROW
+}
+
+INLINE void sized_tile(const struct tile *tile, enum format format, int n_rows, vf sums[][2])
+{
+    if (format == FORMAT_Q8_0 && n_rows <= Q8_ROWS)
+        q8_tile(tile, n_rows, sums);
+    else if (format != FORMAT_Q8_0 && n_rows <= FLOAT_ROWS)
+        float_tile(tile, format, n_rows, sums);
+    else
+        __builtin_unreachable();
+}
+
+INLINE void run_tile(const struct tile *tile, enum format format, int n_rows)
+{
+    vf sums[TILE_ROWS_MAX][2];
+    switch (n_rows) {
+        /* clang-format off */
+#define CASE(n) case n: sized_tile(tile, format, n, sums); break;
+    CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6) CASE(7) CASE(8) CASE(9) CASE(10) CASE(11) CASE(12)
+#undef CASE
+        /* clang-format on */
+    }
+    finish_tile(tile, n_rows, sums);
+}
+
+INLINE void multiply_format(const struct product *product, enum format format, int first_panel,
+                            int n_panels)
+{
+    const struct matrix *matrix = product->matrix;
+    int most = format == FORMAT_Q8_0 ? Q8_ROWS : FLOAT_ROWS;
+    int n_tiles = DIV_UP(product->n_rows, most);
+    size_t distance = n_tiles == 1 ? PREFETCH_BYTES : matrix->panel_bytes;
+    size_t share = matrix->panel_bytes / n_tiles;
+    struct tile tile = {.product = product, .ahead_step = DIV_UP(sizeof(vf), n_tiles)};
+
+    for (tile.panel = first_panel; tile.panel < first_panel + n_panels; tile.panel++) {
+        tile.ahead = (char *)panel_at(matrix, tile.panel) + distance;
+        tile.first_row = 0;
+        for (int left = n_tiles; left > 0; left--) {
+            int n_rows = DIV_UP(product->n_rows - tile.first_row, left);
+            run_tile(&tile, format, n_rows);
+            tile.first_row += n_rows;
+            tile.ahead += share;
+        }
+    }
+}
+
+static void multiply(const struct product *product, int first_panel, int n_panels)
+{
+    switch (product->matrix->format) {
+    case FORMAT_F32:
+        multiply_format(product, FORMAT_F32, first_panel, n_panels);
+        break;
+    case FORMAT_F16:
+        multiply_format(product, FORMAT_F16, first_panel, n_panels);
+        break;
+    case FORMAT_BF16:
+        multiply_format(product, FORMAT_BF16, first_panel, n_panels);
+        break;
+    case FORMAT_Q8_0:
+        multiply_format(product, FORMAT_Q8_0, first_panel, n_panels);
+        break;
+    }
+}

@@ -1,0 +1,49 @@
+/*
+ * A program, fused into stages. Each stage is one job for the thread pool:
+ *
+ *   - neighbouring operations that stay within a row run together, row by row;
+ *   - neighbouring products of one input run together, as Q, K and V do;
+ *   - two products and the gate that joins them become one gated matrix.
+ */
+#pragma once
+
+#include "kernels/cpu/matrix.h"
+#include "kernels/program.h"
+
+enum { STAGE_PARTS_MAX = 8 };
+
+enum stage_kind { STAGE_ROWS, STAGE_PRODUCTS, STAGE_ATTEND, STAGE_SAMPLE };
+
+struct packed {
+    struct matrix_source source;
+    struct matrix matrix;
+};
+
+/* An operation, with its weights in the form that the loops read. */
+struct part {
+    struct op op;
+    struct packed *packed; /* shared, where embeddings are tied */
+    float *vector;
+};
+
+struct stage {
+    enum stage_kind kind;
+    bool per_output;
+    int quantise; /* A buffer that a STAGE_ROWS ends by quantising, for the next stage; or 0. */
+    int n_parts;
+    struct part parts[STAGE_PARTS_MAX];
+};
+
+struct plan {
+    struct stage *stages;
+    struct packed *matrices;
+    int n_stages, n_matrices;
+    char *weights;
+    size_t weight_bytes;
+};
+
+/* Makes the stages and sizes the weights, without reading them. */
+void plan_build(struct plan *plan, const struct program *program, const struct loops *loops,
+                bool quantise);
+int plan_pack(struct plan *plan, const struct loops *loops, struct pool *pool, struct error *error);
+void plan_free(struct plan *plan);

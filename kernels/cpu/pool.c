@@ -1,0 +1,150 @@
+#include "kernels/cpu/pool.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <sys/syscall.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+
+/* Longer than the gaps within and between steps; short enough to be no load when idle. */
+enum { SPIN_NS = 200 * 1000, SPINS_PER_CLOCK_READ = 64 };
+
+enum { STOPPING = -1 };
+
+/* A number that threads wait on, with a cache line to itself. */
+struct counter {
+    atomic_int value, n_sleepers;
+    char padding[64];
+};
+
+struct member {
+    struct pool *pool;
+    pthread_t thread;
+};
+
+struct pool {
+    /* The job. It cannot change while a task is unfinished, so whoever claims one may read it. */
+    pool_task *task;
+    void *context;
+    int n_tasks;
+    struct counter unclaimed;
+    struct counter unfinished;
+
+    int n_threads;
+    struct member members[]; /* The first stands for the caller. */
+};
+
+static void relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+/* Waits until the counter is zero, or until it is not. */
+static void wait_for(struct counter *counter, bool zero)
+{
+    int64_t deadline = 0;
+    for (int spins = 1, value; ((value = atomic_load(&counter->value)) == 0) != zero; spins++) {
+        relax();
+        if (spins % SPINS_PER_CLOCK_READ)
+            continue;
+        if (!deadline) {
+            deadline = clock_ns() + SPIN_NS;
+        } else if (clock_ns() > deadline) {
+            atomic_fetch_add(&counter->n_sleepers, 1);
+            syscall(SYS_futex, &counter->value, FUTEX_WAIT_PRIVATE, value, NULL, NULL, 0);
+            atomic_fetch_sub(&counter->n_sleepers, 1);
+            spins = 0;
+            deadline = 0;
+        }
+    }
+}
+
+static void wake(struct counter *counter)
+{
+    if (atomic_load(&counter->n_sleepers))
+        syscall(SYS_futex, &counter->value, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
+}
+
+/* Runs tasks until none is left. Returns false when the pool is stopping. */
+static bool work(struct pool *pool, int thread)
+{
+    int left = atomic_load(&pool->unclaimed.value);
+    while (left > 0) {
+        if (!atomic_compare_exchange_weak(&pool->unclaimed.value, &left, left - 1))
+            continue;
+        pool->task(pool->context, pool->n_tasks - left, thread);
+        if (atomic_fetch_sub(&pool->unfinished.value, 1) == 1)
+            wake(&pool->unfinished);
+        left = atomic_load(&pool->unclaimed.value);
+    }
+    return left != STOPPING;
+}
+
+static void *member_main(void *argument)
+{
+    struct member *member = argument;
+    struct pool *pool = member->pool;
+    pthread_setname_np(pthread_self(), "compute");
+    while (work(pool, (int)(member - pool->members)))
+        wait_for(&pool->unclaimed, false);
+    return NULL;
+}
+
+int pool_new(int n_threads, struct pool **out, struct error *error)
+{
+    struct pool *pool = xcalloc(1, sizeof *pool + n_threads * sizeof *pool->members);
+    for (pool->n_threads = 1; pool->n_threads < n_threads; pool->n_threads++) {
+        struct member *member = &pool->members[pool->n_threads];
+        member->pool = pool;
+        int code = pthread_create(&member->thread, NULL, member_main, member);
+        if (code) {
+            pool_free(pool);
+            errno = code;
+            return error_errno(error, "cannot start %d threads", n_threads);
+        }
+    }
+    *out = pool;
+    return 0;
+}
+
+void pool_free(struct pool *pool)
+{
+    if (!pool)
+        return;
+    atomic_store(&pool->unclaimed.value, STOPPING);
+    wake(&pool->unclaimed);
+    for (int i = 1; i < pool->n_threads; i++)
+        pthread_join(pool->members[i].thread, NULL);
+    free(pool);
+}
+
+int pool_size(const struct pool *pool)
+{
+    return pool->n_threads;
+}
+
+void pool_run(struct pool *pool, pool_task *task, void *context, int n_tasks)
+{
+    if (n_tasks <= 1 || pool->n_threads == 1) {
+        for (int i = 0; i < n_tasks; i++)
+            task(context, i, 0);
+        return;
+    }
+    pool->task = task;
+    pool->context = context;
+    pool->n_tasks = n_tasks;
+    atomic_store(&pool->unfinished.value, n_tasks);
+    atomic_store(&pool->unclaimed.value, n_tasks);
+    wake(&pool->unclaimed);
+    work(pool, 0);
+    wait_for(&pool->unfinished, true);
+}

@@ -1,0 +1,68 @@
+/* The primitives in plain GNU C, for any little-endian processor. */
+#define LOOPS loops_portable
+#define ISA "portable"
+#define LANES 4
+enum { FLOAT_ROWS = 4, Q8_ROWS = 3, ATTEND_VECTORS = 2, Q8_OFFSET = 0 };
+
+#include "kernels/cpu/loops/vector.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "weights are read as they are stored");
+
+typedef int32_t activation;
+
+INLINE vi vi_load_q8(const uint8_t *bytes)
+{
+    return (vi){(int8_t)bytes[0], (int8_t)bytes[1], (int8_t)bytes[2], (int8_t)bytes[3]};
+}
+
+INLINE vi vi_dot(vi sum, vi weights, vi activations)
+{
+    return sum + weights * activations;
+}
+
+INLINE vf vf_fma(vf a, vf b, vf c)
+{
+    return a * b + c;
+}
+
+INLINE vf vf_max(vf a, vf b)
+{
+    return vf_select(a > b, a, b);
+}
+
+/* f16_to_f32, a vector at a time. */
+INLINE vf vf_from_f16(vh halves)
+{
+    vu wide = __builtin_convertvector(halves, vu);
+    vu bits = (vu)((vf)((wide & 0x7fff) << 13) * 0x1p112F);
+    bits |= (vu)((wide & 0x7c00) == 0x7c00) & 0x7f800000;
+    return (vf)(bits | (wide & 0x8000) << 16);
+}
+
+INLINE vh vf_to_f16(vf value)
+{
+    return (vh){f16_from_f32(value[0]), f16_from_f32(value[1]), f16_from_f32(value[2]),
+                f16_from_f32(value[3])};
+}
+
+INLINE float vf_sum(vf value)
+{
+    return (value[0] + value[2]) + (value[1] + value[3]);
+}
+
+INLINE float vf_peak(vf value)
+{
+    return MAX(MAX(value[0], value[1]), MAX(value[2], value[3]));
+}
+
+INLINE int32_t vi_peak(vi value)
+{
+    return MAX(MAX(value[0], value[1]), MAX(value[2], value[3]));
+}
+
+INLINE bool vf_any_from(vf value, float floor)
+{
+    return vf_peak(value) >= floor;
+}
+
+#include "kernels/cpu/loops/all.h"

@@ -1,0 +1,177 @@
+/* Every filter comes down to a floor: a token stays if its weight is at least that. */
+#include "kernels/cpu/sampler.h"
+
+#include <float.h>
+
+#include "base/alloc.h"
+#include "base/random.h"
+
+/* Weights are positive, so their bits sort as they do, and a floor is found a digit at a time. */
+enum { DIGIT_BITS = 10, N_DIGITS = 1 << DIGIT_BITS, WEIGHT_BITS = 30 };
+
+struct sampler {
+    const struct loops *loops;
+    int n_logits, n_choices;
+    float *weights, *candidates; /* [n_logits]; [n_choices] */
+    int32_t *counts;             /* [n_choices], zero between calls */
+};
+
+struct sampler *sampler_new(const struct loops *loops, int n_logits, int n_choices)
+{
+    struct sampler *sampler = xmalloc(sizeof *sampler);
+    *sampler = (struct sampler){
+        .loops = loops,
+        .n_logits = n_logits,
+        .n_choices = n_choices,
+        .weights = xcalloc(n_logits, sizeof(float)),
+        .candidates = xcalloc(n_choices, sizeof(float)),
+        .counts = xcalloc(n_choices, sizeof(int32_t)),
+    };
+    return sampler;
+}
+
+void sampler_free(struct sampler *sampler)
+{
+    if (!sampler)
+        return;
+    free(sampler->weights);
+    free(sampler->candidates);
+    free(sampler->counts);
+    free(sampler);
+}
+
+/* The logits themselves, or a penalised copy. */
+static const float *penalise(struct sampler *sampler, const struct batch_output *output,
+                             const float *logits)
+{
+    const struct sampling *sampling = &output->sampling;
+    if (sampling->repeat_penalty == 1 && sampling->presence_penalty == 0 &&
+        sampling->frequency_penalty == 0)
+        return logits;
+
+    /* A count is one more than the token's times in the reply, so that zero means unseen. */
+    int32_t *counts = sampler->counts;
+    for (int i = 0; i < output->n_history; i++) {
+        int32_t token = output->history[i];
+        if (token < sampler->n_choices)
+            counts[token] = MAX(counts[token], 1) + (i >= output->n_prompt);
+    }
+    memcpy(sampler->weights, logits, sampler->n_choices * sizeof *logits);
+    for (int i = 0; i < output->n_history; i++) {
+        int32_t token = output->history[i];
+        if (token < sampler->n_choices && counts[token]) {
+            sampler->weights[token] = sampling_penalise(sampling, logits[token], counts[token] - 1);
+            counts[token] = 0;
+        }
+    }
+    return sampler->weights;
+}
+
+/* The first token from `start` on whose weight is at least `floor`, or n_choices. */
+static int next_from(const struct sampler *sampler, int start, float floor)
+{
+    if (start < sampler->n_choices && sampler->weights[start] >= floor)
+        return start;
+    return sampler->loops->find(sampler->weights, start, sampler->n_choices, floor);
+}
+
+/* Copies the weights that are at least `floor` to `candidates`, and counts them. */
+static int gather(struct sampler *sampler, float floor, double *total)
+{
+    int n = 0;
+    *total = 0;
+    for (int i = 0; (i = next_from(sampler, i, floor)) < sampler->n_choices; i++)
+        *total += sampler->candidates[n++] = sampler->weights[i];
+    return n;
+}
+
+/*
+ * Going down from the heaviest, the weight at which the candidates' count or mass reaches `wanted`;
+ * the lightest if it never does. Reorders and overwrites them.
+ */
+static float select_floor(float *candidates, int n, bool by_mass, double wanted)
+{
+    for (int shift = WEIGHT_BITS - DIGIT_BITS; shift >= 0 && n > 1; shift -= DIGIT_BITS) {
+        double sums[N_DIGITS] = {0};
+        unsigned digit = 0, lowest = N_DIGITS;
+        for (int i = 0; i < n; i++) {
+            unsigned own = (f32_to_bits(candidates[i]) >> shift) % N_DIGITS;
+            sums[own] += by_mass ? candidates[i] : 1;
+            digit = MAX(digit, own);
+            lowest = MIN(lowest, own);
+        }
+        for (; digit > lowest && sums[digit] < wanted; digit--)
+            wanted -= sums[digit];
+
+        int n_kept = 0;
+        for (int i = 0; i < n; i++)
+            if ((f32_to_bits(candidates[i]) >> shift) % N_DIGITS == digit)
+                candidates[n_kept++] = candidates[i];
+        n = n_kept;
+    }
+    return candidates[0];
+}
+
+static float top_k_floor(struct sampler *sampler, int top_k)
+{
+    /* The usual k is met among the few heavy tokens, so try those before all of them. */
+    static const float trials[] = {1e-2F, 1e-4F, 1e-7F, 1e-14F, FLT_MIN};
+    int n = 0;
+    double total;
+    for (size_t i = 0; i < ARRAY_SIZE(trials) && n < top_k; i++)
+        n = gather(sampler, trials[i], &total);
+    return select_floor(sampler->candidates, n, false, top_k);
+}
+
+static int32_t draw(struct sampler *sampler, const struct batch_output *output, double total)
+{
+    const struct sampling *sampling = &output->sampling;
+    float floor = FLT_MIN;
+    if (sampling->top_k > 0 && sampling->top_k < sampler->n_choices) {
+        floor = top_k_floor(sampler, sampling->top_k);
+        gather(sampler, floor, &total);
+    }
+    if (sampling->top_p < 1) {
+        /* All the weights under this together are less than what top_p leaves out. */
+        float negligible = (float)((1 - sampling->top_p) * total / sampler->n_choices);
+        double ignored;
+        int n = gather(sampler, fminf(fmaxf(floor, negligible), 1), &ignored);
+        floor = select_floor(sampler->candidates, n, true, sampling->top_p * total);
+    }
+    floor = fmaxf(floor, sampling->min_p);
+    gather(sampler, floor, &total);
+
+    double target = random_unit_at(sampling->seed, output->n_history) * total, sum = 0;
+    int token = 0;
+    for (int i = 0; sum <= target && (i = next_from(sampler, i, floor)) < sampler->n_choices; i++)
+        sum += sampler->weights[token = i];
+    return token;
+}
+
+struct choice sampler_choose(struct sampler *sampler, const struct batch_output *output,
+                             const float *logits)
+{
+    const struct loops *loops = sampler->loops;
+    const struct sampling *sampling = &output->sampling;
+    int n = sampler->n_choices;
+
+    float raw_peak = loops->peak(logits, sampler->n_logits);
+    const float *scores = penalise(sampler, output, logits);
+    float peak = scores == logits && n == sampler->n_logits ? raw_peak : loops->peak(scores, n);
+    if (isnan(raw_peak) || isnan(peak))
+        return (struct choice){.token = CHOICE_NOT_FINITE};
+
+    struct choice choice = {0};
+    if (sampling->temperature < SAMPLING_GREEDY_BELOW)
+        choice.token = loops->find(scores, 0, n, peak);
+    else
+        choice.token =
+            draw(sampler, output,
+                 loops->exponentiate(scores, peak, 1 / sampling->temperature, n, sampler->weights));
+
+    if (sampling->logprobs) {
+        float sum = loops->exponentiate(logits, raw_peak, 1, sampler->n_logits, sampler->weights);
+        choice.logprob = logits[choice.token] - raw_peak - logf(sum);
+    }
+    return choice;
+}

@@ -1,0 +1,13 @@
+/* Sampling as batch.h describes it, in a few passes over the logits and without sorting them. */
+#pragma once
+
+#include "kernels/cpu/loops.h"
+
+/* Scratch memory, for one thread. */
+struct sampler;
+
+struct sampler *sampler_new(const struct loops *loops, int n_logits, int n_choices);
+void sampler_free(struct sampler *sampler);
+
+struct choice sampler_choose(struct sampler *sampler, const struct batch_output *output,
+                             const float *logits);

@@ -1,0 +1,327 @@
+/*
+ * The reference back end: scalar, unfused, on one thread, with sums in double precision.
+ *
+ * It is the specification of each operation, and other back ends are tested against it.
+ */
+#include "base/alloc.h"
+#include "base/machine.h"
+#include "kernels/backend.h"
+#include "kernels/ref/sample.h"
+
+struct ref {
+    struct backend backend;
+    const struct program *program;
+    struct backend_config config;
+    const struct batch *batch;
+
+    float **buffers;                  /* [buffer][row][width] */
+    uint16_t *pages;                  /* [page][token][layer][key, value][kv head][head_dim] */
+    size_t *layer_offsets;            /* [layer + 1], within a token; the last is its size */
+    float *weights, *inputs;          /* [widest]; [row][widest] */
+    double *scores;                   /* [context] */
+    struct ref_candidate *candidates; /* [n_choices] */
+};
+
+static int width_of(const struct ref *ref, int buffer)
+{
+    return ref->program->buffers[buffer].width;
+}
+
+static int rows_of(const struct ref *ref, int buffer)
+{
+    return ref->program->buffers[buffer].per_output ? ref->batch->n_outputs : ref->batch->n_tokens;
+}
+
+static float *row_of(const struct ref *ref, int buffer, int row)
+{
+    return ref->buffers[buffer] + (size_t)row * width_of(ref, buffer);
+}
+
+static const struct batch_seq *seq_of(const struct ref *ref, int row)
+{
+    const struct batch_seq *seq = ref->batch->seqs;
+    while (row >= seq->first_row + seq->n_rows)
+        seq++;
+    return seq;
+}
+
+static int position_of(const struct ref *ref, int row)
+{
+    return seq_of(ref, row)->position + row - seq_of(ref, row)->first_row;
+}
+
+/* A position's keys in a layer. Its values follow them. */
+static uint16_t *keys_of(const struct ref *ref, const struct batch_seq *seq, int layer,
+                         int position)
+{
+    size_t token =
+        (size_t)seq->pages[position / PAGE_TOKENS] * PAGE_TOKENS + position % PAGE_TOKENS;
+    return ref->pages + token * ref->layer_offsets[ref->program->n_layers] +
+           ref->layer_offsets[layer];
+}
+
+/* Replaces values with what q8_0 makes of them. */
+static void round_to_q8(float *values, int n, bool is_weight)
+{
+    for (int start = 0; start < n; start += Q8_BLOCK) {
+        int8_t block[Q8_BLOCK];
+        int size = MIN(Q8_BLOCK, n - start);
+        float scale = q8_quantise(values + start, size, block);
+        if (is_weight)
+            scale = f16_to_f32(f16_from_f32(scale));
+        for (int i = 0; i < size; i++)
+            values[start + i] = scale * (float)block[i];
+    }
+}
+
+static void read_matrix_row(const struct ref *ref, const struct tensor *matrix, int row, float *out)
+{
+    tensor_read_row(matrix, row, out);
+    if (ref->config.quantise)
+        round_to_q8(out, matrix->n_columns, true);
+}
+
+static void embed(struct ref *ref, const struct op *op, int row)
+{
+    read_matrix_row(ref, op->weight, ref->batch->tokens[row], row_of(ref, op->out, row));
+}
+
+static void norm(struct ref *ref, const struct op *op, int row)
+{
+    int n = op->weight->n_columns;
+    tensor_read_row(op->weight, 0, ref->weights);
+    for (int start = 0; start < width_of(ref, op->in); start += n) {
+        const float *in = row_of(ref, op->in, row) + start;
+        float *out = row_of(ref, op->out, row) + start;
+        double squares = 0;
+        for (int i = 0; i < n; i++)
+            squares += (double)in[i] * in[i];
+        double rms = sqrt(squares / n + ref->program->norm_epsilon);
+        for (int i = 0; i < n; i++)
+            out[i] = (float)(in[i] / rms * ref->weights[i]);
+    }
+}
+
+static void linear(struct ref *ref, const struct op *op)
+{
+    int n_rows = rows_of(ref, op->in), n = op->weight->n_columns;
+    memcpy(ref->inputs, ref->buffers[op->in], (size_t)n_rows * n * sizeof(float));
+    for (int row = 0; ref->config.quantise && row < n_rows; row++)
+        round_to_q8(ref->inputs + (size_t)row * n, n, false);
+
+    for (int j = 0; n_rows > 0 && j < op->weight->n_rows; j++) {
+        read_matrix_row(ref, op->weight, j, ref->weights);
+        for (int row = 0; row < n_rows; row++) {
+            float *out = row_of(ref, op->out, row) + j;
+            double sum = op->accumulate ? *out : 0;
+            for (int i = 0; i < n; i++)
+                sum += (double)ref->weights[i] * ref->inputs[(size_t)row * n + i];
+            *out = (float)sum;
+        }
+    }
+
+    if (op->bias) {
+        tensor_read_row(op->bias, 0, ref->weights);
+        for (int row = 0; row < n_rows; row++)
+            for (int j = 0; j < op->weight->n_rows; j++)
+                row_of(ref, op->out, row)[j] += ref->weights[j];
+    }
+}
+
+static void gate(struct ref *ref, const struct op *op, int row)
+{
+    const float *gates = row_of(ref, op->in, row), *values = row_of(ref, op->in2, row);
+    for (int i = 0; i < width_of(ref, op->out); i++)
+        row_of(ref, op->out, row)[i] = (float)(gates[i] / (1 + exp(-gates[i])) * values[i]);
+}
+
+static void rope(struct ref *ref, const struct op *op, int row)
+{
+    int half = ref->program->rope_dim / 2;
+    float table[PROGRAM_HEAD_DIM_MAX];
+    program_rope_table(ref->program, position_of(ref, row), table);
+    for (int head = 0; head < width_of(ref, op->in); head += 2 * half) {
+        const float *in = row_of(ref, op->in, row) + head;
+        float *out = row_of(ref, op->out, row) + head;
+        for (int i = 0; i < half; i++) {
+            double x = in[i], y = in[half + i], cosine = table[i], sine = table[half + i];
+            out[i] = (float)(x * cosine - y * sine);
+            out[half + i] = (float)(y * cosine + x * sine);
+        }
+    }
+}
+
+static void store(struct ref *ref, const struct op *op, int row)
+{
+    uint16_t *cached = keys_of(ref, seq_of(ref, row), op->layer, position_of(ref, row));
+    int n = width_of(ref, op->in);
+    for (int i = 0; i < n; i++) {
+        cached[i] = f16_saturate(row_of(ref, op->in, row)[i]);
+        cached[n + i] = f16_saturate(row_of(ref, op->in2, row)[i]);
+    }
+}
+
+static void attend(struct ref *ref, const struct op *op, int row)
+{
+    struct layer_shape shape = ref->program->layers[op->layer];
+    const struct batch_seq *seq = seq_of(ref, row);
+    int n_keys = position_of(ref, row) + 1, dim = shape.head_dim;
+
+    for (int head = 0; head < shape.n_heads; head++) {
+        const float *query = row_of(ref, op->in, row) + head * dim;
+        int key_at = head / (shape.n_heads / shape.n_kv_heads) * dim;
+        int value_at = key_at + shape.n_kv_heads * dim;
+
+        double peak = -INFINITY;
+        for (int t = 0; t < n_keys; t++) {
+            const uint16_t *key = keys_of(ref, seq, op->layer, t) + key_at;
+            double dot = 0;
+            for (int i = 0; i < dim; i++)
+                dot += (double)query[i] * f16_to_f32(key[i]);
+            ref->scores[t] = dot / sqrt(dim);
+            peak = fmax(peak, ref->scores[t]);
+        }
+
+        double total = 0, mix[PROGRAM_HEAD_DIM_MAX] = {0};
+        for (int t = 0; t < n_keys; t++) {
+            const uint16_t *value = keys_of(ref, seq, op->layer, t) + value_at;
+            double weight = exp(ref->scores[t] - peak);
+            total += weight;
+            for (int i = 0; i < dim; i++)
+                mix[i] += weight * f16_to_f32(value[i]);
+        }
+        for (int i = 0; i < dim; i++)
+            row_of(ref, op->out, row)[head * dim + i] = (float)(mix[i] / total);
+    }
+}
+
+static void select_row(struct ref *ref, const struct op *op, int row)
+{
+    memcpy(row_of(ref, op->out, row), row_of(ref, op->in, ref->batch->outputs[row].row),
+           width_of(ref, op->in) * sizeof(float));
+}
+
+static void ref_submit(struct backend *backend, const struct batch *batch)
+{
+    CONTAINER_OF(backend, struct ref, backend)->batch = batch;
+}
+
+static int ref_collect(struct backend *backend, struct choice *choices, struct error *error)
+{
+    static void (*const by_row[])(struct ref *, const struct op *, int) = {
+        [OP_EMBED] = embed, [OP_NORM] = norm,     [OP_GATE] = gate,         [OP_ROPE] = rope,
+        [OP_STORE] = store, [OP_ATTEND] = attend, [OP_SELECT] = select_row,
+    };
+    struct ref *ref = CONTAINER_OF(backend, struct ref, backend);
+    const struct program *program = ref->program;
+
+    for (const struct op *op = program->ops; op < program->ops + program->n_ops; op++) {
+        if (op->kind == OP_LINEAR) {
+            linear(ref, op);
+            continue;
+        }
+        for (int row = 0; row < rows_of(ref, op->out ? op->out : op->in); row++) {
+            if (op->kind == OP_SAMPLE)
+                choices[row] =
+                    ref_sample(&ref->batch->outputs[row], row_of(ref, op->in, row),
+                               width_of(ref, op->in), program->n_choices, ref->candidates);
+            else
+                by_row[op->kind](ref, op, row);
+        }
+    }
+    return 0;
+}
+
+static size_t values_per_token(struct layer_shape shape)
+{
+    return (size_t)2 * shape.n_kv_heads * shape.head_dim;
+}
+
+static struct backend_needs ref_measure(const struct program *program,
+                                        const struct backend_config *config)
+{
+    struct backend_needs needs = {0}; /* The weights stay in their files. */
+    for (int i = 0; i < program->n_layers; i++)
+        needs.page_bytes += PAGE_TOKENS * values_per_token(program->layers[i]) * sizeof(uint16_t);
+    return needs;
+}
+
+static size_t page_bytes(const struct ref *ref)
+{
+    return ref_measure(ref->program, &ref->config).page_bytes;
+}
+
+static void ref_release_page(struct backend *backend, int page)
+{
+    struct ref *ref = CONTAINER_OF(backend, struct ref, backend);
+    machine_release((char *)ref->pages + page * page_bytes(ref), page_bytes(ref));
+}
+
+static void ref_close(struct backend *backend)
+{
+    struct ref *ref = CONTAINER_OF(backend, struct ref, backend);
+    for (int i = 0; i < ref->program->n_buffers; i++)
+        free(ref->buffers[i]);
+    machine_unmap(ref->pages, ref->config.n_pages * page_bytes(ref));
+    free(ref->buffers);
+    free(ref->layer_offsets);
+    free(ref->weights);
+    free(ref->inputs);
+    free(ref->scores);
+    free(ref->candidates);
+    free(ref);
+}
+
+static int ref_open(const struct program *program, const struct backend_config *config,
+                    struct backend **out, struct error *error)
+{
+    void *pages;
+    int r = machine_map(config->n_pages * ref_measure(program, config).page_bytes, "the KV cache",
+                        &pages, error);
+    if (r < 0)
+        return r;
+
+    struct ref *ref = xmalloc(sizeof *ref);
+    *ref = (struct ref){
+        .backend = {&backend_ref},
+        .program = program,
+        .config = *config,
+        .pages = pages,
+        .buffers = xcalloc(program->n_buffers, sizeof(float *)),
+        .layer_offsets = xcalloc(program->n_layers + 1, sizeof(size_t)),
+        .scores = xcalloc(config->context, sizeof(double)),
+        .candidates = xcalloc(program->n_choices, sizeof(struct ref_candidate)),
+    };
+    size_t widest = 0, largest = 0;
+    for (int i = 0; i < program->n_buffers; i++) {
+        struct buffer buffer = program->buffers[i];
+        size_t size =
+            (size_t)buffer.width * (buffer.per_output ? config->max_outputs : config->max_tokens);
+        ref->buffers[i] = xcalloc(size, sizeof(float));
+        widest = MAX(widest, (size_t)buffer.width);
+        largest = MAX(largest, size);
+    }
+    ref->weights = xcalloc(widest, sizeof(float));
+    ref->inputs = xcalloc(largest, sizeof(float));
+    for (int i = 0; i < program->n_layers; i++)
+        ref->layer_offsets[i + 1] = ref->layer_offsets[i] + values_per_token(program->layers[i]);
+    *out = &ref->backend;
+    return 0;
+}
+
+static int ref_probe(const struct backend_config *config, const char **isa, struct error *error)
+{
+    *isa = "scalar";
+    return 0;
+}
+
+const struct backend_class backend_ref = {
+    .name = "ref",
+    .probe = ref_probe,
+    .measure = ref_measure,
+    .open = ref_open,
+    .close = ref_close,
+    .submit = ref_submit,
+    .collect = ref_collect,
+    .release_page = ref_release_page,
+};

@@ -1,0 +1,97 @@
+#include "kernels/ref/sample.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/random.h"
+
+static int heaviest_first(const void *left, const void *right)
+{
+    const struct ref_candidate *a = left, *b = right;
+    if (a->weight != b->weight)
+        return a->weight > b->weight ? -1 : 1;
+    return a->token - b->token;
+}
+
+static int lowest_token_first(const void *left, const void *right)
+{
+    const struct ref_candidate *a = left, *b = right;
+    return a->token - b->token;
+}
+
+static double total_weight(const struct ref_candidate *candidates, int n)
+{
+    double total = 0;
+    for (int i = 0; i < n; i++)
+        total += candidates[i].weight;
+    return total;
+}
+
+/* How many of the `n` sorted candidates weigh at least `floor`. */
+static int count_from(const struct ref_candidate *candidates, int n, double floor)
+{
+    while (n > 1 && candidates[n - 1].weight < floor)
+        n--;
+    return n;
+}
+
+static int32_t choose(const struct batch_output *output, const float *logits, int n,
+                      struct ref_candidate *candidates)
+{
+    const struct sampling *sampling = &output->sampling;
+    for (int i = 0; i < n; i++)
+        candidates[i] = (struct ref_candidate){.token = i};
+    for (int i = 0; i < output->n_history; i++) {
+        if (output->history[i] < n) {
+            candidates[output->history[i]].n_seen++;
+            candidates[output->history[i]].n_replied += i >= output->n_prompt;
+        }
+    }
+    for (int i = 0; i < n; i++)
+        candidates[i].weight = candidates[i].n_seen
+                                   ? sampling_penalise(sampling, logits[i], candidates[i].n_replied)
+                                   : logits[i];
+    qsort(candidates, n, sizeof *candidates, heaviest_first);
+    if (sampling->temperature < SAMPLING_GREEDY_BELOW)
+        return candidates[0].token;
+
+    double peak = candidates[0].weight;
+    for (int i = 0; i < n; i++)
+        candidates[i].weight = exp((candidates[i].weight - peak) / sampling->temperature);
+
+    if (sampling->top_k > 0 && sampling->top_k < n)
+        n = count_from(candidates, n, candidates[sampling->top_k - 1].weight);
+    if (sampling->top_p < 1) {
+        double wanted = sampling->top_p * total_weight(candidates, n);
+        int last = 0;
+        while (last < n - 1 && (wanted -= candidates[last].weight) > 0)
+            last++;
+        n = count_from(candidates, n, candidates[last].weight);
+    }
+    n = count_from(candidates, n, sampling->min_p);
+
+    qsort(candidates, n, sizeof *candidates, lowest_token_first);
+    double target = random_unit_at(sampling->seed, output->n_history) * total_weight(candidates, n);
+    int i = 0;
+    for (double sum = 0; i < n - 1 && (sum += candidates[i].weight) <= target;)
+        i++;
+    return candidates[i].token;
+}
+
+struct choice ref_sample(const struct batch_output *output, const float *logits, int n_logits,
+                         int n_choices, struct ref_candidate *scratch)
+{
+    double peak = -INFINITY, sum = 0;
+    for (int i = 0; i < n_logits; i++) {
+        if (!isfinite(logits[i]))
+            return (struct choice){.token = CHOICE_NOT_FINITE};
+        peak = fmax(peak, logits[i]);
+    }
+    for (int i = 0; i < n_logits; i++)
+        sum += exp(logits[i] - peak);
+
+    struct choice choice = {.token = choose(output, logits, n_choices, scratch)};
+    if (output->sampling.logprobs)
+        choice.logprob = (float)(logits[choice.token] - peak - log(sum));
+    return choice;
+}

@@ -1,0 +1,23 @@
+/* How threads talk: any may post, and one takes the messages, in order. */
+#pragma once
+
+#include <pthread.h>
+
+#include "base/error.h"
+#include "base/list.h"
+
+struct mailbox {
+    int fd; /* Readable while messages wait. */
+    pthread_mutex_t lock;
+    struct list messages;
+};
+
+int mailbox_init(struct mailbox *mailbox, struct error *error);
+void mailbox_destroy(struct mailbox *mailbox);
+
+/* These hand the messages over to the reader. The second empties `messages`, and wakes it once. */
+void mailbox_post(struct mailbox *mailbox, struct list *link);
+void mailbox_post_all(struct mailbox *mailbox, struct list *messages);
+
+/* Appends the waiting messages to `out`. With `wait`, sleeps until there is one. */
+void mailbox_take(struct mailbox *mailbox, bool wait, struct list *out);
