@@ -15,8 +15,7 @@ noinst_LTLIBRARIES =
 TESTS =
 EXTRA_DIST = LICENSE autogen.sh pyproject.toml
 
-include libkv/base/Makefile.inc
-include libkv/text/template/Makefile.inc
-include libkv/text/tokenizer/Makefile.inc
+include libkv/Makefile.inc
+include kernels/Makefile.inc
 include client/pull/Makefile.inc
 include tests/Makefile.inc

@@ -1,0 +1,34 @@
+include libkv/base/Makefile.inc
+include libkv/text/template/Makefile.inc
+include libkv/text/tokenizer/Makefile.inc
+
+# Shared with libkvclient, so like libcore it never prints, exits or aborts.
+noinst_LTLIBRARIES += libkv/libwire.la
+libkv_libwire_la_SOURCES = \
+	libkv/wire/address.c libkv/wire/address.h \
+	libkv/wire/frame.c libkv/wire/frame.h \
+	libkv/wire/writer.c libkv/wire/writer.h
+
+noinst_LTLIBRARIES += libkv/libkv.la
+libkv_libkv_la_SOURCES = \
+	libkv/cache/cache.c libkv/cache/cache.h \
+	libkv/cache/key.h \
+	libkv/engine/engine.c libkv/engine/engine.h \
+	libkv/engine/job.c libkv/engine/job.h \
+	libkv/engine/runner.c libkv/engine/runner.h \
+	libkv/model/config.c libkv/model/config.h \
+	libkv/model/input.c libkv/model/input.h \
+	libkv/model/llama.c libkv/model/llama.h \
+	libkv/model/model.c libkv/model/model.h \
+	libkv/model/rope.c libkv/model/rope.h \
+	libkv/model/safetensors.c libkv/model/safetensors.h \
+	libkv/sched/pace.c libkv/sched/pace.h \
+	libkv/sched/scheduler.c libkv/sched/scheduler.h \
+	libkv/sched/sequence.c libkv/sched/sequence.h \
+	libkv/sched/share.c libkv/sched/share.h \
+	libkv/text/prompt.h \
+	libkv/text/reply.c libkv/text/reply.h \
+	libkv/text/stops.c libkv/text/stops.h
+
+ENGINE_LIBS = libkv/libkv.la kernels/libkernels.la $(TEMPLATE_LIBS) $(TOKENIZER_LIBS) $(BASE_LIBS) \
+	$(CRYPTO_LIBS)

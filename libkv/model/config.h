@@ -1,0 +1,25 @@
+/* What config.json and generation_config.json say, checked, with transformers' defaults. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+#include "kernels/batch.h"
+#include "model/rope.h"
+
+enum { CONTEXT_MAX = 1 << 21 };
+
+struct config {
+    const char *family;
+    int n_layers, n_vocab, width, mlp_width;
+    struct layer_shape attention;
+    bool qkv_bias, output_bias, mlp_bias, qk_norm, tied;
+    float norm_epsilon;
+    struct rope rope;
+    int context; /* no longer than a sliding window that is in use */
+
+    struct sampling sampling; /* the model's own defaults */
+    struct tokens end_tokens;
+};
+
+int config_load(const char *folder, struct config *out, struct error *error);
+void config_free(struct config *config);

@@ -1,0 +1,31 @@
+/* From what a request gives (messages, raw text or ids) to the tokens that a model is to continue.
+ */
+#pragma once
+
+#include "model/model.h"
+
+/* Exactly one of chat.messages, text and ids is set. Truncating changes the messages. */
+struct input {
+    struct chat_input chat;
+    const char *text;
+    size_t text_size;
+    const struct tokens *ids;
+
+    int context;
+    int max_tokens; /* or 0 */
+    bool truncate;
+};
+
+struct encoded {
+    struct tokens tokens;
+    size_t n_truncated;
+    enum reply_start start;
+};
+
+/*
+ * -E2BIG, with both sizes, unless the result leaves room for a token of reply. Under `truncate`, a
+ * prompt that does not is cut from its oldest part until it leaves room for `max_tokens`, up to
+ * half of the context; or without that, for a quarter.
+ */
+int input_encode(const struct model *model, const struct input *input, struct encoded *out,
+                 struct error *error);

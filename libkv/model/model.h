@@ -1,0 +1,37 @@
+/*
+ * A model folder: its configuration and all that turns text into tokens, but not its weights.
+ *
+ * It never changes once loaded, so any number of threads may use it.
+ */
+#pragma once
+
+#include "model/config.h"
+#include "model/safetensors.h"
+#include "text/reply.h"
+#include "text/template/chat.h"
+#include "text/tokenizer/tokenizer.h"
+
+struct model {
+    char *folder;
+    struct config config;
+    struct tokenizer *tokenizer;
+    struct chat *chat;
+    bool reasons; /* Its replies may start with a block of reasoning. */
+};
+
+/* The model's weights, mapped, and the program over them. */
+struct network {
+    struct safetensors *files;
+    struct program program;
+};
+
+/* `chat_template` is a file to use in place of the model's own, or NULL. */
+int model_load(const char *folder, const char *chat_template, struct model **out,
+               struct error *error);
+void model_free(struct model *model);
+DEFINE_CLEANUP(struct model *, model_free)
+
+bool model_is_end_token(const struct model *model, int32_t token);
+
+int model_open_network(const struct model *model, struct network *out, struct error *error);
+void model_close_network(struct network *network);

@@ -1,0 +1,43 @@
+#include "sched/share.h"
+
+static bool holds_first(const struct scheduler *own, struct scheduler *const *all, int n)
+{
+    for (int i = 0; i < n; i++)
+        if (scheduler_first(all[i]) && scheduler_first(all[i])->rank < scheduler_first(own)->rank)
+            return false;
+    return true;
+}
+
+static void take_from(struct scheduler *own, struct scheduler *other, bool force)
+{
+    /* Evicting one of our own cached pages is fair only when the other has less memory. */
+    for (int demand = scheduler_demand(own); cache_spare(own->cache) < demand;)
+        if ((cache_available(own->cache) >= demand &&
+             cache_committed_bytes(other->cache) <= cache_committed_bytes(own->cache)) ||
+            !cache_shrink(other->cache))
+            break;
+    if (!force)
+        return;
+
+    struct sequence *first = scheduler_first(own);
+    /* It can be admitted only once its own model has room; until then those running go on. */
+    if (first->state == SEQUENCE_WAITING && own->n_running > 0)
+        return;
+    while (sequence_need(first, own->cache, own->hash) > cache_available(own->cache)) {
+        if (cache_shrink(other->cache))
+            continue;
+        if (other->n_running == 0)
+            break;
+        scheduler_preempt(other);
+    }
+}
+
+void share_memory(struct scheduler *own, struct scheduler *const *all, int n)
+{
+    if (!scheduler_first(own))
+        return;
+    for (int pass = 0; pass < (holds_first(own, all, n) ? 2 : 1); pass++)
+        for (int i = 0; i < n; i++)
+            if (all[i] != own)
+                take_from(own, all[i], pass == 1);
+}

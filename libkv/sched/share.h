@@ -1,0 +1,10 @@
+/* Moves memory between the models that share one budget. */
+#pragma once
+
+#include "sched/scheduler.h"
+
+/*
+ * Call before planning a step of `own`, which is one of `all`. Other models give up pages that they
+ * are not using; and to the best ranked sequence of all, those that they are.
+ */
+void share_memory(struct scheduler *own, struct scheduler *const *all, int n);
