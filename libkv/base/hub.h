@@ -4,15 +4,47 @@
  *   CACHE/models--OWNER--NAME/refs/REVISION            a commit id
  *                            /snapshots/COMMIT/FILE    a link to a blob
  *                            /blobs/ETAG
+ *                            /.no_exist/COMMIT/FILE    empty: the commit has no such file
+ *   CACHE/.locks/models--OWNER--NAME/ETAG.lock         flock(2), held while a blob is written
+ *
+ * Other programs fetch single files, so a ref does not prove that its snapshot is whole. Every name
+ * that these functions give has been checked, and cannot lead outside the cache.
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/error.h"
 
-/* The cache's folder, from the environment as huggingface_hub reads it. The caller frees. */
+#define HUB_WEIGHTS "model.safetensors"
+#define HUB_INDEX "model.safetensors.index.json"
+
+enum { HUB_SHA1_DIGITS = 40, HUB_SHA256_DIGITS = 64 };
+
+/* Paths from the environment, as huggingface_hub reads it. The caller frees. */
 char *hub_cache_folder(void);
+char *hub_token_path(void);
+
+struct hub_name {
+    char id[200];       /* OWNER/NAME, or a bare NAME */
+    char revision[200]; /* a branch, a tag or a commit id */
+};
+
+/* Reads ID[@REVISION], or the address of a model's page. The revision defaults to main. */
+int hub_parse_name(const char *text, struct hub_name *out, struct error *error);
+
+/* "models--OWNER--NAME". The caller frees. */
+char *hub_repo_name(const struct hub_name *name);
+
+/* Whether `text` is exactly `n_digits` of lower-case hexadecimal. */
+bool hub_is_digest(const char *text, size_t n_digits);
+
+/*
+ * The cached snapshot, if it has config.json and all its safetensors weights; else -ENOENT, which
+ * says what is missing. The caller frees *folder, which ends with the commit id.
+ */
+int hub_find(const struct hub_name *name, char **folder, struct error *error);
 
 /*
  * The folder of the model `ref`: an existing folder itself, or else the cached snapshot of the hub
@@ -20,6 +52,15 @@ char *hub_cache_folder(void);
  * it.
  */
 int hub_resolve(const char *ref, char **folder, struct error *error);
+
+struct hub_shards {
+    char **names;
+    size_t n, capacity;
+};
+
+/* The files that the folder's HUB_INDEX names, each once, sorted. Free `out` even on failure. */
+int hub_read_shards(const char *folder, struct hub_shards *out, struct error *error);
+void hub_shards_free(struct hub_shards *shards);
 
 struct hub_model {
     char *id, *folder;
@@ -32,6 +73,9 @@ struct hub_models {
     size_t n, capacity;
 };
 
-/* The cached models that have a config.json and safetensors weights, sorted by id. */
+/*
+ * The cached models that have a config.json and safetensors weights, sorted by id. One that has no
+ * usable main revision is listed as ID@COMMIT, once for each usable snapshot.
+ */
 int hub_list(struct hub_models *out, struct error *error);
 void hub_models_free(struct hub_models *models);

@@ -1,0 +1,307 @@
+/* Names, and finding models in a cache that other programs also write. */
+#include "tests/support/unit.h"
+
+#include <errno.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "base/hub.h"
+
+#define COMMIT "0123456789abcdef0123456789abcdef01234567"
+#define REPO "hub/models--acme--tiny"
+#define SNAPSHOT REPO "/snapshots/" COMMIT
+#define TWO_SHARDS                                                                  \
+    "{\"weight_map\": {\"x\": \"b.safetensors\", \"y\": \"a.safetensors\", \"z\": " \
+    "\"b.safetensors\"}}"
+
+/* Each test runs in an empty folder, which is its state and HF_HOME. */
+static int enter_home(void **state)
+{
+    CLEANUP(freep) char *pattern = xasprintf("%s/kv-hub-XXXXXX", file_env("TMPDIR") ?: "/tmp");
+    if (!mkdtemp(pattern) || chdir(pattern) < 0 || !(*state = realpath(".", NULL)))
+        return -1;
+    unsetenv("HF_HUB_CACHE");
+    unsetenv("HUGGINGFACE_HUB_CACHE");
+    unsetenv("HF_TOKEN_PATH");
+    return setenv("HF_HOME", *state, 1);
+}
+
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *walk)
+{
+    return remove(path);
+}
+
+static int remove_home(void **state)
+{
+    CLEANUP(freep) char *home = *state;
+    return chdir("/") || nftw(home, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+}
+
+static void put(const char *path, const char *text)
+{
+    CLEANUP(freep) char *folder = xmemdup(path, strrchr(path, '/') - path);
+    assert_int_equal(file_make_folders(folder, 0700, &(struct error){0}), 0);
+    FILE *file = fopen(path, "w");
+    assert_non_null(file);
+    fputs(text, file);
+    assert_int_equal(fclose(file), 0);
+}
+
+static void put_model(void)
+{
+    put(REPO "/refs/main", COMMIT);
+    put(SNAPSHOT "/config.json", "{\"model_type\": \"llama\"}");
+    put(SNAPSHOT "/" HUB_WEIGHTS, "12345");
+}
+
+static void expect_path(char *path, const char *expected)
+{
+    assert_string_equal(path, expected);
+    free(path);
+}
+
+static void expect_folder(const char *ref, const char *home, const char *relative)
+{
+    CLEANUP(freep) char *folder = NULL, *expected = xasprintf("%s/%s", home, relative);
+    struct error error;
+    if (hub_resolve(ref, &folder, &error) < 0)
+        fail_msg("%s: %s", ref, error.message);
+    assert_string_equal(folder, expected);
+}
+
+static void expect_refusal(const char *ref, int result, const char *words)
+{
+    char *folder;
+    struct error error;
+    assert_int_equal(hub_resolve(ref, &folder, &error), result);
+    assert_null(folder);
+    if (!strstr(error.message, words))
+        fail_msg("'%s' lacks '%s'", error.message, words);
+}
+
+static void variables_override_each_other_in_order(void **state)
+{
+    static const struct {
+        const char *variable, *value, *cache, *token;
+    } steps[] = {
+        {"HOME", "/h", "/h/.cache/huggingface/hub", "/h/.cache/huggingface/token"},
+        {"XDG_CACHE_HOME", "/x", "/x/huggingface/hub", "/x/huggingface/token"},
+        {"HF_HOME", "~/hf", "/h/hf/hub", "/h/hf/token"},
+        {"HUGGINGFACE_HUB_CACHE", "/old", "/old", "/h/hf/token"},
+        {"HF_HUB_CACHE", "/new", "/new", "/h/hf/token"},
+        {"HF_TOKEN_PATH", "/secret", "/new", "/secret"},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(steps); i++)
+        setenv(steps[i].variable, "", 1);
+    for (size_t i = 0; i < ARRAY_SIZE(steps); i++) {
+        setenv(steps[i].variable, steps[i].value, 1);
+        expect_path(hub_cache_folder(), steps[i].cache);
+        expect_path(hub_token_path(), steps[i].token);
+    }
+}
+
+static void ids_and_pages_are_read(void **state)
+{
+    static const struct {
+        const char *text, *id, *revision, *repo;
+    } cases[] = {
+        {"gpt2", "gpt2", "main", "models--gpt2"},
+        {"Qwen/Qwen3-0.6B", "Qwen/Qwen3-0.6B", "main", "models--Qwen--Qwen3-0.6B"},
+        {"a/b@refs/pr/1", "a/b", "refs/pr/1", "models--a--b"},
+        {"https://huggingface.co/a/b", "a/b", "main", "models--a--b"},
+        {"https://huggingface.co/a/b/?library=x#top", "a/b", "main", "models--a--b"},
+        {"https://huggingface.co/a/b.git", "a/b", "main", "models--a--b"},
+        {"https://huggingface.co/a/b@v1", "a/b", "v1", "models--a--b"},
+        {"https://hf.co/a/b/tree/v1.0", "a/b", "v1.0", "models--a--b"},
+        {"huggingface.co/a/b/blob/dev/config.json", "a/b", "dev", "models--a--b"},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        struct hub_name name;
+        assert_int_equal(hub_parse_name(cases[i].text, &name, &(struct error){0}), 0);
+        assert_string_equal(name.id, cases[i].id);
+        assert_string_equal(name.revision, cases[i].revision);
+        expect_path(hub_repo_name(&name), cases[i].repo);
+    }
+}
+
+static void bad_names_are_refused(void **state)
+{
+    CLEANUP(freep)
+    char *long_id = xasprintf("a/%097d", 0),
+         *long_revision = xasprintf("a/b@%0200d", 0);
+    const char *const cases[] = {
+        "",
+        "/",
+        "a/",
+        "/a",
+        "../a",
+        "a/..",
+        "a/b/c",
+        "a--b",
+        "a-/b",
+        "a/-b",
+        "-a",
+        "a b",
+        "a/b?c",
+        "caf\xc3\xa9",
+        "a/b.git",
+        "@main",
+        "a/b@",
+        "a/b@..",
+        "a/b@x/../y",
+        "a/b@/x",
+        "a/b@x/",
+        "a/b@x@y",
+        "a/b@%2e",
+        long_id,
+        long_revision,
+        "https://hf.co/",
+        "https://hf.co/datasets/a/b",
+        "ftp://a/b",
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
+        if (hub_parse_name(cases[i], &(struct hub_name){0}, &(struct error){0}) != -EINVAL)
+            fail_msg("'%s' was accepted", cases[i]);
+}
+
+static void accepted_names_stay_in_the_cache(void **state)
+{
+    static const char *const pieces[] = {"a", "b1", "/", ".", "..", "-", "@", "hf.co/", "/tree/"};
+    uint64_t seed = 1;
+    size_t n_accepted = 0;
+    for (int round = 0; round < 50000; round++) {
+        CLEANUP(buf_free) struct buf text = {0};
+        for (uint32_t n = 1 + random_below(&seed, 8); n > 0; n--)
+            buf_add_string(&text, pieces[random_below(&seed, ARRAY_SIZE(pieces))]);
+        struct hub_name name;
+        struct error error;
+        if (hub_parse_name(text.data, &name, &error) < 0)
+            continue;
+        n_accepted++;
+        CLEANUP(freep) char *repo = hub_repo_name(&name);
+        CLEANUP(freep) char *path = xasprintf("/%s/refs/%s/", name.id, name.revision);
+        assert_null(strchr(repo, '/'));
+        assert_null(strstr(path, "/."));
+        assert_null(strstr(path, "//"));
+    }
+    assert_true(n_accepted > 1000);
+}
+
+static void revisions_and_folders_resolve(void **state)
+{
+    put_model();
+    put(REPO "/refs/refs/pr/1", COMMIT "\n");
+    expect_folder("acme/tiny", *state, SNAPSHOT);
+    expect_folder("acme/tiny@" COMMIT, *state, SNAPSHOT);
+    expect_folder("acme/tiny@refs/pr/1", *state, SNAPSHOT);
+    expect_folder("./hub/../" SNAPSHOT "/", *state, SNAPSHOT);
+
+    put("acme/tiny/config.json", "{}");
+    expect_folder("acme/tiny", *state, "acme/tiny");
+}
+
+static void what_is_missing_is_named(void **state)
+{
+    expect_refusal("acme/tiny", -ENOENT, "run `kvctl pull acme/tiny`");
+    expect_refusal("./absent", -ENOENT, "neither a folder nor a model id");
+    expect_refusal("", -ENOENT, "neither a folder nor a model id");
+    put(REPO "/refs/main", COMMIT);
+    put(SNAPSHOT "/config.json", "{}");
+    expect_refusal(SNAPSHOT "/config.json", -ENOTDIR, "is a file");
+    expect_refusal("acme/tiny@v2", -ENOENT, "run `kvctl pull acme/tiny@v2`");
+    expect_refusal("acme/tiny", -ENOENT, HUB_WEIGHTS " is missing; run `kvctl pull");
+    put(SNAPSHOT "/" HUB_INDEX, TWO_SHARDS);
+    put(SNAPSHOT "/a.safetensors", "1");
+    assert_int_equal(symlink("../../blobs/gone", SNAPSHOT "/b.safetensors"), 0);
+    expect_refusal("acme/tiny", -ENOENT, "b.safetensors is missing");
+}
+
+static void a_damaged_ref_is_not_followed(void **state)
+{
+    CLEANUP(freep) char *huge = xasprintf("%01000d", 0);
+    const char *const refs[] = {"", "../snapshots/" COMMIT, huge};
+    put_model();
+    for (size_t i = 0; i < ARRAY_SIZE(refs); i++) {
+        put(REPO "/refs/main", refs[i]);
+        expect_refusal("acme/tiny", -ENOENT, "does not hold a commit id; run `kvctl pull");
+    }
+}
+
+static void shards_are_distinct_sorted_and_plain(void **state)
+{
+    static const char *const bad[] = {
+        "[]",
+        "{}",
+        "{\"x\": null}",
+        "{\"x\": 1}",
+        "{\"x\": \"../a.safetensors\"}",
+        "{\"x\": \"/a.safetensors\"}",
+        "{\"x\": \"d/a.safetensors\"}",
+        "{\"x\": \"config.json\"}",
+        "{\"x\": \"a.safetensors\\u0000b\"}",
+    };
+    struct hub_shards shards;
+    struct error error;
+    put("./" HUB_INDEX, TWO_SHARDS);
+    assert_int_equal(hub_read_shards(".", &shards, &error), 0);
+    assert_int_equal(shards.n, 2);
+    assert_string_equal(shards.names[0], "a.safetensors");
+    assert_string_equal(shards.names[1], "b.safetensors");
+    hub_shards_free(&shards);
+
+    for (size_t i = 0; i < ARRAY_SIZE(bad); i++) {
+        CLEANUP(freep) char *index = xasprintf("{\"weight_map\": %s}", bad[i]);
+        put("./" HUB_INDEX, index);
+        assert_int_equal(hub_read_shards(".", &shards, &error), -EINVAL);
+        hub_shards_free(&shards);
+    }
+}
+
+static void only_usable_models_are_listed(void **state)
+{
+    CLEANUP(hub_models_free) struct hub_models list = {0};
+    struct error error;
+    assert_int_equal(hub_list(&list, &error), 0);
+    assert_int_equal(list.n, 0);
+
+    put_model();
+    put("hub/models--a/snapshots/" COMMIT "/config.json", "not JSON");
+    put("hub/models--a/snapshots/" COMMIT "/" HUB_INDEX, TWO_SHARDS);
+    put("hub/models--a/snapshots/" COMMIT "/a.safetensors", "1");
+    put("hub/models--a/snapshots/" COMMIT "/b.safetensors", "12");
+    put("hub/models--no--weights/refs/main", COMMIT);
+    put("hub/models--no--weights/snapshots/" COMMIT "/config.json", "{}");
+    put("hub/datasets--acme--tiny/refs/main", COMMIT);
+    put("hub/models--stray", "");
+    assert_int_equal(hub_list(&list, &error), 0);
+    assert_int_equal(list.n, 2);
+    assert_string_equal(list.models[0].id, "a@" COMMIT);
+    assert_string_equal(list.models[0].type, "");
+    assert_int_equal(list.models[0].size_bytes, 3);
+    assert_string_equal(list.models[1].id, "acme/tiny");
+    assert_string_equal(list.models[1].type, "llama");
+    assert_int_equal(list.models[1].size_bytes, 5);
+    for (size_t i = 0; i < list.n; i++)
+        expect_folder(list.models[i].id, *state, list.models[i].folder + strlen(*state) + 1);
+}
+
+#define TEST(function) cmocka_unit_test_setup_teardown(function, enter_home, remove_home)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(variables_override_each_other_in_order),
+        TEST(ids_and_pages_are_read),
+        TEST(bad_names_are_refused),
+        TEST(accepted_names_stay_in_the_cache),
+        TEST(revisions_and_folders_resolve),
+        TEST(what_is_missing_is_named),
+        TEST(a_damaged_ref_is_not_followed),
+        TEST(shards_are_distinct_sorted_and_plain),
+        TEST(only_usable_models_are_listed),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
