@@ -1,4 +1,17 @@
+pkglibexec_PROGRAMS += kvctl-pull
+kvctl_pull_SOURCES = \
+	client/pull/download.c client/pull/download.h \
+	client/pull/http.c client/pull/http.h \
+	client/pull/main.c \
+	client/pull/progress.c client/pull/progress.h \
+	client/pull/pull.c client/pull/pull.h \
+	client/pull/remote.c client/pull/remote.h \
+	client/pull/settings.c client/pull/settings.h \
+	client/pull/store.c client/pull/store.h
+kvctl_pull_LDADD = $(BASE_LIBS) $(CRYPTO_LIBS) $(CURL_LIBS)
+
 check_PROGRAMS += tests/unit/hub.test
 tests_unit_hub_test_SOURCES = tests/unit/hub.c
 tests_unit_hub_test_LDADD = $(BASE_LIBS) $(CMOCKA_LIBS)
-TESTS += tests/unit/hub.test
+
+TESTS += tests/unit/hub.test tests/test_pull.py tests/test_pull_faults.py

@@ -37,15 +37,16 @@ static char *path_from_env(const char *variable)
 
 static char *path_in_home(const char *name)
 {
-    CLEANUP(freep)
-    char *home =
-        path_from_env("HF_HOME") ?: file_xdg_path("XDG_CACHE_HOME", ".cache", "huggingface");
+    CLEANUP(freep) char *home = path_from_env("HF_HOME");
+    if (!home)
+        home = file_xdg_path("XDG_CACHE_HOME", ".cache", "huggingface");
     return xasprintf("%s/%s", home, name);
 }
 
 char *hub_cache_folder(void)
 {
-    return path_from_env("HF_HUB_CACHE") ?: path_from_env("HUGGINGFACE_HUB_CACHE") ?: path_in_home("hub");
+    char *path = path_from_env("HF_HUB_CACHE") ?: path_from_env("HUGGINGFACE_HUB_CACHE");
+    return path ?: path_in_home("hub");
 }
 
 char *hub_token_path(void)

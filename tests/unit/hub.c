@@ -129,9 +129,8 @@ static void ids_and_pages_are_read(void **state)
 
 static void bad_names_are_refused(void **state)
 {
-    CLEANUP(freep)
-    char *long_id = xasprintf("a/%097d", 0),
-         *long_revision = xasprintf("a/b@%0200d", 0);
+    CLEANUP(freep) char *long_id = xasprintf("a/%097d", 0);
+    CLEANUP(freep) char *long_revision = xasprintf("a/b@%0200d", 0);
     const char *const cases[] = {
         "",
         "/",

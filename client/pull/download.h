@@ -1,0 +1,16 @@
+/*
+ * One file from the hub to the disk, resumed and verified.
+ *
+ * Bytes gather in PATH.incomplete, and are hashed as they arrive. PATH appears only once size and
+ * checksum are right and the bytes are on the disk. Whatever else stops a download, what it has so
+ * far stays for the next one.
+ */
+#pragma once
+
+#include "client/pull/remote.h"
+
+#define DOWNLOAD_SUFFIX ".incomplete"
+
+/* The caller holds the file's lock. Adds what came over the network to *n_received. */
+int download_file(struct remote *remote, const struct remote_file *file, const char *path,
+                  uint64_t *n_received, struct error *error);

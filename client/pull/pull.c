@@ -1,0 +1,160 @@
+#include "client/pull/pull.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "client/pull/settings.h"
+#include "client/pull/store.h"
+
+/* A hub that is down from the start is reported within a second. */
+enum { FIRST_CONTACT_ATTEMPTS = 3 };
+
+enum { CONFIG, TOKENIZER };
+
+/* The files beside the weights. All after the first two are optional. */
+static const char *const small_names[] = {
+    [CONFIG] = "config.json", [TOKENIZER] = "tokenizer.json", "generation_config.json",
+    "tokenizer_config.json",  "special_tokens_map.json",      "chat_template.jinja",
+    "chat_template.json",
+};
+
+struct plan {
+    struct remote_file small[ARRAY_SIZE(small_names)], weights, index;
+};
+
+static int look_up(struct store *store, const char *name, struct remote_file *file,
+                   struct error *error)
+{
+    *file = (struct remote_file){.name = name, .presence = REMOTE_ABSENT};
+    return store_knows_absent(store, name) ? 0 : remote_describe(store->remote, file, error);
+}
+
+/* Asks about everything but config.json and the shards. It writes nothing. */
+static int make_plan(struct store *store, struct plan *plan, struct error *error)
+{
+    for (size_t i = TOKENIZER; i < ARRAY_SIZE(small_names); i++) {
+        int r = look_up(store, small_names[i], &plan->small[i], error);
+        if (r < 0)
+            return r;
+        if (plan->small[TOKENIZER].presence != REMOTE_PRESENT)
+            return error_set(
+                error, ENOENT,
+                "it has no tokenizer.json, the only form of tokenizer that " PACKAGE_NAME " reads");
+    }
+    int r = look_up(store, HUB_WEIGHTS, &plan->weights, error);
+    if (r < 0 || plan->weights.presence == REMOTE_PRESENT)
+        return r;
+    r = look_up(store, HUB_INDEX, &plan->index, error);
+    if (r < 0 || plan->index.presence == REMOTE_PRESENT)
+        return r;
+    return error_set(error, ENOENT,
+                     "it has no safetensors weights: neither " HUB_WEIGHTS " nor " HUB_INDEX);
+}
+
+static int add_all(struct store *store, const struct remote_file *files, size_t n_files,
+                   struct error *error)
+{
+    int r = 0;
+    for (size_t i = 0; i < n_files && r == 0; i++)
+        r = store_add(store, &files[i], error);
+    return r;
+}
+
+static int add_weights(struct store *store, const struct remote_file *files, size_t n_files,
+                       struct error *error)
+{
+    int r = store_check_room(store, files, n_files, error);
+    return r < 0 ? r : add_all(store, files, n_files, error);
+}
+
+static int add_shards(struct store *store, struct error *error)
+{
+    CLEANUP(hub_shards_free) struct hub_shards shards = {0};
+    int r = hub_read_shards(store->snapshot, &shards, error);
+    if (r < 0)
+        return r;
+    CLEANUP(freep) struct remote_file *files = xcalloc(shards.n, sizeof *files);
+    for (size_t i = 0; i < shards.n; i++) {
+        r = look_up(store, shards.names[i], &files[i], error);
+        if (r < 0)
+            return r;
+        if (files[i].presence != REMOTE_PRESENT)
+            return error_set(error, ENOENT, "it has no %s, which " HUB_INDEX " names",
+                             files[i].name);
+    }
+    return add_weights(store, files, shards.n, error);
+}
+
+static int carry_out(struct store *store, const struct plan *plan, struct error *error)
+{
+    int r = add_all(store, plan->small, ARRAY_SIZE(plan->small), error);
+    if (r < 0)
+        return r;
+    if (plan->weights.presence == REMOTE_PRESENT)
+        return add_weights(store, &plan->weights, 1, error);
+    const struct remote_file marks[] = {plan->weights, plan->index};
+    r = add_all(store, marks, ARRAY_SIZE(marks), error);
+    return r < 0 ? r : add_shards(store, error);
+}
+
+static int set_folder(struct pull_result *out, const char *snapshot, struct error *error)
+{
+    snprintf(out->commit, sizeof out->commit, "%s", strrchr(snapshot, '/') + 1);
+    out->folder = realpath(snapshot, NULL);
+    return out->folder ? 0 : error_errno(error, "cannot open %s", snapshot);
+}
+
+/* The snapshot, if it is whole. */
+static int find_cached(const struct hub_name *name, char **snapshot, struct error *error)
+{
+    CLEANUP(freep) char *folder = NULL;
+    int r = hub_find(name, &folder, error);
+    if (r < 0)
+        return r;
+    CLEANUP(freep) char *tokenizer = xasprintf("%s/%s", folder, small_names[TOKENIZER]);
+    if (!file_exists(tokenizer))
+        return error_set(error, ENOENT, "%s is missing", tokenizer);
+    *snapshot = TAKE(folder);
+    return 0;
+}
+
+static int use_cached(const char *snapshot, const char *reason, struct progress *progress,
+                      struct pull_result *out, struct error *error)
+{
+    progress_note(progress, "using the copy in the cache, which may be out of date: %s", reason);
+    out->offline = true;
+    return set_folder(out, snapshot, error);
+}
+
+int pull_model(const struct hub_name *name, struct progress *progress, struct pull_result *out,
+               struct error *error)
+{
+    *out = (struct pull_result){0};
+    CLEANUP(freep) char *cached = NULL;
+    int r = find_cached(name, &cached, error);
+    if (settings_offline())
+        return r < 0 ? error_wrap(error, r, "HF_HUB_OFFLINE is set")
+                     : use_cached(cached, "HF_HUB_OFFLINE is set", progress, out, error);
+
+    CLEANUP(http_freep) struct http *http = NULL;
+    r = http_new(&http, error);
+    if (r < 0)
+        return r;
+    struct remote remote = {.http = http, .progress = progress, .name = name};
+    struct plan plan = {.small[CONFIG].name = small_names[CONFIG]};
+    r = remote_open(&remote, &plan.small[CONFIG], cached ? 1 : FIRST_CONTACT_ATTEMPTS, error);
+    if (r < 0)
+        return cached ? use_cached(cached, error->message, progress, out, error) : r;
+
+    CLEANUP(store_free) struct store store = store_make(&remote);
+    r = make_plan(&store, &plan, error);
+    if (r == 0)
+        r = carry_out(&store, &plan, error);
+    if (r == 0)
+        r = store_publish(&store, error);
+    out->downloaded_bytes = store.n_received;
+    return r < 0 ? r : set_folder(out, store.snapshot, error);
+}

@@ -1,0 +1,23 @@
+/* What the environment says about reaching the hub, under the names that other programs read. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+#define SETTINGS_ENDPOINT "https://huggingface.co"
+
+struct settings {
+    char *endpoint;                  /* without a final slash */
+    char *token;                     /* or NULL; safe in a header, and never printed */
+    const char *ca_file, *ca_folder; /* or NULL, for libcurl's own */
+    int64_t stall_ms;                /* the longest silence that a request survives */
+};
+
+/* Free `out` even on failure. */
+int settings_read(struct settings *out, struct error *error);
+void settings_free(struct settings *settings);
+
+/* Whether the user has forbidden the network. */
+bool settings_offline(void);

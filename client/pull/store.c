@@ -1,0 +1,210 @@
+#include "client/pull/store.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/units.h"
+#include "client/pull/download.h"
+
+struct store store_make(struct remote *remote)
+{
+    CLEANUP(freep) char *repo_name = hub_repo_name(remote->name);
+    struct store store = {.remote = remote, .cache = hub_cache_folder()};
+    store.repo = xasprintf("%s/%s", store.cache, repo_name);
+    store.locks = xasprintf("%s/.locks/%s", store.cache, repo_name);
+    store.snapshot = xasprintf("%s/snapshots/%s", store.repo, remote->commit);
+    store.no_exist = xasprintf("%s/.no_exist/%s", store.repo, remote->commit);
+    return store;
+}
+
+void store_free(struct store *store)
+{
+    free(store->cache);
+    free(store->repo);
+    free(store->locks);
+    free(store->snapshot);
+    free(store->no_exist);
+    *store = (struct store){0};
+}
+
+static int make_parent(const char *path, struct error *error)
+{
+    CLEANUP(freep) char *parent = xmemdup(path, strrchr(path, '/') - path);
+    return file_make_folders(parent, 0777, error);
+}
+
+/* The clock is in it because containers that share a cache also share process ids. */
+static char *temporary_path(const struct store *store)
+{
+    return xasprintf("%s/.%d.%" PRId64 ".tmp", store->repo, getpid(), clock_ns());
+}
+
+/* Renames `temporary`, or removes it. */
+static int move_into_place(const char *temporary, const char *path, struct error *error)
+{
+    int r = make_parent(path, error);
+    if (r == 0 && rename(temporary, path) < 0)
+        r = error_errno(error, "cannot make %s", path);
+    if (r < 0)
+        unlink(temporary);
+    return r;
+}
+
+static int write_text(const struct store *store, const char *path, const char *text,
+                      struct error *error)
+{
+    CLEANUP(buf_free) struct buf old = {0};
+    if (file_read(path, strlen(text), &old, error) == 0 && strcmp(buf_string(&old), text) == 0)
+        return 0;
+
+    CLEANUP(freep) char *temporary = temporary_path(store);
+    CLEANUP(closep) int fd = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (fd < 0)
+        return error_errno(error, "cannot write %s", path);
+    if (file_write_all(fd, text, strlen(text)) < 0 || (*text && fdatasync(fd) < 0)) {
+        int r = error_errno(error, "cannot write %s", path);
+        unlink(temporary);
+        return r;
+    }
+    return move_into_place(temporary, path, error);
+}
+
+/* For files that only help: failing to write one does not fail the pull. */
+static void write_hint(const struct store *store, const char *folder, const char *name,
+                       const char *text)
+{
+    CLEANUP(freep) char *path = xasprintf("%s/%s", folder, name);
+    if (!file_exists(path))
+        write_text(store, path, text, &(struct error){0});
+}
+
+bool store_knows_absent(const struct store *store, const char *name)
+{
+    CLEANUP(freep) char *path = xasprintf("%s/%s", store->no_exist, name);
+    return file_exists(path);
+}
+
+static char *blob_path(const struct store *store, const struct remote_file *file)
+{
+    return xasprintf("%s/blobs/%s", store->repo, file->etag);
+}
+
+/* Whoever named a file has checked it. The size still shows one that was since cut short. */
+static bool holds(const char *path, const struct remote_file *file)
+{
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISREG(info.st_mode) && (uint64_t)info.st_size == file->size;
+}
+
+static uint64_t missing_bytes(const struct store *store, const struct remote_file *file)
+{
+    CLEANUP(freep) char *blob = blob_path(store, file);
+    CLEANUP(freep) char *partial = xasprintf("%s" DOWNLOAD_SUFFIX, blob);
+    CLEANUP(freep) char *link = xasprintf("%s/%s", store->snapshot, file->name);
+    struct stat info;
+    if (stat(partial, &info) == 0)
+        return file->size - MIN(file->size, (uint64_t)info.st_size);
+    return holds(link, file) || holds(blob, file) ? 0 : file->size;
+}
+
+int store_check_room(const struct store *store, const struct remote_file *files, size_t n_files,
+                     struct error *error)
+{
+    uint64_t needed = 0;
+    for (size_t i = 0; i < n_files; i++)
+        needed += missing_bytes(store, &files[i]);
+
+    struct statvfs disk;
+    if (statvfs(store->repo, &disk) < 0 || disk.f_blocks == 0)
+        return 0; /* Some network file systems do not say. */
+    uint64_t room = (uint64_t)(geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * disk.f_frsize;
+    if (needed > room)
+        return error_set(error, ENOSPC,
+                         "it needs %s more, but %s has only %s free; make room, or set HF_HOME",
+                         units_size(needed).text, store->cache, units_size(room).text);
+    return 0;
+}
+
+static bool is_still_named(int fd, const char *path)
+{
+    struct stat held, named;
+    return fstat(fd, &held) == 0 && stat(path, &named) == 0 && held.st_ino == named.st_ino;
+}
+
+/* Returns a descriptor that holds the lock. It is the kernel's, so it never goes stale. */
+static int lock_blob(const struct store *store, const struct remote_file *file, struct error *error)
+{
+    CLEANUP(freep) char *path = xasprintf("%s/%s.lock", store->locks, file->etag);
+    int r = make_parent(path, error);
+    while (r == 0) {
+        int fd = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0664);
+        if (fd < 0)
+            return error_errno(error, "cannot open %s", path);
+        r = flock(fd, LOCK_EX | LOCK_NB);
+        if (r < 0 && errno == EWOULDBLOCK) {
+            progress_note(store->remote->progress, "waiting for another download of %s",
+                          file->name);
+            r = flock(fd, LOCK_EX);
+        }
+        if (r < 0)
+            r = error_errno(error, "cannot lock %s", path);
+        else if (is_still_named(fd, path)) /* Some programs remove the file as they let go. */
+            return fd;
+        close(fd);
+    }
+    return r;
+}
+
+static int add_blob(struct store *store, const struct remote_file *file, struct error *error)
+{
+    CLEANUP(freep) char *blob = blob_path(store, file);
+    CLEANUP(closep) int lock = lock_blob(store, file, error);
+    if (lock < 0)
+        return lock;
+    if (holds(blob, file))
+        return 0;
+    int r = make_parent(blob, error);
+    if (r < 0)
+        return r;
+    /* The Cache Directory Tagging standard, by which backups skip the folder. */
+    write_hint(store, store->cache, "CACHEDIR.TAG",
+               "Signature: 8a477f597d28d172789f06886806bc55\n");
+    return download_file(store->remote, file, blob, &store->n_received, error);
+}
+
+int store_add(struct store *store, const struct remote_file *file, struct error *error)
+{
+    /* Other programs trust this mark for ever, so a mirror's bare 404 does not earn one. */
+    if (file->presence == REMOTE_ABSENT)
+        write_hint(store, store->no_exist, file->name, "");
+    CLEANUP(freep) char *link = xasprintf("%s/%s", store->snapshot, file->name);
+    if (file->presence != REMOTE_PRESENT || holds(link, file))
+        return 0;
+    int r = add_blob(store, file, error);
+    if (r < 0)
+        return r;
+
+    CLEANUP(freep) char *target = xasprintf("../../blobs/%s", file->etag);
+    CLEANUP(freep) char *temporary = temporary_path(store);
+    if (symlink(target, temporary) < 0)
+        return error_errno(error, "cannot make the symbolic link %s", link);
+    return move_into_place(temporary, link, error);
+}
+
+int store_publish(const struct store *store, struct error *error)
+{
+    const char *revision = store->remote->name->revision, *commit = store->remote->commit;
+    if (strcmp(revision, commit) == 0)
+        return 0;
+    CLEANUP(freep) char *path = xasprintf("%s/refs/%s", store->repo, revision);
+    return write_text(store, path, commit, error);
+}

@@ -1,0 +1,234 @@
+"""A model hub on loopback, which answers as huggingface.co or as a bare mirror does, or fails."""
+
+import hashlib
+import socket
+import ssl
+import threading
+import time
+from collections import defaultdict, deque
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import quote, unquote, urlsplit
+
+TLS_HANDSHAKE = b"\x16"
+
+
+def is_large(name):
+    return name.endswith(".safetensors")
+
+
+def etag_of(name, content):
+    if is_large(name):
+        return hashlib.sha256(content).hexdigest()
+    return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+
+
+@dataclass
+class Request:
+    method: str
+    path: str
+    headers: dict
+
+    @property
+    def name(self):
+        return unquote(self.path.rpartition("/")[2])
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: dict = field(default_factory=dict)
+    body: bytes = b""
+    # Turns the body into the pieces to send. If they fall short, the connection drops.
+    pieces: object = None
+
+    def with_headers(self, headers):
+        return replace(self, headers=self.headers | headers)
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        headers = {key.lower(): value for key, value in self.headers.items()}
+        request = Request(self.command, urlsplit(self.path).path, headers)
+        self.server.requests.append(request)
+        reply = self.server.answer(request)
+        self.send_response(reply.status)
+        for key, value in ({"Content-Length": len(reply.body)} | reply.headers).items():
+            if value is not None:
+                self.send_header(key, str(value))
+        self.end_headers()
+        if self.command == "GET":
+            for piece in reply.pieces(reply.body) if reply.pieces else [reply.body]:
+                self.wfile.write(piece)
+            self.close_connection |= bool(reply.pieces)
+
+    do_HEAD = do_GET
+
+    def log_message(self, *args):
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    """Answers with `answer(request)`, and keeps the requests. With `tls`, it speaks both ways."""
+
+    def __init__(self, answer, tls=None):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.tls = tls
+        self.answer = answer
+        self.requests = []
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
+
+    def finish_request(self, connection, address):
+        with suppress(ConnectionError, ssl.SSLError):
+            if self.tls and connection.recv(1, socket.MSG_PEEK) == TLS_HANDSHAKE:
+                connection = self.tls.wrap_socket(connection, server_side=True)
+            with connection:
+                super().finish_request(connection, address)
+
+    def __exit__(self, *args):
+        self.shutdown()
+        self.server_close()
+
+
+class MockHub:
+    """Small files redirect within `front`; large ones to `storage`, which has another port."""
+
+    def __init__(self, tls=None):
+        self.mirror = False  # Bare answers, no redirects, and no commit ids in addresses.
+        self.token = None  # Gates every model.
+        self.honours_range = True
+        self.commits = {}
+        self.refs = {}
+        self.renamed = {}
+        self.faults = defaultdict(deque)
+        self.bodies = []  # The name and the Range header of each request for content.
+        self.front = Server(self.resolve, tls)
+        self.storage = Server(self.serve_stored)
+        self.url = self.front.url
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *args):
+        self.front.__exit__()
+        self.storage.__exit__()
+
+    def push(self, model, files, revision="main"):
+        commit = hashlib.sha1(b"commit %d" % len(self.commits)).hexdigest()
+        self.commits[commit] = dict(files)
+        self.refs[model, revision] = commit
+        return commit
+
+    def spoil(self, method, name, *faults):
+        """Each fault rewrites one later reply: to a HEAD's first hop, or to a GET's last."""
+        self.faults[method, name].extend(faults)
+
+    def apply_fault(self, request, reply):
+        faults = self.faults[request.method, request.name]
+        return faults.popleft()(reply) if faults else reply
+
+    def resolve(self, request):
+        if request.path.startswith("/api/resolve-cache/"):
+            return self.serve_stored(request)
+        reply = self.look_up(request)
+        return self.apply_fault(request, reply) if request.method == "HEAD" else reply
+
+    def refuse(self, status, code, headers=None):
+        if self.mirror:
+            return Reply(404 if status == 404 else 403)
+        return Reply(status, {"X-Error-Code": code} | (headers or {}), b"Sorry.")
+
+    def look_up(self, request):
+        model, _, rest = request.path[1:].partition("/resolve/")
+        revision, _, name = (unquote(part) for part in rest.partition("/"))
+        if model in self.renamed:
+            return Reply(307, {"Location": f"/{self.renamed[model]}/resolve/{rest}"})
+        if (model, "main") not in self.refs:
+            return self.refuse(401, "RepoNotFound")
+        if self.token and request.headers.get("authorization") != f"Bearer {self.token}":
+            return self.refuse(403 if "authorization" in request.headers else 401, "GatedRepo")
+        commit = self.refs.get((model, revision), None if self.mirror else revision)
+        if commit not in self.commits:
+            return self.refuse(404, "RevisionNotFound")
+        headers = {"X-Repo-Commit": commit}
+        if name not in self.commits[commit]:
+            return self.refuse(404, "EntryNotFound", headers)
+
+        content = self.commits[commit][name]
+        etag = f'"{etag_of(name, content)}"'
+        if self.mirror:
+            return self.serve(request, content, headers | {"ETag": etag})
+        headers |= {"X-Linked-Etag": etag, "ETag": 'W/"of-the-redirect"'}
+        path = f"{commit}/{quote(name)}?signature=a%2Fb"
+        if is_large(name):
+            headers |= {"X-Linked-Size": len(content), "Location": f"{self.storage.url}/{path}"}
+            return Reply(302, headers, b"Found.")
+        return Reply(307, headers | {"Location": f"/api/resolve-cache/{path}"}, b"Moved.")
+
+    def serve_stored(self, request):
+        commit = request.path.split("/")[-2]
+        content = self.commits[commit][request.name]
+        if is_large(request.name):
+            return self.serve(request, content, {"ETag": '"of-the-storage"'})
+        headers = {"X-Repo-Commit": commit, "ETag": f'"{etag_of(request.name, content)}"'}
+        return self.serve(request, content, headers)
+
+    def serve(self, request, content, headers):
+        reply = Reply(200, headers, content)
+        if request.method == "HEAD":
+            return reply
+        wanted = request.headers.get("range")
+        self.bodies.append((request.name, wanted))
+        if wanted and self.honours_range:
+            start = int(wanted.removeprefix("bytes=").removesuffix("-"))
+            span = {"Content-Range": f"bytes {start}-{len(content) - 1}/{len(content)}"}
+            reply = Reply(206, headers | span, content[start:])
+        return self.apply_fault(request, reply)
+
+
+def answer(status, headers=None):
+    return lambda reply: Reply(status, headers or {})
+
+
+def set_headers(headers):
+    return lambda reply: reply.with_headers(headers)
+
+
+def drop_after(size):
+    return lambda reply: replace(reply, pieces=lambda body: [body[:size]])
+
+
+def corrupt(reply):
+    return replace(reply, body=bytes([reply.body[0] ^ 1]) + reply.body[1:])
+
+
+def trickle(seconds):
+    def pieces(body):
+        for start in range(0, len(body), len(body) // 30):
+            time.sleep(seconds / 30)
+            yield body[start : start + len(body) // 30]
+
+    return lambda reply: replace(reply, pieces=pieces)
+
+
+class Pause:
+    """A fault that sends `size` bytes, and the rest once it is released."""
+
+    def __init__(self, size):
+        self.size = size
+        self.reached = threading.Event()
+        self.released = threading.Event()
+
+    def __call__(self, reply):
+        return replace(reply, pieces=self.pieces)
+
+    def pieces(self, body):
+        yield body[: self.size]
+        self.reached.set()
+        self.released.wait()
+        yield body[self.size :]

@@ -1,0 +1,101 @@
+"""A pytest plugin: a mock `hub` that has one small model, and a `user` who pulls from it."""
+
+import json
+import os
+import random
+import subprocess
+
+import pytest
+
+from .mock_hub import (
+    MockHub,
+    etag_of,
+)
+from .paths import BUILD
+
+MODEL = "acme/tiny"
+WEIGHTS = "model.safetensors"
+INDEX = "model.safetensors.index.json"
+SMALL = {
+    "config.json": b'{"model_type": "llama"}',
+    "tokenizer.json": b'{"model": {}}',
+    "tokenizer_config.json": b"{}",
+    "chat_template.jinja": b"",
+}
+CONTENT = random.Random(1).randbytes(300_000)
+FILES = SMALL | {WEIGHTS: CONTENT}
+TIMEOUT_S = 30
+
+
+class User:
+    """Runs the program with a cache of its own, and no hub but the mock."""
+
+    def __init__(self, hub, home):
+        self.env = {"HF_ENDPOINT": hub.url, "HF_HOME": str(home), "HOME": str(home)}
+        self.env |= {k: v for k, v in os.environ.items() if k.endswith("SAN_OPTIONS")}
+        self.home = home
+        self.repo = home / "hub" / "models--acme--tiny"
+        self.ref = self.repo / "refs" / "main"
+        self.blob = self.repo / "blobs" / etag_of(WEIGHTS, CONTENT)
+        self.partial = self.blob.with_suffix(".incomplete")
+        self.lock = home / "hub" / ".locks" / self.repo.name / f"{self.blob.name}.lock"
+        self.processes = []
+
+    def start(self, *args, env=None, **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        command = [BUILD / "kvctl-pull", *args]
+        process = subprocess.Popen(command, env=self.env | (env or {}), text=True, **options)
+        self.processes.append(process)
+        return process
+
+    def finish(self, process, status=0):
+        self.out, self.err = process.communicate(timeout=TIMEOUT_S)
+        assert process.returncode == status, self.err
+        assert "Sanitizer" not in (self.err or "")
+        assert "runtime error" not in (self.err or "")
+
+    def run(self, *args, status=0, **options):
+        self.finish(self.start(*args, **options), status)
+
+    def pull(self, name=MODEL, files=FILES, **options):
+        self.run("--json", name, **options)
+        result = json.loads(self.out)
+        snapshot = self.repo / "snapshots" / result["commit"]
+        assert result["folder"] == str(snapshot)
+        assert {path.name: path.read_bytes() for path in snapshot.iterdir()} == files
+        assert not [*self.repo.rglob("*.incomplete"), *self.repo.rglob("*.tmp")]
+        return result
+
+    def fail(self, words, name=MODEL, **options):
+        self.run(name, status=1, **options)
+        assert self.out == ""
+        assert self.err.splitlines()[-1].startswith("kvctl: cannot pull ")
+        assert words in self.err.splitlines()[-1]
+        assert not self.ref.exists()
+
+    def leave_partial(self, content):
+        self.partial.parent.mkdir(parents=True)
+        self.partial.write_bytes(content)
+
+    def tree(self):
+        return {path: path.lstat().st_mtime_ns for path in self.home.rglob("*")}
+
+
+@pytest.fixture
+def hub():
+    with MockHub() as hub:
+        hub.commit = hub.push(MODEL, FILES | {"pytorch_model.bin": b"unwanted"})
+        yield hub
+
+
+@pytest.fixture
+def user(hub, tmp_path):
+    user = User(hub, tmp_path.resolve() / "home")
+    yield user
+    for process in user.processes:
+        process.kill()
+        process.wait()
+
+
+def ranges(hub):
+    return [wanted for name, wanted in hub.bodies if name == WEIGHTS]
