@@ -1,0 +1,17 @@
+/*
+ * Looking into values, as Jinja's sandbox does: `a.b` prefers a method to an item, `a['b']` an item
+ * to a method, and what is missing is undefined. Only looking into the undefined fails.
+ */
+#pragma once
+
+#include "text/template/value.h"
+
+struct value access_attribute(struct vm *vm, struct value object, struct str *name);
+struct value access_item(struct vm *vm, struct value object, struct value key);
+
+/* Follows a filter's `attribute` argument, such as "function.name" or 0, if that is given. */
+struct value access_path(struct vm *vm, struct value object, struct value path);
+
+/* object[start:stop:step]. Any of the three may be absent or none. */
+struct value access_slice(struct vm *vm, struct value object, struct value start, struct value stop,
+                          struct value step);
