@@ -22,6 +22,8 @@ struct value access_attribute(struct vm *vm, struct value object, struct str *na
         found = dict_get(vm, object.dict, value_string(name));
     else if (object.type == VALUE_LOOP)
         found = loop_attribute(object.loop, name);
+    else if (object.type == VALUE_CYCLER && str_is(name, "current"))
+        found = array_at(object.cycler->items, object.cycler->index);
     else if (object.type == VALUE_TUPLE && object.array->is_group)
         found = str_is(name, "grouper") ? array_at(object.array, 0)
                 : str_is(name, "list")  ? array_at(object.array, 1)

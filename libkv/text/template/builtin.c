@@ -36,6 +36,8 @@ const struct builtin *builtin_method(struct value self, const struct str *name)
         return find(method_dict_table, name);
     case VALUE_LOOP:
         return find(loop_method_table, name);
+    case VALUE_CYCLER:
+        return find(global_cycler_table, name);
     default:
         return NULL;
     }

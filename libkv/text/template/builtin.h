@@ -37,9 +37,14 @@ struct function {
     struct value self;
 };
 
+struct cycler {
+    const struct array *items;
+    size_t index;
+};
+
 extern const struct builtin filter_text_table[], filter_list_table[], filter_number_table[],
     predicate_table[], method_string_table[], method_list_table[], method_dict_table[],
-    loop_method_table[], global_table[];
+    loop_method_table[], global_table[], global_cycler_table[];
 
 /* NULL if there is none of that name. */
 const struct builtin *builtin_filter(const struct str *name);

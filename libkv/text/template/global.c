@@ -3,7 +3,7 @@
 #include "text/template/builtin.h"
 #include "text/template/repr.h"
 
-enum { RANGE_MAX = 100000 /* the sandbox's */, DATE_FORMAT_MAX = 1024 };
+enum { RANGE_MAX = 100000 }; /* the sandbox's */
 
 static struct value range(struct call *call)
 {
@@ -68,6 +68,35 @@ static struct value joiner(struct call *call)
     return builtin_bind(vm, &builtin, value_array(VALUE_ITERATOR, answers.array));
 }
 
+static struct value cycler(struct call *call)
+{
+    if (!call->rest.n)
+        vm_fail(call->vm, "'cycler' needs something to cycle through");
+    const struct array *items = array_tuple(call->vm, call->rest.values, call->rest.n).array;
+    return (struct value){.type = VALUE_CYCLER,
+                          .cycler = VM_NEW(call->vm, struct cycler, items, 0)};
+}
+
+static struct value cycler_next(struct call *call)
+{
+    struct cycler *state = call->self.cycler;
+    struct value item = array_at(state->items, state->index);
+    state->index = (state->index + 1) % state->items->n;
+    return item;
+}
+
+static struct value cycler_reset(struct call *call)
+{
+    call->self.cycler->index = 0;
+    return NONE;
+}
+
+const struct builtin global_cycler_table[] = {
+    {"next", cycler_next, "", 0},
+    {"reset", cycler_reset, "", 0},
+    {0},
+};
+
 static struct value raise_exception(struct call *call)
 {
     const struct str *message = repr_str(call->vm, call->arg[0]);
@@ -93,7 +122,7 @@ static struct value strftime_now(struct call *call)
 {
     struct vm *vm = call->vm;
     const struct str *format = value_as_string(vm, call->arg[0]);
-    size_t capacity = 256 + 16 * MIN(format->size, DATE_FORMAT_MAX), size = 0;
+    size_t capacity = 256 + 16 * format->size, size = 0;
     char *text = vm_alloc(vm, capacity, 1);
     struct tm now;
     vm_charge(vm, capacity);
@@ -108,6 +137,7 @@ static struct value strftime_now(struct call *call)
 }
 
 const struct builtin global_table[] = {
+    {"cycler", cycler, "*", 0},
     {"dict", mapping, "*", VALUE_DICT},
     {"joiner", joiner, "sep?", 0},
     {"namespace", mapping, "*", VALUE_NAMESPACE},

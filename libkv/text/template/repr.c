@@ -1,5 +1,6 @@
 #include "text/template/repr.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -10,6 +11,19 @@
 
 enum { NUMBER_BYTES = 40, ESCAPE_BYTES = 16, STEPS_PER_PRINTF = 16 };
 
+/* Writes `real` with an exponent, and returns whether that reads back as the same number. */
+static bool write_exactly(char text[static NUMBER_BYTES], double real, int n_decimals)
+{
+    snprintf(text, NUMBER_BYTES, "%.*e", MIN(n_decimals, DBL_DECIMAL_DIG), real);
+    if (strtod(text, NULL) == real)
+        return true;
+    /* Above a power of two the gaps are wider, so the farther decimal may do if the nearer fails.
+     */
+    char *last = strchr(text, 'e') - 1;
+    *last += *last < '9';
+    return strtod(text, NULL) == real;
+}
+
 /* The fewest digits that read back as `real`, laid out as Python does. */
 static void write_float(struct vm *vm, char text[static NUMBER_BYTES], double real)
 {
@@ -17,11 +31,10 @@ static void write_float(struct vm *vm, char text[static NUMBER_BYTES], double re
         snprintf(text, NUMBER_BYTES, "%s", isnan(real) ? "nan" : real < 0 ? "-inf" : "inf");
         return;
     }
-    int n_decimals = -1;
-    do {
-        vm_charge(vm, 4 * STEPS_PER_PRINTF);
-        snprintf(text, NUMBER_BYTES, "%.*e", ++n_decimals, real);
-    } while (n_decimals < 16 && strtod(text, NULL) != real);
+    int n_decimals = 0;
+    while (!write_exactly(text, real, n_decimals))
+        n_decimals++;
+    vm_charge(vm, (n_decimals + 1) * 4 * STEPS_PER_PRINTF);
     int exponent = (int)strtol(strchr(text, 'e') + 1, NULL, 10);
     if (exponent >= -4 && exponent < 16)
         snprintf(text, NUMBER_BYTES, "%.*f", MAX(n_decimals - exponent, 1), real);

@@ -6,16 +6,16 @@
 const char *value_type_name(struct value value)
 {
     static const char *const names[] = {
-        [VALUE_ABSENT] = "nothing",    [VALUE_UNDEFINED] = "undefined",
-        [VALUE_NONE] = "none",         [VALUE_BOOL] = "bool",
-        [VALUE_INT] = "int",           [VALUE_FLOAT] = "float",
-        [VALUE_STRING] = "str",        [VALUE_LIST] = "list",
-        [VALUE_TUPLE] = "tuple",       [VALUE_RANGE] = "range",
-        [VALUE_KEYS] = "dict_keys",    [VALUE_VALUES] = "dict_values",
-        [VALUE_ITEMS] = "dict_items",  [VALUE_ITERATOR] = "generator",
-        [VALUE_DICT] = "dict",         [VALUE_NAMESPACE] = "namespace",
-        [VALUE_LOOP] = "loop",         [VALUE_MACRO] = "macro",
-        [VALUE_FUNCTION] = "function",
+        [VALUE_ABSENT] = "nothing",   [VALUE_UNDEFINED] = "undefined",
+        [VALUE_NONE] = "none",        [VALUE_BOOL] = "bool",
+        [VALUE_INT] = "int",          [VALUE_FLOAT] = "float",
+        [VALUE_STRING] = "str",       [VALUE_LIST] = "list",
+        [VALUE_TUPLE] = "tuple",      [VALUE_RANGE] = "range",
+        [VALUE_KEYS] = "dict_keys",   [VALUE_VALUES] = "dict_values",
+        [VALUE_ITEMS] = "dict_items", [VALUE_ITERATOR] = "generator",
+        [VALUE_DICT] = "dict",        [VALUE_NAMESPACE] = "namespace",
+        [VALUE_LOOP] = "loop",        [VALUE_CYCLER] = "cycler",
+        [VALUE_MACRO] = "macro",      [VALUE_FUNCTION] = "function",
     };
     return names[value.type];
 }

@@ -1,8 +1,8 @@
 /*
  * The values that templates compute with, which behave as Python's do.
  *
- * A value is two words, passed by copy; what it points to is in an arena. Only namespaces, loops
- * and iterators ever change.
+ * A value is two words, passed by copy; what it points to is in an arena. Only namespaces, loops,
+ * cyclers and iterators ever change.
  */
 #pragma once
 
@@ -27,6 +27,7 @@ enum value_type {
     VALUE_DICT,
     VALUE_NAMESPACE,
     VALUE_LOOP,
+    VALUE_CYCLER,
     VALUE_MACRO,
     VALUE_FUNCTION,
 };
@@ -44,6 +45,7 @@ struct value {
         struct array *array;
         struct dict *dict; /* NAMESPACE too */
         struct loop *loop;
+        struct cycler *cycler;
         struct macro *macro;
         struct function *function;
     };
