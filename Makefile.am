@@ -17,5 +17,8 @@ EXTRA_DIST = LICENSE autogen.sh pyproject.toml
 
 include libkv/Makefile.inc
 include kernels/Makefile.inc
+include daemon/Makefile.inc
+include client/lib/Makefile.inc
+include client/kvctl/Makefile.inc
 include client/pull/Makefile.inc
 include tests/Makefile.inc

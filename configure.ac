@@ -53,5 +53,5 @@ AC_ARG_ENABLE([sanitizer],
     [SANITIZER_FLAGS="-fsanitize=$enableval -fno-sanitize-recover=all -fno-omit-frame-pointer"])
 AC_SUBST([SANITIZER_FLAGS])
 
-AC_CONFIG_FILES([Makefile])
+AC_CONFIG_FILES([Makefile libkvclient.pc:client/lib/libkvclient.pc.in])
 AC_OUTPUT

@@ -12,6 +12,15 @@ struct mailbox {
     struct list messages;
 };
 
+/* An empty mailbox that can be read and destroyed, for where mailbox_init may not be reached. */
+#define MAILBOX_CLOSED(self)                   \
+    {                                          \
+        -1, PTHREAD_MUTEX_INITIALIZER,         \
+        {                                      \
+            &(self).messages, &(self).messages \
+        }                                      \
+    }
+
 int mailbox_init(struct mailbox *mailbox, struct error *error);
 void mailbox_destroy(struct mailbox *mailbox);
 

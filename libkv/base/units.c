@@ -27,12 +27,12 @@ int units_parse_integer(const char *text, int64_t min, int64_t max, int64_t *out
     return 0;
 }
 
-int units_parse_number(const char *text, double *out, struct error *error)
+int units_parse_number(const char *text, double min, double max, double *out, struct error *error)
 {
     char *end;
     double value = strtod(text, &end);
-    if (end == text || *end || !isfinite(value))
-        return error_set(error, EINVAL, "'%s' is not a number such as 0.7", text);
+    if (end == text || *end || !(value >= min && value <= max))
+        return error_set(error, EINVAL, "'%s' is not a number from %g to %g", text, min, max);
     *out = value;
     return 0;
 }

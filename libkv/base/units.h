@@ -7,7 +7,7 @@
 
 int units_parse_integer(const char *text, int64_t min, int64_t max, int64_t *out,
                         struct error *error);
-int units_parse_number(const char *text, double *out, struct error *error);
+int units_parse_number(const char *text, double min, double max, double *out, struct error *error);
 
 /* "4096", "512M", "1.5GiB" (all powers of 1024), or "60%" of `whole`. */
 int units_parse_size(const char *text, uint64_t whole, uint64_t *bytes, struct error *error);

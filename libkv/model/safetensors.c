@@ -11,10 +11,8 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/hub.h"
 #include "base/json.h"
-
-#define SINGLE "model.safetensors"
-#define INDEX "model.safetensors.index.json"
 
 enum { HEADER_MAX = 100 << 20 };
 
@@ -114,10 +112,6 @@ static int read_header(struct safetensors *files, const struct shard *shard, str
 static int add_shard(struct safetensors *files, const char *name, struct error *error)
 {
     CLEANUP(freep) char *path = xasprintf("%s/%s", files->folder, name);
-    for (size_t i = 0; i < files->n_shards; i++)
-        if (strcmp(files->shards[i].path, path) == 0)
-            return 0;
-
     struct stat info;
     CLEANUP(closep) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0 || fstat(fd, &info) < 0)
@@ -136,31 +130,21 @@ static int add_shard(struct safetensors *files, const char *name, struct error *
 
 static int add_shards(struct safetensors *files, struct error *error)
 {
-    CLEANUP(freep) char *single = xasprintf("%s/" SINGLE, files->folder);
+    CLEANUP(freep) char *single = xasprintf("%s/" HUB_WEIGHTS, files->folder);
+    CLEANUP(freep) char *index = xasprintf("%s/" HUB_INDEX, files->folder);
     if (file_exists(single))
-        return add_shard(files, SINGLE, error);
-
-    CLEANUP(json_object_putp) struct json_object *index = NULL;
-    int r = json_load_object(files->folder, INDEX, false, &index, error);
-    if (r < 0)
-        return r;
-    if (!index)
+        return add_shard(files, HUB_WEIGHTS, error);
+    if (!file_exists(index))
         return error_set(error, ENOENT,
-                         "%s has neither " SINGLE " nor " INDEX
+                         "%s has neither " HUB_WEIGHTS " nor " HUB_INDEX
                          "; only safetensors weights can be loaded",
                          files->folder);
-    struct json_object *map = json_get(index, "weight_map");
-    if (!json_object_is_type(map, json_type_object) || json_object_object_length(map) == 0)
-        return error_set(error, EINVAL, "%s/" INDEX " has no weight_map", files->folder);
-    json_object_object_foreach (map, tensor, file) {
-        const char *name = json_object_get_string(file);
-        if (!json_object_is_type(file, json_type_string) || strchr(name, '/'))
-            return error_set(error, EINVAL, "%s/" INDEX " does not put %s in a file of that folder",
-                             files->folder, tensor);
-        if ((r = add_shard(files, name, error)) < 0)
-            return r;
-    }
-    return 0;
+
+    CLEANUP(hub_shards_free) struct hub_shards shards = {0};
+    int r = hub_read_shards(files->folder, &shards, error);
+    for (size_t i = 0; r >= 0 && i < shards.n; i++)
+        r = add_shard(files, shards.names[i], error);
+    return r;
 }
 
 static int by_name(const void *a, const void *b)

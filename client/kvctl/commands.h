@@ -1,0 +1,9 @@
+/* kvctl's commands. Each gets the words from its own name on, and returns the exit status. */
+#pragma once
+
+int gen_main(int argc, char **argv);
+int models_main(int argc, char **argv);
+int pull_main(int argc, char **argv);
+int status_main(int argc, char **argv);
+int template_main(int argc, char **argv);
+int tokenize_main(int argc, char **argv);

@@ -1,0 +1,26 @@
+/*
+ * Stdout, stderr and exit statuses. Throughout kvctl, a function that returns an exit status has
+ * already said why if it is not 0.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/buf.h"
+
+enum { EXIT_USAGE = 2, EXIT_NO_DAEMON = 69, EXIT_BUSY = 75 };
+
+/* Unbuffered. If nobody is reading any more, they end kvctl by SIGPIPE. */
+int output_write(const char *bytes, size_t size);
+int output_string(const char *text);
+int output_buf(const struct buf *text);
+
+_Noreturn void output_die_of_sigpipe(void);
+
+/* A line on stderr, after "kvctl: ". */
+void output_note(const char *format, ...) PRINTF(1, 2);
+#define output_fail(status, ...) (output_note(__VA_ARGS__), (status))
+
+/* Whether stderr is a terminal that can redraw a line; and one that may be sent colour. */
+bool output_can_draw(void);
+bool output_can_colour(void);

@@ -1,0 +1,13 @@
+/* Shows one generation as it comes: the answer on stdout; progress and reasoning on stderr. */
+#pragma once
+
+#include "client/kvctl/connect.h"
+
+struct stream_style {
+    bool quiet;       /* Print no text: the caller prints the result. */
+    bool end_of_line; /* End the answer with a newline, if it has none. */
+};
+
+/* Returns an exit status, and on success the `done` event. */
+int stream_generate(kvc_client *client, kvc_request *request, struct stream_style style,
+                    kvc_event **done);

@@ -1,0 +1,82 @@
+/* kvctl tokenize: text to token ids, and back. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/units.h"
+#include "client/kvctl/commands.h"
+#include "client/kvctl/connect.h"
+#include "client/kvctl/input.h"
+
+enum { MODEL, DECODE };
+
+static const struct flag flags[] = {
+    [MODEL] = {"model", 'm', "REF", "a model folder or a pulled hub id"},
+    [DECODE] = {"decode", 'd', NULL, "read ids, and print their text"},
+};
+
+static const struct usage usage = {"tokenize", NULL,
+                                   "Prints the token ids of stdin, with no template and no BOS.",
+                                   flags, ARRAY_SIZE(flags)};
+
+struct id_list {
+    struct buf text;
+    const char *separator;
+};
+
+static int collect_ids(const kvc_event *event, void *context)
+{
+    struct id_list *list = context;
+    const kvc_value *ids = event_get(event, "tokens");
+    for (size_t i = 0; i < kvc_value_size(ids); i++)
+        buf_printf(&list->text, "%s%" PRId64, list->text.size ? list->separator : "",
+                   kvc_value_int(kvc_value_at(ids, i)));
+    return 0;
+}
+
+static int encode(const struct cli *cli, const struct buf *input)
+{
+    CLEANUP(kvc_request_freep) kvc_request *request = kvc_request_new("tokenize");
+    connect_add_model(request, cli_value(cli, MODEL));
+    kvc_request_add_text(request, "text", input->data, input->size);
+
+    CLEANUP(kvc_event_freep) kvc_event *done = NULL;
+    struct id_list list = {.separator = cli->json ? "," : " "};
+    int status = connect_call(cli, request, collect_ids, &list, &done);
+    status = status ?: output_string(cli->json ? "{\"tokens\":[" : "");
+    status = status ?: output_buf(&list.text);
+    buf_free(&list.text);
+    return status ?: output_string(cli->json ? "]}\n" : "\n");
+}
+
+static int decode(const struct cli *cli, struct buf *input)
+{
+    CLEANUP(kvc_request_freep) kvc_request *request = kvc_request_new("detokenize");
+    connect_add_model(request, cli_value(cli, MODEL));
+    if (strlen(buf_string(input)) < input->size)
+        return output_fail(EXIT_FAILURE, "stdin holds a NUL, and so is not a list of ids");
+    kvc_request_begin_array(request, "tokens");
+    /* Commas and brackets too, so that a pasted JSON array reads as it looks. */
+    for (char *rest = input->data, *word; (word = strsep(&rest, " \t\r\n,[]"));) {
+        int64_t id;
+        struct error error;
+        if (!*word)
+            continue;
+        if (units_parse_integer(word, 0, INT32_MAX, &id, &error) < 0)
+            return output_fail(EXIT_FAILURE, "stdin must hold token ids: %s", error.message);
+        kvc_request_add_int(request, NULL, id);
+    }
+    kvc_request_end(request);
+    return connect_print_text(cli, request);
+}
+
+int tokenize_main(int argc, char **argv)
+{
+    CLEANUP(cli_free) struct cli cli;
+    int status = cli_parse(&usage, argc, argv, &cli);
+    if (status != CLI_CONTINUE)
+        return status;
+    CLEANUP(buf_free) struct buf input = {0};
+    if ((status = input_read("-", &input)))
+        return status;
+    return cli_value(&cli, DECODE) ? decode(&cli, &input) : encode(&cli, &input);
+}

@@ -1,0 +1,287 @@
+/* A connection: buffers on a non-blocking socket, and the calls that wait, built on those that do
+ * not. */
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+
+#include "base/clock.h"
+#include "client/lib/event.h"
+#include "client/lib/request.h"
+#include "wire/address.h"
+
+enum { READ_BYTES = 64 << 10 };
+
+/* Bytes from `start` on are still to be used. */
+struct queue {
+    msgpack_sbuffer bytes;
+    size_t start;
+};
+
+struct kvc_client {
+    int fd;
+    int64_t last_id;
+    struct queue input, output;
+    struct list events;
+    kvc_event *greeting;
+    int broken; /* why the connection is of no more use, */
+    struct error breakage, error;
+};
+
+static size_t queue_size(const struct queue *queue)
+{
+    return queue->bytes.size - queue->start;
+}
+
+static int queue_add(struct queue *queue, const char *bytes, size_t size, struct error *error)
+{
+    if (queue->start > 0 && queue->start >= queue_size(queue)) {
+        memmove(queue->bytes.data, queue->bytes.data + queue->start, queue_size(queue));
+        queue->bytes.size -= queue->start;
+        queue->start = 0;
+    }
+    if (msgpack_sbuffer_write(&queue->bytes, bytes, size) < 0)
+        return error_set(error, ENOMEM, "out of memory for the connection");
+    return 0;
+}
+
+static void disconnect(kvc_client *client)
+{
+    closep(&client->fd);
+    list_for_each (kvc_event, event, &client->events, link)
+        kvc_event_free(event);
+    list_init(&client->events);
+    kvc_event_free(TAKE(client->greeting));
+    msgpack_sbuffer_destroy(&client->input.bytes);
+    msgpack_sbuffer_destroy(&client->output.bytes);
+    client->input = client->output = (struct queue){0};
+    client->fd = -1;
+    client->broken = error_set(&client->breakage, ENOTCONN, "not connected to a daemon");
+}
+
+kvc_client *kvc_new(void)
+{
+    kvc_client *client = calloc(1, sizeof *client);
+    if (client) {
+        client->fd = -1;
+        list_init(&client->events);
+        disconnect(client);
+    }
+    return client;
+}
+
+void kvc_free(kvc_client *client)
+{
+    if (client)
+        disconnect(client);
+    free(client);
+}
+
+const char *kvc_error(const kvc_client *client)
+{
+    return client ? client->error.message : "out of memory for a client";
+}
+
+const kvc_value *kvc_greeting(const kvc_client *client)
+{
+    return kvc_event_value(client->greeting);
+}
+
+int kvc_fd(const kvc_client *client)
+{
+    return client->fd;
+}
+
+short kvc_poll_events(const kvc_client *client)
+{
+    return queue_size(&client->output) ? POLLIN | POLLOUT : POLLIN;
+}
+
+static int report_breakage(kvc_client *client)
+{
+    if (client->broken)
+        client->error = client->breakage;
+    return client->broken;
+}
+
+/* A failure shows when reading, after whatever the daemon said last. */
+static void write_some(kvc_client *client)
+{
+    struct queue *output = &client->output;
+    while (queue_size(output) > 0) {
+        ssize_t size =
+            send(client->fd, output->bytes.data + output->start, queue_size(output), MSG_NOSIGNAL);
+        if (size < 0)
+            break;
+        output->start += size;
+    }
+}
+
+static int take_frames(kvc_client *client, struct error *error)
+{
+    struct queue *input = &client->input;
+    while (queue_size(input) >= FRAME_HEADER) {
+        const char *frame = input->bytes.data + input->start;
+        size_t size = frame_size((const unsigned char *)frame);
+        if (size > FRAME_SIZE_MAX)
+            return error_set(error, EPROTO, "the socket does not speak kvserved's protocol");
+        if (queue_size(input) < FRAME_HEADER + size)
+            break;
+        kvc_event *event;
+        int r = event_parse(frame + FRAME_HEADER, size, &event, error);
+        if (r < 0)
+            return r;
+        list_insert_before(&client->events, &event->link);
+        input->start += FRAME_HEADER + size;
+    }
+    return 0;
+}
+
+static int read_some(kvc_client *client, struct error *error)
+{
+    char bytes[READ_BYTES];
+    ssize_t size = recv(client->fd, bytes, sizeof bytes, 0);
+    if (size == 0 || (size < 0 && errno == ECONNRESET))
+        return error_set(error, ECONNRESET, "the daemon closed the connection");
+    if (size < 0)
+        return errno == EAGAIN || errno == EINTR ? 0 : error_errno(error, "cannot read the socket");
+    int r = queue_add(&client->input, bytes, size, error);
+    return r < 0 ? r : take_frames(client, error);
+}
+
+int kvc_process(kvc_client *client)
+{
+    if (!client->broken) {
+        write_some(client);
+        client->broken = read_some(client, &client->breakage);
+    }
+    return list_empty(&client->events) ? report_breakage(client) : 0;
+}
+
+int64_t kvc_send(kvc_client *client, kvc_request *request)
+{
+    const char *bytes;
+    size_t size;
+    int r;
+    if ((r = report_breakage(client)) < 0 ||
+        (r = request_seal(request, client->last_id + 1, &bytes, &size, &client->error)) < 0 ||
+        (r = queue_add(&client->output, bytes, size, &client->error)) < 0)
+        return r;
+    write_some(client);
+    return ++client->last_id;
+}
+
+/* The first event of the request `id`, or of any if that is 0. */
+static int take_event(kvc_client *client, int64_t id, kvc_event **out)
+{
+    list_for_each (kvc_event, event, &client->events, link) {
+        if (!id || kvc_event_id(event) == id) {
+            list_remove(&event->link);
+            *out = event;
+            return 1;
+        }
+    }
+    *out = NULL;
+    return report_breakage(client);
+}
+
+int kvc_next_event(kvc_client *client, kvc_event **event)
+{
+    return take_event(client, 0, event);
+}
+
+static int wait_for(kvc_client *client, int64_t id, int timeout_ms, kvc_event **event)
+{
+    int64_t deadline = clock_ns() + (int64_t)timeout_ms * NS_PER_MS;
+    int r = take_event(client, id, event);
+    for (bool late = false; r == 0 && !late; r = take_event(client, id, event)) {
+        int left = timeout_ms < 0 ? -1 : (int)MAX(DIV_UP(deadline - clock_ns(), NS_PER_MS), 0);
+        if (poll(&(struct pollfd){client->fd, kvc_poll_events(client), 0}, 1, left) < 0 &&
+            errno != EINTR)
+            return error_errno(&client->error, "cannot poll the socket");
+        kvc_process(client);
+        late = left == 0;
+    }
+    return r;
+}
+
+int kvc_wait_event(kvc_client *client, int timeout_ms, kvc_event **event)
+{
+    return wait_for(client, 0, timeout_ms, event);
+}
+
+static int cancel(kvc_client *client, int64_t id)
+{
+    kvc_request *request = kvc_request_new("cancel");
+    kvc_request_add_int(request, "target", id);
+    int r = kvc_call(client, request, NULL, NULL, NULL);
+    kvc_request_free(request);
+    return r;
+}
+
+int kvc_call(kvc_client *client, kvc_request *request, kvc_callback *callback, void *context,
+             kvc_event **last)
+{
+    kvc_event *event = NULL;
+    int64_t id = kvc_send(client, request);
+    int r = id < 0 ? (int)id : 0;
+    while (r >= 0 && (r = wait_for(client, id, -1, &event)) > 0 && !kvc_event_is_final(event)) {
+        if (callback && callback(event, context) != 0) {
+            callback = NULL;
+            r = cancel(client, id);
+        }
+        kvc_event_free(TAKE(event));
+    }
+    if (event && strcmp(kvc_event_name(event), "error") == 0)
+        r = error_set(&client->error, EREMOTEIO, "%s",
+                      kvc_value_string(kvc_value_get(kvc_event_value(event), "message")) ?: "");
+    if (last)
+        *last = event;
+    else
+        kvc_event_free(event);
+    return MIN(r, 0);
+}
+
+static int greet(kvc_client *client, const struct sockaddr_un *address)
+{
+    client->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    int r = client->fd;
+    if (r >= 0)
+        r = TEMP_FAILURE_RETRY(
+            connect(client->fd, (const struct sockaddr *)address, sizeof *address));
+    if (r < 0 || fcntl(client->fd, F_SETFL, O_NONBLOCK) < 0)
+        return error_errno(&client->error, "cannot reach kvserved at %s", address->sun_path);
+    client->broken = 0;
+
+    kvc_request *hello = kvc_request_new("hello");
+    kvc_request_add_int(hello, "version", WIRE_VERSION);
+    r = kvc_call(client, hello, NULL, NULL, &client->greeting);
+    kvc_request_free(hello);
+    return r;
+}
+
+static int connect_to(kvc_client *client, const struct sockaddr_un *address)
+{
+    int r = greet(client, address);
+    if (r < 0)
+        disconnect(client);
+    return r;
+}
+
+int kvc_connect(kvc_client *client, const char *path)
+{
+    if (!client)
+        return -ENOMEM;
+    disconnect(client);
+    const char *variable = secure_getenv(ADDRESS_VARIABLE);
+    path = path ?: variable && *variable ? variable : NULL;
+
+    struct sockaddr_un address;
+    int r = path ? address_from_path(path, &address, &client->error)
+                 : address_of_user(&address, &client->error);
+    if (r >= 0)
+        r = connect_to(client, &address);
+    if (r >= 0 || path || access(ADDRESS_SYSTEM, F_OK) < 0)
+        return r;
+    address_from_path(ADDRESS_SYSTEM, &address, &client->error);
+    return connect_to(client, &address);
+}

@@ -1,0 +1,15 @@
+/* The inside of an event, for the client that receives it. */
+#pragma once
+
+#include "base/list.h"
+#include "kvclient.h"
+#include "wire/frame.h"
+
+struct kvc_event {
+    struct list link;
+    struct frame frame;
+    char bytes[];
+};
+
+/* Makes an event from a copy of a frame's map. */
+int event_parse(const char *bytes, size_t size, kvc_event **out, struct error *error);

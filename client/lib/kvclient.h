@@ -1,0 +1,136 @@
+/*
+ * libkvclient: talks to kvserved. See libkvclient(3), and kvserved-protocol(7) for the keys.
+ *
+ * Functions that return int give a negative errno on failure, and kvc_error then has a sentence.
+ * The library has no globals or threads, prints nothing, never exits and never raises SIGPIPE. One
+ * thread at a time may use an object. Functions that free accept NULL.
+ */
+#ifndef KVCLIENT_H
+#define KVCLIENT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct kvc_client kvc_client;
+typedef struct kvc_request kvc_request;
+typedef struct kvc_event kvc_event;
+typedef struct kvc_value kvc_value;
+
+/* Connections */
+
+/* NULL without memory. */
+kvc_client *kvc_new(void);
+
+/* Closes the connection, which cancels whatever is in flight. */
+void kvc_free(kvc_client *client);
+
+/*
+ * Connects, and waits for the answer to `hello`. For a NULL path it uses $KVSERVED_SOCKET, or else
+ * the user's own socket, or else the system's. It starts no daemon. It may be called again after a
+ * failure.
+ */
+int kvc_connect(kvc_client *client, const char *path);
+
+/* The daemon's answer to `hello`: its version, features and limits. NULL before a connection. */
+const kvc_value *kvc_greeting(const kvc_client *client);
+
+/* Why the last call that failed did so. */
+const char *kvc_error(const kvc_client *client);
+
+/* Requests */
+
+/*
+ * A request is a map, written value by value. `key` names a value in a map, and is NULL in an
+ * array. Strings are UTF-8. A mistake, a lack of memory or a NULL request is reported when it is
+ * sent.
+ */
+kvc_request *kvc_request_new(const char *op);
+void kvc_request_free(kvc_request *request);
+
+void kvc_request_add_null(kvc_request *request, const char *key);
+void kvc_request_add_bool(kvc_request *request, const char *key, bool value);
+void kvc_request_add_int(kvc_request *request, const char *key, int64_t value);
+void kvc_request_add_double(kvc_request *request, const char *key, double value);
+void kvc_request_add_string(kvc_request *request, const char *key, const char *value);
+void kvc_request_add_text(kvc_request *request, const char *key, const char *text, size_t size);
+void kvc_request_begin_map(kvc_request *request, const char *key);
+void kvc_request_begin_array(kvc_request *request, const char *key);
+void kvc_request_end(kvc_request *request);
+
+/* Adds {role, content} to the array that is open. */
+void kvc_request_add_message(kvc_request *request, const char *role, const char *content,
+                             size_t size);
+
+/* Without waiting */
+
+/* Queues a copy of the request, and returns its id, which is positive. */
+int64_t kvc_send(kvc_client *client, kvc_request *request);
+
+/* Poll this descriptor for these events (POLLIN, and POLLOUT while output is queued). */
+int kvc_fd(const kvc_client *client);
+short kvc_poll_events(const kvc_client *client);
+
+/* Reads and writes what it can. Then call kvc_next_event until it returns 0. */
+int kvc_process(kvc_client *client);
+
+/* 1 with an event, which the caller frees; 0 if none has come; or a failure, once none is left. */
+int kvc_next_event(kvc_client *client, kvc_event **event);
+
+/* Waiting */
+
+/* Like kvc_next_event, but waits up to `timeout_ms`, or without limit if that is negative. */
+int kvc_wait_event(kvc_client *client, int timeout_ms, kvc_event **event);
+
+/* Gets each event before the final one. Returning anything but 0 cancels the request. */
+typedef int kvc_callback(const kvc_event *event, void *context);
+
+/*
+ * Sends a request and waits for its end. An `error` event gives -EREMOTEIO. Either final event is
+ * left in *last, for the caller to free; without one, *last is NULL. `callback` and `last` may be
+ * NULL. Events of other requests are kept for kvc_next_event.
+ */
+int kvc_call(kvc_client *client, kvc_request *request, kvc_callback *callback, void *context,
+             kvc_event **last);
+
+/* Events */
+
+void kvc_event_free(kvc_event *event);
+
+/* 0 if the daemon could not tell which request it is about. */
+int64_t kvc_event_id(const kvc_event *event);
+
+/* "token", "done", "error" and so on. Ignore those that you do not know. */
+const char *kvc_event_name(const kvc_event *event);
+bool kvc_event_is_final(const kvc_event *event);
+
+/* The event's map. It and all within it live until the event is freed. */
+const kvc_value *kvc_event_value(const kvc_event *event);
+
+/* Values. Asked for what it is not, a value, or NULL, gives NULL, zero or false. */
+
+enum kvc_type { KVC_NULL, KVC_BOOL, KVC_INT, KVC_DOUBLE, KVC_STRING, KVC_ARRAY, KVC_MAP };
+
+enum kvc_type kvc_value_type(const kvc_value *value);
+bool kvc_value_bool(const kvc_value *value);
+int64_t kvc_value_int(const kvc_value *value);
+double kvc_value_double(const kvc_value *value); /* of an integer too */
+
+/* Ends with a NUL, and may hold others: kvc_value_size has its length. */
+const char *kvc_value_string(const kvc_value *value);
+
+/* The bytes of a string, or the members of an array or a map. */
+size_t kvc_value_size(const kvc_value *value);
+const kvc_value *kvc_value_at(const kvc_value *value, size_t index);
+const char *kvc_value_key_at(const kvc_value *map, size_t index);
+const kvc_value *kvc_value_get(const kvc_value *map, const char *key);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

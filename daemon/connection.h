@@ -1,0 +1,38 @@
+/*
+ * A client's connection: frames in, frames out, and back-pressure.
+ *
+ * While too much output is unread, its requests are paused; with far more, its input is not read.
+ * It is freed only from its own callbacks, so no call here pulls it away from a caller.
+ */
+#pragma once
+
+#include "daemon/server.h"
+#include "wire/writer.h"
+
+struct connection {
+    struct list link;
+    struct server *server;
+    int fd;
+    struct bufferevent *socket;
+    struct list requests;
+    size_t n_to_skip; /* bytes left of a frame that was too large */
+    bool greeted, congested, closing;
+};
+
+/* Who a reply is for. The id is NULL where a frame's could not be read. */
+struct recipient {
+    struct connection *connection;
+    const uint64_t *id;
+};
+
+void connection_open(struct server *server, int fd);
+
+/* Fails its requests with `reason`, sends what it can without waiting, and frees it. */
+void connection_dismiss(struct connection *connection, const char *reason);
+
+/* Starts a reply, which connection_send then sends and destroys. */
+void connection_begin(struct writer *writer, struct recipient to, const char *event);
+void connection_send(struct recipient to, struct writer *writer);
+
+/* Sends an `error` event, whose code follows from the negative errno `result`. */
+void connection_send_error(struct recipient to, int result, const char *message);

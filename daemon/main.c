@@ -1,0 +1,31 @@
+/* kvserved: sets the process up, and runs the server. */
+#include <malloc.h>
+#include <signal.h>
+#include <sys/resource.h>
+
+#include "daemon/log.h"
+#include "daemon/server.h"
+
+enum { EXIT_USAGE = 2 };
+
+int main(int argc, char **argv)
+{
+    struct options options;
+    struct error error;
+    int r = options_parse(argc, argv, &options, &error);
+    if (r < 0)
+        log_line("%s; see kvserved --help", error.message);
+    if (r != 0)
+        return r < 0 ? EXIT_USAGE : EXIT_SUCCESS;
+
+    signal(SIGPIPE, SIG_IGN);
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    /* Fixed, so that the memory of one large request goes back to the system after it. */
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
+
+    return server_run(&options);
+}

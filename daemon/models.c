@@ -1,0 +1,269 @@
+/*
+ * Loads run one at a time. The loading thread reads the list of models, which is safe because only
+ * the end of a load changes it.
+ */
+#include "daemon/models.h"
+
+#include <errno.h>
+#include <malloc.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/hub.h"
+#include "base/machine.h"
+#include "base/units.h"
+#include "base/utf8.h"
+#include "daemon/log.h"
+
+enum { ALIASES_MAX = 1024 };
+
+/* A name that is known to lead to a model, so that it needs no look at the disk. */
+struct alias {
+    char *name;
+    struct served_model *served;
+};
+
+struct load {
+    struct list link;
+    struct task task;
+    struct models *models;
+    char *name;
+    enum model_need need;
+    bool configured;
+    struct list waits;
+
+    /* The loading thread's results. */
+    struct served_model *served; /* in the list already, or else new */
+    struct runner *runner;       /* new */
+    int result;
+    struct error error;
+};
+
+struct models {
+    struct server *server;
+    struct list served, loads; /* The first load is running. */
+    struct list startup_waits;
+    int n_served, n_starting;
+    struct alias aliases[ALIASES_MAX];
+    int n_aliases;
+};
+
+static struct served_model *find_alias(const struct models *models, const char *name)
+{
+    for (int i = 0; i < models->n_aliases; i++)
+        if (strcmp(models->aliases[i].name, name) == 0)
+            return models->aliases[i].served;
+    return NULL;
+}
+
+static int load_text(struct load *load)
+{
+    const struct models *models = load->models;
+    if ((load->served = find_alias(models, load->name)))
+        return 0;
+    CLEANUP(freep) char *folder = NULL;
+    int r = hub_resolve(load->name, &folder, &load->error);
+    if (r < 0)
+        return r;
+    list_for_each (struct served_model, served, &models->served, link)
+        if (strcmp(served->model->folder, folder) == 0)
+            load->served = served;
+    if (load->served)
+        return 0;
+    if (models->n_served == ENGINE_RUNNERS_MAX)
+        return error_set(&load->error, EBUSY, "%d models are loaded already; restart the daemon",
+                         ENGINE_RUNNERS_MAX);
+
+    struct model *model;
+    r = model_load(folder, models->server->options->chat_template, &model, &load->error);
+    malloc_trim(0); /* Parsing the tokenizer took much more than it keeps. */
+    if (r < 0)
+        return r;
+    load->served = xmalloc(sizeof *load->served);
+    *load->served = (struct served_model){.name = xstrdup(load->name), .model = model};
+    list_init(&load->served->link);
+    /* The name goes into replies, and a path from the command line may hold any bytes. */
+    for (char *at = load->served->name; *(at += utf8_valid_prefix(at, strlen(at)));)
+        *at = '?';
+    return 0;
+}
+
+static int load_weights(struct load *load)
+{
+    struct server *server = load->models->server;
+    uint64_t room = machine_memory();
+    list_for_each (struct served_model, served, &load->models->served, link)
+        room -= served->runner ? MIN(served->runner->info.weight_bytes, room) : 0;
+
+    int64_t start = clock_ns();
+    int r = runner_open(load->served->model, &server->runner_config, engine_budget(server->engine),
+                        room, &load->runner, &load->error);
+    if (r < 0)
+        return r;
+    const struct runner_info *info = &load->runner->info;
+    log_line("loaded %s in %.2f s: %s of packed weights, a context of %d, %d KV pages", load->name,
+             (double)(clock_ns() - start) / NS_PER_S, units_size(info->weight_bytes).text,
+             info->context, info->n_pages);
+    if (info->context < server->options->context)
+        log_line("that is less than --context, and all that %s",
+                 info->context < load->served->model->config.context ? "--kv-memory holds"
+                                                                     : "the model can use");
+    return 0;
+}
+
+static void run_load(struct task *task)
+{
+    struct load *load = CONTAINER_OF(task, struct load, task);
+    load->result = load_text(load);
+    if (load->result >= 0 && load->need == NEED_WEIGHTS && !load->served->runner)
+        load->result = load_weights(load);
+}
+
+static void served_free(struct served_model *served)
+{
+    model_free(served->model);
+    free(served->name);
+    free(served);
+}
+
+static void load_free(struct load *load)
+{
+    list_for_each (struct model_wait, wait, &load->waits, link)
+        list_remove(&wait->link);
+    list_remove(&load->link);
+    free(load->name);
+    free(load);
+}
+
+static void keep_results(struct models *models, struct load *load)
+{
+    struct served_model *served = load->served;
+    bool is_new = served && list_empty(&served->link);
+    if (load->result < 0) {
+        if (is_new) /* Its folder may be mended, so remember nothing of it. */
+            served_free(served);
+        load->served = NULL;
+        return;
+    }
+    if (is_new) {
+        list_insert_before(&models->served, &served->link);
+        models->n_served++;
+    }
+    if (!find_alias(models, load->name) && models->n_aliases < ALIASES_MAX)
+        models->aliases[models->n_aliases++] = (struct alias){xstrdup(load->name), served};
+    if (load->runner) {
+        served->runner = load->runner;
+        engine_add_runner(models->server->engine, load->runner);
+    }
+}
+
+static void wake_all(struct list *waits, struct served_model *served, int result,
+                     const struct error *error)
+{
+    for (struct model_wait *wait; (wait = list_first(waits, struct model_wait, link));) {
+        list_remove(&wait->link);
+        wait->ready(wait, served, result, error);
+    }
+}
+
+static void finish_load(struct task *task)
+{
+    struct load *load = CONTAINER_OF(task, struct load, task);
+    struct models *models = load->models;
+    keep_results(models, load);
+    if (load->result < 0 && load->configured)
+        server_stop(models->server, EXIT_FAILURE, load->error.message);
+    else if (load->result < 0)
+        log_line("%s", load->error.message);
+
+    wake_all(&load->waits, load->served, load->result, &load->error);
+    if (load->configured && load->result >= 0 && --models->n_starting == 0)
+        wake_all(&models->startup_waits, NULL, 0, NULL);
+    load_free(load);
+    struct load *next = list_first(&models->loads, struct load, link);
+    if (next && !models->server->stopping)
+        worker_add(models->server->workers[LANE_LOADING], &next->task);
+}
+
+static struct load *add_load(struct models *models, const char *name, enum model_need need)
+{
+    struct load *load = xmalloc(sizeof *load);
+    *load = (struct load){
+        .task = {.run = run_load, .finish = finish_load},
+        .models = models,
+        .name = xstrdup(name),
+        .need = need,
+    };
+    list_init(&load->waits);
+    if (list_empty(&models->loads))
+        worker_add(models->server->workers[LANE_LOADING], &load->task);
+    list_insert_before(&models->loads, &load->link);
+    return load;
+}
+
+void models_start(struct server *server)
+{
+    struct models *models = server->models = xcalloc(1, sizeof *models);
+    models->server = server;
+    list_init(&models->served);
+    list_init(&models->loads);
+    list_init(&models->startup_waits);
+    for (; models->n_starting < server->options->n_models; models->n_starting++)
+        add_load(models, server->options->models[models->n_starting], NEED_WEIGHTS)->configured =
+            true;
+}
+
+void models_free(struct models *models)
+{
+    if (!models)
+        return;
+    list_for_each (struct load, load, &models->loads, link)
+        load_free(load);
+    list_for_each (struct served_model, served, &models->served, link)
+        served_free(served);
+    for (int i = 0; i < models->n_aliases; i++)
+        free(models->aliases[i].name);
+    free(models);
+}
+
+void models_get(struct models *models, const char *name, struct model_wait *wait)
+{
+    list_init(&wait->link);
+    if (wait->need == NEED_STARTUP) {
+        if (models->n_starting)
+            list_insert_before(&models->startup_waits, &wait->link);
+        else
+            wait->ready(wait, NULL, 0, NULL);
+        return;
+    }
+
+    name = name ?: models_default_name(models);
+    struct served_model *served = find_alias(models, name);
+    if (served && (served->runner || wait->need == NEED_TEXT)) {
+        wait->ready(wait, served, 0, NULL);
+        return;
+    }
+    list_for_each (struct load, load, &models->loads, link) {
+        if (strcmp(load->name, name) == 0 && load->need >= wait->need) {
+            list_insert_before(&load->waits, &wait->link);
+            return;
+        }
+    }
+    list_insert_before(&add_load(models, name, wait->need)->waits, &wait->link);
+}
+
+const char *models_default_name(const struct models *models)
+{
+    const struct options *options = models->server->options;
+    return options->n_models ? options->models[0] : DEFAULT_MODEL;
+}
+
+const struct served_model *models_default(const struct models *models)
+{
+    return find_alias(models, models_default_name(models));
+}
+
+const struct list *models_list(const struct models *models)
+{
+    return &models->served;
+}

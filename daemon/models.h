@@ -1,0 +1,43 @@
+/*
+ * The models that the daemon serves, loaded off the event loop: those of --model at the start,
+ * others when a request names them. The weights are loaded only for a request that needs them.
+ */
+#pragma once
+
+#include "daemon/server.h"
+
+enum model_need {
+    NEED_STARTUP, /* no model, but for those of --model to be loaded */
+    NEED_TEXT,
+    NEED_WEIGHTS,
+};
+
+/* It lives as long as the daemon. `runner` changes once, from NULL. */
+struct served_model {
+    struct list link;
+    char *name; /* the first that it was asked for by */
+    struct model *model;
+    struct runner *runner;
+};
+
+struct model_wait {
+    struct list link; /* Removing it gives up the wait. */
+    enum model_need need;
+    void (*ready)(struct model_wait *wait, struct served_model *served, int result,
+                  const struct error *error);
+};
+
+/* Sets server->models, and starts loading those of --model. If one fails, the server stops. */
+void models_start(struct server *server);
+void models_free(struct models *models);
+
+/* Calls wait->ready, now or later. A NULL name is the default model's. */
+void models_get(struct models *models, const char *name, struct model_wait *wait);
+
+const char *models_default_name(const struct models *models);
+
+/* NULL if the default model is not loaded. */
+const struct served_model *models_default(const struct models *models);
+
+/* Of struct served_model. */
+const struct list *models_list(const struct models *models);

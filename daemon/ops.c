@@ -1,0 +1,185 @@
+#include "daemon/ops.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "daemon/generate.h"
+#include "daemon/status.h"
+#include "daemon/text.h"
+
+/* Operations that need no model add to their `done` event here and now. */
+typedef int immediate(struct connection *connection, const struct params *params,
+                      struct writer *done, struct error *error);
+
+static int hello(struct connection *connection, const struct params *params, struct writer *done,
+                 struct error *error)
+{
+    static const char *const features[] = {"generate", "tokenize", "detokenize", "template",
+                                           "cancel",   "pause",    "status"};
+    /* The file's mode is the first guard, but anyone may have changed that. */
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    if (getsockopt(connection->fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0 ||
+        (peer.uid != geteuid() && peer.uid != 0))
+        return error_set(error, EPERM, "this daemon serves only its owner, uid %u", geteuid());
+
+    connection->greeted = true;
+    writer_int(done, "version", WIRE_VERSION);
+    writer_string(done, "daemon", PACKAGE_STRING);
+    writer_open_array(done, "features");
+    for (size_t i = 0; i < ARRAY_SIZE(features); i++)
+        writer_string(done, NULL, features[i]);
+    writer_close(done);
+
+    const struct options *options = connection->server->options;
+    writer_open_map(done, "limits");
+    writer_int(done, "frame_bytes", FRAME_SIZE_MAX);
+    writer_int(done, "frame_depth", FRAME_DEPTH_MAX);
+    writer_int(done, "frame_values", FRAME_VALUES_MAX);
+    writer_int(done, "prompt_bytes", CHAT_PROMPT_MAX);
+    writer_int(done, "stops", STOPS_MAX);
+    writer_int(done, "stop_bytes", STOP_SIZE_MAX);
+    writer_int(done, "requests", options->max_seqs + options->max_queue);
+    writer_close(done);
+    return 0;
+}
+
+/* A target may have ended just now, which is no error. */
+static struct request *find_target(struct connection *connection, const struct params *params,
+                                   struct writer *done)
+{
+    struct request *target = request_by_id(connection, params_natural(params, PARAM_TARGET, 0));
+    writer_bool(done, "found", target != NULL);
+    return target;
+}
+
+static int cancel(struct connection *connection, const struct params *params, struct writer *done,
+                  struct error *error)
+{
+    struct request *target = find_target(connection, params, done);
+    if (target)
+        request_cut_short(target, FINISH_CANCELLED);
+    return 0;
+}
+
+static void set_paused(struct request *target, bool paused)
+{
+    if (target) {
+        target->paused = paused;
+        request_update_pause(target);
+    }
+}
+
+static int pause_target(struct connection *connection, const struct params *params,
+                        struct writer *done, struct error *error)
+{
+    set_paused(find_target(connection, params, done), true);
+    return 0;
+}
+
+static int resume_target(struct connection *connection, const struct params *params,
+                         struct writer *done, struct error *error)
+{
+    set_paused(find_target(connection, params, done), false);
+    return 0;
+}
+
+#define CHAT_KEYS (PARAM_BIT(MODEL) | PARAM_BIT(TOOLS) | PARAM_BIT(THINK))
+#define GENERATE_KEYS                                                                      \
+    (CHAT_KEYS | PARAM_BIT(MAX_TOKENS) | PARAM_BIT(TEMPERATURE) | PARAM_BIT(TOP_K) |       \
+     PARAM_BIT(TOP_P) | PARAM_BIT(MIN_P) | PARAM_BIT(REPEAT_PENALTY) |                     \
+     PARAM_BIT(PRESENCE_PENALTY) | PARAM_BIT(FREQUENCY_PENALTY) | PARAM_BIT(SEED) |        \
+     PARAM_BIT(STOP) | PARAM_BIT(PRIORITY) | PARAM_BIT(TIMEOUT_MS) | PARAM_BIT(TRUNCATE) | \
+     PARAM_BIT(IGNORE_EOS) | PARAM_BIT(LOGPROBS) | PARAM_BIT(CACHE))
+
+static const struct operation {
+    const char *name;
+    uint64_t optional, one_of;
+    immediate *answer;
+    const struct request_class *class;
+} operations[] = {
+    {"hello", 0, PARAM_BIT(VERSION), .answer = hello},
+    {"generate", GENERATE_KEYS, PARAM_BIT(MESSAGES) | PARAM_BIT(PROMPT) | PARAM_BIT(TOKENS),
+     .class = &generate_class},
+    {"tokenize", PARAM_BIT(MODEL), PARAM_BIT(TEXT), .class = &text_tokenize_class},
+    {"detokenize", PARAM_BIT(MODEL), PARAM_BIT(TOKENS), .class = &text_detokenize_class},
+    {"template", CHAT_KEYS, PARAM_BIT(MESSAGES), .class = &text_template_class},
+    {"cancel", 0, PARAM_BIT(TARGET), .answer = cancel},
+    {"pause", 0, PARAM_BIT(TARGET), .answer = pause_target},
+    {"resume", 0, PARAM_BIT(TARGET), .answer = resume_target},
+    {"status", .class = &status_class},
+};
+
+static int find_operation(const struct connection *connection, const msgpack_object *name,
+                          const struct operation **out, struct error *error)
+{
+    if (!name || name->type != MSGPACK_OBJECT_STR)
+        return error_set(error, EINVAL, "a request needs an op, which is a string");
+    for (*out = operations; *out < operations + ARRAY_SIZE(operations); ++*out)
+        if (frame_is_string(name, (*out)->name))
+            return connection->greeted || (*out)->answer == hello
+                       ? 0
+                       : error_set(error, EINVAL, "the first request must be hello");
+    return error_set(error, EINVAL, "there is no op '%.*s'; see kvserved-protocol(7)",
+                     (int)MIN(name->via.str.size, 64), name->via.str.ptr ?: "");
+}
+
+/* Returns 1 if a request has taken over the frame and its bytes. */
+static int handle(struct recipient to, char *bytes, size_t size, const struct frame *frame,
+                  struct error *error)
+{
+    const struct operation *op;
+    struct params params;
+    int r = find_operation(to.connection, frame_get(&frame->root, "op"), &op, error);
+    if (r < 0 ||
+        (r = params_read(&frame->root, op->name, op->optional, op->one_of, &params, error)) < 0)
+        return r;
+    if (op->class) {
+        r = request_start(to.connection, *to.id, op->class, bytes, size, frame, &params, error);
+        return r < 0 ? r : 1;
+    }
+
+    struct writer done;
+    connection_begin(&done, to, "done");
+    r = op->answer(to.connection, &params, &done, error);
+    if (r < 0)
+        writer_destroy(&done);
+    else
+        connection_send(to, &done);
+    return r;
+}
+
+static bool read_id(const struct frame *frame, uint64_t *id)
+{
+    const msgpack_object *value = frame_get(&frame->root, "id");
+    if (!value || value->type != MSGPACK_OBJECT_POSITIVE_INTEGER)
+        return false;
+    *id = value->via.u64;
+    return true;
+}
+
+void ops_dispatch(struct connection *connection, char *bytes, size_t size)
+{
+    struct frame frame;
+    struct error error;
+    uint64_t id = 0;
+    int r = frame_parse(bytes, size, &frame, &error);
+    bool has_id = r < 0 ? frame_salvage_id(bytes, size, &id) : read_id(&frame, &id);
+    /* An error under the id of another request would read as the end of that one. */
+    bool taken = has_id && request_by_id(connection, id);
+    struct recipient to = {connection, has_id && !taken ? &id : NULL};
+
+    if (r >= 0 && !has_id)
+        r = error_set(&error, EINVAL, "a request needs an id, which is a whole number from 0");
+    else if (r >= 0 && taken)
+        r = error_set(&error, EINVAL, "the id %" PRIu64 " is already in flight", id);
+    else if (r >= 0)
+        r = handle(to, bytes, size, &frame, &error);
+
+    if (r < 0)
+        connection_send_error(to, r, error.message);
+    if (r != 1) {
+        frame_free(&frame);
+        free(bytes);
+    }
+}

@@ -1,0 +1,57 @@
+/* A request's keys, checked against what its operation takes. Values point into the frame. */
+#pragma once
+
+#include "engine/engine.h"
+#include "wire/frame.h"
+
+enum param {
+    PARAM_VERSION,
+    PARAM_TARGET,
+    PARAM_MODEL,
+    PARAM_MESSAGES,
+    PARAM_TOOLS,
+    PARAM_THINK,
+    PARAM_PROMPT,
+    PARAM_TEXT,
+    PARAM_TOKENS,
+    PARAM_MAX_TOKENS,
+    PARAM_TEMPERATURE,
+    PARAM_TOP_K,
+    PARAM_TOP_P,
+    PARAM_MIN_P,
+    PARAM_REPEAT_PENALTY,
+    PARAM_PRESENCE_PENALTY,
+    PARAM_FREQUENCY_PENALTY,
+    PARAM_SEED,
+    PARAM_STOP,
+    PARAM_PRIORITY,
+    PARAM_TIMEOUT_MS,
+    PARAM_TRUNCATE,
+    PARAM_IGNORE_EOS,
+    PARAM_LOGPROBS,
+    PARAM_CACHE,
+    N_PARAMS,
+};
+
+#define PARAM_BIT(name) (UINT64_C(1) << PARAM_##name)
+
+/* NULL where a key is absent or nil. */
+struct params {
+    const msgpack_object *values[N_PARAMS];
+};
+
+/* Of the keys in `one_of`, the request must have exactly one. */
+int params_read(const msgpack_object *map, const char *op, uint64_t allowed, uint64_t one_of,
+                struct params *out, struct error *error);
+
+double params_number(const struct params *params, enum param key, double fallback);
+uint64_t params_natural(const struct params *params, enum param key, uint64_t fallback);
+bool params_flag(const struct params *params, enum param key, bool fallback);
+enum priority params_priority(const struct params *params);
+
+/* These make copies, which the caller owns. */
+char *params_model(const struct params *params);
+void params_stops(const struct params *params, struct stops *out);
+void params_tokens(const struct params *params, struct tokens *out);
+int params_chat(const struct params *params, struct chat_input *out, struct error *error);
+void params_chat_free(struct chat_input *chat);

@@ -1,0 +1,225 @@
+#include "daemon/server.h"
+
+#include <errno.h>
+#include <signal.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/units.h"
+#include "daemon/connection.h"
+#include "daemon/generate.h"
+#include "daemon/log.h"
+#include "daemon/models.h"
+#include "daemon/request.h"
+
+enum { ACCEPT_RETRY_MS = 100 };
+
+void server_stop(struct server *server, int exit_status, const char *reason)
+{
+    if (server->stopping)
+        return;
+    log_line("stopping: %s", reason);
+    error_format(&server->stop_reason, "kvserved is stopping: %s", reason);
+    server->stopping = true;
+    server->exit_status = exit_status;
+    event_base_loopbreak(server->base);
+}
+
+void server_note_connections(struct server *server)
+{
+    struct timeval delay = server_timeval(server->options->idle_exit_ms);
+    if (server->options->idle_exit_ms && list_empty(&server->connections))
+        event_add(server->watches[WATCH_IDLE], &delay);
+    else
+        event_del(server->watches[WATCH_IDLE]);
+}
+
+static void on_accept(int listener, short what, void *context)
+{
+    struct server *server = context;
+    int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (fd >= 0) {
+        connection_open(server, fd);
+    } else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
+        /* Out of descriptors. The client stays in the backlog, and trying at once would spin. */
+        struct timeval delay = server_timeval(ACCEPT_RETRY_MS);
+        event_del(server->watches[WATCH_ACCEPT]);
+        event_add(server->watches[WATCH_RETRY], &delay);
+    }
+}
+
+static void on_retry(int fd, short what, void *context)
+{
+    struct server *server = context;
+    event_add(server->watches[WATCH_ACCEPT], NULL);
+}
+
+static void on_tasks(int fd, short what, void *context)
+{
+    struct server *server = context;
+    struct list tasks;
+    list_init(&tasks);
+    mailbox_take(&server->finished_tasks, false, &tasks);
+    list_for_each (struct task, task, &tasks, link)
+        task->finish(task);
+}
+
+static void on_engine(int fd, short what, void *context)
+{
+    struct server *server = context;
+    struct list events;
+    list_init(&events);
+    mailbox_take(&server->engine_events, false, &events);
+    list_for_each (struct engine_event, event, &events, link) {
+        if (event->kind == EVENT_BROKEN)
+            server_stop(server, EXIT_FAILURE, event->failure);
+        else
+            generate_handle(request_by_serial(server, event->id), event);
+        engine_event_free(event);
+    }
+}
+
+static void on_signal(int number, short what, void *context)
+{
+    server_stop(context, EXIT_SUCCESS, number == SIGINT ? "it got SIGINT" : "it got SIGTERM");
+}
+
+static void on_idle(int fd, short what, void *context)
+{
+    server_stop(context, EXIT_SUCCESS, "it is idle");
+}
+
+static int add_watches(struct server *server, struct error *error)
+{
+    const struct {
+        int fd;
+        short what; /* 0 for a timer, which starts later */
+        event_callback_fn callback;
+    } watches[N_WATCHES] = {
+        [WATCH_ACCEPT] = {server->listener.fd, EV_READ | EV_PERSIST, on_accept},
+        [WATCH_TASKS] = {server->finished_tasks.fd, EV_READ | EV_PERSIST, on_tasks},
+        [WATCH_ENGINE] = {server->engine_events.fd, EV_READ | EV_PERSIST, on_engine},
+        [WATCH_SIGINT] = {SIGINT, EV_SIGNAL | EV_PERSIST, on_signal},
+        [WATCH_SIGTERM] = {SIGTERM, EV_SIGNAL | EV_PERSIST, on_signal},
+        [WATCH_IDLE] = {-1, 0, on_idle},
+        [WATCH_RETRY] = {-1, 0, on_retry},
+    };
+    if (!(server->base = event_base_new()))
+        return error_errno(error, "cannot make the event loop");
+    for (int i = 0; i < N_WATCHES; i++) {
+        server->watches[i] =
+            event_new(server->base, watches[i].fd, watches[i].what, watches[i].callback, server);
+        if (!server->watches[i] || (watches[i].what && event_add(server->watches[i], NULL) < 0))
+            return error_errno(error, "cannot add to the event loop");
+    }
+    return 0;
+}
+
+static int choose_backend(struct server *server, struct error *error)
+{
+    const struct options *options = server->options;
+    struct runner_config *config = &server->runner_config;
+    *config = (struct runner_config){
+        .quantise = strcmp(options->weights, "q8_0") == 0,
+        .n_threads = strcmp(options->backend, "ref") == 0 ? 1 : options->n_threads,
+        .max_seqs = options->max_seqs,
+        .max_tokens = options->step_tokens,
+        .context = options->context,
+        .kv_bytes = options->kv_bytes,
+    };
+    struct backend_config wanted = {.isa = strcmp(options->isa, "auto") ? options->isa : NULL};
+    const char *why;
+    int r = backend_choose(options->backend, &wanted, &config->backend, &config->isa, &why, error);
+    if (r >= 0)
+        log_line("back end %s (%s, %d threads)%s%s", config->backend->name, config->isa,
+                 config->n_threads, why ? ", since " : "", why ?: "");
+    return r;
+}
+
+static int make_state_dir(struct server *server, struct error *error)
+{
+    const char *given = server->options->state_dir;
+    server->state_dir =
+        given ? xstrdup(given) : file_xdg_path("XDG_STATE_HOME", ".local/state", "kvserved");
+    int r = file_make_folders(server->state_dir, 0700, error);
+    if (r >= 0 && access(server->state_dir, W_OK | X_OK) < 0)
+        r = error_errno(error, "cannot write to %s", server->state_dir);
+    return r < 0 ? error_wrap(error, r, "--state-dir") : 0;
+}
+
+static int start(struct server *server, struct error *error)
+{
+    static const char *const lane_names[N_LANES] = {"short text", "long text", "loading"};
+    const struct options *options = server->options;
+    int r;
+    if ((r = mailbox_init(&server->finished_tasks, error)) < 0 ||
+        (r = mailbox_init(&server->engine_events, error)) < 0 ||
+        (r = choose_backend(server, error)) < 0 || (r = make_state_dir(server, error)) < 0 ||
+        (r = listener_open(options->socket, &server->listener, error)) < 0 ||
+        (r = add_watches(server, error)) < 0 ||
+        (r = engine_start(options->kv_bytes, &server->engine_events, &server->engine, error)) < 0)
+        return r;
+    for (int i = 0; i < N_LANES; i++)
+        if ((r = worker_start(lane_names[i], &server->finished_tasks, &server->workers[i], error)) <
+            0)
+            return r;
+
+    models_start(server);
+    server_note_connections(server);
+    log_line("listening on %s, with up to %s of KV cache", server->listener.address.sun_path,
+             units_size(options->kv_bytes).text);
+    if (options->ready_fd >= 0) {
+        file_write_all(options->ready_fd, "\n", 1);
+        close(options->ready_fd);
+    }
+    return 0;
+}
+
+/* Each part goes before those that it depends on. Any may not have been started. */
+static void stop(struct server *server)
+{
+    server->stopping = true;
+    listener_close(&server->listener);
+    list_for_each (struct connection, connection, &server->connections, link)
+        connection_dismiss(connection, server->stop_reason.message);
+
+    for (int i = 0; i < N_LANES; i++)
+        worker_stop(server->workers[i]);
+    on_tasks(-1, 0, server);
+    engine_stop(TAKE(server->engine));
+    on_engine(-1, 0, server);
+    requests_free(server->requests);
+    models_free(server->models);
+
+    for (int i = 0; i < N_WATCHES && server->watches[i]; i++)
+        event_free(server->watches[i]);
+    if (server->base)
+        event_base_free(server->base);
+    mailbox_destroy(&server->finished_tasks);
+    mailbox_destroy(&server->engine_events);
+    free(server->state_dir);
+}
+
+int server_run(const struct options *options)
+{
+    struct server server = {
+        .options = options,
+        .start_ns = clock_ns(),
+        .listener.fd = -1,
+        .finished_tasks = MAILBOX_CLOSED(server.finished_tasks),
+        .engine_events = MAILBOX_CLOSED(server.engine_events),
+        .requests = requests_new(options->max_seqs + options->max_queue),
+    };
+    list_init(&server.connections);
+
+    struct error error;
+    if (start(&server, &error) < 0) {
+        log_line("%s", error.message);
+        server.exit_status = EXIT_FAILURE;
+    } else {
+        event_base_dispatch(server.base);
+    }
+    stop(&server);
+    return server.exit_status;
+}

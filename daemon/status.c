@@ -1,0 +1,91 @@
+#include "daemon/status.h"
+
+#include "base/clock.h"
+#include "base/encoding.h"
+
+/* Paths may hold any bytes. */
+static void write_path(struct writer *writer, const char *key, const char *path)
+{
+    CLEANUP(buf_free) struct buf text = {0};
+    buf_add_string(&text, path);
+    encoding_to_utf8(&text);
+    writer_text(writer, key, text.data, text.size);
+}
+
+static void write_load(struct writer *writer, const struct runner_status *status)
+{
+    writer_int(writer, "running", status->n_running);
+    writer_int(writer, "waiting", status->n_waiting);
+    writer_unsigned(writer, "preemptions", status->n_preemptions);
+}
+
+static void write_pages(struct writer *writer, struct cache_counts pages, size_t page_bytes)
+{
+    writer_open_map(writer, "kv");
+    writer_int(writer, "page_tokens", PAGE_TOKENS);
+    writer_int(writer, "pages", pages.pages);
+    writer_int(writer, "free", pages.free);
+    writer_int(writer, "cached", pages.cached);
+    writer_int(writer, "pinned", 0);
+    writer_int(writer, "active", pages.active);
+    writer_unsigned(writer, "page_bytes", page_bytes);
+    writer_unsigned(writer, "committed_bytes", pages.committed * page_bytes);
+    writer_close(writer);
+}
+
+static void write_models(struct writer *writer, const struct server *server)
+{
+    struct runner_status total = {0};
+    size_t default_page_bytes = 0;
+    writer_open_array(writer, "models");
+    list_for_each (struct served_model, served, models_list(server->models), link) {
+        if (!served->runner)
+            continue;
+        const struct runner_info *info = &served->runner->info;
+        struct runner_status status = engine_status(server->engine, served->runner);
+        writer_open_map(writer, NULL);
+        writer_string(writer, "name", served->name);
+        write_path(writer, "folder", served->model->folder);
+        writer_string(writer, "architecture", served->model->config.family);
+        writer_int(writer, "context", info->context);
+        writer_unsigned(writer, "weight_bytes", info->weight_bytes);
+        write_load(writer, &status);
+        write_pages(writer, status.pages, info->page_bytes);
+        writer_close(writer);
+
+        total.n_running += status.n_running;
+        total.n_waiting += status.n_waiting;
+        total.n_preemptions += status.n_preemptions;
+        if (served == models_default(server->models)) {
+            total.pages = status.pages;
+            default_page_bytes = info->page_bytes;
+        }
+    }
+    writer_close(writer);
+    write_load(writer, &total);
+    write_pages(writer, total.pages, default_page_bytes);
+}
+
+static void send_status(struct request *request)
+{
+    const struct server *server = request->server;
+    const struct runner_config *config = &server->runner_config;
+    struct writer writer;
+    connection_begin(&writer, request_recipient(request), "done");
+    writer_string(&writer, "version", PACKAGE_VERSION);
+    writer_int(&writer, "pid", getpid());
+    writer_int(&writer, "uptime_ms", (clock_ns() - server->start_ns) / NS_PER_MS);
+    write_path(&writer, "socket", server->listener.address.sun_path);
+    write_path(&writer, "state_dir", server->state_dir);
+    writer_string(&writer, "backend", config->backend->name);
+    writer_string(&writer, "isa", config->isa);
+    writer_int(&writer, "threads", config->n_threads);
+    writer_string(&writer, "weights", server->options->weights);
+    writer_unsigned(&writer, "kv_memory_bytes", config->kv_bytes);
+    write_path(&writer, "model", models_default_name(server->models));
+    write_models(&writer, server);
+    connection_send(request_recipient(request), &writer);
+    request_end(request);
+}
+
+const struct request_class status_class = {.need = NEED_STARTUP, .proceed = send_status};
