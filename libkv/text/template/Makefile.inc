@@ -42,3 +42,8 @@ check_PROGRAMS += tests/render
 tests_render_SOURCES = tests/render.c
 tests_render_LDADD = $(TEMPLATE_LIBS) $(BASE_LIBS)
 TESTS += tests/test_template.py
+
+check_PROGRAMS += tests/unit/template.test
+tests_unit_template_test_SOURCES = tests/unit/template.c
+tests_unit_template_test_LDADD = $(TEMPLATE_LIBS) $(BASE_LIBS) $(CMOCKA_LIBS)
+TESTS += tests/unit/template.test

@@ -59,10 +59,23 @@ struct value access_item(struct vm *vm, struct value object, struct value key)
     return missing(object, NULL);
 }
 
+static struct value item_or(struct vm *vm, struct value object, struct value key,
+                            struct value otherwise)
+{
+    struct value item = access_item(vm, object, key);
+    return item.type == VALUE_UNDEFINED && value_is_given(otherwise) ? otherwise : item;
+}
+
 struct value access_path(struct vm *vm, struct value object, struct value path)
 {
+    return access_path_or(vm, object, path, ABSENT);
+}
+
+struct value access_path_or(struct vm *vm, struct value object, struct value path,
+                            struct value otherwise)
+{
     if (path.type != VALUE_STRING)
-        return value_is_given(path) ? access_item(vm, object, path) : object;
+        return value_is_given(path) ? item_or(vm, object, path, otherwise) : object;
     struct str *str = path.string;
     vm_charge(vm, str->size);
     for (size_t from = 0, to; from <= str->size; from = to + 1) {
@@ -71,12 +84,12 @@ struct value access_path(struct vm *vm, struct value object, struct value path)
             int digit = str->bytes[to] - '0';
             index = index < 0 || digit < 0 || digit > 9 ? -1 : MIN(index * 10 + digit, INT32_MAX);
         }
+        struct value key = path;
         if (index >= 0 && to > from)
-            object = access_item(vm, object, value_int(index));
-        else if (to - from == str->size)
-            object = access_item(vm, object, path);
-        else
-            object = access_item(vm, object, value_string(str_sub(vm, str, from, to)));
+            key = value_int(index);
+        else if (to - from < str->size)
+            key = value_string(str_sub(vm, str, from, to));
+        object = item_or(vm, object, key, otherwise);
     }
     return object;
 }

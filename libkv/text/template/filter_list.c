@@ -87,11 +87,8 @@ static struct array *pluck(struct vm *vm, const struct array *all, struct value 
                            struct value otherwise)
 {
     struct array *found = array_new(vm, all->n);
-    for (size_t i = 0; i < all->n; i++) {
-        struct value item = access_path(vm, array_at(all, i), path);
-        array_add(vm, found,
-                  item.type == VALUE_UNDEFINED && value_is_given(otherwise) ? otherwise : item);
-    }
+    for (size_t i = 0; i < all->n; i++)
+        array_add(vm, found, access_path_or(vm, array_at(all, i), path, otherwise));
     return found;
 }
 

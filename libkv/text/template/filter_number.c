@@ -123,6 +123,8 @@ static struct value round_number(struct call *call)
         result = value_float(((str_is(method, "ceil") ? ceil : floor)(real * scale) + 0.0) / scale);
     } else if (method && !str_is(method, "common")) {
         vm_fail(vm, "the method of 'round' must be common, ceil or floor");
+    } else if (call->self.type == VALUE_FLOAT && call->arg[0].type == VALUE_NONE) {
+        result = value_int(whole_part(vm, round_common(vm, real, 0)));
     } else if (call->self.type == VALUE_FLOAT) {
         result = value_float(round_common(vm, real, n_decimals));
     } else {

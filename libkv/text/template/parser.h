@@ -1,6 +1,8 @@
 /* What the two halves of the parser, expression.c and statement.c, share. */
 #pragma once
 
+#include <assert.h>
+
 #include "text/template/ast.h"
 #include "text/template/lexer.h"
 
@@ -39,6 +41,7 @@ void parser_leave(struct parser *parser);
 /* Appends to the list whose last link is `tail`, and returns the new last link. */
 static inline struct node **parser_link(struct node **tail, struct node *node)
 {
+    assert(node);
     *tail = node;
     return &node->next;
 }
