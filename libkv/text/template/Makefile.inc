@@ -1,5 +1,6 @@
 noinst_LTLIBRARIES += libkv/text/template/libtemplate.la
 libkv_text_template_libtemplate_la_SOURCES = \
+	libkv/text/prompt.h \
 	libkv/text/template/access.c libkv/text/template/access.h \
 	libkv/text/template/array.c libkv/text/template/array.h \
 	libkv/text/template/ast.h \
