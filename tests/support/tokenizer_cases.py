@@ -14,7 +14,8 @@ TEXTS = [
     "line\r\n\r\n\tnext \n \n\x0b\x0c\x85end\n",
     "a\u180e b \u180e\u00a0c\u2003\u3000d\u200b\x1c e",
     "nul\x00 \x00\x00 and \x04\x7f\u00ad",
-    "cafe\u0301 caf\u00e9 q\u0307\u0323 \u212b \ufb01 \u1100\u1161\u11a8 \uac00\u11a7 a\u1df8\u0323",
+    "cafe\u0301 caf\u00e9 q\u0307\u0323 \u212b \ufb01 "
+    "\u1100\u1161\u11a8 \uac00\u11a7 a\u1df8\u0323",
     "\u0130stanbul \u039f\u0394\u039f\u03a3 HTTPServer camelCase/path\n/x",
     "\u6e2f\u306e\u706f\u53f0 \u043c\u0430\u044f\u043a \U0001f6a2\U0001f3fd\u200d\u2640",
     "\u2581marked\u2581 \u2581 <0x41> \u0120the",
