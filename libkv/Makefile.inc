@@ -26,7 +26,6 @@ libkv_libkv_la_SOURCES = \
 	libkv/sched/scheduler.c libkv/sched/scheduler.h \
 	libkv/sched/sequence.c libkv/sched/sequence.h \
 	libkv/sched/share.c libkv/sched/share.h \
-	libkv/text/prompt.h \
 	libkv/text/reply.c libkv/text/reply.h \
 	libkv/text/stops.c libkv/text/stops.h
 

@@ -7,7 +7,31 @@ PY_LOG_COMPILER = $(PYTHON) -B $(srcdir)/tests/support/tap.py
 AM_TESTS_ENVIRONMENT = export CMOCKA_MESSAGE_OUTPUT=TAP BUILD_DIR='$(abs_builddir)' \
 	SOURCE_DIR='$(abs_srcdir)' CC='$(CC)' SANITIZER_FLAGS='$(SANITIZER_FLAGS)';
 
-EXTRA_DIST += tests/data tests/oracle tests/support $(filter %.py,$(TESTS))
+check_PROGRAMS += $(UNIT_TESTS)
+UNIT_TESTS = tests/unit/backend.test tests/unit/base.test tests/unit/cache.test \
+	tests/unit/client.test tests/unit/sampler.test tests/unit/scheduler.test
+UNIT_LIBS = $(ENGINE_LIBS) $(CMOCKA_LIBS)
+tests_unit_backend_test_SOURCES = tests/unit/backend.c
+tests_unit_backend_test_LDADD = $(UNIT_LIBS)
+tests_unit_base_test_SOURCES = tests/unit/base.c
+tests_unit_base_test_LDADD = $(UNIT_LIBS)
+tests_unit_cache_test_SOURCES = tests/unit/cache.c
+tests_unit_cache_test_LDADD = $(UNIT_LIBS)
+tests_unit_client_test_SOURCES = tests/unit/client.c
+tests_unit_client_test_LDADD = $(CLIENT_LIBS) $(CMOCKA_LIBS)
+tests_unit_sampler_test_SOURCES = tests/unit/sampler.c
+tests_unit_sampler_test_LDADD = $(UNIT_LIBS)
+tests_unit_scheduler_test_SOURCES = tests/unit/scheduler.c
+tests_unit_scheduler_test_LDADD = $(UNIT_LIBS)
+
+TESTS += $(UNIT_TESTS) tests/test_installed.py tests/test_invariance.py tests/test_kvctl.py \
+	tests/test_loading.py tests/test_models.py tests/test_protocol.py tests/test_replies.py \
+	tests/test_serving.py
+
+dist-hook:
+	find $(distdir) -name __pycache__ -prune -exec rm -r {} +
+
+EXTRA_DIST += tests/conftest.py tests/data tests/oracle tests/support $(filter %.py,$(TESTS))
 
 if !CAN_TEST
 check-local:

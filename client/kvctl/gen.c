@@ -164,7 +164,7 @@ static int add_settings(const struct cli *cli, kvc_request *request)
 static void add_part(struct buf *prompt, const struct buf *part)
 {
     if (prompt->size && part->size)
-        buf_add_string(prompt, prompt->data[prompt->size - 1] == '\n' ? "\n" : "\n\n");
+        buf_add_string(prompt, "\n\n");
     buf_add(prompt, part->data, part->size);
 }
 

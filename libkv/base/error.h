@@ -23,7 +23,12 @@ int error_format_errno(struct error *error, const char *format, ...) PRINTF(2, 3
 #define error_set(error, code, ...) (error_format(error, __VA_ARGS__), -(code))
 
 /* Puts "context: " before the sentence and gives `result` back. */
-#define error_wrap(error, result, ...) (error_prepend(error, __VA_ARGS__), (result))
+#define error_wrap(error, result, ...)     \
+    ({                                     \
+        int wrapped_ = (result);           \
+        error_prepend(error, __VA_ARGS__); \
+        wrapped_;                          \
+    })
 
 /* Sets "context: strerror(errno)" and gives -errno. */
 #define error_errno(error, ...)                               \

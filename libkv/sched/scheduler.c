@@ -148,6 +148,7 @@ static struct sequence *nearest_to_done(const struct scheduler *s)
 /* Half for the best ranked prompt, so that it finishes; the rest for those nearest to finishing. */
 static void plan_prompts(struct scheduler *s, double work)
 {
+    int least_total = s->batch.n_tokens + PAGE_TOKENS;
     list_for_each (struct sequence, seq, &s->running, link) {
         if (unplanned(seq) > 0) {
             plan_tokens(s, seq, (work - s->work) / 2, PAGE_TOKENS / 2,
@@ -155,9 +156,8 @@ static void plan_prompts(struct scheduler *s, double work)
             break;
         }
     }
-    int least = PAGE_TOKENS / 2;
-    for (struct sequence *seq; (seq = nearest_to_done(s)); least = 0)
-        if (plan_tokens(s, seq, work - s->work, least, INT32_MAX) == 0)
+    for (struct sequence *seq; (seq = nearest_to_done(s));)
+        if (plan_tokens(s, seq, work - s->work, least_total - s->batch.n_tokens, INT32_MAX) == 0)
             break;
 }
 

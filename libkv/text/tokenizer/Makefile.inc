@@ -1,6 +1,5 @@
 noinst_LTLIBRARIES += libkv/text/tokenizer/libtokenizer.la
 libkv_text_tokenizer_libtokenizer_la_SOURCES = \
-	libkv/text/prompt.h \
 	libkv/text/tokenizer/added.c libkv/text/tokenizer/added.h \
 	libkv/text/tokenizer/alphabet.h \
 	libkv/text/tokenizer/bpe.c libkv/text/tokenizer/bpe.h \

@@ -1,0 +1,89 @@
+"""What kvserved and kvctl cost: peak memory, CPU when idle, added latency, and pauses in a stream.
+
+Run from the top of the source: python3 -m bench.footprint --help
+"""
+
+import argparse
+import itertools
+import random
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+from bench.work import prompt
+from tests.support.daemon import Client, Daemon, run_daemon
+
+IDLE_S = 10
+MB = 1e6
+
+
+def memory(daemon: Daemon, client: Client, rng: random.Random) -> None:
+    client.generate_all(
+        [{"tokens": prompt(rng, 128), "max_tokens": 64, "ignore_eos": True} for _ in range(16)]
+    )
+    model = client.call("status")["models"][0]
+    weights, kv = model["weight_bytes"], model["kv"]["committed_bytes"]
+    print(
+        f"peak memory: {daemon.memory_bytes('VmHWM') / MB:.0f} MB, with {weights / MB:.0f} MB of"
+        f" weights and {kv / MB:.0f} MB of KV"
+    )
+
+
+def idleness(daemon: Daemon) -> None:
+    time.sleep(0.1)
+    before = daemon.cpu_ns()
+    time.sleep(IDLE_S)
+    print(f"CPU while idle for {IDLE_S} s: {daemon.cpu_ns() - before} ns")
+
+
+def overhead(kvctl: Path, daemon: Daemon, client: Client) -> None:
+    """The same one-token request, by a new kvctl and on an open connection, in turns."""
+    command = [str(kvctl), "gen", "--socket", str(daemon.path), "-n", "1"]
+    added = []
+    for _ in range(100):
+        start = time.perf_counter()
+        subprocess.run(command, input=b"Hello\n", capture_output=True, check=True)
+        middle = time.perf_counter()
+        client.generate(messages=[{"role": "user", "content": "Hello"}], max_tokens=1)
+        added.append((middle - start) - (time.perf_counter() - middle))
+    print(f"kvctl gen adds: {statistics.median(added) * 1e3:.1f} ms (median of {len(added)})")
+
+
+def pauses(client: Client, rng: random.Random) -> None:
+    stream = client.send("generate", tokens=prompt(rng, 8), ignore_eos=True)
+    client.wait(stream, "token")
+    long = client.send("generate", tokens=prompt(rng, 4096), max_tokens=1)
+    times = []
+    while (event := client.read())["id"] != long or event["event"] != "done":
+        if event["id"] == stream:
+            times.append(time.perf_counter())
+    client.call("cancel", target=stream)
+    gaps = [(b - a) * 1e3 for a, b in itertools.pairwise(times)]
+    print(
+        f"a stream's gaps beside a prompt of 4096: median {statistics.median(gaps):.0f} ms,"
+        f" longest {max(gaps):.0f} ms"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=Path("build"))
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--weights", default="q8_0")
+    args = parser.parse_args()
+
+    rng, start = random.Random(0), time.perf_counter()
+    flags = ["--model", args.model, "--weights", args.weights]
+    with run_daemon(args.build / "kvserved", *flags) as daemon:
+        client = daemon.connect()
+        client.generate(tokens=prompt(rng, 8), max_tokens=1)
+        print(f"start to first token: {time.perf_counter() - start:.2f} s")
+        memory(daemon, client, rng)
+        idleness(daemon)
+        overhead(args.build / "kvctl", daemon, client)
+        pauses(client, rng)
+
+
+if __name__ == "__main__":
+    main()

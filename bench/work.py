@@ -1,0 +1,45 @@
+"""A workload, and how any server is timed on it from the outside."""
+
+import random
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+Prompts = list[list[int]]
+# Sends all the prompts at once, and returns when each has had that many tokens.
+Generate = Callable[[Prompts, int], None]
+
+
+class Work(NamedTuple):
+    n_in: int
+    n_out: int
+    streams: int
+
+
+class Rates(NamedTuple):
+    """Tokens a second, over all the streams."""
+
+    prefill: float
+    decode: float
+
+
+def prompt(rng: random.Random, size: int) -> list[int]:
+    return rng.choices(range(100, 30000), k=size)
+
+
+def measure(generate: Generate, work: Work, rng: random.Random) -> Rates:
+    """Times the prompts with one token out, then with all. The difference is the decoding.
+
+    So it does not matter how a server interleaves the two. Prompts are fresh, so nothing is cached.
+    """
+
+    def seconds(n_out: int) -> float:
+        prompts = [prompt(rng, work.n_in) for _ in range(work.streams)]
+        start = time.perf_counter()
+        generate(prompts, n_out)
+        return time.perf_counter() - start
+
+    prefill, whole = seconds(1), seconds(work.n_out)
+    return Rates(
+        work.streams * work.n_in / prefill, work.streams * (work.n_out - 1) / (whole - prefill)
+    )

@@ -1,0 +1,35 @@
+"""Fixtures for the tests that run the daemon."""
+
+import contextlib
+
+import pytest
+
+from support import tiny
+from support.daemon import run_daemon
+from support.paths import BUILD
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    """The plain tiny model, whose replies are noise."""
+    return tiny.write_model(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(scope="session")
+def endless(tmp_path_factory):
+    """One with a context that no test waits for the end of."""
+    return tiny.write_model(tmp_path_factory.mktemp("endless"), {"max_position_embeddings": 2**20})
+
+
+@pytest.fixture
+def serve():
+    """Starts daemons, which must all end cleanly after the test."""
+    with contextlib.ExitStack() as stack:
+
+        def start(*flags, status=0):
+            usual = ["--threads", 2, "--kv-memory", "256M"]
+            return stack.enter_context(
+                run_daemon(BUILD / "kvserved", *usual, *flags, status=status)
+            )
+
+        yield start

@@ -1,0 +1,125 @@
+"""A kvserved process on a private socket, and a client written from kvserved-protocol(7) alone."""
+
+import contextlib
+import itertools
+import os
+import socket
+import struct
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgpack
+
+Event = dict[str, Any]
+TIMEOUT_S = 300
+
+
+class Client:
+    def __init__(self, path: Path, greet: bool = True) -> None:
+        self.socket = socket.socket(socket.AF_UNIX)
+        self.socket.settimeout(TIMEOUT_S)
+        self.socket.connect(str(path))
+        self.input = self.socket.makefile("rb")
+        self.ids = itertools.count(1)
+        self.events: dict[int | None, list[Event]] = {}
+        self.greeting = self.call("hello", version=1) if greet else {}
+
+    def close(self) -> None:
+        self.input.close()
+        self.socket.close()
+
+    def send_frame(self, body: bytes) -> None:
+        self.socket.sendall(struct.pack(">I", len(body)) + body)
+
+    def send(self, op: str, **keys: Any) -> int:
+        number = next(self.ids)
+        self.send_frame(msgpack.packb({"id": number, "op": op, **keys}))
+        return number
+
+    def read(self) -> Event:
+        """The next event, which is also kept in `events` under its id."""
+        header = self.input.read(4)
+        if not header:
+            raise EOFError
+        event: Event = msgpack.unpackb(self.input.read(struct.unpack(">I", header)[0]))
+        self.events.setdefault(event["id"], []).append(event)
+        return event
+
+    def wait(self, number: int, *names: str) -> Event:
+        """The request's first event with one of these names, or else its final one."""
+        wanted = (*names, "done", "error")
+        for event in self.events.get(number, []):
+            if event["event"] in wanted:
+                return event
+        while (event := self.read())["id"] != number or event["event"] not in wanted:
+            pass
+        return event
+
+    def call(self, op: str, **keys: Any) -> Event:
+        return self.wait(self.send(op, **keys))
+
+    def generate(self, **keys: Any) -> Event:
+        result = self.call("generate", **keys)
+        if result["event"] != "done":
+            raise RuntimeError(result)
+        return result
+
+    def generate_all(self, requests: list[dict[str, Any]]) -> list[Event]:
+        return [self.wait(number) for number in [self.send("generate", **r) for r in requests]]
+
+
+class Daemon:
+    def __init__(self, program: Path, folder: Path, flags: list[str]) -> None:
+        self.path = folder / "socket"
+        self.log_path = folder / "log"
+        self.clients: list[Client] = []
+        ready, told = os.pipe()
+        own = ["--socket", self.path, "--state-dir", folder / "state", "--ready-fd", str(told)]
+        with self.log_path.open("wb") as log, open(ready, "rb") as pipe:
+            self.process = subprocess.Popen(
+                [program, *map(str, own), *flags], stderr=log, pass_fds=[told]
+            )
+            os.close(told)
+            if not pipe.read(1):
+                self.process.wait()
+                raise RuntimeError(self.log())
+
+    def log(self) -> str:
+        return self.log_path.read_text()
+
+    def connect(self, greet: bool = True) -> Client:
+        self.clients.append(Client(self.path, greet))
+        return self.clients[-1]
+
+    def proc(self, name: str) -> str:
+        return Path(f"/proc/{self.process.pid}/{name}").read_text()
+
+    def memory_bytes(self, field: str) -> int:
+        return int(self.proc("status").split(field + ":")[1].split()[0]) * 1024
+
+    def cpu_ns(self) -> int:
+        threads = os.listdir(f"/proc/{self.process.pid}/task")
+        return sum(int(self.proc(f"task/{thread}/schedstat").split()[0]) for thread in threads)
+
+
+@contextlib.contextmanager
+def run_daemon(program: Path, *flags: object, status: int = 0) -> Iterator[Daemon]:
+    """Fails unless the daemon ends with `status`, which is how a sanitizer's report is seen."""
+    with tempfile.TemporaryDirectory() as folder:
+        daemon = Daemon(program, Path(folder), [str(flag) for flag in flags])
+        try:
+            yield daemon
+        finally:
+            if status == 0 and daemon.path.exists():
+                daemon.process.terminate()
+            try:
+                daemon.process.wait(TIMEOUT_S)
+            finally:
+                daemon.process.kill()
+            for client in daemon.clients:
+                client.close()
+            if daemon.process.returncode != status:
+                raise RuntimeError(f"kvserved gave {daemon.process.returncode}:\n{daemon.log()}")

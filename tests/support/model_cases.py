@@ -1,0 +1,105 @@
+"""What oracle/models.py asks transformers, and the tests then ask kvserved."""
+
+LLAMA3 = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 256,
+}
+YARN = {"factor": 8.0, "original_max_position_embeddings": 512}
+
+# Changes to tiny.BASE, the weights' type, and the number of shards.
+TINY = {
+    "llama2-mha": ({"num_key_value_heads": 4, "torch_dtype": "float16"}, "F16", 1),
+    "llama2-linear": ({"rope_scaling": {"type": "linear", "factor": 4.0}}, "F32", 3),
+    "llama-mqa-biased": (
+        {"num_key_value_heads": 1, "attention_bias": True, "mlp_bias": True, "head_dim": 18},
+        "BF16",
+        1,
+    ),
+    "llama3": ({"rope_theta": 500000.0, "rope_scaling": LLAMA3, "head_dim": 64}, "BF16", 2),
+    "smollm2-tied": (
+        {
+            "hidden_size": 72,
+            "num_attention_heads": 9,
+            "num_key_value_heads": 3,
+            "tie_word_embeddings": True,
+            "rope_parameters": {"rope_type": "default", "rope_theta": 100000},
+            "dtype": "bfloat16",
+        },
+        "BF16",
+        1,
+    ),
+    "mistral": (
+        {"model_type": "mistral", "head_dim": 24, "sliding_window": None, "rope_theta": 1e6},
+        "BF16",
+        1,
+    ),
+    "qwen2": (
+        {
+            "model_type": "qwen2",
+            "hidden_size": 84,
+            "num_attention_heads": 14,
+            "sliding_window": 64,
+            "use_sliding_window": False,
+            "tie_word_embeddings": True,
+        },
+        "BF16",
+        1,
+    ),
+    "qwen2-yarn": (
+        {"model_type": "qwen2", "head_dim": 32, "rope_scaling": {"type": "yarn", **YARN}},
+        "F16",
+        1,
+    ),
+    "qwen3": ({"model_type": "qwen3", "head_dim": 128, "num_key_value_heads": 1}, "BF16", 1),
+    "qwen3-yarn": (
+        {
+            "model_type": "qwen3",
+            "head_dim": 40,
+            "rope_parameters": {
+                "rope_type": "yarn",
+                "rope_theta": 50000.0,
+                "beta_fast": 16,
+                "mscale": 1.0,
+                "mscale_all_dim": 0.5,
+                "truncate": False,
+                **YARN,
+            },
+        },
+        "F32",
+        1,
+    ),
+}
+PROMPT_SIZES = [1, 37, 3001]
+REPLY_SIZE = 12
+
+SAMPLINGS = [
+    {"temperature": 1.0},
+    {"temperature": 0.5, "top_k": 5},
+    {"temperature": 1.5, "top_p": 0.5},
+    {"temperature": 0.8, "min_p": 0.2},
+    {"temperature": 2.0, "top_k": 20, "top_p": 0.7, "min_p": 0.3},
+    {"temperature": 1.0, "top_k": 10, "repeat_penalty": 3.0},
+]
+SAMPLING_PROMPT = list(range(0, 256, 3))
+
+CONVERSATIONS = [
+    [{"role": "user", "content": "What is the capital of France?"}],
+    [{"role": "user", "content": "Write a C function that reverses a string."}],
+    [
+        {"role": "system", "content": "You answer briefly."},
+        {"role": "user", "content": "Mein Name ist Jürgen 😀."},
+        {"role": "assistant", "content": "Hallo!"},
+        {"role": "user", "content": "Explain why the sky is blue."},
+    ],
+    [
+        {
+            "role": "user",
+            "content": "".join(f"Room {i} holds {i * 7 % 31} chairs.\n" for i in range(60))
+            + "Describe this list.",
+        }
+    ],
+]
+REAL_REPLY_SIZE = 48

@@ -1,0 +1,107 @@
+"""A reply depends on its request and nothing else: not one bit of a logprob may change."""
+
+import random
+
+import pytest
+
+from support import tiny
+
+SHAPE = {"model_type": "qwen3", "head_dim": 24, "num_attention_heads": 6, "num_hidden_layers": 3}
+PAGE_BYTES = 16 * 3 * 2 * (24 + 32) * 2  # at most
+
+
+def make_requests():
+    rng = random.Random(20)
+    shared = [rng.randrange(256) for _ in range(300)]
+    requests = []
+    for size in [1, 15, 16, 17, 100, 250, 256, 257, 290, 520, 40, 64]:
+        own = [rng.randrange(256) for _ in range(size)]
+        sampling = rng.choice(
+            [
+                {"temperature": 0},
+                {"temperature": 1.2},
+                {"temperature": 0.9, "top_k": 30, "top_p": 0.9, "frequency_penalty": 0.4},
+                {"temperature": 1.0, "min_p": 0.02, "repeat_penalty": 1.3},
+            ]
+        )
+        tokens = (shared[: rng.randrange(size)] + own)[:size]
+        requests.append(
+            {"tokens": tokens, "max_tokens": 90, "seed": rng.randrange(2**40), **sampling}
+            | {"logprobs": True, "ignore_eos": True}
+        )
+    return requests
+
+
+REQUESTS = make_requests()
+
+
+def bits(results):
+    return [(result["tokens"], [x.hex() for x in result["logprobs"]]) for result in results]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tiny.write_model(tmp_path_factory.mktemp("model"), SHAPE)
+
+
+@pytest.fixture(params=["native", "q8_0"])
+def connect(request, serve, folder):
+    return lambda *flags: serve("--model", folder, "--weights", request.param, *flags).connect()
+
+
+@pytest.fixture
+def alone(connect):
+    client = connect("--threads", 1, "--step-tokens", 1024)
+    return bits([client.generate(**request, cache=False) for request in REQUESTS])
+
+
+def test_batched(connect, alone):
+    assert bits(connect().generate_all(REQUESTS)) == alone
+
+
+@pytest.mark.parametrize("step_tokens", [1, 7, 33])
+def test_chunked(connect, alone, step_tokens):
+    assert bits(connect("--step-tokens", step_tokens).generate_all(REQUESTS)) == alone
+
+
+@pytest.mark.parametrize("threads", [2, 3, 7])
+def test_with_other_thread_counts(connect, alone, threads):
+    client = connect("--threads", threads)
+    assert bits(client.generate_all(REQUESTS)) == alone
+    assert bits([client.generate(**REQUESTS[9])]) == [alone[9]]  # whose attention is split
+
+
+def test_cached(connect, alone):
+    client = connect()
+    client.generate_all(REQUESTS)
+    results = client.generate_all(REQUESTS)
+    for request, result in zip(REQUESTS, results, strict=True):
+        assert result["usage"]["cached_tokens"] == (len(request["tokens"]) - 1) // 16 * 16
+    assert bits(results) == alone
+
+
+@pytest.mark.parametrize("cache", [True, False])
+def test_preempted_and_evicted(connect, alone, cache):
+    client = connect("--kv-memory", 40 * PAGE_BYTES)
+    for _ in range(2):
+        assert bits(client.generate_all([r | {"cache": cache} for r in REQUESTS])) == alone
+    assert client.call("status")["preemptions"] > 0
+
+
+def test_paused(connect, alone):
+    client = connect()
+    numbers = [client.send("generate", **request) for request in REQUESTS]
+    for number in numbers * 5:
+        client.call("pause", target=number)
+        client.call("resume", target=number)
+    assert bits([client.wait(number) for number in numbers]) == alone
+
+
+def test_beside_another_model_in_one_small_budget(connect, alone, model):
+    client = connect("--model", model, "--kv-memory", 40 * PAGE_BYTES)
+    mixed = [r | extra for r in REQUESTS for extra in ({}, {"model": str(model)})]
+    results = client.generate_all(mixed)
+    assert bits(results[::2]) == alone
+    assert all(len(result["tokens"]) == 90 for result in results[1::2])
+    models = client.call("status")["models"]
+    assert sum(m["kv"]["committed_bytes"] for m in models) <= 40 * PAGE_BYTES

@@ -1,0 +1,87 @@
+"""Replies and logprobs against transformers', as oracle/models.py recorded them."""
+
+import collections
+import json
+from pathlib import Path
+
+import pytest
+
+from support import model_cases as cases
+from support import tiny
+from support.paths import DATA, SANITIZED, real_model
+
+EXPECTED = json.loads((DATA / "models.json").read_text())
+TOLERANCE = 0.02
+NEAR_TIE = 2 * TOLERANCE
+
+CPU_FLAGS = Path("/proc/cpuinfo").read_text().split()
+ISAS = {"portable": None, "avx2": "avx2", "avx512": "avx512_vnni"}
+
+
+def check_tiny(client, name, replies):
+    for reply in replies:
+        ids = tiny.random_ids(reply["prompt"], reply["size"])
+        got = client.generate(
+            tokens=ids, max_tokens=cases.REPLY_SIZE, logprobs=True, ignore_eos=True
+        )
+        assert got["tokens"] == reply["tokens"]
+        assert got["logprobs"] == pytest.approx(reply["logprobs"], abs=TOLERANCE)
+        worst = max(abs(a - b) for a, b in zip(got["logprobs"], reply["logprobs"], strict=True))
+        print(f"{name}, {reply['size']} tokens in: logprobs differ by at most {worst:.4f}")
+
+
+@pytest.mark.parametrize("isa", ISAS)
+@pytest.mark.parametrize("name", cases.TINY)
+def test_tiny_model_on_cpu(serve, tmp_path, name, isa):
+    if ISAS[isa] and ISAS[isa] not in CPU_FLAGS:
+        pytest.skip(f"this processor has no {isa}")
+    folder = tiny.write_model(tmp_path, *cases.TINY[name])
+    check_tiny(serve("--model", folder, "--isa", isa).connect(), name, EXPECTED[name])
+
+
+@pytest.mark.parametrize("name", cases.TINY)
+def test_tiny_model_on_ref(serve, tmp_path, name):
+    folder = tiny.write_model(tmp_path, *cases.TINY[name])
+    replies = EXPECTED[name] if name == "llama2-linear" else EXPECTED[name][:-1]
+    check_tiny(serve("--model", folder, "--backend", "ref").connect(), name, replies)
+
+
+@pytest.mark.parametrize("index", range(len(cases.SAMPLINGS)))
+def test_draws_follow_transformers_distribution(serve, model, index):
+    expected = {int(token): p for token, p in EXPECTED["sampling"][index].items()}
+    request = {"tokens": cases.SAMPLING_PROMPT, "max_tokens": 1, **cases.SAMPLINGS[index]}
+    client, n = serve("--model", model).connect(), 1000
+    results = client.generate_all([{**request, "seed": seed} for seed in range(n)])
+    counts = collections.Counter(result["tokens"][0] for result in results)
+    assert set(counts) <= set(expected)
+    assert set(counts) >= {token for token, p in expected.items() if p > 0.015}
+    for token, p in expected.items():
+        assert abs(counts[token] - n * p) < 4 * (n * p) ** 0.5 + 2
+
+
+def test_real_model_is_greedy_like_transformers(serve):
+    client = serve("--model", real_model()).connect()
+    n_compared = 0
+    for messages, reply in zip(cases.CONVERSATIONS, EXPECTED["real"], strict=True):
+        got = client.generate(messages=messages, max_tokens=cases.REAL_REPLY_SIZE, logprobs=True)
+        assert got["usage"]["prompt_tokens"] == reply["prompt_tokens"]
+        size = len(reply["tokens"])
+        n = next((i for i, margin in enumerate(reply["margins"]) if margin < NEAR_TIE), size)
+        assert got["tokens"][:n] == reply["tokens"][:n]
+        assert got["logprobs"][:n] == pytest.approx(reply["logprobs"][:n], abs=TOLERANCE)
+        assert n < size or got["text"] == reply["text"]
+        print(f"{n} of {size} tokens before a near tie; all equal: {got['text'] == reply['text']}")
+        n_compared += n
+    assert n_compared > 60
+
+
+def test_real_model_in_q8_answers_and_stays_within_its_memory(serve):
+    daemon = serve("--model", real_model(), "--weights", "q8_0")
+    client = daemon.connect()
+    reply = client.generate(messages=cases.CONVERSATIONS[0], max_tokens=20)
+    assert reply["text"] == EXPECTED["real"][0]["text"]
+    loaded = client.call("status")["models"][0]
+    assert loaded["weight_bytes"] < 0.54 * (real_model() / "model.safetensors").stat().st_size
+    if not SANITIZED:
+        in_use = loaded["weight_bytes"] + loaded["kv"]["committed_bytes"]
+        assert daemon.memory_bytes("VmHWM") < 1.15 * in_use + 100e6

@@ -1,0 +1,244 @@
+"""Many requests at once: joining, queueing, leaving, stalling; and the daemon's own life."""
+
+import os
+import signal
+import socket
+import stat
+import subprocess
+import time
+
+import pytest
+
+from support import tiny
+from support.paths import BUILD
+
+SHORT = {"tokens": [1, 2, 3], "max_tokens": 3, "ignore_eos": True}
+ENDLESS = {"tokens": [4, 5], "ignore_eos": True}
+LONG_PROMPT = {"tokens": [7] * 400_000}
+
+
+def status_when(client, condition):
+    """Each round trip waits for the daemon, so this needs no sleep."""
+    deadline = time.monotonic() + 120
+    while not condition(status := client.call("status")):
+        assert time.monotonic() < deadline, status
+    kv = status["kv"]
+    assert kv["free"] + kv["cached"] + kv["pinned"] + kv["active"] == kv["pages"]
+    return status
+
+
+def is_idle(status):
+    return status["running"] == status["waiting"] == status["kv"]["active"] == 0
+
+
+def test_a_request_joins_and_leaves_beside_a_stream(serve, endless):
+    client = serve("--model", endless).connect()
+    stream = client.send("generate", **ENDLESS)
+    client.wait(stream, "token")
+    assert client.generate(**SHORT)["finish"] == "length"
+    assert client.call("cancel", target=stream)["found"]
+    result = client.wait(stream)
+    assert (result["finish"], result["usage"]["output_tokens"] > 3) == ("cancelled", True)
+    assert is_idle(client.call("status"))
+    assert not client.call("cancel", target=stream)["found"]
+
+
+def test_a_long_prompt_freezes_neither_a_stream_nor_a_short_prompt(serve, endless):
+    client = serve("--model", endless).connect()
+    stream = client.send("generate", **ENDLESS)
+    client.wait(stream, "token")
+    long = client.send("generate", **LONG_PROMPT)
+    client.wait(long, "progress")
+    before = len(client.events[stream])
+    assert client.generate(**SHORT | {"tokens": [9] * 100})["finish"] == "length"
+    progress = client.events[long]
+    assert len(client.events[stream]) - before >= len(progress) - 2 > 0
+    assert 0 < progress[-1]["computed_tokens"] < progress[-1]["prompt_tokens"] == 400_000
+
+
+@pytest.mark.parametrize("stage", ["queued", "progress", "token"])
+def test_hanging_up_stops_the_work(serve, endless, stage):
+    daemon = serve("--model", endless, "--max-seqs", 1)
+    client, watcher = daemon.connect(), daemon.connect()
+    if stage == "queued":
+        client.send("generate", **ENDLESS)
+    number = client.send("generate", **LONG_PROMPT if stage == "progress" else ENDLESS)
+    assert client.wait(number, stage)["event"] == stage
+    assert not is_idle(watcher.call("status"))
+    client.close()
+    status_when(watcher, is_idle)
+
+
+def test_hanging_up_at_any_moment_leaks_nothing(serve, model):
+    daemon = serve("--max-queue", 100)
+    for i in range(60):
+        client = daemon.connect()
+        client.send("generate", model=str(model), prompt="x" * 40 * i, timeout_ms=1000)
+        client.send("tokenize", model=str(model), text="y" * 3000 * i)
+        client.close()
+    status_when(daemon.connect(), is_idle)
+
+
+def test_the_queue_is_bounded_and_tells_its_order(serve, endless):
+    client = serve("--model", endless, "--max-seqs", 1, "--max-queue", 2).connect()
+    first = client.send("generate", **ENDLESS)
+    client.wait(first, "token")
+    waiting = [client.send("generate", **SHORT) for _ in range(2)]
+    assert [client.wait(number, "queued")["position"] for number in waiting] == [1, 2]
+    assert client.call("generate", **SHORT)["code"] == "busy"
+    status = client.call("status")
+    assert (status["running"], status["waiting"]) == (1, 2)
+    client.call("cancel", target=first)
+    assert [client.wait(number)["finish"] for number in waiting] == ["length"] * 2
+
+
+def test_priorities_order_the_queue(serve, endless):
+    client = serve("--model", endless, "--max-seqs", 1).connect()
+    first = client.send("generate", **ENDLESS)
+    client.wait(first, "token")
+    names = {
+        client.send("generate", **SHORT, priority=p): p for p in ["batch", None, "interactive"]
+    }
+    status_when(client, lambda status: status["waiting"] == 3)
+    client.send("cancel", target=first)
+    order = []
+    while len(order) < 3:
+        if (event := client.read())["event"] == "done" and event["id"] in names:
+            order.append(names[event["id"]])
+    assert order == ["interactive", None, "batch"]
+
+
+def test_timeouts_while_running_and_while_queued(serve, endless):
+    client = serve("--model", endless, "--max-seqs", 1).connect()
+    assert client.generate(**ENDLESS, timeout_ms=50)["finish"] == "timeout"
+    client.wait(client.send("generate", **ENDLESS), "token")
+    result = client.generate(**SHORT, timeout_ms=50)
+    assert (result["finish"], result["tokens"]) == ("timeout", [])
+
+
+def test_a_paused_request_gives_up_its_slot(serve, endless):
+    client = serve("--model", endless, "--max-seqs", 1).connect()
+    stream = client.send("generate", **ENDLESS)
+    client.wait(stream, "token")
+    client.call("pause", target=stream)
+    client.generate(**SHORT)
+    assert is_idle(client.call("status"))
+    client.call("resume", target=stream)
+    while client.read()["id"] != stream:
+        pass
+    assert client.events[stream][-1]["event"] == "token"
+
+
+def test_a_client_that_stops_reading_pauses_only_itself(serve, endless):
+    daemon = serve("--model", endless, "--max-seqs", 8)
+    stalled, other = daemon.connect(), daemon.connect()
+    ask = ENDLESS | {"max_tokens": 2000, "temperature": 1, "seed": 3}
+    numbers = [stalled.send("generate", **ask) for _ in range(8)]
+    stalled.wait(numbers[-1], "token")
+    assert status_when(other, is_idle)["kv"]["cached"] < 1900 // 16  # so they had not finished
+    expected = other.generate(**ask)["tokens"]
+    assert [stalled.wait(number)["tokens"] for number in numbers] == [expected] * 8
+
+
+def test_a_client_that_only_writes_is_not_buffered_without_limit(serve, model):
+    daemon = serve("--model", model)
+    client = daemon.connect()
+    client.call("status")
+    client.socket.settimeout(2)
+    with pytest.raises(TimeoutError):
+        for _ in range(200_000):
+            client.send("status")
+    assert daemon.connect().generate(**SHORT)["finish"] == "length"
+
+
+def test_a_long_text_stalls_no_other_client(serve, model):
+    client = serve("--model", model).connect()
+    client.generate(**SHORT)
+    long = client.send("generate", prompt="a" * (15 << 20))
+    client.generate(messages=[{"role": "user", "content": "hi"}], max_tokens=1)
+    assert long not in client.events
+    assert client.wait(long)["code"] == "too_long"
+
+
+def test_prefixes_are_cached_unless_asked_not_to_be(serve, model):
+    client = serve("--model", model).connect()
+    ids = tiny.random_ids("prefix", 100)
+
+    def cached(tokens, **keys):
+        return client.generate(tokens=tokens, max_tokens=1, **keys)["usage"]["cached_tokens"]
+
+    assert cached(ids, cache=False) == client.call("status")["kv"]["cached"] == 0
+    assert [cached(ids), cached(ids), cached(ids, cache=False)] == [0, 96, 0]
+    assert [cached([*ids[:50], 259, *ids[51:]]), cached(ids[:32]), cached(ids[16:])] == [48, 16, 0]
+
+
+def test_the_pool_is_committed_only_as_it_is_used(serve, model):
+    client = serve("--model", model, "--kv-memory", "8G").connect()
+    for _ in range(5):
+        client.generate(tokens=[1] * 40, max_tokens=1, cache=False)
+    kv = client.call("status")["kv"]
+    assert kv["committed_bytes"] == 3 * kv["page_bytes"]
+
+
+def test_an_idle_daemon_has_every_thread_asleep(serve, model):
+    daemon = serve("--model", model, "--threads", 3)
+    daemon.connect().generate(**SHORT)
+    deadline = time.monotonic() + 30
+    while True:  # until a quarter of a second passes without a nanosecond of CPU
+        before = daemon.cpu_ns()
+        with pytest.raises(subprocess.TimeoutExpired):
+            daemon.process.wait(0.25)
+        if daemon.cpu_ns() == before:
+            break
+        assert time.monotonic() < deadline
+
+
+def test_one_folder_under_two_names_is_loaded_once(serve, model):
+    client = serve("--model", model).connect()
+    assert client.generate(**SHORT, model=f"{model}/../{model.name}/")["model"] == str(model)
+    assert len(client.call("status")["models"]) == 1
+
+
+def test_stopping_answers_what_is_in_flight(serve, endless):
+    daemon = serve("--model", endless)
+    client = daemon.connect()
+    number = client.send("generate", **ENDLESS)
+    client.wait(number, "token")
+    daemon.process.terminate()
+    assert "stopping" in client.wait(number)["message"]
+    assert (daemon.process.wait(60), daemon.path.exists()) == (0, False)
+
+
+def test_idle_exit(serve):
+    daemon = serve("--idle-exit", "1s")
+    client = daemon.connect()
+    with pytest.raises(subprocess.TimeoutExpired):
+        daemon.process.wait(1.5)
+    client.close()
+    assert daemon.process.wait(60) == 0
+
+
+def test_the_socket_and_the_state_are_private(serve):
+    daemon = serve()
+    state = daemon.connect().call("status")["state_dir"]
+    assert [stat.S_IMODE(os.stat(path).st_mode) for path in (daemon.path, state)] == [0o600, 0o700]
+
+
+def test_a_socket_in_use_is_left_alone_and_a_stale_one_is_replaced(serve, tmp_path):
+    def second(path):
+        command = [BUILD / "kvserved", "--socket", path, "--state-dir", tmp_path, "--idle-exit=1ms"]
+        return subprocess.run(command, capture_output=True, text=True, timeout=60)
+
+    first = serve(status=-signal.SIGKILL)
+    assert "another kvserved" in second(first.path).stderr
+    assert first.connect().call("status")["pid"] == first.process.pid
+    first.process.kill()
+    first.process.wait()
+    assert second(first.path).returncode == 0
+
+    (tmp_path / "file").write_text("precious")
+    assert "not a socket" in second(tmp_path / "file").stderr
+    with socket.socket(socket.AF_UNIX) as other:
+        other.bind(str(tmp_path / "other"))
+        other.listen()
+        assert "another program" in second(tmp_path / "other").stderr

@@ -1,0 +1,130 @@
+/* Sizes, encodings, error sentences and control groups. */
+#include <errno.h>
+#include <ftw.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/encoding.h"
+#include "base/file.h"
+#include "base/machine.h"
+#include "base/units.h"
+#include "base/utf8.h"
+#include "tests/support/unit.h"
+
+static void sizes_and_durations(void **state)
+{
+    static const struct {
+        const char *text;
+        int64_t size, ms; /* -1: refused */
+    } cases[] = {
+        {"512M", 512 << 20, 512 * 60000},
+        {"1.5 gib", 3 << 29, -1},
+        {"60%", 600, -1},
+        {"30s", -1, 30000},
+        {"2h", -1, 7200000},
+        {"7", 7, 7000},
+        {"", -1, -1},
+        {"-1", -1, -1},
+        {"nan", -1, -1},
+        {"1e99", -1, -1},
+        {"1,5G", -1, -1},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        struct error error;
+        uint64_t size;
+        int64_t ms;
+        assert_int_equal(units_parse_size(cases[i].text, 1000, &size, &error) < 0 ? UINT64_MAX
+                                                                                  : size,
+                         cases[i].size);
+        assert_int_equal(units_parse_duration(cases[i].text, &ms, &error) < 0 ? -1 : ms,
+                         cases[i].ms);
+    }
+    assert_string_equal(units_size(3 << 29).text, "1.5 GiB");
+}
+
+static void every_character_round_trips_but_surrogates(void **state)
+{
+    for (int32_t code = 0, back; code <= 0x110000; code++) {
+        char bytes[4];
+        size_t size = utf8_encode(code, bytes);
+        utf8_decode(bytes, size, &back);
+        assert_int_equal(back, code >> 11 == 0x1b || code == 0x110000 ? UTF8_INVALID : code);
+    }
+    assert_int_equal(utf8_valid_prefix("a\xc0\x80", 3), 1);
+    assert_int_equal(utf8_valid_prefix("a\xe0\x9f\xbf", 4), 1);
+}
+
+static void any_bytes_become_valid_text(void **state)
+{
+    static const char alphabet[] = "\xff\xfe\xef\xbb\xbf\xd8\xdc\xc3\xa9z";
+    uint64_t random = 0;
+    for (int trial = 0; trial < 100000; trial++) {
+        CLEANUP(buf_free) struct buf text = {0};
+        for (uint32_t n = random_below(&random, 10); n > 0; n--)
+            buf_add(&text, &alphabet[random_below(&random, sizeof alphabet)], 1);
+        encoding_to_utf8(&text);
+        assert_int_equal(utf8_valid_prefix(text.data, text.size), text.size);
+    }
+}
+
+static void sentences_are_valid_text(void **state)
+{
+    struct error error;
+    assert_int_equal(error_wrap(&error, error_set(&error, EINVAL, "in\xff"), "out"), -EINVAL);
+    assert_string_equal(error.message, "out: in?");
+}
+
+static void put(const char *root, const char *name, const char *text)
+{
+    CLEANUP(freep) char *path = xasprintf("%s/%s", root, name);
+    CLEANUP(freep) char *folder = xstrdup(path);
+    struct error error;
+    assert_int_equal(file_make_folders(dirname(folder), 0700, &error), 0);
+    FILE *file = fopen(path, "w");
+    fputs(text, file);
+    assert_int_equal(fclose(file), 0);
+}
+
+static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *place)
+{
+    return remove(path);
+}
+
+static void assert_limits(const char *root, const char *membership, int cpus, int memory)
+{
+    put(root, "membership", membership);
+    CLEANUP(freep) char *path = xasprintf("%s/membership", root);
+    double got_cpus = 64, got_memory = 9999;
+    machine_apply_cgroups(path, root, &got_cpus, &got_memory);
+    assert_true(got_cpus == cpus && got_memory == memory);
+}
+
+static void the_tightest_control_group_counts(void **state)
+{
+    char root[] = "/tmp/cgroup.XXXXXX";
+    assert_non_null(mkdtemp(root));
+    put(root, "a/cpu.max", "200000 100000\n");
+    put(root, "a/b/cpu.max", "max 100000\n");
+    put(root, "a/b/memory.max", "4096\n");
+    put(root, "cpu,cpuacct/cpu.cfs_quota_us", "150000\n");
+    put(root, "cpu,cpuacct/cpu.cfs_period_us", "50000\n");
+    put(root, "memory/c/memory.limit_in_bytes", "9223372036854771712\n");
+    assert_limits(root, "0::/a/b\n", 2, 4096);
+    assert_limits(root, "0::/\n", 64, 9999);
+    assert_limits(root, "4:memory:/c\n1:cpu,cpuacct:/not/mounted/here\n", 3, 9999);
+    assert_int_equal(nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(sizes_and_durations),
+        cmocka_unit_test(every_character_round_trips_but_surrogates),
+        cmocka_unit_test(any_bytes_become_valid_text),
+        cmocka_unit_test(sentences_are_valid_text),
+        cmocka_unit_test(the_tightest_control_group_counts),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,75 @@
+/* The order in which the cache gives pages up. */
+#include "cache/cache.h"
+#include "tests/support/unit.h"
+
+static struct page_key key(int n)
+{
+    return (struct page_key){{[31] = n}}; /* All in one bucket. */
+}
+
+static int32_t find(const struct cache *cache, int n)
+{
+    struct page_key wanted = key(n);
+    return cache_find(cache, &wanted);
+}
+
+static int32_t add(struct cache *cache, int n)
+{
+    struct page_key own = key(n);
+    int32_t page = cache_allocate(cache);
+    cache_publish(cache, page, &own);
+    return page;
+}
+
+static void the_least_recently_used_goes_first(void **state)
+{
+    struct cache_budget budget = {3};
+    struct cache *cache = cache_new(&(struct cache_config){8, 1, .budget = &budget});
+    for (int n = 1; n <= 3; n++)
+        cache_release(cache, add(cache, n), true);
+    cache_retain(cache, find(cache, 1));
+    cache_release(cache, find(cache, 1), true);
+
+    static const int order[] = {2, 3, 1};
+    for (int i = 0; i < 3; i++) {
+        int32_t victim = find(cache, order[i]);
+        assert_int_equal(cache_available(cache), 3 - i);
+        assert_int_equal(cache_allocate(cache), victim);
+        assert_int_equal(find(cache, order[i]), CACHE_MISS);
+    }
+    cache_free(cache);
+}
+
+static void a_second_copy_is_not_kept(void **state)
+{
+    struct cache_budget budget = {8};
+    struct cache *cache = cache_new(&(struct cache_config){8, 1, .budget = &budget});
+    int32_t first = add(cache, 1), second = add(cache, 1);
+    cache_release(cache, first, true);
+    cache_release(cache, second, true);
+    assert_int_equal(find(cache, 1), first);
+    assert_int_equal(cache_count(cache).cached, 1);
+    assert_int_equal(cache_allocate(cache), second); /* before any more memory is committed */
+    assert_int_equal(budget.free_bytes, 6);
+    cache_free(cache);
+}
+
+static void the_check_sees_a_lost_reference(void **state)
+{
+    struct cache_budget budget = {2};
+    struct cache *cache = cache_new(&(struct cache_config){2, 1, .budget = &budget});
+    add(cache, 1);
+    assert_true(cache_is_consistent(cache, (int[]){1, 0}));
+    assert_false(cache_is_consistent(cache, (int[]){0, 0}));
+    cache_free(cache);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_least_recently_used_goes_first),
+        cmocka_unit_test(a_second_copy_is_not_kept),
+        cmocka_unit_test(the_check_sees_a_lost_reference),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

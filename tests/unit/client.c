@@ -1,0 +1,193 @@
+/* libkvclient against a socket whose other end this test plays, by writing events ahead of time. */
+#include <errno.h>
+#include <kvclient.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdio.h>
+
+#include "tests/support/unit.h"
+#include "wire/address.h"
+#include "wire/writer.h"
+
+struct fixture {
+    char folder[32], path[64];
+    int listener, daemon;
+    kvc_client *client;
+};
+
+static void say(const struct fixture *f, int id, const char *event, const char *message)
+{
+    struct writer writer;
+    struct error error;
+    writer_init(&writer);
+    writer_int(&writer, "id", id);
+    writer_string(&writer, "message", message);
+    writer_string(&writer, "event", event);
+    if (writer_finish(&writer, &error) < 0 ||
+        write(f->daemon, writer.bytes.data, writer.bytes.size) < 0)
+        abort();
+    writer_destroy(&writer);
+}
+
+static void *answer_hello(void *context)
+{
+    struct fixture *f = context;
+    f->daemon = accept(f->listener, NULL, NULL);
+    say(f, 1, "done", "welcome");
+    return NULL;
+}
+
+static int set_up(void **state)
+{
+    static struct fixture f;
+    f = (struct fixture){"/tmp/kvclient.XXXXXX", .client = kvc_new()};
+    snprintf(f.path, sizeof f.path, "%s/socket", mkdtemp(f.folder));
+    assert_int_equal(kvc_connect(f.client, f.path), -ENOENT);
+
+    struct sockaddr_un address;
+    struct error error;
+    pthread_t thread;
+    f.listener = socket(AF_UNIX, SOCK_STREAM, 0);
+    assert_false(address_from_path(f.path, &address, &error) ||
+                 bind(f.listener, (struct sockaddr *)&address, sizeof address) ||
+                 listen(f.listener, 1) || pthread_create(&thread, NULL, answer_hello, &f));
+    assert_int_equal(kvc_connect(f.client, f.path), 0);
+    *state = &f;
+    return pthread_join(thread, NULL);
+}
+
+static int tear_down(void **state)
+{
+    struct fixture *f = *state;
+    kvc_free(f->client);
+    closep(&f->daemon);
+    return close(f->listener) || unlink(f->path) || rmdir(f->folder);
+}
+
+static int call(kvc_client *client, kvc_callback *callback, void *context)
+{
+    kvc_request *request = kvc_request_new("generate");
+    int r = kvc_call(client, request, callback, context, NULL);
+    kvc_request_free(request);
+    return r;
+}
+
+static void assert_next(kvc_client *client, int id, const char *name)
+{
+    kvc_event *event;
+    assert_int_equal(kvc_wait_event(client, -1, &event), 1);
+    assert_int_equal(kvc_event_id(event), id);
+    assert_string_equal(kvc_event_name(event), name);
+    kvc_event_free(event);
+}
+
+static void a_call_keeps_the_events_of_others(void **state)
+{
+    struct fixture *f = *state;
+    say(f, 9, "unheard of", "");
+    say(f, 2, "error", "no such luck");
+    say(f, 9, "done", "");
+    assert_int_equal(call(f->client, NULL, NULL), -EREMOTEIO);
+    assert_string_equal(kvc_error(f->client), "no such luck");
+    assert_next(f->client, 9, "unheard of");
+    assert_next(f->client, 9, "done");
+    kvc_event *event;
+    assert_int_equal(kvc_wait_event(f->client, 1, &event), 0);
+}
+
+static int count_and_cancel(const kvc_event *event, void *count)
+{
+    return ++*(int *)count;
+}
+
+static void a_callback_cancels(void **state)
+{
+    struct fixture *f = *state;
+    say(f, 2, "token", "");
+    say(f, 2, "token", "");
+    say(f, 3, "done", "");
+    say(f, 2, "done", "");
+    int count = 0;
+    assert_int_equal(call(f->client, count_and_cancel, &count), 0);
+    assert_int_equal(count, 1);
+    static const char wanted[] = "\xa6"
+                                 "cancel\xa6target\x02";
+    char sent[1000];
+    ssize_t size = read(f->daemon, sent, sizeof sent);
+    assert_non_null(memmem(sent, size, wanted, strlen(wanted)));
+}
+
+static void a_lost_daemon_is_heard_out_and_raises_no_signal(void **state)
+{
+    struct fixture *f = *state;
+    say(f, 9, "error", "last words");
+    close(f->daemon);
+    f->daemon = -1;
+    assert_int_equal(call(f->client, NULL, NULL), -ECONNRESET);
+    assert_next(f->client, 9, "error");
+    assert_int_equal(kvc_process(f->client), -ECONNRESET);
+}
+
+static void sending_never_waits(void **state)
+{
+    struct fixture *f = *state;
+    static char text[1 << 20];
+    kvc_request *request = kvc_request_new("tokenize");
+    kvc_request_add_text(request, "text", text, sizeof text);
+    assert_int_equal(kvc_poll_events(f->client), POLLIN);
+    assert_int_equal(kvc_send(f->client, request), 2);
+    assert_int_equal(kvc_send(f->client, request), 3);
+    kvc_request_free(request);
+    size_t n_read = 0;
+    while (kvc_poll_events(f->client) & POLLOUT) {
+        n_read += read(f->daemon, text, sizeof text);
+        assert_int_equal(kvc_process(f->client), 0);
+    }
+    assert_true(n_read > sizeof text);
+}
+
+static void mistakes_are_reported_on_sending(void **state)
+{
+    struct fixture *f = *state;
+    static const int expected[] = {-EINVAL, -EINVAL, -EINVAL, -EILSEQ, -ELOOP};
+    kvc_request *requests[ARRAY_SIZE(expected)];
+    for (size_t i = 0; i < ARRAY_SIZE(requests); i++)
+        requests[i] = kvc_request_new("generate");
+    kvc_request_add_int(requests[0], NULL, 1);
+    kvc_request_begin_array(requests[1], "open");
+    kvc_request_end(requests[2]);
+    kvc_request_add_string(requests[3], "prompt", "\xff");
+    for (int depth = 0; depth < 100; depth++)
+        kvc_request_begin_map(requests[4], "deep");
+    for (size_t i = 0; i < ARRAY_SIZE(requests); i++) {
+        assert_int_equal(kvc_send(f->client, requests[i]), expected[i]);
+        kvc_request_free(requests[i]);
+    }
+    assert_int_equal(kvc_send(f->client, NULL), -ENOMEM);
+}
+
+static void values_of_the_wrong_type_are_empty(void **state)
+{
+    const kvc_value *map = kvc_greeting(((struct fixture *)*state)->client);
+    const kvc_value *text = kvc_value_get(map, "message");
+    assert_string_equal(kvc_value_string(text), "welcome");
+    assert_string_equal(kvc_value_key_at(map, 2), "event");
+    assert_true(kvc_value_double(kvc_value_at(map, 0)) == 1 && kvc_value_size(map) == 3);
+    assert_false(kvc_value_int(text) || kvc_value_at(text, 0) || kvc_value_get(text, "x") ||
+                 kvc_value_string(map) || kvc_value_at(map, 3) || kvc_value_bool(NULL));
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(a_call_keeps_the_events_of_others),
+        TEST(a_callback_cancels),
+        TEST(a_lost_daemon_is_heard_out_and_raises_no_signal),
+        TEST(sending_never_waits),
+        TEST(mistakes_are_reported_on_sending),
+        TEST(values_of_the_wrong_type_are_empty),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
