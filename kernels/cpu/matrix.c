@@ -102,12 +102,18 @@ struct multiplying {
     int n_panels, n_tasks;
 };
 
-/* Takes an even share of all the products' panels, laid end to end. */
+/* Shares get smaller towards the end, so that the threads finish together. */
+static int share_start(const struct multiplying *job, int index)
+{
+    int64_t left = job->n_tasks - index;
+    return job->n_panels - (int)(job->n_panels * left * left / job->n_tasks / job->n_tasks);
+}
+
+/* Takes a share of all the products' panels, laid end to end. */
 static void multiply_share(void *context, int index, int thread)
 {
     const struct multiplying *job = context;
-    int first = (int)((int64_t)job->n_panels * index / job->n_tasks);
-    int end = (int)((int64_t)job->n_panels * (index + 1) / job->n_tasks);
+    int first = share_start(job, index), end = share_start(job, index + 1);
     for (const struct product *product = job->products; end > 0; product++) {
         int n_panels = product->matrix->n_panels, start = MAX(first, 0);
         if (start < n_panels)
@@ -123,6 +129,6 @@ void matrix_multiply(const struct loops *loops, struct pool *pool, const struct 
     struct multiplying job = {loops, products, 0, 0};
     for (int i = 0; i < n_products; i++)
         job.n_panels += products[i].matrix->n_panels;
-    job.n_tasks = MIN(job.n_panels, TASKS_PER_THREAD * pool_size(pool));
+    job.n_tasks = MIN(2 * job.n_panels, TASKS_PER_THREAD * pool_size(pool));
     pool_run(pool, multiply_share, &job, job.n_tasks);
 }

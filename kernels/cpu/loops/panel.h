@@ -50,43 +50,50 @@ INLINE void panel_load_column(enum format format, const char *column, vf out[2])
     }
 }
 
-/* q8_quantise, a vector at a time. */
-INLINE void quantise_block(const float *in, int n, struct activation_block *out)
+/* The first half of q8_quantise, a vector at a time. */
+INLINE float block_scale(const float *in, int n)
 {
-    typedef activation narrow __attribute__((vector_size(LANES * sizeof(activation))));
-    vf x[Q8_BLOCK / LANES];
-    vi peak = {0};
+    vi peak = (vi)vf_abs(vf_load_some(in, n, 0));
     UNROLL
-    for (int v = 0; v < Q8_BLOCK / LANES; v++) {
-        x[v] = vf_load_some(in + v * LANES, n - v * LANES, 0);
-        vi magnitude = (vi)vf_abs(x[v]);
+    for (int i = LANES; i < Q8_BLOCK; i += LANES) {
+        vi magnitude = (vi)vf_abs(vf_load_some(in + i, n - i, 0));
         peak = (vi)vf_select(magnitude > peak, (vf)magnitude, (vf)peak);
     }
-    out->scale = f32_from_bits(vi_peak(peak)) / 127;
+    return f32_from_bits(vi_peak(peak)) / 127;
+}
 
-    float inverse = q8_inverse(out->scale);
+/* And the second. */
+INLINE void round_block(const float *in, int n, struct activation_block *block)
+{
+    typedef activation narrow __attribute__((vector_size(LANES * sizeof(activation))));
+    float inverse = q8_inverse(block->scale);
     vi sum = {0};
     UNROLL
-    for (int v = 0; v < Q8_BLOCK / LANES; v++) {
-        vf scaled = x[v] * inverse;
+    for (int i = 0; i < Q8_BLOCK; i += LANES) {
+        vf scaled = vf_load_some(in + i, n - i, 0) * inverse;
         /* Truncating after adding just under a half is roundf. */
         vi rounded = __builtin_convertvector(scaled + vf_signed(0x1.fffffep-2F, scaled), vi);
         rounded &= vf_abs(scaled) < 128; /* Not NaN: the scale carries that. */
         narrow values = __builtin_convertvector(rounded, narrow);
-        memcpy(out->values + v * LANES, &values, sizeof values);
+        memcpy(block->values + i, &values, sizeof values);
         sum += rounded;
     }
-    out->start = Q8_OFFSET ? -Q8_OFFSET * (int32_t)vf_sum(__builtin_convertvector(sum, vf)) : 0;
+    block->start = Q8_OFFSET ? -Q8_OFFSET * (int32_t)vf_sum(__builtin_convertvector(sum, vf)) : 0;
 }
 
-static void panel_quantise(const float *in, int n, void *blocks)
+/* In two passes, since one block's chain of dependencies is too long to overlap with the next's. */
+static void panel_quantise(const float *in, int n, void *out)
 {
-    struct activation_block *block = blocks;
-    int i = 0;
-    for (; i + Q8_BLOCK <= n; i += Q8_BLOCK)
-        quantise_block(in + i, Q8_BLOCK, block++);
-    if (i < n)
-        quantise_block(in + i, n - i, block);
+    struct activation_block *blocks = out;
+    int n_whole = n / Q8_BLOCK;
+    for (int i = 0; i < n_whole; i++)
+        blocks[i].scale = block_scale(in + i * Q8_BLOCK, Q8_BLOCK);
+    for (int i = 0; i < n_whole; i++)
+        round_block(in + i * Q8_BLOCK, Q8_BLOCK, &blocks[i]);
+    if (n % Q8_BLOCK) {
+        blocks[n_whole].scale = block_scale(in + n_whole * Q8_BLOCK, n % Q8_BLOCK);
+        round_block(in + n_whole * Q8_BLOCK, n % Q8_BLOCK, &blocks[n_whole]);
+    }
 }
 
 /* tensor_read_row, a vector at a time. */

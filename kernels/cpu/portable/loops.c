@@ -8,16 +8,21 @@ enum { FLOAT_ROWS = 4, Q8_ROWS = 3, ATTEND_VECTORS = 2, Q8_OFFSET = 0 };
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "weights are read as they are stored");
 
-typedef int32_t activation;
+typedef int16_t activation;
+typedef int16_t shorts __attribute__((vector_size(4 * LANES)));
 
 INLINE vi vi_load_q8(const uint8_t *bytes)
 {
-    return (vi){(int8_t)bytes[0], (int8_t)bytes[1], (int8_t)bytes[2], (int8_t)bytes[3]};
+    int8_t narrow __attribute__((vector_size(2 * LANES)));
+    memcpy(&narrow, bytes, sizeof narrow);
+    return (vi) __builtin_convertvector(narrow, shorts);
 }
 
+/* Even the sum of two products fits 16 bits, so it is made in the upper half of each lane. */
 INLINE vi vi_dot(vi sum, vi weights, vi activations)
 {
-    return sum + weights * activations;
+    vu products = (vu)((shorts)weights * (shorts)activations);
+    return sum + ((vi)(products + (products << 16)) >> 16);
 }
 
 INLINE vf vf_fma(vf a, vf b, vf c)
