@@ -13,7 +13,8 @@ pkglibexec_PROGRAMS =
 check_PROGRAMS =
 noinst_LTLIBRARIES =
 TESTS =
-EXTRA_DIST = LICENSE autogen.sh pyproject.toml
+EXTRA_DIST = LICENSE README.md autogen.sh bench bootstrap.sh docs pyproject.toml
+dist_man_MANS = man/kvctl.1 man/libkvclient.3 man/kvserved-protocol.7 man/kvserved.8
 
 include libkv/Makefile.inc
 include kernels/Makefile.inc
@@ -22,3 +23,10 @@ include client/lib/Makefile.inc
 include client/kvctl/Makefile.inc
 include client/pull/Makefile.inc
 include tests/Makefile.inc
+
+# What a linter needs to parse any one file, from the top of the source.
+print-lint-flags:
+	@echo $(subst -I$(srcdir),-I$(abs_srcdir),$(AM_CPPFLAGS:config.h=$(abs_builddir)/config.h)) \
+		-DBINDIR=\"\" -DPKGLIBEXECDIR=\"\" $(AM_CFLAGS) $(AVX512_CFLAGS)
+
+.PHONY: print-lint-flags

@@ -23,11 +23,12 @@ kernels_libkernels_la_SOURCES = \
 
 # Only these files may hold instructions that the machine might lack.
 if X86_64
+AVX2_CFLAGS = -mavx2 -mfma -mf16c
+AVX512_CFLAGS = $(AVX2_CFLAGS) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
 noinst_LTLIBRARIES += kernels/libavx2.la kernels/libavx512.la
 kernels_libavx2_la_SOURCES = kernels/cpu/avx2/loops.c
-kernels_libavx2_la_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -mf16c
+kernels_libavx2_la_CFLAGS = $(AM_CFLAGS) $(AVX2_CFLAGS)
 kernels_libavx512_la_SOURCES = kernels/cpu/avx512/loops.c
-kernels_libavx512_la_CFLAGS = $(AM_CFLAGS) -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq \
-	-mavx512vl -mavx512vnni
+kernels_libavx512_la_CFLAGS = $(AM_CFLAGS) $(AVX512_CFLAGS)
 kernels_libkernels_la_LIBADD = kernels/libavx2.la kernels/libavx512.la
 endif

@@ -1,0 +1,92 @@
+"""What `make install` gives: the programs, the library with its manual's example, and the manual."""
+
+import os
+import re
+import shlex
+import subprocess
+
+import pytest
+
+from support import tiny
+from support.paths import BUILD, SOURCE
+
+
+def output(*command, **keys):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **keys).stdout
+
+
+def manual(name):
+    return (SOURCE / "man" / name).read_text()
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("root")
+    output("make", "-C", BUILD, "install", f"DESTDIR={folder}", env=os.environ | {"MAKEFLAGS": ""})
+    return folder
+
+
+def installed(root, name):
+    (path,) = root.rglob(name)
+    return path
+
+
+def test_the_manuals_example_compiles_and_runs(root, serve, tmp_path):
+    source = manual("libkvclient.3").split(".Sh EXAMPLES")[1].split(".Bd -literal\n")[1]
+    (tmp_path / "ask.c").write_text(source.split(".Ed")[0].replace("\\e", "\\"))
+    env = os.environ | {
+        "PKG_CONFIG_PATH": str(installed(root, "libkvclient.pc").parent),
+        "PKG_CONFIG_SYSROOT_DIR": str(root),
+    }
+    flags = output("pkg-config", "--cflags", "--libs", "libkvclient", env=env)
+    compiler = f"{os.environ.get('CC', 'cc')} {os.environ.get('SANITIZER_FLAGS', '')}"
+    strict = "-std=c99 -pedantic -Wall -Wextra -Werror"
+    output(*shlex.split(f"{compiler} {strict} ask.c -o ask {flags}"), cwd=tmp_path)
+
+    daemon = serve("--model", tiny.write_reciter(tmp_path / "model", [b"forty", b"-two"]))
+    env["KVSERVED_SOCKET"] = str(daemon.path)
+    env["LD_LIBRARY_PATH"] = str(installed(root, "libkvclient.so").parent)
+    assert output(tmp_path / "ask", "Why?", env=env) == "forty-two\n"
+
+
+def functions():
+    header = (SOURCE / "client" / "lib" / "kvclient.h").read_text()
+    return set(re.findall(r"^(?!typedef)\w.*?\b(kvc_\w+)\(", header, re.MULTILINE))
+
+
+def test_the_library_exports_its_header_with_versions_and_nothing_else(root):
+    lines = output("nm", "-D", "--defined-only", installed(root, "libkvclient.so")).splitlines()
+    symbols = {line.split()[2] for line in lines if line.split()[1] != "A"}
+    assert symbols == {f"{name}@@KVCLIENT_0.1" for name in functions()}
+
+
+def test_the_library_neither_prints_nor_exits_nor_starts_threads(root):
+    needed = output("nm", "-D", "--undefined-only", installed(root, "libkvclient.so"))
+    assert "send@" in needed
+    assert not re.search(r" (_?exit|abort|stdout|stderr|f?puts|pthread_create|signal)\b", needed)
+
+
+def test_only_the_puller_can_reach_the_network(root):
+    for name, has_curl in [("kvserved", False), ("kvctl", False), ("kvctl-pull", True)]:
+        (program,) = [path for path in root.rglob(name) if path.is_file()]
+        assert ("libcurl" in output("readelf", "-d", program)) == has_curl
+
+
+def test_kvctl_finds_its_helper_wherever_the_prefix_is(root):
+    assert output(installed(root, "kvctl"), "pull", "--help").startswith("usage: kvctl pull")
+
+
+@pytest.mark.parametrize(
+    "command", ["gen", "pull", "models", "status", "tokenize", "template", None]
+)
+def test_the_manual_has_every_flag(root, command):
+    words = [BUILD / "kvctl", command] if command else [BUILD / "kvserved"]
+    page = installed(root, "kvctl.1" if command else "kvserved.8").read_text()
+    flags = re.findall(r"--([a-z-]+)", output(*words, "--help"))
+    assert flags and [flag for flag in flags if f"Fl -{flag}" not in page] == []
+
+
+def test_the_manual_has_every_function_and_key():
+    assert [name for name in functions() if name not in manual("libkvclient.3")] == []
+    keys = re.findall(r'\] = {"(\w+)"', (SOURCE / "daemon" / "params.c").read_text())
+    assert keys and [k for k in keys if f"Cm {k}" not in manual("kvserved-protocol.7")] == []

@@ -1,0 +1,109 @@
+#!/usr/bin/env bash
+# From a fresh Debian or Ubuntu machine to an answer, or to test results. Safe to repeat.
+set -euo pipefail
+
+usage() {
+    cat >&2 <<EOF
+usage: ./bootstrap.sh run [GEN OPTION]... PROMPT   set up, pull the default model and answer
+       ./bootstrap.sh check                        set up and run the tests
+       ./bootstrap.sh packages [PACKAGE]...        only install what the tests need, and these
+EOF
+    exit 2
+}
+
+say() { echo "bootstrap: $*" >&2; }
+
+# Each line: a package, then a command that succeeds where it, or an equal, is installed.
+BUILD_NEEDS='
+build-essential        command -v cc && command -v make && test -e /usr/include/stdio.h
+autoconf               command -v autoconf
+automake               command -v automake
+libtool                command -v libtoolize
+pkg-config             command -v pkg-config
+ca-certificates        test -s /etc/ssl/certs/ca-certificates.crt
+libcurl4-openssl-dev   pkg-config --exists libcurl
+libevent-dev           pkg-config --exists libevent_core
+libjson-c-dev          pkg-config --exists json-c
+libmsgpack-dev         pkg-config --exists msgpack-c || pkg-config --exists msgpack
+libpcre2-dev           pkg-config --exists libpcre2-8
+libssl-dev             pkg-config --exists libcrypto
+libutf8proc-dev        pkg-config --exists libutf8proc'
+TEST_NEEDS='
+libcmocka-dev          pkg-config --exists cmocka
+openssl                command -v openssl
+python3-msgpack        /usr/bin/python3 -c "import msgpack"
+python3-numpy          /usr/bin/python3 -c "import numpy"
+python3-pytest         /usr/bin/python3 -c "import pytest"'
+TEST_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
+
+install_missing() {
+    local package probe missing=() as_root=()
+    while read -r package probe; do
+        eval "$probe" &>/dev/null || missing+=("$package")
+    done <<<"$1"
+    ((${#missing[@]})) || return 0
+
+    ((EUID == 0)) || as_root=(sudo)
+    if ! command -v apt-get >/dev/null || ! command -v "${as_root[0]:-true}" >/dev/null; then
+        say "install these packages, or their equals, as root and try again: ${missing[*]}"
+        exit 1
+    fi
+    say "installing ${missing[*]}"
+    "${as_root[@]}" apt-get update -qq || say "some package lists could not be updated"
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Shows a command's output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1) || {
+        echo "$output" >&2
+        say "this failed: $*"
+        exit 1
+    }
+}
+
+build() {
+    [[ -e $top/configure ]] || quietly "$top/autogen.sh"
+    mkdir -p "$top/build"
+    if [[ ! -e $top/build/Makefile ]]; then
+        say "building in $top/build"
+        (cd "$top/build" && quietly ../configure)
+    elif [[ $command == check ]] && grep -q -F '"CAN_TEST_TRUE"]="#"' "$top/build/config.status"; then
+        (cd "$top/build" && quietly ./config.status --recheck)
+    fi
+    quietly make -C "$top/build" -j "$(nproc)"
+}
+
+top=$(cd "$(dirname "$0")" && pwd)
+command=${1-}
+case $command:$# in
+run:1) usage ;;
+run:*) needs=$BUILD_NEEDS ;;
+check:1) needs=$BUILD_NEEDS$TEST_NEEDS ;;
+packages:*)
+    needs=$BUILD_NEEDS$TEST_NEEDS
+    for package in "${@:2}"; do
+        needs+=$'\n'"$package dpkg-query -W -f '\${Status}' $package | grep 'ok installed'"
+    done
+    ;;
+*) usage ;;
+esac
+
+# Stdin and stdout belong to the prompt and the answer.
+install_missing "$needs" </dev/null >&2
+[[ $command != packages ]] || exit 0
+
+# Under sudo, the build and the model should still belong to whoever owns the source.
+if ((EUID == 0)) && [[ ${SUDO_USER:-root} != root && $(stat -c %U "$top") == "$SUDO_USER" ]]; then
+    exec runuser -u "$SUDO_USER" -- "$top/bootstrap.sh" "$@"
+fi
+build </dev/null >&2
+
+if [[ $command == run ]]; then
+    "$top/build/kvctl" pull </dev/null >/dev/null
+    exec "$top/build/kvctl" gen "${@:2}"
+fi
+"$top/build/kvctl" pull "$TEST_MODEL" >/dev/null || say "the tests of a real model will be skipped"
+exec make -s -C "$top/build" -j "$(nproc)" check
