@@ -1,4 +1,4 @@
-"""What `make install` gives: the programs, the library with its manual's example, and the manual."""
+"""What `make install` gives: the programs, the library with its example, and the manual."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Model folders as they are found in the wild: which load, and what is said of those that do not."""
+"""Model folders as found in the wild: which load, and what is said of those that do not."""
 
 import json
 import os

@@ -13,6 +13,7 @@ import termios
 from contextlib import suppress
 
 import pytest
+
 from support.mock_hub import (
     MockHub,
     answer,

@@ -9,6 +9,7 @@ import time
 from dataclasses import replace
 
 import pytest
+
 from support.mock_hub import (
     Pause,
     answer,

@@ -7,6 +7,7 @@ import re
 import struct
 
 import pytest
+
 from support.paths import PUBLIC
 from support.templates import (
     ASK,

@@ -6,6 +6,7 @@ import random
 from array import array
 
 import pytest
+
 from support import tokenizer_cases as cases
 from support.paths import DATA, SANITIZED, real_model
 from support.tokenizer import Refused, Tokenizer

@@ -27,7 +27,7 @@ static void terminate_strings(msgpack_object *object)
 
 int event_parse(const char *bytes, size_t size, kvc_event **out, struct error *error)
 {
-    CLEANUP(freep) kvc_event *event = malloc(sizeof *event + size + 1);
+    CLEANUP(freep) kvc_event *event = calloc(1, sizeof *event + size + 1);
     if (!event)
         return error_set(error, ENOMEM, "out of memory for an event");
     memcpy(event->bytes, bytes, size);

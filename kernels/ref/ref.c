@@ -132,7 +132,7 @@ static void gate(struct ref *ref, const struct op *op, int row)
 {
     const float *gates = row_of(ref, op->in, row), *values = row_of(ref, op->in2, row);
     for (int i = 0; i < width_of(ref, op->out); i++)
-        row_of(ref, op->out, row)[i] = (float)(gates[i] / (1 + exp(-gates[i])) * values[i]);
+        row_of(ref, op->out, row)[i] = (float)(gates[i] / (1 + exp(-(double)gates[i])) * values[i]);
 }
 
 static void rope(struct ref *ref, const struct op *op, int row)

@@ -8,11 +8,12 @@ import json
 from datetime import datetime, timezone
 from pathlib import Path
 
-from support.paths import PUBLIC
-from support.templates import CHAT, CONVERSATIONS, FOLDER, NOW, TOKENS, digest
 from tokenizers import Tokenizer, models
 from transformers import PreTrainedTokenizerFast
 from transformers.utils import chat_template_utils
+
+from support.paths import PUBLIC
+from support.templates import CHAT, CONVERSATIONS, FOLDER, NOW, TOKENS, digest
 
 TOKENIZER = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()), **TOKENS)
 

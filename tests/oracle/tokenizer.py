@@ -9,10 +9,11 @@ import tempfile
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
-from support import tokenizer_cases as cases
-from support.paths import DATA, TEST_MODEL
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
+
+from support import tokenizer_cases as cases
+from support.paths import DATA, TEST_MODEL
 
 OUT = DATA / "tokenizer"
 MARK = "\u2581"

@@ -158,7 +158,7 @@ def write_model(folder, changes=(), dtype="BF16", n_shards=1, weights=None):
 
 
 def write_reciter(folder, script, template=CHATML, added=()):
-    """A model that says these distinct pieces, then </s>, after any token that is not among them."""
+    """A model that says these distinct pieces, then </s>, after any token not among them."""
     script = [*script, "</s>"]
     pieces = [p for p in [*added, *script] if p not in SPECIAL and len(p) > 1]
     pieces = list(dict.fromkeys(pieces))

@@ -96,7 +96,7 @@ static void run_chunks(struct trial *trial, struct backend *backend, int chunk, 
         int32_t tokens[N_SEQS * N_ROWS_MAX];
         struct batch_seq seqs[N_SEQS];
         struct batch_output outputs[ARRAY_SIZE(tokens)];
-        struct choice choices[ARRAY_SIZE(tokens)], *places[ARRAY_SIZE(tokens)];
+        struct choice choices[ARRAY_SIZE(tokens)], *places[ARRAY_SIZE(tokens)] = {0};
         struct batch batch = {tokens, seqs, outputs, .n_tokens = 0};
         for (int s = 0; s < N_SEQS; s++) {
             int n = 1 + (int)random_below(&trial->random, chunk);
@@ -116,7 +116,7 @@ static void run_chunks(struct trial *trial, struct backend *backend, int chunk, 
         struct error error;
         backend->class->submit(backend, &batch);
         assert_int_equal(backend->class->collect(backend, choices, &error), 0);
-        for (int row = 0; row < batch.n_outputs; row++)
+        for (int row = 0; row < batch.n_outputs && places[row]; row++)
             *places[row] = choices[row];
     }
 }

@@ -46,7 +46,7 @@ static int set_up(void **state)
 
     struct sockaddr_un address;
     struct error error;
-    pthread_t thread;
+    pthread_t thread = 0;
     f.listener = socket(AF_UNIX, SOCK_STREAM, 0);
     assert_false(address_from_path(f.path, &address, &error) ||
                  bind(f.listener, (struct sockaddr *)&address, sizeof address) ||
