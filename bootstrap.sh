@@ -4,7 +4,7 @@ set -euo pipefail
 
 usage() {
     cat >&2 <<EOF
-usage: ./bootstrap.sh run [GEN OPTION]... PROMPT   set up, pull the default model and answer
+usage: ./bootstrap.sh run [OPTION]... [PROMPT]     set up, pull the default model and answer
        ./bootstrap.sh check                        set up and run the tests
        ./bootstrap.sh packages [PACKAGE]...        only install what the tests need, and these
 EOF
@@ -79,7 +79,6 @@ build() {
 top=$(cd "$(dirname "$0")" && pwd)
 command=${1-}
 case $command:$# in
-run:1) usage ;;
 run:*) needs=$BUILD_NEEDS ;;
 check:1) needs=$BUILD_NEEDS$TEST_NEEDS ;;
 packages:*)

@@ -118,6 +118,8 @@ static void send_done(struct request *request, enum finish finish, int n_cached,
     write_output(&writer, generation, &generation->text, 0);
     writer_string(&writer, "finish", finishes[finish]);
     writer_unsigned(&writer, "seed", generation->seed);
+    if (request->warning)
+        writer_string(&writer, "warning", request->warning);
 
     writer_open_map(&writer, "usage");
     writer_unsigned(&writer, "prompt_tokens", generation->n_prompt);

@@ -16,7 +16,8 @@ static int take_lock(const char *path, struct error *error)
     if (flock(fd, LOCK_EX | LOCK_NB) == 0)
         return fd;
     int r = errno == EWOULDBLOCK
-                ? error_set(error, EADDRINUSE, "another kvserved is listening on %s", path)
+                ? error_set(error, EADDRINUSE,
+                            "another kvserved is listening on %s; `kvctl stop` ends it", path)
                 : error_errno(error, "cannot lock %s", lock_path);
     close(fd);
     return r;

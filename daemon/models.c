@@ -1,6 +1,6 @@
 /*
- * Loads run one at a time. The loading thread reads the list of models, which is safe because only
- * the end of a load changes it.
+ * Loads run one at a time. The loading thread reads the list of models, which is safe because that
+ * changes only while no load runs.
  */
 #include "daemon/models.h"
 
@@ -56,22 +56,37 @@ static struct served_model *find_alias(const struct models *models, const char *
     return NULL;
 }
 
+static bool is_loaded_from(const struct served_model *served, const char *folder)
+{
+    return strcmp(served->model->folder, folder) == 0 &&
+           (served->configured || served->model->stamp == model_stamp(folder));
+}
+
+bool models_is_stale(const struct served_model *served, const char *name)
+{
+    if (served->configured)
+        return false;
+    CLEANUP(freep) char *folder = NULL;
+    struct error ignored;
+    return hub_resolve(name ?: DEFAULT_MODEL, &folder, &ignored) < 0 ||
+           !is_loaded_from(served, folder);
+}
+
 static int load_text(struct load *load)
 {
     const struct models *models = load->models;
-    if ((load->served = find_alias(models, load->name)))
-        return 0;
     CLEANUP(freep) char *folder = NULL;
     int r = hub_resolve(load->name, &folder, &load->error);
     if (r < 0)
         return r;
     list_for_each (struct served_model, served, &models->served, link)
-        if (strcmp(served->model->folder, folder) == 0)
+        if (is_loaded_from(served, folder))
             load->served = served;
     if (load->served)
         return 0;
     if (models->n_served == ENGINE_RUNNERS_MAX)
-        return error_set(&load->error, EBUSY, "%d models are loaded already; restart the daemon",
+        return error_set(&load->error, ENOSPC,
+                         "%d models are loaded already; `kvctl stop` unloads them",
                          ENGINE_RUNNERS_MAX);
 
     struct model *model;
@@ -80,7 +95,8 @@ static int load_text(struct load *load)
     if (r < 0)
         return r;
     load->served = xmalloc(sizeof *load->served);
-    *load->served = (struct served_model){.name = xstrdup(load->name), .model = model};
+    *load->served = (struct served_model){
+        .name = xstrdup(load->name), .model = model, .configured = load->configured};
     list_init(&load->served->link);
     /* The name goes into replies, and a path from the command line may hold any bytes. */
     for (char *at = load->served->name; *(at += utf8_valid_prefix(at, strlen(at)));)
@@ -91,7 +107,7 @@ static int load_text(struct load *load)
 static int load_weights(struct load *load)
 {
     struct server *server = load->models->server;
-    uint64_t room = machine_memory();
+    uint64_t room = machine_memory() / 10 * 9; /* The rest of the machine needs some. */
     list_for_each (struct served_model, served, &load->models->served, link)
         room -= served->runner ? MIN(served->runner->info.weight_bytes, room) : 0;
 
@@ -105,7 +121,7 @@ static int load_weights(struct load *load)
              (double)(clock_ns() - start) / NS_PER_S, units_size(info->weight_bytes).text,
              info->context, info->n_pages);
     if (info->context < server->options->context)
-        log_line("that is less than --context, and all that %s",
+        log_line("--context %d is more than %s", server->options->context,
                  info->context < load->served->model->config.context ? "--kv-memory holds"
                                                                      : "the model can use");
     return 0;
@@ -135,6 +151,39 @@ static void load_free(struct load *load)
     free(load);
 }
 
+/* Frees the models that nothing refers to. No load may be running. */
+static void sweep(struct models *models)
+{
+    list_for_each (struct served_model, served, &models->served, link) {
+        if (served->n_references > 0 || models->server->stopping)
+            continue;
+        if (served->runner)
+            engine_drop_runner(models->server->engine, served->runner);
+        list_remove(&served->link);
+        models->n_served--;
+        served_free(served);
+    }
+}
+
+void models_put(struct models *models, struct served_model *served)
+{
+    if (served && --served->n_references == 0 && list_empty(&models->loads))
+        sweep(models);
+}
+
+void models_forget(struct models *models, struct served_model *served, const char *name)
+{
+    name = name ?: models_default_name(models);
+    for (struct alias *it = models->aliases; it < models->aliases + models->n_aliases; it++) {
+        if (it->served == served && strcmp(it->name, name) == 0) {
+            free(it->name);
+            *it = models->aliases[--models->n_aliases];
+            models_put(models, served);
+            return;
+        }
+    }
+}
+
 static void keep_results(struct models *models, struct load *load)
 {
     struct served_model *served = load->served;
@@ -149,8 +198,13 @@ static void keep_results(struct models *models, struct load *load)
         list_insert_before(&models->served, &served->link);
         models->n_served++;
     }
-    if (!find_alias(models, load->name) && models->n_aliases < ALIASES_MAX)
-        models->aliases[models->n_aliases++] = (struct alias){xstrdup(load->name), served};
+    if (find_alias(models, load->name) != served) {
+        models_forget(models, find_alias(models, load->name), load->name);
+        if (models->n_aliases < ALIASES_MAX) {
+            models->aliases[models->n_aliases++] = (struct alias){xstrdup(load->name), served};
+            served->n_references++;
+        }
+    }
     if (load->runner) {
         served->runner = load->runner;
         engine_add_runner(models->server->engine, load->runner);
@@ -162,6 +216,8 @@ static void wake_all(struct list *waits, struct served_model *served, int result
 {
     for (struct model_wait *wait; (wait = list_first(waits, struct model_wait, link));) {
         list_remove(&wait->link);
+        if (served)
+            served->n_references++;
         wait->ready(wait, served, result, error);
     }
 }
@@ -180,6 +236,7 @@ static void finish_load(struct task *task)
     if (load->configured && load->result >= 0 && --models->n_starting == 0)
         wake_all(&models->startup_waits, NULL, 0, NULL);
     load_free(load);
+    sweep(models);
     struct load *next = list_first(&models->loads, struct load, link);
     if (next && !models->server->stopping)
         worker_add(models->server->workers[LANE_LOADING], &next->task);
@@ -240,6 +297,7 @@ void models_get(struct models *models, const char *name, struct model_wait *wait
     name = name ?: models_default_name(models);
     struct served_model *served = find_alias(models, name);
     if (served && (served->runner || wait->need == NEED_TEXT)) {
+        served->n_references++;
         wait->ready(wait, served, 0, NULL);
         return;
     }

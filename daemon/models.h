@@ -12,12 +12,14 @@ enum model_need {
     NEED_WEIGHTS,
 };
 
-/* It lives as long as the daemon. `runner` changes once, from NULL. */
+/* It lives while a name leads to it or a request uses it. `runner` changes once, from NULL. */
 struct served_model {
     struct list link;
     char *name; /* the first that it was asked for by */
     struct model *model;
     struct runner *runner;
+    int n_references;
+    bool configured; /* by --model, and so never loaded again */
 };
 
 struct model_wait {
@@ -31,8 +33,15 @@ struct model_wait {
 void models_start(struct server *server);
 void models_free(struct models *models);
 
-/* Calls wait->ready, now or later. A NULL name is the default model's. */
+/* Calls wait->ready, now or later, with a reference. Here a NULL name is the default model's. */
 void models_get(struct models *models, const char *name, struct model_wait *wait);
+void models_put(struct models *models, struct served_model *served);
+
+/* Not on the event loop: whether `name` now leads to other files than were loaded for it. */
+bool models_is_stale(const struct served_model *served, const char *name);
+
+/* So that the name is looked up afresh. */
+void models_forget(struct models *models, struct served_model *served, const char *name);
 
 const char *models_default_name(const struct models *models);
 

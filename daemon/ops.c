@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
+#include "base/hub.h"
 #include "daemon/generate.h"
 #include "daemon/status.h"
 #include "daemon/text.h"
@@ -15,7 +16,7 @@ static int hello(struct connection *connection, const struct params *params, str
                  struct error *error)
 {
     static const char *const features[] = {"generate", "tokenize", "detokenize", "template",
-                                           "cancel",   "pause",    "status"};
+                                           "cancel",   "pause",    "status",     "stop"};
     /* The file's mode is the first guard, but anyone may have changed that. */
     struct ucred peer;
     socklen_t size = sizeof peer;
@@ -26,6 +27,8 @@ static int hello(struct connection *connection, const struct params *params, str
     connection->greeted = true;
     writer_int(done, "version", WIRE_VERSION);
     writer_string(done, "daemon", PACKAGE_STRING);
+    CLEANUP(freep) char *cache = hub_cache_folder();
+    status_write_path(done, "hub_cache", cache);
     writer_open_array(done, "features");
     for (size_t i = 0; i < ARRAY_SIZE(features); i++)
         writer_string(done, NULL, features[i]);
@@ -84,6 +87,13 @@ static int resume_target(struct connection *connection, const struct params *par
     return 0;
 }
 
+static int stop(struct connection *connection, const struct params *params, struct writer *done,
+                struct error *error)
+{
+    server_stop(connection->server, EXIT_SUCCESS, "a client asked it to");
+    return 0;
+}
+
 #define CHAT_KEYS (PARAM_BIT(MODEL) | PARAM_BIT(TOOLS) | PARAM_BIT(THINK))
 #define GENERATE_KEYS                                                                      \
     (CHAT_KEYS | PARAM_BIT(MAX_TOKENS) | PARAM_BIT(TEMPERATURE) | PARAM_BIT(TOP_K) |       \
@@ -108,6 +118,7 @@ static const struct operation {
     {"pause", 0, PARAM_BIT(TARGET), .answer = pause_target},
     {"resume", 0, PARAM_BIT(TARGET), .answer = resume_target},
     {"status", .class = &status_class},
+    {"stop", .answer = stop},
 };
 
 static int find_operation(const struct connection *connection, const msgpack_object *name,

@@ -89,6 +89,7 @@ static int apply(const struct setting *setting, const char *text, struct options
             *(int *)field = (int)count;
         return r;
     case SIZE:
+        options->kv_bytes_given |= field == &options->kv_bytes;
         return units_parse_size(text, machine_memory(), field, error);
     case DURATION:
         return units_parse_duration(text, field, error);
@@ -123,6 +124,8 @@ int options_parse(int argc, char **argv, struct options *out, struct error *erro
             (struct option){settings[i].name, settings[i].argument != NULL, NULL, (int)i + 256};
 
     for (int found; (found = getopt_long(argc, argv, ":", table, NULL)) >= 0;) {
+        if (found == '?' && optopt > 0 && optopt < 256)
+            return error_set(error, EINVAL, "-%c is not an option; all start with --", optopt);
         if (found < 256)
             return error_set(error, EINVAL, "%s %s", argv[optind - 1],
                              found == ':' ? "needs a value" : "is not an option");

@@ -10,6 +10,7 @@ struct options {
     const char *backend, *isa, *weights, *kv_type, *eviction;
     int n_threads, context, max_seqs, step_tokens, max_queue, ready_fd;
     uint64_t kv_bytes;
+    bool kv_bytes_given;
     int64_t idle_exit_ms; /* 0: never */
 };
 

@@ -1,6 +1,7 @@
 #include "daemon/params.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <limits.h>
 
 #include "base/alloc.h"
@@ -108,7 +109,8 @@ static int check(const struct rule *rule, const msgpack_object *value, struct er
         return REQUIRE(value->type == MSGPACK_OBJECT_BOOLEAN, "true or false");
     case INTEGER:
         return REQUIRE(value->type == MSGPACK_OBJECT_POSITIVE_INTEGER && in_range,
-                       "a whole number from %.0f to %.10g", rule->min, rule->max);
+                       "a whole number from %.0f to %" PRIu64, rule->min,
+                       rule->max < 0x1p64 ? (uint64_t)rule->max : UINT64_MAX);
     case NUMBER:
         return REQUIRE(in_range, "a number from %g to %g", rule->min, rule->max);
     case NAME:

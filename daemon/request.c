@@ -55,9 +55,14 @@ struct request *request_by_id(const struct connection *connection, uint64_t id)
     return NULL;
 }
 
+static size_t held_by(size_t size, const struct frame *frame)
+{
+    return size + frame->n_values * sizeof(msgpack_object);
+}
+
 static void drop_frame(struct request *request)
 {
-    request->server->requests->held_bytes -= request->size;
+    request->server->requests->held_bytes -= held_by(request->size, &request->frame);
     request->size = 0;
     request->params = (struct params){0};
     frame_free(&request->frame);
@@ -80,6 +85,7 @@ void request_end(struct request *request)
     requests->n_used--;
     leave_connection(request);
     list_remove(&request->wait.link);
+    models_put(request->server->models, request->served);
     drop_frame(request);
     tokens_free(&request->prepared.encoded.tokens);
     buf_free(&request->prepared.text);
@@ -96,11 +102,32 @@ static void fail(struct request *request, int result, const char *message)
     request_end(request);
 }
 
+static void find_model(struct request *request)
+{
+    CLEANUP(freep) char *name = params_model(&request->params);
+    request->state = REQUEST_WAITING;
+    models_get(request->server->models, name, &request->wait);
+}
+
 static void run_preparation(struct task *task)
 {
     struct request *request = CONTAINER_OF(task, struct request, task);
-    if (!request->unwanted)
+    if (request->unwanted)
+        return;
+    CLEANUP(freep) char *name = params_model(&request->params);
+    if (!request->reloaded && models_is_stale(request->served, name))
+        request->result = -ESTALE;
+    else
         request->result = request->class->prepare(request, &request->error);
+}
+
+static void reload(struct request *request)
+{
+    CLEANUP(freep) char *name = params_model(&request->params);
+    models_forget(request->server->models, request->served, name);
+    models_put(request->server->models, TAKE(request->served));
+    request->reloaded = true;
+    find_model(request);
 }
 
 static void finish_preparation(struct task *task)
@@ -108,6 +135,8 @@ static void finish_preparation(struct task *task)
     struct request *request = CONTAINER_OF(task, struct request, task);
     if (!request->connection)
         request_end(request);
+    else if (request->result == -ESTALE && !request->reloaded)
+        reload(request);
     else if (request->result < 0)
         fail(request, request->result, request->error.message);
     else
@@ -119,6 +148,9 @@ static void on_model(struct model_wait *wait, struct served_model *served, int r
 {
     struct request *request = CONTAINER_OF(wait, struct request, wait);
     request->served = served;
+    if (served && served->model->dialect.ignores_tools && request->params.values[PARAM_TOOLS] &&
+        request->params.values[PARAM_TOOLS]->via.array.size)
+        request->warning = "this model's chat template ignores tools";
     if (result < 0) {
         fail(request, result, error->message);
     } else if (!request->class->prepare) {
@@ -156,7 +188,7 @@ int request_start(struct connection *connection, uint64_t id, const struct reque
 {
     struct server *server = connection->server;
     struct requests *requests = server->requests;
-    int r = check_room(requests, class, size, error);
+    int r = check_room(requests, class, held_by(size, frame), error);
     if (r < 0)
         return r;
     while (*slot_of(requests, requests->next_serial))
@@ -178,7 +210,7 @@ int request_start(struct connection *connection, uint64_t id, const struct reque
     };
     *slot_of(requests, request->serial) = request;
     requests->n_used++;
-    requests->held_bytes += size;
+    requests->held_bytes += held_by(size, frame);
     list_insert_before(&connection->requests, &request->link);
 
     struct timeval limit = server_timeval((int64_t)params_natural(params, PARAM_TIMEOUT_MS, 0));
@@ -186,8 +218,7 @@ int request_start(struct connection *connection, uint64_t id, const struct reque
         (request->timeout = evtimer_new(server->base, on_timeout, request)))
         evtimer_add(request->timeout, &limit);
 
-    CLEANUP(freep) char *name = params_model(params);
-    models_get(server->models, name, &request->wait);
+    find_model(request);
     return 0;
 }
 

@@ -47,6 +47,8 @@ struct request {
 
     struct model_wait wait;
     struct served_model *served;
+    bool reloaded;       /* Its model had changed on disk. */
+    const char *warning; /* for `done`, or NULL */
 
     struct task task;
     atomic_bool unwanted;

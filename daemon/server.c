@@ -127,6 +127,7 @@ static int choose_backend(struct server *server, struct error *error)
         .max_tokens = options->step_tokens,
         .context = options->context,
         .kv_bytes = options->kv_bytes,
+        .fit_kv = !options->kv_bytes_given,
     };
     struct backend_config wanted = {.isa = strcmp(options->isa, "auto") ? options->isa : NULL};
     const char *why;
@@ -148,6 +149,14 @@ static int make_state_dir(struct server *server, struct error *error)
     return r < 0 ? error_wrap(error, r, "--state-dir") : 0;
 }
 
+/* So that a mistake in it shows now. The state folder stands for a model that has no files. */
+static int check_template(const struct server *server, struct error *error)
+{
+    CLEANUP(chat_freep) struct chat *chat = NULL;
+    const char *path = server->options->chat_template;
+    return path ? chat_load(server->state_dir, path, &chat, error) : 0;
+}
+
 static int start(struct server *server, struct error *error)
 {
     static const char *const lane_names[N_LANES] = {"short text", "long text", "loading"};
@@ -156,6 +165,7 @@ static int start(struct server *server, struct error *error)
     if ((r = mailbox_init(&server->finished_tasks, error)) < 0 ||
         (r = mailbox_init(&server->engine_events, error)) < 0 ||
         (r = choose_backend(server, error)) < 0 || (r = make_state_dir(server, error)) < 0 ||
+        (r = check_template(server, error)) < 0 ||
         (r = listener_open(options->socket, &server->listener, error)) < 0 ||
         (r = add_watches(server, error)) < 0 ||
         (r = engine_start(options->kv_bytes, &server->engine_events, &server->engine, error)) < 0)

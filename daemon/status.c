@@ -3,8 +3,7 @@
 #include "base/clock.h"
 #include "base/encoding.h"
 
-/* Paths may hold any bytes. */
-static void write_path(struct writer *writer, const char *key, const char *path)
+void status_write_path(struct writer *writer, const char *key, const char *path)
 {
     CLEANUP(buf_free) struct buf text = {0};
     buf_add_string(&text, path);
@@ -45,7 +44,7 @@ static void write_models(struct writer *writer, const struct server *server)
         struct runner_status status = engine_status(server->engine, served->runner);
         writer_open_map(writer, NULL);
         writer_string(writer, "name", served->name);
-        write_path(writer, "folder", served->model->folder);
+        status_write_path(writer, "folder", served->model->folder);
         writer_string(writer, "architecture", served->model->config.family);
         writer_int(writer, "context", info->context);
         writer_unsigned(writer, "weight_bytes", info->weight_bytes);
@@ -75,14 +74,14 @@ static void send_status(struct request *request)
     writer_string(&writer, "version", PACKAGE_VERSION);
     writer_int(&writer, "pid", getpid());
     writer_int(&writer, "uptime_ms", (clock_ns() - server->start_ns) / NS_PER_MS);
-    write_path(&writer, "socket", server->listener.address.sun_path);
-    write_path(&writer, "state_dir", server->state_dir);
+    status_write_path(&writer, "socket", server->listener.address.sun_path);
+    status_write_path(&writer, "state_dir", server->state_dir);
     writer_string(&writer, "backend", config->backend->name);
     writer_string(&writer, "isa", config->isa);
     writer_int(&writer, "threads", config->n_threads);
     writer_string(&writer, "weights", server->options->weights);
     writer_unsigned(&writer, "kv_memory_bytes", config->kv_bytes);
-    write_path(&writer, "model", models_default_name(server->models));
+    status_write_path(&writer, "model", models_default_name(server->models));
     write_models(&writer, server);
     connection_send(request_recipient(request), &writer);
     request_end(request);

@@ -4,3 +4,6 @@
 #include "daemon/request.h"
 
 extern const struct request_class status_class;
+
+/* Writes a path, which may hold any bytes, as text. */
+void status_write_path(struct writer *writer, const char *key, const char *path);

@@ -54,6 +54,7 @@ static int prepare_template(struct request *request, struct error *error)
     CLEANUP(params_chat_free) struct chat_input input = {0};
     struct prompt prompt = {0};
     int r = params_chat(&request->params, &input, error);
+    dialect_adapt(&request->served->model->dialect, input.messages);
     if (r >= 0)
         r = chat_render(request->served->model->chat, &input, &prompt, error);
     request->prepared.text = prompt.text;
@@ -66,6 +67,8 @@ static void send_text(struct request *request)
     struct writer writer;
     connection_begin(&writer, request_recipient(request), "done");
     writer_text(&writer, "text", request->prepared.text.data, request->prepared.text.size);
+    if (request->warning)
+        writer_string(&writer, "warning", request->warning);
     connection_send(request_recipient(request), &writer);
     request_end(request);
 }

@@ -17,11 +17,13 @@ libkv_libkv_la_SOURCES = \
 	libkv/engine/job.c libkv/engine/job.h \
 	libkv/engine/runner.c libkv/engine/runner.h \
 	libkv/model/config.c libkv/model/config.h \
+	libkv/model/dialect.c libkv/model/dialect.h \
 	libkv/model/input.c libkv/model/input.h \
 	libkv/model/llama.c libkv/model/llama.h \
 	libkv/model/model.c libkv/model/model.h \
 	libkv/model/rope.c libkv/model/rope.h \
 	libkv/model/safetensors.c libkv/model/safetensors.h \
+	libkv/model/truncate.c libkv/model/truncate.h \
 	libkv/sched/pace.c libkv/sched/pace.h \
 	libkv/sched/scheduler.c libkv/sched/scheduler.h \
 	libkv/sched/sequence.c libkv/sched/sequence.h \

@@ -62,7 +62,7 @@ def test_the_library_exports_its_header_with_versions_and_nothing_else(root):
 
 def test_the_library_neither_prints_nor_exits_nor_starts_threads(root):
     needed = output("nm", "-D", "--undefined-only", installed(root, "libkvclient.so"))
-    assert "send@" in needed
+    assert re.search(r" send\b", needed)
     assert not re.search(r" (_?exit|abort|stdout|stderr|f?puts|pthread_create|signal)\b", needed)
 
 
@@ -77,7 +77,7 @@ def test_kvctl_finds_its_helper_wherever_the_prefix_is(root):
 
 
 @pytest.mark.parametrize(
-    "command", ["gen", "pull", "models", "status", "tokenize", "template", None]
+    "command", ["gen", "pull", "models", "status", "stop", "tokenize", "template", None]
 )
 def test_the_manual_has_every_flag(root, command):
     words = [BUILD / "kvctl", command] if command else [BUILD / "kvserved"]

@@ -88,13 +88,18 @@ def test_preempted_and_evicted(connect, alone, cache):
     assert client.call("status")["preemptions"] > 0
 
 
-def test_paused(connect, alone):
+def test_paused(connect):
     client = connect()
-    numbers = [client.send("generate", **request) for request in REQUESTS]
-    for number in numbers * 5:
-        client.call("pause", target=number)
+    request = REQUESTS[5] | {"max_tokens": 3000}
+    number = client.send("generate", **request)
+    for _ in range(5):
+        client.events.clear()
+        client.wait(number, "token")
+        assert client.call("pause", target=number)["found"]
+        while client.call("status")["running"]:
+            pass
         client.call("resume", target=number)
-    assert bits([client.wait(number) for number in numbers]) == alone
+    assert bits([client.wait(number)]) == bits([client.generate(**request, cache=False)])
 
 
 def test_beside_another_model_in_one_small_budget(connect, alone, model):

@@ -3,7 +3,6 @@
 import json
 import os
 import pty
-import select
 import signal
 import subprocess
 import tempfile
@@ -183,6 +182,8 @@ def test_a_reply_that_is_cut_off_says_so(on, model):
         (["gen", "--messages", __file__], 1, "line 1"),
         (["gen", "q", "-m", "no/such"], 1, "kvctl pull no/such"),
         (["--socket", "absent", "gen", "q"], 69, "absent"),
+        (["gen", "- item"], 2, "put -- before"),
+        (["-m", "x", "gen"], 2, "command comes before"),
         (["status", "extra"], 2, "'extra'"),
         (["template"], 2, "--messages"),
     ],
@@ -249,8 +250,15 @@ def test_template_with_tools(on, model, tmp_path):
     (tmp_path / "tools").write_text(json.dumps(tools))
     kvctl = on(model, "--chat-template", tmp_path / "t.jinja")
     words = ["template", "--messages", "-", "--tools", tmp_path / "tools", "--think", "off"]
-    got = kvctl(*words, stdin=json.dumps({"messages": user("q")}).encode())
+    got = kvctl(*words, stdin=json.dumps(user("q")).encode())
+    saved = json.dumps({"messages": user("q"), "tools": tools}).encode()
+    assert (kvctl(*words[:3], *words[5:], stdin=saved), kvctl.err) == (got, "")
     assert got.decode() == f"{json.dumps(tools, ensure_ascii=False)} {user('q')} False"
+
+
+def test_tools_that_the_template_ignores_get_a_warning(kvctl):
+    kvctl("gen", "q", "-n1", "--tools", "-", stdin=b'[{"name": "f"}]')
+    assert "ignores tools" in kvctl.err
 
 
 def test_status_and_models(kvctl, model, tmp_path):
@@ -263,16 +271,11 @@ def test_status_and_models(kvctl, model, tmp_path):
     rows = [(row["name"], row["loaded"]) for row in kvctl.json("models")["models"]]
     assert rows == [("some/tiny", False), (str(model), True)]
     assert kvctl("models").startswith(b"some/tiny ")
+    kvctl("gen", "q", "-m", "some/tiny", status=1)
+    assert "started with another cache" in kvctl.err
     status = kvctl.json("status")
     assert (status["backend"], status["threads"], status["kv"]["page_tokens"]) == ("cpu", 2, 16)
     assert str(model).encode() in kvctl("status")
-
-
-def stop(pid):
-    handle = os.pidfd_open(pid)
-    os.kill(pid, signal.SIGTERM)
-    assert select.select([handle], [], [], 60)[0]
-    os.close(handle)
 
 
 @pytest.mark.skipif(os.path.exists("/run/kvserved/kvserved.sock"), reason="has a system daemon")
@@ -296,9 +299,10 @@ def test_many_at_once_start_one_private_daemon(model):
         finally:
             os.close(inherited)
             client.close()
-            stop(pid)
+            kvctl("stop")
         log = (home / "kvserved.sock.log").read_text()
-        assert log.count("listening") == 1 and log.endswith("SIGTERM\n")
+        assert log.count("listening") == 1 and log.endswith("a client asked it to\n")
+        assert (kvctl("stop"), "no daemon" in kvctl.err) == (b"", True)
 
         kvctl.env["XDG_STATE_HOME"] = "/dev/null"
         kvctl("status", status=69)

@@ -50,6 +50,7 @@ DAMAGE = {
     "activation": (configure(hidden_act="gelu"), ["gelu"]),
     "scaling": (configure(rope_scaling={"type": "longrope"}), ["'longrope'"]),
     "untyped scaling": (configure(rope_scaling={"factor": 2}), ["rope_type"]),
+    "rope by layer": (configure(rope_parameters={"full_attention": {}}), ["type of layer"]),
     "partial rope": (configure(partial_rotary_factor=0.5), ["partial_rotary_factor"]),
     "text for a number": (configure(hidden_size="40"), ["hidden_size"]),
     "no heads": (configure(num_attention_heads=0), ["num_attention_heads"]),
@@ -137,6 +138,7 @@ def test_tied_embeddings_under_either_name_or_both(serve, tmp_path):
             100,
         ),
         ({"rope_scaling": {"type": "yarn", "factor": 2}}, 8192),
+        ({"rope_scaling": {}, "rope_parameters": {"type": "yarn", "factor": 2}}, 8192),
     ],
 )
 def test_context(serve, tmp_path, changes, context):
@@ -181,10 +183,15 @@ def test_activations_beyond_fp16(serve, tmp_path, weights_flag):
 def test_logits_that_are_not_finite_fail_that_request_alone(serve, tmp_path, weights_flag):
     weights = tiny.random_weights(tiny.BASE)
     weights["model.embed_tokens.weight"][259] = np.nan
+    weights["lm_head.weight"][259] = 0  # so that it is never chosen
     folder = tiny.write_model(tmp_path, weights=weights)
     client = serve("--model", folder, "--weights", weights_flag).connect()
     good = client.generate(**ASK)
     results = client.generate_all([ASK, ASK | {"tokens": [1, 259] * 5}, ASK] * 4)
+    shared = ASK | {"tokens": [*range(16), 5]}
+    assert client.call("generate", **ASK | {"tokens": [*range(16), 259]})["event"] == "error"
+    hit, fresh = client.generate(**shared), client.generate(**shared, cache=False)
+    assert (hit["usage"]["cached_tokens"], hit["logprobs"]) == (16, fresh["logprobs"])
     for result in results[1::3]:
         assert (result["code"], "not finite" in result["message"]) == ("internal", True)
     for result in [*results[::3], *results[2::3], client.generate(**ASK)]:
@@ -204,7 +211,7 @@ def test_logits_that_are_not_finite_fail_that_request_alone(serve, tmp_path, wei
         (["--socket", "x" * 200], 1, "1 to 107 bytes"),
         (["--model", "no/such-model"], 1, "kvctl pull no/such-model"),
         (["--model", "MODEL", "--kv-memory", "1K"], 1, "one page"),
-        (["--model", "MODEL", "--chat-template", "absent.jinja"], 1, "absent.jinja"),
+        (["--chat-template", "absent.jinja"], 1, "absent.jinja"),
     ],
 )
 def test_bad_flags(model, tmp_path, flags, status, words):

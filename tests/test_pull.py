@@ -36,6 +36,12 @@ def index_of(*shards):
 # The cache
 
 
+def test_a_model_that_cannot_run_is_warned_of_before_its_weights(hub, user):
+    hub.push(MODEL, FILES | {"config.json": b'{"model_type": "qwen"}'})
+    user.run(MODEL)
+    assert user.err.index("cannot run qwen models") < user.err.index(WEIGHTS)
+
+
 @either_server
 def test_the_layout_is_the_standard_one(hub, user, mirror):
     hub.mirror = mirror

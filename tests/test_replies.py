@@ -204,3 +204,31 @@ def test_extreme_settings_are_greedy(serve, model, keys):
     ask = {"tokens": [5], "max_tokens": 20, "ignore_eos": True, "logprobs": True}
     got, greedy = client.generate_all([ask | {"temperature": 1} | keys, ask])
     assert (got["tokens"], got["logprobs"]) == (greedy["tokens"], greedy["logprobs"])
+
+
+def test_truncating_does_not_trade_the_question_for_room(serve, model, tmp_path):
+    (tmp_path / "t.jinja").write_text("x" * 770 + "{{ messages[0].content }}")
+    client = serve(
+        "--model", model, "--context", 1000, "--chat-template", tmp_path / "t.jinja"
+    ).connect()
+    result = client.generate(messages=[{"role": "user", "content": "q" * 300}], truncate=True)
+    assert 770 + 150 < result["usage"]["prompt_tokens"] < 1000
+
+
+PARTS = [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]
+
+
+@pytest.mark.parametrize(
+    ("body", "text"),
+    [
+        ("{{ m.role + m.content }}", "developerDusera\nb"),
+        ("{% if m.role in ['system', 'user'] %}{{ m.content }}{% endif %}", "Da\nb"),
+        ("{{ m.content if m.content is string else m.content | join(attribute='text') }}", "Dab"),
+    ],
+)
+def test_messages_take_a_form_that_the_template_understands(serve, model, tmp_path, body, text):
+    (tmp_path / "t.jinja").write_text("{% for m in messages %}" + body + "{% endfor %}")
+    client = serve("--model", model, "--chat-template", tmp_path / "t.jinja").connect()
+    messages = [{"role": "developer", "content": "D"}, {"role": "user", "content": PARTS}]
+    assert client.call("template", messages=messages)["text"] == text
+    same_input(client, list(text.encode()), messages=messages)

@@ -94,7 +94,7 @@ def test_the_queue_is_bounded_and_tells_its_order(serve, endless):
 
 def test_priorities_order_the_queue(serve, endless):
     client = serve("--model", endless, "--max-seqs", 1).connect()
-    first = client.send("generate", **ENDLESS)
+    first = client.send("generate", **ENDLESS, priority="interactive")
     client.wait(first, "token")
     names = {
         client.send("generate", **SHORT, priority=p): p for p in ["batch", None, "interactive"]
@@ -106,6 +106,42 @@ def test_priorities_order_the_queue(serve, endless):
         if (event := client.read())["event"] == "done" and event["id"] in names:
             order.append(names[event["id"]])
     assert order == ["interactive", None, "batch"]
+
+
+def test_a_better_priority_does_not_wait_out_a_worse(serve, endless):
+    client = serve("--model", endless, "--max-seqs", 1).connect()
+    client.wait(client.send("generate", **ENDLESS, priority="batch"), "token")
+    assert client.generate(**SHORT)["finish"] == "length"
+    assert client.call("status")["preemptions"] == 1
+
+
+def test_an_uncached_request_that_ends_while_paused_leaves_no_pages(serve, endless):
+    client = serve("--model", endless).connect()
+    number = client.send("generate", tokens=[1] * 99, ignore_eos=True, cache=False)
+    client.wait(number, "token")
+    client.call("pause", target=number)
+    assert status_when(client, is_idle)["kv"]["cached"] >= 6
+    client.call("cancel", target=number)
+    client.wait(number)
+    assert client.call("status")["kv"]["cached"] == 0
+
+
+def test_a_model_that_changed_on_disk_is_loaded_again(serve, tmp_path):
+    client = serve().connect()
+    ask = SHORT | {"model": str(tiny.write_model(tmp_path, {"max_position_embeddings": 2**20}))}
+    stream = client.send("generate", **ask | {"max_tokens": None})
+    client.wait(stream, "token")
+    for layers in [1, 3] * 20:  # more often than there may be models
+        tiny.write_model(tmp_path, {"num_hidden_layers": layers})
+        client.generate_all([ask] * 3)
+    assert len(client.call("status")["models"]) == 2
+    client.call("cancel", target=stream)
+    assert client.wait(stream)["finish"] == "cancelled"
+    (loaded,) = client.call("status")["models"]
+    assert loaded["context"] == 4096
+
+    (tmp_path / "chat_template.jinja").write_text("new")
+    assert client.call("template", model=ask["model"], messages=[{"role": "user"}])["text"] == "new"
 
 
 def test_timeouts_while_running_and_while_queued(serve, endless):
@@ -180,6 +216,7 @@ def test_the_pool_is_committed_only_as_it_is_used(serve, model):
     assert kv["committed_bytes"] == 3 * kv["page_bytes"]
 
 
+@pytest.mark.skipif("thread" in os.environ.get("SANITIZER_FLAGS", ""), reason="TSan has a timer")
 def test_an_idle_daemon_has_every_thread_asleep(serve, model):
     daemon = serve("--model", model, "--threads", 3)
     daemon.connect().generate(**SHORT)

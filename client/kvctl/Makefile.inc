@@ -12,6 +12,7 @@ kvctl_SOURCES = \
 	client/kvctl/programs.c client/kvctl/programs.h \
 	client/kvctl/pull.c \
 	client/kvctl/status.c \
+	client/kvctl/stop.c \
 	client/kvctl/stream.c client/kvctl/stream.h \
 	client/kvctl/template.c \
 	client/kvctl/tokenize.c

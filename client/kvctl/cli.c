@@ -1,6 +1,7 @@
 #include "client/kvctl/cli.h"
 
 #include <assert.h>
+#include <ctype.h>
 #include <getopt.h>
 #include <string.h>
 
@@ -37,6 +38,8 @@ static int print_help(const struct usage *usage)
 
 static int refuse_word(const struct usage *usage, int found, const char *word)
 {
+    if (found == '?' && usage->operands && optopt > 0 && optopt < LONG_ONLY && !isalpha(optopt))
+        return output_fail(EXIT_USAGE, "put -- before an argument that starts with -");
     char letter[] = {'-', (char)optopt, '\0'};
     return output_fail(EXIT_USAGE, "%s %s; see kvctl %s --help",
                        strncmp(word, "--", 2) == 0 || !optopt ? word : letter,

@@ -5,5 +5,6 @@ int gen_main(int argc, char **argv);
 int models_main(int argc, char **argv);
 int pull_main(int argc, char **argv);
 int status_main(int argc, char **argv);
+int stop_main(int argc, char **argv);
 int template_main(int argc, char **argv);
 int tokenize_main(int argc, char **argv);

@@ -9,6 +9,7 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/hub.h"
 #include "client/kvctl/json.h"
 #include "client/kvctl/programs.h"
 #include "wire/address.h"
@@ -114,9 +115,19 @@ int connect_report(const kvc_client *client, int result, const kvc_event *last)
 {
     const char *code = kvc_value_string(event_get(last, "code")) ?: "";
     output_note("%s", kvc_value_string(event_get(last, "message")) ?: kvc_error(client));
+    CLEANUP(freep) char *cache = hub_cache_folder();
+    const char *theirs = kvc_value_string(kvc_value_get(kvc_greeting(client), "hub_cache"));
+    if (strcmp(code, "not_found") == 0 && theirs && strcmp(cache, theirs) != 0)
+        output_note("the daemon started with another cache than %s; `kvctl stop` ends it", cache);
     if (strcmp(code, "busy") == 0)
         return EXIT_BUSY;
     return result == -ECONNRESET ? EXIT_NO_DAEMON : EXIT_FAILURE;
+}
+
+void connect_warn(const kvc_event *done)
+{
+    if (kvc_value_string(event_get(done, "warning")))
+        output_note("warning: %s", kvc_value_string(event_get(done, "warning")));
 }
 
 int connect_call(const struct cli *cli, kvc_request *request, kvc_callback *callback, void *context,
@@ -134,6 +145,7 @@ int connect_print_text(const struct cli *cli, kvc_request *request)
 {
     CLEANUP(kvc_event_freep) kvc_event *done = NULL;
     int status = connect_call(cli, request, NULL, NULL, &done);
+    connect_warn(done);
     if (status || cli->json)
         return status ?: json_print_event(done);
     const kvc_value *text = event_get(done, "text");
@@ -145,6 +157,7 @@ void connect_add_model(kvc_request *request, const char *ref)
     if (!(ref = ref ?: file_env("KVSERVED_MODEL")))
         return;
     /* The daemon has another working folder. */
-    CLEANUP(freep) char *path = realpath(ref, NULL);
+    CLEANUP(freep) char *here = *ref != '/' && file_exists(ref) ? getcwd(NULL, 0) : NULL;
+    CLEANUP(freep) char *path = here ? xasprintf("%s/%s", here, ref) : NULL;
     kvc_request_add_string(request, "model", path ?: ref);
 }

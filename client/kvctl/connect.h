@@ -22,6 +22,9 @@ int connect_print_text(const struct cli *cli, kvc_request *request);
 /* Reports a call's failure. `last` is its `error` event, or NULL. */
 int connect_report(const kvc_client *client, int result, const kvc_event *last);
 
+/* Passes on the warning in a `done` event, if it has one. */
+void connect_warn(const kvc_event *done);
+
 /* Adds the model that -m or $KVSERVED_MODEL names, if any, in a form that suits the daemon. */
 void connect_add_model(kvc_request *request, const char *ref);
 

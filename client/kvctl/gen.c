@@ -230,10 +230,9 @@ static int add_input(const struct cli *cli, kvc_request *request)
 {
     CLEANUP(json_object_putp) struct json_object *earlier = NULL;
     CLEANUP(buf_free) struct buf prompt = {0};
-    const char *messages = cli_value(cli, MESSAGES);
     int status;
-    if ((messages && (status = input_read_array(messages, "messages", &earlier))) ||
-        (status = input_add_tools(request, cli_value(cli, TOOLS))) ||
+    if ((status =
+             input_read_chat(request, cli_value(cli, MESSAGES), cli_value(cli, TOOLS), &earlier)) ||
         (status = read_prompt(cli, &prompt)))
         return status;
     if (cli_value(cli, RAW)) {
@@ -280,6 +279,7 @@ static int report(const struct cli *cli, const kvc_event *done)
     for (size_t i = 0; !cli->json && i < kvc_value_size(logprobs); i++)
         fprintf(stderr, "%" PRId64 "\t%.9g\n", kvc_value_int(kvc_value_at(tokens, i)),
                 kvc_value_double(kvc_value_at(logprobs, i)));
+    connect_warn(done);
     if (cli_value(cli, USAGE))
         print_usage(done);
     if (count_of(done, "truncated_tokens"))
@@ -291,7 +291,7 @@ static int report(const struct cli *cli, const kvc_event *done)
     if (strcmp(finish, "timeout") == 0)
         return output_fail(EXIT_FAILURE, "timed out after %s", cli_value(cli, TIMEOUT));
     if (strcmp(finish, "length") == 0)
-        output_note("the reply was cut off after %" PRId64 " tokens, by %s", n_output,
+        output_note("the reply was cut off at token %" PRId64 ", by %s", n_output,
                     n_output == strtoll(cli_value(cli, MAX_TOKENS) ?: "0", NULL, 10)
                         ? "--max-tokens"
                         : "the end of the context");

@@ -1,13 +1,14 @@
 #include "client/kvctl/input.h"
 
+#include <errno.h>
 #include <string.h>
 
 #include "base/encoding.h"
 #include "base/file.h"
 #include "base/units.h"
 
-/* More than any request can carry, even as UTF-16. */
-enum { INPUT_MAX = 64 << 20 };
+/* What the daemon takes as a prompt, and room for the same as UTF-32. */
+enum { TEXT_MAX = 16 << 20, INPUT_MAX = 4 * TEXT_MAX };
 
 static const char *name_of(const char *path)
 {
@@ -18,8 +19,9 @@ static void convert(const char *name, struct buf *text)
 {
     ssize_t offset = encoding_to_utf8(text);
     if (offset >= 0)
-        output_note("warning: %s is not valid UTF-8 at byte %zd; such bytes are read as Latin-1",
-                    name, offset);
+        output_note(
+            "warning: %s is not valid UTF-8 at byte %zd; such bytes are read as Windows-1252", name,
+            offset);
 }
 
 int input_read(const char *path, struct buf *out)
@@ -27,9 +29,12 @@ int input_read(const char *path, struct buf *out)
     struct error error;
     int r = strcmp(path, "-") == 0 ? file_read_fd(STDIN_FILENO, "stdin", INPUT_MAX, out, &error)
                                    : file_read(path, INPUT_MAX, out, &error);
-    if (r < 0)
+    if (r < 0 && r != -EFBIG)
         return output_fail(EXIT_FAILURE, "%s", error.message);
     convert(name_of(path), out);
+    if (r < 0 || out->size > TEXT_MAX)
+        return output_fail(EXIT_FAILURE, "%s is over the limit of %d bytes", name_of(path),
+                           TEXT_MAX);
     return 0;
 }
 
@@ -39,20 +44,41 @@ void input_from_argument(const char *name, const char *text, struct buf *out)
     convert(name, out);
 }
 
-int input_read_array(const char *path, const char *key, struct json_object **out)
+static int read_json(const char *path, struct json_object **out)
 {
     CLEANUP(buf_free) struct buf text = {0};
-    int status = input_read(path, &text);
-    if (status)
-        return status;
-    CLEANUP(json_object_putp) struct json_object *json = NULL;
     struct error error;
-    if (json_parse(buf_string(&text), text.size, &json, &error) < 0)
+    int status = input_read(path, &text);
+    if (!status && json_parse(buf_string(&text), text.size, out, &error) < 0)
         return output_fail(EXIT_FAILURE, "%s: %s", name_of(path), error.message);
+    return status;
+}
+
+/* Borrowed from `json`. */
+static struct json_object *find_array(struct json_object *json, const char *key, const char *path)
+{
     struct json_object *array = json_get(json, key) ?: json;
-    if (!json_object_is_type(array, json_type_array))
-        return output_fail(EXIT_FAILURE, "%s does not hold a JSON array of %s", name_of(path), key);
-    *out = json_object_get(array);
+    if (json_object_is_type(array, json_type_array))
+        return array;
+    output_note("%s does not hold a JSON array of %s", name_of(path), key);
+    return NULL;
+}
+
+int input_read_chat(kvc_request *request, const char *messages_path, const char *tools_path,
+                    struct json_object **messages)
+{
+    CLEANUP(json_object_putp) struct json_object *saved = NULL;
+    CLEANUP(json_object_putp) struct json_object *own_tools = NULL;
+    int status;
+    if ((messages_path && (status = read_json(messages_path, &saved))) ||
+        (tools_path && (status = read_json(tools_path, &own_tools))))
+        return status;
+    struct json_object *tools = json_get(saved, "tools");
+    if ((tools_path && !(tools = find_array(own_tools, "tools", tools_path))) ||
+        (messages_path &&
+         !(*messages = json_object_get(find_array(saved, "messages", messages_path)))))
+        return EXIT_FAILURE;
+    json_add_to_request(request, "tools", tools);
     return 0;
 }
 
@@ -66,13 +92,4 @@ int input_add_think(kvc_request *request, const char *value)
         return output_fail(EXIT_USAGE, "--think: %s", error.message);
     kvc_request_add_bool(request, "think", on);
     return 0;
-}
-
-int input_add_tools(kvc_request *request, const char *path)
-{
-    CLEANUP(json_object_putp) struct json_object *tools = NULL;
-    int status = path ? input_read_array(path, "tools", &tools) : 0;
-    if (tools)
-        json_add_to_request(request, "tools", tools);
-    return status;
 }

@@ -9,11 +9,12 @@
 int input_read(const char *path, struct buf *out);
 void input_from_argument(const char *name, const char *text, struct buf *out);
 
-/* A JSON array, alone or as the member `key` of an object, as in a saved request. */
-int input_read_array(const char *path, const char *key, struct json_object **out);
+/*
+ * Reads the files of --messages and --tools, either of which may be NULL, and adds the tools to the
+ * request. Each holds a JSON array, or a saved request that has one.
+ */
+int input_read_chat(kvc_request *request, const char *messages_path, const char *tools_path,
+                    struct json_object **messages);
 
 /* Reads --think's value into the request. */
 int input_add_think(kvc_request *request, const char *value);
-
-/* Adds `tools` from a file, if one is given. */
-int input_add_tools(kvc_request *request, const char *path);

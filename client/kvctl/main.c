@@ -14,6 +14,7 @@ static const struct command {
     {"pull", "download a model from Hugging Face", pull_main},
     {"models", "list the models on this machine", models_main},
     {"status", "what the daemon is doing", status_main},
+    {"stop", "stop the daemon", stop_main},
     {"tokenize", "text to token ids, and back", tokenize_main},
     {"template", "the exact prompt that the chat template makes", template_main},
 };
@@ -51,12 +52,19 @@ int main(int argc, char **argv)
     memmove(argv + 2, argv + 1, (at - 1) * sizeof *argv);
     argv[1] = name;
 
-    if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0)
+    static char help[] = "--help";
+    if (strcmp(name, "help") == 0 && argc == 3) {
+        name = argv[1] = argv[2];
+        argv[2] = help;
+    }
+    if (strcmp(name, help) == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0)
         return print_help();
     if (strcmp(name, "--version") == 0)
         return output_string("kvctl " PACKAGE_VERSION "\n");
     for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
         if (strcmp(name, commands[i].name) == 0)
             return commands[i].main(argc - 1, argv + 1);
+    if (*name == '-')
+        return output_fail(EXIT_USAGE, "the command comes before options such as %s", name);
     return output_fail(EXIT_USAGE, "there is no command '%s'; see kvctl --help", name);
 }

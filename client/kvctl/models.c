@@ -1,11 +1,13 @@
 /* kvctl models: those in the Hugging Face cache, and those that a running daemon has loaded. */
 #include <string.h>
 
+#include "base/file.h"
 #include "base/hub.h"
 #include "base/units.h"
 #include "client/kvctl/commands.h"
 #include "client/kvctl/connect.h"
 #include "client/kvctl/json.h"
+#include "wire/address.h"
 
 static const struct usage usage = {
     "models", .summary = "Lists the models that have been pulled or are loaded. Starts no daemon."};
@@ -49,7 +51,9 @@ static int ask_daemon(const struct cli *cli, struct json_object *rows)
     CLEANUP(kvc_request_freep) kvc_request *request = kvc_request_new("status");
     CLEANUP(kvc_event_freep) kvc_event *done = NULL;
     if (kvc_connect(client, cli->socket) < 0 || kvc_call(client, request, NULL, NULL, &done) < 0)
-        return cli->socket ? output_fail(EXIT_NO_DAEMON, "%s", kvc_error(client)) : 0;
+        return cli->socket || file_env(ADDRESS_VARIABLE)
+                   ? output_fail(EXIT_NO_DAEMON, "%s", kvc_error(client))
+                   : 0;
     const kvc_value *models = event_get(done, "models");
     for (size_t i = 0; i < kvc_value_size(models); i++)
         add_loaded(rows, kvc_value_at(models, i));

@@ -28,8 +28,8 @@ int template_main(int argc, char **argv)
     CLEANUP(kvc_request_freep) kvc_request *request = kvc_request_new("template");
     CLEANUP(json_object_putp) struct json_object *messages = NULL;
     if ((status = input_add_think(request, cli_value(&cli, THINK))) ||
-        (status = input_read_array(cli_value(&cli, MESSAGES), "messages", &messages)) ||
-        (status = input_add_tools(request, cli_value(&cli, TOOLS))))
+        (status = input_read_chat(request, cli_value(&cli, MESSAGES), cli_value(&cli, TOOLS),
+                                  &messages)))
         return status;
     json_add_to_request(request, "messages", messages);
     connect_add_model(request, cli_value(&cli, MODEL));

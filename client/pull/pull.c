@@ -6,6 +6,7 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/json.h"
 #include "client/pull/settings.h"
 #include "client/pull/store.h"
 
@@ -88,11 +89,29 @@ static int add_shards(struct store *store, struct error *error)
     return add_weights(store, files, shards.n, error);
 }
 
+/* Only a warning, since other programs share the cache. It comes before the gigabytes do. */
+static void warn_if_unusable(struct store *store)
+{
+    CLEANUP(json_object_putp) struct json_object *config = NULL;
+    struct error ignored;
+    json_load_object(store->snapshot, small_names[CONFIG], true, &config, &ignored);
+    const char *type = json_get_string(config, "model_type") ?: "unknown";
+    CLEANUP(freep) char *word = xasprintf(" %s ", type);
+    if (!strstr(HUB_MODEL_TYPES " ", word))
+        progress_note(store->remote->progress,
+                      "warning: " PACKAGE_NAME " cannot run %s models, only:" HUB_MODEL_TYPES,
+                      type);
+    else if (json_get(config, "quantization_config"))
+        progress_note(store->remote->progress,
+                      "warning: " PACKAGE_NAME " cannot run weights that are already quantised");
+}
+
 static int carry_out(struct store *store, const struct plan *plan, struct error *error)
 {
     int r = add_all(store, plan->small, ARRAY_SIZE(plan->small), error);
     if (r < 0)
         return r;
+    warn_if_unusable(store);
     if (plan->weights.presence == REMOTE_PRESENT)
         return add_weights(store, &plan->weights, 1, error);
     const struct remote_file marks[] = {plan->weights, plan->index};

@@ -263,6 +263,19 @@ int hub_find(const struct hub_name *name, char **folder, struct error *error)
     return find(name, folder, &(uint64_t){0}, error);
 }
 
+/* `cause` is why `ref` is not in the cache. */
+static int advise(const char *ref, const char *cause, struct error *error)
+{
+    CLEANUP(hub_models_free) struct hub_models cached = {0};
+    hub_list(&cached, error);
+    for (size_t i = 0; i < cached.n; i++) {
+        const char *id = cached.models[i].id, *slash = strchr(id, '/');
+        if (strcasecmp(ref, id) == 0 || (slash && strcasecmp(ref, slash + 1) == 0))
+            return error_set(error, ENOENT, "there is no model '%s'; did you mean %s?", ref, id);
+    }
+    return error_set(error, ENOENT, "%s; run `kvctl pull %s`, or name a folder", cause, ref);
+}
+
 int hub_resolve(const char *ref, char **folder, struct error *error)
 {
     *folder = NULL;
@@ -279,7 +292,7 @@ int hub_resolve(const char *ref, char **folder, struct error *error)
                              "'%s' is neither a folder nor a model id such as " DEFAULT_MODEL, ref);
         int r = hub_find(&name, &snapshot, &cause);
         if (r == -ENOENT)
-            return error_set(error, ENOENT, "%s; run `kvctl pull %s`", cause.message, ref);
+            return advise(ref, cause.message, error);
         if (r < 0)
             return error_set(error, -r, "%s", cause.message);
     }

@@ -17,6 +17,9 @@
 
 #include "base/error.h"
 
+/* The values of model_type that the engine runs, each after a space. */
+#define HUB_MODEL_TYPES " llama mistral qwen2 qwen3"
+
 #define HUB_WEIGHTS "model.safetensors"
 #define HUB_INDEX "model.safetensors.index.json"
 

@@ -10,7 +10,7 @@
 
 struct command {
     struct list link;
-    enum { ADD_RUNNER, SUBMIT, CANCEL, PAUSE, STOP } kind;
+    enum { ADD_RUNNER, DROP_RUNNER, SUBMIT, CANCEL, PAUSE, STOP } kind;
     struct job_spec spec; /* Each kind reads the fields that it needs. */
     enum finish finish;
 };
@@ -47,6 +47,31 @@ static struct job *find_job(const struct engine *engine, uint64_t id)
     return NULL;
 }
 
+static void add_runner(struct engine *engine, struct runner *runner)
+{
+    assert(engine->n_runners < ENGINE_RUNNERS_MAX);
+    pthread_mutex_lock(&engine->lock);
+    int i = engine->n_runners++;
+    engine->runners[i] = runner;
+    engine->schedulers[i] = &runner->scheduler;
+    engine->statuses[i] = (struct runner_status){.pages = cache_count(runner->cache)};
+    pthread_mutex_unlock(&engine->lock);
+}
+
+static void drop_runner(struct engine *engine, struct runner *runner)
+{
+    pthread_mutex_lock(&engine->lock);
+    int i = 0, last = --engine->n_runners;
+    while (engine->runners[i] != runner)
+        i++;
+    engine->runners[i] = engine->runners[last];
+    engine->schedulers[i] = engine->schedulers[last];
+    engine->statuses[i] = engine->statuses[last];
+    pthread_mutex_unlock(&engine->lock);
+    engine->budget.free_bytes += cache_committed_bytes(runner->cache);
+    runner_close(runner);
+}
+
 static void obey(struct engine *engine, const struct command *command)
 {
     const struct job_spec *spec = &command->spec;
@@ -54,15 +79,16 @@ static void obey(struct engine *engine, const struct command *command)
         command->kind == CANCEL || command->kind == PAUSE ? find_job(engine, spec->id) : NULL;
     switch (command->kind) {
     case ADD_RUNNER:
-        assert(engine->n_runners < ENGINE_RUNNERS_MAX);
-        engine->schedulers[engine->n_runners] = &spec->runner->scheduler;
-        pthread_mutex_lock(&engine->lock);
-        engine->statuses[engine->n_runners].pages = cache_count(spec->runner->cache);
-        engine->runners[engine->n_runners++] = spec->runner;
-        pthread_mutex_unlock(&engine->lock);
+        add_runner(engine, spec->runner);
+        break;
+    case DROP_RUNNER:
+        drop_runner(engine, spec->runner);
         break;
     case SUBMIT:
-        list_insert_before(&engine->jobs, &job_new(spec)->link);
+        job = job_new(spec);
+        list_insert_before(&engine->jobs, &job->link);
+        if (*engine->failure.message)
+            job_fail(job, engine->failure.message, &engine->unposted);
         break;
     case CANCEL:
         if (job)
@@ -128,7 +154,7 @@ static bool step(struct engine *engine, struct runner *runner)
     if (!scheduler_first(s) || *engine->failure.message)
         return false;
     share_memory(s, engine->schedulers, engine->n_runners);
-    scheduler_plan(s, pace_budget(&runner->pace, s));
+    scheduler_plan(s, pace_budget(&runner->pace, engine->schedulers, engine->n_runners));
     note_plan(engine, s);
     publish(engine);
 
@@ -217,6 +243,11 @@ struct cache_budget *engine_budget(struct engine *engine)
 void engine_add_runner(struct engine *engine, struct runner *runner)
 {
     send_command(engine, (struct command){.kind = ADD_RUNNER, .spec.runner = runner});
+}
+
+void engine_drop_runner(struct engine *engine, struct runner *runner)
+{
+    send_command(engine, (struct command){.kind = DROP_RUNNER, .spec.runner = runner});
 }
 
 void engine_submit(struct engine *engine, const struct job_spec *spec)

@@ -85,6 +85,9 @@ struct cache_budget *engine_budget(struct engine *engine);
 /* The engine takes over the runner. */
 void engine_add_runner(struct engine *engine, struct runner *runner);
 
+/* Closes a runner that has no jobs. Its model may be freed at once. */
+void engine_drop_runner(struct engine *engine, struct runner *runner);
+
 /* The engine takes over the prompt and the reply. */
 void engine_submit(struct engine *engine, const struct job_spec *spec);
 void engine_cancel(struct engine *engine, uint64_t id, enum finish finish);

@@ -26,7 +26,9 @@ static int choose_sizes(struct runner *runner, const struct runner_config *confi
                          units_size(config->kv_bytes).text, PAGE_TOKENS,
                          units_size(needs.page_bytes).text);
 
-    backend->n_pages = (int)MIN(config->kv_bytes / needs.page_bytes, PAGES_MAX);
+    uint64_t left = MAX(weight_limit - needs.weight_bytes, needs.page_bytes);
+    uint64_t kv_bytes = config->fit_kv ? MIN(config->kv_bytes, left) : config->kv_bytes;
+    backend->n_pages = (int)MIN(kv_bytes / needs.page_bytes, PAGES_MAX);
     backend->context = MIN(runner->model->config.context, backend->n_pages * PAGE_TOKENS);
     if (config->context)
         backend->context = MIN(backend->context, config->context);

@@ -18,6 +18,7 @@ struct runner_config {
     int n_threads, max_seqs, max_tokens;
     int context; /* 0: the model's own */
     uint64_t kv_bytes;
+    bool fit_kv; /* Use less than that, if the weights leave less. */
 };
 
 struct runner_info {

@@ -2,13 +2,14 @@
 
 #include <errno.h>
 
+#include "base/hub.h"
 #include "base/json.h"
 
 #define REQUIRED NAN
 
 enum window_use { WINDOW_NEVER, WINDOW_IF_SET, WINDOW_IF_SWITCHED_ON };
 
-/* How the families that llama.c can build differ. */
+/* How the families that llama.c can build differ. HUB_MODEL_TYPES names them too. */
 static const struct family {
     const char *name;
     bool qkv_bias, qk_norm;
@@ -67,7 +68,7 @@ static const struct family *read_family(struct reader *reader, const struct json
     while (i < ARRAY_SIZE(families) && !(type && strcmp(type, families[i].name) == 0))
         i++;
     if (i == ARRAY_SIZE(families))
-        FAIL(reader, "the architecture '%s' is not supported; llama, mistral, qwen2 and qwen3 are",
+        FAIL(reader, "the architecture '%s' is not supported; these are:" HUB_MODEL_TYPES,
              type ?: class ?: "(no model_type)");
     else if (class && !strcasestr(class, "ForCausalLM"))
         FAIL(reader, "%s is not a model that generates text", class);
@@ -130,7 +131,11 @@ static void read_rope(struct reader *reader, const struct json_object *top, doub
                                         [ROPE_YARN] = "yarn"};
     /* People add rope_scaling by hand to files that already have rope_parameters. */
     const struct json_object *parameters = json_get(top, "rope_parameters");
-    const struct json_object *json = json_get(top, "rope_scaling") ?: parameters;
+    const struct json_object *json = json_get(top, "rope_scaling");
+    if (!json || (json_object_is_type(json, json_type_object) && !json_object_object_length(json)))
+        json = parameters;
+    if (json_get(json, "full_attention") || json_get(json, "sliding_attention"))
+        FAIL(reader, "RoPE parameters for each type of layer are not supported");
     const char *name = json_get_string(json, "rope_type") ?: json_get_string(json, "type");
     if (!name && json && (json_get(json, "factor") || !json_object_is_type(json, json_type_object)))
         FAIL(reader, "the RoPE scaling has no rope_type");
@@ -139,13 +144,15 @@ static void read_rope(struct reader *reader, const struct json_object *top, doub
     if (rope->scaling == ARRAY_SIZE(names))
         FAIL(reader, "the RoPE scaling '%s' is not supported; linear, llama3 and yarn are", name);
 
+    /* As in transformers, the innermost theta wins, and the outermost original context. */
     rope->theta = 10000;
     rope->original_context = context;
     const struct json_object *places[] = {top, parameters, json};
     for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
         rope->theta = number(reader, places[i], "rope_theta", rope->theta, 2, 1e30);
-        rope->original_context = number(reader, places[i], "original_max_position_embeddings",
-                                        rope->original_context, 1, 1e12);
+        rope->original_context =
+            number(reader, places[ARRAY_SIZE(places) - 1 - i], "original_max_position_embeddings",
+                   rope->original_context, 1, 1e12);
         if (number(reader, places[i], "partial_rotary_factor", 1, 0, 1) != 1)
             FAIL(reader, "a partial_rotary_factor other than 1 is not supported");
     }

@@ -3,8 +3,9 @@
 #include <ctype.h>
 #include <errno.h>
 
-#include "base/alloc.h"
-#include "base/utf8.h"
+#include "model/truncate.h"
+
+enum { TRUNCATE_ROUNDS_MAX = 100, TRUNCATED_TEXT_MIN = 8 };
 
 static size_t truncated_size(const struct input *input)
 {
@@ -38,72 +39,25 @@ static int render(const struct model *model, const struct chat_input *chat, stru
                             buf_string(&prompt.trusted), &out->tokens, error);
 }
 
-static bool has_role(const struct json_object *messages, size_t index, const char *role)
-{
-    const char *own = json_get_string(json_object_array_get_idx(messages, index), "role");
-    return own && strcmp(own, role) == 0;
-}
-
-/* Drops the oldest whole turns, about `n_bytes` of them, but never the instructions or the last. */
-static bool drop_turns(struct json_object *messages, size_t n_bytes)
-{
-    size_t n = json_length(messages), first = 0, dropped = 0;
-    while (first < n &&
-           (has_role(messages, first, "system") || has_role(messages, first, "developer")))
-        first++;
-    size_t end = first;
-    for (size_t i = first; i < n; i++) {
-        if (i > first && has_role(messages, i, "user")) {
-            if (end > first && dropped > n_bytes)
-                break;
-            end = i;
-        }
-        dropped += strlen(json_object_to_json_string(json_object_array_get_idx(messages, i)));
-    }
-    return end > first && json_object_array_del_idx(messages, first, end - first) == 0;
-}
-
-static struct json_object *longer(struct json_object *a, struct json_object *b)
-{
-    return json_object_get_string_len(b) > json_object_get_string_len(a) ? b : a;
-}
-
-/* Cuts about `n_bytes` from the start of the longest text, since instructions tend to come last. */
-static bool cut_longest(struct json_object *messages, size_t n_bytes)
-{
-    struct json_object *longest = NULL;
-    for (size_t i = 0; i < json_length(messages); i++) {
-        struct json_object *content = json_get(json_object_array_get_idx(messages, i), "content");
-        longest = longer(longest, content);
-        for (size_t j = 0; j < json_length(content); j++)
-            longest = longer(longest, json_get(json_object_array_get_idx(content, j), "text"));
-    }
-    size_t size = json_object_get_string_len(longest);
-    if (size < 2)
-        return false;
-    /* The estimate is rough, so leave some to measure again. */
-    size_t cut = MAX(MIN(n_bytes, size - size / 8 - 1), 1);
-    const char *text = json_object_get_string(longest);
-    while (cut < size && utf8_is_continuation(text[cut]))
-        cut++;
-    CLEANUP(freep) char *rest = xmemdup(text + cut, size - cut);
-    return json_object_set_string_len(longest, rest, (int)(size - cut));
-}
-
 static int encode_chat(const struct model *model, const struct input *input, struct encoded *out,
                        struct error *error)
 {
     size_t n_bytes;
+    dialect_adapt(&model->dialect, input->chat.messages);
     int r = render(model, &input->chat, out, &n_bytes, error);
-    size_t n_whole = out->tokens.n, wanted = truncated_size(input);
-    if (r < 0 || !input->truncate || n_whole < (size_t)input->context)
+    size_t n_whole = out->tokens.n, wanted = truncated_size(input), context = input->context;
+    if (r < 0 || !input->truncate || n_whole < context)
         return r;
 
-    for (int round = 0; r >= 0 && out->tokens.n > wanted && round < 64; round++) {
-        size_t excess = DIV_UP((out->tokens.n - wanted) * n_bytes, out->tokens.n);
-        if (!drop_turns(input->chat.messages, excess) && !cut_longest(input->chat.messages, excess))
+    /* Room for the reply is not worth the question: a text gets shorter than this only to fit. */
+    size_t n_least = wanted / 2;
+    for (int round = 0; r >= 0 && out->tokens.n > wanted && round < TRUNCATE_ROUNDS_MAX; round++) {
+        size_t excess = out->tokens.n - wanted;
+        if (truncate_turns(input->chat.messages, excess * n_bytes / out->tokens.n / 2) ||
+            truncate_text(model->tokenizer, input->chat.messages, excess, n_least))
+            r = render(model, &input->chat, out, &n_bytes, error);
+        else if (out->tokens.n < context || (n_least /= 2) < TRUNCATED_TEXT_MIN)
             break;
-        r = render(model, &input->chat, out, &n_bytes, error);
     }
     out->n_truncated = n_whole - MIN(n_whole, out->tokens.n);
     return r;

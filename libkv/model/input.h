@@ -4,7 +4,7 @@
 
 #include "model/model.h"
 
-/* Exactly one of chat.messages, text and ids is set. Truncating changes the messages. */
+/* Exactly one of chat.messages, text and ids is set. The messages may be changed. */
 struct input {
     struct chat_input chat;
     const char *text;

@@ -1,6 +1,10 @@
 #include "model/model.h"
 
+#include <dirent.h>
+#include <sys/stat.h>
+
 #include "base/alloc.h"
+#include "base/random.h"
 #include "model/llama.h"
 
 /* Some folders list only the end of text, though their template ends each turn otherwise. */
@@ -20,6 +24,7 @@ int model_load(const char *folder, const char *chat_template, struct model **out
 {
     CLEANUP(model_freep) struct model *model = xcalloc(1, sizeof *model);
     model->folder = xstrdup(folder);
+    model->stamp = model_stamp(folder);
     int r;
     if ((r = config_load(folder, &model->config, error)) < 0 ||
         (r = tokenizer_load(folder, &model->tokenizer, error)) < 0 ||
@@ -27,6 +32,7 @@ int model_load(const char *folder, const char *chat_template, struct model **out
         return r;
 
     add_end_tokens(model);
+    model->dialect = dialect_probe(model->chat);
     model->reasons = tokenizer_find_added(model->tokenizer, REPLY_THINK_CLOSE) >= 0 ||
                      chat_mentions(model->chat, REPLY_THINK_OPEN) ||
                      chat_mentions(model->chat, REPLY_THINK_CLOSE);
@@ -43,6 +49,25 @@ void model_free(struct model *model)
     config_free(&model->config);
     free(model->folder);
     free(model);
+}
+
+uint64_t model_stamp(const char *folder)
+{
+    DIR *files = opendir(folder);
+    if (!files)
+        return 0;
+    uint64_t stamp = 0;
+    for (struct dirent *entry; (entry = readdir(files));) {
+        const char *ending = strrchr(entry->d_name, '.') ?: "";
+        struct stat info;
+        if ((strcmp(ending, ".json") == 0 || strcmp(ending, ".jinja") == 0 ||
+             strcmp(ending, ".safetensors") == 0) &&
+            fstatat(dirfd(files), entry->d_name, &info, 0) == 0)
+            stamp += random_at(random_at(info.st_ino, info.st_size),
+                               random_at(info.st_ctim.tv_sec, info.st_ctim.tv_nsec));
+    }
+    closedir(files);
+    return stamp;
 }
 
 bool model_is_end_token(const struct model *model, int32_t token)

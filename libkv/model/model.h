@@ -6,6 +6,7 @@
 #pragma once
 
 #include "model/config.h"
+#include "model/dialect.h"
 #include "model/safetensors.h"
 #include "text/reply.h"
 #include "text/template/chat.h"
@@ -13,9 +14,11 @@
 
 struct model {
     char *folder;
+    uint64_t stamp; /* model_stamp, as it was loaded */
     struct config config;
     struct tokenizer *tokenizer;
     struct chat *chat;
+    struct dialect dialect;
     bool reasons; /* Its replies may start with a block of reasoning. */
 };
 
@@ -30,6 +33,9 @@ int model_load(const char *folder, const char *chat_template, struct model **out
                struct error *error);
 void model_free(struct model *model);
 DEFINE_CLEANUP(struct model *, model_free)
+
+/* A number that changes when any of the files of a model folder does. */
+uint64_t model_stamp(const char *folder);
 
 bool model_is_end_token(const struct model *model, int32_t token);
 

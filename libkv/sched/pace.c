@@ -2,13 +2,14 @@
 
 enum { FIRST_BUDGET = 64 };
 
-double pace_budget(const struct pace *pace, const struct scheduler *s)
+double pace_budget(const struct pace *pace, struct scheduler *const *all, int n)
 {
     if (pace->ns_per_work == 0)
         return FIRST_BUDGET;
     bool streaming = false;
-    list_for_each (struct sequence, seq, &s->running, link)
-        streaming |= sequence_gap(seq) == 1;
+    for (int i = 0; i < n; i++)
+        list_for_each (struct sequence, seq, &all[i]->running, link)
+            streaming |= sequence_gap(seq) == 1;
     return (streaming ? PACE_STREAMING_MS : PACE_QUIET_MS) * 1e6 / pace->ns_per_work;
 }
 

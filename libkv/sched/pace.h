@@ -13,7 +13,8 @@ struct pace {
     double ns_per_work;
 };
 
-double pace_budget(const struct pace *pace, const struct scheduler *s);
+/* `all` has every model that takes turns with this one. */
+double pace_budget(const struct pace *pace, struct scheduler *const *all, int n);
 
 /* After the scheduler's batch took `ns`. */
 void pace_observe(struct pace *pace, const struct scheduler *s, int64_t ns);

@@ -104,13 +104,18 @@ static void grow_running(struct scheduler *s)
 
 static void admit(struct scheduler *s)
 {
-    list_for_each (struct sequence, seq, &s->waiting, link) {
+    for (struct sequence *seq; (seq = list_first(&s->waiting, struct sequence, link));) {
+        const struct sequence *worst = list_last(&s->running, struct sequence, link);
         /* A spare page for each running sequence, or the newcomer would be preempted at once. */
-        if (s->n_running == s->config.max_seqs ||
-            need(s, seq) + s->n_running > cache_available(s->cache))
+        if (s->n_running < s->config.max_seqs &&
+            need(s, seq) + s->n_running <= cache_available(s->cache)) {
+            sequence_allocate(seq, s->cache, s->hash);
+            move(s, seq, SEQUENCE_RUNNING);
+        } else if (worst && worst->rank > seq->rank) {
+            scheduler_preempt(s);
+        } else {
             return;
-        sequence_allocate(seq, s->cache, s->hash);
-        move(s, seq, SEQUENCE_RUNNING);
+        }
     }
 }
 

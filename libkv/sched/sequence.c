@@ -4,7 +4,8 @@
 
 void sequence_init(struct sequence *seq, int max_size)
 {
-    GROW(seq->tokens.ids, seq->tokens.capacity, max_size);
+    seq->tokens.ids = xreallocarray(seq->tokens.ids, max_size, sizeof *seq->tokens.ids);
+    seq->tokens.capacity = max_size;
     list_init(&seq->link);
     seq->state = SEQUENCE_PAUSED;
     seq->n_prompt = (int)seq->tokens.n;
@@ -77,4 +78,13 @@ void sequence_release(struct sequence *seq, struct cache *cache, bool keep)
     while (seq->n_pages > 0)
         cache_release(cache, seq->pages[--seq->n_pages], keep);
     seq->n_computed = 0;
+
+    /* Nor those that it left behind when it last stopped running. */
+    for (int i = 0; !keep && i < seq->n_keys; i++) {
+        int32_t page = cache_find(cache, &seq->keys[i]);
+        if (page != CACHE_MISS) {
+            cache_retain(cache, page);
+            cache_release(cache, page, false);
+        }
+    }
 }

@@ -19,11 +19,10 @@ static void take_from(struct scheduler *own, struct scheduler *other, bool force
     if (!force)
         return;
 
+    /* Admission may preempt all of its own model's, but they may hold too little memory. */
     struct sequence *first = scheduler_first(own);
-    /* It can be admitted only once its own model has room; until then those running go on. */
-    if (first->state == SEQUENCE_WAITING && own->n_running > 0)
-        return;
-    while (sequence_need(first, own->cache, own->hash) > cache_available(own->cache)) {
+    int n_spare = first->state == SEQUENCE_WAITING ? own->n_running : 0;
+    while (sequence_need(first, own->cache, own->hash) + n_spare > cache_available(own->cache)) {
         if (cache_shrink(other->cache))
             continue;
         if (other->n_running == 0)

@@ -104,6 +104,7 @@ int frame_parse(const char *bytes, size_t size, struct frame *out, struct error 
         return error_set(error, EBADMSG, "bytes follow the frame's map");
 
     size_t offset = 0;
+    out->n_values = n_values;
     out->zone = msgpack_zone_new(1024);
     if (out->zone &&
         msgpack_unpack(bytes, size, &offset, out->zone, &out->root) == MSGPACK_UNPACK_SUCCESS)

@@ -18,6 +18,7 @@ enum {
 struct frame {
     msgpack_zone *zone;
     msgpack_object root;
+    size_t n_values;
 };
 
 static inline size_t frame_size(const unsigned char header[static FRAME_HEADER])

@@ -216,6 +216,8 @@ static void what_is_missing_is_named(void **state)
     put(SNAPSHOT "/a.safetensors", "1");
     assert_int_equal(symlink("../../blobs/gone", SNAPSHOT "/b.safetensors"), 0);
     expect_refusal("acme/tiny", -ENOENT, "b.safetensors is missing");
+    put(SNAPSHOT "/" HUB_WEIGHTS, "1");
+    expect_refusal("Tiny", -ENOENT, "did you mean acme/tiny?");
 }
 
 static void a_damaged_ref_is_not_followed(void **state)

@@ -12,7 +12,7 @@
 #include "sched/share.h"
 #include "tests/support/unit.h"
 
-enum { N_PAGES = 24, N_MODELS_MAX = 3, N_REQUESTS = 120, SIZE_MAX_TOKENS = N_PAGES * PAGE_TOKENS };
+enum { N_PAGES = 24, N_MODELS_MAX = 3, N_REQUESTS = 120 };
 
 struct model {
     struct scheduler scheduler;
@@ -26,7 +26,6 @@ struct request {
     struct model *model;
     int size;
     bool live;
-    int best_since; /* the round from which it has been the best ranked of all, or 0 */
 };
 
 struct world {
@@ -145,12 +144,35 @@ static void check_pages(const struct world *world)
     assert_int_equal(committed + world->budget.free_bytes, N_PAGES * 6);
 }
 
+/*
+ * Nobody runs ahead of a better ranked request of the same model, and the best ranked of all is in
+ * every step of its model. As only so many can ever rank before a request, each gets its turn.
+ */
+static void check_nobody_starves(const struct world *world, const struct model *model)
+{
+    const struct request *best = NULL;
+    int64_t worst_running = INT64_MIN, best_waiting = INT64_MAX;
+    for (const struct request *it = world->requests; it < world->requests + N_REQUESTS; it++) {
+        if (!it->live || it->seq.state == SEQUENCE_PAUSED)
+            continue;
+        if (!best || it->seq.rank < best->seq.rank)
+            best = it;
+        if (it->model == model && it->seq.state == SEQUENCE_RUNNING)
+            worst_running = MAX(worst_running, it->seq.rank);
+        else if (it->model == model)
+            best_waiting = MIN(best_waiting, it->seq.rank);
+    }
+    assert_true(worst_running < best_waiting);
+    assert_true(!best || best->model != model || best->seq.n_planned > 0);
+}
+
 static void step(struct world *world, struct model *model)
 {
     struct scheduler *s = &model->scheduler;
     share_memory(s, world->schedulers, world->n_models);
     scheduler_plan(s, random_below(&world->random, 60));
     check_plan(s);
+    check_nobody_starves(world, model);
     check_pages(world);
     compute(model);
     scheduler_advance(s);
@@ -164,21 +186,6 @@ static void step(struct world *world, struct model *model)
         }
     }
     check_pages(world);
-}
-
-/* The best ranked request waits at most for those running before it, and then for its own tokens.
- */
-static void check_nobody_starves(struct world *world)
-{
-    struct request *best = NULL;
-    for (struct request *it = world->requests; it < world->requests + N_REQUESTS; it++)
-        if (it->live && it->seq.state != SEQUENCE_PAUSED &&
-            (!best || it->seq.rank < best->seq.rank))
-            best = it;
-    for (struct request *it = world->requests; it < world->requests + N_REQUESTS; it++)
-        it->best_since = it != best ? 0 : it->best_since ?: world->round;
-    if (best)
-        assert_in_range(world->round - best->best_since, 0, 3 * SIZE_MAX_TOKENS);
 }
 
 static void simulate(int n_models)
@@ -204,7 +211,6 @@ static void simulate(int n_models)
             disturb(world);
             for (int i = 0; i < n_models; i++)
                 step(world, &world->models[i]);
-            check_nobody_starves(world);
         }
         for (int i = 0; i < n_models; i++) {
             struct scheduler *s = world->schedulers[i];
@@ -246,7 +252,7 @@ static void steps_beside_a_stream_keep_to_the_pace(void **state)
     }
     struct pace pace = {0};
     for (int n_steps = 0; sequence_gap(prompt) > 100; n_steps++) {
-        scheduler_plan(&s, pace_budget(&pace, &s));
+        scheduler_plan(&s, pace_budget(&pace, (struct scheduler *[]){&s}, 1));
         double ms = 0;
         for (int i = 0; i < s.batch.n_seqs; i++)
             for (int t = 0; t < s.batch.seqs[i].n_rows; t++)

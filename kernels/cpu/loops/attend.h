@@ -2,8 +2,8 @@
  * Attention for a tile of queries over one segment of a paged cache, and the online merge of
  * segments.
  *
- * A key that a query may not see gets a weight of exactly 0, so the other rows of a tile change
- * nothing. Values past the last row's keys are never read: the rest of a page may hold anything.
+ * A key that a query may not see weighs exactly 0, and its value is not used even so: it may be
+ * NaN, or whatever the page held before. So the other rows of a tile change nothing.
  */
 #pragma once
 
@@ -94,7 +94,7 @@ INLINE void weigh(float *scores, int n_keys, int n_padded, struct partial *out)
     out->sum = exponentiate(scores, out->peak, 1, n_padded, scores);
 }
 
-/* Mixes n_vectors * LANES dimensions of the values, from `start`. */
+/* Mixes n_vectors * LANES dimensions, from `start`, of the values that every row sees. */
 INLINE void mix_values(const struct head_view *head, const struct attend_tile *tile, int n_rows,
                        int start, int n_vectors, segment_scores weights)
 {
@@ -105,7 +105,7 @@ INLINE void mix_values(const struct head_view *head, const struct attend_tile *t
         for (int v = 0; v < n_vectors; v++)
             mix[r][v] = vf_splat(0);
     }
-    for (int t = 0, n_keys = tile->n_keys[n_rows - 1]; t < n_keys;) {
+    for (int t = 0, n_keys = tile->n_keys[0]; t < n_keys;) {
         const uint16_t *values = values_of(head, tile->first_key + t) + start;
         for (int end = MIN(t + PAGE_TOKENS, n_keys); t < end; t++, values += head->padded_dim) {
             vf value[ATTEND_VECTORS];
@@ -129,6 +129,21 @@ INLINE void mix_values(const struct head_view *head, const struct attend_tile *t
     }
 }
 
+/* Goes on with the few values that only later rows see. */
+static void mix_rest(const struct head_view *head, const struct attend_tile *tile,
+                     segment_scores weights)
+{
+    for (int r = 1; r < tile->n_rows; r++) {
+        float *mix = tile->out[r]->mix;
+        for (int t = tile->n_keys[0]; t < tile->n_keys[r]; t++) {
+            const uint16_t *values = values_of(head, tile->first_key + t);
+            for (int i = 0; i < head->padded_dim; i += LANES)
+                vf_store(mix + i, vf_fma(vf_from_f16(vh_load(values + i)), vf_splat(weights[r][t]),
+                                         vf_load(mix + i)));
+        }
+    }
+}
+
 INLINE void attend_rows(const struct head_view *head, const struct attend_tile *tile, int n_rows)
 {
     enum { WIDE = ATTEND_VECTORS * LANES };
@@ -147,6 +162,7 @@ INLINE void attend_rows(const struct head_view *head, const struct attend_tile *
         mix_values(head, tile, n_rows, i, ATTEND_VECTORS, scores);
     for (; i < head->padded_dim; i += LANES)
         mix_values(head, tile, n_rows, i, 1, scores);
+    mix_rest(head, tile, scores);
 }
 
 static void attend(const struct head_view *head, const struct attend_tile *tile)
