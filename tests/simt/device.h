@@ -1,0 +1,221 @@
+/*
+ * What nvcc and kernels/cuda/ptx.cuh give a kernel, for a C++ compiler that includes this first.
+ *
+ * Whatever touches a kernel's memory is here and not in the library, so that the sanitizers see it.
+ */
+#pragma once
+
+#include <cuda_runtime.h>
+#include <math.h>
+#include <string.h>
+#include <type_traits>
+
+#include "tests/simt/kernel.h"
+
+#undef __global__
+#undef __shared__
+#undef __launch_bounds__
+#define __global__
+#define __launch_bounds__(...)
+/* One block runs at a time. It finds what the last one left, where dynamic memory has NaN. */
+#define __shared__ static
+/* Other threads write through the same pointers while this one is in a barrier. */
+#define __restrict__
+#define DEVICE static inline
+
+/* As a default argument, the place of the call. */
+static inline simt_site simt_here(const char *file = __builtin_FILE(), int line = __builtin_LINE())
+{
+    return {file, line};
+}
+
+#define SIMT_SITE simt_site site = simt_here()
+
+template <typename To, typename From> DEVICE To simt_bits(From from)
+{
+    To to = 0;
+    memcpy(&to, &from, sizeof to < sizeof from ? sizeof to : sizeof from);
+    return to;
+}
+
+/* Converts the arguments to the parameters' types, and keeps them by value. */
+template <typename... Parameters>
+static auto simt_bind(void (*kernel)(Parameters...), std::decay_t<Parameters>... arguments)
+{
+    return [=] { kernel(arguments...); };
+}
+
+template <typename... Parameters, typename... Arguments>
+static cudaError_t launch(void (*kernel)(Parameters...), dim3 grid, int n_threads,
+                          size_t shared_bytes, cudaStream_t stream, Arguments... arguments)
+{
+    auto closure = simt_bind(kernel, arguments...);
+    using Closure = decltype(closure);
+    static_assert(std::is_trivially_copyable_v<Closure> && alignof(Closure) <= 16);
+    auto call = [](const void *copy) { (*static_cast<const Closure *>(copy))(); };
+    simt_launch description = {(const void *)kernel, call, grid, n_threads, shared_bytes};
+    simt_launch_queue(&description, &closure, sizeof closure, stream);
+    return cudaGetLastError();
+}
+
+template <typename... Parameters>
+static cudaError_t allow_shared(void (*kernel)(Parameters...), size_t shared_bytes)
+{
+    return simt_launch_allow_shared((const void *)kernel, shared_bytes);
+}
+
+DEVICE void *dynamic_shared()
+{
+    return simt_block_shared();
+}
+
+DEVICE uint32_t shared_address(const void *pointer)
+{
+    return (uint32_t)(uintptr_t)pointer;
+}
+
+DEVICE void __syncthreads(SIMT_SITE)
+{
+    simt_block_barrier(site);
+}
+
+DEVICE void __syncwarp(unsigned mask = UINT32_MAX, SIMT_SITE)
+{
+    simt_warp_barrier(mask, site);
+}
+
+/* Lanes are numbered within groups of `width`. */
+template <typename T>
+DEVICE T __shfl_sync(unsigned mask, T value, int source, int width = SIMT_WARP_SIZE, SIMT_SITE)
+{
+    static_assert(sizeof value == 4 || sizeof value == 8);
+    unsigned lane = (threadIdx.x % SIMT_WARP_SIZE & -width) | (source & (width - 1));
+    return simt_bits<T>(simt_warp_shuffle(mask, simt_bits<uint64_t>(value), lane, site));
+}
+
+template <typename T>
+DEVICE T __shfl_xor_sync(unsigned mask, T value, int bits, int width = SIMT_WARP_SIZE, SIMT_SITE)
+{
+    /* An earlier group can be read, but not a later one. */
+    int lane = threadIdx.x % SIMT_WARP_SIZE, source = lane ^ bits;
+    return __shfl_sync(mask, value, source > (lane | (width - 1)) ? lane : source, SIMT_WARP_SIZE,
+                       site);
+}
+
+template <typename T>
+DEVICE T __shfl_up_sync(unsigned mask, T value, unsigned by, int width = SIMT_WARP_SIZE, SIMT_SITE)
+{
+    unsigned lane = threadIdx.x % width;
+    return __shfl_sync(mask, value, lane < by ? lane : lane - by, width, site);
+}
+
+DEVICE unsigned long long atomicAdd(unsigned long long *address, unsigned long long value)
+{
+    return __atomic_fetch_add(address, value, __ATOMIC_RELAXED);
+}
+
+/* The destination is undefined from now until the wait, so it holds NaN. */
+DEVICE void cp_async_16(void *shared, const void *global, bool valid)
+{
+    simt_async_check_shared(shared, "cp.async");
+    if (valid)
+        simt_async_check_global(global);
+    simt_async_start(shared, valid ? *static_cast<const uint4 *>(global) : uint4{});
+    *static_cast<uint4 *>(shared) = {UINT32_MAX, UINT32_MAX, UINT32_MAX, UINT32_MAX};
+}
+
+DEVICE void cp_async_commit()
+{
+    simt_async_commit();
+}
+
+template <int N> DEVICE void cp_async_wait()
+{
+    while (const simt_copy *copy = simt_async_take(N))
+        *static_cast<uint4 *>(copy->to) = copy->bytes;
+}
+
+DEVICE void simt_ldmatrix(uint32_t out[4], const void *row, bool transposed, simt_site site)
+{
+    simt_async_check_shared(row, "ldmatrix");
+    uint4 tiles = simt_warp_load_matrices(*static_cast<const uint4 *>(row), transposed, site);
+    out[0] = tiles.x, out[1] = tiles.y, out[2] = tiles.z, out[3] = tiles.w;
+}
+
+DEVICE void ldmatrix_x4(uint32_t out[4], const void *row, SIMT_SITE)
+{
+    simt_ldmatrix(out, row, false, site);
+}
+
+DEVICE void ldmatrix_x4_trans(uint32_t out[4], const void *row, SIMT_SITE)
+{
+    simt_ldmatrix(out, row, true, site);
+}
+
+DEVICE void mma_16x8x16(float c[4], const uint32_t a[4], uint32_t b0, uint32_t b1, SIMT_SITE)
+{
+    float4 d = simt_warp_mma({c[0], c[1], c[2], c[3]}, {a[0], a[1], a[2], a[3]}, {b0, b1}, site);
+    c[0] = d.x, c[1] = d.y, c[2] = d.z, c[3] = d.w;
+}
+
+DEVICE float __uint_as_float(unsigned bits)
+{
+    return simt_bits<float>(bits);
+}
+
+DEVICE unsigned __float_as_uint(float value)
+{
+    return simt_bits<unsigned>(value);
+}
+
+/* Macros, since the C library may declare both names. */
+#define __expf(x) expf(x)
+#define rsqrtf(x) (1 / sqrtf(x))
+
+template <typename A, typename B, typename T = decltype(A() + B())> DEVICE T min(A a, B b)
+{
+    if constexpr (std::is_floating_point_v<T>)
+        return fmin((T)a, (T)b);
+    else
+        return (T)a < (T)b ? a : b;
+}
+
+template <typename A, typename B, typename T = decltype(A() + B())> DEVICE T max(A a, B b)
+{
+    if constexpr (std::is_floating_point_v<T>)
+        return fmax((T)a, (T)b);
+    else
+        return (T)a > (T)b ? a : b;
+}
+
+DEVICE float f16_to_float(uint16_t half)
+{
+    uint32_t magnitude = half & 0x7fff, bits;
+    if (magnitude < 0x400)
+        bits = __float_as_uint((float)magnitude * 0x1p-24F);
+    else
+        bits = (magnitude << 13) + ((magnitude < 0x7c00 ? 127 - 15 : 255 - 31) << 23);
+    return __uint_as_float(bits | (uint32_t)(half & 0x8000) << 16);
+}
+
+/* Drops `n` bits, rounding to nearest, ties to even. */
+DEVICE uint32_t simt_round_off(uint32_t bits, int n)
+{
+    return (bits + (1U << (n - 1)) - 1 + (bits >> n & 1)) >> n;
+}
+
+DEVICE uint16_t f16_from_float(float value)
+{
+    if (isnan(value))
+        return 0x7fff;
+    uint32_t sign = __float_as_uint(value) >> 16 & 0x8000;
+    float magnitude = fabsf(value);
+    if (magnitude < 0x1p-14F)
+        return sign | (uint32_t)rintf(magnitude * 0x1p24F);
+    return sign | min(simt_round_off(__float_as_uint(magnitude) - ((127 - 15) << 23), 13), 0x7c00U);
+}
+
+DEVICE uint16_t bf16_from_float(float value)
+{
+    return isnan(value) ? 0x7fff : simt_round_off(__float_as_uint(value), 16);
+}

@@ -1,0 +1,1 @@
+#include "tests/simt/samples.cu"

@@ -1,0 +1,46 @@
+/*
+ * A pretended CUDA card, for tests alone: kernels run on the CPU, behind a stand-in runtime and
+ * cuBLAS. This is what a test can set and observe.
+ *
+ * A call that breaks a documented rule returns its error and says why on stderr. What is undefined
+ * on a real card prints "simt: " and the cause, and aborts.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The order of a grid's blocks, a block's warps and a warp's lanes. */
+enum simt_order { SIMT_FORWARD, SIMT_REVERSE, SIMT_SHUFFLED };
+
+/* Each starts as the variable of its name says, such as SIMT_N_SMS=8 or SIMT_ORDER=shuffled. */
+struct simt_settings {
+    enum simt_order order;
+    int seed;
+    int n_devices;
+    int driver_version; /* 12040 is 12.4, and 0 is no driver */
+    int capability;     /* 86 is sm_86 */
+    int n_sms;
+    int memory_mib;
+    int fail_after; /* this many more synchronisations succeed, then all calls fail; or -1 */
+};
+
+/* Since the process began. Work that a graph replays counts as that one graph launch. */
+struct simt_counters {
+    int64_t n_launches, n_graph_launches, n_products;
+    int64_t n_uploads, n_downloads; /* these two count in graphs too, at each replay */
+    int64_t n_synchronisations;
+    int64_t n_allocations, n_live_allocations; /* device and pinned */
+};
+
+struct simt_settings simt_get_settings(void);
+/* Also clears a sticky error. */
+void simt_set_settings(struct simt_settings settings);
+struct simt_counters simt_get_counters(void);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,89 @@
+/*
+ * What a warp does together. Each lane leaves its part, meets the others, and takes its result.
+ *
+ * One warp runs at a time, so all share the buffers. The layouts are the PTX ISA's: lane l holds
+ * columns 2 (l % 4) and the next, of row l / 4, in each 8 x 8 tile.
+ */
+#include "kernels/format.h"
+#include "tests/simt/block.h"
+#include "tests/simt/dot.h"
+
+static struct buffer {
+    uint64_t values[SIMT_WARP_SIZE];
+    union {
+        uint4 whole_rows[SIMT_WARP_SIZE];
+        uint16_t rows[SIMT_WARP_SIZE][8];
+    };
+    float a[16][16], b[8][16]; /* both with k last */
+} buffers[2];
+
+static unsigned lane(void)
+{
+    return threadIdx.x % SIMT_WARP_SIZE;
+}
+
+static uint32_t meet(unsigned mask, struct simt_site site)
+{
+    if (mask != UINT32_MAX)
+        simt_block_abort("%s:%d: only the full mask is emulated", site.file, site.line);
+    return simt_block_meet(site);
+}
+
+static void meet_all(struct simt_site site)
+{
+    if (simt_block_meet(site) != UINT32_MAX)
+        simt_block_abort("%s:%d needs all 32 lanes", site.file, site.line);
+}
+
+void simt_warp_barrier(unsigned mask, struct simt_site site)
+{
+    meet(mask, site);
+}
+
+uint64_t simt_warp_shuffle(unsigned mask, uint64_t value, unsigned source, struct simt_site site)
+{
+    struct buffer *buffer = &buffers[simt_block_turn()];
+    buffer->values[lane()] = value;
+    /* What comes from a lane that has returned is undefined: here, NaN. */
+    return meet(mask, site) >> source & 1 ? buffer->values[source] : UINT64_MAX;
+}
+
+uint4 simt_warp_load_matrices(uint4 row, bool transposed, struct simt_site site)
+{
+    struct buffer *buffer = &buffers[simt_block_turn()];
+    buffer->whole_rows[lane()] = row;
+    meet_all(site);
+
+    unsigned i = lane() / 4, j = lane() % 4 * 2, out[4];
+    for (int m = 0; m < 4; m++) {
+        uint16_t(*tile)[8] = &buffer->rows[8 * m];
+        out[m] = transposed ? tile[j][i] | (unsigned)tile[j + 1][i] << 16
+                            : tile[i][j] | (unsigned)tile[i][j + 1] << 16;
+    }
+    return (uint4){out[0], out[1], out[2], out[3]};
+}
+
+static inline void unpack(float *out, uint32_t pair)
+{
+    out[0] = f16_to_f32(pair);
+    out[1] = f16_to_f32(pair >> 16);
+}
+
+float4 simt_warp_mma(float4 c, uint4 a, uint2 b, struct simt_site site)
+{
+    struct buffer *buffer = &buffers[simt_block_turn()];
+    unsigned i = lane() / 4, j = lane() % 4 * 2;
+    unpack(&buffer->a[i][j], a.x);
+    unpack(&buffer->a[i + 8][j], a.y);
+    unpack(&buffer->a[i][j + 8], a.z);
+    unpack(&buffer->a[i + 8][j + 8], a.w);
+    unpack(&buffer->b[i][j], b.x);
+    unpack(&buffer->b[i][j + 8], b.y);
+    meet_all(site);
+
+    c.x += simt_dot(buffer->a[i], buffer->b[j], 16);
+    c.y += simt_dot(buffer->a[i], buffer->b[j + 1], 16);
+    c.z += simt_dot(buffer->a[i + 8], buffer->b[j], 16);
+    c.w += simt_dot(buffer->a[i + 8], buffer->b[j + 1], 16);
+    return c;
+}
