@@ -1,0 +1,13 @@
+/* Compares a back end with `ref`, so that a wrong kernel is an error and never gibberish. */
+#pragma once
+
+#include "base/buf.h"
+#include "kernels/backend.h"
+
+/*
+ * `config` must have been probed. Its format and sizes are ignored. `quick` opens the back end
+ * three times and takes a fraction of a second. If `table` is not NULL, it gains a row for each
+ * case. A failure names the first bad case.
+ */
+int selftest_run(const struct backend_class *class, const struct backend_config *config, bool quick,
+                 struct buf *table, struct error *error);

@@ -1,0 +1,37 @@
+/*
+ * A small model with random weights, the same on every machine.
+ *
+ * A back end need run only what llama_build makes, so operations are isolated through the weights:
+ * a part that is left out is still computed, but what it adds to the residual is zero.
+ */
+#pragma once
+
+#include "kernels/program.h"
+
+enum specimen_part {
+    SPECIMEN_MLP = 1 << 0,
+    SPECIMEN_ATTENTION = 1 << 1,
+    SPECIMEN_ROPE = 1 << 2,
+    SPECIMEN_QK_NORM = 1 << 3,
+    SPECIMEN_BIASES = 1 << 4,
+    /* Alone: no back end's rounding changes the logits, so that draws can be compared. */
+    SPECIMEN_EXACT = 1 << 5,
+};
+
+struct specimen_shape {
+    unsigned parts;
+    int n_layers, n_vocab, width;
+    struct layer_shape attention;
+};
+
+struct specimen {
+    struct specimen_shape shape;
+    enum format format;
+    struct program program;
+    struct tensor tensors[40];
+    int n_tensors;
+};
+
+/* `format` is bf16 or f16. The program points into *specimen, which must not move. */
+void specimen_init(struct specimen *specimen, struct specimen_shape shape, enum format format);
+void specimen_destroy(struct specimen *specimen);

@@ -1,0 +1,163 @@
+#include "selftest/trial.h"
+
+#include "base/alloc.h"
+#include "base/random.h"
+
+enum {
+    N_SEQS = 19,
+    CHUNK = 75, /* of the long prompt: it ends inside a page */
+    N_ROWS_MAX = 80,
+    SEQ_PAGES = DIV_UP(TRIAL_PROMPT_MAX + 32, PAGE_TOKENS),
+};
+
+/* How many rows each sequence has in a batch. Sequence 0 is the long one. */
+typedef int step[N_SEQS];
+
+static const step short_prompts[] = {{0, 1}, {0, 0, 3}, {0, 1, 9, 18, 2}};
+
+/* Batches of this many sequences decode. Sizes recur, since a graph is recorded and replayed. */
+static const int decodes[] = {1, 1, 3, 3, N_SEQS, N_SEQS, 7, 2, 13, 1};
+
+struct run {
+    const struct trial *trial;
+    struct backend *subject, *ref;
+    int32_t history[N_SEQS][SEQ_PAGES * PAGE_TOKENS], pages[N_SEQS][SEQ_PAGES];
+    int lengths[N_SEQS];
+
+    struct batch batch;
+    int32_t tokens[N_ROWS_MAX];
+    struct batch_seq seqs[N_SEQS];
+    struct batch_output outputs[N_ROWS_MAX];
+    enum trial_phase phases[N_ROWS_MAX]; /* of each output */
+
+    int n_pages, n_outputs, n_other_tokens;
+    float worst;
+};
+
+static struct sampling next_sampling(struct run *run)
+{
+    const struct trial *trial = run->trial;
+    struct sampling sampling = SAMPLING_NEUTRAL;
+    sampling.temperature = 0;
+    if (trial->n_samplings > 0)
+        sampling = trial->samplings[run->n_outputs % trial->n_samplings];
+    sampling.seed = random_mix(++run->n_outputs);
+    sampling.logprobs = true;
+    return sampling;
+}
+
+static void add_rows(struct run *run, int seq, int n_rows)
+{
+    const struct program *program = run->trial->program;
+    struct batch *batch = &run->batch;
+    run->seqs[batch->n_seqs++] =
+        (struct batch_seq){batch->n_tokens, n_rows, run->lengths[seq], run->pages[seq]};
+    for (int n_left = n_rows - 1; n_left >= 0; n_left--) {
+        int position = run->lengths[seq]++, row = batch->n_tokens++;
+        /* Pairs are swapped, so that no sequence's pages are in order. */
+        if (position % PAGE_TOKENS == 0)
+            run->pages[seq][position / PAGE_TOKENS] = run->n_pages++ ^ 1;
+        run->tokens[row] = run->history[seq][position] =
+            (int32_t)(random_at(seq, position) % program->n_choices);
+        if (n_left % 3 == 1)
+            continue; /* Some rows have no output, so that selecting matters. */
+        run->phases[batch->n_outputs] = n_rows > 1 ? TRIAL_PREFILL : TRIAL_DECODE;
+        run->outputs[batch->n_outputs++] = (struct batch_output){
+            .row = row,
+            .sampling = next_sampling(run),
+            .history = run->history[seq],
+            .n_history = position + 1,
+            .n_prompt = position / 3,
+        };
+    }
+}
+
+/* Rounding may turn a near tie, so `ref` is made to prefer the subject's token by the tolerance. */
+static void favour(struct batch_output *output, const struct choice *choice, float tolerance)
+{
+    output->sampling.presence_penalty = -tolerance;
+    output->history = &choice->token;
+    output->n_history = choice->token >= 0;
+    output->n_prompt = 0;
+}
+
+static void judge(struct run *run, struct choice got, struct choice expected)
+{
+    float difference = fabsf(got.logprob - expected.logprob);
+    if (got.token == expected.token)
+        run->worst = fmaxf(run->worst, isnan(difference) ? INFINITY : difference);
+    else if (run->trial->n_samplings > 0 && got.token >= 0)
+        run->n_other_tokens++; /* A rare draw falls on the very edge between two tokens. */
+    else
+        run->worst = INFINITY;
+}
+
+static int compute(struct backend *backend, const struct batch *batch, struct choice *choices,
+                   struct error *error)
+{
+    backend->class->submit(backend, batch);
+    return backend->class->collect(backend, choices, error);
+}
+
+static int run_step(struct run *run, const step rows, struct error *error)
+{
+    const struct trial *trial = run->trial;
+    run->batch = (struct batch){run->tokens, run->seqs, run->outputs, .n_tokens = 0};
+    for (int seq = 0; seq < N_SEQS; seq++)
+        if (rows[seq] > 0)
+            add_rows(run, seq, rows[seq]);
+
+    struct choice got[N_ROWS_MAX], expected[N_ROWS_MAX];
+    int r = compute(run->subject, &run->batch, got, error);
+    if (r < 0)
+        return r;
+    for (int i = 0; trial->n_samplings == 0 && i < run->batch.n_outputs; i++)
+        favour(&run->outputs[i], &got[i], trial->tolerance);
+    r = compute(run->ref, &run->batch, expected, error);
+    for (int i = 0; r >= 0 && i < run->batch.n_outputs; i++)
+        if (trial->judged == TRIAL_BOTH || trial->judged == run->phases[i])
+            judge(run, got[i], expected[i]);
+    return r;
+}
+
+static int run_steps(struct run *run, struct error *error)
+{
+    int r = 0, n_left;
+    for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(short_prompts); i++)
+        r = run_step(run, short_prompts[i], error);
+    while (r >= 0 && (n_left = run->trial->n_prompt - run->lengths[0]) > 0)
+        r = run_step(run, (step){MIN(n_left, CHUNK), 1}, error);
+    for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(decodes); i++) {
+        step rows = {0};
+        for (int seq = 0; seq < decodes[i]; seq++)
+            rows[seq] = 1;
+        r = run_step(run, rows, error);
+    }
+    return r;
+}
+
+int trial_run(const struct trial *trial, const struct backend_class *class,
+              const struct backend_config *config, float *difference, struct error *error)
+{
+    struct backend_config sized = *config;
+    sized.max_tokens = sized.max_outputs = N_ROWS_MAX;
+    sized.max_seqs = N_SEQS;
+    sized.context = SEQ_PAGES * PAGE_TOKENS;
+    sized.n_pages = SEQ_PAGES + 2 * N_SEQS;
+
+    CLEANUP(backend_closep) struct backend *subject = NULL;
+    CLEANUP(backend_closep) struct backend *ref = NULL;
+    int r = class->open(trial->program, &sized, &subject, error);
+    if (r >= 0)
+        r = backend_ref.open(trial->program, &sized, &ref, error);
+    if (r < 0)
+        return r;
+
+    CLEANUP(freep) struct run *run = xcalloc(1, sizeof *run);
+    run->trial = trial;
+    run->subject = subject;
+    run->ref = ref;
+    r = run_steps(run, error);
+    *difference = fmaxf(run->worst, (float)run->n_other_tokens / (float)run->n_outputs);
+    return r;
+}

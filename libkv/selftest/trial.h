@@ -1,0 +1,26 @@
+/* Runs the same batches, of every size that has a path of its own, on a back end and on `ref`. */
+#pragma once
+
+#include "kernels/backend.h"
+
+enum { TRIAL_PROMPT_MAX = 400 };
+
+enum trial_phase { TRIAL_BOTH, TRIAL_PREFILL, TRIAL_DECODE };
+
+struct trial {
+    const struct program *program;
+    int n_prompt;            /* of the longest sequence */
+    enum trial_phase judged; /* the rows that count */
+    float tolerance;
+
+    /* If there are any, outputs take them in turn, and the logits must be exact. */
+    const struct sampling *samplings;
+    int n_samplings;
+};
+
+/*
+ * *difference is the worst between logprobs. A greedy token that is not within the tolerance of
+ * the best makes it infinite. With samplings, it is at least the share of tokens that differ.
+ */
+int trial_run(const struct trial *trial, const struct backend_class *class,
+              const struct backend_config *config, float *difference, struct error *error);

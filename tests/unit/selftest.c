@@ -1,0 +1,247 @@
+/* The self-test passes the cpu back end, and finds faults planted in it in the right row. */
+#include "selftest/selftest.h"
+
+#include <errno.h>
+
+#include "base/alloc.h"
+#include "tests/support/unit.h"
+
+/* A fault spoils a copy of the program, or of each batch. */
+struct fault {
+    const char *name, *format; /* of the first row to fail */
+    void (*in_program)(struct program *program);
+    void (*in_batch)(struct batch *batch);
+    bool only_quantised;
+};
+
+struct faulty {
+    struct backend backend;
+    struct backend *cpu;
+    struct program program;
+    struct op ops[64];
+    struct batch batch;
+    struct batch_seq seqs[32];
+    struct batch_output outputs[128];
+};
+
+/* `open` is not told its class. */
+static const struct fault *planted;
+static const struct backend_class faulty_class;
+static int n_opens, first_open, last_open; /* Others are refused, to save time. */
+
+static int faulty_open(const struct program *program, const struct backend_config *config,
+                       struct backend **out, struct error *error)
+{
+    if (++n_opens < first_open || n_opens > last_open)
+        return error_set(error, ECANCELED, "not now");
+    struct faulty *faulty = xmalloc(sizeof *faulty);
+    *faulty = (struct faulty){.backend = {&faulty_class}, .program = *program};
+    faulty->program.ops = memcpy(faulty->ops, program->ops, program->n_ops * sizeof(struct op));
+    if (planted->in_program && (config->quantise || !planted->only_quantised))
+        planted->in_program(&faulty->program);
+    *out = &faulty->backend;
+    return backend_cpu.open(&faulty->program, config, &faulty->cpu, error);
+}
+
+static void faulty_close(struct backend *backend)
+{
+    struct faulty *faulty = CONTAINER_OF(backend, struct faulty, backend);
+    backend_close(faulty->cpu);
+    free(faulty);
+}
+
+static void faulty_submit(struct backend *backend, const struct batch *batch)
+{
+    struct faulty *faulty = CONTAINER_OF(backend, struct faulty, backend);
+    faulty->batch = *batch;
+    faulty->batch.seqs = memcpy(faulty->seqs, batch->seqs, batch->n_seqs * sizeof *batch->seqs);
+    faulty->batch.outputs =
+        memcpy(faulty->outputs, batch->outputs, batch->n_outputs * sizeof *batch->outputs);
+    if (planted->in_batch)
+        planted->in_batch(&faulty->batch);
+    backend_cpu.submit(faulty->cpu, &faulty->batch);
+}
+
+static int faulty_collect(struct backend *backend, struct choice *choices, struct error *error)
+{
+    return backend_cpu.collect(CONTAINER_OF(backend, struct faulty, backend)->cpu, choices, error);
+}
+
+static const struct backend_class faulty_class = {
+    .name = "faulty",
+    .open = faulty_open,
+    .close = faulty_close,
+    .submit = faulty_submit,
+    .collect = faulty_collect,
+};
+
+static void forget_epsilon(struct program *program)
+{
+    program->norm_epsilon = 1e-12F;
+}
+
+static void gate_with_up(struct program *program)
+{
+    for (struct op *op = program->ops; op < program->ops + program->n_ops; op++)
+        if (op->kind == OP_GATE)
+            op[-2].weight = op[-1].weight;
+}
+
+static void store_keys_as_values(struct program *program)
+{
+    for (struct op *op = program->ops; op < program->ops + program->n_ops; op++)
+        if (op->kind == OP_STORE)
+            op->in2 = op->in;
+}
+
+static void detune_one_frequency(struct program *program)
+{
+    program->rope_frequencies[3] *= 1.05F;
+}
+
+static void skip_qk_norm(struct program *program)
+{
+    int n = 0;
+    for (struct op *op = program->ops; op < program->ops + program->n_ops; op++)
+        if (op->kind != OP_NORM || op->in != op->out)
+            program->ops[n++] = *op;
+    program->n_ops = n;
+}
+
+static void skip_biases(struct program *program)
+{
+    for (struct op *op = program->ops; op < program->ops + program->n_ops; op++)
+        op->bias = NULL;
+}
+
+static void share_one_layer(struct program *program)
+{
+    for (struct op *op = program->ops; op < program->ops + program->n_ops; op++)
+        op->layer = 0;
+}
+
+static void lose_a_far_page(struct batch *batch)
+{
+    static int32_t pages[64];
+    struct batch_seq *seq = batch->seqs;
+    if (seq->n_rows == 1 && seq->position > 256) {
+        seq->pages = memcpy(pages, seq->pages, (seq->position / PAGE_TOKENS + 1) * sizeof *pages);
+        pages[15] = pages[14];
+    }
+}
+
+#define SAMPLING_FAULT(name, statement)                                                           \
+    static void name(struct batch *batch)                                                         \
+    {                                                                                             \
+        for (struct batch_output *o = batch->outputs; o < batch->outputs + batch->n_outputs; o++) \
+            (statement);                                                                          \
+    }
+SAMPLING_FAULT(keep_one_more, o->sampling.top_k += o->sampling.top_k > 0)
+SAMPLING_FAULT(ignore_top_p, o->sampling.top_p = 1)
+SAMPLING_FAULT(ignore_min_p, o->sampling.min_p = 0)
+SAMPLING_FAULT(ignore_repeats, o->sampling.repeat_penalty = 1)
+SAMPLING_FAULT(count_the_prompt, o->n_prompt = 0)
+SAMPLING_FAULT(ignore_frequency, o->sampling.frequency_penalty = 0)
+SAMPLING_FAULT(misread_the_seed, o->sampling.seed &= UINT32_MAX)
+
+static const struct fault faults[] = {
+    {"embed, norm, output", "bf16", .in_program = forget_epsilon},
+    {"gate", "bf16", .in_program = gate_with_up},
+    {"gate", "q8_0", gate_with_up, .only_quantised = true},
+    {"prefill, heads of 64", "bf16", .in_program = store_keys_as_values},
+    {"decode, heads of 64", "bf16", .in_batch = lose_a_far_page},
+    {"rope", "bf16", .in_program = detune_one_frequency},
+    {"qk norm", "bf16", .in_program = skip_qk_norm},
+    {"biases", "bf16", .in_program = skip_biases},
+    {"temperature", "f16", .in_batch = misread_the_seed},
+    {"top_k", "f16", .in_batch = keep_one_more},
+    {"top_p", "f16", .in_batch = ignore_top_p},
+    {"min_p", "f16", .in_batch = ignore_min_p},
+    {"repeat penalty", "f16", .in_batch = ignore_repeats},
+    {"presence penalty", "f16", .in_batch = count_the_prompt},
+    {"frequency penalty", "f16", .in_batch = ignore_frequency},
+    {"model", "bf16", .in_program = share_one_layer},
+};
+
+static const struct backend_config config = {.n_threads = 1};
+
+static int run_faulty(bool quick, int first, int last, struct buf *table, struct error *error)
+{
+    n_opens = 0;
+    first_open = first;
+    last_open = last;
+    return selftest_run(&faulty_class, &config, quick, table, error);
+}
+
+/* The number of the fault's row, from 1. */
+static int row_of(const struct buf *table, const struct fault *fault)
+{
+    CLEANUP(freep) char *start = xasprintf("\n%-22s %s", fault->name, fault->format);
+    const char *found = strstr(buf_string(table), start);
+    assert_non_null(found);
+    int row = 0;
+    for (const char *c = buf_string(table); c <= found; c++)
+        row += *c == '\n';
+    return row;
+}
+
+static bool row_is_ok(const struct buf *table, int row)
+{
+    const char *end = strchr(table->data, '\n');
+    while (row-- > 0)
+        end = strchr(end + 1, '\n');
+    return memcmp(end - 3, " ok", 3) == 0;
+}
+
+static void cpu_passes_and_faults_fail_in_their_own_rows(void **state)
+{
+    CLEANUP(buf_free) struct buf clean = {0};
+    struct error error;
+    if (selftest_run(&backend_cpu, &config, false, &clean, &error) < 0)
+        fail_msg("%s", error.message);
+
+    for (planted = faults; planted < faults + ARRAY_SIZE(faults); planted++) {
+        CLEANUP(buf_free) struct buf table = {0};
+        int row = row_of(&clean, planted);
+        assert_true(run_faulty(false, row - 1, row, &table, &error) < 0);
+        if (row_is_ok(&table, row) || (row > 1 && !row_is_ok(&table, row - 1)))
+            fail_msg("the fault of %s gave:\n%s", planted->name, table.data);
+    }
+}
+
+static void the_quick_form_passes_cpu_in_three_opens(void **state)
+{
+    static const struct fault none;
+    struct error error;
+    planted = &none;
+    assert_int_equal(run_faulty(true, 1, 3, NULL, &error), 0);
+}
+
+static void the_quick_form_finds_every_fault(void **state)
+{
+    for (planted = faults; planted < faults + ARRAY_SIZE(faults); planted++) {
+        struct error error;
+        if (run_faulty(true, 1, 3, NULL, &error) != -EDOM)
+            fail_msg("it missed the fault of %s", planted->name);
+    }
+}
+
+static void the_error_names_the_first_bad_case(void **state)
+{
+    CLEANUP(buf_free) struct buf table = {0};
+    struct error error;
+    planted = &faults[1];
+    assert_int_equal(run_faulty(false, 1, 5, &table, &error), -EDOM);
+    assert_non_null(strstr(error.message, "failed its self-test at \"gate\" in bf16"));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(cpu_passes_and_faults_fail_in_their_own_rows),
+        cmocka_unit_test(the_quick_form_passes_cpu_in_three_opens),
+        cmocka_unit_test(the_quick_form_finds_every_fault),
+        cmocka_unit_test(the_error_names_the_first_bad_case),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
