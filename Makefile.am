@@ -3,7 +3,8 @@ ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -include config.h -I$(srcdir) -I$(srcdir)/libkv -I$(srcdir)/client/lib \
 	$(CRYPTO_CFLAGS) $(CURL_CFLAGS) $(EVENT_CFLAGS) $(JSON_CFLAGS) $(MSGPACK_CFLAGS) \
-	$(PCRE_CFLAGS) $(UTF8PROC_CFLAGS) $(CMOCKA_CFLAGS)
+	$(PCRE_CFLAGS) $(UTF8PROC_CFLAGS) $(CMOCKA_CFLAGS) $(CUDA_CFLAGS) \
+	-DPKGLIBDIR='"$(pkglibdir)"'
 # No contraction: a result's bits must not depend on what the compiler chose to fuse.
 AM_CFLAGS = -std=gnu11 -pthread -ffp-contract=off -fno-semantic-interposition \
 	$(WARN_CFLAGS) $(SANITIZER_FLAGS)
@@ -12,21 +13,28 @@ bin_PROGRAMS =
 pkglibexec_PROGRAMS =
 check_PROGRAMS =
 noinst_LTLIBRARIES =
+check_LTLIBRARIES =
 TESTS =
+CLEANFILES =
 EXTRA_DIST = LICENSE README.md autogen.sh bench bootstrap.sh docs pyproject.toml
 dist_man_MANS = man/kvctl.1 man/libkvclient.3 man/kvserved-protocol.7 man/kvserved.8
 
 include libkv/Makefile.inc
 include kernels/Makefile.inc
+include kernels/cuda/Makefile.inc
 include daemon/Makefile.inc
 include client/lib/Makefile.inc
 include client/kvctl/Makefile.inc
 include client/pull/Makefile.inc
 include tests/Makefile.inc
+include tests/simt/Makefile.inc
+include tests/cuda/Makefile.inc
+include bench/bundle/Makefile.inc
 
-# What a linter needs to parse any one file, from the top of the source.
+# What a linter needs to parse any one file, from the top of the source: a line for C, one for C++.
+LINT_CPPFLAGS = $(subst -I$(srcdir),-I$(abs_srcdir),$(AM_CPPFLAGS:config.h=$(abs_builddir)/config.h))
 print-lint-flags:
-	@echo $(subst -I$(srcdir),-I$(abs_srcdir),$(AM_CPPFLAGS:config.h=$(abs_builddir)/config.h)) \
-		-DBINDIR=\"\" -DPKGLIBEXECDIR=\"\" $(AM_CFLAGS) $(AVX512_CFLAGS)
+	@echo $(LINT_CPPFLAGS) -DBINDIR=\"\" -DPKGLIBEXECDIR=\"\" $(AM_CFLAGS) $(AVX512_CFLAGS)
+	@echo $(LINT_CPPFLAGS) $(SIMT_CXXFLAGS)
 
 .PHONY: print-lint-flags

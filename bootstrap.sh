@@ -15,7 +15,7 @@ say() { echo "bootstrap: $*" >&2; }
 
 # Each line: a package, then a command that succeeds where it, or an equal, is installed.
 BUILD_NEEDS='
-build-essential        command -v cc && command -v make && test -e /usr/include/stdio.h
+build-essential        command -v cc && command -v c++ && command -v make && test -e /usr/include/stdio.h
 autoconf               command -v autoconf
 automake               command -v automake
 libtool                command -v libtoolize
@@ -64,16 +64,29 @@ quietly() {
     }
 }
 
+# To answer sooner, `run` compiles CUDA only for the cards that are here, and not at all for none.
+flags_for_run() {
+    local cards
+    cards=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null) || cards=
+    cards=$(tr -d . <<<"$cards" | sort -u | xargs)
+    [[ $cards ]] && echo "CUDA_ARCHS=$cards" || echo --without-cuda
+}
+
+# A build folder that someone else configured is used as it is.
 build() {
+    local folder=$top/build mark=$top/build/.configured-for-run
     [[ -e $top/configure ]] || quietly "$top/autogen.sh"
-    mkdir -p "$top/build"
-    if [[ ! -e $top/build/Makefile ]]; then
-        say "building in $top/build"
-        (cd "$top/build" && quietly ../configure)
-    elif [[ $command == check ]] && grep -q -F '"CAN_TEST_TRUE"]="#"' "$top/build/config.status"; then
-        (cd "$top/build" && quietly ./config.status --recheck)
+    mkdir -p "$folder"
+    if [[ $command == run && ! -e $folder/Makefile ]]; then
+        say "building in $folder"
+        (cd "$folder" && quietly ../configure "$(flags_for_run)" && touch "$mark")
+    elif [[ $command == check && (! -e $folder/Makefile || -e $mark) ]]; then
+        say "building in $folder"
+        (cd "$folder" && quietly ../configure && rm -f "$mark")
+    elif [[ $command == check ]] && grep -qF '"CAN_TEST_TRUE"]="#"' "$folder/config.status"; then
+        (cd "$folder" && quietly ./config.status --recheck)
     fi
-    quietly make -C "$top/build" -j "$(nproc)"
+    quietly make -C "$folder" -j "$(nproc)"
 }
 
 top=$(cd "$(dirname "$0")" && pwd)

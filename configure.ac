@@ -9,6 +9,7 @@ AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 
 AC_PROG_CC
+AC_PROG_CXX
 AC_USE_SYSTEM_EXTENSIONS
 AC_SYS_LARGEFILE
 AC_PROG_AWK
@@ -40,6 +41,39 @@ PYTHON=$ac_cv_path_PYTHON
 AM_CONDITIONAL([CAN_TEST], [test "$have_cmocka" = yes && test "$PYTHON" != no])
 
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
+
+AC_ARG_WITH([cuda],
+    [AS_HELP_STRING([--with-cuda=DIR], [the CUDA 12 or 13 toolkit @<:@the one that nvcc is from@:>@])],
+    [], [with_cuda=check])
+AC_ARG_VAR([CUDA_ARCHS], [compute capabilities to compile for, such as "86 90"])
+AS_CASE([$with_cuda],
+    [no], [NVCC=no],
+    [yes|check], [AC_PATH_PROG([NVCC], [nvcc], [no], [$PATH:/usr/local/cuda/bin])],
+    [AC_PATH_PROG([NVCC], [nvcc], [no], [$with_cuda/bin])])
+AS_IF([test "$NVCC" != no && ! "$NVCC" --version | $EGREP 'release 1[[23]]\.' >/dev/null], [NVCC=no])
+AS_IF([test "$NVCC" != no], [
+    cuda_root=$(dirname "$(dirname "$(readlink -f "$NVCC")")")
+    AS_IF([test "$cuda_root" != /usr && test -e "$cuda_root/include/cuda_runtime.h"], [
+        CUDA_CFLAGS="-isystem $cuda_root/include"
+        cuda_lib=$cuda_root/lib64
+        test -d "$cuda_lib" || cuda_lib=$cuda_root/lib
+        CUDA_LDFLAGS="-L$cuda_lib -Wl,-rpath,$cuda_lib"])
+    saved_CPPFLAGS=$CPPFLAGS CPPFLAGS="$CPPFLAGS $CUDA_CFLAGS"
+    AC_CHECK_HEADER([cublas_v2.h], [], [NVCC=no])
+    CPPFLAGS=$saved_CPPFLAGS])
+AS_IF([test "$NVCC" != no], [
+    for arch in ${CUDA_ARCHS:-80 86 89 90 120}; do
+        AS_IF([test "$arch" -ge 80 && "$NVCC" --list-gpu-arch | $GREP -x "compute_$arch" >/dev/null],
+              [NVCC_ARCHS="$NVCC_ARCHS -gencode arch=compute_$arch,code=sm_$arch"])
+    done
+    dnl Any later card can compile this for itself.
+    NVCC_ARCHS="$NVCC_ARCHS -gencode arch=compute_80,code=compute_80"],
+    [test "$with_cuda" != no && test "$with_cuda" != check],
+    [AC_MSG_ERROR([--with-cuda needs nvcc and cuBLAS of CUDA 12 or 13])])
+AC_SUBST([CUDA_CFLAGS])
+AC_SUBST([CUDA_LDFLAGS])
+AC_SUBST([NVCC_ARCHS])
+AM_CONDITIONAL([CUDA], [test "$NVCC" != no])
 
 WARN_CFLAGS="-Wall -Wextra -Wno-unused-parameter -Wshadow -Wformat=2 -Wundef -Wvla \
 -Wstrict-prototypes -Wmissing-prototypes -Wold-style-definition -Wwrite-strings \

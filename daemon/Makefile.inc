@@ -1,5 +1,6 @@
 bin_PROGRAMS += kvserved
 kvserved_SOURCES = \
+	daemon/compute.c daemon/compute.h \
 	daemon/connection.c daemon/connection.h \
 	daemon/generate.c daemon/generate.h \
 	daemon/listener.c daemon/listener.h \

@@ -61,6 +61,7 @@ static const char *error_code(int result)
         return "denied";
     case EIO:
     case ENOMEM:
+    case ENOTRECOVERABLE:
         return "internal";
     default:
         return "bad_request";

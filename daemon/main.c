@@ -27,5 +27,11 @@ int main(int argc, char **argv)
     /* Fixed, so that the memory of one large request goes back to the system after it. */
     mallopt(M_MMAP_THRESHOLD, 1 << 20);
 
-    return server_run(&options);
+    struct compute compute;
+    if (compute_choose(&options, &compute, &error) < 0 ||
+        (options.self_test && compute_self_test(&compute, &error) < 0)) {
+        log_line("%s", error.message);
+        return EXIT_FAILURE;
+    }
+    return options.self_test ? EXIT_SUCCESS : server_run(&options, &compute);
 }

@@ -112,8 +112,8 @@ static int load_weights(struct load *load)
         room -= served->runner ? MIN(served->runner->info.weight_bytes, room) : 0;
 
     int64_t start = clock_ns();
-    int r = runner_open(load->served->model, &server->runner_config, engine_budget(server->engine),
-                        room, &load->runner, &load->error);
+    int r = runner_open(load->served->model, &server->compute->runner,
+                        engine_budget(server->engine), room, &load->runner, &load->error);
     if (r < 0)
         return r;
     const struct runner_info *info = &load->runner->info;
@@ -227,7 +227,7 @@ static void finish_load(struct task *task)
     struct load *load = CONTAINER_OF(task, struct load, task);
     struct models *models = load->models;
     keep_results(models, load);
-    if (load->result < 0 && load->configured)
+    if (load->result == -ENOTRECOVERABLE || (load->result < 0 && load->configured))
         server_stop(models->server, EXIT_FAILURE, load->error.message);
     else if (load->result < 0)
         log_line("%s", load->error.message);

@@ -34,7 +34,7 @@ static int hello(struct connection *connection, const struct params *params, str
         writer_string(done, NULL, features[i]);
     writer_close(done);
 
-    const struct options *options = connection->server->options;
+    const struct server *server = connection->server;
     writer_open_map(done, "limits");
     writer_int(done, "frame_bytes", FRAME_SIZE_MAX);
     writer_int(done, "frame_depth", FRAME_DEPTH_MAX);
@@ -42,7 +42,7 @@ static int hello(struct connection *connection, const struct params *params, str
     writer_int(done, "prompt_bytes", CHAT_PROMPT_MAX);
     writer_int(done, "stops", STOPS_MAX);
     writer_int(done, "stop_bytes", STOP_SIZE_MAX);
-    writer_int(done, "requests", options->max_seqs + options->max_queue);
+    writer_int(done, "requests", server->compute->runner.max_seqs + server->options->max_queue);
     writer_close(done);
     return 0;
 }

@@ -7,7 +7,7 @@
 #include "base/machine.h"
 #include "base/units.h"
 
-enum kind { MODEL, TEXT, CHOICE, COUNT, SIZE, DURATION, HELP, RELEASE };
+enum kind { MODEL, SWITCH, TEXT, CHOICE, COUNT, SIZE, DURATION, HELP, RELEASE };
 
 #define FIELD(name) offsetof(struct options, name)
 #define CHOICES(...) .choices = ((const char *const[]){__VA_ARGS__, NULL})
@@ -29,18 +29,20 @@ static const struct setting {
      CHOICES("auto", "avx512", "avx2", "portable")},
     {"threads", "N", "threads for computing (the CPUs that it may use)", COUNT, FIELD(n_threads), 1,
      .max = 1024},
+    {"device", "N", "which card to use (0)", COUNT, FIELD(device), 0, .max = 1023},
     {"weights", "FORMAT", "native, or q8_0 to quantise at load", CHOICE, FIELD(weights),
      CHOICES("native", "q8_0")},
     {"context", "N", "the longest sequence (the model's, or what the pool holds)", COUNT,
      FIELD(context), 2, .max = CONTEXT_MAX},
-    {"kv-memory", "SIZE", "the most that the KV cache may use (25%)", SIZE,
-     .offset = FIELD(kv_bytes)},
+    {"kv-memory", "SIZE", "the most that the KV cache may use (25%; on a card, what is free)", SIZE,
+     .offset = FIELD(kv_memory)},
     {"kv-type", "TYPE", "the cache's precision: f16", CHOICE, FIELD(kv_type), CHOICES("f16")},
     {"eviction", "POLICY", "which cached pages go first: lru", CHOICE, FIELD(eviction),
      CHOICES("lru")},
-    {"max-seqs", "N", "sequences in one step (64)", COUNT, FIELD(max_seqs), 1, .max = 4096},
-    {"step-tokens", "N", "the most tokens in one step (256)", COUNT, FIELD(step_tokens), 1,
-     .max = 65536},
+    {"max-seqs", "N", "sequences in one step (64; on a card 256)", COUNT, FIELD(max_seqs), 1,
+     .max = 4096},
+    {"step-tokens", "N", "the most tokens in one step (256; on a card 4096)", COUNT,
+     FIELD(step_tokens), 1, .max = 65536},
     {"max-queue", "N", "requests that may wait beyond --max-seqs (1024)", COUNT, FIELD(max_queue),
      0, .max = 65536},
     {"chat-template", "FILE", "a Jinja template to use in place of the models' own", TEXT,
@@ -49,6 +51,10 @@ static const struct setting {
      .offset = FIELD(idle_exit_ms)},
     {"ready-fd", "N", "once listening, write a newline to this descriptor", COUNT, FIELD(ready_fd),
      3, .max = INT32_MAX},
+    {"self-test", NULL, "compare the back end with ref, and exit", SWITCH,
+     .offset = FIELD(self_test)},
+    {"profile", NULL, "log the time of a card's kernels on stopping", SWITCH,
+     .offset = FIELD(profile)},
     {"help", NULL, "print this", .kind = HELP},
     {"version", NULL, "print the version", .kind = RELEASE},
 };
@@ -77,6 +83,9 @@ static int apply(const struct setting *setting, const char *text, struct options
             return error_set(error, EINVAL, "there may be %d at most", ENGINE_RUNNERS_MAX);
         options->models[options->n_models++] = text;
         return 0;
+    case SWITCH:
+        *(bool *)field = true;
+        return 0;
     case TEXT:
         *(const char **)field = text;
         return 0;
@@ -89,8 +98,8 @@ static int apply(const struct setting *setting, const char *text, struct options
             *(int *)field = (int)count;
         return r;
     case SIZE:
-        options->kv_bytes_given |= field == &options->kv_bytes;
-        return units_parse_size(text, machine_memory(), field, error);
+        *(const char **)field = text; /* What a share is of depends on the back end. */
+        return units_parse_size(text, 100, &(uint64_t){0}, error);
     case DURATION:
         return units_parse_duration(text, field, error);
     case HELP:
@@ -112,11 +121,8 @@ int options_parse(int argc, char **argv, struct options *out, struct error *erro
         .kv_type = "f16",
         .eviction = "lru",
         .n_threads = machine_cpus(),
-        .max_seqs = 64,
-        .step_tokens = 256,
         .max_queue = 1024,
         .ready_fd = -1,
-        .kv_bytes = machine_memory() / 4,
     };
     struct option table[ARRAY_SIZE(settings) + 1] = {0};
     for (size_t i = 0; i < ARRAY_SIZE(settings); i++)
@@ -136,6 +142,5 @@ int options_parse(int argc, char **argv, struct options *out, struct error *erro
     if (optind < argc)
         return error_set(error, EINVAL, "'%s' is not an option; a model is given with --model",
                          argv[optind]);
-    out->max_seqs = MIN(out->max_seqs, out->step_tokens);
     return 0;
 }

@@ -6,11 +6,11 @@
 struct options {
     const char *models[ENGINE_RUNNERS_MAX];
     int n_models;
-    const char *socket, *state_dir, *chat_template; /* or NULL */
+    const char *socket, *state_dir, *chat_template, *kv_memory; /* or NULL */
     const char *backend, *isa, *weights, *kv_type, *eviction;
-    int n_threads, context, max_seqs, step_tokens, max_queue, ready_fd;
-    uint64_t kv_bytes;
-    bool kv_bytes_given;
+    int n_threads, device, max_queue, ready_fd;
+    int context, max_seqs, step_tokens; /* or 0 */
+    bool self_test, profile;
     int64_t idle_exit_ms; /* 0: never */
 };
 

@@ -116,28 +116,6 @@ static int add_watches(struct server *server, struct error *error)
     return 0;
 }
 
-static int choose_backend(struct server *server, struct error *error)
-{
-    const struct options *options = server->options;
-    struct runner_config *config = &server->runner_config;
-    *config = (struct runner_config){
-        .quantise = strcmp(options->weights, "q8_0") == 0,
-        .n_threads = strcmp(options->backend, "ref") == 0 ? 1 : options->n_threads,
-        .max_seqs = options->max_seqs,
-        .max_tokens = options->step_tokens,
-        .context = options->context,
-        .kv_bytes = options->kv_bytes,
-        .fit_kv = !options->kv_bytes_given,
-    };
-    struct backend_config wanted = {.isa = strcmp(options->isa, "auto") ? options->isa : NULL};
-    const char *why;
-    int r = backend_choose(options->backend, &wanted, &config->backend, &config->isa, &why, error);
-    if (r >= 0)
-        log_line("back end %s (%s, %d threads)%s%s", config->backend->name, config->isa,
-                 config->n_threads, why ? ", since " : "", why ?: "");
-    return r;
-}
-
 static int make_state_dir(struct server *server, struct error *error)
 {
     const char *given = server->options->state_dir;
@@ -164,11 +142,11 @@ static int start(struct server *server, struct error *error)
     int r;
     if ((r = mailbox_init(&server->finished_tasks, error)) < 0 ||
         (r = mailbox_init(&server->engine_events, error)) < 0 ||
-        (r = choose_backend(server, error)) < 0 || (r = make_state_dir(server, error)) < 0 ||
-        (r = check_template(server, error)) < 0 ||
+        (r = make_state_dir(server, error)) < 0 || (r = check_template(server, error)) < 0 ||
         (r = listener_open(options->socket, &server->listener, error)) < 0 ||
-        (r = add_watches(server, error)) < 0 ||
-        (r = engine_start(options->kv_bytes, &server->engine_events, &server->engine, error)) < 0)
+        (r = compute_check(server->compute, error)) < 0 || (r = add_watches(server, error)) < 0 ||
+        (r = engine_start(server->compute->runner.kv_bytes, &server->engine_events, &server->engine,
+                          error)) < 0)
         return r;
     for (int i = 0; i < N_LANES; i++)
         if ((r = worker_start(lane_names[i], &server->finished_tasks, &server->workers[i], error)) <
@@ -178,7 +156,7 @@ static int start(struct server *server, struct error *error)
     models_start(server);
     server_note_connections(server);
     log_line("listening on %s, with up to %s of KV cache", server->listener.address.sun_path,
-             units_size(options->kv_bytes).text);
+             units_size(server->compute->runner.kv_bytes).text);
     if (options->ready_fd >= 0) {
         file_write_all(options->ready_fd, "\n", 1);
         close(options->ready_fd);
@@ -211,15 +189,16 @@ static void stop(struct server *server)
     free(server->state_dir);
 }
 
-int server_run(const struct options *options)
+int server_run(const struct options *options, const struct compute *compute)
 {
     struct server server = {
         .options = options,
+        .compute = compute,
         .start_ns = clock_ns(),
         .listener.fd = -1,
         .finished_tasks = MAILBOX_CLOSED(server.finished_tasks),
         .engine_events = MAILBOX_CLOSED(server.engine_events),
-        .requests = requests_new(options->max_seqs + options->max_queue),
+        .requests = requests_new(compute->runner.max_seqs + options->max_queue),
     };
     list_init(&server.connections);
 

@@ -3,8 +3,8 @@
 
 #include <event2/event.h>
 
+#include "daemon/compute.h"
 #include "daemon/listener.h"
-#include "daemon/options.h"
 #include "daemon/worker.h"
 
 /* A long text has its own thread, so that it holds up no short one. */
@@ -23,7 +23,7 @@ enum {
 
 struct server {
     const struct options *options;
-    struct runner_config runner_config;
+    const struct compute *compute;
     char *state_dir;
     int64_t start_ns;
 
@@ -44,7 +44,7 @@ struct server {
 };
 
 /* Serves until told to stop, and returns the exit status. */
-int server_run(const struct options *options);
+int server_run(const struct options *options, const struct compute *compute);
 
 /* Logs the reason and leaves the loop. Requests in flight get it as their error. */
 void server_stop(struct server *server, int exit_status, const char *reason);

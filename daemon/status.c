@@ -32,6 +32,20 @@ static void write_pages(struct writer *writer, struct cache_counts pages, size_t
     writer_close(writer);
 }
 
+static void write_card(struct writer *writer, const struct server *server, int64_t busy_ns)
+{
+    const struct backend_device *card = &server->compute->card;
+    if (!card->total_bytes)
+        return;
+    writer_open_map(writer, "device");
+    writer_int(writer, "index", server->options->device);
+    status_write_path(writer, "name", card->name);
+    writer_unsigned(writer, "memory_bytes", card->total_bytes);
+    writer_double(writer, "busy",
+                  round(1e4 * (double)busy_ns / (double)(clock_ns() - server->start_ns)) / 1e4);
+    writer_close(writer);
+}
+
 static void write_models(struct writer *writer, const struct server *server)
 {
     struct runner_status total = {0};
@@ -52,6 +66,7 @@ static void write_models(struct writer *writer, const struct server *server)
         write_pages(writer, status.pages, info->page_bytes);
         writer_close(writer);
 
+        total.busy_ns += status.busy_ns;
         total.n_running += status.n_running;
         total.n_waiting += status.n_waiting;
         total.n_preemptions += status.n_preemptions;
@@ -61,6 +76,7 @@ static void write_models(struct writer *writer, const struct server *server)
         }
     }
     writer_close(writer);
+    write_card(writer, server, total.busy_ns);
     write_load(writer, &total);
     write_pages(writer, total.pages, default_page_bytes);
 }
@@ -68,7 +84,7 @@ static void write_models(struct writer *writer, const struct server *server)
 static void send_status(struct request *request)
 {
     const struct server *server = request->server;
-    const struct runner_config *config = &server->runner_config;
+    const struct runner_config *config = &server->compute->runner;
     struct writer writer;
     connection_begin(&writer, request_recipient(request), "done");
     writer_string(&writer, "version", PACKAGE_VERSION);

@@ -1,9 +1,13 @@
+# What the CUDA module has its own copy of.
+noinst_LTLIBRARIES += kernels/libprogram.la
+kernels_libprogram_la_SOURCES = kernels/batch.h kernels/format.c kernels/format.h \
+	kernels/program.c kernels/program.h
+
 noinst_LTLIBRARIES += kernels/libkernels.la
+kernels_libkernels_la_LIBADD = kernels/libprogram.la -ldl
 kernels_libkernels_la_SOURCES = \
 	kernels/backend.c kernels/backend.h \
-	kernels/batch.h \
-	kernels/format.c kernels/format.h \
-	kernels/program.c kernels/program.h \
+	kernels/module.c kernels/module.h \
 	kernels/cpu/attention.c kernels/cpu/attention.h \
 	kernels/cpu/cpu.c \
 	kernels/cpu/loops.c kernels/cpu/loops.h \
@@ -30,5 +34,5 @@ kernels_libavx2_la_SOURCES = kernels/cpu/avx2/loops.c
 kernels_libavx2_la_CFLAGS = $(AM_CFLAGS) $(AVX2_CFLAGS)
 kernels_libavx512_la_SOURCES = kernels/cpu/avx512/loops.c
 kernels_libavx512_la_CFLAGS = $(AM_CFLAGS) $(AVX512_CFLAGS)
-kernels_libkernels_la_LIBADD = kernels/libavx2.la kernels/libavx512.la
+kernels_libkernels_la_LIBADD += kernels/libavx2.la kernels/libavx512.la
 endif

@@ -1,25 +1,25 @@
 #include "kernels/backend.h"
 
-#include <errno.h>
+#include "kernels/module.h"
+
+static int choose_cuda(const struct backend_config *config, const struct backend_class **out,
+                       const char **isa, struct error *error)
+{
+    int r = module_load_cuda(out, error);
+    return r < 0 ? r : (*out)->probe(config, isa, error);
+}
 
 int backend_choose(const char *name, const struct backend_config *config,
-                   const struct backend_class **out, const char **isa, const char **why,
+                   const struct backend_class **out, const char **isa, struct error *passed_over,
                    struct error *error)
 {
-    static const struct backend_class *const classes[] = {&backend_cpu, &backend_ref};
-
-    *why = NULL;
-    if (strcmp(name, "auto") == 0) {
-        name = backend_cpu.name;
-        *why = "this build has no CUDA back end";
-    }
-    for (size_t i = 0; i < ARRAY_SIZE(classes); i++) {
-        if (strcmp(name, classes[i]->name) == 0) {
-            *out = classes[i];
-            return classes[i]->probe(config, isa, error);
-        }
-    }
-    return error_set(error, ENOTSUP, "this build has no %s back end; use --backend cpu", name);
+    *passed_over = (struct error){0};
+    if (strcmp(name, "cuda") == 0)
+        return choose_cuda(config, out, isa, error);
+    if (strcmp(name, "auto") == 0 && choose_cuda(config, out, isa, passed_over) >= 0)
+        return 0;
+    *out = strcmp(name, backend_ref.name) == 0 ? &backend_ref : &backend_cpu;
+    return (*out)->probe(config, isa, error);
 }
 
 void backend_close(struct backend *backend)

@@ -10,6 +10,10 @@
 #include "kernels/batch.h"
 #include "kernels/program.h"
 
+#define BACKEND_NO_DRIVER "no NVIDIA driver is installed"
+
+typedef void backend_report(const char *kernel, uint64_t n_calls, double ms);
+
 struct backend_config {
     bool quantise;   /* matrices as q8_0, meeting int8 activations */
     const char *isa; /* the CPU's instruction set; NULL for the best there is */
@@ -17,10 +21,19 @@ struct backend_config {
     int max_tokens, max_seqs, max_outputs; /* in a batch */
     int context;                           /* the longest sequence */
     int n_pages;
+    int device;
+    backend_report *profile; /* If set, a card's kernels are timed, and reported at the close. */
 };
 
 struct backend_needs {
     size_t weight_bytes, page_bytes;
+    size_t scratch_bytes; /* on a card */
+};
+
+struct backend_device {
+    char name[256];
+    size_t total_bytes, free_bytes;
+    int n_processors;
 };
 
 /* The first member of each back end's own state. */
@@ -34,8 +47,11 @@ struct backend_class {
     /* Whether this machine can run it as configured, and with which instructions. */
     int (*probe)(const struct backend_config *config, const char **isa, struct error *error);
 
-    /* After a good probe. Reads neither `context` nor `n_pages`, which are chosen from its result.
-     */
+    /* The card, as it is now. NULL for a back end that uses the host's memory. */
+    int (*describe)(const struct backend_config *config, struct backend_device *out,
+                    struct error *error);
+
+    /* After a good probe. It does not read `n_pages`, which is chosen from its result. */
     struct backend_needs (*measure)(const struct program *program,
                                     const struct backend_config *config);
 
@@ -55,11 +71,12 @@ struct backend_class {
 };
 
 extern const struct backend_class backend_cpu, backend_ref;
+extern const struct backend_class backend_cuda; /* in the module */
 
-/* Finds and probes the back end `name`, or for "auto" the best. *why explains an automatic choice.
- */
+/* Finds and probes the back end `name`. For "auto", `passed_over` says why that is not CUDA, if
+ * not. */
 int backend_choose(const char *name, const struct backend_config *config,
-                   const struct backend_class **out, const char **isa, const char **why,
+                   const struct backend_class **out, const char **isa, struct error *passed_over,
                    struct error *error);
 
 void backend_close(struct backend *backend);

@@ -14,7 +14,7 @@ uint16_t f16_from_f32(float value)
     return sign | (bits - (112U << 23)) >> 13;
 }
 
-float q8_quantise(const float *values, int n, int8_t out[static Q8_BLOCK])
+float q8_quantise(const float *values, int n, int8_t out[Q8_BLOCK])
 {
     uint32_t peak = 0; /* Compared as integers, NaN is the largest. */
     for (int i = 0; i < n; i++)

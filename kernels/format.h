@@ -69,7 +69,7 @@ static inline size_t format_size(enum format format)
  * Quantises up to Q8_BLOCK values and returns their scale, which is not finite if one of them is
  * not. Weights then round the scale to f16; activations keep it as it is.
  */
-float q8_quantise(const float *values, int n, int8_t out[static Q8_BLOCK]);
+float q8_quantise(const float *values, int n, int8_t out[Q8_BLOCK]);
 
 /* What a block's values are multiplied by before rounding. */
 static inline float q8_inverse(float scale)

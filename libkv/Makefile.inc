@@ -28,8 +28,16 @@ libkv_libkv_la_SOURCES = \
 	libkv/sched/scheduler.c libkv/sched/scheduler.h \
 	libkv/sched/sequence.c libkv/sched/sequence.h \
 	libkv/sched/share.c libkv/sched/share.h \
+	libkv/selftest/selftest.c libkv/selftest/selftest.h \
+	libkv/selftest/specimen.c libkv/selftest/specimen.h \
+	libkv/selftest/trial.c libkv/selftest/trial.h \
 	libkv/text/reply.c libkv/text/reply.h \
 	libkv/text/stops.c libkv/text/stops.h
 
 ENGINE_LIBS = libkv/libkv.la kernels/libkernels.la $(TEMPLATE_LIBS) $(TOKENIZER_LIBS) $(BASE_LIBS) \
 	$(CRYPTO_LIBS)
+
+check_PROGRAMS += tests/unit/selftest.test
+TESTS += tests/unit/selftest.test
+tests_unit_selftest_test_SOURCES = tests/unit/selftest.c
+tests_unit_selftest_test_LDADD = $(UNIT_LIBS)

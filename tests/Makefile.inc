@@ -11,7 +11,7 @@ check_PROGRAMS += $(UNIT_TESTS)
 UNIT_TESTS = tests/unit/backend.test tests/unit/base.test tests/unit/cache.test \
 	tests/unit/client.test tests/unit/sampler.test tests/unit/scheduler.test
 UNIT_LIBS = $(ENGINE_LIBS) $(CMOCKA_LIBS)
-tests_unit_backend_test_SOURCES = tests/unit/backend.c
+tests_unit_backend_test_SOURCES = tests/unit/backend.c tests/support/trial.c tests/support/trial.h
 tests_unit_backend_test_LDADD = $(UNIT_LIBS)
 tests_unit_base_test_SOURCES = tests/unit/base.c
 tests_unit_base_test_LDADD = $(UNIT_LIBS)

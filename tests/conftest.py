@@ -27,7 +27,7 @@ def serve():
     with contextlib.ExitStack() as stack:
 
         def start(*flags, status=0):
-            usual = ["--threads", 2, "--kv-memory", "256M"]
+            usual = ["--backend", "cpu", "--threads", 2, "--kv-memory", "256M"]
             return stack.enter_context(
                 run_daemon(BUILD / "kvserved", *usual, *flags, status=status)
             )

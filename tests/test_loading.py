@@ -206,7 +206,7 @@ def test_logits_that_are_not_finite_fail_that_request_alone(serve, tmp_path, wei
         (["--weights", "q3"], 2, "native or q8_0"),
         (["--frobnicate"], 2, "--frobnicate is not an option"),
         (["--model"], 2, "needs a value"),
-        (["--backend", "cuda"], 1, "no cuda back end"),
+        (["--backend", "cuda", "--device", "99"], 1, "kvserved: "),
         (["--state-dir", "/dev/null/x"], 1, "--state-dir"),
         (["--socket", "x" * 200], 1, "1 to 107 bytes"),
         (["--model", "no/such-model"], 1, "kvctl pull no/such-model"),

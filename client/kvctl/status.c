@@ -43,6 +43,11 @@ static int print_status(const kvc_value *status)
     buf_printf(&out,
                "  requests  %" PRId64 " running, %" PRId64 " waiting, %" PRId64 " preemptions\n",
                number(status, "running"), number(status, "waiting"), number(status, "preemptions"));
+    const kvc_value *card = kvc_value_get(status, "device");
+    if (card)
+        buf_printf(&out, "  card      %s, %s, busy %.1f%% of the time\n", string(card, "name"),
+                   units_size(number(card, "memory_bytes")).text,
+                   100 * kvc_value_double(kvc_value_get(card, "busy")));
     buf_printf(&out, "  default   %s\n", string(status, "model"));
     const kvc_value *models = kvc_value_get(status, "models");
     for (size_t i = 0; i < kvc_value_size(models); i++)

@@ -266,7 +266,7 @@ static struct backend_needs cpu_measure(const struct program *program,
     loops_choose(config->isa, &loops, &ignored);
     CLEANUP(plan_free) struct plan plan;
     plan_build(&plan, program, loops, config->quantise);
-    return (struct backend_needs){plan.weight_bytes, attention_page_bytes(program, loops)};
+    return (struct backend_needs){plan.weight_bytes, attention_page_bytes(program, loops), 0};
 }
 
 static void cpu_release_page(struct backend *backend, int page)

@@ -112,8 +112,9 @@ static void publish(struct engine *engine)
     pthread_mutex_lock(&engine->lock);
     for (int i = 0; i < engine->n_runners; i++) {
         const struct scheduler *s = engine->schedulers[i];
-        engine->statuses[i] = (struct runner_status){s->n_running, s->n_waiting, s->n_preemptions,
-                                                     cache_count(s->cache)};
+        engine->statuses[i] =
+            (struct runner_status){s->n_running, s->n_waiting, s->n_preemptions,
+                                   cache_count(s->cache), engine->runners[i]->busy_ns};
     }
     pthread_mutex_unlock(&engine->lock);
     mailbox_post_all(engine->events, &engine->unposted);

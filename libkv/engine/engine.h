@@ -68,6 +68,7 @@ struct runner_status {
     int n_running, n_waiting;
     uint64_t n_preemptions;
     struct cache_counts pages;
+    int64_t busy_ns; /* in steps */
 };
 
 struct engine;

@@ -13,10 +13,37 @@ enum { PAGES_MAX = 1 << 22 };
 
 DEFINE_CLEANUP(struct runner *, runner_close)
 
+/* What a card has for weights and pages. cuBLAS, graphs and the desktop need some of it too. */
+static int find_room(const struct runner_config *config, const struct backend_config *backend,
+                     struct backend_needs needs, uint64_t *room, struct error *error)
+{
+    struct backend_device card;
+    int r = config->backend->describe(backend, &card, error);
+    if (r < 0)
+        return r;
+    size_t pool = config->fit_kv ? needs.page_bytes : config->kv_bytes;
+    size_t usable = card.free_bytes - card.free_bytes / 10;
+    if (needs.weight_bytes + needs.scratch_bytes + pool > usable)
+        return error_set(error, ENOMEM,
+                         "the model needs %s for weights, %s for a step and %s for KV, and the %s "
+                         "has %s free of %s; try %sa smaller --step-tokens or --kv-memory, which "
+                         "each loaded model takes for itself, or --backend cpu",
+                         units_size(needs.weight_bytes).text, units_size(needs.scratch_bytes).text,
+                         units_size(pool).text, card.name, units_size(card.free_bytes).text,
+                         units_size(card.total_bytes).text,
+                         config->quantise ? "" : "--weights q8_0, ");
+    *room = usable - needs.scratch_bytes;
+    return 0;
+}
+
 static int choose_sizes(struct runner *runner, const struct runner_config *config,
                         struct backend_config *backend, uint64_t weight_limit, struct error *error)
 {
+    backend->context = MIN(runner->model->config.context, config->context ?: CONTEXT_MAX);
     struct backend_needs needs = config->backend->measure(&runner->network.program, backend);
+    int r = config->backend->describe ? find_room(config, backend, needs, &weight_limit, error) : 0;
+    if (r < 0)
+        return r;
     if (needs.weight_bytes > weight_limit)
         return error_set(error, ENOMEM, "the weights need %s of memory, and there is %s for them%s",
                          units_size(needs.weight_bytes).text, units_size(weight_limit).text,
@@ -29,9 +56,7 @@ static int choose_sizes(struct runner *runner, const struct runner_config *confi
     uint64_t left = MAX(weight_limit - needs.weight_bytes, needs.page_bytes);
     uint64_t kv_bytes = config->fit_kv ? MIN(config->kv_bytes, left) : config->kv_bytes;
     backend->n_pages = (int)MIN(kv_bytes / needs.page_bytes, PAGES_MAX);
-    backend->context = MIN(runner->model->config.context, backend->n_pages * PAGE_TOKENS);
-    if (config->context)
-        backend->context = MIN(backend->context, config->context);
+    backend->context = MIN(backend->context, backend->n_pages * PAGE_TOKENS);
     runner->info = (struct runner_info){backend->context, backend->n_pages, needs.weight_bytes,
                                         needs.page_bytes};
     return 0;
@@ -53,6 +78,8 @@ int runner_open(const struct model *model, const struct runner_config *config,
     struct backend_config backend = {
         .quantise = config->quantise,
         .isa = config->isa,
+        .device = config->device,
+        .profile = config->profile,
         .n_threads = config->n_threads,
         .max_tokens = config->max_tokens,
         .max_seqs = config->max_seqs,
@@ -103,7 +130,9 @@ int runner_step(struct runner *runner, struct error *error)
     int r = runner->backend->class->collect(runner->backend, runner->choices, error);
     if (r < 0)
         return r;
-    pace_observe(&runner->pace, scheduler, clock_ns() - start);
+    int64_t ns = clock_ns() - start;
+    runner->busy_ns += ns;
+    pace_observe(&runner->pace, scheduler, ns);
     scheduler_advance(scheduler);
     return 0;
 }

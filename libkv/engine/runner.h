@@ -15,6 +15,8 @@ struct runner_config {
     const struct backend_class *backend;
     const char *isa;
     bool quantise;
+    int device;
+    backend_report *profile;
     int n_threads, max_seqs, max_tokens;
     int context; /* 0: the model's own */
     uint64_t kv_bytes;
@@ -35,11 +37,13 @@ struct runner {
     struct cache *cache;
     struct scheduler scheduler;
     struct pace pace;
+    int64_t busy_ns;
     struct page_key root;
     struct choice *choices; /* [max_seqs] */
 };
 
-/* Borrows the model and the budget. Weights over `weight_limit` bytes are refused. */
+/* Borrows the model and the budget. Weights over `weight_limit` bytes of the host's memory, or over
+ * what a card has free, are refused. */
 int runner_open(const struct model *model, const struct runner_config *config,
                 struct cache_budget *budget, uint64_t weight_limit, struct runner **out,
                 struct error *error);

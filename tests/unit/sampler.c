@@ -1,25 +1,9 @@
 /* The cpu's sampler, which never sorts, against ref's, which does. */
 #include "kernels/cpu/sampler.h"
 #include "kernels/ref/sample.h"
-#include "tests/support/unit.h"
+#include "tests/support/sampling.h"
 
 enum { N_LOGITS = 1003, N_CHOICES = 997, N_TRIALS = 3000 };
-
-#define PICK(random, ...) \
-    ((const float[]){__VA_ARGS__}[random_below(random, ARRAY_SIZE(((const float[]){__VA_ARGS__})))])
-
-static struct sampling random_sampling(uint64_t *random)
-{
-    struct sampling sampling = {.seed = *random, .logprobs = true};
-    sampling.temperature = PICK(random, 0, 1e-9F, 1e-5F, 0.3F, 1, 1, 100);
-    sampling.top_k = (int)PICK(random, 0, 0, 1, 2, 40, 900, 5000);
-    sampling.top_p = PICK(random, 1, 1, 0, 1e-9F, 0.31F, 0.93F, 0.9999F);
-    sampling.min_p = PICK(random, 0, 0, 0.05F, 1);
-    sampling.repeat_penalty = PICK(random, 1, 1, 0.5F, 1.3F);
-    sampling.presence_penalty = PICK(random, 0, 0, -1, 2);
-    sampling.frequency_penalty = PICK(random, 0, 0, 0.7F);
-    return sampling;
-}
 
 static void compare(const struct loops *loops)
 {
@@ -28,11 +12,8 @@ static void compare(const struct loops *loops)
     uint64_t random = 0;
     int n_different = 0;
     for (int trial = 0; trial < N_TRIALS; trial++) {
-        float logits[N_LOGITS], spread = PICK(&random, 0, 1, 10, 200);
-        for (int i = 0; i < N_LOGITS; i++) {
-            logits[i] = random_signed(&random) * spread;
-            logits[i] = trial % 3 ? logits[i] : roundf(logits[i]); /* with ties */
-        }
+        float logits[N_LOGITS];
+        random_logits(&random, logits, N_LOGITS);
         int32_t history[600];
         for (size_t i = 0; i < ARRAY_SIZE(history); i++)
             history[i] = (int32_t)random_below(&random, N_LOGITS);

@@ -1,0 +1,235 @@
+/*
+ * Paged flash attention on tensor cores.
+ *
+ * A block takes one KV head, and streams its keys and values through shared memory, TILE at a time
+ * and a tile ahead. The rows of the matrix products are the queries of that head's group, token by
+ * token.
+ *
+ *   prefill   each warp has 16 queries of its own, against the whole tile
+ *   decode    all warps have the same queries, each against a page of the tile; blocks split the
+ *             context, and `join` merges all those pieces
+ *
+ * In a fragment, lane l holds columns 2 (l % 4) and the next, of rows l / 4 and l / 4 + 8.
+ */
+#include "kernels/cuda/common.cuh"
+
+constexpr int N_WARPS = DECODE_PIECES, MMA_ROWS = 16, TILE = N_WARPS * PAGE_TOKENS;
+static_assert(PREFILL_QUERIES == N_WARPS * MMA_ROWS, "a warp for each 16 queries");
+
+/* Padded, so that the 8 rows of an ldmatrix fall in different banks. */
+template <int DIM> struct Tile {
+    uint16_t keys[TILE][DIM + 8], values[TILE][DIM + 8];
+};
+
+/* Past n_keys it reads nothing, and gives zeros. */
+template <int DIM>
+DEVICE void start_loading(Tile<DIM> &tile, const heads &h, const int32_t *pages, int first_key,
+                          int n_keys)
+{
+    constexpr int PER_KEY = DIM / 8;
+    for (int i = (int)threadIdx.x; i < TILE * PER_KEY; i += N_WARPS * WARP) {
+        int key = i / PER_KEY, column = i % PER_KEY * 8;
+        const uint16_t *from =
+            key_at(h, pages, (int)blockIdx.y, min(first_key + key, n_keys - 1)) + column;
+        cp_async_16(&tile.keys[key][column], from, first_key + key < n_keys);
+        cp_async_16(&tile.values[key][column], from + PAGE_TOKENS * DIM, first_key + key < n_keys);
+    }
+}
+
+DEVICE uint32_t pack_f16(float low, float high)
+{
+    return f16_from_float(low) | (uint32_t)f16_from_float(high) << 16;
+}
+
+/* A lane's part of 16 queries, and of their softmax so far, in powers of two. */
+template <int DIM> struct Queries {
+    uint32_t fragments[DIM / 16][4];
+    int n_keys[2]; /* that each of its two rows sees; 0 for a row that is not there */
+    float peak[2], sum[2], mix[DIM / 8][4];
+};
+
+template <int DIM, int KEYS>
+DEVICE void absorb(Queries<DIM> &q, const Tile<DIM> &tile, int offset, int first_key, float factor)
+{
+    int lane = lane_id();
+    float scores[KEYS / 8][4] = {};
+    UNROLL
+    for (int k = 0; k < KEYS / 16; k++) {
+        UNROLL
+        for (int d = 0; d < DIM / 16; d++) {
+            uint32_t b[4];
+            ldmatrix_x4(
+                b,
+                &tile.keys[offset + k * 16 + lane / 16 * 8 + lane % 8][d * 16 + lane / 8 % 2 * 8]);
+            mma_16x8x16(scores[2 * k], q.fragments[d], b[0], b[1]);
+            mma_16x8x16(scores[2 * k + 1], q.fragments[d], b[2], b[3]);
+        }
+    }
+
+    UNROLL
+    for (int r = 0; r < 2; r++) {
+        float peak = q.peak[r];
+        UNROLL
+        for (int i = 0; i < KEYS / 4; i++) {
+            float &score = scores[i / 2][2 * r + i % 2];
+            int key = first_key + offset + i / 2 * 8 + lane % 4 * 2 + i % 2;
+            score = key < q.n_keys[r] ? score * factor : -INFINITY;
+            peak = fmaxf(peak, score);
+        }
+        peak = warp_reduce<Larger, 4>(peak);
+        float old = exp2f(q.peak[r] - peak);
+        q.peak[r] = peak;
+        q.sum[r] *= old;
+        UNROLL
+        for (int i = 0; i < KEYS / 4; i++) {
+            float &score = scores[i / 2][2 * r + i % 2];
+            q.sum[r] += score = exp2f(score - peak);
+        }
+        UNROLL
+        for (int i = 0; i < DIM / 4; i++)
+            q.mix[i / 2][2 * r + i % 2] *= old;
+    }
+
+    UNROLL
+    for (int k = 0; k < KEYS / 16; k++) {
+        const float *low = scores[2 * k], *high = scores[2 * k + 1];
+        const uint32_t weights[4] = {pack_f16(low[0], low[1]), pack_f16(low[2], low[3]),
+                                     pack_f16(high[0], high[1]), pack_f16(high[2], high[3])};
+        UNROLL
+        for (int d = 0; d < DIM / 16; d++) {
+            uint32_t b[4];
+            ldmatrix_x4_trans(b, &tile.values[offset + k * 16 + lane % 16][d * 16 + lane / 16 * 8]);
+            mma_16x8x16(q.mix[2 * d], weights, b[0], b[1]);
+            mma_16x8x16(q.mix[2 * d + 1], weights, b[2], b[3]);
+        }
+    }
+}
+
+DEVICE float *piece_at(const attend_args &a, int first_split, int head, int piece)
+{
+    size_t split = first_split + piece / N_WARPS;
+    return a.partials + ((split * a.heads.n_heads + head) * N_WARPS + piece % N_WARPS) *
+                            (a.heads.padded_dim + 2);
+}
+
+/* The grid is (item, KV head, and for a decode, 16 queries of the group). */
+template <int DIM, bool DECODE>
+static __global__ void __launch_bounds__(N_WARPS *WARP) attend(attend_args a, step_input in)
+{
+    const heads &h = a.heads;
+    attend_item item = (DECODE ? in.splits : in.prefills)[blockIdx.x];
+    if (item.n_rows == 0)
+        return;
+    int group = h.n_heads / h.n_kv_heads, n_queries = item.n_rows * group;
+    int first_query = DECODE ? (int)blockIdx.z * MMA_ROWS : item.first_query + warp_id() * MMA_ROWS;
+
+    Queries<DIM> q = {};
+    UNROLL
+    for (int r = 0; r < 2; r++) {
+        int query = first_query + r * 8 + lane_id() / 4;
+        q.peak[r] = -1e30F; /* Finite, so that a row which has seen no key yet makes no NaN. */
+        if (query >= n_queries)
+            continue;
+        q.n_keys[r] = item.position + query / group + 1;
+        size_t head = (size_t)(item.first_row + query / group) * h.n_heads + blockIdx.y * group +
+                      query % group;
+        const uint32_t *pairs = reinterpret_cast<const uint32_t *>(h.queries + head * DIM);
+        UNROLL
+        for (int i = 0; i < DIM / 8; i++)
+            q.fragments[i / 2][i % 2 * 2 + r] = pairs[i * 4 + lane_id() % 4];
+    }
+
+    int n_keys =
+        item.position + 1 + (min(item.first_query + PREFILL_QUERIES, n_queries) - 1) / group;
+    int n_tiles = (n_keys + TILE - 1) / TILE;
+    int first = n_tiles * item.split / item.n_splits,
+        end = n_tiles * (item.split + 1) / item.n_splits;
+    const int32_t *pages = in.words + item.page_table;
+    Tile<DIM> *tiles = static_cast<Tile<DIM> *>(dynamic_shared());
+    float factor = (float)M_LOG2E * rsqrtf((float)h.dim);
+
+    if (first < end)
+        start_loading(tiles[first % 2], h, pages, first * TILE, n_keys);
+    for (int t = first; t < end; t++) {
+        cp_async_commit();
+        cp_async_wait<0>();
+        __syncthreads(); /* This tile has come for all, and all are done with the other. */
+        if (t + 1 < end)
+            start_loading(tiles[(t + 1) % 2], h, pages, (t + 1) * TILE, n_keys);
+        int offset = DECODE ? warp_id() * PAGE_TOKENS : 0;
+        if (first_query < n_queries && t * TILE + offset < n_keys)
+            absorb<DIM, DECODE ? PAGE_TOKENS : TILE>(q, tiles[t % 2], offset, t * TILE, factor);
+    }
+
+    UNROLL
+    for (int r = 0; r < 2; r++) {
+        float sum = warp_reduce<Add, 4>(q.sum[r]), inverse = 1 / sum;
+        int query = first_query + r * 8 + lane_id() / 4,
+            head = (int)blockIdx.y * group + query % group;
+        float *piece = piece_at(a, (int)blockIdx.x, head, warp_id());
+        if (DECODE && query < n_queries && lane_id() % 4 == 0) {
+            piece[DIM] = q.peak[r];
+            piece[DIM + 1] = sum;
+        }
+        UNROLL
+        for (int i = 0; i < DIM / 4; i++) {
+            int column = i / 2 * 8 + lane_id() % 4 * 2 + i % 2;
+            float value = q.mix[i / 2][2 * r + i % 2];
+            if (DECODE && query < n_queries)
+                piece[column] = value;
+            else if (query < n_queries && column < h.dim)
+                put(a.out, item.first_row + query / group, head * h.dim + column, value * inverse);
+        }
+    }
+}
+
+/* The grid is (decode, head), with a thread for each value. */
+static __global__ void join(attend_args a, step_input in)
+{
+    int first = in.decodes[blockIdx.x], head = (int)blockIdx.y, column = (int)threadIdx.x;
+    if (first < 0 || column >= a.heads.dim)
+        return;
+    int n_pieces = in.splits[first].n_splits * N_WARPS, dim = a.heads.padded_dim;
+    float peak = -INFINITY, sum = 0, mix = 0;
+    for (int i = 0; i < n_pieces; i++)
+        peak = fmaxf(peak, piece_at(a, first, head, i)[dim]);
+    for (int i = 0; i < n_pieces; i++) {
+        const float *piece = piece_at(a, first, head, i);
+        float weight = exp2f(piece[dim] - peak);
+        sum += weight * piece[dim + 1];
+        mix += weight * piece[column];
+    }
+    put(a.out, in.splits[first].first_row, head * a.heads.dim + column, mix / sum);
+}
+
+static_assert(2 * sizeof(Tile<HEAD_DIM_MAX>) <= 99 << 10, "what a consumer card gives a block");
+
+cudaError_t kernel_attend_prepare(void)
+{
+    cudaError_t status = allow_shared(attend<128, false>, 2 * sizeof(Tile<128>));
+    return status != cudaSuccess ? status : allow_shared(attend<128, true>, 2 * sizeof(Tile<128>));
+}
+
+template <bool DECODE>
+static cudaError_t launch_attend(const attend_args &a, const step_input &in, dim3 grid,
+                                 cudaStream_t stream)
+{
+    bool narrow = a.heads.padded_dim == 64;
+    return launch(narrow ? attend<64, DECODE> : attend<128, DECODE>, grid, N_WARPS * WARP,
+                  2 * (narrow ? sizeof(Tile<64>) : sizeof(Tile<128>)), stream, a, in);
+}
+
+cudaError_t kernel_prefill(const attend_args *args, const step_input *in, cudaStream_t stream)
+{
+    return launch_attend<false>(*args, *in, dim3(in->n_prefills, args->heads.n_kv_heads), stream);
+}
+
+cudaError_t kernel_decode(const attend_args *args, const step_input *in, cudaStream_t stream)
+{
+    const heads &h = args->heads;
+    dim3 grid(in->n_splits, h.n_kv_heads, blocks_for(h.n_heads / h.n_kv_heads, MMA_ROWS));
+    cudaError_t status = launch_attend<true>(*args, *in, grid, stream);
+    if (status != cudaSuccess)
+        return status;
+    return launch(join, dim3(in->n_decodes, h.n_heads), h.padded_dim, 0, stream, *args, *in);
+}

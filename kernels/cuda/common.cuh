@@ -1,0 +1,108 @@
+/* What the kernels share: 16-bit numbers, and reductions in a fixed order. */
+#pragma once
+
+#include <math.h>
+
+#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/ptx.cuh"
+
+#ifdef __CUDACC__
+#define UNROLL _Pragma("unroll")
+#define UNROLL_TWICE _Pragma("unroll 2")
+#else
+#define UNROLL
+#define UNROLL_TWICE
+#endif
+
+constexpr int WARP = 32;
+constexpr unsigned ALL_LANES = 0xffffffff;
+constexpr float HALF_MAX = 65504;
+
+static inline unsigned blocks_for(size_t n, int per_block)
+{
+    return (unsigned)((n + per_block - 1) / per_block);
+}
+
+DEVICE int lane_id()
+{
+    return (int)threadIdx.x % WARP;
+}
+
+DEVICE int warp_id()
+{
+    return (int)threadIdx.x / WARP;
+}
+
+DEVICE float widen(uint32_t half, bool f16)
+{
+    return f16 ? f16_to_float((uint16_t)half) : __uint_as_float(half << 16);
+}
+
+/* Beyond the range it saturates, and NaN stays NaN. */
+DEVICE uint16_t f16_saturated(float value)
+{
+    return f16_from_float(fabsf(value) > HALF_MAX ? copysignf(HALF_MAX, value) : value);
+}
+
+DEVICE void put(const operand &out, int row, int column, float value)
+{
+    out.data[(size_t)row * out.stride + column] =
+        out.f16 ? f16_saturated(value) : bf16_from_float(value);
+}
+
+DEVICE float get(const sums &in, int row, int column)
+{
+    return in.data[(size_t)row * in.stride + column] + (in.bias ? in.bias[column] : 0);
+}
+
+DEVICE float matrix_at(const device_matrix &matrix, size_t index)
+{
+    if (!matrix.scales)
+        return widen(static_cast<const uint16_t *>(matrix.values)[index], matrix.f16);
+    return f16_to_float(matrix.scales[index / COLUMN_UNIT]) *
+           (float)static_cast<const int8_t *>(matrix.values)[index];
+}
+
+/* A position's key in one KV head. Its value is PAGE_TOKENS * padded_dim further on. */
+DEVICE uint16_t *key_at(const heads &h, const int32_t *pages, int kv_head, int position)
+{
+    return h.cache + pages[position / PAGE_TOKENS] * h.page_stride +
+           (kv_head * 2 * PAGE_TOKENS + position % PAGE_TOKENS) * h.padded_dim;
+}
+
+struct Add {
+    template <typename T> DEVICE T of(T a, T b)
+    {
+        return a + b;
+    }
+};
+
+struct Larger {
+    template <typename T> DEVICE T of(T a, T b)
+    {
+        return a > b ? a : b;
+    }
+};
+
+/* Over each run of WIDTH lanes. All of them get the result. */
+template <typename Op, int WIDTH = WARP, typename T> DEVICE T warp_reduce(T value)
+{
+    UNROLL
+    for (int distance = WIDTH / 2; distance > 0; distance /= 2)
+        value = Op::of(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    return value;
+}
+
+template <typename Op, typename T> DEVICE T block_reduce(T value)
+{
+    __shared__ T of_warps[WARP];
+    value = warp_reduce<Op>(value);
+    __syncthreads(); /* An earlier call may still be reading. */
+    if (lane_id() == 0)
+        of_warps[warp_id()] = value;
+    __syncthreads();
+    value = of_warps[0];
+    for (int i = 1; i < (int)blockDim.x / WARP; i++)
+        value = Op::of(value, of_warps[i]);
+    return value;
+}

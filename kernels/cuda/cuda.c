@@ -1,0 +1,270 @@
+/*
+ * The CUDA back end. A step is one upload, the launches, one download of the choices, and one wait.
+ *
+ * A batch of nothing but decodes is padded to the next bucket's size, and replays that bucket's
+ * graph.
+ */
+#include <pthread.h>
+
+#include "base/alloc.h"
+#include "kernels/cuda/profile.h"
+#include "kernels/cuda/stream.h"
+#include "kernels/cuda/upload.h"
+
+enum { WORKSPACE_BYTES = 32 << 20, BUCKETS_MAX = 32, GRAPH_ROWS_MAX = 512 };
+
+/* Closing synchronises the whole device, which would spoil a capture on another thread. */
+static pthread_mutex_t capture_lock = PTHREAD_MUTEX_INITIALIZER;
+
+struct bucket {
+    int size;
+    cudaGraphExec_t graph;
+};
+
+struct cuda {
+    struct backend backend;
+    struct backend_config config;
+    struct regions regions;
+    void *workspace;
+    struct cuda_plan plan;
+    struct stream stream;
+    struct upload upload;
+    struct choice *choices; /* pinned */
+    struct bucket buckets[BUCKETS_MAX];
+    int n_buckets;
+    struct profile *profile; /* or NULL */
+
+    /* The running step. */
+    int n_outputs, result;
+    struct error error;
+};
+
+static int launch_all(struct cuda *cuda, const struct step_input *in, struct error *error)
+{
+    if (cuda->profile)
+        TRY(profile_mark(cuda->profile, NULL, cuda->stream.cuda, error));
+    for (int i = 0; i < cuda->plan.n_launches; i++) {
+        const char *name;
+        TRY(stream_launch(&cuda->stream, &cuda->plan.launches[i], in, &name, error));
+        if (cuda->profile && name)
+            TRY(profile_mark(cuda->profile, name, cuda->stream.cuda, error));
+    }
+    return 0;
+}
+
+static int send_upload(struct cuda *cuda, struct error *error)
+{
+    TRY_CUDA(cudaMemcpyAsync(cuda->upload.device, cuda->upload.host,
+                             cuda->upload.n_words * sizeof(int32_t), cudaMemcpyHostToDevice,
+                             cuda->stream.cuda));
+    return 0;
+}
+
+static const struct bucket *find_bucket(const struct cuda *cuda, const struct batch *batch)
+{
+    bool all_decodes = batch->n_tokens == batch->n_seqs && batch->n_outputs > 0;
+    for (int i = 0; all_decodes && i < cuda->n_buckets; i++)
+        if (cuda->buckets[i].size >= MAX(batch->n_tokens, batch->n_outputs))
+            return &cuda->buckets[i];
+    return NULL;
+}
+
+static int start_step(struct cuda *cuda, const struct batch *batch, struct error *error)
+{
+    const struct bucket *bucket = find_bucket(cuda, batch);
+    struct step_input in = upload_write(&cuda->upload, batch, bucket ? bucket->size : 0);
+    TRY_CUDA(cudaSetDevice(cuda->config.device)); /* It is per thread. */
+    TRY(send_upload(cuda, error));
+    if (bucket)
+        TRY_CUDA(cudaGraphLaunch(bucket->graph, cuda->stream.cuda));
+    else
+        TRY(launch_all(cuda, &in, error));
+    if (batch->n_outputs)
+        TRY_CUDA(cudaMemcpyAsync(cuda->choices, cuda->plan.choices,
+                                 batch->n_outputs * sizeof *cuda->choices, cudaMemcpyDeviceToHost,
+                                 cuda->stream.cuda));
+    return 0;
+}
+
+static void cuda_submit(struct backend *backend, const struct batch *batch)
+{
+    struct cuda *cuda = CONTAINER_OF(backend, struct cuda, backend);
+    cuda->n_outputs = batch->n_outputs;
+    cuda->result = start_step(cuda, batch, &cuda->error);
+}
+
+static int cuda_collect(struct backend *backend, struct choice *choices, struct error *error)
+{
+    struct cuda *cuda = CONTAINER_OF(backend, struct cuda, backend);
+    if (cuda->result < 0) {
+        *error = cuda->error;
+        return cuda->result;
+    }
+    TRY_CUDA(cudaStreamSynchronize(cuda->stream.cuda));
+    for (int i = 0; i < cuda->n_outputs; i++)
+        choices[i] = cuda->choices[i];
+    return cuda->profile ? profile_collect(cuda->profile, error) : 0;
+}
+
+static int capture(struct cuda *cuda, struct bucket *bucket, struct error *error)
+{
+    /* First for real, on padding alone, since cuBLAS may set things up at a shape's first use. */
+    struct step_input in =
+        upload_write(&cuda->upload, &(struct batch){.seqs = &(struct batch_seq){0}}, bucket->size);
+    TRY(send_upload(cuda, error));
+    TRY(launch_all(cuda, &in, error));
+    TRY_CUDA(cudaStreamSynchronize(cuda->stream.cuda));
+
+    cudaGraph_t graph = NULL;
+    TRY_CUDA(cudaStreamBeginCapture(cuda->stream.cuda, cudaStreamCaptureModeThreadLocal));
+    int r = launch_all(cuda, &in, error);
+    cudaError_t status = cudaStreamEndCapture(cuda->stream.cuda, &graph);
+    if (r >= 0 && status == cudaSuccess)
+        status = cudaGraphInstantiate(&bucket->graph, graph, 0);
+    cudaError_t destroyed = graph ? cudaGraphDestroy(graph) : cudaSuccess;
+    status = status != cudaSuccess ? status : destroyed;
+    return r < 0 ? r : device_check_cuda(status, "capturing a graph", error);
+}
+
+/* 1, 2, 4, 8, 16, 24, 32, 48, 64, 96 and so on, and the largest. */
+static int capture_all(struct cuda *cuda, struct error *error)
+{
+    const struct backend_config *config = &cuda->config;
+    int largest =
+        MIN(MIN(config->max_seqs, GRAPH_ROWS_MAX), MIN(config->max_tokens, config->max_outputs));
+    for (int size = 0; size < largest;) {
+        int power = 1 << (31 - __builtin_clz(size | 1));
+        size = MIN(size + (size < 16 ? power : power / 2), largest);
+        cuda->buckets[cuda->n_buckets].size = size;
+        TRY(capture(cuda, &cuda->buckets[cuda->n_buckets], error));
+        cuda->n_buckets++;
+    }
+    return 0;
+}
+
+static int group_of(const struct program *program)
+{
+    return program->layers[0].n_heads / program->layers[0].n_kv_heads;
+}
+
+static size_t upload_bytes(const struct program *program, const struct backend_config *config)
+{
+    return upload_capacity(config, group_of(program), program->n_choices) * sizeof(int32_t);
+}
+
+static int allocate(struct cuda *cuda, const struct program *program, struct error *error)
+{
+    const struct backend_config *config = &cuda->config;
+    struct regions *regions = &cuda->regions;
+    CLEANUP(cuda_plan_free) struct cuda_plan sizes;
+    TRY(cuda_plan_build(&sizes, program, config, (struct regions){0}, error));
+    TRY_CUDA(cudaMalloc((void **)&regions->weights, sizes.weight_bytes));
+    TRY_CUDA(cudaMalloc((void **)&regions->scratch, sizes.scratch_bytes));
+    TRY_CUDA(cudaMalloc((void **)&regions->pages, config->n_pages * sizes.page_bytes));
+    TRY_CUDA(cudaMalloc(&cuda->workspace, WORKSPACE_BYTES));
+    TRY_CUDA(cudaMalloc((void **)&cuda->upload.device, upload_bytes(program, config)));
+    TRY_CUDA(cudaMallocHost((void **)&cuda->upload.host, upload_bytes(program, config)));
+    TRY_CUDA(cudaMallocHost((void **)&cuda->choices, config->max_outputs * sizeof *cuda->choices));
+    /* The padding of operands is never written, and must be zero. */
+    TRY_CUDA(cudaMemsetAsync(regions->scratch, 0, sizes.scratch_bytes, cuda->stream.cuda));
+    return cuda_plan_build(&cuda->plan, program, config, *regions, error);
+}
+
+static int set_up(struct cuda *cuda, const struct program *program, struct error *error)
+{
+    struct stream *stream = &cuda->stream;
+    struct backend_device card;
+    TRY(device_describe(&cuda->config, &card, error));
+    *stream = (struct stream){.plan = &cuda->plan};
+    /* Enough for two blocks on each processor. */
+    int n_splits = DIV_UP(2 * card.n_processors, program->layers[0].n_kv_heads);
+    cuda->upload.n_spare_splits = MIN(n_splits, SPARE_SPLITS_MAX);
+    TRY_CUDA(cudaStreamCreateWithFlags(&stream->cuda, cudaStreamNonBlocking));
+    TRY(allocate(cuda, program, error));
+    TRY_CUBLAS(cublasCreate(&stream->cublas));
+    TRY_CUBLAS(cublasSetStream(stream->cublas, stream->cuda)); /* It resets the workspace. */
+    TRY_CUBLAS(cublasSetWorkspace(stream->cublas, cuda->workspace, WORKSPACE_BYTES));
+    TRY_CUDA(kernel_attend_prepare());
+    TRY(stream_load_weights(stream, error));
+    if (cuda->config.profile)
+        return profile_new(cuda->plan.n_launches, &cuda->profile, error);
+    pthread_mutex_lock(&capture_lock);
+    int r = capture_all(cuda, error);
+    pthread_mutex_unlock(&capture_lock);
+    return r;
+}
+
+/* Unchecked, since after a sticky error all of these fail, and nothing more can be done. */
+static void cuda_close(struct backend *backend)
+{
+    struct cuda *cuda = CONTAINER_OF(backend, struct cuda, backend);
+    pthread_mutex_lock(&capture_lock);
+    cudaSetDevice(cuda->config.device);
+    profile_free(cuda->profile, cuda->config.profile);
+    for (int i = 0; i < cuda->n_buckets; i++)
+        cudaGraphExecDestroy(cuda->buckets[i].graph);
+    if (cuda->stream.cublas)
+        cublasDestroy(cuda->stream.cublas);
+    if (cuda->stream.cuda) {
+        cudaStreamSynchronize(cuda->stream.cuda);
+        cudaStreamDestroy(cuda->stream.cuda);
+    }
+    void *on_device[] = {cuda->regions.weights, cuda->regions.scratch, cuda->regions.pages,
+                         cuda->workspace, cuda->upload.device};
+    for (size_t i = 0; i < ARRAY_SIZE(on_device); i++)
+        cudaFree(on_device[i]);
+    cudaFreeHost(cuda->upload.host);
+    cudaFreeHost(cuda->choices);
+    cudaGetLastError();
+    pthread_mutex_unlock(&capture_lock);
+    cuda_plan_free(&cuda->plan);
+    free(cuda->upload.counts);
+    free(cuda);
+}
+
+static int cuda_open(const struct program *program, const struct backend_config *config,
+                     struct backend **out, struct error *error)
+{
+    struct cuda *cuda = xmalloc(sizeof *cuda);
+    *cuda = (struct cuda){
+        .backend = {&backend_cuda},
+        .config = *config,
+        .upload = {.group = group_of(program),
+                   .n_choices = program->n_choices,
+                   .counts = xcalloc(program->n_choices, sizeof(int32_t))},
+    };
+    int r = set_up(cuda, program, error);
+    if (r < 0)
+        cuda_close(&cuda->backend);
+    else
+        *out = &cuda->backend;
+    return r;
+}
+
+static struct backend_needs cuda_measure(const struct program *program,
+                                         const struct backend_config *config)
+{
+    CLEANUP(cuda_plan_free) struct cuda_plan plan;
+    struct error reported_by_open;
+    cuda_plan_build(&plan, program, config, (struct regions){0}, &reported_by_open);
+    return (struct backend_needs){plan.weight_bytes, plan.page_bytes,
+                                  plan.scratch_bytes + WORKSPACE_BYTES +
+                                      upload_bytes(program, config)};
+}
+
+/* The pool is one allocation, which stays the model's. */
+static void cuda_release_page(struct backend *backend, int page)
+{
+}
+
+const struct backend_class backend_cuda = {
+    .name = "cuda",
+    .probe = device_probe,
+    .describe = device_describe,
+    .measure = cuda_measure,
+    .open = cuda_open,
+    .close = cuda_close,
+    .submit = cuda_submit,
+    .collect = cuda_collect,
+    .release_page = cuda_release_page,
+};

@@ -1,0 +1,133 @@
+/* The kernels between the products, each of which stays within a row. */
+#include "kernels/cuda/common.cuh"
+
+constexpr int ROW_THREADS = 256, HEADS_PER_BLOCK = 4;
+
+/* Fewer for a narrow row, since idle warps still take part in a reduction. */
+static int threads_for(int width)
+{
+    return width >= ROW_THREADS ? ROW_THREADS : (int)blocks_for(width, WARP) * WARP;
+}
+
+static __global__ void embed(embed_args a, const row_info *rows)
+{
+    size_t row = blockIdx.x;
+    row_info info = rows[row];
+    for (int i = (int)threadIdx.x; i < a.width; i += (int)blockDim.x)
+        a.residual[row * a.width + i] = matrix_at(a.table, (size_t)info.token * a.table.stride + i);
+    for (int i = (int)threadIdx.x; i < a.rope_dim / 2; i += (int)blockDim.x) {
+        float angle = (float)info.position * a.frequencies[i];
+        a.rope[row * a.rope_dim + i] = cosf(angle) * a.rope_gain;
+        a.rope[row * a.rope_dim + a.rope_dim / 2 + i] = sinf(angle) * a.rope_gain;
+    }
+}
+
+cudaError_t kernel_embed(const embed_args *args, const step_input *in, cudaStream_t stream)
+{
+    return launch(embed, in->n_rows, threads_for(args->width), 0, stream, *args, in->rows);
+}
+
+static __global__ void add_and_norm(norm_args a)
+{
+    int row = (int)blockIdx.x;
+    float *residual = a.residual + (size_t)row * a.width, squares = 0;
+    for (int i = (int)threadIdx.x; i < a.width; i += (int)blockDim.x) {
+        float x = residual[i];
+        if (a.delta.data)
+            residual[i] = x += get(a.delta, row, i);
+        squares += x * x;
+    }
+    float factor = rsqrtf(block_reduce<Add>(squares) / (float)a.width + a.epsilon);
+    for (int i = (int)threadIdx.x; i < a.width; i += (int)blockDim.x)
+        put(a.out, row, i, residual[i] * factor * a.weight[i]);
+}
+
+cudaError_t kernel_norm(const norm_args *args, int n_rows, cudaStream_t stream)
+{
+    return launch(add_and_norm, n_rows, threads_for(args->width), 0, stream, *args);
+}
+
+static __global__ void gate(gate_args a)
+{
+    int row = (int)blockIdx.x, i = (int)(blockIdx.y * blockDim.x + threadIdx.x);
+    if (i < a.width) {
+        float x = get(a.in, row, i);
+        put(a.out, row, i, x / (1 + __expf(-x)) * get(a.in, row, a.width + i));
+    }
+}
+
+cudaError_t kernel_gate(const gate_args *args, int n_rows, cudaStream_t stream)
+{
+    int n_threads = threads_for(args->width);
+    return launch(gate, dim3(n_rows, blocks_for(args->width, n_threads)), n_threads, 0, stream,
+                  *args);
+}
+
+/* A warp takes a head of Q, K or V, and a lane the pairs of values that turn together. */
+static __global__ void rope_and_store(rope_args a, step_input in)
+{
+    constexpr int PAIRS = HEAD_DIM_MAX / 2 / WARP;
+    const heads &h = a.heads;
+    int row = (int)blockIdx.x, head = (int)blockIdx.y * HEADS_PER_BLOCK + warp_id(),
+        half = h.dim / 2;
+    row_info info = in.rows[row];
+    if (head >= h.n_heads + 2 * h.n_kv_heads || info.position < 0)
+        return;
+    bool is_query = head < h.n_heads, is_value = head >= h.n_heads + h.n_kv_heads;
+
+    float x[PAIRS], y[PAIRS], squares = 0;
+    UNROLL
+    for (int p = 0; p < PAIRS; p++) {
+        int i = p * WARP + lane_id();
+        x[p] = i < half ? get(a.in, row, head * h.dim + i) : 0;
+        y[p] = i < half ? get(a.in, row, head * h.dim + half + i) : 0;
+        squares += x[p] * x[p] + y[p] * y[p];
+    }
+    const float *norm = is_query ? a.q_norm : is_value ? nullptr : a.k_norm;
+    float factor = norm ? rsqrtf(warp_reduce<Add>(squares) / (float)h.dim + a.epsilon) : 1;
+
+    uint16_t *out = is_query ? h.queries + ((size_t)row * h.n_heads + head) * h.padded_dim
+                             : key_at(h, in.words + info.page_table,
+                                      (head - h.n_heads) % h.n_kv_heads, info.position) +
+                                   (is_value ? PAGE_TOKENS * h.padded_dim : 0);
+    UNROLL
+    for (int p = 0; p < PAIRS; p++) {
+        int i = p * WARP + lane_id();
+        if (i >= half)
+            break;
+        float u = norm ? x[p] * factor * norm[i] : x[p],
+              v = norm ? y[p] * factor * norm[half + i] : y[p];
+        if (is_value) {
+            /* Never NaN, which a weight of zero would carry to earlier rows. The key still is. */
+            out[i] = f16_from_float(fminf(fmaxf(u, -HALF_MAX), HALF_MAX));
+            out[half + i] = f16_from_float(fminf(fmaxf(v, -HALF_MAX), HALF_MAX));
+        } else {
+            float cosine = a.rope[(size_t)row * h.dim + i],
+                  sine = a.rope[(size_t)row * h.dim + half + i];
+            out[i] = f16_saturated(u * cosine - v * sine);
+            out[half + i] = f16_saturated(v * cosine + u * sine);
+        }
+    }
+    for (int i = h.dim + lane_id(); i < h.padded_dim; i += WARP)
+        out[i] = 0;
+}
+
+cudaError_t kernel_rope(const rope_args *args, const step_input *in, cudaStream_t stream)
+{
+    int n_heads = args->heads.n_heads + 2 * args->heads.n_kv_heads;
+    return launch(rope_and_store, dim3(in->n_rows, blocks_for(n_heads, HEADS_PER_BLOCK)),
+                  HEADS_PER_BLOCK * WARP, 0, stream, *args, *in);
+}
+
+static __global__ void select_rows(select_args a, const output_info *outputs)
+{
+    const uint32_t *in = a.in + (size_t)outputs[blockIdx.x].row * a.n_words;
+    for (int i = (int)threadIdx.x; i < a.n_words; i += (int)blockDim.x)
+        a.out[(size_t)blockIdx.x * a.n_words + i] = in[i];
+}
+
+cudaError_t kernel_select(const select_args *args, const step_input *in, cudaStream_t stream)
+{
+    return launch(select_rows, in->n_outputs, threads_for(args->n_words), 0, stream, *args,
+                  in->outputs);
+}

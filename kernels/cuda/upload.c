@@ -1,0 +1,118 @@
+#include "kernels/cuda/upload.h"
+
+#include "base/random.h"
+
+#define WORDS(type, n) ((size_t)(n) * (sizeof(type) / sizeof(int32_t)))
+
+size_t upload_capacity(const struct backend_config *config, int group, int n_choices)
+{
+    size_t n_items = 3 * config->max_seqs + SPARE_SPLITS_MAX +
+                     (size_t)config->max_tokens * group / PREFILL_QUERIES;
+    return WORDS(struct row_info, config->max_tokens) + WORDS(struct attend_item, n_items) +
+           WORDS(struct output_info, config->max_outputs) +
+           (size_t)config->max_seqs * DIV_UP(config->context, PAGE_TOKENS) +
+           (size_t)config->max_outputs * MIN(config->context, n_choices);
+}
+
+/* Zeroed room for `n_words`, on both sides. */
+static void *reserve(struct upload *upload, size_t n_words, const void *on_device)
+{
+    int32_t *host = upload->host + upload->n_words, *device = upload->device + upload->n_words;
+    memcpy((void *)on_device, &device, sizeof device);
+    upload->n_words += n_words;
+    return memset(host, 0, n_words * sizeof *host);
+}
+
+static int write_history(struct upload *upload, const struct batch_output *output)
+{
+    /* A count is one more than the token's times in the reply, so that zero means unseen. */
+    int32_t *counts = upload->counts;
+    for (int i = 0; i < output->n_history; i++)
+        if (output->history[i] < upload->n_choices)
+            counts[output->history[i]] =
+                MAX(counts[output->history[i]], 1) + (i >= output->n_prompt);
+    int n = 0;
+    for (int i = 0; i < output->n_history; i++) {
+        int32_t token = output->history[i];
+        if (token < upload->n_choices && counts[token]) {
+            uint32_t n_replied = MIN(counts[token] - 1, (1 << HISTORY_COUNT_BITS) - 1);
+            upload->host[upload->n_words + n++] =
+                (int32_t)((uint32_t)token << HISTORY_COUNT_BITS | n_replied);
+            counts[token] = 0;
+        }
+    }
+    upload->n_words += n;
+    return n;
+}
+
+static struct output_info describe_output(struct upload *upload, const struct batch_output *output)
+{
+    const struct sampling *s = &output->sampling;
+    struct output_info info = {
+        .row = output->row,
+        .history = (int32_t)upload->n_words,
+        .top_k = s->top_k,
+        .logprobs = s->logprobs,
+        .random = random_at(s->seed, output->n_history) >> 32,
+        .temperature = s->temperature,
+        .top_p = s->top_p,
+        .min_p = s->min_p,
+        .repeat_penalty = s->repeat_penalty,
+        .presence_penalty = s->presence_penalty,
+        .frequency_penalty = s->frequency_penalty,
+    };
+    if (s->repeat_penalty != 1 || s->presence_penalty != 0 || s->frequency_penalty != 0)
+        info.n_history = write_history(upload, output);
+    return info;
+}
+
+struct step_input upload_write(struct upload *upload, const struct batch *batch, int bucket)
+{
+    struct step_input in = {upload->device, .n_rows = bucket ?: batch->n_tokens,
+                            .n_outputs = bucket ?: batch->n_outputs, .n_decodes = bucket};
+    const struct batch_seq *end = batch->seqs + batch->n_seqs;
+    int64_t n_decode_keys = 0;
+    for (const struct batch_seq *seq = batch->seqs; seq < end; seq++) {
+        n_decode_keys += seq->n_rows == 1 ? seq->position + 1 : 0;
+        in.n_decodes += !bucket && seq->n_rows == 1;
+        in.n_prefills +=
+            seq->n_rows == 1 ? 0 : DIV_UP(seq->n_rows * upload->group, PREFILL_QUERIES);
+    }
+    in.n_splits = in.n_decodes ? in.n_decodes + upload->n_spare_splits : 0;
+    upload->n_words = 0;
+    struct row_info *rows = reserve(upload, WORDS(*rows, in.n_rows), &in.rows);
+    struct output_info *outputs = reserve(upload, WORDS(*outputs, in.n_outputs), &in.outputs);
+    struct attend_item *splits = reserve(upload, WORDS(*splits, in.n_splits), &in.splits);
+    int32_t *decode = reserve(upload, in.n_decodes, &in.decodes), n_splits = 0;
+    memset(decode, -1, in.n_decodes * sizeof *decode);
+    struct attend_item *prefill = reserve(upload, WORDS(*prefill, in.n_prefills), &in.prefills);
+
+    for (const struct batch_seq *seq = batch->seqs; seq < end; seq++) {
+        int32_t table = (int32_t)upload->n_words;
+        upload->n_words += DIV_UP(seq->position + seq->n_rows, PAGE_TOKENS);
+        memcpy(upload->host + table, seq->pages, (upload->n_words - table) * sizeof *seq->pages);
+        for (int i = 0, row = seq->first_row; i < seq->n_rows; i++, row++)
+            rows[row] = (struct row_info){batch->tokens[row], seq->position + i, table};
+
+        struct attend_item item = {seq->first_row, seq->n_rows, seq->position, table,
+                                   .n_splits = 1};
+        if (seq->n_rows == 1) {
+            int64_t share =
+                (int64_t)upload->n_spare_splits * (seq->position + 1) / MAX(n_decode_keys, 1);
+            item.n_splits += (int32_t)MIN(share, seq->position / (DECODE_PIECES * PAGE_TOKENS));
+            for (*decode++ = n_splits; item.split < item.n_splits; item.split++)
+                splits[n_splits++] = item;
+        }
+        /* Last queries first: they see the most keys, and the short blocks then fill the gaps. */
+        for (int i = DIV_UP(seq->n_rows * upload->group, PREFILL_QUERIES); seq->n_rows > 1 && i > 0;
+             i--) {
+            item.first_query = (i - 1) * PREFILL_QUERIES;
+            *prefill++ = item;
+        }
+    }
+    for (int row = batch->n_tokens; row < in.n_rows; row++)
+        rows[row].position = -1;
+    for (int i = 0; i < batch->n_outputs; i++)
+        outputs[i] = describe_output(upload, &batch->outputs[i]);
+    return in;
+}

@@ -1,0 +1,16 @@
+# The CUDA back end under the SIMT harness: in a unit test, and in a daemon that is never installed.
+if CUDA
+check_LTLIBRARIES += tests/cuda/libkernels.la
+tests_cuda_libkernels_la_SOURCES = tests/cuda/attention.cc tests/cuda/matrix.cc \
+	tests/cuda/rows.cc tests/cuda/sample.cc
+tests_cuda_libkernels_la_CXXFLAGS = $(SIMT_CXXFLAGS)
+EMULATED_LIBS = kernels/cuda/libhost.la tests/cuda/libkernels.la $(SIMT_LIBS)
+
+check_PROGRAMS += tests/kvserved-simt tests/unit/cuda.test
+tests_kvserved_simt_SOURCES = $(kvserved_SOURCES) tests/cuda/module.c
+tests_kvserved_simt_LDADD = $(EMULATED_LIBS) $(kvserved_LDADD)
+tests_unit_cuda_test_SOURCES = tests/unit/cuda.c tests/support/trial.c tests/support/trial.h
+tests_unit_cuda_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
+TESTS += tests/unit/cuda.test
+endif
+TESTS += tests/test_cuda.py

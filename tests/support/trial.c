@@ -1,0 +1,125 @@
+#include "tests/support/trial.h"
+
+#include "base/alloc.h"
+#include "model/llama.h"
+
+static bool has_tensor(const void *context, const char *name)
+{
+    return false;
+}
+
+int trial_make_tensor(const void *context, const char *name, int n_rows, int n_columns,
+                      const struct tensor **out, struct error *error)
+{
+    struct trial *trial = (struct trial *)context;
+    enum format format =
+        trial->format == ANY_FORMAT ? random_below(&trial->random, 3) : (uint32_t)trial->format;
+    char *data = xcalloc((size_t)n_rows * n_columns, format_size(format));
+    for (int i = 0; i < n_rows * n_columns; i++) {
+        float value =
+            random_signed(&trial->random) * (n_rows > 1 ? 2 / sqrtf((float)n_columns) : 1);
+        if (strstr(name, "embed") && i / n_columns == N_VOCAB - 1)
+            value = NAN;
+        uint16_t half = format == FORMAT_F16 ? f16_from_f32(value) : f32_to_bits(value) >> 16;
+        memcpy(data + i * format_size(format), format == FORMAT_F32 ? (void *)&value : &half,
+               format_size(format));
+    }
+    trial->tensors[trial->n_tensors] = (struct tensor){data, format, n_rows, n_columns, false};
+    *out = &trial->tensors[trial->n_tensors++];
+    return 0;
+}
+
+void trial_init(struct trial *trial, uint64_t seed, int format)
+{
+    static const int head_dims[] = {2, 10, 16, 34, 64, 80};
+    *trial = (struct trial){.random = seed << 32, .format = format};
+    uint64_t *random = &trial->random;
+    struct config config = {.n_layers = 2,
+                            .n_vocab = N_VOCAB,
+                            .norm_epsilon = 1e-5F,
+                            .rope = {.theta = 1e4, .factor = 1}};
+    config.width = 5 + (int)random_below(random, 70);
+    config.mlp_width = 1 + (int)random_below(random, 100);
+    config.attention.n_kv_heads = 1 + (int)random_below(random, 2);
+    config.attention.n_heads =
+        config.attention.n_kv_heads * (seed == TRIAL_WIDE_GROUP ? 19 : 1 + (int)(seed * 3 % 7));
+    config.attention.head_dim = head_dims[seed % ARRAY_SIZE(head_dims)];
+    config.qkv_bias = config.output_bias = config.mlp_bias = seed % 2;
+    config.qk_norm = trial_has_qk_norm(seed);
+    struct tensor_source source = {has_tensor, trial_make_tensor, trial};
+    struct error error;
+    assert_int_equal(llama_build(&config, &source, N_VOCAB - 2, &trial->program, &error), 0);
+
+    for (int s = 0; s < N_SEQS; s++) {
+        trial->lengths[s] = s ? 1 + (int)random_below(random, 50) : LENGTH_MAX - (int)seed;
+        for (int i = 0; i < LENGTH_MAX; i++)
+            trial->tokens[s][i] = (int32_t)random_below(random, N_VOCAB - 1);
+        for (int i = 0; i < SEQ_PAGES; i++)
+            trial->pages[s][i] = (SEQ_PAGES - 1 - i) * N_SEQS + s;
+    }
+}
+
+void trial_destroy(struct trial *trial)
+{
+    program_free(&trial->program);
+    for (int i = 0; i < trial->n_tensors; i++)
+        free((void *)trial->tensors[i].data);
+}
+
+void trial_run_chunks(struct trial *trial, struct backend *backend, int chunk, results out)
+{
+    int done[N_SEQS] = {0};
+    for (;;) {
+        int32_t tokens[N_SEQS * N_ROWS_MAX];
+        struct batch_seq seqs[N_SEQS];
+        struct batch_output outputs[ARRAY_SIZE(tokens)];
+        struct choice choices[ARRAY_SIZE(tokens)], *places[ARRAY_SIZE(tokens)] = {0};
+        struct batch batch = {tokens, seqs, outputs, .n_tokens = 0};
+        for (int s = 0; s < N_SEQS; s++) {
+            int n = 1 + (int)random_below(&trial->random, chunk);
+            if ((n = MIN(n, trial->lengths[s] - done[s])) > 0)
+                seqs[batch.n_seqs++] =
+                    (struct batch_seq){batch.n_tokens, n, done[s], trial->pages[s]};
+            for (; n > 0; n--) {
+                int row = batch.n_tokens++;
+                tokens[row] = trial->tokens[s][done[s]];
+                places[row] = &out[s][done[s]++];
+                outputs[batch.n_outputs++] = (struct batch_output){
+                    .row = row, .sampling = {.repeat_penalty = 1, .logprobs = true}};
+            }
+        }
+        if (batch.n_tokens == 0)
+            return;
+        struct error error;
+        backend->class->submit(backend, &batch);
+        assert_int_equal(backend->class->collect(backend, choices, &error), 0);
+        for (int row = 0; row < batch.n_outputs && places[row]; row++)
+            *places[row] = choices[row];
+    }
+}
+
+struct backend *trial_open(struct trial *trial, const struct backend_class *class, const char *isa,
+                           bool quantise, int n_threads)
+{
+    struct backend_config config = {.quantise = quantise,
+                                    .isa = isa,
+                                    .n_threads = n_threads,
+                                    .max_tokens = N_SEQS * N_ROWS_MAX,
+                                    .max_seqs = N_SEQS,
+                                    .max_outputs = N_SEQS * N_ROWS_MAX,
+                                    .context = LENGTH_MAX,
+                                    .n_pages = N_SEQS * SEQ_PAGES};
+    struct backend *backend = NULL;
+    struct error error;
+    assert_int_equal(class->open(&trial->program, &config, &backend, &error), 0);
+    return backend;
+}
+
+void trial_run(struct trial *trial, const struct backend_class *class, const char *isa,
+               bool quantise, int n_threads, int chunk, results out)
+{
+    CLEANUP(backend_closep)
+    struct backend *backend = trial_open(trial, class, isa, quantise, n_threads);
+    memset(out, 0, sizeof(results));
+    trial_run_chunks(trial, backend, chunk, out);
+}

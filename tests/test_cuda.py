@@ -1,0 +1,167 @@
+"""The whole daemon on CUDA, under the SIMT harness; and what nvcc made of the kernels."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+
+import pytest
+
+from support import model_cases as cases
+from support import tiny
+from support.daemon import run_daemon
+from support.paths import BUILD, DATA, SANITIZED
+
+DAEMON = BUILD / "tests" / "kvserved-simt"
+pytestmark = pytest.mark.skipif(not DAEMON.exists(), reason="built without CUDA")
+
+EXPECTED = json.loads((DATA / "models.json").read_text())
+SMALL = ["--backend", "cuda", "--max-seqs", 4, "--step-tokens", 24]
+ASK = {"max_tokens": 12, "logprobs": True, "ignore_eos": True}
+
+
+@pytest.fixture
+def serve():
+    with contextlib.ExitStack() as stack:
+        yield lambda *flags, status=0: stack.enter_context(
+            run_daemon(DAEMON, *SMALL, *flags, status=status)
+        )
+
+
+def assert_agree(got, expected, tolerance):
+    """Up to and including the first token that differs, where both are then as likely."""
+    pairs = list(zip(got["tokens"], expected["tokens"], strict=True))
+    n = next((i + 1 for i, (a, b) in enumerate(pairs) if a != b), len(pairs))
+    assert got["logprobs"][:n] == pytest.approx(expected["logprobs"][:n], abs=tolerance)
+    return n
+
+
+@pytest.mark.parametrize(
+    ("name", "tolerance"),
+    [("qwen2-yarn", 0.02), ("llama-mqa-biased", 0.15), ("smollm2-tied", 0.15), ("qwen3", 0.15)],
+)
+def test_logprobs_are_transformers(serve, tmp_path, name, tolerance):
+    folder = tiny.write_model(tmp_path, *cases.TINY[name])
+    client = serve("--model", folder, "--kv-memory", "1M").connect()
+    replies = EXPECTED[name][:2]
+    asks = [ASK | {"tokens": tiny.random_ids(reply["prompt"], reply["size"])} for reply in replies]
+    results = client.generate_all(asks)
+    assert sum(assert_agree(*pair, tolerance) for pair in zip(results, replies, strict=True)) > 12
+
+
+def test_prefix_hits_and_preemption(serve, tmp_path):
+    folder = tiny.write_model(tmp_path, {"num_key_value_heads": 1}, "F16")
+    page_bytes = 2 * 2 * 16 * 64 * 2
+    client = serve("--model", folder, "--kv-memory", 7 * page_bytes).connect()
+    shared = tiny.random_ids("shared", 16)
+    asks = [ASK | {"tokens": [*shared, i], "max_tokens": 40} for i in range(3)]
+    alone = [client.generate(**ask, cache=False) for ask in asks]
+    client.generate(**asks[0] | {"max_tokens": 1})
+    together = client.generate_all(asks)
+    assert [result["usage"]["cached_tokens"] for result in together] == [16] * 3
+    assert sum(assert_agree(*pair, 0.02) for pair in zip(together, alone, strict=True)) > 80
+
+    status = client.call("status")
+    assert (status["backend"], status["isa"], status["kv"]["pages"]) == ("cuda", "sm_86", 7)
+    assert status["preemptions"] > 0 and 0 < status["device"]["busy"] <= 1
+
+
+def test_the_pool_is_sized_from_free_memory(serve, model):
+    status = serve("--model", model).connect().call("status")
+    pool = status["kv"]["pages"] * status["kv"]["page_bytes"]
+    assert 0.7 < pool / status["device"]["memory_bytes"] < 0.9
+
+
+def test_a_model_that_does_not_fit_is_refused_with_numbers_and_flags(serve, model):
+    error = serve("--kv-memory", "1G").connect().call("generate", model=str(model), tokens=[1])
+    assert all(word in error["message"] for word in ["1.0 GiB for KV", "256 MiB", "--kv-memory"])
+
+
+def test_profile(serve, model):
+    daemon = serve("--model", model, "--profile", "--kv-memory", "1M")
+    daemon.connect().generate(tokens=[1] * 9, max_tokens=2, ignore_eos=True)
+    daemon.process.terminate()
+    daemon.process.wait()
+    calls = dict(re.findall(r"profile: (\w+) (\d+) ", daemon.log()))
+    assert (calls["prefill"], calls["decode"], calls["sample"]) == ("2", "2", "2")
+
+
+def test_ptxas_spills_nothing_and_keeps_to_a_consumer_cards_shared_memory():
+    reports = "".join(path.read_text() for path in (BUILD / "kernels" / "cuda").glob("*.ptxas"))
+    spills = re.findall(r"(\d+) bytes spill stores", reports)
+    assert len(spills) >= 22 and set(spills) == {"0"}
+    assert max(map(int, re.findall(r"(\d+) bytes smem", reports))) <= 48 << 10
+
+
+def start(tmp_path, *flags, **variables):
+    command = [DAEMON, "--socket", "s", "--state-dir", ".", "--idle-exit", "1ms", *flags]
+    env = os.environ | variables
+    return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("variables", "flags", "words"),
+    [
+        ({"SIMT_DRIVER_VERSION": "0"}, [], "no NVIDIA driver"),
+        ({"SIMT_DRIVER_VERSION": "11040"}, [], "supports CUDA 11.4"),
+        ({"SIMT_N_DEVICES": "0"}, [], "no card"),
+        ({"SIMT_CAPABILITY": "75"}, [], "capability 7.5"),
+        ({}, ["--device", "1"], "numbered 0 to 0"),
+    ],
+)
+def test_auto_explains_and_a_named_back_end_never_falls_back(tmp_path, variables, flags, words):
+    named = start(tmp_path, "--backend", "cuda", *flags, **variables)
+    assert (named.returncode, words in named.stderr) == (1, True)
+    auto = start(tmp_path, *flags, **variables)
+    assert (auto.returncode, words in auto.stderr, "back end cpu" in auto.stderr) == (0, True, True)
+
+
+def test_a_card_that_fails_at_the_start_is_an_error_even_for_auto(tmp_path):
+    result = start(tmp_path, SIMT_FAIL_AFTER="3")
+    assert (result.returncode, "card cannot be used" in result.stderr) == (1, True)
+
+
+def test_a_sticky_error_fails_the_requests_and_ends_the_daemon(serve, model, monkeypatch):
+    monkeypatch.setenv("SIMT_FAIL_AFTER", "400")
+    client = serve("--model", model, "--kv-memory", "1M", status=1).connect()
+    for result in client.generate_all([{"tokens": [1], "ignore_eos": True}] * 2):
+        assert (result["code"], "CUDA failed" in result["message"]) == ("internal", True)
+        assert client.events[result["id"]][0]["event"] == "token"
+
+
+@pytest.mark.skipif(SANITIZED, reason="too slow; every start runs the quick form")
+def test_the_whole_self_test(tmp_path):
+    result = start(tmp_path, "--self-test", SIMT_ORDER="shuffled")
+    assert (result.returncode, "back end cuda" in result.stderr) == (0, True), result.stdout
+    assert result.stdout.count(" ok") > 10
+
+
+def test_the_real_module_exports_only_its_class():
+    symbols = subprocess.check_output(["nm", "-D", "--defined-only", BUILD / ".libs" / "cuda.so"])
+    assert symbols.split()[2::3] == [b"backend_cuda"]
+
+
+def test_a_sticky_error_while_loading_ends_the_daemon_too(serve, tmp_path, monkeypatch):
+    monkeypatch.setenv("SIMT_FAIL_AFTER", "400")
+    folder = tiny.write_model(tmp_path, {"num_hidden_layers": 50})
+    client = serve("--kv-memory", "8M", status=1).connect()
+    assert "CUDA failed" in client.call("generate", model=str(folder), tokens=[1])["message"]
+
+
+def test_the_real_module_is_loaded_and_a_missing_cublas_is_named(tmp_path):
+    """Beside a driver that is an empty library, so that the daemon gets as far as the module."""
+
+    def complaint():
+        env = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
+        command = [BUILD / "kvserved", "--backend", "cuda", "--self-test"]
+        result = subprocess.run(command, env=env, capture_output=True, text=True)
+        assert result.returncode == 1
+        return result.stderr
+
+    compile_empty = ["cc", "-shared", "-x", "c", "/dev/null", "-o", tmp_path / "libcuda.so.1"]
+    subprocess.run(compile_empty, check=True)
+    assert "driver" in complaint() and "cannot load" not in complaint()
+    for major in (12, 13):
+        (tmp_path / f"libcublas.so.{major}").write_text("")
+    assert "cuBLAS is missing" in complaint()

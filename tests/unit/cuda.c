@@ -1,0 +1,287 @@
+/* The CUDA back end under the SIMT harness: against ref, against itself, and by its own rules. */
+#include "base/alloc.h"
+#include "kernels/cuda/upload.h"
+#include "kernels/ref/sample.h"
+#include "tests/simt/simt.h"
+#include "tests/support/sampling.h"
+#include "tests/support/trial.h"
+
+static void shorten(struct trial *trial, int length)
+{
+    for (int s = 0; s < N_SEQS; s++)
+        trial->lengths[s] = MIN(trial->lengths[s], length);
+}
+
+static void assert_agrees(struct trial *trial, bool quantise, int chunk, float tolerance)
+{
+    static results expected, got;
+    trial_run(trial, &backend_ref, NULL, quantise, 1, N_ROWS_MAX, expected);
+    trial_run(trial, &backend_cuda, NULL, quantise, 1, chunk, got);
+    int n = 0, n_ties = 0;
+    for (int s = 0; s < N_SEQS; s++) {
+        for (int i = 0; i < trial->lengths[s]; i++, n++) {
+            assert_in_range(got[s][i].token, 0, N_VOCAB - 3);
+            if (!(fabsf(got[s][i].logprob - expected[s][i].logprob) < tolerance))
+                fail_msg("at %d: %g, not %g", i, got[s][i].logprob, expected[s][i].logprob);
+            n_ties += got[s][i].token != expected[s][i].token;
+        }
+    }
+    assert_in_range(n_ties, 0, 1 + n / 10);
+}
+
+/* QK norm scales a small head up, and the rounding in it too. */
+static float f16_tolerance(int seed)
+{
+    return trial_has_qk_norm(seed) ? 1e-2F : 3e-3F;
+}
+
+/* f16 rounds operands least, so it holds every kernel but the products to the tightest bound. */
+static void prefill_agrees_with_ref(void **state)
+{
+    for (int seed = 0; seed < 6; seed++) {
+        CLEANUP(trial_destroy) struct trial trial;
+        trial_init(&trial, seed, FORMAT_F16);
+        shorten(&trial, seed == 5 ? 150 : 70);
+        assert_agrees(&trial, false, N_ROWS_MAX, f16_tolerance(seed));
+    }
+}
+
+static void decode_agrees_with_ref(void **state)
+{
+    for (int seed = 4; seed < 6; seed++) {
+        CLEANUP(trial_destroy) struct trial trial;
+        trial_init(&trial, seed, FORMAT_F16);
+        shorten(&trial, seed == 5 ? 70 : 20);
+        assert_agrees(&trial, false, 1, f16_tolerance(seed));
+    }
+}
+
+static void a_group_of_more_queries_than_a_tile(void **state)
+{
+    CLEANUP(trial_destroy) struct trial trial;
+    trial_init(&trial, TRIAL_WIDE_GROUP, FORMAT_F16);
+    shorten(&trial, 6);
+    assert_agrees(&trial, false, 2, f16_tolerance(TRIAL_WIDE_GROUP));
+}
+
+/* With three tiles of keys, so that shared memory is used again. */
+static void every_kernel_once(void **state)
+{
+    CLEANUP(trial_destroy) struct trial trial;
+    trial_init(&trial, 0, FORMAT_BF16);
+    trial.lengths[0] = 135;
+    trial.lengths[1] = 1;
+    trial.lengths[2] = 0;
+    assert_agrees(&trial, true, N_ROWS_MAX, 6e-2F);
+}
+
+static void other_formats_agree_with_ref(void **state)
+{
+    static const int chunks[] = {1, 3, N_ROWS_MAX};
+    for (int seed = 0; seed < 6; seed++) {
+        CLEANUP(trial_destroy) struct trial trial;
+        trial_init(&trial, seed, ANY_FORMAT);
+        shorten(&trial, seed % 3 == 2 ? 40 : 8);
+        assert_agrees(&trial, seed >= 3, chunks[seed % 3], seed >= 3 ? 6e-2F : 3e-2F);
+    }
+}
+
+static void the_order_of_warps_changes_no_bit(void **state)
+{
+    static results first, other;
+    for (int order = 0; order < 3; order++) {
+        CLEANUP(trial_destroy) struct trial trial;
+        trial_init(&trial, 5, FORMAT_BF16);
+        shorten(&trial, 70);
+        struct simt_settings settings = simt_get_settings();
+        settings.order = (enum simt_order)order;
+        simt_set_settings(settings);
+        trial_run(&trial, &backend_cuda, NULL, false, 1, 12, order ? other : first);
+        if (order)
+            assert_memory_equal(first, other, sizeof first);
+    }
+}
+
+static void a_later_nan_reaches_no_earlier_row(void **state)
+{
+    static results got;
+    CLEANUP(trial_destroy) struct trial trial;
+    trial_init(&trial, 1, FORMAT_BF16);
+    shorten(&trial, 30);
+    trial.tokens[0][20] = N_VOCAB - 1;
+    trial_run(&trial, &backend_cuda, NULL, false, 1, N_ROWS_MAX, got);
+    for (int s = 0; s < N_SEQS; s++)
+        for (int i = 0; i < trial.lengths[s]; i++)
+            assert_int_equal(got[s][i].token == CHOICE_NOT_FINITE, s == 0 && i >= 20);
+}
+
+static void a_decode_step_is_one_upload_one_graph_and_one_wait(void **state)
+{
+    static results got;
+    CLEANUP(trial_destroy) struct trial trial;
+    trial_init(&trial, 0, FORMAT_BF16);
+    shorten(&trial, 5);
+    struct backend *backend = trial_open(&trial, &backend_cuda, NULL, false, 1);
+    struct simt_counters before = simt_get_counters();
+    trial_run_chunks(&trial, backend, 1, got);
+    struct simt_counters after = simt_get_counters();
+    assert_int_equal(after.n_uploads - before.n_uploads, 5);
+    assert_int_equal(after.n_graph_launches - before.n_graph_launches, 5);
+    assert_int_equal(after.n_synchronisations - before.n_synchronisations, 5);
+    assert_int_equal(after.n_allocations, before.n_allocations);
+    backend_close(backend);
+    assert_int_equal(simt_get_counters().n_live_allocations, 0);
+}
+
+static void *on_device(const void *bytes, size_t size, cudaStream_t stream)
+{
+    void *memory = NULL;
+    assert_int_equal(cudaMalloc(&memory, size), cudaSuccess);
+    assert_int_equal(cudaMemcpyAsync(memory, bytes, size, cudaMemcpyHostToDevice, stream),
+                     cudaSuccess);
+    return memory;
+}
+
+static void from_device(void *out, void *memory, size_t size, cudaStream_t stream)
+{
+    assert_int_equal(cudaMemcpyAsync(out, memory, size, cudaMemcpyDeviceToHost, stream),
+                     cudaSuccess);
+    assert_int_equal(cudaStreamSynchronize(stream), cudaSuccess);
+    assert_int_equal(cudaFree(memory), cudaSuccess);
+}
+
+/* Wide enough that lanes loop, with operands that bf16 holds exactly. */
+static void gemv_is_exact_for_what_it_is_given(void **state)
+{
+    enum { N = 13, K = 1000, STRIDE = 1024, ROWS = 7 };
+    static float weights[N][K], sums[ROWS][N];
+    static uint16_t operand[ROWS][STRIDE], room[N][STRIDE];
+    uint64_t random = 0;
+    for (int i = 0; i < N * K; i++)
+        weights[i / K][i % K] = bf16_to_f32(f32_to_bits(random_signed(&random)) >> 16);
+    for (int i = 0; i < ROWS * K; i++)
+        operand[i / K][i % K] = f32_to_bits(random_signed(&random)) >> 16;
+    cudaStream_t stream = *state;
+
+    for (int trial = 0; trial < 2 * ROWS; trial++) {
+        int n_rows = 1 + trial / 2;
+        bool quantise = trial % 2;
+        void *source = on_device(weights, sizeof weights, stream);
+        struct product_args args = {
+            {on_device(room, sizeof room, stream),
+             quantise ? on_device(room, sizeof room, stream) : NULL, N, STRIDE, false},
+            {on_device(operand, n_rows * sizeof *operand, stream), STRIDE, false},
+            {on_device(sums, n_rows * sizeof *sums, stream), NULL, N}};
+        assert_int_equal(kernel_pack(source, FORMAT_F32, K, args.matrix, stream), cudaSuccess);
+        assert_int_equal(kernel_gemv(&args, n_rows, stream), cudaSuccess);
+        from_device(sums, args.out.data, n_rows * sizeof *sums, stream);
+        assert_false(cudaFree(source) || cudaFree(args.matrix.values) ||
+                     cudaFree(args.matrix.scales) || cudaFree(args.in.data));
+
+        for (int i = 0; i < n_rows * N; i++) {
+            double expected = 0;
+            for (int k = 0; k < K; k += Q8_BLOCK) {
+                int8_t block[Q8_BLOCK];
+                int n = MIN(Q8_BLOCK, K - k);
+                double scale = f16_to_f32(f16_from_f32(q8_quantise(&weights[i % N][k], n, block)));
+                for (int j = 0; j < n; j++)
+                    expected += (quantise ? scale * block[j] : weights[i % N][k + j]) *
+                                bf16_to_f32(operand[i / N][k + j]);
+            }
+            assert_true(fabs(sums[i / N][i % N] - expected) < 1e-4);
+        }
+    }
+}
+
+static void sample_some(int n_logits, int n_outputs, cudaStream_t stream)
+{
+    int n_choices = n_logits - 6, n_different = 0;
+    uint64_t random = n_logits;
+    CLEANUP(freep) float *logits = xcalloc((size_t)n_outputs * n_logits, sizeof *logits);
+    CLEANUP(freep) struct batch_output *outputs = xcalloc(n_outputs, sizeof *outputs);
+    CLEANUP(freep) struct choice *choices = xcalloc(n_outputs, sizeof *choices);
+    CLEANUP(freep) struct ref_candidate *scratch = xcalloc(n_choices, sizeof *scratch);
+    int32_t history[300];
+    for (size_t i = 0; i < ARRAY_SIZE(history); i++)
+        history[i] = (int32_t)random_below(&random, n_logits);
+    for (int row = 0; row < n_outputs; row++) {
+        outputs[row] = (struct batch_output){row, random_sampling(&random), history, 300, 100};
+        random_logits(&random, logits + row * n_logits, n_logits);
+    }
+    logits[7] = NAN;
+
+    struct backend_config config = {.max_outputs = n_outputs, .context = 300};
+    size_t size = upload_capacity(&config, 1, n_choices) * sizeof(int32_t);
+    CLEANUP(freep) int32_t *words = xcalloc(size, 1);
+    CLEANUP(freep) int32_t *counts = xcalloc(n_choices, sizeof *counts);
+    struct upload upload = {words, on_device(words, size, stream), 0, 1, n_choices, counts, 0};
+    struct step_input in = upload_write(
+        &upload,
+        &(struct batch){.seqs = &(struct batch_seq){0}, .outputs = outputs, .n_outputs = n_outputs},
+        0);
+    assert_int_equal(cudaMemcpyAsync(upload.device, words, size, cudaMemcpyHostToDevice, stream),
+                     cudaSuccess);
+    size = (size_t)n_outputs * n_logits * sizeof *logits;
+    struct sample_args args = {{on_device(logits, size, stream), NULL, n_logits},
+                               on_device(logits, size, stream),
+                               n_logits,
+                               n_choices,
+                               on_device(choices, n_outputs * sizeof *choices, stream)};
+    assert_int_equal(kernel_sample(&args, &in, stream), cudaSuccess);
+    from_device(choices, args.choices, n_outputs * sizeof *choices, stream);
+    assert_false(cudaFree(args.logits.data) || cudaFree(args.scores) || cudaFree(upload.device));
+
+    for (int row = 0; row < n_outputs; row++) {
+        struct choice expected =
+            ref_sample(&outputs[row], logits + row * n_logits, n_logits, n_choices, scratch);
+        n_different += choices[row].token != expected.token;
+        if (choices[row].token == expected.token)
+            assert_true(fabsf(choices[row].logprob - expected.logprob) < 1e-4F);
+    }
+    assert_int_equal(choices[0].token, CHOICE_NOT_FINITE);
+    assert_in_range(n_different, 0, n_outputs / 200); /* where a sum lands on a boundary */
+}
+
+static void sampling_chooses_as_ref_does(void **state)
+{
+#ifdef __SANITIZE_THREAD__
+    sample_some(1003, 40, *state);
+#else
+    sample_some(1003, 300, *state);
+    sample_some(5001, 20, *state);
+#endif
+}
+
+static int make_stream(void **state)
+{
+    return cudaStreamCreateWithFlags((cudaStream_t *)state, cudaStreamNonBlocking);
+}
+
+static int destroy_stream(void **state)
+{
+    return cudaStreamDestroy(*state);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(prefill_agrees_with_ref),
+        cmocka_unit_test(decode_agrees_with_ref),
+        cmocka_unit_test(a_group_of_more_queries_than_a_tile),
+        cmocka_unit_test(every_kernel_once),
+        cmocka_unit_test(other_formats_agree_with_ref),
+        cmocka_unit_test(the_order_of_warps_changes_no_bit),
+        cmocka_unit_test(a_later_nan_reaches_no_earlier_row),
+        cmocka_unit_test(a_decode_step_is_one_upload_one_graph_and_one_wait),
+        cmocka_unit_test(gemv_is_exact_for_what_it_is_given),
+        cmocka_unit_test(sampling_chooses_as_ref_does),
+    };
+#ifdef __SANITIZE_THREAD__
+    /* It is a hundred times slower there. These reach every kernel. */
+    const struct CMUnitTest few[] = {cmocka_unit_test(every_kernel_once),
+                                     cmocka_unit_test(sampling_chooses_as_ref_does)};
+    (void)tests;
+    return cmocka_run_group_tests(few, make_stream, destroy_stream);
+#endif
+    return cmocka_run_group_tests(tests, make_stream, destroy_stream);
+}
