@@ -1,0 +1,77 @@
+"""Packs what a GPU host needs to check and time kvserved: python3 -m bench.bundle.pack BUILD OUT.
+
+The host brings glibc, the driver, the CUDA toolkit, PyTorch and transformers.
+"""
+
+import re
+import subprocess
+import sys
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgpack
+
+SOURCE = Path(__file__).resolve().parents[2]
+TOP = "kvserved-gpu-bundle"
+SIZE_MAX = 50 << 20
+GLIBC = re.compile(r"ld-|lib(c|dl|m|mvec|pthread|resolv|rt)\.so")
+SOURCES = [
+    "bench/*.py",
+    "bench/bundle/*.py",
+    "tests/support/__init__.py",
+    "tests/support/daemon.py",
+    "tests/support/tiny.py",
+    "kernels/*.[ch]",
+    "kernels/cuda/**/*.[ch]",
+    "kernels/cuda/**/*.cu",
+    "kernels/cuda/**/*.cuh",
+    "libkv/base/*.[ch]",
+]
+
+
+def libraries(program: Path) -> Iterator[tuple[str, Path]]:
+    listing = subprocess.run(["ldd", program], check=True, capture_output=True, text=True).stdout
+    for name, path in re.findall(r"(\S+) => (/.*) \(0x", listing):
+        if not GLIBC.match(Path(name).name):
+            yield f"lib/{name}", Path(path)
+
+
+def contents(build: Path) -> Iterator[tuple[str, Path]]:
+    yield "LICENSE", SOURCE / "LICENSE"
+    yield "run", SOURCE / "bench/bundle/run.sh"
+    yield "kvserved", SOURCE / "bench/bundle/kvserved.sh"
+    yield "bin/kvserved", build / "kvserved"
+    if (module := build / ".libs/cuda.so").exists():
+        yield "bin/cuda.so", module
+    yield from libraries(build / "kvserved")
+    yield "source/config.h", build / "config.h"
+    for pattern in SOURCES:
+        for path in SOURCE.glob(pattern):
+            yield f"source/{path.relative_to(SOURCE)}", path
+    # Without its extension, msgpack falls back to pure Python, which suits any interpreter.
+    for path in Path(msgpack.__file__).parent.glob("*.py"):
+        yield f"source/msgpack/{path.name}", path
+    # A regular package, or else one named `tests` among the host's would be found first.
+    yield "source/tests/__init__.py", SOURCE / "tests/support/__init__.py"
+
+
+def unowned(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    member.uid = member.gid = 0
+    member.uname = member.gname = ""
+    member.mode = 0o755 if member.mode & 0o100 else 0o644
+    return member
+
+
+def main() -> None:
+    build, out = map(Path, sys.argv[1:])
+    with tarfile.open(out, "w:gz", compresslevel=6, dereference=True) as archive:
+        for name, path in sorted(contents(build.resolve())):
+            archive.add(path, f"{TOP}/{name}", filter=unowned)
+    if (size := out.stat().st_size) >= SIZE_MAX:
+        out.unlink()
+        sys.exit(f"the bundle would be {size >> 20} MiB; configure with fewer CUDA_ARCHS")
+
+
+if __name__ == "__main__":
+    main()
