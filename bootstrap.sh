@@ -22,12 +22,15 @@ libtool                command -v libtoolize
 pkg-config             command -v pkg-config
 ca-certificates        test -s /etc/ssl/certs/ca-certificates.crt
 libcurl4-openssl-dev   pkg-config --exists libcurl
+libedit-dev            pkg-config --exists libedit
 libevent-dev           pkg-config --exists libevent_core
 libjson-c-dev          pkg-config --exists json-c
 libmsgpack-dev         pkg-config --exists msgpack-c || pkg-config --exists msgpack
 libpcre2-dev           pkg-config --exists libpcre2-8
+libsqlite3-dev         pkg-config --exists sqlite3
 libssl-dev             pkg-config --exists libcrypto
-libutf8proc-dev        pkg-config --exists libutf8proc'
+libutf8proc-dev        pkg-config --exists libutf8proc
+libxxhash-dev          pkg-config --exists libxxhash'
 TEST_NEEDS='
 libcmocka-dev          pkg-config --exists cmocka
 openssl                command -v openssl

@@ -22,11 +22,14 @@ AC_DEFINE([DEFAULT_MODEL], ["HuggingFaceTB/SmolLM2-360M-Instruct"],
 
 PKG_CHECK_MODULES([CRYPTO], [libcrypto])
 PKG_CHECK_MODULES([CURL], [libcurl >= 7.68])
+PKG_CHECK_MODULES([EDIT], [libedit])
 PKG_CHECK_MODULES([EVENT], [libevent_core >= 2.1])
 PKG_CHECK_MODULES([JSON], [json-c >= 0.15])
 PKG_CHECK_MODULES([MSGPACK], [msgpack-c], [], [PKG_CHECK_MODULES([MSGPACK], [msgpack])])
 PKG_CHECK_MODULES([PCRE], [libpcre2-8])
+PKG_CHECK_MODULES([SQLITE], [sqlite3 >= 3.31])
 PKG_CHECK_MODULES([UTF8PROC], [libutf8proc])
+PKG_CHECK_MODULES([XXHASH], [libxxhash >= 0.8])
 PKG_INSTALLDIR
 
 dnl Only `make check` needs these two, and it says so when one is missing.

@@ -30,9 +30,11 @@ static int choose_sizes(const struct options *options, struct compute *compute, 
 
 int compute_choose(const struct options *options, struct compute *out, struct error *error)
 {
+    static const char *const kv_types[] = {KV_TYPE_NAMES, NULL};
     struct runner_config *config = &out->runner;
     *out = (struct compute){.runner = {
                                 .quantise = strcmp(options->weights, "q8_0") == 0,
+                                .kv_type = units_parse_choice(options->kv_type, kv_types, error),
                                 .context = options->context,
                                 .device = options->device,
                                 .profile = options->profile ? log_kernel : NULL,
@@ -59,8 +61,10 @@ int compute_choose(const struct options *options, struct compute *out, struct er
 static int run_self_test(const struct compute *compute, struct buf *table, struct error *error)
 {
     const struct runner_config *runner = &compute->runner;
-    struct backend_config config = {
-        .isa = runner->isa, .n_threads = runner->n_threads, .device = runner->device};
+    struct backend_config config = {.kv_type = runner->kv_type,
+                                    .isa = runner->isa,
+                                    .n_threads = runner->n_threads,
+                                    .device = runner->device};
     return selftest_run(runner->backend, &config, !table, table, error);
 }
 

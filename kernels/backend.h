@@ -15,7 +15,8 @@
 typedef void backend_report(const char *kernel, uint64_t n_calls, double ms);
 
 struct backend_config {
-    bool quantise;   /* matrices as q8_0, meeting int8 activations */
+    bool quantise; /* matrices as q8_0, meeting int8 activations */
+    enum kv_type kv_type;
     const char *isa; /* the CPU's instruction set; NULL for the best there is */
     int n_threads;
     int max_tokens, max_seqs, max_outputs; /* in a batch */
@@ -65,6 +66,17 @@ struct backend_class {
 
     /* Waits for the step, and gives a choice for each output. A failure ends the back end. */
     int (*collect)(struct backend *backend, struct choice *choices, struct error *error);
+
+    /* Between steps, and done on return. A failure shows at the next `collect`. */
+    void (*copy_page)(struct backend *backend, int from, int to);
+
+    /*
+     * A page as `page_bytes` of the host's memory, in the back end's own layout. Any threads may
+     * call these at once, beside a step and without holding it up, on pages that the step does not
+     * write or, for `write_page`, read. They are done on return, and false if the card is lost.
+     */
+    bool (*read_page)(struct backend *backend, int page, void *bytes);
+    bool (*write_page)(struct backend *backend, int page, const void *bytes);
 
     /* Gives a page's memory back. Its contents are lost; writing to it commits it again. */
     void (*release_page)(struct backend *backend, int page);

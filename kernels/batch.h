@@ -45,6 +45,7 @@ struct batch_output {
     struct sampling sampling;
     const int32_t *history; /* the sequence up to and including that row */
     int n_history, n_prompt;
+    const int32_t *score; /* If set, this token is the choice, with its logprob. */
 };
 
 struct batch {

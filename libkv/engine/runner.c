@@ -77,6 +77,7 @@ int runner_open(const struct model *model, const struct runner_config *config,
     const struct program *program = &runner->network.program;
     struct backend_config backend = {
         .quantise = config->quantise,
+        .kv_type = config->kv_type,
         .isa = config->isa,
         .device = config->device,
         .profile = config->profile,

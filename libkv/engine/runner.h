@@ -15,6 +15,7 @@ struct runner_config {
     const struct backend_class *backend;
     const char *isa;
     bool quantise;
+    enum kv_type kv_type;
     int device;
     backend_report *profile;
     int n_threads, max_seqs, max_tokens;

@@ -180,7 +180,7 @@ static void fill_batch(struct scheduler *s)
             batch->tokens[row++] = seq->tokens.ids[seq->n_computed + i];
         if (unplanned(seq) == 0)
             batch->outputs[batch->n_outputs++] = (struct batch_output){
-                row - 1, seq->sampling, seq->tokens.ids, (int)seq->tokens.n, seq->n_prompt};
+                row - 1, seq->sampling, seq->tokens.ids, (int)seq->tokens.n, seq->n_prompt, NULL};
     }
 }
 

@@ -115,6 +115,13 @@ void writer_string(struct writer *writer, const char *key, const char *text)
     writer_text(writer, key, text, strlen(text));
 }
 
+void writer_bytes(struct writer *writer, const char *key, const void *bytes, size_t size)
+{
+    start_value(writer, key);
+    msgpack_pack_bin(PACKER(writer), size);
+    append(writer, bytes, size);
+}
+
 void writer_ints(struct writer *writer, const char *key, const int32_t *values, size_t n)
 {
     writer_open_array(writer, key);

@@ -30,6 +30,7 @@ void writer_unsigned(struct writer *writer, const char *key, uint64_t value);
 void writer_double(struct writer *writer, const char *key, double value);
 void writer_text(struct writer *writer, const char *key, const char *text, size_t size);
 void writer_string(struct writer *writer, const char *key, const char *text);
+void writer_bytes(struct writer *writer, const char *key, const void *bytes, size_t size);
 void writer_ints(struct writer *writer, const char *key, const int32_t *values, size_t n);
 
 void writer_open_map(struct writer *writer, const char *key);
