@@ -8,6 +8,7 @@ kernels_libkernels_la_LIBADD = kernels/libprogram.la -ldl
 kernels_libkernels_la_SOURCES = \
 	kernels/backend.c kernels/backend.h \
 	kernels/module.c kernels/module.h \
+	kernels/pages.c kernels/pages.h \
 	kernels/cpu/attention.c kernels/cpu/attention.h \
 	kernels/cpu/cpu.c \
 	kernels/cpu/loops.c kernels/cpu/loops.h \

@@ -25,7 +25,6 @@ struct attention {
 
     uint16_t *pages;       /* [page][layer][kv head], each as struct head_view has it */
     size_t *layer_offsets; /* [layer + 1], within a page; the last is its size */
-    size_t pages_bytes;
 
     char *partials; /* [slot][head], then for each thread [SPAN_TOKENS * head + ATTEND_ROWS] */
     size_t partial_bytes, partials_bytes;
@@ -83,7 +82,7 @@ static size_t slot_start(const struct attention *attention, int slot)
 }
 
 int attention_new(const struct program *program, const struct backend_config *config,
-                  const struct loops *loops, struct pool *pool, struct attention **out,
+                  const struct loops *loops, struct pool *pool, void *pages, struct attention **out,
                   struct error *error)
 {
     struct attention *attention = xmalloc(sizeof *attention);
@@ -92,7 +91,7 @@ int attention_new(const struct program *program, const struct backend_config *co
         .loops = loops,
         .pool = pool,
         .layer_offsets = xcalloc(program->n_layers + 1, sizeof(size_t)),
-        .pages_bytes = config->n_pages * attention_page_bytes(program, loops),
+        .pages = pages,
         .n_slots = 2 * DIV_UP(config->context, SEGMENT_TOKENS),
         .splits = xcalloc(config->max_seqs, sizeof(struct span)),
     };
@@ -110,11 +109,8 @@ int attention_new(const struct program *program, const struct backend_config *co
         attention->partial_bytes * (slot_start(attention, attention->n_slots) +
                                     pool_size(pool) * partials_per_thread(attention));
 
-    void *pages = NULL, *partials = NULL;
-    int r = machine_map(attention->pages_bytes, "the KV cache", &pages, error);
-    if (r >= 0)
-        r = machine_map(attention->partials_bytes, "attention", &partials, error);
-    attention->pages = pages;
+    void *partials = NULL;
+    int r = machine_map(attention->partials_bytes, "attention", &partials, error);
     attention->partials = partials;
     if (r < 0)
         attention_free(attention);
@@ -127,18 +123,11 @@ void attention_free(struct attention *attention)
 {
     if (!attention)
         return;
-    machine_unmap(attention->pages, attention->pages_bytes);
     machine_unmap(attention->partials, attention->partials_bytes);
     free(attention->layer_offsets);
     free(attention->spans);
     free(attention->splits);
     free(attention);
-}
-
-void attention_release_page(struct attention *attention, int page)
-{
-    size_t size = attention->layer_offsets[attention->program->n_layers];
-    machine_release(attention->pages + page * size, size * sizeof(uint16_t));
 }
 
 void attention_store(const struct attention *attention, int layer, const int32_t *pages,

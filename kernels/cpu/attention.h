@@ -20,12 +20,11 @@ struct rows {
 
 size_t attention_page_bytes(const struct program *program, const struct loops *loops);
 
+/* It borrows `pages`. */
 int attention_new(const struct program *program, const struct backend_config *config,
-                  const struct loops *loops, struct pool *pool, struct attention **out,
+                  const struct loops *loops, struct pool *pool, void *pages, struct attention **out,
                   struct error *error);
 void attention_free(struct attention *attention);
-
-void attention_release_page(struct attention *attention, int page);
 
 /* Any thread may store, each for its own positions. */
 void attention_store(const struct attention *attention, int layer, const int32_t *pages,

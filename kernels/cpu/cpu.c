@@ -3,10 +3,10 @@
 
 #include "base/alloc.h"
 #include "base/machine.h"
-#include "kernels/backend.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/plan.h"
 #include "kernels/cpu/sampler.h"
+#include "kernels/pages.h"
 
 /* Fewer rows than this are not worth waking a thread for. */
 enum { ROWS_PER_TASK_MIN = 4, TASKS_PER_THREAD = 2 };
@@ -17,7 +17,7 @@ struct token_place {
 };
 
 struct cpu {
-    struct backend backend;
+    struct host_backend host;
     const struct program *program;
     const struct loops *loops;
     struct pool *pool;
@@ -140,7 +140,7 @@ static void run_sample(struct cpu *cpu)
 
 static void cpu_submit(struct backend *backend, const struct batch *batch)
 {
-    struct cpu *cpu = CONTAINER_OF(backend, struct cpu, backend);
+    struct cpu *cpu = CONTAINER_OF(backend, struct cpu, host.backend);
     cpu->batch = batch;
     for (const struct batch_seq *seq = batch->seqs; seq < batch->seqs + batch->n_seqs; seq++)
         for (int i = 0; i < seq->n_rows; i++)
@@ -157,7 +157,7 @@ static int cpu_collect(struct backend *backend, struct choice *choices, struct e
         [STAGE_ATTEND] = run_attend,
         [STAGE_SAMPLE] = run_sample,
     };
-    struct cpu *cpu = CONTAINER_OF(backend, struct cpu, backend);
+    struct cpu *cpu = CONTAINER_OF(backend, struct cpu, host.backend);
     cpu->choices = choices;
     for (int i = 0; i < cpu->plan.n_stages; i++) {
         cpu->stage = &cpu->plan.stages[i];
@@ -199,10 +199,11 @@ static void lay_out_scratch(struct cpu *cpu, const struct backend_config *config
 
 static void cpu_close(struct backend *backend)
 {
-    struct cpu *cpu = CONTAINER_OF(backend, struct cpu, backend);
+    struct cpu *cpu = CONTAINER_OF(backend, struct cpu, host.backend);
     for (struct sampler **sampler = cpu->samplers; *sampler; sampler++)
         sampler_free(*sampler);
     attention_free(cpu->attention);
+    pages_unmap(&cpu->host);
     plan_free(&cpu->plan);
     pool_free(cpu->pool);
     machine_unmap(cpu->scratch, cpu->scratch_bytes);
@@ -217,13 +218,13 @@ static int cpu_open(const struct program *program, const struct backend_config *
 {
     struct cpu *cpu = xmalloc(sizeof *cpu);
     *cpu = (struct cpu){
-        .backend = {&backend_cpu},
+        .host.backend = {&backend_cpu},
         .program = program,
         .samplers = xcalloc(config->n_threads + 1, sizeof(struct sampler *)),
         .buffers = xcalloc(program->n_buffers, sizeof(struct rows)),
         .places = xcalloc(config->max_tokens, sizeof(struct token_place)),
     };
-    CLEANUP(backend_closep) struct backend *backend = &cpu->backend;
+    CLEANUP(backend_closep) struct backend *backend = &cpu->host.backend;
 
     int r = loops_choose(config->isa, &cpu->loops, error);
     if (r < 0 || (r = pool_new(config->n_threads, &cpu->pool, error)) < 0)
@@ -242,7 +243,11 @@ static int cpu_open(const struct program *program, const struct backend_config *
     for (int i = 0; i < config->n_threads; i++)
         cpu->samplers[i] = sampler_new(cpu->loops, n_logits, program->n_choices);
 
-    r = attention_new(program, config, cpu->loops, cpu->pool, &cpu->attention, error);
+    r = pages_map(&cpu->host, config->n_pages, attention_page_bytes(program, cpu->loops), error);
+    if (r < 0)
+        return r;
+    r = attention_new(program, config, cpu->loops, cpu->pool, cpu->host.pages, &cpu->attention,
+                      error);
     if (r < 0 || (r = plan_pack(&cpu->plan, cpu->loops, cpu->pool, error)) < 0)
         return r;
     *out = TAKE(backend);
@@ -269,11 +274,6 @@ static struct backend_needs cpu_measure(const struct program *program,
     return (struct backend_needs){plan.weight_bytes, attention_page_bytes(program, loops), 0};
 }
 
-static void cpu_release_page(struct backend *backend, int page)
-{
-    attention_release_page(CONTAINER_OF(backend, struct cpu, backend)->attention, page);
-}
-
 const struct backend_class backend_cpu = {
     .name = "cpu",
     .probe = cpu_probe,
@@ -282,5 +282,8 @@ const struct backend_class backend_cpu = {
     .close = cpu_close,
     .submit = cpu_submit,
     .collect = cpu_collect,
-    .release_page = cpu_release_page,
+    .copy_page = pages_copy,
+    .read_page = pages_read,
+    .write_page = pages_write,
+    .release_page = pages_release,
 };

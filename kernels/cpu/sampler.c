@@ -148,30 +148,36 @@ static int32_t draw(struct sampler *sampler, const struct batch_output *output, 
     return token;
 }
 
+static int32_t choose(struct sampler *sampler, const struct batch_output *output,
+                      const float *logits, float raw_peak)
+{
+    const struct loops *loops = sampler->loops;
+    float temperature = output->sampling.temperature;
+    int n = sampler->n_choices;
+
+    const float *scores = penalise(sampler, output, logits);
+    float peak = scores == logits && n == sampler->n_logits ? raw_peak : loops->peak(scores, n);
+    if (isnan(peak))
+        return CHOICE_NOT_FINITE;
+    if (temperature < SAMPLING_GREEDY_BELOW)
+        return loops->find(scores, 0, n, peak);
+    return draw(sampler, output,
+                loops->exponentiate(scores, peak, 1 / temperature, n, sampler->weights));
+}
+
 struct choice sampler_choose(struct sampler *sampler, const struct batch_output *output,
                              const float *logits)
 {
     const struct loops *loops = sampler->loops;
-    const struct sampling *sampling = &output->sampling;
-    int n = sampler->n_choices;
-
-    float raw_peak = loops->peak(logits, sampler->n_logits);
-    const float *scores = penalise(sampler, output, logits);
-    float peak = scores == logits && n == sampler->n_logits ? raw_peak : loops->peak(scores, n);
-    if (isnan(raw_peak) || isnan(peak))
+    float peak = loops->peak(logits, sampler->n_logits);
+    if (isnan(peak))
         return (struct choice){.token = CHOICE_NOT_FINITE};
 
     struct choice choice = {0};
-    if (sampling->temperature < SAMPLING_GREEDY_BELOW)
-        choice.token = loops->find(scores, 0, n, peak);
-    else
-        choice.token =
-            draw(sampler, output,
-                 loops->exponentiate(scores, peak, 1 / sampling->temperature, n, sampler->weights));
-
-    if (sampling->logprobs) {
-        float sum = loops->exponentiate(logits, raw_peak, 1, sampler->n_logits, sampler->weights);
-        choice.logprob = logits[choice.token] - raw_peak - logf(sum);
+    choice.token = output->score ? *output->score : choose(sampler, output, logits, peak);
+    if (choice.token != CHOICE_NOT_FINITE && (output->score || output->sampling.logprobs)) {
+        float sum = loops->exponentiate(logits, peak, 1, sampler->n_logits, sampler->weights);
+        choice.logprob = logits[choice.token] - peak - logf(sum);
     }
     return choice;
 }

@@ -4,18 +4,16 @@
  * It is the specification of each operation, and other back ends are tested against it.
  */
 #include "base/alloc.h"
-#include "base/machine.h"
-#include "kernels/backend.h"
+#include "kernels/pages.h"
 #include "kernels/ref/sample.h"
 
 struct ref {
-    struct backend backend;
+    struct host_backend host; /* A page is [token][layer][key, value][kv head][head_dim]. */
     const struct program *program;
     struct backend_config config;
     const struct batch *batch;
 
     float **buffers;                  /* [buffer][row][width] */
-    uint16_t *pages;                  /* [page][token][layer][key, value][kv head][head_dim] */
     size_t *layer_offsets;            /* [layer + 1], within a token; the last is its size */
     float *weights, *inputs;          /* [widest]; [row][widest] */
     double *scores;                   /* [context] */
@@ -56,7 +54,7 @@ static uint16_t *keys_of(const struct ref *ref, const struct batch_seq *seq, int
 {
     size_t token =
         (size_t)seq->pages[position / PAGE_TOKENS] * PAGE_TOKENS + position % PAGE_TOKENS;
-    return ref->pages + token * ref->layer_offsets[ref->program->n_layers] +
+    return (uint16_t *)ref->host.pages + token * ref->layer_offsets[ref->program->n_layers] +
            ref->layer_offsets[layer];
 }
 
@@ -203,7 +201,7 @@ static void select_row(struct ref *ref, const struct op *op, int row)
 
 static void ref_submit(struct backend *backend, const struct batch *batch)
 {
-    CONTAINER_OF(backend, struct ref, backend)->batch = batch;
+    CONTAINER_OF(backend, struct ref, host.backend)->batch = batch;
 }
 
 static int ref_collect(struct backend *backend, struct choice *choices, struct error *error)
@@ -212,7 +210,7 @@ static int ref_collect(struct backend *backend, struct choice *choices, struct e
         [OP_EMBED] = embed, [OP_NORM] = norm,     [OP_GATE] = gate,         [OP_ROPE] = rope,
         [OP_STORE] = store, [OP_ATTEND] = attend, [OP_SELECT] = select_row,
     };
-    struct ref *ref = CONTAINER_OF(backend, struct ref, backend);
+    struct ref *ref = CONTAINER_OF(backend, struct ref, host.backend);
     const struct program *program = ref->program;
 
     for (const struct op *op = program->ops; op < program->ops + program->n_ops; op++) {
@@ -246,23 +244,12 @@ static struct backend_needs ref_measure(const struct program *program,
     return needs;
 }
 
-static size_t page_bytes(const struct ref *ref)
-{
-    return ref_measure(ref->program, &ref->config).page_bytes;
-}
-
-static void ref_release_page(struct backend *backend, int page)
-{
-    struct ref *ref = CONTAINER_OF(backend, struct ref, backend);
-    machine_release((char *)ref->pages + page * page_bytes(ref), page_bytes(ref));
-}
-
 static void ref_close(struct backend *backend)
 {
-    struct ref *ref = CONTAINER_OF(backend, struct ref, backend);
+    struct ref *ref = CONTAINER_OF(backend, struct ref, host.backend);
     for (int i = 0; i < ref->program->n_buffers; i++)
         free(ref->buffers[i]);
-    machine_unmap(ref->pages, ref->config.n_pages * page_bytes(ref));
+    pages_unmap(&ref->host);
     free(ref->buffers);
     free(ref->layer_offsets);
     free(ref->weights);
@@ -275,18 +262,16 @@ static void ref_close(struct backend *backend)
 static int ref_open(const struct program *program, const struct backend_config *config,
                     struct backend **out, struct error *error)
 {
-    void *pages;
-    int r = machine_map(config->n_pages * ref_measure(program, config).page_bytes, "the KV cache",
-                        &pages, error);
+    struct host_backend host = {.backend = {&backend_ref}};
+    int r = pages_map(&host, config->n_pages, ref_measure(program, config).page_bytes, error);
     if (r < 0)
         return r;
 
     struct ref *ref = xmalloc(sizeof *ref);
     *ref = (struct ref){
-        .backend = {&backend_ref},
+        .host = host,
         .program = program,
         .config = *config,
-        .pages = pages,
         .buffers = xcalloc(program->n_buffers, sizeof(float *)),
         .layer_offsets = xcalloc(program->n_layers + 1, sizeof(size_t)),
         .scores = xcalloc(config->context, sizeof(double)),
@@ -305,7 +290,7 @@ static int ref_open(const struct program *program, const struct backend_config *
     ref->inputs = xcalloc(largest, sizeof(float));
     for (int i = 0; i < program->n_layers; i++)
         ref->layer_offsets[i + 1] = ref->layer_offsets[i] + values_per_token(program->layers[i]);
-    *out = &ref->backend;
+    *out = &ref->host.backend;
     return 0;
 }
 
@@ -323,5 +308,8 @@ const struct backend_class backend_ref = {
     .close = ref_close,
     .submit = ref_submit,
     .collect = ref_collect,
-    .release_page = ref_release_page,
+    .copy_page = pages_copy,
+    .read_page = pages_read,
+    .write_page = pages_write,
+    .release_page = pages_release,
 };

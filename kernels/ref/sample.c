@@ -90,8 +90,9 @@ struct choice ref_sample(const struct batch_output *output, const float *logits,
     for (int i = 0; i < n_logits; i++)
         sum += exp(logits[i] - peak);
 
-    struct choice choice = {.token = choose(output, logits, n_choices, scratch)};
-    if (output->sampling.logprobs)
+    struct choice choice = {0};
+    choice.token = output->score ? *output->score : choose(output, logits, n_choices, scratch);
+    if (output->score || output->sampling.logprobs)
         choice.logprob = (float)(logits[choice.token] - peak - log(sum));
     return choice;
 }

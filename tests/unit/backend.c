@@ -1,8 +1,11 @@
 /* The cpu back end, with each instruction set, against ref and against itself, on random shapes. */
 #include <stdio.h>
 
+#include "base/alloc.h"
 #include "kernels/cpu/loops.h"
 #include "tests/support/trial.h"
+
+enum { N_SCORED = PAGE_TOKENS + 5 };
 
 /* The instruction sets that this machine runs, then NULL. */
 static const char *isas[4];
@@ -103,6 +106,59 @@ static void what_a_page_held_before_does_not_matter(void **state)
     }
 }
 
+/* Runs a stretch of the first sequence, and scores the token that follows each row. */
+static void score(struct trial *trial, struct backend *backend, const int32_t *pages, int position,
+                  struct choice out[N_SCORED])
+{
+    int32_t *tokens = trial->tokens[0] + position;
+    struct batch_seq seq = {0, N_SCORED, position, pages};
+    struct batch_output outputs[N_SCORED];
+    for (int i = 0; i < N_SCORED; i++)
+        outputs[i] = (struct batch_output){.row = i, .score = &tokens[i + 1]};
+    struct batch batch = {tokens, &seq, outputs, N_SCORED, 1, N_SCORED};
+    struct error error;
+    backend->class->submit(backend, &batch);
+    assert_int_equal(backend->class->collect(backend, out, &error), 0);
+    for (int i = 0; i < N_SCORED; i++)
+        assert_true(out[i].token == tokens[i + 1] && out[i].logprob < 0);
+}
+
+static void assert_pages_move(struct trial *trial, const struct backend_class *class,
+                              const char *isa)
+{
+    static const int32_t original[] = {0, 1, 2}, forked[] = {0, 3, 4}, moved[] = {7, 5, 6};
+    struct choice expected[N_SCORED], got[N_SCORED];
+    CLEANUP(backend_closep) struct backend *first = trial_open(trial, class, isa, false, 1);
+    CLEANUP(backend_closep) struct backend *second = trial_open(trial, class, isa, false, 2);
+    score(trial, first, original, 0, got);
+
+    class->copy_page(first, original[1], forked[1]);
+    struct backend_config config = {.isa = isa};
+    void *bytes = xmalloc(class->measure(&trial->program, &config).page_bytes);
+    for (int i = 0; i < 2; i++)
+        assert_true(class->read_page(first, original[i], bytes) &&
+                    class->write_page(second, moved[i], bytes));
+    free(bytes);
+
+    score(trial, first, original, N_SCORED, expected);
+    class->release_page(first, original[1]);
+    score(trial, first, forked, N_SCORED, got);
+    assert_memory_equal(expected, got, sizeof got);
+    score(trial, second, moved, N_SCORED, got);
+    assert_memory_equal(expected, got, sizeof got);
+}
+
+static void a_sequence_goes_on_from_copies_of_its_pages(void **state)
+{
+    for (int seed = 0; seed < 6; seed++) {
+        CLEANUP(trial_destroy) struct trial trial;
+        trial_init(&trial, seed, ANY_FORMAT);
+        assert_pages_move(&trial, &backend_ref, NULL);
+        for (const char **isa = isas; *isa; isa++)
+            assert_pages_move(&trial, &backend_cpu, *isa);
+    }
+}
+
 static void f16_is_ieee_754(void **state)
 {
     assert_true(f16_to_f32(0x3c00) == 1 && f16_to_f32(0xfbff) == -65504 &&
@@ -133,6 +189,7 @@ int main(void)
         cmocka_unit_test(lone_products_agree_with_ref_closely),
         cmocka_unit_test(bits_depend_on_neither_chunks_nor_threads),
         cmocka_unit_test(what_a_page_held_before_does_not_matter),
+        cmocka_unit_test(a_sequence_goes_on_from_copies_of_its_pages),
         cmocka_unit_test(f16_is_ieee_754),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -5,6 +5,15 @@
 
 enum { N_LOGITS = 1003, N_CHOICES = 997, N_TRIALS = 3000 };
 
+static void assert_scored(struct choice choice, int32_t token, const float *logits)
+{
+    double sum = 0;
+    for (int i = 0; i < N_LOGITS; i++)
+        sum += exp((double)logits[i] - logits[token]);
+    assert_int_equal(choice.token, token);
+    assert_true(fabs(choice.logprob + log(sum)) < 1e-4);
+}
+
 static void compare(const struct loops *loops)
 {
     static struct ref_candidate scratch[N_CHOICES];
@@ -17,7 +26,7 @@ static void compare(const struct loops *loops)
         int32_t history[600];
         for (size_t i = 0; i < ARRAY_SIZE(history); i++)
             history[i] = (int32_t)random_below(&random, N_LOGITS);
-        struct batch_output output = {0, random_sampling(&random), history, 600, 200};
+        struct batch_output output = {0, random_sampling(&random), history, 600, 200, NULL};
 
         struct choice expected = ref_sample(&output, logits, N_LOGITS, N_CHOICES, scratch);
         struct choice got = sampler_choose(sampler, &output, logits);
@@ -26,8 +35,19 @@ static void compare(const struct loops *loops)
             assert_true(fabsf(got.logprob - expected.logprob) < 1e-4F);
         n_different += got.token != expected.token;
 
+        /* Any token may be scored, even padding. */
+        struct batch_output scored = output;
+        scored.score = &history[0];
+        scored.sampling.logprobs = trial % 2;
+        assert_scored(ref_sample(&scored, logits, N_LOGITS, N_CHOICES, scratch), history[0],
+                      logits);
+        assert_scored(sampler_choose(sampler, &scored, logits), history[0], logits);
+
         logits[random_below(&random, N_LOGITS)] = PICK(&random, NAN, INFINITY, -INFINITY);
         assert_int_equal(sampler_choose(sampler, &output, logits).token, CHOICE_NOT_FINITE);
+        assert_int_equal(sampler_choose(sampler, &scored, logits).token, CHOICE_NOT_FINITE);
+        assert_int_equal(ref_sample(&scored, logits, N_LOGITS, N_CHOICES, scratch).token,
+                         CHOICE_NOT_FINITE);
     }
     /* Where a sum lands within rounding of a boundary, either side is right. */
     assert_in_range(n_different, 0, N_TRIALS / 1000);
