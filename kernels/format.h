@@ -9,7 +9,7 @@
 
 enum format { FORMAT_F32, FORMAT_F16, FORMAT_BF16, FORMAT_Q8_0 };
 
-/* How the cache stores keys and values. */
+/* How the cache stores keys and values: see kv.h. */
 enum kv_type { KV_F16, KV_Q8, KV_FP8, KV_NVFP4 };
 #define KV_TYPE_NAMES "f16", "q8", "fp8", "nvfp4"
 

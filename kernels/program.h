@@ -17,7 +17,7 @@ enum op_kind {
     OP_LINEAR, /* out = weight in + bias, or with `accumulate` out += that */
     OP_GATE,   /* out = silu(in) * in2 */
     OP_ROPE,   /* out = in, with values i and i + head_dim / 2 of each head rotated by position */
-    OP_STORE,  /* the layer's cache takes keys from in and values from in2, as f16 */
+    OP_STORE,  /* the layer's cache takes keys from in and values from in2, as kv.h says */
     OP_ATTEND, /* out = causal attention of the queries in over the layer's cache */
     OP_SELECT, /* out = the rows of in for which the batch wants an output */
     OP_SAMPLE, /* chooses a token from the logits in */

@@ -9,7 +9,7 @@ AM_TESTS_ENVIRONMENT = export CMOCKA_MESSAGE_OUTPUT=TAP BUILD_DIR='$(abs_builddi
 
 check_PROGRAMS += $(UNIT_TESTS)
 UNIT_TESTS = tests/unit/backend.test tests/unit/base.test tests/unit/cache.test \
-	tests/unit/client.test tests/unit/sampler.test tests/unit/scheduler.test
+	tests/unit/client.test tests/unit/kv.test tests/unit/sampler.test tests/unit/scheduler.test
 UNIT_LIBS = $(ENGINE_LIBS) $(CMOCKA_LIBS)
 tests_unit_backend_test_SOURCES = tests/unit/backend.c tests/support/trial.c tests/support/trial.h
 tests_unit_backend_test_LDADD = $(UNIT_LIBS)
@@ -19,6 +19,8 @@ tests_unit_cache_test_SOURCES = tests/unit/cache.c
 tests_unit_cache_test_LDADD = $(UNIT_LIBS)
 tests_unit_client_test_SOURCES = tests/unit/client.c
 tests_unit_client_test_LDADD = $(CLIENT_LIBS) $(CMOCKA_LIBS)
+tests_unit_kv_test_SOURCES = tests/unit/kv.c tests/support/trial.c tests/support/trial.h
+tests_unit_kv_test_LDADD = $(UNIT_LIBS)
 tests_unit_sampler_test_SOURCES = tests/unit/sampler.c
 tests_unit_sampler_test_LDADD = $(UNIT_LIBS)
 tests_unit_scheduler_test_SOURCES = tests/unit/scheduler.c

@@ -4,17 +4,19 @@
  * It is the specification of each operation, and other back ends are tested against it.
  */
 #include "base/alloc.h"
+#include "kernels/kv.h"
 #include "kernels/pages.h"
 #include "kernels/ref/sample.h"
 
 struct ref {
-    struct host_backend host; /* A page is [token][layer][key, value][kv head][head_dim]. */
+    struct host_backend host; /* A page is [token][layer][key, value][kv head]. */
     const struct program *program;
     struct backend_config config;
     const struct batch *batch;
 
     float **buffers;                  /* [buffer][row][width] */
     size_t *layer_offsets;            /* [layer + 1], within a token; the last is its size */
+    float **centres;                  /* [layer] */
     float *weights, *inputs;          /* [widest]; [row][widest] */
     double *scores;                   /* [context] */
     struct ref_candidate *candidates; /* [n_choices] */
@@ -48,14 +50,15 @@ static int position_of(const struct ref *ref, int row)
     return seq_of(ref, row)->position + row - seq_of(ref, row)->first_row;
 }
 
-/* A position's keys in a layer. Its values follow them. */
-static uint16_t *keys_of(const struct ref *ref, const struct batch_seq *seq, int layer,
-                         int position)
+/* One of a position's heads in a layer: first come the keys, then the values. */
+static uint8_t *cached(const struct ref *ref, const struct batch_seq *seq, int layer, int position,
+                       int head)
 {
     size_t token =
         (size_t)seq->pages[position / PAGE_TOKENS] * PAGE_TOKENS + position % PAGE_TOKENS;
-    return (uint16_t *)ref->host.pages + token * ref->layer_offsets[ref->program->n_layers] +
-           ref->layer_offsets[layer];
+    return ref->host.pages + token * ref->layer_offsets[ref->program->n_layers] +
+           ref->layer_offsets[layer] +
+           head * kv_head_bytes(ref->config.kv_type, ref->program->layers[layer].head_dim);
 }
 
 /* Replaces values with what q8_0 makes of them. */
@@ -151,11 +154,17 @@ static void rope(struct ref *ref, const struct op *op, int row)
 
 static void store(struct ref *ref, const struct op *op, int row)
 {
-    uint16_t *cached = keys_of(ref, seq_of(ref, row), op->layer, position_of(ref, row));
-    int n = width_of(ref, op->in);
-    for (int i = 0; i < n; i++) {
-        cached[i] = f16_saturate(row_of(ref, op->in, row)[i]);
-        cached[n + i] = f16_saturate(row_of(ref, op->in2, row)[i]);
+    struct layer_shape shape = ref->program->layers[op->layer];
+    const struct batch_seq *seq = seq_of(ref, row);
+    enum kv_type type = ref->config.kv_type;
+    int position = position_of(ref, row), dim = shape.head_dim;
+
+    for (int head = 0; head < shape.n_kv_heads; head++) {
+        kv_encode_key(type, row_of(ref, op->in, row) + head * dim,
+                      ref->centres[op->layer] + head * dim, dim,
+                      cached(ref, seq, op->layer, position, head));
+        kv_encode(type, row_of(ref, op->in2, row) + head * dim, dim,
+                  cached(ref, seq, op->layer, position, shape.n_kv_heads + head));
     }
 }
 
@@ -163,30 +172,33 @@ static void attend(struct ref *ref, const struct op *op, int row)
 {
     struct layer_shape shape = ref->program->layers[op->layer];
     const struct batch_seq *seq = seq_of(ref, row);
+    enum kv_type type = ref->config.kv_type;
     int n_keys = position_of(ref, row) + 1, dim = shape.head_dim;
 
     for (int head = 0; head < shape.n_heads; head++) {
-        const float *query = row_of(ref, op->in, row) + head * dim;
-        int key_at = head / (shape.n_heads / shape.n_kv_heads) * dim;
-        int value_at = key_at + shape.n_kv_heads * dim;
+        int kv_head = head / (shape.n_heads / shape.n_kv_heads);
+        float query[PROGRAM_HEAD_DIM_MAX], key[PROGRAM_HEAD_DIM_MAX], value[PROGRAM_HEAD_DIM_MAX];
+        memcpy(query, row_of(ref, op->in, row) + head * dim, dim * sizeof *query);
+        if (type != KV_F16)
+            kv_rotate(query, dim);
 
         double peak = -INFINITY;
         for (int t = 0; t < n_keys; t++) {
-            const uint16_t *key = keys_of(ref, seq, op->layer, t) + key_at;
+            kv_decode(type, cached(ref, seq, op->layer, t, kv_head), dim, key);
             double dot = 0;
             for (int i = 0; i < dim; i++)
-                dot += (double)query[i] * f16_to_f32(key[i]);
+                dot += (double)query[i] * key[i];
             ref->scores[t] = dot / sqrt(dim);
             peak = fmax(peak, ref->scores[t]);
         }
 
         double total = 0, mix[PROGRAM_HEAD_DIM_MAX] = {0};
         for (int t = 0; t < n_keys; t++) {
-            const uint16_t *value = keys_of(ref, seq, op->layer, t) + value_at;
+            kv_decode(type, cached(ref, seq, op->layer, t, shape.n_kv_heads + kv_head), dim, value);
             double weight = exp(ref->scores[t] - peak);
             total += weight;
             for (int i = 0; i < dim; i++)
-                mix[i] += weight * f16_to_f32(value[i]);
+                mix[i] += weight * value[i];
         }
         for (int i = 0; i < dim; i++)
             row_of(ref, op->out, row)[head * dim + i] = (float)(mix[i] / total);
@@ -230,9 +242,9 @@ static int ref_collect(struct backend *backend, struct choice *choices, struct e
     return 0;
 }
 
-static size_t values_per_token(struct layer_shape shape)
+static size_t token_bytes(struct layer_shape shape, enum kv_type type)
 {
-    return (size_t)2 * shape.n_kv_heads * shape.head_dim;
+    return (size_t)2 * shape.n_kv_heads * kv_head_bytes(type, shape.head_dim);
 }
 
 static struct backend_needs ref_measure(const struct program *program,
@@ -240,7 +252,7 @@ static struct backend_needs ref_measure(const struct program *program,
 {
     struct backend_needs needs = {0}; /* The weights stay in their files. */
     for (int i = 0; i < program->n_layers; i++)
-        needs.page_bytes += PAGE_TOKENS * values_per_token(program->layers[i]) * sizeof(uint16_t);
+        needs.page_bytes += PAGE_TOKENS * token_bytes(program->layers[i], config->kv_type);
     return needs;
 }
 
@@ -249,9 +261,12 @@ static void ref_close(struct backend *backend)
     struct ref *ref = CONTAINER_OF(backend, struct ref, host.backend);
     for (int i = 0; i < ref->program->n_buffers; i++)
         free(ref->buffers[i]);
+    for (int i = 0; i < ref->program->n_layers; i++)
+        free(ref->centres[i]);
     pages_unmap(&ref->host);
     free(ref->buffers);
     free(ref->layer_offsets);
+    free(ref->centres);
     free(ref->weights);
     free(ref->inputs);
     free(ref->scores);
@@ -274,6 +289,7 @@ static int ref_open(const struct program *program, const struct backend_config *
         .config = *config,
         .buffers = xcalloc(program->n_buffers, sizeof(float *)),
         .layer_offsets = xcalloc(program->n_layers + 1, sizeof(size_t)),
+        .centres = xcalloc(program->n_layers, sizeof(float *)),
         .scores = xcalloc(config->context, sizeof(double)),
         .candidates = xcalloc(program->n_choices, sizeof(struct ref_candidate)),
     };
@@ -288,8 +304,11 @@ static int ref_open(const struct program *program, const struct backend_config *
     }
     ref->weights = xcalloc(widest, sizeof(float));
     ref->inputs = xcalloc(largest, sizeof(float));
-    for (int i = 0; i < program->n_layers; i++)
-        ref->layer_offsets[i + 1] = ref->layer_offsets[i] + values_per_token(program->layers[i]);
+    for (int i = 0; i < program->n_layers; i++) {
+        ref->layer_offsets[i + 1] =
+            ref->layer_offsets[i] + token_bytes(program->layers[i], config->kv_type);
+        ref->centres[i] = kv_key_centre(program, i);
+    }
     *out = &ref->host.backend;
     return 0;
 }

@@ -102,6 +102,7 @@ struct backend *trial_open(struct trial *trial, const struct backend_class *clas
                            bool quantise, int n_threads)
 {
     struct backend_config config = {.quantise = quantise,
+                                    .kv_type = trial->kv_type,
                                     .isa = isa,
                                     .n_threads = n_threads,
                                     .max_tokens = N_SEQS * N_ROWS_MAX,

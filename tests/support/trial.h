@@ -18,7 +18,8 @@ struct trial {
     uint64_t random;
     struct tensor tensors[64];
     int n_tensors;
-    int format; /* of every tensor; or ANY_FORMAT, for each its own */
+    int format;           /* of every tensor; or ANY_FORMAT, for each its own */
+    enum kv_type kv_type; /* f16, until the test changes it */
     struct program program;
     int lengths[N_SEQS];
     int32_t tokens[N_SEQS][LENGTH_MAX], pages[N_SEQS][SEQ_PAGES];
