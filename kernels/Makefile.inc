@@ -15,6 +15,7 @@ kernels_libkernels_la_SOURCES = \
 	kernels/cpu/loops/all.h \
 	kernels/cpu/loops/attend.h \
 	kernels/cpu/loops/multiply.h \
+	kernels/cpu/loops/page.h \
 	kernels/cpu/loops/panel.h \
 	kernels/cpu/loops/rows.h \
 	kernels/cpu/loops/vector.h \

@@ -27,6 +27,7 @@ tests_unit_scheduler_test_SOURCES = tests/unit/scheduler.c
 tests_unit_scheduler_test_LDADD = $(UNIT_LIBS)
 
 TESTS += $(UNIT_TESTS) tests/test_installed.py tests/test_invariance.py tests/test_kvctl.py \
+	tests/test_kv_types.py \
 	tests/test_loading.py tests/test_models.py tests/test_protocol.py tests/test_replies.py \
 	tests/test_serving.py
 

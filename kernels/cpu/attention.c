@@ -23,8 +23,7 @@ struct attention {
     const struct loops *loops;
     struct pool *pool;
 
-    uint16_t *pages;       /* [page][layer][kv head], each as struct head_view has it */
-    size_t *layer_offsets; /* [layer + 1], within a page; the last is its size */
+    struct head_view *first_heads; /* [layer]; a page is [layer][kv head] */
 
     char *partials; /* [slot][head], then for each thread [SPAN_TOKENS * head + ATTEND_ROWS] */
     size_t partial_bytes, partials_bytes;
@@ -39,31 +38,34 @@ struct attention {
     struct rows queries, out;
 };
 
-static size_t head_size(struct layer_shape shape, const struct loops *loops)
+static struct head_view lay_out_head(enum kv_type type, int dim, const struct loops *loops)
 {
-    return (size_t)PAGE_TOKENS * (shape.head_dim + ROUND_UP(shape.head_dim, loops->lanes));
+    struct head_view head = {.type = type, .dim = dim, .padded_dim = ROUND_UP(dim, loops->lanes)};
+    head.value_bytes = (int)kv_code_bytes(type, type == KV_F16 ? head.padded_dim : dim);
+    head.values = PAGE_TOKENS * (int)kv_code_bytes(type, dim);
+    head.key_scales = head.values + PAGE_TOKENS * head.value_bytes;
+    head.value_scales = head.key_scales + PAGE_TOKENS * (int)kv_scale_bytes(type, dim);
+    head.end = head.value_scales + PAGE_TOKENS * (int)kv_scale_bytes(type, dim);
+    return head;
 }
 
-size_t attention_page_bytes(const struct program *program, const struct loops *loops)
+size_t attention_page_bytes(const struct program *program, enum kv_type type,
+                            const struct loops *loops)
 {
     size_t size = 0;
     for (int i = 0; i < program->n_layers; i++)
-        size += program->layers[i].n_kv_heads * head_size(program->layers[i], loops);
-    return size * sizeof(uint16_t);
+        size += program->layers[i].n_kv_heads *
+                lay_out_head(type, program->layers[i].head_dim, loops).end;
+    return size;
 }
 
 static struct head_view view_head(const struct attention *attention, int layer, int kv_head,
                                   const int32_t *pages)
 {
-    struct layer_shape shape = attention->program->layers[layer];
-    return (struct head_view){
-        .base = attention->pages + attention->layer_offsets[layer] +
-                kv_head * head_size(shape, attention->loops),
-        .page_stride = attention->layer_offsets[attention->program->n_layers],
-        .pages = pages,
-        .dim = shape.head_dim,
-        .padded_dim = ROUND_UP(shape.head_dim, attention->loops->lanes),
-    };
+    struct head_view head = attention->first_heads[layer];
+    head.base += kv_head * head.end;
+    head.pages = pages;
+    return head;
 }
 
 static size_t partials_per_thread(const struct attention *attention)
@@ -82,26 +84,29 @@ static size_t slot_start(const struct attention *attention, int slot)
 }
 
 int attention_new(const struct program *program, const struct backend_config *config,
-                  const struct loops *loops, struct pool *pool, void *pages, struct attention **out,
-                  struct error *error)
+                  const struct loops *loops, struct pool *pool, uint8_t *pages,
+                  struct attention **out, struct error *error)
 {
     struct attention *attention = xmalloc(sizeof *attention);
     *attention = (struct attention){
         .program = program,
         .loops = loops,
         .pool = pool,
-        .layer_offsets = xcalloc(program->n_layers + 1, sizeof(size_t)),
-        .pages = pages,
+        .first_heads = xcalloc(program->n_layers, sizeof(struct head_view)),
         .n_slots = 2 * DIV_UP(config->context, SEGMENT_TOKENS),
         .splits = xcalloc(config->max_seqs, sizeof(struct span)),
     };
     attention->spans =
         xcalloc((size_t)config->max_tokens + attention->n_slots, sizeof(struct span));
+    size_t page_bytes = attention_page_bytes(program, config->kv_type, loops);
     for (int i = 0; i < program->n_layers; i++) {
         struct layer_shape shape = program->layers[i];
         size_t bytes = sizeof(struct partial) + ROUND_UP(shape.head_dim, LANES_MAX) * sizeof(float);
-        attention->layer_offsets[i + 1] =
-            attention->layer_offsets[i] + shape.n_kv_heads * head_size(shape, loops);
+        struct head_view *head = &attention->first_heads[i];
+        *head = lay_out_head(config->kv_type, shape.head_dim, loops);
+        head->base = pages;
+        head->page_stride = page_bytes;
+        pages += shape.n_kv_heads * head->end;
         attention->n_heads_max = MAX(attention->n_heads_max, shape.n_heads);
         attention->partial_bytes = MAX(attention->partial_bytes, bytes);
     }
@@ -124,19 +129,27 @@ void attention_free(struct attention *attention)
     if (!attention)
         return;
     machine_unmap(attention->partials, attention->partials_bytes);
-    free(attention->layer_offsets);
+    free(attention->first_heads);
     free(attention->spans);
     free(attention->splits);
     free(attention);
 }
 
 void attention_store(const struct attention *attention, int layer, const int32_t *pages,
-                     int position, const float *keys, const float *values)
+                     int position, const float *keys, const float *centre, const float *values)
 {
     for (int i = 0; i < attention->program->layers[layer].n_kv_heads; i++) {
         struct head_view head = view_head(attention, layer, i, pages);
-        attention->loops->store(&head, position, keys + i * head.dim, values + i * head.dim);
+        attention->loops->store(&head, position, keys + i * head.dim, centre + i * head.dim,
+                                values + i * head.dim);
     }
+}
+
+void attention_rotate(const struct attention *attention, int layer, float *queries)
+{
+    const struct head_view *head = &attention->first_heads[layer];
+    for (int i = 0; head->type != KV_F16 && i < attention->program->layers[layer].n_heads; i++)
+        kv_rotate(queries + i * head->dim, head->dim);
 }
 
 static int position_of(const struct span *span, int row)

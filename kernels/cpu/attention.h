@@ -18,17 +18,21 @@ struct rows {
     size_t stride;
 };
 
-size_t attention_page_bytes(const struct program *program, const struct loops *loops);
+size_t attention_page_bytes(const struct program *program, enum kv_type type,
+                            const struct loops *loops);
 
 /* It borrows `pages`. */
 int attention_new(const struct program *program, const struct backend_config *config,
-                  const struct loops *loops, struct pool *pool, void *pages, struct attention **out,
-                  struct error *error);
+                  const struct loops *loops, struct pool *pool, uint8_t *pages,
+                  struct attention **out, struct error *error);
 void attention_free(struct attention *attention);
 
 /* Any thread may store, each for its own positions. */
 void attention_store(const struct attention *attention, int layer, const int32_t *pages,
-                     int position, const float *keys, const float *values);
+                     int position, const float *keys, const float *centre, const float *values);
+
+/* Makes one token's queries ready for `attention_run`, in place, as the KV type wants. */
+void attention_rotate(const struct attention *attention, int layer, float *queries);
 
 void attention_plan(struct attention *attention, const struct batch *batch);
 void attention_run(struct attention *attention, int layer, struct rows queries, struct rows out);

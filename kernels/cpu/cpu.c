@@ -68,7 +68,11 @@ static void run_part(const struct cpu *cpu, const struct part *part, int row)
         break;
     case OP_STORE:
         attention_store(cpu->attention, op->layer, cpu->places[row].pages,
-                        cpu->places[row].position, in, row_at(cpu->buffers[op->in2], row));
+                        cpu->places[row].position, in, part->vector,
+                        row_at(cpu->buffers[op->in2], row));
+        break;
+    case OP_ATTEND:
+        attention_rotate(cpu->attention, op->layer, row_at(cpu->buffers[op->in], row));
         break;
     case OP_SELECT:
         memcpy(out, in, width * sizeof *in);
@@ -243,12 +247,13 @@ static int cpu_open(const struct program *program, const struct backend_config *
     for (int i = 0; i < config->n_threads; i++)
         cpu->samplers[i] = sampler_new(cpu->loops, n_logits, program->n_choices);
 
-    r = pages_map(&cpu->host, config->n_pages, attention_page_bytes(program, cpu->loops), error);
+    r = pages_map(&cpu->host, config->n_pages,
+                  attention_page_bytes(program, config->kv_type, cpu->loops), error);
     if (r < 0)
         return r;
     r = attention_new(program, config, cpu->loops, cpu->pool, cpu->host.pages, &cpu->attention,
                       error);
-    if (r < 0 || (r = plan_pack(&cpu->plan, cpu->loops, cpu->pool, error)) < 0)
+    if (r < 0 || (r = plan_pack(&cpu->plan, program, cpu->loops, cpu->pool, error)) < 0)
         return r;
     *out = TAKE(backend);
     return 0;
@@ -271,7 +276,8 @@ static struct backend_needs cpu_measure(const struct program *program,
     loops_choose(config->isa, &loops, &ignored);
     CLEANUP(plan_free) struct plan plan;
     plan_build(&plan, program, loops, config->quantise);
-    return (struct backend_needs){plan.weight_bytes, attention_page_bytes(program, loops), 0};
+    return (struct backend_needs){plan.weight_bytes,
+                                  attention_page_bytes(program, config->kv_type, loops), 0};
 }
 
 const struct backend_class backend_cpu = {

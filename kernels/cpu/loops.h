@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 #include "kernels/batch.h"
-#include "kernels/format.h"
+#include "kernels/kv.h"
 
 enum {
     LANES_MAX = 16,
@@ -41,14 +41,20 @@ struct product {
 };
 
 /*
- * One KV head's part of a page: keys as [dim][PAGE_TOKENS], so that positions fill the lanes, then
- * values as [PAGE_TOKENS][padded_dim], all f16.
+ * One KV head's part of a page. Keys come first, transposed so that positions fill the lanes: as
+ * [dim][PAGE_TOKENS] halves, or as [byte][PAGE_TOKENS] of kv.h's codes. Then come values, as
+ * [PAGE_TOKENS][value_bytes], and the scales of both, transposed like keys.
+ *
+ * Values in f16 are padded to whole vectors. In other types, the last vector reads on into what
+ * follows, and those lanes are never used.
  */
 struct head_view {
-    uint16_t *base; /* in page 0 */
+    enum kv_type type;
+    uint8_t *base; /* in page 0 */
     size_t page_stride;
     const int32_t *pages;
-    int dim, padded_dim;
+    int dim, padded_dim, value_bytes;
+    int values, key_scales, value_scales, end; /* offsets */
 };
 
 /* Softmax so far: the weighted values, not yet divided by `sum`, all relative to exp(peak). */
@@ -80,7 +86,8 @@ struct loops {
     void (*norm)(const float *in, const float *weight, int n, float epsilon, float *out);
     void (*rope)(const float *in, const float *table, int dim, float *out);
 
-    void (*store)(const struct head_view *head, int position, const float *key, const float *value);
+    void (*store)(const struct head_view *head, int position, const float *key, const float *centre,
+                  const float *value);
     void (*attend)(const struct head_view *head, const struct attend_tile *tile);
     void (*merge)(struct partial *total, const struct partial *next, int padded_dim);
     void (*scale)(const float *in, float factor, int n, float *out);

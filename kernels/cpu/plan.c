@@ -81,6 +81,10 @@ static int add_operation(struct planner *planner, const struct op *op, int n_lef
     }
     if (op->kind == OP_EMBED || op->kind == OP_LINEAR)
         part.packed = add_matrix(planner, source);
+    if (op->kind == OP_ATTEND) {
+        stage = rows_stage(planner, op->in);
+        stage->parts[stage->n_parts++] = part;
+    }
 
     if (op->kind == OP_LINEAR)
         stage = products_stage(planner, op);
@@ -106,7 +110,8 @@ void plan_build(struct plan *plan, const struct program *program, const struct l
         i += add_operation(&planner, &program->ops[i], program->n_ops - i);
 }
 
-int plan_pack(struct plan *plan, const struct loops *loops, struct pool *pool, struct error *error)
+int plan_pack(struct plan *plan, const struct program *program, const struct loops *loops,
+              struct pool *pool, struct error *error)
 {
     void *memory;
     int r = machine_map(plan->weight_bytes, "the weights", &memory, error);
@@ -125,6 +130,8 @@ int plan_pack(struct plan *plan, const struct loops *loops, struct pool *pool, s
             if (part->op.kind == OP_NORM) {
                 part->vector = xcalloc(part->op.weight->n_columns, sizeof(float));
                 tensor_read_row(part->op.weight, 0, part->vector);
+            } else if (part->op.kind == OP_STORE) {
+                part->vector = kv_key_centre(program, part->op.layer);
             }
         }
     }

@@ -3,6 +3,7 @@
  *
  *   - neighbouring operations that stay within a row run together, row by row;
  *   - neighbouring products of one input run together, as Q, K and V do;
+ *   - attention has a part among the rows before it too, which overwrites its queries;
  *   - two products and the gate that joins them become one gated matrix.
  */
 #pragma once
@@ -23,7 +24,7 @@ struct packed {
 struct part {
     struct op op;
     struct packed *packed; /* shared, where embeddings are tied */
-    float *vector;
+    float *vector;         /* a norm's weights, or the centre of the keys that are stored */
 };
 
 struct stage {
@@ -45,5 +46,6 @@ struct plan {
 /* Makes the stages and sizes the weights, without reading them. */
 void plan_build(struct plan *plan, const struct program *program, const struct loops *loops,
                 bool quantise);
-int plan_pack(struct plan *plan, const struct loops *loops, struct pool *pool, struct error *error);
+int plan_pack(struct plan *plan, const struct program *program, const struct loops *loops,
+              struct pool *pool, struct error *error);
 void plan_free(struct plan *plan);

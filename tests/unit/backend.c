@@ -5,7 +5,7 @@
 #include "kernels/cpu/loops.h"
 #include "tests/support/trial.h"
 
-enum { N_SCORED = PAGE_TOKENS + 5 };
+enum { N_SCORED = PAGE_TOKENS + 5, N_KV_TYPES = KV_NVFP4 + 1 };
 
 /* The instruction sets that this machine runs, then NULL. */
 static const char *isas[4];
@@ -65,13 +65,54 @@ static void lone_products_agree_with_ref_closely(void **state)
     }
 }
 
+/* Adds a buffer of embeddings that are uniform in [-2, 2). */
+static int add_embedding(struct trial *trial, int width)
+{
+    struct op op = {OP_EMBED, .out = program_add_buffer(&trial->program, width, false)};
+    trial_make_tensor(trial, "", N_VOCAB, width, &op.weight, NULL);
+    for (int i = 0; i < N_VOCAB * width; i++)
+        ((float *)op.weight->data)[i] *= sqrtf((float)width);
+    program_add_op(&trial->program, op);
+    return op.out;
+}
+
+/* Keys and values start from the same bits, so both back ends store the same codes. */
+static void lone_attention_agrees_with_ref_closely(void **state)
+{
+    static const struct layer_shape shapes[] = {{7, 1, 2},  {4, 2, 10},  {3, 3, 34}, {6, 2, 64},
+                                                {5, 1, 80}, {2, 2, 254}, {2, 1, 256}};
+    for (size_t i = 0; i < ARRAY_SIZE(shapes); i++) {
+        CLEANUP(trial_destroy) struct trial trial;
+        trial_init(&trial, i, FORMAT_F32);
+        struct program *program = &trial.program;
+        struct layer_shape shape = program->layers[0] = shapes[i];
+        program->n_ops = 0;
+        int width = shape.n_heads * shape.head_dim, queries = add_embedding(&trial, width);
+        int keys = add_embedding(&trial, shape.n_kv_heads * shape.head_dim);
+        int values = add_embedding(&trial, shape.n_kv_heads * shape.head_dim);
+        int mixed = program_add_buffer(program, width, false);
+        struct op head = {OP_LINEAR, .in = program_add_buffer(program, width, true)};
+        head.out = program_add_buffer(program, N_VOCAB, true);
+        trial_make_tensor(&trial, "", N_VOCAB, width, &head.weight, NULL);
+        program_add_op(program, (struct op){OP_STORE, .in = keys, .in2 = values});
+        program_add_op(program, (struct op){OP_ATTEND, .in = queries, .out = mixed});
+        program_add_op(program, (struct op){OP_SELECT, .in = mixed, .out = head.in});
+        program_add_op(program, head);
+        program_add_op(program, (struct op){OP_SAMPLE, .in = head.out});
+        for (trial.kv_type = KV_F16; trial.kv_type <= KV_NVFP4; trial.kv_type++)
+            assert_cpu_agrees(&trial, false, 1e-5F);
+    }
+}
+
 static void bits_depend_on_neither_chunks_nor_threads(void **state)
 {
     static const int chunks[] = {1, 3, 14};
     static results expected, got;
-    for (int seed = 0; seed < 6; seed++) {
+    for (int n = 0; n < 6 * N_KV_TYPES; n++) {
         CLEANUP(trial_destroy) struct trial trial;
+        int seed = n / N_KV_TYPES;
         trial_init(&trial, seed, ANY_FORMAT);
+        trial.kv_type = n % N_KV_TYPES;
         for (const char **isa = isas; *isa; isa++) {
             trial_run(&trial, &backend_cpu, *isa, seed % 2, 1, N_ROWS_MAX, expected);
             for (int i = 0; i < 3; i++) {
@@ -93,7 +134,9 @@ static void what_a_page_held_before_does_not_matter(void **state)
         poisoned.lengths[s] = LENGTH_MAX;
     }
     for (const char **isa = isas; *isa; isa++) {
-        for (int quantise = 0; quantise < 2; quantise++) {
+        for (int n = 0; n < 2 * N_KV_TYPES; n++) {
+            bool quantise = n / N_KV_TYPES;
+            trial.kv_type = n % N_KV_TYPES;
             trial_run(&trial, &backend_cpu, *isa, quantise, 2, 9, expected);
             CLEANUP(backend_closep)
             struct backend *backend = trial_open(&trial, &backend_cpu, *isa, quantise, 2);
@@ -133,7 +176,7 @@ static void assert_pages_move(struct trial *trial, const struct backend_class *c
     score(trial, first, original, 0, got);
 
     class->copy_page(first, original[1], forked[1]);
-    struct backend_config config = {.isa = isa};
+    struct backend_config config = {.kv_type = trial->kv_type, .isa = isa};
     void *bytes = xmalloc(class->measure(&trial->program, &config).page_bytes);
     for (int i = 0; i < 2; i++)
         assert_true(class->read_page(first, original[i], bytes) &&
@@ -153,9 +196,11 @@ static void a_sequence_goes_on_from_copies_of_its_pages(void **state)
     for (int seed = 0; seed < 6; seed++) {
         CLEANUP(trial_destroy) struct trial trial;
         trial_init(&trial, seed, ANY_FORMAT);
-        assert_pages_move(&trial, &backend_ref, NULL);
-        for (const char **isa = isas; *isa; isa++)
-            assert_pages_move(&trial, &backend_cpu, *isa);
+        for (trial.kv_type = KV_F16; trial.kv_type <= KV_NVFP4; trial.kv_type++) {
+            assert_pages_move(&trial, &backend_ref, NULL);
+            for (const char **isa = isas; *isa; isa++)
+                assert_pages_move(&trial, &backend_cpu, *isa);
+        }
     }
 }
 
@@ -187,6 +232,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(whole_models_agree_with_ref),
         cmocka_unit_test(lone_products_agree_with_ref_closely),
+        cmocka_unit_test(lone_attention_agrees_with_ref_closely),
         cmocka_unit_test(bits_depend_on_neither_chunks_nor_threads),
         cmocka_unit_test(what_a_page_held_before_does_not_matter),
         cmocka_unit_test(a_sequence_goes_on_from_copies_of_its_pages),

@@ -1,4 +1,4 @@
-/* The KV types: their number formats against other libraries', and what ref makes of them. */
+/* The KV types: their number formats against other libraries', and what they cost a model. */
 #include "kernels/kv.h"
 #include "tests/support/trial.h"
 
@@ -102,32 +102,38 @@ static void rotation_is_by_sylvesters_matrix(void **state)
     }
 }
 
-/* The mean distance of ref's logprobs from what it gives in f16. */
-static double distance_from_f16(struct trial *trial, enum kv_type type)
+/* The mean distance of a back end's logprobs from ref's in f16. */
+static double distance_from_f16(struct trial *trial, const struct backend_class *class,
+                                enum kv_type type)
 {
     static results expected, got;
     trial->lengths[0] = 60;
     trial->kv_type = KV_F16;
     trial_run(trial, &backend_ref, NULL, false, 1, N_ROWS_MAX, expected);
     trial->kv_type = type;
-    trial_run(trial, &backend_ref, NULL, false, 1, N_ROWS_MAX, got);
+    trial_run(trial, class, NULL, false, 1, N_ROWS_MAX, got);
     double sum = 0;
     for (int i = 0; i < trial->lengths[0]; i++)
         sum += fabsf(got[0][i].logprob - expected[0][i].logprob);
     return sum / trial->lengths[0];
 }
 
-static const double distances[] = {[KV_Q8] = 0.01, [KV_FP8] = 0.02, [KV_NVFP4] = 0.05};
+static void assert_near_f16(struct trial *trial)
+{
+    static const double bounds[] = {[KV_Q8] = 0.01, [KV_FP8] = 0.02, [KV_NVFP4] = 0.05};
+    for (enum kv_type type = KV_Q8; type <= KV_NVFP4; type++) {
+        double distance = distance_from_f16(trial, &backend_ref, type);
+        assert_true(distance > 0 && distance < bounds[type]);
+        assert_true(distance_from_f16(trial, &backend_cpu, type) < bounds[type]);
+    }
+}
 
 static void models_stay_near_f16(void **state)
 {
     for (int seed = 0; seed < 6; seed++) {
         CLEANUP(trial_destroy) struct trial trial;
         trial_init(&trial, seed, ANY_FORMAT);
-        for (enum kv_type type = KV_Q8; type <= KV_NVFP4; type++) {
-            double distance = distance_from_f16(&trial, type);
-            assert_true(distance > 0 && distance < distances[type]);
-        }
+        assert_near_f16(&trial);
     }
 }
 
@@ -145,8 +151,7 @@ static void huge_key_biases_cost_nothing(void **state)
         for (int j = half - 1; op->out == keys && op->bias && j < op->bias->n_columns; j += half)
             ((float *)op->bias->data)[j] = 100;
     }
-    for (enum kv_type type = KV_Q8; type <= KV_NVFP4; type++)
-        assert_true(distance_from_f16(&trial, type) < distances[type]);
+    assert_near_f16(&trial);
 }
 
 int main(void)

@@ -28,6 +28,23 @@ INLINE vi vi_dot(vi sum, vi weights, vi activations)
     return sum;
 }
 
+INLINE vi vi_load_bytes(const uint8_t *bytes)
+{
+    return (vi)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)bytes));
+}
+
+INLINE vi vi_load_nibbles(const uint8_t *bytes)
+{
+    return vi_splat(bytes) >> (vi){0, 4, 8, 12, 16, 20, 24, 28};
+}
+
+/* The whole code is put on top for the sake of its sign, and the table cancels the other bits. */
+INLINE vf vf_from_e2m1(vi codes)
+{
+    vu table = (vu)(vf){0, 0.5F, 1, 1.5F, 2, 3, 4, 6} ^ (vu) { 0, 1, 2, 3, 4, 5, 6, 7 } << 28;
+    return (vf)((vu)_mm256_permutevar8x32_epi32((__m256i)table, (__m256i)codes) ^ (vu)codes << 28);
+}
+
 INLINE vf vf_fma(vf a, vf b, vf c)
 {
     return _mm256_fmadd_ps(a, b, c);

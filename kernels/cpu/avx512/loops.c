@@ -20,6 +20,24 @@ INLINE vi vi_dot(vi sum, vi weights, vi activations)
     return (vi)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)weights, (__m512i)activations);
 }
 
+INLINE vi vi_load_bytes(const uint8_t *bytes)
+{
+    return (vi)_mm512_cvtepi8_epi32(_mm_loadu_si128((const __m128i *)bytes));
+}
+
+INLINE vi vi_load_nibbles(const uint8_t *bytes)
+{
+    vi words =
+        (vi)_mm512_mask_blend_epi32(0xff00, (__m512i)vi_splat(bytes), (__m512i)vi_splat(bytes + 4));
+    return words >> (vi){0, 4, 8, 12, 16, 20, 24, 28, 0, 4, 8, 12, 16, 20, 24, 28};
+}
+
+INLINE vf vf_from_e2m1(vi codes)
+{
+    vf table = {0, 0.5F, 1, 1.5F, 2, 3, 4, 6, -0.0F, -0.5F, -1, -1.5F, -2, -3, -4, -6};
+    return _mm512_permutexvar_ps((__m512i)codes, table);
+}
+
 INLINE vf vf_fma(vf a, vf b, vf c)
 {
     return _mm512_fmadd_ps(a, b, c);

@@ -7,6 +7,9 @@
  *   Q8_OFFSET             added to stored weights, where the dot product wants them unsigned
  *   vi_load_q8            a 32-bit lane's worth of activations' weights, for LANES rows
  *   vi_dot                adds each lane's dot product to it
+ *   vi_load_bytes         a signed byte for each lane
+ *   vi_load_nibbles       four bits for each lane, as its lowest; the others may be anything
+ *   vf_from_e2m1          of each lane's lowest four bits
  *   vf_fma, vf_max, vf_from_f16, vf_to_f16
  *   vf_sum, vf_peak, vi_peak, vf_any_from    reductions over the lanes, in a fixed order
  */
@@ -27,7 +30,7 @@ const struct loops LOOPS = {
     .multiply = multiply,
     .norm = rows_norm,
     .rope = rows_rope,
-    .store = attend_store,
+    .store = page_store,
     .attend = attend,
     .merge = attend_merge,
     .scale = rows_scale,

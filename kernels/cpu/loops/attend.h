@@ -7,83 +7,88 @@
  */
 #pragma once
 
-#include "kernels/cpu/loops/rows.h"
+#include "kernels/cpu/loops/page.h"
 
 typedef float segment_scores[ATTEND_ROWS][SEGMENT_TOKENS];
 
-INLINE uint16_t *page_of(const struct head_view *head, int position)
+typedef vf register_tile[ATTEND_ROWS][ATTEND_VECTORS];
+
+/* What is constant in each inlined copy of the loops. */
+struct variant {
+    enum kv_type type;
+    int n_rows, n_vectors;
+};
+
+INLINE void clear_tile(struct variant is, register_tile sums)
 {
-    return head->base + head->pages[position / PAGE_TOKENS] * head->page_stride;
+    UNROLL
+    for (int r = 0; r < is.n_rows; r++) {
+        UNROLL
+        for (int v = 0; v < is.n_vectors; v++)
+            sums[r][v] = vf_splat(0);
+    }
 }
 
-INLINE uint16_t *values_of(const struct head_view *head, int position)
+/* Adds the products of `vectors` with value `i` of each row. */
+INLINE void add_to_tile(struct variant is, const vf *vectors, const float *const *rows, int i,
+                        register_tile sums)
 {
-    return page_of(head, position) + head->dim * PAGE_TOKENS +
-           position % PAGE_TOKENS * head->padded_dim;
-}
-
-INLINE vh saturate(const float *values, int n)
-{
-    vf x = vf_load_some(values, n, 0);
-    return vf_to_f16(vf_select(vf_abs(x) > F16_MAX, vf_signed(F16_MAX, x), x));
-}
-
-static void attend_store(const struct head_view *head, int position, const float *key,
-                         const float *value)
-{
-    uint16_t *keys = page_of(head, position) + position % PAGE_TOKENS;
-    uint16_t *values = values_of(head, position);
-    for (int i = 0; i < head->dim; i += LANES) {
-        int n = head->dim - i;
-        vh halves = saturate(value + i, n);
-        memcpy(values + i, &halves, sizeof halves);
-        halves = saturate(key + i, n);
-        for (int lane = 0; lane < MIN(n, LANES); lane++)
-            keys[(i + lane) * PAGE_TOKENS] = halves[lane];
+    UNROLL
+    for (int r = 0; r < is.n_rows; r++) {
+        vf factor = vf_splat(rows[r][i]);
+        UNROLL
+        for (int v = 0; v < is.n_vectors; v++)
+            sums[r][v] = vf_fma(vectors[v], factor, sums[r][v]);
     }
 }
 
 /* Scores n_vectors * LANES keys from `start`, and meanwhile prefetches their values. */
-INLINE void score_keys(const struct head_view *head, const struct attend_tile *tile, int n_rows,
-                       int start, int n_vectors, segment_scores scores)
+INLINE void score_keys(const struct head_view *head, const struct attend_tile *tile,
+                       struct variant is, int start, segment_scores scores)
 {
-    const uint16_t *keys[ATTEND_VECTORS];
-    vf dots[ATTEND_ROWS][ATTEND_VECTORS];
+    const uint8_t *keys[ATTEND_VECTORS];
+    register_tile dots;
+    clear_tile(is, dots);
     UNROLL
-    for (int v = 0; v < n_vectors; v++) {
-        int position = tile->first_key + start + v * LANES;
-        keys[v] = page_of(head, position) + position % PAGE_TOKENS;
+    for (int v = 0; v < is.n_vectors; v++)
+        keys[v] = keys_of(head, is.type, tile->first_key + start + v * LANES);
+
+    int dim = head->dim, run = is.type == KV_NVFP4 ? KV_BLOCK : dim;
+    for (int first = 0; first < dim; first += run) {
+        vf key[ATTEND_VECTORS], scales[ATTEND_VECTORS];
         UNROLL
-        for (int r = 0; r < n_rows; r++)
-            dots[r][v] = vf_splat(0);
-    }
-    for (int i = 0, dim = head->dim; i < dim; i++) {
-        vf key[ATTEND_VECTORS];
-        UNROLL
-        for (int v = 0; v < n_vectors; v++) {
-            key[v] = vf_from_f16(vh_load(keys[v] + i * PAGE_TOKENS));
-            if (v * LANES % PAGE_TOKENS == 0)
-                __builtin_prefetch(keys[v] + (dim + i) * PAGE_TOKENS, 0, 2);
-        }
-        UNROLL
-        for (int r = 0; r < n_rows; r++) {
-            vf query = vf_splat(tile->queries[r][i]);
+        for (int v = 0; v < is.n_vectors; v++)
+            scales[v] = is.type == KV_NVFP4 ? load_block_scales(keys[v] + head->key_scales, first)
+                                            : vf_splat(1);
+        for (int i = first, end = MIN(first + run, dim); i < end; i += 2) {
             UNROLL
-            for (int v = 0; v < n_vectors; v++)
-                dots[r][v] = vf_fma(key[v], query, dots[r][v]);
+            for (int v = 0; v < is.n_vectors; v++)
+                if (v * LANES % PAGE_TOKENS == 0)
+                    __builtin_prefetch(keys[v] + kv_code_bytes(is.type, dim + i) * PAGE_TOKENS, 0,
+                                       2);
+            UNROLL
+            for (int odd = 0; odd < 2; odd++) {
+                UNROLL
+                for (int v = 0; v < is.n_vectors; v++)
+                    key[v] = load_keys(is.type, keys[v], i, odd) * scales[v];
+                add_to_tile(is, key, tile->queries, i + odd, dots);
+            }
         }
     }
-    float factor = 1 / sqrtf((float)head->dim);
+
     UNROLL
-    for (int r = 0; r < n_rows; r++) {
+    for (int v = 0; v < is.n_vectors; v++) {
+        vf factor = vf_splat(1 / sqrtf((float)dim));
+        if (is.type != KV_F16)
+            factor *= load_scales(keys[v] + head->key_scales);
         UNROLL
-        for (int v = 0; v < n_vectors; v++)
+        for (int r = 0; r < is.n_rows; r++)
             vf_store(&scores[r][start + v * LANES], dots[r][v] * factor);
     }
 }
 
 /* Turns a row's scores into weights, with zeros from n_keys up to n_padded. */
-INLINE void weigh(float *scores, int n_keys, int n_padded, struct partial *out)
+static void weigh(float *scores, int n_keys, int n_padded, struct partial *out)
 {
     for (int i = n_keys; i < n_padded; i++)
         scores[i] = -INFINITY;
@@ -94,37 +99,59 @@ INLINE void weigh(float *scores, int n_keys, int n_padded, struct partial *out)
     out->sum = exponentiate(scores, out->peak, 1, n_padded, scores);
 }
 
-/* Mixes n_vectors * LANES dimensions, from `start`, of the values that every row sees. */
-INLINE void mix_values(const struct head_view *head, const struct attend_tile *tile, int n_rows,
-                       int start, int n_vectors, segment_scores weights)
+static void scale_weights(const struct head_view *head, const struct attend_tile *tile,
+                          int n_padded, segment_scores weights)
 {
-    vf mix[ATTEND_ROWS][ATTEND_VECTORS];
-    UNROLL
-    for (int r = 0; r < n_rows; r++) {
-        UNROLL
-        for (int v = 0; v < n_vectors; v++)
-            mix[r][v] = vf_splat(0);
+    for (int t = 0; t < n_padded; t += LANES) {
+        vf scales = load_scales(scales_of(head, head->value_scales, tile->first_key + t));
+        for (int r = 0; r < tile->n_rows; r++)
+            vf_store(&weights[r][t], vf_load(&weights[r][t]) * scales);
     }
-    for (int t = 0, n_keys = tile->n_keys[0]; t < n_keys;) {
-        const uint16_t *values = values_of(head, tile->first_key + t) + start;
-        for (int end = MIN(t + PAGE_TOKENS, n_keys); t < end; t++, values += head->padded_dim) {
-            vf value[ATTEND_VECTORS];
+}
+
+/* To dimensions from `start`, adds the values of keys from `t` up to `end`, all in one page. */
+INLINE void mix_page(const struct head_view *head, int first_key, struct variant is, int start,
+                     int t, int end, const float *const *weights, register_tile mix)
+{
+    float scales[ATTEND_VECTORS][PAGE_TOKENS];
+    if (is.type == KV_NVFP4) {
+        const uint8_t *bytes = page_of(head, first_key + t) + head->value_scales;
+        UNROLL
+        for (int v = 0; v < is.n_vectors; v++) {
             UNROLL
-            for (int v = 0; v < n_vectors; v++)
-                value[v] = vf_from_f16(vh_load(values + v * LANES));
-            UNROLL
-            for (int r = 0; r < n_rows; r++) {
-                vf weight = vf_splat(weights[r][t]);
-                UNROLL
-                for (int v = 0; v < n_vectors; v++)
-                    mix[r][v] = vf_fma(value[v], weight, mix[r][v]);
-            }
+            for (int i = 0; i < PAGE_TOKENS; i += LANES)
+                vf_store(&scales[v][i], load_block_scales(bytes + i, start + v * LANES));
         }
     }
-    UNROLL
-    for (int r = 0; r < n_rows; r++) {
+    const uint8_t *values = values_of(head, first_key + t) + kv_code_bytes(is.type, start);
+    for (; t < end; t++, values += head->value_bytes) {
+        vf value[ATTEND_VECTORS];
         UNROLL
-        for (int v = 0; v < n_vectors; v++)
+        for (int v = 0; v < is.n_vectors; v++) {
+            value[v] = load_codes(is.type, values + kv_code_bytes(is.type, v * LANES));
+            if (is.type == KV_NVFP4)
+                value[v] *= scales[v][(unsigned)t % PAGE_TOKENS];
+        }
+        add_to_tile(is, value, weights, t, mix);
+    }
+}
+
+/* Mixes n_vectors * LANES dimensions, from `start`, of the values that every row sees. */
+INLINE void mix_values(const struct head_view *head, const struct attend_tile *tile,
+                       struct variant is, int start, segment_scores weights)
+{
+    const float *rows[ATTEND_ROWS];
+    UNROLL
+    for (int r = 0; r < is.n_rows; r++)
+        rows[r] = weights[r];
+    register_tile mix;
+    clear_tile(is, mix);
+    for (int t = 0, n_keys = tile->n_keys[0]; t < n_keys; t += PAGE_TOKENS)
+        mix_page(head, tile->first_key, is, start, t, MIN(t + PAGE_TOKENS, n_keys), rows, mix);
+    UNROLL
+    for (int r = 0; r < is.n_rows; r++) {
+        UNROLL
+        for (int v = 0; v < is.n_vectors; v++)
             vf_store(tile->out[r]->mix + start + v * LANES, mix[r][v]);
     }
 }
@@ -133,45 +160,54 @@ INLINE void mix_values(const struct head_view *head, const struct attend_tile *t
 static void mix_rest(const struct head_view *head, const struct attend_tile *tile,
                      segment_scores weights)
 {
+    struct variant is = {head->type, 1, 1};
     for (int r = 1; r < tile->n_rows; r++) {
-        float *mix = tile->out[r]->mix;
+        const float *row = weights[r];
         for (int t = tile->n_keys[0]; t < tile->n_keys[r]; t++) {
-            const uint16_t *values = values_of(head, tile->first_key + t);
-            for (int i = 0; i < head->padded_dim; i += LANES)
-                vf_store(mix + i, vf_fma(vf_from_f16(vh_load(values + i)), vf_splat(weights[r][t]),
-                                         vf_load(mix + i)));
+            for (int i = 0; i < head->padded_dim; i += LANES) {
+                register_tile mix;
+                mix[0][0] = vf_load(tile->out[r]->mix + i);
+                mix_page(head, tile->first_key, is, i, t, t + 1, &row, mix);
+                vf_store(tile->out[r]->mix + i, mix[0][0]);
+            }
         }
     }
 }
 
-INLINE void attend_rows(const struct head_view *head, const struct attend_tile *tile, int n_rows)
+INLINE void attend_rows(const struct head_view *head, const struct attend_tile *tile,
+                        enum kv_type type, int n_rows, segment_scores scores)
 {
     enum { WIDE = ATTEND_VECTORS * LANES };
-    segment_scores scores __attribute__((aligned(sizeof(vf))));
+    const struct variant wide = {type, n_rows, ATTEND_VECTORS}, narrow = {type, n_rows, 1};
     int n_padded = ROUND_UP(tile->n_keys[n_rows - 1], LANES), i;
 
     for (i = 0; i + WIDE <= n_padded; i += WIDE)
-        score_keys(head, tile, n_rows, i, ATTEND_VECTORS, scores);
+        score_keys(head, tile, wide, i, scores);
     for (; i < n_padded; i += LANES)
-        score_keys(head, tile, n_rows, i, 1, scores);
+        score_keys(head, tile, narrow, i, scores);
 
     for (int r = 0; r < n_rows; r++)
         weigh(scores[r], tile->n_keys[r], n_padded, tile->out[r]);
+    if (type != KV_F16)
+        scale_weights(head, tile, n_padded, scores);
 
     for (i = 0; i + WIDE <= head->padded_dim; i += WIDE)
-        mix_values(head, tile, n_rows, i, ATTEND_VECTORS, scores);
+        mix_values(head, tile, wide, i, scores);
     for (; i < head->padded_dim; i += LANES)
-        mix_values(head, tile, n_rows, i, 1, scores);
+        mix_values(head, tile, narrow, i, scores);
     mix_rest(head, tile, scores);
 }
 
 static void attend(const struct head_view *head, const struct attend_tile *tile)
 {
     _Static_assert(ATTEND_ROWS == 6, "a case for each size of tile");
-    switch (tile->n_rows) {
+    segment_scores scores __attribute__((aligned(sizeof(vf))));
+    switch (head->type * ATTEND_ROWS + tile->n_rows) {
         /* clang-format off */
-#define CASE(n) case n: attend_rows(head, tile, n); break;
-    CASE(1) CASE(2) CASE(3) CASE(4) CASE(5) CASE(6)
+#define CASE(type, n) case (type) * ATTEND_ROWS + (n): attend_rows(head, tile, type, n, scores); break;
+#define CASES(t) CASE(t, 1) CASE(t, 2) CASE(t, 3) CASE(t, 4) CASE(t, 5) CASE(t, 6)
+    CASES(KV_F16) CASES(KV_Q8) CASES(KV_FP8) CASES(KV_NVFP4)
+#undef CASES
 #undef CASE
         /* clang-format on */
     }

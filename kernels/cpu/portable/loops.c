@@ -10,6 +10,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "weights are read as t
 
 typedef int16_t activation;
 typedef int16_t shorts __attribute__((vector_size(4 * LANES)));
+typedef uint16_t ushorts __attribute__((vector_size(4 * LANES)));
 
 INLINE vi vi_load_q8(const uint8_t *bytes)
 {
@@ -23,6 +24,31 @@ INLINE vi vi_dot(vi sum, vi weights, vi activations)
 {
     vu products = (vu)((shorts)weights * (shorts)activations);
     return sum + ((vi)(products + (products << 16)) >> 16);
+}
+
+/* Not every processor shifts each lane by its own count, but all multiply 16 bits. */
+INLINE vu shift_halves(const uint8_t *bytes, ushorts powers)
+{
+    return (vu)((ushorts)vi_splat(bytes) * powers);
+}
+
+INLINE vi vi_load_bytes(const uint8_t *bytes)
+{
+    vu shifted = shift_halves(bytes, (ushorts){256, 0, 1, 0, 0, 256, 0, 1});
+    return (vi)(shifted | shifted << 16) >> 24;
+}
+
+INLINE vi vi_load_nibbles(const uint8_t *bytes)
+{
+    return (vi)shift_halves(bytes, (ushorts){4096, 0, 256, 0, 16, 0, 1, 0}) >> 12;
+}
+
+/* Read as if they were normal, the two subnormals are 0.5 and 0.75, in place of 0 and 0.5. */
+INLINE vf vf_from_e2m1(vi codes)
+{
+    vf normal = (vf)(((codes & 7) << 22) + (126 << 23));
+    vf magnitude = normal + (vf)((vi)(normal - 1) & (normal < 1));
+    return (vf)((vu)magnitude | (vu)(codes & 8) << 28);
 }
 
 INLINE vf vf_fma(vf a, vf b, vf c)
