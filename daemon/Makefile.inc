@@ -2,6 +2,7 @@ bin_PROGRAMS += kvserved
 kvserved_SOURCES = \
 	daemon/compute.c daemon/compute.h \
 	daemon/connection.c daemon/connection.h \
+	daemon/convert.c daemon/convert.h \
 	daemon/generate.c daemon/generate.h \
 	daemon/listener.c daemon/listener.h \
 	daemon/log.c daemon/log.h \
@@ -10,9 +11,20 @@ kvserved_SOURCES = \
 	daemon/ops.c daemon/ops.h \
 	daemon/options.c daemon/options.h \
 	daemon/params.c daemon/params.h \
+	daemon/plan.c daemon/plan.h \
+	daemon/relay.c daemon/relay.h \
 	daemon/request.c daemon/request.h \
+	daemon/score.c daemon/score.h \
 	daemon/server.c daemon/server.h \
+	daemon/session/cache.c daemon/session/cache.h \
+	daemon/session/classes.h \
+	daemon/session/export.c \
+	daemon/session/import.c \
+	daemon/session/manage.c \
+	daemon/session/pin.c \
+	daemon/session/queue.c daemon/session/queue.h \
+	daemon/session/turn.c \
+	daemon/session/visit.c daemon/session/visit.h \
 	daemon/status.c daemon/status.h \
-	daemon/text.c daemon/text.h \
-	daemon/worker.c daemon/worker.h
+	daemon/text.c daemon/text.h
 kvserved_LDADD = libkv/libwire.la $(ENGINE_LIBS) $(EVENT_LIBS) $(MSGPACK_LIBS)

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "base/machine.h"
 #include "base/units.h"
 #include "daemon/log.h"
@@ -22,10 +23,19 @@ static int choose_sizes(const struct options *options, struct compute *compute, 
     config->max_seqs = options->max_seqs ?: on_card ? 256 : 64;
     config->max_seqs = MIN(config->max_seqs, config->max_tokens);
     config->fit_kv = !options->kv_memory;
-    return units_parse_size(options->kv_memory
-                                ?: on_card ? "100%"
-                                           : "25%",
-                            on_card ?: machine_memory(), &config->kv_bytes, error);
+    if (strcmp(options->eviction, "tail") == 0)
+        config->target_ns = options->first_token_target_ms * NS_PER_MS;
+
+    const char *pool = on_card ? "100%" : "25%", *ram = on_card ? "25%" : "0";
+    int r;
+    if ((r = units_parse_size(options->kv_memory ?: pool, on_card ?: machine_memory(),
+                              &config->kv_bytes, error)) < 0 ||
+        (r = units_parse_size(options->kv_ram ?: ram, machine_memory(), &compute->ram_bytes,
+                              error)) < 0)
+        return r;
+    r = units_parse_size(options->kv_pin, config->kv_bytes, &config->pin_bytes, error);
+    config->pin_bytes = MIN(config->pin_bytes, config->kv_bytes);
+    return r;
 }
 
 int compute_choose(const struct options *options, struct compute *out, struct error *error)

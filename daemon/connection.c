@@ -37,6 +37,10 @@ void connection_begin(struct writer *writer, struct recipient to, const char *ev
 void connection_send(struct recipient to, struct writer *writer)
 {
     struct error error;
+    if (!to.connection) {
+        writer_destroy(writer);
+        return;
+    }
     if (writer_finish(writer, &error) < 0)
         connection_send_error(to, -EIO, error.message);
     else if (bufferevent_write(to.connection->socket, writer->bytes.data, writer->bytes.size) < 0)
@@ -53,6 +57,8 @@ static const char *error_code(int result)
         return "too_long";
     case EBUSY:
         return "busy";
+    case EDQUOT:
+        return "quota";
     case ENOENT:
     case ENOTDIR:
         return "not_found";
@@ -79,6 +85,7 @@ void connection_send_error(struct recipient to, int result, const char *message)
 
 static void connection_free(struct connection *connection)
 {
+    connection->closing = true;
     list_for_each (struct request, request, &connection->requests, link)
         request_abandon(request);
     list_remove(&connection->link);
@@ -111,8 +118,12 @@ static void refuse_size(struct connection *connection, size_t size)
                  "a frame of %zu bytes is over the limit of %d; a frame starts with its size in 4 "
                  "big-endian bytes",
                  size, FRAME_SIZE_MAX);
-    connection_send_error((struct recipient){connection, has_id ? &id : NULL}, -E2BIG,
-                          error.message);
+    struct request *taken = has_id ? request_by_id(connection, id) : NULL;
+    if (taken && taken->class->receive)
+        request_spoil(taken, -E2BIG, error.message);
+    else
+        connection_send_error((struct recipient){connection, has_id && !taken ? &id : NULL}, -E2BIG,
+                              error.message);
     connection->n_to_skip = size;
     connection->closing = !connection->greeted; /* It is not speaking this protocol. */
 }
@@ -142,25 +153,43 @@ static bool read_frame(struct connection *connection)
     return true;
 }
 
+static bool may_read(const struct connection *connection)
+{
+    return connection->n_holds == 0 && unsent(connection) < STOP_READING_BYTES;
+}
+
 static void on_readable(struct bufferevent *socket, void *context)
 {
     struct connection *connection = context;
-    while (!connection->closing && unsent(connection) < STOP_READING_BYTES &&
-           read_frame(connection))
+    while (!connection->closing && may_read(connection) && read_frame(connection))
         continue;
     if (connection->closing)
         connection_dismiss(connection, "");
-    else if (unsent(connection) >= STOP_READING_BYTES)
+    else if (!may_read(connection))
         bufferevent_disable(socket, EV_READ);
+}
+
+/* Frames may be waiting that have been read already. They are handled on a later turn of the loop.
+ */
+static void resume_reading(struct connection *connection)
+{
+    if (may_read(connection) && !(bufferevent_get_enabled(connection->socket) & EV_READ)) {
+        bufferevent_enable(connection->socket, EV_READ);
+        bufferevent_trigger(connection->socket, EV_READ, BEV_TRIG_DEFER_CALLBACKS);
+    }
+}
+
+void connection_hold_input(struct connection *connection, bool hold)
+{
+    connection->n_holds += hold ? 1 : -1;
+    if (!connection->closing)
+        resume_reading(connection);
 }
 
 static void on_drained(struct bufferevent *socket, void *context)
 {
     set_congested(context, false);
-    if (!(bufferevent_get_enabled(socket) & EV_READ)) {
-        bufferevent_enable(socket, EV_READ);
-        on_readable(socket, context);
-    }
+    resume_reading(context);
 }
 
 static void on_closed(struct bufferevent *socket, short what, void *context)

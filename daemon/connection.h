@@ -16,10 +16,12 @@ struct connection {
     struct bufferevent *socket;
     struct list requests;
     size_t n_to_skip; /* bytes left of a frame that was too large */
+    int n_holds;      /* While there are any, its input is not read. */
     bool greeted, congested, closing;
 };
 
-/* Who a reply is for. The id is NULL where a frame's could not be read. */
+/* Who a reply is for. The id is NULL where a frame's could not be read, and the connection
+ * where nobody is listening. */
 struct recipient {
     struct connection *connection;
     const uint64_t *id;
@@ -29,6 +31,9 @@ void connection_open(struct server *server, int fd);
 
 /* Fails its requests with `reason`, sends what it can without waiting, and frees it. */
 void connection_dismiss(struct connection *connection, const char *reason);
+
+/* For a request that has more input than it can keep up with. Each hold needs its release. */
+void connection_hold_input(struct connection *connection, bool hold);
 
 /* Starts a reply, which connection_send then sends and destroys. */
 void connection_begin(struct writer *writer, struct recipient to, const char *event);

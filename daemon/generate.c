@@ -1,10 +1,18 @@
 #include "daemon/generate.h"
 
-#include <errno.h>
-
-#include "base/alloc.h"
 #include "base/clock.h"
+#include "base/encoding.h"
 #include "base/random.h"
+#include "daemon/relay.h"
+
+struct input generate_limits(const struct request *request)
+{
+    return (struct input){
+        .context = request->served->runner->info.context,
+        .max_tokens = (int)params_natural(&request->params, PARAM_MAX_TOKENS, 0),
+        .truncate = params_flag(&request->params, PARAM_TRUNCATE, false),
+    };
+}
 
 static int prepare(struct request *request, struct error *error)
 {
@@ -12,14 +20,10 @@ static int prepare(struct request *request, struct error *error)
     const msgpack_object *prompt = params->values[PARAM_PROMPT];
     CLEANUP(tokens_free) struct tokens ids = {0};
     params_tokens(params, &ids);
-    struct input input = {
-        .text = prompt ? prompt->via.str.ptr ?: "" : NULL,
-        .text_size = prompt ? prompt->via.str.size : 0,
-        .ids = params->values[PARAM_TOKENS] ? &ids : NULL,
-        .context = request->served->runner->info.context,
-        .max_tokens = (int)params_natural(params, PARAM_MAX_TOKENS, 0),
-        .truncate = params_flag(params, PARAM_TRUNCATE, false),
-    };
+    struct input input = generate_limits(request);
+    input.text = prompt ? prompt->via.str.ptr ?: "" : NULL;
+    input.text_size = prompt ? prompt->via.str.size : 0;
+    input.ids = params->values[PARAM_TOKENS] ? &ids : NULL;
     int r = params_chat(params, &input.chat, error);
     if (r >= 0)
         r = input_encode(request->served->model, &input, &request->prepared.encoded, error);
@@ -57,44 +61,22 @@ static void start_generation(struct request *request)
     request->generation.wants_logprobs = params_flag(&request->params, PARAM_LOGPROBS, false);
 }
 
-static void proceed(struct request *request)
+void generate_submit(struct request *request, struct job_spec spec, request_step *next)
 {
     const struct params *params = &request->params;
-    struct encoded *encoded = &request->prepared.encoded;
     struct stops stops = {0};
     params_stops(params, &stops);
     start_generation(request);
-    request->generation.n_prompt = encoded->tokens.n;
-    request->generation.n_truncated = encoded->n_truncated;
+    request->generation.streams = true;
 
-    struct job_spec spec = {
-        .prompt = encoded->tokens,
-        .reply = reply_new(request->served->model->tokenizer, encoded->start, &stops),
-        .sampling = sampling_of(request),
-        .max_tokens = (int)params_natural(params, PARAM_MAX_TOKENS, 0),
-        .priority = params_priority(params),
-        .ignore_eos = params_flag(params, PARAM_IGNORE_EOS, false),
-        .use_cache = params_flag(params, PARAM_CACHE, true),
-    };
-    encoded->tokens = (struct tokens){0};
-    request_submit(request, &spec);
-}
-
-static void write_output(struct writer *writer, const struct generation *generation,
-                         const struct reply_text *text, size_t first_token)
-{
-    writer_text(writer, "text", text->answer.data, text->answer.size);
-    writer_text(writer, "reasoning", text->reasoning.data, text->reasoning.size);
-    writer_open_array(writer, "tokens");
-    for (size_t i = first_token; i < generation->tokens.n; i++)
-        writer_int(writer, NULL, generation->tokens.ids[i]);
-    writer_close(writer);
-    if (!generation->wants_logprobs)
-        return;
-    writer_open_array(writer, "logprobs");
-    for (size_t i = first_token; i < generation->tokens.n; i++)
-        writer_double(writer, NULL, generation->logprobs[i]);
-    writer_close(writer);
+    spec.reply =
+        reply_new(request->served->model->tokenizer, request->prepared.encoded.start, &stops);
+    spec.sampling = sampling_of(request);
+    spec.max_tokens = (int)params_natural(params, PARAM_MAX_TOKENS, 0);
+    spec.ignore_eos = params_flag(params, PARAM_IGNORE_EOS, false);
+    spec.use_cache = params_flag(params, PARAM_CACHE, true);
+    spec.explain = params_flag(params, PARAM_EXPLAIN, false);
+    request_submit(request, &spec, next);
 }
 
 /* From the request's arrival to `ns`, or to now if that never came. */
@@ -104,104 +86,108 @@ static void write_time(struct writer *writer, const char *key, const struct requ
     writer_double(writer, key, round((double)((ns ?: now) - request->arrival_ns) / 1e3) / 1e3);
 }
 
-static void send_done(struct request *request, enum finish finish, int n_cached,
-                      int64_t admitted_ns)
+static void write_snippet(struct writer *writer, const char *key, const struct tokenizer *tokenizer,
+                          const struct snippet *snippet)
 {
-    static const char *const finishes[] = {[FINISH_STOP] = "stop",
-                                           [FINISH_LENGTH] = "length",
-                                           [FINISH_CANCELLED] = "cancelled",
-                                           [FINISH_TIMEOUT] = "timeout"};
-    const struct generation *generation = &request->generation;
-    struct writer writer;
-    connection_begin(&writer, request_recipient(request), "done");
-    writer_string(&writer, "model", request->served ? request->served->name : "");
-    write_output(&writer, generation, &generation->text, 0);
-    writer_string(&writer, "finish", finishes[finish]);
-    writer_unsigned(&writer, "seed", generation->seed);
-    if (request->warning)
-        writer_string(&writer, "warning", request->warning);
+    CLEANUP(buf_free) struct buf bytes = {0};
+    CLEANUP(buf_free) struct buf text = {0};
+    for (int i = 0; i < snippet->n; i++)
+        tokenizer_decode(tokenizer, snippet->ids[i], false, &bytes);
+    encoding_drain_utf8(&bytes, &text, true);
+    writer_text(writer, key, text.data, text.size);
+}
 
-    writer_open_map(&writer, "usage");
-    writer_unsigned(&writer, "prompt_tokens", generation->n_prompt);
-    writer_int(&writer, "cached_tokens", n_cached);
-    writer_unsigned(&writer, "output_tokens", generation->tokens.n);
+static void write_explanation(struct writer *writer, const struct request *request, int n_cached)
+{
+    static const char *const reasons[] = {[MISS_NONE] = "hit",
+                                          [MISS_NEW] = "new",
+                                          [MISS_EVICTED] = "evicted",
+                                          [MISS_DIFFERS] = "differs",
+                                          [MISS_DISABLED] = "disabled"};
+    const struct job_result *result = &request->generation.result;
+    const struct explanation *why = result->explanation;
+    const struct tokenizer *tokenizer = request->served->model->tokenizer;
+    writer_open_map(writer, "explain");
+    writer_int(writer, "pool_tokens", result->n_reused[TIER_POOL]);
+    writer_int(writer, "ram_tokens", result->n_reused[TIER_RAM]);
+    writer_int(writer, "disk_tokens", result->n_reused[TIER_DISK]);
+    writer_unsigned(writer, "computed_tokens", request->generation.n_prompt - n_cached);
+    writer_string(writer, "reason", reasons[why->miss]);
+    if (why->miss == MISS_EVICTED || why->miss == MISS_DIFFERS)
+        writer_int(writer, "position", why->position);
+    if (why->miss == MISS_DIFFERS) {
+        write_snippet(writer, "common", tokenizer, &why->common);
+        write_snippet(writer, "earlier", tokenizer, &why->earlier);
+        write_snippet(writer, "now", tokenizer, &why->now);
+    }
+    writer_close(writer);
+}
+
+static void write_done(struct writer *writer, const struct request *request)
+{
+    static const char *const finishes[] = {FINISH_NAMES};
+    const struct generation *generation = &request->generation;
+    const struct job_result *result = &generation->result;
+    const struct served_model *served = request->served;
+    int n_cached =
+        result->n_reused[TIER_POOL] + result->n_reused[TIER_RAM] + result->n_reused[TIER_DISK];
+    connection_begin(writer, request_recipient(request), "done");
+    writer_string(writer, "model", served ? served->name : "");
+    relay_write_output(writer, generation, &generation->text, 0);
+    writer_string(writer, "finish", finishes[result->finish]);
+    writer_unsigned(writer, "seed", generation->seed);
+
+    writer_open_map(writer, "usage");
+    writer_unsigned(writer, "prompt_tokens", generation->n_prompt);
+    writer_int(writer, "cached_tokens", n_cached);
+    writer_unsigned(writer, "output_tokens", generation->tokens.n);
+    if (served)
+        writer_int(writer, "context_tokens", served->runner->info.context);
     if (generation->n_truncated)
-        writer_unsigned(&writer, "truncated_tokens", generation->n_truncated);
-    writer_close(&writer);
+        writer_unsigned(writer, "truncated_tokens", generation->n_truncated);
+    writer_close(writer);
 
     int64_t now = clock_ns();
-    writer_open_map(&writer, "timing");
-    write_time(&writer, "queue_ms", request, admitted_ns, now);
-    write_time(&writer, "first_token_ms", request, generation->first_token_ns, now);
-    write_time(&writer, "total_ms", request, now, now);
-    writer_close(&writer);
-    connection_send(request_recipient(request), &writer);
+    writer_open_map(writer, "timing");
+    write_time(writer, "queue_ms", request, result->admitted_ns, now);
+    write_time(writer, "first_token_ms", request, generation->first_token_ns, now);
+    write_time(writer, "total_ms", request, now, now);
+    writer_close(writer);
+    if (served && result->explanation)
+        write_explanation(writer, request, n_cached);
 }
 
-static void send_cut_short(struct request *request, enum finish finish)
+void generate_answer(struct request *request, const char *session)
 {
+    struct writer done;
+    write_done(&done, request);
+    if (session)
+        writer_string(&done, "session", session);
+    request_answer(request, &done);
+}
+
+void generate_send_cut_short(struct request *request, enum finish finish)
+{
+    struct writer done;
     start_generation(request);
-    send_done(request, finish, 0, 0);
+    request->generation.result.finish = finish;
+    write_done(&done, request);
+    connection_send(request_recipient(request), &done);
 }
 
-static void send_output(struct request *request, const struct engine_event *event)
+static void answer(struct request *request)
 {
-    struct generation *generation = &request->generation;
-    const struct reply_text *text = &event->output.text;
-    size_t first = generation->tokens.n;
-    if (event->output.has_choice) {
-        generation->first_token_ns = generation->first_token_ns ?: clock_ns();
-        tokens_add(&generation->tokens, event->output.choice.token);
-        GROW(generation->logprobs, generation->logprobs_capacity, first + 1);
-        generation->logprobs[first] = event->output.choice.logprob;
-    } else if (text->answer.size + text->reasoning.size == 0) {
-        return;
-    }
-    buf_add(&generation->text.answer, text->answer.data, text->answer.size);
-    buf_add(&generation->text.reasoning, text->reasoning.data, text->reasoning.size);
-
-    struct writer writer;
-    connection_begin(&writer, request_recipient(request), "token");
-    write_output(&writer, generation, text, first);
-    connection_send(request_recipient(request), &writer);
+    generate_answer(request, NULL);
 }
 
-static void send_event(struct request *request, const struct engine_event *event)
+static void proceed(struct request *request)
 {
-    struct recipient to = request_recipient(request);
-    struct writer writer;
-    switch (event->kind) {
-    case EVENT_QUEUED:
-        connection_begin(&writer, to, "queued");
-        writer_int(&writer, "position", event->queued.position);
-        writer_int(&writer, "wait_ms", event->queued.wait_ns / NS_PER_MS);
-        connection_send(to, &writer);
-        break;
-    case EVENT_PROGRESS:
-        connection_begin(&writer, to, "progress");
-        writer_int(&writer, "computed_tokens", event->progress.n_computed);
-        writer_int(&writer, "prompt_tokens", event->progress.n_prompt);
-        connection_send(to, &writer);
-        break;
-    case EVENT_OUTPUT:
-        send_output(request, event);
-        break;
-    case EVENT_DONE:
-        send_done(request, event->done.finish, event->done.n_cached, event->done.admitted_ns);
-        break;
-    case EVENT_FAILED:
-    case EVENT_BROKEN:
-        connection_send_error(to, -EIO, event->failure);
-        break;
-    }
+    generate_submit(request, (struct job_spec){0}, answer);
 }
 
-void generate_handle(struct request *request, const struct engine_event *event)
-{
-    if (request->connection)
-        send_event(request, event);
-    if (event->kind == EVENT_DONE || event->kind == EVENT_FAILED)
-        request_end(request);
-}
-
-const struct request_class generate_class = {NEED_WEIGHTS, prepare, proceed, send_cut_short};
+const struct request_class generate_class = {
+    .need = NEED_WEIGHTS,
+    .prepare = prepare,
+    .proceed = proceed,
+    .send_cut_short = generate_send_cut_short,
+};

@@ -14,6 +14,7 @@
 #include "base/units.h"
 #include "base/utf8.h"
 #include "daemon/log.h"
+#include "daemon/session/classes.h"
 
 enum { ALIASES_MAX = 1024 };
 
@@ -104,16 +105,21 @@ static int load_text(struct load *load)
     return 0;
 }
 
+uint64_t models_memory(void)
+{
+    return machine_memory() / 10 * 9; /* The rest of the machine needs some. */
+}
+
 static int load_weights(struct load *load)
 {
     struct server *server = load->models->server;
-    uint64_t room = machine_memory() / 10 * 9; /* The rest of the machine needs some. */
+    uint64_t room = models_memory();
     list_for_each (struct served_model, served, &load->models->served, link)
         room -= served->runner ? MIN(served->runner->info.weight_bytes, room) : 0;
 
     int64_t start = clock_ns();
     int r = runner_open(load->served->model, &server->compute->runner,
-                        engine_budget(server->engine), room, &load->runner, &load->error);
+                        engine_commons(server->engine), room, &load->runner, &load->error);
     if (r < 0)
         return r;
     const struct runner_info *info = &load->runner->info;
@@ -232,6 +238,8 @@ static void finish_load(struct task *task)
     else if (load->result < 0)
         log_line("%s", load->error.message);
 
+    if (load->served && load->served->runner)
+        cache_review_pins(models->server, load->name);
     wake_all(&load->waits, load->served, load->result, &load->error);
     if (load->configured && load->result >= 0 && --models->n_starting == 0)
         wake_all(&models->startup_waits, NULL, 0, NULL);

@@ -43,6 +43,9 @@ bool models_is_stale(const struct served_model *served, const char *name);
 /* So that the name is looked up afresh. */
 void models_forget(struct models *models, struct served_model *served, const char *name);
 
+/* Of the host's, for all models together. */
+uint64_t models_memory(void);
+
 const char *models_default_name(const struct models *models);
 
 /* NULL if the default model is not loaded. */

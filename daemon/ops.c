@@ -5,6 +5,9 @@
 
 #include "base/hub.h"
 #include "daemon/generate.h"
+#include "daemon/plan.h"
+#include "daemon/score.h"
+#include "daemon/session/classes.h"
 #include "daemon/status.h"
 #include "daemon/text.h"
 
@@ -12,11 +15,11 @@
 typedef int immediate(struct connection *connection, const struct params *params,
                       struct writer *done, struct error *error);
 
+static void write_features(struct writer *done);
+
 static int hello(struct connection *connection, const struct params *params, struct writer *done,
                  struct error *error)
 {
-    static const char *const features[] = {"generate", "tokenize", "detokenize", "template",
-                                           "cancel",   "pause",    "status",     "stop"};
     /* The file's mode is the first guard, but anyone may have changed that. */
     struct ucred peer;
     socklen_t size = sizeof peer;
@@ -29,10 +32,7 @@ static int hello(struct connection *connection, const struct params *params, str
     writer_string(done, "daemon", PACKAGE_STRING);
     CLEANUP(freep) char *cache = hub_cache_folder();
     status_write_path(done, "hub_cache", cache);
-    writer_open_array(done, "features");
-    for (size_t i = 0; i < ARRAY_SIZE(features); i++)
-        writer_string(done, NULL, features[i]);
-    writer_close(done);
+    write_features(done);
 
     const struct server *server = connection->server;
     writer_open_map(done, "limits");
@@ -94,13 +94,16 @@ static int stop(struct connection *connection, const struct params *params, stru
     return 0;
 }
 
+#define SESSION_KEYS (PARAM_BIT(SESSION) | PARAM_BIT(CONTINUE))
+#define INPUT_KEYS (PARAM_BIT(MESSAGES) | PARAM_BIT(PROMPT) | PARAM_BIT(TOKENS))
 #define CHAT_KEYS (PARAM_BIT(MODEL) | PARAM_BIT(TOOLS) | PARAM_BIT(THINK))
 #define GENERATE_KEYS                                                                      \
     (CHAT_KEYS | PARAM_BIT(MAX_TOKENS) | PARAM_BIT(TEMPERATURE) | PARAM_BIT(TOP_K) |       \
      PARAM_BIT(TOP_P) | PARAM_BIT(MIN_P) | PARAM_BIT(REPEAT_PENALTY) |                     \
      PARAM_BIT(PRESENCE_PENALTY) | PARAM_BIT(FREQUENCY_PENALTY) | PARAM_BIT(SEED) |        \
      PARAM_BIT(STOP) | PARAM_BIT(PRIORITY) | PARAM_BIT(TIMEOUT_MS) | PARAM_BIT(TRUNCATE) | \
-     PARAM_BIT(IGNORE_EOS) | PARAM_BIT(LOGPROBS) | PARAM_BIT(CACHE))
+     PARAM_BIT(IGNORE_EOS) | PARAM_BIT(LOGPROBS) | PARAM_BIT(CACHE) | PARAM_BIT(EXPLAIN) | \
+     SESSION_KEYS | PARAM_BIT(REWIND))
 
 static const struct operation {
     const char *name;
@@ -109,8 +112,8 @@ static const struct operation {
     const struct request_class *class;
 } operations[] = {
     {"hello", 0, PARAM_BIT(VERSION), .answer = hello},
-    {"generate", GENERATE_KEYS, PARAM_BIT(MESSAGES) | PARAM_BIT(PROMPT) | PARAM_BIT(TOKENS),
-     .class = &generate_class},
+    {"generate", GENERATE_KEYS, INPUT_KEYS, .class = &generate_class},
+    {"score", PARAM_BIT(MODEL) | PARAM_BIT(PRIORITY), PARAM_BIT(TOKENS), .class = &score_class},
     {"tokenize", PARAM_BIT(MODEL), PARAM_BIT(TEXT), .class = &text_tokenize_class},
     {"detokenize", PARAM_BIT(MODEL), PARAM_BIT(TOKENS), .class = &text_detokenize_class},
     {"template", CHAT_KEYS, PARAM_BIT(MESSAGES), .class = &text_template_class},
@@ -119,7 +122,33 @@ static const struct operation {
     {"resume", 0, PARAM_BIT(TARGET), .answer = resume_target},
     {"status", .class = &status_class},
     {"stop", .answer = stop},
+    {"plan",
+     PARAM_BIT(MODEL) | PARAM_BIT(CONTEXT) | PARAM_BIT(CONCURRENCY) | PARAM_BIT(WEIGHTS) |
+         PARAM_BIT(KV_TYPE),
+     .class = &plan_class},
+    {"session_list", .class = &session_list_class},
+    {"session_show", 0, SESSION_KEYS, .class = &session_show_class},
+    {"session_fork", PARAM_BIT(TO), SESSION_KEYS, .class = &session_fork_class},
+    {"session_rewind", PARAM_BIT(TURNS), SESSION_KEYS, .class = &session_rewind_class},
+    {"session_rm", 0, SESSION_KEYS, .class = &session_rm_class},
+    {"session_pin", 0, SESSION_KEYS, .class = &session_pin_class},
+    {"session_unpin", 0, SESSION_KEYS, .class = &session_unpin_class},
+    {"session_export", PARAM_BIT(KV), SESSION_KEYS, .class = &session_export_class},
+    {"session_import", PARAM_BIT(MODEL), PARAM_BIT(SESSION), .class = &session_import_class},
+    {"cache_pin", CHAT_KEYS | PARAM_BIT(NAME) | PARAM_BIT(TTL_MS), INPUT_KEYS,
+     .class = &cache_pin_class},
+    {"cache_unpin", 0, PARAM_BIT(NAME), .class = &cache_unpin_class},
+    {"cache_list", .class = &cache_list_class},
+    {"cache_clear", PARAM_BIT(ALL), .class = &cache_clear_class},
 };
+
+static void write_features(struct writer *done)
+{
+    writer_open_array(done, "features");
+    for (size_t i = 1; i < ARRAY_SIZE(operations); i++)
+        writer_string(done, NULL, operations[i].name);
+    writer_close(done);
+}
 
 static int find_operation(const struct connection *connection, const msgpack_object *name,
                           const struct operation **out, struct error *error)
@@ -146,7 +175,10 @@ static int handle(struct recipient to, char *bytes, size_t size, const struct fr
         (r = params_read(&frame->root, op->name, op->optional, op->one_of, &params, error)) < 0)
         return r;
     if (op->class) {
-        r = request_start(to.connection, *to.id, op->class, bytes, size, frame, &params, error);
+        bool is_turn = op->class == &generate_class &&
+                       (params.values[PARAM_SESSION] || params.values[PARAM_CONTINUE]);
+        r = request_start(to.connection, *to.id, is_turn ? &turn_class : op->class, bytes, size,
+                          frame, &params, error);
         return r < 0 ? r : 1;
     }
 
@@ -169,6 +201,23 @@ static bool read_id(const struct frame *frame, uint64_t *id)
     return true;
 }
 
+static bool is_data(const struct frame *frame)
+{
+    const msgpack_object *op = frame_get(&frame->root, "op");
+    return op && frame_is_string(op, "data");
+}
+
+/* The request may have failed while its client was still sending, which is no further error. */
+static void receive(struct request *request, char *bytes, size_t size, struct frame *frame)
+{
+    if (request) {
+        request->class->receive(request, bytes, size, frame);
+    } else {
+        frame_free(frame);
+        free(bytes);
+    }
+}
+
 void ops_dispatch(struct connection *connection, char *bytes, size_t size)
 {
     struct frame frame;
@@ -176,8 +225,13 @@ void ops_dispatch(struct connection *connection, char *bytes, size_t size)
     uint64_t id = 0;
     int r = frame_parse(bytes, size, &frame, &error);
     bool has_id = r < 0 ? frame_salvage_id(bytes, size, &id) : read_id(&frame, &id);
+    struct request *taken = has_id ? request_by_id(connection, id) : NULL;
+    if (r >= 0 && has_id && connection->greeted && is_data(&frame) &&
+        (!taken || taken->class->receive)) {
+        receive(taken, bytes, size, &frame);
+        return;
+    }
     /* An error under the id of another request would read as the end of that one. */
-    bool taken = has_id && request_by_id(connection, id);
     struct recipient to = {connection, has_id && !taken ? &id : NULL};
 
     if (r >= 0 && !has_id)
@@ -189,6 +243,8 @@ void ops_dispatch(struct connection *connection, char *bytes, size_t size)
 
     if (r < 0)
         connection_send_error(to, r, error.message);
+    if (r < 0 && taken && taken->class->receive) /* It must not go on without a piece. */
+        request_spoil(taken, r, error.message);
     if (r != 1) {
         frame_free(&frame);
         free(bytes);

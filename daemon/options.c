@@ -36,10 +36,17 @@ static const struct setting {
      FIELD(context), 2, .max = CONTEXT_MAX},
     {"kv-memory", "SIZE", "the most that the KV cache may use (25%; on a card, what is free)", SIZE,
      .offset = FIELD(kv_memory)},
+    {"kv-ram", "SIZE", "host memory for pages that leave the pool (0; under a card, 25%)", SIZE,
+     .offset = FIELD(kv_ram)},
+    {"kv-disk", "SIZE", "disk space for them (16G)", SIZE, .offset = FIELD(kv_disk)},
+    {"kv-pin", "SIZE", "how much of the pool hard pins may take (50%)", SIZE,
+     .offset = FIELD(kv_pin)},
     {"kv-type", "TYPE", "the cache's precision: f16, q8, fp8 or nvfp4", CHOICE, FIELD(kv_type),
      CHOICES(KV_TYPE_NAMES)},
-    {"eviction", "POLICY", "which cached pages go first: lru", CHOICE, FIELD(eviction),
-     CHOICES("lru")},
+    {"eviction", "POLICY", "which cached pages go first: lru or tail", CHOICE, FIELD(eviction),
+     CHOICES("lru", "tail")},
+    {"first-token-target", "DURATION", "what tail eviction aims for (500ms)", DURATION,
+     .offset = FIELD(first_token_target_ms)},
     {"max-seqs", "N", "sequences in one step (64; on a card 256)", COUNT, FIELD(max_seqs), 1,
      .max = 4096},
     {"step-tokens", "N", "the most tokens in one step (256; on a card 4096)", COUNT,
@@ -65,7 +72,7 @@ static void print_help(void)
     puts("usage: kvserved [OPTION]...\n\nServes language models on a Unix socket. See "
          "kvserved(8).\n");
     for (const struct setting *s = settings; s < settings + ARRAY_SIZE(settings); s++)
-        printf("  --%s %-*s %s\n", s->name, (int)(19 - strlen(s->name)), s->argument ?: "",
+        printf("  --%s %-*s %s\n", s->name, (int)(26 - strlen(s->name)), s->argument ?: "",
                s->help);
 }
 
@@ -120,7 +127,10 @@ int options_parse(int argc, char **argv, struct options *out, struct error *erro
         .isa = "auto",
         .weights = "native",
         .kv_type = "f16",
-        .eviction = "lru",
+        .eviction = "tail",
+        .kv_disk = "16G",
+        .kv_pin = "50%",
+        .first_token_target_ms = 500,
         .n_threads = machine_cpus(),
         .max_queue = 1024,
         .ready_fd = -1,

@@ -7,10 +7,12 @@ struct options {
     const char *models[ENGINE_RUNNERS_MAX];
     int n_models;
     const char *socket, *state_dir, *chat_template, *kv_memory; /* or NULL */
+    const char *kv_ram, *kv_disk, *kv_pin;                      /* the first, or NULL */
     const char *backend, *isa, *weights, *kv_type, *eviction;
     int n_threads, device, max_queue, ready_fd;
     int context, max_seqs, step_tokens; /* or 0 */
     bool self_test, profile;
+    int64_t first_token_target_ms;
     int64_t idle_exit_ms; /* 0: never */
 };
 

@@ -5,51 +5,78 @@
 #include <limits.h>
 
 #include "base/alloc.h"
+#include "daemon/convert.h"
 
-enum kind { FLAG, INTEGER, NUMBER, NAME, TEXT, LIST, IDS, STOPS, PRIORITY };
+enum { NAME_SIZE_MAX = 128 };
+
+enum kind { FLAG, YES, INTEGER, NUMBER, MODEL, NAME, TEXT, BYTES, LIST, IDS, STOPS, CHOICE };
+
+#define CHOICES(...) CHOICE, .choices = ((const char *const[]){__VA_ARGS__, NULL})
 
 static const struct rule {
     const char *name;
     enum kind kind;
     double min, max;
+    const char *const *choices;
 } rules[N_PARAMS] = {
-    [PARAM_VERSION] = {"version", INTEGER, 1, INT32_MAX},
-    [PARAM_TARGET] = {"target", INTEGER, 0, 0x1p64},
-    [PARAM_MODEL] = {"model", .kind = NAME},
+    [PARAM_VERSION] = {"version", INTEGER, 1, .max = INT32_MAX},
+    [PARAM_TARGET] = {"target", INTEGER, 0, .max = 0x1p64},
+    [PARAM_MODEL] = {"model", .kind = MODEL},
     [PARAM_MESSAGES] = {"messages", .kind = LIST},
     [PARAM_TOOLS] = {"tools", .kind = LIST},
     [PARAM_THINK] = {"think", .kind = FLAG},
     [PARAM_PROMPT] = {"prompt", .kind = TEXT},
     [PARAM_TEXT] = {"text", .kind = TEXT},
     [PARAM_TOKENS] = {"tokens", .kind = IDS},
-    [PARAM_MAX_TOKENS] = {"max_tokens", INTEGER, 1, INT32_MAX},
-    [PARAM_TEMPERATURE] = {"temperature", NUMBER, 0, 100},
-    [PARAM_TOP_K] = {"top_k", INTEGER, 0, INT32_MAX},
-    [PARAM_TOP_P] = {"top_p", NUMBER, 0, 1},
-    [PARAM_MIN_P] = {"min_p", NUMBER, 0, 1},
-    [PARAM_REPEAT_PENALTY] = {"repeat_penalty", NUMBER, 0.01, 100},
-    [PARAM_PRESENCE_PENALTY] = {"presence_penalty", NUMBER, -100, 100},
-    [PARAM_FREQUENCY_PENALTY] = {"frequency_penalty", NUMBER, -100, 100},
-    [PARAM_SEED] = {"seed", INTEGER, 0, 0x1p64},
+    [PARAM_MAX_TOKENS] = {"max_tokens", INTEGER, 1, .max = INT32_MAX},
+    [PARAM_TEMPERATURE] = {"temperature", NUMBER, 0, .max = 100},
+    [PARAM_TOP_K] = {"top_k", INTEGER, 0, .max = INT32_MAX},
+    [PARAM_TOP_P] = {"top_p", NUMBER, 0, .max = 1},
+    [PARAM_MIN_P] = {"min_p", NUMBER, 0, .max = 1},
+    [PARAM_REPEAT_PENALTY] = {"repeat_penalty", NUMBER, 0.01, .max = 100},
+    [PARAM_PRESENCE_PENALTY] = {"presence_penalty", NUMBER, -100, .max = 100},
+    [PARAM_FREQUENCY_PENALTY] = {"frequency_penalty", NUMBER, -100, .max = 100},
+    [PARAM_SEED] = {"seed", INTEGER, 0, .max = 0x1p64},
     [PARAM_STOP] = {"stop", .kind = STOPS},
-    [PARAM_PRIORITY] = {"priority", .kind = PRIORITY},
-    [PARAM_TIMEOUT_MS] = {"timeout_ms", INTEGER, 1, 1e12},
+    [PARAM_PRIORITY] = {"priority", CHOICES("interactive", "normal", "batch")},
+    [PARAM_TIMEOUT_MS] = {"timeout_ms", INTEGER, 1, .max = 1e12},
     [PARAM_TRUNCATE] = {"truncate", .kind = FLAG},
     [PARAM_IGNORE_EOS] = {"ignore_eos", .kind = FLAG},
     [PARAM_LOGPROBS] = {"logprobs", .kind = FLAG},
     [PARAM_CACHE] = {"cache", .kind = FLAG},
+    [PARAM_EXPLAIN] = {"explain", .kind = FLAG},
+    [PARAM_SESSION] = {"session", .kind = NAME},
+    [PARAM_CONTINUE] = {"continue", .kind = YES},
+    [PARAM_REWIND] = {"rewind", INTEGER, 1, .max = INT32_MAX},
+    [PARAM_TO] = {"to", .kind = NAME},
+    [PARAM_TURNS] = {"turns", INTEGER, 1, .max = INT32_MAX},
+    [PARAM_KV] = {"kv", .kind = FLAG},
+    [PARAM_GENERATED] = {"generated", .kind = LIST},
+    [PARAM_PAGE] = {"page", .kind = BYTES},
+    [PARAM_LAST] = {"last", .kind = YES},
+    [PARAM_NAME] = {"name", .kind = NAME},
+    [PARAM_TTL_MS] = {"ttl_ms", INTEGER, 1, .max = 1e12},
+    [PARAM_ALL] = {"all", .kind = FLAG},
+    [PARAM_CONTEXT] = {"context", INTEGER, 1, .max = INT32_MAX},
+    [PARAM_CONCURRENCY] = {"concurrency", INTEGER, 1, .max = 65536},
+    [PARAM_WEIGHTS] = {"weights", CHOICES("native", "q8_0")},
+    [PARAM_KV_TYPE] = {"kv_type", CHOICES(KV_TYPE_NAMES)},
 };
 
-static const char *const priorities[] = {[PRIORITY_INTERACTIVE] = "interactive",
-                                         [PRIORITY_NORMAL] = "normal",
-                                         [PRIORITY_BATCH] = "batch"};
-
-static int find_priority(const msgpack_object *value)
+static int find_choice(const struct rule *rule, const msgpack_object *value)
 {
-    for (size_t i = 0; i < ARRAY_SIZE(priorities); i++)
-        if (frame_is_string(value, priorities[i]))
-            return (int)i;
+    for (int i = 0; rule->choices[i]; i++)
+        if (frame_is_string(value, rule->choices[i]))
+            return i;
     return -1;
+}
+
+static int refuse_choice(const struct rule *rule, struct error *error)
+{
+    CLEANUP(buf_free) struct buf names = {0};
+    for (const char *const *name = rule->choices; *name; name++)
+        buf_printf(&names, "%s%s", !names.size ? "" : name[1] ? ", " : " or ", *name);
+    return error_set(error, EINVAL, "%s must be %s", rule->name, names.data);
 }
 
 /* NaN for what is not a number. */
@@ -73,6 +100,15 @@ static bool has_nul(msgpack_object_str text)
     return text.size && memchr(text.ptr, 0, text.size);
 }
 
+static bool is_name(msgpack_object_str text)
+{
+    const unsigned char *bytes = (const unsigned char *)text.ptr;
+    for (uint32_t i = 0; i < text.size; i++)
+        if (bytes[i] < ' ' || bytes[i] == 0x7f || (bytes[i] == 0xc2 && bytes[i + 1] < 0xa0))
+            return false;
+    return text.size > 0 && text.size <= NAME_SIZE_MAX;
+}
+
 /* A lone string stands for a list of one. */
 static msgpack_object_array as_list(const msgpack_object *value)
 {
@@ -81,8 +117,11 @@ static msgpack_object_array as_list(const msgpack_object *value)
     return (msgpack_object_array){value != NULL, (msgpack_object *)value};
 }
 
-static bool are_ids(msgpack_object_array list)
+bool params_are_ids(const msgpack_object *value)
 {
+    if (value->type != MSGPACK_OBJECT_ARRAY)
+        return false;
+    msgpack_object_array list = value->via.array;
     for (uint32_t i = 0; i < list.size; i++)
         if (list.ptr[i].type != MSGPACK_OBJECT_POSITIVE_INTEGER || list.ptr[i].via.u64 > INT32_MAX)
             return false;
@@ -106,6 +145,7 @@ static int check(const struct rule *rule, const msgpack_object *value, struct er
     bool is_text = value->type == MSGPACK_OBJECT_STR, is_list = value->type == MSGPACK_OBJECT_ARRAY;
     switch (rule->kind) {
     case FLAG:
+    case YES:
         return REQUIRE(value->type == MSGPACK_OBJECT_BOOLEAN, "true or false");
     case INTEGER:
         return REQUIRE(value->type == MSGPACK_OBJECT_POSITIVE_INTEGER && in_range,
@@ -114,6 +154,11 @@ static int check(const struct rule *rule, const msgpack_object *value, struct er
     case NUMBER:
         return REQUIRE(in_range, "a number from %g to %g", rule->min, rule->max);
     case NAME:
+        return REQUIRE(is_text && is_name(value->via.str),
+                       "a name of 1 to %d bytes, without control characters", NAME_SIZE_MAX);
+    case BYTES:
+        return REQUIRE(value->type == MSGPACK_OBJECT_BIN, "binary data");
+    case MODEL:
         return REQUIRE(is_text && value->via.str.size && value->via.str.size < PATH_MAX &&
                            !has_nul(value->via.str),
                        "a folder or a hub id");
@@ -125,12 +170,12 @@ static int check(const struct rule *rule, const msgpack_object *value, struct er
     case LIST:
         return REQUIRE(is_list, "an array");
     case IDS:
-        return REQUIRE(is_list && are_ids(value->via.array), "an array of token ids");
+        return REQUIRE(params_are_ids(value), "an array of token ids");
     case STOPS:
         return REQUIRE(are_stops(as_list(value)), "at most %d strings, each of 1 to %d bytes",
                        STOPS_MAX, STOP_SIZE_MAX);
-    case PRIORITY:
-        return REQUIRE(find_priority(value) >= 0, "interactive, normal or batch");
+    case CHOICE:
+        return find_choice(rule, value) >= 0 ? 0 : refuse_choice(rule, error);
     }
     return 0;
 #undef REQUIRE
@@ -173,10 +218,18 @@ int params_read(const msgpack_object *map, const char *op, uint64_t allowed, uin
         int r = check(&rules[param], value, error);
         if (r < 0)
             return r;
-        out->values[param] = value;
+        if (rules[param].kind != YES || value->via.boolean) /* False is as good as absent. */
+            out->values[param] = value;
     }
     if (!out->values[PARAM_MESSAGES] && (out->values[PARAM_TOOLS] || out->values[PARAM_THINK]))
         return error_set(error, EINVAL, "tools and think go with messages");
+    bool in_session = out->values[PARAM_SESSION] || out->values[PARAM_CONTINUE];
+    if (out->values[PARAM_SESSION] && out->values[PARAM_CONTINUE])
+        return error_set(error, EINVAL, "give session or continue, not both");
+    if (in_session && (out->values[PARAM_PROMPT] || out->values[PARAM_TOKENS]))
+        return error_set(error, EINVAL, "a session's turn is given as messages");
+    if (!in_session && out->values[PARAM_REWIND])
+        return error_set(error, EINVAL, "rewind goes with session or continue");
     return check_one_of(out, op, one_of, error);
 }
 
@@ -195,15 +248,14 @@ bool params_flag(const struct params *params, enum param key, bool fallback)
     return params->values[key] ? params->values[key]->via.boolean : fallback;
 }
 
-enum priority params_priority(const struct params *params)
+int params_choice(const struct params *params, enum param key, int fallback)
 {
-    const msgpack_object *value = params->values[PARAM_PRIORITY];
-    return value ? (enum priority)find_priority(value) : PRIORITY_NORMAL;
+    return params->values[key] ? find_choice(&rules[key], params->values[key]) : fallback;
 }
 
-char *params_model(const struct params *params)
+char *params_string(const struct params *params, enum param key)
 {
-    const msgpack_object *value = params->values[PARAM_MODEL];
+    const msgpack_object *value = params->values[key];
     return value ? xmemdup(value->via.str.ptr, value->via.str.size) : NULL;
 }
 
@@ -221,60 +273,19 @@ void params_tokens(const struct params *params, struct tokens *out)
         tokens_add(out, (int32_t)list.ptr[i].via.u64);
 }
 
-/* A JSON value costs several hundred bytes, where its msgpack may be one. */
-enum { CHAT_VALUES_MAX = 1 << 19 };
-
-/* On failure *out holds what was made so far. */
-static int to_json(const msgpack_object *value, struct json_object **out, int *n_values,
-                   struct error *error)
+int params_json(const struct params *params, uint64_t keys, struct json_object **out,
+                struct error *error)
 {
-    int r = 0;
-    if (++*n_values > CHAT_VALUES_MAX)
-        return error_set(error, E2BIG, "messages and tools hold over %d values", CHAT_VALUES_MAX);
-    switch (value->type) {
-    case MSGPACK_OBJECT_NIL:
-        return 0;
-    case MSGPACK_OBJECT_BOOLEAN:
-        *out = json_object_new_boolean(value->via.boolean);
-        break;
-    case MSGPACK_OBJECT_POSITIVE_INTEGER:
-        *out = value->via.u64 > INT64_MAX ? json_object_new_uint64(value->via.u64)
-                                          : json_object_new_int64(value->via.i64);
-        break;
-    case MSGPACK_OBJECT_NEGATIVE_INTEGER:
-        *out = json_object_new_int64(value->via.i64);
-        break;
-    case MSGPACK_OBJECT_FLOAT32:
-    case MSGPACK_OBJECT_FLOAT64:
-        *out = json_object_new_double(value->via.f64);
-        break;
-    case MSGPACK_OBJECT_STR:
-        *out = json_object_new_string_len(value->via.str.ptr ?: "", (int)value->via.str.size);
-        break;
-    case MSGPACK_OBJECT_ARRAY:
-        *out = json_object_new_array();
-        for (uint32_t i = 0; *out && r >= 0 && i < value->via.array.size; i++) {
-            struct json_object *member = NULL;
-            r = to_json(&value->via.array.ptr[i], &member, n_values, error);
-            json_object_array_add(*out, member);
-        }
-        break;
-    case MSGPACK_OBJECT_MAP:
-        *out = json_object_new_object();
-        for (uint32_t i = 0; *out && r >= 0 && i < value->via.map.size; i++) {
-            msgpack_object_str name = value->via.map.ptr[i].key.via.str;
-            if (has_nul(name))
-                return error_set(error, EINVAL, "a key in messages or tools holds a NUL");
-            CLEANUP(freep) char *key = xmemdup(name.ptr, name.size);
-            struct json_object *member = NULL;
-            r = to_json(&value->via.map.ptr[i].val, &member, n_values, error);
-            json_object_object_add(*out, key, member);
-        }
-        break;
-    default:
-        return error_set(error, EINVAL, "messages and tools must hold strings, not binary data");
+    int n_values = 0, r = 0;
+    *out = json_object_new_object();
+    for (int i = 0; i < N_PARAMS && r >= 0; i++) {
+        struct json_object *value = NULL;
+        if (!(keys >> i & 1) || !params->values[i])
+            continue;
+        r = convert_to_json(params->values[i], &value, &n_values, error);
+        json_object_object_add(*out, rules[i].name, value);
     }
-    return *out ? r : error_set(error, ENOMEM, "out of memory for messages");
+    return r;
 }
 
 int params_chat(const struct params *params, struct chat_input *out, struct error *error)
@@ -285,8 +296,8 @@ int params_chat(const struct params *params, struct chat_input *out, struct erro
                                         : think->via.boolean ? THINK_ON
                                                              : THINK_OFF};
     int n_values = 0;
-    int r = messages ? to_json(messages, &out->messages, &n_values, error) : 0;
-    return r >= 0 && tools ? to_json(tools, &out->tools, &n_values, error) : r;
+    int r = messages ? convert_to_json(messages, &out->messages, &n_values, error) : 0;
+    return r >= 0 && tools ? convert_to_json(tools, &out->tools, &n_values, error) : r;
 }
 
 void params_chat_free(struct chat_input *chat)

@@ -30,6 +30,23 @@ enum param {
     PARAM_IGNORE_EOS,
     PARAM_LOGPROBS,
     PARAM_CACHE,
+    PARAM_EXPLAIN,
+    PARAM_SESSION,
+    PARAM_CONTINUE,
+    PARAM_REWIND,
+    PARAM_TO,
+    PARAM_TURNS,
+    PARAM_KV,
+    PARAM_GENERATED,
+    PARAM_PAGE,
+    PARAM_LAST,
+    PARAM_NAME,
+    PARAM_TTL_MS,
+    PARAM_ALL,
+    PARAM_CONTEXT,
+    PARAM_CONCURRENCY,
+    PARAM_WEIGHTS,
+    PARAM_KV_TYPE,
     N_PARAMS,
 };
 
@@ -44,14 +61,22 @@ struct params {
 int params_read(const msgpack_object *map, const char *op, uint64_t allowed, uint64_t one_of,
                 struct params *out, struct error *error);
 
+bool params_are_ids(const msgpack_object *value);
+
 double params_number(const struct params *params, enum param key, double fallback);
 uint64_t params_natural(const struct params *params, enum param key, uint64_t fallback);
 bool params_flag(const struct params *params, enum param key, bool fallback);
-enum priority params_priority(const struct params *params);
+
+/* The index of the value among those that the key may have. */
+int params_choice(const struct params *params, enum param key, int fallback);
 
 /* These make copies, which the caller owns. */
-char *params_model(const struct params *params);
+char *params_string(const struct params *params, enum param key); /* or NULL */
 void params_stops(const struct params *params, struct stops *out);
 void params_tokens(const struct params *params, struct tokens *out);
+
+/* An object of those of `keys` that are given. */
+int params_json(const struct params *params, uint64_t keys, struct json_object **out,
+                struct error *error);
 int params_chat(const struct params *params, struct chat_input *out, struct error *error);
 void params_chat_free(struct chat_input *chat);

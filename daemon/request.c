@@ -2,9 +2,12 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "daemon/log.h"
 
 /* Slots beyond the queue's limit, so that a daemon that is busy can still say how busy. */
 enum { SPARE_SLOTS = 64 };
@@ -24,6 +27,7 @@ struct requests *requests_new(int limit)
     int capacity = limit + SPARE_SLOTS;
     struct requests *requests = xcalloc(1, sizeof *requests + capacity * sizeof *requests->slots);
     requests->capacity = capacity;
+    requests->next_serial = 1; /* To the engine, 0 is nobody. */
     return requests;
 }
 
@@ -69,8 +73,15 @@ static void drop_frame(struct request *request)
     free(TAKE(request->bytes));
 }
 
+void request_hold_input(struct request *request, bool hold)
+{
+    if (request->connection && request->holds_input != hold)
+        connection_hold_input(request->connection, request->holds_input = hold);
+}
+
 static void leave_connection(struct request *request)
 {
+    request_hold_input(request, false);
     list_remove(&request->link);
     request->connection = NULL;
     request->unwanted = true;
@@ -85,6 +96,8 @@ void request_end(struct request *request)
     requests->n_used--;
     leave_connection(request);
     list_remove(&request->wait.link);
+    if (request->class->destroy)
+        request->class->destroy(request);
     models_put(request->server->models, request->served);
     drop_frame(request);
     tokens_free(&request->prepared.encoded.tokens);
@@ -93,54 +106,131 @@ void request_end(struct request *request)
     buf_free(&request->generation.text.reasoning);
     tokens_free(&request->generation.tokens);
     free(request->generation.logprobs);
+    keys_free(&request->generation.result.keys);
+    free(request->generation.result.explanation);
+    buf_free(&request->answer.record);
+    buf_free(&request->warning);
+    free(request->model_name);
+    free(request->own);
     free(request);
 }
 
-static void fail(struct request *request, int result, const char *message)
+void request_fail(struct request *request, int result, const char *message)
 {
+    if (!request->connection && !request->unwanted)
+        log_line("%s", message);
     connection_send_error(request_recipient(request), result, message);
     request_end(request);
 }
 
-static void find_model(struct request *request)
+void request_warn(struct request *request, const char *format, ...)
 {
-    CLEANUP(freep) char *name = params_model(&request->params);
-    request->state = REQUEST_WAITING;
-    models_get(request->server->models, name, &request->wait);
+    char line[2 * sizeof(struct error)];
+    struct error valid;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    error_format(&valid, "%s", line);
+    if (!strstr(buf_string(&request->warning), valid.message))
+        buf_printf(&request->warning, "%s%s", request->warning.size ? "; " : "", valid.message);
 }
 
-static void run_preparation(struct task *task)
+void request_write_warning(const struct request *request, struct writer *done)
+{
+    if (request->warning.size)
+        writer_string(done, "warning", request->warning.data);
+}
+
+void request_answer(struct request *request, struct writer *done)
+{
+    request_write_warning(request, done);
+    connection_send(request_recipient(request), done);
+    request_end(request);
+}
+
+void request_answer_plainly(struct request *request)
+{
+    struct writer done;
+    connection_begin(&done, request_recipient(request), "done");
+    request_answer(request, &done);
+}
+
+static bool is_wanted(const struct request *request)
+{
+    return !request->unwanted || request->committed;
+}
+
+void request_resume(struct request *request)
+{
+    request->state = REQUEST_WAITING;
+    if (!is_wanted(request) || request->server->stopping)
+        request_end(request);
+    else if (request->result < 0)
+        request_fail(request, request->result, request->error.message);
+    else
+        request->next(request);
+}
+
+static void run_work(struct task *task)
 {
     struct request *request = CONTAINER_OF(task, struct request, task);
-    if (request->unwanted)
-        return;
-    CLEANUP(freep) char *name = params_model(&request->params);
-    if (!request->reloaded && models_is_stale(request->served, name))
-        request->result = -ESTALE;
-    else
-        request->result = request->class->prepare(request, &request->error);
+    if (is_wanted(request))
+        request->result = request->work(request, &request->error);
 }
 
-static void reload(struct request *request)
+static void finish_work(struct task *task)
 {
-    CLEANUP(freep) char *name = params_model(&request->params);
-    models_forget(request->server->models, request->served, name);
+    request_resume(CONTAINER_OF(task, struct request, task));
+}
+
+void request_run(struct request *request, enum lane lane, request_work *work, request_step *next)
+{
+    if (request->server->stopping) {
+        request_end(request);
+        return;
+    }
+    request->state = REQUEST_AWAY;
+    request->work = work;
+    request->next = next;
+    request->task = (struct task){.run = run_work, .finish = finish_work};
+    worker_add(request->server->workers[lane], &request->task);
+}
+
+void request_send_errand(struct request *request, struct errand errand, request_step *next)
+{
+    errand.id = request->serial;
+    errand.runner = request->served ? request->served->runner : NULL;
+    request->state = REQUEST_AWAY;
+    request->next = next;
+    engine_send_errand(request->server->engine, &errand);
+}
+
+void request_find_model(struct request *request)
+{
+    request->state = REQUEST_WAITING;
+    models_get(request->server->models, request->model_name, &request->wait);
+}
+
+/* A positive result says that the model has changed on disk. */
+static int prepare(struct request *request, struct error *error)
+{
+    if (!request->reloaded && models_is_stale(request->served, request->model_name))
+        return 1;
+    int r = request->class->prepare(request, error);
+    return MIN(r, 0);
+}
+
+static void proceed(struct request *request)
+{
+    if (request->result == 0) {
+        request->class->proceed(request);
+        return;
+    }
+    models_forget(request->server->models, request->served, request->model_name);
     models_put(request->server->models, TAKE(request->served));
     request->reloaded = true;
-    find_model(request);
-}
-
-static void finish_preparation(struct task *task)
-{
-    struct request *request = CONTAINER_OF(task, struct request, task);
-    if (!request->connection)
-        request_end(request);
-    else if (request->result == -ESTALE && !request->reloaded)
-        reload(request);
-    else if (request->result < 0)
-        fail(request, request->result, request->error.message);
-    else
-        request->class->proceed(request);
+    request_find_model(request);
 }
 
 static void on_model(struct model_wait *wait, struct served_model *served, int result,
@@ -150,16 +240,20 @@ static void on_model(struct model_wait *wait, struct served_model *served, int r
     request->served = served;
     if (served && served->model->dialect.ignores_tools && request->params.values[PARAM_TOOLS] &&
         request->params.values[PARAM_TOOLS]->via.array.size)
-        request->warning = "this model's chat template ignores tools";
-    if (result < 0) {
-        fail(request, result, error->message);
+        request_warn(request, "this model's chat template ignores tools");
+    if (result == -ENOENT && request->model_is_optional && request->model_name) {
+        request_warn(request, "the session's model, %s, is not here, so the default was used",
+                     request->model_name);
+        free(TAKE(request->model_name));
+        request_find_model(request);
+    } else if (result < 0) {
+        request_fail(request, result, error->message);
     } else if (!request->class->prepare) {
         request->class->proceed(request);
     } else {
-        request->state = REQUEST_PREPARING;
-        request->task = (struct task){.run = run_preparation, .finish = finish_preparation};
-        enum lane lane = request->size > SHORT_TEXT_BYTES ? LANE_LONG_TEXT : LANE_SHORT_TEXT;
-        worker_add(request->server->workers[lane], &request->task);
+        request_run(request,
+                    request->text_size > SHORT_TEXT_BYTES ? LANE_LONG_TEXT : LANE_SHORT_TEXT,
+                    prepare, proceed);
     }
 }
 
@@ -171,7 +265,8 @@ static void on_timeout(int fd, short what, void *context)
 static int check_room(const struct requests *requests, const struct request_class *class,
                       size_t size, struct error *error)
 {
-    if (requests->n_used >= requests->capacity - (class->need == NEED_STARTUP ? 0 : SPARE_SLOTS))
+    if (requests->n_used >=
+        requests->capacity - (class->need == NEED_STARTUP && !class->start ? 0 : SPARE_SLOTS))
         return error_set(error, EBUSY,
                          "the daemon already has %d requests; try again later, or raise its "
                          "--max-queue",
@@ -182,35 +277,52 @@ static int check_room(const struct requests *requests, const struct request_clas
     return 0;
 }
 
+static struct request *request_new(struct server *server, const struct request_class *class)
+{
+    struct requests *requests = server->requests;
+    while (*slot_of(requests, requests->next_serial))
+        requests->next_serial++;
+    struct request *request = xmalloc(sizeof *request);
+    *request = (struct request){
+        .server = server,
+        .class = class,
+        .own = class->own_size ? xcalloc(1, class->own_size) : NULL,
+        .serial = requests->next_serial++,
+        .arrival_ns = clock_ns(),
+        .wait = {.need = class->need, .ready = on_model},
+    };
+    list_init(&request->link);
+    list_init(&request->wait.link);
+    *slot_of(requests, request->serial) = request;
+    requests->n_used++;
+    return request;
+}
+
+struct request *request_new_own(struct server *server, const struct request_class *class)
+{
+    const struct requests *requests = server->requests;
+    return server->stopping || requests->n_used >= requests->capacity - SPARE_SLOTS / 2
+               ? NULL
+               : request_new(server, class);
+}
+
 int request_start(struct connection *connection, uint64_t id, const struct request_class *class,
                   char *bytes, size_t size, const struct frame *frame, const struct params *params,
                   struct error *error)
 {
     struct server *server = connection->server;
-    struct requests *requests = server->requests;
-    int r = check_room(requests, class, held_by(size, frame), error);
+    int r = check_room(server->requests, class, held_by(size, frame), error);
     if (r < 0)
         return r;
-    while (*slot_of(requests, requests->next_serial))
-        requests->next_serial++;
-
-    struct request *request = xmalloc(sizeof *request);
-    *request = (struct request){
-        .connection = connection,
-        .server = server,
-        .class = class,
-        .id = id,
-        .serial = requests->next_serial++,
-        .arrival_ns = clock_ns(),
-        .bytes = bytes,
-        .size = size,
-        .frame = *frame,
-        .params = *params,
-        .wait = {.need = class->need, .ready = on_model},
-    };
-    *slot_of(requests, request->serial) = request;
-    requests->n_used++;
-    requests->held_bytes += held_by(size, frame);
+    struct request *request = request_new(server, class);
+    request->connection = connection;
+    request->id = id;
+    request->bytes = bytes;
+    request->size = request->text_size = size;
+    request->frame = *frame;
+    request->params = *params;
+    request->model_name = params_string(params, PARAM_MODEL);
+    server->requests->held_bytes += held_by(size, frame);
     list_insert_before(&connection->requests, &request->link);
 
     struct timeval limit = server_timeval((int64_t)params_natural(params, PARAM_TIMEOUT_MS, 0));
@@ -218,47 +330,80 @@ int request_start(struct connection *connection, uint64_t id, const struct reque
         (request->timeout = evtimer_new(server->base, on_timeout, request)))
         evtimer_add(request->timeout, &limit);
 
-    find_model(request);
+    (class->start ?: request_find_model)(request);
     return 0;
 }
 
 static bool should_pause(const struct request *request)
 {
-    return request->paused || request->connection->congested;
+    return request->paused || (request->connection && request->connection->congested);
 }
 
-void request_submit(struct request *request, struct job_spec *spec)
+void request_submit(struct request *request, struct job_spec *spec, request_step *next)
 {
+    struct encoded *encoded = &request->prepared.encoded;
+    request->generation.n_prompt = encoded->tokens.n;
+    request->generation.n_truncated = encoded->n_truncated;
     spec->id = request->serial;
     spec->runner = request->served->runner;
     spec->arrival_ns = request->arrival_ns;
     spec->paused = should_pause(request);
+    spec->priority = params_choice(&request->params, PARAM_PRIORITY, PRIORITY_NORMAL);
+    spec->prompt = encoded->tokens;
+    encoded->tokens = (struct tokens){0};
     engine_submit(request->server->engine, spec);
     request->state = REQUEST_RUNNING;
+    request->next = next;
     drop_frame(request);
+}
+
+void request_drain(struct request *request, request_step *next)
+{
+    request->state = REQUEST_DRAINING;
+    request->next = next;
+    request_update_pause(request);
 }
 
 void request_update_pause(struct request *request)
 {
     if (request->state == REQUEST_RUNNING)
         engine_pause(request->server->engine, request->serial, should_pause(request));
+    else if (request->state == REQUEST_DRAINING && !should_pause(request))
+        request_resume(request);
 }
 
 void request_abandon(struct request *request)
 {
     if (request->state == REQUEST_RUNNING)
         engine_cancel(request->server->engine, request->serial, FINISH_CANCELLED);
-    if (request->state == REQUEST_WAITING)
+    if (request->state == REQUEST_WAITING || request->state == REQUEST_DRAINING)
         request_end(request);
     else
         leave_connection(request);
+}
+
+void request_spoil(struct request *request, int result, const char *message)
+{
+    if (!request->committed) {
+        connection_send_error(request_recipient(request), result, message);
+        request_abandon(request);
+    }
+}
+
+void request_send_finish(struct request *request, enum finish finish)
+{
+    static const char *const names[] = {FINISH_NAMES};
+    struct writer done;
+    connection_begin(&done, request_recipient(request), "done");
+    writer_string(&done, "finish", names[finish]);
+    connection_send(request_recipient(request), &done);
 }
 
 void request_cut_short(struct request *request, enum finish finish)
 {
     if (request->state == REQUEST_RUNNING) {
         engine_cancel(request->server->engine, request->serial, finish);
-    } else if (request->class->send_cut_short) {
+    } else if (request->class->send_cut_short && !request->committed) {
         request->class->send_cut_short(request, finish);
         request_abandon(request);
     }

@@ -1,9 +1,9 @@
 /*
- * A request that needs a model, from its frame to its final event.
+ * A request that cannot be answered at once, from its frame to its final event.
  *
- * It waits for the model, is prepared on a worker, and may then run in the engine. Answering it
- * takes it from its connection; it is freed once neither a worker nor the engine can still speak of
- * it.
+ * It goes from step to step on the event loop, and between steps it is in one place: waiting, on a
+ * worker, or with the engine. A failure there ends it with an error. Answering it takes it from its
+ * connection; it is freed once neither a worker nor the engine can still speak of it.
  */
 #pragma once
 
@@ -16,26 +16,39 @@
 
 struct request;
 
-/* What an operation does with its requests. */
+typedef void request_step(struct request *request);
+
+/* On a worker. It may use the request, but not its connection or the rest of the server. */
+typedef int request_work(struct request *request, struct error *error);
+
+/* What an operation does with its requests. Any of it may be zero. */
 struct request_class {
     enum model_need need;
-    /* On a worker, if set. It may read `params` and `served`'s model and runner, and write
-     * `prepared`. */
-    int (*prepare)(struct request *request, struct error *error);
-    /* Then on the loop: answers the request, or hands it to the engine. */
-    void (*proceed)(struct request *request);
-    /* Sends the final event of a request that was cut short, if `done` can say that. */
+    request_work *prepare; /* once it has its model */
+    request_step *proceed; /* after that */
+    /* Sends the final event of a request that is cut short. Without it, none is. */
     void (*send_cut_short)(struct request *request, enum finish finish);
+
+    request_step *start;   /* in place of request_find_model */
+    size_t own_size;       /* of `own`, which starts zeroed */
+    request_step *destroy; /* frees what `own` holds */
+    /* Takes over a `data` frame with its id. */
+    void (*receive)(struct request *request, char *bytes, size_t size, const struct frame *frame);
 };
 
 struct request {
     struct list link;              /* in its connection's */
-    struct connection *connection; /* NULL once answered or abandoned */
+    struct connection *connection; /* NULL once answered or abandoned, and for the daemon's own */
     struct server *server;
     const struct request_class *class;
+    void *own;
     uint64_t id, serial; /* the client's name for it; the daemon's */
-    enum { REQUEST_WAITING, REQUEST_PREPARING, REQUEST_RUNNING } state;
-    bool paused; /* by its client */
+    enum { REQUEST_WAITING, REQUEST_DRAINING, REQUEST_AWAY, REQUEST_RUNNING } state;
+    request_step *next;
+    bool paused;    /* by its client */
+    bool committed; /* Its steps go on, whatever its client does. */
+    bool holds_input;
+    atomic_bool unwanted;
     struct event *timeout;
     int64_t arrival_ns;
 
@@ -45,13 +58,16 @@ struct request {
     struct frame frame;
     struct params params;
 
+    char *model_name;       /* NULL for the default */
+    bool model_is_optional; /* The default will do if there is no such model. */
+    size_t text_size;       /* of what `prepare` has to read */
     struct model_wait wait;
     struct served_model *served;
-    bool reloaded;       /* Its model had changed on disk. */
-    const char *warning; /* for `done`, or NULL */
+    bool reloaded;      /* Its model had changed on disk. */
+    struct buf warning; /* for `done` */
 
     struct task task;
-    atomic_bool unwanted;
+    request_work *work;
     int result;
     struct error error;
     struct {
@@ -59,17 +75,19 @@ struct request {
         struct buf text;
     } prepared;
 
-    /* What `done` reports of a generation. */
+    /* What the engine has said. */
     struct generation {
         uint64_t seed;
-        bool wants_logprobs;
+        bool streams, wants_logprobs;
         size_t n_prompt, n_truncated;
         int64_t first_token_ns;
         struct reply_text text;
         struct tokens tokens;
         float *logprobs; /* one for each token */
         size_t logprobs_capacity;
+        struct job_result result;
     } generation;
+    struct answer answer;
 };
 
 struct requests *requests_new(int limit);
@@ -80,6 +98,10 @@ int request_start(struct connection *connection, uint64_t id, const struct reque
                   char *bytes, size_t size, const struct frame *frame, const struct params *params,
                   struct error *error);
 
+/* One of the daemon's own, whose first step is the caller's. Its failures go to the log. NULL if
+ * there is no room. */
+struct request *request_new_own(struct server *server, const struct request_class *class);
+
 struct request *request_by_serial(const struct server *server, uint64_t serial);
 struct request *request_by_id(const struct connection *connection, uint64_t id);
 
@@ -88,16 +110,49 @@ static inline struct recipient request_recipient(const struct request *request)
     return (struct recipient){request->connection, &request->id};
 }
 
-/* Gives the request to the engine. Its frame goes, and `params` with it. */
-void request_submit(struct request *request, struct job_spec *spec);
+/* Each of these ends a step. */
+
+/* Gets `served`, and goes on to the class's `prepare` and `proceed`. */
+void request_find_model(struct request *request);
+void request_run(struct request *request, enum lane lane, request_work *work, request_step *next);
+
+/* `next` has `answer`. */
+void request_send_errand(struct request *request, struct errand errand, request_step *next);
+
+/* Runs the prepared tokens. The frame goes, and `params` with it. `next` has `generation`, and
+ * comes even if the request was cut short or abandoned. */
+void request_submit(struct request *request, struct job_spec *spec, request_step *next);
+
+/* Waits until the client has read most of what it was sent. */
+void request_drain(struct request *request, request_step *next);
+
+/* Adds the warning, sends this `done` event and ends the request. */
+void request_answer(struct request *request, struct writer *done);
+void request_answer_plainly(struct request *request);
+void request_fail(struct request *request, int result, const char *message);
 
 /* Call after the final event has been sent, or the engine's last has come. Frees the request. */
 void request_end(struct request *request);
 
+/* Takes the step that waited for a worker or an errand, if it is still wanted. */
+void request_resume(struct request *request);
+
+void request_warn(struct request *request, const char *format, ...) PRINTF(2, 3);
+void request_write_warning(const struct request *request, struct writer *done);
+
 void request_cut_short(struct request *request, enum finish finish);
+
+/* Fails it between steps, unless it is too late for that. */
+void request_spoil(struct request *request, int result, const char *message);
+
+/* A `send_cut_short` that says no more than `finish`. */
+void request_send_finish(struct request *request, enum finish finish);
 
 /* Its client has gone. */
 void request_abandon(struct request *request);
 
 /* Call when `paused`, or its connection's congestion, has changed. */
 void request_update_pause(struct request *request);
+
+/* Whether its connection's input is to wait for it. */
+void request_hold_input(struct request *request, bool hold);

@@ -2,18 +2,23 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <sys/statvfs.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/units.h"
 #include "daemon/connection.h"
-#include "daemon/generate.h"
 #include "daemon/log.h"
 #include "daemon/models.h"
-#include "daemon/request.h"
+#include "daemon/relay.h"
+#include "daemon/session/classes.h"
+#include "session/store.h"
 
 enum { ACCEPT_RETRY_MS = 100 };
+
+/* Pins end by the calendar, which goes on while the machine sleeps and timers do not. */
+enum { REVIEW_MS_MAX = 60 * 1000 };
 
 void server_stop(struct server *server, int exit_status, const char *reason)
 {
@@ -33,6 +38,17 @@ void server_note_connections(struct server *server)
         event_add(server->watches[WATCH_IDLE], &delay);
     else
         event_del(server->watches[WATCH_IDLE]);
+}
+
+void server_review_pins_in(struct server *server, int64_t ms)
+{
+    struct timeval delay = server_timeval(MIN(MAX(ms, 1), REVIEW_MS_MAX));
+    event_add(server->watches[WATCH_PINS], &delay);
+}
+
+static void on_pins(int fd, short what, void *context)
+{
+    cache_review_pins(context, NULL);
 }
 
 static void on_accept(int listener, short what, void *context)
@@ -73,9 +89,9 @@ static void on_engine(int fd, short what, void *context)
     mailbox_take(&server->engine_events, false, &events);
     list_for_each (struct engine_event, event, &events, link) {
         if (event->kind == EVENT_BROKEN)
-            server_stop(server, EXIT_FAILURE, event->failure);
+            server_stop(server, EXIT_FAILURE, event->failure.message);
         else
-            generate_handle(request_by_serial(server, event->id), event);
+            relay_event(request_by_serial(server, event->id), event);
         engine_event_free(event);
     }
 }
@@ -104,6 +120,7 @@ static int add_watches(struct server *server, struct error *error)
         [WATCH_SIGTERM] = {SIGTERM, EV_SIGNAL | EV_PERSIST, on_signal},
         [WATCH_IDLE] = {-1, 0, on_idle},
         [WATCH_RETRY] = {-1, 0, on_retry},
+        [WATCH_PINS] = {-1, 0, on_pins},
     };
     if (!(server->base = event_base_new()))
         return error_errno(error, "cannot make the event loop");
@@ -135,18 +152,39 @@ static int check_template(const struct server *server, struct error *error)
     return path ? chat_load(server->state_dir, path, &chat, error) : 0;
 }
 
+static void warn(const char *message)
+{
+    log_line("%s", message);
+}
+
+static int start_engine(struct server *server, struct error *error)
+{
+    server->pages_dir = xasprintf("%s/pages", server->state_dir);
+    server->memos_dir = xasprintf("%s/fingerprints", server->state_dir);
+    struct engine_config config = {
+        .kv_bytes = server->compute->runner.kv_bytes,
+        .tiers = {server->pages_dir, {[TIER_RAM] = server->compute->ram_bytes}, warn},
+        .memo_folder = server->memos_dir,
+    };
+    struct statvfs disk = {0};
+    statvfs(server->state_dir, &disk);
+    int r = units_parse_size(server->options->kv_disk, (uint64_t)disk.f_blocks * disk.f_frsize,
+                             &config.tiers.budgets[TIER_DISK], error);
+    return r < 0 ? r : engine_start(&config, &server->engine_events, &server->engine, error);
+}
+
 static int start(struct server *server, struct error *error)
 {
-    static const char *const lane_names[N_LANES] = {"short text", "long text", "loading"};
+    static const char *const lane_names[N_LANES] = {"short text", "long text", "loading", "store"};
     const struct options *options = server->options;
     int r;
     if ((r = mailbox_init(&server->finished_tasks, error)) < 0 ||
         (r = mailbox_init(&server->engine_events, error)) < 0 ||
         (r = make_state_dir(server, error)) < 0 || (r = check_template(server, error)) < 0 ||
+        (r = store_new(server->state_dir, &server->store, error)) < 0 ||
         (r = listener_open(options->socket, &server->listener, error)) < 0 ||
         (r = compute_check(server->compute, error)) < 0 || (r = add_watches(server, error)) < 0 ||
-        (r = engine_start(server->compute->runner.kv_bytes, &server->engine_events, &server->engine,
-                          error)) < 0)
+        (r = start_engine(server, error)) < 0)
         return r;
     for (int i = 0; i < N_LANES; i++)
         if ((r = worker_start(lane_names[i], &server->finished_tasks, &server->workers[i], error)) <
@@ -186,7 +224,10 @@ static void stop(struct server *server)
         event_base_free(server->base);
     mailbox_destroy(&server->finished_tasks);
     mailbox_destroy(&server->engine_events);
+    store_free(server->store);
     free(server->state_dir);
+    free(server->pages_dir);
+    free(server->memos_dir);
 }
 
 int server_run(const struct options *options, const struct compute *compute)
@@ -201,6 +242,7 @@ int server_run(const struct options *options, const struct compute *compute)
         .requests = requests_new(compute->runner.max_seqs + options->max_queue),
     };
     list_init(&server.connections);
+    list_init(&server.tickets);
 
     struct error error;
     if (start(&server, &error) < 0) {

@@ -3,12 +3,12 @@
 
 #include <event2/event.h>
 
+#include "base/worker.h"
 #include "daemon/compute.h"
 #include "daemon/listener.h"
-#include "daemon/worker.h"
 
 /* A long text has its own thread, so that it holds up no short one. */
-enum lane { LANE_SHORT_TEXT, LANE_LONG_TEXT, LANE_LOADING, N_LANES };
+enum lane { LANE_SHORT_TEXT, LANE_LONG_TEXT, LANE_LOADING, LANE_STORE, N_LANES };
 
 enum {
     WATCH_ACCEPT,
@@ -18,13 +18,14 @@ enum {
     WATCH_SIGTERM,
     WATCH_IDLE,
     WATCH_RETRY,
+    WATCH_PINS,
     N_WATCHES
 };
 
 struct server {
     const struct options *options;
     const struct compute *compute;
-    char *state_dir;
+    char *state_dir, *pages_dir, *memos_dir;
     int64_t start_ns;
 
     struct event_base *base;
@@ -33,8 +34,9 @@ struct server {
     struct mailbox finished_tasks, engine_events;
     struct worker *workers[N_LANES];
     struct engine *engine;
+    struct store *store; /* only on its lane */
 
-    struct list connections;
+    struct list connections, tickets;
     struct models *models;
     struct requests *requests;
 
@@ -51,6 +53,9 @@ void server_stop(struct server *server, int exit_status, const char *reason);
 
 /* Call when a connection has come or gone, to keep the idle timer right. */
 void server_note_connections(struct server *server);
+
+/* Sets the timer for cache_review_pins. */
+void server_review_pins_in(struct server *server, int64_t ms);
 
 static inline struct timeval server_timeval(int64_t ms)
 {

@@ -25,10 +25,23 @@ static void write_pages(struct writer *writer, struct cache_counts pages, size_t
     writer_int(writer, "pages", pages.pages);
     writer_int(writer, "free", pages.free);
     writer_int(writer, "cached", pages.cached);
-    writer_int(writer, "pinned", 0);
+    writer_int(writer, "pinned", pages.pinned);
     writer_int(writer, "active", pages.active);
     writer_unsigned(writer, "page_bytes", page_bytes);
     writer_unsigned(writer, "committed_bytes", pages.committed * page_bytes);
+    writer_close(writer);
+}
+
+void status_write_tiers(struct writer *writer, const struct engine_status *status)
+{
+    writer_open_map(writer, "tiers");
+    for (enum tier tier = TIER_RAM; tier < N_TIERS; tier++) {
+        writer_open_map(writer, tier == TIER_RAM ? "ram" : "disk");
+        writer_unsigned(writer, "pages", status->tiers[tier].n_pages);
+        writer_unsigned(writer, "bytes", status->tiers[tier].bytes);
+        writer_unsigned(writer, "budget_bytes", status->tiers[tier].budget);
+        writer_close(writer);
+    }
     writer_close(writer);
 }
 
@@ -55,7 +68,7 @@ static void write_models(struct writer *writer, const struct server *server)
         if (!served->runner)
             continue;
         const struct runner_info *info = &served->runner->info;
-        struct runner_status status = engine_status(server->engine, served->runner);
+        struct runner_status status = engine_runner_status(server->engine, served->runner);
         writer_open_map(writer, NULL);
         writer_string(writer, "name", served->name);
         status_write_path(writer, "folder", served->model->folder);
@@ -66,7 +79,6 @@ static void write_models(struct writer *writer, const struct server *server)
         write_pages(writer, status.pages, info->page_bytes);
         writer_close(writer);
 
-        total.busy_ns += status.busy_ns;
         total.n_running += status.n_running;
         total.n_waiting += status.n_waiting;
         total.n_preemptions += status.n_preemptions;
@@ -76,7 +88,6 @@ static void write_models(struct writer *writer, const struct server *server)
         }
     }
     writer_close(writer);
-    write_card(writer, server, total.busy_ns);
     write_load(writer, &total);
     write_pages(writer, total.pages, default_page_bytes);
 }
@@ -96,11 +107,15 @@ static void send_status(struct request *request)
     writer_string(&writer, "isa", config->isa);
     writer_int(&writer, "threads", config->n_threads);
     writer_string(&writer, "weights", server->options->weights);
+    writer_string(&writer, "kv_type", server->options->kv_type);
+    writer_string(&writer, "eviction", server->options->eviction);
     writer_unsigned(&writer, "kv_memory_bytes", config->kv_bytes);
     status_write_path(&writer, "model", models_default_name(server->models));
     write_models(&writer, server);
-    connection_send(request_recipient(request), &writer);
-    request_end(request);
+    struct engine_status status = engine_status(server->engine);
+    write_card(&writer, server, status.busy_ns);
+    status_write_tiers(&writer, &status);
+    request_answer(request, &writer);
 }
 
 const struct request_class status_class = {.need = NEED_STARTUP, .proceed = send_status};

@@ -7,3 +7,5 @@ extern const struct request_class status_class;
 
 /* Writes a path, which may hold any bytes, as text. */
 void status_write_path(struct writer *writer, const char *key, const char *path);
+
+void status_write_tiers(struct writer *writer, const struct engine_status *status);

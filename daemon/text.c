@@ -26,8 +26,12 @@ static void send_tokens(struct request *request)
     }
     connection_begin(&writer, to, "done");
     writer_unsigned(&writer, "count", tokens->n);
-    connection_send(to, &writer);
-    request_end(request);
+    int32_t bos = tokenizer_bos(request->served->model->tokenizer);
+    if (bos >= 0)
+        writer_int(&writer, "bos", bos);
+    else
+        writer_null(&writer, "bos");
+    request_answer(request, &writer);
 }
 
 static int prepare_detokenize(struct request *request, struct error *error)
@@ -67,12 +71,12 @@ static void send_text(struct request *request)
     struct writer writer;
     connection_begin(&writer, request_recipient(request), "done");
     writer_text(&writer, "text", request->prepared.text.data, request->prepared.text.size);
-    if (request->warning)
-        writer_string(&writer, "warning", request->warning);
-    connection_send(request_recipient(request), &writer);
-    request_end(request);
+    request_answer(request, &writer);
 }
 
-const struct request_class text_tokenize_class = {NEED_TEXT, prepare_tokenize, send_tokens, NULL};
-const struct request_class text_detokenize_class = {NEED_TEXT, prepare_detokenize, send_text, NULL};
-const struct request_class text_template_class = {NEED_TEXT, prepare_template, send_text, NULL};
+const struct request_class text_tokenize_class = {NEED_TEXT, prepare_tokenize,
+                                                  .proceed = send_tokens};
+const struct request_class text_detokenize_class = {NEED_TEXT, prepare_detokenize,
+                                                    .proceed = send_text};
+const struct request_class text_template_class = {NEED_TEXT, prepare_template,
+                                                  .proceed = send_text};

@@ -12,17 +12,29 @@ libkv_libwire_la_SOURCES = \
 noinst_LTLIBRARIES += libkv/libkv.la
 libkv_libkv_la_SOURCES = \
 	libkv/cache/cache.c libkv/cache/cache.h \
-	libkv/cache/key.h \
+	libkv/cache/disk.c libkv/cache/disk.h \
+	libkv/cache/index.c libkv/cache/index.h \
+	libkv/cache/key.c libkv/cache/key.h \
+	libkv/cache/record.c libkv/cache/record.h \
+	libkv/cache/tiers.c libkv/cache/tiers.h \
 	libkv/engine/engine.c libkv/engine/engine.h \
+	libkv/engine/errand.c libkv/engine/errand.h \
+	libkv/engine/event.c libkv/engine/event.h \
+	libkv/engine/history.c libkv/engine/history.h \
 	libkv/engine/job.c libkv/engine/job.h \
+	libkv/engine/mover.c libkv/engine/mover.h \
+	libkv/engine/pins.c libkv/engine/pins.h \
 	libkv/engine/runner.c libkv/engine/runner.h \
 	libkv/model/config.c libkv/model/config.h \
 	libkv/model/dialect.c libkv/model/dialect.h \
+	libkv/model/fingerprint.c libkv/model/fingerprint.h \
 	libkv/model/input.c libkv/model/input.h \
 	libkv/model/llama.c libkv/model/llama.h \
+	libkv/model/messages.h \
 	libkv/model/model.c libkv/model/model.h \
 	libkv/model/rope.c libkv/model/rope.h \
 	libkv/model/safetensors.c libkv/model/safetensors.h \
+	libkv/model/splice.c libkv/model/splice.h \
 	libkv/model/truncate.c libkv/model/truncate.h \
 	libkv/sched/pace.c libkv/sched/pace.h \
 	libkv/sched/scheduler.c libkv/sched/scheduler.h \
@@ -31,11 +43,15 @@ libkv_libkv_la_SOURCES = \
 	libkv/selftest/selftest.c libkv/selftest/selftest.h \
 	libkv/selftest/specimen.c libkv/selftest/specimen.h \
 	libkv/selftest/trial.c libkv/selftest/trial.h \
+	libkv/session/database.c libkv/session/database.h \
+	libkv/session/prompt.c libkv/session/prompt.h \
+	libkv/session/store.c libkv/session/store.h \
+	libkv/session/transcript.c libkv/session/transcript.h \
 	libkv/text/reply.c libkv/text/reply.h \
 	libkv/text/stops.c libkv/text/stops.h
 
 ENGINE_LIBS = libkv/libkv.la kernels/libkernels.la $(TEMPLATE_LIBS) $(TOKENIZER_LIBS) $(BASE_LIBS) \
-	$(CRYPTO_LIBS)
+	$(CRYPTO_LIBS) $(SQLITE_LIBS) $(XXHASH_LIBS)
 
 check_PROGRAMS += tests/unit/selftest.test
 TESTS += tests/unit/selftest.test

@@ -1,4 +1,4 @@
-/* The monotonic clock. */
+/* The monotonic clock, and the calendar's. */
 #pragma once
 
 #include <stdint.h>
@@ -11,4 +11,11 @@ static inline int64_t clock_ns(void)
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (int64_t)now.tv_sec * NS_PER_S + now.tv_nsec;
+}
+
+static inline int64_t clock_unix_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / NS_PER_MS;
 }

@@ -1,26 +1,18 @@
 #include "cache/cache.h"
 
 #include <assert.h>
-#include <string.h>
 
 #include "base/alloc.h"
-#include "base/list.h"
 
-struct page {
-    struct page_key key;
-    struct list link; /* in one of the cache's lists, unless active */
-    struct page *next_in_bucket;
-    int n_references;
-    bool has_key;
-};
+enum use { USE_FREE, USE_CACHED, USE_PINNED, USE_ACTIVE, N_USES };
 
 struct cache {
     struct cache_config config;
     struct page *pages; /* Those from n_touched on have never been used, and are in no list. */
-    int n_touched, n_committed, n_cached, n_active;
-    struct list uncommitted, free, cached; /* The last is in order of release. */
-    struct page **buckets;
-    size_t bucket_mask;
+    int n_touched, n_committed, n_referenced, n_pinned;
+    int n_by_use[N_USES];                          /* of the committed pages */
+    struct list uncommitted, free, idle[N_WORTHS]; /* The last are in order of release. */
+    struct index index;
 };
 
 struct cache *cache_new(const struct cache_config *config)
@@ -30,10 +22,8 @@ struct cache *cache_new(const struct cache_config *config)
     cache->pages = xcalloc(config->n_pages, sizeof *cache->pages);
     list_init(&cache->uncommitted);
     list_init(&cache->free);
-    list_init(&cache->cached);
-    while (cache->bucket_mask + 1 < (size_t)config->n_pages)
-        cache->bucket_mask = 2 * cache->bucket_mask + 1;
-    cache->buckets = xcalloc(cache->bucket_mask + 1, sizeof *cache->buckets);
+    for (int i = 0; i < N_WORTHS; i++)
+        list_init(&cache->idle[i]);
     return cache;
 }
 
@@ -42,17 +32,33 @@ void cache_free(struct cache *cache)
     if (!cache)
         return;
     free(cache->pages);
-    free(cache->buckets);
+    index_free(&cache->index);
     free(cache);
+}
+
+const struct cache_config *cache_config(const struct cache *cache)
+{
+    return &cache->config;
+}
+
+struct page *cache_page(const struct cache *cache, int32_t page)
+{
+    return &cache->pages[page];
+}
+
+static int32_t number_of(const struct cache *cache, const struct page *page)
+{
+    return (int32_t)(page - cache->pages);
 }
 
 struct cache_counts cache_count(const struct cache *cache)
 {
     return (struct cache_counts){
         .pages = cache->config.n_pages,
-        .free = cache->config.n_pages - cache->n_cached - cache->n_active,
-        .cached = cache->n_cached,
-        .active = cache->n_active,
+        .free = cache->config.n_pages - cache->n_committed + cache->n_by_use[USE_FREE],
+        .cached = cache->n_by_use[USE_CACHED],
+        .pinned = cache->n_by_use[USE_PINNED],
+        .active = cache->n_by_use[USE_ACTIVE],
         .committed = cache->n_committed,
     };
 }
@@ -62,50 +68,88 @@ size_t cache_committed_bytes(const struct cache *cache)
     return cache->n_committed * cache->config.page_bytes;
 }
 
+/* How many pages these bytes pay for, in a cache that has `n` already. */
+static int n_more(const struct cache *cache, size_t bytes, int n)
+{
+    return (int)MIN(bytes / cache->config.page_bytes, (size_t)(cache->config.n_pages - n));
+}
+
 static int n_committable(const struct cache *cache)
 {
-    size_t affordable = cache->config.budget->free_bytes / cache->config.page_bytes;
-    return (int)MIN(affordable, (size_t)(cache->config.n_pages - cache->n_committed));
+    return n_more(cache, cache->config.budget->free_bytes, cache->n_committed);
 }
 
 int cache_available(const struct cache *cache)
 {
-    return cache->n_committed - cache->n_active + n_committable(cache);
+    return cache->n_committed - cache->n_referenced + n_committable(cache);
 }
 
 int cache_spare(const struct cache *cache)
 {
-    return cache_available(cache) - cache->n_cached;
+    return cache->n_by_use[USE_FREE] + n_committable(cache);
 }
 
-/* The pointer in the index that leads to the page with this key, or that would. */
-static struct page **slot_of(const struct cache *cache, const struct page_key *key)
+int cache_capacity(const struct cache *cache)
 {
-    size_t hash;
-    memcpy(&hash, key->bytes, sizeof hash);
-    struct page **slot = &cache->buckets[hash & cache->bucket_mask];
-    while (*slot && memcmp(&(*slot)->key, key, sizeof *key) != 0)
-        slot = &(*slot)->next_in_bucket;
-    return slot;
+    const struct cache_budget *budget = cache->config.budget;
+    return n_more(cache, budget->total_bytes - budget->pinned_bytes, cache->n_pinned);
 }
 
-static void forget_key(struct cache *cache, struct page *page)
+static enum use use_of(const struct page *page)
 {
-    if (page->has_key)
-        *slot_of(cache, &page->key) = page->next_in_bucket;
-    page->has_key = false;
+    return page->n_references > page->n_pins ? USE_ACTIVE
+           : page->n_pins || page->held      ? USE_PINNED
+           : page->n_keyed                   ? USE_CACHED
+                                             : USE_FREE;
 }
 
-/* Takes a committed page that is not active out of its list: a free one, or else by eviction. */
+static bool is_whole(const struct page *page)
+{
+    return page->n_keyed && page->n_filled == page->n_keyed;
+}
+
+/* Whatever changes a page's use comes between this and `place`. */
+static struct page *lift(struct cache *cache, int32_t number)
+{
+    struct page *page = &cache->pages[number];
+    cache->n_by_use[use_of(page)]--;
+    cache->n_referenced -= page->n_references > 0;
+    list_remove(&page->link);
+    return page;
+}
+
+static void wipe(struct cache *cache, struct page *page)
+{
+    if (page->saving == PAGE_SAVING)
+        cache->config.hooks->revoke(cache->config.context, number_of(cache, page));
+    if (page->n_keyed)
+        index_remove(&cache->index, &page->entry);
+    *page = (struct page){0};
+    list_init(&page->link);
+}
+
+static void place(struct cache *cache, struct page *page, int worth)
+{
+    if (page->n_references > 0) {
+        cache->n_referenced++;
+    } else if (is_whole(page)) {
+        int own = page->held ? WORTH_HELD + page->worth % 2 : page->worth;
+        list_insert_before(&cache->idle[MAX(worth, own)], &page->link);
+    } else {
+        wipe(cache, page);
+        list_insert_before(&cache->free, &page->link);
+    }
+    cache->n_by_use[use_of(page)]++;
+}
+
+/* Lifts and empties a committed page that is not in use: a free one, or else by eviction. */
 static struct page *take_committed(struct cache *cache)
 {
-    struct page *page =
-        list_last(&cache->free, struct page, link) ?: list_first(&cache->cached, struct page, link);
-    if (page) {
-        cache->n_cached -= page->has_key;
-        forget_key(cache, page);
-        list_remove(&page->link);
-    }
+    struct page *page = list_last(&cache->free, struct page, link);
+    for (int i = 0; !page && i < N_WORTHS; i++)
+        page = list_first(&cache->idle[i], struct page, link);
+    if (page)
+        wipe(cache, lift(cache, number_of(cache, page)));
     return page;
 }
 
@@ -114,9 +158,10 @@ static struct page *commit(struct cache *cache)
     cache->config.budget->free_bytes -= cache->config.page_bytes;
     cache->n_committed++;
     struct page *page = list_last(&cache->uncommitted, struct page, link);
-    if (!page)
-        return &cache->pages[cache->n_touched++];
-    list_remove(&page->link);
+    if (page)
+        list_remove(&page->link);
+    else
+        wipe(cache, page = &cache->pages[cache->n_touched++]);
     return page;
 }
 
@@ -126,55 +171,119 @@ int32_t cache_allocate(struct cache *cache)
     struct page *page = grow ? commit(cache) : take_committed(cache);
     assert(page);
     page->n_references = 1;
-    cache->n_active++;
-    return (int32_t)(page - cache->pages);
+    place(cache, page, 0);
+    return number_of(cache, page);
 }
 
-void cache_publish(struct cache *cache, int32_t page, const struct page_key *key)
+void cache_publish(struct cache *cache, int32_t page, const struct page_key *key, int n_tokens)
 {
-    struct page **slot = slot_of(cache, key), *own = &cache->pages[page];
+    struct page *own = &cache->pages[page];
     assert(own->n_references > 0);
-    if (*slot)
+    if (own->n_keyed || index_find(&cache->index, key))
         return;
-    assert(!own->has_key);
-    own->key = *key;
-    own->has_key = true;
-    own->next_in_bucket = NULL;
-    *slot = own;
+    own->entry.key = *key;
+    own->n_keyed = (uint8_t)n_tokens;
+    index_add(&cache->index, &own->entry);
 }
 
 int32_t cache_find(const struct cache *cache, const struct page_key *key)
 {
-    const struct page *page = *slot_of(cache, key);
-    return page ? (int32_t)(page - cache->pages) : CACHE_MISS;
-}
-
-bool cache_is_active(const struct cache *cache, int32_t page)
-{
-    return cache->pages[page].n_references > 0;
+    struct index_entry *entry = index_find(&cache->index, key);
+    return entry ? number_of(cache, CONTAINER_OF(entry, struct page, entry)) : CACHE_MISS;
 }
 
 void cache_retain(struct cache *cache, int32_t page)
 {
-    if (cache->pages[page].n_references++ == 0) {
-        assert(cache->pages[page].has_key);
-        list_remove(&cache->pages[page].link);
-        cache->n_cached--;
-        cache->n_active++;
-    }
+    struct page *own = lift(cache, page);
+    assert(own->n_references > 0 || own->n_keyed);
+    own->n_references++;
+    own->awaited = false;
+    if (own->saving == PAGE_SETTLED) /* By its next eviction the copy may be gone. */
+        own->saving = PAGE_UNSAVED;
+    place(cache, own, 0);
 }
 
-void cache_release(struct cache *cache, int32_t page, bool keep)
+void cache_release(struct cache *cache, int32_t page, int worth)
 {
-    struct page *own = &cache->pages[page];
-    assert(own->n_references > 0);
-    if (--own->n_references > 0)
+    struct page *own = lift(cache, page);
+    assert(own->n_references > own->n_pins);
+    own->n_references--;
+    place(cache, own, worth);
+}
+
+void cache_value(struct cache *cache, int32_t page, int worth)
+{
+    cache->pages[page].worth = (uint8_t)MAX(cache->pages[page].worth, worth);
+}
+
+static void add_pins(struct cache *cache, int32_t page, int n)
+{
+    struct page *own = lift(cache, page);
+    int change = (own->n_pins + n > 0) - (own->n_pins > 0);
+    own->n_pins += n;
+    own->n_references += n;
+    cache->n_pinned += change;
+    cache->config.budget->pinned_bytes += change * (ptrdiff_t)cache->config.page_bytes;
+    place(cache, own, 0);
+}
+
+void cache_pin(struct cache *cache, int32_t page)
+{
+    add_pins(cache, page, 1);
+}
+
+void cache_unpin(struct cache *cache, int32_t page)
+{
+    add_pins(cache, page, -1);
+}
+
+static void save(struct cache *cache, struct page *page)
+{
+    if (page->saving != PAGE_UNSAVED || !is_whole(page) || page->secret)
         return;
-    if (!keep)
-        forget_key(cache, own);
-    list_insert_before(own->has_key ? &cache->cached : &cache->free, &own->link);
-    cache->n_cached += own->has_key;
-    cache->n_active--;
+    bool started = cache->config.hooks->save(cache->config.context, number_of(cache, page),
+                                             &page->entry.key, page->held);
+    page->saving = started ? PAGE_SAVING : PAGE_SETTLED;
+}
+
+void cache_hold(struct cache *cache, int32_t page, bool held)
+{
+    struct page *own = lift(cache, page);
+    /* A save that was not for a holder may stop short of the disk. */
+    if (held && !own->held && own->saving == PAGE_SAVING)
+        cache->config.hooks->revoke(cache->config.context, page);
+    if (held && (!own->held || own->saving == PAGE_SETTLED))
+        own->saving = PAGE_UNSAVED;
+    own->held = held;
+    place(cache, own, 0);
+    if (held)
+        save(cache, own);
+}
+
+void cache_save_held(struct cache *cache)
+{
+    for (int i = 0; i < cache->n_touched; i++)
+        if (cache->pages[i].held)
+            cache_hold(cache, i, true);
+}
+
+bool cache_drop(struct cache *cache, int32_t page)
+{
+    if (cache->pages[page].n_references > 0)
+        return false;
+    struct page *own = lift(cache, page);
+    wipe(cache, own);
+    place(cache, own, 0);
+    return true;
+}
+
+int cache_clear(struct cache *cache, bool all)
+{
+    int n = 0;
+    for (int i = 0; i < N_WORTHS; i++)
+        list_for_each (struct page, page, &cache->idle[i], link)
+            n += (all || !page->held) && cache_drop(cache, number_of(cache, page));
+    return n;
 }
 
 bool cache_shrink(struct cache *cache)
@@ -185,16 +294,77 @@ bool cache_shrink(struct cache *cache)
     list_insert_before(&cache->uncommitted, &page->link);
     cache->n_committed--;
     cache->config.budget->free_bytes += cache->config.page_bytes;
-    cache->config.release_memory(cache->config.context, (int)(page - cache->pages));
+    cache->config.hooks->release_memory(cache->config.context, number_of(cache, page));
     return true;
 }
 
+bool cache_fill(struct cache *cache, int32_t page, const struct page_key *key, int n_tokens)
+{
+    const struct cache_hooks *hooks = cache->config.hooks;
+    int32_t from = cache_find(cache, key);
+    if (from != CACHE_MISS && is_whole(&cache->pages[from])) {
+        hooks->copy(cache->config.context, from, page);
+        cache->pages[page].n_filled = (uint8_t)n_tokens;
+        return true;
+    }
+    if (!hooks->is_stored(cache->config.context, key))
+        return false;
+    cache_start_load(cache, page);
+    hooks->load(cache->config.context, page, key, n_tokens);
+    return true;
+}
+
+void cache_start_load(struct cache *cache, int32_t page)
+{
+    cache_retain(cache, page);
+    cache->pages[page].loading = true;
+}
+
+void cache_loaded(struct cache *cache, int32_t page, int n_tokens, enum tier source)
+{
+    struct page *own = &cache->pages[page];
+    own->loading = false;
+    own->n_filled = (uint8_t)n_tokens;
+    own->source = n_tokens ? source : TIER_POOL;
+    cache_release(cache, page, 0);
+}
+
+void cache_swap(struct cache *cache, int32_t page, bool worthwhile)
+{
+    struct page *own = &cache->pages[page];
+    own->awaited = worthwhile;
+    if (worthwhile)
+        save(cache, own);
+    else if (own->saving == PAGE_UNSAVED && !own->held)
+        own->saving = PAGE_SETTLED;
+}
+
+bool cache_prepare(struct cache *cache, int n, bool hurry)
+{
+    bool ready = true;
+    n -= cache_spare(cache);
+    for (int i = 0; i < N_WORTHS; i++) {
+        list_for_each (struct page, page, &cache->idle[i], link) {
+            if (n-- <= 0)
+                return ready;
+            save(cache, page);
+            ready &= page->saving != PAGE_SAVING || (hurry && !page->awaited && !page->held);
+        }
+    }
+    return ready;
+}
+
+void cache_saved(struct cache *cache, int32_t page)
+{
+    cache->pages[page].saving = PAGE_SETTLED;
+}
+
 /* The list's length, or -1 if one of its pages does not belong in it. */
-static int count_idle(const struct list *list, bool has_key)
+static int count_unused(const struct list *list, bool whole)
 {
     int n = 0;
     list_for_each (struct page, page, list, link) {
-        if (page->n_references != 0 || page->has_key != has_key)
+        if (page->n_references != 0 || is_whole(page) != whole)
             return -1;
         n++;
     }
@@ -203,15 +373,22 @@ static int count_idle(const struct list *list, bool has_key)
 
 bool cache_is_consistent(const struct cache *cache, const int *references)
 {
-    int n_active = 0;
+    int n_by_use[N_USES] = {[USE_FREE] = cache->n_committed - cache->config.n_pages};
+    int n_referenced = 0, n_pinned = 0, n_idle = 0;
     for (int i = 0; i < cache->config.n_pages; i++) {
         const struct page *page = &cache->pages[i];
         if (page->n_references != references[i] ||
-            page->has_key != (*slot_of(cache, &page->key) == page))
+            (page->n_keyed > 0) != (cache_find(cache, &page->entry.key) == i))
             return false;
-        n_active += page->n_references > 0;
+        n_by_use[use_of(page)]++;
+        n_referenced += page->n_references > 0;
+        n_pinned += page->n_pins > 0;
     }
-    return n_active == cache->n_active && count_idle(&cache->cached, true) == cache->n_cached &&
-           count_idle(&cache->free, false) == cache->n_committed - n_active - cache->n_cached &&
-           count_idle(&cache->uncommitted, false) == cache->n_touched - cache->n_committed;
+    for (int i = 0; i < N_WORTHS; i++)
+        n_idle += count_unused(&cache->idle[i], true);
+    return memcmp(n_by_use, cache->n_by_use, sizeof n_by_use) == 0 &&
+           n_referenced == cache->n_referenced && n_pinned == cache->n_pinned &&
+           n_idle == cache->n_committed - n_referenced - n_by_use[USE_FREE] &&
+           count_unused(&cache->free, false) == n_by_use[USE_FREE] &&
+           count_unused(&cache->uncommitted, false) == cache->n_touched - cache->n_committed;
 }

@@ -1,28 +1,71 @@
 /*
- * Who holds each KV page of one model, and what it is known to contain. No I/O, lock or clock.
+ * The pool: who holds each KV page of one model, and what it is known to contain. No I/O, lock or
+ * clock; whatever moves a page's bytes is a hook.
  *
- * A page is active while sequences refer to it, cached while only its key keeps it, or else free.
+ * A page is in use while it has references, idle while only its key keeps it, or else free. It gets
+ * its key as soon as its tokens are known, so that sequences can share it before it is filled.
+ *
  * Memory comes from a budget that several caches may share, and is drawn on only when no page that
- * already has some is free. Only when the budget is spent is the least recently used page evicted.
+ * already has some is free. Only when the budget is spent is an idle page evicted: of those of the
+ * least worth, the least recently used.
  */
 #pragma once
 
-#include "cache/key.h"
+#include "base/list.h"
+#include "cache/index.h"
+
+enum tier { TIER_POOL, TIER_RAM, TIER_DISK, N_TIERS };
+
+/* Even worths are for pages that are surplus to the first-token target, odd ones for the rest. */
+enum { WORTH_BATCH = 0, WORTH_NORMAL = 2, WORTH_INTERACTIVE = 4, WORTH_HELD = 6, N_WORTHS = 8 };
+
+/* Others may read all of this, and write the last four fields. */
+struct page {
+    struct index_entry entry;
+    struct list link; /* in one of the cache's lists, unless in use */
+    int n_references, n_pins;
+    uint8_t n_keyed; /* tokens that its key stands for; 0 without one */
+    uint8_t worth;   /* the most that any of its users gave it */
+    bool held;       /* for a session or a pin, and so evicted last */
+    bool loading;
+    bool awaited; /* Newcomers wait for it to be saved, rather than lose it. */
+    enum { PAGE_UNSAVED, PAGE_SAVING, PAGE_SETTLED } saving;
+
+    uint8_t n_filled; /* leading tokens that are computed */
+    bool secret;      /* It never leaves the pool. */
+    enum tier source; /* until someone has counted it as a hit */
+    uint64_t step;    /* the last that wrote to it */
+};
 
 struct cache_budget {
-    size_t free_bytes;
+    size_t total_bytes, free_bytes;
+    size_t pinned_bytes;
+};
+
+struct cache_hooks {
+    void (*release_memory)(void *context, int32_t page);
+    void (*copy)(void *context, int32_t from, int32_t to);
+
+    /* Whether a lower tier has the key. If so, `load` may follow, which cache_loaded answers. */
+    bool (*is_stored)(void *context, const struct page_key *key);
+    void (*load)(void *context, int32_t page, const struct page_key *key, int n_tokens);
+
+    /* False if there is nothing to do. Otherwise cache_saved answers, unless `revoke` comes first,
+     * after which the page is not read. */
+    bool (*save)(void *context, int32_t page, const struct page_key *key, bool held);
+    void (*revoke)(void *context, int32_t page);
 };
 
 struct cache_config {
     int n_pages;
     size_t page_bytes;
     struct cache_budget *budget;
-    void (*release_memory)(void *context, int page); /* called by cache_shrink */
+    const struct cache_hooks *hooks;
     void *context;
 };
 
 struct cache_counts {
-    int pages, free, cached, active;
+    int pages, free, cached, pinned, active;
     int committed; /* have memory, whatever their state */
 };
 
@@ -33,28 +76,65 @@ struct cache;
 struct cache *cache_new(const struct cache_config *config);
 void cache_free(struct cache *cache);
 
+const struct cache_config *cache_config(const struct cache *cache);
+struct page *cache_page(const struct cache *cache, int32_t page);
 struct cache_counts cache_count(const struct cache *cache);
 size_t cache_committed_bytes(const struct cache *cache);
 
-/* How many pages could be allocated now: in all, and without evicting. */
+/* How many pages could be allocated: now; now without evicting; and if only pins held any. */
 int cache_available(const struct cache *cache);
 int cache_spare(const struct cache *cache);
+int cache_capacity(const struct cache *cache);
 
-/* One must be available. The page has one reference and no key. */
+/* One must be available. The page is empty, and has one reference and no key. */
 int32_t cache_allocate(struct cache *cache);
 
-/* Says that a full page holds `key`. If another does already, this one stays without. */
-void cache_publish(struct cache *cache, int32_t page, const struct page_key *key);
+/* Says what the page is for. If another has that key already, this one stays without. */
+void cache_publish(struct cache *cache, int32_t page, const struct page_key *key, int n_tokens);
 
 int32_t cache_find(const struct cache *cache, const struct page_key *key);
-bool cache_is_active(const struct cache *cache, int32_t page);
 void cache_retain(struct cache *cache, int32_t page);
 
-/* At its last release a page that has a key stays cached, if `keep`. */
-void cache_release(struct cache *cache, int32_t page, bool keep);
+/* At its last release a page stays idle if it is all that its key says; for now, with at least this
+ * worth. */
+void cache_release(struct cache *cache, int32_t page, int worth);
 
-/* Returns the memory of a page that is not active to the budget. False if there is none. */
+/* For a page in use: it has at least this worth from now on. */
+void cache_value(struct cache *cache, int32_t page, int worth);
+
+/* A pin is a reference that does not make the page active. */
+void cache_pin(struct cache *cache, int32_t page);
+void cache_unpin(struct cache *cache, int32_t page);
+
+/* Holding a page also saves it. */
+void cache_hold(struct cache *cache, int32_t page, bool held);
+
+/* Tries again to save the held pages. */
+void cache_save_held(struct cache *cache);
+
+/* Frees the page if it is idle, and says whether it was. */
+bool cache_drop(struct cache *cache, int32_t page);
+
+/* Frees the idle pages, the held ones too if `all`, and counts them. */
+int cache_clear(struct cache *cache, bool all);
+
+/* Returns the memory of a page that is not in use to the budget. False if there is none. */
 bool cache_shrink(struct cache *cache);
+
+/* Starts to fill an empty page with `key`'s tokens, if any tier has them. */
+bool cache_fill(struct cache *cache, int32_t page, const struct page_key *key, int n_tokens);
+
+/* Nobody computes the page, and it stays in use, until cache_loaded. A failure has 0 tokens. */
+void cache_start_load(struct cache *cache, int32_t page);
+void cache_loaded(struct cache *cache, int32_t page, int n_tokens, enum tier source);
+
+/* For a page that will be wanted again: saves it now, or else not even when it is evicted. */
+void cache_swap(struct cache *cache, int32_t page, bool worthwhile);
+
+/* Saves what `n` allocations would evict. True when those saves are over: all of them, or with
+ * `hurry` the awaited ones. */
+bool cache_prepare(struct cache *cache, int n, bool hurry);
+void cache_saved(struct cache *cache, int32_t page);
 
 /* For tests: whether the lists, the index and the counts agree, given each page's true references.
  */

@@ -2,36 +2,48 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <poll.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "engine/errand.h"
 #include "engine/job.h"
 #include "sched/share.h"
 
+/* A stalled scheduler is looked at this often, in case the disk never answers. */
+enum { STALL_POLL_MS = 250 };
+
+/* Those that were dropped may linger. */
+enum { RUNNER_SLOTS = 4 * ENGINE_RUNNERS_MAX };
+
 struct command {
-    struct list link;
-    enum { ADD_RUNNER, DROP_RUNNER, SUBMIT, CANCEL, PAUSE, STOP } kind;
+    struct task task;
+    struct engine *engine;
+    enum { ADD_RUNNER, DROP_RUNNER, SUBMIT, CANCEL, PAUSE, ERRAND, STOP } kind;
     struct job_spec spec; /* Each kind reads the fields that it needs. */
+    struct errand errand;
     enum finish finish;
 };
 
 struct engine {
     pthread_t thread;
-    struct mailbox commands;
+    struct mailbox tasks; /* commands, and moves that have run */
     struct mailbox *events;
 
     /* The engine thread's own. */
-    struct cache_budget budget;
-    struct scheduler *schedulers[ENGINE_RUNNERS_MAX];
+    struct runner_commons commons;
+    struct scheduler *schedulers[RUNNER_SLOTS];
     struct list jobs, unposted;
+    int64_t busy_ns;
     int64_t job_ns; /* how long a job has lately taken, from admission */
     bool stopping;
     struct error failure; /* Once a back end is lost, every job gets this. */
 
     pthread_mutex_t lock; /* The engine thread writes what follows only under it. */
-    struct runner *runners[ENGINE_RUNNERS_MAX];
-    struct runner_status statuses[ENGINE_RUNNERS_MAX];
+    struct runner *runners[RUNNER_SLOTS];
+    struct runner_status statuses[RUNNER_SLOTS];
     int n_runners;
+    struct engine_status status;
 };
 
 static struct job *job_of(struct sequence *seq)
@@ -49,7 +61,7 @@ static struct job *find_job(const struct engine *engine, uint64_t id)
 
 static void add_runner(struct engine *engine, struct runner *runner)
 {
-    assert(engine->n_runners < ENGINE_RUNNERS_MAX);
+    assert(engine->n_runners < RUNNER_SLOTS);
     pthread_mutex_lock(&engine->lock);
     int i = engine->n_runners++;
     engine->runners[i] = runner;
@@ -58,22 +70,33 @@ static void add_runner(struct engine *engine, struct runner *runner)
     pthread_mutex_unlock(&engine->lock);
 }
 
-static void drop_runner(struct engine *engine, struct runner *runner)
+static void close_runner(struct engine *engine, int i)
 {
+    struct runner *runner = engine->runners[i];
     pthread_mutex_lock(&engine->lock);
-    int i = 0, last = --engine->n_runners;
-    while (engine->runners[i] != runner)
-        i++;
+    int last = --engine->n_runners;
     engine->runners[i] = engine->runners[last];
     engine->schedulers[i] = engine->schedulers[last];
     engine->statuses[i] = engine->statuses[last];
     pthread_mutex_unlock(&engine->lock);
-    engine->budget.free_bytes += cache_committed_bytes(runner->cache);
+    pins_remove_from(&engine->commons.pins, runner->cache);
+    engine->commons.budget.free_bytes += cache_committed_bytes(runner->cache);
     runner_close(runner);
 }
 
-static void obey(struct engine *engine, const struct command *command)
+static void start_stopping(struct engine *engine)
 {
+    engine->stopping = true;
+    list_for_each (struct job, job, &engine->jobs, link)
+        job_finish(job, FINISH_CANCELLED, &engine->unposted);
+    for (int i = 0; i < engine->n_runners && !*engine->failure.message; i++)
+        cache_save_held(engine->runners[i]->cache);
+}
+
+static void obey(struct task *task)
+{
+    CLEANUP(freep) struct command *command = CONTAINER_OF(task, struct command, task);
+    struct engine *engine = command->engine;
     const struct job_spec *spec = &command->spec;
     struct job *job =
         command->kind == CANCEL || command->kind == PAUSE ? find_job(engine, spec->id) : NULL;
@@ -82,13 +105,13 @@ static void obey(struct engine *engine, const struct command *command)
         add_runner(engine, spec->runner);
         break;
     case DROP_RUNNER:
-        drop_runner(engine, spec->runner);
+        spec->runner->dropped = true;
         break;
     case SUBMIT:
         job = job_new(spec);
         list_insert_before(&engine->jobs, &job->link);
         if (*engine->failure.message)
-            job_fail(job, engine->failure.message, &engine->unposted);
+            job_fail(job, -EIO, &engine->failure, &engine->unposted);
         break;
     case CANCEL:
         if (job)
@@ -100,8 +123,13 @@ static void obey(struct engine *engine, const struct command *command)
         else if (job)
             scheduler_add(&job->spec.runner->scheduler, &job->seq);
         break;
+    case ERRAND:
+        errand_start(&command->errand,
+                     &(struct errand_place){&engine->commons, engine->runners, engine->n_runners,
+                                            &engine->unposted});
+        break;
     case STOP:
-        engine->stopping = true;
+        start_stopping(engine);
         break;
     }
 }
@@ -112,10 +140,11 @@ static void publish(struct engine *engine)
     pthread_mutex_lock(&engine->lock);
     for (int i = 0; i < engine->n_runners; i++) {
         const struct scheduler *s = engine->schedulers[i];
-        engine->statuses[i] =
-            (struct runner_status){s->n_running, s->n_waiting, s->n_preemptions,
-                                   cache_count(s->cache), engine->runners[i]->busy_ns};
+        engine->statuses[i] = (struct runner_status){s->n_running, s->n_waiting, s->n_preemptions,
+                                                     cache_count(s->cache)};
     }
+    engine->status.busy_ns = engine->busy_ns;
+    engine->status.pinned_bytes = engine->commons.budget.pinned_bytes;
     pthread_mutex_unlock(&engine->lock);
     mailbox_post_all(engine->events, &engine->unposted);
 }
@@ -136,15 +165,15 @@ static void note_plan(struct engine *engine, const struct scheduler *s)
 static void deliver(struct engine *engine, const struct runner *runner)
 {
     const struct scheduler *s = &runner->scheduler;
-    const struct choice *choice = runner->choices;
+    const struct choice *choices = runner->choices;
     for (int i = 0; i < s->batch.n_seqs; i++) {
         struct job *job = job_of(s->planned[i]);
         int64_t admitted_ns = job->admitted_ns;
-        if (sequence_gap(&job->seq) > 0)
-            job_note_progress(job, &engine->unposted);
-        else if (job_accept(job, *choice++, &engine->unposted))
+        int n_outputs = job->seq.n_outputs;
+        if (job_advance(job, choices, &engine->unposted))
             engine->job_ns +=
                 (clock_ns() - admitted_ns - engine->job_ns) / (engine->job_ns ? 8 : 1);
+        choices += n_outputs;
     }
 }
 
@@ -155,67 +184,99 @@ static bool step(struct engine *engine, struct runner *runner)
     if (!scheduler_first(s) || *engine->failure.message)
         return false;
     share_memory(s, engine->schedulers, engine->n_runners);
-    scheduler_plan(s, pace_budget(&runner->pace, engine->schedulers, engine->n_runners));
+    runner_plan(runner, pace_budget(&runner->pace, engine->schedulers, engine->n_runners));
+    struct sequence *misfit = scheduler_misfit(s);
+    if (misfit)
+        job_refuse(job_of(misfit), &engine->unposted);
     note_plan(engine, s);
+    if (s->batch.n_tokens == 0)
+        return misfit;
     publish(engine);
 
+    int64_t start = clock_ns();
     if (runner_step(runner, &engine->failure) >= 0) {
+        engine->busy_ns += clock_ns() - start;
         deliver(engine, runner);
         return true;
     }
     list_for_each (struct job, job, &engine->jobs, link)
-        job_fail(job, engine->failure.message, &engine->unposted);
-    job_add_event(&engine->unposted, EVENT_BROKEN, 0)->failure = xstrdup(engine->failure.message);
+        job_fail(job, -EIO, &engine->failure, &engine->unposted);
+    engine_event_add_failure(&engine->unposted, EVENT_BROKEN, 0, -EIO, &engine->failure);
     return false;
+}
+
+static void finish_tasks(struct engine *engine, bool wait)
+{
+    if (wait) {
+        publish(engine);
+        poll(&(struct pollfd){engine->tasks.fd, POLLIN, 0}, 1,
+             list_empty(&engine->jobs) ? -1 : STALL_POLL_MS);
+    }
+    struct list tasks;
+    list_init(&tasks);
+    mailbox_take(&engine->tasks, false, &tasks);
+    list_for_each (struct task, task, &tasks, link)
+        task->finish(task);
+    for (int i = engine->n_runners; i-- > 0;)
+        if (engine->runners[i]->dropped && engine->runners[i]->port.n_moves == 0)
+            close_runner(engine, i);
 }
 
 static void *engine_main(void *argument)
 {
     struct engine *engine = argument;
+    const struct mover *mover = engine->commons.mover;
     pthread_setname_np(pthread_self(), "engine");
-    for (bool busy = false; !engine->stopping;) {
-        struct list commands;
-        list_init(&commands);
-        if (!busy)
-            publish(engine);
-        mailbox_take(&engine->commands, !busy, &commands);
-        list_for_each (struct command, command, &commands, link) {
-            obey(engine, command);
-            free(command);
-        }
+    for (bool busy = false; !engine->stopping || !mover_is_idle(mover);) {
+        finish_tasks(engine, !busy);
         busy = false;
-        for (int i = 0; i < engine->n_runners && !engine->stopping; i++)
+        for (int i = 0; i < engine->n_runners && mover_is_ready(mover); i++)
             busy |= step(engine, engine->runners[i]);
     }
+    publish(engine);
     return NULL;
 }
 
 static void send_command(struct engine *engine, struct command command)
 {
+    command.task.finish = obey;
+    command.engine = engine;
     struct command *copy = xmemdup(&command, sizeof command);
-    mailbox_post(&engine->commands, &copy->link);
+    mailbox_post(&engine->tasks, &copy->task.link);
 }
 
-int engine_start(uint64_t kv_bytes, struct mailbox *events, struct engine **out,
+static void engine_free(struct engine *engine)
+{
+    mover_stop(engine->commons.mover);
+    while (engine->n_runners > 0)
+        close_runner(engine, 0);
+    mailbox_destroy(&engine->tasks);
+    pthread_mutex_destroy(&engine->lock);
+    free(engine);
+}
+
+int engine_start(const struct engine_config *config, struct mailbox *events, struct engine **out,
                  struct error *error)
 {
     struct engine *engine = xcalloc(1, sizeof *engine);
     engine->events = events;
-    engine->budget.free_bytes = kv_bytes;
+    engine->commons.budget = (struct cache_budget){config->kv_bytes, config->kv_bytes, 0};
+    engine->commons.memo_folder = config->memo_folder;
+    list_init(&engine->commons.pins);
     list_init(&engine->jobs);
     list_init(&engine->unposted);
     pthread_mutex_init(&engine->lock, NULL);
 
-    int r = mailbox_init(&engine->commands, error);
+    int r = mailbox_init(&engine->tasks, error);
+    if (r >= 0)
+        r = mover_start(&config->tiers, &engine->tasks, &engine->commons.mover, error);
     if (r >= 0 && (errno = pthread_create(&engine->thread, NULL, engine_main, engine)))
         r = error_errno(error, "cannot start the engine's thread");
-    if (r < 0) {
-        mailbox_destroy(&engine->commands);
-        free(engine);
-        return r;
-    }
-    *out = engine;
-    return 0;
+    if (r < 0)
+        engine_free(engine);
+    else
+        *out = engine;
+    return r;
 }
 
 void engine_stop(struct engine *engine)
@@ -224,21 +285,12 @@ void engine_stop(struct engine *engine)
         return;
     send_command(engine, (struct command){.kind = STOP});
     pthread_join(engine->thread, NULL);
-
-    list_for_each (struct job, job, &engine->jobs, link)
-        job_finish(job, FINISH_CANCELLED, &engine->unposted);
-    list_for_each (struct engine_event, event, &engine->unposted, link)
-        engine_event_free(event);
-    for (int i = 0; i < engine->n_runners; i++)
-        runner_close(engine->runners[i]);
-    mailbox_destroy(&engine->commands);
-    pthread_mutex_destroy(&engine->lock);
-    free(engine);
+    engine_free(engine);
 }
 
-struct cache_budget *engine_budget(struct engine *engine)
+struct runner_commons *engine_commons(struct engine *engine)
 {
-    return &engine->budget;
+    return &engine->commons;
 }
 
 void engine_add_runner(struct engine *engine, struct runner *runner)
@@ -266,7 +318,22 @@ void engine_pause(struct engine *engine, uint64_t id, bool paused)
     send_command(engine, (struct command){.kind = PAUSE, .spec = {.id = id, .paused = paused}});
 }
 
-struct runner_status engine_status(struct engine *engine, const struct runner *runner)
+void engine_send_errand(struct engine *engine, const struct errand *errand)
+{
+    send_command(engine, (struct command){.kind = ERRAND, .errand = *errand});
+}
+
+struct engine_status engine_status(struct engine *engine)
+{
+    pthread_mutex_lock(&engine->lock);
+    struct engine_status status = engine->status;
+    pthread_mutex_unlock(&engine->lock);
+    for (enum tier tier = TIER_RAM; tier < N_TIERS; tier++)
+        status.tiers[tier] = tiers_usage(mover_tiers(engine->commons.mover), tier);
+    return status;
+}
+
+struct runner_status engine_runner_status(struct engine *engine, const struct runner *runner)
 {
     /* Until the engine thread has heard of the runner, nothing has happened to it. */
     struct runner_status status = {.pages = {runner->info.n_pages, .free = runner->info.n_pages}};
@@ -276,15 +343,4 @@ struct runner_status engine_status(struct engine *engine, const struct runner *r
             status = engine->statuses[i];
     pthread_mutex_unlock(&engine->lock);
     return status;
-}
-
-void engine_event_free(struct engine_event *event)
-{
-    if (event->kind == EVENT_OUTPUT) {
-        buf_free(&event->output.text.answer);
-        buf_free(&event->output.text.reasoning);
-    } else if (event->kind == EVENT_FAILED || event->kind == EVENT_BROKEN) {
-        free(event->failure);
-    }
-    free(event);
 }

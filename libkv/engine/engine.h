@@ -8,12 +8,13 @@
 #pragma once
 
 #include "base/mailbox.h"
+#include "engine/event.h"
+#include "engine/pins.h"
 #include "engine/runner.h"
 
 enum { ENGINE_RUNNERS_MAX = 32 };
 
 enum priority { PRIORITY_INTERACTIVE, PRIORITY_NORMAL, PRIORITY_BATCH };
-enum finish { FINISH_STOP, FINISH_LENGTH, FINISH_CANCELLED, FINISH_TIMEOUT };
 
 struct job_spec {
     uint64_t id;
@@ -24,43 +25,33 @@ struct job_spec {
     struct sampling sampling;
     int max_tokens; /* 0: the rest of the context */
     enum priority priority;
-    bool ignore_eos, use_cache, paused;
+    bool ignore_eos, use_cache, paused, explain;
+    bool score; /* Its outputs are the prompt's own tokens, from the second. It has no `reply`. */
+    int64_t owner; /* If it completes, its pages are held for this session or pin, */
+    bool pin;      /* and maybe pinned, in place of those that the owner had. */
 };
 
-enum event_kind {
-    EVENT_QUEUED,
-    EVENT_PROGRESS,
-    EVENT_OUTPUT,
-    EVENT_DONE,   /* A job's last event is this, */
-    EVENT_FAILED, /* or this. */
-    EVENT_BROKEN, /* For no job: a back end is lost, all jobs have failed, and the process should
-                     end. */
+/* Work on the cache that is not a job's. */
+enum errand_kind {
+    ERRAND_HOLD,    /* `keys`, in every tier */
+    ERRAND_RELEASE, /* `keys` become ordinary pages, and `owner` has no pin */
+    ERRAND_ERASE,   /* `keys` from every tier; and `owner`, if any, has no pin and no history */
+    ERRAND_CLEAR,   /* Counts the pages; with `all`, held ones go too. */
+    ERRAND_PINS,    /* Answers with a record that is an array of struct pin_size. */
+    ERRAND_READ,    /* Answers with the record of `runner`'s page `key`, if any tier has it. */
+    ERRAND_WRITE,   /* Counts 1 if `record` is sound for `key` and the pool takes it. */
 };
 
-struct engine_event {
-    struct list link;
-    enum event_kind kind;
-    uint64_t id;
-    union {
-        struct {
-            int position; /* from 1 */
-            int64_t wait_ns;
-        } queued;
-        struct {
-            int n_computed, n_prompt;
-        } progress;
-        struct {
-            struct choice choice;
-            bool has_choice; /* If not, this is only text that was held back. */
-            struct reply_text text;
-        } output;
-        struct {
-            enum finish finish;
-            int n_cached;
-            int64_t admitted_ns; /* 0 if it never was */
-        } done;
-        char *failure;
-    };
+/* The engine takes over `keys` and `record`. */
+struct errand {
+    enum errand_kind kind;
+    uint64_t id; /* for the answer; 0 for none */
+    struct runner *runner;
+    int64_t owner;
+    struct keys keys;
+    struct page_key key;
+    struct buf record;
+    bool all;
 };
 
 /* As of the events that have been posted. */
@@ -68,25 +59,37 @@ struct runner_status {
     int n_running, n_waiting;
     uint64_t n_preemptions;
     struct cache_counts pages;
+};
+
+struct engine_status {
     int64_t busy_ns; /* in steps */
+    size_t pinned_bytes;
+    struct tier_usage tiers[N_TIERS]; /* but for the pool */
+};
+
+/* Its strings are borrowed. */
+struct engine_config {
+    uint64_t kv_bytes;
+    struct tiers_config tiers;
+    const char *memo_folder;
 };
 
 struct engine;
 
 /* Events are posted to `events`, and the reader frees each with engine_event_free. */
-int engine_start(uint64_t kv_bytes, struct mailbox *events, struct engine **out,
+int engine_start(const struct engine_config *config, struct mailbox *events, struct engine **out,
                  struct error *error);
 
-/* Waits for the step in hand, drops any jobs without a word, and closes the runners. */
+/* Waits for the step in hand, cancels any jobs, saves the held pages and closes the runners. */
 void engine_stop(struct engine *engine);
 
 /* For runner_open. */
-struct cache_budget *engine_budget(struct engine *engine);
+struct runner_commons *engine_commons(struct engine *engine);
 
 /* The engine takes over the runner. */
 void engine_add_runner(struct engine *engine, struct runner *runner);
 
-/* Closes a runner that has no jobs. Its model may be freed at once. */
+/* Closes a runner that has no jobs or errands. Its model may be freed at once. */
 void engine_drop_runner(struct engine *engine, struct runner *runner);
 
 /* The engine takes over the prompt and the reply. */
@@ -94,6 +97,7 @@ void engine_submit(struct engine *engine, const struct job_spec *spec);
 void engine_cancel(struct engine *engine, uint64_t id, enum finish finish);
 void engine_pause(struct engine *engine, uint64_t id, bool paused);
 
-struct runner_status engine_status(struct engine *engine, const struct runner *runner);
+void engine_send_errand(struct engine *engine, const struct errand *errand);
 
-void engine_event_free(struct engine_event *event);
+struct engine_status engine_status(struct engine *engine);
+struct runner_status engine_runner_status(struct engine *engine, const struct runner *runner);

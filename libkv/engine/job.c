@@ -1,5 +1,7 @@
 #include "engine/job.h"
 
+#include <errno.h>
+
 #include "base/alloc.h"
 #include "base/clock.h"
 
@@ -7,14 +9,9 @@
 static const int64_t handicap_s[] = {
     [PRIORITY_INTERACTIVE] = 0, [PRIORITY_NORMAL] = 30, [PRIORITY_BATCH] = 300};
 
-struct engine_event *job_add_event(struct list *events, enum event_kind kind, uint64_t id)
-{
-    struct engine_event *event = xcalloc(1, sizeof *event);
-    event->kind = kind;
-    event->id = id;
-    list_insert_before(events, &event->link);
-    return event;
-}
+static const int worths[] = {[PRIORITY_INTERACTIVE] = WORTH_INTERACTIVE,
+                             [PRIORITY_NORMAL] = WORTH_NORMAL,
+                             [PRIORITY_BATCH] = WORTH_BATCH};
 
 struct job *job_new(const struct job_spec *spec)
 {
@@ -26,6 +23,8 @@ struct job *job_new(const struct job_spec *spec)
         .rank = spec->arrival_ns + handicap_s[spec->priority] * NS_PER_S,
         .root = runner->root,
         .shared = spec->use_cache,
+        .worth = worths[spec->priority],
+        .scores = spec->score,
         .sampling = spec->sampling,
         .tokens = spec->prompt,
     };
@@ -59,60 +58,119 @@ void job_note_queued(struct job *job, int position, int64_t wait_ns, int64_t now
         return;
     job->told_position = position;
     job->told_ns = now_ns;
-    struct engine_event *event = job_add_event(events, EVENT_QUEUED, job->spec.id);
+    struct engine_event *event = engine_event_add(events, EVENT_QUEUED, job->spec.id);
     event->queued.position = position;
     event->queued.wait_ns = wait_ns;
 }
 
-void job_note_progress(const struct job *job, struct list *events)
+static void note_progress(const struct job *job, struct list *events)
 {
     if ((int)job->seq.tokens.n > job->seq.n_prompt)
         return; /* Recomputing after a preemption is no news. */
-    struct engine_event *event = job_add_event(events, EVENT_PROGRESS, job->spec.id);
+    struct engine_event *event = engine_event_add(events, EVENT_PROGRESS, job->spec.id);
     event->progress.n_computed = job->seq.n_computed;
     event->progress.n_prompt = job->seq.n_prompt;
+}
+
+static void keep_pages(struct job *job, struct job_result *result)
+{
+    struct runner *runner = job->spec.runner;
+    sequence_seal(&job->seq, runner->cache, runner->scheduler.hash, &result->keys);
+    if (!finish_is_complete(result->finish))
+        return;
+    for (size_t i = 0; i < result->keys.n; i++) {
+        int32_t page = cache_find(runner->cache, &result->keys.items[i]);
+        if (page != CACHE_MISS)
+            cache_hold(runner->cache, page, true);
+    }
+    if (!job->spec.pin)
+        return;
+    size_t bytes = pins_set(&runner->commons->pins, job->spec.owner, runner->cache, &result->keys,
+                            runner->info.pin_bytes);
+    result->refused_pin_bytes = bytes > runner->info.pin_bytes ? bytes : 0;
 }
 
 /* `output` takes the text that was held back. */
 static void conclude(struct job *job, enum finish finish, struct engine_event *output,
                      struct list *events)
 {
-    reply_finish(job->spec.reply, &output->output.text);
-    struct engine_event *event = job_add_event(events, EVENT_DONE, job->spec.id);
-    event->done.finish = finish;
-    event->done.n_cached = MAX(job->seq.n_cached, 0);
-    event->done.admitted_ns = job->admitted_ns;
+    struct history *history = &job->spec.runner->history;
+    if (job->spec.reply)
+        reply_finish(job->spec.reply, &output->output.text);
+    struct job_result *result = &engine_event_add(events, EVENT_DONE, job->spec.id)->done;
+    result->finish = finish;
+    result->admitted_ns = job->admitted_ns;
+    memcpy(result->n_reused, job->seq.n_reused, sizeof result->n_reused);
+    if (job->spec.explain && job->seq.n_reached >= job->seq.n_prompt) {
+        struct explanation explanation = history_explain(history, &job->seq);
+        result->explanation = xmemdup(&explanation, sizeof explanation);
+    }
+    history_add(history, &job->seq, job->spec.owner);
+    if (job->spec.owner && job->spec.use_cache)
+        keep_pages(job, result);
     job_free(job);
 }
 
-bool job_accept(struct job *job, struct choice choice, struct list *events)
+static bool accept_token(struct job *job, struct engine_event *output, struct list *events)
 {
-    if (choice.token == CHOICE_NOT_FINITE) {
-        job_fail(job, "the model gave logits that are not finite; its weights may be damaged",
-                 events);
-        return true;
-    }
-    tokens_add(&job->seq.tokens, choice.token);
-    struct engine_event *event = job_add_event(events, EVENT_OUTPUT, job->spec.id);
-    event->output.choice = choice;
-    event->output.has_choice = true;
-
-    bool stop = model_is_end_token(job->spec.runner->model, choice.token)
+    int32_t token = output->output.choice.token;
+    tokens_add(&job->seq.tokens, token);
+    bool stop = model_is_end_token(job->spec.runner->model, token)
                     ? !job->spec.ignore_eos
-                    : reply_add(job->spec.reply, choice.token, &event->output.text);
+                    : job->spec.reply && reply_add(job->spec.reply, token, &output->output.text);
     if (!stop && (int)job->seq.tokens.n < job->max_size)
         return false;
-    conclude(job, stop ? FINISH_STOP : FINISH_LENGTH, event, events);
+    conclude(job, stop ? FINISH_STOP : FINISH_LENGTH, output, events);
     return true;
+}
+
+bool job_advance(struct job *job, const struct choice *choices, struct list *events)
+{
+    for (int i = 0; i < job->seq.n_outputs; i++) {
+        if (choices[i].token == CHOICE_NOT_FINITE) {
+            job_fail(job, -EIO,
+                     &(struct error){"the model gave logits that are not finite; its weights may "
+                                     "be damaged"},
+                     events);
+            return true;
+        }
+        struct engine_event *event = engine_event_add(events, EVENT_OUTPUT, job->spec.id);
+        event->output.choice = choices[i];
+        event->output.has_choice = true;
+        if (!job->spec.score)
+            return accept_token(job, event, events);
+    }
+    bool ended = sequence_gap(&job->seq) == 0;
+    if (ended)
+        job_finish(job, FINISH_STOP, events);
+    else
+        note_progress(job, events);
+    return ended;
 }
 
 void job_finish(struct job *job, enum finish finish, struct list *events)
 {
-    conclude(job, finish, job_add_event(events, EVENT_OUTPUT, job->spec.id), events);
+    conclude(job, finish, engine_event_add(events, EVENT_OUTPUT, job->spec.id), events);
 }
 
-void job_fail(struct job *job, const char *message, struct list *events)
+void job_fail(struct job *job, int result, const struct error *error, struct list *events)
 {
-    job_add_event(events, EVENT_FAILED, job->spec.id)->failure = xstrdup(message);
+    engine_event_add_failure(events, EVENT_FAILED, job->spec.id, result, error);
     job_free(job);
+}
+
+void job_refuse(struct job *job, struct list *events)
+{
+    const struct runner *runner = job->spec.runner;
+    if ((int)job->seq.tokens.n > job->seq.n_prompt) {
+        job_finish(job, FINISH_LENGTH, events);
+        return;
+    }
+    struct error error;
+    error_format(&error,
+                 "the prompt has %d tokens, and pins leave room for %d of the pool's %d; see "
+                 "`kvctl cache list`, or raise kvserved's --kv-memory",
+                 job->seq.n_prompt, cache_capacity(runner->cache) * PAGE_TOKENS,
+                 runner->info.n_pages * PAGE_TOKENS);
+    job_fail(job, -E2BIG, &error, events);
 }

@@ -20,12 +20,12 @@ struct job *job_new(const struct job_spec *spec);
 
 void job_note_queued(struct job *job, int position, int64_t wait_ns, int64_t now_ns,
                      struct list *events);
-void job_note_progress(const struct job *job, struct list *events);
 
-/* Returns true if that ended the job. */
-bool job_accept(struct job *job, struct choice choice, struct list *events);
+/* After a step that it was in, with the choices for its outputs. True if that ended the job. */
+bool job_advance(struct job *job, const struct choice *choices, struct list *events);
 
 void job_finish(struct job *job, enum finish finish, struct list *events);
-void job_fail(struct job *job, const char *message, struct list *events);
+void job_fail(struct job *job, int result, const struct error *error, struct list *events);
 
-struct engine_event *job_add_event(struct list *events, enum event_kind kind, uint64_t id);
+/* Ends a job that pins leave no room for. */
+void job_refuse(struct job *job, struct list *events);

@@ -1,6 +1,8 @@
 #include "engine/runner.h"
 
 #include <errno.h>
+#include <inttypes.h>
+#include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
@@ -11,19 +13,46 @@ enum { NUMERICS_VERSION = 1 };
 
 enum { PAGES_MAX = 1 << 22 };
 
+/* How long a newcomer waits for a slow disk to take the pages that are in its way. */
+enum { PATIENCE_MS = 2000 };
+
 DEFINE_CLEANUP(struct runner *, runner_close)
 
-/* What a card has for weights and pages. cuBLAS, graphs and the desktop need some of it too. */
-static int find_room(const struct runner_config *config, const struct backend_config *backend,
-                     struct backend_needs needs, uint64_t *room, struct error *error)
+struct backend_config runner_backend_config(const struct runner_config *config, int model_context)
 {
-    struct backend_device card;
-    int r = config->backend->describe(backend, &card, error);
+    return (struct backend_config){
+        .quantise = config->quantise,
+        .kv_type = config->kv_type,
+        .isa = config->isa,
+        .device = config->device,
+        .profile = config->profile,
+        .n_threads = config->n_threads,
+        .max_tokens = config->max_tokens,
+        .max_seqs = config->max_seqs,
+        .max_outputs = config->max_seqs,
+        .context = MIN(model_context, config->context ?: CONTEXT_MAX),
+    };
+}
+
+uint64_t runner_room(const struct backend_device *card, struct backend_needs needs,
+                     uint64_t host_bytes)
+{
+    /* cuBLAS, graphs and the desktop need some of the card too. */
+    size_t usable = card->free_bytes - card->free_bytes / 10;
+    return card->total_bytes ? usable - MIN(needs.scratch_bytes, usable) : host_bytes;
+}
+
+static int choose_sizes(struct runner *runner, const struct runner_config *config,
+                        struct backend_config *backend, uint64_t weight_limit, struct error *error)
+{
+    struct backend_needs needs = config->backend->measure(&runner->network.program, backend);
+    struct backend_device card = {0};
+    int r = config->backend->describe ? config->backend->describe(backend, &card, error) : 0;
     if (r < 0)
         return r;
+    weight_limit = runner_room(&card, needs, weight_limit);
     size_t pool = config->fit_kv ? needs.page_bytes : config->kv_bytes;
-    size_t usable = card.free_bytes - card.free_bytes / 10;
-    if (needs.weight_bytes + needs.scratch_bytes + pool > usable)
+    if (card.total_bytes && needs.weight_bytes + pool > weight_limit)
         return error_set(error, ENOMEM,
                          "the model needs %s for weights, %s for a step and %s for KV, and the %s "
                          "has %s free of %s; try %sa smaller --step-tokens or --kv-memory, which "
@@ -32,18 +61,6 @@ static int find_room(const struct runner_config *config, const struct backend_co
                          units_size(pool).text, card.name, units_size(card.free_bytes).text,
                          units_size(card.total_bytes).text,
                          config->quantise ? "" : "--weights q8_0, ");
-    *room = usable - needs.scratch_bytes;
-    return 0;
-}
-
-static int choose_sizes(struct runner *runner, const struct runner_config *config,
-                        struct backend_config *backend, uint64_t weight_limit, struct error *error)
-{
-    backend->context = MIN(runner->model->config.context, config->context ?: CONTEXT_MAX);
-    struct backend_needs needs = config->backend->measure(&runner->network.program, backend);
-    int r = config->backend->describe ? find_room(config, backend, needs, &weight_limit, error) : 0;
-    if (r < 0)
-        return r;
     if (needs.weight_bytes > weight_limit)
         return error_set(error, ENOMEM, "the weights need %s of memory, and there is %s for them%s",
                          units_size(needs.weight_bytes).text, units_size(weight_limit).text,
@@ -57,35 +74,40 @@ static int choose_sizes(struct runner *runner, const struct runner_config *confi
     uint64_t kv_bytes = config->fit_kv ? MIN(config->kv_bytes, left) : config->kv_bytes;
     backend->n_pages = (int)MIN(kv_bytes / needs.page_bytes, PAGES_MAX);
     backend->context = MIN(backend->context, backend->n_pages * PAGE_TOKENS);
-    runner->info = (struct runner_info){backend->context, backend->n_pages, needs.weight_bytes,
-                                        needs.page_bytes};
+    double pin_share = (double)config->pin_bytes / (double)config->kv_bytes;
+    runner->info =
+        (struct runner_info){backend->context, backend->n_pages, needs.weight_bytes,
+                             needs.page_bytes, (size_t)round(pin_share * (double)kv_bytes)};
     return 0;
 }
 
-static void release_memory(void *context, int page)
+static struct page_key root_of(const struct runner *runner, const struct runner_config *config)
 {
-    struct backend *backend = context;
-    backend->class->release_page(backend, page);
+    static const char *const kv_types[] = {KV_TYPE_NAMES};
+    const struct model *model = runner->model;
+    const char *folder = runner->commons->memo_folder;
+    mkdir(folder, 0700);
+    CLEANUP(freep) char *memo = xasprintf("%s/%016" PRIx64, folder, model->stamp);
+    bool unchanged = model->stamp && model_stamp(model->folder) == model->stamp;
+    struct checksum contents =
+        fingerprint_program(&runner->network.program, unchanged ? memo : NULL);
+
+    CLEANUP(freep)
+    char *identity = xasprintf("%d %s %s %s %s %s", NUMERICS_VERSION, config->backend->name,
+                               config->isa, config->quantise ? "q8_0" : "native",
+                               kv_types[config->kv_type], checksum_hex(contents).text);
+    return key_extend(runner->scheduler.hash, &(struct page_key){0}, identity, strlen(identity));
 }
 
 int runner_open(const struct model *model, const struct runner_config *config,
-                struct cache_budget *budget, uint64_t weight_limit, struct runner **out,
+                struct runner_commons *commons, uint64_t weight_limit, struct runner **out,
                 struct error *error)
 {
-    CLEANUP(runner_closep) struct runner *runner = xcalloc(1, sizeof *runner);
-    runner->model = model;
+    CLEANUP(runner_closep) struct runner *runner = xmalloc(sizeof *runner);
+    *runner = (struct runner){.model = model, .commons = commons, .target_ns = config->target_ns};
+    history_init(&runner->history);
     const struct program *program = &runner->network.program;
-    struct backend_config backend = {
-        .quantise = config->quantise,
-        .kv_type = config->kv_type,
-        .isa = config->isa,
-        .device = config->device,
-        .profile = config->profile,
-        .n_threads = config->n_threads,
-        .max_tokens = config->max_tokens,
-        .max_seqs = config->max_seqs,
-        .max_outputs = config->max_seqs,
-    };
+    struct backend_config backend = runner_backend_config(config, model->config.context);
     int r;
     if ((r = model_open_network(model, &runner->network, error)) < 0 ||
         (r = choose_sizes(runner, config, &backend, weight_limit, error)) < 0 ||
@@ -93,17 +115,16 @@ int runner_open(const struct model *model, const struct runner_config *config,
         return r;
 
     runner->choices = xcalloc(config->max_seqs, sizeof *runner->choices);
-    runner->cache = cache_new(&(struct cache_config){backend.n_pages, runner->info.page_bytes,
-                                                     budget, release_memory, runner->backend});
+    runner->cache = cache_new(&(struct cache_config){
+        backend.n_pages, runner->info.page_bytes, &commons->budget, &mover_hooks, &runner->port});
+    runner->port =
+        (struct port){commons->mover, runner->backend, runner->cache, runner->info.page_bytes,
+                      .saves = xcalloc(backend.n_pages, sizeof(struct save *))};
     scheduler_init(&runner->scheduler,
                    &(struct scheduler_config){config->max_seqs, config->max_tokens,
                                               program_attention_span(program)},
                    runner->cache);
-
-    CLEANUP(freep)
-    char *identity = xasprintf("%d %s %s %s f16 %s", NUMERICS_VERSION, config->backend->name,
-                               config->isa, config->quantise ? "q8_0" : "native", model->folder);
-    runner->root = key_extend(runner->scheduler.hash, &runner->root, identity, strlen(identity));
+    runner->root = root_of(runner, config);
     *out = TAKE(runner);
     return 0;
 }
@@ -113,27 +134,38 @@ void runner_close(struct runner *runner)
     if (!runner)
         return;
     scheduler_destroy(&runner->scheduler);
+    history_forget(&runner->history, 0);
     cache_free(runner->cache);
+    free(runner->port.saves);
     backend_close(runner->backend);
     model_close_network(&runner->network);
     free(runner->choices);
     free(runner);
 }
 
+void runner_plan(struct runner *runner, double work)
+{
+    struct scheduler *scheduler = &runner->scheduler;
+    double ns_per_work = runner->pace.ns_per_work ?: INFINITY;
+    int64_t now = clock_ns();
+    scheduler->costs = (struct scheduler_costs){
+        .swap = (runner->port.save_ns + runner->port.load_ns) / ns_per_work,
+        .target = (double)runner->target_ns / ns_per_work,
+        .impatient = runner->stalled_ns && now - runner->stalled_ns > PATIENCE_MS * NS_PER_MS,
+    };
+    scheduler_plan(scheduler, work);
+    runner->stalled_ns = scheduler->stalled ? runner->stalled_ns ?: now : 0;
+}
+
 int runner_step(struct runner *runner, struct error *error)
 {
     struct scheduler *scheduler = &runner->scheduler;
-    if (scheduler->batch.n_tokens == 0)
-        return 0;
-
     int64_t start = clock_ns();
     runner->backend->class->submit(runner->backend, &scheduler->batch);
     int r = runner->backend->class->collect(runner->backend, runner->choices, error);
     if (r < 0)
         return r;
-    int64_t ns = clock_ns() - start;
-    runner->busy_ns += ns;
-    pace_observe(&runner->pace, scheduler, ns);
+    pace_observe(&runner->pace, scheduler, clock_ns() - start);
     scheduler_advance(scheduler);
     return 0;
 }

@@ -1,12 +1,13 @@
 /*
  * A model made ready to run: its weights on a back end, its cache and its scheduler.
  *
- * Any thread may open one. It then belongs to the engine thread, except for `model` and `info`,
- * which never change.
+ * Any thread may open one. It then belongs to the engine thread, except for `model`, `info` and
+ * `root`, which never change.
  */
 #pragma once
 
-#include "kernels/backend.h"
+#include "engine/history.h"
+#include "engine/mover.h"
 #include "model/model.h"
 #include "sched/pace.h"
 
@@ -21,34 +22,60 @@ struct runner_config {
     int n_threads, max_seqs, max_tokens;
     int context; /* 0: the model's own */
     uint64_t kv_bytes;
-    bool fit_kv; /* Use less than that, if the weights leave less. */
+    bool fit_kv;        /* Use less than that, if the weights leave less. */
+    uint64_t pin_bytes; /* of kv_bytes, for hard pins */
+    int64_t target_ns;  /* for the first token, under tail-optimised eviction; 0 for LRU */
+};
+
+/* What the runners of an engine share. */
+struct runner_commons {
+    struct cache_budget budget;
+    struct list pins;
+    struct mover *mover;
+    const char *memo_folder; /* for fingerprints */
 };
 
 struct runner_info {
     int context, n_pages;
     size_t weight_bytes, page_bytes;
+    size_t pin_bytes; /* the most that all pins may take, for one of this model to be accepted */
 };
 
 struct runner {
     const struct model *model;
     struct runner_info info;
 
+    struct page_key root;
+
+    struct runner_commons *commons;
     struct network network;
     struct backend *backend;
+    struct port port;
     struct cache *cache;
     struct scheduler scheduler;
+    struct history history;
     struct pace pace;
-    int64_t busy_ns;
-    struct page_key root;
+    int64_t target_ns;
+    int64_t stalled_ns;     /* since when its scheduler is stalled; or 0 */
+    bool dropped;           /* It is closed once its pages have stopped moving. */
     struct choice *choices; /* [max_seqs] */
 };
 
-/* Borrows the model and the budget. Weights over `weight_limit` bytes of the host's memory, or over
- * what a card has free, are refused. */
+/* What there is for weights and pages: on the card or, if that is zeroed, `host_bytes`. */
+uint64_t runner_room(const struct backend_device *card, struct backend_needs needs,
+                     uint64_t host_bytes);
+
+struct backend_config runner_backend_config(const struct runner_config *config, int model_context);
+
+/* Borrows the model and the commons. Weights over `weight_limit` bytes of the host's memory, or
+ * over what a card has free, are refused. */
 int runner_open(const struct model *model, const struct runner_config *config,
-                struct cache_budget *budget, uint64_t weight_limit, struct runner **out,
+                struct runner_commons *commons, uint64_t weight_limit, struct runner **out,
                 struct error *error);
 void runner_close(struct runner *runner);
 
-/* Runs the batch that the scheduler has planned, if any, and fills `choices`. */
+/* Plans a batch of about `work`. */
+void runner_plan(struct runner *runner, double work);
+
+/* Runs that batch, and fills `choices`. */
 int runner_step(struct runner *runner, struct error *error);

@@ -105,6 +105,10 @@ static void read_shape(struct reader *reader, const struct json_object *json,
     config->qkv_bias = family->qkv_bias || config->output_bias;
     config->mlp_bias = family->reads_mlp_bias && json_get_bool(json, "mlp_bias", false);
     config->qk_norm = family->qk_norm;
+    const char *type = json_get_string(json, "dtype") ?: json_get_string(json, "torch_dtype") ?: "";
+    config->format = strcmp(type, "float32") == 0   ? FORMAT_F32
+                     : strcmp(type, "float16") == 0 ? FORMAT_F16
+                                                    : FORMAT_BF16;
     config->tied = json_get_bool(json, "tie_word_embeddings", false);
     config->norm_epsilon = (float)number(reader, json, "rms_norm_eps", 1e-6, 0, 1);
 }

@@ -13,6 +13,7 @@ struct config {
     int n_layers, n_vocab, width, mlp_width;
     struct layer_shape attention;
     bool qkv_bias, output_bias, mlp_bias, qk_norm, tied;
+    enum format format; /* that the weights are said to have */
     float norm_epsilon;
     struct rope rope;
     int context; /* no longer than a sliding window that is in use */

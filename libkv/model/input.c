@@ -3,11 +3,12 @@
 #include <ctype.h>
 #include <errno.h>
 
+#include "model/splice.h"
 #include "model/truncate.h"
 
 enum { TRUNCATE_ROUNDS_MAX = 100, TRUNCATED_TEXT_MIN = 8 };
 
-static size_t truncated_size(const struct input *input)
+size_t input_truncated_size(const struct input *input)
 {
     int room = input->max_tokens ? MIN(input->max_tokens, input->context / 2) : input->context / 4;
     return input->context - MAX(room, 1);
@@ -35,8 +36,7 @@ static int render(const struct model *model, const struct chat_input *chat, stru
                                                                               : REPLY_UNDECIDED;
     out->tokens.n = 0;
     *n_bytes = prompt.text.size;
-    return tokenizer_encode(model->tokenizer, buf_string(&prompt.text), prompt.text.size,
-                            buf_string(&prompt.trusted), &out->tokens, error);
+    return splice_encode(model->tokenizer, &prompt, chat->messages, &out->tokens, error);
 }
 
 static int encode_chat(const struct model *model, const struct input *input, struct encoded *out,
@@ -45,7 +45,7 @@ static int encode_chat(const struct model *model, const struct input *input, str
     size_t n_bytes;
     dialect_adapt(&model->dialect, input->chat.messages);
     int r = render(model, &input->chat, out, &n_bytes, error);
-    size_t n_whole = out->tokens.n, wanted = truncated_size(input), context = input->context;
+    size_t n_whole = out->tokens.n, wanted = input_truncated_size(input), context = input->context;
     if (r < 0 || !input->truncate || n_whole < context)
         return r;
 
@@ -83,7 +83,7 @@ static int encode_plain(const struct model *model, const struct input *input, st
     }
 
     if (input->truncate && tokens->n >= (size_t)input->context) {
-        size_t n_kept = tokens->ids[0] == bos, wanted = truncated_size(input);
+        size_t n_kept = tokens->ids[0] == bos, wanted = input_truncated_size(input);
         out->n_truncated = tokens->n - wanted;
         memmove(tokens->ids + n_kept, tokens->ids + n_kept + out->n_truncated,
                 (wanted - n_kept) * sizeof *tokens->ids);

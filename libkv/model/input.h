@@ -29,3 +29,6 @@ struct encoded {
  */
 int input_encode(const struct model *model, const struct input *input, struct encoded *out,
                  struct error *error);
+
+/* The tokens that truncation leaves. */
+size_t input_truncated_size(const struct input *input);

@@ -32,6 +32,7 @@ int model_load(const char *folder, const char *chat_template, struct model **out
         return r;
 
     add_end_tokens(model);
+    model->tokenizer_fingerprint = checksum_hex(fingerprint_tokenizer(model->tokenizer));
     model->dialect = dialect_probe(model->chat);
     model->reasons = tokenizer_find_added(model->tokenizer, REPLY_THINK_CLOSE) >= 0 ||
                      chat_mentions(model->chat, REPLY_THINK_OPEN) ||

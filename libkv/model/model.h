@@ -7,6 +7,7 @@
 
 #include "model/config.h"
 #include "model/dialect.h"
+#include "model/fingerprint.h"
 #include "model/safetensors.h"
 #include "text/reply.h"
 #include "text/template/chat.h"
@@ -17,6 +18,7 @@ struct model {
     uint64_t stamp; /* model_stamp, as it was loaded */
     struct config config;
     struct tokenizer *tokenizer;
+    struct checksum_text tokenizer_fingerprint;
     struct chat *chat;
     struct dialect dialect;
     bool reasons; /* Its replies may start with a block of reasoning. */

@@ -4,22 +4,16 @@
 
 #include "base/alloc.h"
 #include "base/utf8.h"
-
-static bool has_role(const struct json_object *messages, size_t index, const char *role)
-{
-    const char *own = json_get_string(json_object_array_get_idx(messages, index), "role");
-    return own && strcmp(own, role) == 0;
-}
+#include "model/messages.h"
 
 bool truncate_turns(struct json_object *messages, size_t n_bytes)
 {
     size_t n = json_length(messages), first = 0, dropped = 0;
-    while (first < n &&
-           (has_role(messages, first, "system") || has_role(messages, first, "developer")))
+    while (messages_instruct(messages, first))
         first++;
     size_t end = first;
     for (size_t i = first; i < n; i++) {
-        if (i > first && has_role(messages, i, "user")) {
+        if (i > first && messages_have_role(messages, i, "user")) {
             if (end > first && dropped > n_bytes)
                 break;
             end = i;

@@ -1,13 +1,14 @@
 /*
- * A sequence: tokens known, tokens computed, and the pages that hold the computed ones.
+ * A sequence: tokens known, tokens computed, and the pages that hold them.
  *
  * Only a running sequence holds pages. One that stops running leaves its full pages in the cache,
- * and finds again whichever are still there when it goes on.
+ * and finds again whichever are still there, or in a lower tier, when it goes on.
+ *
+ * Sequences with one prefix share its pages even before these are filled. Whichever is planned
+ * first computes a page, and the others then skip it, just as they skip one that has been loaded.
  */
 #pragma once
 
-#include "base/buf.h"
-#include "base/list.h"
 #include "cache/cache.h"
 
 enum sequence_state { SEQUENCE_WAITING, SEQUENCE_RUNNING, SEQUENCE_PAUSED };
@@ -16,18 +17,29 @@ struct sequence {
     /* Set by the owner, before sequence_init. */
     int64_t rank; /* Lower goes first. */
     struct page_key root;
-    bool shared; /* Its pages are worth keeping when it ends. */
+    bool shared; /* Its pages are worth keeping when it ends, */
+    int worth;   /* and this much. */
+    bool scores; /* It wants no reply, but the logprob of each of its tokens after the first. */
     struct sampling sampling;
     struct tokens tokens; /* The owner appends each one that is chosen. */
 
     enum sequence_state state;
     struct list link;
     int n_prompt, n_computed;
-    int n_cached;  /* prompt tokens found in the cache at its first admission; -1 before that */
-    int n_planned; /* tokens in the running step */
+    int n_reached;         /* the most that n_computed has been */
+    int n_reused[N_TIERS]; /* tokens that it did not have to compute, on the way there */
+    int n_planned;         /* tokens in the running step, */
+    int n_outputs;         /* and how many of them give a choice */
     int32_t *pages;
     struct page_key *keys;
     int n_pages, n_keys;
+};
+
+/* What it takes to hold all the known tokens. */
+struct need {
+    int n_available; /* of the cache's available pages, */
+    int n_new;       /* of which these are allocated, and the rest are idle hits */
+    int n_unpinned;  /* in all, but for the hits that pins hold */
 };
 
 /* Makes room for `max_size` tokens, so that no step needs to. */
@@ -39,13 +51,34 @@ static inline int sequence_gap(const struct sequence *seq)
     return (int)seq->tokens.n - seq->n_computed;
 }
 
-/* How many of the cache's available pages it takes to hold all the known tokens. */
-int sequence_need(struct sequence *seq, const struct cache *cache, struct hash *hash);
+static inline int sequence_reused(const struct sequence *seq)
+{
+    return seq->n_reused[TIER_POOL] + seq->n_reused[TIER_RAM] + seq->n_reused[TIER_DISK];
+}
 
-/* Takes those pages, starting with the longest prefix that can be reused. */
+struct need sequence_need(struct sequence *seq, const struct cache *cache, struct hash *hash);
+
+/* For one that holds no pages: makes its hits the last of their worth to be evicted. */
+void sequence_touch(struct sequence *seq, struct cache *cache, struct hash *hash);
+
+/* Takes the pages, and starts to fill those that any tier can. */
 void sequence_allocate(struct sequence *seq, struct cache *cache, struct hash *hash);
+
+/* Counts as computed whatever has been filled by others. */
+void sequence_catch_up(struct sequence *seq, struct cache *cache);
+
+/* Whether its next unplanned token is its own to compute in this step. If so, that is settled. */
+bool sequence_claim(const struct sequence *seq, struct cache *cache, uint64_t step);
 
 /* Counts the planned tokens as computed, and gives keys to the pages that they filled. */
 void sequence_advance(struct sequence *seq, struct cache *cache, struct hash *hash);
 
-void sequence_release(struct sequence *seq, struct cache *cache, bool keep);
+/* At its end: gives its last, partial page a key too, and appends the keys of all that it reached.
+ */
+void sequence_seal(struct sequence *seq, struct cache *cache, struct hash *hash, struct keys *out);
+
+/* Lets its pages go for a while. */
+void sequence_suspend(struct sequence *seq, struct cache *cache);
+
+/* Lets them go for good. Those past the first `n_wanted` tokens are surplus. */
+void sequence_release(struct sequence *seq, struct cache *cache, int n_wanted);

@@ -22,7 +22,8 @@ static void take_from(struct scheduler *own, struct scheduler *other, bool force
     /* Admission may preempt all of its own model's, but they may hold too little memory. */
     struct sequence *first = scheduler_first(own);
     int n_spare = first->state == SEQUENCE_WAITING ? own->n_running : 0;
-    while (sequence_need(first, own->cache, own->hash) + n_spare > cache_available(own->cache)) {
+    while (sequence_need(first, own->cache, own->hash).n_available + n_spare >
+           cache_available(own->cache)) {
         if (cache_shrink(other->cache))
             continue;
         if (other->n_running == 0)

@@ -17,18 +17,19 @@ static int32_t add(struct cache *cache, int n)
 {
     struct page_key own = key(n);
     int32_t page = cache_allocate(cache);
-    cache_publish(cache, page, &own);
+    cache_publish(cache, page, &own, PAGE_TOKENS);
+    cache_page(cache, page)->n_filled = PAGE_TOKENS;
     return page;
 }
 
 static void the_least_recently_used_goes_first(void **state)
 {
-    struct cache_budget budget = {3};
+    struct cache_budget budget = {3, 3, 0};
     struct cache *cache = cache_new(&(struct cache_config){8, 1, .budget = &budget});
     for (int n = 1; n <= 3; n++)
-        cache_release(cache, add(cache, n), true);
+        cache_release(cache, add(cache, n), 0);
     cache_retain(cache, find(cache, 1));
-    cache_release(cache, find(cache, 1), true);
+    cache_release(cache, find(cache, 1), 0);
 
     static const int order[] = {2, 3, 1};
     for (int i = 0; i < 3; i++) {
@@ -42,11 +43,11 @@ static void the_least_recently_used_goes_first(void **state)
 
 static void a_second_copy_is_not_kept(void **state)
 {
-    struct cache_budget budget = {8};
+    struct cache_budget budget = {8, 8, 0};
     struct cache *cache = cache_new(&(struct cache_config){8, 1, .budget = &budget});
     int32_t first = add(cache, 1), second = add(cache, 1);
-    cache_release(cache, first, true);
-    cache_release(cache, second, true);
+    cache_release(cache, first, 0);
+    cache_release(cache, second, 0);
     assert_int_equal(find(cache, 1), first);
     assert_int_equal(cache_count(cache).cached, 1);
     assert_int_equal(cache_allocate(cache), second); /* before any more memory is committed */
@@ -56,7 +57,7 @@ static void a_second_copy_is_not_kept(void **state)
 
 static void the_check_sees_a_lost_reference(void **state)
 {
-    struct cache_budget budget = {2};
+    struct cache_budget budget = {2, 2, 0};
     struct cache *cache = cache_new(&(struct cache_config){2, 1, .budget = &budget});
     add(cache, 1);
     assert_true(cache_is_consistent(cache, (int[]){1, 0}));

@@ -1,5 +1,4 @@
-/* A thread for work that the event loop must not wait for. It runs tasks one at a time, in order.
- */
+/* A thread for work that its owner must not wait for. It runs tasks one at a time, in order. */
 #pragma once
 
 #include "base/mailbox.h"
@@ -7,7 +6,7 @@
 struct task {
     struct list link;
     void (*run)(struct task *task);    /* on the worker */
-    void (*finish)(struct task *task); /* then on the event loop */
+    void (*finish)(struct task *task); /* then on the thread that reads `finished` */
 };
 
 struct worker;

@@ -1,0 +1,11 @@
+/* Between the wire's values and JSON, in which messages are rendered and stored. */
+#pragma once
+
+#include "base/json.h"
+#include "wire/writer.h"
+
+/* `n_values` counts towards a limit. On failure *out holds what was made so far. */
+int convert_to_json(const msgpack_object *value, struct json_object **out, int *n_values,
+                    struct error *error);
+
+void convert_from_json(struct writer *writer, const char *key, struct json_object *value);

@@ -1,0 +1,138 @@
+#include "daemon/plan.h"
+
+#include "base/alloc.h"
+#include "base/hub.h"
+#include "daemon/status.h"
+#include "kernels/kv.h"
+#include "model/llama.h"
+
+struct plan {
+    struct runner_config settings;
+    struct layer_shape attention;
+    int n_layers, model_context;
+    uint64_t n_parameters, weight_bytes, memory_bytes;
+};
+
+/* Tensors that have a shape and nothing else. */
+struct outline {
+    enum format format;
+    struct tensor **tensors;
+    size_t n, capacity;
+    char *last_name;
+};
+
+static bool has_tensor(const void *context, const char *name)
+{
+    return false; /* So tied weights are one tensor. */
+}
+
+static int get_tensor(const void *context, const char *name, int n_rows, int n_columns,
+                      const struct tensor **out, struct error *error)
+{
+    struct outline *outline = (struct outline *)context;
+    /* Only the two ends can be the same, and they are asked for in a row. */
+    bool again = outline->last_name && strcmp(name, outline->last_name) == 0;
+    if (!again) {
+        struct tensor tensor = {
+            .format = outline->format, .n_rows = n_rows, .n_columns = n_columns};
+        GROW(outline->tensors, outline->capacity, outline->n + 1);
+        outline->tensors[outline->n++] = xmemdup(&tensor, sizeof tensor);
+    }
+    free(outline->last_name);
+    outline->last_name = xstrdup(name);
+    *out = outline->tensors[outline->n - 1];
+    return 0;
+}
+
+static void outline_free(struct outline *outline)
+{
+    for (size_t i = 0; i < outline->n; i++)
+        free(outline->tensors[i]);
+    free(outline->tensors);
+    free(outline->last_name);
+}
+
+static int measure(struct request *request, struct error *error)
+{
+    struct plan *plan = request->own;
+    CLEANUP(freep) char *folder = NULL;
+    CLEANUP(config_free) struct config config = {0};
+    CLEANUP(outline_free) struct outline outline = {0};
+    CLEANUP(program_free) struct program program = {0};
+    int r;
+    if ((r = hub_resolve(request->model_name, &folder, error)) < 0 ||
+        (r = config_load(folder, &config, error)) < 0)
+        return r;
+    outline.format = config.format;
+    struct tensor_source source = {has_tensor, get_tensor, &outline};
+    if ((r = llama_build(&config, &source, config.n_vocab, &program, error)) < 0)
+        return r;
+
+    struct backend_config backend = runner_backend_config(&plan->settings, config.context);
+    struct backend_needs needs = plan->settings.backend->measure(&program, &backend);
+    for (size_t i = 0; i < outline.n; i++)
+        plan->n_parameters += (uint64_t)outline.tensors[i]->n_rows * outline.tensors[i]->n_columns;
+    plan->attention = config.attention;
+    plan->n_layers = config.n_layers;
+    plan->model_context = config.context;
+    plan->weight_bytes = needs.weight_bytes;
+
+    /* A card as it was before any model was loaded. */
+    plan->memory_bytes = runner_room(&request->server->compute->card, needs, models_memory());
+    return 0;
+}
+
+static void answer(struct request *request)
+{
+    static const char *const kv_types[] = {KV_TYPE_NAMES};
+    const struct plan *plan = request->own;
+    const struct runner_config *settings = &plan->settings;
+    uint64_t context = params_natural(&request->params, PARAM_CONTEXT,
+                                      MIN(settings->context ?: CONTEXT_MAX, plan->model_context));
+    uint64_t concurrency = params_natural(&request->params, PARAM_CONCURRENCY, 1);
+    uint64_t token_bytes = (uint64_t)2 * plan->n_layers * plan->attention.n_kv_heads *
+                           kv_head_bytes(settings->kv_type, plan->attention.head_dim);
+    uint64_t kv_bytes =
+        (uint64_t)fmin((double)token_bytes * (double)(context * concurrency), 0x1p62);
+    uint64_t room =
+        MIN(settings->kv_bytes, plan->memory_bytes - MIN(plan->weight_bytes, plan->memory_bytes));
+    uint64_t n_pages = room / token_bytes / PAGE_TOKENS;
+    uint64_t max_context = MIN(n_pages / concurrency * PAGE_TOKENS, (uint64_t)plan->model_context);
+
+    struct writer done;
+    connection_begin(&done, request_recipient(request), "done");
+    status_write_path(&done, "model", request->model_name);
+    writer_string(&done, "backend", settings->backend->name);
+    writer_string(&done, "weights", settings->quantise ? "q8_0" : "native");
+    writer_string(&done, "kv_type", kv_types[settings->kv_type]);
+    writer_int(&done, "layers", plan->n_layers);
+    writer_int(&done, "kv_heads", plan->attention.n_kv_heads);
+    writer_int(&done, "head_size", plan->attention.head_dim);
+    writer_unsigned(&done, "parameters", plan->n_parameters);
+    writer_unsigned(&done, "context", context);
+    writer_int(&done, "model_context", plan->model_context);
+    writer_unsigned(&done, "concurrency", concurrency);
+    writer_unsigned(&done, "weight_bytes", plan->weight_bytes);
+    writer_unsigned(&done, "token_bytes", token_bytes);
+    writer_unsigned(&done, "kv_bytes", kv_bytes);
+    writer_unsigned(&done, "total_bytes", plan->weight_bytes + kv_bytes);
+    writer_unsigned(&done, "memory_bytes", plan->memory_bytes);
+    writer_unsigned(&done, "kv_room_bytes", room);
+    writer_bool(&done, "fits", context <= max_context);
+    writer_unsigned(&done, "max_context", max_context);
+    writer_unsigned(&done, "max_concurrency", n_pages / DIV_UP(context, PAGE_TOKENS));
+    request_answer(request, &done);
+}
+
+static void start(struct request *request)
+{
+    struct runner_config *settings = &((struct plan *)request->own)->settings;
+    *settings = request->server->compute->runner;
+    settings->quantise = params_choice(&request->params, PARAM_WEIGHTS, settings->quantise);
+    settings->kv_type = params_choice(&request->params, PARAM_KV_TYPE, (int)settings->kv_type);
+    request->model_name =
+        request->model_name ?: xstrdup(models_default_name(request->server->models));
+    request_run(request, LANE_LONG_TEXT, measure, answer);
+}
+
+const struct request_class plan_class = {.start = start, .own_size = sizeof(struct plan)};

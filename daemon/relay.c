@@ -1,0 +1,87 @@
+#include "daemon/relay.h"
+
+#include "base/alloc.h"
+#include "base/clock.h"
+
+void relay_write_output(struct writer *writer, const struct generation *generation,
+                        const struct reply_text *text, size_t first_token)
+{
+    writer_text(writer, "text", text->answer.data, text->answer.size);
+    writer_text(writer, "reasoning", text->reasoning.data, text->reasoning.size);
+    writer_open_array(writer, "tokens");
+    for (size_t i = first_token; i < generation->tokens.n; i++)
+        writer_int(writer, NULL, generation->tokens.ids[i]);
+    writer_close(writer);
+    if (!generation->wants_logprobs)
+        return;
+    writer_open_array(writer, "logprobs");
+    for (size_t i = first_token; i < generation->tokens.n; i++)
+        writer_double(writer, NULL, generation->logprobs[i]);
+    writer_close(writer);
+}
+
+static void send_output(struct request *request, const struct engine_event *event)
+{
+    struct generation *generation = &request->generation;
+    const struct reply_text *text = &event->output.text;
+    size_t first = generation->tokens.n;
+    if (event->output.has_choice) {
+        generation->first_token_ns = generation->first_token_ns ?: clock_ns();
+        tokens_add(&generation->tokens, event->output.choice.token);
+        GROW(generation->logprobs, generation->logprobs_capacity, first + 1);
+        generation->logprobs[first] = event->output.choice.logprob;
+    } else if (text->answer.size + text->reasoning.size == 0) {
+        return;
+    }
+    buf_add(&generation->text.answer, text->answer.data, text->answer.size);
+    buf_add(&generation->text.reasoning, text->reasoning.data, text->reasoning.size);
+    if (!generation->streams)
+        return;
+
+    struct writer writer;
+    connection_begin(&writer, request_recipient(request), "token");
+    relay_write_output(&writer, generation, text, first);
+    connection_send(request_recipient(request), &writer);
+}
+
+void relay_event(struct request *request, struct engine_event *event)
+{
+    struct recipient to = request_recipient(request);
+    struct writer writer;
+    switch (event->kind) {
+    case EVENT_QUEUED:
+        connection_begin(&writer, to, "queued");
+        writer_int(&writer, "position", event->queued.position);
+        writer_int(&writer, "wait_ms", event->queued.wait_ns / NS_PER_MS);
+        connection_send(to, &writer);
+        break;
+    case EVENT_PROGRESS:
+        connection_begin(&writer, to, "progress");
+        writer_int(&writer, "computed_tokens", event->progress.n_computed);
+        writer_int(&writer, "prompt_tokens", event->progress.n_prompt);
+        connection_send(to, &writer);
+        break;
+    case EVENT_OUTPUT:
+        send_output(request, event);
+        break;
+    case EVENT_DONE:
+        request->generation.result = event->done;
+        event->done = (struct job_result){0};
+        request->state = REQUEST_WAITING;
+        if (request->server->stopping)
+            request_end(request);
+        else
+            request->next(request);
+        break;
+    case EVENT_ANSWER:
+        buf_free(&request->answer.record);
+        request->answer = event->answer;
+        event->answer = (struct answer){0};
+        request_resume(request);
+        break;
+    case EVENT_FAILED:
+    case EVENT_BROKEN:
+        request_fail(request, event->failure.result, event->failure.message);
+        break;
+    }
+}

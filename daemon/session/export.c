@@ -1,0 +1,109 @@
+/*
+ * `session_export`. Its pages are the full ones that the next turn would start with, computed first
+ * if need be. A partial page stays behind, since the rest of it is whatever was there before.
+ */
+#include "daemon/session/classes.h"
+#include "daemon/session/visit.h"
+
+struct export
+{
+    struct visit visit;
+    size_t n_asked, n_sent;
+};
+
+static void answer(struct request *request)
+{
+    struct writer done;
+    visit_begin_answer(request, &done);
+    writer_unsigned(&done, "pages", ((struct export *)request->own)->n_sent);
+    request_answer(request, &done);
+}
+
+static request_step read_page;
+
+static void send_page(struct request *request)
+{
+    if (request->answer.count) {
+        struct writer writer;
+        connection_begin(&writer, request_recipient(request), "data");
+        writer_bytes(&writer, "page", request->answer.record.data, request->answer.record.size);
+        connection_send(request_recipient(request), &writer);
+        ((struct export *)request->own)->n_sent++;
+    }
+    request_drain(request, read_page);
+}
+
+static void read_page(struct request *request)
+{
+    struct export *export = request->own;
+    const struct generation *generation = &request->generation;
+    if (export->n_asked == generation->n_prompt / PAGE_TOKENS) {
+        answer(request);
+        return;
+    }
+    struct errand errand = {ERRAND_READ, .key = generation->result.keys.items[export->n_asked++]};
+    request_send_errand(request, errand, send_page);
+}
+
+static int record_pages(struct request *request, struct error *error)
+{
+    visit_record_pages(request, ((struct visit *)request->own)->session.id, true, error);
+    return 0; /* A full disk is a reason to export, not an obstacle. */
+}
+
+static void start_pages(struct request *request)
+{
+    enum finish finish = request->generation.result.finish;
+    request->committed = false;
+    if (finish_is_complete(finish) && !request->unwanted) {
+        read_page(request);
+    } else {
+        request_send_finish(request, finish);
+        request_end(request);
+    }
+}
+
+static void conclude(struct request *request)
+{
+    request->committed = true;
+    request_run(request, LANE_STORE, record_pages, start_pages);
+}
+
+static int prepare(struct request *request, struct error *error)
+{
+    if (visit_prepare_prefix(request, error) < 0)
+        request_warn(request, "no pages are exported: %s", error->message);
+    return 0;
+}
+
+static void proceed(struct request *request)
+{
+    if (request->prepared.encoded.tokens.n > 0)
+        visit_warm(request, ((struct visit *)request->own)->session.id, false, conclude);
+    else
+        answer(request);
+}
+
+static void send_messages(struct request *request)
+{
+    visit_send_messages(request, true);
+    if (params_flag(&request->params, PARAM_KV, false))
+        visit_find_model(request);
+    else
+        answer(request);
+}
+
+static void start(struct request *request)
+{
+    visit_start(request, VISIT_CHANGE, send_messages);
+}
+
+const struct request_class session_export_class = {
+    .need = NEED_WEIGHTS,
+    .prepare = prepare,
+    .proceed = proceed,
+    .send_cut_short = request_send_finish,
+    .start = start,
+    .own_size = sizeof(struct export),
+    .destroy = visit_destroy,
+};

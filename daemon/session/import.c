@@ -1,0 +1,252 @@
+/*
+ * `session_import`, whose `data` frames are taken one at a time. A page is accepted only if its key
+ * is one that this daemon works out for itself, from the messages.
+ */
+#include <errno.h>
+
+#include "base/alloc.h"
+#include "cache/record.h"
+#include "daemon/session/classes.h"
+#include "daemon/session/visit.h"
+
+enum { BACKLOG_BYTES = 8 << 20, TRANSCRIPT_BYTES_MAX = 512 << 20 };
+
+struct piece {
+    struct list link;
+    char *bytes;
+    size_t size;
+    struct frame frame;
+};
+
+struct import {
+    struct visit visit;
+    struct list backlog;
+    size_t backlog_bytes;
+    bool is_idle;
+    struct piece *piece; /* in hand */
+    struct params params;
+    struct keys expected, accepted;
+    struct page_key key; /* of the page in hand */
+    size_t n_refused;
+};
+
+static request_step take_piece;
+
+static void piece_free(struct piece *piece)
+{
+    if (!piece)
+        return;
+    frame_free(&piece->frame);
+    free(piece->bytes);
+    free(piece);
+}
+
+static int read_generated(const msgpack_object *value, struct generated *out, struct error *error)
+{
+    const msgpack_object *tokenizer = frame_get(value, "tokenizer"), *ids = frame_get(value, "ids");
+    if (value->type == MSGPACK_OBJECT_NIL)
+        return 0;
+    if (!tokenizer || tokenizer->type != MSGPACK_OBJECT_STR ||
+        tokenizer->via.str.size >= sizeof out->tokenizer.text || !ids || !params_are_ids(ids) ||
+        ids->via.array.size > CONTEXT_MAX)
+        return error_set(error, EINVAL,
+                         "each of generated must be null, or have a tokenizer's fingerprint and an "
+                         "array of ids");
+    strncat(out->tokenizer.text, tokenizer->via.str.ptr ?: "", tokenizer->via.str.size);
+    params_tokens(&(struct params){.values[PARAM_TOKENS] = ids}, &out->ids);
+    return 0;
+}
+
+static int add_messages(struct request *request, struct error *error)
+{
+    struct import *import = request->own;
+    struct transcript *transcript = &import->visit.transcript;
+    const msgpack_object *generated = import->params.values[PARAM_GENERATED];
+    size_t first = json_length(transcript->messages);
+    size_t n = import->params.values[PARAM_MESSAGES]->via.array.size;
+    if (request->served)
+        return error_set(error, EINVAL, "all messages must come before the first page");
+    if (generated && generated->via.array.size != n)
+        return error_set(error, EINVAL, "generated has %u entries, for %zu messages",
+                         generated->via.array.size, n);
+
+    CLEANUP(params_chat_free) struct chat_input chat = {0};
+    int r = params_chat(&import->params, &chat, error);
+    if (r >= 0 && n > 0 && (r = transcript_extend(transcript, chat.messages, error)) < 0 &&
+        first > 0)
+        error_prepend(error, "after the first %zu", first);
+    for (size_t i = 0; r >= 0 && generated && i < n; i++)
+        r = read_generated(&generated->via.array.ptr[i], &transcript->generated[first + i], error);
+    request->text_size = transcript->n_bytes;
+    if (r >= 0 && transcript->n_bytes > TRANSCRIPT_BYTES_MAX)
+        return error_set(error, E2BIG, "the messages are over the limit of %d bytes",
+                         TRANSCRIPT_BYTES_MAX);
+    return r;
+}
+
+static int expect_pages(struct request *request, struct error *error)
+{
+    struct import *import = request->own;
+    if (visit_prepare_prefix(request, error) < 0)
+        request_warn(request, "no pages are imported: %s", error->message);
+    keys_add_chain(&import->expected, &request->served->runner->root,
+                   &request->prepared.encoded.tokens);
+    return 0;
+}
+
+static bool is_expected(const struct import *import)
+{
+    /* From where it is if they come in order. */
+    const struct keys *expected = &import->expected;
+    for (size_t i = 0; i < expected->n; i++)
+        if (key_equal(&expected->items[(import->accepted.n + i) % expected->n], &import->key))
+            return import->accepted.n < expected->n;
+    return false;
+}
+
+static void count_page(struct request *request)
+{
+    struct import *import = request->own;
+    if (request->answer.count)
+        keys_add(&import->accepted, &import->key);
+    else
+        import->n_refused++;
+    take_piece(request);
+}
+
+/* Returns false for a page that is not worth the engine's look. */
+static bool offer_page(struct request *request)
+{
+    struct import *import = request->own;
+    msgpack_object_bin page = import->params.values[PARAM_PAGE]->via.bin;
+    if (page.size == sizeof(struct record) + request->served->runner->info.page_bytes) {
+        memcpy(&import->key, page.ptr + offsetof(struct record, key), sizeof import->key);
+        if (is_expected(import)) {
+            struct errand errand = {ERRAND_WRITE, .key = import->key};
+            buf_add(&errand.record, page.ptr, page.size);
+            request_send_errand(request, errand, count_page);
+            return true;
+        }
+    }
+    import->n_refused++;
+    return false;
+}
+
+static void offer_first_page(struct request *request)
+{
+    if (!offer_page(request))
+        take_piece(request);
+}
+
+static int store_import(struct request *request, struct error *error)
+{
+    struct import *import = request->own;
+    struct session *session = &import->visit.session;
+    struct store *store = request->server->store;
+    session->model = request->model_name ? xstrdup(request->model_name) : NULL;
+    session->n_tokens = (int)request->prepared.encoded.tokens.n;
+    store_begin(store, true);
+    store_save(store, session, &import->visit.transcript);
+    store_hold(store, session->id, &import->accepted, NULL);
+    return store_end(store, error);
+}
+
+static void answer(struct request *request)
+{
+    const struct import *import = request->own;
+    struct writer done;
+    visit_begin_answer(request, &done);
+    writer_unsigned(&done, "pages", import->accepted.n);
+    writer_unsigned(&done, "pages_refused", import->n_refused);
+    request_answer(request, &done);
+}
+
+static void hold_pages(struct request *request)
+{
+    const struct import *import = request->own;
+    request_send_errand(request, (struct errand){ERRAND_HOLD, .keys = keys_copy(&import->accepted)},
+                        answer);
+}
+
+/* Returns true if that ended the step. */
+static bool use_piece(struct request *request)
+{
+    struct import *import = request->own;
+    struct error error;
+    int r = params_read(&import->piece->frame.root, "data", PARAM_BIT(GENERATED),
+                        PARAM_BIT(MESSAGES) | PARAM_BIT(PAGE) | PARAM_BIT(LAST), &import->params,
+                        &error);
+    if (r < 0) {
+        request_fail(request, r, error.message);
+    } else if (import->params.values[PARAM_MESSAGES]) {
+        request_run(request, LANE_LONG_TEXT, add_messages, take_piece);
+    } else if (import->params.values[PARAM_LAST]) {
+        request->committed = true;
+        request_run(request, LANE_STORE, store_import, hold_pages);
+    } else if (!request->served) {
+        request_find_model(request);
+    } else {
+        return offer_page(request);
+    }
+    return true;
+}
+
+static void take_piece(struct request *request)
+{
+    struct import *import = request->own;
+    do {
+        piece_free(import->piece);
+        import->piece = list_first(&import->backlog, struct piece, link);
+        if ((import->is_idle = !import->piece))
+            return;
+        list_remove(&import->piece->link);
+        import->backlog_bytes -= import->piece->size;
+        request_hold_input(request, import->backlog_bytes > BACKLOG_BYTES);
+    } while (!use_piece(request));
+}
+
+static void receive(struct request *request, char *bytes, size_t size, const struct frame *frame)
+{
+    struct import *import = request->own;
+    struct piece *piece = xmalloc(sizeof *piece);
+    *piece = (struct piece){.bytes = bytes, .size = size, .frame = *frame};
+    list_insert_before(&import->backlog, &piece->link);
+    import->backlog_bytes += size;
+    if (import->is_idle) {
+        take_piece(request);
+    } else if (import->backlog_bytes > BACKLOG_BYTES && import->visit.ticket.next) {
+        /* What it waits for may itself be waiting for this connection's input. */
+        request_fail(request, -EBUSY, "another request is using a session of that name");
+    } else {
+        request_hold_input(request, import->backlog_bytes > BACKLOG_BYTES);
+    }
+}
+
+static void start(struct request *request)
+{
+    list_init(&((struct import *)request->own)->backlog);
+    request->model_is_optional = true;
+    visit_start(request, VISIT_NEW, take_piece);
+}
+
+static void destroy(struct request *request)
+{
+    struct import *import = request->own;
+    visit_destroy(request);
+    piece_free(import->piece);
+    list_for_each (struct piece, piece, &import->backlog, link)
+        piece_free(piece);
+    keys_free(&import->expected);
+    keys_free(&import->accepted);
+}
+
+const struct request_class session_import_class = {
+    .need = NEED_WEIGHTS,
+    .prepare = expect_pages,
+    .proceed = offer_first_page,
+    .send_cut_short = request_send_finish,
+    .start = start,
+    .own_size = sizeof(struct import),
+    .destroy = destroy,
+    .receive = receive,
+};

@@ -1,0 +1,199 @@
+/* Listing sessions, and the operations on one that need no model: show, fork, rewind, rm, unpin. */
+#include <errno.h>
+
+#include "base/alloc.h"
+#include "daemon/session/classes.h"
+#include "daemon/session/visit.h"
+
+enum { SESSIONS_PER_EVENT = 1024 };
+
+#define VISIT_CLASS(first_step)                                                           \
+    {                                                                                     \
+        .start = (first_step), .own_size = sizeof(struct visit), .destroy = visit_destroy \
+    }
+
+struct listing {
+    struct session *sessions;
+    size_t n;
+};
+
+static int read_list(struct request *request, struct error *error)
+{
+    struct listing *listing = request->own;
+    struct store *store = request->server->store;
+    store_begin(store, false);
+    listing->n = store_list(store, &listing->sessions);
+    return store_end(store, error);
+}
+
+static void send_list(struct request *request)
+{
+    const struct listing *listing = request->own;
+    for (size_t first = 0; first < listing->n; first += SESSIONS_PER_EVENT) {
+        struct writer writer;
+        connection_begin(&writer, request_recipient(request), "data");
+        writer_open_array(&writer, "sessions");
+        for (size_t i = first; i < MIN(first + SESSIONS_PER_EVENT, listing->n); i++) {
+            writer_open_map(&writer, NULL);
+            visit_write_summary(&writer, &listing->sessions[i]);
+            writer_close(&writer);
+        }
+        writer_close(&writer);
+        connection_send(request_recipient(request), &writer);
+    }
+    request_answer_plainly(request);
+}
+
+static void start_list(struct request *request)
+{
+    request_run(request, LANE_STORE, read_list, send_list);
+}
+
+static void destroy_list(struct request *request)
+{
+    struct listing *listing = request->own;
+    for (size_t i = 0; i < listing->n; i++)
+        session_free(&listing->sessions[i]);
+    free(listing->sessions);
+}
+
+const struct request_class session_list_class = {
+    .start = start_list, .own_size = sizeof(struct listing), .destroy = destroy_list};
+
+static void show(struct request *request)
+{
+    visit_send_messages(request, false);
+    visit_answer(request);
+}
+
+static void start_show(struct request *request)
+{
+    visit_start(request, VISIT_LOOK, show);
+}
+
+const struct request_class session_show_class = VISIT_CLASS(start_show);
+
+/* No page is copied: the fork holds the same keys. */
+static int store_fork(struct request *request, struct error *error)
+{
+    struct visit *visit = request->own;
+    struct store *store = request->server->store;
+    const char *name = visit->ticket.names[1];
+    CLEANUP(session_free) struct session other = {0};
+    CLEANUP(session_free) struct session parent = visit->session;
+    visit->session = session_new(name);
+    visit->session.model = TAKE(parent.model);
+    visit->session.n_tokens = parent.n_tokens;
+    visit->transcript.n_stored = 0;
+
+    store_begin(store, true);
+    if (!store_find(store, name, &other)) {
+        store_save(store, &visit->session, &visit->transcript);
+        store_copy_holds(store, parent.id, visit->session.id);
+    }
+    int r = store_end(store, error);
+    return r >= 0 && other.name ? visit_refuse_name(name, error) : r;
+}
+
+static void fork_session(struct request *request)
+{
+    request_run(request, LANE_STORE, store_fork, visit_answer);
+}
+
+static void start_fork(struct request *request)
+{
+    if (request->params.values[PARAM_TO])
+        visit_start(request, VISIT_CHANGE, fork_session);
+    else
+        request_fail(request, -EINVAL, "session_fork needs to");
+}
+
+const struct request_class session_fork_class = VISIT_CLASS(start_fork);
+
+/* Its pages stay until its next turn, which may well say the same again. */
+static int store_rewind(struct request *request, struct error *error)
+{
+    struct visit *visit = request->own;
+    struct store *store = request->server->store;
+    int r = transcript_rewind(&visit->transcript,
+                              (int)params_natural(&request->params, PARAM_TURNS, 1), error);
+    if (r < 0)
+        return r;
+    visit->session.n_tokens = 0;
+    store_begin(store, true);
+    store_save(store, &visit->session, &visit->transcript);
+    return store_end(store, error);
+}
+
+static void rewind_session(struct request *request)
+{
+    request_run(request, LANE_STORE, store_rewind, visit_answer);
+}
+
+static void start_rewind(struct request *request)
+{
+    visit_start(request, VISIT_CHANGE, rewind_session);
+}
+
+const struct request_class session_rewind_class = VISIT_CLASS(start_rewind);
+
+static int store_removal(struct request *request, struct error *error)
+{
+    struct visit *visit = request->own;
+    struct store *store = request->server->store;
+    store_begin(store, true);
+    store_remove(store, &visit->session);
+    store_hold(store, visit->session.id, &(struct keys){0}, &visit->orphans);
+    return store_end(store, error);
+}
+
+static void erase_pages(struct request *request)
+{
+    struct visit *visit = request->own;
+    struct errand errand = {ERRAND_ERASE, .owner = visit->session.id,
+                            .keys = keys_copy(&visit->orphans)};
+    request_send_errand(request, errand, visit_answer);
+}
+
+static void remove_session(struct request *request)
+{
+    request->committed = true;
+    request_run(request, LANE_STORE, store_removal, erase_pages);
+}
+
+static void start_rm(struct request *request)
+{
+    visit_start(request, VISIT_REMOVE, remove_session);
+}
+
+const struct request_class session_rm_class = VISIT_CLASS(start_rm);
+
+static int store_unpinned(struct request *request, struct error *error)
+{
+    struct session *session = &((struct visit *)request->own)->session;
+    struct store *store = request->server->store;
+    session->pinned = false;
+    store_begin(store, true);
+    store_save(store, session, NULL);
+    return store_end(store, error);
+}
+
+static void release_pin(struct request *request)
+{
+    const struct session *session = &((struct visit *)request->own)->session;
+    request_send_errand(request, (struct errand){ERRAND_RELEASE, .owner = session->id},
+                        visit_answer);
+}
+
+static void unpin_session(struct request *request)
+{
+    request->committed = true;
+    request_run(request, LANE_STORE, store_unpinned, release_pin);
+}
+
+static void start_unpin(struct request *request)
+{
+    visit_start(request, VISIT_CHANGE, unpin_session);
+}
+
+const struct request_class session_unpin_class = VISIT_CLASS(start_unpin);

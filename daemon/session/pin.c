@@ -1,0 +1,344 @@
+/* Hard pins, of a session or of a prefix. One is stored once the engine has taken it. */
+#include <errno.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "daemon/session/cache.h"
+#include "daemon/session/classes.h"
+#include "daemon/session/visit.h"
+#include "session/prompt.h"
+
+#define INPUT_KEYS                                                                   \
+    (PARAM_BIT(MESSAGES) | PARAM_BIT(TOOLS) | PARAM_BIT(THINK) | PARAM_BIT(PROMPT) | \
+     PARAM_BIT(TOKENS))
+
+struct pinning {
+    struct visit visit;
+    int64_t owner;
+    bool exists;    /* in the store: the session, or a pin of that name */
+    bool is_stored; /* this very pin, which is only taking its pages again */
+    request_work *store;
+    request_step *answer;
+
+    /* For a prefix. */
+    struct stored_pin pin;
+    struct json_object *input;
+    int64_t ttl_ms;
+    bool only_if_due; /* for unpinning */
+};
+
+static void destroy(struct request *request)
+{
+    struct pinning *pinning = request->own;
+    visit_destroy(request);
+    stored_pin_free(&pinning->pin);
+    json_object_put(pinning->input);
+}
+
+static int record_pages(struct request *request, struct error *error)
+{
+    const struct pinning *pinning = request->own;
+    return visit_record_pages(request, pinning->owner, pinning->exists, error);
+}
+
+static void give_up(struct request *request)
+{
+    const struct job_result *result = &request->generation.result;
+    visit_let_go(request, ERRAND_RELEASE);
+    if (result->refused_pin_bytes) {
+        request_fail(request, -EDQUOT, visit_pin_refusal(request).message);
+        return;
+    }
+    request_send_finish(request, result->finish);
+    request_end(request);
+}
+
+static void succeed(struct request *request)
+{
+    struct pinning *pinning = request->own;
+    pinning->visit.loose_pin = 0;
+    visit_let_go(request, ERRAND_RELEASE);
+    pinning->answer(request);
+}
+
+static void conclude(struct request *request)
+{
+    struct pinning *pinning = request->own;
+    const struct job_result *result = &request->generation.result;
+    request->committed = true;
+    if (!finish_is_complete(result->finish) || result->refused_pin_bytes) {
+        request_run(request, LANE_STORE, record_pages, give_up);
+        return;
+    }
+    pinning->visit.loose_pin = pinning->is_stored ? 0 : pinning->owner;
+    request_run(request, LANE_STORE, pinning->store, succeed);
+}
+
+static void proceed(struct request *request)
+{
+    const struct runner_info *info = &request->served->runner->info;
+    size_t bytes = DIV_UP(request->prepared.encoded.tokens.n, PAGE_TOKENS) * info->page_bytes;
+    if (bytes <= info->pin_bytes) {
+        visit_warm(request, ((struct pinning *)request->own)->owner, true, conclude);
+        return;
+    }
+    request->generation.result.refused_pin_bytes = bytes; /* It is not worth computing. */
+    give_up(request);
+}
+
+/* A session */
+
+static int store_session(struct request *request, struct error *error)
+{
+    struct session *session = &((struct visit *)request->own)->session;
+    struct store *store = request->server->store;
+    session->pinned = true;
+    session->n_tokens = session->n_tokens ?: (int)request->generation.n_prompt;
+    store_begin(store, true);
+    store_save(store, session, NULL);
+    store_hold(store, session->id, &request->generation.result.keys, NULL);
+    return store_end(store, error);
+}
+
+static void pin_session(struct request *request)
+{
+    struct pinning *pinning = request->own;
+    const struct session *session = &pinning->visit.session;
+    pinning->owner = session->id;
+    pinning->exists = true;
+    pinning->is_stored = session->pinned;
+    pinning->store = store_session;
+    pinning->answer = visit_answer;
+    if (request->connection || session->pinned) /* It may have been unpinned since the review. */
+        visit_find_model(request);
+    else
+        request_end(request);
+}
+
+static void start_session(struct request *request)
+{
+    visit_start(request, VISIT_CHANGE, pin_session);
+}
+
+const struct request_class session_pin_class = {
+    .need = NEED_WEIGHTS,
+    .prepare = visit_prepare_prefix,
+    .proceed = proceed,
+    .send_cut_short = request_send_finish,
+    .start = start_session,
+    .own_size = sizeof(struct pinning),
+    .destroy = destroy,
+};
+
+static void start_own(struct server *server, const struct request_class *class, const char *name)
+{
+    struct request *request = request_new_own(server, class);
+    if (request) {
+        ((struct visit *)request->own)->name = xstrdup(name);
+        class->start(request);
+    }
+}
+
+void session_pin_again(struct server *server, const char *name)
+{
+    start_own(server, &session_pin_class, name);
+}
+
+/* A prefix */
+
+static int prepare_prefix(struct request *request, struct error *error)
+{
+    struct pinning *pinning = request->own;
+    const struct model *model = request->served->model;
+    struct json_object *messages = json_get(pinning->input, "messages");
+    struct json_object *think = json_get(pinning->input, "think");
+    struct json_object *text = json_get(pinning->input, "prompt");
+    struct json_object *list = json_get(pinning->input, "tokens");
+    CLEANUP(tokens_free) struct tokens ids = {0};
+    for (size_t i = 0; i < json_length(list); i++)
+        tokens_add(&ids, json_object_get_int(json_object_array_get_idx(list, i)));
+    struct input input = {
+        .chat.tools = json_get(pinning->input, "tools"),
+        .chat.think = !think                           ? THINK_DEFAULT
+                      : json_object_get_boolean(think) ? THINK_ON
+                                                       : THINK_OFF,
+        .text = json_object_get_string(text),
+        .text_size = json_object_get_string_len(text),
+        .ids = &ids,
+        .context = request->served->runner->info.context,
+    };
+    if (!messages)
+        return input_encode(model, &input, &request->prepared.encoded, error);
+    transcript_init(&pinning->visit.transcript);
+    int r = transcript_extend(&pinning->visit.transcript, messages, error);
+    return r < 0 ? r
+                 : prompt_for_prefix(model, &pinning->visit.transcript, input,
+                                     &request->prepared.encoded.tokens, error);
+}
+
+static int store_prefix(struct request *request, struct error *error)
+{
+    struct pinning *pinning = request->own;
+    struct store *store = request->server->store;
+    pinning->pin.n_tokens = (int)request->generation.n_prompt;
+    if (pinning->ttl_ms)
+        pinning->pin.expires_ms = clock_unix_ms() + pinning->ttl_ms;
+    store_begin(store, true);
+    store_save_pin(store, &pinning->pin, pinning->input);
+    store_hold(store, pinning->owner, &request->generation.result.keys, &pinning->visit.orphans);
+    return store_end(store, error);
+}
+
+static void answer_prefix(struct request *request)
+{
+    const struct pinning *pinning = request->own;
+    size_t bytes = request->generation.result.keys.n * request->served->runner->info.page_bytes;
+    if (pinning->ttl_ms)
+        cache_review_pins(request->server, NULL);
+    struct writer done;
+    connection_begin(&done, request_recipient(request), "done");
+    cache_write_pin(&done, request->server, &pinning->pin, bytes);
+    request_answer(request, &done);
+}
+
+/* Without `input`, it is the stored pin that is wanted. */
+static int load_pin(struct request *request, struct error *error)
+{
+    struct pinning *pinning = request->own;
+    struct store *store = request->server->store;
+    pinning->is_stored = !pinning->input;
+    store_begin(store, false);
+    pinning->exists = store_load_pin(store, pinning->visit.name, &pinning->pin,
+                                     pinning->is_stored ? &pinning->input : NULL);
+    return store_end(store, error);
+}
+
+static void pin_prefix(struct request *request)
+{
+    struct pinning *pinning = request->own;
+    struct stored_pin *pin = &pinning->pin;
+    if (pinning->is_stored && !pinning->exists) {
+        request_end(request);
+        return;
+    }
+    if (pinning->is_stored) {
+        request->model_name = pin->model ? xstrdup(pin->model) : NULL;
+        request->text_size = SIZE_MAX;
+    } else {
+        stored_pin_free(pin);
+        pin->id = store_pin_id(pinning->visit.name);
+        pin->name = xstrdup(pinning->visit.name);
+        pin->model = params_string(&request->params, PARAM_MODEL);
+    }
+    pinning->owner = pin->id;
+    pinning->store = store_prefix;
+    pinning->answer = answer_prefix;
+    request_find_model(request);
+}
+
+static void join_queue(struct request *request, request_step *next)
+{
+    struct visit *visit = request->own;
+    visit->ticket = (struct ticket){
+        .request = request, .next = next, .names = {xstrdup(visit->name)}, .is_pin = true};
+    queue_join(&visit->ticket);
+}
+
+static void load_for_pinning(struct request *request)
+{
+    request_run(request, LANE_STORE, load_pin, pin_prefix);
+}
+
+static void queue_for_pinning(struct request *request)
+{
+    join_queue(request, load_for_pinning);
+}
+
+static int read_input(struct request *request, struct error *error)
+{
+    struct pinning *pinning = request->own;
+    pinning->ttl_ms = (int64_t)params_natural(&request->params, PARAM_TTL_MS, 0);
+    int r = params_json(&request->params, INPUT_KEYS, &pinning->input, error);
+    if (r < 0 || (pinning->visit.name = params_string(&request->params, PARAM_NAME)))
+        return r;
+    size_t size;
+    const char *text = transcript_text_of(pinning->input, &size),
+               *model = request->model_name ?: "";
+    struct checksum sum = checksum_extend((struct checksum){0}, model, strlen(model));
+    pinning->visit.name =
+        xasprintf("pin-%.8s", checksum_hex(checksum_extend(sum, text, size)).text);
+    return 0;
+}
+
+static void start_prefix(struct request *request)
+{
+    if (request->connection)
+        request_run(request, LANE_STORE, read_input, queue_for_pinning);
+    else
+        queue_for_pinning(request);
+}
+
+const struct request_class cache_pin_class = {
+    .need = NEED_WEIGHTS,
+    .prepare = prepare_prefix,
+    .proceed = proceed,
+    .send_cut_short = request_send_finish,
+    .start = start_prefix,
+    .own_size = sizeof(struct pinning),
+    .destroy = destroy,
+};
+
+void cache_pin_again(struct server *server, const char *name)
+{
+    start_own(server, &cache_pin_class, name);
+}
+
+static int remove_pin(struct request *request, struct error *error)
+{
+    struct pinning *pinning = request->own;
+    struct store *store = request->server->store;
+    const struct stored_pin *pin = &pinning->pin;
+    store_begin(store, true);
+    pinning->exists = store_load_pin(store, pinning->visit.name, &pinning->pin, NULL);
+    /* One that was due may have been renewed since. */
+    if (pinning->exists && (!pinning->only_if_due || stored_pin_is_due(pin))) {
+        pinning->owner = pin->id;
+        store_remove_pin(store, pin);
+        store_hold(store, pin->id, &(struct keys){0}, &pinning->visit.orphans);
+    }
+    int r = store_end(store, error);
+    if (r >= 0 && !pinning->exists && !pinning->only_if_due)
+        return error_set(error, ENOENT, "there is no pin '%s'; see `kvctl cache list`",
+                         pinning->visit.name);
+    return r;
+}
+
+static void release_pages(struct request *request)
+{
+    const struct pinning *pinning = request->own;
+    struct errand errand = {ERRAND_RELEASE, .owner = pinning->owner,
+                            .keys = keys_copy(&pinning->visit.orphans)};
+    request_send_errand(request, errand, request_answer_plainly);
+}
+
+static void unpin_prefix(struct request *request)
+{
+    request->committed = true;
+    request_run(request, LANE_STORE, remove_pin, release_pages);
+}
+
+static void start_unpin(struct request *request)
+{
+    struct pinning *pinning = request->own;
+    pinning->only_if_due = !request->connection;
+    pinning->visit.name = pinning->visit.name ?: params_string(&request->params, PARAM_NAME);
+    join_queue(request, unpin_prefix);
+}
+
+const struct request_class cache_unpin_class = {
+    .start = start_unpin, .own_size = sizeof(struct pinning), .destroy = destroy};
+
+void cache_pin_expire(struct server *server, const char *name)
+{
+    start_own(server, &cache_unpin_class, name);
+}

@@ -1,0 +1,144 @@
+/* `generate` in a session. The turn is stored whole, before `done`, or not at all. */
+#include "base/alloc.h"
+#include "daemon/generate.h"
+#include "daemon/session/classes.h"
+#include "daemon/session/visit.h"
+#include "session/prompt.h"
+
+struct turn {
+    struct visit visit;
+    int n_earlier_tokens;
+    size_t n_known_pages; /* of its own, that the session held already */
+};
+
+static void start(struct request *request)
+{
+    visit_start(request, VISIT_ANY, visit_find_model);
+}
+
+static int prepare(struct request *request, struct error *error)
+{
+    struct transcript *transcript = &((struct visit *)request->own)->transcript;
+    CLEANUP(params_chat_free) struct chat_input chat = {0};
+    int r, n_rewound = (int)params_natural(&request->params, PARAM_REWIND, 0);
+    if ((r = params_chat(&request->params, &chat, error)) < 0 ||
+        (r = transcript_rewind(transcript, n_rewound, error)) < 0 ||
+        (r = transcript_start_turn(transcript, chat.messages, error)) < 0)
+        return r;
+    struct input input = generate_limits(request);
+    input.chat = chat;
+    return prompt_for_reply(request->served->model, transcript, input, &request->prepared.encoded,
+                            error);
+}
+
+static void add_text(struct json_object *message, const char *key, const struct buf *text)
+{
+    json_object_object_add(message, key,
+                           json_object_new_string_len(buf_string(text), (int)text->size));
+}
+
+static void add_reply(struct transcript *transcript, const struct request *request)
+{
+    const struct generation *generation = &request->generation;
+    struct json_object *message = json_object_new_object();
+    json_object_object_add(message, "role", json_object_new_string("assistant"));
+    add_text(message, "content", &generation->text.answer);
+    if (generation->text.reasoning.size)
+        add_text(message, "reasoning_content", &generation->text.reasoning);
+    struct generated generated = {.tokenizer = request->served->model->tokenizer_fingerprint};
+    for (size_t i = 0; i < generation->tokens.n; i++)
+        tokens_add(&generated.ids, generation->tokens.ids[i]);
+    transcript_add(transcript, message, generation->text.answer.size, generated);
+}
+
+static int store_turn(struct request *request, struct error *error)
+{
+    struct turn *turn = request->own;
+    struct session *session = &turn->visit.session;
+    struct store *store = request->server->store;
+    const struct generation *generation = &request->generation;
+    add_reply(&turn->visit.transcript, request);
+    turn->n_earlier_tokens = session->n_tokens;
+    session->n_tokens = (int)(generation->n_prompt + generation->tokens.n);
+    if (request->model_name) {
+        free(session->model);
+        session->model = xstrdup(request->model_name);
+    }
+
+    store_begin(store, true);
+    store_save(store, session, &turn->visit.transcript);
+    /* A pin that could not follow the turn still has the earlier pages. */
+    if (generation->result.keys.n > 0)
+        turn->n_known_pages =
+            store_hold(store, session->id, &generation->result.keys,
+                       generation->result.refused_pin_bytes ? NULL : &turn->visit.orphans);
+    int r = store_end(store, error);
+    return r < 0 ? error_wrap(error, r, "the turn could not be stored, so the session is as it was")
+                 : 0;
+}
+
+/* The engine remembers only the latest requests, and none from before a restart. */
+static void correct_explanation(const struct turn *turn, const struct job_result *result,
+                                size_t n_prompt)
+{
+    struct explanation *why = result->explanation;
+    int n_reused =
+        result->n_reused[TIER_POOL] + result->n_reused[TIER_RAM] + result->n_reused[TIER_DISK];
+    int n_known = (int)MIN(turn->n_known_pages, (n_prompt - 1) / PAGE_TOKENS) * PAGE_TOKENS;
+    if (n_reused < n_known && why->miss != MISS_EVICTED)
+        *why = (struct explanation){.miss = MISS_EVICTED, .position = n_known};
+    else if (why->miss == MISS_NEW && turn->n_known_pages == 0 && turn->n_earlier_tokens > 0)
+        *why = (struct explanation){.miss = MISS_EVICTED, .position = turn->n_earlier_tokens};
+}
+
+static void answer_stored(struct request *request)
+{
+    const struct turn *turn = request->own;
+    const struct job_result *result = &request->generation.result;
+    if (result->explanation)
+        correct_explanation(turn, result, request->generation.n_prompt);
+    if (result->refused_pin_bytes)
+        request_warn(request, "the session's pin does not cover this turn: %s",
+                     visit_pin_refusal(request).message);
+    visit_let_go(request, ERRAND_ERASE);
+    generate_answer(request, turn->visit.name);
+}
+
+static int store_pages(struct request *request, struct error *error)
+{
+    const struct session *session = &((struct visit *)request->own)->session;
+    visit_record_pages(request, session->id, session->revision > 0, error);
+    return 0; /* They are only a cache. */
+}
+
+static void answer_unstored(struct request *request)
+{
+    visit_let_go(request, ERRAND_RELEASE);
+    generate_answer(request, ((struct visit *)request->own)->name);
+}
+
+static void conclude(struct request *request)
+{
+    request->committed = true;
+    if (finish_is_complete(request->generation.result.finish) && !request->unwanted)
+        request_run(request, LANE_STORE, store_turn, answer_stored);
+    else
+        request_run(request, LANE_STORE, store_pages, answer_unstored);
+}
+
+static void proceed(struct request *request)
+{
+    const struct session *session = &((struct visit *)request->own)->session;
+    generate_submit(request, (struct job_spec){.owner = session->id, .pin = session->pinned},
+                    conclude);
+}
+
+const struct request_class turn_class = {
+    .need = NEED_WEIGHTS,
+    .prepare = prepare,
+    .proceed = proceed,
+    .send_cut_short = generate_send_cut_short,
+    .start = start,
+    .own_size = sizeof(struct turn),
+    .destroy = visit_destroy,
+};

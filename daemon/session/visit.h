@@ -1,0 +1,61 @@
+/* A request's visit to a session: the steps that the operations on sessions share. */
+#pragma once
+
+#include "daemon/session/queue.h"
+#include "session/store.h"
+
+enum visit_kind {
+    VISIT_LOOK,   /* at a session that exists, without queueing */
+    VISIT_CHANGE, /* one that exists */
+    VISIT_REMOVE, /* the same, without reading its transcript, which may be damaged */
+    VISIT_ANY,    /* or else a new one, not yet stored */
+    VISIT_NEW,
+};
+
+/* What `request->own` starts with. */
+struct visit {
+    enum visit_kind kind;
+    char *name;
+    struct ticket ticket;
+    request_step *next;
+    struct session session;
+    struct transcript transcript;
+    struct keys orphans; /* pages that the store has found to be nobody's */
+    int64_t loose_pin;   /* in the engine but not in the store, and so undone at the end */
+};
+
+/* Takes the name from the request unless it has one, waits its turn and loads the session. */
+void visit_start(struct request *request, enum visit_kind kind, request_step *next);
+void visit_destroy(struct request *request);
+
+int visit_refuse_name(const char *name, struct error *error);
+
+/* request_find_model, for the one that the request names or else the session's. */
+void visit_find_model(struct request *request);
+
+/* A class's `prepare`: the tokens that the session's next turn will start with. */
+int visit_prepare_prefix(struct request *request, struct error *error);
+
+/* Computes the prepared tokens, and holds their pages for `owner`. */
+void visit_warm(struct request *request, int64_t owner, bool pin, request_step *next);
+
+/*
+ * On the store's lane, after a job that changes nothing else: its pages become `owner`'s too if
+ * that `exists`, and otherwise orphans unless someone holds them.
+ */
+int visit_record_pages(struct request *request, int64_t owner, bool exists, struct error *error);
+
+/* Sends the orphans on an errand that needs no answer. */
+void visit_let_go(struct request *request, enum errand_kind kind);
+
+/* The sentence for a job whose pin was over the budget. */
+struct error visit_pin_refusal(const struct request *request);
+
+void visit_write_summary(struct writer *writer, const struct session *session);
+
+/* Starts a `done` event with the summary. */
+void visit_begin_answer(struct request *request, struct writer *done);
+void visit_answer(struct request *request);
+
+/* As `data` events. */
+void visit_send_messages(struct request *request, bool with_ids);

@@ -1,0 +1,116 @@
+#include "cache/disk.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+
+enum { RESERVE_SHARE = 20, RESERVE_BYTES_MAX = 1 << 30 };
+enum { KEY_DIGITS = 2 * sizeof(struct page_key) };
+
+static const char digits[] = "0123456789abcdef";
+
+struct path {
+    char text[PATH_MAX];
+};
+
+static struct path path_of(const char *folder, const struct disk_file *file)
+{
+    char hex[KEY_DIGITS + 1] = "";
+    for (int i = 0; i < KEY_DIGITS; i++)
+        hex[i] = digits[file->key.bytes[i / 2] >> (i % 2 ? 0 : 4) & 15];
+    struct path path;
+    snprintf(path.text, sizeof path.text, "%s/%s-%zu", folder, hex, file->size);
+    return path;
+}
+
+static bool parse_name(const char *name, struct disk_file *out)
+{
+    if (strspn(name, digits) != KEY_DIGITS || name[KEY_DIGITS] != '-')
+        return false;
+    char *end;
+    *out = (struct disk_file){.size = strtoul(name + KEY_DIGITS + 1, &end, 10)};
+    for (int i = 0; i < KEY_DIGITS; i++)
+        out->key.bytes[i / 2] |= (name[i] - (name[i] > '9' ? 'a' - 10 : '0')) << (i % 2 ? 0 : 4);
+    return !*end && out->size > 0 && out->size < INT_MAX;
+}
+
+static mode_t mode_of(bool held)
+{
+    return held ? 0400 : 0600;
+}
+
+void disk_list(const char *folder, void (*found)(void *context, const struct disk_file *file),
+               void *context)
+{
+    DIR *names = opendir(folder);
+    if (!names)
+        return;
+    struct disk_file file;
+    for (struct dirent *entry; (entry = readdir(names));)
+        if (parse_name(entry->d_name, &file))
+            found(context, &file);
+    closedir(names);
+}
+
+int64_t disk_room(const char *folder)
+{
+    struct statvfs info;
+    if (statvfs(folder, &info) < 0 || info.f_blocks == 0)
+        return INT64_MAX / 2; /* Then writing will tell. */
+    int64_t reserve =
+        (int64_t)MIN(info.f_blocks * info.f_frsize / RESERVE_SHARE, RESERVE_BYTES_MAX);
+    return (int64_t)(info.f_bavail * info.f_frsize) - reserve;
+}
+
+int disk_write(const char *folder, const struct disk_file *file, const void *bytes, bool held,
+               struct error *error)
+{
+    struct path path = path_of(folder, file);
+    if (unlink(path.text) < 0) /* The folder may be what is missing. */
+        mkdir(folder, 0700);
+    CLEANUP(closep)
+    int fd = open(path.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode_of(held));
+    int r = fd < 0 ? -errno : file_write_all(fd, bytes, file->size);
+    if (r >= 0)
+        return 0;
+    unlink(path.text);
+    return error_set(error, -r, "cannot write in %s: %s", folder, strerror(-r));
+}
+
+bool disk_read(const char *folder, const struct disk_file *file, void *bytes)
+{
+    CLEANUP(closep) int fd = open(path_of(folder, file).text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0 || read(fd, bytes, file->size) != (ssize_t)file->size)
+        return false;
+    futimens(fd, NULL);
+    return true;
+}
+
+bool disk_examine(const char *folder, const struct disk_file *file, bool *held, int64_t *used_ns)
+{
+    struct stat info;
+    if (stat(path_of(folder, file).text, &info) < 0)
+        return false;
+    *held = !(info.st_mode & S_IWUSR);
+    *used_ns = (int64_t)info.st_mtim.tv_sec * NS_PER_S + info.st_mtim.tv_nsec;
+    return true;
+}
+
+void disk_hold(const char *folder, const struct disk_file *file, bool held)
+{
+    chmod(path_of(folder, file).text, mode_of(held));
+}
+
+int disk_remove(const char *folder, const struct disk_file *file, struct error *error)
+{
+    if (unlink(path_of(folder, file).text) < 0 && errno != ENOENT)
+        return error_errno(error, "cannot remove a page from %s", folder);
+    return 0;
+}

@@ -1,0 +1,442 @@
+#include "cache/tiers.h"
+
+#include <errno.h>
+#include <pthread.h>
+
+#include "base/alloc.h"
+#include "cache/disk.h"
+#include "cache/record.h"
+
+enum { BLOCK_BYTES = 4096 };
+
+/* In the order of eviction. A file is unseen until eviction makes it worth a system call. */
+enum grade { GRADE_SPARE, GRADE_HELD, GRADE_UNSEEN, N_GRADES };
+
+struct entry {
+    struct index_entry index;
+    struct list links[N_TIERS]; /* Each is in a list while that tier has the page. */
+    size_t size;
+    enum grade grade;
+    char *in_ram;
+    bool damaged; /* its file */
+};
+
+struct tiers {
+    struct tiers_config config;
+    bool failing; /* The last write failed, and that has been told. */
+
+    /* For all that follows. The saver reads without it what only the saver changes: the index, and
+     * entries but for their links and `damaged`. */
+    pthread_mutex_t lock;
+    struct index index;
+    struct list lists[N_TIERS][N_GRADES]; /* in order of use */
+    struct tier_usage usage[N_TIERS];
+    bool damage_told;
+
+    pthread_rwlock_t ram_lock; /* Readers keep any `in_ram` from being freed. Taken first. */
+};
+
+static pthread_mutex_t *lock(struct tiers *tiers)
+{
+    pthread_mutex_lock(&tiers->lock);
+    return &tiers->lock;
+}
+
+DEFINE_CLEANUP(pthread_mutex_t *, pthread_mutex_unlock)
+
+/* To the end of the scope. */
+#define LOCK(tiers) \
+    CLEANUP(pthread_mutex_unlockp) __attribute__((unused)) pthread_mutex_t *locked = lock(tiers)
+
+struct tiers *tiers_new(const struct tiers_config *config)
+{
+    struct tiers *tiers = xcalloc(1, sizeof *tiers);
+    tiers->config = *config;
+    pthread_mutex_init(&tiers->lock, NULL);
+    pthread_rwlock_init(&tiers->ram_lock, NULL);
+    for (int tier = 0; tier < N_TIERS; tier++) {
+        tiers->usage[tier].budget = config->budgets[tier];
+        for (int grade = 0; grade < N_GRADES; grade++)
+            list_init(&tiers->lists[tier][grade]);
+    }
+    return tiers;
+}
+
+static struct entry *find(const struct tiers *tiers, const struct page_key *key)
+{
+    return (struct entry *)index_find(&tiers->index, key);
+}
+
+static struct entry *entry_at(struct list *link, enum tier tier)
+{
+    return CONTAINER_OF(link - tier, struct entry, links);
+}
+
+static struct disk_file file_of(const struct entry *entry)
+{
+    return (struct disk_file){entry->index.key, entry->size};
+}
+
+static uint64_t cost_of(const struct entry *entry, enum tier tier)
+{
+    return tier == TIER_DISK ? ROUND_UP(entry->size, BLOCK_BYTES) : entry->size;
+}
+
+/* These need the lock. */
+
+static bool is_in(const struct entry *entry, enum tier tier)
+{
+    return !list_empty(&entry->links[tier]);
+}
+
+static bool is_on_disk(const struct entry *entry)
+{
+    return is_in(entry, TIER_DISK) && !entry->damaged;
+}
+
+static void touch(struct tiers *tiers, struct entry *entry)
+{
+    for (int tier = 0; tier < N_TIERS; tier++) {
+        if (is_in(entry, tier)) {
+            list_remove(&entry->links[tier]);
+            list_insert_before(&tiers->lists[tier][entry->grade], &entry->links[tier]);
+        }
+    }
+}
+
+static void enter(struct tiers *tiers, struct entry *entry, enum tier tier)
+{
+    if (is_in(entry, tier))
+        return;
+    list_insert_before(&tiers->lists[tier][entry->grade], &entry->links[tier]);
+    tiers->usage[tier].n_pages++;
+    tiers->usage[tier].bytes += cost_of(entry, tier);
+}
+
+static struct entry *add_entry(struct tiers *tiers, const struct disk_file *file, enum grade grade)
+{
+    struct entry *entry = xmalloc(sizeof *entry);
+    *entry = (struct entry){.index.key = file->key, .size = file->size, .grade = grade};
+    for (int tier = 0; tier < N_TIERS; tier++)
+        list_init(&entry->links[tier]);
+    index_add(&tiers->index, &entry->index);
+    return entry;
+}
+
+/* These take it. */
+
+/* Frees the entry if no tier is left. */
+static void leave(struct tiers *tiers, struct entry *entry, enum tier tier)
+{
+    pthread_mutex_lock(&tiers->lock);
+    char *bytes = tier == TIER_RAM ? TAKE(entry->in_ram) : NULL;
+    if (is_in(entry, tier)) {
+        list_remove(&entry->links[tier]);
+        tiers->usage[tier].n_pages--;
+        tiers->usage[tier].bytes -= cost_of(entry, tier);
+    }
+    if (!is_in(entry, TIER_RAM) && !is_in(entry, TIER_DISK)) {
+        index_remove(&tiers->index, &entry->index);
+        free(entry);
+    }
+    pthread_mutex_unlock(&tiers->lock);
+    if (bytes) {
+        pthread_rwlock_wrlock(&tiers->ram_lock);
+        free(bytes);
+        pthread_rwlock_unlock(&tiers->ram_lock);
+    }
+}
+
+static struct entry *oldest(struct tiers *tiers, enum tier tier, enum grade most)
+{
+    LOCK(tiers);
+    for (enum grade grade = 0; grade <= most; grade++)
+        if (!list_empty(&tiers->lists[tier][grade]))
+            return entry_at(tiers->lists[tier][grade].next, tier);
+    return NULL;
+}
+
+static bool has_file(struct tiers *tiers, const struct entry *entry)
+{
+    LOCK(tiers);
+    return is_on_disk(entry);
+}
+
+void tiers_free(struct tiers *tiers)
+{
+    if (!tiers)
+        return;
+    for (int tier = 0; tier < N_TIERS; tier++)
+        for (struct entry *entry; (entry = oldest(tiers, tier, GRADE_UNSEEN));)
+            leave(tiers, entry, tier);
+    index_free(&tiers->index);
+    pthread_mutex_destroy(&tiers->lock);
+    pthread_rwlock_destroy(&tiers->ram_lock);
+    free(tiers);
+}
+
+struct tier_usage tiers_usage(struct tiers *tiers, enum tier tier)
+{
+    LOCK(tiers);
+    return tiers->usage[tier];
+}
+
+bool tiers_has(struct tiers *tiers, const struct page_key *key)
+{
+    LOCK(tiers);
+    const struct entry *entry = find(tiers, key);
+    return entry && (entry->in_ram || is_on_disk(entry));
+}
+
+bool tiers_want(struct tiers *tiers, const struct page_key *key, bool held)
+{
+    const uint64_t *budgets = tiers->config.budgets;
+    LOCK(tiers);
+    struct entry *entry = find(tiers, key);
+    if (!entry)
+        return budgets[TIER_RAM] || budgets[TIER_DISK];
+    touch(tiers, entry);
+    if (held)
+        return entry->grade != GRADE_HELD || (budgets[TIER_DISK] && !is_on_disk(entry));
+    return !entry->in_ram && !is_on_disk(entry);
+}
+
+static bool get_from_ram(struct tiers *tiers, const struct page_key *key, struct buf *record)
+{
+    pthread_rwlock_rdlock(&tiers->ram_lock);
+    pthread_mutex_lock(&tiers->lock);
+    struct entry *entry = find(tiers, key);
+    const char *bytes = entry && entry->size == record->size ? entry->in_ram : NULL;
+    if (entry)
+        touch(tiers, entry);
+    pthread_mutex_unlock(&tiers->lock);
+    if (bytes)
+        memcpy(record->data, bytes, record->size);
+    pthread_rwlock_unlock(&tiers->ram_lock);
+    return bytes;
+}
+
+static void note_damage(struct tiers *tiers, const struct page_key *key)
+{
+    LOCK(tiers);
+    struct entry *entry = find(tiers, key);
+    if (!entry || !is_in(entry, TIER_DISK))
+        return;
+    entry->damaged = true;
+    if (!tiers->damage_told)
+        tiers->config.warn("a KV page on disk is missing or damaged; such pages are recomputed");
+    tiers->damage_told = true;
+}
+
+int tiers_get(struct tiers *tiers, const struct page_key *key, size_t page_bytes,
+              struct buf *record)
+{
+    record_start(record, key, page_bytes);
+    if (get_from_ram(tiers, key, record))
+        return TIER_RAM;
+    if (disk_read(tiers->config.folder, &(struct disk_file){*key, record->size}, record->data) &&
+        record_is_sound(record, key, page_bytes))
+        return TIER_DISK;
+    note_damage(tiers, key);
+    return -1;
+}
+
+static void add_found(void *context, const struct disk_file *file)
+{
+    struct tiers *tiers = context;
+    LOCK(tiers);
+    if (!find(tiers, &file->key))
+        enter(tiers, add_entry(tiers, file, GRADE_UNSEEN), TIER_DISK);
+}
+
+void tiers_scan(struct tiers *tiers)
+{
+    disk_list(tiers->config.folder, add_found, tiers);
+}
+
+struct sighting {
+    struct entry *entry;
+    int64_t used_ns;
+};
+
+static int newest_first(const void *a, const void *b)
+{
+    int64_t x = ((const struct sighting *)a)->used_ns, y = ((const struct sighting *)b)->used_ns;
+    return (x < y) - (x > y);
+}
+
+static struct entry *take_unseen(struct tiers *tiers)
+{
+    LOCK(tiers);
+    struct list *unseen = &tiers->lists[TIER_DISK][GRADE_UNSEEN];
+    if (list_empty(unseen))
+        return NULL;
+    struct entry *entry = entry_at(unseen->next, TIER_DISK);
+    entry->grade = GRADE_SPARE;
+    touch(tiers, entry);
+    return entry;
+}
+
+/* Puts the files of earlier runs in their order, before those of this one. */
+static void survey(struct tiers *tiers)
+{
+    CLEANUP(freep) struct sighting *seen = NULL;
+    size_t n = 0, capacity = 0;
+    for (struct entry *entry; (entry = take_unseen(tiers)); n++) {
+        struct disk_file file = file_of(entry);
+        bool held = false;
+        GROW(seen, capacity, n + 1);
+        seen[n] = (struct sighting){entry, 0};
+        disk_examine(tiers->config.folder, &file, &held, &seen[n].used_ns);
+        LOCK(tiers);
+        entry->grade = held ? GRADE_HELD : GRADE_SPARE;
+    }
+    if (n > 0)
+        qsort(seen, n, sizeof *seen, newest_first);
+    for (size_t i = 0; i < n; i++) {
+        LOCK(tiers);
+        struct list *link = &seen[i].entry->links[TIER_DISK];
+        list_remove(link);
+        list_insert_before(tiers->lists[TIER_DISK][seen[i].entry->grade].next, link);
+    }
+}
+
+static int remove_file(struct tiers *tiers, struct entry *entry, struct error *error)
+{
+    struct disk_file file = file_of(entry);
+    int r = disk_remove(tiers->config.folder, &file, error);
+    if (r >= 0)
+        leave(tiers, entry, TIER_DISK);
+    return r;
+}
+
+/* Evicts pages of no higher grade until `size` more bytes fit. Returns 1 if they do. */
+static int make_room(struct tiers *tiers, uint64_t size, enum grade grade, struct error *error)
+{
+    const struct tier_usage *usage = &tiers->usage[TIER_DISK];
+    int64_t on_disk = disk_room(tiers->config.folder) + (int64_t)usage->bytes;
+    uint64_t limit = MIN(usage->budget, (uint64_t)MAX(on_disk, 0));
+    while (usage->bytes + size > limit) {
+        survey(tiers);
+        struct entry *victim = size <= limit ? oldest(tiers, TIER_DISK, grade) : NULL;
+        if (!victim)
+            return limit == usage->budget
+                       ? 0
+                       : error_set(error, ENOSPC, "the disk of %s is nearly full",
+                                   tiers->config.folder);
+        int r = remove_file(tiers, victim, error);
+        if (r < 0)
+            return r;
+    }
+    return 1;
+}
+
+static void note_result(struct tiers *tiers, int result, struct error *error)
+{
+    if (result < 0 && !tiers->failing) {
+        error_prepend(error, "KV pages are not being saved, and will be recomputed");
+        tiers->config.warn(error->message);
+    }
+    tiers->failing = result < 0;
+}
+
+static void write_file(struct tiers *tiers, const struct disk_file *file, const char *bytes,
+                       enum grade grade)
+{
+    struct error error;
+    int r = make_room(tiers, ROUND_UP(file->size, BLOCK_BYTES), grade, &error);
+    if (r > 0 &&
+        (r = disk_write(tiers->config.folder, file, bytes, grade == GRADE_HELD, &error)) >= 0) {
+        LOCK(tiers);
+        struct entry *entry = find(tiers, &file->key) ?: add_entry(tiers, file, grade);
+        entry->damaged = false;
+        enter(tiers, entry, TIER_DISK);
+    }
+    note_result(tiers, r, &error);
+}
+
+static void write_down(struct tiers *tiers, const struct entry *entry)
+{
+    struct disk_file file = file_of(entry);
+    if (!has_file(tiers, entry))
+        write_file(tiers, &file, entry->in_ram, entry->grade);
+}
+
+static void trim_ram(struct tiers *tiers)
+{
+    while (tiers->usage[TIER_RAM].bytes > tiers->usage[TIER_RAM].budget) {
+        struct entry *victim = oldest(tiers, TIER_RAM, GRADE_HELD);
+        write_down(tiers, victim);
+        leave(tiers, victim, TIER_RAM);
+    }
+}
+
+void tiers_trim(struct tiers *tiers)
+{
+    struct error error;
+    note_result(tiers, make_room(tiers, 0, GRADE_HELD, &error), &error);
+}
+
+void tiers_hold(struct tiers *tiers, const struct page_key *key, bool held)
+{
+    struct entry *entry = find(tiers, key);
+    enum grade grade = held ? GRADE_HELD : GRADE_SPARE;
+    if (!entry)
+        return;
+    if (entry->grade != grade) {
+        struct disk_file file = file_of(entry);
+        disk_hold(tiers->config.folder, &file, held);
+        LOCK(tiers);
+        entry->grade = grade;
+        touch(tiers, entry);
+    }
+    if (held && entry->in_ram)
+        write_down(tiers, entry);
+}
+
+void tiers_put(struct tiers *tiers, const struct buf *record, bool held)
+{
+    struct disk_file file = {((const struct record *)record->data)->key, record->size};
+    enum grade grade = held ? GRADE_HELD : GRADE_SPARE;
+    struct error ignored;
+    if (tiers_has(tiers, &file.key) || tiers_erase(tiers, &file.key, &ignored) < 0) {
+        if (held)
+            tiers_hold(tiers, &file.key, true);
+        return;
+    }
+    bool fits_ram = file.size <= tiers->usage[TIER_RAM].budget;
+    if (fits_ram) {
+        char *copy = xmemdup(record->data, record->size);
+        LOCK(tiers);
+        struct entry *entry = add_entry(tiers, &file, grade);
+        entry->in_ram = copy;
+        enter(tiers, entry, TIER_RAM);
+    }
+    if (held || !fits_ram)
+        write_file(tiers, &file, record->data, grade);
+    trim_ram(tiers);
+}
+
+int tiers_erase(struct tiers *tiers, const struct page_key *key, struct error *error)
+{
+    struct entry *entry = find(tiers, key);
+    if (entry && entry->in_ram)
+        leave(tiers, entry, TIER_RAM);
+    return (entry = find(tiers, key)) ? remove_file(tiers, entry, error) : 0;
+}
+
+int tiers_clear(struct tiers *tiers, bool all, struct error *error)
+{
+    int n = 0;
+    survey(tiers);
+    for (int tier = 0; tier < N_TIERS; tier++) {
+        for (struct entry *entry; (entry = oldest(tiers, tier, all ? GRADE_HELD : GRADE_SPARE));) {
+            struct page_key key = entry->index.key;
+            int r = tiers_erase(tiers, &key, error);
+            if (r < 0)
+                return r;
+            n++;
+        }
+    }
+    return n;
+}

@@ -1,0 +1,171 @@
+#include "engine/errand.h"
+
+#include <errno.h>
+
+#include "base/alloc.h"
+#include "cache/record.h"
+
+struct trip {
+    struct move move;
+    struct errand errand;
+    struct list *events;
+    int32_t page; /* that it reads or writes, and has a reference to; or CACHE_MISS */
+    int result;   /* a count, or a failure */
+    struct error error;
+};
+
+static struct trip *trip_of(struct move *move)
+{
+    return CONTAINER_OF(move, struct trip, move);
+}
+
+static void answer(struct move *move)
+{
+    struct trip *trip = trip_of(move);
+    struct errand *errand = &trip->errand;
+    if (errand->id && trip->result < 0) {
+        engine_event_add_failure(trip->events, EVENT_FAILED, errand->id, -EIO, &trip->error);
+    } else if (errand->id) {
+        struct engine_event *event = engine_event_add(trip->events, EVENT_ANSWER, errand->id);
+        event->answer.count = trip->result;
+        event->answer.record = errand->record;
+        errand->record = (struct buf){0};
+    }
+    keys_free(&errand->keys);
+    buf_free(&errand->record);
+    free(trip);
+}
+
+static int change_pool(const struct errand *errand, struct runner *runner)
+{
+    for (size_t i = 0; i < errand->keys.n; i++) {
+        int32_t page = cache_find(runner->cache, &errand->keys.items[i]);
+        if (page == CACHE_MISS)
+            continue;
+        cache_hold(runner->cache, page, errand->kind == ERRAND_HOLD);
+        if (errand->kind == ERRAND_ERASE)
+            cache_drop(runner->cache, page);
+    }
+    if (errand->kind == ERRAND_ERASE && errand->owner)
+        history_forget(&runner->history, errand->owner);
+    return errand->kind == ERRAND_CLEAR ? cache_clear(runner->cache, errand->all) : 0;
+}
+
+static void change_tiers(struct move *move, struct buf *scratch)
+{
+    struct trip *trip = trip_of(move);
+    const struct errand *errand = &trip->errand;
+    struct tiers *tiers = mover_tiers(move->mover);
+    int r = errand->kind == ERRAND_CLEAR ? tiers_clear(tiers, errand->all, &trip->error) : 0;
+    for (size_t i = 0; i < errand->keys.n && r >= 0; i++) {
+        if (errand->kind == ERRAND_ERASE)
+            r = tiers_erase(tiers, &errand->keys.items[i], &trip->error);
+        else
+            tiers_hold(tiers, &errand->keys.items[i], errand->kind == ERRAND_HOLD);
+    }
+    trip->result = r < 0 ? r : trip->result + r;
+}
+
+static void start_change(struct trip *trip, const struct errand_place *place)
+{
+    if (trip->errand.owner)
+        pins_remove(&place->commons->pins, trip->errand.owner);
+    for (int i = 0; i < place->n_runners; i++)
+        trip->result += change_pool(&trip->errand, place->runners[i]);
+    trip->move = (struct move){.run = change_tiers, .finish = answer};
+    mover_give_saver(place->commons->mover, &trip->move);
+}
+
+static void run_read(struct move *move, struct buf *scratch)
+{
+    struct trip *trip = trip_of(move);
+    struct errand *errand = &trip->errand;
+    const struct port *port = move->port;
+    if (trip->page == CACHE_MISS) {
+        trip->result = tiers_get(mover_tiers(move->mover), &errand->key, port->page_bytes,
+                                 &errand->record) >= 0;
+    } else {
+        struct record *record = record_start(&errand->record, &errand->key, port->page_bytes);
+        trip->result = port->backend->class->read_page(port->backend, trip->page, record->bytes);
+        record_seal(&errand->record);
+    }
+}
+
+static void finish_read(struct move *move)
+{
+    if (trip_of(move)->page != CACHE_MISS)
+        cache_release(move->port->cache, trip_of(move)->page, 0);
+    answer(move);
+}
+
+static void start_read(struct trip *trip)
+{
+    struct port *port = &trip->errand.runner->port;
+    trip->page = cache_find(port->cache, &trip->errand.key);
+    if (trip->page != CACHE_MISS && cache_page(port->cache, trip->page)->n_filled < PAGE_TOKENS)
+        trip->page = CACHE_MISS;
+    if (trip->page != CACHE_MISS)
+        cache_retain(port->cache, trip->page);
+    trip->move = (struct move){run_read, finish_read, .port = port};
+    mover_give_loader(port->mover, &trip->move);
+}
+
+static void run_write(struct move *move, struct buf *scratch)
+{
+    struct trip *trip = trip_of(move);
+    const struct buf *record = &trip->errand.record;
+    const struct port *port = move->port;
+    trip->result = record_is_sound(record, &trip->errand.key, port->page_bytes) &&
+                   (trip->page == CACHE_MISS ||
+                    port->backend->class->write_page(port->backend, trip->page,
+                                                     record_in(record, port->page_bytes)->bytes));
+}
+
+/* It is held only once its session is stored, but must last until then. */
+static void finish_write(struct move *move)
+{
+    struct trip *trip = trip_of(move);
+    struct cache *cache = move->port->cache;
+    if (trip->page != CACHE_MISS) {
+        cache_loaded(cache, trip->page, trip->result ? PAGE_TOKENS : 0, TIER_POOL);
+        cache_swap(cache, trip->page, true);
+        cache_release(cache, trip->page, N_WORTHS - 1);
+    }
+    answer(move);
+}
+
+/* A page that the pool has already stays as it is, and the record is only checked. */
+static void start_write(struct trip *trip, const struct errand_place *place)
+{
+    struct port *port = &trip->errand.runner->port;
+    trip->move = (struct move){run_write, finish_write, .port = port};
+    if (cache_find(port->cache, &trip->errand.key) == CACHE_MISS) {
+        for (int i = 0; i < place->n_runners; i++)
+            while (cache_available(port->cache) == 0 && cache_shrink(place->runners[i]->cache))
+                continue;
+        if (cache_available(port->cache) == 0) {
+            answer(&trip->move);
+            return;
+        }
+        trip->page = cache_allocate(port->cache);
+        cache_publish(port->cache, trip->page, &trip->errand.key, PAGE_TOKENS);
+        cache_start_load(port->cache, trip->page);
+    }
+    mover_give_loader(port->mover, &trip->move);
+}
+
+void errand_start(const struct errand *errand, const struct errand_place *place)
+{
+    struct trip *trip = xmalloc(sizeof *trip);
+    *trip = (struct trip){.errand = *errand, .events = place->events, .page = CACHE_MISS};
+    if (errand->kind == ERRAND_PINS) {
+        pins_list(&place->commons->pins, &trip->errand.record);
+        answer(&trip->move);
+    } else if (errand->kind == ERRAND_READ) {
+        start_read(trip);
+    } else if (errand->kind == ERRAND_WRITE) {
+        start_write(trip, place);
+    } else {
+        start_change(trip, place);
+    }
+}

@@ -1,0 +1,82 @@
+#include "engine/pins.h"
+
+#include "base/alloc.h"
+
+struct pin {
+    struct list link;
+    int64_t id;
+    struct cache *cache;
+    size_t n_pages;
+    int32_t pages[];
+};
+
+static struct pin *find(const struct list *pins, int64_t id)
+{
+    list_for_each (struct pin, pin, pins, link)
+        if (pin->id == id)
+            return pin;
+    return NULL;
+}
+
+/* Tail first, as sequences release theirs. */
+static void apply(const struct pin *pin, void (*change)(struct cache *cache, int32_t page))
+{
+    for (size_t i = pin ? pin->n_pages : 0; i-- > 0;)
+        change(pin->cache, pin->pages[i]);
+}
+
+static void release(struct cache *cache, int32_t page)
+{
+    cache_release(cache, page, 0);
+}
+
+static void pin_free(struct pin *pin)
+{
+    if (!pin)
+        return;
+    apply(pin, cache_unpin);
+    list_remove(&pin->link);
+    free(pin);
+}
+
+size_t pins_set(struct list *pins, int64_t id, struct cache *cache, const struct keys *keys,
+                size_t limit)
+{
+    struct pin *old = find(pins, id), *pin = xmalloc(sizeof *pin + keys->n * sizeof *pin->pages);
+    *pin = (struct pin){.id = id, .cache = cache};
+    list_insert_before(pins, &pin->link);
+    for (size_t i = 0; i < keys->n; i++)
+        if ((pin->pages[pin->n_pages] = cache_find(cache, &keys->items[i])) != CACHE_MISS)
+            pin->n_pages++;
+    apply(pin, cache_pin);
+
+    /* The two may share pages, so the way to count is to try. */
+    apply(old, cache_retain);
+    apply(old, cache_unpin);
+    size_t bytes = cache_config(cache)->budget->pinned_bytes;
+    apply(old, cache_pin);
+    apply(old, release);
+
+    pin_free(bytes > limit ? pin : old);
+    return bytes;
+}
+
+void pins_list(const struct list *pins, struct buf *out)
+{
+    list_for_each (struct pin, pin, pins, link) {
+        struct pin_size size = {pin->id, pin->n_pages * cache_config(pin->cache)->page_bytes};
+        buf_add(out, &size, sizeof size);
+    }
+}
+
+void pins_remove(struct list *pins, int64_t id)
+{
+    pin_free(find(pins, id));
+}
+
+void pins_remove_from(struct list *pins, const struct cache *cache)
+{
+    list_for_each (struct pin, pin, pins, link)
+        if (pin->cache == cache)
+            pin_free(pin);
+}

@@ -1,0 +1,76 @@
+#include "model/fingerprint.h"
+
+#include <fcntl.h>
+
+#include "base/file.h"
+
+/* Read and given back at a time, so that the weights are never resident twice. */
+enum { BAND_BYTES = 4 << 20 };
+
+#define EXTEND(sum, value) checksum_extend(sum, &(value), sizeof(value))
+
+struct checksum fingerprint_tokenizer(const struct tokenizer *tokenizer)
+{
+    CLEANUP(buf_free) struct buf all = {0};
+    for (int32_t id = 0; id < tokenizer_size(tokenizer); id++) {
+        tokenizer_decode(tokenizer, id, false, &all);
+        buf_add(&all, "\xff\xfe", 2);
+    }
+    return checksum_extend((struct checksum){0}, all.data, all.size);
+}
+
+static struct checksum add_tensor(struct checksum sum, const struct tensor *tensor)
+{
+    const int shape[] = {(int)tensor->format, tensor->n_rows, tensor->n_columns};
+    size_t row_bytes = tensor->n_columns * format_size(tensor->format);
+    int band = (int)DIV_UP(BAND_BYTES, row_bytes);
+    sum = EXTEND(sum, shape);
+    for (int row = 0; row < tensor->n_rows; row += band) {
+        int n = MIN(band, tensor->n_rows - row);
+        sum = checksum_extend(sum, tensor_row(tensor, row), n * row_bytes);
+        tensor_release_rows(tensor, row, n);
+    }
+    return sum;
+}
+
+static struct checksum of_weights(const struct program *program)
+{
+    struct checksum sum = {0};
+    for (const struct op *op = program->ops; op < program->ops + program->n_ops; op++) {
+        if (op->weight && (op == program->ops || op->weight != program->ops->weight))
+            sum = add_tensor(sum, op->weight);
+        if (op->bias)
+            sum = add_tensor(sum, op->bias);
+    }
+    return sum;
+}
+
+/* A memo is the sum and then the sum of that, so that a damaged one is not believed. */
+static struct checksum remember_weights(const struct program *program, const char *path)
+{
+    struct checksum memo[2], none = {0};
+    CLEANUP(closep) int fd = path ? open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600) : -1;
+    if (fd >= 0 && pread(fd, memo, sizeof memo, 0) == sizeof memo) {
+        struct checksum check = EXTEND(none, memo[0]);
+        if (memcmp(&check, &memo[1], sizeof check) == 0)
+            return memo[0];
+    }
+    memo[0] = of_weights(program);
+    memo[1] = EXTEND(none, memo[0]);
+    if (fd >= 0)
+        file_write_all(fd, memo, sizeof memo);
+    return memo[0];
+}
+
+struct checksum fingerprint_program(const struct program *program, const char *memo)
+{
+    struct checksum sum = remember_weights(program, memo);
+    for (const struct op *op = program->ops; op < program->ops + program->n_ops; op++) {
+        const int fields[] = {(int)op->kind, op->in, op->in2, op->out, op->layer, op->accumulate};
+        sum = EXTEND(sum, fields);
+    }
+    sum = checksum_extend(sum, program->layers, program->n_layers * sizeof *program->layers);
+    sum = checksum_extend(sum, program->rope_frequencies, program->rope_dim / 2 * sizeof(float));
+    sum = EXTEND(sum, program->rope_gain);
+    return EXTEND(sum, program->norm_epsilon);
+}

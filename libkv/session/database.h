@@ -1,0 +1,71 @@
+/*
+ * One SQLite file with a versioned schema: the one home of SQLite.
+ *
+ * All work is in transactions, which are on disk when they end. The first failure in one sticks:
+ * later statements do nothing, and database_end reports it. The file is opened by the first.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+struct schema {
+    int32_t application;
+    const char *const *migrations; /* Entry i takes version i to i + 1. NULL ends them. */
+};
+
+struct database;
+
+/* Refuses a file of a later version, without touching it. Borrows the schema. */
+int database_new(const char *path, const struct schema *schema, struct database **out,
+                 struct error *error);
+void database_free(struct database *database);
+
+bool database_exists(const struct database *database);
+
+void database_begin(struct database *database, bool writes);
+int database_end(struct database *database, struct error *error);
+
+void database_fail(struct database *database, int code, const char *format, ...) PRINTF(3, 4);
+
+/* Between transactions: leaves no trace, in the log either, of what has been deleted. */
+void database_scrub(struct database *database);
+
+/* A parameter, borrowed. A NULL text or blob is SQL's. */
+struct argument {
+    enum { ARGUMENT_END, ARGUMENT_INT, ARGUMENT_TEXT, ARGUMENT_BLOB } kind;
+    int64_t number; /* or the blob's size */
+    const void *bytes;
+};
+
+#define SQL_INT(value) ((struct argument){ARGUMENT_INT, (int64_t)(value), NULL})
+#define SQL_TEXT(text) ((struct argument){ARGUMENT_TEXT, 0, text})
+#define SQL_BLOB(bytes, size) ((struct argument){ARGUMENT_BLOB, (int64_t)(size), bytes})
+
+struct query {
+    struct database *database;
+    struct sqlite3_stmt *statement;
+};
+
+/* `sql` must be a literal, since its statement is kept by its address. */
+struct query query_start(struct database *database, const char *sql,
+                         const struct argument *arguments);
+bool query_next(struct query *query);
+void query_end(struct query *query);
+
+/* Returns how many rows it changed. */
+int query_run(struct query query);
+
+#define QUERY(database, sql, ...)                                                      \
+    query_start(database, "" sql,                                                      \
+                (const struct argument[]){                                             \
+                    {ARGUMENT_END, 0, NULL}, ##__VA_ARGS__, {ARGUMENT_END, 0, NULL}} + \
+                    1)
+#define EXECUTE(...) query_run(QUERY(__VA_ARGS__))
+
+/* Columns of the current row. Text and blobs last until the next, and are NULL for NULL. */
+int64_t query_int(const struct query *query, int column);
+const char *query_text(const struct query *query, int column);
+const void *query_blob(const struct query *query, int column, size_t *size);

@@ -1,0 +1,81 @@
+/*
+ * What must never be lost: sessions, their transcripts, and pins. Also which KV pages each of them
+ * holds, so that it is known when a page is nobody's any more.
+ *
+ * One thread at a time may use a store. Calls go between store_begin and store_end, which reports
+ * the first failure and then undoes them all.
+ */
+#pragma once
+
+#include "cache/key.h"
+#include "session/transcript.h"
+
+/* Sessions and pins both own pages, by an id that no other has. */
+struct session {
+    int64_t id;
+    int64_t revision; /* 0 until it is stored */
+    char *name;
+    char *model; /* the last that a turn named, or NULL */
+    int n_turns, n_messages, n_tokens;
+    bool pinned;
+    int64_t created_ms, used_ms;
+};
+
+struct stored_pin {
+    int64_t id;
+    char *name, *model; /* The second may be NULL. */
+    bool is_session;
+    int n_tokens;
+    int64_t expires_ms; /* 0: never */
+};
+
+struct store;
+
+/* Only refuses a store of a later version. It is opened, or made, when it is first used. */
+int store_new(const char *folder, struct store **out, struct error *error);
+void store_free(struct store *store);
+bool store_exists(const struct store *store);
+
+void store_begin(struct store *store, bool writes);
+int store_end(struct store *store, struct error *error);
+
+/* One that is not stored yet. */
+struct session session_new(const char *name);
+void session_free(struct session *session);
+void stored_pin_free(struct stored_pin *pin);
+bool stored_pin_is_due(const struct stored_pin *pin);
+
+/* By name or, for NULL, the one last used. False if there is none. */
+bool store_find(struct store *store, const char *name, struct session *out);
+
+/* The last used first. The caller frees them all. */
+size_t store_list(struct store *store, struct session **out);
+
+void store_load(struct store *store, const struct session *session, struct transcript *out);
+
+/* Fails if someone else has changed the session. Without a transcript, it does not count as used.
+ */
+void store_save(struct store *store, struct session *session, struct transcript *transcript);
+void store_remove(struct store *store, const struct session *session);
+
+/*
+ * Records that `owner` holds `keys`: as well as what it did or, given `orphans`, instead, with
+ * those appended that nobody holds any more. Returns how many of them it held already.
+ */
+size_t store_hold(struct store *store, int64_t owner, const struct keys *keys,
+                  struct keys *orphans);
+void store_copy_holds(struct store *store, int64_t from, int64_t to);
+
+/* Appends those of `keys` that nobody holds. */
+void store_find_orphans(struct store *store, const struct keys *keys, struct keys *orphans);
+
+int64_t store_pin_id(const char *name);
+
+/* `input` says what is pinned, and is the caller's business. */
+void store_save_pin(struct store *store, const struct stored_pin *pin, struct json_object *input);
+bool store_load_pin(struct store *store, const char *name, struct stored_pin *out,
+                    struct json_object **input);
+void store_remove_pin(struct store *store, const struct stored_pin *pin);
+
+/* With the pinned sessions. The caller frees them all. */
+size_t store_list_pins(struct store *store, struct stored_pin **out);

@@ -1,0 +1,45 @@
+/*
+ * A simulated back end and lower tier for caches and schedulers, with no clock but the caller's.
+ *
+ * Each slot of a page holds a hash of the tokens up to there, and every slot that attention would
+ * read is checked. So a wrong page, or one that was evicted, moved or shared wrongly, shows at
+ * once.
+ */
+#pragma once
+
+#include "sched/scheduler.h"
+
+struct slots {
+    uint64_t hashes[PAGE_TOKENS];
+};
+
+struct fake_move {
+    struct page_key key;
+    enum { MOVE_NONE, MOVE_SAVE, MOVE_LOAD } kind;
+    int n_tokens;
+};
+
+struct fake_model {
+    struct scheduler scheduler;
+    struct slots *pages;
+    struct fake_move *moves; /* [page] */
+    bool has_tier;
+    struct fake_record {
+        struct page_key key;
+        struct slots slots;
+    } * records;
+    size_t n_records, capacity;
+    uint64_t n_computed, n_saves, n_loads, n_copies;
+};
+
+void fake_open(struct fake_model *model, const struct scheduler_config *config, int n_pages,
+               size_t page_bytes, struct cache_budget *budget);
+void fake_close(struct fake_model *model);
+
+/* Runs the planned batch. */
+void fake_compute(struct fake_model *model);
+
+/* Ends the page's move, if it has one. */
+void fake_finish_move(struct fake_model *model, int32_t page, bool succeeds);
+void fake_finish_moves(struct fake_model *model);
+bool fake_is_moving(const struct fake_model *model);
