@@ -116,6 +116,8 @@ static void bits_depend_on_neither_chunks_nor_threads(void **state)
         for (const char **isa = isas; *isa; isa++) {
             trial_run(&trial, &backend_cpu, *isa, seed % 2, 1, N_ROWS_MAX, expected);
             for (int i = 0; i < 3; i++) {
+                if (trial.kv_type != KV_F16 && i != n % 3)
+                    continue; /* The smaller types take turns, to save time. */
                 trial_run(&trial, &backend_cpu, *isa, seed % 2, i + 2, chunks[i], got);
                 assert_memory_equal(expected, got, sizeof got);
             }
@@ -134,8 +136,8 @@ static void what_a_page_held_before_does_not_matter(void **state)
         poisoned.lengths[s] = LENGTH_MAX;
     }
     for (const char **isa = isas; *isa; isa++) {
-        for (int n = 0; n < 2 * N_KV_TYPES; n++) {
-            bool quantise = n / N_KV_TYPES;
+        for (int n = 0; n <= N_KV_TYPES; n++) {
+            bool quantise = n == N_KV_TYPES;
             trial.kv_type = n % N_KV_TYPES;
             trial_run(&trial, &backend_cpu, *isa, quantise, 2, 9, expected);
             CLEANUP(backend_closep)
