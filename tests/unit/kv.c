@@ -118,40 +118,44 @@ static double distance_from_f16(struct trial *trial, const struct backend_class 
     return sum / trial->lengths[0];
 }
 
-static void assert_near_f16(struct trial *trial)
-{
-    static const double bounds[] = {[KV_Q8] = 0.01, [KV_FP8] = 0.02, [KV_NVFP4] = 0.05};
-    for (enum kv_type type = KV_Q8; type <= KV_NVFP4; type++) {
-        double distance = distance_from_f16(trial, &backend_ref, type);
-        assert_true(distance > 0 && distance < bounds[type]);
-        assert_true(distance_from_f16(trial, &backend_cpu, type) < bounds[type]);
-    }
-}
-
 static void models_stay_near_f16(void **state)
 {
+    static const double bounds[] = {[KV_Q8] = 0.01, [KV_FP8] = 0.02, [KV_NVFP4] = 0.05};
     for (int seed = 0; seed < 6; seed++) {
         CLEANUP(trial_destroy) struct trial trial;
         trial_init(&trial, seed, ANY_FORMAT);
-        assert_near_f16(&trial);
+        for (enum kv_type type = KV_Q8; type <= KV_NVFP4; type++) {
+            double distance = distance_from_f16(&trial, &backend_ref, type);
+            assert_true(distance > 0 && distance < bounds[type]);
+            assert_true(distance_from_f16(&trial, &backend_cpu, type) < bounds[type]);
+        }
     }
 }
 
-/* As in Qwen2, where they are in the channels that rope turns slowest. */
-static void huge_key_biases_cost_nothing(void **state)
+/* In the channels that rope turns slowest, which is where Qwen2 has huge ones. */
+static void set_key_biases(struct program *program, float bias)
 {
-    CLEANUP(trial_destroy) struct trial trial;
-    trial_init(&trial, 3, FORMAT_F32);
-    struct program *program = &trial.program;
     int half = program->rope_dim / 2, keys = 0;
     program->rope_frequencies[half - 1] = 1e-6F;
     for (int i = program->n_ops - 1; i >= 0; i--) {
         const struct op *op = &program->ops[i];
         keys = op->kind == OP_STORE ? op->in : keys;
         for (int j = half - 1; op->out == keys && op->bias && j < op->bias->n_columns; j += half)
-            ((float *)op->bias->data)[j] = 100;
+            ((float *)op->bias->data)[j] = bias;
     }
-    assert_near_f16(&trial);
+}
+
+static void huge_key_biases_cost_little(void **state)
+{
+    CLEANUP(trial_destroy) struct trial trial;
+    trial_init(&trial, 3, FORMAT_F32);
+    for (enum kv_type type = KV_Q8; type <= KV_NVFP4; type++) {
+        set_key_biases(&trial.program, 0);
+        double usual = distance_from_f16(&trial, &backend_ref, type);
+        set_key_biases(&trial.program, 100);
+        assert_true(distance_from_f16(&trial, &backend_ref, type) < 1.5 * usual);
+        assert_true(distance_from_f16(&trial, &backend_cpu, type) < 1.5 * usual);
+    }
 }
 
 int main(void)
@@ -163,7 +167,7 @@ int main(void)
         cmocka_unit_test(precision_is_the_same_at_any_magnitude),
         cmocka_unit_test(rotation_is_by_sylvesters_matrix),
         cmocka_unit_test(models_stay_near_f16),
-        cmocka_unit_test(huge_key_biases_cost_nothing),
+        cmocka_unit_test(huge_key_biases_cost_little),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
