@@ -7,6 +7,7 @@ CUDA_HOST = \
 	kernels/cuda/plan.c kernels/cuda/plan.h \
 	kernels/cuda/profile.c kernels/cuda/profile.h \
 	kernels/cuda/stream.c kernels/cuda/stream.h \
+	kernels/cuda/transfer.c kernels/cuda/transfer.h \
 	kernels/cuda/upload.c kernels/cuda/upload.h
 EXTRA_DIST += $(CUDA_KERNELS) $(CUDA_INCLUDED)
 

@@ -4,11 +4,13 @@
  * A batch of nothing but decodes is padded to the next bucket's size, and replays that bucket's
  * graph.
  */
+#include <assert.h>
 #include <pthread.h>
 
 #include "base/alloc.h"
 #include "kernels/cuda/profile.h"
 #include "kernels/cuda/stream.h"
+#include "kernels/cuda/transfer.h"
 #include "kernels/cuda/upload.h"
 
 enum { WORKSPACE_BYTES = 32 << 20, BUCKETS_MAX = 32, GRAPH_ROWS_MAX = 512 };
@@ -28,14 +30,15 @@ struct cuda {
     void *workspace;
     struct cuda_plan plan;
     struct stream stream;
+    struct transfers transfers;
     struct upload upload;
     struct choice *choices; /* pinned */
     struct bucket buckets[BUCKETS_MAX];
     int n_buckets;
     struct profile *profile; /* or NULL */
 
-    /* The running step. */
-    int n_outputs, result;
+    int n_outputs; /* of the running step */
+    int result;    /* the first failure, which every `collect` then reports */
     struct error error;
 };
 
@@ -90,7 +93,8 @@ static void cuda_submit(struct backend *backend, const struct batch *batch)
 {
     struct cuda *cuda = CONTAINER_OF(backend, struct cuda, backend);
     cuda->n_outputs = batch->n_outputs;
-    cuda->result = start_step(cuda, batch, &cuda->error);
+    if (cuda->result >= 0)
+        cuda->result = start_step(cuda, batch, &cuda->error);
 }
 
 static int cuda_collect(struct backend *backend, struct choice *choices, struct error *error)
@@ -181,6 +185,7 @@ static int set_up(struct cuda *cuda, const struct program *program, struct error
     cuda->upload.n_spare_splits = MIN(n_splits, SPARE_SPLITS_MAX);
     TRY_CUDA(cudaStreamCreateWithFlags(&stream->cuda, cudaStreamNonBlocking));
     TRY(allocate(cuda, program, error));
+    TRY(transfers_open(&cuda->transfers, cuda->config.device, cuda->plan.page_bytes, error));
     TRY_CUBLAS(cublasCreate(&stream->cublas));
     TRY_CUBLAS(cublasSetStream(stream->cublas, stream->cuda)); /* It resets the workspace. */
     TRY_CUBLAS(cublasSetWorkspace(stream->cublas, cuda->workspace, WORKSPACE_BYTES));
@@ -209,6 +214,7 @@ static void cuda_close(struct backend *backend)
         cudaStreamSynchronize(cuda->stream.cuda);
         cudaStreamDestroy(cuda->stream.cuda);
     }
+    transfers_close(&cuda->transfers);
     void *on_device[] = {cuda->regions.weights, cuda->regions.scratch, cuda->regions.pages,
                          cuda->workspace, cuda->upload.device};
     for (size_t i = 0; i < ARRAY_SIZE(on_device); i++)
@@ -252,6 +258,44 @@ static struct backend_needs cuda_measure(const struct program *program,
                                       upload_bytes(program, config)};
 }
 
+static char *page_at(const struct cuda *cuda, int page)
+{
+    assert(page >= 0 && page < cuda->config.n_pages);
+    return cuda->regions.pages + page * cuda->plan.page_bytes;
+}
+
+/* It waits, since a transfer on another stream may come next. */
+static int copy_page(const struct cuda *cuda, int from, int to, struct error *error)
+{
+    TRY_CUDA(cudaSetDevice(cuda->config.device));
+    TRY_CUDA(cudaMemcpyAsync(page_at(cuda, to), page_at(cuda, from), cuda->plan.page_bytes,
+                             cudaMemcpyDeviceToDevice, cuda->stream.cuda));
+    TRY_CUDA(cudaStreamSynchronize(cuda->stream.cuda));
+    return 0;
+}
+
+static void cuda_copy_page(struct backend *backend, int from, int to)
+{
+    struct cuda *cuda = CONTAINER_OF(backend, struct cuda, backend);
+    if (cuda->result >= 0)
+        cuda->result = copy_page(cuda, from, to, &cuda->error);
+}
+
+static bool cuda_read_page(struct backend *backend, int page, void *bytes)
+{
+    struct cuda *cuda = CONTAINER_OF(backend, struct cuda, backend);
+    struct error met_by_the_next_step;
+    return transfers_read(&cuda->transfers, page_at(cuda, page), bytes, &met_by_the_next_step) >= 0;
+}
+
+static bool cuda_write_page(struct backend *backend, int page, const void *bytes)
+{
+    struct cuda *cuda = CONTAINER_OF(backend, struct cuda, backend);
+    struct error met_by_the_next_step;
+    return transfers_write(&cuda->transfers, page_at(cuda, page), bytes, &met_by_the_next_step) >=
+           0;
+}
+
 /* The pool is one allocation, which stays the model's. */
 static void cuda_release_page(struct backend *backend, int page)
 {
@@ -266,5 +310,8 @@ const struct backend_class backend_cuda = {
     .close = cuda_close,
     .submit = cuda_submit,
     .collect = cuda_collect,
+    .copy_page = cuda_copy_page,
+    .read_page = cuda_read_page,
+    .write_page = cuda_write_page,
     .release_page = cuda_release_page,
 };

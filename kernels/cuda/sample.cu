@@ -155,7 +155,7 @@ static __global__ void __launch_bounds__(SAMPLE_THREADS) sample(sample_args a, s
 
     choice result = {CHOICE_NOT_FINITE, 0};
     if (fabsf(raw_peak) < INFINITY && fabsf(peak) < INFINITY)
-        result.token = choose(o, scores, peak, scratch, a.n_choices);
+        result.token = o.score >= 0 ? o.score : choose(o, scores, peak, scratch, a.n_choices);
     if (o.logprobs && result.token >= 0) {
         float sum = 0;
         FOR_SHARE (i, a.n_logits)

@@ -47,12 +47,15 @@ static int write_history(struct upload *upload, const struct batch_output *outpu
 
 static struct output_info describe_output(struct upload *upload, const struct batch_output *output)
 {
+    if (output->score)
+        return (struct output_info){.row = output->row, .logprobs = true, .score = *output->score};
     const struct sampling *s = &output->sampling;
     struct output_info info = {
         .row = output->row,
         .history = (int32_t)upload->n_words,
         .top_k = s->top_k,
         .logprobs = s->logprobs,
+        .score = -1,
         .random = random_at(s->seed, output->n_history) >> 32,
         .temperature = s->temperature,
         .top_p = s->top_p,

@@ -6,11 +6,13 @@ tests_cuda_libkernels_la_SOURCES = tests/cuda/attention.cc tests/cuda/matrix.cc 
 tests_cuda_libkernels_la_CXXFLAGS = $(SIMT_CXXFLAGS)
 EMULATED_LIBS = kernels/cuda/libhost.la tests/cuda/libkernels.la $(SIMT_LIBS)
 
-check_PROGRAMS += tests/kvserved-simt tests/unit/cuda.test
+check_PROGRAMS += tests/kvserved-simt tests/unit/cuda.test tests/unit/cuda_pages.test
 tests_kvserved_simt_SOURCES = $(kvserved_SOURCES) tests/cuda/module.c
 tests_kvserved_simt_LDADD = $(EMULATED_LIBS) $(kvserved_LDADD)
 tests_unit_cuda_test_SOURCES = tests/unit/cuda.c tests/support/trial.c tests/support/trial.h
 tests_unit_cuda_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
-TESTS += tests/unit/cuda.test
+tests_unit_cuda_pages_test_SOURCES = tests/unit/cuda_pages.c
+tests_unit_cuda_pages_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
+TESTS += tests/unit/cuda.test tests/unit/cuda_pages.test
 endif
 TESTS += tests/test_cuda.py

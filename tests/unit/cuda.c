@@ -133,6 +133,39 @@ static void a_decode_step_is_one_upload_one_graph_and_one_wait(void **state)
     assert_int_equal(simt_get_counters().n_live_allocations, 0);
 }
 
+static void a_scored_token_is_the_choice(void **state)
+{
+    CLEANUP(trial_destroy) struct trial trial;
+    trial_init(&trial, 0, FORMAT_F16);
+    CLEANUP(backend_closep) struct backend *ref = trial_open(&trial, &backend_ref, NULL, false, 1);
+    CLEANUP(backend_closep)
+    struct backend *cuda = trial_open(&trial, &backend_cuda, NULL, false, 1);
+    struct batch_seq seq = {0, 3, 0, trial.pages[0]};
+    struct batch_output outputs[N_VOCAB];
+    struct choice expected[N_VOCAB], got[N_VOCAB];
+    struct batch batch = {trial.tokens[0], &seq, outputs, 3, 1, 1};
+    struct error error;
+    outputs[0] = (struct batch_output){2, .sampling = {.repeat_penalty = 1, .logprobs = true}};
+    backend_ref.submit(ref, &batch);
+    assert_int_equal(backend_ref.collect(ref, expected, &error), 0);
+
+    int32_t tokens[N_VOCAB];
+    for (int i = 0; i < N_VOCAB; i++) {
+        tokens[i] = i;
+        outputs[i] = (struct batch_output){2, {.repeat_penalty = 2}, tokens, i, 0, &tokens[i]};
+    }
+    batch.n_outputs = N_VOCAB;
+    backend_cuda.submit(cuda, &batch);
+    assert_int_equal(backend_cuda.collect(cuda, got, &error), 0);
+    double total = 0;
+    for (int i = 0; i < N_VOCAB; i++) {
+        assert_int_equal(got[i].token, i);
+        total += exp((double)got[i].logprob);
+    }
+    assert_true(fabs(total - 1) < 1e-4);
+    assert_true(fabsf(got[expected->token].logprob - expected->logprob) < f16_tolerance(0));
+}
+
 static void *on_device(const void *bytes, size_t size, cudaStream_t stream)
 {
     void *memory = NULL;
@@ -205,7 +238,8 @@ static void sample_some(int n_logits, int n_outputs, cudaStream_t stream)
     for (size_t i = 0; i < ARRAY_SIZE(history); i++)
         history[i] = (int32_t)random_below(&random, n_logits);
     for (int row = 0; row < n_outputs; row++) {
-        outputs[row] = (struct batch_output){row, random_sampling(&random), history, 300, 100};
+        outputs[row] =
+            (struct batch_output){row, random_sampling(&random), history, 300, 100, NULL};
         random_logits(&random, logits + row * n_logits, n_logits);
     }
     logits[7] = NAN;
@@ -273,6 +307,7 @@ int main(void)
         cmocka_unit_test(the_order_of_warps_changes_no_bit),
         cmocka_unit_test(a_later_nan_reaches_no_earlier_row),
         cmocka_unit_test(a_decode_step_is_one_upload_one_graph_and_one_wait),
+        cmocka_unit_test(a_scored_token_is_the_choice),
         cmocka_unit_test(gemv_is_exact_for_what_it_is_given),
         cmocka_unit_test(sampling_chooses_as_ref_does),
     };
