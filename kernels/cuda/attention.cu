@@ -187,19 +187,22 @@ static __global__ void __launch_bounds__(N_WARPS *WARP) attend(attend_args a, st
 static __global__ void join(attend_args a, step_input in)
 {
     int first = in.decodes[blockIdx.x], head = (int)blockIdx.y, column = (int)threadIdx.x;
-    if (first < 0 || column >= a.heads.dim)
+    if (first < 0)
         return;
     int n_pieces = in.splits[first].n_splits * N_WARPS, dim = a.heads.padded_dim;
     float peak = -INFINITY, sum = 0, mix = 0;
-    for (int i = 0; i < n_pieces; i++)
+    for (int i = lane_id(); i < n_pieces; i += WARP)
         peak = fmaxf(peak, piece_at(a, first, head, i)[dim]);
+    peak = warp_reduce<Larger>(peak);
+    UNROLL_LOADS
     for (int i = 0; i < n_pieces; i++) {
         const float *piece = piece_at(a, first, head, i);
         float weight = exp2f(piece[dim] - peak);
         sum += weight * piece[dim + 1];
         mix += weight * piece[column];
     }
-    put(a.out, in.splits[first].first_row, head * a.heads.dim + column, mix / sum);
+    if (column < a.heads.dim)
+        put(a.out, in.splits[first].first_row, head * a.heads.dim + column, mix / sum);
 }
 
 static_assert(2 * sizeof(Tile<HEAD_DIM_MAX>) <= 99 << 10, "what a consumer card gives a block");

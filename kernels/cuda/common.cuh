@@ -9,9 +9,11 @@
 #ifdef __CUDACC__
 #define UNROLL _Pragma("unroll")
 #define UNROLL_TWICE _Pragma("unroll 2")
+#define UNROLL_LOADS _Pragma("unroll 8")
 #else
 #define UNROLL
 #define UNROLL_TWICE
+#define UNROLL_LOADS
 #endif
 
 constexpr int WARP = 32;
@@ -68,6 +70,28 @@ DEVICE uint16_t *key_at(const heads &h, const int32_t *pages, int kv_head, int p
 {
     return h.cache + pages[position / PAGE_TOKENS] * h.page_stride +
            (kv_head * 2 * PAGE_TOKENS + position % PAGE_TOKENS) * h.padded_dim;
+}
+
+/*
+ * Calls visit(i, load(i)) for this thread's share of i < n. It starts several loads before it uses
+ * one: a lone block has too few warps to hide their latency, and no compiler moves a load over a
+ * store.
+ */
+constexpr int LOADS_AHEAD = 8;
+
+template <typename Load, typename Visit> DEVICE void for_share(int n, Load load, Visit visit)
+{
+    int stride = (int)blockDim.x;
+    for (int first = (int)threadIdx.x; first < n; first += LOADS_AHEAD * stride) {
+        float values[LOADS_AHEAD];
+        UNROLL
+        for (int k = 0; k < LOADS_AHEAD; k++)
+            values[k] = first + k * stride < n ? load(first + k * stride) : 0;
+        UNROLL
+        for (int k = 0; k < LOADS_AHEAD; k++)
+            if (first + k * stride < n)
+                visit(first + k * stride, values[k]);
+    }
 }
 
 struct Add {

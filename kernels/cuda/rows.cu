@@ -1,7 +1,7 @@
 /* The kernels between the products, each of which stays within a row. */
 #include "kernels/cuda/common.cuh"
 
-constexpr int ROW_THREADS = 256, HEADS_PER_BLOCK = 4;
+constexpr int ROW_THREADS = 512, HEADS_PER_BLOCK = 4;
 
 /* Fewer for a narrow row, since idle warps still take part in a reduction. */
 static int threads_for(int width)
@@ -13,8 +13,10 @@ static __global__ void embed(embed_args a, const row_info *rows)
 {
     size_t row = blockIdx.x;
     row_info info = rows[row];
-    for (int i = (int)threadIdx.x; i < a.width; i += (int)blockDim.x)
-        a.residual[row * a.width + i] = matrix_at(a.table, (size_t)info.token * a.table.stride + i);
+    auto looked_up = [&](int i) {
+        return matrix_at(a.table, (size_t)info.token * a.table.stride + i);
+    };
+    for_share(a.width, looked_up, [&](int i, float x) { a.residual[row * a.width + i] = x; });
     for (int i = (int)threadIdx.x; i < a.rope_dim / 2; i += (int)blockDim.x) {
         float angle = (float)info.position * a.frequencies[i];
         a.rope[row * a.rope_dim + i] = cosf(angle) * a.rope_gain;
@@ -31,15 +33,14 @@ static __global__ void add_and_norm(norm_args a)
 {
     int row = (int)blockIdx.x;
     float *residual = a.residual + (size_t)row * a.width, squares = 0;
-    for (int i = (int)threadIdx.x; i < a.width; i += (int)blockDim.x) {
-        float x = residual[i];
-        if (a.delta.data)
-            residual[i] = x += get(a.delta, row, i);
+    auto added = [&](int i) { return residual[i] + (a.delta.data ? get(a.delta, row, i) : 0); };
+    for_share(a.width, added, [&](int i, float x) {
+        residual[i] = x;
         squares += x * x;
-    }
+    });
     float factor = rsqrtf(block_reduce<Add>(squares) / (float)a.width + a.epsilon);
-    for (int i = (int)threadIdx.x; i < a.width; i += (int)blockDim.x)
-        put(a.out, row, i, residual[i] * factor * a.weight[i]);
+    auto normalised = [&](int i) { return residual[i] * factor * a.weight[i]; };
+    for_share(a.width, normalised, [&](int i, float x) { put(a.out, row, i, x); });
 }
 
 cudaError_t kernel_norm(const norm_args *args, int n_rows, cudaStream_t stream)

@@ -11,7 +11,13 @@ typedef unsigned long long u64;
 constexpr int SAMPLE_THREADS = 512, DIGIT_BITS = 10, N_DIGITS = 1 << DIGIT_BITS, WEIGHT_BITS = 30;
 constexpr float LIGHTEST = 0x1p-40F;
 
-#define FOR_SHARE(i, n) for (int i = (int)threadIdx.x; (i) < (n); (i) += (int)blockDim.x)
+static_assert(N_DIGITS == WARP * WARP, "a warp searches the digits in two rounds");
+
+template <typename Visit> DEVICE void for_each(const float *values, int n, Visit visit)
+{
+    for_share(
+        n, [&](int i) { return values[i]; }, visit);
+}
 
 DEVICE u64 mass_from(float weight, float floor)
 {
@@ -22,8 +28,8 @@ DEVICE u64 mass_from(float weight, float floor)
 DEVICE float find_peak(const float *values, int n)
 {
     float peak = -INFINITY;
-    FOR_SHARE (i, n)
-        peak = fmaxf(peak, fabsf(values[i]) < INFINITY ? values[i] : INFINITY);
+    for_each(values, n,
+             [&](int, float x) { peak = fmaxf(peak, fabsf(x) < INFINITY ? x : INFINITY); });
     peak = block_reduce<Larger>(peak);
     return peak < INFINITY ? peak : NAN;
 }
@@ -31,85 +37,110 @@ DEVICE float find_peak(const float *values, int n)
 DEVICE u64 total_mass(const float *weights, int n, float floor)
 {
     u64 total = 0;
-    FOR_SHARE (i, n)
-        total += mass_from(weights[i], floor);
+    for_each(weights, n, [&](int, float weight) { total += mass_from(weight, floor); });
     return block_reduce<Add>(total);
 }
 
+/* The first lane at which the running sum passes `rest`, or else the last. Those before it are
+ * taken off `rest`. */
+DEVICE int first_past(u64 value, u64 &rest)
+{
+    u64 running = value;
+    UNROLL
+    for (int distance = 1; distance < WARP; distance *= 2) {
+        u64 lower = __shfl_up_sync(ALL_LANES, running, distance);
+        running += lane_id() >= distance ? lower : 0;
+    }
+    int lane = min(__popc(__ballot_sync(ALL_LANES, running <= rest)), WARP - 1);
+    rest -= __shfl_sync(ALL_LANES, running - value, lane);
+    return lane;
+}
+
+/* In halves, since a 64-bit atomic on shared memory is a loop that retries while others contend. */
+struct Histogram {
+    uint32_t low[N_DIGITS], high[N_DIGITS];
+};
+
+DEVICE void add_to(Histogram &sums, int digit, u64 amount)
+{
+    uint32_t low = (uint32_t)amount, high = (uint32_t)(amount >> 32);
+    high += atomicAdd(&sums.low[digit], low) + low < low;
+    if (high)
+        atomicAdd(&sums.high[digit], high);
+}
+
+/* The digit, going down, at which the sum passes `rest`; or 0. Each warp finds it for itself. */
+DEVICE int find_digit(const Histogram &sums, u64 &rest)
+{
+    auto from_top = [&](int i) {
+        return (u64)sums.high[N_DIGITS - 1 - i] << 32 | sums.low[N_DIGITS - 1 - i];
+    };
+    u64 run = 0;
+    for (int i = 0; i < WARP; i++)
+        run += from_top(lane_id() * WARP + (lane_id() + i) % WARP); /* each in another bank */
+    int first = first_past(run, rest) * WARP;
+    return N_DIGITS - 1 - first - first_past(from_top(first + lane_id()), rest);
+}
+
 /*
- * Going down from the heaviest, the weight at which count or mass reaches `wanted`; or `floor` if
- * it never does. Weights are positive, so their bits sort as they do, and it is found a digit at a
+ * Going down from the heaviest, the weight at which count or mass passes `rest`; or `floor` if it
+ * never does. Weights are positive, so their bits sort as they do, and it is found a digit at a
  * time.
  */
-DEVICE float raise_floor(const float *weights, int n, float floor, bool by_mass, u64 wanted)
+DEVICE float raise_floor(const float *weights, int n, float floor, bool by_mass, u64 rest)
 {
-    __shared__ u64 sums_of[N_DIGITS], still_wanted;
-    __shared__ uint32_t found;
+    __shared__ Histogram sums;
     uint32_t prefix = 0;
     for (int shift = WEIGHT_BITS - DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
-        FOR_SHARE (i, N_DIGITS)
-            sums_of[i] = 0;
+        for (int i = (int)threadIdx.x; i < N_DIGITS; i += (int)blockDim.x)
+            sums.low[i] = sums.high[i] = 0;
         __syncthreads();
-        FOR_SHARE (i, n) {
-            uint32_t bits = __float_as_uint(weights[i]) >> shift;
-            if (weights[i] >= floor && bits >> DIGIT_BITS == prefix)
-                atomicAdd(&sums_of[bits % N_DIGITS], by_mass ? mass_from(weights[i], floor) : 1);
-        }
+        for_each(weights, n, [&](int, float weight) {
+            uint32_t bits = __float_as_uint(weight) >> shift;
+            if (weight >= floor && bits >> DIGIT_BITS == prefix)
+                add_to(sums, (int)(bits % N_DIGITS), by_mass ? mass_from(weight, floor) : 1);
+        });
         __syncthreads();
-        if (threadIdx.x == 0) {
-            int digit = N_DIGITS - 1;
-            for (; digit > 0 && sums_of[digit] < wanted; digit--)
-                wanted -= sums_of[digit];
-            found = prefix << DIGIT_BITS | digit;
-            still_wanted = wanted;
-        }
+        prefix = prefix << DIGIT_BITS | find_digit(sums, rest);
         __syncthreads();
-        prefix = found;
-        wanted = still_wanted;
     }
     return fmaxf(floor, __uint_as_float(prefix));
 }
 
-/* The first token at which the running mass passes a random share of the total. */
+/*
+ * The first token at which the running mass passes a random share of the total. Each round shares
+ * out among the warps what the last one's winner had.
+ */
 DEVICE int draw(const float *weights, int n, float floor, uint32_t random)
 {
-    __shared__ u64 of_warps[SAMPLE_THREADS / WARP];
-    int n_warps = (int)blockDim.x / WARP, run = (n + n_warps - 1) / n_warps;
-    int start = warp_id() * run, end = min(start + run, n), token = 0;
-    u64 own = 0, before = 0, total = 0;
-    for (int i = start + lane_id(); i < end; i += WARP)
-        own += mass_from(weights[i], floor);
-    own = warp_reduce<Add>(own);
-    if (lane_id() == 0)
-        of_warps[warp_id()] = own;
-    __syncthreads();
-    for (int w = 0; w < n_warps; w++) {
-        before += w < warp_id() ? of_warps[w] : 0;
-        total += of_warps[w];
+    __shared__ u64 of_warps[WARP];
+    u64 rest = (u64)((double)total_mass(weights, n, floor) * random * 0x1p-32);
+    int n_warps = (int)blockDim.x / WARP, start = 0;
+    while (n > WARP) {
+        int run = (n + n_warps - 1) / n_warps, end = min((warp_id() + 1) * run, n);
+        u64 own = 0;
+        UNROLL_LOADS
+        for (int i = warp_id() * run + lane_id(); i < end; i += WARP)
+            own += mass_from(weights[start + i], floor);
+        own = warp_reduce<Add>(own);
+        if (lane_id() == 0)
+            of_warps[warp_id()] = own;
+        __syncthreads();
+        int passed = run * first_past(lane_id() < n_warps ? of_warps[lane_id()] : 0, rest);
+        __syncthreads();
+        start += passed;
+        n = min(run, n - passed);
     }
-
-    u64 target = (u64)((double)total * random * 0x1p-32);
-    bool mine = before <= target && target < before + own;
-    for (int i = start + lane_id(); mine && before <= target; i += WARP) {
-        u64 mass = i < end ? mass_from(weights[i], floor) : 0, running = mass;
-        for (int distance = 1; distance < WARP; distance *= 2) {
-            u64 lower = __shfl_up_sync(ALL_LANES, running, distance);
-            running += lane_id() >= distance ? lower : 0;
-        }
-        if (before + running - mass <= target && target < before + running)
-            token = i;
-        before += __shfl_sync(ALL_LANES, running, WARP - 1);
-    }
-    return block_reduce<Larger>(token);
+    return start +
+           first_past(lane_id() < n ? mass_from(weights[start + lane_id()], floor) : 0, rest);
 }
 
 DEVICE void penalise(const output_info &o, const int32_t *words, const float *logits, float *scores,
                      int n)
 {
-    FOR_SHARE (i, n)
-        scores[i] = logits[i];
+    for_each(logits, n, [&](int i, float logit) { scores[i] = logit; });
     __syncthreads();
-    FOR_SHARE (i, o.n_history) {
+    for (int i = (int)threadIdx.x; i < o.n_history; i += (int)blockDim.x) {
         uint32_t word = words[o.history + i], token = word >> HISTORY_COUNT_BITS;
         uint32_t n_replied = word % (1 << HISTORY_COUNT_BITS);
         float logit =
@@ -123,20 +154,21 @@ DEVICE void penalise(const output_info &o, const int32_t *words, const float *lo
 DEVICE int choose(const output_info &o, const float *scores, float peak, float *weights, int n)
 {
     if (o.temperature < SAMPLING_GREEDY_BELOW) {
-        int negated = -n;
-        FOR_SHARE (i, n)
-            negated = scores[i] == peak ? max(negated, -i) : negated;
-        return -block_reduce<Larger>(negated);
+        int first = n;
+        for_each(scores, n,
+                 [&](int i, float score) { first = score == peak ? min(first, i) : first; });
+        return -block_reduce<Larger>(-first);
     }
-    FOR_SHARE (i, n)
-        weights[i] = fminf(__expf((scores[i] - peak) / o.temperature), 1);
+    for_each(scores, n, [&](int i, float score) {
+        weights[i] = fminf(__expf((score - peak) / o.temperature), 1);
+    });
     __syncthreads();
     float floor = LIGHTEST;
     if (o.top_k > 0 && o.top_k < n)
-        floor = raise_floor(weights, n, floor, false, o.top_k);
+        floor = raise_floor(weights, n, floor, false, o.top_k - 1);
     if (o.top_p < 1)
         floor = raise_floor(weights, n, floor, true,
-                            (u64)(o.top_p * (double)total_mass(weights, n, floor)) + 1);
+                            (u64)(o.top_p * (double)total_mass(weights, n, floor)));
     return draw(weights, n, fmaxf(floor, o.min_p), o.random);
 }
 
@@ -158,8 +190,7 @@ static __global__ void __launch_bounds__(SAMPLE_THREADS) sample(sample_args a, s
         result.token = o.score >= 0 ? o.score : choose(o, scores, peak, scratch, a.n_choices);
     if (o.logprobs && result.token >= 0) {
         float sum = 0;
-        FOR_SHARE (i, a.n_logits)
-            sum += __expf(logits[i] - raw_peak);
+        for_each(logits, a.n_logits, [&](int, float logit) { sum += __expf(logit - raw_peak); });
         result.logprob = logits[result.token] - raw_peak - logf(block_reduce<Add>(sum));
     }
     if (threadIdx.x == 0)

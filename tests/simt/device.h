@@ -109,7 +109,17 @@ DEVICE T __shfl_up_sync(unsigned mask, T value, unsigned by, int width = SIMT_WA
     return __shfl_sync(mask, value, lane < by ? lane : lane - by, width, site);
 }
 
-DEVICE unsigned long long atomicAdd(unsigned long long *address, unsigned long long value)
+DEVICE unsigned __ballot_sync(unsigned mask, bool vote, SIMT_SITE)
+{
+    return simt_warp_ballot(mask, vote, site);
+}
+
+DEVICE int __popc(unsigned bits)
+{
+    return __builtin_popcount(bits);
+}
+
+template <typename T> DEVICE T atomicAdd(T *address, std::decay_t<T> value)
 {
     return __atomic_fetch_add(address, value, __ATOMIC_RELAXED);
 }

@@ -39,6 +39,7 @@ void simt_block_barrier(struct simt_site site);
 
 void simt_warp_barrier(unsigned mask, struct simt_site site);
 uint64_t simt_warp_shuffle(unsigned mask, uint64_t value, unsigned source, struct simt_site site);
+uint32_t simt_warp_ballot(unsigned mask, bool vote, struct simt_site site);
 /* `row` is what this lane has read from the address that it gave. */
 uint4 simt_warp_load_matrices(uint4 row, bool transposed, struct simt_site site);
 float4 simt_warp_mma(float4 c, uint4 a, uint2 b, struct simt_site site);

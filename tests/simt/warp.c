@@ -10,6 +10,7 @@
 
 static struct buffer {
     uint64_t values[SIMT_WARP_SIZE];
+    uint32_t votes;
     union {
         uint4 whole_rows[SIMT_WARP_SIZE];
         uint16_t rows[SIMT_WARP_SIZE][8];
@@ -46,6 +47,14 @@ uint64_t simt_warp_shuffle(unsigned mask, uint64_t value, unsigned source, struc
     buffer->values[lane()] = value;
     /* What comes from a lane that has returned is undefined: here, NaN. */
     return meet(mask, site) >> source & 1 ? buffer->values[source] : UINT64_MAX;
+}
+
+uint32_t simt_warp_ballot(unsigned mask, bool vote, struct simt_site site)
+{
+    struct buffer *buffer = &buffers[simt_block_turn()];
+    buffer->votes = (buffer->votes & ~(1U << lane())) | (uint32_t)vote << lane();
+    uint32_t met = meet(mask, site);
+    return buffer->votes & met;
 }
 
 uint4 simt_warp_load_matrices(uint4 row, bool transposed, struct simt_site site)
