@@ -13,7 +13,7 @@
 #include "kernels/cuda/transfer.h"
 #include "kernels/cuda/upload.h"
 
-enum { WORKSPACE_BYTES = 32 << 20, BUCKETS_MAX = 32, GRAPH_ROWS_MAX = 512 };
+enum { WORKSPACE_BYTES = 32 << 20, PINNED_MAX = 4 << 20, BUCKETS_MAX = 32, GRAPH_ROWS_MAX = 512 };
 
 /* Closing synchronises the whole device, which would spoil a capture on another thread. */
 static pthread_mutex_t capture_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -32,6 +32,7 @@ struct cuda {
     struct stream stream;
     struct transfers transfers;
     struct upload upload;
+    void *pinned;           /* for the upload */
     struct choice *choices; /* pinned */
     struct bucket buckets[BUCKETS_MAX];
     int n_buckets;
@@ -55,10 +56,17 @@ static int launch_all(struct cuda *cuda, const struct step_input *in, struct err
     return 0;
 }
 
+/*
+ * The worst upload, with every stream's penalties over a whole context, has a hundred megabytes and
+ * more. So it is written to memory that costs nothing until touched, and only a usual one is
+ * pinned.
+ */
 static int send_upload(struct cuda *cuda, struct error *error)
 {
-    TRY_CUDA(cudaMemcpyAsync(cuda->upload.device, cuda->upload.host,
-                             cuda->upload.n_words * sizeof(int32_t), cudaMemcpyHostToDevice,
+    size_t size = cuda->upload.n_words * sizeof(int32_t);
+    const void *from =
+        size <= PINNED_MAX ? memcpy(cuda->pinned, cuda->upload.host, size) : cuda->upload.host;
+    TRY_CUDA(cudaMemcpyAsync(cuda->upload.device, from, size, cudaMemcpyHostToDevice,
                              cuda->stream.cuda));
     return 0;
 }
@@ -167,7 +175,7 @@ static int allocate(struct cuda *cuda, const struct program *program, struct err
     TRY_CUDA(cudaMalloc((void **)&regions->pages, config->n_pages * sizes.page_bytes));
     TRY_CUDA(cudaMalloc(&cuda->workspace, WORKSPACE_BYTES));
     TRY_CUDA(cudaMalloc((void **)&cuda->upload.device, upload_bytes(program, config)));
-    TRY_CUDA(cudaMallocHost((void **)&cuda->upload.host, upload_bytes(program, config)));
+    TRY_CUDA(cudaMallocHost(&cuda->pinned, MIN(upload_bytes(program, config), PINNED_MAX)));
     TRY_CUDA(cudaMallocHost((void **)&cuda->choices, config->max_outputs * sizeof *cuda->choices));
     /* The padding of operands is never written, and must be zero. */
     TRY_CUDA(cudaMemsetAsync(regions->scratch, 0, sizes.scratch_bytes, cuda->stream.cuda));
@@ -219,11 +227,12 @@ static void cuda_close(struct backend *backend)
                          cuda->workspace, cuda->upload.device};
     for (size_t i = 0; i < ARRAY_SIZE(on_device); i++)
         cudaFree(on_device[i]);
-    cudaFreeHost(cuda->upload.host);
+    cudaFreeHost(cuda->pinned);
     cudaFreeHost(cuda->choices);
     cudaGetLastError();
     pthread_mutex_unlock(&capture_lock);
     cuda_plan_free(&cuda->plan);
+    free(cuda->upload.host);
     free(cuda->upload.counts);
     free(cuda);
 }
@@ -235,7 +244,8 @@ static int cuda_open(const struct program *program, const struct backend_config 
     *cuda = (struct cuda){
         .backend = {&backend_cuda},
         .config = *config,
-        .upload = {.group = group_of(program),
+        .upload = {.host = xmalloc(upload_bytes(program, config)),
+                   .group = group_of(program),
                    .n_choices = program->n_choices,
                    .counts = xcalloc(program->n_choices, sizeof(int32_t))},
     };

@@ -5,8 +5,7 @@
 #include "kernels/cuda/kernels.h"
 
 struct upload {
-    int32_t *host; /* pinned */
-    int32_t *device;
+    int32_t *host, *device;
     size_t n_words;
     int group; /* queries for each KV head */
     int n_choices;

@@ -185,6 +185,7 @@ cudaError_t cudaMallocHost(void **ptr, size_t size)
         return simt_card_fail(cudaErrorMemoryAllocation);
     memset(*ptr, SIMT_NAN_BYTE, size);
     record(&memory.pinned, *ptr, size);
+    simt_card.counters.pinned_bytes += (int64_t)size;
     return cudaSuccess;
 }
 
@@ -202,6 +203,7 @@ static cudaError_t release(struct list *allocations, void *start, const char *ca
     simt_stream_run_all();
     if (allocations == &memory.pinned) {
         free(start);
+        simt_card.counters.pinned_bytes -= (int64_t)allocation->size;
     } else {
         memory.used -= ROUND_UP(allocation->size, ALIGNMENT);
         IF_LINKED(__asan_poison_memory_region, start, allocation->size);
@@ -275,6 +277,7 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaM
     struct copy *copy =
         simt_stream_add(stream, work, run_copy, sizeof *copy + (staged ? count : 0));
     *copy = (struct copy){.to = dst, .from = staged ? NULL : src, .size = count};
+    simt_card.counters.n_pageable_uploads += staged;
     if (staged)
         memcpy(copy->staged, src, count);
     return cudaSuccess;

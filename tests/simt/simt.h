@@ -34,6 +34,8 @@ struct simt_counters {
     int64_t n_uploads, n_downloads; /* these two count in graphs too, at each replay */
     int64_t n_synchronisations;
     int64_t n_allocations, n_live_allocations; /* device and pinned */
+    int64_t pinned_bytes;                      /* now */
+    int64_t n_pageable_uploads;
 };
 
 struct simt_settings simt_get_settings(void);

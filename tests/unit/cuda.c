@@ -2,6 +2,7 @@
 #include "base/alloc.h"
 #include "kernels/cuda/upload.h"
 #include "kernels/ref/sample.h"
+#include "selftest/specimen.h"
 #include "tests/simt/simt.h"
 #include "tests/support/sampling.h"
 #include "tests/support/trial.h"
@@ -125,11 +126,85 @@ static void a_decode_step_is_one_upload_one_graph_and_one_wait(void **state)
     trial_run_chunks(&trial, backend, 1, got);
     struct simt_counters after = simt_get_counters();
     assert_int_equal(after.n_uploads - before.n_uploads, 5);
+    assert_int_equal(after.n_pageable_uploads, before.n_pageable_uploads);
     assert_int_equal(after.n_graph_launches - before.n_graph_launches, 5);
     assert_int_equal(after.n_synchronisations - before.n_synchronisations, 5);
     assert_int_equal(after.n_allocations, before.n_allocations);
     backend_close(backend);
     assert_int_equal(simt_get_counters().n_live_allocations, 0);
+}
+
+static void run_once(const struct backend_class *class, const struct program *program,
+                     const struct backend_config *config, const struct batch *batch,
+                     struct choice *choices, struct simt_counters *step)
+{
+    CLEANUP(backend_closep) struct backend *backend = NULL;
+    struct error error;
+    assert_int_equal(class->open(program, config, &backend, &error), 0);
+    struct simt_counters before = simt_get_counters();
+    class->submit(backend, batch);
+    assert_int_equal(class->collect(backend, choices, &error), 0);
+    *step = simt_get_counters();
+    step->n_products -= before.n_products;
+    step->n_pageable_uploads -= before.n_pageable_uploads;
+}
+
+/* Each history leaves one token of its own unpenalised, so the whole of it must have arrived. */
+static void long_histories_arrive_without_being_pinned(void **state)
+{
+    enum { N_TOKENS = 30000, N_OUTPUTS = 50 };
+    static int32_t history[2 * N_TOKENS];
+    CLEANUP(specimen_destroy) struct specimen specimen;
+    specimen_init(&specimen, (struct specimen_shape){0, 1, N_TOKENS, 32, {1, 1, 64}}, FORMAT_F16);
+    int n = specimen.program.n_choices;
+    for (int i = 0; i < 2 * n; i++)
+        history[i] = i % n;
+    struct batch_output outputs[N_OUTPUTS];
+    for (int i = 0; i < N_OUTPUTS; i++)
+        outputs[i] = (struct batch_output){
+            0, {.repeat_penalty = 1, .presence_penalty = 100}, history + i + 1, .n_history = n - 1};
+    struct backend_config config = {.max_tokens = 1,
+                                    .max_seqs = 1,
+                                    .max_outputs = N_OUTPUTS,
+                                    .context = N_TOKENS,
+                                    .n_pages = 1};
+    struct batch batch = {history, &(struct batch_seq){0, 1, 0, history}, outputs, 1, 1, N_OUTPUTS};
+    struct choice choices[N_OUTPUTS];
+    struct simt_counters step;
+    run_once(&backend_cuda, &specimen.program, &config, &batch, choices, &step);
+    for (int i = 0; i < N_OUTPUTS; i++)
+        assert_int_equal(choices[i].token, i);
+    assert_int_equal(step.n_pageable_uploads, 1);
+    assert_in_range(step.pinned_bytes, 1, 5 << 20);
+}
+
+/* The staging area holds two of this model's Q, K and V, so their one product takes two bands. */
+static void q8_0_products_are_widened_in_bands(void **state)
+{
+    enum { N = 20, N_MATRICES = 5 };
+    CLEANUP(specimen_destroy) struct specimen specimen;
+    specimen_init(&specimen, (struct specimen_shape){SPECIMEN_ATTENTION, 1, 50, 96, {3, 3, 64}},
+                  FORMAT_BF16);
+    int32_t tokens[N];
+    struct batch_output outputs[N];
+    for (int i = 0; i < N; i++) {
+        tokens[i] = i;
+        outputs[i] = (struct batch_output){i, .score = &tokens[i]};
+    }
+    struct backend_config config = {.quantise = true,
+                                    .max_tokens = N,
+                                    .max_seqs = 1,
+                                    .max_outputs = N,
+                                    .context = N,
+                                    .n_pages = 2};
+    struct batch batch = {tokens, &(struct batch_seq){0, N, 0, tokens}, outputs, N, 1, N};
+    struct choice expected[N], got[N];
+    struct simt_counters step;
+    run_once(&backend_ref, &specimen.program, &config, &batch, expected, &step);
+    run_once(&backend_cuda, &specimen.program, &config, &batch, got, &step);
+    assert_int_equal(step.n_products, N_MATRICES + 1);
+    for (int i = 0; i < N; i++)
+        assert_true(fabsf(got[i].logprob - expected[i].logprob) < 6e-2F);
 }
 
 static void *on_device(const void *bytes, size_t size, cudaStream_t stream)
@@ -276,6 +351,8 @@ int main(void)
         cmocka_unit_test(the_order_of_warps_changes_no_bit),
         cmocka_unit_test(a_later_nan_reaches_no_earlier_row),
         cmocka_unit_test(a_decode_step_is_one_upload_one_graph_and_one_wait),
+        cmocka_unit_test(long_histories_arrive_without_being_pinned),
+        cmocka_unit_test(q8_0_products_are_widened_in_bands),
         cmocka_unit_test(gemv_is_exact_for_what_it_is_given),
         cmocka_unit_test(sampling_chooses_as_ref_does),
     };
