@@ -7,6 +7,13 @@
 #include <stdint.h>
 #include <string.h>
 
+/* For what CUDA kernels call too. */
+#ifdef __CUDACC__
+#define ANYWHERE static inline __host__ __device__
+#else
+#define ANYWHERE static inline
+#endif
+
 enum format { FORMAT_F32, FORMAT_F16, FORMAT_BF16, FORMAT_Q8_0 };
 
 /* How the cache stores keys and values: see kv.h. */
@@ -26,21 +33,21 @@ struct tensor {
     bool mapped; /* from a file, so its memory can be given back */
 };
 
-static inline float f32_from_bits(uint32_t bits)
+ANYWHERE float f32_from_bits(uint32_t bits)
 {
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
 }
 
-static inline uint32_t f32_to_bits(float value)
+ANYWHERE uint32_t f32_to_bits(float value)
 {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-static inline float bf16_to_f32(uint16_t half)
+ANYWHERE float bf16_to_f32(uint16_t half)
 {
     return f32_from_bits((uint32_t)half << 16);
 }
@@ -76,7 +83,7 @@ static inline size_t format_size(enum format format)
 float q8_quantise(const float *values, int n, int8_t out[Q8_BLOCK]);
 
 /* What a block's values are multiplied by before rounding. */
-static inline float q8_inverse(float scale)
+ANYWHERE float q8_inverse(float scale)
 {
     return scale > 1e-37F ? 1 / scale : 0;
 }

@@ -40,7 +40,7 @@ static inline size_t kv_scale_bytes(enum kv_type type, int head_dim)
 }
 
 /* The bytes that hold `n` values, apart from scales. */
-static inline size_t kv_code_bytes(enum kv_type type, size_t n)
+ANYWHERE size_t kv_code_bytes(enum kv_type type, size_t n)
 {
     return type == KV_F16 ? 2 * n : type == KV_NVFP4 ? n / 2 : n;
 }

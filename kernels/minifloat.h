@@ -18,14 +18,14 @@ struct minifloat {
 #define E4M3 ((struct minifloat){8, 3, 0x1p-6F, E4M3_MAX})
 #define E2M1 ((struct minifloat){4, 1, 1, E2M1_MAX})
 
-static inline float minifloat_clamp(struct minifloat format, float value)
+ANYWHERE float minifloat_clamp(struct minifloat format, float value)
 {
     int32_t bits = (int32_t)f32_to_bits(fabsf(value)), max = (int32_t)f32_to_bits(format.max);
     return f32_from_bits(MIN(bits, max));
 }
 
 /* The power of two whose last place is the format's at `magnitude`, so that adding it rounds. */
-static inline float minifloat_rounder(struct minifloat format, float magnitude)
+ANYWHERE float minifloat_rounder(struct minifloat format, float magnitude)
 {
     int32_t power = (int32_t)f32_to_bits(magnitude) & 0x7f800000;
     int32_t least = (int32_t)f32_to_bits(format.least_normal);
@@ -33,14 +33,14 @@ static inline float minifloat_rounder(struct minifloat format, float magnitude)
 }
 
 /* The format's nearest magnitude. */
-static inline float minifloat_round(struct minifloat format, float value)
+ANYWHERE float minifloat_round(struct minifloat format, float value)
 {
     float magnitude = minifloat_clamp(format, value),
           rounder = minifloat_rounder(format, magnitude);
     return magnitude + rounder - rounder;
 }
 
-static inline uint8_t minifloat_encode(struct minifloat format, float value)
+ANYWHERE uint8_t minifloat_encode(struct minifloat format, float value)
 {
     float magnitude = minifloat_clamp(format, value),
           rounder = minifloat_rounder(format, magnitude);
@@ -50,7 +50,7 @@ static inline uint8_t minifloat_encode(struct minifloat format, float value)
            ((n_octaves << format.n_mantissa_bits) + n_steps);
 }
 
-static inline float minifloat_decode(struct minifloat format, uint8_t code)
+ANYWHERE float minifloat_decode(struct minifloat format, uint8_t code)
 {
     int sign = code >> (format.n_bits - 1), rest = code - (sign << (format.n_bits - 1));
     int n_octaves = MAX(rest >> format.n_mantissa_bits, 1) - 1;

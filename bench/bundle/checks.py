@@ -13,6 +13,7 @@ MODULE_SOURCES = [
     "kernels/cuda/*.cu",
     "kernels/cuda/*.c",
     "kernels/format.c",
+    "kernels/kv.c",
     "kernels/program.c",
     *(f"libkv/base/{name}.c" for name in BASE),
 ]

@@ -1,6 +1,7 @@
 CUDA_KERNELS = kernels/cuda/attention.cu kernels/cuda/matrix.cu kernels/cuda/rows.cu \
 	kernels/cuda/sample.cu
-CUDA_INCLUDED = kernels/cuda/common.cuh kernels/cuda/kernels.h kernels/cuda/ptx.cuh
+CUDA_INCLUDED = kernels/cuda/cache.cuh kernels/cuda/common.cuh kernels/cuda/kernels.h \
+	kernels/cuda/ptx.cuh
 CUDA_HOST = \
 	kernels/cuda/cuda.c \
 	kernels/cuda/device.c kernels/cuda/device.h \
@@ -26,7 +27,8 @@ cuda_la_LDFLAGS = -module -avoid-version -export-symbols-regex '^backend_cuda$$'
 CLEANFILES += $(CUDA_OBJECTS) $(CUDA_KERNELS:.cu=.o) $(CUDA_KERNELS:.cu=.ptxas)
 
 # libtool cannot drive nvcc, so this writes the descriptor itself. The tests read ptxas's report.
-$(CUDA_OBJECTS): %.lo: %.cu $(CUDA_INCLUDED) kernels/batch.h kernels/format.h config.status
+$(CUDA_OBJECTS): %.lo: %.cu $(CUDA_INCLUDED) $(filter %.h,$(kernels_libprogram_la_SOURCES)) \
+		config.status
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && \
 	$(NVCC) -c -O3 -std=c++17 $(NVCC_ARCHS) -Xcompiler -fPIC -Xptxas -v -I$(srcdir) \
 		-I$(srcdir)/libkv -o $*.o $< 2>$*.ptxas || { cat $*.ptxas >&2; exit 1; }

@@ -3,7 +3,7 @@
  *
  * A block takes one KV head, and streams its keys and values through shared memory, TILE at a time
  * and a tile ahead. The rows of the matrix products are the queries of that head's group, token by
- * token.
+ * token. A cache that is not f16 is loaded as it is, and widened in shared memory.
  *
  *   prefill   each warp has 16 queries of its own, against the whole tile
  *   decode    all warps have the same queries, each against a page of the tile; blocks split the
@@ -11,7 +11,7 @@
  *
  * In a fragment, lane l holds columns 2 (l % 4) and the next, of rows l / 4 and l / 4 + 8.
  */
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/cache.cuh"
 
 constexpr int N_WARPS = DECODE_PIECES, MMA_ROWS = 16, TILE = N_WARPS * PAGE_TOKENS;
 static_assert(PREFILL_QUERIES == N_WARPS * MMA_ROWS, "a warp for each 16 queries");
@@ -19,6 +19,21 @@ static_assert(PREFILL_QUERIES == N_WARPS * MMA_ROWS, "a warp for each 16 queries
 /* Padded, so that the 8 rows of an ldmatrix fall in different banks. */
 template <int DIM> struct Tile {
     uint16_t keys[TILE][DIM + 8], values[TILE][DIM + 8];
+};
+
+/* A tile's pages, as any type but f16 has them. */
+template <int DIM> struct Packed {
+    uint4 pages[N_WARPS][2 * PAGE_TOKENS * (DIM + KV_SCALE_BYTES) / sizeof(uint4)];
+};
+
+/* A block's shared memory. One of `loaded` arrives while the other is used. */
+template <int DIM, bool PACKED> struct Shared {
+    Tile<DIM> loaded[2];
+};
+
+template <int DIM> struct Shared<DIM, true> {
+    Packed<DIM> loaded[2];
+    Tile<DIM> widened;
 };
 
 /* Past n_keys it reads nothing, and gives zeros. */
@@ -29,16 +44,56 @@ DEVICE void start_loading(Tile<DIM> &tile, const heads &h, const int32_t *pages,
     constexpr int PER_KEY = DIM / 8;
     for (int i = (int)threadIdx.x; i < TILE * PER_KEY; i += N_WARPS * WARP) {
         int key = i / PER_KEY, column = i % PER_KEY * 8;
+        const uint8_t *slab = slab_at(h, pages, (int)blockIdx.y, min(first_key + key, n_keys - 1));
         const uint16_t *from =
-            key_at(h, pages, (int)blockIdx.y, min(first_key + key, n_keys - 1)) + column;
+            reinterpret_cast<const uint16_t *>(slab) + key % PAGE_TOKENS * DIM + column;
         cp_async_16(&tile.keys[key][column], from, first_key + key < n_keys);
         cp_async_16(&tile.values[key][column], from + PAGE_TOKENS * DIM, first_key + key < n_keys);
     }
 }
 
-DEVICE uint32_t pack_f16(float low, float high)
+/* A warp takes a whole page. What that holds past n_keys is masked, and widens to finite values. */
+template <int DIM>
+DEVICE void start_loading(Packed<DIM> &packed, const heads &h, const int32_t *pages, int first_key,
+                          int n_keys)
 {
-    return f16_from_float(low) | (uint32_t)f16_from_float(high) << 16;
+    int key = first_key + warp_id() * PAGE_TOKENS;
+    const uint4 *from =
+        reinterpret_cast<const uint4 *>(slab_at(h, pages, (int)blockIdx.y, min(key, n_keys - 1)));
+    for (int i = lane_id(); i < 2 * h.slab_bytes / (int)sizeof(uint4); i += WARP)
+        cp_async_16(&packed.pages[warp_id()][i], from + i, key < n_keys);
+}
+
+template <kv_type TYPE, int DIM>
+DEVICE void widen_page(Packed<DIM> &packed, int slab_bytes, Tile<DIM> &tile)
+{
+    constexpr int PER_KEY = DIM / KV_BLOCK;
+    uint8_t *keys = reinterpret_cast<uint8_t *>(packed.pages[warp_id()]);
+    for (int i = lane_id(); i < PAGE_TOKENS * PER_KEY; i += WARP) {
+        int token = i / PER_KEY, block = i % PER_KEY, row = warp_id() * PAGE_TOKENS + token;
+        widen_block<TYPE>(slot_at(keys, TYPE, DIM, token), block, true,
+                          reinterpret_cast<uint4 *>(&tile.keys[row][block * KV_BLOCK]));
+        widen_block<TYPE>(slot_at(keys + slab_bytes, TYPE, DIM, token), block, false,
+                          reinterpret_cast<uint4 *>(&tile.values[row][block * KV_BLOCK]));
+    }
+}
+
+/* Tile `t`, once it has been loaded. The whole block calls this. */
+template <int DIM> DEVICE const Tile<DIM> &tile_of(Shared<DIM, false> &shared, const heads &, int t)
+{
+    return shared.loaded[t % 2];
+}
+
+template <int DIM> DEVICE const Tile<DIM> &tile_of(Shared<DIM, true> &shared, const heads &h, int t)
+{
+    if (h.kv_type == KV_Q8)
+        widen_page<KV_Q8>(shared.loaded[t % 2], h.slab_bytes, shared.widened);
+    else if (h.kv_type == KV_FP8)
+        widen_page<KV_FP8>(shared.loaded[t % 2], h.slab_bytes, shared.widened);
+    else
+        widen_page<KV_NVFP4>(shared.loaded[t % 2], h.slab_bytes, shared.widened);
+    __syncthreads();
+    return shared.widened;
 }
 
 /* A lane's part of 16 queries, and of their softmax so far, in powers of two. */
@@ -113,7 +168,7 @@ DEVICE float *piece_at(const attend_args &a, int first_split, int head, int piec
 }
 
 /* The grid is (item, KV head, and for a decode, 16 queries of the group). */
-template <int DIM, bool DECODE>
+template <int DIM, bool PACKED, bool DECODE>
 static __global__ void __launch_bounds__(N_WARPS *WARP) attend(attend_args a, step_input in)
 {
     const heads &h = a.heads;
@@ -145,20 +200,21 @@ static __global__ void __launch_bounds__(N_WARPS *WARP) attend(attend_args a, st
     int first = n_tiles * item.split / item.n_splits,
         end = n_tiles * (item.split + 1) / item.n_splits;
     const int32_t *pages = in.words + item.page_table;
-    Tile<DIM> *tiles = static_cast<Tile<DIM> *>(dynamic_shared());
+    auto &shared = *static_cast<Shared<DIM, PACKED> *>(dynamic_shared());
     float factor = (float)M_LOG2E * rsqrtf((float)h.dim);
 
     if (first < end)
-        start_loading(tiles[first % 2], h, pages, first * TILE, n_keys);
+        start_loading(shared.loaded[first % 2], h, pages, first * TILE, n_keys);
     for (int t = first; t < end; t++) {
         cp_async_commit();
         cp_async_wait<0>();
         __syncthreads(); /* This tile has come for all, and all are done with the other. */
         if (t + 1 < end)
-            start_loading(tiles[(t + 1) % 2], h, pages, (t + 1) * TILE, n_keys);
+            start_loading(shared.loaded[(t + 1) % 2], h, pages, (t + 1) * TILE, n_keys);
+        const Tile<DIM> &tile = tile_of(shared, h, t);
         int offset = DECODE ? warp_id() * PAGE_TOKENS : 0;
         if (first_query < n_queries && t * TILE + offset < n_keys)
-            absorb<DIM, DECODE ? PAGE_TOKENS : TILE>(q, tiles[t % 2], offset, t * TILE, factor);
+            absorb<DIM, DECODE ? PAGE_TOKENS : TILE>(q, tile, offset, t * TILE, factor);
     }
 
     UNROLL
@@ -205,33 +261,49 @@ static __global__ void join(attend_args a, step_input in)
         put(a.out, in.splits[first].first_row, head * a.heads.dim + column, mix / sum);
 }
 
-static_assert(2 * sizeof(Tile<HEAD_DIM_MAX>) <= 99 << 10, "what a consumer card gives a block");
+struct Variant {
+    void (*prefill)(attend_args, step_input), (*decode)(attend_args, step_input);
+    size_t shared_bytes;
+};
+
+template <int DIM, bool PACKED> static constexpr Variant variant()
+{
+    static_assert(sizeof(Shared<DIM, PACKED>) <= 99 << 10, "what a consumer card gives a block");
+    return {attend<DIM, PACKED, false>, attend<DIM, PACKED, true>, sizeof(Shared<DIM, PACKED>)};
+}
+
+static const Variant variants[] = {variant<64, false>(), variant<64, true>(), variant<128, false>(),
+                                   variant<128, true>()};
+
+static const Variant &variant_for(const heads &h)
+{
+    return variants[2 * (h.padded_dim > 64) + (h.kv_type != KV_F16)];
+}
 
 cudaError_t kernel_attend_prepare(void)
 {
-    cudaError_t status = allow_shared(attend<128, false>, 2 * sizeof(Tile<128>));
-    return status != cudaSuccess ? status : allow_shared(attend<128, true>, 2 * sizeof(Tile<128>));
-}
-
-template <bool DECODE>
-static cudaError_t launch_attend(const attend_args &a, const step_input &in, dim3 grid,
-                                 cudaStream_t stream)
-{
-    bool narrow = a.heads.padded_dim == 64;
-    return launch(narrow ? attend<64, DECODE> : attend<128, DECODE>, grid, N_WARPS * WARP,
-                  2 * (narrow ? sizeof(Tile<64>) : sizeof(Tile<128>)), stream, a, in);
+    cudaError_t status = cudaSuccess;
+    for (const Variant &each : variants) {
+        status = status != cudaSuccess ? status : allow_shared(each.prefill, each.shared_bytes);
+        status = status != cudaSuccess ? status : allow_shared(each.decode, each.shared_bytes);
+    }
+    return status;
 }
 
 cudaError_t kernel_prefill(const attend_args *args, const step_input *in, cudaStream_t stream)
 {
-    return launch_attend<false>(*args, *in, dim3(in->n_prefills, args->heads.n_kv_heads), stream);
+    const Variant &kernels = variant_for(args->heads);
+    return launch(kernels.prefill, dim3(in->n_prefills, args->heads.n_kv_heads), N_WARPS * WARP,
+                  kernels.shared_bytes, stream, *args, *in);
 }
 
 cudaError_t kernel_decode(const attend_args *args, const step_input *in, cudaStream_t stream)
 {
     const heads &h = args->heads;
     dim3 grid(in->n_splits, h.n_kv_heads, blocks_for(h.n_heads / h.n_kv_heads, MMA_ROWS));
-    cudaError_t status = launch_attend<true>(*args, *in, grid, stream);
+    const Variant &kernels = variant_for(h);
+    cudaError_t status =
+        launch(kernels.decode, grid, N_WARPS * WARP, kernels.shared_bytes, stream, *args, *in);
     if (status != cudaSuccess)
         return status;
     return launch(join, dim3(in->n_decodes, h.n_heads), h.padded_dim, 0, stream, *args, *in);

@@ -18,7 +18,6 @@
 
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffff;
-constexpr float HALF_MAX = 65504;
 
 static inline unsigned blocks_for(size_t n, int per_block)
 {
@@ -43,7 +42,12 @@ DEVICE float widen(uint32_t half, bool f16)
 /* Beyond the range it saturates, and NaN stays NaN. */
 DEVICE uint16_t f16_saturated(float value)
 {
-    return f16_from_float(fabsf(value) > HALF_MAX ? copysignf(HALF_MAX, value) : value);
+    return f16_from_float(fabsf(value) > F16_MAX ? copysignf(F16_MAX, value) : value);
+}
+
+DEVICE uint32_t pack_f16(float low, float high)
+{
+    return f16_from_float(low) | (uint32_t)f16_from_float(high) << 16;
 }
 
 DEVICE void put(const operand &out, int row, int column, float value)
@@ -63,13 +67,6 @@ DEVICE float matrix_at(const device_matrix &matrix, size_t index)
         return widen(static_cast<const uint16_t *>(matrix.values)[index], matrix.f16);
     return f16_to_float(matrix.scales[index / COLUMN_UNIT]) *
            (float)static_cast<const int8_t *>(matrix.values)[index];
-}
-
-/* A position's key in one KV head. Its value is PAGE_TOKENS * padded_dim further on. */
-DEVICE uint16_t *key_at(const heads &h, const int32_t *pages, int kv_head, int position)
-{
-    return h.cache + pages[position / PAGE_TOKENS] * h.page_stride +
-           (kv_head * 2 * PAGE_TOKENS + position % PAGE_TOKENS) * h.padded_dim;
 }
 
 /*

@@ -12,6 +12,7 @@
 #include <stdint.h>
 
 #include "kernels/batch.h"
+#include "kernels/format.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -77,12 +78,14 @@ struct sums {
     int stride;
 };
 
-/* A page is [layer][kv head][keys, values][PAGE_TOKENS][padded_dim] of f16. */
+/* cache.cuh describes a page. */
 struct heads {
     int n_heads, n_kv_heads, dim, padded_dim;
     uint16_t *queries; /* f16: [row][head][padded_dim] */
-    uint16_t *cache;   /* the layer's part of page 0 */
-    size_t page_stride;
+    uint8_t *cache;    /* the layer's part of page 0 */
+    size_t page_bytes;
+    int slab_bytes;
+    enum kv_type kv_type;
 };
 
 struct embed_args {
@@ -115,7 +118,7 @@ struct gate_args {
 struct rope_args {
     struct sums in;
     struct heads heads;
-    const float *rope, *q_norm, *k_norm;
+    const float *rope, *q_norm, *k_norm, *centre; /* the last three may be NULL */
     float epsilon;
 };
 

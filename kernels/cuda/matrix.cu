@@ -1,6 +1,5 @@
 /* Weights on the device: packing them at load, and the products that cuBLAS is not used for. */
 #include "kernels/cuda/common.cuh"
-#include "kernels/format.h"
 
 constexpr int GEMV_WARPS = 4, GEMV_OUTPUTS = 2, GEMV_ROWS = 4, PACK_THREADS = 128;
 
@@ -26,7 +25,7 @@ static __global__ void pack(const void *source, int format, int n_columns, devic
         x[i] = column + i < n_columns ? source_at(source, format, row * n_columns + column + i) : 0;
         peak = Larger::of(peak, __float_as_uint(fabsf(x[i])));
     }
-    float scale = __uint_as_float(peak) / 127, inverse = scale > 1e-37F ? 1 / scale : 0;
+    float scale = __uint_as_float(peak) / 127, inverse = q8_inverse(scale);
     if (m.scales)
         m.scales[unit] = f16_from_float(scale);
     UNROLL

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/alloc.h"
+#include "kernels/kv.h"
 
 enum { ALIGNMENT = 256, STAGING_MAX = 32 << 20 };
 
@@ -178,9 +179,24 @@ static int padded_dim(struct layer_shape shape)
     return shape.head_dim <= 64 ? 64 : HEAD_DIM_MAX;
 }
 
-static size_t layer_size(struct layer_shape shape)
+static int slab_bytes(struct layer_shape shape, enum kv_type type)
 {
-    return (size_t)shape.n_kv_heads * 2 * PAGE_TOKENS * padded_dim(shape);
+    return PAGE_TOKENS * (int)kv_head_bytes(type, padded_dim(shape));
+}
+
+static size_t layer_bytes(struct layer_shape shape, enum kv_type type)
+{
+    return (size_t)shape.n_kv_heads * 2 * slab_bytes(shape, type);
+}
+
+/* A plan that only measures reads no tensor. */
+static const float *add_centre(struct planner *p, int layer)
+{
+    struct layer_shape shape = p->program->layers[layer];
+    struct tensor *centre = &p->plan->centres[p->plan->n_centres++];
+    *centre = (struct tensor){p->regions.weights ? kv_key_centre(p->program, layer) : NULL,
+                              FORMAT_F32, 1, shape.n_kv_heads * shape.head_dim, false};
+    return add_vector(p, centre);
 }
 
 static bool plan_rope(struct planner *p)
@@ -190,21 +206,25 @@ static bool plan_rope(struct planner *p)
     if (!q || !k || !store)
         return false;
     struct layer_shape shape = p->program->layers[store->layer];
+    enum kv_type type = p->config->kv_type;
     p->heads = (struct heads){
         shape.n_heads,
         shape.n_kv_heads,
         shape.head_dim,
         padded_dim(shape),
         memory_of(p, q->out, QUERIES, (size_t)shape.n_heads * padded_dim(shape) * sizeof(uint16_t)),
-        p->regions.pages ? (uint16_t *)p->regions.pages + p->layer_offset : NULL,
-        p->plan->page_bytes / sizeof(uint16_t),
+        p->regions.pages ? (uint8_t *)p->regions.pages + p->layer_offset : NULL,
+        p->plan->page_bytes,
+        slab_bytes(shape, type),
+        type,
     };
-    p->layer_offset += layer_size(shape);
+    p->layer_offset += layer_bytes(shape, type);
     struct rope_args *args = &add_launch(p, LAUNCH_ROPE, q->in)->rope;
     *args = (struct rope_args){p->bindings[q->in].sums, p->heads, p->rope,
                                .epsilon = p->program->norm_epsilon};
     args->q_norm = q_norm ? add_vector(p, q_norm->weight) : NULL;
     args->k_norm = k_norm ? add_vector(p, k_norm->weight) : NULL;
+    args->centre = type != KV_F16 ? add_centre(p, store->layer) : NULL;
     return true;
 }
 
@@ -283,6 +303,7 @@ int cuda_plan_build(struct cuda_plan *plan, const struct program *program,
     *plan = (struct cuda_plan){
         .launches = xcalloc(program->n_ops, sizeof *plan->launches),
         .placements = xcalloc((size_t)2 * program->n_ops, sizeof *plan->placements),
+        .centres = xcalloc(program->n_layers, sizeof *plan->centres),
     };
     CLEANUP(freep) struct binding *bindings = xcalloc(program->n_buffers, sizeof *bindings);
     struct planner p = {plan,
@@ -297,7 +318,7 @@ int cuda_plan_build(struct cuda_plan *plan, const struct program *program,
     int widest_head = 0;
     for (int i = 0; i < program->n_layers; i++) {
         struct layer_shape shape = program->layers[i];
-        plan->page_bytes += layer_size(shape) * sizeof(uint16_t);
+        plan->page_bytes += layer_bytes(shape, config->kv_type);
         piece_floats = MAX(piece_floats, (size_t)shape.n_heads * (padded_dim(shape) + 2));
         widest_head = MAX(widest_head, shape.head_dim);
     }
@@ -319,6 +340,9 @@ int cuda_plan_build(struct cuda_plan *plan, const struct program *program,
 
 void cuda_plan_free(struct cuda_plan *plan)
 {
+    for (int i = 0; i < plan->n_centres; i++)
+        free((void *)plan->centres[i].data);
+    free(plan->centres);
     free(plan->launches);
     free(plan->placements);
     *plan = (struct cuda_plan){0};

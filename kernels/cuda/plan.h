@@ -48,7 +48,8 @@ struct cuda_plan {
     struct launch *launches;
     struct placement *placements;
     int n_launches, n_placements;
-    struct tensor frequencies;
+    struct tensor frequencies, *centres; /* of each layer's keys, unless they are f16 */
+    int n_centres;
 
     size_t weight_bytes, scratch_bytes, page_bytes;
     struct choice *choices;

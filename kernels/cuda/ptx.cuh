@@ -91,6 +91,14 @@ DEVICE float f16_to_float(uint16_t half)
     return value;
 }
 
+/* a b + c, in each half. */
+DEVICE uint32_t fma_f16x2(uint32_t a, uint32_t b, uint32_t c)
+{
+    uint32_t pair;
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(a), "r"(b), "r"(c));
+    return pair;
+}
+
 /* These two round to nearest, ties to even. */
 DEVICE uint16_t f16_from_float(float value)
 {

@@ -1,5 +1,5 @@
 /* The kernels between the products, each of which stays within a row. */
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/cache.cuh"
 
 constexpr int ROW_THREADS = 512, HEADS_PER_BLOCK = 4;
 
@@ -64,18 +64,14 @@ cudaError_t kernel_gate(const gate_args *args, int n_rows, cudaStream_t stream)
                   *args);
 }
 
-/* A warp takes a head of Q, K or V, and a lane the pairs of values that turn together. */
-static __global__ void rope_and_store(rope_args a, step_input in)
+enum Role { QUERY, KEY, VALUE };
+
+/* Writes a head after its norm and RoPE, with its padding. A lane has values that turn together. */
+DEVICE void turn_head(const rope_args &a, int row, int head, Role role, float *out)
 {
     constexpr int PAIRS = HEAD_DIM_MAX / 2 / WARP;
     const heads &h = a.heads;
-    int row = (int)blockIdx.x, head = (int)blockIdx.y * HEADS_PER_BLOCK + warp_id(),
-        half = h.dim / 2;
-    row_info info = in.rows[row];
-    if (head >= h.n_heads + 2 * h.n_kv_heads || info.position < 0)
-        return;
-    bool is_query = head < h.n_heads, is_value = head >= h.n_heads + h.n_kv_heads;
-
+    int half = h.dim / 2;
     float x[PAIRS], y[PAIRS], squares = 0;
     UNROLL
     for (int p = 0; p < PAIRS; p++) {
@@ -84,13 +80,11 @@ static __global__ void rope_and_store(rope_args a, step_input in)
         y[p] = i < half ? get(a.in, row, head * h.dim + half + i) : 0;
         squares += x[p] * x[p] + y[p] * y[p];
     }
-    const float *norm = is_query ? a.q_norm : is_value ? nullptr : a.k_norm;
+    const float *norm = role == QUERY ? a.q_norm : role == KEY ? a.k_norm : nullptr;
     float factor = norm ? rsqrtf(warp_reduce<Add>(squares) / (float)h.dim + a.epsilon) : 1;
 
-    uint16_t *out = is_query ? h.queries + ((size_t)row * h.n_heads + head) * h.padded_dim
-                             : key_at(h, in.words + info.page_table,
-                                      (head - h.n_heads) % h.n_kv_heads, info.position) +
-                                   (is_value ? PAGE_TOKENS * h.padded_dim : 0);
+    const float *rope = a.rope + (size_t)row * h.dim;
+    const float *centre = role == KEY && a.centre ? a.centre + (head - h.n_heads) * h.dim : nullptr;
     UNROLL
     for (int p = 0; p < PAIRS; p++) {
         int i = p * WARP + lane_id();
@@ -98,19 +92,50 @@ static __global__ void rope_and_store(rope_args a, step_input in)
             break;
         float u = norm ? x[p] * factor * norm[i] : x[p],
               v = norm ? y[p] * factor * norm[half + i] : y[p];
-        if (is_value) {
-            /* Never NaN, which a weight of zero would carry to earlier rows. The key still is. */
-            out[i] = f16_from_float(fminf(fmaxf(u, -HALF_MAX), HALF_MAX));
-            out[half + i] = f16_from_float(fminf(fmaxf(v, -HALF_MAX), HALF_MAX));
-        } else {
-            float cosine = a.rope[(size_t)row * h.dim + i],
-                  sine = a.rope[(size_t)row * h.dim + half + i];
-            out[i] = f16_saturated(u * cosine - v * sine);
-            out[half + i] = f16_saturated(v * cosine + u * sine);
-        }
+        float cosine = rope[i], sine = rope[half + i];
+        out[i] = role == VALUE ? u : u * cosine - v * sine - (centre ? centre[i] : 0);
+        out[half + i] = role == VALUE ? v : v * cosine + u * sine - (centre ? centre[half + i] : 0);
     }
     for (int i = h.dim + lane_id(); i < h.padded_dim; i += WARP)
         out[i] = 0;
+    __syncwarp();
+}
+
+/* A value is never NaN, which a weight of zero would carry to earlier rows. Its key still is. */
+DEVICE void store_f16(const float *head, int padded_dim, Role role, uint16_t *out)
+{
+    for (int i = lane_id(); i < padded_dim; i += WARP)
+        out[i] = f16_saturated(role == VALUE ? fmaxf(head[i], -F16_MAX) : head[i]);
+}
+
+/* A warp takes a head of Q, K or V. */
+static __global__ void rope_and_store(rope_args a, step_input in)
+{
+    __shared__ float of_warps[HEADS_PER_BLOCK][HEAD_DIM_MAX];
+    const heads &h = a.heads;
+    int row = (int)blockIdx.x, head = (int)blockIdx.y * HEADS_PER_BLOCK + warp_id();
+    row_info info = in.rows[row];
+    if (head >= h.n_heads + 2 * h.n_kv_heads || info.position < 0)
+        return;
+    Role role = head < h.n_heads ? QUERY : head < h.n_heads + h.n_kv_heads ? KEY : VALUE;
+
+    float *values = of_warps[warp_id()];
+    turn_head(a, row, head, role, values);
+    if (h.kv_type != KV_F16 && role != VALUE)
+        rotate(values, h.dim);
+    if (role == QUERY) {
+        store_f16(values, h.padded_dim, role,
+                  h.queries + ((size_t)row * h.n_heads + head) * h.padded_dim);
+        return;
+    }
+    uint8_t *keys =
+        slab_at(h, in.words + info.page_table, (head - h.n_heads) % h.n_kv_heads, info.position);
+    Slot slot = slot_at(role == KEY ? keys : keys + h.slab_bytes, h.kv_type, h.padded_dim,
+                        info.position % PAGE_TOKENS);
+    if (h.kv_type == KV_F16)
+        store_f16(values, h.padded_dim, role, reinterpret_cast<uint16_t *>(slot.codes));
+    else
+        encode(values, h.padded_dim, h.kv_type, slot);
 }
 
 cudaError_t kernel_rope(const rope_args *args, const step_input *in, cudaStream_t stream)

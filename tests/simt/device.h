@@ -178,6 +178,11 @@ DEVICE unsigned __float_as_uint(float value)
     return simt_bits<unsigned>(value);
 }
 
+DEVICE float __fmul_rn(float a, float b)
+{
+    return a * b;
+}
+
 /* Macros, since the C library may declare both names. */
 #define __expf(x) expf(x)
 #define rsqrtf(x) (1 / sqrtf(x))
@@ -223,6 +228,16 @@ DEVICE uint16_t f16_from_float(float value)
     if (magnitude < 0x1p-14F)
         return sign | (uint32_t)rintf(magnitude * 0x1p24F);
     return sign | min(simt_round_off(__float_as_uint(magnitude) - ((127 - 15) << 23), 13), 0x7c00U);
+}
+
+/* It rounds twice, unless the sum is exact in f32, as one with a zero is. */
+DEVICE uint32_t fma_f16x2(uint32_t a, uint32_t b, uint32_t c)
+{
+    auto half = [&](int shift) -> uint32_t {
+        return f16_from_float(f16_to_float(a >> shift) * f16_to_float(b >> shift) +
+                              f16_to_float(c >> shift));
+    };
+    return half(0) | half(16) << 16;
 }
 
 DEVICE uint16_t bf16_from_float(float value)

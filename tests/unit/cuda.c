@@ -3,6 +3,7 @@
 #include "kernels/cuda/upload.h"
 #include "kernels/ref/sample.h"
 #include "selftest/specimen.h"
+#include "tests/cuda/direct.h"
 #include "tests/simt/simt.h"
 #include "tests/support/sampling.h"
 #include "tests/support/trial.h"
@@ -207,23 +208,6 @@ static void q8_0_products_are_widened_in_bands(void **state)
         assert_true(fabsf(got[i].logprob - expected[i].logprob) < 6e-2F);
 }
 
-static void *on_device(const void *bytes, size_t size, cudaStream_t stream)
-{
-    void *memory = NULL;
-    assert_int_equal(cudaMalloc(&memory, size), cudaSuccess);
-    assert_int_equal(cudaMemcpyAsync(memory, bytes, size, cudaMemcpyHostToDevice, stream),
-                     cudaSuccess);
-    return memory;
-}
-
-static void from_device(void *out, void *memory, size_t size, cudaStream_t stream)
-{
-    assert_int_equal(cudaMemcpyAsync(out, memory, size, cudaMemcpyDeviceToHost, stream),
-                     cudaSuccess);
-    assert_int_equal(cudaStreamSynchronize(stream), cudaSuccess);
-    assert_int_equal(cudaFree(memory), cudaSuccess);
-}
-
 /* Wide enough that lanes loop, with operands that bf16 holds exactly. */
 static void gemv_is_exact_for_what_it_is_given(void **state)
 {
@@ -322,22 +306,8 @@ static void sample_some(int n_logits, int n_outputs, cudaStream_t stream)
 
 static void sampling_chooses_as_ref_does(void **state)
 {
-#ifdef __SANITIZE_THREAD__
-    sample_some(1003, 40, *state);
-#else
-    sample_some(1003, 300, *state);
-    sample_some(5001, 20, *state);
-#endif
-}
-
-static int make_stream(void **state)
-{
-    return cudaStreamCreateWithFlags((cudaStream_t *)state, cudaStreamNonBlocking);
-}
-
-static int destroy_stream(void **state)
-{
-    return cudaStreamDestroy(*state);
+    sample_some(1003, UNDER_TSAN ? 40 : 300, *state);
+    sample_some(5001, UNDER_TSAN ? 4 : 20, *state);
 }
 
 int main(void)
@@ -356,12 +326,9 @@ int main(void)
         cmocka_unit_test(gemv_is_exact_for_what_it_is_given),
         cmocka_unit_test(sampling_chooses_as_ref_does),
     };
-#ifdef __SANITIZE_THREAD__
-    /* It is a hundred times slower there. These reach every kernel. */
     const struct CMUnitTest few[] = {cmocka_unit_test(every_kernel_once),
                                      cmocka_unit_test(sampling_chooses_as_ref_does)};
-    (void)tests;
-    return cmocka_run_group_tests(few, make_stream, destroy_stream);
-#endif
+    if (UNDER_TSAN)
+        return cmocka_run_group_tests(few, make_stream, destroy_stream);
     return cmocka_run_group_tests(tests, make_stream, destroy_stream);
 }

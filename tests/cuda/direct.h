@@ -1,0 +1,41 @@
+/* For tests that launch kernels themselves: a stream as their state, and memory on the card. */
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "tests/support/unit.h"
+
+/* The harness is a hundred times slower there, so tests do only enough to reach every barrier. */
+#ifdef __SANITIZE_THREAD__
+enum { UNDER_TSAN = true };
+#else
+enum { UNDER_TSAN = false };
+#endif
+
+static inline int make_stream(void **state)
+{
+    return cudaStreamCreateWithFlags((cudaStream_t *)state, cudaStreamNonBlocking);
+}
+
+static inline int destroy_stream(void **state)
+{
+    return cudaStreamDestroy(*state);
+}
+
+static inline void *on_device(const void *bytes, size_t size, cudaStream_t stream)
+{
+    void *memory = NULL;
+    assert_int_equal(cudaMalloc(&memory, size), cudaSuccess);
+    assert_int_equal(cudaMemcpyAsync(memory, bytes, size, cudaMemcpyHostToDevice, stream),
+                     cudaSuccess);
+    return memory;
+}
+
+/* Frees it too. */
+static inline void from_device(void *out, void *memory, size_t size, cudaStream_t stream)
+{
+    assert_int_equal(cudaMemcpyAsync(out, memory, size, cudaMemcpyDeviceToHost, stream),
+                     cudaSuccess);
+    assert_int_equal(cudaStreamSynchronize(stream), cudaSuccess);
+    assert_int_equal(cudaFree(memory), cudaSuccess);
+}
