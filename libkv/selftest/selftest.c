@@ -2,7 +2,9 @@
  * The cases, each adding one thing to those before it, so that the first bad row names the fault.
  *
  * A back end may round the inputs of products to the weights' format and queries to f16, and under
- * q8_0 need not quantise activations. Tolerances are at least three times what that changes.
+ * q8_0 need not quantise activations. Tolerances are at least three times what that changes. The
+ * smaller KV types would magnify it, so they have cases of their own, where nothing is rounded
+ * before the store.
  */
 #include "selftest/selftest.h"
 
@@ -36,6 +38,8 @@ struct test {
     float tolerances[N_WEIGHTS]; /* 0: not run with such weights */
     enum trial_phase judged;
     int first_sampling, n_samplings;
+    enum kv_type kv_type;
+    bool scores, transfers;
 };
 
 enum {
@@ -54,6 +58,9 @@ enum {
 #define SAMPLER(name, n_vocab, first, n)                                          \
     {name, {SPECIMEN_EXACT, 1, n_vocab, WIDTH, {1, 1, 64}}, 100, {[F16] = 0.01F}, \
      .first_sampling = (first), .n_samplings = (n)}
+#define CACHE(name, type, dim, n_prompt)                                                       \
+    {name, SHAPE(SPECIMEN_EXACT | SPECIMEN_ATTENTION | SPECIMEN_BIASES, 1, 2, 2, dim), n_prompt, \
+     {[F16] = 0.015F}, .kv_type = (type), .transfers = true}
 /* clang-format on */
 
 static const struct test full_tests[] = {
@@ -68,9 +75,22 @@ static const struct test full_tests[] = {
      .judged = TRIAL_DECODE},
     {"decode, heads of 128", SHAPE(SPECIMEN_ATTENTION, 1, 4, 1, 128), 300, ATTENDED,
      .judged = TRIAL_DECODE},
+    {"banded products", SHAPE(SPECIMEN_ATTENTION, 1, 4, 4, 64), 20, .tolerances = {[Q8_0] = 0.2F}},
     {"rope", SHAPE(ROTATED, 1, 2, 2, 64), 100, .tolerances = ATTENDED},
     {"qk norm", SHAPE(ROTATED | SPECIMEN_QK_NORM, 1, 2, 1, 128), 40, .tolerances = ATTENDED},
     {"biases", SHAPE(WHOLE | SPECIMEN_BIASES, 1, 7, 1, 64), 40, .tolerances = ATTENDED},
+    {"scoring", SHAPE(0, 1, 1, 1, 64), 20, {[F16] = 0.006F}, .scores = true},
+    {"page transfers",
+     SHAPE(SPECIMEN_ATTENTION, 1, 2, 2, 64),
+     20,
+     {[F16] = 0.015F},
+     .transfers = true},
+    CACHE("q8, heads of 64", KV_Q8, 64, 140),
+    CACHE("q8, heads of 128", KV_Q8, 128, 70),
+    CACHE("fp8, heads of 64", KV_FP8, 64, 140),
+    CACHE("fp8, heads of 128", KV_FP8, 128, 70),
+    CACHE("nvfp4, heads of 64", KV_NVFP4, 64, 140),
+    CACHE("nvfp4, heads of 128", KV_NVFP4, 128, 70),
     /* Filters meet more tokens than a block has threads; penalties so few that they recur. */
     SAMPLER("temperature", 4099, 0, 1),
     SAMPLER("top_k", 4099, 1, 1),
@@ -86,10 +106,22 @@ static const struct test full_tests[] = {
 
 static const struct test quick_tests[] = {
     {"model, heads of 64", SHAPE(WHOLE | SPECIMEN_BIASES, 2, 2, 1, 64), 280,
-     .tolerances = {[BF16] = 0.12F}},
+     .tolerances = {[BF16] = 0.12F}, .scores = true, .transfers = true},
     {"model, heads of 128", SHAPE(WHOLE | SPECIMEN_QK_NORM, 1, 2, 1, 128), 40,
      .tolerances = {[Q8_0] = 0.3F}},
     SAMPLER("sampling", 67, 0, ARRAY_SIZE(samplings)),
+    /* Of its few draws, one may fall on an edge. */
+    {"sampling, many tokens",
+     {SPECIMEN_EXACT, 1, 4099, 32, {1, 1, 64}},
+     0,
+     {[F16] = 0.05F},
+     .n_samplings = 4},
+    CACHE("q8, heads of 64", KV_Q8, 64, 70),
+    CACHE("q8, heads of 128", KV_Q8, 128, 0),
+    CACHE("fp8, heads of 64", KV_FP8, 64, 70),
+    CACHE("fp8, heads of 128", KV_FP8, 128, 0),
+    CACHE("nvfp4, heads of 64", KV_NVFP4, 64, 70),
+    CACHE("nvfp4, heads of 128", KV_NVFP4, 128, 0),
     {0},
 };
 
@@ -102,11 +134,14 @@ static int run_test(const struct test *test, enum weights weights,
     CLEANUP(specimen_destroy) struct specimen specimen;
     specimen_init(&specimen, test->shape, weights_table[weights].format);
     config.quantise = weights == Q8_0;
+    config.kv_type = test->kv_type;
     struct trial trial = {
         .program = &specimen.program,
         .n_prompt = test->n_prompt,
         .judged = test->judged,
         .tolerance = test->tolerances[weights],
+        .scores = test->scores,
+        .transfers = test->transfers,
         .samplings = samplings + test->first_sampling,
         .n_samplings = test->n_samplings,
     };
@@ -135,6 +170,8 @@ int selftest_run(const struct backend_class *class, const struct backend_config 
         buf_printf(table, ROW_FORMAT("s"), "case", "format", "difference", "tolerance", "result");
     int result = 0;
     for (const struct test *test = quick ? quick_tests : full_tests; test->name; test++) {
+        if (quick && test->kv_type != KV_F16 && test->kv_type != config->kv_type)
+            continue;
         for (enum weights weights = 0; weights < N_WEIGHTS; weights++) {
             if (test->tolerances[weights] == 0)
                 continue;

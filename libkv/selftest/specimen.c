@@ -32,9 +32,9 @@ static struct spread spread_of(unsigned parts, const char *name, int n_columns)
     if (strstr(name, "embed"))
         return (struct spread){.radius = 1, .step = exact ? 1 : 0};
     if (strstr(name, "bias"))
-        return (struct spread){.radius = 0.5F};
+        return (struct spread){.radius = 0.5F, .step = exact ? 0x1p-9F : 0};
     return (struct spread){.radius = gain_of(parts, name) * sqrtf(3.0F / (float)n_columns),
-                           .step = exact && strstr(name, "lm_head") ? 0x1p-9F : 0};
+                           .step = exact ? 0x1p-9F : 0};
 }
 
 static bool has_tensor(const void *context, const char *name)
@@ -51,7 +51,7 @@ static int make_tensor(const void *context, const char *name, int n_rows, int n_
     for (int i = 0; i < n_rows * n_columns; i++) {
         float unit = (float)random_unit_at(specimen->n_tensors, i);
         float value = spread.centre + spread.radius * (2 * unit - 1);
-        if (spread.step > 0)
+        if (spread.step > 0 && spread.radius > 0)
             value = (2 * floorf(value / (2 * spread.step)) + 1) * spread.step;
         data[i] = specimen->format == FORMAT_F16 ? f16_from_f32(value) : f32_to_bits(value) >> 16;
     }

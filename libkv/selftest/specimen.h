@@ -14,7 +14,10 @@ enum specimen_part {
     SPECIMEN_ROPE = 1 << 2,
     SPECIMEN_QK_NORM = 1 << 3,
     SPECIMEN_BIASES = 1 << 4,
-    /* Alone: no back end's rounding changes the logits, so that draws can be compared. */
+    /*
+     * No back end's rounding changes the first layer's keys and values before RoPE, so that all
+     * cache the same codes; nor, if this is alone, the logits, so that draws can be compared.
+     */
     SPECIMEN_EXACT = 1 << 5,
 };
 

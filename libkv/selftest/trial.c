@@ -1,5 +1,7 @@
 #include "selftest/trial.h"
 
+#include <errno.h>
+
 #include "base/alloc.h"
 #include "base/random.h"
 
@@ -7,6 +9,7 @@ enum {
     N_SEQS = 19,
     CHUNK = 75, /* of the long prompt: it ends inside a page */
     N_ROWS_MAX = 80,
+    MOVED_SEQ = 3, /* It has a full page and a partial one. */
     SEQ_PAGES = DIV_UP(TRIAL_PROMPT_MAX + 32, PAGE_TOKENS),
 };
 
@@ -20,6 +23,7 @@ static const int decodes[] = {1, 1, 3, 3, N_SEQS, N_SEQS, 7, 2, 13, 1};
 
 struct run {
     const struct trial *trial;
+    const struct backend_config *config;
     struct backend *subject, *ref;
     int32_t history[N_SEQS][SEQ_PAGES * PAGE_TOKENS], pages[N_SEQS][SEQ_PAGES];
     int lengths[N_SEQS];
@@ -46,6 +50,12 @@ static struct sampling next_sampling(struct run *run)
     return sampling;
 }
 
+/* Pairs are swapped, so that no sequence's pages are in order. */
+static int new_page(struct run *run)
+{
+    return run->n_pages++ ^ 1;
+}
+
 static void add_rows(struct run *run, int seq, int n_rows)
 {
     const struct program *program = run->trial->program;
@@ -54,9 +64,8 @@ static void add_rows(struct run *run, int seq, int n_rows)
         (struct batch_seq){batch->n_tokens, n_rows, run->lengths[seq], run->pages[seq]};
     for (int n_left = n_rows - 1; n_left >= 0; n_left--) {
         int position = run->lengths[seq]++, row = batch->n_tokens++;
-        /* Pairs are swapped, so that no sequence's pages are in order. */
         if (position % PAGE_TOKENS == 0)
-            run->pages[seq][position / PAGE_TOKENS] = run->n_pages++ ^ 1;
+            run->pages[seq][position / PAGE_TOKENS] = new_page(run);
         run->tokens[row] = run->history[seq][position] =
             (int32_t)(random_at(seq, position) % program->n_choices);
         if (n_left % 3 == 1)
@@ -68,6 +77,8 @@ static void add_rows(struct run *run, int seq, int n_rows)
             .history = run->history[seq],
             .n_history = position + 1,
             .n_prompt = position / 3,
+            .score =
+                run->trial->scores && position % 4 == 2 ? &run->history[seq][position - 1] : NULL,
         };
     }
 }
@@ -120,11 +131,36 @@ static int run_step(struct run *run, const step rows, struct error *error)
     return r;
 }
 
+static bool move_page(const struct run *run, struct backend *backend, int from, int via, int to)
+{
+    const struct backend_class *class = backend->class;
+    CLEANUP(freep)
+    void *bytes = xmalloc(class->measure(run->trial->program, run->config).page_bytes);
+    class->copy_page(backend, from, via);
+    return class->read_page(backend, via, bytes) && class->write_page(backend, to, bytes);
+}
+
+static int move_pages(struct run *run, struct error *error)
+{
+    for (int i = 0; i < DIV_UP(run->lengths[MOVED_SEQ], PAGE_TOKENS); i++) {
+        int32_t *page = &run->pages[MOVED_SEQ][i], via = new_page(run), to = new_page(run);
+        if (!move_page(run, run->subject, *page, via, to) ||
+            !move_page(run, run->ref, *page, via, to))
+            return error_set(error, ENOTRECOVERABLE, "a page could not be moved");
+        *page = to;
+    }
+    return 0;
+}
+
 static int run_steps(struct run *run, struct error *error)
 {
     int r = 0, n_left;
     for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(short_prompts); i++)
         r = run_step(run, short_prompts[i], error);
+    if (r < 0 || run->trial->n_prompt == 0)
+        return r;
+    if (run->trial->transfers)
+        r = move_pages(run, error);
     while (r >= 0 && (n_left = run->trial->n_prompt - run->lengths[0]) > 0)
         r = run_step(run, (step){MIN(n_left, CHUNK), 1}, error);
     for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(decodes); i++) {
@@ -155,6 +191,7 @@ int trial_run(const struct trial *trial, const struct backend_class *class,
 
     CLEANUP(freep) struct run *run = xcalloc(1, sizeof *run);
     run->trial = trial;
+    run->config = &sized;
     run->subject = subject;
     run->ref = ref;
     r = run_steps(run, error);

@@ -6,12 +6,13 @@
 #include "base/alloc.h"
 #include "tests/support/unit.h"
 
-/* A fault spoils a copy of the program, or of each batch. */
+/* A fault spoils a copy of the program, or of each batch; or else it is one of the flags. */
 struct fault {
     const char *name, *format; /* of the first row to fail */
     void (*in_program)(struct program *program);
     void (*in_batch)(struct batch *batch);
-    bool only_quantised;
+    bool only_quantised, drops_copies, drops_writes;
+    enum kv_type ignored_type; /* It is stored as f16. */
 };
 
 struct faulty {
@@ -40,7 +41,22 @@ static int faulty_open(const struct program *program, const struct backend_confi
     if (planted->in_program && (config->quantise || !planted->only_quantised))
         planted->in_program(&faulty->program);
     *out = &faulty->backend;
-    return backend_cpu.open(&faulty->program, config, &faulty->cpu, error);
+    struct backend_config own = *config;
+    own.kv_type = config->kv_type == planted->ignored_type ? KV_F16 : config->kv_type;
+    return backend_cpu.open(&faulty->program, &own, &faulty->cpu, error);
+}
+
+static struct backend_needs faulty_measure(const struct program *program,
+                                           const struct backend_config *config)
+{
+    struct backend_config largest = *config;
+    largest.kv_type = KV_F16;
+    return backend_cpu.measure(program, &largest);
+}
+
+static struct backend *cpu_of(struct backend *backend)
+{
+    return CONTAINER_OF(backend, struct faulty, backend)->cpu;
 }
 
 static void faulty_close(struct backend *backend)
@@ -64,15 +80,35 @@ static void faulty_submit(struct backend *backend, const struct batch *batch)
 
 static int faulty_collect(struct backend *backend, struct choice *choices, struct error *error)
 {
-    return backend_cpu.collect(CONTAINER_OF(backend, struct faulty, backend)->cpu, choices, error);
+    return backend_cpu.collect(cpu_of(backend), choices, error);
+}
+
+static void faulty_copy_page(struct backend *backend, int from, int to)
+{
+    if (!planted->drops_copies)
+        backend_cpu.copy_page(cpu_of(backend), from, to);
+}
+
+static bool faulty_read_page(struct backend *backend, int page, void *bytes)
+{
+    return backend_cpu.read_page(cpu_of(backend), page, bytes);
+}
+
+static bool faulty_write_page(struct backend *backend, int page, const void *bytes)
+{
+    return planted->drops_writes || backend_cpu.write_page(cpu_of(backend), page, bytes);
 }
 
 static const struct backend_class faulty_class = {
     .name = "faulty",
+    .measure = faulty_measure,
     .open = faulty_open,
     .close = faulty_close,
     .submit = faulty_submit,
     .collect = faulty_collect,
+    .copy_page = faulty_copy_page,
+    .read_page = faulty_read_page,
+    .write_page = faulty_write_page,
 };
 
 static void forget_epsilon(struct program *program)
@@ -142,6 +178,7 @@ SAMPLING_FAULT(ignore_min_p, o->sampling.min_p = 0)
 SAMPLING_FAULT(ignore_repeats, o->sampling.repeat_penalty = 1)
 SAMPLING_FAULT(count_the_prompt, o->n_prompt = 0)
 SAMPLING_FAULT(ignore_frequency, o->sampling.frequency_penalty = 0)
+SAMPLING_FAULT(ignore_score, o->score = NULL)
 SAMPLING_FAULT(misread_the_seed, o->sampling.seed &= UINT32_MAX)
 
 static const struct fault faults[] = {
@@ -153,6 +190,11 @@ static const struct fault faults[] = {
     {"rope", "bf16", .in_program = detune_one_frequency},
     {"qk norm", "bf16", .in_program = skip_qk_norm},
     {"biases", "bf16", .in_program = skip_biases},
+    {"scoring", "f16", .in_batch = ignore_score},
+    {"page transfers", "f16", .drops_copies = true},
+    {"page transfers", "f16", .drops_writes = true},
+    {"fp8, heads of 64", "f16", .ignored_type = KV_FP8},
+    {"nvfp4, heads of 64", "f16", .ignored_type = KV_NVFP4},
     {"temperature", "f16", .in_batch = misread_the_seed},
     {"top_k", "f16", .in_batch = keep_one_more},
     {"top_p", "f16", .in_batch = ignore_top_p},
@@ -170,7 +212,9 @@ static int run_faulty(bool quick, int first, int last, struct buf *table, struct
     n_opens = 0;
     first_open = first;
     last_open = last;
-    return selftest_run(&faulty_class, &config, quick, table, error);
+    struct backend_config chosen = config;
+    chosen.kv_type = planted->ignored_type;
+    return selftest_run(&faulty_class, &chosen, quick, table, error);
 }
 
 /* The number of the fault's row, from 1. */
@@ -209,19 +253,19 @@ static void cpu_passes_and_faults_fail_in_their_own_rows(void **state)
     }
 }
 
-static void the_quick_form_passes_cpu_in_three_opens(void **state)
+static void the_quick_form_passes_cpu_in_four_opens(void **state)
 {
     static const struct fault none;
     struct error error;
     planted = &none;
-    assert_int_equal(run_faulty(true, 1, 3, NULL, &error), 0);
+    assert_int_equal(run_faulty(true, 1, 4, NULL, &error), 0);
 }
 
 static void the_quick_form_finds_every_fault(void **state)
 {
     for (planted = faults; planted < faults + ARRAY_SIZE(faults); planted++) {
         struct error error;
-        if (run_faulty(true, 1, 3, NULL, &error) != -EDOM)
+        if (run_faulty(true, 1, 6, NULL, &error) != -EDOM)
             fail_msg("it missed the fault of %s", planted->name);
     }
 }
@@ -239,7 +283,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(cpu_passes_and_faults_fail_in_their_own_rows),
-        cmocka_unit_test(the_quick_form_passes_cpu_in_three_opens),
+        cmocka_unit_test(the_quick_form_passes_cpu_in_four_opens),
         cmocka_unit_test(the_quick_form_finds_every_fault),
         cmocka_unit_test(the_error_names_the_first_bad_case),
     };
