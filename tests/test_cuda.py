@@ -67,6 +67,23 @@ def test_prefix_hits_and_preemption(serve, tmp_path):
     assert status["preemptions"] > 0 and 0 < status["device"]["busy"] <= 1
 
 
+@pytest.mark.parametrize(
+    ("kv_type", "head_bytes", "tolerance"), [("q8", 66, 0.05), ("fp8", 66, 0.1), ("nvfp4", 38, 0.2)]
+)
+def test_a_smaller_kv_type_gives_refs_reply(serve, tmp_path, kv_type, head_bytes, tolerance):
+    """Rounding before the store changes some codes. unit/cuda_kv.c has the tight bounds."""
+    changes = {"model_type": "qwen2", "num_key_value_heads": 1, "head_dim": 64}
+    flags = ["--model", tiny.write_model(tmp_path, changes, "F16"), "--kv-memory", "1M"]
+    flags += ["--kv-type", kv_type]
+    ask = ASK | {"tokens": tiny.random_ids("prompt", 30)}
+    expected = serve(*flags, "--backend", "ref").connect().generate(**ask)
+    client = serve(*flags).connect()
+    cold, warm = client.generate(**ask), client.generate(**ask)
+    assert warm["usage"]["cached_tokens"] >= 16
+    assert assert_agree(cold, expected, tolerance) + assert_agree(warm, expected, tolerance) > 8
+    assert client.call("status")["kv"]["page_bytes"] == 2 * 2 * 16 * head_bytes
+
+
 def test_the_pool_is_sized_from_free_memory(serve, model):
     status = serve("--model", model).connect().call("status")
     pool = status["kv"]["pages"] * status["kv"]["page_bytes"]
@@ -87,11 +104,19 @@ def test_profile(serve, model):
     assert (calls["prefill"], calls["decode"], calls["sample"]) == ("2", "2", "2")
 
 
-def test_ptxas_spills_nothing_and_keeps_to_a_consumer_cards_shared_memory():
+def test_on_every_target_no_kernel_spills_or_outgrows_a_consumer_cards_shared_memory():
     reports = "".join(path.read_text() for path in (BUILD / "kernels" / "cuda").glob("*.ptxas"))
-    spills = re.findall(r"(\d+) bytes spill stores", reports)
-    assert len(spills) >= 22 and set(spills) == {"0"}
-    assert max(map(int, re.findall(r"(\d+) bytes smem", reports))) <= 48 << 10
+    names = {arch: [] for arch in re.findall(r"code=(sm_\d+)", (BUILD / "Makefile").read_text())}
+    for report in reports.split("Compiling entry function")[1:]:
+        name, arch = re.match(r" '(\w+)' for '(\w+)'", report).groups()
+        names[arch].append(name)
+        assert " 0 bytes spill stores, 0 bytes spill loads" in report
+        # An array that is not in registers is as slow. The embedding's is in sinf, for huge angles.
+        assert " 0 bytes stack frame" in report or "embed" in name
+        # Only attention has dynamic shared memory, which a static_assert holds to 99 KiB.
+        static = sum(map(int, re.findall(r"(\d+) bytes smem", report)))
+        assert static <= (0 if "attend" in name else 48 << 10)
+    assert {len(kernels) for kernels in names.values()} == {26}
 
 
 def start(tmp_path, *flags, **variables):

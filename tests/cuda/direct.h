@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include "tests/simt/simt.h"
 #include "tests/support/unit.h"
 
 /* The harness is a hundred times slower there, so tests do only enough to reach every barrier. */
@@ -12,8 +13,12 @@ enum { UNDER_TSAN = true };
 enum { UNDER_TSAN = false };
 #endif
 
+/* From here on, warps run in a shuffled order. */
 static inline int make_stream(void **state)
 {
+    struct simt_settings settings = simt_get_settings();
+    settings.order = SIMT_SHUFFLED;
+    simt_set_settings(settings);
     return cudaStreamCreateWithFlags((cudaStream_t *)state, cudaStreamNonBlocking);
 }
 
