@@ -172,7 +172,8 @@ DEVICE int choose(const output_info &o, const float *scores, float peak, float *
     return draw(weights, n, fmaxf(floor, o.min_p), o.random);
 }
 
-static __global__ void __launch_bounds__(SAMPLE_THREADS) sample(sample_args a, step_input in)
+/* Told nothing of how many blocks a processor must hold, ptxas spills to fit two. */
+static __global__ void __launch_bounds__(SAMPLE_THREADS, 1) sample(sample_args a, step_input in)
 {
     const output_info o = in.outputs[blockIdx.x];
     const float *logits = a.logits.data + (size_t)blockIdx.x * a.logits.stride, *scores = logits;
