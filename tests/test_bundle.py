@@ -1,6 +1,7 @@
 """The GPU bundle, as far as it goes without a GPU or PyTorch."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,9 @@ from pathlib import Path
 import pytest
 
 from support.daemon import run_daemon
-from support.paths import BUILD, SOURCE
+from support.paths import BUILD, SANITIZED, SOURCE
+
+needs_module = pytest.mark.skipif(not (BUILD / ".libs/cuda.so").exists(), reason="no CUDA")
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +30,7 @@ def bundle(tarball):
 
 def python(bundle, code, *flags):
     command = [sys.executable, "-B", *flags, "-c", code]
-    return subprocess.check_output(command, cwd=bundle / "source", text=True, timeout=60)
+    return subprocess.check_output(command, cwd=bundle / "source", text=True, timeout=120)
 
 
 def test_it_is_small_and_has_the_module_if_the_build_does(tarball, bundle):
@@ -42,6 +45,29 @@ def test_kvserved_answers_from_its_own_libraries(bundle, model):
     assert len(reply["tokens"]) == 3
     foreign = {p.name.split(".")[0] for p in mapped if ".so" in p.name and bundle not in p.parents}
     assert {name for name in foreign if not name.startswith("ld")} == {"libc", "libm"}
+
+
+@needs_module
+def test_the_module_needs_only_the_bundle_and_what_a_gpu_host_has(bundle):
+    headers = subprocess.check_output(["objdump", "-p", bundle / "bin/cuda.so"], text=True)
+    needed = re.findall(r"NEEDED +(\S+)", headers)
+    foreign = {name.split(".")[0] for name in needed if not (bundle / "lib" / name).exists()}
+    glibc = {"libc", "libdl", "libm", "libpthread", "librt"}
+    rest = {name for name in foreign - glibc if not name.startswith("ld")}
+    assert {"libcublas"} <= rest <= {"libcublas", "libgcc_s", "libstdc++"}
+
+
+@needs_module
+@pytest.mark.skipif(SANITIZED, reason="the sources are the same in every build")
+def test_the_module_can_be_built_again_from_the_bundles_sources(bundle, tmp_path):
+    """For PTX alone, which is quick. The link refuses a symbol that no listed source defines."""
+    code = f"""if True:
+        import pathlib
+        from bench.bundle import checks
+        checks.MODULE = pathlib.Path({str(tmp_path)!r}) / "cuda.so"
+        checks.build_module(checks.MODULE.parent, "compute_80")"""
+    python(bundle, code)
+    assert b" backend_cuda\n" in subprocess.check_output(["nm", "-D", tmp_path / "cuda.so"])
 
 
 def test_the_client_needs_nothing_installed(bundle):

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import subprocess
+import time
 from pathlib import Path
 
 from bench.bundle.stage import FAILED, KVSERVED, SOURCE, Stage, find_tool
@@ -35,7 +36,8 @@ def build_module(folder: Path, arch: str = "native") -> None:
     sources = [path for pattern in MODULE_SOURCES for path in SOURCE.glob(pattern)]
     with concurrent.futures.ThreadPoolExecutor() as pool:
         objects = list(pool.map(compile_one, sources))
-    subprocess.run([*common, "-shared", *objects, "-lcublas", "-o", MODULE], check=True)
+    link = ["-shared", "-Xlinker", "--no-undefined", *objects, "-lcublas", "-o", MODULE]
+    subprocess.run([*common, *map(str, link)], check=True)
 
 
 def start(stage: Stage) -> None:
@@ -45,11 +47,13 @@ def start(stage: Stage) -> None:
     )
 
     def greet() -> None:
+        began = time.monotonic()
         with stage.serve(model) as daemon:
             client = daemon.connect()
             client.generate(tokens=[1, 2, 3], max_tokens=2)
-            status = client.call("status")
+            status, seconds = client.call("status"), time.monotonic() - began
         stage.report(f"kvserved {status['version']}", f"{status['backend']}, {status['isa']}", "ok")
+        stage.report("to a first reply", f"{seconds:.2f} s, with a card's quick self-test")
 
     if stage.on_gpu and not stage.rebuild and MODULE.exists():
         try:
@@ -66,7 +70,7 @@ def start(stage: Stage) -> None:
 
 def self_test(stage: Stage, *under: str) -> None:
     command = [*under, str(KVSERVED), "--backend", stage.backend, *stage.flags, "--self-test"]
-    result = subprocess.run(command, stdout=subprocess.PIPE, text=True)
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     print(result.stdout)
     lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
     for line in lines:
