@@ -67,9 +67,10 @@ def test_prefix_hits_and_preemption(serve, tmp_path):
     assert status["preemptions"] > 0 and 0 < status["device"]["busy"] <= 1
 
 
-@pytest.mark.parametrize(
-    ("kv_type", "head_bytes", "tolerance"), [("q8", 66, 0.05), ("fp8", 66, 0.1), ("nvfp4", 38, 0.2)]
-)
+KV_TYPES = [("nvfp4", 38, 0.2), ("fp8", 66, 0.1), ("q8", 66, 0.05)]
+
+
+@pytest.mark.parametrize(("kv_type", "head_bytes", "tolerance"), KV_TYPES[: 1 if SANITIZED else 3])
 def test_a_smaller_kv_type_gives_refs_reply(serve, tmp_path, kv_type, head_bytes, tolerance):
     """Rounding before the store changes some codes. unit/cuda_kv.c has the tight bounds."""
     changes = {"model_type": "qwen2", "num_key_value_heads": 1, "head_dim": 64}
