@@ -22,8 +22,10 @@ cuda_la_SOURCES =
 cuda_la_LIBADD = $(CUDA_OBJECTS) kernels/cuda/libhost.la kernels/libprogram.la $(BASE_LIBS) \
 	$(CRYPTO_LIBS) -lcublas -lcudart_static -lstdc++ -ldl -lrt
 cuda_la_DEPENDENCIES = $(filter %.lo %.la,$(cuda_la_LIBADD))
-cuda_la_LDFLAGS = -module -avoid-version -export-symbols-regex '^backend_cuda$$' -Wl,-z,defs \
-	$(CUDA_LDFLAGS)
+# Not under a sanitizer, whose symbols clang leaves to the program.
+NO_UNDEFINED = -Wl,-z,defs
+cuda_la_LDFLAGS = -module -avoid-version -export-symbols-regex '^backend_cuda$$' $(CUDA_LDFLAGS) \
+	$(if $(SANITIZER_FLAGS),,$(NO_UNDEFINED))
 CLEANFILES += $(CUDA_OBJECTS) $(CUDA_KERNELS:.cu=.o) $(CUDA_KERNELS:.cu=.ptxas)
 
 # libtool cannot drive nvcc, so this writes the descriptor itself. The tests read ptxas's report.
