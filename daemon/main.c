@@ -19,6 +19,7 @@ int main(int argc, char **argv)
         return r < 0 ? EXIT_USAGE : EXIT_SUCCESS;
 
     signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
         files.rlim_cur = files.rlim_max;

@@ -11,6 +11,7 @@ struct plan {
     struct layer_shape attention;
     int n_layers, model_context;
     uint64_t n_parameters, weight_bytes, memory_bytes;
+    uint64_t page_bytes; /* with any padding that the back end adds */
 };
 
 /* Tensors that have a shape and nothing else. */
@@ -76,6 +77,7 @@ static int measure(struct request *request, struct error *error)
     plan->n_layers = config.n_layers;
     plan->model_context = config.context;
     plan->weight_bytes = needs.weight_bytes;
+    plan->page_bytes = needs.page_bytes;
 
     /* A card as it was before any model was loaded. */
     plan->memory_bytes = runner_room(&request->server->compute->card, needs, models_memory());
@@ -96,7 +98,7 @@ static void answer(struct request *request)
         (uint64_t)fmin((double)token_bytes * (double)(context * concurrency), 0x1p62);
     uint64_t room =
         MIN(settings->kv_bytes, plan->memory_bytes - MIN(plan->weight_bytes, plan->memory_bytes));
-    uint64_t n_pages = room / token_bytes / PAGE_TOKENS;
+    uint64_t n_pages = room / plan->page_bytes;
     uint64_t max_context = MIN(n_pages / concurrency * PAGE_TOKENS, (uint64_t)plan->model_context);
 
     struct writer done;

@@ -54,6 +54,7 @@ static void write_card(struct writer *writer, const struct server *server, int64
     writer_int(writer, "index", server->options->device);
     status_write_path(writer, "name", card->name);
     writer_unsigned(writer, "memory_bytes", card->total_bytes);
+    writer_int(writer, "busy_ms", busy_ns / NS_PER_MS);
     writer_double(writer, "busy",
                   round(1e4 * (double)busy_ns / (double)(clock_ns() - server->start_ns)) / 1e4);
     writer_close(writer);
@@ -118,4 +119,13 @@ static void send_status(struct request *request)
     request_answer(request, &writer);
 }
 
-const struct request_class status_class = {.need = NEED_STARTUP, .proceed = send_status};
+/* An errand's answer costs up to a step, but comes after those of the requests that have ended. */
+static void proceed(struct request *request)
+{
+    if (engine_is_current(request->server->engine))
+        send_status(request);
+    else
+        request_send_errand(request, (struct errand){.kind = ERRAND_PINS}, send_status);
+}
+
+const struct request_class status_class = {.need = NEED_STARTUP, .proceed = proceed};

@@ -28,7 +28,8 @@ tests_unit_eviction_test_LDADD = $(UNIT_LIBS)
 tests_unit_scheduler_test_SOURCES = tests/unit/scheduler.c tests/support/fake.c tests/support/fake.h
 tests_unit_scheduler_test_LDADD = $(UNIT_LIBS)
 
-TESTS += $(UNIT_TESTS) tests/test_installed.py tests/test_invariance.py tests/test_kvctl.py \
+TESTS += $(UNIT_TESTS) tests/test_cache.py tests/test_durability.py tests/test_sessions.py \
+	tests/test_installed.py tests/test_invariance.py tests/test_kvctl.py \
 	tests/test_kv_types.py \
 	tests/test_loading.py tests/test_models.py tests/test_protocol.py tests/test_replies.py \
 	tests/test_serving.py

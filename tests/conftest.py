@@ -21,15 +21,32 @@ def endless(tmp_path_factory):
     return tiny.write_model(tmp_path_factory.mktemp("endless"), {"max_position_embeddings": 2**20})
 
 
+@pytest.fixture(scope="session")
+def talker(tmp_path_factory):
+    """One whose replies are text, and not spelt as its tokenizer would."""
+    return tiny.write_talker(tmp_path_factory.mktemp("talker"))
+
+
+@pytest.fixture
+def state(tmp_path):
+    return tmp_path / "state"
+
+
+@pytest.fixture
+def start(serve, talker, state):
+    """Starts daemons that share one state folder."""
+    return lambda *flags, model=talker, **keys: serve(
+        "--model", model, "--state-dir", state, *flags, **keys
+    )
+
+
 @pytest.fixture
 def serve():
     """Starts daemons, which must all end cleanly after the test."""
     with contextlib.ExitStack() as stack:
 
-        def start(*flags, status=0):
+        def run(*flags, status=0, program=BUILD / "kvserved"):
             usual = ["--backend", "cpu", "--threads", 2, "--kv-memory", "256M"]
-            return stack.enter_context(
-                run_daemon(BUILD / "kvserved", *usual, *flags, status=status)
-            )
+            return stack.enter_context(run_daemon(program, *usual, *flags, status=status))
 
-        yield start
+        yield run

@@ -29,11 +29,13 @@ struct engine {
     pthread_t thread;
     struct mailbox tasks; /* commands, and moves that have run */
     struct mailbox *events;
+    uint64_t n_errands_sent; /* the owner's own */
 
     /* The engine thread's own. */
     struct runner_commons commons;
     struct scheduler *schedulers[RUNNER_SLOTS];
     struct list jobs, unposted;
+    uint64_t n_errands;
     int64_t busy_ns;
     int64_t job_ns; /* how long a job has lately taken, from admission */
     bool stopping;
@@ -44,6 +46,7 @@ struct engine {
     struct runner_status statuses[RUNNER_SLOTS];
     int n_runners;
     struct engine_status status;
+    uint64_t n_errands_shown;
 };
 
 static struct job *job_of(struct sequence *seq)
@@ -124,6 +127,7 @@ static void obey(struct task *task)
             scheduler_add(&job->spec.runner->scheduler, &job->seq);
         break;
     case ERRAND:
+        engine->n_errands++;
         errand_start(&command->errand,
                      &(struct errand_place){&engine->commons, engine->runners, engine->n_runners,
                                             &engine->unposted});
@@ -143,6 +147,7 @@ static void publish(struct engine *engine)
         engine->statuses[i] = (struct runner_status){s->n_running, s->n_waiting, s->n_preemptions,
                                                      cache_count(s->cache)};
     }
+    engine->n_errands_shown = engine->n_errands;
     engine->status.busy_ns = engine->busy_ns;
     engine->status.pinned_bytes = engine->commons.budget.pinned_bytes;
     pthread_mutex_unlock(&engine->lock);
@@ -321,6 +326,15 @@ void engine_pause(struct engine *engine, uint64_t id, bool paused)
 void engine_send_errand(struct engine *engine, const struct errand *errand)
 {
     send_command(engine, (struct command){.kind = ERRAND, .errand = *errand});
+    engine->n_errands_sent++;
+}
+
+bool engine_is_current(struct engine *engine)
+{
+    pthread_mutex_lock(&engine->lock);
+    bool current = engine->n_errands_shown == engine->n_errands_sent;
+    pthread_mutex_unlock(&engine->lock);
+    return current;
 }
 
 struct engine_status engine_status(struct engine *engine)

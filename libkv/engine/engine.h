@@ -99,5 +99,8 @@ void engine_pause(struct engine *engine, uint64_t id, bool paused);
 
 void engine_send_errand(struct engine *engine, const struct errand *errand);
 
+/* Whether the statuses show what every errand that has been sent did to the pools. */
+bool engine_is_current(struct engine *engine);
+
 struct engine_status engine_status(struct engine *engine);
 struct runner_status engine_runner_status(struct engine *engine, const struct runner *runner);

@@ -176,3 +176,14 @@ def write_reciter(folder, script, template=CHATML, added=()):
     write_model(folder, config, weights=weights)
     write_tokenizer(folder, pieces, template)
     return folder
+
+
+def write_talker(folder, changes=(), template=CHATML, dtype="BF16"):
+    """A random model whose likeliest tokens are letters, and pairs that no text is tokenised as."""
+    pairs = [bytes([a, b]) for a in b"abcd" for b in b"efgh"]
+    config = BASE | {"vocab_size": 260 + len(pairs)} | dict(changes)
+    weights = random_weights(config)
+    weights["lm_head.weight"][[i for i in range(260) if not 97 <= i <= 122]] = 0
+    write_model(folder, config, dtype, weights=weights)
+    write_tokenizer(folder, pairs, template)
+    return folder
