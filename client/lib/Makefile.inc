@@ -1,9 +1,10 @@
 # kvctl links these objects in, so it runs from any prefix and loads one library fewer.
 noinst_LTLIBRARIES += client/lib/libclient.la
 client_lib_libclient_la_SOURCES = \
-	client/lib/client.c \
+	client/lib/client.c client/lib/client.h \
 	client/lib/event.c client/lib/event.h \
-	client/lib/request.c client/lib/request.h
+	client/lib/request.c client/lib/request.h \
+	client/lib/session.c
 CLIENT_LIBS = client/lib/libclient.la libkv/libwire.la libkv/base/libcore.la $(MSGPACK_LIBS)
 
 lib_LTLIBRARIES = libkvclient.la

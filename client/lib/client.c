@@ -1,5 +1,7 @@
 /* A connection: buffers on a non-blocking socket, and the calls that wait, built on those that do
  * not. */
+#include "client/lib/client.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -9,7 +11,7 @@
 #include "client/lib/request.h"
 #include "wire/address.h"
 
-enum { READ_BYTES = 64 << 10 };
+enum { READ_BYTES = 64 << 10, UNSENT_DATA_MAX = 1 << 20 };
 
 /* Bytes from `start` on are still to be used. */
 struct queue {
@@ -157,17 +159,35 @@ int kvc_process(kvc_client *client)
     return list_empty(&client->events) ? report_breakage(client) : 0;
 }
 
-int64_t kvc_send(kvc_client *client, kvc_request *request)
+static int send_frame(kvc_client *client, int64_t id, kvc_request *request)
 {
     const char *bytes;
     size_t size;
     int r;
     if ((r = report_breakage(client)) < 0 ||
-        (r = request_seal(request, client->last_id + 1, &bytes, &size, &client->error)) < 0 ||
+        (r = request_seal(request, id, &bytes, &size, &client->error)) < 0 ||
         (r = queue_add(&client->output, bytes, size, &client->error)) < 0)
         return r;
     write_some(client);
-    return ++client->last_id;
+    return 0;
+}
+
+int64_t kvc_send(kvc_client *client, kvc_request *request)
+{
+    int r = send_frame(client, client->last_id + 1, request);
+    return r < 0 ? r : ++client->last_id;
+}
+
+static bool is_full(const kvc_client *client)
+{
+    return !client->broken && queue_size(&client->output) >= UNSENT_DATA_MAX;
+}
+
+int kvc_send_data(kvc_client *client, int64_t id, kvc_request *data)
+{
+    if (is_full(client))
+        return error_set(&client->error, EAGAIN, "the daemon has yet to read earlier data");
+    return send_frame(client, id, data);
 }
 
 /* The first event of the request `id`, or of any if that is 0. */
@@ -189,16 +209,23 @@ int kvc_next_event(kvc_client *client, kvc_event **event)
     return take_event(client, 0, event);
 }
 
+static int poll_and_process(kvc_client *client, int timeout_ms)
+{
+    if (poll(&(struct pollfd){client->fd, kvc_poll_events(client), 0}, 1, timeout_ms) < 0 &&
+        errno != EINTR)
+        return error_errno(&client->error, "cannot poll the socket");
+    kvc_process(client);
+    return 0;
+}
+
 static int wait_for(kvc_client *client, int64_t id, int timeout_ms, kvc_event **event)
 {
     int64_t deadline = clock_ns() + (int64_t)timeout_ms * NS_PER_MS;
     int r = take_event(client, id, event);
     for (bool late = false; r == 0 && !late; r = take_event(client, id, event)) {
         int left = timeout_ms < 0 ? -1 : (int)MAX(DIV_UP(deadline - clock_ns(), NS_PER_MS), 0);
-        if (poll(&(struct pollfd){client->fd, kvc_poll_events(client), 0}, 1, left) < 0 &&
-            errno != EINTR)
-            return error_errno(&client->error, "cannot poll the socket");
-        kvc_process(client);
+        if ((r = poll_and_process(client, left)) < 0)
+            return r;
         late = left == 0;
     }
     return r;
@@ -218,11 +245,11 @@ static int cancel(kvc_client *client, int64_t id)
     return r;
 }
 
-int kvc_call(kvc_client *client, kvc_request *request, kvc_callback *callback, void *context,
-             kvc_event **last)
+/* Waits for the end of the request `id`, which is negative if that could not be sent. */
+static int finish(kvc_client *client, int64_t id, kvc_callback *callback, void *context,
+                  kvc_event **last)
 {
     kvc_event *event = NULL;
-    int64_t id = kvc_send(client, request);
     int r = id < 0 ? (int)id : 0;
     while (r >= 0 && (r = wait_for(client, id, -1, &event)) > 0 && !kvc_event_is_final(event)) {
         if (callback && callback(event, context) != 0) {
@@ -239,6 +266,56 @@ int kvc_call(kvc_client *client, kvc_request *request, kvc_callback *callback, v
     else
         kvc_event_free(event);
     return MIN(r, 0);
+}
+
+int kvc_call(kvc_client *client, kvc_request *request, kvc_callback *callback, void *context,
+             kvc_event **last)
+{
+    return finish(client, kvc_send(client, request), callback, context, last);
+}
+
+static bool has_ended(kvc_client *client, int64_t id)
+{
+    list_for_each (kvc_event, event, &client->events, link)
+        if (kvc_event_id(event) == id && kvc_event_is_final(event))
+            return true;
+    return client->broken;
+}
+
+/* Returns 1 while there is more to send, and 0 after the last frame or the request's early end. */
+static int send_next_data(kvc_client *client, int64_t id, kvc_source *source, void *context)
+{
+    int r = poll_and_process(client, is_full(client) ? -1 : 0);
+    if (r < 0 || has_ended(client, id))
+        return r;
+    if (is_full(client))
+        return 1;
+
+    kvc_request *data = kvc_request_new("data");
+    int more = source(data, context);
+    if (more == 0)
+        kvc_request_add_bool(data, "last", true);
+    r = more < 0 ? error_set(&client->error, -more, "the source of the data failed")
+                 : send_frame(client, id, data);
+    kvc_request_free(data);
+    return r < 0 ? r : more;
+}
+
+int client_call_with_data(kvc_client *client, kvc_request *request, kvc_source *source,
+                          void *context, kvc_event **last)
+{
+    int64_t id = kvc_send(client, request);
+    int r = id > 0;
+    while (r > 0)
+        r = send_next_data(client, id, source, context);
+    if (r == 0)
+        return finish(client, id, NULL, NULL, last);
+
+    struct error cause = client->error;
+    if (cancel(client, id) >= 0)
+        finish(client, id, NULL, NULL, NULL);
+    client->error = cause;
+    return finish(client, r, NULL, NULL, last);
 }
 
 static int greet(kvc_client *client, const struct sockaddr_un *address)

@@ -80,6 +80,8 @@ enum kvc_type kvc_value_type(const kvc_value *value)
         return KVC_DOUBLE;
     case MSGPACK_OBJECT_STR:
         return KVC_STRING;
+    case MSGPACK_OBJECT_BIN:
+        return KVC_BYTES;
     case MSGPACK_OBJECT_ARRAY:
         return KVC_ARRAY;
     case MSGPACK_OBJECT_MAP:
@@ -110,11 +112,18 @@ const char *kvc_value_string(const kvc_value *value)
     return kvc_value_type(value) == KVC_STRING ? object_of(value)->via.str.ptr : NULL;
 }
 
+const void *kvc_value_bytes(const kvc_value *value)
+{
+    return kvc_value_type(value) == KVC_BYTES ? object_of(value)->via.bin.ptr ?: "" : NULL;
+}
+
 size_t kvc_value_size(const kvc_value *value)
 {
     switch (kvc_value_type(value)) {
     case KVC_STRING:
         return object_of(value)->via.str.size;
+    case KVC_BYTES:
+        return object_of(value)->via.bin.size;
     case KVC_ARRAY:
         return object_of(value)->via.array.size;
     case KVC_MAP:
@@ -126,7 +135,7 @@ size_t kvc_value_size(const kvc_value *value)
 
 const kvc_value *kvc_value_at(const kvc_value *value, size_t index)
 {
-    if (index >= kvc_value_size(value) || kvc_value_type(value) == KVC_STRING)
+    if (index >= kvc_value_size(value) || kvc_value_string(value) || kvc_value_bytes(value))
         return NULL;
     const msgpack_object *object = object_of(value);
     return (const kvc_value *)(kvc_value_type(value) == KVC_MAP ? &object->via.map.ptr[index].val

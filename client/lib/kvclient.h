@@ -58,6 +58,7 @@ void kvc_request_add_int(kvc_request *request, const char *key, int64_t value);
 void kvc_request_add_double(kvc_request *request, const char *key, double value);
 void kvc_request_add_string(kvc_request *request, const char *key, const char *value);
 void kvc_request_add_text(kvc_request *request, const char *key, const char *text, size_t size);
+void kvc_request_add_bytes(kvc_request *request, const char *key, const void *bytes, size_t size);
 void kvc_request_begin_map(kvc_request *request, const char *key);
 void kvc_request_begin_array(kvc_request *request, const char *key);
 void kvc_request_end(kvc_request *request);
@@ -66,10 +67,22 @@ void kvc_request_end(kvc_request *request);
 void kvc_request_add_message(kvc_request *request, const char *role, const char *content,
                              size_t size);
 
+/* Adds a copy of a value from an event, with all that is within it. */
+void kvc_request_add_value(kvc_request *request, const char *key, const kvc_value *value);
+
+/* Names the request's session or, for NULL, asks for the one that was last used. */
+void kvc_request_add_session(kvc_request *request, const char *name);
+
 /* Without waiting */
 
 /* Queues a copy of the request, and returns its id, which is positive. */
 int64_t kvc_send(kvc_client *client, kvc_request *request);
+
+/*
+ * Queues a copy of `data`, made by kvc_request_new("data"), for the request `id`. While 1 MiB is
+ * still unsent it queues nothing and gives -EAGAIN: poll, process, and try again.
+ */
+int kvc_send_data(kvc_client *client, int64_t id, kvc_request *data);
 
 /* Poll this descriptor for these events (POLLIN, and POLLOUT while output is queued). */
 int kvc_fd(const kvc_client *client);
@@ -97,6 +110,42 @@ typedef int kvc_callback(const kvc_event *event, void *context);
 int kvc_call(kvc_client *client, kvc_request *request, kvc_callback *callback, void *context,
              kvc_event **last);
 
+/*
+ * Sessions. These wait, and treat `last`, as kvc_call does. For one session, `done` is its summary.
+ * A NULL `name` is the session that was last used. A turn is a `generate` request with
+ * kvc_request_add_session.
+ */
+
+/* Gets each member of a list. Returning anything but 0 skips the rest. It may be NULL. */
+typedef int kvc_visitor(const kvc_value *value, void *context);
+
+/* Visit each session's summary, most recently used first; and each message of one. */
+int kvc_session_list(kvc_client *client, kvc_visitor *visitor, void *context, kvc_event **last);
+int kvc_session_show(kvc_client *client, const char *name, kvc_visitor *visitor, void *context,
+                     kvc_event **last);
+
+int kvc_session_fork(kvc_client *client, const char *name, const char *to, kvc_event **last);
+int kvc_session_rewind(kvc_client *client, const char *name, int64_t n_turns, kvc_event **last);
+int kvc_session_remove(kvc_client *client, const char *name, kvc_event **last);
+int kvc_session_pin(kvc_client *client, const char *name, kvc_callback *callback, void *context,
+                    kvc_event **last);
+int kvc_session_unpin(kvc_client *client, const char *name, kvc_event **last);
+
+/* `callback` gets `data` events: first with `messages` and `generated`, then each with a `page`. */
+int kvc_session_export(kvc_client *client, const char *name, bool with_pages,
+                       kvc_callback *callback, void *context, kvc_event **last);
+
+/* Adds the keys of the next frame to `data`, and returns 1; or 0 at the end; or a failure. */
+typedef int kvc_source(kvc_request *data, void *context);
+
+/*
+ * Makes the session `name` from frames like those of an export, asking `source` for each only when
+ * there is room for it. If `source` fails, that is the result, and nothing is stored. `model` may
+ * be NULL.
+ */
+int kvc_session_import(kvc_client *client, const char *name, const char *model, kvc_source *source,
+                       void *context, kvc_event **last);
+
 /* Events */
 
 void kvc_event_free(kvc_event *event);
@@ -113,7 +162,16 @@ const kvc_value *kvc_event_value(const kvc_event *event);
 
 /* Values. Asked for what it is not, a value, or NULL, gives NULL, zero or false. */
 
-enum kvc_type { KVC_NULL, KVC_BOOL, KVC_INT, KVC_DOUBLE, KVC_STRING, KVC_ARRAY, KVC_MAP };
+enum kvc_type {
+    KVC_NULL,
+    KVC_BOOL,
+    KVC_INT,
+    KVC_DOUBLE,
+    KVC_STRING,
+    KVC_ARRAY,
+    KVC_MAP,
+    KVC_BYTES
+};
 
 enum kvc_type kvc_value_type(const kvc_value *value);
 bool kvc_value_bool(const kvc_value *value);
@@ -123,7 +181,10 @@ double kvc_value_double(const kvc_value *value); /* of an integer too */
 /* Ends with a NUL, and may hold others: kvc_value_size has its length. */
 const char *kvc_value_string(const kvc_value *value);
 
-/* The bytes of a string, or the members of an array or a map. */
+/* Binary data, with no NUL after it and no alignment. */
+const void *kvc_value_bytes(const kvc_value *value);
+
+/* The bytes of a string or of binary data, or the members of an array or a map. */
 size_t kvc_value_size(const kvc_value *value);
 const kvc_value *kvc_value_at(const kvc_value *value, size_t index);
 const char *kvc_value_key_at(const kvc_value *map, size_t index);

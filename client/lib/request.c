@@ -79,6 +79,12 @@ void kvc_request_add_text(kvc_request *request, const char *key, const char *tex
         writer_text(&request->writer, key, text, size);
 }
 
+void kvc_request_add_bytes(kvc_request *request, const char *key, const void *bytes, size_t size)
+{
+    if (request)
+        writer_bytes(&request->writer, key, bytes, size);
+}
+
 void kvc_request_begin_map(kvc_request *request, const char *key)
 {
     if (request)
@@ -103,5 +109,38 @@ void kvc_request_add_message(kvc_request *request, const char *role, const char 
     kvc_request_begin_map(request, NULL);
     kvc_request_add_string(request, "role", role);
     kvc_request_add_text(request, "content", content, size);
+    kvc_request_end(request);
+}
+
+void kvc_request_add_value(kvc_request *request, const char *key, const kvc_value *value)
+{
+    switch (kvc_value_type(value)) {
+    case KVC_NULL:
+        kvc_request_add_null(request, key);
+        return;
+    case KVC_BOOL:
+        kvc_request_add_bool(request, key, kvc_value_bool(value));
+        return;
+    case KVC_INT:
+        kvc_request_add_int(request, key, kvc_value_int(value));
+        return;
+    case KVC_DOUBLE:
+        kvc_request_add_double(request, key, kvc_value_double(value));
+        return;
+    case KVC_STRING:
+        kvc_request_add_text(request, key, kvc_value_string(value), kvc_value_size(value));
+        return;
+    case KVC_BYTES:
+        kvc_request_add_bytes(request, key, kvc_value_bytes(value), kvc_value_size(value));
+        return;
+    case KVC_ARRAY:
+        kvc_request_begin_array(request, key);
+        break;
+    case KVC_MAP:
+        kvc_request_begin_map(request, key);
+        break;
+    }
+    for (size_t i = 0; i < kvc_value_size(value); i++)
+        kvc_request_add_value(request, kvc_value_key_at(value, i), kvc_value_at(value, i));
     kvc_request_end(request);
 }
