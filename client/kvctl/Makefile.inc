@@ -1,20 +1,50 @@
-bin_PROGRAMS += kvctl
-kvctl_SOURCES = \
+# What kvctl and kvctl-chat share.
+noinst_LTLIBRARIES += client/kvctl/libkvctl.la
+client_kvctl_libkvctl_la_SOURCES = \
 	client/kvctl/cli.c client/kvctl/cli.h \
-	client/kvctl/commands.h \
 	client/kvctl/connect.c client/kvctl/connect.h \
-	client/kvctl/gen.c \
 	client/kvctl/input.c client/kvctl/input.h \
 	client/kvctl/json.c client/kvctl/json.h \
-	client/kvctl/main.c \
-	client/kvctl/models.c \
 	client/kvctl/output.c client/kvctl/output.h \
 	client/kvctl/programs.c client/kvctl/programs.h \
-	client/kvctl/pull.c \
+	client/kvctl/prompt.c client/kvctl/prompt.h \
+	client/kvctl/report.c client/kvctl/report.h \
+	client/kvctl/settings.c client/kvctl/settings.h \
+	client/kvctl/stream.c client/kvctl/stream.h \
+	client/kvctl/table.c client/kvctl/table.h \
+	client/kvctl/text_stream.c client/kvctl/text_stream.h
+client_kvctl_libkvctl_la_CPPFLAGS = $(AM_CPPFLAGS) -DBINDIR='"$(bindir)"' \
+	-DPKGLIBEXECDIR='"$(pkglibexecdir)"'
+KVCTL_LIBS = client/kvctl/libkvctl.la client/lib/libclient.la libkv/libwire.la $(BASE_LIBS) \
+	$(MSGPACK_LIBS)
+
+bin_PROGRAMS += kvctl
+kvctl_SOURCES = \
+	client/kvctl/cache.c \
+	client/kvctl/commands.h \
+	client/kvctl/gen.c \
+	client/kvctl/main.c \
+	client/kvctl/models.c \
+	client/kvctl/perplexity.c \
+	client/kvctl/plan.c \
+	client/kvctl/session/archive.h \
+	client/kvctl/session/base64.c client/kvctl/session/base64.h \
+	client/kvctl/session/destination.c client/kvctl/session/destination.h \
+	client/kvctl/session/export.c \
+	client/kvctl/session/import.c \
+	client/kvctl/session/reader.c client/kvctl/session/reader.h \
+	client/kvctl/session/session.c \
 	client/kvctl/status.c \
 	client/kvctl/stop.c \
-	client/kvctl/stream.c client/kvctl/stream.h \
 	client/kvctl/template.c \
 	client/kvctl/tokenize.c
-kvctl_CPPFLAGS = $(AM_CPPFLAGS) -DBINDIR='"$(bindir)"' -DPKGLIBEXECDIR='"$(pkglibexecdir)"'
-kvctl_LDADD = client/lib/libclient.la libkv/libwire.la $(BASE_LIBS) $(MSGPACK_LIBS)
+kvctl_LDADD = $(KVCTL_LIBS)
+
+pkglibexec_PROGRAMS += kvctl-chat
+kvctl_chat_SOURCES = \
+	client/kvctl/chat/chat.c client/kvctl/chat/chat.h \
+	client/kvctl/chat/editor.c client/kvctl/chat/editor.h \
+	client/kvctl/chat/lines.c client/kvctl/chat/lines.h \
+	client/kvctl/chat/main.c \
+	client/kvctl/chat/slash.c client/kvctl/chat/slash.h
+kvctl_chat_LDADD = $(KVCTL_LIBS) $(EDIT_LIBS)

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/units.h"
 
 enum { SOCKET, JSON, HELP, LONG_ONLY = 256 };
 
@@ -23,6 +24,16 @@ static const struct flag *flag_at(const struct usage *usage, size_t index)
     return index - usage->n_flags < ARRAY_SIZE(common) ? &common[index - usage->n_flags] : NULL;
 }
 
+static bool is_omitted(const struct usage *usage, size_t index)
+{
+    return index < usage->n_flags && usage->omitted & FLAG(index);
+}
+
+static int value_for_getopt(const struct usage *usage, size_t index)
+{
+    return flag_at(usage, index)->letter ?: LONG_ONLY + (int)index;
+}
+
 static int print_help(const struct usage *usage)
 {
     CLEANUP(buf_free) struct buf text = {0};
@@ -30,9 +41,10 @@ static int print_help(const struct usage *usage)
                usage->operands ?: "", usage->summary);
     const struct flag *flag;
     for (size_t i = 0; (flag = flag_at(usage, i)); i++)
-        buf_printf(&text, "  %c%c%c --%s %-*s %s\n", flag->letter ? '-' : ' ', flag->letter ?: ' ',
-                   flag->letter ? ',' : ' ', flag->name, (int)(20 - strlen(flag->name)),
-                   flag->argument ?: "", flag->help);
+        if (!is_omitted(usage, i))
+            buf_printf(&text, "  %c%c%c --%s %-*s %s\n", flag->letter ? '-' : ' ',
+                       flag->letter ?: ' ', flag->letter ? ',' : ' ', flag->name,
+                       (int)(20 - strlen(flag->name)), flag->argument ?: "", flag->help);
     return output_buf(&text);
 }
 
@@ -53,9 +65,11 @@ int cli_parse(const struct usage *usage, int argc, char **argv, struct cli *out)
     struct option table[CLI_FLAGS_MAX] = {0};
     char letters[2 * CLI_FLAGS_MAX] = ":", *end = letters + 1;
     const struct flag *flag;
-    for (size_t i = 0; (flag = flag_at(usage, i)); i++) {
-        table[i] = (struct option){flag->name, flag->argument != NULL, NULL,
-                                   flag->letter ?: LONG_ONLY + (int)i};
+    for (size_t i = 0, n = 0; (flag = flag_at(usage, i)); i++) {
+        if (is_omitted(usage, i))
+            continue;
+        table[n++] =
+            (struct option){flag->name, flag->argument != NULL, NULL, value_for_getopt(usage, i)};
         if (flag->letter)
             *end++ = flag->letter;
         if (flag->letter && flag->argument)
@@ -65,12 +79,12 @@ int cli_parse(const struct usage *usage, int argc, char **argv, struct cli *out)
     size_t capacity = 0;
     for (int found; (found = getopt_long(argc, argv, letters, table, NULL)) >= 0;) {
         size_t index = 0;
-        while (table[index].name && table[index].val != found)
+        while ((flag = flag_at(usage, index)) && value_for_getopt(usage, index) != found)
             index++;
-        if (!table[index].name)
+        if (!flag)
             return refuse_word(usage, found, argv[optind - 1]);
         GROW(out->given, capacity, out->n_given + 1);
-        out->given[out->n_given++] = (struct given){index, table[index].has_arg ? optarg : ""};
+        out->given[out->n_given++] = (struct given){index, flag->argument ? optarg : ""};
     }
     if (cli_value(out, usage->n_flags + HELP))
         return print_help(usage);
@@ -81,6 +95,9 @@ int cli_parse(const struct usage *usage, int argc, char **argv, struct cli *out)
     if (out->n_operands && !usage->operands)
         return output_fail(EXIT_USAGE, "%s takes no argument such as '%s'; see kvctl %s --help",
                            usage->command, argv[optind], usage->command);
+    if (usage->max_operands && out->n_operands > usage->max_operands)
+        return output_fail(EXIT_USAGE, "'%s' is one argument too many; see kvctl %s --help",
+                           out->operands[usage->max_operands], usage->command);
     return CLI_CONTINUE;
 }
 
@@ -97,7 +114,62 @@ const char *cli_value(const struct cli *cli, size_t flag)
     return NULL;
 }
 
+int cli_integer(const struct cli *cli, size_t flag, int64_t min, int64_t max, int64_t *out)
+{
+    struct error error;
+    const char *text = cli_value(cli, flag);
+    if (text && units_parse_integer(text, min, max, out, &error) < 0)
+        return cli_refuse(cli, flag, error.message);
+    return 0;
+}
+
+int cli_require(const struct cli *cli, const char *name)
+{
+    return output_fail(EXIT_USAGE, "%s is needed; see kvctl %s --help", name, cli->usage->command);
+}
+
 int cli_refuse(const struct cli *cli, size_t flag, const char *cause)
 {
     return output_fail(EXIT_USAGE, "--%s: %s", cli->usage->flags[flag].name, cause);
+}
+
+static int print_commands(const char *program, const struct command *commands, size_t n_commands)
+{
+    CLEANUP(buf_free) struct buf text = {0};
+    buf_printf(&text, "usage: %s COMMAND [OPTION]...\n\n", program);
+    for (size_t i = 0; i < n_commands; i++)
+        buf_printf(&text, "  %-11s %s\n", commands[i].name, commands[i].summary);
+    buf_printf(&text, "\nSee %s COMMAND --help, and kvctl(1).\n", program);
+    return output_buf(&text);
+}
+
+int cli_dispatch(const char *program, const struct command *commands, size_t n_commands, int argc,
+                 char **argv)
+{
+    /* --socket may come before the command too. With the name in front, the two are alike. */
+    int at = 1;
+    while (at < argc && strncmp(argv[at], "--socket", strlen("--socket")) == 0)
+        at += strchr(argv[at], '=') ? 1 : 2;
+    if (at >= argc)
+        return output_fail(EXIT_USAGE, "a command is needed; see %s --help", program);
+    char *name = argv[at];
+    memmove(argv + 2, argv + 1, (at - 1) * sizeof *argv);
+    argv[1] = name;
+
+    static char help[] = "--help";
+    if (strcmp(name, "help") == 0 && argc > 2) {
+        memmove(argv + 1, argv + 2, (argc - 2) * sizeof *argv);
+        argv[argc - 1] = help;
+        name = argv[1];
+    }
+    if (strcmp(name, help) == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0)
+        return print_commands(program, commands, n_commands);
+    if (strcmp(name, "--version") == 0)
+        return output_string("kvctl " PACKAGE_VERSION "\n");
+    for (size_t i = 0; i < n_commands; i++)
+        if (strcmp(name, commands[i].name) == 0)
+            return commands[i].main(argc - 1, argv + 1);
+    if (*name == '-')
+        return output_fail(EXIT_USAGE, "the command comes before options such as %s", name);
+    return output_fail(EXIT_USAGE, "there is no command '%s'; see %s --help", name, program);
 }

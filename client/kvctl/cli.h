@@ -16,7 +16,21 @@ struct usage {
     const char *command, *operands, *summary;
     const struct flag *flags;
     size_t n_flags;
+    uint64_t omitted; /* a FLAG() for each one in a shared table that this command lacks */
+    int max_operands; /* 0 for any number */
 };
+
+#define FLAG(index) (UINT64_C(1) << (index))
+
+/* `main` gets the words from the command's own name on, and returns the exit status. */
+struct command {
+    const char *name, *summary;
+    int (*main)(int argc, char **argv);
+};
+
+/* Runs the command that the words name. `program` is "kvctl", or "kvctl session" and so on. */
+int cli_dispatch(const char *program, const struct command *commands, size_t n_commands, int argc,
+                 char **argv);
 
 /* What was given. Every command takes --socket and --json. */
 struct cli {
@@ -38,6 +52,12 @@ void cli_free(struct cli *cli);
 
 /* The flag's last value, "" if it takes none, or NULL if it was not given. */
 const char *cli_value(const struct cli *cli, size_t flag);
+
+/* Reads the flag's value, if it was given. Returns an exit status. */
+int cli_integer(const struct cli *cli, size_t flag, int64_t min, int64_t max, int64_t *out);
+
+/* Reports that the operand `name` is missing, and returns EXIT_USAGE. */
+int cli_require(const struct cli *cli, const char *name);
 
 /* Reports a bad value of the flag, and returns EXIT_USAGE. */
 int cli_refuse(const struct cli *cli, size_t flag, const char *cause);

@@ -1,9 +1,12 @@
 /* kvctl's commands. Each gets the words from its own name on, and returns the exit status. */
 #pragma once
 
+int cache_main(int argc, char **argv);
 int gen_main(int argc, char **argv);
 int models_main(int argc, char **argv);
-int pull_main(int argc, char **argv);
+int perplexity_main(int argc, char **argv);
+int plan_main(int argc, char **argv);
+int session_main(int argc, char **argv);
 int status_main(int argc, char **argv);
 int stop_main(int argc, char **argv);
 int template_main(int argc, char **argv);

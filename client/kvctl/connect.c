@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/file.h>
@@ -111,23 +112,41 @@ int connect_daemon(const struct cli *cli, kvc_client **out)
     return 0;
 }
 
+/* The daemon's advice to pull a model is of no use if it would not see the result. */
+static void note_other_cache(const kvc_client *client, const char *message)
+{
+    CLEANUP(freep) char *cache = hub_cache_folder();
+    const char *theirs = string_of(kvc_greeting(client), "hub_cache");
+    if (strstr(message, "kvctl pull") && *theirs && strcmp(cache, theirs) != 0)
+        output_note("the daemon started with another cache than %s; `kvctl stop` ends it", cache);
+}
+
 int connect_report(const kvc_client *client, int result, const kvc_event *last)
 {
-    const char *code = kvc_value_string(event_get(last, "code")) ?: "";
-    output_note("%s", kvc_value_string(event_get(last, "message")) ?: kvc_error(client));
-    CLEANUP(freep) char *cache = hub_cache_folder();
-    const char *theirs = kvc_value_string(kvc_value_get(kvc_greeting(client), "hub_cache"));
-    if (strcmp(code, "not_found") == 0 && theirs && strcmp(cache, theirs) != 0)
-        output_note("the daemon started with another cache than %s; `kvctl stop` ends it", cache);
+    const kvc_value *keys = kvc_event_value(last);
+    const char *code = string_of(keys, "code");
+    output_end_progress();
+    if (*string_of(keys, "warning"))
+        output_note("warning: %s", string_of(keys, "warning"));
+    if (result >= 0 && !*code)
+        return 0;
+    output_note("%s", *code ? string_of(keys, "message") : kvc_error(client));
+    if (strcmp(code, "not_found") == 0)
+        note_other_cache(client, string_of(keys, "message"));
     if (strcmp(code, "busy") == 0)
         return EXIT_BUSY;
     return result == -ECONNRESET ? EXIT_NO_DAEMON : EXIT_FAILURE;
 }
 
-void connect_warn(const kvc_event *done)
+int connect_show_progress(const kvc_event *event, void *unused)
 {
-    if (kvc_value_string(event_get(done, "warning")))
-        output_note("warning: %s", kvc_value_string(event_get(done, "warning")));
+    const kvc_value *keys = kvc_event_value(event);
+    if (strcmp(kvc_event_name(event), "queued") == 0)
+        output_progress("number %" PRId64 " in the queue", int_of(keys, "position"));
+    else if (strcmp(kvc_event_name(event), "progress") == 0)
+        output_progress("reading the prompt: %" PRId64 " of %" PRId64 " tokens",
+                        int_of(keys, "computed_tokens"), int_of(keys, "prompt_tokens"));
+    return 0;
 }
 
 int connect_call(const struct cli *cli, kvc_request *request, kvc_callback *callback, void *context,
@@ -138,26 +157,31 @@ int connect_call(const struct cli *cli, kvc_request *request, kvc_callback *call
     if (status)
         return status;
     int r = kvc_call(client, request, callback, context, done);
-    return r < 0 ? connect_report(client, r, *done) : 0;
+    return connect_report(client, r, *done);
 }
 
 int connect_print_text(const struct cli *cli, kvc_request *request)
 {
     CLEANUP(kvc_event_freep) kvc_event *done = NULL;
     int status = connect_call(cli, request, NULL, NULL, &done);
-    connect_warn(done);
     if (status || cli->json)
         return status ?: json_print_event(done);
     const kvc_value *text = event_get(done, "text");
     return output_write(kvc_value_string(text), kvc_value_size(text));
 }
 
-void connect_add_model(kvc_request *request, const char *ref)
+char *connect_model(const char *ref)
 {
     if (!(ref = ref ?: file_env("KVSERVED_MODEL")))
-        return;
+        return NULL;
     /* The daemon has another working folder. */
     CLEANUP(freep) char *here = *ref != '/' && file_exists(ref) ? getcwd(NULL, 0) : NULL;
-    CLEANUP(freep) char *path = here ? xasprintf("%s/%s", here, ref) : NULL;
-    kvc_request_add_string(request, "model", path ?: ref);
+    return here ? xasprintf("%s/%s", here, ref) : xstrdup(ref);
+}
+
+void connect_add_model(kvc_request *request, const char *ref)
+{
+    CLEANUP(freep) char *model = connect_model(ref);
+    if (model)
+        kvc_request_add_string(request, "model", model);
 }

@@ -19,16 +19,33 @@ int connect_call(const struct cli *cli, kvc_request *request, kvc_callback *call
 /* Connects, makes one call, and prints the `text` of its result. */
 int connect_print_text(const struct cli *cli, kvc_request *request);
 
-/* Reports a call's failure. `last` is its `error` event, or NULL. */
+/* Reports how a call ended: its failure, or its warning. `last` is its final event, or NULL. */
 int connect_report(const kvc_client *client, int result, const kvc_event *last);
 
-/* Passes on the warning in a `done` event, if it has one. */
-void connect_warn(const kvc_event *done);
+/* Shows a `queued` or `progress` event on a terminal, and ignores others. A kvc_callback. */
+int connect_show_progress(const kvc_event *event, void *unused);
 
-/* Adds the model that -m or $KVSERVED_MODEL names, if any, in a form that suits the daemon. */
+/* The model that -m or $KVSERVED_MODEL names, if any, in a form that suits the daemon. */
+char *connect_model(const char *ref);
 void connect_add_model(kvc_request *request, const char *ref);
 
 static inline const kvc_value *event_get(const kvc_event *event, const char *key)
 {
     return kvc_value_get(kvc_event_value(event), key);
+}
+
+static inline int64_t int_of(const kvc_value *map, const char *key)
+{
+    return kvc_value_int(kvc_value_get(map, key));
+}
+
+static inline bool bool_of(const kvc_value *map, const char *key)
+{
+    return kvc_value_bool(kvc_value_get(map, key));
+}
+
+/* "" if there is none. */
+static inline const char *string_of(const kvc_value *map, const char *key)
+{
+    return kvc_value_string(kvc_value_get(map, key)) ?: "";
 }

@@ -7,21 +7,25 @@
 #include "base/file.h"
 #include "base/units.h"
 
-/* What the daemon takes as a prompt, and room for the same as UTF-32. */
-enum { TEXT_MAX = 16 << 20, INPUT_MAX = 4 * TEXT_MAX };
+/* Room for the longest text as UTF-32. */
+enum { INPUT_MAX = 4 * INPUT_TEXT_MAX };
 
-static const char *name_of(const char *path)
+const char *input_name(const char *path)
 {
     return strcmp(path, "-") == 0 ? "stdin" : path;
+}
+
+void input_warn(const char *name, size_t offset)
+{
+    output_note("warning: %s is not valid UTF-8 at byte %zu; such bytes are read as Windows-1252",
+                name, offset);
 }
 
 static void convert(const char *name, struct buf *text)
 {
     ssize_t offset = encoding_to_utf8(text);
     if (offset >= 0)
-        output_note(
-            "warning: %s is not valid UTF-8 at byte %zd; such bytes are read as Windows-1252", name,
-            offset);
+        input_warn(name, offset);
 }
 
 int input_read(const char *path, struct buf *out)
@@ -31,10 +35,10 @@ int input_read(const char *path, struct buf *out)
                                    : file_read(path, INPUT_MAX, out, &error);
     if (r < 0 && r != -EFBIG)
         return output_fail(EXIT_FAILURE, "%s", error.message);
-    convert(name_of(path), out);
-    if (r < 0 || out->size > TEXT_MAX)
-        return output_fail(EXIT_FAILURE, "%s is over the limit of %d bytes", name_of(path),
-                           TEXT_MAX);
+    convert(input_name(path), out);
+    if (r < 0 || out->size > INPUT_TEXT_MAX)
+        return output_fail(EXIT_FAILURE, "%s is over the limit of %d bytes", input_name(path),
+                           INPUT_TEXT_MAX);
     return 0;
 }
 
@@ -50,7 +54,7 @@ static int read_json(const char *path, struct json_object **out)
     struct error error;
     int status = input_read(path, &text);
     if (!status && json_parse(buf_string(&text), text.size, out, &error) < 0)
-        return output_fail(EXIT_FAILURE, "%s: %s", name_of(path), error.message);
+        return output_fail(EXIT_FAILURE, "%s: %s", input_name(path), error.message);
     return status;
 }
 
@@ -60,7 +64,7 @@ static struct json_object *find_array(struct json_object *json, const char *key,
     struct json_object *array = json_get(json, key) ?: json;
     if (json_object_is_type(array, json_type_array))
         return array;
-    output_note("%s does not hold a JSON array of %s", name_of(path), key);
+    output_note("%s does not hold a JSON array of %s", input_name(path), key);
     return NULL;
 }
 

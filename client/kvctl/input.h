@@ -6,6 +6,15 @@
 
 #include "client/kvctl/json.h"
 
+/* What the daemon takes as a prompt. */
+enum { INPUT_TEXT_MAX = 16 << 20 };
+
+/* The path, or "stdin", for messages. */
+const char *input_name(const char *path);
+
+/* The warning about a byte that is not UTF-8. */
+void input_warn(const char *name, size_t offset);
+
 int input_read(const char *path, struct buf *out);
 void input_from_argument(const char *name, const char *text, struct buf *out);
 

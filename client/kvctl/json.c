@@ -51,11 +51,12 @@ static struct json_object *from_double(double value)
     return json_object_new_double_s(value, text);
 }
 
-static struct json_object *from_value(const kvc_value *value)
+struct json_object *json_from_value(const kvc_value *value)
 {
     struct json_object *json = NULL;
     switch (kvc_value_type(value)) {
     case KVC_NULL:
+    case KVC_BYTES:
         break;
     case KVC_BOOL:
         return json_object_new_boolean(kvc_value_bool(value));
@@ -68,30 +69,54 @@ static struct json_object *from_value(const kvc_value *value)
     case KVC_ARRAY:
         json = json_object_new_array();
         for (size_t i = 0; i < kvc_value_size(value); i++)
-            json_object_array_add(json, from_value(kvc_value_at(value, i)));
+            json_object_array_add(json, json_from_value(kvc_value_at(value, i)));
         break;
     case KVC_MAP:
         json = json_object_new_object();
         for (size_t i = 0; i < kvc_value_size(value); i++)
             json_object_object_add(json, kvc_value_key_at(value, i),
-                                   from_value(kvc_value_at(value, i)));
+                                   json_from_value(kvc_value_at(value, i)));
         break;
     }
     return json;
 }
 
-int json_print_event(const kvc_event *event)
+struct json_object *json_from_event(const kvc_event *event)
 {
-    CLEANUP(json_object_putp) struct json_object *json = from_value(kvc_event_value(event));
+    struct json_object *json = json_from_value(kvc_event_value(event));
     json_object_object_del(json, "id");
     json_object_object_del(json, "event");
+    return json;
+}
+
+int json_collect(const kvc_value *value, void *array)
+{
+    return json_object_array_add(array, json_from_value(value));
+}
+
+/* json-c leaves U+0080 to U+009F as they are, and terminals obey some of them. */
+void json_format(struct buf *out, struct json_object *value)
+{
+    const char *text = json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE);
+    for (const char *lead; (lead = strchr(text, '\xc2')); text = lead + 2) {
+        bool is_control = (unsigned char)lead[1] < 0xa0;
+        buf_add(out, text, lead - text + (is_control ? 0 : 2));
+        if (is_control)
+            buf_printf(out, "\\u%04x", (unsigned char)lead[1]);
+    }
+    buf_add_string(out, text);
+}
+
+int json_print_event(const kvc_event *event)
+{
+    CLEANUP(json_object_putp) struct json_object *json = json_from_event(event);
     return json_print(json);
 }
 
 int json_print(struct json_object *value)
 {
     CLEANUP(buf_free) struct buf line = {0};
-    buf_printf(&line, "%s\n",
-               json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE));
+    json_format(&line, value);
+    buf_add_string(&line, "\n");
     return output_buf(&line);
 }

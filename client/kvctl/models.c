@@ -25,21 +25,16 @@ static struct json_object *add_row(struct json_object *rows, const char *name, c
     return row;
 }
 
-static const char *string(const kvc_value *map, const char *key)
-{
-    return kvc_value_string(kvc_value_get(map, key)) ?: "";
-}
-
 static void add_loaded(struct json_object *rows, const kvc_value *model)
 {
     struct json_object *row = NULL;
     for (size_t i = 0; !row && i < json_length(rows); i++)
         if (strcmp(json_get_string(json_object_array_get_idx(rows, i), "folder"),
-                   string(model, "folder")) == 0)
+                   string_of(model, "folder")) == 0)
             row = json_object_array_get_idx(rows, i);
     row = row
-              ?: add_row(rows, string(model, "name"), string(model, "folder"),
-                         string(model, "architecture"),
+              ?: add_row(rows, string_of(model, "name"), string_of(model, "folder"),
+                         string_of(model, "architecture"),
                          kvc_value_int(kvc_value_get(model, "weight_bytes")));
     json_object_object_add(row, "loaded", json_object_new_boolean(true));
 }

@@ -21,6 +21,26 @@ _Noreturn void output_die_of_sigpipe(void);
 void output_note(const char *format, ...) PRINTF(1, 2);
 #define output_fail(status, ...) (output_note(__VA_ARGS__), (status))
 
+/* A line on stderr that is dim where there is colour. */
+void output_aside(const char *format, ...) PRINTF(1, 2);
+
+/* On a terminal, a line on stderr that the next output of any kind replaces. */
+void output_progress(const char *format, ...) PRINTF(1, 2);
+void output_end_progress(void);
+
+/*
+ * Adds UTF-8 text with its control characters spelled out, as in C, so that it cannot command a
+ * terminal. It either keeps its line breaks and tabs, or becomes one line.
+ */
+enum output_form { OUTPUT_LINES, OUTPUT_ONE_LINE };
+void output_escape(struct buf *out, const char *text, size_t size, enum output_form form);
+
+/* "s", or "" for 1. */
+static inline const char *plural(int64_t n)
+{
+    return n == 1 ? "" : "s";
+}
+
 /* Whether stderr is a terminal that can redraw a line; and one that may be sent colour. */
 bool output_can_draw(void);
 bool output_can_colour(void);

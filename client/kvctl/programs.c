@@ -1,10 +1,13 @@
 #include "client/kvctl/programs.h"
 
+#include <errno.h>
 #include <libgen.h>
+#include <string.h>
 
 #include "base/alloc.h"
+#include "client/kvctl/output.h"
 
-/* Paths relative to kvctl come first, so that a build folder or a moved prefix uses its own. */
+/* Relative paths come first, so that a build folder or a moved prefix uses its own. */
 static char *find(const char *name, const char *relative, const char *installed)
 {
     CLEANUP(freep) char *self = realpath("/proc/self/exe", NULL);
@@ -19,10 +22,13 @@ static char *find(const char *name, const char *relative, const char *installed)
 
 char *programs_find_daemon(void)
 {
-    return find("kvserved", ".", BINDIR);
+    return find("kvserved", "../../bin", BINDIR);
 }
 
-char *programs_find_helper(const char *name)
+int programs_become(const char *name, char **argv)
 {
-    return find(name, "../libexec/" PACKAGE, PKGLIBEXECDIR);
+    CLEANUP(freep) char *path = find(name, "../libexec/" PACKAGE, PKGLIBEXECDIR);
+    argv[0] = path;
+    execv(path, argv);
+    return output_fail(EXIT_FAILURE, "cannot run %s: %s", path, strerror(errno));
 }

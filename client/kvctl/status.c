@@ -5,50 +5,46 @@
 #include "client/kvctl/commands.h"
 #include "client/kvctl/connect.h"
 #include "client/kvctl/json.h"
+#include "client/kvctl/report.h"
 
 static const struct usage usage = {"status",
                                    .summary = "Shows the daemon, its load and its models."};
 
-static int64_t number(const kvc_value *map, const char *key)
-{
-    return kvc_value_int(kvc_value_get(map, key));
-}
-
-static const char *string(const kvc_value *map, const char *key)
-{
-    return kvc_value_string(kvc_value_get(map, key)) ?: "?";
-}
-
 static void describe_model(struct buf *out, const kvc_value *model)
 {
     const kvc_value *kv = kvc_value_get(model, "kv");
-    buf_printf(out, "\n%s\n", string(model, "name"));
+    buf_printf(out, "\n%s\n", string_of(model, "name"));
     buf_printf(out, "  model     %s, %s of weights, a context of %" PRId64 "\n",
-               string(model, "architecture"), units_size(number(model, "weight_bytes")).text,
-               number(model, "context"));
-    buf_printf(
-        out, "  KV pages  %" PRId64 " active, %" PRId64 " cached, %" PRId64 " free; %s committed\n",
-        number(kv, "active"), number(kv, "cached"), number(kv, "free"),
-        units_size(number(kv, "committed_bytes")).text);
+               string_of(model, "architecture"), units_size(int_of(model, "weight_bytes")).text,
+               int_of(model, "context"));
+    buf_printf(out,
+               "  KV pages  %" PRId64 " active, %" PRId64 " pinned, %" PRId64 " cached, %" PRId64
+               " free; %s committed\n",
+               int_of(kv, "active"), int_of(kv, "pinned"), int_of(kv, "cached"), int_of(kv, "free"),
+               units_size(int_of(kv, "committed_bytes")).text);
 }
 
 static int print_status(const kvc_value *status)
 {
     CLEANUP(buf_free) struct buf out = {0};
-    buf_printf(&out, "kvserved %s, pid %" PRId64 ", on %s\n", string(status, "version"),
-               number(status, "pid"), string(status, "socket"));
-    buf_printf(&out, "  back end  %s (%s), %" PRId64 " threads, %s weights, up to %s of KV\n",
-               string(status, "backend"), string(status, "isa"), number(status, "threads"),
-               string(status, "weights"), units_size(number(status, "kv_memory_bytes")).text);
+    buf_printf(&out, "kvserved %s, pid %" PRId64 ", on %s\n", string_of(status, "version"),
+               int_of(status, "pid"), string_of(status, "socket"));
+    buf_printf(&out, "  back end  %s (%s), %" PRId64 " threads, %s weights\n",
+               string_of(status, "backend"), string_of(status, "isa"), int_of(status, "threads"),
+               string_of(status, "weights"));
+    buf_printf(&out, "  KV pool   up to %s of %s pages, evicted by %s\n",
+               units_size(int_of(status, "kv_memory_bytes")).text, string_of(status, "kv_type"),
+               string_of(status, "eviction"));
+    report_add_tiers(&out, kvc_value_get(status, "tiers"));
     buf_printf(&out,
                "  requests  %" PRId64 " running, %" PRId64 " waiting, %" PRId64 " preemptions\n",
-               number(status, "running"), number(status, "waiting"), number(status, "preemptions"));
+               int_of(status, "running"), int_of(status, "waiting"), int_of(status, "preemptions"));
     const kvc_value *card = kvc_value_get(status, "device");
     if (card)
-        buf_printf(&out, "  card      %s, %s, busy %.1f%% of the time\n", string(card, "name"),
-                   units_size(number(card, "memory_bytes")).text,
+        buf_printf(&out, "  card      %s, %s, busy %.1f%% of the time\n", string_of(card, "name"),
+                   units_size(int_of(card, "memory_bytes")).text,
                    100 * kvc_value_double(kvc_value_get(card, "busy")));
-    buf_printf(&out, "  default   %s\n", string(status, "model"));
+    buf_printf(&out, "  default   %s\n", string_of(status, "model"));
     const kvc_value *models = kvc_value_get(status, "models");
     for (size_t i = 0; i < kvc_value_size(models); i++)
         describe_model(&out, kvc_value_at(models, i));

@@ -1,68 +1,90 @@
 #include "client/kvctl/stream.h"
 
-#include <errno.h>
-#include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/signalfd.h>
 
 struct stream {
     struct stream_style style;
-    bool can_draw, can_colour;
-    bool in_progress, in_reasoning, in_line; /* what is unfinished on the screen */
+    kvc_client *client;
+    int64_t id;
+    bool can_colour, on_terminal;
+    bool in_reasoning, in_line; /* what is unfinished on the screen */
 };
 
-static void finish_stderr_line(struct stream *stream)
+static void finish_reasoning(struct stream *stream)
 {
-    fputs(stream->in_progress ? "\r\033[K" : stream->in_reasoning ? "\n\n" : "", stderr);
-    stream->in_progress = stream->in_reasoning = false;
+    if (stream->in_reasoning)
+        fputs("\n\n", stderr);
+    stream->in_reasoning = false;
 }
 
-static void show_progress(struct stream *stream, const kvc_event *event)
+/* The colour is undone each time, so that no way of ending leaves the terminal dim. */
+static void show_reasoning(struct stream *stream, const char *text, size_t size)
 {
-    if (!stream->can_draw)
-        return;
-    stream->in_progress = true;
-    if (event_get(event, "position"))
-        fprintf(stderr, "\r\033[Knumber %" PRId64 " in the queue",
-                kvc_value_int(event_get(event, "position")));
-    else
-        fprintf(stderr, "\r\033[Kreading the prompt: %" PRId64 " of %" PRId64 " tokens",
-                kvc_value_int(event_get(event, "computed_tokens")),
-                kvc_value_int(event_get(event, "prompt_tokens")));
+    CLEANUP(buf_free) struct buf safe = {0};
+    output_escape(&safe, text, size, OUTPUT_LINES);
+    fprintf(stderr, stream->can_colour ? "\033[2m%s\033[0m" : "%s", buf_string(&safe));
+    stream->in_reasoning = true;
 }
 
-static int show_token(struct stream *stream, const kvc_event *event)
+static int show_answer(struct stream *stream, const char *text, size_t size)
 {
-    const kvc_value *reasoning = event_get(event, "reasoning"), *answer = event_get(event, "text");
-    if (stream->in_progress)
-        finish_stderr_line(stream);
+    finish_reasoning(stream);
+    stream->in_line = text[size - 1] != '\n';
+    if (!stream->on_terminal)
+        return output_write(text, size);
+    CLEANUP(buf_free) struct buf safe = {0};
+    output_escape(&safe, text, size, OUTPUT_LINES);
+    return output_buf(&safe);
+}
+
+static int show_event(struct stream *stream, const kvc_event *event)
+{
+    if (strcmp(kvc_event_name(event), "token") != 0)
+        return stream->in_line || stream->in_reasoning ? 0 : connect_show_progress(event, NULL);
+    output_end_progress();
     if (stream->style.quiet)
         return 0;
-    /* The colour is undone each time, so that no way of ending leaves the terminal dim. */
-    if (kvc_value_size(reasoning)) {
-        fprintf(stderr, stream->can_colour ? "\033[2m%s\033[0m" : "%s",
-                kvc_value_string(reasoning));
-        stream->in_reasoning = true;
-    }
+    const kvc_value *reasoning = event_get(event, "reasoning"), *answer = event_get(event, "text");
+    if (kvc_value_size(reasoning))
+        show_reasoning(stream, kvc_value_string(reasoning), kvc_value_size(reasoning));
     size_t size = kvc_value_size(answer);
-    if (size == 0)
-        return 0;
-    finish_stderr_line(stream);
-    stream->in_line = kvc_value_string(answer)[size - 1] != '\n';
-    return output_write(kvc_value_string(answer), size);
+    return size ? show_answer(stream, kvc_value_string(answer), size) : 0;
+}
+
+static void cancel(const struct stream *stream)
+{
+    struct signalfd_siginfo signal;
+    CLEANUP(kvc_request_freep) kvc_request *request = kvc_request_new("cancel");
+    kvc_request_add_int(request, "target", stream->id);
+    if (read(stream->style.interrupts, &signal, sizeof signal) > 0)
+        kvc_send(stream->client, request);
 }
 
 /* Watches stdout too, so that a reader who leaves during a long prompt ends the work. */
-static int wait_event(kvc_client *client, kvc_event **event)
+static void wait_for_daemon(const struct stream *stream)
 {
-    struct pollfd watched[] = {{.fd = kvc_fd(client)}, {.fd = STDOUT_FILENO}};
+    struct pollfd watched[] = {
+        {kvc_fd(stream->client), kvc_poll_events(stream->client), 0},
+        {STDOUT_FILENO, 0, 0},
+        {stream->style.interrupts, POLLIN, 0},
+    };
+    if (poll(watched, ARRAY_SIZE(watched), -1) > 0 && watched[1].revents)
+        output_die_of_sigpipe();
+    if (watched[2].revents)
+        cancel(stream);
+    kvc_process(stream->client);
+}
+
+static int next_event(const struct stream *stream, kvc_event **event)
+{
     int r;
-    while ((r = kvc_next_event(client, event)) == 0) {
-        watched[0].events = kvc_poll_events(client);
-        if (poll(watched, ARRAY_SIZE(watched), -1) > 0 && watched[1].revents)
-            output_die_of_sigpipe();
-        kvc_process(client);
+    while ((r = kvc_next_event(stream->client, event)) >= 0 && kvc_event_id(*event) != stream->id) {
+        if (r == 0)
+            wait_for_daemon(stream);
+        kvc_event_free(*event);
     }
     return r;
 }
@@ -70,24 +92,21 @@ static int wait_event(kvc_client *client, kvc_event **event)
 int stream_generate(kvc_client *client, kvc_request *request, struct stream_style style,
                     kvc_event **done)
 {
-    struct stream stream = {style, output_can_draw(), .can_colour = output_can_colour()};
+    struct stream stream = {style, client, kvc_send(client, request), output_can_colour(),
+                            .on_terminal = isatty(STDOUT_FILENO)};
     CLEANUP(kvc_event_freep) kvc_event *event = NULL;
-    int64_t id = kvc_send(client, request);
-    int r = id < 0 ? (int)id : 0;
-    while (r >= 0 && (r = wait_event(client, &event)) > 0 && !kvc_event_is_final(event)) {
-        const char *name = kvc_event_name(event);
-        if (strcmp(name, "queued") == 0 || strcmp(name, "progress") == 0)
-            show_progress(&stream, event);
-        else if (strcmp(name, "token") == 0 && show_token(&stream, event))
+    int r = stream.id < 0 ? (int)stream.id : 0;
+    while (r >= 0 && (r = next_event(&stream, &event)) > 0 && !kvc_event_is_final(event)) {
+        if (show_event(&stream, event))
             return EXIT_FAILURE;
         kvc_event_free(TAKE(event));
     }
 
-    finish_stderr_line(&stream);
+    finish_reasoning(&stream);
     if (stream.in_line && style.end_of_line && output_string("\n"))
         return EXIT_FAILURE;
-    if (strcmp(kvc_event_name(event), "done") != 0)
-        return connect_report(client, r, event);
-    *done = TAKE(event);
-    return 0;
+    int status = connect_report(client, r, event);
+    if (!status)
+        *done = TAKE(event);
+    return status;
 }

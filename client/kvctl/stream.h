@@ -6,6 +6,7 @@
 struct stream_style {
     bool quiet;       /* Print no text: the caller prints the result. */
     bool end_of_line; /* End the answer with a newline, if it has none. */
+    int interrupts;   /* A signalfd whose signals cancel the request, or -1. */
 };
 
 /* Returns an exit status, and on success the `done` event. */

@@ -14,7 +14,7 @@ static const struct flag flags[] = {
 
 static const struct usage usage = {
     "template", NULL, "Prints the prompt for a conversation, generation prompt included.", flags,
-    ARRAY_SIZE(flags)};
+    .n_flags = ARRAY_SIZE(flags)};
 
 int template_main(int argc, char **argv)
 {

@@ -16,7 +16,7 @@ static const struct flag flags[] = {
 
 static const struct usage usage = {"tokenize", NULL,
                                    "Prints the token ids of stdin, with no template and no BOS.",
-                                   flags, ARRAY_SIZE(flags)};
+                                   flags, .n_flags = ARRAY_SIZE(flags)};
 
 struct id_list {
     struct buf text;

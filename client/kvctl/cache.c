@@ -1,0 +1,132 @@
+/* kvctl cache: pinned prefixes, and the pages that are cached. */
+#include <inttypes.h>
+
+#include "base/alloc.h"
+#include "base/units.h"
+#include "client/kvctl/commands.h"
+#include "client/kvctl/json.h"
+#include "client/kvctl/prompt.h"
+#include "client/kvctl/report.h"
+#include "client/kvctl/table.h"
+
+/* Makes the call, and prints its result: as JSON, or else by `print`, if there is one. */
+static int call(const struct cli *cli, kvc_request *request, int (*print)(const kvc_value *result))
+{
+    CLEANUP(kvc_event_freep) kvc_event *done = NULL;
+    int status = connect_call(cli, request, connect_show_progress, NULL, &done);
+    if (status || cli->json)
+        return status ?: json_print_event(done);
+    return print ? print(kvc_event_value(done)) : 0;
+}
+
+/* The name alone is the result, for a script to unpin by. */
+static int print_pin(const kvc_value *pin)
+{
+    output_note("pinned %" PRId64 " tokens, in %s", int_of(pin, "tokens"),
+                units_size(int_of(pin, "bytes")).text);
+    return output_string(string_of(pin, "name")) ?: output_string("\n");
+}
+
+static int pin_main(int argc, char **argv)
+{
+    static const struct usage usage = {
+        "cache pin",
+        NULL,
+        "Holds the start of later prompts in the pool, and prints the pin's name.",
+        settings_flags,
+        N_FLAGS,
+        .omitted = ~(PROMPT_FLAGS | PIN_FLAGS)};
+    CLEANUP(cli_free) struct cli cli;
+    int status = cli_parse(&usage, argc, argv, &cli);
+    if (status != CLI_CONTINUE)
+        return status;
+    CLEANUP(kvc_request_freep) kvc_request *request = kvc_request_new("cache_pin");
+    status = settings_add(&cli, request) ?: prompt_add_to_request(&cli, PROMPT_PREFIX, request);
+    return status ?: call(&cli, request, print_pin);
+}
+
+static int unpin_main(int argc, char **argv)
+{
+    static const struct usage usage = {"cache unpin", "NAME...",
+                                       .summary = "Lets the pages of pins be evicted again."};
+    CLEANUP(cli_free) struct cli cli;
+    int status = cli_parse(&usage, argc, argv, &cli);
+    if (status != CLI_CONTINUE)
+        return status;
+    status = cli.n_operands ? 0 : cli_require(&cli, "NAME");
+    for (int i = 0; i < cli.n_operands && status != EXIT_NO_DAEMON; i++) {
+        CLEANUP(kvc_request_freep) kvc_request *request = kvc_request_new("cache_unpin");
+        kvc_request_add_string(request, "name", cli.operands[i]);
+        status = call(&cli, request, NULL) ?: status;
+    }
+    return status;
+}
+
+static int print_list(const kvc_value *list)
+{
+    CLEANUP(table_free)
+    struct table table = {
+        .headings = {"NAME", "KIND", ">TOKENS", ">SIZE", "RESIDENT", "EXPIRES", "MODEL"}};
+    const kvc_value *pins = kvc_value_get(list, "pins");
+    for (size_t i = 0; i < kvc_value_size(pins); i++) {
+        const kvc_value *pin = kvc_value_at(pins, i);
+        table_add(&table, "%s", string_of(pin, "name"));
+        table_add(&table, "%s", bool_of(pin, "session") ? "session" : "prefix");
+        table_add(&table, "%" PRId64, int_of(pin, "tokens"));
+        table_add(&table, "%s", units_size(int_of(pin, "bytes")).text);
+        table_add(&table, "%s", bool_of(pin, "resident") ? "yes" : "no");
+        table_add_time(&table, int_of(pin, "expires_ms"));
+        table_add(&table, "%s", string_of(pin, "model"));
+    }
+    CLEANUP(buf_free) struct buf totals = {0};
+    buf_printf(&totals, "%s\n  pinned    %s of %s\n", table.n_cells ? "" : "There are no pins.",
+               units_size(int_of(list, "pin_bytes")).text,
+               units_size(int_of(list, "pin_budget_bytes")).text);
+    report_add_tiers(&totals, kvc_value_get(list, "tiers"));
+    return (table.n_cells ? table_print(&table) : 0) ?: output_buf(&totals);
+}
+
+static int list_main(int argc, char **argv)
+{
+    static const struct usage usage = {"cache list",
+                                       .summary = "Lists the pins, and how full the tiers are."};
+    CLEANUP(cli_free) struct cli cli;
+    int status = cli_parse(&usage, argc, argv, &cli);
+    if (status != CLI_CONTINUE)
+        return status;
+    CLEANUP(kvc_request_freep) kvc_request *request = kvc_request_new("cache_list");
+    return call(&cli, request, print_list);
+}
+
+static int print_cleared(const kvc_value *result)
+{
+    int64_t n = int_of(result, "pages");
+    CLEANUP(freep) char *line = xasprintf("dropped %" PRId64 " page%s\n", n, plural(n));
+    return output_string(line);
+}
+
+static int clear_main(int argc, char **argv)
+{
+    static const struct flag all = {"all", 'a', NULL, "the pages of sessions too"};
+    static const struct usage usage = {
+        "cache clear", NULL, "Drops cached pages from every tier. Pins and transcripts stay.", &all,
+        .n_flags = 1};
+    CLEANUP(cli_free) struct cli cli;
+    int status = cli_parse(&usage, argc, argv, &cli);
+    if (status != CLI_CONTINUE)
+        return status;
+    CLEANUP(kvc_request_freep) kvc_request *request = kvc_request_new("cache_clear");
+    kvc_request_add_bool(request, "all", cli_value(&cli, 0));
+    return call(&cli, request, print_cleared);
+}
+
+int cache_main(int argc, char **argv)
+{
+    static const struct command commands[] = {
+        {"pin", "hold a system prompt or documents in the pool", pin_main},
+        {"unpin", "let a pin go", unpin_main},
+        {"list", "the pins and the tiers", list_main},
+        {"clear", "drop cached pages", clear_main},
+    };
+    return cli_dispatch("kvctl cache", commands, ARRAY_SIZE(commands), argc, argv);
+}
