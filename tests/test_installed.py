@@ -1,13 +1,17 @@
 """What `make install` gives: the programs, the library with its example, and the manual."""
 
+import json
 import os
 import re
 import shlex
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from support import tiny
+from support.kvctl import Kvctl
 from support.paths import BUILD, SOURCE
 
 
@@ -31,8 +35,11 @@ def installed(root, name):
     return path
 
 
-def test_the_manuals_example_compiles_and_runs(root, serve, tmp_path):
-    source = manual("libkvclient.3").split(".Sh EXAMPLES")[1].split(".Bd -literal\n")[1]
+@pytest.mark.parametrize(
+    ("number", "printed"), [(1, "forty-two\n"), (2, "user: Name a city.\nassistant: forty-two\n")]
+)
+def test_the_manuals_examples_compile_and_run(root, serve, tmp_path, number, printed):
+    source = manual("libkvclient.3").split(".Sh EXAMPLES")[1].split(".Bd -literal\n")[number]
     (tmp_path / "ask.c").write_text(source.split(".Ed")[0].replace("\\e", "\\"))
     env = os.environ | {
         "PKG_CONFIG_PATH": str(installed(root, "libkvclient.pc").parent),
@@ -46,7 +53,7 @@ def test_the_manuals_example_compiles_and_runs(root, serve, tmp_path):
     daemon = serve("--model", tiny.write_reciter(tmp_path / "model", [b"forty", b"-two"]))
     env["KVSERVED_SOCKET"] = str(daemon.path)
     env["LD_LIBRARY_PATH"] = str(installed(root, "libkvclient.so").parent)
-    assert output(tmp_path / "ask", "Why?", env=env) == "forty-two\n"
+    assert output(tmp_path / "ask", "Why?", env=env) == printed
 
 
 def functions():
@@ -72,18 +79,46 @@ def test_only_the_puller_can_reach_the_network(root):
         assert ("libcurl" in output("readelf", "-d", program)) == has_curl
 
 
-def test_kvctl_finds_its_helper_wherever_the_prefix_is(root):
-    assert output(installed(root, "kvctl"), "pull", "--help").startswith("usage: kvctl pull")
+def test_only_chat_loads_libedit(root):
+    for name, has_libedit in [("kvctl", False), ("kvctl-chat", True)]:
+        assert ("libedit" in output("readelf", "-d", installed(root, name))) == has_libedit
 
 
-@pytest.mark.parametrize(
-    "command", ["gen", "pull", "models", "status", "stop", "tokenize", "template", None]
-)
-def test_the_manual_has_every_flag(root, command):
-    words = [BUILD / "kvctl", command] if command else [BUILD / "kvserved"]
-    page = installed(root, "kvctl.1" if command else "kvserved.8").read_text()
-    flags = re.findall(r"--([a-z-]+)", output(*words, "--help"))
-    assert flags and [flag for flag in flags if f"Fl -{flag}" not in page] == []
+@pytest.mark.parametrize("command", ["pull", "chat"])
+def test_kvctl_finds_its_helpers_wherever_the_prefix_is(root, command):
+    assert output(installed(root, "kvctl"), command, "--help").startswith(f"usage: kvctl {command}")
+
+
+@pytest.mark.skipif(os.path.exists("/run/kvserved/kvserved.sock"), reason="has a system daemon")
+def test_chat_finds_the_daemon_wherever_the_prefix_is(root):
+    with tempfile.TemporaryDirectory() as home:
+        env = Kvctl(XDG_RUNTIME_DIR=home, XDG_STATE_HOME=home, HF_HOME=home).env
+        kvctl = installed(root, "kvctl")
+        try:
+            output(kvctl, "chat", input="", env=env)
+            pid = json.loads(output(kvctl, "status", "--json", env=env))["pid"]
+            assert Path(f"/proc/{pid}/exe").resolve().is_relative_to(root)
+        finally:
+            output(kvctl, "stop", env=env)
+
+
+def helps(*words):
+    """The help of a program, or of each command within it."""
+    text = output(*words, "--help")
+    if "COMMAND" not in text:
+        return {words[1:]: text}
+    commands = re.findall(r"^  (\w+) ", text, re.MULTILINE)
+    return {name: text for command in commands for name, text in helps(*words, command).items()}
+
+
+@pytest.mark.parametrize(("program", "name"), [("kvctl", "kvctl.1"), ("kvserved", "kvserved.8")])
+def test_the_manual_has_every_command_and_flag(root, program, name):
+    page = installed(root, name).read_text()
+    for words, text in helps(BUILD / program).items():
+        flags = re.findall(r"--([a-z-]+)", text)
+        assert flags and [flag for flag in flags if f"Fl -{flag}" not in page] == []
+        for word, heading in zip(words, [".Ss", ".It Cm"], strict=False):
+            assert f"{heading} {word}" in page
 
 
 def test_the_manual_has_every_function_and_key():

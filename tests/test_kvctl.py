@@ -12,52 +12,9 @@ import pytest
 
 from support import tiny
 from support.daemon import Client
-from support.paths import BUILD
+from support.kvctl import Kvctl, user
 
-PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-
-
-class Kvctl:
-    def __init__(self, **variables):
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("KVSERVED", "HF_"))}
-        self.env = inherited | {"LC_ALL": "C", "TERM": "xterm", "NO_COLOR": ""}
-        self.env |= {name: str(value) for name, value in variables.items()}
-
-    def start(self, *words, **keys):
-        keys = PIPES | {"stdin": subprocess.DEVNULL} | keys
-        return subprocess.Popen([BUILD / "kvctl", *words], env=self.env, **keys)
-
-    def __call__(self, *words, stdin=None, status=0, **keys):
-        process = self.start(*words, **keys | ({} if stdin is None else {"stdin": subprocess.PIPE}))
-        self.out, err = process.communicate(stdin, timeout=120)
-        self.err = err.decode()
-        assert process.returncode == status, self.err
-        return self.out
-
-    def json(self, command, *words, **keys):
-        return json.loads(self(command, "--json", *words, **keys))
-
-
-@pytest.fixture
-def on(serve):
-    def connect(folder, *flags):
-        daemon = serve("--model", folder, *flags)
-        kvctl = Kvctl(KVSERVED_SOCKET=daemon.path)
-        kvctl.client = daemon.connect()
-        return kvctl
-
-    return connect
-
-
-@pytest.fixture
-def kvctl(on, model):
-    return on(model)
-
-
-@pytest.fixture
-def thinker(on, tmp_path):
-    script = ["<think>", b"hm", "</think>", b"forty", b"-two"]
-    return on(tiny.write_reciter(tmp_path / "thinker", script))
+pytest_plugins = ["support.kvctl"]
 
 
 def assert_asks(kvctl, words, stdin, **request):
@@ -65,10 +22,6 @@ def assert_asks(kvctl, words, stdin, **request):
     got = kvctl.json("gen", "-n4", "--logprobs", "--ignore-eos", *words, stdin=stdin)
     expected = kvctl.client.generate(max_tokens=4, logprobs=True, ignore_eos=True, **request)
     assert (got["tokens"], got["logprobs"]) == (expected["tokens"], expected["logprobs"])
-
-
-def user(text):
-    return [{"role": "user", "content": text}]
 
 
 @pytest.mark.parametrize(

@@ -48,3 +48,6 @@ kvctl_chat_SOURCES = \
 	client/kvctl/chat/main.c \
 	client/kvctl/chat/slash.c client/kvctl/chat/slash.h
 kvctl_chat_LDADD = $(KVCTL_LIBS) $(EDIT_LIBS)
+
+TESTS += tests/test_kvctl_chat.py tests/test_kvctl_exports.py tests/test_kvctl_measure.py \
+	tests/test_kvctl_sessions.py

@@ -9,10 +9,14 @@
 #include "wire/address.h"
 #include "wire/writer.h"
 
+enum { PAGE_BYTES = 64 << 10, MANY_PAGES = 200 };
+
 struct fixture {
     char folder[32], path[64];
     int listener, daemon;
     kvc_client *client;
+    struct frame heard;
+    char bytes[2 * PAGE_BYTES];
 };
 
 static void say(const struct fixture *f, int id, const char *event, const char *message)
@@ -60,6 +64,7 @@ static int tear_down(void **state)
 {
     struct fixture *f = *state;
     kvc_free(f->client);
+    frame_free(&f->heard);
     closep(&f->daemon);
     return close(f->listener) || unlink(f->path) || rmdir(f->folder);
 }
@@ -177,6 +182,163 @@ static void values_of_the_wrong_type_are_empty(void **state)
                  kvc_value_string(map) || kvc_value_at(map, 3) || kvc_value_bool(NULL));
 }
 
+/* The next frame that the client sent. It lives until the next call. */
+static const msgpack_object *hear(struct fixture *f)
+{
+    unsigned char header[FRAME_HEADER];
+    struct error error;
+    frame_free(&f->heard);
+    if (recv(f->daemon, header, sizeof header, MSG_WAITALL) != sizeof header ||
+        frame_size(header) > sizeof f->bytes ||
+        recv(f->daemon, f->bytes, frame_size(header), MSG_WAITALL) < 0 ||
+        frame_parse(f->bytes, frame_size(header), &f->heard, &error) < 0)
+        abort();
+    return &f->heard.root;
+}
+
+static void values_are_copied_whole_and_bytes_are_not_text(void **state)
+{
+    struct fixture *f = *state;
+    struct writer writer;
+    struct error error;
+    writer_init(&writer);
+    writer_open_array(&writer, "all");
+    writer_bytes(&writer, NULL, "\xff\0z", 3);
+    writer_bytes(&writer, NULL, NULL, 0);
+    writer_open_map(&writer, NULL);
+    writer_text(&writer, "text", "a\0b", 3);
+    writer_double(&writer, "half", 0.5);
+    writer_int(&writer, "less", -7);
+    writer_bool(&writer, "yes", true);
+    writer_null(&writer, "none");
+    writer_close(&writer);
+    writer_close(&writer);
+    assert_int_equal(writer_finish(&writer, &error), 0);
+    assert_int_equal(write(f->daemon, writer.bytes.data, writer.bytes.size), writer.bytes.size);
+
+    kvc_event *event;
+    assert_int_equal(kvc_wait_event(f->client, -1, &event), 1);
+    const kvc_value *all = kvc_value_get(kvc_event_value(event), "all");
+    const kvc_value *bytes = kvc_value_at(all, 0);
+    assert_true(kvc_value_type(bytes) == KVC_BYTES && kvc_value_size(bytes) == 3);
+    assert_memory_equal(kvc_value_bytes(bytes), "\xff\0z", 3);
+    assert_non_null(kvc_value_bytes(kvc_value_at(all, 1)));
+    assert_false(kvc_value_string(bytes) || kvc_value_at(bytes, 0) || kvc_value_bytes(all));
+
+    kvc_request *data = kvc_request_new("data");
+    kvc_request_add_value(data, "all", all);
+    assert_int_equal(kvc_send_data(f->client, 77, data), 0);
+    hear(f);
+    assert_int_equal(frame_get(hear(f), "id")->via.u64, 77);
+    struct frame original;
+    assert_int_equal(frame_parse(writer.bytes.data + FRAME_HEADER, writer.bytes.size - FRAME_HEADER,
+                                 &original, &error),
+                     0);
+    assert_true(
+        msgpack_object_equal(*frame_get(&f->heard.root, "all"), *frame_get(&original.root, "all")));
+    frame_free(&original);
+    writer_destroy(&writer);
+    kvc_request_free(data);
+    kvc_event_free(event);
+}
+
+struct pages {
+    int n_left, ending;
+};
+
+static int give_pages(kvc_request *data, void *context)
+{
+    static const char page[PAGE_BYTES];
+    struct pages *pages = context;
+    if (pages->n_left == 0)
+        return pages->ending;
+    pages->n_left--;
+    kvc_request_add_bytes(data, "page", page, sizeof page);
+    return 1;
+}
+
+static void unread_data_is_bounded(void **state)
+{
+    struct fixture *f = *state;
+    kvc_request *data = kvc_request_new("data");
+    give_pages(data, &(struct pages){1, 0});
+    int n_sent = 0, r = 0;
+    while (n_sent < MANY_PAGES && (r = kvc_send_data(f->client, 2, data)) == 0)
+        n_sent++;
+    assert_int_equal(r, -EAGAIN);
+    while (kvc_send_data(f->client, 2, data) == -EAGAIN) {
+        assert_true(read(f->daemon, f->bytes, sizeof f->bytes) > 0);
+        assert_int_equal(kvc_process(f->client), 0);
+    }
+    kvc_request_free(data);
+}
+
+/* Answers an import with the number of pages that came before its last frame. */
+static void *take_import(void *context)
+{
+    struct fixture *f = context;
+    int n = 0;
+    while (!frame_get(hear(f), "last"))
+        n += frame_get(&f->heard.root, "page") && frame_get(&f->heard.root, "id")->via.u64 == 2;
+    say(f, 2, n == MANY_PAGES ? "done" : "error", "");
+    return NULL;
+}
+
+static void an_import_sends_all_and_then_the_last(void **state)
+{
+    struct fixture *f = *state;
+    pthread_t thread = 0;
+    assert_int_equal(pthread_create(&thread, NULL, take_import, f), 0);
+    struct pages pages = {MANY_PAGES, 0};
+    assert_int_equal(kvc_session_import(f->client, "s", NULL, give_pages, &pages, NULL), 0);
+    assert_int_equal(pthread_join(thread, NULL), 0);
+}
+
+static void *refuse_import(void *context)
+{
+    while (!frame_get(hear(context), "page"))
+        continue;
+    say(context, 2, "error", "taken");
+    return NULL;
+}
+
+static void an_early_error_ends_an_import_that_is_not_being_read(void **state)
+{
+    struct fixture *f = *state;
+    pthread_t thread = 0;
+    assert_int_equal(pthread_create(&thread, NULL, refuse_import, f), 0);
+    struct pages pages = {MANY_PAGES, 0};
+    assert_int_equal(kvc_session_import(f->client, "s", NULL, give_pages, &pages, NULL),
+                     -EREMOTEIO);
+    assert_string_equal(kvc_error(f->client), "taken");
+    assert_true(pages.n_left > MANY_PAGES / 2);
+    assert_int_equal(pthread_join(thread, NULL), 0);
+}
+
+static void *await_cancel(void *context)
+{
+    while (!frame_get(hear(context), "target"))
+        if (frame_get(&((struct fixture *)context)->heard.root, "last"))
+            abort();
+    say(context, 3, "done", "");
+    say(context, 2, "error", "cancelled");
+    return NULL;
+}
+
+static void a_source_that_fails_cancels_its_import(void **state)
+{
+    struct fixture *f = *state;
+    pthread_t thread = 0;
+    assert_int_equal(pthread_create(&thread, NULL, await_cancel, f), 0);
+    struct pages pages = {3, -EIO};
+    kvc_event *event;
+    assert_int_equal(kvc_session_import(f->client, "s", NULL, give_pages, &pages, &event), -EIO);
+    assert_null(event);
+    assert_non_null(strstr(kvc_error(f->client), "source"));
+    assert_int_equal(pthread_join(thread, NULL), 0);
+    assert_int_equal(kvc_wait_event(f->client, 0, &event), 0);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -188,6 +350,11 @@ int main(void)
         TEST(sending_never_waits),
         TEST(mistakes_are_reported_on_sending),
         TEST(values_of_the_wrong_type_are_empty),
+        TEST(values_are_copied_whole_and_bytes_are_not_text),
+        TEST(unread_data_is_bounded),
+        TEST(an_import_sends_all_and_then_the_last),
+        TEST(an_early_error_ends_an_import_that_is_not_being_read),
+        TEST(a_source_that_fails_cancels_its_import),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

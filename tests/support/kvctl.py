@@ -1,0 +1,73 @@
+"""Running kvctl as a shell does. Its fixtures come with `pytest_plugins`."""
+
+import json
+import os
+import subprocess
+
+import pytest
+
+from support import tiny
+from support.paths import BUILD
+
+PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+
+
+class Kvctl:
+    def __init__(self, **variables):
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith(("KVSERVED", "HF_"))}
+        self.env = inherited | {"LC_ALL": "C", "TERM": "xterm", "NO_COLOR": ""}
+        self.env |= {name: str(value) for name, value in variables.items()}
+
+    def start(self, *words, **keys):
+        keys = PIPES | {"stdin": subprocess.DEVNULL} | keys
+        return subprocess.Popen([BUILD / "kvctl", *words], env=self.env, **keys)
+
+    def __call__(self, *words, stdin=None, status=0, **keys):
+        process = self.start(*words, **keys | ({} if stdin is None else {"stdin": subprocess.PIPE}))
+        self.out, err = process.communicate(stdin, timeout=120)
+        self.err = err.decode()
+        assert process.returncode == status, self.err
+        return self.out
+
+    def json(self, command, *words, **keys):
+        return json.loads(self(*command.split(), "--json", *words, **keys))
+
+    def messages(self, name):
+        return self.json("session show", name)["messages"]
+
+
+def user(text):
+    return [{"role": "user", "content": text}]
+
+
+def assistant(text):
+    return [{"role": "assistant", "content": text}]
+
+
+def system(text):
+    return [{"role": "system", "content": text}]
+
+
+@pytest.fixture
+def on(serve):
+    """Gives a kvctl whose daemon serves this folder."""
+
+    def connect(folder, *flags):
+        daemon = serve("--model", folder, *flags)
+        kvctl = Kvctl(KVSERVED_SOCKET=daemon.path)
+        kvctl.daemon = daemon
+        kvctl.client = daemon.connect()
+        return kvctl
+
+    return connect
+
+
+@pytest.fixture
+def kvctl(on, model):
+    return on(model)
+
+
+@pytest.fixture
+def thinker(on, tmp_path):
+    script = ["<think>", b"hm", "</think>", b"forty", b"-two"]
+    return on(tiny.write_reciter(tmp_path / "thinker", script))
