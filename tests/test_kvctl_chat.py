@@ -83,7 +83,7 @@ def test_editing_is_by_characters_whatever_the_locale(kvctl):
     with Chat(kvctl, "chat", "-S", "s") as chat:
         chat.enter(f"é😀日本{BACKSPACE}{LEFT}ü")
         chat.press(b"a\xffb\xc3c\r")
-        assert chat.press("dropped" + CTRL_C).strip() == ""
+        assert chat.press("dropped" + CTRL_C).strip() == "\033[J"
         chat.enter("kept")
     assert said(kvctl, "s") == ["é😀ü日", "abc", "kept"]
 

@@ -107,8 +107,8 @@ static int read_character(EditLine *line, wchar_t *out)
 /* libedit has the terminal swap CR and LF, so either, or a pair of both, is one newline. */
 static unsigned char paste(EditLine *line, wint_t key)
 {
-    CLEANUP(freep) wchar_t *text = NULL;
-    size_t n = 0, capacity = 0, n_end = wcslen(PASTE_END);
+    size_t n = 0, n_end = wcslen(PASTE_END), capacity = n_end;
+    CLEANUP(freep) wchar_t *text = xcalloc(capacity, sizeof *text);
     for (wchar_t c, pair = 0; n < n_end || wmemcmp(text + n - n_end, PASTE_END, n_end) != 0;) {
         if (read_character(line, &c) <= 0)
             return CC_EOF;
@@ -198,7 +198,7 @@ enum editor_result editor_read(struct editor *editor, const char *prompt, struct
     sigprocmask(SIG_SETMASK, &before, NULL);
 
     if (!text || n <= 0 || editor->interrupted) {
-        fputs("\n", stderr);
+        fputs(output_can_draw() ? "\n\033[J" : "\n", stderr); /* Rows of it may lie below. */
         return editor->interrupted ? EDITOR_INTERRUPT : EDITOR_END;
     }
     for (int i = 0; i < n - (text[n - 1] == '\n'); i++) {
