@@ -197,6 +197,14 @@ def test_retry_replaces_the_last_reply(talk, model):
     assert kvctl.messages("s") == before[:-1] + assistant(result["text"])
 
 
+def test_retry_keeps_what_led_to_the_reply(kvctl):
+    turn = user("a") + user("b") + assistant("call") + [{"role": "tool", "content": "42"}]
+    start = system("S") + user("first") + assistant("reply") + turn
+    kvctl("session", "import", "s", stdin=json.dumps(start + assistant("old")).encode())
+    kvctl("chat", "-c", stdin=b"/retry\n")
+    assert kvctl.messages("s") == start + ANSWER
+
+
 @pytest.mark.parametrize(
     ("words", "stdin", "status", "complaint"),
     [

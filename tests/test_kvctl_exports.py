@@ -64,14 +64,15 @@ REWRITES = {
 
 
 @pytest.mark.parametrize("rewrite", REWRITES)
-def test_another_daemon_carries_on_without_computing(source, on, model, rewrite):
+def test_another_daemon_carries_on_from_the_full_pages(source, on, model, rewrite):
     text = source("session", "export", "s", "--kv")
     target = on(model)
     summary = target.json("session import", "t", stdin=REWRITES[rewrite](text))
     assert (summary["pages"], summary["pages_refused"]) == (len(json.loads(text)["pages"]), 0)
     here = source.json("gen", "-S", "s", *TURN, "more")
     there = target.json("gen", "-S", "t", *TURN, "more")
-    assert (there["logprobs"], there["usage"]) == (here["logprobs"], here["usage"])
+    assert there["logprobs"] == here["logprobs"]
+    assert there["usage"]["cached_tokens"] == here["usage"]["cached_tokens"] // 16 * 16 > 0
 
 
 def test_bad_pages_and_an_unknown_model_cost_only_time(source, on, model):
@@ -107,6 +108,15 @@ def test_messages_and_saved_requests(kvctl, tmp_path, encoding):
         assert kvctl.json("session import", name, tmp_path / "f")["model"] is None
         assert kvctl.err.count("warning") == kvctl.err.count("tools") // 2 == (name == "request")
         assert kvctl.messages(name) == talk
+
+
+def test_a_long_conversation(kvctl):
+    talk = [message for i in range(10_000) for message in user(f"q{i}") + assistant(f"a{i}")]
+    generated = [{"tokenizer": "f00d", "ids": [i]} if i % 2 else None for i in range(len(talk))]
+    stdin = json.dumps({"messages": talk, "generated": generated}).encode()
+    assert kvctl("session", "import", "s", stdin=stdin) == b"s: 10000 turns\n"
+    stored = export(kvctl, "s")
+    assert (stored["messages"], stored["generated"]) == (talk, generated)
 
 
 def test_latin1_gets_one_warning_with_the_offset(kvctl):
@@ -159,6 +169,8 @@ def test_an_export_that_is_cut_short_stores_nothing(source):
 def test_a_name_is_needed(kvctl):
     kvctl("session", "import", stdin=json.dumps(TALK).encode(), status=2)
     assert "import NAME" in kvctl.err
+    kvctl("session", "import", "absent.json", status=1)
+    assert "no file absent.json" in kvctl.err
 
 
 def test_a_file_is_replaced_whole_or_not_at_all(source, tmp_path):

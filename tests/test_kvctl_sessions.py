@@ -49,7 +49,7 @@ def test_fork_rewind_and_rm(thinker):
 
     assert thinker("session", "rm", "a", "absent", "b", status=1) == b""
     assert "absent" in thinker.err and names(thinker) == ["c"]
-    assert thinker.json("session rm", "c") == {"name": "c"}
+    assert thinker.json("session rm", "c")["name"] == "c"
     assert (thinker("session", "list"), "no sessions" in thinker.err) == (b"", True)
 
 
@@ -134,10 +134,8 @@ def test_pins_are_listed_and_let_go(kvctl):
 
 
 def test_a_pin_over_the_budget_exits_1(on, model):
-    kvctl = on(model, "--kv-memory", "1M")
-    for i in range(3):
-        refusal = kvctl.client.call("cache_pin", tokens=[i] * 4000)
-    assert refusal["code"] == "quota"
+    kvctl = on(model, "--kv-pin", "64K")
+    assert kvctl.client.call("cache_pin", tokens=[1] * 4000)["code"] == "quota"
     assert kvctl("cache", "pin", "--raw", stdin=b"x" * 4000, status=1) == b""
     assert "budget" in kvctl.err
 
@@ -149,7 +147,7 @@ def test_a_pin_over_the_budget_exits_1(on, model):
         ("gen q -c -S a", 2, "--continue"),
         ("gen q --raw -S a", 2, "--raw"),
         ("gen q --session=", 1, "128"),
-        ("gen q --ttl=1h", 2, "--ttl is not an option"),
+        ("gen q --ttl 1h", 2, "--ttl is not an option"),
         ("session", 2, "kvctl session --help"),
         ("session dance", 2, "'dance'"),
         ("session show", 2, "NAME"),

@@ -1,4 +1,7 @@
-"""Running kvctl as a shell does. Its fixtures come with `pytest_plugins`."""
+"""Running kvctl as a shell does. Its fixtures come with `pytest_plugins`.
+
+PYTEST_DONT_REWRITE, since tests import it before pytest does.
+"""
 
 import json
 import os

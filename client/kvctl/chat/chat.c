@@ -169,15 +169,17 @@ int chat_retry(struct chat *chat)
     if (status)
         return status;
 
-    size_t end = json_length(messages);
-    end -= end > 0 && has_role(messages, end - 1, "assistant");
-    size_t start = end;
-    while (start > 0 && !has_role(messages, start - 1, "assistant"))
+    /* A turn starts where the user starts to speak. */
+    size_t end = json_length(messages), start = end;
+    while (start > 0 && !has_role(messages, start - 1, "user"))
         start--;
-    start += start == 0 && end > 0 && has_role(messages, 0, "system");
-    if (start == end)
+    bool has_turn = start > 0;
+    while (start > 0 && has_role(messages, start - 1, "user"))
+        start--;
+    if (!has_turn)
         return output_fail(EXIT_FAILURE, "there is nothing to retry");
 
+    end -= has_role(messages, end - 1, "assistant");
     CLEANUP(kvc_request_freep) kvc_request *request = begin_turn(chat);
     for (size_t i = start; i < end; i++)
         json_add_to_request(request, NULL, json_object_array_get_idx(messages, i));

@@ -14,6 +14,8 @@
 #include "client/kvctl/session/base64.h"
 #include "client/kvctl/session/reader.h"
 
+enum { BATCH_BYTES = 256 << 10 };
+
 struct import {
     struct reader reader;     /* Its stream's status is that of the whole import. */
     struct json_object *keys; /* the members of the file, but for the pages */
@@ -107,7 +109,7 @@ static void read_start(struct import *import)
     struct reader *reader = &import->reader;
     if (reader_peek(reader) == EOF) {
         refuse(import, "%s is empty", reader->stream.name);
-    } else if (reader_peek(reader) == '{') {
+    } else if (reader_peek(reader) != '[') {
         read_keys(import);
     } else {
         json_object_object_add(import->keys, "messages", reader_value(reader));
@@ -150,23 +152,36 @@ static int check_keys(struct import *import)
     return 0;
 }
 
-static void add_next_member(const struct import *import, const char *key, kvc_request *data)
+static size_t size_at(const struct import *import, const char *key, size_t index)
 {
     struct json_object *array = json_get(import->keys, key);
-    if (import->n_messages_sent >= json_length(array))
+    size_t size = 0;
+    if (index < json_length(array))
+        json_object_to_json_string_length(json_object_array_get_idx(array, index), 0, &size);
+    return size;
+}
+
+static void add_members(const struct import *import, const char *key, size_t end, kvc_request *data)
+{
+    struct json_object *array = json_get(import->keys, key);
+    if (end > json_length(array))
         return;
     kvc_request_begin_array(data, key);
-    json_add_to_request(data, NULL, json_object_array_get_idx(array, import->n_messages_sent));
+    for (size_t i = import->n_messages_sent; i < end; i++)
+        json_add_to_request(data, NULL, json_object_array_get_idx(array, i));
     kvc_request_end(data);
 }
 
 static int add_next_frame(kvc_request *data, void *context)
 {
     struct import *import = context;
-    if (import->n_messages_sent < json_length(json_get(import->keys, "messages"))) {
-        add_next_member(import, "messages", data);
-        add_next_member(import, "generated", data);
-        import->n_messages_sent++;
+    size_t end = import->n_messages_sent, n = json_length(json_get(import->keys, "messages"));
+    for (size_t size = 0; end < n && size < BATCH_BYTES; end++)
+        size += size_at(import, "messages", end) + size_at(import, "generated", end);
+    if (end > import->n_messages_sent) {
+        add_members(import, "messages", end, data);
+        add_members(import, "generated", end, data);
+        import->n_messages_sent = end;
         return 1;
     }
     if (import->at_pages ? read_page(import) : import->spool && unspool_page(import)) {

@@ -230,6 +230,8 @@ static int import(struct call *call)
                     : cli_require(&call->cli, "FILE, or an export on stdin,");
     int status =
         archive_import(&call->cli, name, cli_value(&call->cli, MODEL), path ?: "-", &call->done);
+    if (status && !path && name && strpbrk(name, "./"))
+        output_note("there is no file %s, so that was taken as the session's name", name);
     int64_t n_refused = int_of(kvc_event_value(call->done), "pages_refused");
     if (n_refused)
         output_note("%" PRId64
