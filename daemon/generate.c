@@ -129,20 +129,19 @@ static void write_done(struct writer *writer, const struct request *request)
     const struct generation *generation = &request->generation;
     const struct job_result *result = &generation->result;
     const struct served_model *served = request->served;
-    int n_cached =
-        result->n_reused[TIER_POOL] + result->n_reused[TIER_RAM] + result->n_reused[TIER_DISK];
+    int n_cached = tier_total(result->n_reused);
     connection_begin(writer, request_recipient(request), "done");
     writer_string(writer, "model", served ? served->name : "");
     relay_write_output(writer, generation, &generation->text, 0);
     writer_string(writer, "finish", finishes[result->finish]);
     writer_unsigned(writer, "seed", generation->seed);
+    if (served)
+        writer_int(writer, "context_tokens", served->runner->info.context);
 
     writer_open_map(writer, "usage");
     writer_unsigned(writer, "prompt_tokens", generation->n_prompt);
     writer_int(writer, "cached_tokens", n_cached);
     writer_unsigned(writer, "output_tokens", generation->tokens.n);
-    if (served)
-        writer_int(writer, "context_tokens", served->runner->info.context);
     if (generation->n_truncated)
         writer_unsigned(writer, "truncated_tokens", generation->n_truncated);
     writer_close(writer);

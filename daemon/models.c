@@ -250,7 +250,8 @@ static void finish_load(struct task *task)
         worker_add(models->server->workers[LANE_LOADING], &next->task);
 }
 
-static struct load *add_load(struct models *models, const char *name, enum model_need need)
+static struct load *add_load(struct models *models, const char *name, enum model_need need,
+                             bool configured)
 {
     struct load *load = xmalloc(sizeof *load);
     *load = (struct load){
@@ -258,6 +259,7 @@ static struct load *add_load(struct models *models, const char *name, enum model
         .models = models,
         .name = xstrdup(name),
         .need = need,
+        .configured = configured,
     };
     list_init(&load->waits);
     if (list_empty(&models->loads))
@@ -274,8 +276,7 @@ void models_start(struct server *server)
     list_init(&models->loads);
     list_init(&models->startup_waits);
     for (; models->n_starting < server->options->n_models; models->n_starting++)
-        add_load(models, server->options->models[models->n_starting], NEED_WEIGHTS)->configured =
-            true;
+        add_load(models, server->options->models[models->n_starting], NEED_WEIGHTS, true);
 }
 
 void models_free(struct models *models)
@@ -315,7 +316,7 @@ void models_get(struct models *models, const char *name, struct model_wait *wait
             return;
         }
     }
-    list_insert_before(&add_load(models, name, wait->need)->waits, &wait->link);
+    list_insert_before(&add_load(models, name, wait->need, false)->waits, &wait->link);
 }
 
 const char *models_default_name(const struct models *models)

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from support import model_cases as cases
-from support import tiny
+from support import sessions, tiny
 from support.daemon import run_daemon
 from support.paths import BUILD, DATA, SANITIZED
 
@@ -191,3 +191,28 @@ def test_the_real_module_is_loaded_and_a_missing_cublas_is_named(tmp_path):
     for major in (12, 13):
         (tmp_path / f"libcublas.so.{major}").write_text("")
     assert "cuBLAS is missing" in complaint()
+
+
+def test_a_session_moves_through_every_tier_and_to_another_daemon(serve, tmp_path):
+    folder = tiny.write_talker(tmp_path / "model", {"num_key_value_heads": 1}, dtype="F16")
+    flags = ["--model", folder, "--kv-memory", 12 * 2 * 2 * 16 * 64 * 2]
+    kept = [*flags, "--state-dir", tmp_path / "state"]
+    short = {"messages": [sessions.user("hi")], "max_tokens": 5, "temperature": 0}
+    expected = sessions.talk(serve(*flags, "--backend", "ref").connect(), "a", range(5), **short)
+
+    daemon = serve(*kept)
+    client = daemon.connect()
+    results = sessions.talk(client, "a", range(2), **short)
+    sessions.flood(client, 1, size=12 * 16 - 2)
+    results.append(sessions.turn(client, "a", 2, **short))
+    sessions.stop(daemon)
+    client = serve(*kept).connect()
+    results.append(sessions.turn(client, "a", 3, **short))
+    other = serve(*flags).connect()
+    n_pages = sessions.import_(other, "a", sessions.export(client, "a", kv=True))["pages"]
+    results.append(sessions.turn(other, "a", 4, **short))
+
+    for i, tier in enumerate(["pool", "ram", "disk"]):
+        assert results[i + 1]["explain"][f"{tier}_tokens"] == sessions.n_computed(results[i])
+    assert results[4]["usage"]["cached_tokens"] == 16 * n_pages > 100
+    assert [assert_agree(*pair, 0.02) for pair in zip(results, expected, strict=True)] == [5] * 5

@@ -308,8 +308,10 @@ static int remove_pin(struct request *request, struct error *error)
     }
     int r = store_end(store, error);
     if (r >= 0 && !pinning->exists && !pinning->only_if_due)
-        return error_set(error, ENOENT, "there is no pin '%s'; see `kvctl cache list`",
-                         pinning->visit.name);
+        return error_set(
+            error, ENOENT,
+            "there is no pin '%s'; see `kvctl cache list`, or for a session `kvctl session unpin`",
+            pinning->visit.name);
     return r;
 }
 

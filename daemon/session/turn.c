@@ -82,8 +82,7 @@ static void correct_explanation(const struct turn *turn, const struct job_result
                                 size_t n_prompt)
 {
     struct explanation *why = result->explanation;
-    int n_reused =
-        result->n_reused[TIER_POOL] + result->n_reused[TIER_RAM] + result->n_reused[TIER_DISK];
+    int n_reused = tier_total(result->n_reused);
     int n_known = (int)MIN(turn->n_known_pages, (n_prompt - 1) / PAGE_TOKENS) * PAGE_TOKENS;
     if (n_reused < n_known && why->miss != MISS_EVICTED)
         *why = (struct explanation){.miss = MISS_EVICTED, .position = n_known};

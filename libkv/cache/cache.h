@@ -16,6 +16,11 @@
 
 enum tier { TIER_POOL, TIER_RAM, TIER_DISK, N_TIERS };
 
+static inline int tier_total(const int counts[static N_TIERS])
+{
+    return counts[TIER_POOL] + counts[TIER_RAM] + counts[TIER_DISK];
+}
+
 /* Even worths are for pages that are surplus to the first-token target, odd ones for the rest. */
 enum { WORTH_BATCH = 0, WORTH_NORMAL = 2, WORTH_INTERACTIVE = 4, WORTH_HELD = 6, N_WORTHS = 8 };
 

@@ -53,7 +53,7 @@ static inline int sequence_gap(const struct sequence *seq)
 
 static inline int sequence_reused(const struct sequence *seq)
 {
-    return seq->n_reused[TIER_POOL] + seq->n_reused[TIER_RAM] + seq->n_reused[TIER_DISK];
+    return tier_total(seq->n_reused);
 }
 
 struct need sequence_need(struct sequence *seq, const struct cache *cache, struct hash *hash);

@@ -89,7 +89,7 @@ int chat_get_messages(struct chat *chat, struct json_object *messages)
 static void print_pace(const kvc_value *result)
 {
     const kvc_value *usage = kvc_value_get(result, "usage");
-    int64_t n_output = int_of(usage, "output_tokens"), context = int_of(usage, "context_tokens");
+    int64_t n_output = int_of(usage, "output_tokens"), context = int_of(result, "context_tokens");
     int64_t n_used = int_of(usage, "prompt_tokens") + n_output;
     CLEANUP(buf_free) struct buf speed = {0};
     if (report_speed(result) > 0)
