@@ -2,9 +2,11 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -include config.h -I$(srcdir) -I$(srcdir)/libkv -I$(srcdir)/client/lib \
-	$(CRYPTO_CFLAGS) $(CURL_CFLAGS) $(EDIT_CFLAGS) $(EVENT_CFLAGS) $(JSON_CFLAGS) $(MSGPACK_CFLAGS) \
+	$(CRYPTO_CFLAGS) $(CURL_CFLAGS) $(EDIT_CFLAGS) $(EVENT_CFLAGS) $(INIH_CFLAGS) \
+	$(JSON_CFLAGS) $(MSGPACK_CFLAGS) $(filter -I%,$(NCURSES_CFLAGS)) $(SYSTEMD_CFLAGS) \
 	$(PCRE_CFLAGS) $(SQLITE_CFLAGS) $(UTF8PROC_CFLAGS) $(XXHASH_CFLAGS) $(CMOCKA_CFLAGS) $(CUDA_CFLAGS) \
-	-DPKGLIBDIR='"$(pkglibdir)"'
+	-DPKGLIBDIR='"$(pkglibdir)"' -DSYSCONFDIR='"$(sysconfdir)"' \
+	-DLOCALSTATEDIR='"$(localstatedir)"'
 # No contraction: a result's bits must not depend on what the compiler chose to fuse.
 AM_CFLAGS = -std=gnu11 -pthread -ffp-contract=off -fno-semantic-interposition \
 	$(WARN_CFLAGS) $(SANITIZER_FLAGS)

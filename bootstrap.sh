@@ -24,11 +24,14 @@ ca-certificates        test -s /etc/ssl/certs/ca-certificates.crt
 libcurl4-openssl-dev   pkg-config --exists libcurl
 libedit-dev            pkg-config --exists libedit
 libevent-dev           pkg-config --exists libevent_core
+libinih-dev            pkg-config --exists inih
 libjson-c-dev          pkg-config --exists json-c
 libmsgpack-dev         pkg-config --exists msgpack-c || pkg-config --exists msgpack
+libncurses-dev         pkg-config --exists ncursesw
 libpcre2-dev           pkg-config --exists libpcre2-8
 libsqlite3-dev         pkg-config --exists sqlite3
 libssl-dev             pkg-config --exists libcrypto
+libsystemd-dev         pkg-config --exists libsystemd
 libutf8proc-dev        pkg-config --exists libutf8proc
 libxxhash-dev          pkg-config --exists libxxhash'
 TEST_NEEDS='

@@ -27,4 +27,5 @@ kvserved_SOURCES = \
 	daemon/session/visit.c daemon/session/visit.h \
 	daemon/status.c daemon/status.h \
 	daemon/text.c daemon/text.h
-kvserved_LDADD = libkv/libwire.la $(ENGINE_LIBS) $(EVENT_LIBS) $(MSGPACK_LIBS)
+kvserved_LDADD = libkv/libwire.la $(ENGINE_LIBS) $(EVENT_LIBS) $(INIH_LIBS) $(MSGPACK_LIBS) \
+	$(SYSTEMD_LIBS)
