@@ -1,5 +1,12 @@
 bin_PROGRAMS += kvserved
-kvserved_SOURCES = \
+OPTIONS_FILES = \
+	daemon/config/account.c daemon/config/account.h \
+	daemon/config/reader.c daemon/config/reader.h \
+	daemon/config/settings.c daemon/config/settings.h \
+	daemon/config/trim.h \
+	daemon/options.c daemon/options.h \
+	daemon/policy.c daemon/policy.h
+kvserved_SOURCES = $(OPTIONS_FILES) \
 	daemon/compute.c daemon/compute.h \
 	daemon/connection.c daemon/connection.h \
 	daemon/convert.c daemon/convert.h \
@@ -9,7 +16,6 @@ kvserved_SOURCES = \
 	daemon/main.c \
 	daemon/models.c daemon/models.h \
 	daemon/ops.c daemon/ops.h \
-	daemon/options.c daemon/options.h \
 	daemon/params.c daemon/params.h \
 	daemon/plan.c daemon/plan.h \
 	daemon/relay.c daemon/relay.h \

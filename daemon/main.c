@@ -1,4 +1,5 @@
 /* kvserved: sets the process up, and runs the server. */
+#include <errno.h>
 #include <malloc.h>
 #include <signal.h>
 #include <sys/resource.h>
@@ -10,13 +11,15 @@ enum { EXIT_USAGE = 2 };
 
 int main(int argc, char **argv)
 {
-    struct options options;
+    CLEANUP(options_freep) struct options *options = NULL;
     struct error error;
-    int r = options_parse(argc, argv, &options, &error);
-    if (r < 0)
-        log_line("%s; see kvserved --help", error.message);
-    if (r != 0)
-        return r < 0 ? EXIT_USAGE : EXIT_SUCCESS;
+    int r = options_load(argc, argv, &options, &error);
+    if (r < 0) {
+        log_line("%s%s", error.message, r == -EINVAL ? "; see kvserved --help" : "");
+        return r == -EINVAL ? EXIT_USAGE : EXIT_FAILURE;
+    }
+    if (r > 0)
+        return EXIT_SUCCESS;
 
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
@@ -29,10 +32,10 @@ int main(int argc, char **argv)
     mallopt(M_MMAP_THRESHOLD, 1 << 20);
 
     struct compute compute;
-    if (compute_choose(&options, &compute, &error) < 0 ||
-        (options.self_test && compute_self_test(&compute, &error) < 0)) {
+    if (compute_choose(options, &compute, &error) < 0 ||
+        (options->self_test && compute_self_test(&compute, &error) < 0)) {
         log_line("%s", error.message);
         return EXIT_FAILURE;
     }
-    return options.self_test ? EXIT_SUCCESS : server_run(&options, &compute);
+    return options->self_test ? EXIT_SUCCESS : server_run(options, &compute, argc, argv);
 }

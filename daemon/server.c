@@ -230,7 +230,7 @@ static void stop(struct server *server)
     free(server->memos_dir);
 }
 
-int server_run(const struct options *options, const struct compute *compute)
+int server_run(const struct options *options, const struct compute *compute, int argc, char **argv)
 {
     struct server server = {
         .options = options,

@@ -46,7 +46,7 @@ struct server {
 };
 
 /* Serves until told to stop, and returns the exit status. */
-int server_run(const struct options *options, const struct compute *compute);
+int server_run(const struct options *options, const struct compute *compute, int argc, char **argv);
 
 /* Logs the reason and leaves the loop. Requests in flight get it as their error. */
 void server_stop(struct server *server, int exit_status, const char *reason);

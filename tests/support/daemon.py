@@ -80,7 +80,10 @@ class Daemon:
         own = ["--socket", self.path, "--state-dir", folder / "state", "--ready-fd", str(told)]
         with self.log_path.open("wb") as log, open(ready, "rb") as pipe:
             self.process = subprocess.Popen(
-                [program, *map(str, own), *flags], stderr=log, pass_fds=[told]
+                [program, *map(str, own), *flags],
+                env=os.environ | {"XDG_CONFIG_HOME": os.devnull},
+                stderr=log,
+                pass_fds=[told],
             )
             os.close(told)
             if not pipe.read(1):

@@ -1,0 +1,11 @@
+/* Reads kvserved.conf(5). */
+#pragma once
+
+#include "daemon/config/settings.h"
+
+/*
+ * Reads options->config into `options`. A setting that a flag has `given` is checked all the same,
+ * and goes into `overruled`. The error starts with FILE:LINE.
+ */
+int config_read(struct options *options, const bool given[N_SETTINGS], struct options *overruled,
+                struct error *error);
