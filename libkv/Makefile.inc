@@ -11,12 +11,14 @@ libkv_libwire_la_SOURCES = \
 
 noinst_LTLIBRARIES += libkv/libkv.la
 libkv_libkv_la_SOURCES = \
+	libkv/cache/account.h \
 	libkv/cache/cache.c libkv/cache/cache.h \
 	libkv/cache/disk.c libkv/cache/disk.h \
 	libkv/cache/index.c libkv/cache/index.h \
 	libkv/cache/key.c libkv/cache/key.h \
 	libkv/cache/record.c libkv/cache/record.h \
 	libkv/cache/tiers.c libkv/cache/tiers.h \
+	libkv/engine/board.c libkv/engine/board.h \
 	libkv/engine/engine.c libkv/engine/engine.h \
 	libkv/engine/errand.c libkv/engine/errand.h \
 	libkv/engine/event.c libkv/engine/event.h \
@@ -36,6 +38,7 @@ libkv_libkv_la_SOURCES = \
 	libkv/model/safetensors.c libkv/model/safetensors.h \
 	libkv/model/splice.c libkv/model/splice.h \
 	libkv/model/truncate.c libkv/model/truncate.h \
+	libkv/sched/admit.c libkv/sched/admit.h \
 	libkv/sched/pace.c libkv/sched/pace.h \
 	libkv/sched/scheduler.c libkv/sched/scheduler.h \
 	libkv/sched/sequence.c libkv/sched/sequence.h \

@@ -16,6 +16,7 @@ libkv_base_libbase_la_SOURCES = \
 	libkv/base/encoding.c libkv/base/encoding.h \
 	libkv/base/file.c libkv/base/file.h \
 	libkv/base/hash.c libkv/base/hash.h \
+	libkv/base/histogram.h \
 	libkv/base/hub.c libkv/base/hub.h \
 	libkv/base/json.c libkv/base/json.h \
 	libkv/base/machine.c libkv/base/machine.h \

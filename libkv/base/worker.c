@@ -13,21 +13,61 @@ struct worker {
     struct task last;
 };
 
+/* An owner's tasks that are yet to run; never none. */
+struct backlog {
+    struct list link, tasks;
+    const void *owner;
+};
+
+static struct backlog *backlog_of(struct list *backlogs, const void *owner)
+{
+    list_for_each (struct backlog, backlog, backlogs, link)
+        if (backlog->owner == owner)
+            return backlog;
+    struct backlog *backlog = xmalloc(sizeof *backlog);
+    backlog->owner = owner;
+    list_init(&backlog->tasks);
+    list_insert_before(backlogs, &backlog->link);
+    return backlog;
+}
+
+static struct task *take_turn(struct list *backlogs)
+{
+    struct backlog *backlog = list_first(backlogs, struct backlog, link);
+    if (!backlog)
+        return NULL;
+    struct task *task = CONTAINER_OF(backlog->tasks.next, struct task, link);
+    list_remove(&task->link);
+    list_remove(&backlog->link);
+    if (list_empty(&backlog->tasks))
+        free(backlog);
+    else
+        list_insert_before(backlogs, &backlog->link);
+    return task;
+}
+
 static void *worker_main(void *argument)
 {
     struct worker *worker = argument;
-    for (;;) {
-        struct list tasks;
-        list_init(&tasks);
-        mailbox_take(&worker->tasks, true, &tasks);
+    struct list backlogs, tasks;
+    list_init(&backlogs);
+    list_init(&tasks);
+    for (bool stopping = false; !stopping || !list_empty(&backlogs);) {
+        mailbox_take(&worker->tasks, list_empty(&backlogs), &tasks);
         list_for_each (struct task, task, &tasks, link) {
-            if (task == &worker->last)
-                return NULL;
             list_remove(&task->link);
+            if (task == &worker->last)
+                stopping = true;
+            else
+                list_insert_before(&backlog_of(&backlogs, task->owner)->tasks, &task->link);
+        }
+        struct task *task = take_turn(&backlogs);
+        if (task) {
             task->run(task);
             mailbox_post(worker->finished, &task->link);
         }
     }
+    return NULL;
 }
 
 int worker_start(const char *name, struct mailbox *finished, struct worker **out,

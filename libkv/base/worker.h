@@ -1,10 +1,12 @@
-/* A thread for work that its owner must not wait for. It runs tasks one at a time, in order. */
+/* A thread for work that its owner must not wait for. It runs tasks one at a time: each
+ * owner's in order, and owners in turn. */
 #pragma once
 
 #include "base/mailbox.h"
 
 struct task {
     struct list link;
+    const void *owner;
     void (*run)(struct task *task);    /* on the worker */
     void (*finish)(struct task *task); /* then on the thread that reads `finished` */
 };

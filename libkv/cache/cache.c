@@ -4,14 +4,15 @@
 
 #include "base/alloc.h"
 
-enum use { USE_FREE, USE_CACHED, USE_PINNED, USE_ACTIVE, N_USES };
-
 struct cache {
     struct cache_config config;
     struct page *pages; /* Those from n_touched on have never been used, and are in no list. */
     int n_touched, n_committed, n_referenced, n_pinned;
     int n_by_use[N_USES];                          /* of the committed pages */
-    struct list uncommitted, free, idle[N_WORTHS]; /* The last are in order of release. */
+    uint64_t n_evictions;
+    struct list uncommitted, free, holders;
+    struct holding **holdings;
+    size_t n_holdings, capacity;
     struct index index;
 };
 
@@ -22,8 +23,7 @@ struct cache *cache_new(const struct cache_config *config)
     cache->pages = xcalloc(config->n_pages, sizeof *cache->pages);
     list_init(&cache->uncommitted);
     list_init(&cache->free);
-    for (int i = 0; i < N_WORTHS; i++)
-        list_init(&cache->idle[i]);
+    list_init(&cache->holders);
     return cache;
 }
 
@@ -31,6 +31,9 @@ void cache_free(struct cache *cache)
 {
     if (!cache)
         return;
+    for (size_t i = 0; i < cache->n_holdings; i++)
+        free(cache->holdings[i]);
+    free(cache->holdings);
     free(cache->pages);
     index_free(&cache->index);
     free(cache);
@@ -49,6 +52,25 @@ struct page *cache_page(const struct cache *cache, int32_t page)
 static int32_t number_of(const struct cache *cache, const struct page *page)
 {
     return (int32_t)(page - cache->pages);
+}
+
+struct holding *cache_holding(struct cache *cache, struct account *account)
+{
+    for (size_t i = 0; i < cache->n_holdings; i++)
+        if (cache->holdings[i]->account == account)
+            return cache->holdings[i];
+    struct holding *holding = xcalloc(1, sizeof *holding);
+    holding->account = account;
+    list_init(&holding->link);
+    for (int i = 0; i < N_WORTHS; i++)
+        list_init(&holding->idle[i]);
+    GROW(cache->holdings, cache->capacity, cache->n_holdings + 1);
+    return cache->holdings[cache->n_holdings++] = holding;
+}
+
+uint64_t cache_evictions(const struct cache *cache)
+{
+    return cache->n_evictions;
 }
 
 struct cache_counts cache_count(const struct cache *cache)
@@ -95,6 +117,19 @@ int cache_capacity(const struct cache *cache)
     return n_more(cache, budget->total_bytes - budget->pinned_bytes, cache->n_pinned);
 }
 
+int cache_protected(const struct cache *cache, const struct holding *from)
+{
+    int64_t weights = from->account->weight, n_all = cache->n_committed + n_committable(cache);
+    list_for_each (struct holding, other, &cache->holders, link)
+        weights += other == from ? 0 : other->account->weight;
+    int n = 0;
+    list_for_each (struct holding, other, &cache->holders, link) {
+        int n_over = other->n_pages - (int)(n_all * other->account->weight / weights);
+        n += other == from ? 0 : MAX(other->n_idle - MAX(n_over, 0), 0);
+    }
+    return n;
+}
+
 static enum use use_of(const struct page *page)
 {
     return page->n_references > page->n_pins ? USE_ACTIVE
@@ -108,12 +143,26 @@ static bool is_whole(const struct page *page)
     return page->n_keyed && page->n_filled == page->n_keyed;
 }
 
+static void count(struct cache *cache, const struct page *page, int change)
+{
+    struct holding *holding = page->holding;
+    cache->n_by_use[use_of(page)] += change;
+    cache->n_referenced += page->n_references > 0 ? change : 0;
+    if (!holding)
+        return;
+    holding->n_by_use[use_of(page)] += change;
+    holding->n_idle += page->n_references > 0 ? 0 : change;
+    if ((holding->n_pages += change) == 0)
+        list_remove(&holding->link);
+    else if (list_empty(&holding->link))
+        list_insert_before(&cache->holders, &holding->link);
+}
+
 /* Whatever changes a page's use comes between this and `place`. */
 static struct page *lift(struct cache *cache, int32_t number)
 {
     struct page *page = &cache->pages[number];
-    cache->n_by_use[use_of(page)]--;
-    cache->n_referenced -= page->n_references > 0;
+    count(cache, page, -1);
     list_remove(&page->link);
     return page;
 }
@@ -130,24 +179,56 @@ static void wipe(struct cache *cache, struct page *page)
 
 static void place(struct cache *cache, struct page *page, int worth)
 {
-    if (page->n_references > 0) {
-        cache->n_referenced++;
-    } else if (is_whole(page)) {
+    if (page->n_references == 0 && is_whole(page)) {
         int own = page->held ? WORTH_HELD + page->worth % 2 : page->worth;
-        list_insert_before(&cache->idle[MAX(worth, own)], &page->link);
-    } else {
+        list_insert_before(&page->holding->idle[MAX(worth, own)], &page->link);
+    } else if (page->n_references == 0) {
         wipe(cache, page);
         list_insert_before(&cache->free, &page->link);
     }
-    cache->n_by_use[use_of(page)]++;
+    count(cache, page, 1);
+}
+
+static void start_looking(struct cache *cache)
+{
+    list_for_each (struct holding, holding, &cache->holders, link) {
+        holding->last_seen = NULL;
+        holding->worth_seen = holding->n_seen = 0;
+    }
+}
+
+/* The page that would be evicted after those seen, if `taker` had been given `n_taken` more. */
+static struct page *next_victim(struct cache *cache, const struct holding *taker, int n_taken)
+{
+    struct holding *richest = NULL;
+    double most = 0;
+    list_for_each (struct holding, holding, &cache->holders, link) {
+        int n = holding->n_pages - holding->n_seen + (holding == taker ? n_taken : 0);
+        double share = (double)n / holding->account->weight;
+        if (holding->n_seen < holding->n_idle && share > most) {
+            richest = holding;
+            most = share;
+        }
+    }
+    if (!richest)
+        return NULL;
+    struct list *list = &richest->idle[richest->worth_seen];
+    struct list *link = richest->last_seen ? richest->last_seen->link.next : list->next;
+    for (; link == list; link = list->next)
+        list = &richest->idle[++richest->worth_seen];
+    richest->n_seen++;
+    return richest->last_seen = CONTAINER_OF(link, struct page, link);
 }
 
 /* Lifts and empties a committed page that is not in use: a free one, or else by eviction. */
 static struct page *take_committed(struct cache *cache)
 {
     struct page *page = list_last(&cache->free, struct page, link);
-    for (int i = 0; !page && i < N_WORTHS; i++)
-        page = list_first(&cache->idle[i], struct page, link);
+    if (!page) {
+        start_looking(cache);
+        page = next_victim(cache, NULL, 0);
+        cache->n_evictions += page != NULL;
+    }
     if (page)
         wipe(cache, lift(cache, number_of(cache, page)));
     return page;
@@ -165,11 +246,12 @@ static struct page *commit(struct cache *cache)
     return page;
 }
 
-int32_t cache_allocate(struct cache *cache)
+int32_t cache_allocate(struct cache *cache, struct holding *holding)
 {
     bool grow = list_empty(&cache->free) && n_committable(cache) > 0;
     struct page *page = grow ? commit(cache) : take_committed(cache);
     assert(page);
+    page->holding = holding;
     page->n_references = 1;
     place(cache, page, 0);
     return number_of(cache, page);
@@ -223,6 +305,7 @@ static void add_pins(struct cache *cache, int32_t page, int n)
     own->n_pins += n;
     own->n_references += n;
     cache->n_pinned += change;
+    own->holding->account->pinned_bytes += change * (ptrdiff_t)cache->config.page_bytes;
     cache->config.budget->pinned_bytes += change * (ptrdiff_t)cache->config.page_bytes;
     place(cache, own, 0);
 }
@@ -241,8 +324,7 @@ static void save(struct cache *cache, struct page *page)
 {
     if (page->saving != PAGE_UNSAVED || !is_whole(page) || page->secret)
         return;
-    bool started = cache->config.hooks->save(cache->config.context, number_of(cache, page),
-                                             &page->entry.key, page->held);
+    bool started = cache->config.hooks->save(cache->config.context, number_of(cache, page));
     page->saving = started ? PAGE_SAVING : PAGE_SETTLED;
 }
 
@@ -277,11 +359,11 @@ bool cache_drop(struct cache *cache, int32_t page)
     return true;
 }
 
-int cache_clear(struct cache *cache, bool all)
+int cache_clear(struct cache *cache, struct holding *holding, bool all)
 {
     int n = 0;
     for (int i = 0; i < N_WORTHS; i++)
-        list_for_each (struct page, page, &cache->idle[i], link)
+        list_for_each (struct page, page, &holding->idle[i], link)
             n += (all || !page->held) && cache_drop(cache, number_of(cache, page));
     return n;
 }
@@ -339,17 +421,14 @@ void cache_swap(struct cache *cache, int32_t page, bool worthwhile)
         own->saving = PAGE_SETTLED;
 }
 
-bool cache_prepare(struct cache *cache, int n, bool hurry)
+bool cache_prepare(struct cache *cache, const struct holding *holding, int n, bool hurry)
 {
     bool ready = true;
-    n -= cache_spare(cache);
-    for (int i = 0; i < N_WORTHS; i++) {
-        list_for_each (struct page, page, &cache->idle[i], link) {
-            if (n-- <= 0)
-                return ready;
-            save(cache, page);
-            ready &= page->saving != PAGE_SAVING || (hurry && !page->awaited && !page->held);
-        }
+    start_looking(cache);
+    struct page *page;
+    for (int i = cache_spare(cache); i < n && (page = next_victim(cache, holding, i)); i++) {
+        save(cache, page);
+        ready &= page->saving != PAGE_SAVING || (hurry && !page->awaited && !page->held);
     }
     return ready;
 }
@@ -384,10 +463,18 @@ bool cache_is_consistent(const struct cache *cache, const int *references)
         n_referenced += page->n_references > 0;
         n_pinned += page->n_pins > 0;
     }
-    for (int i = 0; i < N_WORTHS; i++)
-        n_idle += count_unused(&cache->idle[i], true);
+    int n_held = 0;
+    list_for_each (struct holding, holding, &cache->holders, link) {
+        int n = 0;
+        for (int i = 0; i < N_WORTHS; i++)
+            n += count_unused(&holding->idle[i], true);
+        if (n != holding->n_idle)
+            return false;
+        n_idle += n;
+        n_held += holding->n_pages;
+    }
     return memcmp(n_by_use, cache->n_by_use, sizeof n_by_use) == 0 &&
-           n_referenced == cache->n_referenced && n_pinned == cache->n_pinned &&
+           n_held == n_idle + n_referenced && n_referenced == cache->n_referenced && n_pinned == cache->n_pinned &&
            n_idle == cache->n_committed - n_referenced - n_by_use[USE_FREE] &&
            count_unused(&cache->free, false) == n_by_use[USE_FREE] &&
            count_unused(&cache->uncommitted, false) == cache->n_touched - cache->n_committed;

@@ -6,12 +6,13 @@
  * its key as soon as its tokens are known, so that sequences can share it before it is filled.
  *
  * Memory comes from a budget that several caches may share, and is drawn on only when no page that
- * already has some is free. Only when the budget is spent is an idle page evicted: of those of the
- * least worth, the least recently used.
+ * already has some is free. Only when the budget is spent is an idle page evicted: from the tenant
+ * who has most for their weight, and of those of the least worth, the least recently used.
  */
 #pragma once
 
 #include "base/list.h"
+#include "cache/account.h"
 #include "cache/index.h"
 
 enum tier { TIER_POOL, TIER_RAM, TIER_DISK, N_TIERS };
@@ -24,10 +25,25 @@ static inline int tier_total(const int counts[static N_TIERS])
 /* Even worths are for pages that are surplus to the first-token target, odd ones for the rest. */
 enum { WORTH_BATCH = 0, WORTH_NORMAL = 2, WORTH_INTERACTIVE = 4, WORTH_HELD = 6, N_WORTHS = 8 };
 
+enum use { USE_FREE, USE_CACHED, USE_PINNED, USE_ACTIVE, N_USES };
+
+/* One tenant's part of a cache. Others may read it. */
+struct holding {
+    struct account *account;
+    int n_pages, n_idle, n_by_use[N_USES];
+    struct list link;           /* among the cache's holders, while it has pages */
+    struct list idle[N_WORTHS]; /* in order of release */
+
+    /* How far cache_prepare has looked. */
+    struct page *last_seen;
+    int worth_seen, n_seen;
+};
+
 /* Others may read all of this, and write the last four fields. */
 struct page {
     struct index_entry entry;
     struct list link; /* in one of the cache's lists, unless in use */
+    struct holding *holding;
     int n_references, n_pins;
     uint8_t n_keyed; /* tokens that its key stands for; 0 without one */
     uint8_t worth;   /* the most that any of its users gave it */
@@ -57,7 +73,7 @@ struct cache_hooks {
 
     /* False if there is nothing to do. Otherwise cache_saved answers, unless `revoke` comes first,
      * after which the page is not read. */
-    bool (*save)(void *context, int32_t page, const struct page_key *key, bool held);
+    bool (*save)(void *context, int32_t page);
     void (*revoke)(void *context, int32_t page);
 };
 
@@ -83,7 +99,9 @@ void cache_free(struct cache *cache);
 
 const struct cache_config *cache_config(const struct cache *cache);
 struct page *cache_page(const struct cache *cache, int32_t page);
+struct holding *cache_holding(struct cache *cache, struct account *account);
 struct cache_counts cache_count(const struct cache *cache);
+uint64_t cache_evictions(const struct cache *cache);
 size_t cache_committed_bytes(const struct cache *cache);
 
 /* How many pages could be allocated: now; now without evicting; and if only pins held any. */
@@ -91,8 +109,11 @@ int cache_available(const struct cache *cache);
 int cache_spare(const struct cache *cache);
 int cache_capacity(const struct cache *cache);
 
+/* Of the available pages, those that other tenants have cached within their shares. */
+int cache_protected(const struct cache *cache, const struct holding *from);
+
 /* One must be available. The page is empty, and has one reference and no key. */
-int32_t cache_allocate(struct cache *cache);
+int32_t cache_allocate(struct cache *cache, struct holding *holding);
 
 /* Says what the page is for. If another has that key already, this one stays without. */
 void cache_publish(struct cache *cache, int32_t page, const struct page_key *key, int n_tokens);
@@ -120,8 +141,8 @@ void cache_save_held(struct cache *cache);
 /* Frees the page if it is idle, and says whether it was. */
 bool cache_drop(struct cache *cache, int32_t page);
 
-/* Frees the idle pages, the held ones too if `all`, and counts them. */
-int cache_clear(struct cache *cache, bool all);
+/* Frees a tenant's idle pages, the held ones too if `all`, and counts them. */
+int cache_clear(struct cache *cache, struct holding *holding, bool all);
 
 /* Returns the memory of a page that is not in use to the budget. False if there is none. */
 bool cache_shrink(struct cache *cache);
@@ -136,9 +157,9 @@ void cache_loaded(struct cache *cache, int32_t page, int n_tokens, enum tier sou
 /* For a page that will be wanted again: saves it now, or else not even when it is evicted. */
 void cache_swap(struct cache *cache, int32_t page, bool worthwhile);
 
-/* Saves what `n` allocations would evict. True when those saves are over: all of them, or with
+/* Saves what `n` allocations for `holding`, or if that is NULL for anyone, would evict. True when those saves are over: all of them, or with
  * `hurry` the awaited ones. */
-bool cache_prepare(struct cache *cache, int n, bool hurry);
+bool cache_prepare(struct cache *cache, const struct holding *holding, int n, bool hurry);
 void cache_saved(struct cache *cache, int32_t page);
 
 /* For tests: whether the lists, the index and the counts agree, given each page's true references.

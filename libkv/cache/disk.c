@@ -26,7 +26,7 @@ static struct path path_of(const char *folder, const struct disk_file *file)
     for (int i = 0; i < KEY_DIGITS; i++)
         hex[i] = digits[file->key.bytes[i / 2] >> (i % 2 ? 0 : 4) & 15];
     struct path path;
-    snprintf(path.text, sizeof path.text, "%s/%s-%zu", folder, hex, file->size);
+    snprintf(path.text, sizeof path.text, "%s/%s-%zu-%u", folder, hex, file->size, file->tenant);
     return path;
 }
 
@@ -36,6 +36,9 @@ static bool parse_name(const char *name, struct disk_file *out)
         return false;
     char *end;
     *out = (struct disk_file){.size = strtoul(name + KEY_DIGITS + 1, &end, 10)};
+    if (*end != '-')
+        return false;
+    out->tenant = (uint32_t)strtoul(end + 1, &end, 10);
     for (int i = 0; i < KEY_DIGITS; i++)
         out->key.bytes[i / 2] |= (name[i] - (name[i] > '9' ? 'a' - 10 : '0')) << (i % 2 ? 0 : 4);
     return !*end && out->size > 0 && out->size < INT_MAX;

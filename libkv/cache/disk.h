@@ -1,5 +1,5 @@
 /*
- * The disk tier's folder: a private file for each record, named by its key and size.
+ * The disk tier's folder: a private file for each record, named by its key, size and tenant.
  *
  * There is no index to damage, and any file may be removed at any time. A held page's file is
  * read-only, and its modification time is its last use. Nothing is synced, since a torn file only
@@ -13,6 +13,7 @@
 struct disk_file {
     struct page_key key;
     size_t size;
+    uint32_t tenant;
 };
 
 /* Calls `found` for each file, and reads nothing but the folder. */

@@ -12,10 +12,13 @@ struct page_key key_extend(struct hash *hash, const struct page_key *parent, con
     return key;
 }
 
-struct page_key key_of_page(struct hash *hash, const struct page_key *parent, const int32_t *ids,
-                            int n)
+struct page_key key_of_page(struct hash *hash, const struct chain *chain, const struct page_key *keys,
+                            const int32_t *ids, int page, int n)
 {
-    return key_extend(hash, parent, ids, n * sizeof *ids);
+    struct page_key parent = page ? keys[page - 1] : chain->root;
+    if (page == chain->n_public)
+        parent = key_extend(hash, &parent, &chain->tenant, sizeof chain->tenant);
+    return key_extend(hash, &parent, ids + (size_t)page * PAGE_TOKENS, n * sizeof *ids);
 }
 
 void keys_add(struct keys *keys, const struct page_key *key)
@@ -35,12 +38,12 @@ void keys_free(struct keys *keys)
     *keys = (struct keys){0};
 }
 
-void keys_add_chain(struct keys *keys, const struct page_key *root, const struct tokens *tokens)
+struct keys keys_of_chain(const struct chain *chain, const struct tokens *tokens)
 {
     CLEANUP(hash_freep) struct hash *hash = hash_new(HASH_SHA256);
-    struct page_key key = *root;
-    for (size_t i = 0; i + PAGE_TOKENS <= tokens->n; i += PAGE_TOKENS) {
-        key = key_of_page(hash, &key, tokens->ids + i, PAGE_TOKENS);
-        keys_add(keys, &key);
-    }
+    size_t n = tokens->n / PAGE_TOKENS;
+    struct keys keys = {xcalloc(n + 1, sizeof *keys.items), n, n + 1};
+    for (size_t i = 0; i < n; i++)
+        keys.items[i] = key_of_page(hash, chain, keys.items, tokens->ids, (int)i, PAGE_TOKENS);
+    return keys;
 }

@@ -3,6 +3,7 @@
  *
  * The chain starts from a root that names the model and how it is computed, and takes in a page of
  * tokens at each link. So equal keys mean equal contents, and a key stands for its whole prefix.
+ * The tenant enters the chain after the pages that have been published, so no other has its keys.
  */
 #pragma once
 
@@ -31,13 +32,22 @@ static inline bool key_equal(const struct page_key *a, const struct page_key *b)
 struct page_key key_extend(struct hash *hash, const struct page_key *parent, const void *bytes,
                            size_t size);
 
-/* The key of the page that holds these tokens, PAGE_TOKENS of them or fewer, after `parent`. */
-struct page_key key_of_page(struct hash *hash, const struct page_key *parent, const int32_t *ids,
-                            int n);
+struct chain {
+    struct page_key root;
+    uint32_t tenant;
+    int n_public; /* pages before the tenant enters */
+};
+
+/* A chain that no tenant ever enters: that of a published prefix, and of exports. */
+enum { CHAIN_PUBLIC = INT32_MAX };
+
+/* The key of the first `n` tokens of a page, given all the `ids` and the `keys` of those before. */
+struct page_key key_of_page(struct hash *hash, const struct chain *chain, const struct page_key *keys,
+                            const int32_t *ids, int page, int n);
 
 void keys_add(struct keys *keys, const struct page_key *key);
 struct keys keys_copy(const struct keys *keys);
 void keys_free(struct keys *keys);
 
-/* Appends the keys of the full pages of `tokens`. */
-void keys_add_chain(struct keys *keys, const struct page_key *root, const struct tokens *tokens);
+/* The keys of the full pages of `tokens`. */
+struct keys keys_of_chain(const struct chain *chain, const struct tokens *tokens);

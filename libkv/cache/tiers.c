@@ -12,8 +12,18 @@ enum { BLOCK_BYTES = 4096 };
 /* In the order of eviction. A file is unseen until eviction makes it worth a system call. */
 enum grade { GRADE_SPARE, GRADE_HELD, GRADE_UNSEEN, N_GRADES };
 
+/* One tenant's pages. */
+struct stock {
+    struct list link;
+    uint32_t tenant;
+    const struct account *account;        /* NULL until it has put a page in this run */
+    struct list lists[N_TIERS][N_GRADES]; /* in order of use */
+    struct tier_usage usage[N_TIERS];
+};
+
 struct entry {
     struct index_entry index;
+    struct stock *stock;
     struct list links[N_TIERS]; /* Each is in a list while that tier has the page. */
     size_t size;
     enum grade grade;
@@ -29,7 +39,7 @@ struct tiers {
      * entries but for their links and `damaged`. */
     pthread_mutex_t lock;
     struct index index;
-    struct list lists[N_TIERS][N_GRADES]; /* in order of use */
+    struct list stocks;
     struct tier_usage usage[N_TIERS];
     bool damage_told;
 
@@ -54,11 +64,9 @@ struct tiers *tiers_new(const struct tiers_config *config)
     tiers->config = *config;
     pthread_mutex_init(&tiers->lock, NULL);
     pthread_rwlock_init(&tiers->ram_lock, NULL);
-    for (int tier = 0; tier < N_TIERS; tier++) {
+    list_init(&tiers->stocks);
+    for (int tier = 0; tier < N_TIERS; tier++)
         tiers->usage[tier].budget = config->budgets[tier];
-        for (int grade = 0; grade < N_GRADES; grade++)
-            list_init(&tiers->lists[tier][grade]);
-    }
     return tiers;
 }
 
@@ -74,7 +82,7 @@ static struct entry *entry_at(struct list *link, enum tier tier)
 
 static struct disk_file file_of(const struct entry *entry)
 {
-    return (struct disk_file){entry->index.key, entry->size};
+    return (struct disk_file){entry->index.key, entry->size, entry->stock->tenant};
 }
 
 static uint64_t cost_of(const struct entry *entry, enum tier tier)
@@ -94,13 +102,36 @@ static bool is_on_disk(const struct entry *entry)
     return is_in(entry, TIER_DISK) && !entry->damaged;
 }
 
-static void touch(struct tiers *tiers, struct entry *entry)
+static void touch(struct entry *entry)
 {
     for (int tier = 0; tier < N_TIERS; tier++) {
         if (is_in(entry, tier)) {
             list_remove(&entry->links[tier]);
-            list_insert_before(&tiers->lists[tier][entry->grade], &entry->links[tier]);
+            list_insert_before(&entry->stock->lists[tier][entry->grade], &entry->links[tier]);
         }
+    }
+}
+
+static struct stock *stock_of(struct tiers *tiers, uint32_t tenant)
+{
+    list_for_each (struct stock, stock, &tiers->stocks, link)
+        if (stock->tenant == tenant)
+            return stock;
+    struct stock *stock = xcalloc(1, sizeof *stock);
+    stock->tenant = tenant;
+    for (int tier = 0; tier < N_TIERS; tier++)
+        for (int grade = 0; grade < N_GRADES; grade++)
+            list_init(&stock->lists[tier][grade]);
+    list_insert_before(&tiers->stocks, &stock->link);
+    return stock;
+}
+
+static void count(struct tiers *tiers, const struct entry *entry, enum tier tier, int change)
+{
+    struct tier_usage *both[] = {&tiers->usage[tier], &entry->stock->usage[tier]};
+    for (int i = 0; i < 2; i++) {
+        both[i]->n_pages += change;
+        both[i]->bytes += change * cost_of(entry, tier);
     }
 }
 
@@ -108,15 +139,14 @@ static void enter(struct tiers *tiers, struct entry *entry, enum tier tier)
 {
     if (is_in(entry, tier))
         return;
-    list_insert_before(&tiers->lists[tier][entry->grade], &entry->links[tier]);
-    tiers->usage[tier].n_pages++;
-    tiers->usage[tier].bytes += cost_of(entry, tier);
+    list_insert_before(&entry->stock->lists[tier][entry->grade], &entry->links[tier]);
+    count(tiers, entry, tier, 1);
 }
 
 static struct entry *add_entry(struct tiers *tiers, const struct disk_file *file, enum grade grade)
 {
     struct entry *entry = xmalloc(sizeof *entry);
-    *entry = (struct entry){.index.key = file->key, .size = file->size, .grade = grade};
+    *entry = (struct entry){.index.key = file->key, .stock = stock_of(tiers, file->tenant), .size = file->size, .grade = grade};
     for (int tier = 0; tier < N_TIERS; tier++)
         list_init(&entry->links[tier]);
     index_add(&tiers->index, &entry->index);
@@ -132,8 +162,7 @@ static void leave(struct tiers *tiers, struct entry *entry, enum tier tier)
     char *bytes = tier == TIER_RAM ? TAKE(entry->in_ram) : NULL;
     if (is_in(entry, tier)) {
         list_remove(&entry->links[tier]);
-        tiers->usage[tier].n_pages--;
-        tiers->usage[tier].bytes -= cost_of(entry, tier);
+        count(tiers, entry, tier, -1);
     }
     if (!is_in(entry, TIER_RAM) && !is_in(entry, TIER_DISK)) {
         index_remove(&tiers->index, &entry->index);
@@ -147,13 +176,36 @@ static void leave(struct tiers *tiers, struct entry *entry, enum tier tier)
     }
 }
 
-static struct entry *oldest(struct tiers *tiers, enum tier tier, enum grade most)
+static struct entry *oldest(struct tiers *tiers, struct stock *stock, enum tier tier, enum grade most)
 {
     LOCK(tiers);
-    for (enum grade grade = 0; grade <= most; grade++)
-        if (!list_empty(&tiers->lists[tier][grade]))
-            return entry_at(tiers->lists[tier][grade].next, tier);
+    for (enum grade grade = 0; stock && grade <= most; grade++)
+        if (!list_empty(&stock->lists[tier][grade]))
+            return entry_at(stock->lists[tier][grade].next, tier);
     return NULL;
+}
+
+/* For its weight, counting `size` more bytes for `taker`. NULL if all are empty. */
+static struct stock *richest(struct tiers *tiers, enum tier tier, const struct stock *taker, uint64_t size)
+{
+    LOCK(tiers);
+    struct stock *found = NULL;
+    double most = 0;
+    list_for_each (struct stock, stock, &tiers->stocks, link) {
+        double share = (double)(stock->usage[tier].bytes + (stock == taker ? size : 0)) /
+                       (stock->account ? stock->account->weight : 1);
+        if (share > most && stock->usage[tier].bytes) {
+            found = stock;
+            most = share;
+        }
+    }
+    return found;
+}
+
+static struct stock *find_stock(struct tiers *tiers, uint32_t tenant)
+{
+    LOCK(tiers);
+    return stock_of(tiers, tenant);
 }
 
 static bool has_file(struct tiers *tiers, const struct entry *entry)
@@ -166,19 +218,26 @@ void tiers_free(struct tiers *tiers)
 {
     if (!tiers)
         return;
-    for (int tier = 0; tier < N_TIERS; tier++)
-        for (struct entry *entry; (entry = oldest(tiers, tier, GRADE_UNSEEN));)
-            leave(tiers, entry, tier);
+    list_for_each (struct stock, stock, &tiers->stocks, link) {
+        for (int tier = 0; tier < N_TIERS; tier++)
+            for (struct entry *entry; (entry = oldest(tiers, stock, tier, GRADE_UNSEEN));)
+                leave(tiers, entry, tier);
+        free(stock);
+    }
     index_free(&tiers->index);
     pthread_mutex_destroy(&tiers->lock);
     pthread_rwlock_destroy(&tiers->ram_lock);
     free(tiers);
 }
 
-struct tier_usage tiers_usage(struct tiers *tiers, enum tier tier)
+struct tier_usage tiers_usage(struct tiers *tiers, const struct account *account, enum tier tier)
 {
     LOCK(tiers);
-    return tiers->usage[tier];
+    if (!account)
+        return tiers->usage[tier];
+    struct tier_usage usage = stock_of(tiers, account->id)->usage[tier];
+    usage.budget = MIN(tiers->usage[tier].budget, tier == TIER_DISK ? account->disk_limit : UINT64_MAX);
+    return usage;
 }
 
 bool tiers_has(struct tiers *tiers, const struct page_key *key)
@@ -195,20 +254,23 @@ bool tiers_want(struct tiers *tiers, const struct page_key *key, bool held)
     struct entry *entry = find(tiers, key);
     if (!entry)
         return budgets[TIER_RAM] || budgets[TIER_DISK];
-    touch(tiers, entry);
+    touch(entry);
     if (held)
         return entry->grade != GRADE_HELD || (budgets[TIER_DISK] && !is_on_disk(entry));
     return !entry->in_ram && !is_on_disk(entry);
 }
 
-static bool get_from_ram(struct tiers *tiers, const struct page_key *key, struct buf *record)
+/* Otherwise `file` says where it would be. */
+static bool get_from_ram(struct tiers *tiers, struct disk_file *file, struct buf *record)
 {
     pthread_rwlock_rdlock(&tiers->ram_lock);
     pthread_mutex_lock(&tiers->lock);
-    struct entry *entry = find(tiers, key);
+    struct entry *entry = find(tiers, &file->key);
     const char *bytes = entry && entry->size == record->size ? entry->in_ram : NULL;
-    if (entry)
-        touch(tiers, entry);
+    if (entry) {
+        file->tenant = entry->stock->tenant;
+        touch(entry);
+    }
     pthread_mutex_unlock(&tiers->lock);
     if (bytes)
         memcpy(record->data, bytes, record->size);
@@ -232,9 +294,10 @@ int tiers_get(struct tiers *tiers, const struct page_key *key, size_t page_bytes
               struct buf *record)
 {
     record_start(record, key, page_bytes);
-    if (get_from_ram(tiers, key, record))
+    struct disk_file file = {*key, record->size, 0};
+    if (get_from_ram(tiers, &file, record))
         return TIER_RAM;
-    if (disk_read(tiers->config.folder, &(struct disk_file){*key, record->size}, record->data) &&
+    if (disk_read(tiers->config.folder, &file, record->data) &&
         record_is_sound(record, key, page_bytes))
         return TIER_DISK;
     note_damage(tiers, key);
@@ -268,13 +331,16 @@ static int newest_first(const void *a, const void *b)
 static struct entry *take_unseen(struct tiers *tiers)
 {
     LOCK(tiers);
-    struct list *unseen = &tiers->lists[TIER_DISK][GRADE_UNSEEN];
-    if (list_empty(unseen))
-        return NULL;
-    struct entry *entry = entry_at(unseen->next, TIER_DISK);
-    entry->grade = GRADE_SPARE;
-    touch(tiers, entry);
-    return entry;
+    list_for_each (struct stock, stock, &tiers->stocks, link) {
+        struct list *unseen = &stock->lists[TIER_DISK][GRADE_UNSEEN];
+        if (list_empty(unseen))
+            continue;
+        struct entry *entry = entry_at(unseen->next, TIER_DISK);
+        entry->grade = GRADE_SPARE;
+        touch(entry);
+        return entry;
+    }
+    return NULL;
 }
 
 /* Puts the files of earlier runs in their order, before those of this one. */
@@ -297,7 +363,7 @@ static void survey(struct tiers *tiers)
         LOCK(tiers);
         struct list *link = &seen[i].entry->links[TIER_DISK];
         list_remove(link);
-        list_insert_before(tiers->lists[TIER_DISK][seen[i].entry->grade].next, link);
+        list_insert_before(seen[i].entry->stock->lists[TIER_DISK][seen[i].entry->grade].next, link);
     }
 }
 
@@ -310,17 +376,22 @@ static int remove_file(struct tiers *tiers, struct entry *entry, struct error *e
     return r;
 }
 
-/* Evicts pages of no higher grade until `size` more bytes fit. Returns 1 if they do. */
-static int make_room(struct tiers *tiers, uint64_t size, enum grade grade, struct error *error)
+/* Evicts until `size` more bytes of `taker`'s fit, but none of its own of a higher grade. Returns 1
+ * if they do. */
+static int make_room(struct tiers *tiers, struct stock *taker, uint64_t size, enum grade grade, struct error *error)
 {
     const struct tier_usage *usage = &tiers->usage[TIER_DISK];
     int64_t on_disk = disk_room(tiers->config.folder) + (int64_t)usage->bytes;
     uint64_t limit = MIN(usage->budget, (uint64_t)MAX(on_disk, 0));
-    while (usage->bytes + size > limit) {
+    for (;;) {
+        bool over_own = taker && taker->account && taker->usage[TIER_DISK].bytes + size > taker->account->disk_limit;
+        if (!over_own && usage->bytes + size <= limit)
+            return 1;
         survey(tiers);
-        struct entry *victim = size <= limit ? oldest(tiers, TIER_DISK, grade) : NULL;
+        struct stock *stock = over_own ? taker : richest(tiers, TIER_DISK, taker, size);
+        struct entry *victim = size <= limit ? oldest(tiers, stock, TIER_DISK, stock == taker ? grade : GRADE_HELD) : NULL;
         if (!victim)
-            return limit == usage->budget
+            return over_own || limit == usage->budget
                        ? 0
                        : error_set(error, ENOSPC, "the disk of %s is nearly full",
                                    tiers->config.folder);
@@ -328,7 +399,6 @@ static int make_room(struct tiers *tiers, uint64_t size, enum grade grade, struc
         if (r < 0)
             return r;
     }
-    return 1;
 }
 
 static void note_result(struct tiers *tiers, int result, struct error *error)
@@ -344,7 +414,7 @@ static void write_file(struct tiers *tiers, const struct disk_file *file, const 
                        enum grade grade)
 {
     struct error error;
-    int r = make_room(tiers, ROUND_UP(file->size, BLOCK_BYTES), grade, &error);
+    int r = make_room(tiers, find_stock(tiers, file->tenant), ROUND_UP(file->size, BLOCK_BYTES), grade, &error);
     if (r > 0 &&
         (r = disk_write(tiers->config.folder, file, bytes, grade == GRADE_HELD, &error)) >= 0) {
         LOCK(tiers);
@@ -365,7 +435,7 @@ static void write_down(struct tiers *tiers, const struct entry *entry)
 static void trim_ram(struct tiers *tiers)
 {
     while (tiers->usage[TIER_RAM].bytes > tiers->usage[TIER_RAM].budget) {
-        struct entry *victim = oldest(tiers, TIER_RAM, GRADE_HELD);
+        struct entry *victim = oldest(tiers, richest(tiers, TIER_RAM, NULL, 0), TIER_RAM, GRADE_HELD);
         write_down(tiers, victim);
         leave(tiers, victim, TIER_RAM);
     }
@@ -374,7 +444,7 @@ static void trim_ram(struct tiers *tiers)
 void tiers_trim(struct tiers *tiers)
 {
     struct error error;
-    note_result(tiers, make_room(tiers, 0, GRADE_HELD, &error), &error);
+    note_result(tiers, make_room(tiers, NULL, 0, GRADE_HELD, &error), &error);
 }
 
 void tiers_hold(struct tiers *tiers, const struct page_key *key, bool held)
@@ -388,15 +458,16 @@ void tiers_hold(struct tiers *tiers, const struct page_key *key, bool held)
         disk_hold(tiers->config.folder, &file, held);
         LOCK(tiers);
         entry->grade = grade;
-        touch(tiers, entry);
+        touch(entry);
     }
     if (held && entry->in_ram)
         write_down(tiers, entry);
 }
 
-void tiers_put(struct tiers *tiers, const struct buf *record, bool held)
+void tiers_put(struct tiers *tiers, const struct account *account, const struct buf *record, bool held)
 {
-    struct disk_file file = {((const struct record *)record->data)->key, record->size};
+    struct disk_file file = {((const struct record *)record->data)->key, record->size, account->id};
+    find_stock(tiers, account->id)->account = account;
     enum grade grade = held ? GRADE_HELD : GRADE_SPARE;
     struct error ignored;
     if (tiers_has(tiers, &file.key) || tiers_erase(tiers, &file.key, &ignored) < 0) {
@@ -425,12 +496,13 @@ int tiers_erase(struct tiers *tiers, const struct page_key *key, struct error *e
     return (entry = find(tiers, key)) ? remove_file(tiers, entry, error) : 0;
 }
 
-int tiers_clear(struct tiers *tiers, bool all, struct error *error)
+int tiers_clear(struct tiers *tiers, const struct account *account, bool all, struct error *error)
 {
+    struct stock *stock = find_stock(tiers, account->id);
     int n = 0;
     survey(tiers);
     for (int tier = 0; tier < N_TIERS; tier++) {
-        for (struct entry *entry; (entry = oldest(tiers, tier, all ? GRADE_HELD : GRADE_SPARE));) {
+        for (struct entry *entry; (entry = oldest(tiers, stock, tier, all ? GRADE_HELD : GRADE_SPARE));) {
             struct page_key key = entry->index.key;
             int r = tiers_erase(tiers, &key, error);
             if (r < 0)

@@ -1,7 +1,8 @@
 /*
  * The tiers under the pool, RAM and then disk, which all models share. They hold records by key.
  *
- * Each evicts its least recently used, held pages last; what leaves RAM goes to disk. A held page
+ * Each evicts from the tenant who has most for their weight: the least recently used, held pages
+ * last. What leaves RAM goes to disk. A held page
  * goes to disk at once, so that a crash finds it there.
  *
  * One thread, the saver, makes every change. The rest may be called from any, and only tiers_get
@@ -27,7 +28,8 @@ struct tiers;
 struct tiers *tiers_new(const struct tiers_config *config);
 void tiers_free(struct tiers *tiers);
 
-struct tier_usage tiers_usage(struct tiers *tiers, enum tier tier);
+/* One tenant's, or for NULL everyone's. */
+struct tier_usage tiers_usage(struct tiers *tiers, const struct account *account, enum tier tier);
 bool tiers_has(struct tiers *tiers, const struct page_key *key);
 
 /* Counts as a use of the page, and says whether tiers_put would add anything. */
@@ -45,11 +47,11 @@ void tiers_scan(struct tiers *tiers);
 /* Evicts until the budgets are kept. */
 void tiers_trim(struct tiers *tiers);
 
-void tiers_put(struct tiers *tiers, const struct buf *record, bool held);
+void tiers_put(struct tiers *tiers, const struct account *account, const struct buf *record, bool held);
 
 /* For a page that may be here. */
 void tiers_hold(struct tiers *tiers, const struct page_key *key, bool held);
 int tiers_erase(struct tiers *tiers, const struct page_key *key, struct error *error);
 
-/* Erases the pages that are not held, or `all`, and counts them. */
-int tiers_clear(struct tiers *tiers, bool all, struct error *error);
+/* Erases a tenant's pages that are not held, or `all` of them, and counts them. */
+int tiers_clear(struct tiers *tiers, const struct account *account, bool all, struct error *error);

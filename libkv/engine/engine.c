@@ -6,6 +6,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "engine/board.h"
 #include "engine/errand.h"
 #include "engine/job.h"
 #include "sched/share.h"
@@ -33,20 +34,18 @@ struct engine {
 
     /* The engine thread's own. */
     struct runner_commons commons;
+    struct runner *runners[RUNNER_SLOTS];
     struct scheduler *schedulers[RUNNER_SLOTS];
+    int n_runners;
     struct list jobs, unposted;
     uint64_t n_errands;
-    int64_t busy_ns;
-    int64_t job_ns; /* how long a job has lately taken, from admission */
-    bool stopping;
+    struct engine_status totals; /* Its counts of pages and preemptions are of closed runners. */
+    int64_t job_ns;              /* how long a job has lately taken, from admission */
+    bool has_newcomers, stopping;
     struct error failure; /* Once a back end is lost, every job gets this. */
 
-    pthread_mutex_t lock; /* The engine thread writes what follows only under it. */
-    struct runner *runners[RUNNER_SLOTS];
-    struct runner_status statuses[RUNNER_SLOTS];
-    int n_runners;
-    struct engine_status status;
-    uint64_t n_errands_shown;
+    struct board board;
+    atomic_uint_least64_t pulse; /* goes up each time round; odd while it waits for work */
 };
 
 static struct job *job_of(struct sequence *seq)
@@ -65,23 +64,18 @@ static struct job *find_job(const struct engine *engine, uint64_t id)
 static void add_runner(struct engine *engine, struct runner *runner)
 {
     assert(engine->n_runners < RUNNER_SLOTS);
-    pthread_mutex_lock(&engine->lock);
-    int i = engine->n_runners++;
-    engine->runners[i] = runner;
-    engine->schedulers[i] = &runner->scheduler;
-    engine->statuses[i] = (struct runner_status){.pages = cache_count(runner->cache)};
-    pthread_mutex_unlock(&engine->lock);
+    engine->runners[engine->n_runners] = runner;
+    engine->schedulers[engine->n_runners++] = &runner->scheduler;
 }
 
 static void close_runner(struct engine *engine, int i)
 {
     struct runner *runner = engine->runners[i];
-    pthread_mutex_lock(&engine->lock);
     int last = --engine->n_runners;
     engine->runners[i] = engine->runners[last];
     engine->schedulers[i] = engine->schedulers[last];
-    engine->statuses[i] = engine->statuses[last];
-    pthread_mutex_unlock(&engine->lock);
+    engine->totals.n_evictions += cache_evictions(runner->cache);
+    engine->totals.n_preemptions += runner->scheduler.n_preemptions;
     pins_remove_from(&engine->commons.pins, runner->cache);
     engine->commons.budget.free_bytes += cache_committed_bytes(runner->cache);
     runner_close(runner);
@@ -108,10 +102,12 @@ static void obey(struct task *task)
         add_runner(engine, spec->runner);
         break;
     case DROP_RUNNER:
+        cache_save_held(spec->runner->cache);
         spec->runner->dropped = true;
         break;
     case SUBMIT:
         job = job_new(spec);
+        engine->has_newcomers = true;
         list_insert_before(&engine->jobs, &job->link);
         if (*engine->failure.message)
             job_fail(job, -EIO, &engine->failure, &engine->unposted);
@@ -141,29 +137,26 @@ static void obey(struct task *task)
 /* The status goes first, so that whoever has seen an event sees a status at least as new. */
 static void publish(struct engine *engine)
 {
-    pthread_mutex_lock(&engine->lock);
-    for (int i = 0; i < engine->n_runners; i++) {
-        const struct scheduler *s = engine->schedulers[i];
-        engine->statuses[i] = (struct runner_status){s->n_running, s->n_waiting, s->n_preemptions,
-                                                     cache_count(s->cache)};
-    }
-    engine->n_errands_shown = engine->n_errands;
-    engine->status.busy_ns = engine->busy_ns;
-    engine->status.pinned_bytes = engine->commons.budget.pinned_bytes;
-    pthread_mutex_unlock(&engine->lock);
+    engine->totals.pinned_bytes = engine->commons.budget.pinned_bytes;
+    board_post(&engine->board, engine->runners, engine->n_runners, &engine->totals, engine->n_errands);
     mailbox_post_all(engine->events, &engine->unposted);
 }
 
-static void note_plan(struct engine *engine, const struct scheduler *s)
+static void note_admissions(const struct scheduler *s)
 {
     int64_t now = clock_ns();
     list_for_each (struct sequence, seq, &s->running, link)
         job_of(seq)->admitted_ns = job_of(seq)->admitted_ns ?: now;
-    int position = 0;
-    list_for_each (struct sequence, seq, &s->waiting, link) {
-        position++;
-        job_note_queued(job_of(seq), position, engine->job_ns * position / MAX(s->n_running, 1),
-                        now, &engine->unposted);
+}
+
+static void tell_places(struct engine *engine, const struct scheduler *s, int64_t now)
+{
+    list_for_each (struct lane, lane, &s->busy, link) {
+        int index = 0;
+        list_for_each (struct sequence, seq, &lane->waiting, link) {
+            int position = 1 + scheduler_count_ahead(s, lane, index++);
+            job_note_queued(job_of(seq), position, engine->job_ns * position / MAX(s->n_running, 1), now, &engine->unposted);
+        }
     }
 }
 
@@ -193,14 +186,20 @@ static bool step(struct engine *engine, struct runner *runner)
     struct sequence *misfit = scheduler_misfit(s);
     if (misfit)
         job_refuse(job_of(misfit), &engine->unposted);
-    note_plan(engine, s);
+    note_admissions(s);
+    int64_t now = clock_ns();
+    if (engine->has_newcomers || now - runner->told_ns > NS_PER_S / 4)
+        tell_places(engine, s, runner->told_ns = now);
     if (s->batch.n_tokens == 0)
         return misfit;
     publish(engine);
 
     int64_t start = clock_ns();
     if (runner_step(runner, &engine->failure) >= 0) {
-        engine->busy_ns += clock_ns() - start;
+        engine->totals.busy_ns += clock_ns() - start;
+        engine->commons.n_steps++;
+        histogram_add(&engine->totals.batch_tokens, s->batch.n_tokens);
+        histogram_add(&engine->totals.batch_seqs, s->batch.n_seqs);
         deliver(engine, runner);
         return true;
     }
@@ -210,21 +209,33 @@ static bool step(struct engine *engine, struct runner *runner)
     return false;
 }
 
+static bool is_stalled(const struct engine *engine)
+{
+    for (int i = 0; i < engine->n_runners; i++)
+        if (engine->schedulers[i]->n_waiting > 0)
+            return true;
+    return false;
+}
+
 static void finish_tasks(struct engine *engine, bool wait)
 {
-    if (wait) {
+    if (wait)
         publish(engine);
-        poll(&(struct pollfd){engine->tasks.fd, POLLIN, 0}, 1,
-             list_empty(&engine->jobs) ? -1 : STALL_POLL_MS);
-    }
+    engine->pulse++;
+    if (wait)
+        poll(&(struct pollfd){engine->tasks.fd, POLLIN, 0}, 1, is_stalled(engine) ? STALL_POLL_MS : -1);
+    engine->pulse++;
     struct list tasks;
     list_init(&tasks);
     mailbox_take(&engine->tasks, false, &tasks);
     list_for_each (struct task, task, &tasks, link)
         task->finish(task);
-    for (int i = engine->n_runners; i-- > 0;)
-        if (engine->runners[i]->dropped && engine->runners[i]->port.n_moves == 0)
+    for (int i = engine->n_runners; i-- > 0;) {
+        if (engine->runners[i]->dropped && engine->runners[i]->port.n_moves == 0) {
             close_runner(engine, i);
+            engine_event_add(&engine->unposted, EVENT_CLOSED, 0);
+        }
+    }
 }
 
 static void *engine_main(void *argument)
@@ -237,6 +248,7 @@ static void *engine_main(void *argument)
         busy = false;
         for (int i = 0; i < engine->n_runners && mover_is_ready(mover); i++)
             busy |= step(engine, engine->runners[i]);
+        engine->has_newcomers = false;
     }
     publish(engine);
     return NULL;
@@ -256,7 +268,7 @@ static void engine_free(struct engine *engine)
     while (engine->n_runners > 0)
         close_runner(engine, 0);
     mailbox_destroy(&engine->tasks);
-    pthread_mutex_destroy(&engine->lock);
+    board_destroy(&engine->board);
     free(engine);
 }
 
@@ -270,7 +282,7 @@ int engine_start(const struct engine_config *config, struct mailbox *events, str
     list_init(&engine->commons.pins);
     list_init(&engine->jobs);
     list_init(&engine->unposted);
-    pthread_mutex_init(&engine->lock, NULL);
+    board_init(&engine->board);
 
     int r = mailbox_init(&engine->tasks, error);
     if (r >= 0)
@@ -331,30 +343,34 @@ void engine_send_errand(struct engine *engine, const struct errand *errand)
 
 bool engine_is_current(struct engine *engine)
 {
-    pthread_mutex_lock(&engine->lock);
-    bool current = engine->n_errands_shown == engine->n_errands_sent;
-    pthread_mutex_unlock(&engine->lock);
-    return current;
+    uint64_t n_errands;
+    board_totals(&engine->board, &n_errands);
+    return n_errands == engine->n_errands_sent;
 }
 
-struct engine_status engine_status(struct engine *engine)
+struct engine_status engine_status(struct engine *engine, const struct account *account)
 {
-    pthread_mutex_lock(&engine->lock);
-    struct engine_status status = engine->status;
-    pthread_mutex_unlock(&engine->lock);
+    struct engine_status status = board_totals(&engine->board, &(uint64_t){0});
+    if (account)
+        status.pinned_bytes = account->pinned_bytes;
     for (enum tier tier = TIER_RAM; tier < N_TIERS; tier++)
-        status.tiers[tier] = tiers_usage(mover_tiers(engine->commons.mover), tier);
+        status.tiers[tier] = tiers_usage(mover_tiers(engine->commons.mover), account, tier);
     return status;
 }
 
-struct runner_status engine_runner_status(struct engine *engine, const struct runner *runner)
+struct runner_status engine_runner_status(struct engine *engine, const struct runner *runner, const struct account *account)
 {
-    /* Until the engine thread has heard of the runner, nothing has happened to it. */
-    struct runner_status status = {.pages = {runner->info.n_pages, .free = runner->info.n_pages}};
-    pthread_mutex_lock(&engine->lock);
-    for (int i = 0; i < engine->n_runners; i++)
-        if (engine->runners[i] == runner)
-            status = engine->statuses[i];
-    pthread_mutex_unlock(&engine->lock);
-    return status;
+    return board_find(&engine->board, runner, account);
+}
+
+uint64_t engine_steps(const struct engine *engine)
+{
+    return engine->commons.n_steps;
+}
+
+bool engine_is_alive(const struct engine *engine, uint64_t *pulse)
+{
+    uint64_t earlier = *pulse;
+    *pulse = engine->pulse;
+    return *pulse != earlier || (*pulse % 2 && poll(&(struct pollfd){engine->tasks.fd, POLLIN, 0}, 1, 0) == 0);
 }

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "base/histogram.h"
 #include "base/mailbox.h"
 #include "engine/event.h"
 #include "engine/pins.h"
@@ -19,7 +20,10 @@ enum priority { PRIORITY_INTERACTIVE, PRIORITY_NORMAL, PRIORITY_BATCH };
 struct job_spec {
     uint64_t id;
     struct runner *runner;
+    struct account *account;
+    int n_public; /* pages of the prompt that have been published; CHAIN_PUBLIC to publish it */
     int64_t arrival_ns;
+    uint64_t arrival_step; /* engine_steps, then */
     struct tokens prompt; /* shorter than the context */
     struct reply *reply;
     struct sampling sampling;
@@ -39,7 +43,7 @@ enum errand_kind {
     ERRAND_CLEAR,   /* Counts the pages; with `all`, held ones go too. */
     ERRAND_PINS,    /* Answers with a record that is an array of struct pin_size. */
     ERRAND_READ,    /* Answers with the record of `runner`'s page `key`, if any tier has it. */
-    ERRAND_WRITE,   /* Counts 1 if `record` is sound for `key` and the pool takes it. */
+    ERRAND_WRITE,   /* Counts 1 if `record` is sound and the pool takes it. */
 };
 
 /* The engine takes over `keys` and `record`. */
@@ -47,9 +51,10 @@ struct errand {
     enum errand_kind kind;
     uint64_t id; /* for the answer; 0 for none */
     struct runner *runner;
+    struct account *account; /* It touches no other's pages, pins or history. */
     int64_t owner;
     struct keys keys;
-    struct page_key key;
+    struct page_key key, alias; /* The record has the second. */
     struct buf record;
     bool all;
 };
@@ -63,6 +68,8 @@ struct runner_status {
 
 struct engine_status {
     int64_t busy_ns; /* in steps */
+    uint64_t n_evictions, n_preemptions;
+    struct histogram batch_tokens, batch_seqs;
     size_t pinned_bytes;
     struct tier_usage tiers[N_TIERS]; /* but for the pool */
 };
@@ -102,5 +109,11 @@ void engine_send_errand(struct engine *engine, const struct errand *errand);
 /* Whether the statuses show what every errand that has been sent did to the pools. */
 bool engine_is_current(struct engine *engine);
 
-struct engine_status engine_status(struct engine *engine);
-struct runner_status engine_runner_status(struct engine *engine, const struct runner *runner);
+/* Pins, tiers and runners are as one tenant has them, or for NULL as they are. */
+struct engine_status engine_status(struct engine *engine, const struct account *account);
+struct runner_status engine_runner_status(struct engine *engine, const struct runner *runner, const struct account *account);
+
+uint64_t engine_steps(const struct engine *engine);
+
+/* Whether it is waiting for work, or has been round its loop since *pulse, which this updates. */
+bool engine_is_alive(const struct engine *engine, uint64_t *pulse);

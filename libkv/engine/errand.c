@@ -47,8 +47,8 @@ static int change_pool(const struct errand *errand, struct runner *runner)
             cache_drop(runner->cache, page);
     }
     if (errand->kind == ERRAND_ERASE && errand->owner)
-        history_forget(&runner->history, errand->owner);
-    return errand->kind == ERRAND_CLEAR ? cache_clear(runner->cache, errand->all) : 0;
+        history_forget(&runner->history, errand->account, errand->owner);
+    return errand->kind == ERRAND_CLEAR ? cache_clear(runner->cache, cache_holding(runner->cache, errand->account), errand->all) : 0;
 }
 
 static void change_tiers(struct move *move, struct buf *scratch)
@@ -56,7 +56,7 @@ static void change_tiers(struct move *move, struct buf *scratch)
     struct trip *trip = trip_of(move);
     const struct errand *errand = &trip->errand;
     struct tiers *tiers = mover_tiers(move->mover);
-    int r = errand->kind == ERRAND_CLEAR ? tiers_clear(tiers, errand->all, &trip->error) : 0;
+    int r = errand->kind == ERRAND_CLEAR ? tiers_clear(tiers, errand->account, errand->all, &trip->error) : 0;
     for (size_t i = 0; i < errand->keys.n && r >= 0; i++) {
         if (errand->kind == ERRAND_ERASE)
             r = tiers_erase(tiers, &errand->keys.items[i], &trip->error);
@@ -69,10 +69,10 @@ static void change_tiers(struct move *move, struct buf *scratch)
 static void start_change(struct trip *trip, const struct errand_place *place)
 {
     if (trip->errand.owner)
-        pins_remove(&place->commons->pins, trip->errand.owner);
+        pins_remove(&place->commons->pins, trip->errand.account, trip->errand.owner);
     for (int i = 0; i < place->n_runners; i++)
         trip->result += change_pool(&trip->errand, place->runners[i]);
-    trip->move = (struct move){.run = change_tiers, .finish = answer};
+    trip->move = (struct move){.run = change_tiers, .finish = answer, .owner = trip->errand.account};
     mover_give_saver(place->commons->mover, &trip->move);
 }
 
@@ -87,8 +87,9 @@ static void run_read(struct move *move, struct buf *scratch)
     } else {
         struct record *record = record_start(&errand->record, &errand->key, port->page_bytes);
         trip->result = port->backend->class->read_page(port->backend, trip->page, record->bytes);
-        record_seal(&errand->record);
     }
+    ((struct record *)errand->record.data)->key = errand->alias;
+    record_seal(&errand->record);
 }
 
 static void finish_read(struct move *move)
@@ -106,7 +107,7 @@ static void start_read(struct trip *trip)
         trip->page = CACHE_MISS;
     if (trip->page != CACHE_MISS)
         cache_retain(port->cache, trip->page);
-    trip->move = (struct move){run_read, finish_read, .port = port};
+    trip->move = (struct move){run_read, finish_read, .port = port, .owner = trip->errand.account};
     mover_give_loader(port->mover, &trip->move);
 }
 
@@ -115,7 +116,7 @@ static void run_write(struct move *move, struct buf *scratch)
     struct trip *trip = trip_of(move);
     const struct buf *record = &trip->errand.record;
     const struct port *port = move->port;
-    trip->result = record_is_sound(record, &trip->errand.key, port->page_bytes) &&
+    trip->result = record_is_sound(record, &trip->errand.alias, port->page_bytes) &&
                    (trip->page == CACHE_MISS ||
                     port->backend->class->write_page(port->backend, trip->page,
                                                      record_in(record, port->page_bytes)->bytes));
@@ -138,7 +139,7 @@ static void finish_write(struct move *move)
 static void start_write(struct trip *trip, const struct errand_place *place)
 {
     struct port *port = &trip->errand.runner->port;
-    trip->move = (struct move){run_write, finish_write, .port = port};
+    trip->move = (struct move){run_write, finish_write, .port = port, .owner = trip->errand.account};
     if (cache_find(port->cache, &trip->errand.key) == CACHE_MISS) {
         for (int i = 0; i < place->n_runners; i++)
             while (cache_available(port->cache) == 0 && cache_shrink(place->runners[i]->cache))
@@ -147,7 +148,7 @@ static void start_write(struct trip *trip, const struct errand_place *place)
             answer(&trip->move);
             return;
         }
-        trip->page = cache_allocate(port->cache);
+        trip->page = cache_allocate(port->cache, scheduler_lane(&trip->errand.runner->scheduler, trip->errand.account)->holding);
         cache_publish(port->cache, trip->page, &trip->errand.key, PAGE_TOKENS);
         cache_start_load(port->cache, trip->page);
     }
@@ -159,7 +160,7 @@ void errand_start(const struct errand *errand, const struct errand_place *place)
     struct trip *trip = xmalloc(sizeof *trip);
     *trip = (struct trip){.errand = *errand, .events = place->events, .page = CACHE_MISS};
     if (errand->kind == ERRAND_PINS) {
-        pins_list(&place->commons->pins, &trip->errand.record);
+        pins_list(&place->commons->pins, errand->account, &trip->errand.record);
         answer(&trip->move);
     } else if (errand->kind == ERRAND_READ) {
         start_read(trip);

@@ -24,6 +24,7 @@ void engine_event_free(struct engine_event *event)
     switch (event->kind) {
     case EVENT_QUEUED:
     case EVENT_PROGRESS:
+    case EVENT_CLOSED:
         break;
     case EVENT_OUTPUT:
         buf_free(&event->output.text.answer);

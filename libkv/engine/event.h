@@ -2,6 +2,7 @@
 #pragma once
 
 #include "engine/history.h"
+#include "engine/pins.h"
 #include "text/reply.h"
 
 enum finish { FINISH_STOP, FINISH_LENGTH, FINISH_CANCELLED, FINISH_TIMEOUT };
@@ -19,6 +20,7 @@ enum event_kind {
     EVENT_DONE,   /* A job's last event is this, */
     EVENT_FAILED, /* or this. */
     EVENT_ANSWER, /* An errand's only event is this, or EVENT_FAILED. */
+    EVENT_CLOSED, /* For no job: a runner that was dropped has given its memory back. */
     EVENT_BROKEN, /* For no job: a back end is lost, all jobs have failed, and the process should
                      end. */
 };
@@ -28,7 +30,7 @@ struct job_result {
     int n_reused[N_TIERS];
     int64_t admitted_ns;             /* 0 if it never was */
     struct keys keys;                /* of its pages, if it has an owner */
-    size_t refused_pin_bytes;        /* what all pins would have taken, if that was too much */
+    struct pin_excess refused_pin;
     struct explanation *explanation; /* if asked for */
 };
 

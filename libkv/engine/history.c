@@ -6,6 +6,7 @@ enum { ENTRIES_MAX = 512, TOKENS_MAX = 1 << 21 };
 
 struct entry {
     struct list link;
+    const struct account *account;
     int64_t owner;
     int n;
     int32_t ids[];
@@ -35,18 +36,24 @@ void history_add(struct history *history, const struct sequence *seq, int64_t ow
         drop(history, old);
     }
     struct entry *entry = xmalloc(sizeof *entry + seq->n_reached * sizeof *entry->ids);
-    *entry = (struct entry){.owner = owner, .n = seq->n_reached};
+    *entry = (struct entry){.account = seq->account, .owner = owner, .n = seq->n_reached};
     memcpy(entry->ids, seq->tokens.ids, entry->n * sizeof *entry->ids);
     list_insert_before(&history->entries, &entry->link);
     history->n_entries++;
     history->n_tokens += entry->n;
 }
 
-void history_forget(struct history *history, int64_t owner)
+void history_forget(struct history *history, const struct account *account, int64_t owner)
 {
     list_for_each (struct entry, entry, &history->entries, link)
-        if (owner == 0 || entry->owner == owner)
+        if (entry->account == account && entry->owner == owner)
             drop(history, entry);
+}
+
+void history_free(struct history *history)
+{
+    list_for_each (struct entry, entry, &history->entries, link)
+        drop(history, entry);
 }
 
 static int n_common(const struct entry *entry, const struct sequence *seq)
@@ -72,7 +79,7 @@ struct explanation history_explain(const struct history *history, const struct s
     const struct entry *nearest = NULL;
     int position = 0, n_reused = sequence_reused(seq);
     list_for_each (struct entry, entry, &history->entries, link) {
-        int n = n_common(entry, seq);
+        int n = entry->account == seq->account ? n_common(entry, seq) : -1;
         if (n >= position) {
             nearest = entry;
             position = n;
@@ -85,7 +92,7 @@ struct explanation history_explain(const struct history *history, const struct s
         return (struct explanation){.miss = n_reused ? MISS_NONE : MISS_NEW};
     if (n_reused > position || position == nearest->n || position == seq->n_prompt)
         return (struct explanation){.miss = MISS_NONE};
-    return (struct explanation){MISS_DIFFERS, position,
+    return (struct explanation){MISS_DIFFERS, position, 0,
                                 snippet_at(nearest->ids, position, position),
                                 snippet_at(nearest->ids, nearest->n, position),
                                 snippet_at(seq->tokens.ids, seq->n_prompt, position)};

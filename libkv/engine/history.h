@@ -16,6 +16,7 @@ enum { SNIPPET_BEFORE = 6, SNIPPET_AFTER = 10 };
 struct explanation {
     enum miss miss;
     int position;
+    int n_steps; /* from its arrival to its first token */
     struct snippet {
         int32_t ids[SNIPPET_BEFORE + SNIPPET_AFTER];
         int n;
@@ -32,7 +33,8 @@ void history_init(struct history *history);
 /* `owner` is the session or pin that the sequence was for, or 0. */
 void history_add(struct history *history, const struct sequence *seq, int64_t owner);
 
-/* Forgets one owner's entries, or for 0 everyone's. */
-void history_forget(struct history *history, int64_t owner);
+void history_forget(struct history *history, const struct account *account, int64_t owner);
+void history_free(struct history *history);
 
+/* By its own tenant's entries alone. */
 struct explanation history_explain(const struct history *history, const struct sequence *seq);

@@ -21,7 +21,8 @@ struct job *job_new(const struct job_spec *spec)
     job->spec.prompt = (struct tokens){0};
     job->seq = (struct sequence){
         .rank = spec->arrival_ns + handicap_s[spec->priority] * NS_PER_S,
-        .root = runner->root,
+        .account = spec->account,
+        .chain = {runner->root, spec->account->id, spec->n_public},
         .shared = spec->use_cache,
         .worth = worths[spec->priority],
         .scores = spec->score,
@@ -30,7 +31,7 @@ struct job *job_new(const struct job_spec *spec)
     };
     /* A root of its own hides others' pages from it, and still lets it resume after preemption. */
     if (!spec->use_cache)
-        job->seq.root =
+        job->seq.chain.root =
             key_extend(runner->scheduler.hash, &runner->root, &spec->id, sizeof spec->id);
 
     int n_prompt = (int)spec->prompt.n, room = runner->info.context - n_prompt;
@@ -85,9 +86,7 @@ static void keep_pages(struct job *job, struct job_result *result)
     }
     if (!job->spec.pin)
         return;
-    size_t bytes = pins_set(&runner->commons->pins, job->spec.owner, runner->cache, &result->keys,
-                            runner->info.pin_bytes);
-    result->refused_pin_bytes = bytes > runner->info.pin_bytes ? bytes : 0;
+    result->refused_pin = pins_set(&runner->commons->pins, job->spec.account, job->spec.owner, runner->cache, &result->keys, runner->info.pin_bytes);
 }
 
 /* `output` takes the text that was held back. */
@@ -103,6 +102,7 @@ static void conclude(struct job *job, enum finish finish, struct engine_event *o
     memcpy(result->n_reused, job->seq.n_reused, sizeof result->n_reused);
     if (job->spec.explain && job->seq.n_reached >= job->seq.n_prompt) {
         struct explanation explanation = history_explain(history, &job->seq);
+        explanation.n_steps = (int)job->n_steps;
         result->explanation = xmemdup(&explanation, sizeof explanation);
     }
     history_add(history, &job->seq, job->spec.owner);
@@ -114,6 +114,8 @@ static void conclude(struct job *job, enum finish finish, struct engine_event *o
 static bool accept_token(struct job *job, struct engine_event *output, struct list *events)
 {
     int32_t token = output->output.choice.token;
+    if ((int)job->seq.tokens.n == job->seq.n_prompt)
+        job->n_steps = job->spec.runner->commons->n_steps - job->spec.arrival_step;
     tokens_add(&job->seq.tokens, token);
     bool stop = model_is_end_token(job->spec.runner->model, token)
                     ? !job->spec.ignore_eos

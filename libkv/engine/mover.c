@@ -55,7 +55,7 @@ static void finish_move(struct task *task)
 
 static void give(struct mover *mover, unsigned lane, struct move *move)
 {
-    move->task = (struct task){.run = run_move, .finish = finish_move};
+    move->task = (struct task){.owner = move->owner, .run = run_move, .finish = finish_move};
     move->mover = mover;
     move->scratch = &mover->scratch[lane];
     mover->n_moves++;
@@ -99,7 +99,7 @@ static void run_save(struct move *move, struct buf *scratch)
     pthread_mutex_unlock(&mover->lock);
     if (copied) {
         record_seal(scratch);
-        tiers_put(mover->tiers, scratch, save->held);
+        tiers_put(mover->tiers, move->owner, scratch, save->held);
     }
 }
 
@@ -115,13 +115,15 @@ static void finish_save(struct move *move)
     free(save);
 }
 
-static bool start_save(void *context, int32_t page, const struct page_key *key, bool held)
+static bool start_save(void *context, int32_t page)
 {
     struct port *port = context;
-    if (!tiers_want(port->mover->tiers, key, held))
+    const struct page *own = cache_page(port->cache, page);
+    if (!tiers_want(port->mover->tiers, &own->entry.key, own->held))
         return false;
     struct save *save = port->saves[page] = xmalloc(sizeof *save);
-    *save = (struct save){{run_save, finish_save, .port = port}, *key, page, held, SAVE_QUEUED};
+    *save = (struct save){{run_save, finish_save, .port = port, .owner = own->holding->account},
+                          own->entry.key, page, own->held, SAVE_QUEUED};
     mover_give_saver(port->mover, &save->move);
     return true;
 }
@@ -163,7 +165,7 @@ static void start_load(void *context, int32_t page, const struct page_key *key, 
 {
     struct port *port = context;
     struct load *load = xmalloc(sizeof *load);
-    *load = (struct load){{run_load, finish_load, .port = port}, *key, page, n_tokens, -1};
+    *load = (struct load){{run_load, finish_load, .port = port, .owner = cache_page(port->cache, page)->holding->account}, *key, page, n_tokens, -1};
     mover_give_loader(port->mover, &load->move);
 }
 

@@ -28,7 +28,8 @@ struct port {
 struct move {
     void (*run)(struct move *move, struct buf *scratch);
     void (*finish)(struct move *move);
-    struct port *port; /* or NULL */
+    struct port *port;           /* or NULL */
+    const struct account *owner; /* Tenants take turns. */
 
     struct task task;
     struct mover *mover;
@@ -51,6 +52,6 @@ struct tiers *mover_tiers(const struct mover *mover);
 bool mover_is_ready(const struct mover *mover);
 bool mover_is_idle(const struct mover *mover);
 
-/* The saver's moves run in order. A loader's may not change the tiers. */
+/* A tenant's moves on the saver run in order. A loader's may not change the tiers. */
 void mover_give_saver(struct mover *mover, struct move *move);
 void mover_give_loader(struct mover *mover, struct move *move);

@@ -4,16 +4,17 @@
 
 struct pin {
     struct list link;
+    const struct account *account;
     int64_t id;
     struct cache *cache;
     size_t n_pages;
     int32_t pages[];
 };
 
-static struct pin *find(const struct list *pins, int64_t id)
+static struct pin *find(const struct list *pins, struct account *account, int64_t id)
 {
     list_for_each (struct pin, pin, pins, link)
-        if (pin->id == id)
+        if (pin->account == account && pin->id == id)
             return pin;
     return NULL;
 }
@@ -39,11 +40,19 @@ static void pin_free(struct pin *pin)
     free(pin);
 }
 
-size_t pins_set(struct list *pins, int64_t id, struct cache *cache, const struct keys *keys,
+struct pin_excess pins_check(const struct account *account, size_t own_bytes, size_t all_bytes, size_t limit)
+{
+    uint64_t own_limit = account->pin_limit;
+    if (own_bytes > own_limit)
+        return (struct pin_excess){own_bytes, own_limit, true};
+    return all_bytes > limit ? (struct pin_excess){all_bytes, limit, false} : (struct pin_excess){0};
+}
+
+struct pin_excess pins_set(struct list *pins, struct account *account, int64_t id, struct cache *cache, const struct keys *keys,
                 size_t limit)
 {
-    struct pin *old = find(pins, id), *pin = xmalloc(sizeof *pin + keys->n * sizeof *pin->pages);
-    *pin = (struct pin){.id = id, .cache = cache};
+    struct pin *old = find(pins, account, id), *pin = xmalloc(sizeof *pin + keys->n * sizeof *pin->pages);
+    *pin = (struct pin){.account = account, .id = id, .cache = cache};
     list_insert_before(pins, &pin->link);
     for (size_t i = 0; i < keys->n; i++)
         if ((pin->pages[pin->n_pages] = cache_find(cache, &keys->items[i])) != CACHE_MISS)
@@ -53,25 +62,26 @@ size_t pins_set(struct list *pins, int64_t id, struct cache *cache, const struct
     /* The two may share pages, so the way to count is to try. */
     apply(old, cache_retain);
     apply(old, cache_unpin);
-    size_t bytes = cache_config(cache)->budget->pinned_bytes;
+    struct pin_excess excess = pins_check(account, account->pinned_bytes, cache_config(cache)->budget->pinned_bytes, limit);
     apply(old, cache_pin);
     apply(old, release);
 
-    pin_free(bytes > limit ? pin : old);
-    return bytes;
+    pin_free(excess.bytes ? pin : old);
+    return excess;
 }
 
-void pins_list(const struct list *pins, struct buf *out)
+void pins_list(const struct list *pins, const struct account *account, struct buf *out)
 {
     list_for_each (struct pin, pin, pins, link) {
         struct pin_size size = {pin->id, pin->n_pages * cache_config(pin->cache)->page_bytes};
-        buf_add(out, &size, sizeof size);
+        if (pin->account == account)
+            buf_add(out, &size, sizeof size);
     }
 }
 
-void pins_remove(struct list *pins, int64_t id)
+void pins_remove(struct list *pins, struct account *account, int64_t id)
 {
-    pin_free(find(pins, id));
+    pin_free(find(pins, account, id));
 }
 
 void pins_remove_from(struct list *pins, const struct cache *cache)

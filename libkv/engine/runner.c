@@ -6,6 +6,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/machine.h"
 #include "base/units.h"
 
 /* Raise this whenever a change to the kernels changes a bit of what the cache stores. */
@@ -34,6 +35,11 @@ struct backend_config runner_backend_config(const struct runner_config *config, 
     };
 }
 
+uint64_t runner_host_memory(void)
+{
+    return machine_memory() / 10 * 9; /* The rest of the machine needs some. */
+}
+
 uint64_t runner_room(const struct backend_device *card, struct backend_needs needs,
                      uint64_t host_bytes)
 {
@@ -42,18 +48,26 @@ uint64_t runner_room(const struct backend_device *card, struct backend_needs nee
     return card->total_bytes ? usable - MIN(needs.scratch_bytes, usable) : host_bytes;
 }
 
+static uint64_t host_room(uint64_t taken_bytes)
+{
+    return runner_host_memory() - MIN(taken_bytes, runner_host_memory());
+}
+
 static int choose_sizes(struct runner *runner, const struct runner_config *config,
-                        struct backend_config *backend, uint64_t weight_limit, struct error *error)
+                        struct backend_config *backend, struct runner_limits limits, struct error *error)
 {
     struct backend_needs needs = config->backend->measure(&runner->network.program, backend);
     struct backend_device card = {0};
     int r = config->backend->describe ? config->backend->describe(backend, &card, error) : 0;
     if (r < 0)
         return r;
-    weight_limit = runner_room(&card, needs, weight_limit);
+    uint64_t budget = limits.host_bytes - MIN(limits.taken_bytes, limits.host_bytes);
+    uint64_t weight_limit = runner_room(&card, needs, budget);
+    bool fits_alone = needs.weight_bytes <= MIN(limits.host_bytes, card.total_bytes ?: UINT64_MAX);
+    int code = limits.taken_bytes && fits_alone ? EAGAIN : ENOMEM;
     size_t pool = config->fit_kv ? needs.page_bytes : config->kv_bytes;
     if (card.total_bytes && needs.weight_bytes + pool > weight_limit)
-        return error_set(error, ENOMEM,
+        return error_set(error, code,
                          "the model needs %s for weights, %s for a step and %s for KV, and the %s "
                          "has %s free of %s; try %sa smaller --step-tokens or --kv-memory, which "
                          "each loaded model takes for itself, or --backend cpu",
@@ -61,16 +75,18 @@ static int choose_sizes(struct runner *runner, const struct runner_config *confi
                          units_size(pool).text, card.name, units_size(card.free_bytes).text,
                          units_size(card.total_bytes).text,
                          config->quantise ? "" : "--weights q8_0, ");
-    if (needs.weight_bytes > weight_limit)
-        return error_set(error, ENOMEM, "the weights need %s of memory, and there is %s for them%s",
-                         units_size(needs.weight_bytes).text, units_size(weight_limit).text,
-                         config->quantise ? "" : "; kvserved --weights q8_0 about halves them");
+    if (needs.weight_bytes > budget)
+        return error_set(error, code, "the weights need %s of memory, and there is %s for them%s",
+                         units_size(needs.weight_bytes).text, units_size(budget).text,
+                         config->quantise ? "; see kvserved's --model-memory" : "; kvserved --weights q8_0 about halves them");
     if (needs.page_bytes > config->kv_bytes)
         return error_set(error, ENOMEM, "--kv-memory is %s, and one page of %d tokens needs %s",
                          units_size(config->kv_bytes).text, PAGE_TOKENS,
                          units_size(needs.page_bytes).text);
 
-    uint64_t left = MAX(weight_limit - needs.weight_bytes, needs.page_bytes);
+    uint64_t left = card.total_bytes ? (weight_limit - needs.weight_bytes) / (1 + limits.n_to_come)
+                                     : host_room(limits.taken_bytes + needs.weight_bytes);
+    left = MAX(left, needs.page_bytes);
     uint64_t kv_bytes = config->fit_kv ? MIN(config->kv_bytes, left) : config->kv_bytes;
     backend->n_pages = (int)MIN(kv_bytes / needs.page_bytes, PAGES_MAX);
     backend->context = MIN(backend->context, backend->n_pages * PAGE_TOKENS);
@@ -100,17 +116,17 @@ static struct page_key root_of(const struct runner *runner, const struct runner_
 }
 
 int runner_open(const struct model *model, const struct runner_config *config,
-                struct runner_commons *commons, uint64_t weight_limit, struct runner **out,
+                struct runner_commons *commons, struct runner_limits limits, struct runner **out,
                 struct error *error)
 {
     CLEANUP(runner_closep) struct runner *runner = xmalloc(sizeof *runner);
-    *runner = (struct runner){.model = model, .commons = commons, .target_ns = config->target_ns};
+    *runner = (struct runner){.model = model, .commons = commons, .pace.shared = config->shared, .target_ns = config->target_ns};
     history_init(&runner->history);
     const struct program *program = &runner->network.program;
     struct backend_config backend = runner_backend_config(config, model->config.context);
     int r;
     if ((r = model_open_network(model, &runner->network, error)) < 0 ||
-        (r = choose_sizes(runner, config, &backend, weight_limit, error)) < 0 ||
+        (r = choose_sizes(runner, config, &backend, limits, error)) < 0 ||
         (r = config->backend->open(program, &backend, &runner->backend, error)) < 0)
         return r;
 
@@ -134,7 +150,7 @@ void runner_close(struct runner *runner)
     if (!runner)
         return;
     scheduler_destroy(&runner->scheduler);
-    history_forget(&runner->history, 0);
+    history_free(&runner->history);
     cache_free(runner->cache);
     free(runner->port.saves);
     backend_close(runner->backend);

@@ -24,6 +24,7 @@ struct runner_config {
     uint64_t kv_bytes;
     bool fit_kv;        /* Use less than that, if the weights leave less. */
     uint64_t pin_bytes; /* of kv_bytes, for hard pins */
+    bool shared;        /* among tenants */
     int64_t target_ns;  /* for the first token, under tail-optimised eviction; 0 for LRU */
 };
 
@@ -31,6 +32,7 @@ struct runner_config {
 struct runner_commons {
     struct cache_budget budget;
     struct list pins;
+    atomic_uint_least64_t n_steps; /* that have ended */
     struct mover *mover;
     const char *memo_folder; /* for fingerprints */
 };
@@ -56,10 +58,14 @@ struct runner {
     struct history history;
     struct pace pace;
     int64_t target_ns;
+    int64_t told_ns;        /* when those who wait were last told their places */
     int64_t stalled_ns;     /* since when its scheduler is stalled; or 0 */
     bool dropped;           /* It is closed once its pages have stopped moving. */
     struct choice *choices; /* [max_seqs] */
 };
+
+/* Of the host's, for the weights and pages of all models. */
+uint64_t runner_host_memory(void);
 
 /* What there is for weights and pages: on the card or, if that is zeroed, `host_bytes`. */
 uint64_t runner_room(const struct backend_device *card, struct backend_needs needs,
@@ -67,10 +73,16 @@ uint64_t runner_room(const struct backend_device *card, struct backend_needs nee
 
 struct backend_config runner_backend_config(const struct runner_config *config, int model_context);
 
-/* Borrows the model and the commons. Weights over `weight_limit` bytes of the host's memory, or
- * over what a card has free, are refused. */
+/* The memory that there is for a model's weights. */
+struct runner_limits {
+    uint64_t host_bytes; /* for all models */
+    uint64_t taken_bytes; /* by the weights of those that are loaded, on a card or not */
+    int n_to_come;        /* models that should find room on a card beside this one */
+};
+
+/* Borrows the model and the commons. -EAGAIN if it might fit with fewer other models. */
 int runner_open(const struct model *model, const struct runner_config *config,
-                struct runner_commons *commons, uint64_t weight_limit, struct runner **out,
+                struct runner_commons *commons, struct runner_limits limits, struct runner **out,
                 struct error *error);
 void runner_close(struct runner *runner);
 

@@ -4,9 +4,13 @@
 #include <math.h>
 
 #include "base/alloc.h"
+#include "sched/admit.h"
 
-/* So many of the next victims are saved ahead of need, since a stream never waits for that. */
-enum { SAVED_AHEAD_SHARE = 8, SAVED_AHEAD_MAX = 1024 };
+/* The fewest tokens that prompts get in a step, however long that takes. */
+enum { PROMPT_TOKENS_MIN = 8 };
+
+/* A prompt of up to this many tokens may have a step to itself, among so many sequences. */
+enum { EXPRESS_TOKENS_MAX = 64, EXPRESS_CROWD = 16 };
 
 void scheduler_init(struct scheduler *s, const struct scheduler_config *config, struct cache *cache)
 {
@@ -21,11 +25,17 @@ void scheduler_init(struct scheduler *s, const struct scheduler_config *config, 
         .planned = xcalloc(config->max_seqs, sizeof *s->planned),
     };
     list_init(&s->running);
-    list_init(&s->waiting);
+    list_init(&s->busy);
+    list_init(&s->resting);
 }
 
 void scheduler_destroy(struct scheduler *s)
 {
+    if (!s->hash)
+        return;
+    list_splice(&s->resting, &s->busy);
+    list_for_each (struct lane, lane, &s->resting, link)
+        free(lane);
     hash_free(s->hash);
     free(s->batch.tokens);
     free(s->batch.seqs);
@@ -33,31 +43,27 @@ void scheduler_destroy(struct scheduler *s)
     free(s->planned);
 }
 
-static void move(struct scheduler *s, struct sequence *seq, enum sequence_state state)
+struct lane *scheduler_lane(struct scheduler *s, struct account *account)
 {
-    s->n_running += (state == SEQUENCE_RUNNING) - (seq->state == SEQUENCE_RUNNING);
-    s->n_waiting += (state == SEQUENCE_WAITING) - (seq->state == SEQUENCE_WAITING);
-    seq->state = state;
-    list_remove(&seq->link);
-    if (state == SEQUENCE_PAUSED)
-        return;
-
-    struct list *head = state == SEQUENCE_RUNNING ? &s->running : &s->waiting, *place = head;
-    while (place->prev != head &&
-           CONTAINER_OF(place->prev, struct sequence, link)->rank > seq->rank)
-        place = place->prev;
-    list_insert_before(place, &seq->link);
+    struct holding *holding = cache_holding(s->cache, account);
+    struct list *lists[] = {&s->busy, &s->resting};
+    for (int i = 0; i < 2; i++)
+        list_for_each (struct lane, lane, lists[i], link)
+            if (lane->holding == holding)
+                return lane;
+    struct lane *lane = xcalloc(1, sizeof *lane);
+    lane->holding = holding;
+    list_init(&lane->waiting);
+    list_insert_before(&s->resting, &lane->link);
+    return lane;
 }
 
 void scheduler_add(struct scheduler *s, struct sequence *seq)
 {
+    seq->lane = seq->lane ?: scheduler_lane(s, seq->account);
+    seq->holding = seq->lane->holding;
     if (seq->state == SEQUENCE_PAUSED)
-        move(s, seq, SEQUENCE_WAITING);
-}
-
-static double work_of_token(const struct scheduler *s, int position)
-{
-    return 1 + position / s->config.attention_span;
+        admit_move(s, seq, SEQUENCE_WAITING);
 }
 
 /* Tail-optimised LRU: what a conversation's next turn needs cached to meet the target. */
@@ -65,7 +71,7 @@ static int n_wanted(struct scheduler *s, const struct sequence *seq)
 {
     if (sequence_reused(seq) > 0 && seq->n_reached >= seq->n_prompt)
         s->next_prompt += (seq->n_prompt - sequence_reused(seq) - s->next_prompt) / 16;
-    double n_in_time = s->costs.target / work_of_token(s, seq->n_computed);
+    double n_in_time = s->costs.target / scheduler_work(s, seq->n_computed);
     return s->costs.target > 0 ? (int)fmax(seq->n_computed + s->next_prompt - n_in_time, 0)
                                : INT32_MAX;
 }
@@ -76,93 +82,8 @@ void scheduler_remove(struct scheduler *s, struct sequence *seq, bool ended)
         sequence_release(seq, s->cache, n_wanted(s, seq));
     else
         sequence_suspend(seq, s->cache);
-    move(s, seq, SEQUENCE_PAUSED);
-}
-
-void scheduler_preempt(struct scheduler *s)
-{
-    struct sequence *seq = CONTAINER_OF(s->running.prev, struct sequence, link);
-    for (int i = seq->n_pages; i-- > 0;)
-        if (cache_page(s->cache, seq->pages[i])->n_references == 1)
-            cache_swap(s->cache, seq->pages[i],
-                       s->costs.swap < PAGE_TOKENS * work_of_token(s, i * PAGE_TOKENS));
-    sequence_suspend(seq, s->cache);
-    move(s, seq, SEQUENCE_WAITING);
-    s->n_preemptions++;
-}
-
-struct sequence *scheduler_first(const struct scheduler *s)
-{
-    struct sequence *running = list_first(&s->running, struct sequence, link);
-    struct sequence *waiting = list_first(&s->waiting, struct sequence, link);
-    return !running || (waiting && waiting->rank < running->rank) ? waiting : running;
-}
-
-static int need(struct scheduler *s, struct sequence *seq)
-{
-    return sequence_need(seq, s->cache, s->hash).n_available;
-}
-
-struct sequence *scheduler_misfit(struct scheduler *s)
-{
-    struct sequence *seq = list_first(&s->waiting, struct sequence, link);
-    return seq && sequence_need(seq, s->cache, s->hash).n_unpinned > cache_capacity(s->cache)
-               ? seq
-               : NULL;
-}
-
-int scheduler_demand(struct scheduler *s)
-{
-    int demand = 0;
-    list_for_each (struct sequence, seq, &s->running, link)
-        demand += need(s, seq);
-    struct sequence *next = list_first(&s->waiting, struct sequence, link);
-    if (next && s->n_running < s->config.max_seqs)
-        demand += need(s, next) + s->n_running;
-    return demand;
-}
-
-static void grow_running(struct scheduler *s)
-{
-    for (struct list *link = s->running.next; link != &s->running; link = link->next) {
-        struct sequence *seq = CONTAINER_OF(link, struct sequence, link);
-        while (need(s, seq) > cache_available(s->cache)) {
-            scheduler_preempt(s);
-            if (seq->state != SEQUENCE_RUNNING)
-                return;
-        }
-        sequence_allocate(seq, s->cache, s->hash);
-    }
-}
-
-/* While nothing else runs, saving costs nobody else anything. */
-static bool victims_are_saved(struct scheduler *s, struct sequence *seq)
-{
-    int n_new = sequence_need(seq, s->cache, s->hash).n_new;
-    if (n_new <= cache_spare(s->cache))
-        return true;
-    sequence_touch(seq, s->cache, s->hash);
-    return cache_prepare(s->cache, n_new, s->n_running > 0) || s->costs.impatient;
-}
-
-static void admit(struct scheduler *s)
-{
-    s->stalled = false;
-    for (struct sequence *seq; (seq = list_first(&s->waiting, struct sequence, link));) {
-        const struct sequence *worst = list_last(&s->running, struct sequence, link);
-        /* A spare page for each running sequence, or the newcomer would be preempted at once. */
-        if (s->n_running < s->config.max_seqs &&
-            need(s, seq) + s->n_running <= cache_available(s->cache)) {
-            if ((s->stalled = !victims_are_saved(s, seq)))
-                return;
-            sequence_allocate(seq, s->cache, s->hash);
-            move(s, seq, SEQUENCE_RUNNING);
-        } else if (worst && worst->rank > seq->rank) {
-            scheduler_preempt(s);
-        } else {
-            return;
-        }
-    }
+    if (seq->lane)
+        admit_move(s, seq, SEQUENCE_PAUSED);
 }
 
 static int unplanned(const struct sequence *seq)
@@ -183,7 +104,7 @@ static int plan_tokens(struct scheduler *s, struct sequence *seq, double work, i
     int n = 0;
     for (; n < most && unplanned(seq) > 0 && batch->n_tokens < s->config.max_tokens; n++) {
         int position = seq->n_computed + seq->n_planned;
-        double cost = work_of_token(s, position);
+        double cost = scheduler_work(s, position);
         bool gives = gives_output(seq, position);
         if ((n >= least && cost > work) || batch->n_outputs + gives > s->config.max_seqs ||
             !sequence_claim(seq, s->cache, s->n_steps))
@@ -204,21 +125,61 @@ static int by_nearness(const void *a, const void *b)
     return unplanned(x) - unplanned(y) ?: (x->rank > y->rank) - (x->rank < y->rank);
 }
 
-/* Half for the best ranked prompt, so that it finishes; the rest for those nearest to finishing. */
-static void plan_prompts(struct scheduler *s, double work)
+/* Half for its best ranked prompt, so that that finishes; the rest for those nearest to finishing. */
+static void plan_lane(struct scheduler *s, const struct lane *lane, double work, int least_total)
 {
-    int least_total = s->batch.n_tokens + PAGE_TOKENS, n = 0;
     struct sequence **prompts = s->planned;
+    int n = 0;
     list_for_each (struct sequence, seq, &s->running, link)
-        if (unplanned(seq) > 0)
+        if (seq->lane == lane && unplanned(seq) > 0)
             prompts[n++] = seq;
     for (int i = 0; i < n; i++)
-        if (plan_tokens(s, prompts[i], (work - s->work) / 2, PAGE_TOKENS / 2,
+        if (plan_tokens(s, prompts[i], (work - s->work) / 2, DIV_UP(least_total - s->batch.n_tokens, 2),
                         DIV_UP(s->config.max_tokens - s->batch.n_tokens, 2)))
             break;
     qsort(prompts, n, sizeof *prompts, by_nearness);
     for (int i = 0; i < n; i++)
         plan_tokens(s, prompts[i], work - s->work, least_total - s->batch.n_tokens, INT32_MAX);
+}
+
+/* Least served first. The order seldom changes, which suits an insertion sort. */
+static void sort_lanes(struct scheduler *s)
+{
+    list_for_each (struct lane, lane, &s->busy, link) {
+        struct list *place = lane->link.next;
+        list_remove(&lane->link);
+        for (const struct lane *before; (before = list_item(&s->busy, place->prev, struct lane, link)) &&
+                                        (before->served > lane->served ||
+                                         (before->served == lane->served && before->due > lane->due));)
+            place = place->prev;
+        list_insert_before(place, &lane->link);
+    }
+}
+
+/* A tenant who is owed a turn and has only a short prompt need not wait for a crowd's decodes. */
+static bool plan_express(struct scheduler *s)
+{
+    const struct lane *lane = list_first(&s->busy, struct lane, link);
+    if (s->express || !lane || lane->n_running != 1 || s->n_running < EXPRESS_CROWD)
+        return false;
+    list_for_each (struct sequence, seq, &s->running, link)
+        if (seq->lane == lane && seq->admitted_step == s->n_steps && (int)seq->tokens.n == seq->n_prompt &&
+            sequence_gap(seq) <= EXPRESS_TOKENS_MAX)
+            return plan_tokens(s, seq, 0, EXPRESS_TOKENS_MAX, EXPRESS_TOKENS_MAX) > 0;
+    return false;
+}
+
+static void plan_everyone(struct scheduler *s, double work)
+{
+    list_for_each (struct sequence, seq, &s->running, link)
+        if (sequence_gap(seq) == 1)
+            plan_tokens(s, seq, 0, 1, 1);
+    /* However slow the decodes are, prompts may take as long again. */
+    work = fmax(work, 2 * s->work);
+    int least_total = s->batch.n_tokens + PROMPT_TOKENS_MIN;
+    list_for_each (struct lane, lane, &s->busy, link)
+        if (lane->n_running > 0)
+            plan_lane(s, lane, work, least_total);
 }
 
 static void fill_batch(struct scheduler *s)
@@ -251,24 +212,42 @@ void scheduler_plan(struct scheduler *s, double work)
     s->batch.n_tokens = s->batch.n_seqs = s->batch.n_outputs = 0;
     s->work = 0;
     s->n_steps++;
-    grow_running(s);
-    admit(s);
-    int n_ahead = MIN(cache_count(s->cache).pages / SAVED_AHEAD_SHARE, SAVED_AHEAD_MAX);
-    cache_prepare(s->cache, n_ahead + s->n_running, true);
-
+    admit_sequences(s);
+    sort_lanes(s);
     list_for_each (struct sequence, seq, &s->running, link) {
         seq->n_outputs = 0;
         sequence_catch_up(seq, s->cache);
-        if (sequence_gap(seq) == 1)
-            plan_tokens(s, seq, 0, 1, 1);
     }
-    /* However slow the decodes are, prompts may take as long again. */
-    plan_prompts(s, fmax(work, 2 * s->work));
+    if (!(s->express = plan_express(s)))
+        plan_everyone(s, work);
     fill_batch(s);
+}
+
+/* With nobody hungry, all have had what they wanted, and so are even. */
+static void level_lanes(struct scheduler *s)
+{
+    list_for_each (struct lane, lane, &s->busy, link)
+        lane->hungry = lane->n_waiting > 0;
+    list_for_each (struct sequence, seq, &s->running, link)
+        seq->lane->hungry |= sequence_gap(seq) > 0;
+    double least = INFINITY, most = 0;
+    list_for_each (struct lane, lane, &s->busy, link) {
+        least = lane->hungry ? fmin(least, lane->served) : least;
+        most = fmax(most, lane->served);
+    }
+    s->least_served = fmax(s->least_served, fmin(least, most));
+    list_for_each (struct lane, lane, &s->busy, link)
+        if (!lane->hungry)
+            lane->served = fmax(lane->served, s->least_served);
 }
 
 void scheduler_advance(struct scheduler *s)
 {
-    for (int i = 0; i < s->batch.n_seqs; i++)
-        sequence_advance(s->planned[i], s->cache, s->hash);
+    for (int i = 0; i < s->batch.n_seqs; i++) {
+        struct sequence *seq = s->planned[i];
+        int n_reached = seq->n_reached;
+        sequence_advance(seq, s->cache, s->hash);
+        seq->lane->served += (double)(seq->n_reached - n_reached) / seq->account->weight;
+    }
+    level_lanes(s);
 }

@@ -2,9 +2,9 @@
  * Decides what each step computes, for one model. No I/O, lock or clock, and no phases: a step
  * spends one budget on the gaps between tokens known and tokens computed, decodes first.
  *
- * Nobody starves. Sequences are admitted strictly by rank, the worst ranked is the one preempted,
- * and the best ranked always advances, provided that it fits the pool alone and that no page of its
- * own, or in its way, is still moving.
+ * Tenants share by weighted tokens computed: of those who want more, the one who has had least goes
+ * next. Within a tenant sequences are admitted strictly by rank, and the worst ranked is the one
+ * preempted. So nobody starves, provided that they fit the pool alone.
  */
 #pragma once
 
@@ -22,15 +22,30 @@ struct scheduler_costs {
     bool impatient; /* The tiers are too slow to wait for. */
 };
 
-/* Others may read these fields. The lists are in order of rank. */
+/* A tenant's place in one scheduler. */
+struct lane {
+    struct list link; /* among the busy or the resting */
+    struct holding *holding;
+    struct list waiting; /* in order of rank */
+    int n_running, n_waiting;
+    double served; /* tokens computed for the first time, over its weight */
+    double due;    /* the same, once its running prompts are computed */
+    uint64_t n_preemptions;
+    bool hungry, passed_over;
+};
+
+/* Others may read these fields. */
 struct scheduler {
     struct scheduler_config config;
     struct scheduler_costs costs;
     struct cache *cache;
     struct hash *hash;
-    struct list running, waiting;
+    struct list running; /* in order of rank */
+    struct list busy, resting;
+    double least_served; /* of the hungry. Others are raised to it, and so bank no credit. */
     int n_running, n_waiting;
     uint64_t n_steps, n_preemptions;
+    bool express;       /* The last step was all for one newcomer. */
     bool stalled;       /* The first that waits does so only for others' pages to be saved. */
     double next_prompt; /* the tokens that a conversation's next turn is expected to add */
 
@@ -43,6 +58,13 @@ void scheduler_init(struct scheduler *s, const struct scheduler_config *config,
                     struct cache *cache);
 void scheduler_destroy(struct scheduler *s);
 
+static inline double scheduler_work(const struct scheduler *s, int position)
+{
+    return 1 + position / s->config.attention_span;
+}
+
+struct lane *scheduler_lane(struct scheduler *s, struct account *account);
+
 /* Queues a new sequence, or a paused one. */
 void scheduler_add(struct scheduler *s, struct sequence *seq);
 
@@ -50,20 +72,25 @@ void scheduler_add(struct scheduler *s, struct sequence *seq);
  */
 void scheduler_remove(struct scheduler *s, struct sequence *seq, bool ended);
 
-/* Sends the worst ranked running sequence back to the queue. */
+/* Sends a running sequence back to the queue: the worst ranked of the tenant with most pages. */
 void scheduler_preempt(struct scheduler *s);
 
-/* The best ranked sequence, running or waiting; or NULL. */
+/* The waiting sequence that is next to be admitted; or NULL. */
+struct sequence *scheduler_next(const struct scheduler *s);
+
+/* About how many will be admitted before a waiting sequence, which is number `index` of its lane. */
+int scheduler_count_ahead(const struct scheduler *s, const struct lane *lane, int index);
+
+/* The best ranked of that one and the running; or NULL. */
 struct sequence *scheduler_first(const struct scheduler *s);
 
-/* The first that waits, if pins leave too little of the pool for it ever to run; or NULL. */
+/* The next, if pins leave too little of the pool for it ever to run; or NULL. */
 struct sequence *scheduler_misfit(struct scheduler *s);
 
 /* The pages that the next plan would take if it could. */
 int scheduler_demand(struct scheduler *s);
 
-/* Fills `batch`, which may be empty. Prompts get what is left of `work`, and never less than a
- * page. */
+/* Fills `batch`, which may be empty. Prompts get what is left of `work`, and never nothing. */
 void scheduler_plan(struct scheduler *s, double work);
 
 /* After the batch has run. Each planned sequence without a gap now wants a token, or its removal.

@@ -23,8 +23,7 @@ void sequence_destroy(struct sequence *seq)
 /* The key of the first `n` tokens of a page, all pages before which have theirs. */
 static struct page_key key_of_part(const struct sequence *seq, struct hash *hash, int page, int n)
 {
-    return key_of_page(hash, page ? &seq->keys[page - 1] : &seq->root,
-                       seq->tokens.ids + page * PAGE_TOKENS, n);
+    return key_of_page(hash, &seq->chain, seq->keys, seq->tokens.ids, page, n);
 }
 
 static void make_keys(struct sequence *seq, struct hash *hash)
@@ -76,7 +75,7 @@ void sequence_touch(struct sequence *seq, struct cache *cache, struct hash *hash
 
 static int32_t allocate(const struct sequence *seq, struct cache *cache)
 {
-    int32_t page = cache_allocate(cache);
+    int32_t page = cache_allocate(cache, seq->holding);
     cache_page(cache, page)->secret = !seq->shared;
     return page;
 }
@@ -164,7 +163,8 @@ void sequence_advance(struct sequence *seq, struct cache *cache, struct hash *ha
 void sequence_seal(struct sequence *seq, struct cache *cache, struct hash *hash, struct keys *out)
 {
     int last = seq->n_computed / PAGE_TOKENS, n = seq->n_computed % PAGE_TOKENS;
-    for (int i = 0; i < seq->n_reached / PAGE_TOKENS; i++)
+    int first = seq->chain.n_public == CHAIN_PUBLIC ? 0 : seq->chain.n_public;
+    for (int i = first; i < seq->n_reached / PAGE_TOKENS; i++)
         keys_add(out, &seq->keys[i]);
     for (int i = 0; i < last; i++) /* The page that had the key first may have gone since. */
         cache_publish(cache, seq->pages[i], &seq->keys[i], PAGE_TOKENS);

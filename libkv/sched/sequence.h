@@ -16,7 +16,8 @@ enum sequence_state { SEQUENCE_WAITING, SEQUENCE_RUNNING, SEQUENCE_PAUSED };
 struct sequence {
     /* Set by the owner, before sequence_init. */
     int64_t rank; /* Lower goes first. */
-    struct page_key root;
+    struct account *account;
+    struct chain chain;
     bool shared; /* Its pages are worth keeping when it ends, */
     int worth;   /* and this much. */
     bool scores; /* It wants no reply, but the logprob of each of its tokens after the first. */
@@ -25,6 +26,10 @@ struct sequence {
 
     enum sequence_state state;
     struct list link;
+    struct lane *lane;
+    struct holding *holding;
+    uint64_t admitted_step;
+    int64_t usual_gap_ns; /* between its tokens, when no prompt is in the way; or 0 */
     int n_prompt, n_computed;
     int n_reached;         /* the most that n_computed has been */
     int n_reused[N_TIERS]; /* tokens that it did not have to compute, on the way there */
@@ -73,7 +78,8 @@ bool sequence_claim(const struct sequence *seq, struct cache *cache, uint64_t st
 /* Counts the planned tokens as computed, and gives keys to the pages that they filled. */
 void sequence_advance(struct sequence *seq, struct cache *cache, struct hash *hash);
 
-/* At its end: gives its last, partial page a key too, and appends the keys of all that it reached.
+/* At its end: gives its last, partial page a key too, and appends the keys of all that it reached,
+ * but for those that another has published.
  */
 void sequence_seal(struct sequence *seq, struct cache *cache, struct hash *hash, struct keys *out);
 

@@ -5,6 +5,7 @@
 
 /*
  * Call before planning a step of `own`, which is one of `all`. Other models give up pages that they
- * are not using; and to the best ranked sequence of all, those that they are.
+ * are not using; and to the best ranked sequence of all, or to a model that they crowd out,
+ * those that they are.
  */
 void share_memory(struct scheduler *own, struct scheduler *const *all, int n);

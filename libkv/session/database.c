@@ -79,20 +79,19 @@ static void check_header(struct database *database)
         check_version(database, (int64_t)at[0] << 24 | at[1] << 16 | at[2] << 8 | at[3]);
 }
 
-int database_new(const char *path, const struct schema *schema, struct database **out,
-                 struct error *error)
+struct database *database_new(const char *path, const struct schema *schema)
 {
     struct database *database = xmalloc(sizeof *database);
     *database = (struct database){.path = xstrdup(path), .schema = schema};
     while (schema->migrations[database->version])
         database->version++;
+    return database;
+}
+
+int database_check_version(struct database *database, struct error *error)
+{
     check_header(database);
-    int r = database_end(database, error);
-    if (r < 0)
-        database_free(database);
-    else
-        *out = database;
-    return r;
+    return database_end(database, error);
 }
 
 static void close_file(struct database *database)
@@ -117,18 +116,24 @@ bool database_exists(const struct database *database)
     return file_exists(database->path);
 }
 
-static int64_t read_number(struct query query)
+int64_t query_number(struct query query)
 {
     int64_t number = query_next(&query) ? query_int(&query, 0) : 0;
     query_end(&query);
     return number;
 }
 
+uint64_t database_bytes(struct database *database)
+{
+    return (query_number(QUERY(database, "PRAGMA page_count")) - query_number(QUERY(database, "PRAGMA freelist_count"))) *
+           query_number(QUERY(database, "PRAGMA page_size"));
+}
+
 static int read_version(struct database *database)
 {
-    int64_t version = read_number(QUERY(database, "PRAGMA user_version"));
-    if (read_number(QUERY(database, "SELECT count(*) FROM sqlite_master")) > 0 &&
-        read_number(QUERY(database, "PRAGMA application_id")) != database->schema->application)
+    int64_t version = query_number(QUERY(database, "PRAGMA user_version"));
+    if (query_number(QUERY(database, "SELECT count(*) FROM sqlite_master")) > 0 &&
+        query_number(QUERY(database, "PRAGMA application_id")) != database->schema->application)
         database_fail(database, EIO, "%s is another program's database", database->path);
     check_version(database, version);
     return (int)version;
@@ -147,6 +152,8 @@ static void migrate(struct database *database)
 
 static void open_file(struct database *database)
 {
+    CLEANUP(freep) char *folder = xmemdup(database->path, strrchr(database->path, '/') - database->path);
+    file_make_folders(folder, 0700, &(struct error){0});
     /* SQLite would let others read it, and gives its log the same mode. */
     int fd = open(database->path, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
     if (fd < 0)
@@ -175,7 +182,7 @@ void database_begin(struct database *database, bool writes)
     if (!database->sqlite)
         open_file(database);
     run_script(database, writes ? "BEGIN IMMEDIATE" : "BEGIN");
-    check_version(database, read_number(QUERY(database, "PRAGMA user_version")));
+    check_version(database, query_number(QUERY(database, "PRAGMA user_version")));
 }
 
 int database_end(struct database *database, struct error *error)

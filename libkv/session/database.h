@@ -18,16 +18,19 @@ struct schema {
 
 struct database;
 
-/* Refuses a file of a later version, without touching it. Borrows the schema. */
-int database_new(const char *path, const struct schema *schema, struct database **out,
-                 struct error *error);
+/* Borrows the schema. */
+struct database *database_new(const char *path, const struct schema *schema);
 void database_free(struct database *database);
 
 bool database_exists(const struct database *database);
 
+/* Before any transaction: refuses a file of a later version, as each of those will too. */
+int database_check_version(struct database *database, struct error *error);
+
 void database_begin(struct database *database, bool writes);
 int database_end(struct database *database, struct error *error);
 
+uint64_t database_bytes(struct database *database);
 void database_fail(struct database *database, int code, const char *format, ...) PRINTF(3, 4);
 
 /* Between transactions: leaves no trace, in the log either, of what has been deleted. */
@@ -54,6 +57,9 @@ struct query query_start(struct database *database, const char *sql,
                          const struct argument *arguments);
 bool query_next(struct query *query);
 void query_end(struct query *query);
+
+/* The first column of the first row, or 0. */
+int64_t query_number(struct query query);
 
 /* Returns how many rows it changed. */
 int query_run(struct query query);

@@ -2,10 +2,12 @@
 
 #include <endian.h>
 #include <errno.h>
+#include <limits.h>
 #include <sys/random.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/units.h"
 #include "session/database.h"
 
 /* Users keep these files. A released migration never changes; a change is a new one. */
@@ -24,6 +26,7 @@ static const char *const migrations[] = {
     "CREATE TABLE holds (owner INTEGER NOT NULL, key BLOB NOT NULL, PRIMARY KEY (owner, key))"
     " WITHOUT ROWID;"
     "CREATE INDEX holds_by_key ON holds (key);",
+    "ALTER TABLE pins ADD COLUMN published INTEGER NOT NULL DEFAULT 0",
     NULL,
 };
 
@@ -34,14 +37,16 @@ struct store {
     bool has_removed; /* something of the user's, in this transaction */
 };
 
-int store_new(const char *folder, struct store **out, struct error *error)
+struct store *store_new(const char *folder)
 {
     CLEANUP(freep) char *path = xasprintf("%s/sessions.db", folder);
-    struct store store = {0};
-    int r = database_new(path, &schema, &store.db, error);
-    if (r >= 0)
-        *out = xmemdup(&store, sizeof store);
-    return r;
+    struct store store = {.db = database_new(path, &schema)};
+    return xmemdup(&store, sizeof store);
+}
+
+int store_check_version(struct store *store, struct error *error)
+{
+    return database_check_version(store->db, error);
 }
 
 void store_free(struct store *store)
@@ -68,6 +73,17 @@ int store_end(struct store *store, struct error *error)
     if (r >= 0 && store->has_removed)
         database_scrub(store->db);
     return r;
+}
+
+void store_check_room(struct store *store, const struct store_limits *limits, bool for_session, size_t n_bytes)
+{
+    if (for_session && limits->n_sessions < INT_MAX &&
+        query_number(QUERY(store->db, "SELECT count(*) FROM sessions")) >= limits->n_sessions)
+        database_fail(store->db, EDQUOT, "you have %d sessions, which is your max-sessions; see `kvctl session rm`", limits->n_sessions);
+    uint64_t used = limits->bytes < UINT64_MAX ? database_bytes(store->db) : 0;
+    if (used + n_bytes > limits->bytes)
+        database_fail(store->db, EDQUOT, "your sessions take %s, this would add %s, and your max-disk is %s; see `kvctl session rm`",
+                      units_size(used).text, units_size(n_bytes).text, units_size(limits->bytes).text);
 }
 
 static char *copy_of(const char *text)
@@ -316,16 +332,16 @@ bool stored_pin_is_due(const struct stored_pin *pin)
 void store_save_pin(struct store *store, const struct stored_pin *pin, struct json_object *input)
 {
     size_t size;
-    EXECUTE(store->db, "INSERT OR REPLACE INTO pins VALUES (?, ?, ?, ?, ?, ?)", SQL_INT(pin->id),
+    EXECUTE(store->db, "INSERT OR REPLACE INTO pins VALUES (?, ?, ?, ?, ?, ?, ?)", SQL_INT(pin->id),
             SQL_TEXT(pin->name), SQL_TEXT(pin->model), SQL_INT(pin->n_tokens),
-            SQL_INT(pin->expires_ms), SQL_TEXT(transcript_text_of(input, &size)));
+            SQL_INT(pin->expires_ms), SQL_TEXT(transcript_text_of(input, &size)), SQL_INT(pin->published));
 }
 
 static struct stored_pin pin_of(const struct query *row)
 {
     return (struct stored_pin){query_int(row, 0),           xstrdup(query_text(row, 1) ?: ""),
                                copy_of(query_text(row, 2)), query_int(row, 3),
-                               (int)query_int(row, 4),      query_int(row, 5)};
+                               (int)query_int(row, 4),      query_int(row, 5), query_int(row, 6)};
 }
 
 bool store_load_pin(struct store *store, const char *name, struct stored_pin *out,
@@ -333,13 +349,13 @@ bool store_load_pin(struct store *store, const char *name, struct stored_pin *ou
 {
     CLEANUP(query_end)
     struct query query = QUERY(
-        store->db, "SELECT id, name, model, 0, n_tokens, expires_ms, input FROM pins WHERE id = ?",
+        store->db, "SELECT id, name, model, 0, n_tokens, expires_ms, published, input FROM pins WHERE id = ?",
         SQL_INT(store_pin_id(name)));
     if (!query_next(&query))
         return false;
     *out = pin_of(&query);
     if (input)
-        *input = json_of(store, &query, 6, name, &(size_t){0});
+        *input = json_of(store, &query, 7, name, &(size_t){0});
     return true;
 }
 
@@ -353,8 +369,8 @@ size_t store_list_pins(struct store *store, struct stored_pin **out)
 {
     CLEANUP(query_end)
     struct query query =
-        QUERY(store->db, "SELECT id, name, model, 0, n_tokens, expires_ms FROM pins UNION ALL"
-                         " SELECT id, name, model, 1, n_tokens, 0 FROM sessions WHERE pinned"
+        QUERY(store->db, "SELECT id, name, model, 0, n_tokens, expires_ms, published FROM pins UNION ALL"
+                         " SELECT id, name, model, 1, n_tokens, 0, 0 FROM sessions WHERE pinned"
                          " ORDER BY name");
     size_t n = 0, capacity = 0;
     for (*out = NULL; query_next(&query); n++)

@@ -27,17 +27,29 @@ struct stored_pin {
     bool is_session;
     int n_tokens;
     int64_t expires_ms; /* 0: never */
+    bool published;
+};
+
+struct store_limits {
+    int n_sessions;
+    uint64_t bytes;
 };
 
 struct store;
 
-/* Only refuses a store of a later version. It is opened, or made, when it is first used. */
-int store_new(const char *folder, struct store **out, struct error *error);
+/* It is opened, or made, when it is first used. */
+struct store *store_new(const char *folder);
 void store_free(struct store *store);
 bool store_exists(const struct store *store);
 
+/* Refuses one of a later version sooner than its use would. */
+int store_check_version(struct store *store, struct error *error);
+
 void store_begin(struct store *store, bool writes);
 int store_end(struct store *store, struct error *error);
+
+/* Fails with EDQUOT unless there is room for so many bytes, and maybe another session. */
+void store_check_room(struct store *store, const struct store_limits *limits, bool for_session, size_t n_bytes);
 
 /* One that is not stored yet. */
 struct session session_new(const char *name);

@@ -1,0 +1,16 @@
+/* A tenant, as the cache and the scheduler know one. It outlives the engine. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct account {
+    uint32_t id; /* It is in its pages' keys and file names. */
+
+    /* The engine's owner may change these at any time. */
+    atomic_int weight;
+    atomic_uint_least64_t pin_limit, disk_limit;
+
+    atomic_size_t pinned_bytes; /* Only the engine thread changes it. */
+};
