@@ -11,17 +11,22 @@ kvserved_SOURCES = $(OPTIONS_FILES) \
 	daemon/connection.c daemon/connection.h \
 	daemon/convert.c daemon/convert.h \
 	daemon/generate.c daemon/generate.h \
+	daemon/hello.c daemon/hello.h \
 	daemon/listener.c daemon/listener.h \
 	daemon/log.c daemon/log.h \
 	daemon/main.c \
+	daemon/metrics.c daemon/metrics.h \
 	daemon/models.c daemon/models.h \
 	daemon/ops.c daemon/ops.h \
 	daemon/params.c daemon/params.h \
 	daemon/plan.c daemon/plan.h \
+	daemon/published.c daemon/published.h \
 	daemon/relay.c daemon/relay.h \
+	daemon/reload.c daemon/reload.h \
 	daemon/request.c daemon/request.h \
 	daemon/score.c daemon/score.h \
 	daemon/server.c daemon/server.h \
+	daemon/service.c daemon/service.h \
 	daemon/session/cache.c daemon/session/cache.h \
 	daemon/session/classes.h \
 	daemon/session/export.c \
@@ -32,6 +37,7 @@ kvserved_SOURCES = $(OPTIONS_FILES) \
 	daemon/session/turn.c \
 	daemon/session/visit.c daemon/session/visit.h \
 	daemon/status.c daemon/status.h \
+	daemon/tenant.c daemon/tenant.h \
 	daemon/text.c daemon/text.h
 kvserved_LDADD = libkv/libwire.la $(ENGINE_LIBS) $(EVENT_LIBS) $(INIH_LIBS) $(MSGPACK_LIBS) \
 	$(SYSTEMD_LIBS)

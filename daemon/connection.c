@@ -10,9 +10,20 @@
 
 enum { RESUME_BYTES = 16 << 10, PAUSE_BYTES = 128 << 10, STOP_READING_BYTES = 4 << 20 };
 
+/* A frame up to this size is not counted while it arrives. */
+enum { SMALL_FRAME_BYTES = 16 << 10 };
+
+/* One that will be refused has this long to say hello, and there may be only so many. */
+enum { STRANGER_S = 2, STRANGERS_MAX = 256 };
+
 static size_t unsent(const struct connection *connection)
 {
     return evbuffer_get_length(bufferevent_get_output(connection->socket));
+}
+
+bool connection_is_flushed(const struct connection *connection)
+{
+    return unsent(connection) == 0;
 }
 
 static void set_congested(struct connection *connection, bool congested)
@@ -50,37 +61,52 @@ void connection_send(struct recipient to, struct writer *writer)
         set_congested(to.connection, true);
 }
 
-static const char *error_code(int result)
+static enum error_code code_of(int result)
 {
     switch (-result) {
     case E2BIG:
-        return "too_long";
+        return CODE_TOO_LONG;
     case EBUSY:
-        return "busy";
+        return CODE_BUSY;
     case EDQUOT:
-        return "quota";
+        return CODE_QUOTA;
     case ENOENT:
     case ENOTDIR:
-        return "not_found";
+        return CODE_NOT_FOUND;
     case EACCES:
     case EPERM:
-        return "denied";
+        return CODE_DENIED;
     case EIO:
     case ENOMEM:
     case ENOTRECOVERABLE:
-        return "internal";
+        return CODE_INTERNAL;
     default:
-        return "bad_request";
+        return CODE_BAD_REQUEST;
     }
 }
 
 void connection_send_error(struct recipient to, int result, const char *message)
 {
+    static const char *const codes[] = {CODE_NAMES};
+    if (to.connection && to.connection->tenant)
+        to.connection->tenant->metrics.n_errors[code_of(result)]++;
     struct writer writer;
     connection_begin(&writer, to, "error");
-    writer_string(&writer, "code", error_code(result));
+    writer_string(&writer, "code", codes[code_of(result)]);
     writer_string(&writer, "message", message);
     connection_send(to, &writer);
+}
+
+static bool is_stranger(const struct connection *connection)
+{
+    return !connection->tenant || connection->over_quota;
+}
+
+static void reserve(struct connection *connection, size_t size)
+{
+    if (size != connection->n_reserved)
+        connection->tenant->held_bytes += size - connection->n_reserved;
+    connection->n_reserved = size;
 }
 
 static void connection_free(struct connection *connection)
@@ -88,16 +114,24 @@ static void connection_free(struct connection *connection)
     connection->closing = true;
     list_for_each (struct request, request, &connection->requests, link)
         request_abandon(request);
+    reserve(connection, 0);
+    if (is_stranger(connection))
+        connection->server->n_strangers--;
+    else
+        connection->tenant->n_connections--;
+    if (connection->patience)
+        event_free(connection->patience);
+    free(connection->peer.groups);
     list_remove(&connection->link);
     server_note_connections(connection->server);
     bufferevent_free(connection->socket);
     free(connection);
 }
 
-void connection_dismiss(struct connection *connection, const char *reason)
+void connection_dismiss(struct connection *connection, int result, const char *reason)
 {
     list_for_each (struct request, request, &connection->requests, link)
-        connection_send_error(request_recipient(request), -EIO, reason);
+        connection_send_error(request_recipient(request), result, reason);
     struct evbuffer *output = bufferevent_get_output(connection->socket);
     evbuffer_unfreeze(output, 1);
     while (evbuffer_write(output, bufferevent_getfd(connection->socket)) > 0)
@@ -105,7 +139,8 @@ void connection_dismiss(struct connection *connection, const char *reason)
     connection_free(connection);
 }
 
-static void refuse_size(struct connection *connection, size_t size)
+static void refuse_frame(struct connection *connection, size_t size, int result,
+                         const char *message)
 {
     struct evbuffer *input = bufferevent_get_input(connection->socket);
     char start[256];
@@ -113,19 +148,29 @@ static void refuse_size(struct connection *connection, size_t size)
     uint64_t id;
     bool has_id = frame_salvage_id(start, MAX(n_seen, 0), &id);
 
-    struct error error;
-    error_format(&error,
-                 "a frame of %zu bytes is over the limit of %d; a frame starts with its size in 4 "
-                 "big-endian bytes",
-                 size, FRAME_SIZE_MAX);
     struct request *taken = has_id ? request_by_id(connection, id) : NULL;
     if (taken && taken->class->receive)
-        request_spoil(taken, -E2BIG, error.message);
+        request_spoil(taken, result, message);
     else
-        connection_send_error((struct recipient){connection, has_id && !taken ? &id : NULL}, -E2BIG,
-                              error.message);
+        connection_send_error((struct recipient){connection, has_id && !taken ? &id : NULL}, result,
+                              message);
     connection->n_to_skip = size;
     connection->closing = !connection->greeted; /* It is not speaking this protocol. */
+}
+
+/* Sets aside room for a frame that is arriving. */
+static int check_size(struct connection *connection, size_t size, struct error *error)
+{
+    if (size > FRAME_SIZE_MAX || (size > SMALL_FRAME_BYTES && !connection->greeted))
+        return error_set(error, E2BIG,
+                         "a frame of %zu bytes is over the limit of %d; a frame starts with its "
+                         "size in 4 big-endian bytes",
+                         size, connection->greeted ? FRAME_SIZE_MAX : SMALL_FRAME_BYTES);
+    if (size <= SMALL_FRAME_BYTES || connection->n_reserved)
+        return 0;
+    int r = tenant_check_bytes(connection->tenant, size, error);
+    reserve(connection, r < 0 ? 0 : size);
+    return r;
 }
 
 /* Handles one frame, if a whole one has come. */
@@ -140,13 +185,16 @@ static bool read_frame(struct connection *connection)
     if (evbuffer_copyout(input, header, sizeof header) < FRAME_HEADER)
         return false;
     size_t size = frame_size(header);
-    if (size <= FRAME_SIZE_MAX && evbuffer_get_length(input) < FRAME_HEADER + size)
+    struct error error;
+    int r = check_size(connection, size, &error);
+    if (r >= 0 && evbuffer_get_length(input) < FRAME_HEADER + size)
         return false;
     evbuffer_drain(input, FRAME_HEADER);
-    if (size > FRAME_SIZE_MAX) {
-        refuse_size(connection, size);
+    if (r < 0) {
+        refuse_frame(connection, size, r, error.message);
         return true;
     }
+    reserve(connection, 0);
     char *bytes = xmalloc(size);
     evbuffer_remove(input, bytes, size);
     ops_dispatch(connection, bytes, size);
@@ -164,7 +212,7 @@ static void on_readable(struct bufferevent *socket, void *context)
     while (!connection->closing && may_read(connection) && read_frame(connection))
         continue;
     if (connection->closing)
-        connection_dismiss(connection, "");
+        connection_dismiss(connection, -EIO, "");
     else if (!may_read(connection))
         bufferevent_disable(socket, EV_READ);
 }
@@ -197,21 +245,50 @@ static void on_closed(struct bufferevent *socket, short what, void *context)
     connection_free(context);
 }
 
+static void on_stranger_tired(int fd, short what, void *context)
+{
+    connection_free(context);
+}
+
 void connection_open(struct server *server, int fd)
 {
-    struct bufferevent *socket = bufferevent_socket_new(server->base, fd, BEV_OPT_CLOSE_ON_FREE);
-    if (!socket) {
+    struct connection *connection = xcalloc(1, sizeof *connection);
+    if (peer_of_socket(fd, &connection->peer) < 0 ||
+        !(connection->socket = bufferevent_socket_new(server->base, fd, BEV_OPT_CLOSE_ON_FREE))) {
         close(fd);
+        free(connection->peer.groups);
+        free(connection);
         return;
     }
-    struct connection *connection = xmalloc(sizeof *connection);
-    *connection = (struct connection){.server = server, .fd = fd, .socket = socket};
+    connection->server = server;
     list_init(&connection->requests);
     list_insert_before(&server->connections, &connection->link);
     server_note_connections(server);
+    bufferevent_setcb(connection->socket, on_readable, on_drained, on_closed, connection);
+    bufferevent_setwatermark(connection->socket, EV_WRITE, RESUME_BYTES, 0);
+    bufferevent_set_max_single_write(connection->socket, PAUSE_BYTES);
+    bufferevent_enable(connection->socket, EV_READ);
 
-    bufferevent_setcb(socket, on_readable, on_drained, on_closed, connection);
-    bufferevent_setwatermark(socket, EV_WRITE, RESUME_BYTES, 0);
-    bufferevent_set_max_single_write(socket, PAUSE_BYTES);
-    bufferevent_enable(socket, EV_READ);
+    if (policy_admits(server->settings, &connection->peer)) {
+        struct tenant *tenant = connection->tenant = tenant_for(server, &connection->peer);
+        connection->is_admin = policy_is_admin(server->settings, &connection->peer);
+        connection->over_quota = tenant->n_connections >= tenant->quota.n_connections;
+    }
+    if (!is_stranger(connection))
+        connection->tenant->n_connections++;
+    else if (++server->n_strangers > STRANGERS_MAX ||
+             !(connection->patience = evtimer_new(server->base, on_stranger_tired, connection)) ||
+             event_add(connection->patience, &(struct timeval){STRANGER_S, 0}) < 0)
+        connection_free(connection);
+}
+
+void connection_review(struct connection *connection)
+{
+    struct server *server = connection->server;
+    if (!policy_admits(server->settings, &connection->peer)) {
+        connection_dismiss(connection, -EPERM, "you are no longer admitted");
+    } else if (connection->tenant) {
+        tenant_for(server, &connection->peer);
+        connection->is_admin = policy_is_admin(server->settings, &connection->peer);
+    }
 }

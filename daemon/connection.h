@@ -12,12 +12,15 @@
 struct connection {
     struct list link;
     struct server *server;
-    int fd;
+    struct peer peer;
+    struct tenant *tenant; /* NULL if the peer is not admitted */
     struct bufferevent *socket;
+    struct event *patience; /* for one that will be refused */
     struct list requests;
-    size_t n_to_skip; /* bytes left of a frame that was too large */
-    int n_holds;      /* While there are any, its input is not read. */
-    bool greeted, congested, closing;
+    size_t n_to_skip;  /* bytes left of a frame that was too large */
+    size_t n_reserved; /* of its tenant's bytes, for a large frame that is arriving */
+    int n_holds;       /* While there are any, its input is not read. */
+    bool is_admin, over_quota, greeted, congested, closing;
 };
 
 /* Who a reply is for. The id is NULL where a frame's could not be read, and the connection
@@ -29,8 +32,13 @@ struct recipient {
 
 void connection_open(struct server *server, int fd);
 
+/* After the settings have changed. It may be dismissed. */
+void connection_review(struct connection *connection);
+
+bool connection_is_flushed(const struct connection *connection);
+
 /* Fails its requests with `reason`, sends what it can without waiting, and frees it. */
-void connection_dismiss(struct connection *connection, const char *reason);
+void connection_dismiss(struct connection *connection, int result, const char *reason);
 
 /* For a request that has more input than it can keep up with. Each hold needs its release. */
 void connection_hold_input(struct connection *connection, bool hold);

@@ -112,6 +112,7 @@ static void write_explanation(struct writer *writer, const struct request *reque
     writer_int(writer, "ram_tokens", result->n_reused[TIER_RAM]);
     writer_int(writer, "disk_tokens", result->n_reused[TIER_DISK]);
     writer_unsigned(writer, "computed_tokens", request->generation.n_prompt - n_cached);
+    writer_int(writer, "steps", why->n_steps);
     writer_string(writer, "reason", reasons[why->miss]);
     if (why->miss == MISS_EVICTED || why->miss == MISS_DIFFERS)
         writer_int(writer, "position", why->position);
@@ -135,8 +136,6 @@ static void write_done(struct writer *writer, const struct request *request)
     relay_write_output(writer, generation, &generation->text, 0);
     writer_string(writer, "finish", finishes[result->finish]);
     writer_unsigned(writer, "seed", generation->seed);
-    if (served)
-        writer_int(writer, "context_tokens", served->runner->info.context);
 
     writer_open_map(writer, "usage");
     writer_unsigned(writer, "prompt_tokens", generation->n_prompt);
@@ -160,8 +159,10 @@ void generate_answer(struct request *request, const char *session)
 {
     struct writer done;
     write_done(&done, request);
-    if (session)
+    if (session) {
         writer_string(&done, "session", session);
+        writer_int(&done, "context_tokens", request->served->runner->info.context);
+    }
     request_answer(request, &done);
 }
 

@@ -4,8 +4,11 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <systemd/sd-daemon.h>
 
 #include "base/alloc.h"
+
+enum { ACCEPT_RETRY_MS = 100 };
 
 static int take_lock(const char *path, struct error *error)
 {
@@ -38,39 +41,109 @@ static int remove_stale(const struct sockaddr_un *address, struct error *error)
     return unlink(path) < 0 ? error_errno(error, "cannot remove the stale socket %s", path) : 0;
 }
 
-int listener_open(const char *path, struct listener *out, struct error *error)
+static void on_retry(int fd, short what, void *context)
 {
-    *out = (struct listener){.fd = -1, .lock_fd = -1};
-    int r = path ? address_from_path(path, &out->address, error)
-                 : address_of_user(&out->address, error);
+    struct listener *listener = context;
+    for (int i = 0; i < listener->n_sockets; i++)
+        event_add(listener->sockets[i], NULL);
+}
+
+static void on_accept(int socket, short what, void *context)
+{
+    struct listener *listener = context;
+    int fd = accept4(socket, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (fd >= 0) {
+        listener->accepted(listener->context, fd);
+    } else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
+        /* Out of descriptors. The client stays in the backlog, and trying at once would spin. */
+        for (int i = 0; i < listener->n_sockets; i++)
+            event_del(listener->sockets[i]);
+        event_add(listener->retry, &(struct timeval){0, ACCEPT_RETRY_MS * 1000});
+    }
+}
+
+static int watch(struct listener *listener, struct event_base *base, int fd, struct error *error)
+{
+    struct event *event = event_new(base, fd, EV_READ | EV_PERSIST, on_accept, listener);
+    if (event)
+        listener->sockets[listener->n_sockets++] = event;
+    if (!event || evutil_make_socket_nonblocking(fd) < 0 || event_add(event, NULL) < 0)
+        return error_errno(error, "cannot watch %s", listener->path);
+    return 0;
+}
+
+static int inherit(struct listener *listener, struct event_base *base, int n, struct error *error)
+{
+    struct sockaddr_un address = {0};
+    getsockname(SD_LISTEN_FDS_START, (struct sockaddr *)&address, &(socklen_t){sizeof address - 1});
+    listener->path = xstrdup(address.sun_path);
+    for (int fd = SD_LISTEN_FDS_START; fd < SD_LISTEN_FDS_START + n; fd++) {
+        if (sd_is_socket_unix(fd, SOCK_STREAM, 1, NULL, 0) <= 0)
+            return error_set(error, EINVAL,
+                             "descriptor %d from systemd is not a listening Unix stream socket, so "
+                             "it could not say who its clients are",
+                             fd);
+        int r = watch(listener, base, fd, error);
+        if (r < 0)
+            return r;
+    }
+    return 0;
+}
+
+static int listen_at(struct listener *listener, struct event_base *base, const char *path,
+                     mode_t mode, struct error *error)
+{
+    struct sockaddr_un address;
+    int r = path ? address_from_path(path, &address, error) : address_of_user(&address, error);
     if (r < 0)
         return r;
-    path = out->address.sun_path;
+    path = listener->path = xstrdup(address.sun_path);
     CLEANUP(closep) int lock_fd = take_lock(path, error);
     if (lock_fd < 0)
         return lock_fd;
-    if ((r = remove_stale(&out->address, error)) < 0)
+    if ((r = remove_stale(&address, error)) < 0)
         return r;
 
-    /* Linux gives the file the socket's mode, so it is never open to others. */
-    CLEANUP(closep) int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (fd < 0 || fchmod(fd, 0600) < 0 ||
-        bind(fd, (struct sockaddr *)&out->address, sizeof out->address) < 0 ||
-        chmod(path, 0600) < 0 || listen(fd, SOMAXCONN) < 0)
+    /* Linux gives the file the socket's mode, so it is never more open than that. */
+    CLEANUP(closep) int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || fchmod(fd, mode) < 0 ||
+        bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || chmod(path, mode) < 0 ||
+        listen(fd, SOMAXCONN) < 0)
         return error_errno(error, "cannot listen on %s", path);
-    out->fd = fd;
-    out->lock_fd = lock_fd;
+    listener->is_own = true;
+    listener->lock_fd = lock_fd;
+    r = watch(listener, base, fd, error);
     fd = lock_fd = -1;
-    return 0;
+    return r;
+}
+
+int listener_open(struct listener *listener, struct event_base *base, const char *path, mode_t mode,
+                  struct error *error)
+{
+    int n = sd_listen_fds(0);
+    if (n < 0)
+        return error_set(error, -n, "cannot take systemd's sockets: %s", strerror(-n));
+    if (!(listener->retry = evtimer_new(base, on_retry, listener)))
+        return error_errno(error, "cannot add to the event loop");
+    listener->sockets = xcalloc(MAX(n, 1), sizeof(struct event *));
+    return n > 0 ? inherit(listener, base, n, error) : listen_at(listener, base, path, mode, error);
 }
 
 void listener_close(struct listener *listener)
 {
-    if (listener->fd < 0)
-        return;
     /* In this order, a client that is turned away always finds the lock free. */
-    unlink(listener->address.sun_path);
-    close(listener->lock_fd);
-    close(listener->fd);
-    listener->fd = listener->lock_fd = -1;
+    if (listener->is_own) {
+        unlink(listener->path);
+        close(listener->lock_fd);
+    }
+    while (listener->n_sockets > 0) {
+        struct event *event = listener->sockets[--listener->n_sockets];
+        int fd = event_get_fd(event);
+        event_free(event);
+        close(fd);
+    }
+    if (listener->retry)
+        event_free(listener->retry);
+    free(listener->sockets);
+    *listener = (struct listener){.path = listener->path};
 }

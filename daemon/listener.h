@@ -1,18 +1,31 @@
 /*
- * The listening socket's file. A lock beside it, PATH.lock, says that a daemon is alive there, so
- * one that finds the lock free may remove whatever socket an earlier one left behind.
+ * The listening sockets: those that systemd passes, or else one of the daemon's own.
+ *
+ * A lock beside its own, PATH.lock, says that a daemon is alive there, so one that finds the lock
+ * free may remove whatever socket an earlier one left behind.
  */
 #pragma once
 
+#include <event2/event.h>
+#include <stdbool.h>
+
 #include "wire/address.h"
 
+/* A zeroed struct is closed. */
 struct listener {
-    struct sockaddr_un address;
-    int fd, lock_fd;
+    char *path; /* of the first */
+    struct event **sockets, *retry;
+    int n_sockets;
+    bool is_own;
+    int lock_fd;
+
+    void (*accepted)(void *context, int fd);
+    void *context;
 };
 
-/* Listens, with mode 0600, at `path` or for NULL at the user's own socket. */
-int listener_open(const char *path, struct listener *out, struct error *error);
+/* `accepted` and `context` must be set. For a NULL path, its own is the user's own socket. */
+int listener_open(struct listener *listener, struct event_base *base, const char *path, mode_t mode,
+                  struct error *error);
 
-/* Removes the socket and lets a successor start. Safe to repeat. */
+/* Lets a successor start. Safe to repeat. It leaves `path`, for the caller to free. */
 void listener_close(struct listener *listener);

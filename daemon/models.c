@@ -1,6 +1,6 @@
 /*
  * Loads run one at a time. The loading thread reads the list of models, which is safe because that
- * changes only while no load runs.
+ * changes only while no load runs. A load that waits for room is first in line, but not running.
  */
 #include "daemon/models.h"
 
@@ -18,6 +18,9 @@
 
 enum { ALIASES_MAX = 1024 };
 
+/* How long a model waits for the requests of another to end. */
+enum { ROOM_PATIENCE_S = 60 };
+
 /* A name that is known to lead to a model, so that it needs no look at the disk. */
 struct alias {
     char *name;
@@ -30,7 +33,9 @@ struct load {
     struct models *models;
     char *name;
     enum model_need need;
-    bool configured;
+    bool configured, at_start;
+    struct runner_limits limits;
+    int64_t blocked_ns; /* since when it has lacked room; or 0 */
     struct list waits;
 
     /* The loading thread's results. */
@@ -44,7 +49,8 @@ struct models {
     struct server *server;
     struct list served, loads; /* The first load is running. */
     struct list startup_waits;
-    int n_served, n_starting;
+    int n_served, n_starting, n_closing;
+    bool is_loading;
     struct alias aliases[ALIASES_MAX];
     int n_aliases;
 };
@@ -69,7 +75,7 @@ bool models_is_stale(const struct served_model *served, const char *name)
         return false;
     CLEANUP(freep) char *folder = NULL;
     struct error ignored;
-    return hub_resolve(name ?: DEFAULT_MODEL, &folder, &ignored) < 0 ||
+    return hub_resolve(name ?: served->name, &folder, &ignored) < 0 ||
            !is_loaded_from(served, folder);
 }
 
@@ -99,27 +105,19 @@ static int load_text(struct load *load)
     *load->served = (struct served_model){
         .name = xstrdup(load->name), .model = model, .configured = load->configured};
     list_init(&load->served->link);
+    list_init(&load->served->published);
     /* The name goes into replies, and a path from the command line may hold any bytes. */
     for (char *at = load->served->name; *(at += utf8_valid_prefix(at, strlen(at)));)
         *at = '?';
     return 0;
 }
 
-uint64_t models_memory(void)
-{
-    return machine_memory() / 10 * 9; /* The rest of the machine needs some. */
-}
-
 static int load_weights(struct load *load)
 {
     struct server *server = load->models->server;
-    uint64_t room = models_memory();
-    list_for_each (struct served_model, served, &load->models->served, link)
-        room -= served->runner ? MIN(served->runner->info.weight_bytes, room) : 0;
-
     int64_t start = clock_ns();
     int r = runner_open(load->served->model, &server->compute->runner,
-                        engine_commons(server->engine), room, &load->runner, &load->error);
+                        engine_commons(server->engine), load->limits, &load->runner, &load->error);
     if (r < 0)
         return r;
     const struct runner_info *info = &load->runner->info;
@@ -143,6 +141,7 @@ static void run_load(struct task *task)
 
 static void served_free(struct served_model *served)
 {
+    published_clear(&served->published);
     model_free(served->model);
     free(served->name);
     free(served);
@@ -157,24 +156,125 @@ static void load_free(struct load *load)
     free(load);
 }
 
-/* Frees the models that nothing refers to. No load may be running. */
-static void sweep(struct models *models)
+static void unload(struct models *models, struct served_model *served)
 {
+    engine_drop_runner(models->server->engine, TAKE(served->runner));
+    published_clear(&served->published);
+    served->retiring = false;
+    models->n_closing++;
+}
+
+static bool has_pins(const struct models *models, const struct served_model *served)
+{
+    return engine_runner_status(models->server->engine, served->runner, NULL).has_pins;
+}
+
+/* Unloads and frees what is due, and returns when the next may be. */
+static int64_t sweep(struct models *models)
+{
+    int64_t idle_ns = models->server->settings->model_idle_ms * NS_PER_MS, next_ns = INT64_MAX;
     list_for_each (struct served_model, served, &models->served, link) {
-        if (served->n_references > 0 || models->server->stopping)
+        if (served->n_users > 0)
             continue;
-        if (served->runner)
-            engine_drop_runner(models->server->engine, served->runner);
-        list_remove(&served->link);
-        models->n_served--;
-        served_free(served);
+        bool may_idle = served->runner && idle_ns && !has_pins(models, served);
+        bool is_idle = may_idle && served->used_ns + idle_ns <= clock_ns();
+        if (served->runner && (is_idle || served->retiring || served->n_aliases == 0)) {
+            log_line("unloading %s", served->name);
+            unload(models, served);
+        } else if (may_idle) {
+            next_ns = MIN(next_ns, served->used_ns + idle_ns);
+        }
+        if (served->n_aliases == 0) {
+            list_remove(&served->link);
+            models->n_served--;
+            served_free(served);
+        }
     }
+    return next_ns;
+}
+
+/* The least recently used of those that are idle, or else of all. */
+static void retire_one(struct models *models)
+{
+    struct served_model *choice = NULL;
+    list_for_each (struct served_model, served, &models->served, link) {
+        if (served->retiring)
+            return;
+        if (served->runner && (!choice || ((served->n_users > 0) - (choice->n_users > 0)
+                                               ?: served->used_ns < choice->used_ns ? -1
+                                                                                    : 1) < 0))
+            choice = served;
+    }
+    if (choice)
+        choice->retiring = true;
+}
+
+static bool any_retires(const struct models *models)
+{
+    list_for_each (struct served_model, served, &models->served, link)
+        if (served->retiring)
+            return true;
+    return false;
+}
+
+static void run_next(struct models *models, struct load *load)
+{
+    const struct options *settings = models->server->settings;
+    load->limits = (struct runner_limits){runner_host_memory(), 0, MAX(settings->n_models - 1, 0)};
+    if (settings->model_memory)
+        units_parse_size(settings->model_memory, machine_memory(), &load->limits.host_bytes,
+                         &load->error);
+    list_for_each (struct served_model, served, &models->served, link) {
+        load->limits.taken_bytes += served->runner ? served->runner->info.weight_bytes : 0;
+        load->limits.n_to_come -= served->runner && load->limits.n_to_come > 0;
+    }
+    if (!load->at_start && list_empty(&load->waits))
+        load->need = NEED_TEXT; /* Whoever wanted it has gone. */
+    models->is_loading = true;
+    worker_add(models->server->workers[LANE_LOADING], &load->task);
+}
+
+static void conclude(struct models *models, struct load *load);
+
+void models_review(struct models *models, bool closed)
+{
+    models->n_closing -= closed;
+    if (models->is_loading || models->server->stopping)
+        return;
+    struct load *load = list_first(&models->loads, struct load, link);
+    int64_t deadline_ns = load && load->blocked_ns
+                              ? load->blocked_ns + (int64_t)ROOM_PATIENCE_S * NS_PER_S
+                              : INT64_MAX;
+    if (load && any_retires(models) && deadline_ns <= clock_ns()) {
+        list_for_each (struct served_model, served, &models->served, link)
+            served->retiring = false;
+        load->result = error_set(
+            &load->error, EBUSY,
+            "%s does not fit beside the models that are in use; try again later", load->name);
+        conclude(models, load);
+        return;
+    }
+    int64_t next_ns = sweep(models);
+    if (load && models->n_closing == 0 && !any_retires(models))
+        run_next(models, load);
+    else if ((next_ns = MIN(next_ns, deadline_ns)) < INT64_MAX)
+        server_set_timer(models->server, WATCH_MODELS, (next_ns - clock_ns()) / NS_PER_MS + 1);
+}
+
+/* Not at once, so that no caller sees the list change. */
+static void review_soon(struct models *models)
+{
+    server_set_timer(models->server, WATCH_MODELS, 0);
+    service_note_change(models->server);
 }
 
 void models_put(struct models *models, struct served_model *served)
 {
-    if (served && --served->n_references == 0 && list_empty(&models->loads))
-        sweep(models);
+    if (!served)
+        return;
+    served->used_ns = clock_ns();
+    if (--served->n_users == 0)
+        review_soon(models);
 }
 
 void models_forget(struct models *models, struct served_model *served, const char *name)
@@ -184,7 +284,8 @@ void models_forget(struct models *models, struct served_model *served, const cha
         if (it->served == served && strcmp(it->name, name) == 0) {
             free(it->name);
             *it = models->aliases[--models->n_aliases];
-            models_put(models, served);
+            served->n_aliases--;
+            review_soon(models);
             return;
         }
     }
@@ -208,11 +309,12 @@ static void keep_results(struct models *models, struct load *load)
         models_forget(models, find_alias(models, load->name), load->name);
         if (models->n_aliases < ALIASES_MAX) {
             models->aliases[models->n_aliases++] = (struct alias){xstrdup(load->name), served};
-            served->n_references++;
+            served->n_aliases++;
         }
     }
     if (load->runner) {
         served->runner = load->runner;
+        served->used_ns = clock_ns();
         engine_add_runner(models->server->engine, load->runner);
     }
 }
@@ -223,35 +325,58 @@ static void wake_all(struct list *waits, struct served_model *served, int result
     for (struct model_wait *wait; (wait = list_first(waits, struct model_wait, link));) {
         list_remove(&wait->link);
         if (served)
-            served->n_references++;
+            served->n_users++;
         wait->ready(wait, served, result, error);
     }
+}
+
+static void conclude(struct models *models, struct load *load)
+{
+    if (load->result == -ENOTRECOVERABLE || (load->result < 0 && load->at_start))
+        server_stop(models->server, EXIT_FAILURE, load->error.message);
+    else if (load->result < 0)
+        log_error("%s", load->error.message);
+
+    struct served_model *served = load->result < 0 ? NULL : load->served;
+    if (served && served->runner)
+        cache_review_pins(models->server, load->name);
+    wake_all(&load->waits, served, load->result, &load->error);
+    load_free(load);
+    review_soon(models);
 }
 
 static void finish_load(struct task *task)
 {
     struct load *load = CONTAINER_OF(task, struct load, task);
     struct models *models = load->models;
+    bool lacks_room = load->result == -EAGAIN;
+    models->is_loading = false;
+    load->result = lacks_room ? 0 : load->result;
     keep_results(models, load);
-    if (load->result == -ENOTRECOVERABLE || (load->result < 0 && load->configured))
-        server_stop(models->server, EXIT_FAILURE, load->error.message);
-    else if (load->result < 0)
-        log_line("%s", load->error.message);
-
-    if (load->served && load->served->runner)
-        cache_review_pins(models->server, load->name);
-    wake_all(&load->waits, load->served, load->result, &load->error);
-    if (load->configured && load->result >= 0 && --models->n_starting == 0)
-        wake_all(&models->startup_waits, NULL, 0, NULL);
-    load_free(load);
-    sweep(models);
-    struct load *next = list_first(&models->loads, struct load, link);
-    if (next && !models->server->stopping)
-        worker_add(models->server->workers[LANE_LOADING], &next->task);
+    if (load->at_start && load->result >= 0) {
+        load->at_start = false;
+        if (--models->n_starting == 0)
+            wake_all(&models->startup_waits, NULL, 0, NULL);
+    }
+    if (!lacks_room || list_empty(&load->waits)) { /* It is then loaded when it is asked for. */
+        conclude(models, load);
+        return;
+    }
+    load->served = NULL;
+    load->blocked_ns = load->blocked_ns ?: clock_ns();
+    retire_one(models);
+    review_soon(models);
 }
 
-static struct load *add_load(struct models *models, const char *name, enum model_need need,
-                             bool configured)
+static bool is_configured(const struct options *options, const char *name)
+{
+    for (int i = 0; i < options->n_models; i++)
+        if (strcmp(options->models[i], name) == 0)
+            return true;
+    return false;
+}
+
+static struct load *add_load(struct models *models, const char *name, enum model_need need)
 {
     struct load *load = xmalloc(sizeof *load);
     *load = (struct load){
@@ -259,12 +384,11 @@ static struct load *add_load(struct models *models, const char *name, enum model
         .models = models,
         .name = xstrdup(name),
         .need = need,
-        .configured = configured,
+        .configured = is_configured(models->server->settings, name),
     };
     list_init(&load->waits);
-    if (list_empty(&models->loads))
-        worker_add(models->server->workers[LANE_LOADING], &load->task);
     list_insert_before(&models->loads, &load->link);
+    review_soon(models);
     return load;
 }
 
@@ -276,7 +400,53 @@ void models_start(struct server *server)
     list_init(&models->loads);
     list_init(&models->startup_waits);
     for (; models->n_starting < server->options->n_models; models->n_starting++)
-        add_load(models, server->options->models[models->n_starting], NEED_WEIGHTS, true);
+        add_load(models, server->options->models[models->n_starting], NEED_WEIGHTS)->at_start =
+            true;
+}
+
+void models_reconfigure(struct models *models, const struct options *old)
+{
+    const struct options *now = models->server->settings;
+    for (int i = 0; i < old->n_models; i++)
+        if (!is_configured(now, old->models[i]))
+            models_forget(models, find_alias(models, old->models[i]), old->models[i]);
+    for (int i = 0; i < now->n_models; i++)
+        if (!find_alias(models, now->models[i]))
+            add_load(models, now->models[i], NEED_TEXT);
+    review_soon(models);
+}
+
+static bool is_called(const struct models *models, const char *configured, const char *name)
+{
+    const struct served_model *served = find_alias(models, configured);
+    const char *slash = strrchr(configured, '/');
+    return strcmp(configured, name) == 0 || (slash && strcmp(slash + 1, name) == 0) ||
+           (served && strcmp(served->model->folder, name) == 0);
+}
+
+int models_permit(const struct models *models, char **name, struct error *error)
+{
+    const struct options *settings = models->server->settings;
+    if (!*name || !models->server->options->shared || is_configured(settings, *name))
+        return 0;
+    CLEANUP(buf_free) struct buf names = {0};
+    for (int i = 0; i < MAX(settings->n_models, 1); i++) {
+        const char *configured = i ? settings->models[i] : models_default_name(models);
+        buf_printf(&names, "%s%s", i ? ", " : "", configured);
+        if (is_called(models, configured, *name)) {
+            free(*name);
+            *name = xstrdup(configured);
+            return 0;
+        }
+    }
+    return error_set(error, ENOENT, "this shared daemon has no model '%.200s'; it serves %s", *name,
+                     names.data);
+}
+
+void models_unpublish(struct models *models, const struct tenant *tenant, int64_t pin)
+{
+    list_for_each (struct served_model, served, &models->served, link)
+        published_remove(&served->published, tenant, pin);
 }
 
 void models_free(struct models *models)
@@ -305,8 +475,8 @@ void models_get(struct models *models, const char *name, struct model_wait *wait
 
     name = name ?: models_default_name(models);
     struct served_model *served = find_alias(models, name);
-    if (served && (served->runner || wait->need == NEED_TEXT)) {
-        served->n_references++;
+    if (served && !served->retiring && (served->runner || wait->need == NEED_TEXT)) {
+        served->n_users++;
         wait->ready(wait, served, 0, NULL);
         return;
     }
@@ -316,12 +486,12 @@ void models_get(struct models *models, const char *name, struct model_wait *wait
             return;
         }
     }
-    list_insert_before(&add_load(models, name, wait->need, false)->waits, &wait->link);
+    list_insert_before(&add_load(models, name, wait->need)->waits, &wait->link);
 }
 
 const char *models_default_name(const struct models *models)
 {
-    const struct options *options = models->server->options;
+    const struct options *options = models->server->settings;
     return options->n_models ? options->models[0] : DEFAULT_MODEL;
 }
 

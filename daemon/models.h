@@ -1,9 +1,11 @@
 /*
  * The models that the daemon serves, loaded off the event loop: those of --model at the start,
- * others when a request names them. The weights are loaded only for a request that needs them.
+ * others when a request names them. The weights are loaded only for a request that needs them,
+ * and unloaded when they have been idle for long or another model needs their room.
  */
 #pragma once
 
+#include "daemon/published.h"
 #include "daemon/server.h"
 
 enum model_need {
@@ -12,13 +14,17 @@ enum model_need {
     NEED_WEIGHTS,
 };
 
-/* It lives while a name leads to it or a request uses it. `runner` changes once, from NULL. */
+/* It lives while a name leads to it or a request uses it. Once set, `runner` stays while it has
+ * users. */
 struct served_model {
     struct list link;
     char *name; /* the first that it was asked for by */
     struct model *model;
     struct runner *runner;
-    int n_references;
+    struct list published;
+    int n_aliases, n_users;
+    int64_t used_ns;
+    bool retiring;   /* It gets no new users, since its room is needed. */
     bool configured; /* by --model, and so never loaded again */
 };
 
@@ -33,6 +39,17 @@ struct model_wait {
 void models_start(struct server *server);
 void models_free(struct models *models);
 
+/* After server->settings has replaced `old`. */
+void models_reconfigure(struct models *models, const struct options *old);
+
+/* Unloads what is due. Call for WATCH_MODELS, and with `closed` for EVENT_CLOSED. */
+void models_review(struct models *models, bool closed);
+
+/* A shared daemon has only its configured models. *name may be NULL, and may be replaced. */
+int models_permit(const struct models *models, char **name, struct error *error);
+
+void models_unpublish(struct models *models, const struct tenant *tenant, int64_t pin);
+
 /* Calls wait->ready, now or later, with a reference. Here a NULL name is the default model's. */
 void models_get(struct models *models, const char *name, struct model_wait *wait);
 void models_put(struct models *models, struct served_model *served);
@@ -42,9 +59,6 @@ bool models_is_stale(const struct served_model *served, const char *name);
 
 /* So that the name is looked up afresh. */
 void models_forget(struct models *models, struct served_model *served, const char *name);
-
-/* Of the host's, for all models together. */
-uint64_t models_memory(void);
 
 const char *models_default_name(const struct models *models);
 

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "base/hub.h"
 #include "daemon/generate.h"
+#include "daemon/hello.h"
 #include "daemon/plan.h"
 #include "daemon/score.h"
 #include "daemon/session/classes.h"
@@ -14,38 +14,6 @@
 /* Operations that need no model add to their `done` event here and now. */
 typedef int immediate(struct connection *connection, const struct params *params,
                       struct writer *done, struct error *error);
-
-static void write_features(struct writer *done);
-
-static int hello(struct connection *connection, const struct params *params, struct writer *done,
-                 struct error *error)
-{
-    /* The file's mode is the first guard, but anyone may have changed that. */
-    struct ucred peer;
-    socklen_t size = sizeof peer;
-    if (getsockopt(connection->fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) < 0 ||
-        (peer.uid != geteuid() && peer.uid != 0))
-        return error_set(error, EPERM, "this daemon serves only its owner, uid %u", geteuid());
-
-    connection->greeted = true;
-    writer_int(done, "version", WIRE_VERSION);
-    writer_string(done, "daemon", PACKAGE_STRING);
-    CLEANUP(freep) char *cache = hub_cache_folder();
-    status_write_path(done, "hub_cache", cache);
-    write_features(done);
-
-    const struct server *server = connection->server;
-    writer_open_map(done, "limits");
-    writer_int(done, "frame_bytes", FRAME_SIZE_MAX);
-    writer_int(done, "frame_depth", FRAME_DEPTH_MAX);
-    writer_int(done, "frame_values", FRAME_VALUES_MAX);
-    writer_int(done, "prompt_bytes", CHAT_PROMPT_MAX);
-    writer_int(done, "stops", STOPS_MAX);
-    writer_int(done, "stop_bytes", STOP_SIZE_MAX);
-    writer_int(done, "requests", server->compute->runner.max_seqs + server->options->max_queue);
-    writer_close(done);
-    return 0;
-}
 
 /* A target may have ended just now, which is no error. */
 static struct request *find_target(struct connection *connection, const struct params *params,
@@ -90,7 +58,9 @@ static int resume_target(struct connection *connection, const struct params *par
 static int stop(struct connection *connection, const struct params *params, struct writer *done,
                 struct error *error)
 {
-    server_stop(connection->server, EXIT_SUCCESS, "a client asked it to");
+    if (!connection->is_admin)
+        return error_set(error, EPERM, "only an administrator may stop a shared daemon");
+    server_drain(connection->server, "a client asked it to");
     return 0;
 }
 
@@ -111,7 +81,7 @@ static const struct operation {
     immediate *answer;
     const struct request_class *class;
 } operations[] = {
-    {"hello", 0, PARAM_BIT(VERSION), .answer = hello},
+    {"hello", 0, PARAM_BIT(VERSION), .class = &hello_class},
     {"generate", GENERATE_KEYS, INPUT_KEYS, .class = &generate_class},
     {"score", PARAM_BIT(MODEL) | PARAM_BIT(PRIORITY), PARAM_BIT(TOKENS), .class = &score_class},
     {"tokenize", PARAM_BIT(MODEL), PARAM_BIT(TEXT), .class = &text_tokenize_class},
@@ -121,6 +91,7 @@ static const struct operation {
     {"pause", 0, PARAM_BIT(TARGET), .answer = pause_target},
     {"resume", 0, PARAM_BIT(TARGET), .answer = resume_target},
     {"status", .class = &status_class},
+    {"metrics", .class = &metrics_class},
     {"stop", .answer = stop},
     {"plan",
      PARAM_BIT(MODEL) | PARAM_BIT(CONTEXT) | PARAM_BIT(CONCURRENCY) | PARAM_BIT(WEIGHTS) |
@@ -135,14 +106,14 @@ static const struct operation {
     {"session_unpin", 0, SESSION_KEYS, .class = &session_unpin_class},
     {"session_export", PARAM_BIT(KV), SESSION_KEYS, .class = &session_export_class},
     {"session_import", PARAM_BIT(MODEL), PARAM_BIT(SESSION), .class = &session_import_class},
-    {"cache_pin", CHAT_KEYS | PARAM_BIT(NAME) | PARAM_BIT(TTL_MS), INPUT_KEYS,
+    {"cache_pin", CHAT_KEYS | PARAM_BIT(NAME) | PARAM_BIT(TTL_MS) | PARAM_BIT(PUBLISH), INPUT_KEYS,
      .class = &cache_pin_class},
     {"cache_unpin", 0, PARAM_BIT(NAME), .class = &cache_unpin_class},
     {"cache_list", .class = &cache_list_class},
     {"cache_clear", PARAM_BIT(ALL), .class = &cache_clear_class},
 };
 
-static void write_features(struct writer *done)
+void ops_write_features(struct writer *done)
 {
     writer_open_array(done, "features");
     for (size_t i = 1; i < ARRAY_SIZE(operations); i++)
@@ -157,7 +128,7 @@ static int find_operation(const struct connection *connection, const msgpack_obj
         return error_set(error, EINVAL, "a request needs an op, which is a string");
     for (*out = operations; *out < operations + ARRAY_SIZE(operations); ++*out)
         if (frame_is_string(name, (*out)->name))
-            return connection->greeted || (*out)->answer == hello
+            return connection->greeted || (*out)->class == &hello_class
                        ? 0
                        : error_set(error, EINVAL, "the first request must be hello");
     return error_set(error, EINVAL, "there is no op '%.*s'; see kvserved-protocol(7)",
@@ -174,11 +145,15 @@ static int handle(struct recipient to, char *bytes, size_t size, const struct fr
     if (r < 0 ||
         (r = params_read(&frame->root, op->name, op->optional, op->one_of, &params, error)) < 0)
         return r;
+    if (op->class == &hello_class && (r = hello_admit(to.connection, error)) < 0) {
+        to.connection->closing = true;
+        return r;
+    }
     if (op->class) {
         bool is_turn = op->class == &generate_class &&
                        (params.values[PARAM_SESSION] || params.values[PARAM_CONTINUE]);
-        r = request_start(to.connection, *to.id, is_turn ? &turn_class : op->class, bytes, size,
-                          frame, &params, error);
+        r = request_start(to.connection, *to.id, op->name, is_turn ? &turn_class : op->class, bytes,
+                          size, frame, &params, error);
         return r < 0 ? r : 1;
     }
 

@@ -5,3 +5,5 @@
 
 /* Takes over `bytes`. Whatever is wrong with them is answered with an error. */
 void ops_dispatch(struct connection *connection, char *bytes, size_t size);
+
+void ops_write_features(struct writer *done);

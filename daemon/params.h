@@ -42,6 +42,7 @@ enum param {
     PARAM_LAST,
     PARAM_NAME,
     PARAM_TTL_MS,
+    PARAM_PUBLISH,
     PARAM_ALL,
     PARAM_CONTEXT,
     PARAM_CONCURRENCY,

@@ -80,7 +80,7 @@ static int measure(struct request *request, struct error *error)
     plan->page_bytes = needs.page_bytes;
 
     /* A card as it was before any model was loaded. */
-    plan->memory_bytes = runner_room(&request->server->compute->card, needs, models_memory());
+    plan->memory_bytes = runner_room(&request->server->compute->card, needs, runner_host_memory());
     return 0;
 }
 
@@ -122,7 +122,7 @@ static void answer(struct request *request)
     writer_unsigned(&done, "kv_room_bytes", room);
     writer_bool(&done, "fits", context <= max_context);
     writer_unsigned(&done, "max_context", max_context);
-    writer_unsigned(&done, "max_concurrency", n_pages / DIV_UP(context, PAGE_TOKENS));
+    writer_unsigned(&done, "max_concurrency", n_pages / MAX(DIV_UP(context, PAGE_TOKENS), 1));
     request_answer(request, &done);
 }
 
@@ -132,6 +132,11 @@ static void start(struct request *request)
     *settings = request->server->compute->runner;
     settings->quantise = params_choice(&request->params, PARAM_WEIGHTS, settings->quantise);
     settings->kv_type = params_choice(&request->params, PARAM_KV_TYPE, (int)settings->kv_type);
+    struct error error;
+    if (models_permit(request->server->models, &request->model_name, &error) < 0) {
+        request_fail(request, -ENOENT, error.message);
+        return;
+    }
     request->model_name =
         request->model_name ?: xstrdup(models_default_name(request->server->models));
     request_run(request, LANE_LONG_TEXT, measure, answer);

@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "daemon/log.h"
 
 void relay_write_output(struct writer *writer, const struct generation *generation,
                         const struct reply_text *text, size_t first_token)
@@ -20,13 +21,52 @@ void relay_write_output(struct writer *writer, const struct generation *generati
     writer_close(writer);
 }
 
+static double ms_between(int64_t start_ns, int64_t end_ns)
+{
+    return (double)(end_ns - start_ns) / NS_PER_MS;
+}
+
+static void count_token(struct request *request)
+{
+    struct generation *generation = &request->generation;
+    struct metrics *metrics = &request->tenant->metrics;
+    int64_t now = clock_ns();
+    if (generation->first_token_ns)
+        histogram_add(&metrics->inter_token_ms, ms_between(generation->last_token_ns, now));
+    else
+        histogram_add(&metrics->first_token_ms, ms_between(request->arrival_ns, now));
+    generation->first_token_ns = generation->first_token_ns ?: now;
+    generation->last_token_ns = now;
+    metrics->n_output_tokens++;
+}
+
+static void count_job(const struct request *request)
+{
+    const struct generation *generation = &request->generation;
+    const struct job_result *result = &generation->result;
+    struct tenant *tenant = request->tenant;
+    tenant->metrics.n_requests++;
+    if (result->admitted_ns) {
+        histogram_add(&tenant->metrics.queue_ms,
+                      ms_between(request->arrival_ns, result->admitted_ns));
+        tenant->metrics.n_prompt_tokens += generation->n_prompt;
+    }
+    for (int tier = 0; tier < N_TIERS; tier++)
+        tenant->metrics.n_hit_tokens[tier] += result->n_reused[tier];
+    if (generation->streams && request->server->options->shared)
+        log_generation(&(struct generation_record){
+            tenant->name, tenant->uid, request->served->name, generation->n_prompt,
+            generation->tokens.n, (const char *const[]){FINISH_NAMES}[result->finish]});
+}
+
 static void send_output(struct request *request, const struct engine_event *event)
 {
     struct generation *generation = &request->generation;
     const struct reply_text *text = &event->output.text;
     size_t first = generation->tokens.n;
     if (event->output.has_choice) {
-        generation->first_token_ns = generation->first_token_ns ?: clock_ns();
+        if (generation->streams)
+            count_token(request);
         tokens_add(&generation->tokens, event->output.choice.token);
         GROW(generation->logprobs, generation->logprobs_capacity, first + 1);
         generation->logprobs[first] = event->output.choice.logprob;
@@ -48,6 +88,7 @@ void relay_event(struct request *request, struct engine_event *event)
 {
     struct recipient to = request_recipient(request);
     struct writer writer;
+    request->generation.is_admitted |= event->kind != EVENT_QUEUED;
     switch (event->kind) {
     case EVENT_QUEUED:
         connection_begin(&writer, to, "queued");
@@ -67,6 +108,7 @@ void relay_event(struct request *request, struct engine_event *event)
     case EVENT_DONE:
         request->generation.result = event->done;
         event->done = (struct job_result){0};
+        count_job(request);
         request->state = REQUEST_WAITING;
         if (request->server->stopping)
             request_end(request);
@@ -80,6 +122,7 @@ void relay_event(struct request *request, struct engine_event *event)
         request_resume(request);
         break;
     case EVENT_FAILED:
+    case EVENT_CLOSED:
     case EVENT_BROKEN:
         request_fail(request, event->failure.result, event->failure.message);
         break;

@@ -12,23 +12,37 @@
 /* Slots beyond the queue's limit, so that a daemon that is busy can still say how busy. */
 enum { SPARE_SLOTS = 64 };
 
-enum { SHORT_TEXT_BYTES = 64 << 10, HELD_BYTES_MAX = 256 << 20 };
+/* And beyond those, for the daemon's own. */
+enum { OWN_SLOTS = 4096 };
+
+enum { SHORT_TEXT_BYTES = 64 << 10 };
 
 /* A serial number is never used twice, and its remainder by the capacity is its request's slot. */
 struct requests {
-    int capacity, n_used;
+    int capacity, n_used, n_own; /* The daemon's own count towards no limit. */
     uint64_t next_serial;
-    size_t held_bytes; /* in the frames of those that are not yet running */
+    struct list all;
     struct request *slots[];
 };
 
 struct requests *requests_new(int limit)
 {
-    int capacity = limit + SPARE_SLOTS;
+    int capacity = limit + SPARE_SLOTS + OWN_SLOTS;
     struct requests *requests = xcalloc(1, sizeof *requests + capacity * sizeof *requests->slots);
     requests->capacity = capacity;
     requests->next_serial = 1; /* To the engine, 0 is nobody. */
+    list_init(&requests->all);
     return requests;
+}
+
+int requests_limit(const struct requests *requests)
+{
+    return requests->capacity - SPARE_SLOTS - OWN_SLOTS;
+}
+
+const struct list *requests_list(const struct requests *requests)
+{
+    return &requests->all;
 }
 
 void requests_free(struct requests *requests)
@@ -66,7 +80,7 @@ static size_t held_by(size_t size, const struct frame *frame)
 
 static void drop_frame(struct request *request)
 {
-    request->server->requests->held_bytes -= held_by(request->size, &request->frame);
+    request->tenant->held_bytes -= held_by(request->size, &request->frame);
     request->size = 0;
     request->params = (struct params){0};
     frame_free(&request->frame);
@@ -94,6 +108,9 @@ void request_end(struct request *request)
     struct requests *requests = request->server->requests;
     *slot_of(requests, request->serial) = NULL;
     requests->n_used--;
+    requests->n_own -= !*request->op;
+    request->tenant->n_requests -= *request->op != 0;
+    list_remove(&request->in_all);
     leave_connection(request);
     list_remove(&request->wait.link);
     if (request->class->destroy)
@@ -118,7 +135,9 @@ void request_end(struct request *request)
 void request_fail(struct request *request, int result, const char *message)
 {
     if (!request->connection && !request->unwanted)
-        log_line("%s", message);
+        log_error("a pin of uid %u could not be kept%s%s", request->tenant->uid,
+                  request->server->options->shared ? "" : ": ",
+                  request->server->options->shared ? "" : message);
     connection_send_error(request_recipient(request), result, message);
     request_end(request);
 }
@@ -184,7 +203,8 @@ static void finish_work(struct task *task)
     request_resume(CONTAINER_OF(task, struct request, task));
 }
 
-void request_run(struct request *request, enum lane lane, request_work *work, request_step *next)
+void request_run(struct request *request, enum work_lane lane, request_work *work,
+                 request_step *next)
 {
     if (request->server->stopping) {
         request_end(request);
@@ -193,13 +213,14 @@ void request_run(struct request *request, enum lane lane, request_work *work, re
     request->state = REQUEST_AWAY;
     request->work = work;
     request->next = next;
-    request->task = (struct task){.run = run_work, .finish = finish_work};
+    request->task = (struct task){.owner = request->tenant, .run = run_work, .finish = finish_work};
     worker_add(request->server->workers[lane], &request->task);
 }
 
 void request_send_errand(struct request *request, struct errand errand, request_step *next)
 {
     errand.id = request->serial;
+    errand.account = &request->tenant->account;
     errand.runner = request->served ? request->served->runner : NULL;
     request->state = REQUEST_AWAY;
     request->next = next;
@@ -208,8 +229,13 @@ void request_send_errand(struct request *request, struct errand errand, request_
 
 void request_find_model(struct request *request)
 {
+    struct error error;
+    int r = models_permit(request->server->models, &request->model_name, &error);
     request->state = REQUEST_WAITING;
-    models_get(request->server->models, request->model_name, &request->wait);
+    if (r < 0)
+        request->wait.ready(&request->wait, NULL, r, &error);
+    else
+        models_get(request->server->models, request->model_name, &request->wait);
 }
 
 /* A positive result says that the model has changed on disk. */
@@ -262,22 +288,30 @@ static void on_timeout(int fd, short what, void *context)
     request_cut_short(context, FINISH_TIMEOUT);
 }
 
-static int check_room(const struct requests *requests, const struct request_class *class,
+static int check_room(const struct connection *connection, const struct request_class *class,
                       size_t size, struct error *error)
 {
-    if (requests->n_used >=
-        requests->capacity - (class->need == NEED_STARTUP && !class->start ? 0 : SPARE_SLOTS))
-        return error_set(error, EBUSY,
-                         "the daemon already has %d requests; try again later, or raise its "
-                         "--max-queue",
-                         requests->n_used);
-    if (requests->held_bytes + size > HELD_BYTES_MAX)
-        return error_set(error, EBUSY, "%zu bytes of prompts are already waiting; try again later",
-                         requests->held_bytes);
-    return 0;
+    const struct server *server = connection->server;
+    const struct tenant *tenant = connection->tenant;
+    int n_used = server->requests->n_used - server->requests->n_own,
+        n_spare = class->is_brief ? SPARE_SLOTS : 0;
+    if (server->draining && !class->is_brief)
+        return error_set(error, EBUSY, "%s; try again", server->stop_reason.message);
+    if (n_used - n_spare >= requests_limit(server->requests))
+        return error_set(
+            error, EBUSY,
+            "the daemon already has %d requests; try again later, or raise its --max-queue",
+            n_used);
+    if (tenant->n_requests - n_spare / 4 >= tenant->quota.n_requests)
+        return error_set(
+            error, EBUSY,
+            "you have %d requests in flight, and your max-requests is %d; try again later",
+            tenant->n_requests, tenant->quota.n_requests);
+    return class->is_brief && size < SHORT_TEXT_BYTES ? 0 : tenant_check_bytes(tenant, size, error);
 }
 
-static struct request *request_new(struct server *server, const struct request_class *class)
+static struct request *request_new(struct server *server, struct tenant *tenant,
+                                   const struct request_class *class)
 {
     struct requests *requests = server->requests;
     while (*slot_of(requests, requests->next_serial))
@@ -285,7 +319,11 @@ static struct request *request_new(struct server *server, const struct request_c
     struct request *request = xmalloc(sizeof *request);
     *request = (struct request){
         .server = server,
+        .tenant = tenant,
+        .op = "",
+        .priority = PRIORITY_NORMAL,
         .class = class,
+        .arrival_step = engine_steps(server->engine),
         .own = class->own_size ? xcalloc(1, class->own_size) : NULL,
         .serial = requests->next_serial++,
         .arrival_ns = clock_ns(),
@@ -295,26 +333,33 @@ static struct request *request_new(struct server *server, const struct request_c
     list_init(&request->wait.link);
     *slot_of(requests, request->serial) = request;
     requests->n_used++;
+    service_note_change(server);
+    list_insert_before(&requests->all, &request->in_all);
     return request;
 }
 
-struct request *request_new_own(struct server *server, const struct request_class *class)
+struct request *request_new_own(struct server *server, struct tenant *tenant,
+                                const struct request_class *class)
 {
-    const struct requests *requests = server->requests;
-    return server->stopping || requests->n_used >= requests->capacity - SPARE_SLOTS / 2
-               ? NULL
-               : request_new(server, class);
+    if (server->draining || server->requests->n_own == OWN_SLOTS)
+        return NULL;
+    server->requests->n_own++;
+    return request_new(server, tenant, class);
 }
 
-int request_start(struct connection *connection, uint64_t id, const struct request_class *class,
-                  char *bytes, size_t size, const struct frame *frame, const struct params *params,
-                  struct error *error)
+int request_start(struct connection *connection, uint64_t id, const char *op,
+                  const struct request_class *class, char *bytes, size_t size,
+                  const struct frame *frame, const struct params *params, struct error *error)
 {
     struct server *server = connection->server;
-    int r = check_room(server->requests, class, held_by(size, frame), error);
+    int r = check_room(connection, class, held_by(size, frame), error);
     if (r < 0)
         return r;
-    struct request *request = request_new(server, class);
+    struct request *request = request_new(server, connection->tenant, class);
+    request->is_admin = connection->is_admin;
+    request->op = op;
+    request->tenant->n_requests++;
+    request->priority = params_choice(params, PARAM_PRIORITY, PRIORITY_NORMAL);
     request->connection = connection;
     request->id = id;
     request->bytes = bytes;
@@ -322,7 +367,7 @@ int request_start(struct connection *connection, uint64_t id, const struct reque
     request->frame = *frame;
     request->params = *params;
     request->model_name = params_string(params, PARAM_MODEL);
-    server->requests->held_bytes += held_by(size, frame);
+    request->tenant->held_bytes += held_by(size, frame);
     list_insert_before(&connection->requests, &request->link);
 
     struct timeval limit = server_timeval((int64_t)params_natural(params, PARAM_TIMEOUT_MS, 0));
@@ -348,7 +393,11 @@ void request_submit(struct request *request, struct job_spec *spec, request_step
     spec->runner = request->served->runner;
     spec->arrival_ns = request->arrival_ns;
     spec->paused = should_pause(request);
-    spec->priority = params_choice(&request->params, PARAM_PRIORITY, PRIORITY_NORMAL);
+    spec->priority = request->priority;
+    spec->account = &request->tenant->account;
+    spec->arrival_step = request->arrival_step;
+    if (spec->use_cache && !spec->n_public)
+        spec->n_public = published_pages(&request->served->published, &encoded->tokens);
     spec->prompt = encoded->tokens;
     encoded->tokens = (struct tokens){0};
     engine_submit(request->server->engine, spec);

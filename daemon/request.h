@@ -29,6 +29,7 @@ struct request_class {
     /* Sends the final event of a request that is cut short. Without it, none is. */
     void (*send_cut_short)(struct request *request, enum finish finish);
 
+    bool is_brief;         /* It is served even when others are refused as `busy`. */
     request_step *start;   /* in place of request_find_model */
     size_t own_size;       /* of `own`, which starts zeroed */
     request_step *destroy; /* frees what `own` holds */
@@ -39,7 +40,12 @@ struct request_class {
 struct request {
     struct list link;              /* in its connection's */
     struct connection *connection; /* NULL once answered or abandoned, and for the daemon's own */
+    struct list in_all;            /* in order of arrival */
     struct server *server;
+    struct tenant *tenant;
+    bool is_admin;
+    const char *op; /* empty for the daemon's own */
+    enum priority priority;
     const struct request_class *class;
     void *own;
     uint64_t id, serial; /* the client's name for it; the daemon's */
@@ -51,6 +57,7 @@ struct request {
     atomic_bool unwanted;
     struct event *timeout;
     int64_t arrival_ns;
+    uint64_t arrival_step;
 
     /* Until it runs. */
     char *bytes;
@@ -80,7 +87,8 @@ struct request {
         uint64_t seed;
         bool streams, wants_logprobs;
         size_t n_prompt, n_truncated;
-        int64_t first_token_ns;
+        bool is_admitted; /* as far as its events tell */
+        int64_t first_token_ns, last_token_ns;
         struct reply_text text;
         struct tokens tokens;
         float *logprobs; /* one for each token */
@@ -92,15 +100,20 @@ struct request {
 
 struct requests *requests_new(int limit);
 void requests_free(struct requests *requests);
+int requests_limit(const struct requests *requests);
+
+/* Of struct request, by `in_all`. */
+const struct list *requests_list(const struct requests *requests);
 
 /* On success, takes over `bytes`, and the frame that was parsed from them. */
-int request_start(struct connection *connection, uint64_t id, const struct request_class *class,
-                  char *bytes, size_t size, const struct frame *frame, const struct params *params,
-                  struct error *error);
+int request_start(struct connection *connection, uint64_t id, const char *op,
+                  const struct request_class *class, char *bytes, size_t size,
+                  const struct frame *frame, const struct params *params, struct error *error);
 
 /* One of the daemon's own, whose first step is the caller's. Its failures go to the log. NULL if
  * there is no room. */
-struct request *request_new_own(struct server *server, const struct request_class *class);
+struct request *request_new_own(struct server *server, struct tenant *tenant,
+                                const struct request_class *class);
 
 struct request *request_by_serial(const struct server *server, uint64_t serial);
 struct request *request_by_id(const struct connection *connection, uint64_t id);
@@ -110,11 +123,23 @@ static inline struct recipient request_recipient(const struct request *request)
     return (struct recipient){request->connection, &request->id};
 }
 
+static inline bool request_may_see(const struct request *request, const struct tenant *tenant)
+{
+    return request->is_admin || request->tenant == tenant;
+}
+
+/* Whose pages and load it is shown: its tenant's, or for an administrator NULL, which is all. */
+static inline const struct account *request_view(const struct request *request)
+{
+    return request->is_admin ? NULL : &request->tenant->account;
+}
+
 /* Each of these ends a step. */
 
 /* Gets `served`, and goes on to the class's `prepare` and `proceed`. */
 void request_find_model(struct request *request);
-void request_run(struct request *request, enum lane lane, request_work *work, request_step *next);
+void request_run(struct request *request, enum work_lane lane, request_work *work,
+                 request_step *next);
 
 /* `next` has `answer`. */
 void request_send_errand(struct request *request, struct errand errand, request_step *next);

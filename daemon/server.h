@@ -6,27 +6,37 @@
 #include "base/worker.h"
 #include "daemon/compute.h"
 #include "daemon/listener.h"
+#include "daemon/reload.h"
+#include "daemon/service.h"
+#include "daemon/tenant.h"
 
-/* A long text has its own thread, so that it holds up no short one. */
-enum lane { LANE_SHORT_TEXT, LANE_LONG_TEXT, LANE_LOADING, LANE_STORE, N_LANES };
+/* A long text has its own thread, so that it holds up no short one. So has whatever looks up a
+ * user's name, which may wait on a network. */
+enum work_lane { LANE_SHORT_TEXT, LANE_LONG_TEXT, LANE_LOADING, LANE_STORE, LANE_NAMES, N_LANES };
 
-enum {
-    WATCH_ACCEPT,
+enum watch {
     WATCH_TASKS,
     WATCH_ENGINE,
     WATCH_SIGINT,
     WATCH_SIGTERM,
+    WATCH_SIGHUP,
     WATCH_IDLE,
-    WATCH_RETRY,
     WATCH_PINS,
+    WATCH_MODELS,
+    WATCH_DRAIN,
+    WATCH_STATUS,
+    WATCH_DOG,
     N_WATCHES
 };
 
 struct server {
-    const struct options *options;
+    const struct options *options;  /* as at the start; any thread may read them */
+    const struct options *settings; /* as they are now, for those that a reload changes */
+    struct options *reloaded;
     const struct compute *compute;
     char *state_dir, *pages_dir, *memos_dir;
-    int64_t start_ns;
+    uint64_t disk_bytes;
+    int64_t start_ns, review_ns;
 
     struct event_base *base;
     struct event *watches[N_WATCHES];
@@ -34,13 +44,16 @@ struct server {
     struct mailbox finished_tasks, engine_events;
     struct worker *workers[N_LANES];
     struct engine *engine;
-    struct store *store; /* only on its lane */
+    struct reload reload;
+    struct service service;
 
-    struct list connections, tickets;
+    struct list connections, tenants;
+    int n_strangers; /* connections that will be refused */
     struct models *models;
     struct requests *requests;
 
-    bool stopping;
+    bool draining, stopping; /* The second, once the loop has ended. */
+    int64_t deadline_ns;
     int exit_status;
     struct error stop_reason;
 };
@@ -48,13 +61,18 @@ struct server {
 /* Serves until told to stop, and returns the exit status. */
 int server_run(const struct options *options, const struct compute *compute, int argc, char **argv);
 
-/* Logs the reason and leaves the loop. Requests in flight get it as their error. */
+/* Takes no more work, and stops when that in flight has ended or the drain timeout has passed. */
+void server_drain(struct server *server, const char *reason);
+
+/* Waits only for changes that are being stored. Other requests get the reason as their error. */
 void server_stop(struct server *server, int exit_status, const char *reason);
+
+void server_set_timer(struct server *server, enum watch watch, int64_t ms);
 
 /* Call when a connection has come or gone, to keep the idle timer right. */
 void server_note_connections(struct server *server);
 
-/* Sets the timer for cache_review_pins. */
+/* Has cache_review_pins called by then. */
 void server_review_pins_in(struct server *server, int64_t ms);
 
 static inline struct timeval server_timeval(int64_t ms)

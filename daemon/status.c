@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "base/encoding.h"
 
+enum { REQUESTS_SHOWN = 256 };
+
 void status_write_path(struct writer *writer, const char *key, const char *path)
 {
     CLEANUP(buf_free) struct buf text = {0};
@@ -60,8 +62,103 @@ static void write_card(struct writer *writer, const struct server *server, int64
     writer_close(writer);
 }
 
-static void write_models(struct writer *writer, const struct server *server)
+struct tenant_usage status_usage(const struct server *server, const struct tenant *tenant)
 {
+    struct engine_status engine = engine_status(server->engine, &tenant->account);
+    struct tenant_usage usage = {
+        .bytes = {0, engine.tiers[TIER_RAM].bytes, engine.tiers[TIER_DISK].bytes}};
+    list_for_each (struct served_model, served, models_list(server->models), link) {
+        if (!served->runner)
+            continue;
+        struct runner_status status =
+            engine_runner_status(server->engine, served->runner, &tenant->account);
+        usage.n_running += status.n_running;
+        usage.n_waiting += status.n_waiting;
+        usage.bytes[TIER_POOL] += status.pages.committed * served->runner->info.page_bytes;
+    }
+    return usage;
+}
+
+static void write_tenant(struct writer *writer, const struct request *request,
+                         const struct tenant *tenant)
+{
+    const struct metrics *metrics = &tenant->metrics;
+    struct tenant_usage usage = status_usage(request->server, tenant);
+    writer_open_map(writer, NULL);
+    writer_string(writer, "name", tenant->name);
+    writer_unsigned(writer, "uid", tenant->uid);
+    writer_int(writer, "weight", tenant->quota.weight);
+    writer_int(writer, "connections", tenant->n_connections);
+    writer_int(writer, "requests", tenant->n_requests - (tenant == request->tenant));
+    writer_int(writer, "running", usage.n_running);
+    writer_int(writer, "waiting", usage.n_waiting);
+    writer_unsigned(writer, "prompt_tokens", metrics->n_prompt_tokens);
+    writer_unsigned(writer, "cached_tokens",
+                    metrics->n_hit_tokens[TIER_POOL] + metrics->n_hit_tokens[TIER_RAM] +
+                        metrics->n_hit_tokens[TIER_DISK]);
+    writer_unsigned(writer, "output_tokens", metrics->n_output_tokens);
+    writer_unsigned(writer, "pool_bytes", usage.bytes[TIER_POOL]);
+    writer_unsigned(writer, "pinned_bytes", tenant->account.pinned_bytes);
+    writer_unsigned(writer, "ram_bytes", usage.bytes[TIER_RAM]);
+    writer_unsigned(writer, "disk_bytes", usage.bytes[TIER_DISK]);
+    writer_close(writer);
+}
+
+static const char *state_of(const struct request *request)
+{
+    if (request->state != REQUEST_RUNNING)
+        return "other";
+    if (request->paused || (request->connection && request->connection->congested))
+        return "paused";
+    return request->generation.first_token_ns ? "decode"
+           : request->generation.is_admitted  ? "prefill"
+                                              : "waiting";
+}
+
+static void write_request(struct writer *writer, const struct request *request)
+{
+    static const char *const priorities[] = {PRIORITY_NAMES};
+    writer_open_map(writer, NULL);
+    writer_string(writer, "tenant", request->tenant->name);
+    writer_string(writer, "op", request->op);
+    if (request->served)
+        writer_string(writer, "model", request->served->name);
+    else
+        writer_null(writer, "model");
+    writer_string(writer, "state", state_of(request));
+    writer_string(writer, "priority", priorities[request->priority]);
+    writer_int(writer, "age_ms", (clock_ns() - request->arrival_ns) / NS_PER_MS);
+    writer_unsigned(writer, "prompt_tokens", request->generation.n_prompt);
+    writer_unsigned(writer, "output_tokens", request->generation.tokens.n);
+    writer_close(writer);
+}
+
+static void write_users(struct writer *writer, const struct request *request)
+{
+    writer_open_array(writer, "tenants");
+    list_for_each (struct tenant, tenant, &request->server->tenants, link)
+        if (request_may_see(request, tenant))
+            write_tenant(writer, request, tenant);
+    writer_close(writer);
+
+    int n = 0;
+    writer_open_array(writer, "requests");
+    list_for_each (struct request, other, requests_list(request->server->requests), in_all)
+        if (other->connection && !other->class->is_brief &&
+            request_may_see(request, other->tenant) && n++ < REQUESTS_SHOWN)
+            write_request(writer, other);
+    writer_close(writer);
+}
+
+static void write_models(struct writer *writer, const struct request *request)
+{
+    const struct server *server = request->server;
+    writer_open_array(writer, "available");
+    for (int i = 0; i < MAX(server->settings->n_models, 1); i++)
+        status_write_path(writer, NULL,
+                          i ? server->settings->models[i] : models_default_name(server->models));
+    writer_close(writer);
+
     struct runner_status total = {0};
     size_t default_page_bytes = 0;
     writer_open_array(writer, "models");
@@ -69,7 +166,8 @@ static void write_models(struct writer *writer, const struct server *server)
         if (!served->runner)
             continue;
         const struct runner_info *info = &served->runner->info;
-        struct runner_status status = engine_runner_status(server->engine, served->runner);
+        struct runner_status status =
+            engine_runner_status(server->engine, served->runner, request_view(request));
         writer_open_map(writer, NULL);
         writer_string(writer, "name", served->name);
         status_write_path(writer, "folder", served->model->folder);
@@ -102,7 +200,7 @@ static void send_status(struct request *request)
     writer_string(&writer, "version", PACKAGE_VERSION);
     writer_int(&writer, "pid", getpid());
     writer_int(&writer, "uptime_ms", (clock_ns() - server->start_ns) / NS_PER_MS);
-    status_write_path(&writer, "socket", server->listener.address.sun_path);
+    status_write_path(&writer, "socket", server->listener.path);
     status_write_path(&writer, "state_dir", server->state_dir);
     writer_string(&writer, "backend", config->backend->name);
     writer_string(&writer, "isa", config->isa);
@@ -112,8 +210,12 @@ static void send_status(struct request *request)
     writer_string(&writer, "eviction", server->options->eviction);
     writer_unsigned(&writer, "kv_memory_bytes", config->kv_bytes);
     status_write_path(&writer, "model", models_default_name(server->models));
-    write_models(&writer, server);
-    struct engine_status status = engine_status(server->engine);
+    writer_bool(&writer, "shared", server->options->shared);
+    writer_bool(&writer, "admin", request->is_admin);
+    writer_unsigned(&writer, "steps", engine_steps(server->engine));
+    write_users(&writer, request);
+    write_models(&writer, request);
+    struct engine_status status = engine_status(server->engine, request_view(request));
     write_card(&writer, server, status.busy_ns);
     status_write_tiers(&writer, &status);
     request_answer(request, &writer);
@@ -128,4 +230,5 @@ static void proceed(struct request *request)
         request_send_errand(request, (struct errand){.kind = ERRAND_PINS}, send_status);
 }
 
-const struct request_class status_class = {.need = NEED_STARTUP, .proceed = proceed};
+const struct request_class status_class = {
+    .need = NEED_STARTUP, .proceed = proceed, .is_brief = true};

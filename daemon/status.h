@@ -9,3 +9,11 @@ extern const struct request_class status_class;
 void status_write_path(struct writer *writer, const char *key, const char *path);
 
 void status_write_tiers(struct writer *writer, const struct engine_status *status);
+
+/* Over all models. */
+struct tenant_usage {
+    int n_running, n_waiting;
+    uint64_t bytes[N_TIERS];
+};
+
+struct tenant_usage status_usage(const struct server *server, const struct tenant *tenant);

@@ -12,6 +12,8 @@
 
 #define BACKEND_NO_DRIVER "no NVIDIA driver is installed"
 
+enum { BACKEND_BLANK = -1 };
+
 typedef void backend_report(const char *kernel, uint64_t n_calls, double ms);
 
 struct backend_config {
@@ -67,7 +69,8 @@ struct backend_class {
     /* Waits for the step, and gives a choice for each output. A failure ends the back end. */
     int (*collect)(struct backend *backend, struct choice *choices, struct error *error);
 
-    /* Between steps, and done on return. A failure shows at the next `collect`. */
+    /* From BACKEND_BLANK it zeroes. Between steps, and done on return. A failure shows at the next
+     * `collect`. */
     void (*copy_page)(struct backend *backend, int from, int to);
 
     /*

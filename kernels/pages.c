@@ -28,7 +28,10 @@ static uint8_t *locate(struct backend *backend, int page)
 
 void pages_copy(struct backend *backend, int from, int to)
 {
-    memmove(locate(backend, to), locate(backend, from), size_of(backend));
+    if (from == BACKEND_BLANK)
+        memset(locate(backend, to), 0, size_of(backend));
+    else
+        memmove(locate(backend, to), locate(backend, from), size_of(backend));
 }
 
 bool pages_read(struct backend *backend, int page, void *bytes)

@@ -11,6 +11,7 @@ libkv_libwire_la_SOURCES = \
 
 noinst_LTLIBRARIES += libkv/libkv.la
 libkv_libkv_la_SOURCES = \
+	libkv/base/checksum.c libkv/base/checksum.h \
 	libkv/cache/account.h \
 	libkv/cache/cache.c libkv/cache/cache.h \
 	libkv/cache/disk.c libkv/cache/disk.h \

@@ -9,7 +9,7 @@ AM_TESTS_ENVIRONMENT = export CMOCKA_MESSAGE_OUTPUT=TAP BUILD_DIR='$(abs_builddi
 
 check_PROGRAMS += $(UNIT_TESTS)
 UNIT_TESTS = tests/unit/backend.test tests/unit/base.test tests/unit/cache.test \
-	tests/unit/client.test tests/unit/eviction.test tests/unit/kv.test tests/unit/sampler.test tests/unit/scheduler.test
+	tests/unit/client.test tests/unit/eviction.test tests/unit/fairness.test tests/unit/kv.test tests/unit/sampler.test tests/unit/scheduler.test
 UNIT_LIBS = $(ENGINE_LIBS) $(CMOCKA_LIBS)
 tests_unit_backend_test_SOURCES = tests/unit/backend.c tests/support/trial.c tests/support/trial.h
 tests_unit_backend_test_LDADD = $(UNIT_LIBS)
@@ -25,6 +25,8 @@ tests_unit_sampler_test_SOURCES = tests/unit/sampler.c
 tests_unit_sampler_test_LDADD = $(UNIT_LIBS)
 tests_unit_eviction_test_SOURCES = tests/unit/eviction.c tests/support/fake.c tests/support/fake.h
 tests_unit_eviction_test_LDADD = $(UNIT_LIBS)
+tests_unit_fairness_test_SOURCES = tests/unit/fairness.c tests/support/fake.c tests/support/fake.h
+tests_unit_fairness_test_LDADD = $(UNIT_LIBS)
 tests_unit_scheduler_test_SOURCES = tests/unit/scheduler.c tests/support/fake.c tests/support/fake.h
 tests_unit_scheduler_test_LDADD = $(UNIT_LIBS)
 

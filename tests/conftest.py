@@ -47,6 +47,7 @@ def serve():
 
         def run(*flags, status=0, program=BUILD / "kvserved"):
             usual = ["--backend", "cpu", "--threads", 2, "--kv-memory", "256M"]
+            usual += ["--drain-timeout", 0]
             return stack.enter_context(run_daemon(program, *usual, *flags, status=status))
 
         yield run

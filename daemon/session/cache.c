@@ -13,7 +13,7 @@ struct listing {
 static int read_pins(struct request *request, struct error *error)
 {
     struct listing *listing = request->own;
-    struct store *store = request->server->store;
+    struct store *store = request->tenant->store;
     if (!store_exists(store))
         return 0;
     store_begin(store, false);
@@ -39,6 +39,7 @@ void cache_write_pin(struct writer *writer, const struct server *server,
 {
     writer_string(writer, "name", pin->name);
     writer_bool(writer, "session", pin->is_session);
+    writer_bool(writer, "published", pin->published);
     status_write_path(writer, "model", model_of(server, pin));
     writer_int(writer, "tokens", pin->n_tokens);
     writer_unsigned(writer, "bytes", bytes);
@@ -63,7 +64,7 @@ static void send_list(struct request *request)
     const struct listing *listing = request->own;
     const struct server *server = request->server;
     const struct served_model *served = models_default(server->models);
-    struct engine_status status = engine_status(server->engine);
+    struct engine_status status = engine_status(server->engine, &request->tenant->account);
     struct writer done;
     connection_begin(&done, request_recipient(request), "done");
     writer_open_array(&done, "pins");
@@ -77,9 +78,9 @@ static void send_list(struct request *request)
     }
     writer_close(&done);
     writer_unsigned(&done, "pin_bytes", status.pinned_bytes);
-    writer_unsigned(&done, "pin_budget_bytes",
-                    served && served->runner ? served->runner->info.pin_bytes
-                                             : server->compute->runner.pin_bytes);
+    uint64_t budget = served && served->runner ? served->runner->info.pin_bytes
+                                               : server->compute->runner.pin_bytes;
+    writer_unsigned(&done, "pin_budget_bytes", MIN(budget, request->tenant->quota.pinned_bytes));
     status_write_tiers(&done, &status);
     request_answer(request, &done);
 }
@@ -105,12 +106,13 @@ static void review(struct request *request)
     for (size_t i = 0; i < listing->n; i++) {
         const struct stored_pin *pin = &listing->pins[i];
         if (stored_pin_is_due(pin)) {
-            cache_pin_expire(server, pin->name);
+            cache_pin_expire(server, request->tenant, pin->name);
             continue;
         }
         next_ms = MIN(next_ms, pin->expires_ms ?: INT64_MAX);
         if (request->model_name && strcmp(model_of(server, pin), request->model_name) == 0)
-            (pin->is_session ? session_pin_again : cache_pin_again)(server, pin->name);
+            (pin->is_session ? session_pin_again : cache_pin_again)(server, request->tenant,
+                                                                    pin->name);
     }
     if (next_ms < INT64_MAX)
         server_review_pins_in(server, next_ms - clock_unix_ms());
@@ -119,13 +121,15 @@ static void review(struct request *request)
 
 void cache_review_pins(struct server *server, const char *model)
 {
-    struct request *request = request_new_own(server, &cache_list_class);
-    if (!request) {
-        server_review_pins_in(server, INT64_MAX);
-        return;
+    list_for_each (struct tenant, tenant, &server->tenants, link) {
+        struct request *request = request_new_own(server, tenant, &cache_list_class);
+        if (!request) {
+            server_review_pins_in(server, INT64_MAX);
+            return;
+        }
+        request->model_name = model ? xstrdup(model) : NULL;
+        request_run(request, LANE_STORE, read_pins, review);
     }
-    request->model_name = model ? xstrdup(model) : NULL;
-    request_run(request, LANE_STORE, read_pins, review);
 }
 
 static void send_cleared(struct request *request)

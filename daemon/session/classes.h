@@ -11,9 +11,9 @@ extern const struct request_class cache_pin_class, cache_unpin_class, cache_list
     cache_clear_class;
 
 /* The daemon's own requests, for pins that are in the store. */
-void session_pin_again(struct server *server, const char *name);
-void cache_pin_again(struct server *server, const char *name);
-void cache_pin_expire(struct server *server, const char *name);
+void session_pin_again(struct server *server, struct tenant *tenant, const char *name);
+void cache_pin_again(struct server *server, struct tenant *tenant, const char *name);
+void cache_pin_expire(struct server *server, struct tenant *tenant, const char *name);
 
 /* Ends the pins whose time is up, and sets the timer for the next. Then takes pages for those of
  * `model`, unless that is NULL. */

@@ -1,6 +1,6 @@
 /*
  * `session_export`. Its pages are the full ones that the next turn would start with, computed first
- * if need be. A partial page stays behind, since the rest of it is whatever was there before.
+ * if need be. A partial page stays behind, and costs the importer at most 15 tokens.
  */
 #include "daemon/session/classes.h"
 #include "daemon/session/visit.h"
@@ -8,6 +8,7 @@
 struct export
 {
     struct visit visit;
+    struct keys own, exported;
     size_t n_asked, n_sent;
 };
 
@@ -36,12 +37,13 @@ static void send_page(struct request *request)
 static void read_page(struct request *request)
 {
     struct export *export = request->own;
-    const struct generation *generation = &request->generation;
-    if (export->n_asked == generation->n_prompt / PAGE_TOKENS) {
+    if (export->n_asked == export->own.n) {
         answer(request);
         return;
     }
-    struct errand errand = {ERRAND_READ, .key = generation->result.keys.items[export->n_asked++]};
+    size_t i = export->n_asked++;
+    struct errand errand = {ERRAND_READ, .key = export->own.items[i],
+                            .alias = export->exported.items[i]};
     request_send_errand(request, errand, send_page);
 }
 
@@ -55,6 +57,7 @@ static void start_pages(struct request *request)
 {
     enum finish finish = request->generation.result.finish;
     request->committed = false;
+    queue_leave(&((struct visit *)request->own)->ticket); /* A slow reader must hold up no turn. */
     if (finish_is_complete(finish) && !request->unwanted) {
         read_page(request);
     } else {
@@ -78,10 +81,23 @@ static int prepare(struct request *request, struct error *error)
 
 static void proceed(struct request *request)
 {
-    if (request->prepared.encoded.tokens.n > 0)
-        visit_warm(request, ((struct visit *)request->own)->session.id, false, conclude);
-    else
+    struct export *export = request->own;
+    const struct tokens *tokens = &request->prepared.encoded.tokens;
+    if (tokens->n == 0) {
         answer(request);
+        return;
+    }
+    visit_make_keys(request, published_pages(&request->served->published, tokens), &export->own,
+                    &export->exported);
+    visit_warm(request, (struct job_spec){.owner = export->visit.session.id}, conclude);
+}
+
+static void destroy(struct request *request)
+{
+    struct export *export = request->own;
+    visit_destroy(request);
+    keys_free(&export->own);
+    keys_free(&export->exported);
 }
 
 static void send_messages(struct request *request)
@@ -105,5 +121,5 @@ const struct request_class session_export_class = {
     .send_cut_short = request_send_finish,
     .start = start,
     .own_size = sizeof(struct export),
-    .destroy = visit_destroy,
+    .destroy = destroy,
 };

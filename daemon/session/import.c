@@ -25,9 +25,11 @@ struct import {
     bool is_idle;
     struct piece *piece; /* in hand */
     struct params params;
-    struct keys expected, accepted;
-    struct page_key key; /* of the page in hand */
-    size_t n_refused;
+    struct keys expected, own,
+        accepted;    /* The second has this tenant's key for each of the first. */
+    size_t n_public; /* leading pages that are everyone's, and so not to be written */
+    size_t place;    /* of the page in hand */
+    size_t n_refused, n_published;
 };
 
 static request_step take_piece;
@@ -86,21 +88,19 @@ static int add_messages(struct request *request, struct error *error)
 
 static int expect_pages(struct request *request, struct error *error)
 {
-    struct import *import = request->own;
     if (visit_prepare_prefix(request, error) < 0)
         request_warn(request, "no pages are imported: %s", error->message);
-    keys_add_chain(&import->expected, &request->served->runner->root,
-                   &request->prepared.encoded.tokens);
     return 0;
 }
 
-static bool is_expected(const struct import *import)
+/* Looks first where it is if they come in order. */
+static bool find_place(struct import *import, const struct page_key *key)
 {
-    /* From where it is if they come in order. */
-    const struct keys *expected = &import->expected;
-    for (size_t i = 0; i < expected->n; i++)
-        if (key_equal(&expected->items[(import->accepted.n + i) % expected->n], &import->key))
-            return import->accepted.n < expected->n;
+    for (size_t i = 0; i < import->expected.n; i++)
+        if (key_equal(
+                &import->expected.items[import->place = (import->place + 1) % import->expected.n],
+                key))
+            return import->accepted.n < import->expected.n;
     return false;
 }
 
@@ -108,7 +108,7 @@ static void count_page(struct request *request)
 {
     struct import *import = request->own;
     if (request->answer.count)
-        keys_add(&import->accepted, &import->key);
+        keys_add(&import->accepted, &import->own.items[import->place]);
     else
         import->n_refused++;
     take_piece(request);
@@ -119,21 +119,26 @@ static bool offer_page(struct request *request)
 {
     struct import *import = request->own;
     msgpack_object_bin page = import->params.values[PARAM_PAGE]->via.bin;
-    if (page.size == sizeof(struct record) + request->served->runner->info.page_bytes) {
-        memcpy(&import->key, page.ptr + offsetof(struct record, key), sizeof import->key);
-        if (is_expected(import)) {
-            struct errand errand = {ERRAND_WRITE, .key = import->key};
-            buf_add(&errand.record, page.ptr, page.size);
-            request_send_errand(request, errand, count_page);
-            return true;
-        }
+    struct errand errand = {.kind = ERRAND_WRITE};
+    if (page.size == sizeof(struct record) + request->served->runner->info.page_bytes)
+        memcpy(&errand.alias, page.ptr + offsetof(struct record, key), sizeof errand.alias);
+    bool is_expected = find_place(import, &errand.alias);
+    if (!is_expected || import->place < import->n_public) {
+        ++*(is_expected ? &import->n_published : &import->n_refused);
+        return false;
     }
-    import->n_refused++;
-    return false;
+    errand.key = import->own.items[import->place];
+    buf_add(&errand.record, page.ptr, page.size);
+    request_send_errand(request, errand, count_page);
+    return true;
 }
 
 static void offer_first_page(struct request *request)
 {
+    struct import *import = request->own;
+    import->n_public =
+        published_pages(&request->served->published, &request->prepared.encoded.tokens);
+    visit_make_keys(request, (int)import->n_public, &import->own, &import->expected);
     if (!offer_page(request))
         take_piece(request);
 }
@@ -142,10 +147,11 @@ static int store_import(struct request *request, struct error *error)
 {
     struct import *import = request->own;
     struct session *session = &import->visit.session;
-    struct store *store = request->server->store;
+    struct store *store = request->tenant->store;
     session->model = request->model_name ? xstrdup(request->model_name) : NULL;
     session->n_tokens = (int)request->prepared.encoded.tokens.n;
     store_begin(store, true);
+    visit_check_room(request, import->visit.transcript.n_bytes);
     store_save(store, session, &import->visit.transcript);
     store_hold(store, session->id, &import->accepted, NULL);
     return store_end(store, error);
@@ -156,7 +162,7 @@ static void answer(struct request *request)
     const struct import *import = request->own;
     struct writer done;
     visit_begin_answer(request, &done);
-    writer_unsigned(&done, "pages", import->accepted.n);
+    writer_unsigned(&done, "pages", import->accepted.n + import->n_published);
     writer_unsigned(&done, "pages_refused", import->n_refused);
     request_answer(request, &done);
 }
@@ -237,6 +243,7 @@ static void destroy(struct request *request)
     list_for_each (struct piece, piece, &import->backlog, link)
         piece_free(piece);
     keys_free(&import->expected);
+    keys_free(&import->own);
     keys_free(&import->accepted);
 }
 

@@ -20,7 +20,7 @@ struct listing {
 static int read_list(struct request *request, struct error *error)
 {
     struct listing *listing = request->own;
-    struct store *store = request->server->store;
+    struct store *store = request->tenant->store;
     store_begin(store, false);
     listing->n = store_list(store, &listing->sessions);
     return store_end(store, error);
@@ -77,7 +77,7 @@ const struct request_class session_show_class = VISIT_CLASS(start_show);
 static int store_fork(struct request *request, struct error *error)
 {
     struct visit *visit = request->own;
-    struct store *store = request->server->store;
+    struct store *store = request->tenant->store;
     const char *name = visit->ticket.names[1];
     CLEANUP(session_free) struct session other = {0};
     CLEANUP(session_free) struct session parent = visit->session;
@@ -88,6 +88,7 @@ static int store_fork(struct request *request, struct error *error)
 
     store_begin(store, true);
     if (!store_find(store, name, &other)) {
+        visit_check_room(request, visit->transcript.n_bytes);
         store_save(store, &visit->session, &visit->transcript);
         store_copy_holds(store, parent.id, visit->session.id);
     }
@@ -97,6 +98,7 @@ static int store_fork(struct request *request, struct error *error)
 
 static void fork_session(struct request *request)
 {
+    request->committed = true;
     request_run(request, LANE_STORE, store_fork, visit_answer);
 }
 
@@ -114,7 +116,7 @@ const struct request_class session_fork_class = VISIT_CLASS(start_fork);
 static int store_rewind(struct request *request, struct error *error)
 {
     struct visit *visit = request->own;
-    struct store *store = request->server->store;
+    struct store *store = request->tenant->store;
     int r = transcript_rewind(&visit->transcript,
                               (int)params_natural(&request->params, PARAM_TURNS, 1), error);
     if (r < 0)
@@ -127,6 +129,7 @@ static int store_rewind(struct request *request, struct error *error)
 
 static void rewind_session(struct request *request)
 {
+    request->committed = true;
     request_run(request, LANE_STORE, store_rewind, visit_answer);
 }
 
@@ -140,11 +143,11 @@ const struct request_class session_rewind_class = VISIT_CLASS(start_rewind);
 static int store_removal(struct request *request, struct error *error)
 {
     struct visit *visit = request->own;
-    struct store *store = request->server->store;
+    struct store *store = request->tenant->store;
     store_begin(store, true);
     store_remove(store, &visit->session);
     store_hold(store, visit->session.id, &(struct keys){0}, &visit->orphans);
-    return store_end(store, error);
+    return visit_end_storing(request, error);
 }
 
 static void erase_pages(struct request *request)
@@ -152,6 +155,7 @@ static void erase_pages(struct request *request)
     struct visit *visit = request->own;
     struct errand errand = {ERRAND_ERASE, .owner = visit->session.id,
                             .keys = keys_copy(&visit->orphans)};
+    keys_free(&visit->orphans);
     request_send_errand(request, errand, visit_answer);
 }
 
@@ -171,7 +175,7 @@ const struct request_class session_rm_class = VISIT_CLASS(start_rm);
 static int store_unpinned(struct request *request, struct error *error)
 {
     struct session *session = &((struct visit *)request->own)->session;
-    struct store *store = request->server->store;
+    struct store *store = request->tenant->store;
     session->pinned = false;
     store_begin(store, true);
     store_save(store, session, NULL);

@@ -23,6 +23,7 @@ struct pinning {
     /* For a prefix. */
     struct stored_pin pin;
     struct json_object *input;
+    struct tokens published;
     int64_t ttl_ms;
     bool only_if_due; /* for unpinning */
 };
@@ -33,6 +34,7 @@ static void destroy(struct request *request)
     visit_destroy(request);
     stored_pin_free(&pinning->pin);
     json_object_put(pinning->input);
+    tokens_free(&pinning->published);
 }
 
 static int record_pages(struct request *request, struct error *error)
@@ -45,7 +47,7 @@ static void give_up(struct request *request)
 {
     const struct job_result *result = &request->generation.result;
     visit_let_go(request, ERRAND_RELEASE);
-    if (result->refused_pin_bytes) {
+    if (result->refused_pin.bytes) {
         request_fail(request, -EDQUOT, visit_pin_refusal(request).message);
         return;
     }
@@ -66,7 +68,7 @@ static void conclude(struct request *request)
     struct pinning *pinning = request->own;
     const struct job_result *result = &request->generation.result;
     request->committed = true;
-    if (!finish_is_complete(result->finish) || result->refused_pin_bytes) {
+    if (!finish_is_complete(result->finish) || result->refused_pin.bytes) {
         request_run(request, LANE_STORE, record_pages, give_up);
         return;
     }
@@ -78,12 +80,20 @@ static void proceed(struct request *request)
 {
     const struct runner_info *info = &request->served->runner->info;
     size_t bytes = DIV_UP(request->prepared.encoded.tokens.n, PAGE_TOKENS) * info->page_bytes;
-    if (bytes <= info->pin_bytes) {
-        visit_warm(request, ((struct pinning *)request->own)->owner, true, conclude);
+    struct pinning *pinning = request->own;
+    struct pin_excess *excess = &request->generation.result.refused_pin;
+    *excess = pins_check(&request->tenant->account, bytes, bytes, info->pin_bytes);
+    if (excess->bytes) { /* It is not worth computing. */
+        give_up(request);
         return;
     }
-    request->generation.result.refused_pin_bytes = bytes; /* It is not worth computing. */
-    give_up(request);
+    const struct tokens *tokens = &request->prepared.encoded.tokens;
+    for (size_t i = 0; pinning->pin.published && i < tokens->n; i++)
+        tokens_add(&pinning->published, tokens->ids[i]);
+    struct job_spec spec = {.owner = pinning->owner,
+                            .pin = true,
+                            .n_public = pinning->pin.published ? CHAIN_PUBLIC : 0};
+    visit_warm(request, spec, conclude);
 }
 
 /* A session */
@@ -91,13 +101,13 @@ static void proceed(struct request *request)
 static int store_session(struct request *request, struct error *error)
 {
     struct session *session = &((struct visit *)request->own)->session;
-    struct store *store = request->server->store;
+    struct store *store = request->tenant->store;
     session->pinned = true;
     session->n_tokens = session->n_tokens ?: (int)request->generation.n_prompt;
     store_begin(store, true);
     store_save(store, session, NULL);
     store_hold(store, session->id, &request->generation.result.keys, NULL);
-    return store_end(store, error);
+    return visit_end_storing(request, error);
 }
 
 static void pin_session(struct request *request)
@@ -130,18 +140,19 @@ const struct request_class session_pin_class = {
     .destroy = destroy,
 };
 
-static void start_own(struct server *server, const struct request_class *class, const char *name)
+static void start_own(struct server *server, struct tenant *tenant,
+                      const struct request_class *class, const char *name)
 {
-    struct request *request = request_new_own(server, class);
+    struct request *request = request_new_own(server, tenant, class);
     if (request) {
         ((struct visit *)request->own)->name = xstrdup(name);
         class->start(request);
     }
 }
 
-void session_pin_again(struct server *server, const char *name)
+void session_pin_again(struct server *server, struct tenant *tenant, const char *name)
 {
-    start_own(server, &session_pin_class, name);
+    start_own(server, tenant, &session_pin_class, name);
 }
 
 /* A prefix */
@@ -179,22 +190,30 @@ static int prepare_prefix(struct request *request, struct error *error)
 static int store_prefix(struct request *request, struct error *error)
 {
     struct pinning *pinning = request->own;
-    struct store *store = request->server->store;
+    struct store *store = request->tenant->store;
+    if (!pinning->is_stored && request->model_name)
+        pinning->pin.model = xstrdup(request->model_name);
     pinning->pin.n_tokens = (int)request->generation.n_prompt;
     if (pinning->ttl_ms)
         pinning->pin.expires_ms = clock_unix_ms() + pinning->ttl_ms;
     store_begin(store, true);
+    if (!pinning->is_stored)
+        store_check_room(store, &pinning->visit.limits, false, request->text_size);
     store_save_pin(store, &pinning->pin, pinning->input);
     store_hold(store, pinning->owner, &request->generation.result.keys, &pinning->visit.orphans);
-    return store_end(store, error);
+    return visit_end_storing(request, error);
 }
 
 static void answer_prefix(struct request *request)
 {
-    const struct pinning *pinning = request->own;
+    struct pinning *pinning = request->own;
     size_t bytes = request->generation.result.keys.n * request->served->runner->info.page_bytes;
+    models_unpublish(request->server->models, request->tenant, pinning->owner);
+    if (pinning->pin.published)
+        published_add(&request->served->published, request->tenant, pinning->owner,
+                      &pinning->published);
     if (pinning->ttl_ms)
-        cache_review_pins(request->server, NULL);
+        server_review_pins_in(request->server, pinning->ttl_ms);
     struct writer done;
     connection_begin(&done, request_recipient(request), "done");
     cache_write_pin(&done, request->server, &pinning->pin, bytes);
@@ -205,7 +224,7 @@ static void answer_prefix(struct request *request)
 static int load_pin(struct request *request, struct error *error)
 {
     struct pinning *pinning = request->own;
-    struct store *store = request->server->store;
+    struct store *store = request->tenant->store;
     pinning->is_stored = !pinning->input;
     store_begin(store, false);
     pinning->exists = store_load_pin(store, pinning->visit.name, &pinning->pin,
@@ -228,7 +247,7 @@ static void pin_prefix(struct request *request)
         stored_pin_free(pin);
         pin->id = store_pin_id(pinning->visit.name);
         pin->name = xstrdup(pinning->visit.name);
-        pin->model = params_string(&request->params, PARAM_MODEL);
+        pin->published = params_flag(&request->params, PARAM_PUBLISH, false);
     }
     pinning->owner = pin->id;
     pinning->store = store_prefix;
@@ -272,7 +291,10 @@ static int read_input(struct request *request, struct error *error)
 
 static void start_prefix(struct request *request)
 {
-    if (request->connection)
+    ((struct visit *)request->own)->limits.bytes = request->tenant->quota.disk_bytes;
+    if (params_flag(&request->params, PARAM_PUBLISH, false) && !request->is_admin)
+        request_fail(request, -EPERM, "only an administrator may publish a prefix");
+    else if (request->connection)
         request_run(request, LANE_STORE, read_input, queue_for_pinning);
     else
         queue_for_pinning(request);
@@ -288,15 +310,15 @@ const struct request_class cache_pin_class = {
     .destroy = destroy,
 };
 
-void cache_pin_again(struct server *server, const char *name)
+void cache_pin_again(struct server *server, struct tenant *tenant, const char *name)
 {
-    start_own(server, &cache_pin_class, name);
+    start_own(server, tenant, &cache_pin_class, name);
 }
 
 static int remove_pin(struct request *request, struct error *error)
 {
     struct pinning *pinning = request->own;
-    struct store *store = request->server->store;
+    struct store *store = request->tenant->store;
     const struct stored_pin *pin = &pinning->pin;
     store_begin(store, true);
     pinning->exists = store_load_pin(store, pinning->visit.name, &pinning->pin, NULL);
@@ -306,7 +328,7 @@ static int remove_pin(struct request *request, struct error *error)
         store_remove_pin(store, pin);
         store_hold(store, pin->id, &(struct keys){0}, &pinning->visit.orphans);
     }
-    int r = store_end(store, error);
+    int r = visit_end_storing(request, error);
     if (r >= 0 && !pinning->exists && !pinning->only_if_due)
         return error_set(
             error, ENOENT,
@@ -317,9 +339,11 @@ static int remove_pin(struct request *request, struct error *error)
 
 static void release_pages(struct request *request)
 {
-    const struct pinning *pinning = request->own;
+    struct pinning *pinning = request->own;
     struct errand errand = {ERRAND_RELEASE, .owner = pinning->owner,
                             .keys = keys_copy(&pinning->visit.orphans)};
+    keys_free(&pinning->visit.orphans);
+    models_unpublish(request->server->models, request->tenant, pinning->owner);
     request_send_errand(request, errand, request_answer_plainly);
 }
 
@@ -340,7 +364,7 @@ static void start_unpin(struct request *request)
 const struct request_class cache_unpin_class = {
     .start = start_unpin, .own_size = sizeof(struct pinning), .destroy = destroy};
 
-void cache_pin_expire(struct server *server, const char *name)
+void cache_pin_expire(struct server *server, struct tenant *tenant, const char *name)
 {
-    start_own(server, &cache_unpin_class, name);
+    start_own(server, tenant, &cache_unpin_class, name);
 }

@@ -2,40 +2,56 @@
 
 static bool clash(const struct ticket *a, const struct ticket *b)
 {
-    for (int i = 0; i < 2 && a->is_pin == b->is_pin; i++)
+    bool same = !a->names[0] || !b->names[0];
+    for (int i = 0; i < 2; i++)
         for (int j = 0; j < 2; j++)
-            if (a->names[i] && b->names[j] && strcmp(a->names[i], b->names[j]) == 0)
-                return true;
-    return false;
+            same |= a->names[i] && b->names[j] && strcmp(a->names[i], b->names[j]) == 0;
+    return same && a->is_pin == b->is_pin;
 }
 
-static bool is_first(const struct list *queue, const struct ticket *ticket)
+/* A request's first step with its ticket goes to a worker, so it changes no queue meanwhile. */
+static void call_if_first(struct ticket *ticket)
 {
+    const struct list *queue = &ticket->request->tenant->tickets;
+    if (!ticket->next || !ticket->names[0] || ticket->request->server->stopping)
+        return;
     for (const struct list *link = ticket->link.prev; link != queue; link = link->prev)
         if (clash(CONTAINER_OF(link, struct ticket, link), ticket))
-            return false;
-    return true;
+            return;
+    TAKE(ticket->next)(ticket->request);
 }
 
 void queue_join(struct ticket *ticket)
 {
-    struct list *queue = &ticket->request->server->tickets;
-    list_insert_before(queue, &ticket->link);
-    if (is_first(queue, ticket))
-        TAKE(ticket->next)(ticket->request);
+    list_insert_before(&ticket->request->tenant->tickets, &ticket->link);
+    call_if_first(ticket);
 }
 
-/* A request's first step with its ticket goes to a worker, so it changes no queue meanwhile. */
+void queue_name(struct ticket *ticket, char *name)
+{
+    ticket->names[0] = name;
+    list_for_each (struct ticket, other, &ticket->request->tenant->tickets, link)
+        call_if_first(other);
+}
+
 void queue_leave(struct ticket *ticket)
 {
     if (!ticket->request)
         return;
-    struct server *server = ticket->request->server;
     list_remove(&ticket->link);
-    list_for_each (struct ticket, other, &server->tickets, link)
-        if (other->next && !server->stopping && clash(ticket, other) &&
-            is_first(&server->tickets, other))
-            TAKE(other->next)(other->request);
+    list_for_each (struct ticket, other, &ticket->request->tenant->tickets, link)
+        if (clash(ticket, other))
+            call_if_first(other);
     free(ticket->names[0]);
     free(ticket->names[1]);
+    *ticket = (struct ticket){0};
+}
+
+const char *queue_last_used(const struct tenant *tenant)
+{
+    const char *name = NULL;
+    list_for_each (struct ticket, ticket, &tenant->tickets, link)
+        if (ticket->is_use)
+            name = ticket->names[1] ?: ticket->names[0] ?: name;
+    return name;
 }

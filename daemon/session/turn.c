@@ -55,7 +55,7 @@ static int store_turn(struct request *request, struct error *error)
 {
     struct turn *turn = request->own;
     struct session *session = &turn->visit.session;
-    struct store *store = request->server->store;
+    struct store *store = request->tenant->store;
     const struct generation *generation = &request->generation;
     add_reply(&turn->visit.transcript, request);
     turn->n_earlier_tokens = session->n_tokens;
@@ -66,13 +66,15 @@ static int store_turn(struct request *request, struct error *error)
     }
 
     store_begin(store, true);
+    if (session->revision == 0)
+        visit_check_room(request, 0);
     store_save(store, session, &turn->visit.transcript);
     /* A pin that could not follow the turn still has the earlier pages. */
     if (generation->result.keys.n > 0)
         turn->n_known_pages =
             store_hold(store, session->id, &generation->result.keys,
-                       generation->result.refused_pin_bytes ? NULL : &turn->visit.orphans);
-    int r = store_end(store, error);
+                       generation->result.refused_pin.bytes ? NULL : &turn->visit.orphans);
+    int r = visit_end_storing(request, error);
     return r < 0 ? error_wrap(error, r, "the turn could not be stored, so the session is as it was")
                  : 0;
 }
@@ -85,9 +87,11 @@ static void correct_explanation(const struct turn *turn, const struct job_result
     int n_reused = tier_total(result->n_reused);
     int n_known = (int)MIN(turn->n_known_pages, (n_prompt - 1) / PAGE_TOKENS) * PAGE_TOKENS;
     if (n_reused < n_known && why->miss != MISS_EVICTED)
-        *why = (struct explanation){.miss = MISS_EVICTED, .position = n_known};
+        *why = (struct explanation){
+            .miss = MISS_EVICTED, .n_steps = why->n_steps, .position = n_known};
     else if (why->miss == MISS_NEW && turn->n_known_pages == 0 && turn->n_earlier_tokens > 0)
-        *why = (struct explanation){.miss = MISS_EVICTED, .position = turn->n_earlier_tokens};
+        *why = (struct explanation){
+            .miss = MISS_EVICTED, .n_steps = why->n_steps, .position = turn->n_earlier_tokens};
 }
 
 static void answer_stored(struct request *request)
@@ -96,7 +100,7 @@ static void answer_stored(struct request *request)
     const struct job_result *result = &request->generation.result;
     if (result->explanation)
         correct_explanation(turn, result, request->generation.n_prompt);
-    if (result->refused_pin_bytes)
+    if (result->refused_pin.bytes)
         request_warn(request, "the session's pin does not cover this turn: %s",
                      visit_pin_refusal(request).message);
     visit_let_go(request, ERRAND_ERASE);

@@ -12,7 +12,7 @@ enum { BYTES_PER_EVENT = 256 << 10 };
 static int find_last(struct request *request, struct error *error)
 {
     struct visit *visit = request->own;
-    struct store *store = request->server->store;
+    struct store *store = request->tenant->store;
     CLEANUP(session_free) struct session last = {0};
     store_begin(store, false);
     store_find(store, NULL, &last);
@@ -31,12 +31,14 @@ int visit_refuse_name(const char *name, struct error *error)
 static int load(struct request *request, struct error *error)
 {
     struct visit *visit = request->own;
-    struct store *store = request->server->store;
+    struct store *store = request->tenant->store;
     transcript_init(&visit->transcript);
     store_begin(store, false);
     bool found = store_find(store, visit->name, &visit->session);
     if (found && visit->kind != VISIT_NEW && visit->kind != VISIT_REMOVE)
         store_load(store, &visit->session, &visit->transcript);
+    if (visit->kind >= VISIT_ANY) /* before the work, as well as when it is stored */
+        visit_check_room(request, request->size);
     int r = store_end(store, error);
     if (r < 0)
         return r;
@@ -56,34 +58,48 @@ static void start_loading(struct request *request)
     request_run(request, LANE_STORE, load, ((struct visit *)request->own)->next);
 }
 
-static void take_ticket(struct request *request)
+static void name_ticket(struct request *request)
 {
     struct visit *visit = request->own;
-    if (visit->kind == VISIT_LOOK) {
-        start_loading(request);
-        return;
-    }
-    visit->ticket = (struct ticket){
-        .request = request,
-        .next = start_loading,
-        .names = {xstrdup(visit->name), params_string(&request->params, PARAM_TO)},
-    };
-    queue_join(&visit->ticket);
+    queue_name(&visit->ticket, xstrdup(visit->name));
 }
 
 void visit_start(struct request *request, enum visit_kind kind, request_step *next)
 {
     struct visit *visit = request->own;
+    const char *last = kind == VISIT_LOOK ? NULL : queue_last_used(request->tenant);
     visit->kind = kind;
     visit->next = next;
-    if ((visit->name = visit->name ?: params_string(&request->params, PARAM_SESSION)))
-        take_ticket(request);
-    else
-        request_run(request, LANE_STORE, find_last, take_ticket);
+    visit->limits =
+        (struct store_limits){request->tenant->quota.n_sessions, request->tenant->quota.disk_bytes};
+    visit->name = visit->name ?: params_string(&request->params, PARAM_SESSION) ?: last ? xstrdup(last) : NULL;
+    bool is_named = visit->name;
+    if (kind != VISIT_LOOK) {
+        visit->ticket = (struct ticket){
+            .request = request,
+            .next = start_loading,
+            .names = {is_named ? xstrdup(visit->name) : NULL,
+                      params_string(&request->params, PARAM_TO)},
+            .is_use = kind >= VISIT_ANY || request->params.values[PARAM_TO],
+        };
+        queue_join(&visit->ticket);
+    }
+    if (!is_named)
+        request_run(request, LANE_STORE, find_last,
+                    kind == VISIT_LOOK ? start_loading : name_ticket);
+    else if (kind == VISIT_LOOK)
+        start_loading(request);
+}
+
+void visit_check_room(struct request *request, size_t n_bytes)
+{
+    const struct visit *visit = request->own;
+    store_check_room(request->tenant->store, &visit->limits, visit->session.revision == 0, n_bytes);
 }
 
 static void send_errand(const struct request *request, struct errand errand)
 {
+    errand.account = &request->tenant->account;
     if (request->server->stopping)
         keys_free(&errand.keys);
     else
@@ -95,10 +111,10 @@ void visit_destroy(struct request *request)
     struct visit *visit = request->own;
     if (visit->loose_pin)
         send_errand(request, (struct errand){ERRAND_RELEASE, .owner = visit->loose_pin});
+    visit_let_go(request, ERRAND_ERASE);
     queue_leave(&visit->ticket);
     session_free(&visit->session);
     transcript_free(&visit->transcript);
-    keys_free(&visit->orphans);
     free(visit->name);
 }
 
@@ -115,24 +131,22 @@ void visit_find_model(struct request *request)
 int visit_prepare_prefix(struct request *request, struct error *error)
 {
     const struct visit *visit = request->own;
-    struct input input = {.context = request->served->runner->info.context};
+    struct input input = {.context = request->served->runner->info.context, .truncate = true};
     return prompt_for_prefix(request->served->model, &visit->transcript, input,
                              &request->prepared.encoded.tokens, error);
 }
 
-void visit_warm(struct request *request, int64_t owner, bool pin, request_step *next)
+void visit_warm(struct request *request, struct job_spec spec, request_step *next)
 {
-    struct job_spec spec = {.sampling = SAMPLING_NEUTRAL,
-                            .max_tokens = 1,
-                            .use_cache = true,
-                            .owner = owner,
-                            .pin = pin};
+    spec.sampling = SAMPLING_NEUTRAL;
+    spec.max_tokens = 1;
+    spec.use_cache = true;
     request_submit(request, &spec, next);
 }
 
 int visit_record_pages(struct request *request, int64_t owner, bool exists, struct error *error)
 {
-    struct store *store = request->server->store;
+    struct store *store = request->tenant->store;
     const struct keys *keys = &request->generation.result.keys;
     store_begin(store, exists);
     if (exists)
@@ -142,22 +156,47 @@ int visit_record_pages(struct request *request, int64_t owner, bool exists, stru
     return store_end(store, error);
 }
 
+int visit_end_storing(struct request *request, struct error *error)
+{
+    struct visit *visit = request->own;
+    int r = store_end(request->tenant->store, error);
+    if (r < 0) {
+        keys_free(&visit->orphans);
+        visit_record_pages(request, 0, false, &(struct error){0});
+    }
+    return r;
+}
+
 void visit_let_go(struct request *request, enum errand_kind kind)
 {
     struct visit *visit = request->own;
     if (visit->orphans.n > 0)
-        send_errand(request, (struct errand){kind, .keys = visit->orphans});
-    visit->orphans = (struct keys){0};
+        send_errand(request, (struct errand){kind, .keys = keys_copy(&visit->orphans)});
+    keys_free(&visit->orphans);
+}
+
+void visit_make_keys(const struct request *request, int n_public, struct keys *own,
+                     struct keys *exported)
+{
+    struct chain chain = {request->served->runner->root, request->tenant->account.id, n_public};
+    *own = keys_of_chain(&chain, &request->prepared.encoded.tokens);
+    chain.n_public = CHAIN_PUBLIC;
+    *exported = keys_of_chain(&chain, &request->prepared.encoded.tokens);
 }
 
 struct error visit_pin_refusal(const struct request *request)
 {
+    const struct pin_excess *excess = &request->generation.result.refused_pin;
     struct error error;
-    error_format(&error,
-                 "pins would take %s of the pool, and their budget is %s; see `kvctl cache list`, "
-                 "or raise kvserved's --kv-pin",
-                 units_size(request->generation.result.refused_pin_bytes).text,
-                 units_size(request->served->runner->info.pin_bytes).text);
+    if (excess->is_own)
+        error_format(&error,
+                     "your pins would take %s, and your max-pinned is %s; see `kvctl cache list`",
+                     units_size(excess->bytes).text, units_size(excess->limit).text);
+    else
+        error_format(&error,
+                     "pins would take %s of the pool, and their budget is %s; see `kvctl cache "
+                     "list`, or raise kvserved's --kv-pin",
+                     units_size(excess->bytes).text, units_size(excess->limit).text);
     return error;
 }
 

@@ -18,9 +18,10 @@ struct visit {
     char *name;
     struct ticket ticket;
     request_step *next;
+    struct store_limits limits;
     struct session session;
     struct transcript transcript;
-    struct keys orphans; /* pages that the store has found to be nobody's */
+    struct keys orphans; /* pages that the store has found to be nobody's; erased at the end */
     int64_t loose_pin;   /* in the engine but not in the store, and so undone at the end */
 };
 
@@ -36,14 +37,24 @@ void visit_find_model(struct request *request);
 /* A class's `prepare`: the tokens that the session's next turn will start with. */
 int visit_prepare_prefix(struct request *request, struct error *error);
 
-/* Computes the prepared tokens, and holds their pages for `owner`. */
-void visit_warm(struct request *request, int64_t owner, bool pin, request_step *next);
+/* Computes the prepared tokens, and holds their pages for the spec's owner. */
+void visit_warm(struct request *request, struct job_spec spec, request_step *next);
 
 /*
  * On the store's lane, after a job that changes nothing else: its pages become `owner`'s too if
  * that `exists`, and otherwise orphans unless someone holds them.
  */
 int visit_record_pages(struct request *request, int64_t owner, bool exists, struct error *error);
+
+/* In a transaction: whether the tenant has room for so many bytes, and for the session if new. */
+void visit_check_room(struct request *request, size_t n_bytes);
+
+/* store_end, for a transaction that records a job's pages. If it fails, they are the orphans. */
+int visit_end_storing(struct request *request, struct error *error);
+
+/* For the prepared tokens: the keys in this tenant's cache, and those that exports have instead. */
+void visit_make_keys(const struct request *request, int n_public, struct keys *own,
+                     struct keys *exported);
 
 /* Sends the orphans on an errand that needs no answer. */
 void visit_let_go(struct request *request, enum errand_kind kind);

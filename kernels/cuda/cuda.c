@@ -278,8 +278,11 @@ static char *page_at(const struct cuda *cuda, int page)
 static int copy_page(const struct cuda *cuda, int from, int to, struct error *error)
 {
     TRY_CUDA(cudaSetDevice(cuda->config.device));
-    TRY_CUDA(cudaMemcpyAsync(page_at(cuda, to), page_at(cuda, from), cuda->plan.page_bytes,
-                             cudaMemcpyDeviceToDevice, cuda->stream.cuda));
+    if (from == BACKEND_BLANK)
+        TRY_CUDA(cudaMemsetAsync(page_at(cuda, to), 0, cuda->plan.page_bytes, cuda->stream.cuda));
+    else
+        TRY_CUDA(cudaMemcpyAsync(page_at(cuda, to), page_at(cuda, from), cuda->plan.page_bytes,
+                                 cudaMemcpyDeviceToDevice, cuda->stream.cuda));
     TRY_CUDA(cudaStreamSynchronize(cuda->stream.cuda));
     return 0;
 }

@@ -12,7 +12,6 @@ noinst_LTLIBRARIES += libkv/base/libbase.la
 libkv_base_libbase_la_SOURCES = \
 	libkv/base/alloc.c libkv/base/alloc.h \
 	libkv/base/buf.c libkv/base/buf.h \
-	libkv/base/checksum.c libkv/base/checksum.h \
 	libkv/base/encoding.c libkv/base/encoding.h \
 	libkv/base/file.c libkv/base/file.h \
 	libkv/base/hash.c libkv/base/hash.h \
@@ -24,5 +23,5 @@ libkv_base_libbase_la_SOURCES = \
 	libkv/base/units.c libkv/base/units.h \
 	libkv/base/worker.c libkv/base/worker.h
 
-# A program that hashes adds $(CRYPTO_LIBS) or $(XXHASH_LIBS); the others start sooner without.
+# A program that hashes adds $(CRYPTO_LIBS); the others start sooner without it.
 BASE_LIBS = libkv/base/libbase.la libkv/base/libcore.la $(JSON_LIBS) -lm

@@ -8,7 +8,7 @@ struct cache {
     struct cache_config config;
     struct page *pages; /* Those from n_touched on have never been used, and are in no list. */
     int n_touched, n_committed, n_referenced, n_pinned;
-    int n_by_use[N_USES];                          /* of the committed pages */
+    int n_by_use[N_USES]; /* of the committed pages */
     uint64_t n_evictions;
     struct list uncommitted, free, holders;
     struct holding **holdings;
@@ -68,6 +68,11 @@ struct holding *cache_holding(struct cache *cache, struct account *account)
     return cache->holdings[cache->n_holdings++] = holding;
 }
 
+bool cache_has_pins(const struct cache *cache)
+{
+    return cache->n_pinned > 0;
+}
+
 uint64_t cache_evictions(const struct cache *cache)
 {
     return cache->n_evictions;
@@ -125,7 +130,7 @@ int cache_protected(const struct cache *cache, const struct holding *from)
     int n = 0;
     list_for_each (struct holding, other, &cache->holders, link) {
         int n_over = other->n_pages - (int)(n_all * other->account->weight / weights);
-        n += other == from ? 0 : MAX(other->n_idle - MAX(n_over, 0), 0);
+        n += other == from || other->is_backlogged ? 0 : MAX(other->n_idle - MAX(n_over, 0), 0);
     }
     return n;
 }
@@ -179,7 +184,7 @@ static void wipe(struct cache *cache, struct page *page)
 
 static void place(struct cache *cache, struct page *page, int worth)
 {
-    if (page->n_references == 0 && is_whole(page)) {
+    if (page->n_references == 0 && is_whole(page) && !page->doomed) {
         int own = page->held ? WORTH_HELD + page->worth % 2 : page->worth;
         list_insert_before(&page->holding->idle[MAX(worth, own)], &page->link);
     } else if (page->n_references == 0) {
@@ -322,7 +327,7 @@ void cache_unpin(struct cache *cache, int32_t page)
 
 static void save(struct cache *cache, struct page *page)
 {
-    if (page->saving != PAGE_UNSAVED || !is_whole(page) || page->secret)
+    if (page->saving != PAGE_UNSAVED || !is_whole(page) || page->secret || page->doomed)
         return;
     bool started = cache->config.hooks->save(cache->config.context, number_of(cache, page));
     page->saving = started ? PAGE_SAVING : PAGE_SETTLED;
@@ -337,6 +342,7 @@ void cache_hold(struct cache *cache, int32_t page, bool held)
     if (held && (!own->held || own->saving == PAGE_SETTLED))
         own->saving = PAGE_UNSAVED;
     own->held = held;
+    own->doomed &= !held;
     place(cache, own, 0);
     if (held)
         save(cache, own);
@@ -349,23 +355,21 @@ void cache_save_held(struct cache *cache)
             cache_hold(cache, i, true);
 }
 
-bool cache_drop(struct cache *cache, int32_t page)
+void cache_drop(struct cache *cache, int32_t page)
 {
-    if (cache->pages[page].n_references > 0)
-        return false;
     struct page *own = lift(cache, page);
-    wipe(cache, own);
+    own->doomed = true;
     place(cache, own, 0);
-    return true;
 }
 
 int cache_clear(struct cache *cache, struct holding *holding, bool all)
 {
-    int n = 0;
+    int n_before = holding->n_pages;
     for (int i = 0; i < N_WORTHS; i++)
         list_for_each (struct page, page, &holding->idle[i], link)
-            n += (all || !page->held) && cache_drop(cache, number_of(cache, page));
-    return n;
+            if (all || !page->held)
+                cache_drop(cache, number_of(cache, page));
+    return n_before - holding->n_pages;
 }
 
 bool cache_shrink(struct cache *cache)
@@ -378,6 +382,11 @@ bool cache_shrink(struct cache *cache)
     cache->config.budget->free_bytes += cache->config.page_bytes;
     cache->config.hooks->release_memory(cache->config.context, number_of(cache, page));
     return true;
+}
+
+void cache_blank(struct cache *cache, int32_t page)
+{
+    cache->config.hooks->copy(cache->config.context, CACHE_MISS, page);
 }
 
 bool cache_fill(struct cache *cache, int32_t page, const struct page_key *key, int n_tokens)
@@ -474,7 +483,8 @@ bool cache_is_consistent(const struct cache *cache, const int *references)
         n_held += holding->n_pages;
     }
     return memcmp(n_by_use, cache->n_by_use, sizeof n_by_use) == 0 &&
-           n_held == n_idle + n_referenced && n_referenced == cache->n_referenced && n_pinned == cache->n_pinned &&
+           n_held == n_idle + n_referenced && n_referenced == cache->n_referenced &&
+           n_pinned == cache->n_pinned &&
            n_idle == cache->n_committed - n_referenced - n_by_use[USE_FREE] &&
            count_unused(&cache->free, false) == n_by_use[USE_FREE] &&
            count_unused(&cache->uncommitted, false) == cache->n_touched - cache->n_committed;

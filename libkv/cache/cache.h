@@ -31,7 +31,8 @@ enum use { USE_FREE, USE_CACHED, USE_PINNED, USE_ACTIVE, N_USES };
 struct holding {
     struct account *account;
     int n_pages, n_idle, n_by_use[N_USES];
-    struct list link;           /* among the cache's holders, while it has pages */
+    bool is_backlogged; /* The scheduler sets it. Its cached pages are then not protected. */
+    struct list link;   /* among the cache's holders, while it has pages */
     struct list idle[N_WORTHS]; /* in order of release */
 
     /* How far cache_prepare has looked. */
@@ -49,6 +50,7 @@ struct page {
     uint8_t worth;   /* the most that any of its users gave it */
     bool held;       /* for a session or a pin, and so evicted last */
     bool loading;
+    bool doomed;  /* It is freed at its last release. */
     bool awaited; /* Newcomers wait for it to be saved, rather than lose it. */
     enum { PAGE_UNSAVED, PAGE_SAVING, PAGE_SETTLED } saving;
 
@@ -65,7 +67,7 @@ struct cache_budget {
 
 struct cache_hooks {
     void (*release_memory)(void *context, int32_t page);
-    void (*copy)(void *context, int32_t from, int32_t to);
+    void (*copy)(void *context, int32_t from, int32_t to); /* From CACHE_MISS it zeroes. */
 
     /* Whether a lower tier has the key. If so, `load` may follow, which cache_loaded answers. */
     bool (*is_stored)(void *context, const struct page_key *key);
@@ -101,6 +103,7 @@ const struct cache_config *cache_config(const struct cache *cache);
 struct page *cache_page(const struct cache *cache, int32_t page);
 struct holding *cache_holding(struct cache *cache, struct account *account);
 struct cache_counts cache_count(const struct cache *cache);
+bool cache_has_pins(const struct cache *cache);
 uint64_t cache_evictions(const struct cache *cache);
 size_t cache_committed_bytes(const struct cache *cache);
 
@@ -138,14 +141,17 @@ void cache_hold(struct cache *cache, int32_t page, bool held);
 /* Tries again to save the held pages. */
 void cache_save_held(struct cache *cache);
 
-/* Frees the page if it is idle, and says whether it was. */
-bool cache_drop(struct cache *cache, int32_t page);
+/* Frees the page as soon as it is not in use. */
+void cache_drop(struct cache *cache, int32_t page);
 
 /* Frees a tenant's idle pages, the held ones too if `all`, and counts them. */
 int cache_clear(struct cache *cache, struct holding *holding, bool all);
 
 /* Returns the memory of a page that is not in use to the budget. False if there is none. */
 bool cache_shrink(struct cache *cache);
+
+/* Zeroes what an earlier user left in an empty page. */
+void cache_blank(struct cache *cache, int32_t page);
 
 /* Starts to fill an empty page with `key`'s tokens, if any tier has them. */
 bool cache_fill(struct cache *cache, int32_t page, const struct page_key *key, int n_tokens);
@@ -157,8 +163,8 @@ void cache_loaded(struct cache *cache, int32_t page, int n_tokens, enum tier sou
 /* For a page that will be wanted again: saves it now, or else not even when it is evicted. */
 void cache_swap(struct cache *cache, int32_t page, bool worthwhile);
 
-/* Saves what `n` allocations for `holding`, or if that is NULL for anyone, would evict. True when those saves are over: all of them, or with
- * `hurry` the awaited ones. */
+/* Saves what `n` allocations for `holding`, or if that is NULL for anyone, would evict. True when
+ * those saves are over: all of them, or with `hurry` the awaited ones. */
 bool cache_prepare(struct cache *cache, const struct holding *holding, int n, bool hurry);
 void cache_saved(struct cache *cache, int32_t page);
 

@@ -146,7 +146,10 @@ static void enter(struct tiers *tiers, struct entry *entry, enum tier tier)
 static struct entry *add_entry(struct tiers *tiers, const struct disk_file *file, enum grade grade)
 {
     struct entry *entry = xmalloc(sizeof *entry);
-    *entry = (struct entry){.index.key = file->key, .stock = stock_of(tiers, file->tenant), .size = file->size, .grade = grade};
+    *entry = (struct entry){.index.key = file->key,
+                            .stock = stock_of(tiers, file->tenant),
+                            .size = file->size,
+                            .grade = grade};
     for (int tier = 0; tier < N_TIERS; tier++)
         list_init(&entry->links[tier]);
     index_add(&tiers->index, &entry->index);
@@ -176,7 +179,8 @@ static void leave(struct tiers *tiers, struct entry *entry, enum tier tier)
     }
 }
 
-static struct entry *oldest(struct tiers *tiers, struct stock *stock, enum tier tier, enum grade most)
+static struct entry *oldest(struct tiers *tiers, struct stock *stock, enum tier tier,
+                            enum grade most)
 {
     LOCK(tiers);
     for (enum grade grade = 0; stock && grade <= most; grade++)
@@ -186,7 +190,8 @@ static struct entry *oldest(struct tiers *tiers, struct stock *stock, enum tier 
 }
 
 /* For its weight, counting `size` more bytes for `taker`. NULL if all are empty. */
-static struct stock *richest(struct tiers *tiers, enum tier tier, const struct stock *taker, uint64_t size)
+static struct stock *richest(struct tiers *tiers, enum tier tier, const struct stock *taker,
+                             uint64_t size)
 {
     LOCK(tiers);
     struct stock *found = NULL;
@@ -236,7 +241,8 @@ struct tier_usage tiers_usage(struct tiers *tiers, const struct account *account
     if (!account)
         return tiers->usage[tier];
     struct tier_usage usage = stock_of(tiers, account->id)->usage[tier];
-    usage.budget = MIN(tiers->usage[tier].budget, tier == TIER_DISK ? account->disk_limit : UINT64_MAX);
+    usage.budget =
+        MIN(tiers->usage[tier].budget, tier == TIER_DISK ? account->disk_limit : UINT64_MAX);
     return usage;
 }
 
@@ -282,7 +288,7 @@ static void note_damage(struct tiers *tiers, const struct page_key *key)
 {
     LOCK(tiers);
     struct entry *entry = find(tiers, key);
-    if (!entry || !is_in(entry, TIER_DISK))
+    if (!entry || !is_on_disk(entry))
         return;
     entry->damaged = true;
     if (!tiers->damage_told)
@@ -370,6 +376,9 @@ static void survey(struct tiers *tiers)
 static int remove_file(struct tiers *tiers, struct entry *entry, struct error *error)
 {
     struct disk_file file = file_of(entry);
+    pthread_mutex_lock(&tiers->lock);
+    entry->damaged = true; /* so that a load that misses it now is no news */
+    pthread_mutex_unlock(&tiers->lock);
     int r = disk_remove(tiers->config.folder, &file, error);
     if (r >= 0)
         leave(tiers, entry, TIER_DISK);
@@ -378,18 +387,22 @@ static int remove_file(struct tiers *tiers, struct entry *entry, struct error *e
 
 /* Evicts until `size` more bytes of `taker`'s fit, but none of its own of a higher grade. Returns 1
  * if they do. */
-static int make_room(struct tiers *tiers, struct stock *taker, uint64_t size, enum grade grade, struct error *error)
+static int make_room(struct tiers *tiers, struct stock *taker, uint64_t size, enum grade grade,
+                     struct error *error)
 {
     const struct tier_usage *usage = &tiers->usage[TIER_DISK];
     int64_t on_disk = disk_room(tiers->config.folder) + (int64_t)usage->bytes;
     uint64_t limit = MIN(usage->budget, (uint64_t)MAX(on_disk, 0));
     for (;;) {
-        bool over_own = taker && taker->account && taker->usage[TIER_DISK].bytes + size > taker->account->disk_limit;
+        bool over_own = taker && taker->account &&
+                        taker->usage[TIER_DISK].bytes + size > taker->account->disk_limit;
         if (!over_own && usage->bytes + size <= limit)
             return 1;
         survey(tiers);
         struct stock *stock = over_own ? taker : richest(tiers, TIER_DISK, taker, size);
-        struct entry *victim = size <= limit ? oldest(tiers, stock, TIER_DISK, stock == taker ? grade : GRADE_HELD) : NULL;
+        struct entry *victim =
+            size <= limit ? oldest(tiers, stock, TIER_DISK, stock == taker ? grade : GRADE_HELD)
+                          : NULL;
         if (!victim)
             return over_own || limit == usage->budget
                        ? 0
@@ -414,7 +427,8 @@ static void write_file(struct tiers *tiers, const struct disk_file *file, const 
                        enum grade grade)
 {
     struct error error;
-    int r = make_room(tiers, find_stock(tiers, file->tenant), ROUND_UP(file->size, BLOCK_BYTES), grade, &error);
+    int r = make_room(tiers, find_stock(tiers, file->tenant), ROUND_UP(file->size, BLOCK_BYTES),
+                      grade, &error);
     if (r > 0 &&
         (r = disk_write(tiers->config.folder, file, bytes, grade == GRADE_HELD, &error)) >= 0) {
         LOCK(tiers);
@@ -435,7 +449,8 @@ static void write_down(struct tiers *tiers, const struct entry *entry)
 static void trim_ram(struct tiers *tiers)
 {
     while (tiers->usage[TIER_RAM].bytes > tiers->usage[TIER_RAM].budget) {
-        struct entry *victim = oldest(tiers, richest(tiers, TIER_RAM, NULL, 0), TIER_RAM, GRADE_HELD);
+        struct entry *victim =
+            oldest(tiers, richest(tiers, TIER_RAM, NULL, 0), TIER_RAM, GRADE_HELD);
         write_down(tiers, victim);
         leave(tiers, victim, TIER_RAM);
     }
@@ -464,7 +479,8 @@ void tiers_hold(struct tiers *tiers, const struct page_key *key, bool held)
         write_down(tiers, entry);
 }
 
-void tiers_put(struct tiers *tiers, const struct account *account, const struct buf *record, bool held)
+void tiers_put(struct tiers *tiers, const struct account *account, const struct buf *record,
+               bool held)
 {
     struct disk_file file = {((const struct record *)record->data)->key, record->size, account->id};
     find_stock(tiers, account->id)->account = account;
@@ -502,7 +518,8 @@ int tiers_clear(struct tiers *tiers, const struct account *account, bool all, st
     int n = 0;
     survey(tiers);
     for (int tier = 0; tier < N_TIERS; tier++) {
-        for (struct entry *entry; (entry = oldest(tiers, stock, tier, all ? GRADE_HELD : GRADE_SPARE));) {
+        for (struct entry *entry;
+             (entry = oldest(tiers, stock, tier, all ? GRADE_HELD : GRADE_SPARE));) {
             struct page_key key = entry->index.key;
             int r = tiers_erase(tiers, &key, error);
             if (r < 0)

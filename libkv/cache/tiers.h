@@ -41,13 +41,14 @@ int tiers_get(struct tiers *tiers, const struct page_key *key, size_t page_bytes
 
 /* On the saver. */
 
-/* First of all: learns which pages are on disk. */
+/* Learns which pages are on disk: first of all, and again to see those of another daemon. */
 void tiers_scan(struct tiers *tiers);
 
 /* Evicts until the budgets are kept. */
 void tiers_trim(struct tiers *tiers);
 
-void tiers_put(struct tiers *tiers, const struct account *account, const struct buf *record, bool held);
+void tiers_put(struct tiers *tiers, const struct account *account, const struct buf *record,
+               bool held);
 
 /* For a page that may be here. */
 void tiers_hold(struct tiers *tiers, const struct page_key *key, bool held);

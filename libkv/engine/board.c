@@ -23,10 +23,13 @@ static void add(struct board *board, struct notice notice)
 static struct runner_status status_of(const struct lane *lane, int n_pages)
 {
     const struct holding *own = lane->holding;
-    return (struct runner_status){
-        lane->n_running, lane->n_waiting, lane->n_preemptions,
-        {n_pages, n_pages - own->n_pages, own->n_by_use[USE_CACHED], own->n_by_use[USE_PINNED],
-         own->n_by_use[USE_ACTIVE], own->n_pages}};
+    return (struct runner_status){lane->n_running,
+                                  lane->n_waiting,
+                                  lane->n_preemptions,
+                                  {n_pages, n_pages - own->n_pages, own->n_by_use[USE_CACHED],
+                                   own->n_by_use[USE_PINNED], own->n_by_use[USE_ACTIVE],
+                                   own->n_pages},
+                                  false};
 }
 
 void board_post(struct board *board, struct runner *const *runners, int n_runners,
@@ -39,10 +42,14 @@ void board_post(struct board *board, struct runner *const *runners, int n_runner
     for (int i = 0; i < n_runners; i++) {
         const struct scheduler *s = &runners[i]->scheduler;
         const struct list *lanes[] = {&s->busy, &s->resting};
-        add(board, (struct notice){runners[i], NULL, {s->n_running, s->n_waiting, s->n_preemptions, cache_count(s->cache)}});
+        add(board, (struct notice){runners[i],
+                                   NULL,
+                                   {s->n_running, s->n_waiting, s->n_preemptions,
+                                    cache_count(s->cache), cache_has_pins(s->cache)}});
         for (int j = 0; j < 2; j++)
             list_for_each (struct lane, lane, lanes[j], link)
-                add(board, (struct notice){runners[i], lane->holding->account, status_of(lane, runners[i]->info.n_pages)});
+                add(board, (struct notice){runners[i], lane->holding->account,
+                                           status_of(lane, runners[i]->info.n_pages)});
         board->totals.n_evictions += cache_evictions(s->cache);
         board->totals.n_preemptions += s->n_preemptions;
     }
@@ -58,7 +65,8 @@ struct engine_status board_totals(struct board *board, uint64_t *n_errands)
     return totals;
 }
 
-struct runner_status board_find(struct board *board, const struct runner *runner, const struct account *account)
+struct runner_status board_find(struct board *board, const struct runner *runner,
+                                const struct account *account)
 {
     /* Until there is a notice, nothing has happened. */
     struct runner_status status = {.pages = {runner->info.n_pages, .free = runner->info.n_pages}};

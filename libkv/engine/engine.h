@@ -16,6 +16,7 @@
 enum { ENGINE_RUNNERS_MAX = 32 };
 
 enum priority { PRIORITY_INTERACTIVE, PRIORITY_NORMAL, PRIORITY_BATCH };
+#define PRIORITY_NAMES "interactive", "normal", "batch"
 
 struct job_spec {
     uint64_t id;
@@ -24,7 +25,7 @@ struct job_spec {
     int n_public; /* pages of the prompt that have been published; CHAIN_PUBLIC to publish it */
     int64_t arrival_ns;
     uint64_t arrival_step; /* engine_steps, then */
-    struct tokens prompt; /* shorter than the context */
+    struct tokens prompt;  /* shorter than the context */
     struct reply *reply;
     struct sampling sampling;
     int max_tokens; /* 0: the rest of the context */
@@ -64,6 +65,7 @@ struct runner_status {
     int n_running, n_waiting;
     uint64_t n_preemptions;
     struct cache_counts pages;
+    bool has_pins; /* hard ones */
 };
 
 struct engine_status {
@@ -111,7 +113,8 @@ bool engine_is_current(struct engine *engine);
 
 /* Pins, tiers and runners are as one tenant has them, or for NULL as they are. */
 struct engine_status engine_status(struct engine *engine, const struct account *account);
-struct runner_status engine_runner_status(struct engine *engine, const struct runner *runner, const struct account *account);
+struct runner_status engine_runner_status(struct engine *engine, const struct runner *runner,
+                                          const struct account *account);
 
 uint64_t engine_steps(const struct engine *engine);
 

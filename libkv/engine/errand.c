@@ -48,7 +48,10 @@ static int change_pool(const struct errand *errand, struct runner *runner)
     }
     if (errand->kind == ERRAND_ERASE && errand->owner)
         history_forget(&runner->history, errand->account, errand->owner);
-    return errand->kind == ERRAND_CLEAR ? cache_clear(runner->cache, cache_holding(runner->cache, errand->account), errand->all) : 0;
+    return errand->kind == ERRAND_CLEAR
+               ? cache_clear(runner->cache, cache_holding(runner->cache, errand->account),
+                             errand->all)
+               : 0;
 }
 
 static void change_tiers(struct move *move, struct buf *scratch)
@@ -56,7 +59,15 @@ static void change_tiers(struct move *move, struct buf *scratch)
     struct trip *trip = trip_of(move);
     const struct errand *errand = &trip->errand;
     struct tiers *tiers = mover_tiers(move->mover);
-    int r = errand->kind == ERRAND_CLEAR ? tiers_clear(tiers, errand->account, errand->all, &trip->error) : 0;
+    for (size_t i = 0; errand->kind == ERRAND_ERASE && errand->owner && i < errand->keys.n; i++) {
+        if (!tiers_has(tiers, &errand->keys.items[i])) {
+            tiers_scan(tiers);
+            break;
+        }
+    }
+    int r = errand->kind == ERRAND_CLEAR
+                ? tiers_clear(tiers, errand->account, errand->all, &trip->error)
+                : 0;
     for (size_t i = 0; i < errand->keys.n && r >= 0; i++) {
         if (errand->kind == ERRAND_ERASE)
             r = tiers_erase(tiers, &errand->keys.items[i], &trip->error);
@@ -72,7 +83,8 @@ static void start_change(struct trip *trip, const struct errand_place *place)
         pins_remove(&place->commons->pins, trip->errand.account, trip->errand.owner);
     for (int i = 0; i < place->n_runners; i++)
         trip->result += change_pool(&trip->errand, place->runners[i]);
-    trip->move = (struct move){.run = change_tiers, .finish = answer, .owner = trip->errand.account};
+    trip->move =
+        (struct move){.run = change_tiers, .finish = answer, .owner = trip->errand.account};
     mover_give_saver(place->commons->mover, &trip->move);
 }
 
@@ -139,7 +151,8 @@ static void finish_write(struct move *move)
 static void start_write(struct trip *trip, const struct errand_place *place)
 {
     struct port *port = &trip->errand.runner->port;
-    trip->move = (struct move){run_write, finish_write, .port = port, .owner = trip->errand.account};
+    trip->move =
+        (struct move){run_write, finish_write, .port = port, .owner = trip->errand.account};
     if (cache_find(port->cache, &trip->errand.key) == CACHE_MISS) {
         for (int i = 0; i < place->n_runners; i++)
             while (cache_available(port->cache) == 0 && cache_shrink(place->runners[i]->cache))
@@ -148,7 +161,9 @@ static void start_write(struct trip *trip, const struct errand_place *place)
             answer(&trip->move);
             return;
         }
-        trip->page = cache_allocate(port->cache, scheduler_lane(&trip->errand.runner->scheduler, trip->errand.account)->holding);
+        trip->page = cache_allocate(
+            port->cache,
+            scheduler_lane(&trip->errand.runner->scheduler, trip->errand.account)->holding);
         cache_publish(port->cache, trip->page, &trip->errand.key, PAGE_TOKENS);
         cache_start_load(port->cache, trip->page);
     }

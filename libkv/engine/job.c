@@ -25,6 +25,7 @@ struct job *job_new(const struct job_spec *spec)
         .chain = {runner->root, spec->account->id, spec->n_public},
         .shared = spec->use_cache,
         .worth = worths[spec->priority],
+        .seals = spec->owner != 0,
         .scores = spec->score,
         .sampling = spec->sampling,
         .tokens = spec->prompt,
@@ -86,7 +87,8 @@ static void keep_pages(struct job *job, struct job_result *result)
     }
     if (!job->spec.pin)
         return;
-    result->refused_pin = pins_set(&runner->commons->pins, job->spec.account, job->spec.owner, runner->cache, &result->keys, runner->info.pin_bytes);
+    result->refused_pin = pins_set(&runner->commons->pins, job->spec.account, job->spec.owner,
+                                   runner->cache, &result->keys, runner->info.pin_bytes);
 }
 
 /* `output` takes the text that was held back. */

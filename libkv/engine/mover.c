@@ -123,7 +123,10 @@ static bool start_save(void *context, int32_t page)
         return false;
     struct save *save = port->saves[page] = xmalloc(sizeof *save);
     *save = (struct save){{run_save, finish_save, .port = port, .owner = own->holding->account},
-                          own->entry.key, page, own->held, SAVE_QUEUED};
+                          own->entry.key,
+                          page,
+                          own->held,
+                          SAVE_QUEUED};
     mover_give_saver(port->mover, &save->move);
     return true;
 }
@@ -165,7 +168,12 @@ static void start_load(void *context, int32_t page, const struct page_key *key, 
 {
     struct port *port = context;
     struct load *load = xmalloc(sizeof *load);
-    *load = (struct load){{run_load, finish_load, .port = port, .owner = cache_page(port->cache, page)->holding->account}, *key, page, n_tokens, -1};
+    *load = (struct load){{run_load, finish_load, .port = port,
+                           .owner = cache_page(port->cache, page)->holding->account},
+                          *key,
+                          page,
+                          n_tokens,
+                          -1};
     mover_give_loader(port->mover, &load->move);
 }
 
@@ -177,7 +185,7 @@ static bool is_stored(void *context, const struct page_key *key)
 static void copy_page(void *context, int32_t from, int32_t to)
 {
     struct backend *backend = ((struct port *)context)->backend;
-    backend->class->copy_page(backend, from, to);
+    backend->class->copy_page(backend, from == CACHE_MISS ? BACKEND_BLANK : from, to);
 }
 
 static void release_memory(void *context, int32_t page)

@@ -54,7 +54,8 @@ static uint64_t host_room(uint64_t taken_bytes)
 }
 
 static int choose_sizes(struct runner *runner, const struct runner_config *config,
-                        struct backend_config *backend, struct runner_limits limits, struct error *error)
+                        struct backend_config *backend, struct runner_limits limits,
+                        struct error *error)
 {
     struct backend_needs needs = config->backend->measure(&runner->network.program, backend);
     struct backend_device card = {0};
@@ -78,7 +79,8 @@ static int choose_sizes(struct runner *runner, const struct runner_config *confi
     if (needs.weight_bytes > budget)
         return error_set(error, code, "the weights need %s of memory, and there is %s for them%s",
                          units_size(needs.weight_bytes).text, units_size(budget).text,
-                         config->quantise ? "; see kvserved's --model-memory" : "; kvserved --weights q8_0 about halves them");
+                         config->quantise ? "; see kvserved's --model-memory"
+                                          : "; kvserved --weights q8_0 about halves them");
     if (needs.page_bytes > config->kv_bytes)
         return error_set(error, ENOMEM, "--kv-memory is %s, and one page of %d tokens needs %s",
                          units_size(config->kv_bytes).text, PAGE_TOKENS,
@@ -120,7 +122,10 @@ int runner_open(const struct model *model, const struct runner_config *config,
                 struct error *error)
 {
     CLEANUP(runner_closep) struct runner *runner = xmalloc(sizeof *runner);
-    *runner = (struct runner){.model = model, .commons = commons, .pace.shared = config->shared, .target_ns = config->target_ns};
+    *runner = (struct runner){.model = model,
+                              .commons = commons,
+                              .pace.shared = config->shared,
+                              .target_ns = config->target_ns};
     history_init(&runner->history);
     const struct program *program = &runner->network.program;
     struct backend_config backend = runner_backend_config(config, model->config.context);
@@ -162,7 +167,7 @@ void runner_close(struct runner *runner)
 void runner_plan(struct runner *runner, double work)
 {
     struct scheduler *scheduler = &runner->scheduler;
-    double ns_per_work = runner->pace.ns_per_work ?: INFINITY;
+    double ns_per_work = runner->pace.ns_per_work > 0 ? runner->pace.ns_per_work : INFINITY;
     int64_t now = clock_ns();
     scheduler->costs = (struct scheduler_costs){
         .swap = (runner->port.save_ns + runner->port.load_ns) / ns_per_work,

@@ -23,6 +23,7 @@ void admit_move(struct scheduler *s, struct sequence *seq, enum sequence_state s
     s->n_waiting += n_waiting;
     lane->n_running += n_running;
     lane->n_waiting += n_waiting;
+    lane->holding->is_backlogged = lane->n_waiting > 0 && lane->n_running + lane->n_waiting > 1;
     if (was_busy != (lane->n_running + lane->n_waiting > 0)) {
         list_remove(&lane->link);
         list_insert_before(was_busy ? &s->resting : &s->busy, &lane->link);
@@ -34,7 +35,8 @@ void admit_move(struct scheduler *s, struct sequence *seq, enum sequence_state s
         return;
 
     struct list *head = state == SEQUENCE_RUNNING ? &s->running : &lane->waiting, *place = head;
-    while (place->prev != head && CONTAINER_OF(place->prev, struct sequence, link)->rank > seq->rank)
+    while (place->prev != head &&
+           CONTAINER_OF(place->prev, struct sequence, link)->rank > seq->rank)
         place = place->prev;
     list_insert_before(place, &seq->link);
 }
@@ -88,7 +90,8 @@ static struct lane *next_lane(const struct scheduler *s, bool all)
     struct lane *next = NULL;
     list_for_each (struct lane, lane, &s->busy, link)
         if (lane->n_waiting > 0 && (all || !lane->passed_over) &&
-            (!next || lane->due < next->due || (lane->due == next->due && lane->n_running < next->n_running)))
+            (!next || lane->due < next->due ||
+             (lane->due == next->due && lane->n_running < next->n_running)))
             next = lane;
     return next;
 }
@@ -104,13 +107,15 @@ int scheduler_count_ahead(const struct scheduler *s, const struct lane *lane, in
     int n = index;
     list_for_each (struct lane, other, &s->busy, link)
         if (other != lane)
-            n += (int)fmin(other->n_waiting, index * weight_of(other) / weight_of(lane) + (other->due < lane->due));
+            n += (int)fmin(other->n_waiting,
+                           index * weight_of(other) / weight_of(lane) + (other->due < lane->due));
     return n;
 }
 
 struct sequence *scheduler_first(const struct scheduler *s)
 {
-    struct sequence *running = list_first(&s->running, struct sequence, link), *next = scheduler_next(s);
+    struct sequence *running = list_first(&s->running, struct sequence, link),
+                    *next = scheduler_next(s);
     return !running || (next && next->rank < running->rank) ? next : running;
 }
 
@@ -173,7 +178,8 @@ static bool victims_are_saved(struct scheduler *s, struct sequence *seq)
 }
 
 /* Whom a waiting sequence may preempt to get `n` more of something; or NULL. */
-static struct sequence *victim_for(const struct scheduler *s, const struct sequence *seq, enum good good, int n)
+static struct sequence *victim_for(const struct scheduler *s, const struct sequence *seq,
+                                   enum good good, int n)
 {
     const struct lane *own = seq->lane, *other = richest(s, good);
     if (other && other != own && share_of(other, good, -1) >= share_of(own, good, n) &&
@@ -218,7 +224,9 @@ static void admit_waiting(struct scheduler *s)
                    victim->admitted_step != s->n_steps) {
             preempt(s, victim);
         } else if (has_slot && n <= cache_available(s->cache)) {
-            lane->passed_over = true; /* The pages that it lacks are others' to use. */
+            /* The pages that it lacks are there for the tenants whom they are kept for. */
+            list_for_each (struct lane, other, &s->busy, link)
+                other->passed_over |= other == lane || other->holding->is_backlogged;
         } else {
             return;
         }

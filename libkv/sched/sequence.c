@@ -73,10 +73,13 @@ void sequence_touch(struct sequence *seq, struct cache *cache, struct hash *hash
     }
 }
 
-static int32_t allocate(const struct sequence *seq, struct cache *cache)
+static int32_t allocate(const struct sequence *seq, struct cache *cache, int index)
 {
     int32_t page = cache_allocate(cache, seq->holding);
     cache_page(cache, page)->secret = !seq->shared;
+    /* A partial page is saved whole, and the rest of it should not be another request's. */
+    if (seq->seals && (index + 1) * PAGE_TOKENS >= seq->n_prompt)
+        cache_blank(cache, page);
     return page;
 }
 
@@ -99,13 +102,13 @@ static void take_prefix(struct sequence *seq, struct cache *cache, struct hash *
     for (int i = 0; i < n; i++) {
         bool found = seq->pages[i] != CACHE_MISS;
         if (!found) {
-            seq->pages[i] = allocate(seq, cache);
+            seq->pages[i] = allocate(seq, cache, i);
             cache_publish(cache, seq->pages[i], &seq->keys[i], PAGE_TOKENS);
             found = seq->shared && cache_fill(cache, seq->pages[i], &seq->keys[i], PAGE_TOKENS);
         }
         n_found = found ? i + 1 : n_found;
     }
-    seq->pages[n] = allocate(seq, cache);
+    seq->pages[n] = allocate(seq, cache, n);
     seq->n_pages = n + 1;
     if (seq->shared)
         fill_in_part(seq, cache, hash, n_found);
@@ -115,8 +118,8 @@ void sequence_allocate(struct sequence *seq, struct cache *cache, struct hash *h
 {
     if (seq->n_pages == 0)
         take_prefix(seq, cache, hash);
-    while (seq->n_pages * PAGE_TOKENS < (int)seq->tokens.n)
-        seq->pages[seq->n_pages++] = allocate(seq, cache);
+    for (; seq->n_pages * PAGE_TOKENS < (int)seq->tokens.n; seq->n_pages++)
+        seq->pages[seq->n_pages] = allocate(seq, cache, seq->n_pages);
 }
 
 void sequence_catch_up(struct sequence *seq, struct cache *cache)

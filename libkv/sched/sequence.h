@@ -18,8 +18,9 @@ struct sequence {
     int64_t rank; /* Lower goes first. */
     struct account *account;
     struct chain chain;
-    bool shared; /* Its pages are worth keeping when it ends, */
-    int worth;   /* and this much. */
+    int worth;   /* of its pages, */
+    bool shared; /* if they are worth keeping at all when it ends. */
+    bool seals;  /* It may end with sequence_seal. */
     bool scores; /* It wants no reply, but the logprob of each of its tokens after the first. */
     struct sampling sampling;
     struct tokens tokens; /* The owner appends each one that is chosen. */

@@ -86,33 +86,42 @@ static size_t find_cuts(const struct source *source, size_t step_bytes, size_t *
     return n + 1;
 }
 
-int prompt_for_reply(const struct model *model, const struct transcript *transcript,
-                     struct input input, struct encoded *out, struct error *error)
+/* The first message to keep, after the instructions; and how many tokens there are without a cut.
+ */
+static size_t choose_cut(const struct source *source, struct input input, size_t *n_whole)
 {
-    CLEANUP(source_free) struct source source = source_of(model, transcript);
-    *out = (struct encoded){0};
-    if (!input.truncate)
-        return encode_from(&source, 0, input, out, error);
-
     struct input uncut = {.chat = input.chat, .context = INT32_MAX};
-    size_t wanted = input_truncated_size(&input);
-    int r = encode_from(&source, 0, uncut, out, error);
-    if (r != -E2BIG && (r < 0 || out->tokens.n <= wanted))
-        return r;
-    size_t n_whole = r < 0 ? transcript->n_bytes / 4 : out->tokens.n;
+    size_t wanted = input_truncated_size(&input), low = 0;
+    struct encoded trial = {0};
+    struct error ignored;
+    int r = encode_from(source, 0, uncut, &trial, &ignored);
+    *n_whole = r == -E2BIG ? source->transcript->n_bytes / 4 : trial.tokens.n;
 
     /* The first cut that leaves room, or else the last. */
-    CLEANUP(freep) size_t *cuts = xcalloc(json_length(transcript->messages) + 1, sizeof *cuts);
-    size_t low = 0,
-           high = find_cuts(&source, STEP_BYTES_PER_CONTEXT_TOKEN * input.context, cuts) - 1;
+    CLEANUP(freep)
+    size_t *cuts = xcalloc(json_length(source->transcript->messages) + 1, sizeof *cuts);
+    size_t high = *n_whole > wanted
+                      ? find_cuts(source, STEP_BYTES_PER_CONTEXT_TOKEN * input.context, cuts) - 1
+                      : 0;
     while (low < high) {
         size_t middle = (low + high) / 2;
-        if (encode_from(&source, cuts[middle], uncut, out, error) >= 0 && out->tokens.n <= wanted)
+        if (encode_from(source, cuts[middle], uncut, &trial, &ignored) >= 0 &&
+            trial.tokens.n <= wanted)
             high = middle;
         else
             low = middle + 1;
     }
-    r = encode_from(&source, cuts[low], input, out, error);
+    tokens_free(&trial.tokens);
+    return cuts[low];
+}
+
+int prompt_for_reply(const struct model *model, const struct transcript *transcript,
+                     struct input input, struct encoded *out, struct error *error)
+{
+    CLEANUP(source_free) struct source source = source_of(model, transcript);
+    size_t n_whole = 0, first = input.truncate ? choose_cut(&source, input, &n_whole) : 0;
+    *out = (struct encoded){0};
+    int r = encode_from(&source, first, input, out, error);
     out->n_truncated = n_whole - MIN(n_whole, out->tokens.n);
     return r;
 }
@@ -141,9 +150,12 @@ int prompt_for_prefix(const struct model *model, const struct transcript *transc
     static const char *const endings[] = {"A", "1"};
     CLEANUP(source_free) struct source source = source_of(model, transcript);
     struct encoded probes[2] = {0};
+    size_t n_whole = 0, first = input.truncate ? choose_cut(&source, input, &n_whole) : 0;
+    first = n_whole < (size_t)input.context ? 0 : first; /* Its turns need not be truncating yet. */
+    input.truncate = false;
     int r = 0;
     for (int i = 0; i < 2 && r >= 0; i++) {
-        CLEANUP(json_object_putp) struct json_object *messages = copy_messages(&source, 0);
+        CLEANUP(json_object_putp) struct json_object *messages = copy_messages(&source, first);
         go_on(messages, endings[i]);
         input.chat.messages = messages;
         r = input_encode(model, &input, &probes[i], error);

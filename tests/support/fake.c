@@ -20,8 +20,8 @@ static void release_memory(void *context, int32_t page)
 static void copy(void *context, int32_t from, int32_t to)
 {
     struct fake_model *model = context;
-    model->pages[to] = model->pages[from];
-    model->n_copies++;
+    model->pages[to] = from == CACHE_MISS ? (struct slots){0} : model->pages[from];
+    model->n_copies += from != CACHE_MISS;
 }
 
 static bool is_stored(void *context, const struct page_key *key)
@@ -36,9 +36,10 @@ static void load(void *context, int32_t page, const struct page_key *key, int n_
     model->moves[page] = (struct fake_move){*key, MOVE_LOAD, n_tokens};
 }
 
-static bool save(void *context, int32_t page, const struct page_key *key, bool held)
+static bool save(void *context, int32_t page)
 {
     struct fake_model *model = context;
+    const struct page_key *key = &cache_page(model->scheduler.cache, page)->entry.key;
     assert_int_equal(model->moves[page].kind, MOVE_NONE);
     if (!model->has_tier || find_record(model, key))
         return false;

@@ -2,6 +2,8 @@
 #include "cache/cache.h"
 #include "tests/support/unit.h"
 
+static struct account account = {.weight = 1};
+
 static struct page_key key(int n)
 {
     return (struct page_key){{[31] = n}}; /* All in one bucket. */
@@ -16,7 +18,7 @@ static int32_t find(const struct cache *cache, int n)
 static int32_t add(struct cache *cache, int n)
 {
     struct page_key own = key(n);
-    int32_t page = cache_allocate(cache);
+    int32_t page = cache_allocate(cache, cache_holding(cache, &account));
     cache_publish(cache, page, &own, PAGE_TOKENS);
     cache_page(cache, page)->n_filled = PAGE_TOKENS;
     return page;
@@ -35,7 +37,7 @@ static void the_least_recently_used_goes_first(void **state)
     for (int i = 0; i < 3; i++) {
         int32_t victim = find(cache, order[i]);
         assert_int_equal(cache_available(cache), 3 - i);
-        assert_int_equal(cache_allocate(cache), victim);
+        assert_int_equal(cache_allocate(cache, cache_holding(cache, &account)), victim);
         assert_int_equal(find(cache, order[i]), CACHE_MISS);
     }
     cache_free(cache);
@@ -50,7 +52,8 @@ static void a_second_copy_is_not_kept(void **state)
     cache_release(cache, second, 0);
     assert_int_equal(find(cache, 1), first);
     assert_int_equal(cache_count(cache).cached, 1);
-    assert_int_equal(cache_allocate(cache), second); /* before any more memory is committed */
+    assert_int_equal(cache_allocate(cache, cache_holding(cache, &account)),
+                     second); /* before any more memory is committed */
     assert_int_equal(budget.free_bytes, 6);
     cache_free(cache);
 }

@@ -6,6 +6,8 @@
 #include "tests/support/fake.h"
 #include "tests/support/unit.h"
 
+static struct account account = {.weight = 1};
+
 struct bench {
     struct cache_budget budget;
     struct fake_model model;
@@ -27,7 +29,8 @@ static void bench_close(struct bench *bench)
 static void start(struct bench *bench, struct sequence *seq, int text, int n, int worth)
 {
     static int64_t n_started;
-    *seq = (struct sequence){.rank = n_started++, .shared = true, .worth = worth};
+    *seq =
+        (struct sequence){.rank = n_started++, .account = &account, .shared = true, .worth = worth};
     for (int i = 0; i < n; i++)
         tokens_add(&seq->tokens, text);
     sequence_init(seq, n + 1);

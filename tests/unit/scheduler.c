@@ -9,7 +9,13 @@
 #include "tests/support/fake.h"
 #include "tests/support/unit.h"
 
-enum { N_PAGES = 24, N_MODELS_MAX = 3, N_REQUESTS = 120, PIN_BYTES = 6 * N_PAGES / 3 };
+enum {
+    N_PAGES = 24,
+    N_MODELS_MAX = 3,
+    N_TENANTS_MAX = 3,
+    N_REQUESTS = 120,
+    PIN_BYTES = 6 * N_PAGES / 3
+};
 
 struct request {
     struct sequence seq;
@@ -29,6 +35,8 @@ struct world {
     uint64_t n_hits, n_finished, n_misfits;
     bool has_sessions;
     struct list pins;
+    struct account accounts[N_TENANTS_MAX];
+    int n_tenants;
 };
 
 static void start_request(struct world *world)
@@ -43,7 +51,9 @@ static void start_request(struct world *world)
     request->seq.rank = request->seq.rank * N_REQUESTS + world->n_started;
     request->seq.shared = random_below(random, 5);
     request->seq.worth = 2 * (int)random_below(random, 3);
-    request->seq.root.bytes[0] = request->seq.shared ? 0 : world->n_started;
+    request->seq.account = &world->accounts[random_below(random, world->n_tenants)];
+    request->seq.chain.tenant = request->seq.account->id;
+    request->seq.chain.root.bytes[0] = request->seq.shared ? 0 : world->n_started;
 
     /* Prompts start with one of a few common texts. */
     int n_prompt = 1 + (int)random_below(random, request->size - 1);
@@ -69,7 +79,8 @@ static void hold_pages(struct world *world, struct request *request)
         if (cache_find(s->cache, &keys.items[i]) != CACHE_MISS)
             cache_hold(s->cache, cache_find(s->cache, &keys.items[i]), true);
     if (random_below(&world->random, 4) == 0)
-        pins_set(&world->pins, random_below(&world->random, 2), s->cache, &keys, PIN_BYTES);
+        pins_set(&world->pins, request->seq.account, random_below(&world->random, 2), s->cache,
+                 &keys, PIN_BYTES);
     for (size_t i = 0; i < request->seq.tokens.n; i++)
         tokens_add(&request->ending, request->seq.tokens.ids[i]);
 }
@@ -96,7 +107,8 @@ static void disturb(struct world *world)
             fake_finish_move(model, i % N_PAGES, random_below(random, 10));
     }
     if (random_below(random, 200) == 0)
-        pins_remove(&world->pins, random_below(random, 2));
+        pins_remove(&world->pins, &world->accounts[random_below(random, world->n_tenants)],
+                    random_below(random, 2));
     struct request *request = &world->requests[random_below(random, N_REQUESTS)];
     if (!request->live)
         return;
@@ -136,8 +148,12 @@ static void check_pages(const struct world *world)
          model++) {
         int references[N_PAGES] = {0};
         for (const struct request *it = world->requests; it < world->requests + N_REQUESTS; it++)
-            for (int i = 0; it->live && it->model == model && i < it->seq.n_pages; i++)
+            for (int i = 0; it->live && it->model == model && i < it->seq.n_pages; i++) {
                 references[it->seq.pages[i]]++;
+                assert_ptr_equal(
+                    cache_page(model->scheduler.cache, it->seq.pages[i])->holding->account,
+                    it->seq.account);
+            }
         const struct cache *cache = model->scheduler.cache;
         for (int i = 0; i < cache_count(cache).pages; i++) {
             references[i] += cache_page(cache, i)->n_pins + (model->moves[i].kind == MOVE_LOAD);
@@ -182,13 +198,14 @@ static void step(struct world *world, struct fake_model *model)
     struct scheduler *s = &model->scheduler;
     share_memory(s, world->schedulers, world->n_models);
     scheduler_plan(s, random_below(&world->random, 60));
-    check_plan(s);
+    if (world->n_tenants == 1)
+        check_plan(s);
     struct sequence *misfit = scheduler_misfit(s);
     if (misfit) {
         assert_true(world->budget.pinned_bytes > 0);
         end_request(world, CONTAINER_OF(misfit, struct request, seq));
         world->n_misfits++;
-    } else {
+    } else if (world->n_tenants == 1) {
         check_nobody_starves(world, model);
     }
     check_pages(world);
@@ -210,6 +227,8 @@ static void open_world(struct world *world, int n_models)
 {
     world->budget = (struct cache_budget){N_PAGES * 6, N_PAGES * 6, 0};
     list_init(&world->pins);
+    for (int i = 0; i < world->n_tenants; i++)
+        world->accounts[i] = (struct account){.id = i, .weight = 1 + i / 2, .pin_limit = PIN_BYTES};
     for (; world->n_models < n_models; world->n_models++) {
         struct fake_model *model = &world->models[world->n_models];
         size_t page_bytes = 6 + 2 * world->n_models;
@@ -225,7 +244,7 @@ static void open_world(struct world *world, int n_models)
     }
 }
 
-static void simulate(int n_models, bool has_sessions)
+static void simulate(int n_models, int n_tenants, bool has_sessions)
 {
     uint64_t n_preemptions = 0, n_hits = 0, n_finished = 0, n_misfits = 0, n_loads = 0,
              n_copies = 0;
@@ -233,8 +252,10 @@ static void simulate(int n_models, bool has_sessions)
         CLEANUP(freep) struct world *world = xcalloc(1, sizeof *world);
         world->random = seed << 32;
         world->has_sessions = has_sessions;
+        world->n_tenants = n_tenants;
         open_world(world, n_models);
         for (world->round = 1; world->n_started < N_REQUESTS || world->n_live; world->round++) {
+            assert_true(world->round < 100000);
             disturb(world);
             for (int i = 0; i < n_models; i++)
                 step(world, &world->models[i]);
@@ -262,28 +283,37 @@ static void simulate(int n_models, bool has_sessions)
 
 static void pages_add_up_and_nobody_starves(void **state)
 {
-    simulate(1, false);
+    simulate(1, 1, false);
 }
 
 static void nor_when_models_share_a_budget(void **state)
 {
-    simulate(N_MODELS_MAX, false);
+    simulate(N_MODELS_MAX, 1, false);
 }
 
 static void nor_with_sessions_pins_and_a_lower_tier(void **state)
 {
-    simulate(1, true);
-    simulate(N_MODELS_MAX, true);
+    simulate(1, 1, true);
+    simulate(N_MODELS_MAX, 1, true);
+}
+
+/* Rank then holds only within a tenant; unit/fairness.c has the rest. All must still finish. */
+static void nor_among_tenants_who_share_no_page(void **state)
+{
+    simulate(1, N_TENANTS_MAX, true);
+    simulate(N_MODELS_MAX, N_TENANTS_MAX, true);
 }
 
 /* With a clock on which a token costs 1 ms, and 1 ms more for each 1000 before it. */
 static void steps_beside_a_stream_keep_to_the_pace(void **state)
 {
+    struct account account = {.weight = 1};
     struct cache_budget budget = {1000, 1000, 0};
     CLEANUP(fake_close) struct fake_model model;
     fake_open(&model, &(struct scheduler_config){4, 512, 1000}, 1000, 1, &budget);
     struct scheduler *s = &model.scheduler;
-    struct sequence seqs[2] = {{.rank = 0}, {.rank = 1}}, *stream = &seqs[0], *prompt = &seqs[1];
+    struct sequence seqs[2] = {{.rank = 0, .account = &account}, {.rank = 1, .account = &account}},
+                    *stream = &seqs[0], *prompt = &seqs[1];
     for (int i = 0; i < 2; i++) {
         while (seqs[i].tokens.n < (i ? 6000 : 1))
             tokens_add(&seqs[i].tokens, i);
@@ -297,7 +327,7 @@ static void steps_beside_a_stream_keep_to_the_pace(void **state)
         for (int i = 0; i < s->batch.n_seqs; i++)
             for (int t = 0; t < s->batch.seqs[i].n_rows; t++)
                 ms += 1 + (s->batch.seqs[i].position + t) / 1000.0;
-        if (prompt->n_planned != PAGE_TOKENS) /* the least that a prompt gets */
+        if (prompt->n_planned != 8) /* the least that a prompt gets */
             assert_in_range(ms, n_steps ? PACE_STREAMING_MS - 10 : 1, PACE_STREAMING_MS);
         pace_observe(&pace, s, (int64_t)(ms * 1e6));
         scheduler_advance(s);
@@ -314,6 +344,7 @@ int main(void)
         cmocka_unit_test(pages_add_up_and_nobody_starves),
         cmocka_unit_test(nor_when_models_share_a_budget),
         cmocka_unit_test(nor_with_sessions_pins_and_a_lower_tier),
+        cmocka_unit_test(nor_among_tenants_who_share_no_page),
         cmocka_unit_test(steps_beside_a_stream_keep_to_the_pace),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,26 @@
+/* What is counted for each tenant, and the `metrics` operation, which gives it as Prometheus text.
+ */
+#pragma once
+
+#include "base/histogram.h"
+#include "cache/cache.h"
+
+enum error_code {
+    CODE_BAD_REQUEST,
+    CODE_TOO_LONG,
+    CODE_BUSY,
+    CODE_QUOTA,
+    CODE_NOT_FOUND,
+    CODE_DENIED,
+    CODE_INTERNAL,
+    N_CODES
+};
+#define CODE_NAMES "bad_request", "too_long", "busy", "quota", "not_found", "denied", "internal"
+
+struct metrics {
+    struct histogram queue_ms, first_token_ms, inter_token_ms;
+    uint64_t n_requests, n_prompt_tokens, n_output_tokens; /* of those that reached the engine */
+    uint64_t n_hit_tokens[N_TIERS], n_errors[N_CODES];
+};
+
+extern const struct request_class metrics_class;

@@ -1,0 +1,13 @@
+/* The prefixes of one model that administrators have published to every tenant. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/list.h"
+
+/* They are named by the tenant and id of their pins. This takes over the tokens. */
+void published_add(struct list *published, const void *tenant, int64_t id, struct tokens *tokens);
+void published_remove(struct list *published, const void *tenant, int64_t id);
+void published_clear(struct list *published);
+
+/* How many of a prompt's leading pages are published. */
+int published_pages(const struct list *published, const struct tokens *prompt);

@@ -1,0 +1,41 @@
+/*
+ * A tenant: a uid, with all that is its alone. One is never forgotten while the daemon runs.
+ *
+ * A private daemon has one, its owner, which root counts as too.
+ */
+#pragma once
+
+#include "daemon/metrics.h"
+#include "daemon/policy.h"
+
+struct tenant {
+    struct list link;
+    uid_t uid;
+    char *name;    /* the uid in digits, until someone has looked it up */
+    bool is_named; /* or known to have no name */
+    struct quota quota;
+    struct account account;
+    struct store *store; /* only on its lane */
+
+    int n_connections, n_requests;
+    size_t held_bytes; /* in frames that are arriving, or whose requests are not yet running */
+    struct list tickets;
+    struct metrics metrics;
+};
+
+struct server;
+
+/* Makes the owner, and those who have stores. */
+void tenants_start(struct server *server);
+void tenants_free(struct server *server);
+
+/* Finds or makes the peer's, and gives it the quota that the settings have for that peer. */
+struct tenant *tenant_for(struct server *server, const struct peer *peer);
+
+/* Whether it may hold so many more bytes of frames. If not, it is `busy`. */
+int tenant_check_bytes(const struct tenant *tenant, size_t size, struct error *error);
+
+int peer_of_socket(int fd, struct peer *out);
+
+/* It may wait on a network. NULL if there is none; the caller frees. */
+char *peer_look_up_name(uid_t uid);
