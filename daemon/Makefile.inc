@@ -13,6 +13,7 @@ kvserved_SOURCES = $(OPTIONS_FILES) \
 	daemon/generate.c daemon/generate.h \
 	daemon/hello.c daemon/hello.h \
 	daemon/listener.c daemon/listener.h \
+	daemon/load.c daemon/load.h \
 	daemon/log.c daemon/log.h \
 	daemon/main.c \
 	daemon/metrics.c daemon/metrics.h \

@@ -5,14 +5,12 @@
 #include "daemon/models.h"
 
 #include <errno.h>
-#include <malloc.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "base/hub.h"
 #include "base/machine.h"
 #include "base/units.h"
-#include "base/utf8.h"
+#include "daemon/load.h"
 #include "daemon/log.h"
 #include "daemon/session/classes.h"
 
@@ -27,29 +25,11 @@ struct alias {
     struct served_model *served;
 };
 
-struct load {
-    struct list link;
-    struct task task;
-    struct models *models;
-    char *name;
-    enum model_need need;
-    bool configured, at_start;
-    struct runner_limits limits;
-    int64_t blocked_ns; /* since when it has lacked room; or 0 */
-    struct list waits;
-
-    /* The loading thread's results. */
-    struct served_model *served; /* in the list already, or else new */
-    struct runner *runner;       /* new */
-    int result;
-    struct error error;
-};
-
 struct models {
     struct server *server;
     struct list served, loads; /* The first load is running. */
     struct list startup_waits;
-    int n_served, n_starting, n_closing;
+    int n_starting, n_closing;
     bool is_loading;
     struct alias aliases[ALIASES_MAX];
     int n_aliases;
@@ -61,82 +41,6 @@ static struct served_model *find_alias(const struct models *models, const char *
         if (strcmp(models->aliases[i].name, name) == 0)
             return models->aliases[i].served;
     return NULL;
-}
-
-static bool is_loaded_from(const struct served_model *served, const char *folder)
-{
-    return strcmp(served->model->folder, folder) == 0 &&
-           (served->configured || served->model->stamp == model_stamp(folder));
-}
-
-bool models_is_stale(const struct served_model *served, const char *name)
-{
-    if (served->configured)
-        return false;
-    CLEANUP(freep) char *folder = NULL;
-    struct error ignored;
-    return hub_resolve(name ?: served->name, &folder, &ignored) < 0 ||
-           !is_loaded_from(served, folder);
-}
-
-static int load_text(struct load *load)
-{
-    const struct models *models = load->models;
-    CLEANUP(freep) char *folder = NULL;
-    int r = hub_resolve(load->name, &folder, &load->error);
-    if (r < 0)
-        return r;
-    list_for_each (struct served_model, served, &models->served, link)
-        if (is_loaded_from(served, folder))
-            load->served = served;
-    if (load->served)
-        return 0;
-    if (models->n_served == ENGINE_RUNNERS_MAX)
-        return error_set(&load->error, ENOSPC,
-                         "%d models are loaded already; `kvctl stop` unloads them",
-                         ENGINE_RUNNERS_MAX);
-
-    struct model *model;
-    r = model_load(folder, models->server->options->chat_template, &model, &load->error);
-    malloc_trim(0); /* Parsing the tokenizer took much more than it keeps. */
-    if (r < 0)
-        return r;
-    load->served = xmalloc(sizeof *load->served);
-    *load->served = (struct served_model){
-        .name = xstrdup(load->name), .model = model, .configured = load->configured};
-    list_init(&load->served->link);
-    list_init(&load->served->published);
-    /* The name goes into replies, and a path from the command line may hold any bytes. */
-    for (char *at = load->served->name; *(at += utf8_valid_prefix(at, strlen(at)));)
-        *at = '?';
-    return 0;
-}
-
-static int load_weights(struct load *load)
-{
-    struct server *server = load->models->server;
-    int64_t start = clock_ns();
-    int r = runner_open(load->served->model, &server->compute->runner,
-                        engine_commons(server->engine), load->limits, &load->runner, &load->error);
-    if (r < 0)
-        return r;
-    const struct runner_info *info = &load->runner->info;
-    log_line("loaded %s in %.2f s: %s of packed weights, a context of %d, %d KV pages", load->name,
-             (double)(clock_ns() - start) / NS_PER_S, units_size(info->weight_bytes).text,
-             info->context, info->n_pages);
-    if (info->context < server->options->context)
-        log_line("--context %d is more than %s", server->options->context,
-                 info->context < load->served->model->config.context ? "--kv-memory holds"
-                                                                     : "the model can use");
-    return 0;
-}
-
-static void run_load(struct task *task)
-{
-    struct load *load = CONTAINER_OF(task, struct load, task);
-    load->result = load_text(load);
-    if (load->result >= 0 && load->need == NEED_WEIGHTS && !load->served->runner)
-        load->result = load_weights(load);
 }
 
 static void served_free(struct served_model *served)
@@ -186,23 +90,25 @@ static int64_t sweep(struct models *models)
         }
         if (served->n_aliases == 0) {
             list_remove(&served->link);
-            models->n_served--;
             served_free(served);
         }
     }
     return next_ns;
 }
 
-/* The least recently used of those that are idle, or else of all. */
+/* The idle first, and then the least recently used. */
+static bool goes_before(const struct served_model *a, const struct served_model *b)
+{
+    return !a->n_users != !b->n_users ? !a->n_users : a->used_ns < b->used_ns;
+}
+
 static void retire_one(struct models *models)
 {
     struct served_model *choice = NULL;
     list_for_each (struct served_model, served, &models->served, link) {
         if (served->retiring)
             return;
-        if (served->runner && (!choice || ((served->n_users > 0) - (choice->n_users > 0)
-                                               ?: served->used_ns < choice->used_ns ? -1
-                                                                                    : 1) < 0))
+        if (served->runner && (!choice || goes_before(served, choice)))
             choice = served;
     }
     if (choice)
@@ -303,7 +209,6 @@ static void keep_results(struct models *models, struct load *load)
     }
     if (is_new) {
         list_insert_before(&models->served, &served->link);
-        models->n_served++;
     }
     if (find_alias(models, load->name) != served) {
         models_forget(models, find_alias(models, load->name), load->name);
@@ -348,7 +253,7 @@ static void conclude(struct models *models, struct load *load)
 static void finish_load(struct task *task)
 {
     struct load *load = CONTAINER_OF(task, struct load, task);
-    struct models *models = load->models;
+    struct models *models = load->server->models;
     bool lacks_room = load->result == -EAGAIN;
     models->is_loading = false;
     load->result = lacks_room ? 0 : load->result;
@@ -380,8 +285,9 @@ static struct load *add_load(struct models *models, const char *name, enum model
 {
     struct load *load = xmalloc(sizeof *load);
     *load = (struct load){
-        .task = {.run = run_load, .finish = finish_load},
-        .models = models,
+        .task = {.run = load_run, .finish = finish_load},
+        .server = models->server,
+        .loaded = &models->served,
         .name = xstrdup(name),
         .need = need,
         .configured = is_configured(models->server->settings, name),

@@ -1,6 +1,7 @@
 """No acknowledged turn is lost, and no damage gives a wrong reply."""
 
 import contextlib
+import itertools
 import os
 import random
 import resource
@@ -35,9 +36,11 @@ def whole(serve, talker):
     return bits(talk(serve("--model", talker).connect(), "a", range(6), cache=False))
 
 
-def keep_talking(client, rng, known, unsure):
+def keep_talking(client, rng, known, unsure, killer):
     """Until the daemon dies. `unsure` has the question of each turn that may have been stored."""
-    while True:
+    for n_rounds in itertools.count(-rng.randrange(3)):
+        if n_rounds == 0:
+            killer.start()
         asks = {name: user(f"{rng.random()}") for name in rng.sample(sorted(known), 3)}
         numbers = {}
         for name, ask in asks.items():
@@ -60,10 +63,9 @@ def test_kill_9_at_random_moments(start, state):
     for _ in range(n_kills):
         daemon = start("--context", 512, status=-signal.SIGKILL)
         client = daemon.connect()
-        killer = threading.Timer(rng.uniform(0, 0.3 if SANITIZED else 0.04), daemon.process.kill)
-        killer.start()
+        killer = threading.Timer(rng.uniform(0, 0.2 if SANITIZED else 0.02), daemon.process.kill)
         with contextlib.suppress(EOFError, ConnectionError, ValueError):
-            keep_talking(client, rng, known, unsure)
+            keep_talking(client, random.Random(rng.random()), known, unsure, killer)
         killer.join()
         daemon.process.wait()
 
@@ -227,7 +229,11 @@ def test_writes_that_fail(start, whole):
     before = check_a_failed_turn(client, "sessions.db")
     resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, limits)
     assert messages(client, "a") == before
-    assert bits(results + talk(client, "a", range(3, 6))) == whole
+    results += talk(client, "a", range(3, 6))
+    assert bits(results) == whole
+    assert results[3]["usage"]["cached_tokens"] == n_computed(results[2])
+    ok(client, "session_rm", session="a")
+    assert client.call("status")["kv"]["pinned"] == 0
 
 
 @pytest.fixture
@@ -267,6 +273,22 @@ def test_the_cache_leaves_room_for_transcripts(small_disk, start, state):
         settle(client)
     assert 0 < client.call("status")["tiers"]["disk"]["pages"] < 500
     assert shutil.disk_usage(state).free > 50_000
+
+
+def test_a_stop_does_not_cut_off_a_turn_that_is_being_stored(start, state):
+    daemon = start()
+    client = daemon.connect()
+    turn(client, "a", 0)
+    with contextlib.closing(sqlite3.connect(state / "sessions.db")) as database:
+        database.execute("BEGIN IMMEDIATE")
+        number = client.send("generate", session="a", messages=[user("hi")], max_tokens=1)
+        client.wait(number, "token")
+        client.call("cancel", target=0)  # The loop has now heard that the job is done.
+        daemon.process.send_signal(signal.SIGINT)
+        while daemon.path.exists():
+            pass
+    assert client.wait(number)["event"] == "done"
+    assert daemon.process.wait() == 0
 
 
 def snapshot(folder):

@@ -423,3 +423,60 @@ def test_a_real_model_remembers_across_a_restart(start):
     second = turn(client, "a", 1, messages=[user("What is my dog called?")], **keys)
     assert "Pickle" in second["text"]
     assert second["explain"]["disk_tokens"] == n_computed(first)
+
+
+def test_continue_keeps_its_place_among_pipelined_turns(client):
+    turn(client, "a", 0)
+    order = [{"continue": True}, {"session": "a"}, {"session": "b"}, {"continue": True}]
+    client.generate_all(
+        [SAMPLING | keys | {"messages": [user(str(i))]} for i, keys in enumerate(order)]
+    )
+    assert [m["content"] for m in messages(client, "a")[2::2]] == ["0", "1"]
+    assert [m["content"] for m in messages(client, "b")[::2]] == ["2", "3"]
+
+
+def test_an_export_that_is_not_read_holds_up_no_turn(start):
+    daemon = start()
+    client, slow = daemon.connect(), daemon.connect()
+    turn(client, "a", 0, messages=[user("x" * 3500)])
+    slow.wait(slow.send("session_export", session="a", kv=True), "data")
+    assert turn(client, "a", 1, timeout_ms=60000)["finish"] == "length"
+
+
+def test_a_saved_page_has_nothing_of_an_earlier_request(serve, talker, tmp_path):
+    saved = []
+    for text in "xy":
+        daemon = serve("--model", talker, "--state-dir", tmp_path / text)
+        client = daemon.connect()
+        client.generate(prompt=text * 500, max_tokens=1, cache=False)
+        turn(client, "a", 0, max_tokens=22)
+        stop(daemon)
+        saved.append(
+            {path.name: path.read_bytes() for path in (tmp_path / text / "pages").iterdir()}
+        )
+    assert saved[0] == saved[1] != {}
+
+
+def test_rm_finds_pages_that_are_loading_or_another_daemons(start, state):
+    late = start().connect()
+    settle(late)
+    for remover in (late, None):
+        daemon = start()
+        turn(daemon.connect(), "a", 0, messages=[user("x" * 3000)])
+        stop(daemon)
+        client = remover or start().connect()
+        if not remover:
+            client.send(
+                "generate", session="a", messages=[user("hi")], timeout_ms=2, ignore_eos=True
+            )
+        ok(client, "session_rm", session="a")
+        while (kv := client.call("status")["kv"])["active"]:
+            pass
+        assert (kv["free"], list((state / "pages").iterdir())) == (kv["pages"], [])
+
+
+def test_a_session_that_has_outgrown_the_context_can_be_pinned(start):
+    client = start("--context", 1024).connect()
+    talk(client, "a", range(30), truncate=True)
+    assert ok(client, "session_pin", session="a")["pinned"]
+    assert len(export(client, "a", kv=True)) > 20

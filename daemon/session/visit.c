@@ -146,14 +146,17 @@ void visit_warm(struct request *request, struct job_spec spec, request_step *nex
 
 int visit_record_pages(struct request *request, int64_t owner, bool exists, struct error *error)
 {
+    struct visit *visit = request->own;
     struct store *store = request->tenant->store;
     const struct keys *keys = &request->generation.result.keys;
     store_begin(store, exists);
     if (exists)
         store_hold(store, owner, keys, NULL);
     else
-        store_find_orphans(store, keys, &((struct visit *)request->own)->orphans);
-    return store_end(store, error);
+        store_find_orphans(store, keys, &visit->orphans);
+    int r = store_end(store, error);
+    visit->orphans_are_guessed = r < 0;
+    return r;
 }
 
 int visit_end_storing(struct request *request, struct error *error)
@@ -170,6 +173,8 @@ int visit_end_storing(struct request *request, struct error *error)
 void visit_let_go(struct request *request, enum errand_kind kind)
 {
     struct visit *visit = request->own;
+    if (visit->orphans_are_guessed)
+        kind = ERRAND_RELEASE;
     if (visit->orphans.n > 0)
         send_errand(request, (struct errand){kind, .keys = keys_copy(&visit->orphans)});
     keys_free(&visit->orphans);

@@ -21,8 +21,9 @@ struct visit {
     struct store_limits limits;
     struct session session;
     struct transcript transcript;
-    struct keys orphans; /* pages that the store has found to be nobody's; erased at the end */
-    int64_t loose_pin;   /* in the engine but not in the store, and so undone at the end */
+    struct keys orphans;      /* pages that the store has found to be nobody's; erased at the end */
+    bool orphans_are_guessed; /* The store could not say, so they only stop being held. */
+    int64_t loose_pin;        /* in the engine but not in the store, and so undone at the end */
 };
 
 /* Takes the name from the request unless it has one, waits its turn and loads the session. */

@@ -12,8 +12,8 @@ struct page_key key_extend(struct hash *hash, const struct page_key *parent, con
     return key;
 }
 
-struct page_key key_of_page(struct hash *hash, const struct chain *chain, const struct page_key *keys,
-                            const int32_t *ids, int page, int n)
+struct page_key key_of_page(struct hash *hash, const struct chain *chain,
+                            const struct page_key *keys, const int32_t *ids, int page, int n)
 {
     struct page_key parent = page ? keys[page - 1] : chain->root;
     if (page == chain->n_public)

@@ -42,8 +42,8 @@ struct chain {
 enum { CHAIN_PUBLIC = INT32_MAX };
 
 /* The key of the first `n` tokens of a page, given all the `ids` and the `keys` of those before. */
-struct page_key key_of_page(struct hash *hash, const struct chain *chain, const struct page_key *keys,
-                            const int32_t *ids, int page, int n);
+struct page_key key_of_page(struct hash *hash, const struct chain *chain,
+                            const struct page_key *keys, const int32_t *ids, int page, int n);
 
 void keys_add(struct keys *keys, const struct page_key *key);
 struct keys keys_copy(const struct keys *keys);

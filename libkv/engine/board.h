@@ -22,4 +22,5 @@ void board_post(struct board *board, struct runner *const *runners, int n_runner
                 const struct engine_status *totals, uint64_t n_errands);
 
 struct engine_status board_totals(struct board *board, uint64_t *n_errands);
-struct runner_status board_find(struct board *board, const struct runner *runner, const struct account *account);
+struct runner_status board_find(struct board *board, const struct runner *runner,
+                                const struct account *account);

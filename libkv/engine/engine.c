@@ -138,7 +138,8 @@ static void obey(struct task *task)
 static void publish(struct engine *engine)
 {
     engine->totals.pinned_bytes = engine->commons.budget.pinned_bytes;
-    board_post(&engine->board, engine->runners, engine->n_runners, &engine->totals, engine->n_errands);
+    board_post(&engine->board, engine->runners, engine->n_runners, &engine->totals,
+               engine->n_errands);
     mailbox_post_all(engine->events, &engine->unposted);
 }
 
@@ -155,7 +156,8 @@ static void tell_places(struct engine *engine, const struct scheduler *s, int64_
         int index = 0;
         list_for_each (struct sequence, seq, &lane->waiting, link) {
             int position = 1 + scheduler_count_ahead(s, lane, index++);
-            job_note_queued(job_of(seq), position, engine->job_ns * position / MAX(s->n_running, 1), now, &engine->unposted);
+            job_note_queued(job_of(seq), position, engine->job_ns * position / MAX(s->n_running, 1),
+                            now, &engine->unposted);
         }
     }
 }
@@ -223,7 +225,8 @@ static void finish_tasks(struct engine *engine, bool wait)
         publish(engine);
     engine->pulse++;
     if (wait)
-        poll(&(struct pollfd){engine->tasks.fd, POLLIN, 0}, 1, is_stalled(engine) ? STALL_POLL_MS : -1);
+        poll(&(struct pollfd){engine->tasks.fd, POLLIN, 0}, 1,
+             is_stalled(engine) ? STALL_POLL_MS : -1);
     engine->pulse++;
     struct list tasks;
     list_init(&tasks);
@@ -358,7 +361,8 @@ struct engine_status engine_status(struct engine *engine, const struct account *
     return status;
 }
 
-struct runner_status engine_runner_status(struct engine *engine, const struct runner *runner, const struct account *account)
+struct runner_status engine_runner_status(struct engine *engine, const struct runner *runner,
+                                          const struct account *account)
 {
     return board_find(&engine->board, runner, account);
 }
@@ -372,5 +376,6 @@ bool engine_is_alive(const struct engine *engine, uint64_t *pulse)
 {
     uint64_t earlier = *pulse;
     *pulse = engine->pulse;
-    return *pulse != earlier || (*pulse % 2 && poll(&(struct pollfd){engine->tasks.fd, POLLIN, 0}, 1, 0) == 0);
+    return *pulse != earlier ||
+           (*pulse % 2 && poll(&(struct pollfd){engine->tasks.fd, POLLIN, 0}, 1, 0) == 0);
 }

@@ -28,8 +28,8 @@ enum event_kind {
 struct job_result {
     enum finish finish;
     int n_reused[N_TIERS];
-    int64_t admitted_ns;             /* 0 if it never was */
-    struct keys keys;                /* of its pages, if it has an owner */
+    int64_t admitted_ns; /* 0 if it never was */
+    struct keys keys;    /* of its pages, if it has an owner */
     struct pin_excess refused_pin;
     struct explanation *explanation; /* if asked for */
 };

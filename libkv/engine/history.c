@@ -92,7 +92,9 @@ struct explanation history_explain(const struct history *history, const struct s
         return (struct explanation){.miss = n_reused ? MISS_NONE : MISS_NEW};
     if (n_reused > position || position == nearest->n || position == seq->n_prompt)
         return (struct explanation){.miss = MISS_NONE};
-    return (struct explanation){MISS_DIFFERS, position, 0,
+    return (struct explanation){MISS_DIFFERS,
+                                position,
+                                0,
                                 snippet_at(nearest->ids, position, position),
                                 snippet_at(nearest->ids, nearest->n, position),
                                 snippet_at(seq->tokens.ids, seq->n_prompt, position)};

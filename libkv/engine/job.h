@@ -9,7 +9,7 @@ struct job {
     struct sequence seq;
     int max_size; /* of the sequence */
     int64_t admitted_ns;
-    uint64_t n_steps; /* of the engine, from its arrival to its first token */
+    uint64_t n_steps;  /* of the engine, from its arrival to its first token */
     int64_t told_ns;   /* when it last heard its place in the queue, */
     int told_position; /* and what */
 };

@@ -40,18 +40,21 @@ static void pin_free(struct pin *pin)
     free(pin);
 }
 
-struct pin_excess pins_check(const struct account *account, size_t own_bytes, size_t all_bytes, size_t limit)
+struct pin_excess pins_check(const struct account *account, size_t own_bytes, size_t all_bytes,
+                             size_t limit)
 {
     uint64_t own_limit = account->pin_limit;
     if (own_bytes > own_limit)
         return (struct pin_excess){own_bytes, own_limit, true};
-    return all_bytes > limit ? (struct pin_excess){all_bytes, limit, false} : (struct pin_excess){0};
+    return all_bytes > limit ? (struct pin_excess){all_bytes, limit, false}
+                             : (struct pin_excess){0};
 }
 
-struct pin_excess pins_set(struct list *pins, struct account *account, int64_t id, struct cache *cache, const struct keys *keys,
-                size_t limit)
+struct pin_excess pins_set(struct list *pins, struct account *account, int64_t id,
+                           struct cache *cache, const struct keys *keys, size_t limit)
 {
-    struct pin *old = find(pins, account, id), *pin = xmalloc(sizeof *pin + keys->n * sizeof *pin->pages);
+    struct pin *old = find(pins, account, id),
+               *pin = xmalloc(sizeof *pin + keys->n * sizeof *pin->pages);
     *pin = (struct pin){.account = account, .id = id, .cache = cache};
     list_insert_before(pins, &pin->link);
     for (size_t i = 0; i < keys->n; i++)
@@ -62,7 +65,8 @@ struct pin_excess pins_set(struct list *pins, struct account *account, int64_t i
     /* The two may share pages, so the way to count is to try. */
     apply(old, cache_retain);
     apply(old, cache_unpin);
-    struct pin_excess excess = pins_check(account, account->pinned_bytes, cache_config(cache)->budget->pinned_bytes, limit);
+    struct pin_excess excess = pins_check(account, account->pinned_bytes,
+                                          cache_config(cache)->budget->pinned_bytes, limit);
     apply(old, cache_pin);
     apply(old, release);
 

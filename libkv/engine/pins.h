@@ -9,14 +9,15 @@ struct pin_excess {
     bool is_own; /* the account's limit, rather than everyone's */
 };
 
-struct pin_excess pins_check(const struct account *account, size_t own_bytes, size_t all_bytes, size_t limit);
+struct pin_excess pins_check(const struct account *account, size_t own_bytes, size_t all_bytes,
+                             size_t limit);
 
 /*
  * Gives the pin `id`, new or not, the pages of `cache` that have these keys. If all pins together
  * would then pass `limit` bytes, or the account's its own limit, nothing changes.
  */
-struct pin_excess pins_set(struct list *pins, struct account *account, int64_t id, struct cache *cache, const struct keys *keys,
-                size_t limit);
+struct pin_excess pins_set(struct list *pins, struct account *account, int64_t id,
+                           struct cache *cache, const struct keys *keys, size_t limit);
 
 struct pin_size {
     int64_t id;

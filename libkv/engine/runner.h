@@ -75,7 +75,7 @@ struct backend_config runner_backend_config(const struct runner_config *config, 
 
 /* The memory that there is for a model's weights. */
 struct runner_limits {
-    uint64_t host_bytes; /* for all models */
+    uint64_t host_bytes;  /* for all models */
     uint64_t taken_bytes; /* by the weights of those that are loaded, on a card or not */
     int n_to_come;        /* models that should find room on a card beside this one */
 };

@@ -125,7 +125,8 @@ static int by_nearness(const void *a, const void *b)
     return unplanned(x) - unplanned(y) ?: (x->rank > y->rank) - (x->rank < y->rank);
 }
 
-/* Half for its best ranked prompt, so that that finishes; the rest for those nearest to finishing. */
+/* Half for its best ranked prompt, so that that finishes; the rest for those nearest to finishing.
+ */
 static void plan_lane(struct scheduler *s, const struct lane *lane, double work, int least_total)
 {
     struct sequence **prompts = s->planned;
@@ -134,7 +135,8 @@ static void plan_lane(struct scheduler *s, const struct lane *lane, double work,
         if (seq->lane == lane && unplanned(seq) > 0)
             prompts[n++] = seq;
     for (int i = 0; i < n; i++)
-        if (plan_tokens(s, prompts[i], (work - s->work) / 2, DIV_UP(least_total - s->batch.n_tokens, 2),
+        if (plan_tokens(s, prompts[i], (work - s->work) / 2,
+                        DIV_UP(least_total - s->batch.n_tokens, 2),
                         DIV_UP(s->config.max_tokens - s->batch.n_tokens, 2)))
             break;
     qsort(prompts, n, sizeof *prompts, by_nearness);
@@ -148,9 +150,10 @@ static void sort_lanes(struct scheduler *s)
     list_for_each (struct lane, lane, &s->busy, link) {
         struct list *place = lane->link.next;
         list_remove(&lane->link);
-        for (const struct lane *before; (before = list_item(&s->busy, place->prev, struct lane, link)) &&
-                                        (before->served > lane->served ||
-                                         (before->served == lane->served && before->due > lane->due));)
+        for (const struct lane *before;
+             (before = list_item(&s->busy, place->prev, struct lane, link)) &&
+             (before->served > lane->served ||
+              (before->served == lane->served && before->due > lane->due));)
             place = place->prev;
         list_insert_before(place, &lane->link);
     }
@@ -163,8 +166,8 @@ static bool plan_express(struct scheduler *s)
     if (s->express || !lane || lane->n_running != 1 || s->n_running < EXPRESS_CROWD)
         return false;
     list_for_each (struct sequence, seq, &s->running, link)
-        if (seq->lane == lane && seq->admitted_step == s->n_steps && (int)seq->tokens.n == seq->n_prompt &&
-            sequence_gap(seq) <= EXPRESS_TOKENS_MAX)
+        if (seq->lane == lane && seq->admitted_step == s->n_steps &&
+            (int)seq->tokens.n == seq->n_prompt && sequence_gap(seq) <= EXPRESS_TOKENS_MAX)
             return plan_tokens(s, seq, 0, EXPRESS_TOKENS_MAX, EXPRESS_TOKENS_MAX) > 0;
     return false;
 }

@@ -78,7 +78,8 @@ void scheduler_preempt(struct scheduler *s);
 /* The waiting sequence that is next to be admitted; or NULL. */
 struct sequence *scheduler_next(const struct scheduler *s);
 
-/* About how many will be admitted before a waiting sequence, which is number `index` of its lane. */
+/* About how many will be admitted before a waiting sequence, which is number `index` of its lane.
+ */
 int scheduler_count_ahead(const struct scheduler *s, const struct lane *lane, int index);
 
 /* The best ranked of that one and the running; or NULL. */

@@ -9,10 +9,12 @@ static bool holds_first(const struct scheduler *own, struct scheduler *const *al
 }
 
 /* A model that runs nothing need not wait for the whole of another's crowd. */
-static bool is_crowded_out(const struct scheduler *own, const struct scheduler *other, const struct sequence *first)
+static bool is_crowded_out(const struct scheduler *own, const struct scheduler *other,
+                           const struct sequence *first)
 {
     size_t wanted = DIV_UP(first->tokens.n, PAGE_TOKENS) * cache_config(own->cache)->page_bytes;
-    return own->n_running == 0 && other->n_running > 1 && 2 * wanted < cache_committed_bytes(other->cache);
+    return own->n_running == 0 && other->n_running > 1 &&
+           2 * wanted < cache_committed_bytes(other->cache);
 }
 
 static void take_from(struct scheduler *own, struct scheduler *other, bool force)

@@ -125,7 +125,8 @@ int64_t query_number(struct query query)
 
 uint64_t database_bytes(struct database *database)
 {
-    return (query_number(QUERY(database, "PRAGMA page_count")) - query_number(QUERY(database, "PRAGMA freelist_count"))) *
+    return (query_number(QUERY(database, "PRAGMA page_count")) -
+            query_number(QUERY(database, "PRAGMA freelist_count"))) *
            query_number(QUERY(database, "PRAGMA page_size"));
 }
 
@@ -152,7 +153,8 @@ static void migrate(struct database *database)
 
 static void open_file(struct database *database)
 {
-    CLEANUP(freep) char *folder = xmemdup(database->path, strrchr(database->path, '/') - database->path);
+    CLEANUP(freep)
+    char *folder = xmemdup(database->path, strrchr(database->path, '/') - database->path);
     file_make_folders(folder, 0700, &(struct error){0});
     /* SQLite would let others read it, and gives its log the same mode. */
     int fd = open(database->path, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);

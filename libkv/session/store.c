@@ -75,15 +75,21 @@ int store_end(struct store *store, struct error *error)
     return r;
 }
 
-void store_check_room(struct store *store, const struct store_limits *limits, bool for_session, size_t n_bytes)
+void store_check_room(struct store *store, const struct store_limits *limits, bool for_session,
+                      size_t n_bytes)
 {
     if (for_session && limits->n_sessions < INT_MAX &&
         query_number(QUERY(store->db, "SELECT count(*) FROM sessions")) >= limits->n_sessions)
-        database_fail(store->db, EDQUOT, "you have %d sessions, which is your max-sessions; see `kvctl session rm`", limits->n_sessions);
+        database_fail(store->db, EDQUOT,
+                      "you have %d sessions, which is your max-sessions; see `kvctl session rm`",
+                      limits->n_sessions);
     uint64_t used = limits->bytes < UINT64_MAX ? database_bytes(store->db) : 0;
     if (used + n_bytes > limits->bytes)
-        database_fail(store->db, EDQUOT, "your sessions take %s, this would add %s, and your max-disk is %s; see `kvctl session rm`",
-                      units_size(used).text, units_size(n_bytes).text, units_size(limits->bytes).text);
+        database_fail(store->db, EDQUOT,
+                      "your sessions take %s, this would add %s, and your max-disk is %s; see "
+                      "`kvctl session rm`",
+                      units_size(used).text, units_size(n_bytes).text,
+                      units_size(limits->bytes).text);
 }
 
 static char *copy_of(const char *text)
@@ -334,14 +340,19 @@ void store_save_pin(struct store *store, const struct stored_pin *pin, struct js
     size_t size;
     EXECUTE(store->db, "INSERT OR REPLACE INTO pins VALUES (?, ?, ?, ?, ?, ?, ?)", SQL_INT(pin->id),
             SQL_TEXT(pin->name), SQL_TEXT(pin->model), SQL_INT(pin->n_tokens),
-            SQL_INT(pin->expires_ms), SQL_TEXT(transcript_text_of(input, &size)), SQL_INT(pin->published));
+            SQL_INT(pin->expires_ms), SQL_TEXT(transcript_text_of(input, &size)),
+            SQL_INT(pin->published));
 }
 
 static struct stored_pin pin_of(const struct query *row)
 {
-    return (struct stored_pin){query_int(row, 0),           xstrdup(query_text(row, 1) ?: ""),
-                               copy_of(query_text(row, 2)), query_int(row, 3),
-                               (int)query_int(row, 4),      query_int(row, 5), query_int(row, 6)};
+    return (struct stored_pin){query_int(row, 0),
+                               xstrdup(query_text(row, 1) ?: ""),
+                               copy_of(query_text(row, 2)),
+                               query_int(row, 3),
+                               (int)query_int(row, 4),
+                               query_int(row, 5),
+                               query_int(row, 6)};
 }
 
 bool store_load_pin(struct store *store, const char *name, struct stored_pin *out,
@@ -349,7 +360,8 @@ bool store_load_pin(struct store *store, const char *name, struct stored_pin *ou
 {
     CLEANUP(query_end)
     struct query query = QUERY(
-        store->db, "SELECT id, name, model, 0, n_tokens, expires_ms, published, input FROM pins WHERE id = ?",
+        store->db,
+        "SELECT id, name, model, 0, n_tokens, expires_ms, published, input FROM pins WHERE id = ?",
         SQL_INT(store_pin_id(name)));
     if (!query_next(&query))
         return false;
@@ -368,10 +380,10 @@ void store_remove_pin(struct store *store, const struct stored_pin *pin)
 size_t store_list_pins(struct store *store, struct stored_pin **out)
 {
     CLEANUP(query_end)
-    struct query query =
-        QUERY(store->db, "SELECT id, name, model, 0, n_tokens, expires_ms, published FROM pins UNION ALL"
-                         " SELECT id, name, model, 1, n_tokens, 0, 0 FROM sessions WHERE pinned"
-                         " ORDER BY name");
+    struct query query = QUERY(
+        store->db, "SELECT id, name, model, 0, n_tokens, expires_ms, published FROM pins UNION ALL"
+                   " SELECT id, name, model, 1, n_tokens, 0, 0 FROM sessions WHERE pinned"
+                   " ORDER BY name");
     size_t n = 0, capacity = 0;
     for (*out = NULL; query_next(&query); n++)
         GROW(*out, capacity, n + 1)[n] = pin_of(&query);

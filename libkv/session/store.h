@@ -49,7 +49,8 @@ void store_begin(struct store *store, bool writes);
 int store_end(struct store *store, struct error *error);
 
 /* Fails with EDQUOT unless there is room for so many bytes, and maybe another session. */
-void store_check_room(struct store *store, const struct store_limits *limits, bool for_session, size_t n_bytes);
+void store_check_room(struct store *store, const struct store_limits *limits, bool for_session,
+                      size_t n_bytes);
 
 /* One that is not stored yet. */
 struct session session_new(const char *name);

@@ -43,23 +43,25 @@ static void start_request(struct world *world)
 {
     uint64_t *random = &world->random;
     struct request *request = &world->requests[world->n_started++];
+    /* It may go on from an earlier turn. */
+    const struct request *parent = &world->requests[random_below(random, world->n_started)];
+    const struct tokens *earlier = &parent->ending;
     struct fake_model *model = request->model =
-        &world->models[random_below(random, world->n_models)];
+        earlier->n ? parent->model : &world->models[random_below(random, world->n_models)];
     int longest = cache_count(model->scheduler.cache).pages * PAGE_TOKENS;
     request->size = random_below(random, 10) ? 2 + (int)random_below(random, longest / 2) : longest;
     request->seq.rank = world->round + 20 * (int64_t)random_below(random, 3);
     request->seq.rank = request->seq.rank * N_REQUESTS + world->n_started;
     request->seq.shared = random_below(random, 5);
     request->seq.worth = 2 * (int)random_below(random, 3);
-    request->seq.account = &world->accounts[random_below(random, world->n_tenants)];
+    request->seq.account =
+        earlier->n ? parent->seq.account : &world->accounts[random_below(random, world->n_tenants)];
     request->seq.chain.tenant = request->seq.account->id;
     request->seq.chain.root.bytes[0] = request->seq.shared ? 0 : world->n_started;
 
-    /* Prompts start with one of a few common texts. */
+    /* Otherwise prompts start with one of a few common texts. */
     int n_prompt = 1 + (int)random_below(random, request->size - 1);
     int text = (int)random_below(random, 3), n_common = (int)random_below(random, 100);
-    /* Or with a turn that has ended. */
-    const struct tokens *earlier = &world->requests[random_below(random, world->n_started)].ending;
     for (size_t i = 0; i < earlier->n && (int)i < n_prompt; i++)
         tokens_add(&request->seq.tokens, earlier->ids[i]);
     for (int i = (int)request->seq.tokens.n; i < n_prompt; i++)

@@ -1,0 +1,89 @@
+#include "daemon/load.h"
+
+#include <errno.h>
+#include <malloc.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/hub.h"
+#include "base/units.h"
+#include "base/utf8.h"
+#include "daemon/log.h"
+
+static bool is_loaded_from(const struct served_model *served, const char *folder)
+{
+    return strcmp(served->model->folder, folder) == 0 &&
+           (served->configured || served->model->stamp == model_stamp(folder));
+}
+
+bool models_is_stale(const struct served_model *served, const char *name)
+{
+    if (served->configured)
+        return false;
+    CLEANUP(freep) char *folder = NULL;
+    struct error ignored;
+    return hub_resolve(name ?: served->name, &folder, &ignored) < 0 ||
+           !is_loaded_from(served, folder);
+}
+
+static int load_text(struct load *load)
+{
+    CLEANUP(freep) char *folder = NULL;
+    int r = hub_resolve(load->name, &folder, &load->error);
+    if (r < 0)
+        return r;
+    int n_loaded = 0;
+    list_for_each (struct served_model, served, load->loaded, link) {
+        n_loaded++;
+        if (is_loaded_from(served, folder))
+            load->served = served;
+    }
+    if (load->served)
+        return 0;
+    if (n_loaded == ENGINE_RUNNERS_MAX)
+        return error_set(&load->error, ENOSPC,
+                         "%d models are loaded already; `kvctl stop` unloads them",
+                         ENGINE_RUNNERS_MAX);
+
+    struct model *model;
+    r = model_load(folder, load->server->options->chat_template, &model, &load->error);
+    malloc_trim(0); /* Parsing the tokenizer took much more than it keeps. */
+    if (r < 0)
+        return r;
+    load->served = xmalloc(sizeof *load->served);
+    *load->served = (struct served_model){
+        .name = xstrdup(load->name), .model = model, .configured = load->configured};
+    list_init(&load->served->link);
+    list_init(&load->served->published);
+    /* The name goes into replies, and a path from the command line may hold any bytes. */
+    for (char *at = load->served->name; *(at += utf8_valid_prefix(at, strlen(at)));)
+        *at = '?';
+    return 0;
+}
+
+static int load_weights(struct load *load)
+{
+    struct server *server = load->server;
+    int64_t start = clock_ns();
+    int r = runner_open(load->served->model, &server->compute->runner,
+                        engine_commons(server->engine), load->limits, &load->runner, &load->error);
+    if (r < 0)
+        return r;
+    const struct runner_info *info = &load->runner->info;
+    log_line("loaded %s in %.2f s: %s of packed weights, a context of %d, %d KV pages", load->name,
+             (double)(clock_ns() - start) / NS_PER_S, units_size(info->weight_bytes).text,
+             info->context, info->n_pages);
+    if (info->context < server->options->context)
+        log_line("--context %d is more than %s", server->options->context,
+                 info->context < load->served->model->config.context ? "--kv-memory holds"
+                                                                     : "the model can use");
+    return 0;
+}
+
+void load_run(struct task *task)
+{
+    struct load *load = CONTAINER_OF(task, struct load, task);
+    load->result = load_text(load);
+    if (load->result >= 0 && load->need == NEED_WEIGHTS && !load->served->runner)
+        load->result = load_weights(load);
+}
