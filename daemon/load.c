@@ -55,6 +55,7 @@ static int load_text(struct load *load)
         .name = xstrdup(load->name), .model = model, .configured = load->configured};
     list_init(&load->served->link);
     list_init(&load->served->published);
+    list_init(&load->served->waits);
     /* The name goes into replies, and a path from the command line may hold any bytes. */
     for (char *at = load->served->name; *(at += utf8_valid_prefix(at, strlen(at)));)
         *at = '?';

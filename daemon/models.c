@@ -16,8 +16,8 @@
 
 enum { ALIASES_MAX = 1024 };
 
-/* How long a model waits for the requests of another to end. */
-enum { ROOM_PATIENCE_S = 60 };
+/* How long a model waits for the requests of another to end; and for those that are stalled. */
+enum { ROOM_PATIENCE_S = 60, STALLED_PATIENCE_S = 5 };
 
 /* A name that is known to lead to a model, so that it needs no look at the disk. */
 struct alias {
@@ -66,6 +66,7 @@ static void unload(struct models *models, struct served_model *served)
     published_clear(&served->published);
     served->retiring = false;
     models->n_closing++;
+    service_note_change(models->server);
 }
 
 static bool has_pins(const struct models *models, const struct served_model *served)
@@ -142,45 +143,53 @@ static void run_next(struct models *models, struct load *load)
 
 static void conclude(struct models *models, struct load *load);
 
+/* For a load that lacks room. Returns false if it has been given up. */
+static bool press(struct models *models, struct load *load)
+{
+    int64_t waited_s = (clock_ns() - load->blocked_ns) / NS_PER_S;
+    bool goes_on = !list_empty(&load->waits) && waited_s < ROOM_PATIENCE_S;
+    list_for_each (struct served_model, served, &models->served, link) {
+        served->retiring &= goes_on;
+        if (served->retiring && waited_s >= STALLED_PATIENCE_S)
+            requests_evict_stalled(models->server, served);
+    }
+    if (goes_on)
+        return true;
+    load->result =
+        error_set(&load->error, EBUSY,
+                  "%s does not fit beside the models that are in use; try again later", load->name);
+    conclude(models, load);
+    return false;
+}
+
 void models_review(struct models *models, bool closed)
 {
     models->n_closing -= closed;
-    if (models->is_loading || models->server->stopping)
-        return;
     struct load *load = list_first(&models->loads, struct load, link);
-    int64_t deadline_ns = load && load->blocked_ns
-                              ? load->blocked_ns + (int64_t)ROOM_PATIENCE_S * NS_PER_S
-                              : INT64_MAX;
-    if (load && any_retires(models) && deadline_ns <= clock_ns()) {
-        list_for_each (struct served_model, served, &models->served, link)
-            served->retiring = false;
-        load->result = error_set(
-            &load->error, EBUSY,
-            "%s does not fit beside the models that are in use; try again later", load->name);
-        conclude(models, load);
+    if (models->is_loading || models->server->stopping ||
+        (load && any_retires(models) && !press(models, load)))
         return;
-    }
     int64_t next_ns = sweep(models);
     if (load && models->n_closing == 0 && !any_retires(models))
         run_next(models, load);
-    else if ((next_ns = MIN(next_ns, deadline_ns)) < INT64_MAX)
-        server_set_timer(models->server, WATCH_MODELS, (next_ns - clock_ns()) / NS_PER_MS + 1);
+    else if (load || next_ns < INT64_MAX)
+        server_set_timer(models->server, WATCH_MODELS,
+                         load ? 1000 : (next_ns - clock_ns()) / NS_PER_MS + 1);
 }
 
 /* Not at once, so that no caller sees the list change. */
 static void review_soon(struct models *models)
 {
     server_set_timer(models->server, WATCH_MODELS, 0);
-    service_note_change(models->server);
 }
 
 void models_put(struct models *models, struct served_model *served)
 {
-    if (!served)
-        return;
-    served->used_ns = clock_ns();
-    if (--served->n_users == 0)
-        review_soon(models);
+    if (served) {
+        served->used_ns = clock_ns();
+        served->n_users--;
+    }
+    review_soon(models); /* Even without one, a load may have lost its wait, or a model its pin. */
 }
 
 void models_forget(struct models *models, struct served_model *served, const char *name)
@@ -224,15 +233,41 @@ static void keep_results(struct models *models, struct load *load)
     }
 }
 
+static void wake(struct model_wait *wait, struct served_model *served, int result,
+                 const struct error *error)
+{
+    if (served && served->n_holds > 0 && !wait->is_restoring) {
+        list_insert_before(&served->waits, &wait->link);
+        return;
+    }
+    if (served)
+        served->n_users++;
+    wait->ready(wait, served, result, error);
+}
+
 static void wake_all(struct list *waits, struct served_model *served, int result,
                      const struct error *error)
 {
     for (struct model_wait *wait; (wait = list_first(waits, struct model_wait, link));) {
         list_remove(&wait->link);
-        if (served)
-            served->n_users++;
-        wait->ready(wait, served, result, error);
+        wake(wait, served, result, error);
     }
+}
+
+struct served_model *models_hold(struct served_model *served)
+{
+    if (served) {
+        served->n_holds++;
+        served->n_users++;
+    }
+    return served;
+}
+
+void models_release(struct models *models, struct served_model *served)
+{
+    if (served && --served->n_holds == 0 && !models->server->stopping)
+        wake_all(&served->waits, served, 0, NULL);
+    models_put(models, served);
 }
 
 static void conclude(struct models *models, struct load *load)
@@ -243,11 +278,12 @@ static void conclude(struct models *models, struct load *load)
         log_error("%s", load->error.message);
 
     struct served_model *served = load->result < 0 ? NULL : load->served;
-    if (served && served->runner)
-        cache_review_pins(models->server, load->name);
+    if (served && served->runner && (load->runner || !models->server->options->shared))
+        cache_review_pins(models->server, load->name, served);
     wake_all(&load->waits, served, load->result, &load->error);
     load_free(load);
     review_soon(models);
+    service_note_change(models->server);
 }
 
 static void finish_load(struct task *task)
@@ -382,8 +418,11 @@ void models_get(struct models *models, const char *name, struct model_wait *wait
     name = name ?: models_default_name(models);
     struct served_model *served = find_alias(models, name);
     if (served && !served->retiring && (served->runner || wait->need == NEED_TEXT)) {
-        served->n_users++;
-        wait->ready(wait, served, 0, NULL);
+        wake(wait, served, 0, NULL);
+        return;
+    }
+    if (wait->is_own) {
+        wait->ready(wait, NULL, -EBUSY, &(struct error){"its model is being unloaded"});
         return;
     }
     list_for_each (struct load, load, &models->loads, link) {

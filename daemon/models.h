@@ -22,7 +22,8 @@ struct served_model {
     struct model *model;
     struct runner *runner;
     struct list published;
-    int n_aliases, n_users;
+    struct list waits; /* for its holds to end */
+    int n_aliases, n_users, n_holds;
     int64_t used_ns;
     bool retiring;   /* It gets no new users, since its room is needed. */
     bool configured; /* by --model, and so never loaded again */
@@ -31,6 +32,8 @@ struct served_model {
 struct model_wait {
     struct list link; /* Removing it gives up the wait. */
     enum model_need need;
+    bool is_own;       /* It is not worth a load. */
+    bool is_restoring; /* It passes holds. */
     void (*ready)(struct model_wait *wait, struct served_model *served, int result,
                   const struct error *error);
 };
@@ -53,6 +56,11 @@ void models_unpublish(struct models *models, const struct tenant *tenant, int64_
 /* Calls wait->ready, now or later, with a reference. Here a NULL name is the default model's. */
 void models_get(struct models *models, const char *name, struct model_wait *wait);
 void models_put(struct models *models, struct served_model *served);
+
+/* Until the release, new users wait: their pages' keys depend on what is published. NULL is none.
+ */
+struct served_model *models_hold(struct served_model *served);
+void models_release(struct models *models, struct served_model *served);
 
 /* Not on the event loop: whether `name` now leads to other files than were loaded for it. */
 bool models_is_stale(const struct served_model *served, const char *name);

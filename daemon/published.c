@@ -17,11 +17,13 @@ static void prefix_free(struct prefix *prefix)
     free(prefix);
 }
 
-void published_add(struct list *published, const void *tenant, int64_t id, struct tokens *tokens)
+void published_add(struct list *published, const void *tenant, int64_t id,
+                   const struct tokens *tokens)
 {
     struct prefix *prefix = xmalloc(sizeof *prefix);
-    *prefix = (struct prefix){.tenant = tenant, .id = id, .tokens = *tokens};
-    *tokens = (struct tokens){0};
+    *prefix = (struct prefix){.tenant = tenant, .id = id};
+    for (size_t i = 0; i < tokens->n; i++)
+        tokens_add(&prefix->tokens, tokens->ids[i]);
     list_insert_before(published, &prefix->link);
 }
 

@@ -4,8 +4,9 @@
 #include "base/buf.h"
 #include "base/list.h"
 
-/* They are named by the tenant and id of their pins. This takes over the tokens. */
-void published_add(struct list *published, const void *tenant, int64_t id, struct tokens *tokens);
+/* They are named by the tenant and id of their pins. This copies the tokens. */
+void published_add(struct list *published, const void *tenant, int64_t id,
+                   const struct tokens *tokens);
 void published_remove(struct list *published, const void *tenant, int64_t id);
 void published_clear(struct list *published);
 

@@ -17,6 +17,8 @@ enum { OWN_SLOTS = 4096 };
 
 enum { SHORT_TEXT_BYTES = 64 << 10 };
 
+enum { PAUSE_SPACING_MS = 20 };
+
 /* A serial number is never used twice, and its remainder by the capacity is its request's slot. */
 struct requests {
     int capacity, n_used, n_own; /* The daemon's own count towards no limit. */
@@ -115,8 +117,12 @@ void request_end(struct request *request)
     list_remove(&request->wait.link);
     if (request->class->destroy)
         request->class->destroy(request);
+    models_release(request->server->models, request->restoring);
     models_put(request->server->models, request->served);
     drop_frame(request);
+    request->tenant->held_bytes -= request->charged_bytes;
+    if (request->pause_timer)
+        event_free(request->pause_timer);
     tokens_free(&request->prepared.encoded.tokens);
     buf_free(&request->prepared.text);
     buf_free(&request->generation.text.answer);
@@ -140,6 +146,18 @@ void request_fail(struct request *request, int result, const char *message)
                   request->server->options->shared ? "" : message);
     connection_send_error(request_recipient(request), result, message);
     request_end(request);
+}
+
+int request_charge(struct request *request, size_t bytes, struct error *error)
+{
+    /* However large, one counts for no more than this, so that any stored session can be opened. */
+    bytes = MIN(bytes, TENANT_BYTES_MAX / 2 - request->charged_bytes);
+    int r = tenant_check_bytes(request->tenant, bytes, error);
+    if (r >= 0) {
+        request->tenant->held_bytes += bytes;
+        request->charged_bytes += bytes;
+    }
+    return r;
 }
 
 void request_warn(struct request *request, const char *format, ...)
@@ -297,11 +315,14 @@ static int check_room(const struct connection *connection, const struct request_
         n_spare = class->is_brief ? SPARE_SLOTS : 0;
     if (server->draining && !class->is_brief)
         return error_set(error, EBUSY, "%s; try again", server->stop_reason.message);
-    if (n_used - n_spare >= requests_limit(server->requests))
+    /* The last quarter of a shared queue is for tenants who have little of it. */
+    int limit = requests_limit(server->requests);
+    if (server->options->shared && tenant->n_requests > limit / 16)
+        limit -= limit / 4;
+    if (n_used - n_spare >= limit)
         return error_set(
             error, EBUSY,
-            "the daemon already has %d requests; try again later, or raise its --max-queue",
-            n_used);
+            "the daemon already has %d requests; try again later, or raise its --max-queue", limit);
     if (tenant->n_requests - n_spare / 4 >= tenant->quota.n_requests)
         return error_set(
             error, EBUSY,
@@ -344,7 +365,9 @@ struct request *request_new_own(struct server *server, struct tenant *tenant,
     if (server->draining || server->requests->n_own == OWN_SLOTS)
         return NULL;
     server->requests->n_own++;
-    return request_new(server, tenant, class);
+    struct request *request = request_new(server, tenant, class);
+    request->wait.is_own = request->wait.is_restoring = true;
+    return request;
 }
 
 int request_start(struct connection *connection, uint64_t id, const char *op,
@@ -392,7 +415,7 @@ void request_submit(struct request *request, struct job_spec *spec, request_step
     spec->id = request->serial;
     spec->runner = request->served->runner;
     spec->arrival_ns = request->arrival_ns;
-    spec->paused = should_pause(request);
+    spec->paused = request->paused_in_engine = should_pause(request);
     spec->priority = request->priority;
     spec->account = &request->tenant->account;
     spec->arrival_step = request->arrival_step;
@@ -413,18 +436,54 @@ void request_drain(struct request *request, request_step *next)
     request_update_pause(request);
 }
 
+static void on_pause_due(int fd, short what, void *context)
+{
+    request_update_pause(context);
+}
+
+static void tell_engine_of_pause(struct request *request, bool pause)
+{
+    int64_t early_ms = PAUSE_SPACING_MS - (clock_ns() - request->resumed_ns) / NS_PER_MS;
+    if (pause && early_ms > 0 &&
+        (request->pause_timer =
+             request->pause_timer ?: evtimer_new(request->server->base, on_pause_due, request))) {
+        struct timeval delay = server_timeval(early_ms);
+        evtimer_add(request->pause_timer, &delay);
+        return;
+    }
+    request->resumed_ns = pause ? 0 : clock_ns();
+    engine_pause(request->server->engine, request->serial, request->paused_in_engine = pause);
+}
+
 void request_update_pause(struct request *request)
 {
-    if (request->state == REQUEST_RUNNING)
-        engine_pause(request->server->engine, request->serial, should_pause(request));
+    if (request->state == REQUEST_RUNNING && should_pause(request) != request->paused_in_engine)
+        tell_engine_of_pause(request, should_pause(request));
     else if (request->state == REQUEST_DRAINING && !should_pause(request))
         request_resume(request);
+}
+
+static void cancel_job(struct request *request, enum finish finish)
+{
+    if (!request->cancelled_in_engine)
+        engine_cancel(request->server->engine, request->serial, finish);
+    request->cancelled_in_engine = true;
+}
+
+void requests_evict_stalled(struct server *server, const struct served_model *served)
+{
+    list_for_each (struct request, request, &server->requests->all, in_all)
+        if (request->served == served && request->connection &&
+            (request->state == REQUEST_WAITING || should_pause(request)))
+            request_spoil(
+                request, -EBUSY,
+                "the request was waiting for its client, and its model's memory is needed");
 }
 
 void request_abandon(struct request *request)
 {
     if (request->state == REQUEST_RUNNING)
-        engine_cancel(request->server->engine, request->serial, FINISH_CANCELLED);
+        cancel_job(request, FINISH_CANCELLED);
     if (request->state == REQUEST_WAITING || request->state == REQUEST_DRAINING)
         request_end(request);
     else
@@ -451,7 +510,7 @@ void request_send_finish(struct request *request, enum finish finish)
 void request_cut_short(struct request *request, enum finish finish)
 {
     if (request->state == REQUEST_RUNNING) {
-        engine_cancel(request->server->engine, request->serial, finish);
+        cancel_job(request, finish);
     } else if (request->class->send_cut_short && !request->committed) {
         request->class->send_cut_short(request, finish);
         request_abandon(request);

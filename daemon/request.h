@@ -54,6 +54,11 @@ struct request {
     bool paused;    /* by its client */
     bool committed; /* Its steps go on, whatever its client does. */
     bool holds_input;
+    bool paused_in_engine, cancelled_in_engine;
+    struct event *pause_timer; /* Pauses are spaced out, so that no client floods the engine. */
+    int64_t resumed_ns;
+    size_t charged_bytes;           /* to its tenant, beyond its frame */
+    struct served_model *restoring; /* whose users wait for it; see models_hold */
     atomic_bool unwanted;
     struct event *timeout;
     int64_t arrival_ns;
@@ -161,6 +166,13 @@ void request_end(struct request *request);
 
 /* Takes the step that waited for a worker or an errand, if it is still wanted. */
 void request_resume(struct request *request);
+
+/* From a step or its work: the request takes so much more memory, until it ends. -EBUSY if its
+ * tenant's others have too much. */
+int request_charge(struct request *request, size_t bytes, struct error *error);
+
+/* Ends those of a model's requests that wait for their clients, so that it can be unloaded. */
+void requests_evict_stalled(struct server *server, const struct served_model *served);
 
 void request_warn(struct request *request, const char *format, ...) PRINTF(2, 3);
 void request_write_warning(const struct request *request, struct writer *done);

@@ -87,7 +87,7 @@ static void on_pins(int fd, short what, void *context)
 {
     struct server *server = context;
     server->review_ns = INT64_MAX;
-    cache_review_pins(server, NULL);
+    cache_review_pins(server, NULL, NULL);
 }
 
 static void on_models(int fd, short what, void *context)

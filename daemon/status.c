@@ -212,7 +212,8 @@ static void send_status(struct request *request)
     status_write_path(&writer, "model", models_default_name(server->models));
     writer_bool(&writer, "shared", server->options->shared);
     writer_bool(&writer, "admin", request->is_admin);
-    writer_unsigned(&writer, "steps", engine_steps(server->engine));
+    if (request->is_admin)
+        writer_unsigned(&writer, "steps", engine_steps(server->engine));
     write_users(&writer, request);
     write_models(&writer, request);
     struct engine_status status = engine_status(server->engine, request_view(request));

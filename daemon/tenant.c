@@ -11,8 +11,6 @@
 #include "daemon/server.h"
 #include "session/store.h"
 
-enum { HELD_BYTES_MAX = 256 << 20 };
-
 /* The owner's id and folder do not depend on its uid, so a state folder can move between users. */
 static struct tenant *tenant_new(struct server *server, uid_t uid)
 {
@@ -76,10 +74,10 @@ void tenants_free(struct server *server)
 
 int tenant_check_bytes(const struct tenant *tenant, size_t size, struct error *error)
 {
-    if (tenant->held_bytes + size > HELD_BYTES_MAX)
+    size_t held = tenant->held_bytes;
+    if (held + size > TENANT_BYTES_MAX)
         return error_set(error, EBUSY,
-                         "%zu bytes of your prompts are already waiting; try again later",
-                         tenant->held_bytes);
+                         "%zu bytes of your prompts are already waiting; try again later", held);
     return 0;
 }
 

@@ -8,6 +8,8 @@
 #include "daemon/metrics.h"
 #include "daemon/policy.h"
 
+enum { TENANT_BYTES_MAX = 256 << 20 };
+
 struct tenant {
     struct list link;
     uid_t uid;
@@ -18,7 +20,7 @@ struct tenant {
     struct store *store; /* only on its lane */
 
     int n_connections, n_requests;
-    size_t held_bytes; /* in frames that are arriving, or whose requests are not yet running */
+    atomic_size_t held_bytes; /* in frames and transcripts that are in memory for it */
     struct list tickets;
     struct metrics metrics;
 };

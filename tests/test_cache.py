@@ -227,3 +227,20 @@ def test_scores_are_the_logprobs_of_generation(start):
         assert client.wait(number)["logprobs"] == made["logprobs"][:n]
     assert client.call("score", tokens=[7])["code"] == "bad_request"
     assert client.call("score", tokens=[7] * 4097)["code"] == "too_long"
+
+
+def test_a_session_that_starts_with_a_published_prefix_is_warm_after_a_restart(start):
+    daemon = start("--shared")
+    client = daemon.connect()
+    ok(client, "cache_pin", messages=[SYSTEM], publish=True)
+    first = turn(client, "a", 0, messages=[SYSTEM, user("A poem.")])
+    assert first["usage"]["cached_tokens"] >= 256
+    stop(daemon)
+    second = turn(start("--shared").connect(), "a", 1)
+    assert second["usage"]["cached_tokens"] == n_computed(first)
+
+
+def test_pins_are_limited_in_number(start):
+    client = start().connect()
+    numbers = [client.send("cache_pin", name=str(i), tokens=[1] * 16) for i in range(257)]
+    assert [client.wait(number).get("code") for number in numbers].count("quota") == 1

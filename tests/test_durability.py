@@ -231,7 +231,7 @@ def test_writes_that_fail(start, whole):
     assert messages(client, "a") == before
     results += talk(client, "a", range(3, 6))
     assert bits(results) == whole
-    assert results[3]["usage"]["cached_tokens"] == n_computed(results[2])
+    assert results[3]["usage"]["cached_tokens"] >= n_computed(results[2])
     ok(client, "session_rm", session="a")
     assert client.call("status")["kv"]["pinned"] == 0
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import msgpack
 import pytest
 
 from support import tiny
@@ -480,3 +481,22 @@ def test_a_session_that_has_outgrown_the_context_can_be_pinned(start):
     talk(client, "a", range(30), truncate=True)
     assert ok(client, "session_pin", session="a")["pinned"]
     assert len(export(client, "a", kv=True)) > 20
+
+
+def test_imported_ids_count_towards_the_disk_quota(start):
+    client = start("--max-disk", "1M").connect()
+    generated = [{"tokenizer": "x", "ids": [1] * 300000}]
+    piece = {"messages": [{"role": "assistant", "content": "y"}], "generated": generated}
+    assert import_(client, "a", [piece])["code"] == "quota"
+
+
+def test_transcripts_that_are_not_read_take_bounded_memory(start):
+    daemon = start()
+    client, slow = daemon.connect(), daemon.connect()
+    import_(client, "a", [{"messages": [user("x" * 2**24)]}] * 2)
+    numbers = list(range(100, 112))
+    frames = [msgpack.packb({"id": i, "op": "session_show", "session": "a"}) for i in numbers]
+    slow.socket.sendall(b"".join(len(frame).to_bytes(4, "big") + frame for frame in frames))
+    while 'code="busy"} 0' in client.call("metrics")["text"]:
+        pass
+    assert {slow.wait(number).get("code") for number in numbers} == {None, "busy"}

@@ -110,16 +110,20 @@ static void review(struct request *request)
             continue;
         }
         next_ms = MIN(next_ms, pin->expires_ms ?: INT64_MAX);
-        if (request->model_name && strcmp(model_of(server, pin), request->model_name) == 0)
-            (pin->is_session ? session_pin_again : cache_pin_again)(server, request->tenant,
-                                                                    pin->name);
+        if (!request->model_name || strcmp(model_of(server, pin), request->model_name) != 0)
+            continue;
+        if (pin->is_session)
+            session_pin_again(server, request->tenant, pin->name);
+        else
+            cache_pin_again(server, request->tenant, pin->name,
+                            pin->published ? request->restoring : NULL);
     }
     if (next_ms < INT64_MAX)
         server_review_pins_in(server, next_ms - clock_unix_ms());
     request_end(request);
 }
 
-void cache_review_pins(struct server *server, const char *model)
+void cache_review_pins(struct server *server, const char *model, struct served_model *served)
 {
     list_for_each (struct tenant, tenant, &server->tenants, link) {
         struct request *request = request_new_own(server, tenant, &cache_list_class);
@@ -127,6 +131,7 @@ void cache_review_pins(struct server *server, const char *model)
             server_review_pins_in(server, INT64_MAX);
             return;
         }
+        request->restoring = models_hold(server->options->shared ? served : NULL);
         request->model_name = model ? xstrdup(model) : NULL;
         request_run(request, LANE_STORE, read_pins, review);
     }

@@ -12,9 +12,11 @@ extern const struct request_class cache_pin_class, cache_unpin_class, cache_list
 
 /* The daemon's own requests, for pins that are in the store. */
 void session_pin_again(struct server *server, struct tenant *tenant, const char *name);
-void cache_pin_again(struct server *server, struct tenant *tenant, const char *name);
+void cache_pin_again(struct server *server, struct tenant *tenant, const char *name,
+                     struct served_model *restoring);
 void cache_pin_expire(struct server *server, struct tenant *tenant, const char *name);
 
 /* Ends the pins whose time is up, and sets the timer for the next. Then takes pages for those of
- * `model`, unless that is NULL. */
-void cache_review_pins(struct server *server, const char *model);
+ * `model`, unless that is NULL. `served` is that model, whose users wait for its published
+ * prefixes. */
+void cache_review_pins(struct server *server, const char *model, struct served_model *served);

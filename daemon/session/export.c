@@ -57,7 +57,7 @@ static void start_pages(struct request *request)
 {
     enum finish finish = request->generation.result.finish;
     request->committed = false;
-    queue_leave(&((struct visit *)request->own)->ticket); /* A slow reader must hold up no turn. */
+    visit_let_go(request, ERRAND_RELEASE);
     if (finish_is_complete(finish) && !request->unwanted) {
         read_page(request);
     } else {
@@ -102,11 +102,11 @@ static void destroy(struct request *request)
 
 static void send_messages(struct request *request)
 {
+    /* A slow reader must hold up no turn. */
+    queue_leave(&((struct visit *)request->own)->ticket);
     visit_send_messages(request, true);
-    if (params_flag(&request->params, PARAM_KV, false))
-        visit_find_model(request);
-    else
-        answer(request);
+    request_drain(request,
+                  params_flag(&request->params, PARAM_KV, false) ? visit_find_model : answer);
 }
 
 static void start(struct request *request)

@@ -34,10 +34,16 @@ struct import {
 
 static request_step take_piece;
 
-static void piece_free(struct piece *piece)
+static size_t memory_of(const struct piece *piece)
+{
+    return piece->size + piece->frame.n_values * sizeof(msgpack_object);
+}
+
+static void piece_free(struct request *request, struct piece *piece)
 {
     if (!piece)
         return;
+    request->tenant->held_bytes -= memory_of(piece);
     frame_free(&piece->frame);
     free(piece->bytes);
     free(piece);
@@ -64,7 +70,7 @@ static int add_messages(struct request *request, struct error *error)
     struct import *import = request->own;
     struct transcript *transcript = &import->visit.transcript;
     const msgpack_object *generated = import->params.values[PARAM_GENERATED];
-    size_t first = json_length(transcript->messages);
+    size_t first = json_length(transcript->messages), n_bytes = transcript->n_bytes;
     size_t n = import->params.values[PARAM_MESSAGES]->via.array.size;
     if (request->served)
         return error_set(error, EINVAL, "all messages must come before the first page");
@@ -77,8 +83,12 @@ static int add_messages(struct request *request, struct error *error)
     if (r >= 0 && n > 0 && (r = transcript_extend(transcript, chat.messages, error)) < 0 &&
         first > 0)
         error_prepend(error, "after the first %zu", first);
-    for (size_t i = 0; r >= 0 && generated && i < n; i++)
+    for (size_t i = 0; r >= 0 && generated && i < n; i++) {
         r = read_generated(&generated->via.array.ptr[i], &transcript->generated[first + i], error);
+        transcript->n_bytes += transcript->generated[first + i].ids.n * sizeof(int32_t);
+    }
+    if (r >= 0)
+        r = request_charge(request, transcript->n_bytes - n_bytes, error);
     request->text_size = transcript->n_bytes;
     if (r >= 0 && transcript->n_bytes > TRANSCRIPT_BYTES_MAX)
         return error_set(error, E2BIG, "the messages are over the limit of %d bytes",
@@ -201,12 +211,12 @@ static void take_piece(struct request *request)
 {
     struct import *import = request->own;
     do {
-        piece_free(import->piece);
+        piece_free(request, import->piece);
         import->piece = list_first(&import->backlog, struct piece, link);
         if ((import->is_idle = !import->piece))
             return;
         list_remove(&import->piece->link);
-        import->backlog_bytes -= import->piece->size;
+        import->backlog_bytes -= memory_of(import->piece);
         request_hold_input(request, import->backlog_bytes > BACKLOG_BYTES);
     } while (!use_piece(request));
 }
@@ -217,8 +227,12 @@ static void receive(struct request *request, char *bytes, size_t size, const str
     struct piece *piece = xmalloc(sizeof *piece);
     *piece = (struct piece){.bytes = bytes, .size = size, .frame = *frame};
     list_insert_before(&import->backlog, &piece->link);
-    import->backlog_bytes += size;
-    if (import->is_idle) {
+    import->backlog_bytes += memory_of(piece);
+    request->tenant->held_bytes += memory_of(piece);
+    struct error error;
+    if (tenant_check_bytes(request->tenant, 0, &error) < 0) {
+        request_spoil(request, -EBUSY, error.message);
+    } else if (import->is_idle) {
         take_piece(request);
     } else if (import->backlog_bytes > BACKLOG_BYTES && import->visit.ticket.next) {
         /* What it waits for may itself be waiting for this connection's input. */
@@ -239,9 +253,9 @@ static void destroy(struct request *request)
 {
     struct import *import = request->own;
     visit_destroy(request);
-    piece_free(import->piece);
+    piece_free(request, import->piece);
     list_for_each (struct piece, piece, &import->backlog, link)
-        piece_free(piece);
+        piece_free(request, piece);
     keys_free(&import->expected);
     keys_free(&import->own);
     keys_free(&import->accepted);

@@ -63,7 +63,7 @@ const struct request_class session_list_class = {
 static void show(struct request *request)
 {
     visit_send_messages(request, false);
-    visit_answer(request);
+    request_drain(request, visit_answer); /* Until then its memory counts. */
 }
 
 static void start_show(struct request *request)

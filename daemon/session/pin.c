@@ -76,6 +76,15 @@ static void conclude(struct request *request)
     request_run(request, LANE_STORE, pinning->store, succeed);
 }
 
+static void publish(struct request *request)
+{
+    struct pinning *pinning = request->own;
+    models_unpublish(request->server->models, request->tenant, pinning->owner);
+    if (pinning->pin.published)
+        published_add(&request->served->published, request->tenant, pinning->owner,
+                      &pinning->published);
+}
+
 static void proceed(struct request *request)
 {
     const struct runner_info *info = &request->served->runner->info;
@@ -90,6 +99,10 @@ static void proceed(struct request *request)
     const struct tokens *tokens = &request->prepared.encoded.tokens;
     for (size_t i = 0; pinning->pin.published && i < tokens->n; i++)
         tokens_add(&pinning->published, tokens->ids[i]);
+    if (request->restoring) { /* Those who waited for this can share the computing of it. */
+        publish(request);
+        models_release(request->server->models, TAKE(request->restoring));
+    }
     struct job_spec spec = {.owner = pinning->owner,
                             .pin = true,
                             .n_public = pinning->pin.published ? CHAIN_PUBLIC : 0};
@@ -106,6 +119,7 @@ static int store_session(struct request *request, struct error *error)
     session->n_tokens = session->n_tokens ?: (int)request->generation.n_prompt;
     store_begin(store, true);
     store_save(store, session, NULL);
+    store_check_pins(store);
     store_hold(store, session->id, &request->generation.result.keys, NULL);
     return visit_end_storing(request, error);
 }
@@ -141,18 +155,20 @@ const struct request_class session_pin_class = {
 };
 
 static void start_own(struct server *server, struct tenant *tenant,
-                      const struct request_class *class, const char *name)
+                      const struct request_class *class, const char *name,
+                      struct served_model *restoring)
 {
     struct request *request = request_new_own(server, tenant, class);
     if (request) {
         ((struct visit *)request->own)->name = xstrdup(name);
+        request->restoring = models_hold(restoring);
         class->start(request);
     }
 }
 
 void session_pin_again(struct server *server, struct tenant *tenant, const char *name)
 {
-    start_own(server, tenant, &session_pin_class, name);
+    start_own(server, tenant, &session_pin_class, name, NULL);
 }
 
 /* A prefix */
@@ -200,6 +216,7 @@ static int store_prefix(struct request *request, struct error *error)
     if (!pinning->is_stored)
         store_check_room(store, &pinning->visit.limits, false, request->text_size);
     store_save_pin(store, &pinning->pin, pinning->input);
+    store_check_pins(store);
     store_hold(store, pinning->owner, &request->generation.result.keys, &pinning->visit.orphans);
     return visit_end_storing(request, error);
 }
@@ -208,10 +225,7 @@ static void answer_prefix(struct request *request)
 {
     struct pinning *pinning = request->own;
     size_t bytes = request->generation.result.keys.n * request->served->runner->info.page_bytes;
-    models_unpublish(request->server->models, request->tenant, pinning->owner);
-    if (pinning->pin.published)
-        published_add(&request->served->published, request->tenant, pinning->owner,
-                      &pinning->published);
+    publish(request);
     if (pinning->ttl_ms)
         server_review_pins_in(request->server, pinning->ttl_ms);
     struct writer done;
@@ -291,6 +305,7 @@ static int read_input(struct request *request, struct error *error)
 
 static void start_prefix(struct request *request)
 {
+    request->wait.is_restoring = true; /* One that restores this pin may be waiting for it. */
     ((struct visit *)request->own)->limits.bytes = request->tenant->quota.disk_bytes;
     if (params_flag(&request->params, PARAM_PUBLISH, false) && !request->is_admin)
         request_fail(request, -EPERM, "only an administrator may publish a prefix");
@@ -310,9 +325,10 @@ const struct request_class cache_pin_class = {
     .destroy = destroy,
 };
 
-void cache_pin_again(struct server *server, struct tenant *tenant, const char *name)
+void cache_pin_again(struct server *server, struct tenant *tenant, const char *name,
+                     struct served_model *restoring)
 {
-    start_own(server, tenant, &cache_pin_class, name);
+    start_own(server, tenant, &cache_pin_class, name, restoring);
 }
 
 static int remove_pin(struct request *request, struct error *error)
@@ -366,5 +382,5 @@ const struct request_class cache_unpin_class = {
 
 void cache_pin_expire(struct server *server, struct tenant *tenant, const char *name)
 {
-    start_own(server, tenant, &cache_unpin_class, name);
+    start_own(server, tenant, &cache_unpin_class, name, NULL);
 }

@@ -50,7 +50,7 @@ static int load(struct request *request, struct error *error)
     if (!found)
         visit->session = session_new(visit->name);
     request->text_size += visit->transcript.n_bytes;
-    return 0;
+    return request_charge(request, visit->transcript.n_bytes, error);
 }
 
 static void start_loading(struct request *request)
@@ -150,7 +150,7 @@ int visit_record_pages(struct request *request, int64_t owner, bool exists, stru
     struct store *store = request->tenant->store;
     const struct keys *keys = &request->generation.result.keys;
     store_begin(store, exists);
-    if (exists)
+    if (exists && store_has_owner(store, owner))
         store_hold(store, owner, keys, NULL);
     else
         store_find_orphans(store, keys, &visit->orphans);

@@ -14,6 +14,8 @@
 /* A stalled scheduler is looked at this often, in case the disk never answers. */
 enum { STALL_POLL_MS = 250 };
 
+enum { JOB_BUCKETS = 1024 };
+
 /* Those that were dropped may linger. */
 enum { RUNNER_SLOTS = 4 * ENGINE_RUNNERS_MAX };
 
@@ -37,7 +39,8 @@ struct engine {
     struct runner *runners[RUNNER_SLOTS];
     struct scheduler *schedulers[RUNNER_SLOTS];
     int n_runners;
-    struct list jobs, unposted;
+    struct list jobs[JOB_BUCKETS]; /* by id */
+    struct list unposted;
     uint64_t n_errands;
     struct engine_status totals; /* Its counts of pages and preemptions are of closed runners. */
     int64_t job_ns;              /* how long a job has lately taken, from admission */
@@ -45,7 +48,8 @@ struct engine {
     struct error failure; /* Once a back end is lost, every job gets this. */
 
     struct board board;
-    atomic_uint_least64_t pulse; /* goes up each time round; odd while it waits for work */
+    atomic_uint_least64_t pulse; /* goes up with each step, move and rest */
+    atomic_bool is_resting;      /* It has nothing to do. */
 };
 
 static struct job *job_of(struct sequence *seq)
@@ -55,7 +59,7 @@ static struct job *job_of(struct sequence *seq)
 
 static struct job *find_job(const struct engine *engine, uint64_t id)
 {
-    list_for_each (struct job, job, &engine->jobs, link)
+    list_for_each (struct job, job, &engine->jobs[id % JOB_BUCKETS], link)
         if (job->spec.id == id)
             return job;
     return NULL;
@@ -84,8 +88,9 @@ static void close_runner(struct engine *engine, int i)
 static void start_stopping(struct engine *engine)
 {
     engine->stopping = true;
-    list_for_each (struct job, job, &engine->jobs, link)
-        job_finish(job, FINISH_CANCELLED, &engine->unposted);
+    for (int i = 0; i < JOB_BUCKETS; i++)
+        list_for_each (struct job, job, &engine->jobs[i], link)
+            job_finish(job, FINISH_CANCELLED, &engine->unposted);
     for (int i = 0; i < engine->n_runners && !*engine->failure.message; i++)
         cache_save_held(engine->runners[i]->cache);
 }
@@ -108,7 +113,7 @@ static void obey(struct task *task)
     case SUBMIT:
         job = job_new(spec);
         engine->has_newcomers = true;
-        list_insert_before(&engine->jobs, &job->link);
+        list_insert_before(&engine->jobs[spec->id % JOB_BUCKETS], &job->link);
         if (*engine->failure.message)
             job_fail(job, -EIO, &engine->failure, &engine->unposted);
         break;
@@ -200,39 +205,46 @@ static bool step(struct engine *engine, struct runner *runner)
     if (runner_step(runner, &engine->failure) >= 0) {
         engine->totals.busy_ns += clock_ns() - start;
         engine->commons.n_steps++;
+        engine->pulse++;
         histogram_add(&engine->totals.batch_tokens, s->batch.n_tokens);
         histogram_add(&engine->totals.batch_seqs, s->batch.n_seqs);
         deliver(engine, runner);
         return true;
     }
-    list_for_each (struct job, job, &engine->jobs, link)
-        job_fail(job, -EIO, &engine->failure, &engine->unposted);
+    for (int i = 0; i < JOB_BUCKETS; i++)
+        list_for_each (struct job, job, &engine->jobs[i], link)
+            job_fail(job, -EIO, &engine->failure, &engine->unposted);
     engine_event_add_failure(&engine->unposted, EVENT_BROKEN, 0, -EIO, &engine->failure);
     return false;
 }
 
-static bool is_stalled(const struct engine *engine)
+static bool has_sequences(const struct engine *engine)
 {
     for (int i = 0; i < engine->n_runners; i++)
-        if (engine->schedulers[i]->n_waiting > 0)
+        if (scheduler_first(engine->schedulers[i]))
             return true;
     return false;
 }
 
-static void finish_tasks(struct engine *engine, bool wait)
+static void wait_for_tasks(struct engine *engine)
 {
-    if (wait)
-        publish(engine);
-    engine->pulse++;
-    if (wait)
-        poll(&(struct pollfd){engine->tasks.fd, POLLIN, 0}, 1,
-             is_stalled(engine) ? STALL_POLL_MS : -1);
-    engine->pulse++;
+    bool rests = !has_sequences(engine);
+    publish(engine);
+    engine->is_resting = rests;
+    poll(&(struct pollfd){engine->tasks.fd, POLLIN, 0}, 1, rests ? -1 : STALL_POLL_MS);
+    engine->pulse += rests;
+    engine->is_resting = false;
+}
+
+static void finish_tasks(struct engine *engine)
+{
     struct list tasks;
     list_init(&tasks);
     mailbox_take(&engine->tasks, false, &tasks);
-    list_for_each (struct task, task, &tasks, link)
+    list_for_each (struct task, task, &tasks, link) {
+        engine->pulse += task->finish != obey;
         task->finish(task);
+    }
     for (int i = engine->n_runners; i-- > 0;) {
         if (engine->runners[i]->dropped && engine->runners[i]->port.n_moves == 0) {
             close_runner(engine, i);
@@ -247,7 +259,9 @@ static void *engine_main(void *argument)
     const struct mover *mover = engine->commons.mover;
     pthread_setname_np(pthread_self(), "engine");
     for (bool busy = false; !engine->stopping || !mover_is_idle(mover);) {
-        finish_tasks(engine, !busy);
+        if (!busy)
+            wait_for_tasks(engine);
+        finish_tasks(engine);
         busy = false;
         for (int i = 0; i < engine->n_runners && mover_is_ready(mover); i++)
             busy |= step(engine, engine->runners[i]);
@@ -283,7 +297,8 @@ int engine_start(const struct engine_config *config, struct mailbox *events, str
     engine->commons.budget = (struct cache_budget){config->kv_bytes, config->kv_bytes, 0};
     engine->commons.memo_folder = config->memo_folder;
     list_init(&engine->commons.pins);
-    list_init(&engine->jobs);
+    for (int i = 0; i < JOB_BUCKETS; i++)
+        list_init(&engine->jobs[i]);
     list_init(&engine->unposted);
     board_init(&engine->board);
 
@@ -377,5 +392,5 @@ bool engine_is_alive(const struct engine *engine, uint64_t *pulse)
     uint64_t earlier = *pulse;
     *pulse = engine->pulse;
     return *pulse != earlier ||
-           (*pulse % 2 && poll(&(struct pollfd){engine->tasks.fd, POLLIN, 0}, 1, 0) == 0);
+           (engine->is_resting && poll(&(struct pollfd){engine->tasks.fd, POLLIN, 0}, 1, 0) == 0);
 }

@@ -118,5 +118,5 @@ struct runner_status engine_runner_status(struct engine *engine, const struct ru
 
 uint64_t engine_steps(const struct engine *engine);
 
-/* Whether it is waiting for work, or has been round its loop since *pulse, which this updates. */
+/* Whether it has nothing to do, or has made progress since *pulse, which this updates. */
 bool engine_is_alive(const struct engine *engine, uint64_t *pulse);

@@ -223,8 +223,8 @@ static void admit_waiting(struct scheduler *s)
         } else if ((victim = victim_for(s, seq, has_slot ? PAGES : SLOTS, has_slot ? n_own : 1)) &&
                    victim->admitted_step != s->n_steps) {
             preempt(s, victim);
-        } else if (has_slot && n <= cache_available(s->cache)) {
-            /* The pages that it lacks are there for the tenants whom they are kept for. */
+        } else if (has_slot && lane->n_running > 0) {
+            /* It is being served, so those who want little may have what it cannot use. */
             list_for_each (struct lane, other, &s->busy, link)
                 other->passed_over |= other == lane || other->holding->is_backlogged;
         } else {

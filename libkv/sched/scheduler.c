@@ -82,6 +82,7 @@ void scheduler_remove(struct scheduler *s, struct sequence *seq, bool ended)
         sequence_release(seq, s->cache, n_wanted(s, seq));
     else
         sequence_suspend(seq, s->cache);
+    seq->n_paid = 0; /* Only what a preemption costs is free. */
     if (seq->lane)
         admit_move(s, seq, SEQUENCE_PAUSED);
 }
@@ -248,9 +249,10 @@ void scheduler_advance(struct scheduler *s)
 {
     for (int i = 0; i < s->batch.n_seqs; i++) {
         struct sequence *seq = s->planned[i];
-        int n_reached = seq->n_reached;
+        int first = MAX(seq->n_computed, seq->n_paid);
         sequence_advance(seq, s->cache, s->hash);
-        seq->lane->served += (double)(seq->n_reached - n_reached) / seq->account->weight;
+        seq->n_paid = MAX(seq->n_computed, first);
+        seq->lane->served += (double)(seq->n_paid - first) / seq->account->weight;
     }
     level_lanes(s);
 }

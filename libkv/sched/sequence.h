@@ -34,6 +34,7 @@ struct sequence {
     int n_prompt, n_computed;
     int n_reached;         /* the most that n_computed has been */
     int n_reused[N_TIERS]; /* tokens that it did not have to compute, on the way there */
+    int n_paid;            /* Its tenant is not charged again for these. */
     int n_planned;         /* tokens in the running step, */
     int n_outputs;         /* and how many of them give a choice */
     int32_t *pages;

@@ -301,6 +301,13 @@ size_t store_hold(struct store *store, int64_t owner, const struct keys *keys, s
     return n_known;
 }
 
+bool store_has_owner(struct store *store, int64_t owner)
+{
+    return query_number(QUERY(
+        store->db, "SELECT 1 FROM sessions WHERE id = ?1 UNION SELECT 1 FROM pins WHERE id = ?1",
+        SQL_INT(owner)));
+}
+
 void store_copy_holds(struct store *store, int64_t from, int64_t to)
 {
     EXECUTE(store->db, "INSERT INTO holds SELECT ?, key FROM holds WHERE owner = ?", SQL_INT(to),
@@ -333,6 +340,17 @@ void stored_pin_free(struct stored_pin *pin)
 bool stored_pin_is_due(const struct stored_pin *pin)
 {
     return pin->expires_ms && pin->expires_ms <= clock_unix_ms();
+}
+
+void store_check_pins(struct store *store)
+{
+    enum { PINS_MAX = 256 };
+    if (query_number(QUERY(
+            store->db,
+            "SELECT (SELECT count(*) FROM pins) + (SELECT count(*) FROM sessions WHERE pinned)")) >
+        PINS_MAX)
+        database_fail(store->db, EDQUOT,
+                      "you have %d pins, which is the most; see `kvctl cache list`", PINS_MAX);
 }
 
 void store_save_pin(struct store *store, const struct stored_pin *pin, struct json_object *input)

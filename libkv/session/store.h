@@ -77,6 +77,7 @@ void store_remove(struct store *store, const struct session *session);
  */
 size_t store_hold(struct store *store, int64_t owner, const struct keys *keys,
                   struct keys *orphans);
+bool store_has_owner(struct store *store, int64_t owner);
 void store_copy_holds(struct store *store, int64_t from, int64_t to);
 
 /* Appends those of `keys` that nobody holds. */
@@ -89,6 +90,9 @@ void store_save_pin(struct store *store, const struct stored_pin *pin, struct js
 bool store_load_pin(struct store *store, const char *name, struct stored_pin *out,
                     struct json_object **input);
 void store_remove_pin(struct store *store, const struct stored_pin *pin);
+
+/* Fails with EDQUOT if there are now too many, pinned sessions included. */
+void store_check_pins(struct store *store);
 
 /* With the pinned sessions. The caller frees them all. */
 size_t store_list_pins(struct store *store, struct stored_pin **out);

@@ -40,7 +40,7 @@ void transcript_add(struct transcript *transcript, struct json_object *message, 
     size_t n = json_length(transcript->messages);
     GROW(transcript->generated, transcript->capacity, n + 1);
     transcript->generated[n] = generated;
-    transcript->n_bytes += size;
+    transcript->n_bytes += size + generated.ids.n * sizeof *generated.ids.ids;
     json_object_array_add(transcript->messages, message);
 }
 

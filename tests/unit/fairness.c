@@ -208,6 +208,35 @@ static void a_flood_delays_nobody_and_evicts_only_its_own(void **state)
     }
 }
 
+static void pausing_makes_no_work_free(void **state)
+{
+    CLEANUP(office_freep) struct office *office = office_new(2000, 1);
+    struct scheduler *s = &office->model.scheduler;
+    struct tenant *sly = &office->tenants[0], *guest = &office->tenants[1];
+    start(office, sly, sly->requests, 0, 9000, 1);
+    run(office, 10);
+    start(office, guest, guest->requests, 0, 20 * STEP_WORK, 1);
+    for (int i = 0; i < 45; i++) {
+        scheduler_remove(s, &sly->requests->seq, false);
+        cache_clear(s->cache, sly->requests->seq.holding, true);
+        scheduler_add(s, &sly->requests->seq);
+        step(office);
+    }
+    assert_false(guest->requests->live);
+}
+
+static void a_request_that_does_not_fit_blocks_no_guest(void **state)
+{
+    CLEANUP(office_freep) struct office *office = office_new(200, 1);
+    struct tenant *other = &office->tenants[0];
+    start(office, other, &other->requests[0], 0, 800, 2000);
+    start(office, other, &other->requests[1], 0, 3000, 1);
+    run(office, 20);
+    int n_reused;
+    ask(office, 1, 1000, &n_reused);
+    assert_int_equal(ask(office, 2, 8, &n_reused), 1);
+}
+
 static void one_that_needs_the_whole_pool_gets_it_from_endless_streams(void **state)
 {
     CLEANUP(office_freep) struct office *office = office_new(200, 1);
@@ -230,6 +259,8 @@ int main(void)
         cmocka_unit_test(neither_idling_nor_dawdling_banks_credit),
         cmocka_unit_test(spare_capacity_is_used),
         cmocka_unit_test(a_flood_delays_nobody_and_evicts_only_its_own),
+        cmocka_unit_test(pausing_makes_no_work_free),
+        cmocka_unit_test(a_request_that_does_not_fit_blocks_no_guest),
         cmocka_unit_test(one_that_needs_the_whole_pool_gets_it_from_endless_streams),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
