@@ -19,7 +19,8 @@ check_LTLIBRARIES =
 TESTS =
 CLEANFILES =
 EXTRA_DIST = LICENSE README.md autogen.sh bench bootstrap.sh docs pyproject.toml
-dist_man_MANS = man/kvctl.1 man/libkvclient.3 man/kvserved-protocol.7 man/kvserved.8
+dist_man_MANS = man/kvctl.1 man/libkvclient.3 man/kvserved-protocol.7 man/kvserved.8 \
+	man/kvserved.conf.5
 
 include libkv/Makefile.inc
 include kernels/Makefile.inc

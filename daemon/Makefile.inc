@@ -8,6 +8,7 @@ OPTIONS_FILES = \
 	daemon/policy.c daemon/policy.h
 kvserved_SOURCES = $(OPTIONS_FILES) \
 	daemon/compute.c daemon/compute.h \
+	daemon/config/check.c daemon/config/check.h \
 	daemon/connection.c daemon/connection.h \
 	daemon/convert.c daemon/convert.h \
 	daemon/generate.c daemon/generate.h \
@@ -42,3 +43,8 @@ kvserved_SOURCES = $(OPTIONS_FILES) \
 	daemon/text.c daemon/text.h
 kvserved_LDADD = libkv/libwire.la $(ENGINE_LIBS) $(EVENT_LIBS) $(INIH_LIBS) $(MSGPACK_LIBS) \
 	$(SYSTEMD_LIBS)
+
+check_PROGRAMS += tests/settings
+tests_settings_SOURCES = tests/settings.c $(OPTIONS_FILES)
+tests_settings_LDADD = $(BASE_LIBS) $(INIH_LIBS)
+TESTS += tests/test_config.py

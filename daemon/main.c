@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 
+#include "daemon/config/check.h"
 #include "daemon/log.h"
 #include "daemon/server.h"
 
@@ -20,6 +21,8 @@ int main(int argc, char **argv)
     }
     if (r > 0)
         return EXIT_SUCCESS;
+    if (options->check_config)
+        return config_check(options) ? EXIT_SUCCESS : EXIT_FAILURE;
 
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);

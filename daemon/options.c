@@ -102,7 +102,7 @@ static int read_file(struct options *options, const bool given[N_SETTINGS], stru
             return 0;
         options->config = setting_keep(options, path);
     }
-    CLEANUP(options_freep) struct options *overruled = options_new();
+    CLEANUP(options_freep) struct options *overruled = xcalloc(1, sizeof *overruled);
     return config_read(options, given, overruled, error) < 0 ? -EBADMSG : 0;
 }
 

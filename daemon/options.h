@@ -40,7 +40,7 @@ struct section {
 struct options {
     const char *config; /* the file that was read, or NULL */
     const char *models[ENGINE_RUNNERS_MAX];
-    int n_models;
+    int n_models, model_lines[ENGINE_RUNNERS_MAX]; /* in the file, or 0 */
     const char *socket, *state_dir, *chat_template, *kv_memory, *model_memory; /* or NULL */
     const char *kv_ram, *kv_disk, *kv_pin; /* the first, or NULL */
     const char *backend, *isa, *weights, *kv_type, *eviction;

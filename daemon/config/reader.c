@@ -29,19 +29,22 @@ struct reader {
     struct error *error;
 };
 
-/* A comment starts with # or ; at the start or after a blank, outside a quoted word. */
+/* A comment starts with # or ; at the start or after a blank. To inih, quotes protect no ;. */
 static int strip_comment(char *line, struct error *error)
 {
-    char before = ' ';
-    for (char *at = line; *at; before = *at++) {
-        if (strchr("#;", *at) && strchr(BLANKS, before)) {
+    char quote = '\0';
+    bool after_blank = true;
+    for (char *at = line; *at; after_blank = blank_size(at), at += blank_size(at) ?: 1) {
+        if (after_blank && (*at == ';' || (*at == '#' && !quote))) {
             *at = '\0';
-            break;
+            return quote ? error_set(error, EINVAL, "a ; starts a comment even within quotes") : 0;
         }
-        if (strchr(QUOTES, *at) && strchr(BLANKS "=:,", before) && !(at = strchr(at + 1, *at)))
-            return error_set(error, EINVAL, "a quote is not closed");
+        if (*at == quote)
+            quote = '\0';
+        else if (!quote && strchr(QUOTES, *at) && (after_blank || strchr("=:,", at[-1])))
+            quote = *at;
     }
-    return 0;
+    return quote ? error_set(error, EINVAL, "a quote is not closed") : 0;
 }
 
 static int start_section(struct reader *reader, char *line)
@@ -115,7 +118,7 @@ static char *next_line(char *out, int capacity, void *context)
 static int find_setting(const char *key, struct error *error)
 {
     CLEANUP(freep) char *copy = xstrdup(key);
-    char *name = unquote(copy);
+    char *name = unquote(trim(copy));
     for (char *at = name; *at; at++)
         *at = (char)(*at == '_' ? '-' : tolower((unsigned char)*at));
     for (int i = 0; i < N_SETTINGS; i++)
@@ -166,14 +169,19 @@ static int set(struct reader *reader, const char *key, const char *value)
     reader->set_on[i] = reader->line;
 
     CLEANUP(freep) char *copy = xstrdup(value);
-    CLEANUP(freep) char *text = locate(setting, unquote(copy), reader->folder);
-    if (strspn(text, QUOTES) && !setting_is_list(setting))
+    const char *bare = unquote(trim(copy));
+    if (strspn(bare, QUOTES) && setting->kind != SETTING_USERS && setting->kind != SETTING_GROUPS)
         return error_set(error, EINVAL, "%s: the quotes must go round all of it", setting->name);
+    CLEANUP(freep) char *text = locate(setting, bare, reader->folder);
     if (!section && reader->given[i])
         options = reader->overruled;
     int r =
         setting_apply(setting, text, options, section ? &section->limits : &options->limits, error);
-    return r < 0 ? error_wrap(error, r, "%s", setting->name) : 0;
+    if (r < 0)
+        return error_wrap(error, r, "%s", setting->name);
+    if (setting->kind == SETTING_MODEL)
+        options->model_lines[options->n_models - 1] = reader->line;
+    return 0;
 }
 
 static int on_pair(void *context, const char *section, const char *key, const char *value)

@@ -1,4 +1,4 @@
-/* Taking off what people put around a value. Both functions work in place. */
+/* Taking off what people put around a value. It is done in place. */
 #pragma once
 
 #include <string.h>
@@ -6,11 +6,24 @@
 #define BLANKS " \t\f\v"
 #define QUOTES "\"'"
 
+/* The size of the blank at `text`, or 0. Text from a web page brings no-break spaces. */
+static inline size_t blank_size(const char *text)
+{
+    return strncmp(text, "\u00a0", 2) == 0 ? 2 : *text && strchr(BLANKS, *text);
+}
+
 static inline char *trim(char *text)
 {
-    text += strspn(text, BLANKS);
-    for (size_t n = strlen(text); n > 0 && strchr(BLANKS, text[n - 1]);)
-        text[--n] = '\0';
+    while (blank_size(text))
+        text += blank_size(text);
+    char *end = text;
+    for (char *at = text; *at;) {
+        if (blank_size(at))
+            at += blank_size(at);
+        else
+            end = ++at;
+    }
+    *end = '\0';
     return text;
 }
 

@@ -16,6 +16,9 @@ import msgpack
 Event = dict[str, Any]
 TIMEOUT_S = 300
 
+# The user's own kvserved.conf reaches no daemon, not even one that kvctl starts.
+os.environ["XDG_CONFIG_HOME"] = os.devnull
+
 
 class Client:
     def __init__(self, path: Path, greet: bool = True) -> None:
@@ -80,10 +83,7 @@ class Daemon:
         own = ["--socket", self.path, "--state-dir", folder / "state", "--ready-fd", str(told)]
         with self.log_path.open("wb") as log, open(ready, "rb") as pipe:
             self.process = subprocess.Popen(
-                [program, *map(str, own), *flags],
-                env=os.environ | {"XDG_CONFIG_HOME": os.devnull},
-                stderr=log,
-                pass_fds=[told],
+                [program, *map(str, own), *flags], stderr=log, pass_fds=[told]
             )
             os.close(told)
             if not pipe.read(1):

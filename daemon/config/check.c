@@ -1,0 +1,47 @@
+#include "daemon/config/check.h"
+
+#include <stdio.h>
+
+#include "base/hub.h"
+#include "daemon/log.h"
+#include "model/model.h"
+#include "model/safetensors.h"
+
+static int check_model(const char *ref, struct error *error)
+{
+    CLEANUP(freep) char *folder = NULL;
+    CLEANUP(model_freep) struct model *model = NULL;
+    CLEANUP(safetensors_closep) struct safetensors *weights = NULL;
+    int r;
+    if ((r = hub_resolve(ref, &folder, error)) < 0 ||
+        (r = model_load(folder, NULL, &model, error)) < 0)
+        return r;
+    return safetensors_open(folder, &weights, error);
+}
+
+bool config_check(const struct options *options)
+{
+    struct error error;
+    bool is_good = true;
+    for (int i = 0; i < options->n_models; i++) {
+        if (check_model(options->models[i], &error) >= 0)
+            continue;
+        if (options->model_lines[i])
+            log_line("%s:%d: model: %s", options->config, options->model_lines[i], error.message);
+        else
+            log_line("--model: %s", error.message);
+        is_good = false;
+    }
+
+    /* The root stands for a model that has no files. */
+    CLEANUP(chat_freep) struct chat *chat = NULL;
+    if (options->chat_template && chat_load("/", options->chat_template, &chat, &error) < 0) {
+        log_line("chat-template: %s", error.message);
+        is_good = false;
+    }
+    if (is_good && options->config)
+        printf("%s has no mistakes\n", options->config);
+    else if (is_good)
+        puts("there is no kvserved.conf, and the flags have no mistakes");
+    return is_good;
+}
