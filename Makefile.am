@@ -30,6 +30,7 @@ include client/lib/Makefile.inc
 include client/kvctl/Makefile.inc
 include client/pull/Makefile.inc
 include tests/Makefile.inc
+include tests/fuzz/Makefile.inc
 include tests/simt/Makefile.inc
 include tests/cuda/Makefile.inc
 include bench/bundle/Makefile.inc

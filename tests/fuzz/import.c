@@ -1,0 +1,77 @@
+/*
+ * An input is read both as a file by `kvctl session import`, whose frames go to the daemon's reader
+ * of messages, and as one such frame. The linker puts the __wrap_ functions where the socket is.
+ */
+#include "daemon/session/import.c" // NOLINT(bugprone-suspicious-include): add_messages is static.
+
+#include "client/kvctl/session/archive.h"
+#include "client/lib/request.h"
+#include "tests/fuzz/fuzz.h"
+
+__typeof__(connect_daemon) __wrap_connect_daemon;
+__typeof__(connect_report) __wrap_connect_report;
+__typeof__(kvc_session_import) __wrap_kvc_session_import;
+
+static struct error failure;
+
+static bool take_frame(struct import *import, const char *bytes, size_t size)
+{
+    CLEANUP(frame_free) struct frame frame = {0};
+    struct tenant tenant = {0};
+    struct request request = {.own = import, .tenant = &tenant};
+    int r = frame_parse(bytes, size, &frame, &failure);
+    if (r >= 0)
+        r = params_read(&frame.root, "data", PARAM_BIT(GENERATED),
+                        PARAM_BIT(MESSAGES) | PARAM_BIT(PAGE) | PARAM_BIT(LAST), &import->params,
+                        &failure);
+    if (r >= 0 && import->params.values[PARAM_MESSAGES])
+        r = add_messages(&request, &failure);
+
+    const struct transcript *transcript = &import->visit.transcript;
+    REQUIRE((size_t)transcript_turns(transcript) <= json_length(transcript->messages));
+    return fuzz_passed(r, &failure);
+}
+
+int __wrap_connect_daemon(const struct cli *cli, kvc_client **out)
+{
+    return 0;
+}
+
+int __wrap_connect_report(const kvc_client *client, int result, const kvc_event *last)
+{
+    return result < 0;
+}
+
+int __wrap_kvc_session_import(kvc_client *client, const char *name, const char *model,
+                              kvc_source *source, void *context, kvc_event **last)
+{
+    struct import import = {0};
+    transcript_init(&import.visit.transcript);
+    int r = 1;
+    while (r > 0) {
+        CLEANUP(kvc_request_freep) kvc_request *data = kvc_request_new("data");
+        const char *bytes;
+        size_t size;
+        if ((r = source(data, context)) > 0 &&
+            (!fuzz_passed(request_seal(data, 1, &bytes, &size, &failure), &failure) ||
+             !take_frame(&import, bytes + FRAME_HEADER, size - FRAME_HEADER)))
+            r = -EREMOTEIO;
+    }
+    transcript_free(&import.visit.transcript);
+    return r;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct import import = {0};
+    transcript_init(&import.visit.transcript);
+    /* Twice, since a later frame adds to what is there. */
+    if (take_frame(&import, (const char *)data, size))
+        take_frame(&import, (const char *)data, size);
+    transcript_free(&import.visit.transcript);
+
+    CLEANUP(freep) char *path = xasprintf("%s/export.json", fuzz_folder());
+    fuzz_write("export.json", (struct part){(const char *)data, size});
+    archive_import(NULL, size % 2 ? "name" : NULL, NULL, path, &(kvc_event *){NULL});
+    return 0;
+}

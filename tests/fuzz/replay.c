@@ -1,0 +1,26 @@
+/*
+ * Runs a target on each file that is named, printing the name first. It is a member of an archive,
+ * so the linker leaves it out where libFuzzer has brought its own main.
+ */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "tests/fuzz/fuzz.h"
+
+int main(int argc, char **argv)
+{
+    for (int i = 1; i < argc; i++) {
+        struct error error;
+        CLEANUP(buf_free) struct buf file = {0};
+        puts(argv[i]);
+        fflush(stdout);
+        REQUIRE(file_read(argv[i], 1 << 24, &file, &error) >= 0);
+        /* With nothing after it, so that a sanitizer sees a read past the end. */
+        CLEANUP(freep) uint8_t *data = xmalloc(file.size);
+        memcpy(data, buf_string(&file), file.size);
+        LLVMFuzzerTestOneInput(data, file.size);
+    }
+    return 0;
+}

@@ -1,0 +1,73 @@
+/*
+ * Parts: an index of shards, which may be empty; then a file. If the file starts with a brace, it
+ * is a header and the data as two parts, so that the size in front stays right as they change.
+ */
+#include "model/safetensors.h"
+
+#include <endian.h>
+#include <string.h>
+
+#include "base/hub.h"
+#include "base/json.h"
+#include "tests/fuzz/fuzz.h"
+
+static struct error error;
+
+static void assemble(struct part input, struct buf *file)
+{
+    if (input.size && input.bytes[0] == '{') {
+        struct part header = fuzz_take(&input);
+        buf_add(file, &(uint64_t){htole64(header.size)}, sizeof(uint64_t));
+        buf_add(file, header.bytes, header.size);
+    }
+    buf_add(file, input.bytes, input.size);
+}
+
+static int64_t number_at(struct json_object *array, size_t index)
+{
+    return index < json_length(array)
+               ? json_object_get_int64(json_object_array_get_idx(array, index))
+               : 1;
+}
+
+/* No sanitizer watches a mapping, so each tensor is compared with the bytes that it should be. */
+static void check_tensors(const struct safetensors *files, const struct buf *file)
+{
+    uint64_t header_size;
+    REQUIRE(file->size >= sizeof header_size);
+    memcpy(&header_size, file->data, sizeof header_size);
+    header_size = le64toh(header_size);
+    REQUIRE(header_size <= file->size - sizeof header_size);
+    CLEANUP(json_object_putp) struct json_object *header = NULL;
+    REQUIRE(json_parse(file->data + sizeof header_size, header_size, &header, &error) >= 0);
+
+    json_object_object_foreach (header, name, info) {
+        struct json_object *shape = json_get(info, "shape");
+        size_t n_dims = json_length(shape);
+        int n_rows = (int)number_at(shape, n_dims - 2);
+        int n_columns = (int)number_at(shape, n_dims - 1);
+        const struct tensor *tensor;
+        if (!fuzz_passed(safetensors_get(files, name, n_rows, n_columns, &tensor, &error), &error))
+            continue;
+        size_t start =
+            sizeof header_size + header_size + number_at(json_get(info, "data_offsets"), 0);
+        size_t size = (size_t)n_rows * n_columns * format_size(tensor->format);
+        REQUIRE(safetensors_has(files, name) && start <= file->size && size <= file->size - start);
+        REQUIRE(memcmp(tensor->data, file->data + start, size) == 0);
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct part input = {(const char *)data, size}, index = fuzz_take(&input);
+    CLEANUP(buf_free) struct buf file = {0};
+    assemble(input, &file);
+    fuzz_write(HUB_INDEX, index);
+    fuzz_write(HUB_WEIGHTS, (struct part){file.data, index.size ? 0 : file.size});
+    fuzz_write("a.safetensors", (struct part){file.data, index.size ? file.size : 0});
+
+    CLEANUP(safetensors_closep) struct safetensors *files = NULL;
+    if (fuzz_passed(safetensors_open(fuzz_folder(), &files, &error), &error))
+        check_tensors(files, &file);
+    return 0;
+}

@@ -1,0 +1,46 @@
+/* Parts: chat_template.jinja, then {messages, tools, think} as JSON, then tokenizer_config.json. */
+#include <string.h>
+
+#include "tests/fuzz/fuzz.h"
+#include "text/template/chat_private.h"
+
+static struct error error;
+
+/* Far below the daemon's limits, so that an endless template costs little. */
+static const struct vm_settings limits = {
+    .max_steps = 50000, .max_memory_bytes = 4 << 20, .max_text_bytes = 1 << 16, .now = 1700000000};
+
+/* A frame's strings are UTF-8 before a template sees them. */
+static struct json_object *read_request(struct part text)
+{
+    CLEANUP(json_object_putp) struct json_object *request = NULL;
+    if (text.size && fuzz_passed(json_parse(text.bytes, text.size, &request, &error), &error)) {
+        const char *written = json_object_to_json_string(request);
+        if (fuzz_is_utf8(written, strlen(written)))
+            return TAKE(request);
+    }
+    return json_tokener_parse("{\"messages\": [{\"role\": \"user\", \"content\": \"Hi \u00e9\"}]}");
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct part input = {(const char *)data, size};
+    fuzz_write("chat_template.jinja", fuzz_take(&input));
+    CLEANUP(json_object_putp) struct json_object *request = read_request(fuzz_take(&input));
+    fuzz_write("tokenizer_config.json", fuzz_take(&input));
+    CLEANUP(chat_freep) struct chat *chat = NULL;
+    if (!fuzz_passed(chat_load(fuzz_folder(), NULL, &chat, &error), &error))
+        return 0;
+
+    struct chat_input given = {json_get(request, "messages"), json_get(request, "tools"),
+                               THINK_DEFAULT};
+    if (json_get(request, "think"))
+        given.think = json_get_bool(request, "think", false) ? THINK_ON : THINK_OFF;
+    CLEANUP(prompt_free) struct prompt prompt = {0};
+    if (fuzz_passed(chat_render_with(chat, &given, &limits, &prompt, &error), &error)) {
+        REQUIRE(prompt.text.size <= limits.max_text_bytes);
+        REQUIRE(prompt.trusted.size == prompt.text.size);
+        REQUIRE(fuzz_is_utf8(prompt.text.data, prompt.text.size));
+    }
+    return 0;
+}
