@@ -18,4 +18,4 @@ struct generation_record {
 };
 
 /* Only the journal takes these. */
-void log_generation(const struct generation_record *record);
+void log_generation(const struct generation_record *it);

@@ -14,7 +14,7 @@ static void read_settings(struct task *task)
 static void apply(struct server *server, struct options *fresh)
 {
     CLEANUP(buf_free) struct buf fixed = {0};
-    CLEANUP(options_freep) struct options *earlier = server->reloaded;
+    struct options *earlier = server->reloaded;
     const struct options *old = server->settings;
     options_list_fixed_changes(server->options, fresh, &fixed);
     fresh->shared = server->options->shared;
@@ -24,6 +24,7 @@ static void apply(struct server *server, struct options *fresh)
         connection_review(connection);
     models_reconfigure(server->models, old);
     server_note_connections(server);
+    options_free(earlier);
     log_line("reloaded the settings%s%s", fixed.size ? "; these need a restart: " : "",
              buf_string(&fixed));
 }

@@ -1,5 +1,6 @@
 #include "engine/runner.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <sys/stat.h>
@@ -58,6 +59,7 @@ static int choose_sizes(struct runner *runner, const struct runner_config *confi
                         struct error *error)
 {
     struct backend_needs needs = config->backend->measure(&runner->network.program, backend);
+    assert(needs.page_bytes > 0);
     struct backend_device card = {0};
     int r = config->backend->describe ? config->backend->describe(backend, &card, error) : 0;
     if (r < 0)

@@ -145,16 +145,19 @@ static void plan_lane(struct scheduler *s, const struct lane *lane, double work,
         plan_tokens(s, prompts[i], work - s->work, least_total - s->batch.n_tokens, INT32_MAX);
 }
 
+static bool is_ahead(const struct lane *a, const struct lane *b)
+{
+    return a->served > b->served || (a->served == b->served && a->due > b->due);
+}
+
 /* Least served first. The order seldom changes, which suits an insertion sort. */
 static void sort_lanes(struct scheduler *s)
 {
     list_for_each (struct lane, lane, &s->busy, link) {
         struct list *place = lane->link.next;
         list_remove(&lane->link);
-        for (const struct lane *before;
-             (before = list_item(&s->busy, place->prev, struct lane, link)) &&
-             (before->served > lane->served ||
-              (before->served == lane->served && before->due > lane->due));)
+        while (place->prev != &s->busy &&
+               is_ahead(CONTAINER_OF(place->prev, struct lane, link), lane))
             place = place->prev;
         list_insert_before(place, &lane->link);
     }
