@@ -11,24 +11,11 @@ import pytest
 
 from support import tiny
 from support.paths import BUILD
+from support.status import is_idle, status_when
 
 SHORT = {"tokens": [1, 2, 3], "max_tokens": 3, "ignore_eos": True}
 ENDLESS = {"tokens": [4, 5], "ignore_eos": True}
 LONG_PROMPT = {"tokens": [7] * 400_000}
-
-
-def status_when(client, condition):
-    """Each round trip waits for the daemon, so this needs no sleep."""
-    deadline = time.monotonic() + 120
-    while not condition(status := client.call("status")):
-        assert time.monotonic() < deadline, status
-    kv = status["kv"]
-    assert kv["free"] + kv["cached"] + kv["pinned"] + kv["active"] == kv["pages"]
-    return status
-
-
-def is_idle(status):
-    return status["running"] == status["waiting"] == status["kv"]["active"] == 0
 
 
 def test_a_request_joins_and_leaves_beside_a_stream(serve, endless):

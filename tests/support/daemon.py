@@ -1,6 +1,7 @@
 """A kvserved process on a private socket, and a client written from kvserved-protocol(7) alone."""
 
 import contextlib
+import errno
 import itertools
 import os
 import socket
@@ -9,7 +10,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgpack
 
@@ -20,11 +21,40 @@ TIMEOUT_S = 300
 os.environ["XDG_CONFIG_HOME"] = os.devnull
 
 
+class User(NamedTuple):
+    """Needs no entry in the password file. Only root can be one."""
+
+    uid: int
+    gid: int
+    groups: tuple[int, ...] = ()
+
+
+def open_socket(path: Path, user: User | None = None) -> socket.socket:
+    """The peer is whoever connects, so a child does that for `user`, on a socket that we share."""
+    end = socket.socket(socket.AF_UNIX)
+    if user is None:
+        end.connect(str(path))
+        return end
+    path.parent.chmod(0o711)
+    if (child := os.fork()) == 0:
+        status = errno.EPERM
+        try:
+            os.setgroups(user.groups)
+            os.setgid(user.gid)
+            os.setuid(user.uid)
+            status = end.connect_ex(str(path))
+        finally:
+            os._exit(status)
+    if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+        end.close()
+        raise OSError(status, os.strerror(status))
+    return end
+
+
 class Client:
-    def __init__(self, path: Path, greet: bool = True) -> None:
-        self.socket = socket.socket(socket.AF_UNIX)
+    def __init__(self, path: Path, greet: bool = True, user: User | None = None) -> None:
+        self.socket = open_socket(path, user)
         self.socket.settimeout(TIMEOUT_S)
-        self.socket.connect(str(path))
         self.input = self.socket.makefile("rb")
         self.ids = itertools.count(1)
         self.events: dict[int | None, list[Event]] = {}
@@ -93,8 +123,8 @@ class Daemon:
     def log(self) -> str:
         return self.log_path.read_text()
 
-    def connect(self, greet: bool = True) -> Client:
-        self.clients.append(Client(self.path, greet))
+    def connect(self, greet: bool = True, user: User | None = None) -> Client:
+        self.clients.append(Client(self.path, greet, user))
         return self.clients[-1]
 
     def proc(self, name: str) -> str:
@@ -102,6 +132,9 @@ class Daemon:
 
     def memory_bytes(self, field: str) -> int:
         return int(self.proc("status").split(field + ":")[1].split()[0]) * 1024
+
+    def n_descriptors(self) -> int:
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
     def cpu_ns(self) -> int:
         threads = os.listdir(f"/proc/{self.process.pid}/task")
