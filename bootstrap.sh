@@ -39,6 +39,7 @@ libcmocka-dev          pkg-config --exists cmocka
 openssl                command -v openssl
 python3-msgpack        /usr/bin/python3 -c "import msgpack"
 python3-numpy          /usr/bin/python3 -c "import numpy"
+python3-pyte           /usr/bin/python3 -c "import pyte"
 python3-pytest         /usr/bin/python3 -c "import pytest"'
 TEST_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
 

@@ -79,12 +79,13 @@ def test_only_the_puller_can_reach_the_network(root):
         assert ("libcurl" in output("readelf", "-d", program)) == has_curl
 
 
-def test_only_chat_loads_libedit(root):
-    for name, has_libedit in [("kvctl", False), ("kvctl-chat", True)]:
-        assert ("libedit" in output("readelf", "-d", installed(root, name))) == has_libedit
+@pytest.mark.parametrize(("command", "library"), [("chat", "libedit"), ("top", "libncursesw")])
+def test_only_its_own_command_loads_a_terminal_library(root, command, library):
+    for name, has_it in [("kvctl", False), (f"kvctl-{command}", True)]:
+        assert (library in output("readelf", "-d", installed(root, name))) == has_it
 
 
-@pytest.mark.parametrize("command", ["pull", "chat"])
+@pytest.mark.parametrize("command", ["pull", "chat", "top"])
 def test_kvctl_finds_its_helpers_wherever_the_prefix_is(root, command):
     assert output(installed(root, "kvctl"), command, "--help").startswith(f"usage: kvctl {command}")
 

@@ -1,4 +1,4 @@
-# What kvctl and kvctl-chat share.
+# What kvctl, kvctl-chat and kvctl-top share.
 noinst_LTLIBRARIES += client/kvctl/libkvctl.la
 client_kvctl_libkvctl_la_SOURCES = \
 	client/kvctl/cli.c client/kvctl/cli.h \
@@ -24,6 +24,7 @@ kvctl_SOURCES = \
 	client/kvctl/commands.h \
 	client/kvctl/gen.c \
 	client/kvctl/main.c \
+	client/kvctl/metrics.c \
 	client/kvctl/models.c \
 	client/kvctl/perplexity.c \
 	client/kvctl/plan.c \
@@ -48,6 +49,16 @@ kvctl_chat_SOURCES = \
 	client/kvctl/chat/main.c \
 	client/kvctl/chat/slash.c client/kvctl/chat/slash.h
 kvctl_chat_LDADD = $(KVCTL_LIBS) $(EDIT_LIBS)
+
+pkglibexec_PROGRAMS += kvctl-top
+kvctl_top_SOURCES = \
+	client/kvctl/top/live.c client/kvctl/top/live.h \
+	client/kvctl/top/main.c \
+	client/kvctl/top/rates.c client/kvctl/top/rates.h \
+	client/kvctl/top/screen.c client/kvctl/top/screen.h \
+	client/kvctl/top/view.c client/kvctl/top/view.h
+kvctl_top_LDADD = $(KVCTL_LIBS) $(NCURSES_LIBS)
+TESTS += tests/test_metrics.py tests/test_top.py
 
 TESTS += tests/test_kvctl_chat.py tests/test_kvctl_exports.py tests/test_kvctl_measure.py \
 	tests/test_kvctl_sessions.py

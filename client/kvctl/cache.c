@@ -22,8 +22,8 @@ static int call(const struct cli *cli, kvc_request *request, int (*print)(const 
 /* The name alone is the result, for a script to unpin by. */
 static int print_pin(const kvc_value *pin)
 {
-    output_note("pinned %" PRId64 " tokens, in %s", int_of(pin, "tokens"),
-                units_size(int_of(pin, "bytes")).text);
+    output_note("%s %" PRId64 " tokens, in %s", bool_of(pin, "published") ? "published" : "pinned",
+                int_of(pin, "tokens"), units_size(int_of(pin, "bytes")).text);
     return output_string(string_of(pin, "name")) ?: output_string("\n");
 }
 
@@ -62,6 +62,13 @@ static int unpin_main(int argc, char **argv)
     return status;
 }
 
+static const char *kind_of(const kvc_value *pin)
+{
+    if (bool_of(pin, "session"))
+        return "session";
+    return bool_of(pin, "published") ? "published" : "prefix";
+}
+
 static int print_list(const kvc_value *list)
 {
     CLEANUP(table_free)
@@ -71,7 +78,7 @@ static int print_list(const kvc_value *list)
     for (size_t i = 0; i < kvc_value_size(pins); i++) {
         const kvc_value *pin = kvc_value_at(pins, i);
         table_add(&table, "%s", string_of(pin, "name"));
-        table_add(&table, "%s", bool_of(pin, "session") ? "session" : "prefix");
+        table_add(&table, "%s", kind_of(pin));
         table_add(&table, "%" PRId64, int_of(pin, "tokens"));
         table_add(&table, "%s", units_size(int_of(pin, "bytes")).text);
         table_add(&table, "%s", bool_of(pin, "resident") ? "yes" : "no");

@@ -3,6 +3,7 @@
 
 int cache_main(int argc, char **argv);
 int gen_main(int argc, char **argv);
+int metrics_main(int argc, char **argv);
 int models_main(int argc, char **argv);
 int perplexity_main(int argc, char **argv);
 int plan_main(int argc, char **argv);

@@ -138,11 +138,21 @@ int connect_report(const kvc_client *client, int result, const kvc_event *last)
     return result == -ECONNRESET ? EXIT_NO_DAEMON : EXIT_FAILURE;
 }
 
+/* The daemon has no estimate until some request has finished. */
+static void show_place(int64_t position, int64_t wait_ms)
+{
+    if (wait_ms > 0)
+        output_progress("number %" PRId64 " in the queue, about %s to wait", position,
+                        output_duration(MAX(wait_ms, 100)).text);
+    else
+        output_progress("number %" PRId64 " in the queue", position);
+}
+
 int connect_show_progress(const kvc_event *event, void *unused)
 {
     const kvc_value *keys = kvc_event_value(event);
     if (strcmp(kvc_event_name(event), "queued") == 0)
-        output_progress("number %" PRId64 " in the queue", int_of(keys, "position"));
+        show_place(int_of(keys, "position"), int_of(keys, "wait_ms"));
     else if (strcmp(kvc_event_name(event), "progress") == 0)
         output_progress("reading the prompt: %" PRId64 " of %" PRId64 " tokens",
                         int_of(keys, "computed_tokens"), int_of(keys, "prompt_tokens"));

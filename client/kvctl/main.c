@@ -5,10 +5,15 @@
 #include "client/kvctl/commands.h"
 #include "client/kvctl/programs.h"
 
-/* These two are programs of their own, so that the others start without libedit and libcurl. */
+/* These are programs of their own, so that the others start without libedit, ncurses or libcurl. */
 static int chat_main(int argc, char **argv)
 {
     return programs_become("kvctl-chat", argv);
+}
+
+static int top_main(int argc, char **argv)
+{
+    return programs_become("kvctl-top", argv);
 }
 
 static int pull_main(int argc, char **argv)
@@ -25,6 +30,8 @@ static const struct command commands[] = {
     {"models", "list the models on this machine", models_main},
     {"plan", "the memory that a model, context and concurrency need", plan_main},
     {"perplexity", "how well a model predicts a text", perplexity_main},
+    {"top", "tenants, requests, throughput and the cache, live", top_main},
+    {"metrics", "counts and histograms, for Prometheus", metrics_main},
     {"status", "what the daemon is doing", status_main},
     {"stop", "stop the daemon", stop_main},
     {"tokenize", "text to token ids, and back", tokenize_main},

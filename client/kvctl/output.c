@@ -1,6 +1,7 @@
 #include "client/kvctl/output.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -98,6 +99,23 @@ void output_escape(struct buf *out, const char *text, size_t size, enum output_f
         else
             buf_printf(out, "\\x%02x", code < 0 ? (unsigned char)text[at] : code);
     }
+}
+
+struct duration_text output_duration(int64_t ms)
+{
+    struct duration_text out;
+    int64_t s = ms / 1000, m = s / 60, h = m / 60;
+    if (s < 10)
+        snprintf(out.text, sizeof out.text, "%.1fs", (double)ms / 1e3);
+    else if (m == 0)
+        snprintf(out.text, sizeof out.text, "%" PRId64 "s", s);
+    else if (h == 0)
+        snprintf(out.text, sizeof out.text, "%" PRId64 "m%02" PRId64 "s", m, s % 60);
+    else if (h < 24)
+        snprintf(out.text, sizeof out.text, "%" PRId64 "h%02" PRId64 "m", h, m % 60);
+    else
+        snprintf(out.text, sizeof out.text, "%" PRId64 "d%02" PRId64 "h", h / 24, h % 24);
+    return out;
 }
 
 bool output_can_draw(void)

@@ -35,6 +35,12 @@ void output_end_progress(void);
 enum output_form { OUTPUT_LINES, OUTPUT_ONE_LINE };
 void output_escape(struct buf *out, const char *text, size_t size, enum output_form form);
 
+/* "0.4s", "12s", "3m05s", "2h10m" or "4d03h". A value, so that its text can go to printf. */
+struct duration_text {
+    char text[32];
+};
+struct duration_text output_duration(int64_t ms);
+
 /* "s", or "" for 1. */
 static inline const char *plural(int64_t n)
 {

@@ -113,3 +113,26 @@ void report_add_tiers(struct buf *out, const kvc_value *tiers)
     add_tier(out, "RAM tier", kvc_value_get(tiers, "ram"));
     add_tier(out, "disk tier", kvc_value_get(tiers, "disk"));
 }
+
+void report_add_load(struct buf *out, const kvc_value *status)
+{
+    buf_printf(out,
+               "  requests  %" PRId64 " running, %" PRId64 " waiting, %" PRId64 " preemptions\n",
+               int_of(status, "running"), int_of(status, "waiting"), int_of(status, "preemptions"));
+}
+
+void report_add_tenant_load(struct table *table, const kvc_value *tenant)
+{
+    table_add(table, "%s", string_of(tenant, "name"));
+    table_add(table, "%" PRId64, int_of(tenant, "running"));
+    table_add(table, "%" PRId64, int_of(tenant, "waiting"));
+}
+
+void report_add_tenant_holdings(struct table *table, const kvc_value *tenant)
+{
+    static const char *const sizes[] = {"pool_bytes", "pinned_bytes", "ram_bytes", "disk_bytes"};
+    for (size_t i = 0; i < ARRAY_SIZE(sizes); i++)
+        table_add(table, "%s", units_size(int_of(tenant, sizes[i])).text);
+    table_add(table, "%" PRId64, int_of(tenant, "connections"));
+    table_add(table, "%" PRId64, int_of(tenant, "weight"));
+}

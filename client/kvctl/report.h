@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/kvctl/settings.h"
+#include "client/kvctl/table.h"
 
 /* Says on stderr what the flags ask about a reply, and how it was cut. Returns an exit status. */
 int report_reply(const struct cli *cli, const kvc_value *result);
@@ -11,3 +12,11 @@ double report_speed(const kvc_value *result);
 
 /* Adds a line for each tier under the pool. */
 void report_add_tiers(struct buf *out, const kvc_value *tiers);
+
+/* Adds a line about the requests of a status. */
+void report_add_load(struct buf *out, const kvc_value *status);
+
+/* A tenant's row starts with its name, running and waiting, and ends under these headings. */
+#define TENANT_HEADINGS ">POOL", ">PINNED", ">RAM", ">DISK", ">CONNS", ">WEIGHT"
+void report_add_tenant_load(struct table *table, const kvc_value *tenant);
+void report_add_tenant_holdings(struct table *table, const kvc_value *tenant);

@@ -36,6 +36,7 @@ const struct flag settings_flags[N_FLAGS] = {
     [FLAG_USAGE] = {"usage", 'u', NULL, "report token counts and speed on stderr"},
     [FLAG_NAME] = {"name", 0, "NAME", "the pin's name (one made from its content)"},
     [FLAG_TTL] = {"ttl", 0, "DURATION", "unpin it after this long (never)"},
+    [FLAG_PUBLISH] = {"publish", 0, NULL, "make it a hit for every tenant; for administrators"},
 };
 
 /* Flags that become one key of the request. */
@@ -62,6 +63,7 @@ static const struct setting {
     {FLAG_NO_CACHE, "cache", .kind = OFF},
     {FLAG_EXPLAIN, "explain", .kind = ON},
     {FLAG_NAME, "name", .kind = TEXT},
+    {FLAG_PUBLISH, "publish", .kind = ON},
     {FLAG_TTL, "ttl_ms", .kind = DURATION},
 };
 

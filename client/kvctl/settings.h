@@ -37,12 +37,13 @@ enum {
     FLAG_USAGE,
     FLAG_NAME,
     FLAG_TTL,
+    FLAG_PUBLISH,
     N_FLAGS,
 };
 
 /* Those that say what a prompt is, and those that only a pin has. */
 #define PROMPT_FLAGS (FLAG(FLAG_SESSION) - 1)
-#define PIN_FLAGS (FLAG(FLAG_NAME) | FLAG(FLAG_TTL))
+#define PIN_FLAGS (FLAG(FLAG_NAME) | FLAG(FLAG_TTL) | FLAG(FLAG_PUBLISH))
 
 extern const struct flag settings_flags[N_FLAGS];
 

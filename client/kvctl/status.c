@@ -1,5 +1,6 @@
 /* kvctl status: what the daemon is doing. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/units.h"
 #include "client/kvctl/commands.h"
@@ -7,8 +8,8 @@
 #include "client/kvctl/json.h"
 #include "client/kvctl/report.h"
 
-static const struct usage usage = {"status",
-                                   .summary = "Shows the daemon, its load and its models."};
+static const struct usage usage = {
+    "status", .summary = "Shows the daemon, its load, its models and its tenants."};
 
 static void describe_model(struct buf *out, const kvc_value *model)
 {
@@ -24,6 +25,23 @@ static void describe_model(struct buf *out, const kvc_value *model)
                units_size(int_of(kv, "committed_bytes")).text);
 }
 
+static void describe_tenants(struct buf *out, const kvc_value *tenants)
+{
+    CLEANUP(table_free)
+    struct table table = {
+        .headings = {"TENANT", ">RUN", ">WAIT", ">IN", ">CACHED", ">OUT", TENANT_HEADINGS}};
+    for (size_t i = 0; i < kvc_value_size(tenants); i++) {
+        const kvc_value *tenant = kvc_value_at(tenants, i);
+        report_add_tenant_load(&table, tenant);
+        table_add(&table, "%" PRId64, int_of(tenant, "prompt_tokens"));
+        table_add(&table, "%" PRId64, int_of(tenant, "cached_tokens"));
+        table_add(&table, "%" PRId64, int_of(tenant, "output_tokens"));
+        report_add_tenant_holdings(&table, tenant);
+    }
+    buf_add_string(out, "\n");
+    table_format(&table, out);
+}
+
 static int print_status(const kvc_value *status)
 {
     CLEANUP(buf_free) struct buf out = {0};
@@ -36,18 +54,24 @@ static int print_status(const kvc_value *status)
                units_size(int_of(status, "kv_memory_bytes")).text, string_of(status, "kv_type"),
                string_of(status, "eviction"));
     report_add_tiers(&out, kvc_value_get(status, "tiers"));
-    buf_printf(&out,
-               "  requests  %" PRId64 " running, %" PRId64 " waiting, %" PRId64 " preemptions\n",
-               int_of(status, "running"), int_of(status, "waiting"), int_of(status, "preemptions"));
+    report_add_load(&out, status);
     const kvc_value *card = kvc_value_get(status, "device");
     if (card)
         buf_printf(&out, "  card      %s, %s, busy %.1f%% of the time\n", string_of(card, "name"),
                    units_size(int_of(card, "memory_bytes")).text,
                    100 * kvc_value_double(kvc_value_get(card, "busy")));
     buf_printf(&out, "  default   %s\n", string_of(status, "model"));
+    const kvc_value *available = kvc_value_get(status, "available");
+    for (size_t i = 0; i < kvc_value_size(available); i++) {
+        const char *name = kvc_value_string(kvc_value_at(available, i));
+        if (name && strcmp(name, string_of(status, "model")) != 0)
+            buf_printf(&out, "  also      %s\n", name);
+    }
     const kvc_value *models = kvc_value_get(status, "models");
     for (size_t i = 0; i < kvc_value_size(models); i++)
         describe_model(&out, kvc_value_at(models, i));
+    if (bool_of(status, "shared"))
+        describe_tenants(&out, kvc_value_get(status, "tenants"));
     return output_buf(&out);
 }
 

@@ -58,7 +58,7 @@ static const char *cell_at(const struct table *table, size_t n_columns, size_t i
     return table->headings[index] + (*table->headings[index] == '>');
 }
 
-int table_print(const struct table *table)
+void table_format(const struct table *table, struct buf *out)
 {
     setlocale(LC_CTYPE, "C.UTF-8");
     size_t n = 1;
@@ -68,14 +68,19 @@ int table_print(const struct table *table)
     for (size_t i = 0; i < n + table->n_cells; i++)
         widths[i % n] = MAX(widths[i % n], width_of(cell_at(table, n, i)));
 
-    CLEANUP(buf_free) struct buf out = {0};
     for (size_t i = 0; i < n + table->n_cells; i++) {
         const char *cell = cell_at(table, n, i);
         bool is_last = i % n == n - 1;
         int spare = widths[i % n] - width_of(cell);
         int before = *table->headings[i % n] == '>' ? spare : 0;
-        buf_printf(&out, "%*s%s%*s", before, "", cell, is_last ? 0 : spare - before + 2, "");
-        buf_add_string(&out, is_last ? "\n" : "");
+        buf_printf(out, "%*s%s%*s", before, "", cell, is_last ? 0 : spare - before + 2, "");
+        buf_add_string(out, is_last ? "\n" : "");
     }
+}
+
+int table_print(const struct table *table)
+{
+    CLEANUP(buf_free) struct buf out = {0};
+    table_format(table, &out);
     return output_buf(&out);
 }

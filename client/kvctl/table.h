@@ -3,7 +3,7 @@
 
 #include "client/kvctl/output.h"
 
-enum { TABLE_COLUMNS_MAX = 8 };
+enum { TABLE_COLUMNS_MAX = 12 };
 
 struct table {
     const char *headings[TABLE_COLUMNS_MAX]; /* One that starts with > is aligned to the right. */
@@ -16,6 +16,8 @@ void table_free(struct table *table);
 /* These add the next cell, row by row. The time is in Unix milliseconds, and 0 is "-". */
 void table_add(struct table *table, const char *format, ...) PRINTF(2, 3);
 void table_add_time(struct table *table, int64_t time_ms);
+
+void table_format(const struct table *table, struct buf *out);
 
 /* Returns an exit status. */
 int table_print(const struct table *table);

@@ -5,6 +5,7 @@ import os
 import pty
 import select
 import signal
+import struct
 import termios
 
 TIMEOUT_S = 60
@@ -18,8 +19,9 @@ def take_terminal():
 class Terminal:
     """Leaving its `with` waits for `status`, and keeps the `rest` of the output."""
 
-    def __init__(self, kvctl, *words, status=0):
+    def __init__(self, kvctl, *words, status=0, size=(0, 0)):
         self.fd, self.device = pty.openpty()
+        self.resize(*size)
         self.unread, self.status = b"", status
         self.modes = termios.tcgetattr(self.device)
         ends = dict.fromkeys(["stdin", "stdout", "stderr"], self.device)
@@ -40,6 +42,9 @@ class Terminal:
             self.process.wait()
             os.close(self.fd)
             os.close(self.device)
+
+    def resize(self, rows, columns):
+        fcntl.ioctl(self.fd, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
 
     def type(self, text):
         data = text if isinstance(text, bytes) else text.encode()
