@@ -35,6 +35,14 @@ TESTS += $(UNIT_TESTS) tests/test_cache.py tests/test_durability.py tests/test_s
 	tests/test_kv_types.py \
 	tests/test_loading.py tests/test_models.py tests/test_protocol.py tests/test_replies.py \
 	tests/test_serving.py
+TESTS += tests/test_quotas.py tests/test_several_models.py tests/test_soak.py tests/test_tenants.py
+
+# The soak at its full size, with its figures. `check` runs a short form.
+soak: kvserved$(EXEEXT)
+	$(AM_TESTS_ENVIRONMENT) SOAK=full $(PYTHON) -B -m pytest -qs -p no:cacheprovider \
+		$(srcdir)/tests/test_soak.py
+
+.PHONY: soak
 
 dist-hook:
 	find $(distdir) -name __pycache__ -prune -exec rm -r {} +
