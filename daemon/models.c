@@ -304,8 +304,13 @@ static void finish_load(struct task *task)
         return;
     }
     load->served = NULL;
-    load->blocked_ns = load->blocked_ns ?: clock_ns();
-    retire_one(models);
+    if (models->n_starting) { /* The start must not wait with it, so it tries again after that. */
+        list_remove(&load->link);
+        list_insert_before(&models->loads, &load->link);
+    } else {
+        load->blocked_ns = load->blocked_ns ?: clock_ns();
+        retire_one(models);
+    }
     review_soon(models);
 }
 

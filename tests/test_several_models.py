@@ -100,14 +100,14 @@ def test_an_idle_model_is_unloaded_and_comes_back_with_its_sessions_warm(within)
 
 @contextlib.contextmanager
 def held_open(path):
-    """A lease makes whoever opens the file to write wait. Gives a test of whether someone does."""
+    """A lease makes whoever opens the file wait. Gives a test of whether someone does."""
     with path.open() as file:
         fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # which is ignored
         try:
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
         except OSError as error:
             pytest.skip(f"needs file leases: {error}")
-        yield lambda: fcntl.fcntl(file, fcntl.F_GETLEASE) == fcntl.F_UNLCK
+        yield lambda: fcntl.fcntl(file, fcntl.F_GETLEASE) != fcntl.F_WRLCK
 
 
 def test_one_model_serves_while_another_loads(start, state, folders):
@@ -130,3 +130,15 @@ def test_one_model_serves_while_another_loads(start, state, folders):
         assert loaded(ok(client, "status")) == "a"
     assert bits([client.wait(loading)]) == expected
     ok(client, "cancel", target=stream)
+
+
+def test_waiting_for_room_does_not_hold_up_the_start(within, folders):
+    with held_open(folders["b"] / "tokenizer.json"):
+        client = within(1).connect()
+        stream = client.send("generate", **ENDLESS, model="a")
+        client.wait(stream, "token")
+        waiting = client.send("generate", **PROMPT, model="b")
+        ok(client, "resume", target=waiting)  # so the daemon has seen it
+    assert loaded(ok(client, "status")) == "a"  # which waits for the start
+    ok(client, "cancel", target=stream)
+    assert client.wait(waiting)["finish"] == "length"
