@@ -93,7 +93,7 @@ void relay_event(struct request *request, struct engine_event *event)
     case EVENT_QUEUED:
         connection_begin(&writer, to, "queued");
         writer_int(&writer, "position", event->queued.position);
-        writer_int(&writer, "wait_ms", event->queued.wait_ns / NS_PER_MS);
+        writer_int(&writer, "wait_ms", DIV_UP(event->queued.wait_ns, NS_PER_MS));
         connection_send(to, &writer);
         break;
     case EVENT_PROGRESS:

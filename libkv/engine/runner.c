@@ -79,10 +79,11 @@ static int choose_sizes(struct runner *runner, const struct runner_config *confi
                          units_size(card.total_bytes).text,
                          config->quantise ? "" : "--weights q8_0, ");
     if (needs.weight_bytes > budget)
-        return error_set(error, code, "the weights need %s of memory, and there is %s for them%s",
+        return error_set(error, code,
+                         "the weights need %s of memory, and there is %s for them; see kvserved's "
+                         "--model-memory%s",
                          units_size(needs.weight_bytes).text, units_size(budget).text,
-                         config->quantise ? "; see kvserved's --model-memory"
-                                          : "; kvserved --weights q8_0 about halves them");
+                         config->quantise ? "" : ", or halve them with --weights q8_0");
     if (needs.page_bytes > config->kv_bytes)
         return error_set(error, ENOMEM, "--kv-memory is %s, and one page of %d tokens needs %s",
                          units_size(config->kv_bytes).text, PAGE_TOKENS,
