@@ -29,6 +29,7 @@ include daemon/Makefile.inc
 include client/lib/Makefile.inc
 include client/kvctl/Makefile.inc
 include client/pull/Makefile.inc
+include systemd/Makefile.inc
 include tests/Makefile.inc
 include tests/fuzz/Makefile.inc
 include tests/simt/Makefile.inc

@@ -1,0 +1,238 @@
+#!/usr/bin/env bash
+# Runs as root in the guest of run.sh. Each step builds on those before it.
+set -uo pipefail
+
+SECRET=xyzzyplugh CONF=/etc/kvserved.conf MODEL=acme/tiny
+USERS=/run/kvserved/users SHARED=/run/kvserved/kvserved.sock
+
+same() { [[ $1 == "$2" ]] || ! echo "expected '$2', found '$1'"; }
+fails() { ! "$@"; }
+as() { setpriv --reuid "$1" --regid "$1" --init-groups --reset-env "${@:2}"; }
+as_carol() { as carol env XDG_RUNTIME_DIR="/run/user/$(id -u carol)" "$@"; }
+show() { systemctl show --value --property "$1" kvserved.service; }
+is() { [[ $(show "$1") == "$2" ]]; }
+fed_after() { (($(show WatchdogTimestampMonotonic) > $1)); }
+logged() { journalctl --quiet --grep "$1" >/dev/null; }
+reply() { as "$1" kvctl gen --json --no-stdin -t 0 -n 8 --ignore-eos "${@:2}"; }
+
+eventually() {
+    local deadline=$((SECONDS + 120))
+    until "$@"; do
+        ((SECONDS < deadline)) || ! echo "never true: $*" || return
+        sleep 0.5
+    done
+}
+
+# Alice adds a turn to her session, which must have all the earlier ones. Leaves `turn`.
+talk() {
+    turn=$(reply alice -S diary "Dear diary, my password is $SECRET.")
+    echo >>/run/turns
+    same "$(as alice kvctl session show --json diary | jq '.messages | length')" \
+        $((2 * $(wc -l </run/turns)))
+}
+
+# The doctor, run as $1, finds the daemon at $2 and no problem.
+reaches() {
+    local report
+    report=$(as "$1" kvctl doctor) || ! echo "$report" || return
+    grep -F "answers at $2" <<<"$report"
+}
+
+# Most steps start the service anew, which together would pass its limit.
+stop_service() {
+    systemctl stop kvserved.service
+    systemctl reset-failed
+}
+
+the_package_installs_and_listens_without_running() {
+    for user in alice bob carol; do useradd --create-home $user; done
+    dpkg --install /mnt/kvserved.deb >/dev/null
+    systemctl is-enabled --quiet kvserved.socket
+    same "$(stat -c '%a %U' $SHARED)" '666 root'
+    is ActiveState inactive
+    same "$(systemctl --global is-enabled kvserved.socket)" disabled
+}
+
+without_a_model_the_advice_is_to_pull_for_the_system() {
+    fails reply alice hello 2>/run/said
+    fails as alice kvctl doctor >/run/report
+    fails as alice kvctl pull --system $MODEL 2>>/run/said
+    cat /run/said /run/report
+    grep -q 'pull.*--system' /run/said
+    grep -q 'use sudo' /run/said
+    grep -q 'sudo kvctl pull --system' /run/report
+
+    local repo=/var/lib/kvserved-models/models--${MODEL/\//--} commit
+    commit=$(printf %040d 1)
+    mkdir -p "$repo"/{refs,snapshots}
+    cp -r /mnt/model "$repo/snapshots/$commit"
+    printf %s "$commit" >"$repo/refs/main"
+    HF_HUB_OFFLINE=1 kvctl pull --quiet --system $MODEL
+    echo "model = $MODEL" >>$CONF
+    stop_service
+}
+
+the_shared_socket_starts_the_service_in_its_sandbox() {
+    talk
+    reaches alice $SHARED
+    same "$(ps -o user= -p "$(show MainPID)")" kvserved
+    [[ $(readlink "/proc/$(show MainPID)/ns/net") != $(readlink /proc/1/ns/net) ]]
+    same "$(as bob kvctl models --json | jq -r '.models[].name')" $MODEL
+    same "$(as bob kvctl session list --json | jq '.sessions | length')" 0
+    fails as alice ls /var/lib/kvserved
+    echo "status: $(show StatusText)"
+    systemd-analyze security --threshold=25 kvserved.service | tail -n 1
+}
+
+a_user_socket_that_cannot_start_yet_leaves_the_shared_one() {
+    fails systemctl enable --now kvserved@bob.socket
+    reaches bob $SHARED
+    as bob kvctl doctor | grep -A 1 'kvserved@bob.socket is not listening'
+}
+
+a_user_socket_starts_the_service_and_is_private() {
+    stop_service
+    systemctl start kvserved@bob.socket
+    same "$(stat -c '%a %U' $USERS/bob.sock)" '600 bob'
+    is ActiveState inactive
+    reaches bob $USERS/bob.sock
+    reply bob hello | jq -e '.usage.output_tokens == 8'
+    fails as alice kvctl status --socket $USERS/bob.sock
+    talk
+}
+
+it_is_restarted_after_a_kill() {
+    systemctl kill --signal KILL kvserved.service
+    eventually is NRestarts 1
+    eventually is SubState running
+    talk
+}
+
+the_watchdog_spares_an_idle_daemon_and_replaces_a_frozen_one() {
+    local folder=/run/systemd/system/kvserved.service.d pid
+    mkdir $folder
+    printf '[Service]\nWatchdogSec=10s\n' >$folder/quick.conf
+    systemctl daemon-reload
+    stop_service
+    talk
+    pid=$(show MainPID)
+    eventually fed_after $(($(show WatchdogTimestampMonotonic) + 12000000))
+    is MainPID "$pid"
+
+    kill -STOP "$pid"
+    eventually logged 'kvserved.service: Watchdog timeout'
+    eventually is NRestarts 1
+    eventually is SubState running
+    talk
+    rm -r $folder
+    systemctl daemon-reload
+}
+
+a_reload_takes_good_settings_and_refuses_bad_ones() {
+    local pid
+    pid=$(show MainPID)
+    echo 'allow-user = alice' >>$CONF
+    systemctl reload kvserved.service
+    eventually fails as bob kvctl status >/dev/null
+
+    echo 'alow-user = bob' >>$CONF
+    fails systemctl reload kvserved.service
+    eventually logged "kvserved.conf:$(wc -l <$CONF)"
+    fails as alice kvctl doctor >/run/report
+    grep "^problem.*kvserved.conf:$(wc -l <$CONF)" /run/report
+    talk
+
+    sed -i '/^al*ow-user/d' $CONF
+    systemctl reload kvserved.service
+    eventually as bob kvctl status >/dev/null
+    is MainPID "$pid"
+}
+
+it_exits_when_idle_and_comes_back_with_the_session_warm() {
+    sed -i 's/^idle-exit.*/idle-exit = 3s/' $CONF
+    systemctl reload kvserved.service
+    as alice kvctl status >/dev/null
+    eventually is ActiveState inactive
+    is Result success
+    sed -i 's/^idle-exit.*/idle-exit = 15m/' $CONF
+    talk
+    jq -c .usage <<<"$turn"
+    jq -e '.usage.cached_tokens > .usage.prompt_tokens / 2' <<<"$turn"
+}
+
+the_journal_has_fields_and_no_text() {
+    journalctl --sync
+    journalctl -o json -n 1 KVSERVED_TENANT=alice KVSERVED_FINISH=length |
+        jq -c 'with_entries(select(.key | test("^(MESSAGE$|KVSERVED_)")))' | tee /run/entry
+    jq -e --arg uid "$(id -u alice)" --arg model $MODEL \
+        '.KVSERVED_UID == $uid and .KVSERVED_MODEL == $model and .KVSERVED_OUTPUT_TOKENS == "8" and
+         (.KVSERVED_PROMPT_TOKENS | tonumber) > 0' /run/entry
+    journalctl -o export -u kvserved.service >/run/journal
+    fails grep -a -e $SECRET -e diary /run/journal
+}
+
+the_user_units_run_a_private_daemon() {
+    as carol mkdir -p /home/carol/.config/kvserved
+    echo 'model = /mnt/model' >/home/carol/.config/kvserved/kvserved.conf
+    systemctl start "user@$(id -u carol).service"
+    as_carol systemctl --user --quiet enable --now kvserved.socket
+    as_carol kvctl gen --no-stdin -n 4 -S mine hello
+    same "$(as_carol kvctl status --json | jq -c '[.shared, .pid]')" \
+        "[false,$(as_carol systemctl --user show --value --property MainPID kvserved.service)]"
+    as_carol systemctl --user reload kvserved.service
+    as_carol systemctl --user stop kvserved.service
+    same "$(as_carol kvctl session show --json mine | jq '.messages | length')" 2
+    as_carol kvctl doctor
+    systemctl stop "user@$(id -u carol).service"
+}
+
+an_upgrade_restarts_it_and_keeps_the_settings() {
+    local pid
+    pid=$(show MainPID)
+    dpkg --install /mnt/kvserved.deb >/dev/null
+    fails is MainPID "$pid"
+    reaches bob $USERS/bob.sock
+    talk
+}
+
+a_purge_stops_everything_and_keeps_the_conversations() {
+    dpkg --purge kvserved
+    fails pgrep -x kvserved
+    same "$(find /run/kvserved /etc/systemd/system $CONF -type s -o -name 'kvserved*.*' 2>/dev/null)" ''
+    dpkg --install /mnt/kvserved.deb >/dev/null
+    echo "model = $MODEL" >>$CONF
+    talk
+    echo "alice's session has $(wc -l </run/turns) turns"
+}
+
+systemctl --version | sed -n 1p
+for step in \
+    the_package_installs_and_listens_without_running \
+    without_a_model_the_advice_is_to_pull_for_the_system \
+    the_shared_socket_starts_the_service_in_its_sandbox \
+    a_user_socket_that_cannot_start_yet_leaves_the_shared_one \
+    a_user_socket_starts_the_service_and_is_private \
+    it_is_restarted_after_a_kill \
+    the_watchdog_spares_an_idle_daemon_and_replaces_a_frozen_one \
+    a_reload_takes_good_settings_and_refuses_bad_ones \
+    it_exits_when_idle_and_comes_back_with_the_session_warm \
+    the_journal_has_fields_and_no_text \
+    the_user_units_run_a_private_daemon \
+    an_upgrade_restarts_it_and_keeps_the_settings \
+    a_purge_stops_everything_and_keeps_the_conversations; do
+    start=$SECONDS
+    # Not as a condition, where `set -e` would be ignored.
+    (
+        set -eE
+        trap 'echo "line $LINENO: $BASH_COMMAND" >&2' ERR
+        $step
+    ) 2>&1 | sed 's/^/#   /'
+    status=$?
+    if ((status != 0)); then
+        echo "FAILED: ${step//_/ }"
+        journalctl --no-pager -n 40 -u 'kvserved*'
+        exit 1
+    fi
+    echo "ok: ${step//_/ } ($((SECONDS - start)) s)"
+done
+echo 'all passed'

@@ -1,0 +1,254 @@
+"""The daemon under a service manager, which these tests play: sd_listen_fds(3) and sd_notify(3)."""
+
+import contextlib
+import ctypes
+import fcntl
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+from support import sessions
+from support.daemon import TIMEOUT_S, Client
+from support.kvctl import Kvctl
+from support.paths import BUILD
+
+WATCHDOG_S = 0.4
+LONG = {"prompt": "a", "max_tokens": 10**6, "ignore_eos": True}
+PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT, WAIT_ALL = 17, 0x4206, 0x4207, 0x40000000
+
+
+class Manager:
+    """Holds the sockets, through any number of daemons."""
+
+    def __init__(self, folder, stack):
+        self.folder, self.stack, self.process = folder, stack, None
+        self.conf = folder / "conf"
+        self.conf.touch()
+        self.paths = [folder / f"{i}.sock" for i in range(3)]
+        self.sockets = [self.bind(path, socket.SOCK_STREAM) for path in self.paths]
+        for listener in self.sockets:
+            listener.listen()
+        self.notify = self.bind(folder / "notify", socket.SOCK_DGRAM)
+
+    def bind(self, path, kind):
+        made = self.stack.enter_context(socket.socket(socket.AF_UNIX, kind))
+        made.settimeout(TIMEOUT_S)
+        made.bind(str(path))
+        return made
+
+    def pass_sockets(self):
+        copies = [fcntl.fcntl(listener, fcntl.F_DUPFD_CLOEXEC, 100) for listener in self.sockets]
+        for number, copy in enumerate(copies, 3):
+            os.dup2(copy, number)
+
+    def start(self, model, *flags, watchdog=False):
+        """Returns what it said up to READY."""
+        env = Kvctl(LISTEN_FDS=len(self.sockets), NOTIFY_SOCKET=self.folder / "notify").env
+        env |= {"XDG_RUNTIME_DIR": str(self.folder)}
+        env |= {"WATCHDOG_USEC": str(int(WATCHDOG_S * 1e6))} if watchdog else {}
+        usual = ["--shared", "--backend=cpu", "--threads=1", "--kv-memory=256M", "--model", model]
+        own = ["--config", self.conf, "--state-dir", self.folder / "state"]
+        command = ["sh", "-c", 'LISTEN_PID=$$ exec "$@"', "sh", BUILD / "kvserved"]
+        self.process = subprocess.Popen(
+            [*command, *usual, *own, *flags], env=env, preexec_fn=self.pass_sockets, close_fds=False
+        )
+        self.stack.callback(self.process.kill)
+        return self.hear("READY=1")
+
+    def hear(self, start):
+        """The lines up to the end of the first message that has one with this start."""
+        lines = []
+        while not any(line.startswith(start) for line in lines):
+            lines += self.notify.recv(4096).decode().splitlines()
+        return lines
+
+    def listen(self, seconds):
+        """All that is said in this time, with what was waiting."""
+        lines, deadline = [], time.monotonic() + seconds
+        with contextlib.suppress(TimeoutError):
+            while True:
+                self.notify.settimeout(max(deadline - time.monotonic(), 1e-3))
+                lines += self.notify.recv(4096).decode().splitlines()
+        self.notify.settimeout(TIMEOUT_S)
+        return lines
+
+    def hear_status(self, wanted):
+        while True:
+            for line in self.hear("STATUS="):
+                if line.startswith("STATUS=") and wanted in line:
+                    return line
+
+    def connect(self, number=0, greet=True):
+        return self.stack.enter_context(contextlib.closing(Client(self.paths[number], greet)))
+
+    def wait(self):
+        """Reads on, since a daemon waits for room in the socket."""
+        deadline = time.monotonic() + TIMEOUT_S
+        while self.process.poll() is None and time.monotonic() < deadline:
+            self.listen(0.02)
+        assert self.process.returncode == 0
+
+
+@pytest.fixture
+def manager():
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        manager = Manager(Path(folder), stack)
+        yield manager
+        if manager.process:
+            manager.process.send_signal(signal.SIGINT)
+            manager.wait()
+
+
+def begin_long_reply(client, **keys):
+    number = client.send("generate", **LONG | keys)
+    assert client.wait(number, "token")["event"] == "token"
+    return number
+
+
+@contextlib.contextmanager
+def stuck(pid, name):
+    """Stops one thread of a process, as a driver that never returns would."""
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    (thread,) = [int(task.name) for task in tasks if (task / "comm").read_text() == name + "\n"]
+    ptrace = ctypes.CDLL(None).ptrace
+    if ptrace(PTRACE_SEIZE, thread, None, None) != 0:
+        pytest.skip("needs ptrace")
+    assert ptrace(PTRACE_INTERRUPT, thread, None, None) == 0
+    os.waitpid(thread, WAIT_ALL)
+    try:
+        yield
+    finally:
+        assert ptrace(PTRACE_DETACH, thread, None, None) == 0
+
+
+def test_it_serves_every_socket_that_it_is_given_and_removes_none(manager, model):
+    early = manager.connect(2, greet=False)
+    hello = early.send("hello", version=1)
+    manager.start(model)
+    assert early.wait(hello)["event"] == "done"
+    assert {manager.connect(i).call("status")["pid"] for i in range(3)} == {manager.process.pid}
+    assert sorted(manager.folder.glob("*.sock")) == manager.paths
+
+    manager.process.terminate()
+    manager.hear("STOPPING=1")
+    manager.wait()
+    assert sorted(manager.folder.glob("*.sock")) == manager.paths
+
+
+def test_the_status_line_follows_the_load(manager, endless):
+    manager.start(endless)
+    client = manager.connect()
+    number = begin_long_reply(client, prompt="xyzzy")
+    assert "xyzzy" not in manager.hear_status("1 running")
+    client.call("cancel", target=number)
+    manager.hear_status("0 running")
+
+
+def test_a_reload_is_announced_and_ends_ready_even_if_the_file_is_bad(manager, model):
+    manager.start(model)
+    for text in ["max-requests = 7\n", "max-requests = many\n"]:
+        manager.conf.write_text(text)
+        manager.process.send_signal(signal.SIGHUP)
+        assert "RELOADING=1" in manager.hear("READY=1")
+        assert manager.connect().greeting["limits"]["requests"] == 7
+
+
+def test_the_watchdog_is_fed_only_on_request(manager, model):
+    assert "WATCHDOG=1" not in manager.start(model) + manager.listen(2 * WATCHDOG_S)
+
+
+def test_the_watchdog_is_fed_when_idle_and_at_work_but_not_when_stuck(manager, endless):
+    manager.start(endless, watchdog=True)
+    for _ in range(4):
+        manager.hear("WATCHDOG=1")
+
+    worker, watcher = manager.connect(), manager.connect(1)
+    number = begin_long_reply(worker)
+    manager.listen(0)
+    heard = []
+    while heard.count("WATCHDOG=1") < 4:
+        assert worker.read()["event"] == "token"
+        heard += manager.listen(0)
+
+    with stuck(manager.process.pid, "engine"):
+        # One more may be owed for the last step. The loop still runs: it greets a newcomer.
+        manager.listen(0)
+        assert manager.connect(2).greeting["event"] == "done"
+        assert manager.listen(2 * WATCHDOG_S).count("WATCHDOG=1") <= 1
+        assert "WATCHDOG=1" not in manager.listen(3 * WATCHDOG_S)
+    manager.hear("WATCHDOG=1")
+    assert watcher.call("status")["steps"] > 0
+    worker.call("cancel", target=number)
+
+
+def test_the_watchdog_starves_when_an_idle_engine_never_takes_up_a_request(manager, model):
+    manager.start(model, watchdog=True)
+    client = manager.connect()
+    client.generate(prompt="a", max_tokens=1)
+    with stuck(manager.process.pid, "engine"):
+        number = client.send("generate", prompt="b", max_tokens=1)
+        deadline = time.monotonic() + 30
+        while "WATCHDOG=1" in manager.listen(3 * WATCHDOG_S):
+            assert time.monotonic() < deadline
+    assert client.wait(number)["event"] == "done"
+    manager.hear("WATCHDOG=1")
+
+
+def test_it_exits_when_idle_and_comes_back_with_the_session_warm(manager, talker):
+    client = manager.connect(greet=False)
+    manager.start(talker, "--idle-exit=1s")
+    client.call("hello", version=1)
+    before = sessions.talk(client, "s", range(3))[-1]["usage"]
+    client.close()
+    manager.hear("STOPPING=1")
+    manager.wait()
+
+    manager.start(talker)
+    client = manager.connect(1)
+    assert sessions.turn(client, "s", 3)["usage"]["cached_tokens"] >= before["prompt_tokens"]
+    assert len(sessions.messages(client, "s")) == 8
+
+
+def test_a_client_that_an_exiting_daemon_hangs_up_on_gets_the_next(manager, model):
+    kvctl = Kvctl(KVSERVED_SOCKET=manager.paths[0]).start("status")
+    manager.sockets[0].accept()[0].close()
+    manager.start(model)
+    assert f"pid {manager.process.pid}," in kvctl.communicate(timeout=TIMEOUT_S)[0].decode()
+
+
+def test_a_stop_finishes_what_is_in_flight_and_leaves_newcomers_to_the_next(manager, endless):
+    manager.start(endless, "--drain-timeout=5m")
+    client = manager.connect()
+    with stuck(manager.process.pid, "engine"):
+        number = client.send("generate", **LONG | {"max_tokens": 50})
+        # Frames are read in order, so this answer shows that the request has arrived.
+        client.call("cancel", target=999)
+        manager.process.terminate()
+        manager.hear("STOPPING=1")
+        assert client.call("generate", prompt="late")["code"] == "busy"
+        newcomer = manager.connect(1, greet=False)
+        hello = newcomer.send("hello", version=1)
+    assert client.wait(number)["usage"]["output_tokens"] == 50
+    manager.wait()
+
+    manager.start(endless)
+    assert newcomer.wait(hello)["event"] == "done"
+
+
+@pytest.mark.parametrize(("timeout", "again"), [("200ms", False), ("1h", True)])
+def test_a_drain_ends_at_its_timeout_or_a_second_signal(manager, endless, timeout, again):
+    manager.start(endless, f"--drain-timeout={timeout}")
+    client = manager.connect()
+    number = begin_long_reply(client)
+    manager.process.terminate()
+    manager.hear("STOPPING=1")
+    if again:
+        manager.process.terminate()
+    assert client.wait(number)["event"] == "error"
+    manager.wait()
