@@ -22,6 +22,11 @@ bin_PROGRAMS += kvctl
 kvctl_SOURCES = \
 	client/kvctl/cache.c \
 	client/kvctl/commands.h \
+	client/kvctl/doctor/daemon.c \
+	client/kvctl/doctor/doctor.c client/kvctl/doctor/doctor.h \
+	client/kvctl/doctor/driver.c \
+	client/kvctl/doctor/files.c \
+	client/kvctl/doctor/units.c \
 	client/kvctl/gen.c \
 	client/kvctl/main.c \
 	client/kvctl/metrics.c \

@@ -2,6 +2,7 @@
 #pragma once
 
 int cache_main(int argc, char **argv);
+int doctor_main(int argc, char **argv);
 int gen_main(int argc, char **argv);
 int metrics_main(int argc, char **argv);
 int models_main(int argc, char **argv);

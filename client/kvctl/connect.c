@@ -13,6 +13,7 @@
 #include "base/hub.h"
 #include "client/kvctl/json.h"
 #include "client/kvctl/programs.h"
+#include "client/service.h"
 #include "wire/address.h"
 
 #define IDLE_EXIT "10m"
@@ -95,6 +96,16 @@ static int connect_private(kvc_client *client, struct error *error)
     return r < 0 ? error_set(error, -r, "%s", kvc_error(client)) : 0;
 }
 
+const char *connect_named(const struct cli *cli)
+{
+    return cli->socket ?: file_env(ADDRESS_VARIABLE);
+}
+
+bool connect_has_service(void)
+{
+    return address_of_system((struct sockaddr_un[ADDRESS_SYSTEM_MAX]){0}) > 0;
+}
+
 int connect_daemon(const struct cli *cli, kvc_client **out)
 {
     kvc_client *client = *out = kvc_new();
@@ -103,8 +114,10 @@ int connect_daemon(const struct cli *cli, kvc_client **out)
         return 0;
     if (r == -EREMOTEIO || r == -ENOMEM)
         return output_fail(EXIT_FAILURE, "%s", kvc_error(client));
-    if (cli->socket || file_env(ADDRESS_VARIABLE) || file_exists(ADDRESS_SYSTEM))
+    if (connect_named(cli))
         return output_fail(EXIT_NO_DAEMON, "%s; is the daemon running?", kvc_error(client));
+    if (connect_has_service())
+        return output_fail(EXIT_NO_DAEMON, "%s; `kvctl doctor` may say why", kvc_error(client));
 
     struct error error;
     if (connect_private(client, &error) < 0)
@@ -113,12 +126,18 @@ int connect_daemon(const struct cli *cli, kvc_client **out)
 }
 
 /* The daemon's advice to pull a model is of no use if it would not see the result. */
-static void note_other_cache(const kvc_client *client, const char *message)
+char *connect_pull_advice(const kvc_client *client, const char *message)
 {
     CLEANUP(freep) char *cache = hub_cache_folder();
     const char *theirs = string_of(kvc_greeting(client), "hub_cache");
-    if (strstr(message, "kvctl pull") && *theirs && strcmp(cache, theirs) != 0)
-        output_note("the daemon started with another cache than %s; `kvctl stop` ends it", cache);
+    if (!strstr(message, "kvctl pull") || !*theirs || strcmp(cache, theirs) == 0)
+        return NULL;
+    if (strcmp(theirs, SERVICE_MODELS) == 0)
+        return xstrdup("the service has its own models: an administrator must pull with --system");
+    if (bool_of(kvc_greeting(client), "shared"))
+        return xasprintf("this shared daemon's models are in %s: its administrator must pull them",
+                         theirs);
+    return xasprintf("the daemon started with another cache than %s; `kvctl stop` ends it", cache);
 }
 
 int connect_report(const kvc_client *client, int result, const kvc_event *last)
@@ -131,8 +150,11 @@ int connect_report(const kvc_client *client, int result, const kvc_event *last)
     if (result >= 0 && !*code)
         return 0;
     output_note("%s", *code ? string_of(keys, "message") : kvc_error(client));
-    if (strcmp(code, "not_found") == 0)
-        note_other_cache(client, string_of(keys, "message"));
+    if (strcmp(code, "not_found") == 0) {
+        CLEANUP(freep) char *advice = connect_pull_advice(client, string_of(keys, "message"));
+        if (advice)
+            output_note("%s", advice);
+    }
     if (strcmp(code, "busy") == 0)
         return EXIT_BUSY;
     return result == -ECONNRESET ? EXIT_NO_DAEMON : EXIT_FAILURE;
@@ -178,6 +200,13 @@ int connect_print_text(const struct cli *cli, kvc_request *request)
         return status ?: json_print_event(done);
     const kvc_value *text = event_get(done, "text");
     return output_write(kvc_value_string(text), kvc_value_size(text));
+}
+
+int connect_plan(kvc_client *client, const char *model, kvc_event **last)
+{
+    CLEANUP(kvc_request_freep) kvc_request *request = kvc_request_new("plan");
+    kvc_request_add_string(request, "model", model);
+    return kvc_call(client, request, NULL, NULL, last);
 }
 
 char *connect_model(const char *ref)

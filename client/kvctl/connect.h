@@ -9,6 +9,15 @@ DEFINE_CLEANUP(kvc_client *, kvc_free)
 DEFINE_CLEANUP(kvc_request *, kvc_request_free)
 DEFINE_CLEANUP(kvc_event *, kvc_event_free)
 
+/* The socket that --socket or the environment names, or NULL. */
+const char *connect_named(const struct cli *cli);
+
+/* Whether the system service has a socket for this user, who then gets no private daemon. */
+bool connect_has_service(void);
+
+/* What to add to a daemon's `not_found` that says to pull a model, or NULL. The caller frees. */
+char *connect_pull_advice(const kvc_client *client, const char *message);
+
 /* These return exit statuses. */
 int connect_daemon(const struct cli *cli, kvc_client **out);
 
@@ -24,6 +33,9 @@ int connect_report(const kvc_client *client, int result, const kvc_event *last);
 
 /* Shows a `queued` or `progress` event on a terminal, and ignores others. A kvc_callback. */
 int connect_show_progress(const kvc_event *event, void *unused);
+
+/* Asks what the model is and needs, which loads nothing. Returns as kvc_call does. */
+int connect_plan(kvc_client *client, const char *model, kvc_event **last);
 
 /* The model that -m or $KVSERVED_MODEL names, if any, in a form that suits the daemon. */
 char *connect_model(const char *ref);

@@ -34,6 +34,7 @@ static const struct command commands[] = {
     {"metrics", "counts and histograms, for Prometheus", metrics_main},
     {"status", "what the daemon is doing", status_main},
     {"stop", "stop the daemon", stop_main},
+    {"doctor", "what is wrong with this set-up, and how to mend it", doctor_main},
     {"tokenize", "text to token ids, and back", tokenize_main},
     {"template", "the exact prompt that the chat template makes", template_main},
 };

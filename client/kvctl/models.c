@@ -1,16 +1,14 @@
-/* kvctl models: those in the Hugging Face cache, and those that a running daemon has loaded. */
+/* kvctl models: a shared daemon's, or else those in the Hugging Face cache and those loaded. */
 #include <string.h>
 
-#include "base/file.h"
 #include "base/hub.h"
 #include "base/units.h"
 #include "client/kvctl/commands.h"
 #include "client/kvctl/connect.h"
 #include "client/kvctl/json.h"
-#include "wire/address.h"
 
 static const struct usage usage = {
-    "models", .summary = "Lists the models that have been pulled or are loaded. Starts no daemon."};
+    "models", .summary = "Lists the models that can be used. Starts no private daemon."};
 
 static struct json_object *add_row(struct json_object *rows, const char *name, const char *folder,
                                    const char *architecture, uint64_t size_bytes)
@@ -34,31 +32,64 @@ static void add_loaded(struct json_object *rows, const kvc_value *model)
             row = json_object_array_get_idx(rows, i);
     row = row
               ?: add_row(rows, string_of(model, "name"), string_of(model, "folder"),
-                         string_of(model, "architecture"),
-                         kvc_value_int(kvc_value_get(model, "weight_bytes")));
+                         string_of(model, "architecture"), int_of(model, "weight_bytes"));
     json_object_object_add(row, "loaded", json_object_new_boolean(true));
 }
 
-/* Without a daemon nothing is loaded, which is an answer too, unless its socket was named. */
-static int ask_daemon(const struct cli *cli, struct json_object *rows)
+static int add_cached(struct json_object *rows, const kvc_value *loaded)
+{
+    CLEANUP(hub_models_free) struct hub_models cached = {0};
+    struct error error;
+    if (hub_list(&cached, &error) < 0)
+        return output_fail(EXIT_FAILURE, "%s", error.message);
+    for (const struct hub_model *it = cached.models; it < cached.models + cached.n; it++)
+        add_row(rows, it->id, it->folder, it->type, it->size_bytes);
+    for (size_t i = 0; i < kvc_value_size(loaded); i++)
+        add_loaded(rows, kvc_value_at(loaded, i));
+    return 0;
+}
+
+/* A plan sizes a model without loading it. One that has none is missing, and is left out. */
+static void add_available(struct json_object *rows, kvc_client *client, const char *name,
+                          const kvc_value *loaded)
+{
+    for (size_t i = 0; i < kvc_value_size(loaded); i++) {
+        if (strcmp(string_of(kvc_value_at(loaded, i), "name"), name) == 0) {
+            add_loaded(rows, kvc_value_at(loaded, i));
+            return;
+        }
+    }
+    CLEANUP(kvc_event_freep) kvc_event *done = NULL;
+    int r = connect_plan(client, name, &done);
+    if (connect_report(client, r, done) == 0)
+        add_row(rows, name, "", "", kvc_value_int(event_get(done, "weight_bytes")));
+}
+
+/* Without a daemon nothing is loaded, which is an answer too, unless there should be one. */
+static int add_rows(const struct cli *cli, struct json_object *rows)
 {
     CLEANUP(kvc_freep) kvc_client *client = kvc_new();
     CLEANUP(kvc_request_freep) kvc_request *request = kvc_request_new("status");
     CLEANUP(kvc_event_freep) kvc_event *done = NULL;
-    if (kvc_connect(client, cli->socket) < 0 || kvc_call(client, request, NULL, NULL, &done) < 0)
-        return cli->socket || file_env(ADDRESS_VARIABLE)
-                   ? output_fail(EXIT_NO_DAEMON, "%s", kvc_error(client))
-                   : 0;
-    const kvc_value *models = event_get(done, "models");
-    for (size_t i = 0; i < kvc_value_size(models); i++)
-        add_loaded(rows, kvc_value_at(models, i));
+    if ((kvc_connect(client, cli->socket) < 0 ||
+         kvc_call(client, request, NULL, NULL, &done) < 0) &&
+        (connect_named(cli) || connect_has_service()))
+        return output_fail(EXIT_NO_DAEMON, "%s", kvc_error(client));
+
+    const kvc_value *loaded = event_get(done, "models"), *available = event_get(done, "available");
+    if (!bool_of(kvc_greeting(client), "shared")) {
+        int status = add_cached(rows, loaded);
+        if (!status && json_length(rows) == 0 && !cli->json)
+            output_note("there are no models; `kvctl pull` gets " DEFAULT_MODEL);
+        return status;
+    }
+    for (size_t i = 0; i < kvc_value_size(available); i++)
+        add_available(rows, client, kvc_value_string(kvc_value_at(available, i)) ?: "", loaded);
     return 0;
 }
 
 static int print_table(struct json_object *rows)
 {
-    if (json_length(rows) == 0)
-        return output_fail(0, "there are no models; `kvctl pull` gets " DEFAULT_MODEL);
     int width = 0;
     for (size_t i = 0; i < json_length(rows); i++)
         width =
@@ -81,16 +112,10 @@ int models_main(int argc, char **argv)
     if (status != CLI_CONTINUE)
         return status;
 
-    CLEANUP(hub_models_free) struct hub_models cached = {0};
-    struct error error;
-    if (hub_list(&cached, &error) < 0)
-        return output_fail(EXIT_FAILURE, "%s", error.message);
     CLEANUP(json_object_putp) struct json_object *report = json_object_new_object();
     struct json_object *rows = json_object_new_array();
     json_object_object_add(report, "models", rows);
-    for (const struct hub_model *it = cached.models; it < cached.models + cached.n; it++)
-        add_row(rows, it->id, it->folder, it->type, it->size_bytes);
-    if ((status = ask_daemon(&cli, rows)))
+    if ((status = add_rows(&cli, rows)))
         return status;
     return cli.json ? json_print(report) : print_table(rows);
 }

@@ -11,7 +11,7 @@
 #include "client/lib/request.h"
 #include "wire/address.h"
 
-enum { READ_BYTES = 64 << 10, UNSENT_DATA_MAX = 1 << 20 };
+enum { READ_BYTES = 64 << 10, UNSENT_DATA_MAX = 1 << 20, GREETINGS_MAX = 3 };
 
 /* Bytes from `start` on are still to be used. */
 struct queue {
@@ -336,11 +336,13 @@ static int greet(kvc_client *client, const struct sockaddr_un *address)
     return r;
 }
 
+/* A daemon that is just exiting hangs up. If systemd holds the socket, the next one will answer. */
 static int connect_to(kvc_client *client, const struct sockaddr_un *address)
 {
-    int r = greet(client, address);
-    if (r < 0)
-        disconnect(client);
+    int r = -ECONNRESET;
+    for (int i = 0; i < GREETINGS_MAX && r == -ECONNRESET; i++)
+        if ((r = greet(client, address)) < 0)
+            disconnect(client);
     return r;
 }
 
@@ -357,8 +359,11 @@ int kvc_connect(kvc_client *client, const char *path)
                  : address_of_user(&address, &client->error);
     if (r >= 0)
         r = connect_to(client, &address);
-    if (r >= 0 || path || access(ADDRESS_SYSTEM, F_OK) < 0)
+    if (r >= 0 || path)
         return r;
-    address_from_path(ADDRESS_SYSTEM, &address, &client->error);
-    return connect_to(client, &address);
+
+    struct sockaddr_un system[ADDRESS_SYSTEM_MAX];
+    for (int i = 0, n = address_of_system(system); i < n && r < 0; i++)
+        r = connect_to(client, &system[i]);
+    return r;
 }

@@ -31,8 +31,8 @@ void kvc_free(kvc_client *client);
 
 /*
  * Connects, and waits for the answer to `hello`. For a NULL path it uses $KVSERVED_SOCKET, or else
- * the user's own socket, or else the system's. It starts no daemon. It may be called again after a
- * failure.
+ * the user's own socket, or else the system's socket for that user, or else the shared one. It
+ * starts no daemon, though systemd may. It may be called again after a failure.
  */
 int kvc_connect(kvc_client *client, const char *path);
 

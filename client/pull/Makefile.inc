@@ -7,7 +7,8 @@ kvctl_pull_SOURCES = \
 	client/pull/pull.c client/pull/pull.h \
 	client/pull/remote.c client/pull/remote.h \
 	client/pull/settings.c client/pull/settings.h \
-	client/pull/store.c client/pull/store.h
+	client/pull/store.c client/pull/store.h \
+	client/service.h
 kvctl_pull_LDADD = $(BASE_LIBS) $(CRYPTO_LIBS) $(CURL_LIBS)
 
 check_PROGRAMS += tests/unit/hub.test

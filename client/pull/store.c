@@ -14,6 +14,7 @@
 #include "base/file.h"
 #include "base/units.h"
 #include "client/pull/download.h"
+#include "client/service.h"
 
 struct store store_make(struct remote *remote)
 {
@@ -128,9 +129,9 @@ int store_check_room(const struct store *store, const struct remote_file *files,
         return 0; /* Some network file systems do not say. */
     uint64_t room = (uint64_t)(geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * disk.f_frsize;
     if (needed > room)
-        return error_set(error, ENOSPC,
-                         "it needs %s more, but %s has only %s free; make room, or set HF_HOME",
-                         units_size(needed).text, store->cache, units_size(room).text);
+        return error_set(error, ENOSPC, "it needs %s more, but %s has only %s free; make room%s",
+                         units_size(needed).text, store->cache, units_size(room).text,
+                         strcmp(store->cache, SERVICE_MODELS) == 0 ? "" : ", or set HF_HOME");
     return 0;
 }
 

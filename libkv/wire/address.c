@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <pwd.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
@@ -42,4 +43,27 @@ int address_of_user(struct sockaddr_un *out, struct error *error)
     }
     snprintf(path, sizeof path, "%s/kvserved.sock", folder);
     return address_from_path(path, out, error);
+}
+
+/* One that is closed to this user counts, so that they are told and get no daemon of their own. */
+static bool find(const char *path, struct sockaddr_un *out)
+{
+    return (access(path, F_OK) == 0 || errno == EACCES) &&
+           address_from_path(path, out, &(struct error){0}) == 0;
+}
+
+int address_of_system(struct sockaddr_un out[ADDRESS_SYSTEM_MAX])
+{
+    int n = 0;
+    if (access(ADDRESS_USERS, X_OK) == 0) {
+        char path[PATH_MAX], strings[4096];
+        struct passwd entry, *user;
+        if (getpwuid_r(geteuid(), &entry, strings, sizeof strings, &user) == 0 && user) {
+            snprintf(path, sizeof path, ADDRESS_USERS "/%s.sock", user->pw_name);
+            n += find(path, &out[n]);
+        }
+        snprintf(path, sizeof path, ADDRESS_USERS "/%u.sock", (unsigned)geteuid());
+        n += find(path, &out[n]);
+    }
+    return n + find(ADDRESS_SHARED, &out[n]);
 }

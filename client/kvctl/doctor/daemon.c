@@ -1,0 +1,161 @@
+/* The doctor's questions to the daemon: whether it answers, and whether it has its models. */
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/time.h>
+
+#include "base/alloc.h"
+#include "base/hub.h"
+#include "client/kvctl/doctor/doctor.h"
+#include "client/service.h"
+#include "wire/address.h"
+
+static kvc_client *waiting;
+static volatile sig_atomic_t timed_out;
+
+/* The library waits without limit, so the timer hangs up on it, again for each try that it makes.
+ */
+static void on_alarm(int number)
+{
+    timed_out = true;
+    shutdown(kvc_fd(waiting), SHUT_RDWR);
+}
+
+static int ask_status(struct doctor *doctor)
+{
+    CLEANUP(kvc_request_freep) kvc_request *request = kvc_request_new("status");
+    waiting = doctor->client;
+    sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm}, NULL);
+    struct itimerval timer = {.it_value.tv_sec = doctor->timeout_s, .it_interval.tv_usec = 10000};
+    setitimer(ITIMER_REAL, &timer, NULL);
+    int r = kvc_connect(doctor->client, doctor->cli->socket);
+    if (r >= 0 && (r = kvc_call(doctor->client, request, NULL, NULL, &doctor->status)) < 0)
+        kvc_event_free(TAKE(doctor->status));
+    setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
+    return r < 0 && timed_out ? -ETIMEDOUT : r;
+}
+
+static bool is_of_service(const char *socket)
+{
+    return strcmp(socket, ADDRESS_SHARED) == 0 ||
+           strncmp(socket, ADDRESS_USERS "/", sizeof ADDRESS_USERS) == 0;
+}
+
+static void describe_daemon(struct doctor *doctor)
+{
+    const kvc_value *status = kvc_event_value(doctor->status);
+    struct sockaddr_storage peer = {0};
+    getpeername(kvc_fd(doctor->client), (struct sockaddr *)&peer, &(socklen_t){sizeof peer});
+    const char *path = (const char *)&peer + offsetof(struct sockaddr_un, sun_path);
+    doctor->uses_service = is_of_service(path);
+    doctor_find(doctor, VERDICT_OK, "a %s kvserved %s, pid %" PRId64 ", answers at %s",
+                bool_of(status, "shared") ? "shared" : "private", string_of(status, "version"),
+                int_of(status, "pid"), path);
+
+    if (strcmp(string_of(status, "version"), PACKAGE_VERSION) != 0) {
+        doctor_find(doctor, VERDICT_WARNING, "kvctl's version is another, " PACKAGE_VERSION);
+        doctor_mend(doctor, "run `%s`",
+                    doctor->uses_service ? "sudo systemctl restart kvserved" : "kvctl stop");
+    }
+}
+
+static const char *mend_for(const struct doctor *doctor, int result)
+{
+    if (result == -ETIMEDOUT)
+        return "if it is not still loading a model, restart it";
+    if (result == -EREMOTEIO)
+        return "ask its administrator, who sets who is admitted and their quotas in kvserved.conf";
+    if (result == -EACCES)
+        return "use a socket of your own, or ask its owner to open it and its folders to you";
+    if (doctor->uses_service)
+        return "see `journalctl -u kvserved`, then run `sudo systemctl restart kvserved.socket`";
+    if (connect_named(doctor->cli))
+        return "start kvserved with that --socket, or stop naming it by --socket "
+               "or " ADDRESS_VARIABLE;
+    return "end whatever holds that socket, and remove it";
+}
+
+void doctor_check_socket(struct doctor *doctor)
+{
+    int r = ask_status(doctor);
+    if (r >= 0) {
+        describe_daemon(doctor);
+        return;
+    }
+    const char *named = connect_named(doctor->cli);
+    doctor->uses_service = named ? is_of_service(named) : connect_has_service();
+    if (!named && !doctor->uses_service && (r == -ENOENT || r == -ECONNREFUSED)) {
+        doctor_find(doctor, VERDICT_OK, "no daemon is running; kvctl starts one when it needs to");
+        return;
+    }
+    if (r == -ETIMEDOUT)
+        doctor_find(doctor, VERDICT_PROBLEM, "the daemon gave no answer in %d s",
+                    doctor->timeout_s);
+    else
+        doctor_find(doctor, VERDICT_PROBLEM, "%s", kvc_error(doctor->client));
+    doctor_mend(doctor, "%s", mend_for(doctor, r));
+}
+
+static void check_served(struct doctor *doctor, const char *name, enum verdict if_unusable)
+{
+    CLEANUP(kvc_event_freep) kvc_event *done = NULL;
+    if (connect_plan(doctor->client, name, &done) >= 0) {
+        doctor_find(doctor, VERDICT_OK, "%s is there", name);
+        return;
+    }
+    doctor_find(doctor, if_unusable, "%s", kvc_error(doctor->client));
+    if (doctor->uses_service)
+        doctor_mend(doctor, "run `sudo kvctl pull --system %s`, and see `model` in " SERVICE_CONFIG,
+                    name);
+    else {
+        CLEANUP(freep)
+        char *advice = connect_pull_advice(doctor->client, kvc_error(doctor->client));
+        doctor_mend(doctor, "%s", advice ?: "pull it or put its files back, or name another model");
+    }
+}
+
+/* With other models to name by -m, a private daemon can do without the one that it defaults to. */
+static enum verdict verdict_without_default(void)
+{
+    CLEANUP(hub_models_free) struct hub_models cached = {0};
+    hub_list(&cached, &(struct error){0});
+    return cached.n > 0 ? VERDICT_WARNING : VERDICT_PROBLEM;
+}
+
+static void check_pulled(struct doctor *doctor, const char *name, enum verdict if_unusable)
+{
+    CLEANUP(freep) char *folder = NULL;
+    struct error error;
+    if (hub_resolve(name, &folder, &error) >= 0) {
+        doctor_find(doctor, VERDICT_OK, "%s is there", name);
+        return;
+    }
+    doctor_find(doctor, if_unusable, "%s", error.message);
+    doctor_mend(doctor, "pull it, or name another model by KVSERVED_MODEL");
+}
+
+void doctor_check_models(struct doctor *doctor)
+{
+    if (!doctor->status && (doctor->uses_service || connect_named(doctor->cli)))
+        return;
+    void (*check)(struct doctor *, const char *, enum verdict) =
+        doctor->status ? check_served : check_pulled;
+
+    CLEANUP(freep) char *named = connect_model(NULL);
+    if (named)
+        check(doctor, named, VERDICT_PROBLEM);
+    const kvc_value *available = event_get(doctor->status, "available");
+    bool is_shared = bool_of(kvc_greeting(doctor->client), "shared");
+    for (size_t i = 0; i < kvc_value_size(available); i++) {
+        const char *name = kvc_value_string(kvc_value_at(available, i)) ?: "";
+        if (is_shared || strcmp(name, DEFAULT_MODEL) != 0)
+            check(doctor, name, VERDICT_PROBLEM);
+    }
+    const char *usual = kvc_value_string(event_get(doctor->status, "model")) ?: DEFAULT_MODEL;
+    if (!named && !is_shared && strcmp(usual, DEFAULT_MODEL) == 0) {
+        CLEANUP(freep) char *config = doctor_user_config();
+        check(doctor, usual,
+              config && !doctor->status ? VERDICT_WARNING : verdict_without_default());
+    }
+}

@@ -1,0 +1,135 @@
+/* kvctl doctor: runs each check, and prints what it found and how to mend it. */
+#include "client/kvctl/doctor/doctor.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+
+#include "base/encoding.h"
+#include "base/file.h"
+#include "client/kvctl/commands.h"
+#include "client/kvctl/json.h"
+
+enum { TIMEOUT_S = 60, OUTPUT_MAX = 64 << 10 };
+
+static const struct flag flags[] = {
+    {"wait", 0, "SECONDS", "how long the daemon may take to answer (60)"},
+};
+
+static const struct usage usage = {
+    "doctor", .summary = "Checks this set-up, and says how to mend what is wrong.", .flags = flags,
+    .n_flags = ARRAY_SIZE(flags)};
+
+static const struct {
+    const char *name;
+    void (*run)(struct doctor *doctor);
+} checks[] = {
+    {"socket", doctor_check_socket}, {"permissions", doctor_check_permissions},
+    {"units", doctor_check_units},   {"configuration", doctor_check_configuration},
+    {"driver", doctor_check_driver}, {"models", doctor_check_models},
+};
+
+/* To the latest finding. A path in the text need not be UTF-8, but JSON must. */
+PRINTF(3, 0)
+static void add_text(struct doctor *doctor, const char *key, const char *format, va_list arguments)
+{
+    char line[2048];
+    vsnprintf(line, sizeof line, format, arguments);
+    CLEANUP(buf_free) struct buf text = {0};
+    buf_add_string(&text, line);
+    encoding_to_utf8(&text);
+    size_t last = json_length(doctor->findings) - 1;
+    json_object_object_add(json_object_array_get_idx(doctor->findings, last), key,
+                           json_object_new_string(buf_string(&text)));
+}
+
+void doctor_find(struct doctor *doctor, enum verdict verdict, const char *format, ...)
+{
+    static const char *const verdicts[] = {"ok", "warning", "problem"};
+    struct json_object *finding = json_object_new_object();
+    json_object_object_add(finding, "check", json_object_new_string(doctor->check));
+    json_object_object_add(finding, "verdict", json_object_new_string(verdicts[verdict]));
+    json_object_array_add(doctor->findings, finding);
+    doctor->n_problems += verdict == VERDICT_PROBLEM;
+
+    va_list arguments;
+    va_start(arguments, format);
+    add_text(doctor, "message", format, arguments);
+    va_end(arguments);
+}
+
+void doctor_mend(struct doctor *doctor, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    add_text(doctor, "mend", format, arguments);
+    va_end(arguments);
+}
+
+int doctor_run(const char *const argv[], struct buf *out)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return -1;
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
+    pid_t child;
+    int failed = posix_spawnp(&child, argv[0], &actions, NULL, (char *const *)argv, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[1]);
+    file_read_fd(ends[0], argv[0], OUTPUT_MAX, out, &(struct error){0});
+    close(ends[0]);
+    buf_truncate(out, out->size - (out->size > 0 && out->data[out->size - 1] == '\n'));
+
+    int status;
+    return failed || waitpid(child, &status, 0) < 0 || !WIFEXITED(status) ? -1
+                                                                          : WEXITSTATUS(status);
+}
+
+static void add_line(struct buf *out, const char *verdict, const char *label, const char *text)
+{
+    buf_printf(out, "%-8s %-14s ", verdict, label);
+    output_escape(out, text, strlen(text), OUTPUT_ONE_LINE);
+    buf_add_string(out, "\n");
+}
+
+static int print_findings(struct json_object *findings)
+{
+    CLEANUP(buf_free) struct buf out = {0};
+    for (size_t i = 0; i < json_length(findings); i++) {
+        struct json_object *finding = json_object_array_get_idx(findings, i);
+        add_line(&out, json_get_string(finding, "verdict"), json_get_string(finding, "check"),
+                 json_get_string(finding, "message"));
+        if (json_get(finding, "mend"))
+            add_line(&out, "", "  to mend:", json_get_string(finding, "mend"));
+    }
+    return output_buf(&out);
+}
+
+int doctor_main(int argc, char **argv)
+{
+    CLEANUP(cli_free) struct cli cli;
+    int status = cli_parse(&usage, argc, argv, &cli);
+    int64_t timeout_s = TIMEOUT_S;
+    if (status != CLI_CONTINUE || (status = cli_integer(&cli, 0, 1, INT32_MAX, &timeout_s)))
+        return status;
+
+    CLEANUP(kvc_freep) kvc_client *client = kvc_new();
+    struct doctor doctor = {&cli, (int)timeout_s, client, .findings = json_object_new_array()};
+    for (size_t i = 0; i < ARRAY_SIZE(checks); i++) {
+        doctor.check = checks[i].name;
+        checks[i].run(&doctor);
+    }
+    kvc_event_free(doctor.status);
+
+    CLEANUP(json_object_putp) struct json_object *report = json_object_new_object();
+    json_object_object_add(report, "problems", json_object_new_int(doctor.n_problems));
+    json_object_object_add(report, "findings", doctor.findings);
+    status = cli.json ? json_print(report) : print_findings(doctor.findings);
+    return status ?: doctor.n_problems ? EXIT_FAILURE : EXIT_SUCCESS;
+}

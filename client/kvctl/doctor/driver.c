@@ -1,0 +1,68 @@
+/* The doctor's check of an NVIDIA card and its driver. It loads nothing, and wakes no card. */
+#include <glob.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "client/kvctl/doctor/doctor.h"
+
+#define DRIVER "/sys/module/nvidia"
+
+static bool begins(const char *folder, const char *name, const char *start)
+{
+    CLEANUP(freep) char *path = xasprintf("%s/%s", folder, name);
+    CLEANUP(buf_free) struct buf text = {0};
+    file_read(path, 4096, &text, &(struct error){0});
+    return strncmp(buf_string(&text), start, strlen(start)) == 0;
+}
+
+/* NVIDIA's number, and the class of display controllers. */
+static bool has_card(void)
+{
+    CLEANUP(globfree) glob_t devices = {0};
+    glob("/sys/bus/pci/devices/*", 0, NULL, &devices);
+    for (size_t i = 0; i < devices.gl_pathc; i++)
+        if (begins(devices.gl_pathv[i], "vendor", "0x10de") &&
+            begins(devices.gl_pathv[i], "class", "0x03"))
+            return true;
+    return false;
+}
+
+/* A private daemon makes missing nodes for itself, and the service is not the one who asks. */
+static bool check_node(struct doctor *doctor, const char *path)
+{
+    if (doctor->uses_service && !file_exists(path)) {
+        doctor_find(doctor, VERDICT_PROBLEM, "%s is missing, and the service cannot make it", path);
+        doctor_mend(doctor, "install nvidia-modprobe, and run `sudo systemctl restart kvserved`");
+        return false;
+    }
+    if (!doctor->uses_service && file_exists(path) && access(path, R_OK | W_OK) < 0) {
+        doctor_find(doctor, VERDICT_PROBLEM, "you may not use %s", path);
+        doctor_mend(doctor, "join the group that owns it, and log in again");
+        return false;
+    }
+    return true;
+}
+
+void doctor_check_driver(struct doctor *doctor)
+{
+    const kvc_value *card = event_get(doctor->status, "device");
+    if (card) {
+        doctor_find(doctor, VERDICT_OK, "the daemon computes on %s", string_of(card, "name"));
+    } else if (!has_card()) {
+        doctor_find(doctor, VERDICT_OK, "there is no NVIDIA card, so the CPU computes");
+    } else if (!file_exists(DRIVER)) {
+        doctor_find(doctor, VERDICT_WARNING,
+                    "there is an NVIDIA card, but its driver is not loaded");
+        doctor_mend(doctor, "install NVIDIA's driver and reboot, or make do with the CPU");
+    } else if (!check_node(doctor, "/dev/nvidiactl") || !check_node(doctor, "/dev/nvidia-uvm")) {
+        return;
+    } else if (doctor->status) {
+        doctor_find(doctor, VERDICT_WARNING, "the daemon does not use the NVIDIA card");
+        doctor_mend(doctor,
+                    "run `kvserved --backend cuda --self-test`, which says what CUDA lacks; "
+                    "if it passes, see `backend` in kvserved.conf and restart the daemon");
+    } else {
+        doctor_find(doctor, VERDICT_OK, "NVIDIA's driver is loaded");
+    }
+}
