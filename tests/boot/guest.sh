@@ -186,6 +186,21 @@ the_user_units_run_a_private_daemon() {
     systemctl stop "user@$(id -u carol).service"
 }
 
+a_service_that_cannot_start_is_reported_and_can_be_mended() {
+    stop_service
+    echo 'nonsense' >>$CONF
+    fails as alice kvctl status
+    fails as alice kvctl doctor >/run/report
+    grep -A 1 '^problem' /run/report
+    grep -q 'kvserved.service has failed' /run/report
+    fails pgrep -x kvserved
+
+    sed -i '$d' $CONF
+    systemctl reset-failed kvserved.service
+    systemctl restart kvserved.socket kvserved@bob.socket
+    talk
+}
+
 an_upgrade_restarts_it_and_keeps_the_settings() {
     local pid
     pid=$(show MainPID)
@@ -218,13 +233,14 @@ for step in \
     it_exits_when_idle_and_comes_back_with_the_session_warm \
     the_journal_has_fields_and_no_text \
     the_user_units_run_a_private_daemon \
+    a_service_that_cannot_start_is_reported_and_can_be_mended \
     an_upgrade_restarts_it_and_keeps_the_settings \
     a_purge_stops_everything_and_keeps_the_conversations; do
     start=$SECONDS
     # Not as a condition, where `set -e` would be ignored.
     (
         set -eE
-        trap 'echo "line $LINENO: $BASH_COMMAND" >&2' ERR
+        trap '((BASH_SUBSHELL > 1)) || echo "line $LINENO: $BASH_COMMAND" >&2' ERR
         $step
     ) 2>&1 | sed 's/^/#   /'
     status=$?
