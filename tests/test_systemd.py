@@ -147,7 +147,7 @@ def test_the_status_line_follows_the_load(manager, endless):
     number = begin_long_reply(client, prompt="xyzzy")
     assert "xyzzy" not in manager.hear_status("1 running")
     client.call("cancel", target=number)
-    manager.hear_status("0 running")
+    manager.hear_status("Idle")
 
 
 def test_a_reload_is_announced_and_ends_ready_even_if_the_file_is_bad(manager, model):

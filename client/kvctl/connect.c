@@ -125,11 +125,15 @@ int connect_daemon(const struct cli *cli, kvc_client **out)
     return 0;
 }
 
-/* The daemon's advice to pull a model is of no use if it would not see the result. */
+/* Pulling a model is of no use if the daemon would not see the result. */
 char *connect_pull_advice(const kvc_client *client, const char *message)
 {
     CLEANUP(freep) char *cache = hub_cache_folder();
     const char *theirs = string_of(kvc_greeting(client), "hub_cache");
+    if (bool_of(kvc_greeting(client), "shared") && strstr(message, "has no model"))
+        return xasprintf(
+            "its administrator can add one, by `kvctl pull%s` and `model` in kvserved.conf",
+            strcmp(theirs, SERVICE_MODELS) == 0 ? " --system" : "");
     if (!strstr(message, "kvctl pull") || !*theirs || strcmp(cache, theirs) == 0)
         return NULL;
     if (strcmp(theirs, SERVICE_MODELS) == 0)

@@ -15,7 +15,7 @@ const char *connect_named(const struct cli *cli);
 /* Whether the system service has a socket for this user, who then gets no private daemon. */
 bool connect_has_service(void);
 
-/* What to add to a daemon's `not_found` that says to pull a model, or NULL. The caller frees. */
+/* What to add to a daemon's `not_found` if it is about a model, or NULL. The caller frees. */
 char *connect_pull_advice(const kvc_client *client, const char *message);
 
 /* These return exit statuses. */
