@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from support.kvctl import Kvctl
 from support.paths import BUILD
 
 WATCHDOG_S = 0.4
-LONG = {"prompt": "a", "max_tokens": 10**6, "ignore_eos": True}
+LONG = {"prompt": "xyzzy", "max_tokens": 10**6, "ignore_eos": True}
 PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT, WAIT_ALL = 17, 0x4206, 0x4207, 0x40000000
 
 
@@ -105,10 +106,29 @@ def manager():
             manager.wait()
 
 
-def begin_long_reply(client, **keys):
-    number = client.send("generate", **LONG | keys)
+def begin_long_reply(client):
+    number = client.send("generate", **LONG)
     assert client.wait(number, "token")["event"] == "token"
     return number
+
+
+@contextlib.contextmanager
+def at_work(client):
+    """Reads a long reply as it comes, since one that is left unread is paused."""
+
+    def discard():
+        with contextlib.suppress(ConnectionResetError):
+            while client.socket.recv(1 << 20):
+                pass
+
+    begin_long_reply(client)
+    reader = threading.Thread(target=discard)
+    reader.start()
+    try:
+        yield
+    finally:
+        client.socket.shutdown(socket.SHUT_RDWR)
+        reader.join()
 
 
 @contextlib.contextmanager
@@ -143,10 +163,8 @@ def test_it_serves_every_socket_that_it_is_given_and_removes_none(manager, model
 
 def test_the_status_line_follows_the_load(manager, endless):
     manager.start(endless)
-    client = manager.connect()
-    number = begin_long_reply(client, prompt="xyzzy")
-    assert "xyzzy" not in manager.hear_status("1 running")
-    client.call("cancel", target=number)
+    with at_work(manager.connect()):
+        assert "xyzzy" not in manager.hear_status("1 running")
     manager.hear_status("Idle")
 
 
@@ -168,23 +186,19 @@ def test_the_watchdog_is_fed_when_idle_and_at_work_but_not_when_stuck(manager, e
     for _ in range(4):
         manager.hear("WATCHDOG=1")
 
-    worker, watcher = manager.connect(), manager.connect(1)
-    number = begin_long_reply(worker)
-    manager.listen(0)
-    heard = []
-    while heard.count("WATCHDOG=1") < 4:
-        assert worker.read()["event"] == "token"
-        heard += manager.listen(0)
-
-    with stuck(manager.process.pid, "engine"):
-        # One more may be owed for the last step. The loop still runs: it greets a newcomer.
+    with at_work(manager.connect()):
         manager.listen(0)
-        assert manager.connect(2).greeting["event"] == "done"
-        assert manager.listen(2 * WATCHDOG_S).count("WATCHDOG=1") <= 1
-        assert "WATCHDOG=1" not in manager.listen(3 * WATCHDOG_S)
-    manager.hear("WATCHDOG=1")
-    assert watcher.call("status")["steps"] > 0
-    worker.call("cancel", target=number)
+        for _ in range(4):
+            manager.hear("WATCHDOG=1")
+        assert manager.connect(1).call("status")["running"] == 1
+
+        with stuck(manager.process.pid, "engine"):
+            # One more may be owed for the last step. The loop still runs: it greets a newcomer.
+            assert manager.connect(2).greeting["event"] == "done"
+            manager.listen(0)
+            assert manager.listen(4 * WATCHDOG_S).count("WATCHDOG=1") <= 1
+        for _ in range(2):
+            manager.hear("WATCHDOG=1")
 
 
 def test_the_watchdog_starves_when_an_idle_engine_never_takes_up_a_request(manager, model):
