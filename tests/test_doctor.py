@@ -128,9 +128,9 @@ def test_a_model_that_the_service_may_not_read(service):
 
 
 def test_a_mistake_in_the_configuration(private):
-    private.write("/home/kvserved/kvserved.conf", "threads = 2\n")
+    private.write("/config/kvserved/kvserved.conf", "threads = 2\n")
     assert faults(private, status=0) == []
-    private.write("/home/kvserved/kvserved.conf", "threads = 2\nthraeds = 2\n")
+    private.write("/config/kvserved/kvserved.conf", "threads = 2\nthraeds = 2\n")
     assert_fault(private, "problem configuration", "kvserved.conf:2", "thraeds")
 
 

@@ -46,7 +46,7 @@ def test_the_units_verify_without_a_word(root, tmp_path, scope, n_units):
     units = [str(unit).replace("@.", "@root.") for unit in root.rglob(f"systemd/{scope}/*")]
     assert len(units) == n_units
     verify = ["systemd-analyze", f"--{scope}", "verify", "--man=no", "--recursive-errors=no"]
-    assert run(*verify, *units, XDG_RUNTIME_DIR=str(tmp_path)) == ""
+    assert run(*verify, *units, XDG_RUNTIME_DIR=tmp_path, XDG_CONFIG_HOME=tmp_path) == ""
 
 
 def test_the_service_is_exposed_2_5_or_less(root):

@@ -39,8 +39,8 @@ class Machine:
         self.root, self.home, self.daemons = root, root / "home", []
         for folder in [*FOLDERS, "/run/kvserved/users", "/home"]:
             self.path(folder).mkdir(0o755, parents=True, exist_ok=True)
-        homes = ["HOME", "HF_HOME", "XDG_RUNTIME_DIR", "XDG_STATE_HOME", "XDG_CONFIG_HOME"]
-        self.env = Kvctl(**dict.fromkeys(homes, self.home)).env
+        homes = ["HOME", "HF_HOME", "XDG_RUNTIME_DIR", "XDG_STATE_HOME"]
+        self.env = Kvctl(**dict.fromkeys(homes, self.home), XDG_CONFIG_HOME=root / "config").env
 
     def path(self, inside):
         return self.root / inside.lstrip("/")
