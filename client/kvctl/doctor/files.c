@@ -1,5 +1,6 @@
 /* The doctor's checks of files: who may use the sockets, state and models; and the configuration.
  */
+#include <errno.h>
 #include <fts.h>
 #include <pwd.h>
 #include <string.h>
@@ -118,14 +119,19 @@ void doctor_check_configuration(struct doctor *doctor)
     }
     CLEANUP(freep) char *program = programs_find_daemon();
     CLEANUP(buf_free) struct buf said = {0};
-    int status = doctor_run((const char *[]){program, "--check-config", "--config", path,
-                                             doctor->uses_service ? "--shared" : NULL, NULL},
-                            &said);
+    const char *cache = "HF_HUB_CACHE=" SERVICE_MODELS;
+    const char *as_service[] = {"env",      cache, program, "--shared", "--check-config",
+                                "--config", path,  NULL};
+    const char *as_user[] = {program, "--check-config", NULL};
+    int status = doctor_run(doctor->uses_service ? as_service : as_user, &said);
     if (status == 0) {
         doctor_find(doctor, VERDICT_OK, "%s is valid", path);
     } else if (status < 0 || status == 127) {
         doctor_find(doctor, VERDICT_PROBLEM, "cannot run %s", program);
         doctor_mend(doctor, "install kvserved again");
+    } else if (doctor->uses_service && strstr(buf_string(&said), strerror(EACCES))) {
+        doctor_find(doctor, VERDICT_WARNING, "%s", buf_string(&said));
+        doctor_mend(doctor, "only the service needs to read that, so ask `sudo kvctl doctor`");
     } else {
         doctor_find(doctor, VERDICT_PROBLEM, "%s", buf_string(&said));
         doctor_mend(doctor, "correct %s, as kvserved.conf(5) describes", path);
