@@ -65,9 +65,9 @@ make_payload() {
 make_root
 make_payload
 
-timeout --foreground 30m qemu-system-x86_64 -accel tcg -cpu max -m 1G \
+timeout --foreground 30m qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 1G \
     -nodefaults -display none -no-reboot -kernel tree/vmlinuz -initrd tree/initrd.img \
-    -append 'root=/dev/vda rw console=ttyS0 panic=-1 systemd.wants=boot-test.service' \
+    -append 'root=/dev/vda rw console=ttyS0 panic=-1 quiet systemd.wants=boot-test.service' \
     -drive file=root.img,format=raw,if=virtio,snapshot=on \
     -drive file=payload.img,format=raw,if=virtio,readonly=on \
     -serial file:console.log -serial stdio </dev/null | sed -u 's/\r$//' | tee guest.log
