@@ -198,7 +198,7 @@ def test_a_session_moves_through_every_tier_and_to_another_daemon(serve, tmp_pat
     flags = ["--model", folder, "--kv-memory", 12 * 2 * 2 * 16 * 64 * 2]
     kept = [*flags, "--state-dir", tmp_path / "state"]
     short = {"messages": [sessions.user("hi")], "max_tokens": 5, "temperature": 0}
-    expected = sessions.talk(serve(*flags, "--backend", "ref").connect(), "a", range(5), **short)
+    expected = sessions.talk(serve(*flags).connect(), "a", range(5), **short)
 
     daemon = serve(*kept)
     client = daemon.connect()
@@ -215,4 +215,5 @@ def test_a_session_moves_through_every_tier_and_to_another_daemon(serve, tmp_pat
     for i, tier in enumerate(["pool", "ram", "disk"]):
         assert results[i + 1]["explain"][f"{tier}_tokens"] == sessions.n_computed(results[i])
     assert results[4]["usage"]["cached_tokens"] == 16 * n_pages > 100
-    assert [assert_agree(*pair, 0.02) for pair in zip(results, expected, strict=True)] == [5] * 5
+    assert sessions.bits(results[:4]) == sessions.bits(expected[:4])
+    assert assert_agree(results[4], expected[4], 0.02) == 5  # Its batches were cut otherwise.
