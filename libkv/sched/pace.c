@@ -28,7 +28,7 @@ void pace_observe(struct pace *pace, const struct scheduler *s, int64_t ns)
         *usual += (ns - *usual) / (*usual ? 8 : 1);
     }
     /* Decodes wait on memory, and say little about what one more token of a prompt costs. */
-    if (s->batch.n_tokens - s->batch.n_seqs < 4)
+    if (s->batch.n_tokens - s->batch.n_seqs < 3)
         return;
     double seen = (double)MAX(ns, 1) / s->work;
     pace->ns_per_work = pace->ns_per_work == 0 ? seen : (pace->ns_per_work + seen) / 2;

@@ -6,7 +6,7 @@
 enum {
     PACE_QUIET_MS = 500,     /* This bounds the wait of a newcomer or a cancel. */
     PACE_STREAMING_MS = 100, /* While someone reads a stream, prompts slow it to about this, */
-    PACE_STRETCH = 4,        /* or to so many times the gaps that it is used to, */
+    PACE_STRETCH = 3,        /* or to so many times the gaps that it is used to, */
     PACE_LEAST_MS = 10,      /* though nobody minds this. */
     PACE_SHARED_MS = 50,     /* Where a newcomer may be another tenant. */
 };

@@ -7,7 +7,7 @@
 #include "sched/admit.h"
 
 /* The fewest tokens that prompts get in a step, however long that takes. */
-enum { PROMPT_TOKENS_MIN = 8 };
+enum { PROMPT_TOKENS_MIN = 4 };
 
 /* A prompt of up to this many tokens may have a step to itself, among so many sequences. */
 enum { EXPRESS_TOKENS_MAX = 64, EXPRESS_CROWD = 16 };

@@ -329,7 +329,7 @@ static void steps_beside_a_stream_keep_to_the_pace(void **state)
         for (int i = 0; i < s->batch.n_seqs; i++)
             for (int t = 0; t < s->batch.seqs[i].n_rows; t++)
                 ms += 1 + (s->batch.seqs[i].position + t) / 1000.0;
-        if (prompt->n_planned != 8) /* the least that a prompt gets */
+        if (prompt->n_planned != 4) /* the least that a prompt gets */
             assert_in_range(ms, n_steps ? PACE_STREAMING_MS - 10 : 1, PACE_STREAMING_MS);
         pace_observe(&pace, s, (int64_t)(ms * 1e6));
         scheduler_advance(s);
