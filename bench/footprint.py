@@ -1,10 +1,9 @@
-"""What kvserved and kvctl cost: peak memory, CPU when idle, added latency, and pauses in a stream.
+"""What kvserved and kvctl cost: peak memory, CPU when idle, and added latency.
 
 Run from the top of the source: python3 -m bench.footprint --help
 """
 
 import argparse
-import itertools
 import random
 import statistics
 import subprocess
@@ -50,22 +49,6 @@ def overhead(kvctl: Path, daemon: Daemon, client: Client) -> None:
     print(f"kvctl gen adds: {statistics.median(added) * 1e3:.1f} ms (median of {len(added)})")
 
 
-def pauses(client: Client, rng: random.Random) -> None:
-    stream = client.send("generate", tokens=prompt(rng, 8), ignore_eos=True)
-    client.wait(stream, "token")
-    long = client.send("generate", tokens=prompt(rng, 4096), max_tokens=1)
-    times = []
-    while (event := client.read())["id"] != long or event["event"] != "done":
-        if event["id"] == stream:
-            times.append(time.perf_counter())
-    client.call("cancel", target=stream)
-    gaps = [(b - a) * 1e3 for a, b in itertools.pairwise(times)]
-    print(
-        f"a stream's gaps beside a prompt of 4096: median {statistics.median(gaps):.0f} ms,"
-        f" longest {max(gaps):.0f} ms"
-    )
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=Path("build"))
@@ -82,7 +65,6 @@ def main() -> None:
         memory(daemon, client, rng)
         idleness(daemon)
         overhead(args.build / "kvctl", daemon, client)
-        pauses(client, rng)
 
 
 if __name__ == "__main__":
