@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -19,9 +20,13 @@ enum { SHORT_TEXT_BYTES = 64 << 10 };
 
 enum { PAUSE_SPACING_MS = 20 };
 
+/* After a crowd of this many has gone, the heap that it needed goes back to the system. */
+enum { CROWD_REQUESTS = 32 };
+
 /* A serial number is never used twice, and its remainder by the capacity is its request's slot. */
 struct requests {
     int capacity, n_used, n_own; /* The daemon's own count towards no limit. */
+    bool was_crowded;
     uint64_t next_serial;
     struct list all;
     struct request *slots[];
@@ -136,6 +141,10 @@ void request_end(struct request *request)
     free(request->model_name);
     free(request->own);
     free(request);
+    if (requests->n_used == 0 && requests->was_crowded) {
+        requests->was_crowded = false;
+        malloc_trim(0);
+    }
 }
 
 void request_fail(struct request *request, int result, const char *message)
@@ -353,7 +362,7 @@ static struct request *request_new(struct server *server, struct tenant *tenant,
     list_init(&request->link);
     list_init(&request->wait.link);
     *slot_of(requests, request->serial) = request;
-    requests->n_used++;
+    requests->was_crowded |= ++requests->n_used >= CROWD_REQUESTS;
     service_note_change(server);
     list_insert_before(&requests->all, &request->in_all);
     return request;

@@ -82,10 +82,9 @@ def test_soak(small, serve, talker):
     assert rest(daemon, watcher, 0)[1] == descriptors[-1]
     assert len(set(descriptors[N_ROUNDS // 2 :])) == 1
     if not SANITIZED:  # which keeps freed memory, and looks for leaks itself when the daemon ends
-        # A leak adds to every round. A new peak of stalled readers adds once, as malloc keeps it.
         late = memory[N_ROUNDS // 2 - 1 :]
         assert statistics.median(b - a for a, b in itertools.pairwise(late)) < ROUND_GROWTH_MAX
-        assert late[-1] < 1.25 * late[0]
+        assert max(late) - late[0] < 2 << 20
     for who in set(USERS):
         ok(daemon.connect(user=who), "cache_clear")
     empty = status_when(watcher, lambda status: status["kv"]["free"] == N_PAGES)

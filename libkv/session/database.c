@@ -173,7 +173,9 @@ static void open_file(struct database *database)
     int version = read_version(database);
     sqlite3_db_config(database->sqlite, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, database->result < 0,
                       NULL);
-    run_script(database, "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON");
+    /* A small cache, since each tenant has one, and the kernel has the file anyway. */
+    run_script(database,
+               "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA cache_size = -128");
     if (version < database->version) /* first, so that a new file's header says what it is */
         migrate(database);
     run_script(database, "PRAGMA journal_mode = WAL");
