@@ -329,14 +329,15 @@ def test_two_daemons_on_one_folder_lose_nothing(start, whole):
     assert bits([turn(clients[i % 2], "a", i) for i in range(6)]) == whole
 
 
-def test_a_store_of_version_1_opens_whole(start, state):
-    """The fixture never changes. It has a session, its pinned fork, and a pinned prefix."""
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_store_of_each_version_opens_whole(start, state, version):
+    """The fixtures never change. Each has a session, its pinned fork, and a pinned prefix."""
     state.mkdir()
-    shutil.copyfile(DATA / "store-1.db", state / "sessions.db")
+    shutil.copyfile(DATA / f"store-{version}.db", state / "sessions.db")
     with contextlib.closing(
-        sqlite3.connect(f"file:{DATA}/store-1.db?immutable=1", uri=True)
+        sqlite3.connect(f"file:{DATA}/store-{version}.db?immutable=1", uri=True)
     ) as old:
-        assert old.execute("PRAGMA user_version").fetchone() == (1,)
+        assert old.execute("PRAGMA user_version").fetchone() == (version,)
     client = start().connect()
     summaries = gather(client, "session_list", "sessions")
     assert [(s["name"], s["turns"], s["pinned"]) for s in summaries] == [
@@ -360,4 +361,5 @@ def test_a_store_of_version_1_opens_whole(start, state):
     ]
     while len([pin for pin in ok(client, "cache_list")["pins"] if pin["resident"]]) < 2:
         pass
+    assert [pin["published"] for pin in ok(client, "cache_list")["pins"]] == [False, version > 1]
     assert turn(client, "förk", 2)["usage"]["prompt_tokens"] == 154  # with the stored ids
