@@ -66,9 +66,10 @@ def test_the_user_and_the_folders_are_made(root, tmp_path):
         assert (tmp_path / folder).stat().st_mode & 0o777 == 0o755
 
 
-def test_the_configuration_is_valid_and_so_is_each_example_in_it(tmp_path):
+def test_the_configuration_is_valid_and_so_is_each_example_in_it(model, tmp_path):
     run(BUILD / "kvserved", "--shared", "--check-config", "--config", CONF)
     examples = re.sub(r"^#(?=\S)", "", CONF.read_text(), flags=re.MULTILINE)
+    examples = re.sub(r"(?m)^model = .*", f"model = {model}", examples)
     (tmp_path / "all").write_text(re.sub("alice|bob|(?<= )(users|sudo)", "root", examples))
     run(BUILD / "kvserved", "--shared", "--check-config", "--config", tmp_path / "all")
 
