@@ -44,8 +44,10 @@ soak: kvserved$(EXEEXT)
 
 .PHONY: soak
 
+# A folder in EXTRA_DIST is copied whole, from the build as well as from the source.
 dist-hook:
-	find $(distdir) -name __pycache__ -prune -exec rm -r {} +
+	find $(distdir) \( -name __pycache__ -o -name .deps -o -name .dirstamp -o -name '*.o' \) \
+		-prune -exec rm -r {} +
 
 EXTRA_DIST += tests/conftest.py tests/data tests/oracle tests/support $(filter %.py,$(TESTS))
 
