@@ -27,6 +27,12 @@ def talker(tmp_path_factory):
     return tiny.write_talker(tmp_path_factory.mktemp("talker"))
 
 
+@pytest.fixture(scope="module")
+def references():
+    """Keeps the replies that several tests compare with, so that each is computed once."""
+    return {}
+
+
 @pytest.fixture
 def state(tmp_path):
     return tmp_path / "state"

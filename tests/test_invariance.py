@@ -45,14 +45,21 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(params=["native", "q8_0"])
-def connect(request, serve, folder):
-    return lambda *flags: serve("--model", folder, "--weights", request.param, *flags).connect()
+def weights(request):
+    return request.param
 
 
 @pytest.fixture
-def alone(connect):
-    client = connect("--threads", 1, "--step-tokens", 1024)
-    return bits([client.generate(**request, cache=False) for request in REQUESTS])
+def connect(serve, folder, weights):
+    return lambda *flags: serve("--model", folder, "--weights", weights, *flags).connect()
+
+
+@pytest.fixture
+def alone(connect, references, weights):
+    if weights not in references:
+        client = connect("--threads", 1, "--step-tokens", 1024)
+        references[weights] = bits([client.generate(**r, cache=False) for r in REQUESTS])
+    return references[weights]
 
 
 def test_batched(connect, alone):

@@ -36,13 +36,16 @@ def client(start):
 
 @pytest.fixture(params=["f16", "nvfp4"])
 def flags(request):
-    return ["--kv-type", request.param]
+    return ("--kv-type", request.param)
 
 
 @pytest.fixture
-def whole(serve, talker, flags):
+def whole(serve, talker, flags, references):
     """Six turns, each computed from nothing."""
-    return bits(talk(serve("--model", talker, *flags).connect(), "a", range(6), cache=False))
+    if flags not in references:
+        client = serve("--model", talker, *flags).connect()
+        references[flags] = bits(talk(client, "a", range(6), cache=False))
+    return references[flags]
 
 
 def test_a_turn_costs_only_itself(start, flags, whole):
