@@ -246,14 +246,18 @@ def small_disk(state):
     subprocess.run(["umount", "--lazy", state], check=True)
 
 
+def fill(folder):
+    with pytest.raises(OSError, match="No space"):
+        (folder / "ballast").write_bytes(bytes(2**22))
+
+
 def test_a_full_disk(small_disk, start, state, whole):
     daemon = start()
     client = daemon.connect()
     results = talk(client, "a", range(3))
     settle(client)
     ok(client, "cache_clear", all=True)  # or the cache would make room
-    with contextlib.suppress(OSError):
-        (state / "ballast").write_bytes(bytes(2**22))
+    fill(state)
     before = check_a_failed_turn(client, "full")
     assert messages(client, "a") == before
     assert len(export(client, "a", kv=True)) > 5
@@ -273,6 +277,27 @@ def test_the_cache_leaves_room_for_transcripts(small_disk, start, state):
         settle(client)
     assert 0 < client.call("status")["tiers"]["disk"]["pages"] < 500
     assert shutil.disk_usage(state).free > 50_000
+
+
+@pytest.mark.parametrize(
+    ("op", "keys"),
+    [
+        ("generate", {"session": "a", "messages": [user("hi")], "max_tokens": 1, "cache": False}),
+        ("session_fork", {"session": "a", "to": "b"}),
+        ("session_rewind", {"session": "a", "turns": 1}),
+        ("session_rm", {"session": "a"}),
+        ("cache_pin", {"prompt": "short"}),
+        ("cache_unpin", {"name": "old"}),
+    ],
+)
+def test_the_cache_gives_way_when_something_else_fills_the_disk(small_disk, start, state, op, keys):
+    client = start().connect()
+    talk(client, "a", [0])
+    ok(client, "cache_pin", name="old", prompt="a pinned prefix")
+    turn(client, "large", 0, messages=[user("x" * 2000)])
+    settle(client)
+    fill(state)
+    ok(client, op, **keys)
 
 
 def test_a_stop_does_not_cut_off_a_turn_that_is_being_stored(start, state):

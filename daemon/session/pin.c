@@ -269,11 +269,17 @@ static void pin_prefix(struct request *request)
     request_find_model(request);
 }
 
+static void make_room(struct request *request)
+{
+    visit_make_room(request, ((struct visit *)request->own)->next);
+}
+
 static void join_queue(struct request *request, request_step *next)
 {
     struct visit *visit = request->own;
+    visit->next = next;
     visit->ticket = (struct ticket){
-        .request = request, .next = next, .names = {xstrdup(visit->name)}, .is_pin = true};
+        .request = request, .next = make_room, .names = {xstrdup(visit->name)}, .is_pin = true};
     queue_join(&visit->ticket);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/units.h"
+#include "cache/disk.h"
 #include "daemon/convert.h"
 #include "session/prompt.h"
 
@@ -58,6 +59,32 @@ static void start_loading(struct request *request)
     request_run(request, LANE_STORE, load, ((struct visit *)request->own)->next);
 }
 
+static int measure_room(struct request *request, struct error *error)
+{
+    ((struct visit *)request->own)->disk_is_short = disk_room(request->server->pages_dir) < 0;
+    return 0;
+}
+
+static void trim_disk(struct request *request)
+{
+    const struct visit *visit = request->own;
+    if (visit->disk_is_short)
+        request_send_errand(request, (struct errand){.kind = ERRAND_TRIM}, visit->with_room);
+    else
+        visit->with_room(request);
+}
+
+void visit_make_room(struct request *request, request_step *next)
+{
+    ((struct visit *)request->own)->with_room = next;
+    request_run(request, LANE_STORE, measure_room, trim_disk);
+}
+
+static void start_changing(struct request *request)
+{
+    visit_make_room(request, start_loading);
+}
+
 static void name_ticket(struct request *request)
 {
     struct visit *visit = request->own;
@@ -77,7 +104,7 @@ void visit_start(struct request *request, enum visit_kind kind, request_step *ne
     if (kind != VISIT_LOOK) {
         visit->ticket = (struct ticket){
             .request = request,
-            .next = start_loading,
+            .next = start_changing,
             .names = {is_named ? xstrdup(visit->name) : NULL,
                       params_string(&request->params, PARAM_TO)},
             .is_use = kind >= VISIT_ANY || request->params.values[PARAM_TO],

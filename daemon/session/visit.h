@@ -17,7 +17,8 @@ struct visit {
     enum visit_kind kind;
     char *name;
     struct ticket ticket;
-    request_step *next;
+    request_step *next, *with_room;
+    bool disk_is_short;
     struct store_limits limits;
     struct session session;
     struct transcript transcript;
@@ -29,6 +30,9 @@ struct visit {
 /* Takes the name from the request unless it has one, waits its turn and loads the session. */
 void visit_start(struct request *request, enum visit_kind kind, request_step *next);
 void visit_destroy(struct request *request);
+
+/* Before a change to the store: if the disk is nearly full, cached pages give way. */
+void visit_make_room(struct request *request, request_step *next);
 
 int visit_refuse_name(const char *name, struct error *error);
 

@@ -42,6 +42,7 @@ enum errand_kind {
     ERRAND_RELEASE, /* `keys` become ordinary pages, and `owner` has no pin */
     ERRAND_ERASE,   /* `keys` from every tier; and `owner`, if any, has no pin and no history */
     ERRAND_CLEAR,   /* Counts the pages; with `all`, held ones go too. */
+    ERRAND_TRIM,    /* Anyone's pages leave the disk until it has room for transcripts. */
     ERRAND_PINS,    /* Answers with a record that is an array of struct pin_size. */
     ERRAND_READ,    /* Answers with the record of `runner`'s page `key`, if any tier has it. */
     ERRAND_WRITE,   /* Counts 1 if `record` is sound and the pool takes it. */

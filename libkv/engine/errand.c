@@ -65,6 +65,8 @@ static void change_tiers(struct move *move, struct buf *scratch)
             break;
         }
     }
+    if (errand->kind == ERRAND_TRIM)
+        tiers_trim(tiers);
     int r = errand->kind == ERRAND_CLEAR
                 ? tiers_clear(tiers, errand->account, errand->all, &trip->error)
                 : 0;

@@ -70,7 +70,8 @@ def import_(client, name, pieces, **keys):
 
 def settle(client):
     """Returns when the saver has done all that it had been given: it works in order."""
-    import_(client, "settling", [])
+    result = import_(client, "settling", [])
+    assert result["event"] == "done", result
     ok(client, "session_rm", session="settling")
 
 
