@@ -240,5 +240,9 @@ int main(void)
         cmocka_unit_test(a_sequence_goes_on_from_copies_of_its_pages),
         cmocka_unit_test(f16_is_ieee_754),
     };
+#ifdef __SANITIZE_THREAD__
+    /* These would spend minutes in ref, which has one thread. The rest run the same kernels. */
+    cmocka_set_skip_filter("*_with_ref*");
+#endif
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
