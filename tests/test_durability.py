@@ -276,7 +276,8 @@ def test_the_cache_leaves_room_for_transcripts(small_disk, start, state):
         turn(client, name, 0, messages=[user(name * 4000)])
         settle(client)
     assert 0 < client.call("status")["tiers"]["disk"]["pages"] < 500
-    assert shutil.disk_usage(state).free > 50_000
+    # Whenever the saver runs, a turn such as these must fit in what it leaves.
+    assert shutil.disk_usage(state).free > (state / "sessions.db-wal").stat().st_size / 2
 
 
 @pytest.mark.parametrize(

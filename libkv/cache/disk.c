@@ -11,7 +11,9 @@
 #include "base/clock.h"
 #include "base/file.h"
 
-enum { RESERVE_SHARE = 20, RESERVE_BYTES_MAX = 1 << 30 };
+/* The least is room for the largest turn, in the store and its log, while pages are being saved. */
+enum { RESERVE_SHARE = 20, RESERVE_BYTES_MIN = 64 << 20, RESERVE_BYTES_MAX = 1 << 30 };
+enum { TINY_DISK_SHARE = 4 };
 enum { KEY_DIGITS = 2 * sizeof(struct page_key) };
 
 static const char digits[] = "0123456789abcdef";
@@ -67,8 +69,9 @@ int64_t disk_room(const char *folder)
     struct statvfs info;
     if (statvfs(folder, &info) < 0 || info.f_blocks == 0)
         return INT64_MAX / 2; /* Then writing will tell. */
-    int64_t reserve =
-        (int64_t)MIN(info.f_blocks * info.f_frsize / RESERVE_SHARE, RESERVE_BYTES_MAX);
+    int64_t size = (int64_t)(info.f_blocks * info.f_frsize);
+    int64_t least = MIN(size / TINY_DISK_SHARE, RESERVE_BYTES_MIN);
+    int64_t reserve = MAX(least, MIN(size / RESERVE_SHARE, RESERVE_BYTES_MAX));
     return (int64_t)(info.f_bavail * info.f_frsize) - reserve;
 }
 
