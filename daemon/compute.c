@@ -42,9 +42,10 @@ static int choose_sizes(const struct options *options, struct compute *compute, 
 int compute_choose(const struct options *options, struct compute *out, struct error *error)
 {
     static const char *const kv_types[] = {KV_TYPE_NAMES, NULL};
+    static const char *const weights[] = {WEIGHTS_NAMES, NULL};
     struct runner_config *config = &out->runner;
     *out = (struct compute){.runner = {
-                                .quantise = strcmp(options->weights, "q8_0") == 0,
+                                .weights = units_parse_choice(options->weights, weights, error),
                                 .kv_type = units_parse_choice(options->kv_type, kv_types, error),
                                 .context = options->context,
                                 .device = options->device,

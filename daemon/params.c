@@ -60,7 +60,7 @@ static const struct rule {
     [PARAM_ALL] = {"all", .kind = FLAG},
     [PARAM_CONTEXT] = {"context", INTEGER, 1, .max = INT32_MAX},
     [PARAM_CONCURRENCY] = {"concurrency", INTEGER, 1, .max = 65536},
-    [PARAM_WEIGHTS] = {"weights", CHOICES("native", "q8_0")},
+    [PARAM_WEIGHTS] = {"weights", CHOICES(WEIGHTS_NAMES)},
     [PARAM_KV_TYPE] = {"kv_type", CHOICES(KV_TYPE_NAMES)},
 };
 

@@ -86,7 +86,7 @@ static int measure(struct request *request, struct error *error)
 
 static void answer(struct request *request)
 {
-    static const char *const kv_types[] = {KV_TYPE_NAMES};
+    static const char *const kv_types[] = {KV_TYPE_NAMES}, *const weights[] = {WEIGHTS_NAMES};
     const struct plan *plan = request->own;
     const struct runner_config *settings = &plan->settings;
     uint64_t context = params_natural(&request->params, PARAM_CONTEXT,
@@ -105,7 +105,7 @@ static void answer(struct request *request)
     connection_begin(&done, request_recipient(request), "done");
     status_write_path(&done, "model", request->model_name);
     writer_string(&done, "backend", settings->backend->name);
-    writer_string(&done, "weights", settings->quantise ? "q8_0" : "native");
+    writer_string(&done, "weights", weights[settings->weights]);
     writer_string(&done, "kv_type", kv_types[settings->kv_type]);
     writer_int(&done, "layers", plan->n_layers);
     writer_int(&done, "kv_heads", plan->attention.n_kv_heads);
@@ -130,7 +130,7 @@ static void start(struct request *request)
 {
     struct runner_config *settings = &((struct plan *)request->own)->settings;
     *settings = request->server->compute->runner;
-    settings->quantise = params_choice(&request->params, PARAM_WEIGHTS, settings->quantise);
+    settings->weights = params_choice(&request->params, PARAM_WEIGHTS, (int)settings->weights);
     settings->kv_type = params_choice(&request->params, PARAM_KV_TYPE, (int)settings->kv_type);
     struct error error;
     if (models_permit(request->server->models, &request->model_name, &error) < 0) {

@@ -1,7 +1,8 @@
 # What the CUDA module has its own copy of.
 noinst_LTLIBRARIES += kernels/libprogram.la
 kernels_libprogram_la_SOURCES = kernels/batch.h kernels/format.c kernels/format.h \
-	kernels/kv.c kernels/kv.h kernels/minifloat.h kernels/program.c kernels/program.h
+	kernels/kv.c kernels/kv.h kernels/minifloat.h kernels/program.c kernels/program.h \
+	kernels/quant.c kernels/quant.h kernels/tensor.c kernels/tensor.h
 
 noinst_LTLIBRARIES += kernels/libkernels.la
 kernels_libkernels_la_LIBADD = kernels/libprogram.la -ldl

@@ -17,7 +17,7 @@ enum { BACKEND_BLANK = -1 };
 typedef void backend_report(const char *kernel, uint64_t n_calls, double ms);
 
 struct backend_config {
-    bool quantise; /* matrices as q8_0, meeting int8 activations */
+    enum weights weights;
     enum kv_type kv_type;
     const char *isa; /* the CPU's instruction set; NULL for the best there is */
     int n_threads;

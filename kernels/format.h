@@ -1,4 +1,4 @@
-/* Number formats and tensors. The scalar code here defines the bits that every back end gives. */
+/* Number formats. The scalar code here defines the bits that every back end gives. */
 #pragma once
 
 #include <math.h>
@@ -14,7 +14,24 @@
 #define ANYWHERE static inline
 #endif
 
-enum format { FORMAT_F32, FORMAT_F16, FORMAT_BF16, FORMAT_Q8_0 };
+/* Floats, then the quantised formats of quant.h. */
+enum format {
+    FORMAT_F32,
+    FORMAT_F16,
+    FORMAT_BF16,
+    FORMAT_Q8_0,
+    FORMAT_Q4_0,
+    FORMAT_Q5_0,
+    FORMAT_Q5_1,
+    FORMAT_Q4_K,
+    FORMAT_Q5_K,
+    FORMAT_Q6_K,
+};
+enum { N_FORMATS = FORMAT_Q6_K + 1 };
+
+/* What matrices are quantised to at load: see program_matrix_format. */
+enum weights { WEIGHTS_NATIVE, WEIGHTS_Q8_0, WEIGHTS_Q4_0 };
+#define WEIGHTS_NAMES "native", "q8_0", "q4_0"
 
 /* How the cache stores keys and values: see kv.h. */
 enum kv_type { KV_F16, KV_Q8, KV_FP8, KV_NVFP4 };
@@ -24,14 +41,6 @@ enum kv_type { KV_F16, KV_Q8, KV_FP8, KV_NVFP4 };
 enum { Q8_BLOCK = 32 };
 
 #define F16_MAX 65504.0F
-
-/* Row-major, in a float format, at any alignment. A vector is one row. */
-struct tensor {
-    const void *data;
-    enum format format;
-    int n_rows, n_columns;
-    bool mapped; /* from a file, so its memory can be given back */
-};
 
 ANYWHERE float f32_from_bits(uint32_t bits)
 {
@@ -70,6 +79,11 @@ static inline uint16_t f16_saturate(float value)
     return f16_from_f32(fabsf(value) > F16_MAX ? copysignf(F16_MAX, value) : value);
 }
 
+ANYWHERE bool format_is_quantised(enum format format)
+{
+    return format >= FORMAT_Q8_0;
+}
+
 /* The size of one value of a float format. */
 static inline size_t format_size(enum format format)
 {
@@ -77,24 +91,13 @@ static inline size_t format_size(enum format format)
 }
 
 /*
- * Quantises up to Q8_BLOCK values and returns their scale, which is not finite if one of them is
- * not. Weights then round the scale to f16; activations keep it as it is.
+ * Quantises a block, padding it to at least Q8_BLOCK, and returns its scale, which is not finite if
+ * a value is not. Weights then round the scale to f16; activations keep it as it is.
  */
-float q8_quantise(const float *values, int n, int8_t out[Q8_BLOCK]);
+float q8_quantise(const float *values, int n, int8_t *out);
 
 /* What a block's values are multiplied by before rounding. */
 ANYWHERE float q8_inverse(float scale)
 {
     return scale > 1e-37F ? 1 / scale : 0;
 }
-
-static inline const void *tensor_row(const struct tensor *tensor, int row)
-{
-    return (const char *)tensor->data +
-           (size_t)row * tensor->n_columns * format_size(tensor->format);
-}
-
-void tensor_read_row(const struct tensor *tensor, int row, float *out);
-
-/* Says that these rows will not be read soon, so that they stop counting as resident. */
-void tensor_release_rows(const struct tensor *tensor, int first, int n);

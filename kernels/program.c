@@ -33,6 +33,16 @@ void program_add_op(struct program *program, struct op op)
     program->ops[program->n_ops++] = op;
 }
 
+enum format program_matrix_format(const struct program *program, const struct tensor *matrix,
+                                  enum weights weights)
+{
+    bool is_end = matrix == program->ops[0].weight ||
+                  (program->n_ops > 1 && matrix == program->ops[program->n_ops - 2].weight);
+    enum format wanted = weights == WEIGHTS_Q4_0 && !is_end ? FORMAT_Q4_0 : FORMAT_Q8_0;
+    bool narrows = format_shape(wanted).bits < format_shape(matrix->format).bits;
+    return weights != WEIGHTS_NATIVE && narrows ? wanted : matrix->format;
+}
+
 void program_rope_table(const struct program *program, int position, float *table)
 {
     int half = program->rope_dim / 2;

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "kernels/format.h"
+#include "kernels/tensor.h"
 
 enum { PROGRAM_HEAD_DIM_MAX = 256 };
 
@@ -61,6 +61,13 @@ int program_add_buffer(struct program *program, int width, bool per_output);
 int program_add_layer(struct program *program, struct layer_shape shape);
 
 void program_add_op(struct program *program, struct op op);
+
+/*
+ * The format in which a back end holds one of the program's matrices. `weights` never widens one,
+ * and takes the embeddings and the output matrix, whose errors show most, no lower than q8_0.
+ */
+enum format program_matrix_format(const struct program *program, const struct tensor *matrix,
+                                  enum weights weights);
 
 /* Fills rope_dim / 2 cosines, then as many sines. */
 void program_rope_table(const struct program *program, int position, float *table);

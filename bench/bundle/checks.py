@@ -14,6 +14,8 @@ MODULE_SOURCES = [
     "kernels/cuda/*.cu",
     "kernels/cuda/*.c",
     "kernels/format.c",
+    "kernels/quant.c",
+    "kernels/tensor.c",
     "kernels/kv.c",
     "kernels/program.c",
     *(f"libkv/base/{name}.c" for name in BASE),

@@ -233,7 +233,7 @@ static int cpu_open(const struct program *program, const struct backend_config *
     int r = loops_choose(config->isa, &cpu->loops, error);
     if (r < 0 || (r = pool_new(config->n_threads, &cpu->pool, error)) < 0)
         return r;
-    plan_build(&cpu->plan, program, cpu->loops, config->quantise);
+    plan_build(&cpu->plan, program, cpu->loops, config->weights);
 
     void *scratch;
     lay_out_scratch(cpu, config);
@@ -275,7 +275,7 @@ static struct backend_needs cpu_measure(const struct program *program,
     struct error ignored;
     loops_choose(config->isa, &loops, &ignored);
     CLEANUP(plan_free) struct plan plan;
-    plan_build(&plan, program, loops, config->quantise);
+    plan_build(&plan, program, loops, config->weights);
     return (struct backend_needs){plan.weight_bytes,
                                   attention_page_bytes(program, config->kv_type, loops), 0};
 }

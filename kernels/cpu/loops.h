@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "kernels/batch.h"
 #include "kernels/kv.h"
+#include "kernels/tensor.h"
 
 enum {
     LANES_MAX = 16,

@@ -104,8 +104,8 @@ static struct device_matrix add_matrix(struct planner *p, const struct op *ops, 
     for (int i = 0; i < n; i++)
         matrix.n_rows += ops[i].weight->n_rows;
     size_t n_values = (size_t)matrix.n_rows * matrix.stride;
-    matrix.values = weights(p, p->config->quantise ? n_values : n_values * sizeof(uint16_t));
-    if (p->config->quantise)
+    matrix.values = weights(p, p->config->weights ? n_values : n_values * sizeof(uint16_t));
+    if (p->config->weights)
         matrix.scales = weights(p, n_values / COLUMN_UNIT * sizeof(uint16_t));
     for (int i = 0, row = 0; i < n; row += ops[i++].weight->n_rows)
         place(p, (struct placement){ops[i].weight,
@@ -131,7 +131,7 @@ static void plan_embed(struct planner *p, const struct op *op)
 {
     const struct program *program = p->program;
     p->plan->frequencies =
-        (struct tensor){program->rope_frequencies, FORMAT_F32, 1, program->rope_dim / 2, false};
+        (struct tensor){program->rope_frequencies, FORMAT_F32, 1, program->rope_dim / 2, false, 0};
     p->rope = scratch(p, (size_t)p->config->max_tokens * program->rope_dim * sizeof(float));
     struct embed_args *args = &add_launch(p, LAUNCH_EMBED, op->out)->embed;
     *args = (struct embed_args){add_matrix(p, op, 1), .width = width_of(p, op->out),
@@ -195,7 +195,11 @@ static const float *add_centre(struct planner *p, int layer)
     struct layer_shape shape = p->program->layers[layer];
     struct tensor *centre = &p->plan->centres[p->plan->n_centres++];
     *centre = (struct tensor){p->regions.weights ? kv_key_centre(p->program, layer) : NULL,
-                              FORMAT_F32, 1, shape.n_kv_heads * shape.head_dim, false};
+                              FORMAT_F32,
+                              1,
+                              shape.n_kv_heads * shape.head_dim,
+                              false,
+                              0};
     return add_vector(p, centre);
 }
 
@@ -313,7 +317,7 @@ int cuda_plan_build(struct cuda_plan *plan, const struct program *program,
                         bindings,
                         program->ops,
                         program->ops + program->n_ops,
-                        .f16 = !config->quantise && matrices_are_f16(program)};
+                        .f16 = !config->weights && matrices_are_f16(program)};
     size_t piece_floats = 0;
     int widest_head = 0;
     for (int i = 0; i < program->n_layers; i++) {

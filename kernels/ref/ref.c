@@ -61,25 +61,33 @@ static uint8_t *cached(const struct ref *ref, const struct batch_seq *seq, int l
            head * kv_head_bytes(ref->config.kv_type, ref->program->layers[layer].head_dim);
 }
 
-/* Replaces values with what q8_0 makes of them. */
-static void round_to_q8(float *values, int n, bool is_weight)
+static enum format format_of(const struct ref *ref, const struct tensor *matrix)
 {
-    for (int start = 0; start < n; start += Q8_BLOCK) {
-        int8_t block[Q8_BLOCK];
-        int size = MIN(Q8_BLOCK, n - start);
-        float scale = q8_quantise(values + start, size, block);
-        if (is_weight)
-            scale = f16_to_f32(f16_from_f32(scale));
-        for (int i = 0; i < size; i++)
-            values[start + i] = scale * (float)block[i];
-    }
+    return program_matrix_format(ref->program, matrix, ref->config.weights);
 }
 
 static void read_matrix_row(const struct ref *ref, const struct tensor *matrix, int row, float *out)
 {
+    enum format format = format_of(ref, matrix);
     tensor_read_row(matrix, row, out);
-    if (ref->config.quantise)
-        round_to_q8(out, matrix->n_columns, true);
+    for (int i = 0; format != matrix->format && i < matrix->n_columns; i += Q8_BLOCK) {
+        int n = MIN(Q8_BLOCK, matrix->n_columns - i);
+        struct quant_block block;
+        quant_encode(format, out + i, n, &block);
+        quant_decode(format, &block, n, out + i);
+    }
+}
+
+/* Quantised weights meet activations of eight bits, in blocks as long as their own. */
+static void round_inputs(float *values, int n, int block)
+{
+    for (int start = 0; start < n; start += block) {
+        int8_t codes[QUANT_BLOCK_MAX];
+        int size = MIN(block, n - start);
+        float scale = q8_quantise(values + start, size, codes);
+        for (int i = 0; i < size; i++)
+            values[start + i] = scale * (float)codes[i];
+    }
 }
 
 static void embed(struct ref *ref, const struct op *op, int row)
@@ -107,8 +115,9 @@ static void linear(struct ref *ref, const struct op *op)
 {
     int n_rows = rows_of(ref, op->in), n = op->weight->n_columns;
     memcpy(ref->inputs, ref->buffers[op->in], (size_t)n_rows * n * sizeof(float));
-    for (int row = 0; ref->config.quantise && row < n_rows; row++)
-        round_to_q8(ref->inputs + (size_t)row * n, n, false);
+    enum format format = format_of(ref, op->weight);
+    for (int row = 0; format_is_quantised(format) && row < n_rows; row++)
+        round_inputs(ref->inputs + (size_t)row * n, n, format_shape(format).block);
 
     for (int j = 0; n_rows > 0 && j < op->weight->n_rows; j++) {
         read_matrix_row(ref, op->weight, j, ref->weights);

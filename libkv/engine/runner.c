@@ -23,7 +23,7 @@ DEFINE_CLEANUP(struct runner *, runner_close)
 struct backend_config runner_backend_config(const struct runner_config *config, int model_context)
 {
     return (struct backend_config){
-        .quantise = config->quantise,
+        .weights = config->weights,
         .kv_type = config->kv_type,
         .isa = config->isa,
         .device = config->device,
@@ -77,13 +77,14 @@ static int choose_sizes(struct runner *runner, const struct runner_config *confi
                          units_size(needs.weight_bytes).text, units_size(needs.scratch_bytes).text,
                          units_size(pool).text, card.name, units_size(card.free_bytes).text,
                          units_size(card.total_bytes).text,
-                         config->quantise ? "" : "--weights q8_0, ");
+                         config->weights == WEIGHTS_Q4_0 ? "" : "--weights q8_0 or q4_0, ");
     if (needs.weight_bytes > budget)
-        return error_set(error, code,
-                         "the weights need %s of memory, and there is %s for them; see kvserved's "
-                         "--model-memory%s",
-                         units_size(needs.weight_bytes).text, units_size(budget).text,
-                         config->quantise ? "" : ", or halve them with --weights q8_0");
+        return error_set(
+            error, code,
+            "the weights need %s of memory, and there is %s for them; see kvserved's "
+            "--model-memory%s",
+            units_size(needs.weight_bytes).text, units_size(budget).text,
+            config->weights == WEIGHTS_Q4_0 ? "" : ", or shrink them with --weights q8_0 or q4_0");
     if (needs.page_bytes > config->kv_bytes)
         return error_set(error, ENOMEM, "--kv-memory is %s, and one page of %d tokens needs %s",
                          units_size(config->kv_bytes).text, PAGE_TOKENS,
@@ -104,7 +105,7 @@ static int choose_sizes(struct runner *runner, const struct runner_config *confi
 
 static struct page_key root_of(const struct runner *runner, const struct runner_config *config)
 {
-    static const char *const kv_types[] = {KV_TYPE_NAMES};
+    static const char *const kv_types[] = {KV_TYPE_NAMES}, *const weights[] = {WEIGHTS_NAMES};
     const struct model *model = runner->model;
     const char *folder = runner->commons->memo_folder;
     mkdir(folder, 0700);
@@ -114,9 +115,9 @@ static struct page_key root_of(const struct runner *runner, const struct runner_
         fingerprint_program(&runner->network.program, unchanged ? memo : NULL);
 
     CLEANUP(freep)
-    char *identity = xasprintf("%d %s %s %s %s %s", NUMERICS_VERSION, config->backend->name,
-                               config->isa, config->quantise ? "q8_0" : "native",
-                               kv_types[config->kv_type], checksum_hex(contents).text);
+    char *identity =
+        xasprintf("%d %s %s %s %s %s", NUMERICS_VERSION, config->backend->name, config->isa,
+                  weights[config->weights], kv_types[config->kv_type], checksum_hex(contents).text);
     return key_extend(runner->scheduler.hash, &(struct page_key){0}, identity, strlen(identity));
 }
 

@@ -15,7 +15,7 @@
 struct runner_config {
     const struct backend_class *backend;
     const char *isa;
-    bool quantise;
+    enum weights weights;
     enum kv_type kv_type;
     int device;
     backend_report *profile;

@@ -21,13 +21,14 @@ struct checksum fingerprint_tokenizer(const struct tokenizer *tokenizer)
 
 static struct checksum add_tensor(struct checksum sum, const struct tensor *tensor)
 {
-    const int shape[] = {(int)tensor->format, tensor->n_rows, tensor->n_columns};
-    size_t row_bytes = tensor->n_columns * format_size(tensor->format);
+    const int shape[] = {(int)tensor->format, tensor->n_rows, tensor->n_columns,
+                         tensor->interleaved};
+    size_t row_bytes = tensor_row_bytes(tensor);
     int band = (int)DIV_UP(BAND_BYTES, row_bytes);
     sum = EXTEND(sum, shape);
     for (int row = 0; row < tensor->n_rows; row += band) {
         int n = MIN(band, tensor->n_rows - row);
-        sum = checksum_extend(sum, tensor_row(tensor, row), n * row_bytes);
+        sum = checksum_extend(sum, tensor_stored_row(tensor, row), n * row_bytes);
         tensor_release_rows(tensor, row, n);
     }
     return sum;

@@ -69,8 +69,7 @@ static bool look_equal(const struct tensor *a, const struct tensor *b)
 {
     bool equal = a->format == b->format;
     for (int row = 0; equal && row < a->n_rows; row += DIV_UP(a->n_rows, 16))
-        equal = memcmp(tensor_row(a, row), tensor_row(b, row),
-                       a->n_columns * format_size(a->format)) == 0;
+        equal = memcmp(tensor_row(a, row), tensor_row(b, row), tensor_row_bytes(a)) == 0;
     tensor_release_rows(a, 0, a->n_rows);
     tensor_release_rows(b, 0, b->n_rows);
     return equal;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "kernels/format.h"
+#include "kernels/tensor.h"
 
 struct safetensors;
 

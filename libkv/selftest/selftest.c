@@ -13,7 +13,7 @@
 #include "selftest/specimen.h"
 #include "selftest/trial.h"
 
-enum weights { BF16, F16, Q8_0, N_WEIGHTS };
+enum matrices { BF16, F16, Q8_0, N_WEIGHTS };
 
 static const struct {
     const char *name;
@@ -127,13 +127,13 @@ static const struct test quick_tests[] = {
 
 #define ROW_FORMAT(number) "%-22s %-6s %10" number " %10" number "  %s\n"
 
-static int run_test(const struct test *test, enum weights weights,
+static int run_test(const struct test *test, enum matrices weights,
                     const struct backend_class *class, struct backend_config config,
                     struct buf *table, struct error *error)
 {
     CLEANUP(specimen_destroy) struct specimen specimen;
     specimen_init(&specimen, test->shape, weights_table[weights].format);
-    config.quantise = weights == Q8_0;
+    config.weights = weights == Q8_0 ? WEIGHTS_Q8_0 : WEIGHTS_NATIVE;
     config.kv_type = test->kv_type;
     struct trial trial = {
         .program = &specimen.program,
@@ -172,7 +172,7 @@ int selftest_run(const struct backend_class *class, const struct backend_config 
     for (const struct test *test = quick ? quick_tests : full_tests; test->name; test++) {
         if (quick && test->kv_type != KV_F16 && test->kv_type != config->kv_type)
             continue;
-        for (enum weights weights = 0; weights < N_WEIGHTS; weights++) {
+        for (enum matrices weights = 0; weights < N_WEIGHTS; weights++) {
             if (test->tolerances[weights] == 0)
                 continue;
             struct error later;

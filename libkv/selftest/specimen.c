@@ -57,7 +57,7 @@ static int make_tensor(const void *context, const char *name, int n_rows, int n_
     }
     assert(specimen->n_tensors < (int)ARRAY_SIZE(specimen->tensors));
     struct tensor *tensor = &specimen->tensors[specimen->n_tensors++];
-    *tensor = (struct tensor){data, specimen->format, n_rows, n_columns, false};
+    *tensor = (struct tensor){data, specimen->format, n_rows, n_columns, false, 0};
     *out = tensor;
     return 0;
 }

@@ -24,7 +24,7 @@ int trial_make_tensor(const void *context, const char *name, int n_rows, int n_c
         memcpy(data + i * format_size(format), format == FORMAT_F32 ? (void *)&value : &half,
                format_size(format));
     }
-    trial->tensors[trial->n_tensors] = (struct tensor){data, format, n_rows, n_columns, false};
+    trial->tensors[trial->n_tensors] = (struct tensor){data, format, n_rows, n_columns, false, 0};
     *out = &trial->tensors[trial->n_tensors++];
     return 0;
 }
@@ -99,9 +99,9 @@ void trial_run_chunks(struct trial *trial, struct backend *backend, int chunk, r
 }
 
 struct backend *trial_open(struct trial *trial, const struct backend_class *class, const char *isa,
-                           bool quantise, int n_threads)
+                           enum weights weights, int n_threads)
 {
-    struct backend_config config = {.quantise = quantise,
+    struct backend_config config = {.weights = weights,
                                     .kv_type = trial->kv_type,
                                     .isa = isa,
                                     .n_threads = n_threads,
@@ -117,10 +117,10 @@ struct backend *trial_open(struct trial *trial, const struct backend_class *clas
 }
 
 void trial_run(struct trial *trial, const struct backend_class *class, const char *isa,
-               bool quantise, int n_threads, int chunk, results out)
+               enum weights weights, int n_threads, int chunk, results out)
 {
     CLEANUP(backend_closep)
-    struct backend *backend = trial_open(trial, class, isa, quantise, n_threads);
+    struct backend *backend = trial_open(trial, class, isa, weights, n_threads);
     memset(out, 0, sizeof(results));
     trial_run_chunks(trial, backend, chunk, out);
 }

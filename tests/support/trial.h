@@ -45,8 +45,8 @@ void trial_destroy(struct trial *trial);
 void trial_run_chunks(struct trial *trial, struct backend *backend, int chunk, results out);
 
 struct backend *trial_open(struct trial *trial, const struct backend_class *class, const char *isa,
-                           bool quantise, int n_threads);
+                           enum weights weights, int n_threads);
 
 /* The same, on a back end of its own. */
 void trial_run(struct trial *trial, const struct backend_class *class, const char *isa,
-               bool quantise, int n_threads, int chunk, results out);
+               enum weights weights, int n_threads, int chunk, results out);

@@ -192,7 +192,7 @@ static void q8_0_products_are_widened_in_bands(void **state)
         tokens[i] = i;
         outputs[i] = (struct batch_output){i, .score = &tokens[i]};
     }
-    struct backend_config config = {.quantise = true,
+    struct backend_config config = {.weights = WEIGHTS_Q8_0,
                                     .max_tokens = N,
                                     .max_seqs = 1,
                                     .max_outputs = N,

@@ -38,7 +38,7 @@ static int faulty_open(const struct program *program, const struct backend_confi
     struct faulty *faulty = xmalloc(sizeof *faulty);
     *faulty = (struct faulty){.backend = {&faulty_class}, .program = *program};
     faulty->program.ops = memcpy(faulty->ops, program->ops, program->n_ops * sizeof(struct op));
-    if (planted->in_program && (config->quantise || !planted->only_quantised))
+    if (planted->in_program && (config->weights || !planted->only_quantised))
         planted->in_program(&faulty->program);
     *out = &faulty->backend;
     struct backend_config own = *config;

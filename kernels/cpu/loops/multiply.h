@@ -192,7 +192,7 @@ static void multiply(const struct product *product, int first_panel, int n_panel
     case FORMAT_BF16:
         multiply_format(product, FORMAT_BF16, first_panel, n_panels);
         break;
-    case FORMAT_Q8_0:
+    default:
         multiply_format(product, FORMAT_Q8_0, first_panel, n_panels);
         break;
     }
