@@ -47,6 +47,7 @@ PYTHON=$ac_cv_path_PYTHON
 AM_CONDITIONAL([CAN_TEST], [test "$have_cmocka" = yes && test "$PYTHON" != no])
 
 AM_CONDITIONAL([X86_64], [test "$host_cpu" = x86_64])
+AM_CONDITIONAL([AARCH64], [test "$host_cpu" = aarch64])
 
 AC_ARG_WITH([cuda],
     [AS_HELP_STRING([--with-cuda=DIR], [the CUDA 12 or 13 toolkit @<:@the one that nvcc is from@:>@])],

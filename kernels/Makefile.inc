@@ -15,10 +15,14 @@ kernels_libkernels_la_SOURCES = \
 	kernels/cpu/loops.c kernels/cpu/loops.h \
 	kernels/cpu/loops/all.h \
 	kernels/cpu/loops/attend.h \
+	kernels/cpu/loops/codes.h \
+	kernels/cpu/loops/codes_tile.h \
+	kernels/cpu/loops/inputs.h \
 	kernels/cpu/loops/multiply.h \
 	kernels/cpu/loops/page.h \
 	kernels/cpu/loops/panel.h \
 	kernels/cpu/loops/rows.h \
+	kernels/cpu/loops/tile.h \
 	kernels/cpu/loops/vector.h \
 	kernels/cpu/matrix.c kernels/cpu/matrix.h \
 	kernels/cpu/plan.c kernels/cpu/plan.h \
@@ -39,3 +43,10 @@ kernels_libavx512_la_SOURCES = kernels/cpu/avx512/loops.c
 kernels_libavx512_la_CFLAGS = $(AM_CFLAGS) $(AVX512_CFLAGS)
 kernels_libkernels_la_LIBADD += kernels/libavx2.la kernels/libavx512.la
 endif
+if AARCH64
+noinst_LTLIBRARIES += kernels/libneon.la
+kernels_libneon_la_SOURCES = kernels/cpu/neon/loops.c
+kernels_libneon_la_CFLAGS = $(AM_CFLAGS) $(NEON_CFLAGS)
+kernels_libkernels_la_LIBADD += kernels/libneon.la
+endif
+NEON_CFLAGS = -march=armv8.2-a+dotprod

@@ -2,6 +2,7 @@
 
 import collections
 import json
+import platform
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,8 @@ NEAR_TIE = 2 * TOLERANCE
 
 CPU_FLAGS = Path("/proc/cpuinfo").read_text().split()
 ISAS = {"portable": None, "avx2": "avx2", "avx512": "avx512_vnni"}
+if platform.machine() == "aarch64":
+    ISAS = {"portable": None, "neon": "asimddp"}
 
 
 def check_tiny(client, name, replies):

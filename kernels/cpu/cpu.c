@@ -27,10 +27,10 @@ struct cpu {
 
     char *scratch; /* holds the next three */
     size_t scratch_bytes;
-    struct rows *buffers;       /* [buffer] */
-    struct rows rope_tables;    /* [token][rope_dim] */
-    struct rows quantised;      /* [row]: the input of the next products */
-    struct token_place *places; /* [token] */
+    struct rows *buffers;             /* [buffer] */
+    struct rows rope_tables;          /* [token][rope_dim] */
+    struct rows quantised[N_FORMATS]; /* [row]: the input of the next products */
+    struct token_place *places;       /* [token] */
 
     /* The running step. */
     const struct batch *batch;
@@ -62,6 +62,9 @@ static void run_part(const struct cpu *cpu, const struct part *part, int row)
         for (int i = 0, n = op->weight->n_columns; i < width; i += n)
             cpu->loops->norm(in + i, part->vector, n, program->norm_epsilon, out + i);
         break;
+    case OP_GATE:
+        cpu->loops->gate(in, row_at(cpu->buffers[op->in2], row), width, out);
+        break;
     case OP_ROPE:
         for (int i = 0; i < width; i += program->rope_dim)
             cpu->loops->rope(in + i, row_at(cpu->rope_tables, row), program->rope_dim, out + i);
@@ -90,15 +93,19 @@ static void rows_task(void *context, int index, int thread)
     for (int row = first; row < end; row++) {
         for (int i = 0; i < stage->n_parts; i++)
             run_part(cpu, &stage->parts[i], row);
-        if (stage->quantise)
-            cpu->loops->quantise(row_at(cpu->buffers[stage->quantise], row),
-                                 cpu->program->buffers[stage->quantise].width,
-                                 row_at(cpu->quantised, row));
+        for (unsigned left = stage->input_formats; left; left &= left - 1) {
+            enum format format = __builtin_ctz(left);
+            cpu->loops->quantise(format, row_at(cpu->buffers[stage->input], row),
+                                 cpu->program->buffers[stage->input].width,
+                                 row_at(cpu->quantised[format], row));
+        }
     }
 }
 
 static void run_rows(struct cpu *cpu)
 {
+    if (cpu->stage->n_parts == 0 && !cpu->stage->input_formats)
+        return;
     int share = DIV_UP(cpu->n_rows, TASKS_PER_THREAD * pool_size(cpu->pool));
     cpu->rows_per_task = MAX(share, ROWS_PER_TASK_MIN);
     pool_run(cpu->pool, rows_task, cpu, DIV_UP(cpu->n_rows, cpu->rows_per_task));
@@ -110,7 +117,9 @@ static void run_products(struct cpu *cpu)
     for (int i = 0; i < cpu->stage->n_parts; i++) {
         const struct part *part = &cpu->stage->parts[i];
         const struct matrix *matrix = &part->packed->matrix;
-        struct rows in = matrix->format == FORMAT_Q8_0 ? cpu->quantised : cpu->buffers[part->op.in];
+        struct rows in = format_is_quantised(matrix->format)
+                             ? cpu->quantised[plan_input_format(matrix->format)]
+                             : cpu->buffers[part->op.in];
         products[i] = (struct product){
             .matrix = matrix,
             .in = (const char *)in.data,
@@ -186,15 +195,18 @@ static struct rows carve(struct cpu *cpu, size_t width, int n_rows)
 static void lay_out_scratch(struct cpu *cpu, const struct backend_config *config)
 {
     const struct program *program = cpu->program;
-    int n_blocks = 0;
-    for (int i = 0; i < cpu->plan.n_stages; i++)
-        n_blocks =
-            MAX(n_blocks, DIV_UP(program->buffers[cpu->plan.stages[i].quantise].width, Q8_BLOCK));
-
     cpu->scratch_bytes = 0;
     cpu->rope_tables = carve(cpu, program->rope_dim, config->max_tokens);
-    cpu->quantised = carve(cpu, n_blocks * cpu->loops->quantised_block_bytes / sizeof(float),
-                           MAX(config->max_tokens, config->max_outputs));
+    for (int format = 0; format < N_FORMATS; format++) {
+        int width = 0;
+        for (int i = 0; i < cpu->plan.n_stages; i++)
+            if (cpu->plan.stages[i].input_formats >> format & 1)
+                width = MAX(width, program->buffers[cpu->plan.stages[i].input].width);
+        if (width > 0)
+            cpu->quantised[format] =
+                carve(cpu, cpu->loops->quantised_bytes(format, width) / sizeof(float),
+                      MAX(config->max_tokens, config->max_outputs));
+    }
     for (int i = 0; i < program->n_buffers; i++)
         cpu->buffers[i] =
             carve(cpu, program->buffers[i].width,

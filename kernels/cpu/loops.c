@@ -1,6 +1,7 @@
 #include "kernels/cpu/loops.h"
 
 #include <errno.h>
+#include <sys/auxv.h>
 
 int loops_choose(const char *isa, const struct loops **out, struct error *error)
 {
@@ -17,6 +18,8 @@ int loops_choose(const char *isa, const struct loops **out, struct error *error)
 #ifdef __x86_64__
         {&loops_avx512, avx2 && avx512},
         {&loops_avx2, avx2},
+#elif defined(__aarch64__)
+        {&loops_neon, getauxval(AT_HWCAP) & HWCAP_ASIMDDP},
 #endif
         {&loops_portable, true},
     };

@@ -34,7 +34,7 @@ struct matrix {
 /* Rows of `out` have room for whole panels. */
 struct product {
     const struct matrix *matrix;
-    const char *in; /* floats, or for q8_0 what `quantise` wrote */
+    const char *in; /* floats, or for quantised weights what `quantise` wrote */
     float *out;
     size_t in_stride_bytes, out_stride;
     int n_rows;
@@ -75,15 +75,17 @@ struct attend_tile {
 struct loops {
     const char *isa;
     int lanes;
-    size_t quantised_block_bytes; /* for Q8_BLOCK activations */
 
     /* `slot` is a row of the panel. `scratch` holds n_columns floats. */
     void (*pack_row)(const struct matrix *matrix, int panel, int slot, const struct tensor *tensor,
                      int row, float *scratch);
     void (*unpack_row)(const struct matrix *matrix, int panel, int slot, float *out);
-    void (*quantise)(const float *in, int n, void *blocks);
+    /* Activations, as weights of that format meet them. The K formats all take the same. */
+    size_t (*quantised_bytes)(enum format format, int n);
+    void (*quantise)(enum format format, const float *in, int n, void *blocks);
     void (*multiply)(const struct product *product, int first_panel, int n_panels);
 
+    void (*gate)(const float *gates, const float *values, int n, float *out);
     void (*norm)(const float *in, const float *weight, int n, float epsilon, float *out);
     void (*rope)(const float *in, const float *table, int dim, float *out);
 
@@ -101,7 +103,7 @@ struct loops {
     int (*find)(const float *in, int start, int n, float floor);
 };
 
-extern const struct loops loops_portable, loops_avx2, loops_avx512;
+extern const struct loops loops_portable, loops_avx2, loops_avx512, loops_neon;
 
 /* The loops named `isa`, or for NULL the best, provided that this processor runs them. */
 int loops_choose(const char *isa, const struct loops **out, struct error *error);

@@ -15,21 +15,16 @@ static int rows_per_panel(const struct loops *loops, const struct matrix *matrix
 }
 
 struct matrix matrix_describe(const struct loops *loops, const struct matrix_source *source,
-                              bool quantise)
+                              enum format format)
 {
-    const struct tensor *first = source->weights[0], *second = source->weights[1];
+    const struct tensor *first = source->weights[0];
     struct matrix matrix = {
-        .format = second && second->format != first->format ? FORMAT_F32 : first->format,
-        .gated = second != NULL,
+        .format = format,
+        .gated = source->weights[1] != NULL,
         .n_columns = first->n_columns,
     };
-    size_t row_bytes = matrix.n_columns * format_size(matrix.format);
-    if (quantise) {
-        matrix.format = FORMAT_Q8_0;
-        row_bytes = DIV_UP(matrix.n_columns, Q8_BLOCK) * (Q8_BLOCK + sizeof(uint16_t));
-    }
     matrix.n_panels = DIV_UP(first->n_rows, rows_per_panel(loops, &matrix));
-    matrix.panel_bytes = 2 * loops->lanes * row_bytes;
+    matrix.panel_bytes = 2 * loops->lanes * format_row_bytes(format, matrix.n_columns);
     return matrix;
 }
 

@@ -11,7 +11,7 @@ struct matrix_source {
 
 /* Everything about the matrix except its memory. */
 struct matrix matrix_describe(const struct loops *loops, const struct matrix_source *source,
-                              bool quantise);
+                              enum format format);
 size_t matrix_bytes(const struct matrix *matrix);
 
 /* Packs into matrix_bytes of zeroed memory, and lets go of the source's pages as it does. */

@@ -9,7 +9,7 @@ struct planner {
     struct plan *plan;
     const struct program *program;
     const struct loops *loops;
-    bool quantise;
+    enum weights weights;
 };
 
 static struct stage *last_stage(const struct planner *planner)
@@ -41,14 +41,23 @@ static struct stage *rows_stage(struct planner *planner, int buffer)
     return stage ? stage : add_stage(planner, STAGE_ROWS, buffer);
 }
 
-static struct stage *products_stage(struct planner *planner, const struct op *op)
+static struct stage *products_stage(struct planner *planner, const struct part *part)
 {
+    const struct op *op = &part->op;
+    enum format format = part->packed->matrix.format;
     struct stage *stage = open_stage(planner, STAGE_PRODUCTS, op->in);
-    if (stage && stage->parts[0].op.in == op->in && !op->accumulate)
-        return stage;
-    if (planner->quantise)
-        rows_stage(planner, op->in)->quantise = op->in;
-    return add_stage(planner, STAGE_PRODUCTS, op->in);
+    if (!stage || stage->parts[0].op.in != op->in || op->accumulate) {
+        rows_stage(planner, op->in)->input = op->in;
+        stage = add_stage(planner, STAGE_PRODUCTS, op->in);
+    }
+    if (format_is_quantised(format))
+        stage[-1].input_formats |= 1U << plan_input_format(format);
+    return stage;
+}
+
+static enum format format_of(const struct planner *planner, const struct tensor *matrix)
+{
+    return program_matrix_format(planner->program, matrix, planner->weights);
 }
 
 static struct packed *add_matrix(struct planner *planner, struct matrix_source source)
@@ -58,7 +67,8 @@ static struct packed *add_matrix(struct planner *planner, struct matrix_source s
         if (memcmp(&plan->matrices[i].source, &source, sizeof source) == 0)
             return &plan->matrices[i];
     struct packed *packed = &plan->matrices[plan->n_matrices++];
-    *packed = (struct packed){source, matrix_describe(planner->loops, &source, planner->quantise)};
+    enum format format = format_of(planner, source.weights[0]);
+    *packed = (struct packed){source, matrix_describe(planner->loops, &source, format)};
     plan->weight_bytes += matrix_bytes(&packed->matrix);
     return packed;
 }
@@ -71,7 +81,8 @@ static int add_operation(struct planner *planner, const struct op *op, int n_lef
     struct stage *stage;
     int n_taken = 1;
 
-    if (n_left > 2 && op[2].kind == OP_GATE) {
+    if (n_left > 2 && op[2].kind == OP_GATE &&
+        format_of(planner, op[0].weight) == format_of(planner, op[1].weight)) {
         assert(op[0].kind == OP_LINEAR && op[0].out == op[2].in);
         assert(op[1].kind == OP_LINEAR && op[1].out == op[2].in2 && op[1].in == op[0].in);
         source.weights[1] = op[1].weight;
@@ -87,7 +98,7 @@ static int add_operation(struct planner *planner, const struct op *op, int n_lef
     }
 
     if (op->kind == OP_LINEAR)
-        stage = products_stage(planner, op);
+        stage = products_stage(planner, &part);
     else if (op->kind == OP_ATTEND)
         stage = add_stage(planner, STAGE_ATTEND, op->in);
     else if (op->kind == OP_SAMPLE)
@@ -99,13 +110,13 @@ static int add_operation(struct planner *planner, const struct op *op, int n_lef
 }
 
 void plan_build(struct plan *plan, const struct program *program, const struct loops *loops,
-                bool quantise)
+                enum weights weights)
 {
     *plan = (struct plan){
         .stages = xcalloc((size_t)2 * program->n_ops, sizeof *plan->stages),
         .matrices = xcalloc(program->n_ops, sizeof *plan->matrices),
     };
-    struct planner planner = {plan, program, loops, quantise};
+    struct planner planner = {plan, program, loops, weights};
     for (int i = 0; i < program->n_ops;)
         i += add_operation(&planner, &program->ops[i], program->n_ops - i);
 }

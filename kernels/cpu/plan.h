@@ -4,7 +4,7 @@
  *   - neighbouring operations that stay within a row run together, row by row;
  *   - neighbouring products of one input run together, as Q, K and V do;
  *   - attention has a part among the rows before it too, which overwrites its queries;
- *   - two products and the gate that joins them become one gated matrix.
+ *   - two products in one format and the gate that joins them become one gated matrix.
  */
 #pragma once
 
@@ -30,7 +30,8 @@ struct part {
 struct stage {
     enum stage_kind kind;
     bool per_output;
-    int quantise; /* A buffer that a STAGE_ROWS ends by quantising, for the next stage; or 0. */
+    int input;              /* A STAGE_ROWS ends by quantising this buffer for the next stage, */
+    unsigned input_formats; /* once for each of these: a bit for each plan_input_format. */
     int n_parts;
     struct part parts[STAGE_PARTS_MAX];
 };
@@ -43,9 +44,15 @@ struct plan {
     size_t weight_bytes;
 };
 
+/* The one that stands for all the formats that take their activations as this one does. */
+static inline enum format plan_input_format(enum format format)
+{
+    return format_shape(format).block == QUANT_BLOCK_MAX ? FORMAT_Q4_K : format;
+}
+
 /* Makes the stages and sizes the weights, without reading them. */
 void plan_build(struct plan *plan, const struct program *program, const struct loops *loops,
-                bool quantise);
+                enum weights weights);
 int plan_pack(struct plan *plan, const struct program *program, const struct loops *loops,
               struct pool *pool, struct error *error);
 void plan_free(struct plan *plan);

@@ -8,22 +8,62 @@ static bool has_tensor(const void *context, const char *name)
     return false;
 }
 
-int trial_make_tensor(const void *context, const char *name, int n_rows, int n_columns,
-                      const struct tensor **out, struct error *error)
+static void *random_floats(struct trial *trial, enum format format, int n_rows, int n_columns,
+                           bool ends_in_nan)
 {
-    struct trial *trial = (struct trial *)context;
-    enum format format =
-        trial->format == ANY_FORMAT ? random_below(&trial->random, 3) : (uint32_t)trial->format;
     char *data = xcalloc((size_t)n_rows * n_columns, format_size(format));
     for (int i = 0; i < n_rows * n_columns; i++) {
         float value =
             random_signed(&trial->random) * (n_rows > 1 ? 2 / sqrtf((float)n_columns) : 1);
-        if (strstr(name, "embed") && i / n_columns == N_VOCAB - 1)
+        if (ends_in_nan && i / n_columns == N_VOCAB - 1)
             value = NAN;
         uint16_t half = format == FORMAT_F16 ? f16_from_f32(value) : f32_to_bits(value) >> 16;
         memcpy(data + i * format_size(format), format == FORMAT_F32 ? (void *)&value : &half,
                format_size(format));
     }
+    return data;
+}
+
+/* Random bytes, under scales that make the values about as large as the floats, and centre them. */
+static void *random_blocks(struct trial *trial, enum format format, int n_rows, int n_columns,
+                           bool ends_in_nan)
+{
+    struct block_shape shape = format_shape(format);
+    size_t row_bytes = format_row_bytes(format, n_columns);
+    float half_range = (float)(1 << (shape.bits - 1));
+    float group_scale = format == FORMAT_Q6_K ? 64 : shape.block > shape.group ? 32 : 1;
+    uint8_t *data = xcalloc(n_rows, row_bytes);
+    for (size_t at = 0; at < n_rows * row_bytes; at += shape.block_bytes) {
+        for (int i = 0; i < shape.block_bytes; i++)
+            data[at + i] = (uint8_t)random_below(&trial->random, 256);
+        float scale = (1.5F + random_signed(&trial->random) / 2) / sqrtf((float)n_columns) /
+                      half_range / group_scale;
+        if (ends_in_nan && at / row_bytes == N_VOCAB - 1)
+            scale = NAN;
+        uint16_t halves[] = {f16_from_f32(scale),
+                             f16_from_f32(scale * half_range * (format == FORMAT_Q5_1 ? -1 : 1))};
+        memcpy(data + at + (format == FORMAT_Q6_K ? shape.block_bytes - sizeof *halves : 0), halves,
+               (1 + shape.has_min) * sizeof *halves);
+    }
+    return data;
+}
+
+static enum format choose_format(struct trial *trial, bool is_matrix)
+{
+    if (trial->format == ANY_QUANTISED && is_matrix)
+        return FORMAT_Q8_0 + random_below(&trial->random, N_FORMATS - FORMAT_Q8_0);
+    if (trial->format < 0 || (format_is_quantised(trial->format) && !is_matrix))
+        return random_below(&trial->random, FORMAT_Q8_0);
+    return trial->format;
+}
+
+int trial_make_tensor(const void *context, const char *name, int n_rows, int n_columns,
+                      const struct tensor **out, struct error *error)
+{
+    struct trial *trial = (struct trial *)context;
+    enum format format = choose_format(trial, n_rows > 1);
+    void *data = (format_is_quantised(format) ? random_blocks : random_floats)(
+        trial, format, n_rows, n_columns, strstr(name, "embed"));
     trial->tensors[trial->n_tensors] = (struct tensor){data, format, n_rows, n_columns, false, 0};
     *out = &trial->tensors[trial->n_tensors++];
     return 0;

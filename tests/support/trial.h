@@ -5,7 +5,8 @@
 #include "tests/support/unit.h"
 
 enum {
-    ANY_FORMAT = -1,
+    ANY_FORMAT = -1,       /* of the floats */
+    ANY_QUANTISED = -2,    /* Rows may end inside a block, which those of a file never do. */
     TRIAL_WIDE_GROUP = 21, /* the seed that gives 19 queries for each KV head */
     N_SEQS = 3,
     LENGTH_MAX = 304,
@@ -18,7 +19,7 @@ struct trial {
     uint64_t random;
     struct tensor tensors[64];
     int n_tensors;
-    int format;           /* of every tensor; or ANY_FORMAT, for each its own */
+    int format;           /* of every tensor that can have it; or ANY_*, for each its own */
     enum kv_type kv_type; /* f16, until the test changes it */
     struct program program;
     int lengths[N_SEQS];

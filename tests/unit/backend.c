@@ -10,12 +10,12 @@ enum { N_SCORED = PAGE_TOKENS + 5, N_KV_TYPES = KV_NVFP4 + 1 };
 /* The instruction sets that this machine runs, then NULL. */
 static const char *isas[4];
 
-static void assert_cpu_agrees(struct trial *trial, bool quantise, float tolerance)
+static void assert_cpu_agrees(struct trial *trial, enum weights weights, float tolerance)
 {
     static results expected, got;
-    trial_run(trial, &backend_ref, NULL, quantise, 1, N_ROWS_MAX, expected);
+    trial_run(trial, &backend_ref, NULL, weights, 1, N_ROWS_MAX, expected);
     for (const char **isa = isas; *isa; isa++) {
-        trial_run(trial, &backend_cpu, *isa, quantise, 2, N_ROWS_MAX, got);
+        trial_run(trial, &backend_cpu, *isa, weights, 2, N_ROWS_MAX, got);
         int n_ties = 0;
         for (int s = 0; s < N_SEQS; s++) {
             for (int i = 0; i < trial->lengths[s]; i++) {
@@ -36,32 +36,82 @@ static void whole_models_agree_with_ref(void **state)
         trial_init(&trial, seed, ANY_FORMAT);
         assert_cpu_agrees(&trial, seed >= 6, seed >= 6 ? 5e-2F : 2e-4F);
     }
+    for (int seed = 0; seed < 3; seed++) {
+        CLEANUP(trial_destroy) struct trial trial;
+        trial_init(&trial, seed, seed ? ANY_QUANTISED : ANY_FORMAT);
+        trial.lengths[0] = 40;
+        assert_cpu_agrees(&trial, seed < 2 ? WEIGHTS_Q4_0 : WEIGHTS_NATIVE, 5e-2F);
+    }
+}
+
+/* Makes the program one product of the embeddings, or two and their gate. */
+static void keep_lone_product(struct trial *trial, int width, bool gated)
+{
+    struct program *program = &trial->program;
+    struct op embed = {OP_EMBED, .out = program_add_buffer(program, width, false)};
+    int in = program_add_buffer(program, width, true), out[3];
+    trial_make_tensor(trial, "", N_VOCAB, width, &embed.weight, NULL);
+    program->n_ops = 0;
+    program_add_op(program, embed);
+    program_add_op(program, (struct op){OP_SELECT, .in = embed.out, .out = in});
+    for (int i = 0; i < 3; i++)
+        out[i] = program_add_buffer(program, N_VOCAB, true);
+    for (int i = 0; i <= gated; i++) {
+        struct op op = {OP_LINEAR, .in = in, .out = out[i]};
+        trial_make_tensor(trial, "", N_VOCAB, width, &op.weight, NULL);
+        trial_make_tensor(trial, "", 1, N_VOCAB, &op.bias, NULL);
+        program_add_op(program, op);
+    }
+    if (gated)
+        program_add_op(program, (struct op){OP_GATE, out[0], out[1], .out = out[2]});
+    program_add_op(program, (struct op){OP_SAMPLE, .in = out[gated ? 2 : 0]});
 }
 
 /* Here both start from the same bits, so that cannot happen. */
 static void lone_products_agree_with_ref_closely(void **state)
 {
-    for (int seed = 0; seed < 16; seed++) {
+    for (int seed = 0; seed < 18; seed++) {
         CLEANUP(trial_destroy) struct trial trial;
         trial_init(&trial, seed, ANY_FORMAT);
-        struct program *program = &trial.program;
-        const struct op embed = program->ops[0];
-        int width = embed.weight->n_columns, in = program_add_buffer(program, width, true), out[3];
-        program->n_ops = 1;
-        program_add_op(program, (struct op){OP_SELECT, .in = embed.out, .out = in});
-        for (int i = 0; i < 3; i++)
-            out[i] = program_add_buffer(program, N_VOCAB, true);
-        bool gated = seed & 1;
-        for (int i = 0; i <= gated; i++) {
-            struct op op = {OP_LINEAR, .in = in, .out = out[i]};
-            trial_make_tensor(&trial, "", N_VOCAB, width, &op.weight, NULL);
-            trial_make_tensor(&trial, "", 1, N_VOCAB, &op.bias, NULL);
-            program_add_op(program, op);
-        }
-        if (gated)
-            program_add_op(program, (struct op){OP_GATE, out[0], out[1], .out = out[2]});
-        program_add_op(program, (struct op){OP_SAMPLE, .in = out[gated ? 2 : 0]});
-        assert_cpu_agrees(&trial, seed & 2, 5e-6F);
+        keep_lone_product(&trial, trial.program.ops[0].weight->n_columns, seed % 2);
+        assert_cpu_agrees(&trial, seed % 3, 5e-6F);
+    }
+}
+
+static void quantised_products_agree_with_ref_closely(void **state)
+{
+    for (int n = 2 * FORMAT_Q8_0; n < 2 * N_FORMATS + 4; n++) {
+        CLEANUP(trial_destroy) struct trial trial;
+        trial_init(&trial, n, n / 2 < N_FORMATS ? n / 2 : ANY_QUANTISED);
+        trial.lengths[0] = 20;
+        keep_lone_product(&trial, n % 2 ? 300 : 512, n % 2 || n / 2 >= N_FORMATS);
+        assert_cpu_agrees(&trial, WEIGHTS_NATIVE, 5e-6F);
+    }
+}
+
+/* Sums in 16 bits are fullest when every code and every activation is at an end of its range. */
+static void extreme_codes_agree_with_ref_closely(void **state)
+{
+    enum { WIDTH = QUANT_BLOCK_MAX };
+    for (int format = FORMAT_Q8_0; format < N_FORMATS; format++) {
+        CLEANUP(trial_destroy) struct trial trial;
+        trial_init(&trial, 0, format);
+        trial.lengths[0] = 20;
+        keep_lone_product(&trial, WIDTH, false);
+        const struct tensor *matrix = trial.program.ops[2].weight;
+        struct block_shape shape = format_shape(format);
+        int start = format == FORMAT_Q6_K ? 0 : 2 + 2 * shape.has_min;
+        int end = shape.block_bytes - (format == FORMAT_Q6_K ? 18 : 0);
+        static const uint8_t fillers[] = {0, 0x7f, 0x80, 0xff};
+        for (int i = 0; i < N_VOCAB * WIDTH / shape.block; i++)
+            memset((char *)matrix->data + i * shape.block_bytes + start,
+                   fillers[i * shape.block / WIDTH % 4], end - start);
+
+        trial.format = FORMAT_F32;
+        trial_make_tensor(&trial, "", N_VOCAB, WIDTH, &trial.program.ops[0].weight, NULL);
+        for (int i = 0; i < N_VOCAB * WIDTH; i++)
+            ((float *)trial.program.ops[0].weight->data)[i] = i / WIDTH % 2 ? 0.02F : -0.02F;
+        assert_cpu_agrees(&trial, WEIGHTS_NATIVE, 5e-6F);
     }
 }
 
@@ -111,7 +161,7 @@ static void bits_depend_on_neither_chunks_nor_threads(void **state)
     for (int n = 0; n < 6 * N_KV_TYPES; n++) {
         CLEANUP(trial_destroy) struct trial trial;
         int seed = n / N_KV_TYPES;
-        trial_init(&trial, seed, ANY_FORMAT);
+        trial_init(&trial, seed, seed == 2 || seed == 4 ? ANY_QUANTISED : ANY_FORMAT);
         trial.kv_type = n % N_KV_TYPES;
         for (const char **isa = isas; *isa; isa++) {
             trial_run(&trial, &backend_cpu, *isa, seed % 2, 1, N_ROWS_MAX, expected);
@@ -222,7 +272,7 @@ static void f16_is_ieee_754(void **state)
 
 int main(void)
 {
-    static const char *const names[] = {"portable", "avx2", "avx512"};
+    static const char *const names[] = {"portable", "avx2", "avx512", "neon"};
     for (size_t i = 0, n = 0; i < ARRAY_SIZE(names); i++) {
         const struct loops *loops;
         struct error error;
@@ -234,6 +284,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(whole_models_agree_with_ref),
         cmocka_unit_test(lone_products_agree_with_ref_closely),
+        cmocka_unit_test(quantised_products_agree_with_ref_closely),
+        cmocka_unit_test(extreme_codes_agree_with_ref_closely),
         cmocka_unit_test(lone_attention_agrees_with_ref_closely),
         cmocka_unit_test(bits_depend_on_neither_chunks_nor_threads),
         cmocka_unit_test(what_a_page_held_before_does_not_matter),

@@ -1,15 +1,16 @@
 /*
  * The primitives in AVX2 with FMA and F16C.
  *
- * Its byte multiply saturates unless signs are moved about for each row, so weights are instead
- * widened once for a whole tile, and meet activations held in 16 bits.
+ * On q8_0 its byte multiply saturates unless signs are moved about for each row, so those weights
+ * are instead widened once for a whole tile, and meet activations held in 16 bits.
  */
 #include <immintrin.h>
 
 #define LOOPS loops_avx2
 #define ISA "avx2"
 #define LANES 8
-enum { FLOAT_ROWS = 6, Q8_ROWS = 5, ATTEND_VECTORS = 2, Q8_OFFSET = 0 };
+enum { FLOAT_ROWS = 6, Q8_ROWS = 5, CODES_ROWS = 4, ATTEND_VECTORS = 2 };
+enum { Q8_OFFSET = 0, PARTIAL_BITS = 16 };
 
 #include "kernels/cpu/loops/vector.h"
 
@@ -20,12 +21,26 @@ INLINE vi vi_load_q8(const uint8_t *bytes)
     return (vi)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)bytes));
 }
 
-INLINE vi vi_dot(vi sum, vi weights, vi activations)
+INLINE vi vi_dot(vi sum, vi weights, const activation *values, int word)
 {
-    sum += (vi)_mm256_madd_epi16((__m256i)weights, (__m256i)activations);
+    sum += (vi)_mm256_madd_epi16((__m256i)weights, (__m256i)vi_splat(values + 2 * word));
     /* Otherwise the compiler regroups a block's additions, and runs out of registers. */
     __asm__("" : "+x"(sum));
     return sum;
+}
+
+INLINE vi vi_dot_codes(vi partial, vi codes, const int8_t *values, int word)
+{
+    __m256i pairs = _mm256_maddubs_epi16((__m256i)codes, (__m256i)vi_splat(values + 4 * word));
+    partial = (vi)_mm256_add_epi16((__m256i)partial, pairs);
+    __asm__("" : "+x"(partial));
+    return partial;
+}
+
+INLINE vi vi_add_scaled(vi sum, vi partial, vi scale)
+{
+    vu twice = ((vu)scale & 0xffff) | (vu)scale << 16;
+    return sum + (vi)_mm256_madd_epi16((__m256i)partial, (__m256i)twice);
 }
 
 INLINE vi vi_load_bytes(const uint8_t *bytes)
@@ -86,6 +101,14 @@ INLINE float vf_peak(vf value)
     UNROLL
     for (int distance = 4; distance > 0; distance /= 2)
         value = vf_max(value, partner(value, distance));
+    return value[0];
+}
+
+INLINE int32_t vi_sum(vi value)
+{
+    UNROLL
+    for (int distance = 4; distance > 0; distance /= 2)
+        value += (vi)partner((vf)value, distance);
     return value[0];
 }
 

@@ -4,7 +4,8 @@
 #define LOOPS loops_avx512
 #define ISA "avx512"
 #define LANES 16
-enum { FLOAT_ROWS = 12, Q8_ROWS = 6, ATTEND_VECTORS = 4, Q8_OFFSET = 128 };
+enum { FLOAT_ROWS = 12, Q8_ROWS = 6, CODES_ROWS = 6, ATTEND_VECTORS = 4 };
+enum { Q8_OFFSET = 128, PARTIAL_BITS = 32 };
 
 #include "kernels/cpu/loops/vector.h"
 
@@ -15,9 +16,20 @@ INLINE vi vi_load_q8(const uint8_t *bytes)
     return (vi)_mm512_loadu_si512(bytes);
 }
 
-INLINE vi vi_dot(vi sum, vi weights, vi activations)
+INLINE vi vi_dot(vi sum, vi weights, const activation *values, int word)
 {
-    return (vi)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)weights, (__m512i)activations);
+    return (vi)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)weights,
+                                   (__m512i)vi_splat(values + 4 * word));
+}
+
+INLINE vi vi_dot_codes(vi partial, vi codes, const int8_t *values, int word)
+{
+    return vi_dot(partial, codes, values, word);
+}
+
+INLINE vi vi_add_scaled(vi sum, vi partial, vi scale)
+{
+    return sum + partial * scale;
 }
 
 INLINE vi vi_load_bytes(const uint8_t *bytes)
@@ -66,6 +78,11 @@ INLINE float vf_sum(vf value)
 INLINE float vf_peak(vf value)
 {
     return _mm512_reduce_max_ps(value);
+}
+
+INLINE int32_t vi_sum(vi value)
+{
+    return _mm512_reduce_add_epi32((__m512i)value);
 }
 
 INLINE int32_t vi_peak(vi value)

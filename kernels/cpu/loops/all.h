@@ -1,17 +1,20 @@
 /*
  * Builds the table LOOPS, named ISA, from what the including file has defined:
  *
- *   FLOAT_ROWS, Q8_ROWS   activation rows in a register tile, at most 12
+ *   FLOAT_ROWS, Q8_ROWS, CODES_ROWS    activation rows in a register tile, at most 12
  *   ATTEND_VECTORS        vectors for each query of an attention tile
- *   activation            the integer type that quantised activations are held in
+ *   activation            the integer type that q8_0's activations are held in
  *   Q8_OFFSET             added to stored weights, where the dot product wants them unsigned
  *   vi_load_q8            a 32-bit lane's worth of activations' weights, for LANES rows
- *   vi_dot                adds each lane's dot product to it
+ *   vi_dot                adds each lane's dot product with a 32-bit word of the activations
+ *   vi_dot_codes          the same for four codes of up to six bits and four bytes, into a partial
+ *   PARTIAL_BITS          32; or 16, where a partial is two sums that wrap, one for each byte pair
+ *   vi_add_scaled         adds a partial times a small number to a whole sum
  *   vi_load_bytes         a signed byte for each lane
  *   vi_load_nibbles       four bits for each lane, as its lowest; the others may be anything
  *   vf_from_e2m1          of each lane's lowest four bits
  *   vf_fma, vf_max, vf_from_f16, vf_to_f16
- *   vf_sum, vf_peak, vi_peak, vf_any_from    reductions over the lanes, in a fixed order
+ *   vf_sum, vf_peak, vi_sum, vi_peak, vf_any_from    reductions over the lanes, in a fixed order
  */
 #pragma once
 
@@ -23,11 +26,12 @@
 const struct loops LOOPS = {
     .isa = ISA,
     .lanes = LANES,
-    .quantised_block_bytes = sizeof(struct activation_block),
     .pack_row = panel_pack_row,
     .unpack_row = panel_unpack_row,
-    .quantise = panel_quantise,
+    .quantised_bytes = inputs_bytes,
+    .quantise = inputs_quantise,
     .multiply = multiply,
+    .gate = rows_gate,
     .norm = rows_norm,
     .rope = rows_rope,
     .store = page_store,

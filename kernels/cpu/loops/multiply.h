@@ -1,28 +1,10 @@
-/*
- * Matrix products. A register tile is one panel by a few activation rows, over all the columns.
- *
- * The tiles of a panel share the job of prefetching the next, so that reading weights from memory
- * overlaps with arithmetic whatever the number of rows.
- */
+/* Matrix products, tile by tile. */
 #pragma once
 
-#include "kernels/cpu/loops/panel.h"
+#include "kernels/cpu/loops/codes_tile.h"
 #include "kernels/cpu/loops/rows.h"
 
-enum { TILE_ROWS_MAX = 12, PREFETCH_BYTES = 2048 };
-
-struct tile {
-    const struct product *product;
-    int panel, first_row;
-    const char *ahead; /* what to prefetch */
-    size_t ahead_step; /* how far that moves for each vector of weights read */
-};
-
-INLINE void prefetch_ahead(const char **ahead, size_t step)
-{
-    __builtin_prefetch(*ahead, 0, 3);
-    *ahead += step;
-}
+enum { PREFETCH_BYTES = 2048 };
 
 INLINE void finish_tile(const struct tile *tile, int n_rows, vf sums[][2])
 {
@@ -42,7 +24,7 @@ INLINE void finish_tile(const struct tile *tile, int n_rows, vf sums[][2])
             high += vf_load(out + LANES);
         }
         if (matrix->gated) {
-            vf_store(out, low / (1 + vf_exp(-low)) * high);
+            vf_store(out, vf_gate(low, high));
         } else {
             vf_store(out, low);
             vf_store(out + LANES, high);
@@ -58,9 +40,8 @@ INLINE void float_tile(const struct tile *tile, enum format format, int n_rows, 
     size_t stride = product->in_stride_bytes, step = tile->ahead_step;
 
     vf sums[TILE_ROWS_MAX][2];
-    UNROLL
-    for (int r = 0; r < n_rows; r++)
-        sums[r][0] = sums[r][1] = vf_splat(0);
+    EACH_SUM (r, v, n_rows)
+        sums[r][v] = vf_splat(0);
     for (int n = product->matrix->n_columns; n > 0; n--, in += sizeof(float)) {
         vf weights[2];
         panel_load_column(format, column, weights);
@@ -75,11 +56,8 @@ INLINE void float_tile(const struct tile *tile, enum format format, int n_rows, 
             sums[r][1] = vf_fma(weights[1], x, sums[r][1]);
         }
     }
-    UNROLL
-    for (int r = 0; r < n_rows; r++) {
-        out[r][0] = sums[r][0];
-        out[r][1] = sums[r][1];
-    }
+    EACH_SUM (r, v, n_rows)
+        out[r][v] = sums[r][v];
 }
 
 /* Each block's dot product is an exact integer; only scaling it and adding it on rounds. */
@@ -89,12 +67,11 @@ INLINE void q8_tile(const struct tile *tile, int n_rows, vf out[][2])
     const struct weight_block *block = panel_at(product->matrix, tile->panel);
     const char *in = product->in + tile->first_row * product->in_stride_bytes, *ahead = tile->ahead;
     size_t stride = product->in_stride_bytes, step = tile->ahead_step;
-#define ROW(r) ((const struct activation_block *)(in + (r)*stride))
+#define ROW(r) ((const struct q8_input *)(in + (r)*stride))
 
     vf sums[TILE_ROWS_MAX][2];
-    UNROLL
-    for (int r = 0; r < n_rows; r++)
-        sums[r][0] = sums[r][1] = vf_splat(0);
+    EACH_SUM (r, v, n_rows)
+        sums[r][v] = vf_splat(0);
     for (int n = DIV_UP(product->matrix->n_columns, Q8_BLOCK); n > 0; n--) {
         vi dots[TILE_ROWS_MAX][2];
         UNROLL
@@ -110,9 +87,8 @@ INLINE void q8_tile(const struct tile *tile, int n_rows, vf out[][2])
                     prefetch_ahead(&ahead, step);
             UNROLL
             for (int r = 0; r < n_rows; r++) {
-                vi x = vi_splat(ROW(r)->values + group * Q8_GROUP);
-                dots[r][0] = vi_dot(dots[r][0], low, x);
-                dots[r][1] = vi_dot(dots[r][1], high, x);
+                dots[r][0] = vi_dot(dots[r][0], low, ROW(r)->values, group);
+                dots[r][1] = vi_dot(dots[r][1], high, ROW(r)->values, group);
             }
         }
         prefetch_ahead(&ahead, step);
@@ -125,24 +101,28 @@ INLINE void q8_tile(const struct tile *tile, int n_rows, vf out[][2])
                                     sums[r][v]);
         }
         block++;
-        in += sizeof(struct activation_block);
+        in += sizeof(struct q8_input);
     }
-    UNROLL
-    for (int r = 0; r < n_rows; r++) {
-        out[r][0] = sums[r][0];
-        out[r][1] = sums[r][1];
-    }
+    EACH_SUM (r, v, n_rows)
+        out[r][v] = sums[r][v];
 #undef ROW
+}
+
+INLINE int tile_rows(enum format format)
+{
+    return format == FORMAT_Q8_0 ? Q8_ROWS : format_is_quantised(format) ? CODES_ROWS : FLOAT_ROWS;
 }
 
 INLINE void sized_tile(const struct tile *tile, enum format format, int n_rows, vf sums[][2])
 {
-    if (format == FORMAT_Q8_0 && n_rows <= Q8_ROWS)
-        q8_tile(tile, n_rows, sums);
-    else if (format != FORMAT_Q8_0 && n_rows <= FLOAT_ROWS)
-        float_tile(tile, format, n_rows, sums);
-    else
+    if (n_rows > tile_rows(format))
         __builtin_unreachable();
+    else if (format == FORMAT_Q8_0)
+        q8_tile(tile, n_rows, sums);
+    else if (format_is_quantised(format))
+        codes_tile(tile, format, n_rows, sums);
+    else
+        float_tile(tile, format, n_rows, sums);
 }
 
 INLINE void run_tile(const struct tile *tile, enum format format, int n_rows)
@@ -162,8 +142,7 @@ INLINE void multiply_format(const struct product *product, enum format format, i
                             int n_panels)
 {
     const struct matrix *matrix = product->matrix;
-    int most = format == FORMAT_Q8_0 ? Q8_ROWS : FLOAT_ROWS;
-    int n_tiles = DIV_UP(product->n_rows, most);
+    int n_tiles = DIV_UP(product->n_rows, tile_rows(format));
     size_t distance = n_tiles == 1 ? PREFETCH_BYTES : matrix->panel_bytes;
     size_t share = matrix->panel_bytes / n_tiles;
     struct tile tile = {.product = product, .ahead_step = DIV_UP(sizeof(vf), n_tiles)};
@@ -180,20 +159,21 @@ INLINE void multiply_format(const struct product *product, enum format format, i
     }
 }
 
+/* A function for each format, since compilers are slow and careless with registers in a huge one.
+ */
+#define ALL_FORMATS(CASE) CASE(F32) CASE(F16) CASE(BF16) CASE(Q8_0) CODES_FORMATS(CASE)
+#define DEFINE(name)                                                                          \
+    static void multiply_##name(const struct product *product, int first_panel, int n_panels) \
+    {                                                                                         \
+        multiply_format(product, FORMAT_##name, first_panel, n_panels);                       \
+    }
+ALL_FORMATS(DEFINE)
+#undef DEFINE
+
 static void multiply(const struct product *product, int first_panel, int n_panels)
 {
-    switch (product->matrix->format) {
-    case FORMAT_F32:
-        multiply_format(product, FORMAT_F32, first_panel, n_panels);
-        break;
-    case FORMAT_F16:
-        multiply_format(product, FORMAT_F16, first_panel, n_panels);
-        break;
-    case FORMAT_BF16:
-        multiply_format(product, FORMAT_BF16, first_panel, n_panels);
-        break;
-    default:
-        multiply_format(product, FORMAT_Q8_0, first_panel, n_panels);
-        break;
-    }
+#define ENTRY(name) [FORMAT_##name] = multiply_##name,
+    static void (*const by_format[])(const struct product *, int, int) = {ALL_FORMATS(ENTRY)};
+#undef ENTRY
+    by_format[product->matrix->format](product, first_panel, n_panels);
 }

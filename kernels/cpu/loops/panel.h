@@ -1,28 +1,23 @@
 /*
- * The layout of packed weights, and of the quantised activations that meet them.
+ * The layout of packed weights.
  *
  * A panel holds PANEL_ROWS rows, in the order in which a product reads them:
  *
  *   f32, f16   [column][row]
  *   bf16       [column][lane][vector]: one load, a shift and a mask give both vectors
  *   q8_0       [block] of struct weight_block
+ *   others     [block], as codes.h says
  */
 #pragma once
 
-enum {
-    PANEL_ROWS = 2 * LANES,
-    Q8_GROUP = 4 / sizeof(activation), /* columns that one vi_dot takes */
-};
+#include "kernels/cpu/loops/codes.h"
+#include "kernels/cpu/loops/inputs.h"
+
+enum { Q8_GROUP = 4 / sizeof(activation) }; /* columns that one vi_dot takes */
 
 struct weight_block {
     uint8_t values[Q8_BLOCK / Q8_GROUP][PANEL_ROWS][Q8_GROUP];
     uint16_t scales[PANEL_ROWS];
-};
-
-struct activation_block {
-    activation values[Q8_BLOCK];
-    float scale;
-    int32_t start; /* what a dot product starts from, to cancel Q8_OFFSET */
 };
 
 INLINE void *panel_at(const struct matrix *matrix, int panel)
@@ -50,56 +45,11 @@ INLINE void panel_load_column(enum format format, const char *column, vf out[2])
     }
 }
 
-/* The first half of q8_quantise, a vector at a time. */
-INLINE float block_scale(const float *in, int n)
-{
-    vi peak = (vi)vf_abs(vf_load_some(in, n, 0));
-    UNROLL
-    for (int i = LANES; i < Q8_BLOCK; i += LANES) {
-        vi magnitude = (vi)vf_abs(vf_load_some(in + i, n - i, 0));
-        peak = (vi)vf_select(magnitude > peak, (vf)magnitude, (vf)peak);
-    }
-    return f32_from_bits(vi_peak(peak)) / 127;
-}
-
-/* And the second. */
-INLINE void round_block(const float *in, int n, struct activation_block *block)
-{
-    typedef activation narrow __attribute__((vector_size(LANES * sizeof(activation))));
-    float inverse = q8_inverse(block->scale);
-    vi sum = {0};
-    UNROLL
-    for (int i = 0; i < Q8_BLOCK; i += LANES) {
-        vf scaled = vf_load_some(in + i, n - i, 0) * inverse;
-        /* Truncating after adding just under a half is roundf. */
-        vi rounded = __builtin_convertvector(scaled + vf_signed(0x1.fffffep-2F, scaled), vi);
-        rounded &= vf_abs(scaled) < 128; /* Not NaN: the scale carries that. */
-        narrow values = __builtin_convertvector(rounded, narrow);
-        memcpy(block->values + i, &values, sizeof values);
-        sum += rounded;
-    }
-    block->start = Q8_OFFSET ? -Q8_OFFSET * (int32_t)vf_sum(__builtin_convertvector(sum, vf)) : 0;
-}
-
-/* In two passes, since one block's chain of dependencies is too long to overlap with the next's. */
-static void panel_quantise(const float *in, int n, void *out)
-{
-    struct activation_block *blocks = out;
-    int n_whole = n / Q8_BLOCK;
-    for (int i = 0; i < n_whole; i++)
-        blocks[i].scale = block_scale(in + i * Q8_BLOCK, Q8_BLOCK);
-    for (int i = 0; i < n_whole; i++)
-        round_block(in + i * Q8_BLOCK, Q8_BLOCK, &blocks[i]);
-    if (n % Q8_BLOCK) {
-        blocks[n_whole].scale = block_scale(in + n_whole * Q8_BLOCK, n % Q8_BLOCK);
-        round_block(in + n_whole * Q8_BLOCK, n % Q8_BLOCK, &blocks[n_whole]);
-    }
-}
-
 /* tensor_read_row, a vector at a time. */
 static void widen_row(const struct tensor *tensor, int row, float *out)
 {
-    if (tensor->format == FORMAT_F32 || tensor->n_columns % LANES) {
+    if ((tensor->format != FORMAT_F16 && tensor->format != FORMAT_BF16) ||
+        tensor->n_columns % LANES) {
         tensor_read_row(tensor, row, out);
         return;
     }
@@ -110,18 +60,68 @@ static void widen_row(const struct tensor *tensor, int row, float *out)
                               : (vf)(__builtin_convertvector(vh_load(halves), vu) << 16));
 }
 
-static void pack_q8(struct weight_block *block, int slot, const float *row, int n)
+INLINE void store_q8(struct weight_block *block, int slot, const uint8_t *values, uint16_t scale)
 {
-    for (int start = 0; start < n; start += Q8_BLOCK, block++) {
-        struct activation_block quantised;
-        panel_quantise(row + start, MIN(Q8_BLOCK, n - start), &quantised);
-        uint8_t bytes[Q8_BLOCK];
-        for (int i = 0; i < Q8_BLOCK; i++)
-            bytes[i] = (uint8_t)(quantised.values[i] + Q8_OFFSET);
-        UNROLL
-        for (int group = 0; group < Q8_BLOCK / Q8_GROUP; group++)
-            memcpy(block->values[group][slot], bytes + group * Q8_GROUP, Q8_GROUP);
-        block->scales[slot] = f16_from_f32(quantised.scale);
+    uint8_t bytes[Q8_BLOCK];
+    for (int i = 0; i < Q8_BLOCK; i++)
+        bytes[i] = (uint8_t)(values[i] + Q8_OFFSET);
+    UNROLL
+    for (int group = 0; group < Q8_BLOCK / Q8_GROUP; group++)
+        memcpy(block->values[group][slot], bytes + group * Q8_GROUP, Q8_GROUP);
+    block->scales[slot] = scale;
+}
+
+static void encode_q8(struct weight_block *block, int slot, const float *row, int n)
+{
+    for (; n > 0; n -= Q8_BLOCK, row += Q8_BLOCK, block++) {
+        uint8_t values[Q8_BLOCK];
+        float scale = block_scale(row, n, Q8_BLOCK);
+        round_values(row, n, Q8_BLOCK, scale, 1, values);
+        store_q8(block, slot, values, f16_from_f32(scale));
+    }
+}
+
+static void copy_q8(struct weight_block *block, int slot, const uint8_t *bytes, int n)
+{
+    for (uint16_t scale; n > 0; n -= Q8_BLOCK, bytes += sizeof scale + Q8_BLOCK, block++) {
+        memcpy(&scale, bytes, sizeof scale);
+        store_q8(block, slot, bytes + sizeof scale, scale);
+    }
+}
+
+/* From the bytes of a row in this format, or if there are none from its values. */
+INLINE void pack_codes(enum format format, char *panel, int slot, const char *bytes,
+                       const float *values, int n)
+{
+    struct block_shape shape = format_shape(format);
+    for (int i = 0; i < DIV_UP(n, shape.block); i++) {
+        struct quant_block block;
+        if (bytes)
+            quant_unpack(format, bytes + i * shape.block_bytes, &block);
+        else
+            quant_encode(format, values + i * Q8_BLOCK, MIN(Q8_BLOCK, n - i * Q8_BLOCK), &block);
+        codes_store(format, &block, panel + i * codes_block_bytes(format), slot);
+    }
+}
+
+static void pack_quantised(enum format format, void *panel, int slot, const struct tensor *tensor,
+                           int row, float *scratch)
+{
+    const void *bytes = format == tensor->format ? tensor_row(tensor, row) : NULL;
+    if (!bytes)
+        widen_row(tensor, row, scratch);
+    switch (format) {
+#define CASE(name)                                                                 \
+    case FORMAT_##name:                                                            \
+        pack_codes(FORMAT_##name, panel, slot, bytes, scratch, tensor->n_columns); \
+        break;
+        CODES_FORMATS(CASE)
+#undef CASE
+    default:
+        if (bytes)
+            copy_q8(panel, slot, bytes, tensor->n_columns);
+        else
+            encode_q8(panel, slot, scratch, tensor->n_columns);
     }
 }
 
@@ -129,9 +129,8 @@ static void panel_pack_row(const struct matrix *matrix, int panel, int slot,
                            const struct tensor *tensor, int row, float *scratch)
 {
     int n = matrix->n_columns;
-    if (matrix->format == FORMAT_Q8_0) {
-        widen_row(tensor, row, scratch);
-        pack_q8(panel_at(matrix, panel), slot, scratch, n);
+    if (format_is_quantised(matrix->format)) {
+        pack_quantised(matrix->format, panel_at(matrix, panel), slot, tensor, row, scratch);
     } else if (matrix->format == FORMAT_F32) {
         float *out = (float *)panel_at(matrix, panel) + slot;
         widen_row(tensor, row, scratch);
@@ -161,6 +160,17 @@ static float unpack_value(enum format format, const void *panel, int slot, int c
 
 static void panel_unpack_row(const struct matrix *matrix, int panel, int slot, float *out)
 {
-    for (int i = 0; i < matrix->n_columns; i++)
-        out[i] = unpack_value(matrix->format, panel_at(matrix, panel), slot, i);
+    enum format format = matrix->format;
+    const char *bytes = panel_at(matrix, panel);
+    int n = matrix->n_columns, size = format_shape(format).block;
+    if (!format_is_quantised(format) || format == FORMAT_Q8_0) {
+        for (int i = 0; i < n; i++)
+            out[i] = unpack_value(format, bytes, slot, i);
+        return;
+    }
+    for (int i = 0; i < n; i += size, bytes += codes_block_bytes(format)) {
+        struct quant_block block;
+        codes_load(format, bytes, slot, &block);
+        quant_decode(format, &block, MIN(size, n - i), out + i);
+    }
 }

@@ -21,6 +21,19 @@ INLINE vf vf_exp(vf x)
     return vf_select(x < -80, vf_splat(0), series * power);
 }
 
+INLINE vf vf_gate(vf gate, vf value)
+{
+    return gate / (1 + vf_exp(-gate)) * value;
+}
+
+static void rows_gate(const float *gates, const float *values, int n, float *out)
+{
+    for (int i = 0; i < n; i += LANES)
+        vf_store_some(
+            out + i, n - i,
+            vf_gate(vf_load_some(gates + i, n - i, 0), vf_load_some(values + i, n - i, 0)));
+}
+
 static void rows_norm(const float *in, const float *weight, int n, float epsilon, float *out)
 {
     vf squares = {0};

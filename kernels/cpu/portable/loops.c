@@ -2,7 +2,8 @@
 #define LOOPS loops_portable
 #define ISA "portable"
 #define LANES 4
-enum { FLOAT_ROWS = 4, Q8_ROWS = 3, ATTEND_VECTORS = 2, Q8_OFFSET = 0 };
+enum { FLOAT_ROWS = 4, Q8_ROWS = 3, CODES_ROWS = 3, ATTEND_VECTORS = 2 };
+enum { Q8_OFFSET = 0, PARTIAL_BITS = 16 };
 
 #include "kernels/cpu/loops/vector.h"
 
@@ -20,10 +21,22 @@ INLINE vi vi_load_q8(const uint8_t *bytes)
 }
 
 /* Even the sum of two products fits 16 bits, so it is made in the upper half of each lane. */
-INLINE vi vi_dot(vi sum, vi weights, vi activations)
+INLINE vi vi_dot(vi sum, vi weights, const activation *values, int word)
 {
-    vu products = (vu)((shorts)weights * (shorts)activations);
+    vu products = (vu)((shorts)weights * (shorts)vi_splat(values + 2 * word));
     return sum + ((vi)(products + (products << 16)) >> 16);
+}
+
+INLINE vi vi_dot_codes(vi partial, vi codes, const int8_t *values, int word)
+{
+    shorts pairs = (shorts)vi_splat(values + 4 * word);
+    shorts even = ((shorts)codes & 0xff) * ((shorts)((ushorts)pairs << 8) >> 8);
+    return (vi)((ushorts)partial + (ushorts)(even + ((shorts)codes >> 8) * (pairs >> 8)));
+}
+
+INLINE vi vi_add_scaled(vi sum, vi partial, vi scale)
+{
+    return sum + (((vi)((vu)partial << 16) >> 16) + (partial >> 16)) * scale;
 }
 
 /* Not every processor shifts each lane by its own count, but all multiply 16 bits. */
@@ -84,6 +97,11 @@ INLINE float vf_sum(vf value)
 INLINE float vf_peak(vf value)
 {
     return MAX(MAX(value[0], value[1]), MAX(value[2], value[3]));
+}
+
+INLINE int32_t vi_sum(vi value)
+{
+    return value[0] + value[1] + value[2] + value[3];
 }
 
 INLINE int32_t vi_peak(vi value)

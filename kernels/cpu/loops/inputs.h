@@ -1,0 +1,161 @@
+/*
+ * Activations in eight bits, as quantised weights meet them: in blocks as long as the weights' own,
+ * each with the sums that cancel the weights' zero or multiply their min.
+ */
+#pragma once
+
+/* For q8_0. */
+struct q8_input {
+    activation values[Q8_BLOCK];
+    float scale;
+    int32_t start; /* what a dot product starts from, to cancel Q8_OFFSET */
+};
+
+/* For other blocks of one group. */
+struct short_input {
+    int8_t values[Q8_BLOCK];
+    float scale;
+    union {
+        int32_t start; /* a partial, as vi_dot_codes has them */
+        float sum;     /* with a min: of the scaled values */
+    };
+};
+
+/* For all the K formats, so that Q, K and V share it. */
+struct long_input {
+    int8_t values[QUANT_BLOCK_MAX];
+    int32_t starts[QUANT_GROUPS_MAX];           /* for q6_k's groups */
+    int8_t sums[2][QUANT_BLOCK_MAX / Q8_BLOCK]; /* of the others': modulo, and over, SUM_BASE */
+    float scale;
+};
+
+enum { SUM_BASE = 128 };
+
+INLINE size_t input_block_bytes(enum format format)
+{
+    return format == FORMAT_Q8_0                    ? sizeof(struct q8_input)
+           : format_shape(format).block == Q8_BLOCK ? sizeof(struct short_input)
+                                                    : sizeof(struct long_input);
+}
+
+static size_t inputs_bytes(enum format format, int n)
+{
+    return DIV_UP(n, format_shape(format).block) * input_block_bytes(format);
+}
+
+/* The first half of q8_quantise, a vector at a time, for `n` values of a block of `size`. */
+INLINE float block_scale(const float *in, int n, int size)
+{
+    vi peak = (vi)vf_abs(vf_load_some(in, n, 0));
+    for (int i = LANES; i < size; i += LANES) {
+        vi magnitude = (vi)vf_abs(vf_load_some(in + i, n - i, 0));
+        peak = (vi)vf_select(magnitude > peak, (vf)magnitude, (vf)peak);
+    }
+    return f32_from_bits(vi_peak(peak)) / 127;
+}
+
+/* Of every four values, the first two count in `low` and the others in `high`. */
+struct pair_sums {
+    int low, high;
+};
+
+/* The second half, for `size` values of `width` bytes each. */
+INLINE struct pair_sums round_values(const float *in, int n, int size, float scale, size_t width,
+                                     void *out)
+{
+    typedef int8_t bytes __attribute__((vector_size(LANES)));
+    float inverse = q8_inverse(scale);
+    vi sum = {0};
+    UNROLL
+    for (int i = 0; i < size; i += LANES) {
+        vf scaled = vf_load_some(in + i, n - i, 0) * inverse;
+        /* Truncating after adding just under a half is roundf. */
+        vi rounded = __builtin_convertvector(scaled + vf_signed(0x1.fffffep-2F, scaled), vi);
+        rounded &= vf_abs(scaled) < 128; /* Not NaN: the scale carries that. */
+        bytes narrow = __builtin_convertvector(rounded, bytes);
+        vh wide = __builtin_convertvector(rounded, vh);
+        memcpy((char *)out + i * width, width == 1 ? (void *)&narrow : &wide, LANES * width);
+        sum += rounded;
+    }
+    vu shifts;
+    UNROLL
+    for (int lane = 0; lane < LANES; lane++)
+        shifts[lane] = lane & 2 ? 16 : 0;
+    int32_t both = vi_sum((vi)((vu)sum << shifts));
+    return (struct pair_sums){(int16_t)both, (both - (int16_t)both) >> 16};
+}
+
+/* The partial from which a dot product with codes comes out as one with codes less `zero`. */
+INLINE int32_t partial_start(struct pair_sums sums, int zero)
+{
+    if (PARTIAL_BITS == 32)
+        return -zero * (sums.low + sums.high);
+    return (int32_t)((uint16_t)(-zero * sums.low) | (uint32_t)(-zero * sums.high) << 16);
+}
+
+INLINE void round_q8(const float *in, int n, struct q8_input *block)
+{
+    struct pair_sums sums =
+        round_values(in, n, Q8_BLOCK, block->scale, sizeof(activation), block->values);
+    block->start = -Q8_OFFSET * (sums.low + sums.high);
+}
+
+/* In two passes, since one block's chain of dependencies is too long to overlap with the next's. */
+static void quantise_q8(const float *in, int n, struct q8_input *blocks)
+{
+    int n_whole = n / Q8_BLOCK;
+    for (int i = 0; i < n_whole; i++)
+        blocks[i].scale = block_scale(in + i * Q8_BLOCK, Q8_BLOCK, Q8_BLOCK);
+    for (int i = 0; i < n_whole; i++)
+        round_q8(in + i * Q8_BLOCK, Q8_BLOCK, &blocks[i]);
+    if (n % Q8_BLOCK) {
+        blocks[n_whole].scale = block_scale(in + n_whole * Q8_BLOCK, n % Q8_BLOCK, Q8_BLOCK);
+        round_q8(in + n_whole * Q8_BLOCK, n % Q8_BLOCK, &blocks[n_whole]);
+    }
+}
+
+static void quantise_short(enum format format, const float *in, int n, struct short_input *blocks)
+{
+    struct block_shape shape = format_shape(format);
+    for (int i = 0; i < n; i += Q8_BLOCK)
+        blocks[i / Q8_BLOCK].scale = block_scale(in + i, n - i, Q8_BLOCK);
+    for (int i = 0; i < n; i += Q8_BLOCK, blocks++) {
+        struct pair_sums sums =
+            round_values(in + i, n - i, Q8_BLOCK, blocks->scale, 1, blocks->values);
+        if (shape.has_min)
+            blocks->sum = blocks->scale * (float)(sums.low + sums.high);
+        else
+            blocks->start = partial_start(sums, shape.zero);
+    }
+}
+
+static void quantise_long(const float *in, int n, struct long_input *block)
+{
+    enum { GROUP = QUANT_BLOCK_MAX / QUANT_GROUPS_MAX };
+    for (; n > 0; n -= QUANT_BLOCK_MAX, in += QUANT_BLOCK_MAX, block++) {
+        block->scale = block_scale(in, n, QUANT_BLOCK_MAX);
+        for (int i = 0; i < QUANT_BLOCK_MAX; i += Q8_BLOCK) {
+            int sum = 0;
+            UNROLL
+            for (int at = i; at < i + Q8_BLOCK; at += GROUP) {
+                struct pair_sums sums =
+                    round_values(in + at, n - at, GROUP, block->scale, 1, block->values + at);
+                block->starts[at / GROUP] = partial_start(sums, format_shape(FORMAT_Q6_K).zero);
+                sum += sums.low + sums.high;
+            }
+            int low = sum & (SUM_BASE - 1);
+            block->sums[0][i / Q8_BLOCK] = (int8_t)low;
+            block->sums[1][i / Q8_BLOCK] = (int8_t)((sum - low) / SUM_BASE);
+        }
+    }
+}
+
+static void inputs_quantise(enum format format, const float *in, int n, void *out)
+{
+    if (format == FORMAT_Q8_0)
+        quantise_q8(in, n, out);
+    else if (format_shape(format).block == Q8_BLOCK)
+        quantise_short(format, in, n, out);
+    else
+        quantise_long(in, n, out);
+}
