@@ -26,10 +26,17 @@ struct matrix {
     enum format format;
     bool gated;
     int n_columns, n_panels;
-    size_t panel_bytes;
-    char *panels;
+    size_t panel_bytes, panel_header_bytes;
+    char *panels, *headers;
     float *bias; /* [panel][2 * lanes], or NULL */
 };
+
+/* What a row's block keeps apart from its codes, as loops/codes.h says. */
+static inline int matrix_header_bytes(enum format format)
+{
+    struct block_shape shape = format_shape(format);
+    return shape.bits < 8 ? shape.block_bytes - shape.block * shape.bits / 8 : 0;
+}
 
 /* Rows of `out` have room for whole panels. */
 struct product {

@@ -24,13 +24,17 @@ struct matrix matrix_describe(const struct loops *loops, const struct matrix_sou
         .n_columns = first->n_columns,
     };
     matrix.n_panels = DIV_UP(first->n_rows, rows_per_panel(loops, &matrix));
-    matrix.panel_bytes = 2 * loops->lanes * format_row_bytes(format, matrix.n_columns);
+    size_t n_rows = (size_t)2 * loops->lanes;
+    matrix.panel_header_bytes =
+        n_rows * DIV_UP(matrix.n_columns, format_shape(format).block) * matrix_header_bytes(format);
+    matrix.panel_bytes =
+        n_rows * format_row_bytes(format, matrix.n_columns) - matrix.panel_header_bytes;
     return matrix;
 }
 
 size_t matrix_bytes(const struct matrix *matrix)
 {
-    return ROUND_UP(matrix->n_panels * matrix->panel_bytes, 64);
+    return ROUND_UP(matrix->n_panels * (matrix->panel_bytes + matrix->panel_header_bytes), 64);
 }
 
 struct packing {
@@ -75,6 +79,7 @@ void matrix_pack(const struct loops *loops, struct pool *pool, const struct matr
     int band_panels = (int)DIV_UP(BAND_BYTES, matrix->panel_bytes);
     struct packing job = {loops, source, matrix, band_panels * rows_per_panel(loops, matrix)};
     matrix->panels = memory;
+    matrix->headers = memory + matrix->n_panels * matrix->panel_bytes;
     pool_run(pool, pack_band, &job, DIV_UP(n_rows, job.band_rows));
 
     for (int half = 0; half < 2 && source->weights[half]; half++) {

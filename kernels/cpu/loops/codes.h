@@ -5,9 +5,13 @@
  * period is the fewest words that fill whole planes. Its first words lie in the low bits of a plane
  * each, so that a mask reads them; the others are strung through the bits left on top.
  *
+ * The codes' planes are in the panel, and the block's header is apart, in the matrix's `headers`:
+ *
  *   f16 scale[PANEL_ROWS], and min[PANEL_ROWS] if the format has one
  *   the planes of the groups' scales: for q6_k, signed bytes; else scales then mins, as codes
- *   the planes of the codes
+ *
+ * So there are two even streams. In one, the headers throw the processor's prefetchers off, which
+ * costs a lone sequence a third of its speed.
  */
 #pragma once
 
@@ -79,25 +83,40 @@ INLINE vi load_word(int bits, const plane *planes, int word, int slot)
     return (vi)codes;
 }
 
-INLINE size_t codes_block_bytes(enum format format)
+struct codes_block {
+    char *header;
+    plane *codes;
+};
+
+INLINE int block_planes(enum format format)
 {
-    return (size_t)PANEL_ROWS * format_shape(format).block_bytes;
+    return planes_of(format_shape(format).bits, format_shape(format).block / 4);
 }
 
-INLINE plane *group_planes(enum format format, const void *block)
+INLINE size_t header_bytes(enum format format)
 {
-    return (plane *)((uint16_t *)block + PANEL_ROWS * (1 + format_shape(format).has_min));
+    return (size_t)PANEL_ROWS * matrix_header_bytes(format);
 }
 
-INLINE plane *code_planes(enum format format, const void *block)
+INLINE struct codes_block first_block(const struct matrix *matrix, int panel)
 {
-    struct block_shape shape = format_shape(format);
-    return (plane *)((char *)block + codes_block_bytes(format)) -
-           planes_of(shape.bits, shape.block / 4);
+    return (struct codes_block){matrix->headers + panel * matrix->panel_header_bytes,
+                                (plane *)(matrix->panels + panel * matrix->panel_bytes)};
+}
+
+INLINE struct codes_block next_block(enum format format, struct codes_block block)
+{
+    return (struct codes_block){block.header + header_bytes(format),
+                                block.codes + block_planes(format)};
+}
+
+INLINE plane *group_planes(enum format format, struct codes_block block)
+{
+    return (plane *)((uint16_t *)block.header + PANEL_ROWS * (1 + format_shape(format).has_min));
 }
 
 /* Loading off the boundary brings the wanted byte to an end of each lane. */
-INLINE vi load_group_scale(enum format format, const void *block, unsigned group, int slot)
+INLINE vi load_group_scale(enum format format, struct codes_block block, unsigned group, int slot)
 {
     const char *bytes = (const char *)&group_planes(format, block)[group / 4][slot] + group % 4;
     if (format == FORMAT_Q6_K)
@@ -105,10 +124,11 @@ INLINE vi load_group_scale(enum format format, const void *block, unsigned group
     return (vi)vf_load(bytes) & ((1 << GROUP_BITS) - 1);
 }
 
-INLINE void codes_store(enum format format, const struct quant_block *in, void *block, int slot)
+INLINE void codes_store(enum format format, const struct quant_block *in, struct codes_block block,
+                        int slot)
 {
     struct block_shape shape = format_shape(format);
-    uint16_t *halves = block;
+    uint16_t *halves = (uint16_t *)block.header;
     halves[slot] = in->scale;
     if (shape.has_min)
         halves[PANEL_ROWS + slot] = in->min;
@@ -121,7 +141,7 @@ INLINE void codes_store(enum format format, const struct quant_block *in, void *
         memcpy(words + MINS_WORD, in->mins, sizeof words / 2);
         store_words(GROUP_BITS, words, GROUP_WORDS, group_planes(format, block), slot);
     }
-    store_words(shape.bits, in->codes, shape.block / 4, code_planes(format, block), slot);
+    store_words(shape.bits, in->codes, shape.block / 4, block.codes, slot);
 }
 
 static void load_words(int bits, const plane *planes, int first, int n_words, int slot, void *codes)
@@ -132,10 +152,11 @@ static void load_words(int bits, const plane *planes, int first, int n_words, in
     }
 }
 
-static void codes_load(enum format format, const void *block, int slot, struct quant_block *out)
+static void codes_load(enum format format, struct codes_block block, int slot,
+                       struct quant_block *out)
 {
     struct block_shape shape = format_shape(format);
-    const uint16_t *halves = block;
+    const uint16_t *halves = (uint16_t *)block.header;
     *out = (struct quant_block){.scales = {1}, .mins = {1}, .scale = halves[slot]};
     if (shape.has_min)
         out->min = halves[PANEL_ROWS + slot];
@@ -145,7 +166,7 @@ static void codes_load(enum format format, const void *block, int slot, struct q
         load_words(GROUP_BITS, group_planes(format, block), 0, MINS_WORD, slot, out->scales);
         load_words(GROUP_BITS, group_planes(format, block), MINS_WORD, MINS_WORD, slot, out->mins);
     }
-    load_words(shape.bits, code_planes(format, block), 0, shape.block / 4, slot, out->codes);
+    load_words(shape.bits, block.codes, 0, shape.block / 4, slot, out->codes);
 }
 
 /* Expands to a case for each format that is laid out so. */

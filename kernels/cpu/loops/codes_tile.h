@@ -8,6 +8,8 @@
 
 #include "kernels/cpu/loops/tile.h"
 
+enum { HEADER_PREFETCH_BYTES = 1024 };
+
 /* The same block of each activation row. */
 struct input_rows {
     const char *first;
@@ -24,15 +26,15 @@ INLINE const struct long_input *long_row(struct input_rows in, int r)
     return (const struct long_input *)(in.first + r * in.stride);
 }
 
-INLINE void add_group(enum format format, const char *block, unsigned group, struct input_rows in,
-                      int n_rows, vi totals[][2])
+INLINE void add_group(enum format format, struct codes_block block, unsigned group,
+                      struct input_rows in, int n_rows, vi totals[][2])
 {
     const struct block_shape shape = format_shape(format);
     const bool is_long = shape.block > shape.group;
     const int n_words = shape.group / 4;
     /* In 16 bits a whole group fits if its codes are centred, or of four bits. */
     const int run = PARTIAL_BITS == 32 || shape.zero || shape.bits == 4 ? n_words : n_words / 2;
-    const plane *planes = code_planes(format, block) + group * planes_of(shape.bits, n_words);
+    const plane *planes = block.codes + group * planes_of(shape.bits, n_words);
 
     UNROLL
     for (int first = 0; first < n_words; first += run) {
@@ -60,7 +62,8 @@ INLINE void add_group(enum format format, const char *block, unsigned group, str
 }
 
 /* The sum of a block's activations, each times its group's min, for one vector of the panel. */
-INLINE vf weigh_mins(enum format format, const char *block, int v, struct input_rows in, int r)
+INLINE vf weigh_mins(enum format format, struct codes_block block, int v, struct input_rows in,
+                     int r)
 {
     if (format_shape(format).block == Q8_BLOCK)
         return vf_splat(short_row(in, r)->sum);
@@ -83,7 +86,8 @@ INLINE void codes_tile(const struct tile *tile, enum format format, int n_rows, 
 {
     const struct block_shape shape = format_shape(format);
     const struct product *product = tile->product;
-    const char *block = panel_at(product->matrix, tile->panel), *ahead = tile->ahead;
+    struct codes_block block = first_block(product->matrix, tile->panel);
+    const char *ahead = tile->ahead;
     struct input_rows in = {product->in + tile->first_row * product->in_stride_bytes,
                             product->in_stride_bytes};
     size_t step = tile->ahead_step;
@@ -95,13 +99,14 @@ INLINE void codes_tile(const struct tile *tile, enum format format, int n_rows, 
         vi totals[TILE_ROWS_MAX][2];
         EACH_SUM (r, v, n_rows)
             totals[r][v] = (vi){0};
-        prefetch_for((const char *)code_planes(format, block) - block, &ahead, step);
+        const char *later_header = block.header + HEADER_PREFETCH_BYTES;
+        prefetch_for(header_bytes(format), &later_header, sizeof(vi));
         for (int group = 0; group < shape.block / shape.group; group++) {
             prefetch_for(planes_of(shape.bits, shape.group / 4) * sizeof(plane), &ahead, step);
             add_group(format, block, group, in, n_rows, totals);
         }
         EACH_SUM (r, v, n_rows) {
-            const vh *halves = (const vh *)block + v;
+            const vh *halves = (const vh *)block.header + v;
             float scale =
                 shape.block > shape.group ? long_row(in, r)->scale : short_row(in, r)->scale;
             sums[r][v] = vf_fma(__builtin_convertvector(totals[r][v], vf),
@@ -110,7 +115,7 @@ INLINE void codes_tile(const struct tile *tile, enum format format, int n_rows, 
                 sums[r][v] = vf_fma(weigh_mins(format, block, v, in, r),
                                     -vf_from_f16(vh_load(halves + 2)), sums[r][v]);
         }
-        block += codes_block_bytes(format);
+        block = next_block(format, block);
         in.first += input_block_bytes(format);
     }
     EACH_SUM (r, v, n_rows)

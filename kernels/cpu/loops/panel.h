@@ -90,38 +90,40 @@ static void copy_q8(struct weight_block *block, int slot, const uint8_t *bytes, 
 }
 
 /* From the bytes of a row in this format, or if there are none from its values. */
-INLINE void pack_codes(enum format format, char *panel, int slot, const char *bytes,
+INLINE void pack_codes(enum format format, struct codes_block out, int slot, const char *bytes,
                        const float *values, int n)
 {
     struct block_shape shape = format_shape(format);
-    for (int i = 0; i < DIV_UP(n, shape.block); i++) {
+    for (int i = 0; i < DIV_UP(n, shape.block); i++, out = next_block(format, out)) {
         struct quant_block block;
         if (bytes)
             quant_unpack(format, bytes + i * shape.block_bytes, &block);
         else
             quant_encode(format, values + i * Q8_BLOCK, MIN(Q8_BLOCK, n - i * Q8_BLOCK), &block);
-        codes_store(format, &block, panel + i * codes_block_bytes(format), slot);
+        codes_store(format, &block, out, slot);
     }
 }
 
-static void pack_quantised(enum format format, void *panel, int slot, const struct tensor *tensor,
-                           int row, float *scratch)
+static void pack_quantised(const struct matrix *matrix, int panel, int slot,
+                           const struct tensor *tensor, int row, float *scratch)
 {
+    enum format format = matrix->format;
     const void *bytes = format == tensor->format ? tensor_row(tensor, row) : NULL;
     if (!bytes)
         widen_row(tensor, row, scratch);
     switch (format) {
-#define CASE(name)                                                                 \
-    case FORMAT_##name:                                                            \
-        pack_codes(FORMAT_##name, panel, slot, bytes, scratch, tensor->n_columns); \
+#define CASE(name)                                                                  \
+    case FORMAT_##name:                                                             \
+        pack_codes(FORMAT_##name, first_block(matrix, panel), slot, bytes, scratch, \
+                   tensor->n_columns);                                              \
         break;
         CODES_FORMATS(CASE)
 #undef CASE
     default:
         if (bytes)
-            copy_q8(panel, slot, bytes, tensor->n_columns);
+            copy_q8(panel_at(matrix, panel), slot, bytes, tensor->n_columns);
         else
-            encode_q8(panel, slot, scratch, tensor->n_columns);
+            encode_q8(panel_at(matrix, panel), slot, scratch, tensor->n_columns);
     }
 }
 
@@ -130,7 +132,7 @@ static void panel_pack_row(const struct matrix *matrix, int panel, int slot,
 {
     int n = matrix->n_columns;
     if (format_is_quantised(matrix->format)) {
-        pack_quantised(matrix->format, panel_at(matrix, panel), slot, tensor, row, scratch);
+        pack_quantised(matrix, panel, slot, tensor, row, scratch);
     } else if (matrix->format == FORMAT_F32) {
         float *out = (float *)panel_at(matrix, panel) + slot;
         widen_row(tensor, row, scratch);
@@ -161,16 +163,16 @@ static float unpack_value(enum format format, const void *panel, int slot, int c
 static void panel_unpack_row(const struct matrix *matrix, int panel, int slot, float *out)
 {
     enum format format = matrix->format;
-    const char *bytes = panel_at(matrix, panel);
     int n = matrix->n_columns, size = format_shape(format).block;
-    if (!format_is_quantised(format) || format == FORMAT_Q8_0) {
+    if (!matrix->panel_header_bytes) {
         for (int i = 0; i < n; i++)
-            out[i] = unpack_value(format, bytes, slot, i);
+            out[i] = unpack_value(format, panel_at(matrix, panel), slot, i);
         return;
     }
-    for (int i = 0; i < n; i += size, bytes += codes_block_bytes(format)) {
+    struct codes_block in = first_block(matrix, panel);
+    for (int i = 0; i < n; i += size, in = next_block(format, in)) {
         struct quant_block block;
-        codes_load(format, bytes, slot, &block);
+        codes_load(format, in, slot, &block);
         quant_decode(format, &block, MIN(size, n - i), out + i);
     }
 }
