@@ -35,6 +35,7 @@ TESTS += $(UNIT_TESTS) tests/test_cache.py tests/test_durability.py tests/test_s
 	tests/test_kv_types.py \
 	tests/test_loading.py tests/test_models.py tests/test_protocol.py tests/test_replies.py \
 	tests/test_serving.py
+TESTS += tests/test_isas.py
 TESTS += tests/test_quotas.py tests/test_several_models.py tests/test_soak.py tests/test_tenants.py
 
 # The soak at its full size, with its figures. `check` runs a short form.
@@ -49,7 +50,7 @@ dist-hook:
 	find $(distdir) \( -name __pycache__ -o -name .deps -o -name .dirstamp -o -name '*.o' \) \
 		-prune -exec rm -r {} +
 
-EXTRA_DIST += tests/conftest.py tests/data tests/oracle tests/support $(filter %.py,$(TESTS))
+EXTRA_DIST += tests/conftest.py tests/data tests/isa tests/oracle tests/support $(filter %.py,$(TESTS))
 
 if !CAN_TEST
 check-local:

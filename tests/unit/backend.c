@@ -9,6 +9,14 @@ enum { N_SCORED = PAGE_TOKENS + 5, N_KV_TYPES = KV_NVFP4 + 1 };
 
 /* The instruction sets that this machine runs, then NULL. */
 static const char *isas[4];
+static bool is_brief;
+
+static void start_trial(struct trial *trial, uint64_t seed, int format)
+{
+    trial_init(trial, seed, format);
+    for (int s = 0; is_brief && s < N_SEQS; s++)
+        trial->lengths[s] = MIN(trial->lengths[s], s ? 3 : 18);
+}
 
 static void assert_cpu_agrees(struct trial *trial, enum weights weights, float tolerance)
 {
@@ -33,12 +41,12 @@ static void whole_models_agree_with_ref(void **state)
 {
     for (int seed = 0; seed < 12; seed++) {
         CLEANUP(trial_destroy) struct trial trial;
-        trial_init(&trial, seed, ANY_FORMAT);
+        start_trial(&trial, seed, ANY_FORMAT);
         assert_cpu_agrees(&trial, seed >= 6, seed >= 6 ? 5e-2F : 2e-4F);
     }
     for (int seed = 0; seed < 3; seed++) {
         CLEANUP(trial_destroy) struct trial trial;
-        trial_init(&trial, seed, seed ? ANY_QUANTISED : ANY_FORMAT);
+        start_trial(&trial, seed, seed ? ANY_QUANTISED : ANY_FORMAT);
         trial.lengths[0] = 40;
         assert_cpu_agrees(&trial, seed < 2 ? WEIGHTS_Q4_0 : WEIGHTS_NATIVE, 5e-2F);
     }
@@ -72,7 +80,7 @@ static void lone_products_agree_with_ref_closely(void **state)
 {
     for (int seed = 0; seed < 18; seed++) {
         CLEANUP(trial_destroy) struct trial trial;
-        trial_init(&trial, seed, ANY_FORMAT);
+        start_trial(&trial, seed, ANY_FORMAT);
         keep_lone_product(&trial, trial.program.ops[0].weight->n_columns, seed % 2);
         assert_cpu_agrees(&trial, seed % 3, 5e-6F);
     }
@@ -82,7 +90,7 @@ static void quantised_products_agree_with_ref_closely(void **state)
 {
     for (int n = 2 * FORMAT_Q8_0; n < 2 * N_FORMATS + 4; n++) {
         CLEANUP(trial_destroy) struct trial trial;
-        trial_init(&trial, n, n / 2 < N_FORMATS ? n / 2 : ANY_QUANTISED);
+        start_trial(&trial, n, n / 2 < N_FORMATS ? n / 2 : ANY_QUANTISED);
         trial.lengths[0] = 20;
         keep_lone_product(&trial, n % 2 ? 300 : 512, n % 2 || n / 2 >= N_FORMATS);
         assert_cpu_agrees(&trial, WEIGHTS_NATIVE, 5e-6F);
@@ -95,7 +103,7 @@ static void extreme_codes_agree_with_ref_closely(void **state)
     enum { WIDTH = QUANT_BLOCK_MAX };
     for (int format = FORMAT_Q8_0; format < N_FORMATS; format++) {
         CLEANUP(trial_destroy) struct trial trial;
-        trial_init(&trial, 0, format);
+        start_trial(&trial, 0, format);
         trial.lengths[0] = 20;
         keep_lone_product(&trial, WIDTH, false);
         const struct tensor *matrix = trial.program.ops[2].weight;
@@ -133,7 +141,7 @@ static void lone_attention_agrees_with_ref_closely(void **state)
                                                 {5, 1, 80}, {2, 2, 254}, {2, 1, 256}};
     for (size_t i = 0; i < ARRAY_SIZE(shapes); i++) {
         CLEANUP(trial_destroy) struct trial trial;
-        trial_init(&trial, i, FORMAT_F32);
+        start_trial(&trial, i, FORMAT_F32);
         struct program *program = &trial.program;
         struct layer_shape shape = program->layers[0] = shapes[i];
         program->n_ops = 0;
@@ -144,6 +152,8 @@ static void lone_attention_agrees_with_ref_closely(void **state)
         struct op head = {OP_LINEAR, .in = program_add_buffer(program, width, true)};
         head.out = program_add_buffer(program, N_VOCAB, true);
         trial_make_tensor(&trial, "", N_VOCAB, width, &head.weight, NULL);
+        if (is_brief && shape.head_dim == 10)
+            trial.lengths[0] = SEGMENT_TOKENS + 1;
         program_add_op(program, (struct op){OP_STORE, .in = keys, .in2 = values});
         program_add_op(program, (struct op){OP_ATTEND, .in = queries, .out = mixed});
         program_add_op(program, (struct op){OP_SELECT, .in = mixed, .out = head.in});
@@ -161,7 +171,7 @@ static void bits_depend_on_neither_chunks_nor_threads(void **state)
     for (int n = 0; n < 6 * N_KV_TYPES; n++) {
         CLEANUP(trial_destroy) struct trial trial;
         int seed = n / N_KV_TYPES;
-        trial_init(&trial, seed, seed == 2 || seed == 4 ? ANY_QUANTISED : ANY_FORMAT);
+        start_trial(&trial, seed, seed == 2 || seed == 4 ? ANY_QUANTISED : ANY_FORMAT);
         trial.kv_type = n % N_KV_TYPES;
         for (const char **isa = isas; *isa; isa++) {
             trial_run(&trial, &backend_cpu, *isa, seed % 2, 1, N_ROWS_MAX, expected);
@@ -179,11 +189,11 @@ static void what_a_page_held_before_does_not_matter(void **state)
 {
     static results expected, got;
     CLEANUP(trial_destroy) struct trial trial;
-    trial_init(&trial, 3, ANY_FORMAT);
+    start_trial(&trial, 3, ANY_FORMAT);
     struct trial poisoned = trial;
     for (int s = 0; s < N_SEQS; s++) {
         poisoned.tokens[s][0] = N_VOCAB - 1;
-        poisoned.lengths[s] = LENGTH_MAX;
+        poisoned.lengths[s] = is_brief ? 2 * PAGE_TOKENS : LENGTH_MAX;
     }
     for (const char **isa = isas; *isa; isa++) {
         for (int n = 0; n <= N_KV_TYPES; n++) {
@@ -193,7 +203,7 @@ static void what_a_page_held_before_does_not_matter(void **state)
             CLEANUP(backend_closep)
             struct backend *backend = trial_open(&trial, &backend_cpu, *isa, quantise, 2);
             trial_run_chunks(&poisoned, backend, N_ROWS_MAX, got);
-            assert_int_equal(got[1][LENGTH_MAX - 1].token, CHOICE_NOT_FINITE);
+            assert_int_equal(got[1][poisoned.lengths[1] - 1].token, CHOICE_NOT_FINITE);
             memset(got, 0, sizeof got);
             trial_run_chunks(&trial, backend, 9, got);
             assert_memory_equal(expected, got, sizeof got);
@@ -247,7 +257,7 @@ static void a_sequence_goes_on_from_copies_of_its_pages(void **state)
 {
     for (int seed = 0; seed < 6; seed++) {
         CLEANUP(trial_destroy) struct trial trial;
-        trial_init(&trial, seed, ANY_FORMAT);
+        start_trial(&trial, seed, ANY_FORMAT);
         for (trial.kv_type = KV_F16; trial.kv_type <= KV_NVFP4; trial.kv_type++) {
             assert_pages_move(&trial, &backend_ref, NULL);
             for (const char **isa = isas; *isa; isa++)
@@ -270,17 +280,24 @@ static void f16_is_ieee_754(void **state)
     }
 }
 
-int main(void)
+/* With an argument, for test_isas.py: that instruction set alone, and briefly, as it is emulated.
+ */
+int main(int argc, char **argv)
 {
     static const char *const names[] = {"portable", "avx2", "avx512", "neon"};
     for (size_t i = 0, n = 0; i < ARRAY_SIZE(names); i++) {
         const struct loops *loops;
         struct error error;
+        if (argc > 1 && strcmp(argv[1], names[i]) != 0)
+            continue;
         if (loops_choose(names[i], &loops, &error) >= 0)
             isas[n++] = names[i];
         else
             printf("# %s\n", error.message);
     }
+    if (!*isas)
+        return EXIT_FAILURE;
+    is_brief = argc > 1;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(whole_models_agree_with_ref),
         cmocka_unit_test(lone_products_agree_with_ref_closely),
