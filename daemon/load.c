@@ -12,7 +12,7 @@
 
 static bool is_loaded_from(const struct served_model *served, const char *folder)
 {
-    return strcmp(served->model->folder, folder) == 0 &&
+    return strcmp(served->model->path, folder) == 0 &&
            (served->configured || served->model->stamp == model_stamp(folder));
 }
 

@@ -368,7 +368,7 @@ static bool is_called(const struct models *models, const char *configured, const
     const struct served_model *served = find_alias(models, configured);
     const char *slash = strrchr(configured, '/');
     return strcmp(configured, name) == 0 || (slash && strcmp(slash + 1, name) == 0) ||
-           (served && strcmp(served->model->folder, name) == 0);
+           (served && strcmp(served->model->path, name) == 0);
 }
 
 int models_permit(const struct models *models, char **name, struct error *error)

@@ -1,9 +1,11 @@
 #include "daemon/plan.h"
 
 #include "base/alloc.h"
+#include "base/file.h"
 #include "base/hub.h"
 #include "daemon/status.h"
 #include "kernels/kv.h"
+#include "model/gguf/keys.h"
 #include "model/llama.h"
 
 struct plan {
@@ -53,26 +55,57 @@ static void outline_free(struct outline *outline)
     free(outline->last_name);
 }
 
+/* A folder is planned from config.json alone, so its weights need not have been downloaded. */
+static int build_folder(const char *folder, struct config *config, struct outline *outline,
+                        struct program *program, struct error *error)
+{
+    int r = config_load(folder, config, error);
+    if (r < 0)
+        return r;
+    outline->format = config->format;
+    struct tensor_source source = {has_tensor, get_tensor, outline};
+    return llama_build(config, &source, config->n_vocab, program, error);
+}
+
+static int build_gguf(const char *path, struct config *config, struct gguf_model **gguf,
+                      struct program *program, struct error *error)
+{
+    int r = gguf_model_open(path, gguf, error);
+    if (r < 0 || (r = gguf_read_config(*gguf, config, error)) < 0)
+        return r;
+    return gguf_model_build(*gguf, config, config->n_vocab, program, error);
+}
+
+static uint64_t count_parameters(const struct program *program)
+{
+    uint64_t n = 0;
+    for (const struct op *op = program->ops; op < program->ops + program->n_ops; op++) {
+        if (op->weight && (op == program->ops || op->weight != program->ops->weight))
+            n += (uint64_t)op->weight->n_rows * op->weight->n_columns;
+        n += op->bias ? op->bias->n_columns : 0;
+    }
+    return n;
+}
+
 static int measure(struct request *request, struct error *error)
 {
     struct plan *plan = request->own;
-    CLEANUP(freep) char *folder = NULL;
+    CLEANUP(freep) char *path = NULL;
     CLEANUP(config_free) struct config config = {0};
     CLEANUP(outline_free) struct outline outline = {0};
+    CLEANUP(gguf_model_closep) struct gguf_model *gguf = NULL;
     CLEANUP(program_free) struct program program = {0};
-    int r;
-    if ((r = hub_resolve(request->model_name, &folder, error)) < 0 ||
-        (r = config_load(folder, &config, error)) < 0)
+    int r = hub_resolve(request->model_name, &path, error);
+    if (r < 0)
         return r;
-    outline.format = config.format;
-    struct tensor_source source = {has_tensor, get_tensor, &outline};
-    if ((r = llama_build(&config, &source, config.n_vocab, &program, error)) < 0)
+    r = file_is_folder(path) ? build_folder(path, &config, &outline, &program, error)
+                             : build_gguf(path, &config, &gguf, &program, error);
+    if (r < 0)
         return r;
 
     struct backend_config backend = runner_backend_config(&plan->settings, config.context);
     struct backend_needs needs = plan->settings.backend->measure(&program, &backend);
-    for (size_t i = 0; i < outline.n; i++)
-        plan->n_parameters += (uint64_t)outline.tensors[i]->n_rows * outline.tensors[i]->n_columns;
+    plan->n_parameters = count_parameters(&program);
     plan->attention = config.attention;
     plan->n_layers = config.n_layers;
     plan->model_context = config.context;

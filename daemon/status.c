@@ -170,7 +170,7 @@ static void write_models(struct writer *writer, const struct request *request)
             engine_runner_status(server->engine, served->runner, request_view(request));
         writer_open_map(writer, NULL);
         writer_string(writer, "name", served->name);
-        status_write_path(writer, "folder", served->model->folder);
+        status_write_path(writer, "folder", served->model->path);
         writer_string(writer, "architecture", served->model->config.family);
         writer_int(writer, "context", info->context);
         writer_unsigned(writer, "weight_bytes", info->weight_bytes);

@@ -31,6 +31,9 @@ libkv_libkv_la_SOURCES = \
 	libkv/model/config.c libkv/model/config.h \
 	libkv/model/dialect.c libkv/model/dialect.h \
 	libkv/model/fingerprint.c libkv/model/fingerprint.h \
+	libkv/model/gguf/keys.c libkv/model/gguf/keys.h \
+	libkv/model/gguf/shards.c libkv/model/gguf/shards.h \
+	libkv/model/gguf/tensors.c libkv/model/gguf/tensors.h \
 	libkv/model/input.c libkv/model/input.h \
 	libkv/model/llama.c libkv/model/llama.h \
 	libkv/model/messages.h \

@@ -203,7 +203,7 @@ def test_logits_that_are_not_finite_fail_that_request_alone(serve, tmp_path, wei
     [
         (["--threads", "0"], 2, "--threads: '0'"),
         (["--kv-memory", "lots"], 2, "such as 512M"),
-        (["--weights", "q3"], 2, "native or q8_0"),
+        (["--weights", "q3"], 2, "native, q8_0 or q4_0"),
         (["--frobnicate"], 2, "--frobnicate is not an option"),
         (["--model"], 2, "needs a value"),
         (["--backend", "cuda", "--device", "99"], 1, "kvserved: "),

@@ -1,5 +1,5 @@
 /*
- * Drives a tokenizer for the tests: tokenize FOLDER [--no-jit]
+ * Drives a tokenizer for the tests: tokenize FOLDER|GGUF [--no-jit]
  *
  * It prints the tokenizer's size, BOS and EOS, then answers requests until stdin ends. A request is
  * a letter, a 32-bit size and that many bytes; so is an answer, whose letter is E for an error.
@@ -10,6 +10,8 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/file.h"
+#include "base/gguf.h"
 #include "text/tokenizer/tokenizer.h"
 
 static bool jit_is_forbidden;
@@ -66,6 +68,15 @@ static int serve(const struct tokenizer *tokenizer, int letter, const char *body
     return r;
 }
 
+static int load(const char *path, struct tokenizer **out, struct error *error)
+{
+    if (file_is_folder(path) || !file_exists(path))
+        return tokenizer_load(path, out, error);
+    CLEANUP(gguf_closep) struct gguf *file = NULL;
+    int r = gguf_open(path, &file, error);
+    return r < 0 ? r : tokenizer_load_gguf(file, out, error);
+}
+
 int main(int argc, char **argv)
 {
     if (argc < 2)
@@ -73,7 +84,7 @@ int main(int argc, char **argv)
     jit_is_forbidden = argc > 2 && strcmp(argv[2], "--no-jit") == 0;
     struct error error;
     CLEANUP(tokenizer_freep) struct tokenizer *tokenizer = NULL;
-    if (tokenizer_load(argv[1], &tokenizer, &error) < 0) {
+    if (load(argv[1], &tokenizer, &error) < 0) {
         answer('E', error.message, strlen(error.message));
         return 0;
     }

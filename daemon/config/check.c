@@ -5,18 +5,17 @@
 #include "base/hub.h"
 #include "daemon/log.h"
 #include "model/model.h"
-#include "model/safetensors.h"
 
 static int check_model(const char *ref, struct error *error)
 {
     CLEANUP(freep) char *folder = NULL;
     CLEANUP(model_freep) struct model *model = NULL;
-    CLEANUP(safetensors_closep) struct safetensors *weights = NULL;
+    CLEANUP(model_close_network) struct network network = {0};
     int r;
     if ((r = hub_resolve(ref, &folder, error)) < 0 ||
         (r = model_load(folder, NULL, &model, error)) < 0)
         return r;
-    return safetensors_open(folder, &weights, error);
+    return model_open_network(model, &network, error);
 }
 
 bool config_check(const struct options *options)

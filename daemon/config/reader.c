@@ -144,8 +144,8 @@ static char *locate(const struct setting *setting, const char *value, const char
         return xasprintf("%s%s", file_env("HOME"), value + 1);
 
     CLEANUP(freep) char *path = xasprintf("%s/%s", folder, value);
-    bool is_hub_id = setting->kind == SETTING_MODEL && *value != '.' && strchr(value, '/') &&
-                     !file_is_folder(path);
+    bool is_hub_id =
+        setting->kind == SETTING_MODEL && *value != '.' && strchr(value, '/') && !file_exists(path);
     return is_hub_id ? xstrdup(value) : TAKE(path);
 }
 

@@ -14,6 +14,7 @@ libkv_base_libbase_la_SOURCES = \
 	libkv/base/buf.c libkv/base/buf.h \
 	libkv/base/encoding.c libkv/base/encoding.h \
 	libkv/base/file.c libkv/base/file.h \
+	libkv/base/gguf.c libkv/base/gguf.h \
 	libkv/base/hash.c libkv/base/hash.h \
 	libkv/base/histogram.h \
 	libkv/base/hub.c libkv/base/hub.h \

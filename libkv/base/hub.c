@@ -283,8 +283,10 @@ int hub_resolve(const char *ref, char **folder, struct error *error)
     if (!file_is_folder(ref)) {
         struct hub_name name;
         struct error cause;
-        if (file_exists(ref))
-            return error_set(error, ENOTDIR, "%s is a file; name the model's folder", ref);
+        if (file_exists(ref)) { /* A file keeps its name, which leads to any other shards. */
+            *folder = xstrdup(ref);
+            return 0;
+        }
         if (errno == EACCES && strchr("/.", ref[0]))
             return error_errno(error, "cannot open %s", ref);
         if (hub_parse_name(ref, &name, &cause) < 0)

@@ -110,7 +110,7 @@ static struct page_key root_of(const struct runner *runner, const struct runner_
     const char *folder = runner->commons->memo_folder;
     mkdir(folder, 0700);
     CLEANUP(freep) char *memo = xasprintf("%s/%016" PRIx64, folder, model->stamp);
-    bool unchanged = model->stamp && model_stamp(model->folder) == model->stamp;
+    bool unchanged = model->stamp && model_stamp(model->path) == model->stamp;
     struct checksum contents =
         fingerprint_program(&runner->network.program, unchanged ? memo : NULL);
 

@@ -1,10 +1,14 @@
 #include "model/model.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include "base/alloc.h"
+#include "base/file.h"
 #include "base/random.h"
+#include "model/gguf/keys.h"
+#include "model/gguf/shards.h"
 #include "model/llama.h"
 
 /* Some folders list only the end of text, though their template ends each turn otherwise. */
@@ -19,16 +23,41 @@ static void add_end_tokens(struct model *model)
                        tokenizer_find_added(model->tokenizer, ends_of_turn[i]));
 }
 
-int model_load(const char *folder, const char *chat_template, struct model **out,
-               struct error *error)
+static int load_folder(struct model *model, const char *chat_template, struct error *error)
+{
+    int r;
+    if ((r = config_load(model->path, &model->config, error)) < 0 ||
+        (r = tokenizer_load(model->path, &model->tokenizer, error)) < 0)
+        return r;
+    return chat_load(model->path, chat_template, &model->chat, error);
+}
+
+static int load_gguf(struct model *model, const char *chat_template, struct error *error)
+{
+    CLEANUP(gguf_model_closep) struct gguf_model *gguf = NULL;
+    int r;
+    if ((r = gguf_model_open(model->path, &gguf, error)) < 0 ||
+        (r = gguf_read_config(gguf, &model->config, error)) < 0 ||
+        (r = tokenizer_load_gguf(gguf_model_keys(gguf), &model->tokenizer, error)) < 0)
+        return r;
+
+    /* Conversion keeps only one of the ids that generation_config.json lists. */
+    static const char *const ends[] = {"<|endoftext|>", "<|end_of_text|>", "<|im_end|>",
+                                       "<|eot_id|>", "<|eom_id|>"};
+    for (size_t i = 0; i < ARRAY_SIZE(ends); i++)
+        tokens_add(&model->config.end_tokens, tokenizer_find_added(model->tokenizer, ends[i]));
+    return gguf_read_chat(gguf_model_keys(gguf), model->tokenizer, chat_template, &model->chat,
+                          error);
+}
+
+int model_load(const char *path, const char *chat_template, struct model **out, struct error *error)
 {
     CLEANUP(model_freep) struct model *model = xcalloc(1, sizeof *model);
-    model->folder = xstrdup(folder);
-    model->stamp = model_stamp(folder);
-    int r;
-    if ((r = config_load(folder, &model->config, error)) < 0 ||
-        (r = tokenizer_load(folder, &model->tokenizer, error)) < 0 ||
-        (r = chat_load(folder, chat_template, &model->chat, error)) < 0)
+    model->path = xstrdup(path);
+    model->is_gguf = !file_is_folder(path);
+    model->stamp = model_stamp(path);
+    int r = (model->is_gguf ? load_gguf : load_folder)(model, chat_template, error);
+    if (r < 0)
         return r;
 
     add_end_tokens(model);
@@ -48,24 +77,43 @@ void model_free(struct model *model)
     chat_free(model->chat);
     tokenizer_free(model->tokenizer);
     config_free(&model->config);
-    free(model->folder);
+    free(model->path);
     free(model);
 }
 
-uint64_t model_stamp(const char *folder)
+static uint64_t stamp_file(int folder_fd, const char *name)
 {
-    DIR *files = opendir(folder);
+    struct stat info;
+    if (fstatat(folder_fd, name, &info, 0) < 0)
+        return 0;
+    return random_at(random_at(info.st_ino, info.st_size),
+                     random_at(info.st_ctim.tv_sec, info.st_ctim.tv_nsec));
+}
+
+static uint64_t stamp_gguf(const char *path)
+{
+    uint64_t stamp = stamp_file(AT_FDCWD, path);
+    for (int i = 0;; i++) {
+        CLEANUP(freep) char *shard = shards_path(path, i);
+        if (!shard)
+            return stamp;
+        stamp += stamp_file(AT_FDCWD, shard);
+    }
+}
+
+uint64_t model_stamp(const char *path)
+{
+    if (!file_is_folder(path))
+        return stamp_gguf(path);
+    DIR *files = opendir(path);
     if (!files)
         return 0;
     uint64_t stamp = 0;
     for (struct dirent *entry; (entry = readdir(files));) {
         const char *ending = strrchr(entry->d_name, '.') ?: "";
-        struct stat info;
-        if ((strcmp(ending, ".json") == 0 || strcmp(ending, ".jinja") == 0 ||
-             strcmp(ending, ".safetensors") == 0) &&
-            fstatat(dirfd(files), entry->d_name, &info, 0) == 0)
-            stamp += random_at(random_at(info.st_ino, info.st_size),
-                               random_at(info.st_ctim.tv_sec, info.st_ctim.tv_nsec));
+        if (strcmp(ending, ".json") == 0 || strcmp(ending, ".jinja") == 0 ||
+            strcmp(ending, ".safetensors") == 0)
+            stamp += stamp_file(dirfd(files), entry->d_name);
     }
     closedir(files);
     return stamp;
@@ -92,20 +140,26 @@ static int get_tensor(const void *files, const char *name, int n_rows, int n_col
 
 int model_open_network(const struct model *model, struct network *out, struct error *error)
 {
-    CLEANUP(safetensors_closep) struct safetensors *files = NULL;
-    int r = safetensors_open(model->folder, &files, error);
+    CLEANUP(model_close_network) struct network network = {0};
+    int n_choices = tokenizer_size(model->tokenizer);
+    int r = model->is_gguf ? gguf_model_open(model->path, &network.gguf, error)
+                           : safetensors_open(model->path, &network.files, error);
     if (r < 0)
         return r;
-    struct tensor_source source = {has_tensor, get_tensor, files};
-    r = llama_build(&model->config, &source, tokenizer_size(model->tokenizer), &out->program,
-                    error);
-    if (r >= 0)
-        out->files = TAKE(files);
-    return r;
+    struct tensor_source source = {has_tensor, get_tensor, network.files};
+    r = model->is_gguf
+            ? gguf_model_build(network.gguf, &model->config, n_choices, &network.program, error)
+            : llama_build(&model->config, &source, n_choices, &network.program, error);
+    if (r < 0)
+        return r;
+    *out = network;
+    network = (struct network){0};
+    return 0;
 }
 
 void model_close_network(struct network *network)
 {
     program_free(&network->program);
     safetensors_close(TAKE(network->files));
+    gguf_model_close(TAKE(network->gguf));
 }

@@ -1,5 +1,6 @@
 /*
- * A model folder: its configuration and all that turns text into tokens, but not its weights.
+ * A model folder or GGUF file: its configuration and all that turns text into tokens, but not its
+ * weights.
  *
  * It never changes once loaded, so any number of threads may use it.
  */
@@ -8,13 +9,15 @@
 #include "model/config.h"
 #include "model/dialect.h"
 #include "model/fingerprint.h"
+#include "model/gguf/tensors.h"
 #include "model/safetensors.h"
 #include "text/reply.h"
 #include "text/template/chat.h"
 #include "text/tokenizer/tokenizer.h"
 
 struct model {
-    char *folder;
+    char *path;
+    bool is_gguf;
     uint64_t stamp; /* model_stamp, as it was loaded */
     struct config config;
     struct tokenizer *tokenizer;
@@ -26,18 +29,19 @@ struct model {
 
 /* The model's weights, mapped, and the program over them. */
 struct network {
-    struct safetensors *files;
+    struct safetensors *files; /* or else */
+    struct gguf_model *gguf;
     struct program program;
 };
 
 /* `chat_template` is a file to use in place of the model's own, or NULL. */
-int model_load(const char *folder, const char *chat_template, struct model **out,
+int model_load(const char *path, const char *chat_template, struct model **out,
                struct error *error);
 void model_free(struct model *model);
 DEFINE_CLEANUP(struct model *, model_free)
 
-/* A number that changes when any of the files of a model folder does. */
-uint64_t model_stamp(const char *folder);
+/* A number that changes when any of the files of a model does. */
+uint64_t model_stamp(const char *path);
 
 bool model_is_end_token(const struct model *model, int32_t token);
 

@@ -12,6 +12,7 @@ struct rope {
     double low_freq_factor, high_freq_factor; /* llama3 */
     double beta_fast, beta_slow, gain;        /* YaRN */
     bool truncate;
+    float divisors[PROGRAM_HEAD_DIM_MAX / 2]; /* of each frequency besides, where not 0 */
 };
 
 /* YaRN's gain for a stretch of `factor`. */

@@ -209,7 +209,6 @@ static void what_is_missing_is_named(void **state)
     expect_refusal("", -ENOENT, "neither a folder nor a model id");
     put(REPO "/refs/main", COMMIT);
     put(SNAPSHOT "/config.json", "{}");
-    expect_refusal(SNAPSHOT "/config.json", -ENOTDIR, "is a file");
     expect_refusal("acme/tiny@v2", -ENOENT, "run `kvctl pull acme/tiny@v2`");
     expect_refusal("acme/tiny", -ENOENT, HUB_WEIGHTS " is missing; run `kvctl pull");
     put(SNAPSHOT "/" HUB_INDEX, TWO_SHARDS);

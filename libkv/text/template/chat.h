@@ -26,6 +26,9 @@ struct chat_input {
  * model's special tokens. Succeeds for a model that has none; chat_render then says so.
  */
 int chat_load(const char *folder, const char *override, struct chat **out, struct error *error);
+/* The same from what a tokenizer_config.json would hold. `origin` is for errors. */
+int chat_from_config(struct json_object *config, const char *origin, const char *override,
+                     struct chat **out, struct error *error);
 void chat_free(struct chat *chat);
 DEFINE_CLEANUP(struct chat *, chat_free)
 

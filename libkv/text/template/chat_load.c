@@ -130,10 +130,10 @@ static bool load_files(struct chat *chat, const char *folder)
 }
 
 static void load_string(struct chat_template *template, struct json_object *source,
-                        const char *folder, const char *file)
+                        const char *origin)
 {
     clear(template);
-    template->origin = xasprintf("%s/%s", folder, file);
+    template->origin = xstrdup(origin);
     if (!json_object_is_type(source, json_type_string)) {
         error_format(&template->failure,
                      "%s: chat_template is not a string or a list of named ones", template->origin);
@@ -144,12 +144,11 @@ static void load_string(struct chat_template *template, struct json_object *sour
 }
 
 /* `member` is one template, a list of {name, template}, or an object of them by name. */
-static void load_member(struct chat *chat, struct json_object *member, const char *folder,
-                        const char *file)
+static void load_member(struct chat *chat, struct json_object *member, const char *origin)
 {
     if (!json_object_is_type(member, json_type_array) &&
         !json_object_is_type(member, json_type_object)) {
-        load_string(&chat->templates[CHAT_DEFAULT], member, folder, file);
+        load_string(&chat->templates[CHAT_DEFAULT], member, origin);
         return;
     }
     for (size_t slot = 0; slot < N_CHAT_TEMPLATES; slot++) {
@@ -161,7 +160,7 @@ static void load_member(struct chat *chat, struct json_object *member, const cha
                 source = json_get(entry, "template");
         }
         if (source)
-            load_string(&chat->templates[slot], source, folder, file);
+            load_string(&chat->templates[slot], source, origin);
     }
 }
 
@@ -169,12 +168,21 @@ static void load_member(struct chat *chat, struct json_object *member, const cha
 static void load_legacy(struct chat *chat, const char *folder)
 {
     static const char name[] = "chat_template.json";
+    CLEANUP(freep) char *path = xasprintf("%s/%s", folder, name);
     struct chat_template *template = &chat->templates[CHAT_DEFAULT];
     CLEANUP(json_object_putp) struct json_object *file = NULL;
     if (json_load_object(folder, name, false, &file, &template->failure) < 0)
         template->origin = xstrdup(name);
     else if (file)
-        load_member(chat, json_get(file, "chat_template"), folder, name);
+        load_member(chat, json_get(file, "chat_template"), path);
+}
+
+static int load_override(struct chat *chat, const char *path, struct error *error)
+{
+    int r = load_file(&chat->templates[CHAT_DEFAULT], path);
+    if (r < 0)
+        *error = chat->templates[CHAT_DEFAULT].failure;
+    return r;
 }
 
 int chat_load(const char *folder, const char *override, struct chat **out, struct error *error)
@@ -189,19 +197,31 @@ int chat_load(const char *folder, const char *override, struct chat **out, struc
     if (r < 0)
         return r;
 
-    if (override) {
-        r = load_file(&chat->templates[CHAT_DEFAULT], override);
-        if (r < 0) {
-            *error = chat->templates[CHAT_DEFAULT].failure;
-            return r;
-        }
-    } else if (!load_files(chat, folder)) {
+    if (override && (r = load_override(chat, override, error)) < 0)
+        return r;
+    if (!override && !load_files(chat, folder)) {
+        CLEANUP(freep) char *path = xasprintf("%s/%s", folder, config_name);
         struct json_object *member = json_get(config, "chat_template");
         if (member)
-            load_member(chat, member, folder, config_name);
+            load_member(chat, member, path);
         else
             load_legacy(chat, folder);
     }
+    *out = TAKE(chat);
+    return 0;
+}
+
+int chat_from_config(struct json_object *config, const char *origin, const char *override,
+                     struct chat **out, struct error *error)
+{
+    *out = NULL;
+    CLEANUP(chat_freep) struct chat *chat = xcalloc(1, sizeof *chat);
+    add_tokens(chat, config);
+    int r = override ? load_override(chat, override, error) : 0;
+    if (r < 0)
+        return r;
+    if (!override && json_get(config, "chat_template"))
+        load_member(chat, json_get(config, "chat_template"), origin);
     *out = TAKE(chat);
     return 0;
 }

@@ -8,12 +8,14 @@ libkv_text_tokenizer_libtokenizer_la_SOURCES = \
 	libkv/text/tokenizer/field.c libkv/text/tokenizer/field.h \
 	libkv/text/tokenizer/load.c libkv/text/tokenizer/load.h \
 	libkv/text/tokenizer/load_added.c \
+	libkv/text/tokenizer/load_gguf.c \
 	libkv/text/tokenizer/load_model.c \
 	libkv/text/tokenizer/load_steps.c \
 	libkv/text/tokenizer/merges.c libkv/text/tokenizer/merges.h \
 	libkv/text/tokenizer/normalizer.c libkv/text/tokenizer/normalizer.h \
 	libkv/text/tokenizer/parts.h \
 	libkv/text/tokenizer/pattern.c libkv/text/tokenizer/pattern.h \
+	libkv/text/tokenizer/presets.c libkv/text/tokenizer/presets.h \
 	libkv/text/tokenizer/skim.c libkv/text/tokenizer/skim.h \
 	libkv/text/tokenizer/span.h \
 	libkv/text/tokenizer/splitter.c libkv/text/tokenizer/splitter.h \

@@ -6,6 +6,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <string.h>
 
 #include "base/alloc.h"
 #include "base/utf8.h"
@@ -34,6 +35,7 @@ int merges_reserve(struct merges *merges, size_t n, struct error *error)
 void merges_free(struct merges *merges)
 {
     free(merges->results);
+    free(merges->ranks);
     free(merges->slots);
     free(merges->seams);
     *merges = (struct merges){0};
@@ -95,14 +97,29 @@ int merges_add(struct merges *merges, const struct vocab *vocab, const char *spe
     return 0;
 }
 
-/* What the pair that starts at `at` enters the tournament with: its rank, then its position. */
+int merges_add_scored(struct merges *merges, const struct vocab *vocab, int32_t id, size_t cut,
+                      float score, struct error *error)
+{
+    /* A float's bits are in the order of its magnitude. Adding zero takes the sign off a zero. */
+    uint32_t bits;
+    memcpy(&bits, &(float){score + 0.0F}, sizeof bits);
+    merges->ranks = merges->ranks ?: xcalloc(merges->n_max, sizeof *merges->ranks);
+    merges->ranks[merges->n] = bits > INT32_MAX ? bits : INT32_MAX - bits;
+    return merges_add(merges, vocab, vocab_spelling(vocab, id), vocab->tokens[id].size, cut, error);
+}
+
+/* The rule for the pair that starts at `at`, or NO_RULE. */
+static uint64_t rule_at(const struct merges *merges, const struct merges_node *nodes, uint32_t at)
+{
+    return (*find_slot(merges, pair_of(nodes[at].id, nodes[nodes[at].next].id)) & RANK_MASK) - 1;
+}
+
+/* What that pair enters the tournament with: its rank, then its position. */
 static uint64_t entry_at(const struct merges *merges, const struct merges_node *nodes, size_t n,
                          uint32_t at)
 {
-    if (nodes[at].next == n)
-        return NO_RULE;
-    uint64_t slot = *find_slot(merges, pair_of(nodes[at].id, nodes[nodes[at].next].id));
-    return slot ? ((slot & RANK_MASK) - 1) << 32 | at : NO_RULE;
+    uint64_t rule = nodes[at].next == n ? NO_RULE : rule_at(merges, nodes, at);
+    return rule == NO_RULE ? NO_RULE : (merges->ranks ? merges->ranks[rule] : rule) << 32 | at;
 }
 
 /* The entries are tree[n] onwards; every tree[i] before them is the lesser of its two children. */
@@ -133,7 +150,7 @@ size_t merges_apply(const struct merges *merges, const struct vocab *vocab, unsi
 
     while (tree[1] != NO_RULE) {
         uint32_t at = (uint32_t)tree[1], gone = nodes[at].next;
-        int32_t id = merges->results[tree[1] >> 32];
+        int32_t id = merges->results[merges->ranks ? rule_at(merges, nodes, at) : tree[1] >> 32];
         if (barred && vocab_is(vocab, id, barred)) {
             enter(tree, n, at, NO_RULE);
             continue;

@@ -6,9 +6,10 @@
 enum { MERGES_RANK_BITS = 64 - 2 * VOCAB_ID_BITS, MERGES_SEAM_BITS = 18 };
 
 struct merges {
-    int32_t *results; /* by rank */
+    int32_t *results; /* by rule */
+    uint32_t *ranks;  /* by rule, if they have scores. Otherwise a rule's number is its rank. */
     size_t n, n_max;
-    uint64_t *slots; /* left, right and rank + 1, or 0; open addressing, at most half full */
+    uint64_t *slots; /* left, right and rule + 1, or 0; open addressing, at most half full */
     size_t n_slots;
     uint64_t *seams; /* a Bloom filter of the pairs of characters that some rule joins */
     size_t longest;  /* the size of the longest result's spelling */
@@ -21,6 +22,10 @@ void merges_free(struct merges *merges);
 /* Adds the rule that ranks next: it joins the two parts of `spelling` that meet at `cut`. */
 int merges_add(struct merges *merges, const struct vocab *vocab, const char *spelling, size_t size,
                size_t cut, struct error *error);
+
+/* Or else adds each with a score, for the token `id`. The highest ranks first, and equals tie. */
+int merges_add_scored(struct merges *merges, const struct vocab *vocab, int32_t id, size_t cut,
+                      float score, struct error *error);
 
 static inline uint32_t merges_seam(int32_t before, int32_t after)
 {

@@ -10,10 +10,13 @@
 #include "base/buf.h"
 #include "base/error.h"
 
+struct gguf;
 struct tokenizer;
 
 /* Reads folder/tokenizer.json, and tokenizer_config.json and special_tokens_map.json if present. */
 int tokenizer_load(const char *folder, struct tokenizer **out, struct error *error);
+/* Keeps nothing of the file. */
+int tokenizer_load_gguf(const struct gguf *file, struct tokenizer **out, struct error *error);
 void tokenizer_free(struct tokenizer *tokenizer);
 DEFINE_CLEANUP(struct tokenizer *, tokenizer_free)
 

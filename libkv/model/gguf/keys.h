@@ -1,0 +1,13 @@
+/* What a GGUF model's keys say, checked, with llama.cpp's defaults. */
+#pragma once
+
+#include "model/gguf/tensors.h"
+#include "text/template/chat.h"
+#include "text/tokenizer/tokenizer.h"
+
+/* A file without weights gets only what its vocabulary needs, whatever its architecture. */
+int gguf_read_config(struct gguf_model *model, struct config *out, struct error *error);
+
+/* As chat_load. */
+int gguf_read_chat(const struct gguf *file, const struct tokenizer *tokenizer, const char *override,
+                   struct chat **out, struct error *error);
