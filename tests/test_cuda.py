@@ -22,7 +22,8 @@ ASK = {"max_tokens": 12, "logprobs": True, "ignore_eos": True}
 
 
 @pytest.fixture
-def serve():
+def serve(monkeypatch):
+    monkeypatch.setenv("SIMT_SKIP_SELF_TEST", "1")
     with contextlib.ExitStack() as stack:
         yield lambda *flags, status=0: stack.enter_context(
             run_daemon(DAEMON, *SMALL, *flags, status=status)
@@ -71,13 +72,16 @@ KV_TYPES = [("nvfp4", 38, 0.2), ("fp8", 66, 0.1), ("q8", 66, 0.05)]
 
 
 @pytest.mark.parametrize(("kv_type", "head_bytes", "tolerance"), KV_TYPES[: 1 if SANITIZED else 3])
-def test_a_smaller_kv_type_gives_refs_reply(serve, tmp_path, kv_type, head_bytes, tolerance):
+def test_a_smaller_kv_type_gives_refs_reply(
+    serve, tmp_path, monkeypatch, kv_type, head_bytes, tolerance
+):
     """Rounding before the store changes some codes. unit/cuda_kv.c has the tight bounds."""
     changes = {"model_type": "qwen2", "num_key_value_heads": 1, "head_dim": 64}
     flags = ["--model", tiny.write_model(tmp_path, changes, "F16"), "--kv-memory", "1M"]
     flags += ["--kv-type", kv_type]
     ask = ASK | {"tokens": tiny.random_ids("prompt", 30)}
     expected = serve(*flags, "--backend", "ref").connect().generate(**ask)
+    monkeypatch.delenv("SIMT_SKIP_SELF_TEST")  # which has cases for the type in use
     client = serve(*flags).connect()
     cold, warm = client.generate(**ask), client.generate(**ask)
     assert warm["usage"]["cached_tokens"] >= 16
@@ -117,7 +121,7 @@ def test_on_every_target_no_kernel_spills_or_outgrows_a_consumer_cards_shared_me
         # Only attention has dynamic shared memory, which a static_assert holds to 99 KiB.
         static = sum(map(int, re.findall(r"(\d+) bytes smem", report)))
         assert static <= (0 if "attend" in name else 48 << 10)
-    assert {len(kernels) for kernels in names.values()} == {26}
+    assert {len(kernels) for kernels in names.values()} == {19}
 
 
 def start(tmp_path, *flags, **variables):
@@ -149,14 +153,14 @@ def test_a_card_that_fails_at_the_start_is_an_error_even_for_auto(tmp_path):
 
 
 def test_a_sticky_error_fails_the_requests_and_ends_the_daemon(serve, model, monkeypatch):
-    monkeypatch.setenv("SIMT_FAIL_AFTER", "400")
+    monkeypatch.setenv("SIMT_FAIL_AFTER", "60")
     client = serve("--model", model, "--kv-memory", "1M", status=1).connect()
     for result in client.generate_all([{"tokens": [1], "ignore_eos": True}] * 2):
         assert (result["code"], "CUDA failed" in result["message"]) == ("internal", True)
         assert client.events[result["id"]][0]["event"] == "token"
 
 
-@pytest.mark.skipif(SANITIZED, reason="too slow; every start runs the quick form")
+@pytest.mark.skipif(SANITIZED, reason="too slow; the quick form is run above")
 def test_the_whole_self_test(tmp_path):
     result = start(tmp_path, "--self-test", SIMT_ORDER="shuffled")
     assert (result.returncode, "back end cuda" in result.stderr) == (0, True), result.stdout
@@ -169,8 +173,8 @@ def test_the_real_module_exports_only_its_class():
 
 
 def test_a_sticky_error_while_loading_ends_the_daemon_too(serve, tmp_path, monkeypatch):
-    monkeypatch.setenv("SIMT_FAIL_AFTER", "400")
-    folder = tiny.write_model(tmp_path, {"num_hidden_layers": 50})
+    monkeypatch.setenv("SIMT_FAIL_AFTER", "60")
+    folder = tiny.write_model(tmp_path, {"num_hidden_layers": 10})
     client = serve("--kv-memory", "8M", status=1).connect()
     assert "CUDA failed" in client.call("generate", model=str(folder), tokens=[1])["message"]
 

@@ -8,11 +8,11 @@
 
 #ifdef __CUDACC__
 #define UNROLL _Pragma("unroll")
-#define UNROLL_TWICE _Pragma("unroll 2")
+#define UNROLL_NEVER _Pragma("unroll 1")
 #define UNROLL_LOADS _Pragma("unroll 8")
 #else
 #define UNROLL
-#define UNROLL_TWICE
+#define UNROLL_NEVER
 #define UNROLL_LOADS
 #endif
 
@@ -59,14 +59,6 @@ DEVICE void put(const operand &out, int row, int column, float value)
 DEVICE float get(const sums &in, int row, int column)
 {
     return in.data[(size_t)row * in.stride + column] + (in.bias ? in.bias[column] : 0);
-}
-
-DEVICE float matrix_at(const device_matrix &matrix, size_t index)
-{
-    if (!matrix.scales)
-        return widen(static_cast<const uint16_t *>(matrix.values)[index], matrix.f16);
-    return f16_to_float(matrix.scales[index / COLUMN_UNIT]) *
-           (float)static_cast<const int8_t *>(matrix.values)[index];
 }
 
 /*

@@ -2,7 +2,8 @@
  * The CUDA back end. A step is one upload, the launches, one download of the choices, and one wait.
  *
  * A batch of nothing but decodes is padded to the next bucket's size, and replays that bucket's
- * graph.
+ * graph. There, each row of a short run, such as a decode with its drafts, is a decode of its own:
+ * the prefill kernel would not split a long context among blocks.
  */
 #include <assert.h>
 #include <pthread.h>
@@ -14,6 +15,7 @@
 #include "kernels/cuda/upload.h"
 
 enum { WORKSPACE_BYTES = 32 << 20, PINNED_MAX = 4 << 20, BUCKETS_MAX = 32, GRAPH_ROWS_MAX = 512 };
+enum { SHORT_RUN_MAX = 16 };
 
 /* Closing synchronises the whole device, which would spoil a capture on another thread. */
 static pthread_mutex_t capture_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -73,7 +75,9 @@ static int send_upload(struct cuda *cuda, struct error *error)
 
 static const struct bucket *find_bucket(const struct cuda *cuda, const struct batch *batch)
 {
-    bool all_decodes = batch->n_tokens == batch->n_seqs && batch->n_outputs > 0;
+    bool all_decodes = batch->n_outputs > 0;
+    for (int i = 0; i < batch->n_seqs; i++)
+        all_decodes &= batch->seqs[i].n_rows <= SHORT_RUN_MAX;
     for (int i = 0; all_decodes && i < cuda->n_buckets; i++)
         if (cuda->buckets[i].size >= MAX(batch->n_tokens, batch->n_outputs))
             return &cuda->buckets[i];

@@ -2,8 +2,9 @@
  * The kernels, as the host code launches them. Every pointer here is to device memory.
  *
  * The residual stream and the results of products are f32. What a product reads, an operand, is in
- * the weights' 16-bit type. Operands and weights have their rows padded with zeros to a multiple of
- * COLUMN_UNIT, and heads to 64 or 128 values, so that no kernel has an edge in its inner loop.
+ * bf16, or f16 if the weights are. Operands and weights have their rows padded with zeros to a
+ * multiple of COLUMN_UNIT, and heads to 64 or 128 values, so that no kernel has an edge in its
+ * inner loop.
  */
 #pragma once
 
@@ -12,14 +13,15 @@
 #include <stdint.h>
 
 #include "kernels/batch.h"
-#include "kernels/format.h"
+#include "kernels/cuda/layout.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
 enum {
-    COLUMN_UNIT = 32,
+    GEMV_ROWS = 8, /* for the price of one */
+    PRODUCT_PARTS_MAX = 3,
     HEAD_DIM_MAX = 128,
     PREFILL_QUERIES = 64,  /* in a block */
     DECODE_PIECES = 4,     /* partial results from each split of a decode's context */
@@ -55,14 +57,6 @@ struct step_input {
     const struct attend_item *splits, *prefills;
     const int32_t *decodes; /* the first split of each, or -1 */
     int n_rows, n_outputs, n_splits, n_prefills, n_decodes;
-};
-
-/* bf16 or f16; or where it has scales, q8_0, whose operands are bf16. */
-struct device_matrix {
-    void *values;
-    uint16_t *scales; /* f16, for each COLUMN_UNIT */
-    int n_rows, stride;
-    bool f16;
 };
 
 struct operand {
@@ -128,8 +122,10 @@ struct select_args {
     int n_words; /* in a row */
 };
 
+/* The parts are one above the other, each in its own format. */
 struct product_args {
-    struct device_matrix matrix;
+    struct device_matrix parts[PRODUCT_PARTS_MAX];
+    int n_parts;
     struct operand in;
     struct sums out;
 };
@@ -147,10 +143,15 @@ struct sample_args {
     struct choice *choices;
 };
 
-/* Rows of `source`, which has `n_columns` of an enum format, become all the rows of `matrix`. */
-cudaError_t kernel_pack(const void *source, int format, int n_columns, struct device_matrix matrix,
-                        cudaStream_t stream);
-cudaError_t kernel_dequantise(struct device_matrix matrix, uint16_t *bf16, cudaStream_t stream);
+/*
+ * `rows`, as a file has them, become all the rows of `matrix`. If that is quantised, it is in the
+ * same format, or else in one that quant_encode makes.
+ */
+cudaError_t kernel_pack(const void *rows, enum format format, int n_columns,
+                        struct device_matrix matrix, cudaStream_t stream);
+
+/* Writes whole strips. */
+cudaError_t kernel_widen(struct device_matrix matrix, uint16_t *bf16, cudaStream_t stream);
 cudaError_t kernel_gemv(const struct product_args *args, int n_rows, cudaStream_t stream);
 
 cudaError_t kernel_embed(const struct embed_args *args, const struct step_input *in,

@@ -1,150 +1,296 @@
-/* Weights on the device: packing them at load, and the products that cuBLAS is not used for. */
-#include "kernels/cuda/common.cuh"
+/*
+ * Products for a few rows, which go as fast as the weights can be read; and widening them for
+ * cuBLAS.
+ *
+ * Both turn a quantised tile into bf16 in registers, and into the same bits. The GEMV hands those
+ * to the tensor cores, so that 8 rows cost no more arithmetic than one. A sum may take its columns
+ * in any order, so each lane's are neighbours, and nothing passes through shared memory on the way.
+ */
+#include "kernels/cuda/strip.cuh"
 
-constexpr int GEMV_WARPS = 4, GEMV_OUTPUTS = 2, GEMV_ROWS = 4, PACK_THREADS = 128;
+constexpr int GEMV_WARPS = 8, WIDEN_WARPS = 4, LANE_PAIRS = LANE_COLUMNS / 2;
 
-DEVICE float source_at(const void *source, int format, size_t index)
+template <enum format F> struct Format {
+    static constexpr enum format value = F;
+};
+
+/* Calls `body` with a quantised format as a constant. */
+template <typename Body> DEVICE void with_quantised(enum format format, Body body)
 {
-    if (format == FORMAT_F32)
-        return static_cast<const float *>(source)[index];
-    return widen(static_cast<const uint16_t *>(source)[index], format == FORMAT_F16);
-}
-
-/* A thread takes COLUMN_UNIT values. The bits of q8_0 are those of q8_quantise. */
-static __global__ void pack(const void *source, int format, int n_columns, device_matrix m)
-{
-    size_t unit = (size_t)blockIdx.x * blockDim.x + threadIdx.x, start = unit * COLUMN_UNIT;
-    size_t row = start / m.stride;
-    if (row >= (size_t)m.n_rows)
-        return;
-    int column = (int)(start % m.stride);
-    float x[COLUMN_UNIT];
-    uint32_t peak = 0;
-    UNROLL
-    for (int i = 0; i < COLUMN_UNIT; i++) {
-        x[i] = column + i < n_columns ? source_at(source, format, row * n_columns + column + i) : 0;
-        peak = Larger::of(peak, __float_as_uint(fabsf(x[i])));
-    }
-    float scale = __uint_as_float(peak) / 127, inverse = q8_inverse(scale);
-    if (m.scales)
-        m.scales[unit] = f16_from_float(scale);
-    UNROLL
-    for (int i = 0; i < COLUMN_UNIT; i++) {
-        float scaled = x[i] * inverse;
-        if (m.scales)
-            static_cast<int8_t *>(m.values)[start + i] =
-                (int8_t)(fabsf(scaled) < 128 ? roundf(scaled) : 0);
-        else
-            static_cast<uint16_t *>(m.values)[start + i] =
-                m.f16 ? f16_from_float(x[i]) : bf16_from_float(x[i]);
+    switch (format) {
+    case FORMAT_Q8_0:
+        return body(Format<FORMAT_Q8_0>{});
+    case FORMAT_Q4_0:
+        return body(Format<FORMAT_Q4_0>{});
+    case FORMAT_Q5_0:
+        return body(Format<FORMAT_Q5_0>{});
+    case FORMAT_Q5_1:
+        return body(Format<FORMAT_Q5_1>{});
+    case FORMAT_Q4_K:
+        return body(Format<FORMAT_Q4_K>{});
+    case FORMAT_Q5_K:
+        return body(Format<FORMAT_Q5_K>{});
+    default:
+        return body(Format<FORMAT_Q6_K>{});
     }
 }
 
-cudaError_t kernel_pack(const void *source, int format, int n_columns, device_matrix matrix,
-                        cudaStream_t stream)
+/* 16-bit values of a lane's columns in a row. */
+struct Pairs {
+    uint32_t at[LANE_PAIRS];
+};
+
+/* A lane's part of a tile, as it is loaded. */
+struct Packed {
+    uint32_t low[4], high[4], block[2], group;
+};
+
+struct Widened {
+    Pairs rows[2];
+};
+
+DEVICE void spread(uint4 words, uint32_t *out)
 {
-    size_t n_units = (size_t)matrix.n_rows * matrix.stride / COLUMN_UNIT;
-    return launch(pack, blocks_for(n_units, PACK_THREADS), PACK_THREADS, 0, stream, source, format,
-                  n_columns, matrix);
+    out[0] = words.x, out[1] = words.y, out[2] = words.z, out[3] = words.w;
 }
 
-/* The 8 halves, or the 16 bytes, of one aligned load. */
-template <bool F16, bool BYTES> DEVICE void unpack(const void *address, float *out)
+DEVICE void spread(uint2 words, uint32_t *out)
 {
-    uint4 loaded = *static_cast<const uint4 *>(address);
-    const uint32_t words[] = {loaded.x, loaded.y, loaded.z, loaded.w};
-    UNROLL
-    for (int i = 0; i < (BYTES ? 16 : 8); i++)
-        out[i] = BYTES ? (float)(int8_t)(words[i / 4] >> i % 4 * 8)
-                       : widen(words[i / 2] >> i % 2 * 16, F16);
+    out[0] = words.x, out[1] = words.y;
 }
 
-static __global__ void dequantise(device_matrix m, uint4 *out)
+/* Codes are read once, so they are marked to leave the caches first. */
+template <enum format F> DEVICE Packed load_packed(const device_matrix &m, int strip, unsigned tile)
 {
-    size_t index = (size_t)blockIdx.x * blockDim.x + threadIdx.x, start = index * 16;
-    if (start >= (size_t)m.n_rows * m.stride)
-        return;
-    float x[16], scale = f16_to_float(m.scales[start / COLUMN_UNIT]);
-    unpack<false, true>(static_cast<const int8_t *>(m.values) + start, x);
-    uint32_t pairs[8];
-    UNROLL
-    for (int i = 0; i < 8; i++)
-        pairs[i] = bf16_from_float(x[2 * i] * scale) |
-                   (uint32_t)bf16_from_float(x[2 * i + 1] * scale) << 16;
-    out[2 * index] = uint4{pairs[0], pairs[1], pairs[2], pairs[3]};
-    out[2 * index + 1] = uint4{pairs[4], pairs[5], pairs[6], pairs[7]};
-}
+    block_shape shape = format_shape(F);
+    Place at = place_of(m, F, strip, tile, lane_id());
+    Packed packed = {};
+    spread(__ldcs(reinterpret_cast<const uint4 *>(at.low)), packed.low);
+    if (shape.bits == 8)
+        spread(__ldcs(reinterpret_cast<const uint4 *>(at.high)), packed.high);
+    else if (shape.bits == 6)
+        spread(__ldcs(reinterpret_cast<const uint2 *>(at.high)), packed.high);
+    else if (shape.bits == 5)
+        packed.high[0] = __ldcs(at.high);
 
-cudaError_t kernel_dequantise(device_matrix matrix, uint16_t *bf16, cudaStream_t stream)
-{
-    size_t n = (size_t)matrix.n_rows * matrix.stride / 16;
-    return launch(dequantise, blocks_for(n, PACK_THREADS), PACK_THREADS, 0, stream, matrix,
-                  reinterpret_cast<uint4 *>(bf16));
+    if (shape.has_min)
+        spread(*reinterpret_cast<const uint2 *>(at.block), packed.block);
+    else
+        packed.block[0] = *reinterpret_cast<const uint32_t *>(at.block);
+    if (shape.group < shape.block)
+        packed.group = shape.has_min ? *reinterpret_cast<const uint32_t *>(at.group)
+                                     : *reinterpret_cast<const uint16_t *>(at.group);
+    return packed;
 }
 
 /*
- * A warp streams GEMV_OUTPUTS rows of weights, 16 bytes a lane, against ROWS rows of the operand.
- * Neighbouring blocks take the same weights for further rows, and so find them in the cache.
+ * One byte of a word, plus BIAS, as a float. Putting it into the mantissa of BIAS is several times
+ * quicker than a conversion. The byte must be under BIAS, which is 2^7 or 2^15.
  */
-template <bool F16, bool Q8, int ROWS>
-static __global__ void __launch_bounds__(GEMV_WARPS *WARP) gemv(product_args a, int n_rows)
+template <int BIAS> DEVICE float biased_byte(uint32_t word, int byte)
 {
-    constexpr int STEP = Q8 ? 16 : 8;
-    const device_matrix &m = a.matrix;
-    int n_chunks = (n_rows + ROWS - 1) / ROWS, first_row = (int)blockIdx.x % n_chunks * ROWS;
-    int first_output = ((int)blockIdx.x / n_chunks * GEMV_WARPS + warp_id()) * GEMV_OUTPUTS;
+    return __uint_as_float(
+        __byte_perm(word, __float_as_uint(BIAS), 0x7444 ^ (4 ^ byte) << (BIAS == 128 ? 8 : 4)));
+}
 
-    float totals[GEMV_OUTPUTS][ROWS] = {};
-    UNROLL_TWICE
-    for (int k = lane_id() * STEP; k < m.stride; k += WARP * STEP) {
-        float weights[GEMV_OUTPUTS][STEP], scales[GEMV_OUTPUTS];
-        UNROLL
-        for (int o = 0; o < GEMV_OUTPUTS; o++) {
-            size_t at = (size_t)min(first_output + o, m.n_rows - 1) * m.stride + k;
-            unpack<F16, Q8>(static_cast<const char *>(m.values) + (Q8 ? at : 2 * at), weights[o]);
-            scales[o] = Q8 ? f16_to_float(m.scales[at / COLUMN_UNIT]) : 1;
+/*
+ * A value is one multiply-add, whose offset takes the bias away too. That is exact, but that with a
+ * min the offset is rounded, by about 2^-17 of a step.
+ */
+template <enum format F> DEVICE Widened widen_tile(const Packed &packed)
+{
+    constexpr int BIAS = F == FORMAT_Q8_0 ? 32768 : 128;
+    block_shape shape = format_shape(F);
+    Widened out;
+    UNROLL
+    for (int r = 0; r < 2; r++) {
+        float scale = f16_to_float((uint16_t)(packed.block[0] >> 16 * r));
+        float min = shape.has_min ? f16_to_float((uint16_t)(packed.block[1] >> 16 * r)) : 0;
+        if (shape.group < shape.block && shape.has_min) {
+            scale *= biased_byte<128>(packed.group, r) - 128;
+            min *= biased_byte<128>(packed.group, 2 + r) - 128;
+        } else if (shape.group < shape.block) {
+            scale *=
+                biased_byte<32768>(packed.group ^ 0x8080, r) - (32768 + 128); /* It is signed. */
         }
+        float offset = -(float)(BIAS + shape.zero) * scale - min;
         UNROLL
-        for (int r = 0; r < ROWS; r++) {
-            const uint16_t *in =
-                a.in.data + (size_t)min(first_row + r, n_rows - 1) * a.in.stride + k;
-            float x[STEP];
-            UNROLL
-            for (int i = 0; i < STEP; i += 8)
-                unpack<F16, false>(in + i, x + i);
-            UNROLL
-            for (int o = 0; o < GEMV_OUTPUTS; o++) {
-                float dot = 0;
-                UNROLL
-                for (int i = 0; i < STEP; i++)
-                    dot += weights[o][i] * x[i];
-                totals[o][r] += dot * scales[o];
-            }
+        for (int p = 0; p < LANE_PAIRS; p++) {
+            uint32_t codes = quad_at(packed.low, packed.high, shape.bits, r * ROW_QUADS + p / 2);
+            out.rows[r].at[p] =
+                bf16x2_from_floats(fmaf(biased_byte<BIAS>(codes, p % 2 * 2), scale, offset),
+                                   fmaf(biased_byte<BIAS>(codes, p % 2 * 2 + 1), scale, offset));
         }
     }
+    return out;
+}
+
+/* The grid is (tiles, strip). */
+static __global__ void __launch_bounds__(WIDEN_WARPS *WARP)
+    widen_strips(device_matrix m, uint16_t *out)
+{
+    int tile = (int)blockIdx.x * WIDEN_WARPS + warp_id(), strip = (int)blockIdx.y;
+    if (tile >= m.stride / COLUMN_UNIT)
+        return;
+    Widened values;
+    with_quantised(m.format, [&](auto format) {
+        constexpr enum format F = decltype(format)::value;
+        values = widen_tile<F>(load_packed<F>(m, strip, tile));
+    });
     UNROLL
-    for (int i = 0; i < GEMV_OUTPUTS * ROWS; i++) {
-        int row = first_row + i % ROWS, output = first_output + i / ROWS;
-        float total = warp_reduce<Add>(totals[i / ROWS][i % ROWS]);
-        if (lane_id() == 0 && row < n_rows && output < m.n_rows)
-            a.out.data[(size_t)row * a.out.stride + output] = total;
+    for (int r = 0; r < 2; r++) {
+        size_t row = strip * TILE_ROWS + r * HALF_TILE + lane_id() / TILE_RUNS;
+        uint4 *to = reinterpret_cast<uint4 *>(out + row * m.stride + tile * COLUMN_UNIT +
+                                              lane_id() % TILE_RUNS * LANE_COLUMNS);
+        const uint32_t *pairs = values.rows[r].at;
+        to[0] = uint4{pairs[0], pairs[1], pairs[2], pairs[3]};
+        to[1] = uint4{pairs[4], pairs[5], pairs[6], pairs[7]};
     }
 }
 
-template <int ROWS>
-static cudaError_t launch_gemv(const product_args &a, int n_rows, cudaStream_t stream)
+cudaError_t kernel_widen(device_matrix matrix, uint16_t *bf16, cudaStream_t stream)
 {
-    auto kernel = a.matrix.scales ? gemv<false, true, ROWS>
-                  : a.matrix.f16  ? gemv<true, false, ROWS>
-                                  : gemv<false, false, ROWS>;
-    unsigned n_blocks =
-        blocks_for(a.matrix.n_rows, GEMV_WARPS * GEMV_OUTPUTS) * blocks_for(n_rows, ROWS);
-    return launch(kernel, n_blocks, GEMV_WARPS * WARP, 0, stream, a, n_rows);
+    dim3 grid(blocks_for(matrix.stride / COLUMN_UNIT, WIDEN_WARPS),
+              blocks_for(matrix.n_rows, TILE_ROWS));
+    return launch(widen_strips, grid, WIDEN_WARPS * WARP, 0, stream, matrix, bf16);
+}
+
+/* A warp loads so many tiles before it uses one, to have enough bytes on their way. */
+constexpr int QUANTISED_AHEAD = 4, FLOATS_AHEAD = 2;
+
+/*
+ * This lane's columns of a tile, from a row of 16-bit values. To meet floats they are two runs, so
+ * that a load of those has no gaps.
+ */
+template <enum format F, typename Load>
+DEVICE Pairs load_pairs(const uint16_t *row, unsigned tile, Load load)
+{
+    const uint4 *runs = reinterpret_cast<const uint4 *>(row + tile * COLUMN_UNIT);
+    unsigned run = lane_id() % TILE_RUNS;
+    Pairs pairs;
+    UNROLL
+    for (int i = 0; i < 2; i++)
+        spread(load(runs + (format_is_quantised(F) ? 2 * run + i : run + i * TILE_RUNS)),
+               pairs.at + 4 * i);
+    return pairs;
+}
+
+/* Rows past the last repeat it, and their sums are not stored. */
+template <enum format F> DEVICE auto load_tile(const device_matrix &m, int strip, unsigned tile)
+{
+    if constexpr (F != FORMAT_F16 && F != FORMAT_BF16) {
+        return load_packed<F>(m, strip, tile);
+    } else {
+        Widened values;
+        UNROLL
+        for (int r = 0; r < 2; r++) {
+            size_t row =
+                min(strip * TILE_ROWS + r * HALF_TILE + lane_id() / TILE_RUNS, m.n_rows - 1U);
+            values.rows[r] =
+                load_pairs<F>(reinterpret_cast<const uint16_t *>(m.data) + row * m.stride, tile,
+                              [](const uint4 *at) { return __ldcs(at); });
+        }
+        return values;
+    }
+}
+
+template <enum format F> DEVICE const Widened &widen_tile(const Widened &floats)
+{
+    return floats;
+}
+
+template <enum format F, int N>
+DEVICE void add_tiles(float sums[4], const device_matrix &m, int strip, unsigned first,
+                      const uint16_t *in)
+{
+    decltype(load_tile<F>(m, strip, first)) loaded[N];
+    UNROLL
+    for (int t = 0; t < N; t++)
+        loaded[t] = load_tile<F>(m, strip, first + t);
+    if (N > 1)
+        __syncwarp(); /* Or ptxas puts each load off until just before its use. */
+    UNROLL
+    for (int t = 0; t < N; t++) {
+        Pairs x = load_pairs<F>(in, first + t, [](const uint4 *at) { return *at; });
+        const Widened &w = widen_tile<F>(loaded[t]);
+        UNROLL
+        for (int p = 0; p < LANE_PAIRS; p += 2) {
+            const uint32_t a[4] = {w.rows[0].at[p], w.rows[1].at[p], w.rows[0].at[p + 1],
+                                   w.rows[1].at[p + 1]};
+            if constexpr (F == FORMAT_F16)
+                mma_16x8x16(sums, a, x.at[p], x.at[p + 1]);
+            else
+                mma_16x8x16_bf16(sums, a, x.at[p], x.at[p + 1]);
+        }
+    }
+}
+
+/* The block's warps take the strip's tiles in turn, AHEAD at a time. */
+template <enum format F, int AHEAD>
+DEVICE void add_share(float sums[4], const device_matrix &m, int strip, const uint16_t *in)
+{
+    unsigned n_tiles = m.stride / COLUMN_UNIT, turn = warp_id();
+    UNROLL_NEVER
+    for (; turn < n_tiles / AHEAD; turn += blockDim.x / WARP)
+        add_tiles<F, AHEAD>(sums, m, strip, turn * AHEAD, in);
+    UNROLL_NEVER
+    for (unsigned tile = turn * AHEAD; tile < n_tiles; tile++)
+        add_tiles<F, 1>(sums, m, strip, tile, in);
+}
+
+/*
+ * A block takes a strip of whichever part, against GEMV_ROWS rows of the operand. Neighbouring
+ * blocks take the same strip for further rows, and so find it in the cache.
+ */
+static __global__ void __launch_bounds__(GEMV_WARPS *WARP, 2) gemv(product_args a, int n_rows)
+{
+    __shared__ float of_warps[GEMV_WARPS][GEMV_ROWS][TILE_ROWS];
+    int n_chunks = (n_rows + GEMV_ROWS - 1) / GEMV_ROWS;
+    int first_row = (int)blockIdx.x % n_chunks * GEMV_ROWS, strip = (int)blockIdx.x / n_chunks;
+    device_matrix m = a.parts[0];
+    float *out = a.out.data;
+    UNROLL
+    for (int i = 1; i < PRODUCT_PARTS_MAX; i++) {
+        if (strip * TILE_ROWS >= m.n_rows) {
+            strip -= (m.n_rows + TILE_ROWS - 1) / TILE_ROWS;
+            out += m.n_rows;
+            m = a.parts[i];
+        }
+    }
+
+    const uint16_t *in =
+        a.in.data + (size_t)min(first_row + lane_id() / 4, n_rows - 1) * a.in.stride;
+    float sums[4] = {};
+    if (m.format == FORMAT_BF16)
+        add_share<FORMAT_BF16, FLOATS_AHEAD>(sums, m, strip, in);
+    else if (m.format == FORMAT_F16)
+        add_share<FORMAT_F16, FLOATS_AHEAD>(sums, m, strip, in);
+    else
+        with_quantised(m.format, [&](auto format) {
+            add_share<decltype(format)::value, QUANTISED_AHEAD>(sums, m, strip, in);
+        });
+
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        of_warps[warp_id()][lane_id() % 4 * 2 + i % 2][lane_id() / 4 + i / 2 * HALF_TILE] = sums[i];
+    __syncthreads();
+    int n_sums = min(n_rows - first_row, (int)GEMV_ROWS) * TILE_ROWS;
+    for (int i = (int)threadIdx.x; i < n_sums; i += (int)blockDim.x) {
+        int row = i / TILE_ROWS, output = strip * TILE_ROWS + i % TILE_ROWS;
+        float total = 0;
+        for (int warp = 0; warp < (int)blockDim.x / WARP; warp++)
+            total += of_warps[warp][row][i % TILE_ROWS];
+        if (output < m.n_rows)
+            out[(size_t)(first_row + row) * a.out.stride + output] = total;
+    }
 }
 
 cudaError_t kernel_gemv(const product_args *args, int n_rows, cudaStream_t stream)
 {
-    return n_rows == 1   ? launch_gemv<1>(*args, n_rows, stream)
-           : n_rows == 2 ? launch_gemv<2>(*args, n_rows, stream)
-                         : launch_gemv<GEMV_ROWS>(*args, n_rows, stream);
+    unsigned n_strips = 0;
+    for (int i = 0; i < args->n_parts; i++)
+        n_strips += blocks_for(args->parts[i].n_rows, TILE_ROWS);
+    int n_warps = (int)blocks_for(args->in.stride, QUANTISED_AHEAD * COLUMN_UNIT);
+    return launch(gemv, n_strips * blocks_for(n_rows, GEMV_ROWS), min(n_warps, GEMV_WARPS) * WARP,
+                  0, stream, *args, n_rows);
 }

@@ -79,9 +79,9 @@ static struct operand operand_of(struct planner *p, int buffer)
 static void place(struct planner *p, struct placement placement)
 {
     const struct tensor *tensor = placement.tensor;
-    size_t bytes =
-        (size_t)tensor->n_rows * ROUND_UP(tensor->n_columns, COLUMN_UNIT) * sizeof(float);
-    p->plan->staging_bytes = MAX(p->plan->staging_bytes, MIN(bytes, STAGING_MAX));
+    size_t strip_bytes = sizeof(float) * TILE_ROWS * ROUND_UP(tensor->n_columns, COLUMN_UNIT);
+    size_t bytes = MIN(DIV_UP(tensor->n_rows, TILE_ROWS) * strip_bytes, STAGING_MAX);
+    p->plan->staging_bytes = MAX(p->plan->staging_bytes, MAX(bytes, strip_bytes));
     p->plan->placements[p->plan->n_placements++] = placement;
 }
 
@@ -92,6 +92,12 @@ static const float *add_vector(struct planner *p, const struct tensor *tensor)
     return vector;
 }
 
+static enum format format_of(const struct planner *p, const struct tensor *matrix)
+{
+    enum format format = program_matrix_format(p->program, matrix, p->config->weights);
+    return format_is_quantised(format) ? format : p->f16 ? FORMAT_F16 : FORMAT_BF16;
+}
+
 /* The weights of `n` operations, one above the other. */
 static struct device_matrix add_matrix(struct planner *p, const struct op *ops, int n)
 {
@@ -99,18 +105,24 @@ static struct device_matrix add_matrix(struct planner *p, const struct op *ops, 
         if (p->plan->placements[i].tensor == ops->weight)
             return p->plan->placements[i].matrix;
 
-    struct device_matrix matrix = {.stride = ROUND_UP(ops->weight->n_columns, COLUMN_UNIT),
-                                   .f16 = p->f16};
+    struct device_matrix matrix = {.format = format_of(p, ops->weight),
+                                   .stride = ROUND_UP(ops->weight->n_columns, COLUMN_UNIT)};
     for (int i = 0; i < n; i++)
         matrix.n_rows += ops[i].weight->n_rows;
-    size_t n_values = (size_t)matrix.n_rows * matrix.stride;
-    matrix.values = weights(p, p->config->weights ? n_values : n_values * sizeof(uint16_t));
-    if (p->config->weights)
-        matrix.scales = weights(p, n_values / COLUMN_UNIT * sizeof(uint16_t));
+    matrix.data = weights(p, layout_bytes(matrix, matrix.n_rows));
     for (int i = 0, row = 0; i < n; row += ops[i++].weight->n_rows)
         place(p, (struct placement){ops[i].weight,
-                                    .matrix = cuda_plan_rows(matrix, row, ops[i].weight->n_rows)});
+                                    .matrix = layout_rows(matrix, row, ops[i].weight->n_rows)});
     return matrix;
+}
+
+/* Whether one matrix can hold both. */
+static bool can_stack(const struct planner *p, const struct tensor *upper,
+                      const struct tensor *lower)
+{
+    enum format format = format_of(p, upper);
+    return format == format_of(p, lower) &&
+           (!format_is_quantised(format) || upper->n_rows % TILE_ROWS == 0);
 }
 
 static struct launch *add_launch(struct planner *p, enum launch_kind kind, int buffer)
@@ -155,23 +167,32 @@ static void plan_norm(struct planner *p, const struct op *op)
 }
 
 /* All the products that follow with the same input. The first one's buffer stands for them all. */
-static void plan_products(struct planner *p, const struct op *ops)
+static bool plan_products(struct planner *p, const struct op *ops)
 {
     while (p->op < p->end && p->op->kind == OP_LINEAR && p->op->in == ops->in)
         p->op++;
-    int n = (int)(p->op - ops);
+    int n = (int)(p->op - ops), n_outputs = 0;
+    if (n > PRODUCT_PARTS_MAX)
+        return false;
     struct product_args *args = &add_launch(p, LAUNCH_PRODUCT, ops->in)->product;
-    args->matrix = add_matrix(p, ops, n);
+    for (int first = 0, i = 0; i < n; i++) {
+        n_outputs += ops[i].weight->n_rows;
+        if (i + 1 < n && can_stack(p, ops[i].weight, ops[i + 1].weight))
+            continue;
+        args->parts[args->n_parts++] = add_matrix(p, ops + first, i + 1 - first);
+        first = i + 1;
+    }
     args->in = operand_of(p, ops->in);
-    args->out.stride = ROUND_UP(args->matrix.n_rows, 8);
+    args->out.stride = ROUND_UP(n_outputs, 8);
     args->out.data = memory_of(p, ops->out, SUMS, args->out.stride * sizeof(float));
 
-    float *bias = ops->bias ? weights(p, args->matrix.n_rows * sizeof(float)) : NULL;
+    float *bias = ops->bias ? weights(p, n_outputs * sizeof(float)) : NULL;
     for (int i = 0, row = 0; ops->bias && i < n; row += ops[i++].weight->n_rows)
         place(p, (struct placement){ops[i].bias, .vector = bias ? bias + row : NULL});
     args->out.bias = bias;
     p->bindings[ops->out].sums = args->out;
     p->bindings[ops->out].pending = ops->accumulate;
+    return true;
 }
 
 static int padded_dim(struct layer_shape shape)
@@ -270,8 +291,7 @@ static bool plan_next(struct planner *p)
         plan_norm(p, op);
         return true;
     case OP_LINEAR:
-        plan_products(p, op);
-        return true;
+        return plan_products(p, op);
     case OP_GATE:
         add_launch(p, LAUNCH_GATE, op->in)->gate = (struct gate_args){
             p->bindings[op->in].sums, operand_of(p, op->out), width_of(p, op->out)};

@@ -2,8 +2,8 @@
  * A program, fused into launches whose arguments are fixed at load, over one piece of device
  * memory.
  *
- * Q, K and V are one product, and so are gate and up. A product that accumulates leaves that to the
- * next norm. QK norm, RoPE and the store are one kernel.
+ * Q, K and V are one product, and so are gate and up, whatever their formats. A product that
+ * accumulates leaves that to the next norm. QK norm, RoPE and the store are one kernel.
  */
 #pragma once
 
@@ -53,7 +53,7 @@ struct cuda_plan {
 
     size_t weight_bytes, scratch_bytes, page_bytes;
     struct choice *choices;
-    void *staging; /* for tensors on their way in, and for bands of dequantised weights */
+    void *staging; /* for tensors on their way in, and for bands of widened weights */
     size_t staging_bytes;
 };
 
@@ -66,14 +66,3 @@ int cuda_plan_build(struct cuda_plan *plan, const struct program *program,
                     const struct backend_config *config, struct regions regions,
                     struct error *error);
 void cuda_plan_free(struct cuda_plan *plan);
-
-static inline struct device_matrix cuda_plan_rows(struct device_matrix matrix, int first, int n)
-{
-    size_t start = (size_t)first * matrix.stride;
-    if (matrix.values)
-        matrix.values = (char *)matrix.values + (matrix.scales ? start : 2 * start);
-    if (matrix.scales)
-        matrix.scales += start / COLUMN_UNIT;
-    matrix.n_rows = n;
-    return matrix;
-}

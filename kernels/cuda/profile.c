@@ -9,7 +9,7 @@ struct profile {
         const char *name;
         uint64_t n_calls;
         double ms;
-    } totals[16];
+    } totals[32];
     int n_marks, n_events;
     struct mark {
         cudaEvent_t event;

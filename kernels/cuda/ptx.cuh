@@ -84,6 +84,14 @@ DEVICE void mma_16x8x16(float c[4], const uint32_t a[4], uint32_t b0, uint32_t b
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
+DEVICE void mma_16x8x16_bf16(float c[4], const uint32_t a[4], uint32_t b0, uint32_t b1)
+{
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, "
+                 "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                 : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
 DEVICE float f16_to_float(uint16_t half)
 {
     float value;
@@ -99,7 +107,7 @@ DEVICE uint32_t fma_f16x2(uint32_t a, uint32_t b, uint32_t c)
     return pair;
 }
 
-/* These two round to nearest, ties to even. */
+/* These three round to nearest, ties to even. */
 DEVICE uint16_t f16_from_float(float value)
 {
     uint16_t half;
@@ -112,6 +120,13 @@ DEVICE uint16_t bf16_from_float(float value)
     uint16_t half;
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(half) : "f"(value));
     return half;
+}
+
+DEVICE uint32_t bf16x2_from_floats(float low, float high)
+{
+    uint32_t pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
 }
 
 #endif

@@ -1,5 +1,6 @@
 /* The kernels between the products, each of which stays within a row. */
 #include "kernels/cuda/cache.cuh"
+#include "kernels/cuda/strip.cuh"
 
 constexpr int ROW_THREADS = 512, HEADS_PER_BLOCK = 4;
 
@@ -13,9 +14,7 @@ static __global__ void embed(embed_args a, const row_info *rows)
 {
     size_t row = blockIdx.x;
     row_info info = rows[row];
-    auto looked_up = [&](int i) {
-        return matrix_at(a.table, (size_t)info.token * a.table.stride + i);
-    };
+    auto looked_up = [&](int i) { return matrix_at(a.table, info.token, i); };
     for_share(a.width, looked_up, [&](int i, float x) { a.residual[row * a.width + i] = x; });
     for (int i = (int)threadIdx.x; i < a.rope_dim / 2; i += (int)blockDim.x) {
         float angle = (float)info.position * a.frequencies[i];

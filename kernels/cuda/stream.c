@@ -2,9 +2,14 @@
 
 #include "base/alloc.h"
 
-/* Up to here the GEMV is used. For q8_0 that is further, as cuBLAS needs the weights widened first.
- */
-enum { GEMV_ROWS_MAX = 4, GEMV_ROWS_MAX_Q8 = 16 };
+/* Up to here the GEMV is used. It goes further for weights that cuBLAS would need widened. */
+enum { GEMV_ROWS_MAX = GEMV_ROWS, GEMV_ROWS_MAX_QUANTISED = 4 * GEMV_ROWS };
+
+/* That the staging area takes at once: whole strips, and no more than a grid can count. */
+static int band_rows(const struct stream *stream, size_t row_bytes)
+{
+    return (int)MIN(stream->plan->staging_bytes / row_bytes / TILE_ROWS, UINT16_MAX) * TILE_ROWS;
+}
 
 static int load_vector(const struct stream *stream, const struct placement *it, struct error *error)
 {
@@ -16,19 +21,29 @@ static int load_vector(const struct stream *stream, const struct placement *it, 
     return 0;
 }
 
+static void *gather_rows(const struct tensor *tensor, int first, int n)
+{
+    size_t row_bytes = tensor_row_bytes(tensor);
+    char *rows = xmalloc(n * row_bytes);
+    for (int i = 0; i < n; i++)
+        memcpy(rows + i * row_bytes, tensor_row(tensor, first + i), row_bytes);
+    return rows;
+}
+
 static int load_matrix(const struct stream *stream, const struct placement *it, struct error *error)
 {
     const struct tensor *tensor = it->tensor;
-    size_t row_bytes = tensor->n_columns * format_size(tensor->format);
-    int band = (int)(stream->plan->staging_bytes / row_bytes);
+    size_t row_bytes = tensor_row_bytes(tensor);
+    int band = band_rows(stream, row_bytes);
     for (int row = 0; row < tensor->n_rows; row += band) {
         int n = MIN(band, tensor->n_rows - row);
-        TRY_CUDA(cudaMemcpyAsync(stream->plan->staging, tensor_row(tensor, row), n * row_bytes,
-                                 cudaMemcpyHostToDevice, stream->cuda));
+        CLEANUP(freep) void *gathered = tensor->interleaved ? gather_rows(tensor, row, n) : NULL;
+        TRY_CUDA(cudaMemcpyAsync(stream->plan->staging, gathered ?: tensor_row(tensor, row),
+                                 n * row_bytes, cudaMemcpyHostToDevice, stream->cuda));
         TRY_CUDA(kernel_pack(stream->plan->staging, tensor->format, tensor->n_columns,
-                             cuda_plan_rows(it->matrix, row, n), stream->cuda));
+                             layout_rows(it->matrix, row, n), stream->cuda));
         TRY_CUDA(cudaStreamSynchronize(stream->cuda));
-        tensor_release_rows(tensor, row, n);
+        tensor_release_rows(tensor, 0, row + n); /* Gathering may reach back. */
     }
     return 0;
 }
@@ -48,37 +63,67 @@ static int gemm(const struct stream *stream, const struct product_args *args, co
 {
     static const float one = 1, zero = 0;
     cudaDataType type = args->in.f16 ? CUDA_R_16F : CUDA_R_16BF;
-    int stride = args->matrix.stride;
+    int stride = args->in.stride;
     TRY_CUBLAS(cublasGemmEx(stream->cublas, CUBLAS_OP_T, CUBLAS_OP_N, n_outputs, n_rows, stride,
-                            &one, weights, type, stride, args->in.data, type, args->in.stride,
-                            &zero, args->out.data + first_output, CUDA_R_32F, args->out.stride,
+                            &one, weights, type, stride, args->in.data, type, stride, &zero,
+                            args->out.data + first_output, CUDA_R_32F, args->out.stride,
                             CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
+    return 0;
+}
+
+static int gemm_part(const struct stream *stream, const struct product_args *args,
+                     struct device_matrix part, int first_output, int n_rows, struct error *error)
+{
+    if (!format_is_quantised(part.format))
+        return gemm(stream, args, part.data, first_output, part.n_rows, n_rows, error);
+    int band = band_rows(stream, part.stride * sizeof(uint16_t));
+    for (int row = 0; row < part.n_rows; row += band) {
+        int n = MIN(band, part.n_rows - row);
+        TRY_CUDA(kernel_widen(layout_rows(part, row, n), stream->plan->staging, stream->cuda));
+        TRY(gemm(stream, args, stream->plan->staging, first_output + row, n, n_rows, error));
+    }
     return 0;
 }
 
 static bool suits_gemv(const struct product_args *args, int n_rows)
 {
-    return n_rows <= (args->matrix.scales ? GEMV_ROWS_MAX_Q8 : GEMV_ROWS_MAX);
+    bool quantised = false;
+    for (int i = 0; i < args->n_parts; i++)
+        quantised |= format_is_quantised(args->parts[i].format);
+    return n_rows <= (quantised ? GEMV_ROWS_MAX_QUANTISED : GEMV_ROWS_MAX);
 }
 
 static int multiply(const struct stream *stream, const struct product_args *args, int n_rows,
                     struct error *error)
 {
-    struct device_matrix matrix = args->matrix;
     if (suits_gemv(args, n_rows))
         return device_check_cuda(kernel_gemv(args, n_rows, stream->cuda), "kernel_gemv", error);
-    if (!matrix.scales)
-        return gemm(stream, args, matrix.values, 0, matrix.n_rows, n_rows, error);
-
-    int band = (int)(stream->plan->staging_bytes / (matrix.stride * sizeof(uint16_t)));
-    band -= band > 8 ? band % 8 : 0; /* so that each band's results are aligned */
-    for (int row = 0; row < matrix.n_rows; row += band) {
-        int n = MIN(band, matrix.n_rows - row);
-        TRY_CUDA(
-            kernel_dequantise(cuda_plan_rows(matrix, row, n), stream->plan->staging, stream->cuda));
-        TRY(gemm(stream, args, stream->plan->staging, row, n, n_rows, error));
-    }
+    for (int i = 0, first = 0; i < args->n_parts; first += args->parts[i++].n_rows)
+        TRY(gemm_part(stream, args, args->parts[i], first, n_rows, error));
     return 0;
+}
+
+/* For a profile, which times each format by itself. */
+static const char *product_name(const struct product_args *args, int n_rows)
+{
+    enum { MIXED = N_FORMATS };
+    static const char *const names[][2] = {
+        [FORMAT_F16] = {"gemm", "gemv"},
+        [FORMAT_BF16] = {"gemm", "gemv"},
+        [FORMAT_Q8_0] = {"gemm q8_0", "gemv q8_0"},
+        [FORMAT_Q4_0] = {"gemm q4_0", "gemv q4_0"},
+        [FORMAT_Q5_0] = {"gemm q5_0", "gemv q5_0"},
+        [FORMAT_Q5_1] = {"gemm q5_1", "gemv q5_1"},
+        [FORMAT_Q4_K] = {"gemm q4_k", "gemv q4_k"},
+        [FORMAT_Q5_K] = {"gemm q5_k", "gemv q5_k"},
+        [FORMAT_Q6_K] = {"gemm q6_k", "gemv q6_k"},
+        [MIXED] = {"gemm mixed", "gemv mixed"},
+    };
+    int format = args->parts[0].format;
+    for (int i = 1; i < args->n_parts; i++)
+        if (args->parts[i].format != args->parts[0].format)
+            format = MIXED;
+    return names[format][suits_gemv(args, n_rows)];
 }
 
 static int attend(const struct stream *stream, const struct attend_args *args,
@@ -107,7 +152,7 @@ int stream_launch(const struct stream *stream, const struct launch *launch,
     cudaError_t status = cudaSuccess;
     switch (launch->kind) {
     case LAUNCH_PRODUCT:
-        *name = suits_gemv(&launch->product, n_rows) ? "gemv" : *name;
+        *name = product_name(&launch->product, n_rows);
         return multiply(stream, &launch->product, n_rows, error);
     case LAUNCH_ATTEND:
         *name = in->n_prefills ? "prefill" : *name;

@@ -69,6 +69,32 @@ static struct output_info describe_output(struct upload *upload, const struct ba
     return info;
 }
 
+static struct attend_item *add_splits(const struct upload *upload, struct attend_item *splits,
+                                      struct attend_item item, int64_t n_decode_keys)
+{
+    int64_t share = (int64_t)upload->n_spare_splits * (item.position + 1) / MAX(n_decode_keys, 1);
+    item.n_splits = 1 + (int32_t)MIN(share, item.position / (DECODE_PIECES * PAGE_TOKENS));
+    for (; item.split < item.n_splits; item.split++)
+        *splits++ = item;
+    return splits;
+}
+
+/* Last queries first: they see the most keys, and the short blocks then fill the gaps. */
+static struct attend_item *add_prefills(const struct upload *upload, struct attend_item *prefills,
+                                        struct attend_item item)
+{
+    for (int i = DIV_UP(item.n_rows * upload->group, PREFILL_QUERIES); i > 0; i--) {
+        item.first_query = (i - 1) * PREFILL_QUERIES;
+        *prefills++ = item;
+    }
+    return prefills;
+}
+
+static int n_decodes_of(const struct batch_seq *seq, int bucket)
+{
+    return bucket || seq->n_rows == 1 ? seq->n_rows : 0;
+}
+
 struct step_input upload_write(struct upload *upload, const struct batch *batch, int bucket)
 {
     struct step_input in = {upload->device, .n_rows = bucket ?: batch->n_tokens,
@@ -76,20 +102,23 @@ struct step_input upload_write(struct upload *upload, const struct batch *batch,
     const struct batch_seq *end = batch->seqs + batch->n_seqs;
     int64_t n_decode_keys = 0;
     for (const struct batch_seq *seq = batch->seqs; seq < end; seq++) {
-        n_decode_keys += seq->n_rows == 1 ? seq->position + 1 : 0;
-        in.n_decodes += !bucket && seq->n_rows == 1;
-        in.n_prefills +=
-            seq->n_rows == 1 ? 0 : DIV_UP(seq->n_rows * upload->group, PREFILL_QUERIES);
+        for (int i = 0; i < n_decodes_of(seq, bucket); i++)
+            n_decode_keys += seq->position + i + 1;
+        if (!n_decodes_of(seq, bucket))
+            in.n_prefills += DIV_UP(seq->n_rows * upload->group, PREFILL_QUERIES);
+        else if (!bucket)
+            in.n_decodes++;
     }
     in.n_splits = in.n_decodes ? in.n_decodes + upload->n_spare_splits : 0;
     upload->n_words = 0;
     struct row_info *rows = reserve(upload, WORDS(*rows, in.n_rows), &in.rows);
     struct output_info *outputs = reserve(upload, WORDS(*outputs, in.n_outputs), &in.outputs);
     struct attend_item *splits = reserve(upload, WORDS(*splits, in.n_splits), &in.splits);
-    int32_t *decode = reserve(upload, in.n_decodes, &in.decodes), n_splits = 0;
+    int32_t *decode = reserve(upload, in.n_decodes, &in.decodes);
     memset(decode, -1, in.n_decodes * sizeof *decode);
     struct attend_item *prefill = reserve(upload, WORDS(*prefill, in.n_prefills), &in.prefills);
 
+    struct attend_item *split = splits;
     for (const struct batch_seq *seq = batch->seqs; seq < end; seq++) {
         int32_t table = (int32_t)upload->n_words;
         upload->n_words += DIV_UP(seq->position + seq->n_rows, PAGE_TOKENS);
@@ -97,21 +126,16 @@ struct step_input upload_write(struct upload *upload, const struct batch *batch,
         for (int i = 0, row = seq->first_row; i < seq->n_rows; i++, row++)
             rows[row] = (struct row_info){batch->tokens[row], seq->position + i, table};
 
-        struct attend_item item = {seq->first_row, seq->n_rows, seq->position, table,
-                                   .n_splits = 1};
-        if (seq->n_rows == 1) {
-            int64_t share =
-                (int64_t)upload->n_spare_splits * (seq->position + 1) / MAX(n_decode_keys, 1);
-            item.n_splits += (int32_t)MIN(share, seq->position / (DECODE_PIECES * PAGE_TOKENS));
-            for (*decode++ = n_splits; item.split < item.n_splits; item.split++)
-                splits[n_splits++] = item;
+        for (int i = 0; i < n_decodes_of(seq, bucket); i++) {
+            struct attend_item item = {seq->first_row + i, 1, seq->position + i,
+                                       .page_table = table};
+            *decode++ = (int32_t)(split - splits);
+            split = add_splits(upload, split, item, n_decode_keys);
         }
-        /* Last queries first: they see the most keys, and the short blocks then fill the gaps. */
-        for (int i = DIV_UP(seq->n_rows * upload->group, PREFILL_QUERIES); seq->n_rows > 1 && i > 0;
-             i--) {
-            item.first_query = (i - 1) * PREFILL_QUERIES;
-            *prefill++ = item;
-        }
+        if (!n_decodes_of(seq, bucket))
+            prefill = add_prefills(upload, prefill,
+                                   (struct attend_item){seq->first_row, seq->n_rows, seq->position,
+                                                        table, .n_splits = 1});
     }
     for (int row = batch->n_tokens; row < in.n_rows; row++)
         rows[row].position = -1;

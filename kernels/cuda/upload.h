@@ -17,7 +17,7 @@ struct upload {
 size_t upload_capacity(const struct backend_config *config, int group, int n_choices);
 
 /*
- * Writes the batch. If `bucket` is not 0, the batch is all decodes and is padded to that many, and
- * the result depends on nothing else, as a graph needs.
+ * Writes the batch. If `bucket` is not 0, each row is taken as a decode, they are padded to that
+ * many, and the result depends on nothing else, as a graph needs.
  */
 struct step_input upload_write(struct upload *upload, const struct batch *batch, int bucket);

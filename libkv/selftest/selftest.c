@@ -1,10 +1,10 @@
 /*
  * The cases, each adding one thing to those before it, so that the first bad row names the fault.
  *
- * A back end may round the inputs of products to the weights' format and queries to f16, and under
- * q8_0 need not quantise activations. Tolerances are at least three times what that changes. The
- * smaller KV types would magnify it, so they have cases of their own, where nothing is rounded
- * before the store.
+ * A back end may round the inputs of products to the weights' format and queries to f16. With
+ * quantised weights it may round those to bf16, and need not quantise activations. Tolerances are
+ * at least three times what that changes. The smaller KV types would magnify it, so they have cases
+ * of their own, where nothing is rounded before the store.
  */
 #include "selftest/selftest.h"
 
@@ -13,12 +13,28 @@
 #include "selftest/specimen.h"
 #include "selftest/trial.h"
 
-enum matrices { BF16, F16, Q8_0, N_WEIGHTS };
+/* Floats; bf16 that is quantised at load; several formats in one model; and each of a file's. */
+enum matrices { BF16, F16, Q8_0, Q4_0, MIXED, STORED, N_MATRICES };
 
-static const struct {
-    const char *name;
+static const struct weighting {
+    enum matrices kind;
     enum format format;
-} weights_table[] = {{"bf16", FORMAT_BF16}, {"f16", FORMAT_F16}, {"q8_0", FORMAT_BF16}};
+    enum weights weights;
+    const char *name; /* if not the format's */
+} weightings[] = {
+    {BF16, .format = FORMAT_BF16},
+    {F16, .format = FORMAT_F16},
+    {Q8_0, FORMAT_BF16, WEIGHTS_Q8_0, "q8_0"},
+    {Q4_0, FORMAT_BF16, WEIGHTS_Q4_0, "q4_0"},
+    {MIXED, FORMAT_BF16, WEIGHTS_NATIVE, "mixed"},
+    {STORED, .format = FORMAT_Q8_0},
+    {STORED, .format = FORMAT_Q4_0},
+    {STORED, .format = FORMAT_Q5_0},
+    {STORED, .format = FORMAT_Q5_1},
+    {STORED, .format = FORMAT_Q4_K},
+    {STORED, .format = FORMAT_Q5_K},
+    {STORED, .format = FORMAT_Q6_K},
+};
 
 static const struct sampling samplings[] = {
     {.temperature = 0.7F, .top_p = 1, .repeat_penalty = 1},
@@ -35,11 +51,11 @@ struct test {
     const char *name;
     struct specimen_shape shape;
     int n_prompt;
-    float tolerances[N_WEIGHTS]; /* 0: not run with such weights */
+    float tolerances[N_MATRICES]; /* 0: not run with such weights */
     enum trial_phase judged;
     int first_sampling, n_samplings;
     enum kv_type kv_type;
-    bool scores, transfers;
+    bool brief, scores, transfers;
 };
 
 enum {
@@ -54,19 +70,25 @@ enum {
 #define ATTENDED {0.07F, 0.015F, 0.2F}
 
 /* The last three arguments are the query heads, the KV heads and their size. */
-#define SHAPE(parts, n_layers, ...) {parts, n_layers, N_VOCAB, WIDTH, {__VA_ARGS__}}
+#define SHAPE(parts, n_layers, ...) {parts, n_layers, N_VOCAB, WIDTH, .attention = {__VA_ARGS__}}
 #define SAMPLER(name, n_vocab, first, n)                                          \
-    {name, {SPECIMEN_EXACT, 1, n_vocab, WIDTH, {1, 1, 64}}, 100, {[F16] = 0.01F}, \
+    {name, {SPECIMEN_EXACT, 1, n_vocab, WIDTH, .attention = {1, 1, 64}}, 100, {[F16] = 0.01F}, \
      .first_sampling = (first), .n_samplings = (n)}
 #define CACHE(name, type, dim, n_prompt)                                                       \
     {name, SHAPE(SPECIMEN_EXACT | SPECIMEN_ATTENTION | SPECIMEN_BIASES, 1, 2, 2, dim), n_prompt, \
-     {[F16] = 0.015F}, .kv_type = (type), .transfers = true}
+     {[F16] = 0.015F}, .kv_type = (type), .brief = (n_prompt) == 0, .transfers = true}
+/* The least that has whole blocks of every format, and a step of more outputs than a GEMV takes. */
+#define BLOCKS(name, parts, kind, tolerance) \
+    {name, {parts, 1, 44, QUANT_BLOCK_MAX, {1, 1, 32}, 32}, 50, {[kind] = (tolerance)}, .brief = true}
 /* clang-format on */
 
 static const struct test full_tests[] = {
     {"embed, norm, output", SHAPE(0, 1, 1, 1, 64), 20, .tolerances = PLAIN},
     {"gate", SHAPE(SPECIMEN_MLP, 1, 1, 1, 64), 20, .tolerances = PLAIN},
-    {"wide products", {SPECIMEN_MLP, 1, N_VOCAB, 2080, {1, 1, 64}}, 2, .tolerances = PLAIN},
+    {"wide products",
+     {SPECIMEN_MLP, 1, N_VOCAB, 2080, .attention = {1, 1, 64}},
+     2,
+     .tolerances = PLAIN},
     {"prefill, heads of 64", SHAPE(SPECIMEN_ATTENTION, 1, 6, 2, 64), 200, ATTENDED,
      .judged = TRIAL_PREFILL},
     {"prefill, heads of 128", SHAPE(SPECIMEN_ATTENTION, 1, 4, 1, 128), 150, ATTENDED,
@@ -75,7 +97,8 @@ static const struct test full_tests[] = {
      .judged = TRIAL_DECODE},
     {"decode, heads of 128", SHAPE(SPECIMEN_ATTENTION, 1, 4, 1, 128), 300, ATTENDED,
      .judged = TRIAL_DECODE},
-    {"banded products", SHAPE(SPECIMEN_ATTENTION, 1, 4, 4, 64), 20, .tolerances = {[Q8_0] = 0.2F}},
+    {"banded products", SHAPE(SPECIMEN_ATTENTION, 1, 4, 4, 64), 40, .tolerances = {[Q8_0] = 0.2F}},
+    BLOCKS("stored output matrix", SPECIMEN_EXACT, STORED, 0.04F),
     {"rope", SHAPE(ROTATED, 1, 2, 2, 64), 100, .tolerances = ATTENDED},
     {"qk norm", SHAPE(ROTATED | SPECIMEN_QK_NORM, 1, 2, 1, 128), 40, .tolerances = ATTENDED},
     {"biases", SHAPE(WHOLE | SPECIMEN_BIASES, 1, 7, 1, 64), 40, .tolerances = ATTENDED},
@@ -100,7 +123,9 @@ static const struct test full_tests[] = {
     SAMPLER("presence penalty", 43, 5, 1),
     SAMPLER("frequency penalty", 43, 6, 1),
     SAMPLER("all filters", N_VOCAB, 7, 1),
-    {"model", SHAPE(WHOLE, 2, 4, 2, 64), 100, .tolerances = {0.12F, 0.03F, 0.3F}},
+    {"model", SHAPE(WHOLE, 2, 4, 2, 64), 100, .tolerances = {0.12F, 0.03F, 0.3F, 0.35F}},
+    BLOCKS("stored model", WHOLE, STORED, 0.4F),
+    BLOCKS("stored model", WHOLE | SPECIMEN_MIXED, MIXED, 0.3F),
     {0},
 };
 
@@ -108,14 +133,16 @@ static const struct test quick_tests[] = {
     {"model, heads of 64", SHAPE(WHOLE | SPECIMEN_BIASES, 2, 2, 1, 64), 280,
      .tolerances = {[BF16] = 0.12F}, .scores = true, .transfers = true},
     {"model, heads of 128", SHAPE(WHOLE | SPECIMEN_QK_NORM, 1, 2, 1, 128), 40,
-     .tolerances = {[Q8_0] = 0.3F}},
+     .tolerances = {[Q4_0] = 0.3F}}, /* Its first and last matrices are q8_0. */
+    BLOCKS("stored model", WHOLE | SPECIMEN_MIXED, MIXED, 0.3F),
     SAMPLER("sampling", 67, 0, ARRAY_SIZE(samplings)),
     /* Of its few draws, one may fall on an edge. */
     {"sampling, many tokens",
-     {SPECIMEN_EXACT, 1, 4099, 32, {1, 1, 64}},
+     {SPECIMEN_EXACT, 1, 4099, 32, .attention = {1, 1, 64}},
      0,
      {[F16] = 0.05F},
-     .n_samplings = 4},
+     .n_samplings = 4,
+     .brief = true},
     CACHE("q8, heads of 64", KV_Q8, 64, 70),
     CACHE("q8, heads of 128", KV_Q8, 128, 0),
     CACHE("fp8, heads of 64", KV_FP8, 64, 70),
@@ -127,19 +154,20 @@ static const struct test quick_tests[] = {
 
 #define ROW_FORMAT(number) "%-22s %-6s %10" number " %10" number "  %s\n"
 
-static int run_test(const struct test *test, enum matrices weights,
+static int run_test(const struct test *test, const struct weighting *weighting,
                     const struct backend_class *class, struct backend_config config,
                     struct buf *table, struct error *error)
 {
     CLEANUP(specimen_destroy) struct specimen specimen;
-    specimen_init(&specimen, test->shape, weights_table[weights].format);
-    config.weights = weights == Q8_0 ? WEIGHTS_Q8_0 : WEIGHTS_NATIVE;
+    specimen_init(&specimen, test->shape, weighting->format);
+    config.weights = weighting->weights;
     config.kv_type = test->kv_type;
     struct trial trial = {
         .program = &specimen.program,
         .n_prompt = test->n_prompt,
         .judged = test->judged,
-        .tolerance = test->tolerances[weights],
+        .tolerance = test->tolerances[weighting->kind],
+        .brief = test->brief,
         .scores = test->scores,
         .transfers = test->transfers,
         .samplings = samplings + test->first_sampling,
@@ -153,7 +181,7 @@ static int run_test(const struct test *test, enum matrices weights,
         r = error_set(error, EDOM, "its results differ from ref's by %.3g, and may by %g",
                       difference, trial.tolerance);
 
-    const char *format = weights_table[weights].name;
+    const char *format = weighting->name ?: format_name(weighting->format);
     if (table)
         buf_printf(table, ROW_FORMAT(".5f"), test->name, format, difference, trial.tolerance,
                    r < 0 ? "FAILED" : "ok");
@@ -172,11 +200,12 @@ int selftest_run(const struct backend_class *class, const struct backend_config 
     for (const struct test *test = quick ? quick_tests : full_tests; test->name; test++) {
         if (quick && test->kv_type != KV_F16 && test->kv_type != config->kv_type)
             continue;
-        for (enum matrices weights = 0; weights < N_WEIGHTS; weights++) {
-            if (test->tolerances[weights] == 0)
+        for (size_t i = 0; i < ARRAY_SIZE(weightings); i++) {
+            if (test->tolerances[weightings[i].kind] == 0)
                 continue;
             struct error later;
-            int r = run_test(test, weights, class, *config, table, result < 0 ? &later : error);
+            int r =
+                run_test(test, &weightings[i], class, *config, table, result < 0 ? &later : error);
             result = result < 0 ? result : r;
             /* Only a table has use for the cases after a bad one. */
             if (result < 0 && !table)

@@ -42,22 +42,71 @@ static bool has_tensor(const void *context, const char *name)
     return true;
 }
 
+static void *make_floats(uint64_t seed, enum format format, int n, struct spread spread)
+{
+    uint16_t *data = xcalloc(n, sizeof *data);
+    for (int i = 0; i < n; i++) {
+        float value = spread.centre + spread.radius * (2 * (float)random_unit_at(seed, i) - 1);
+        if (spread.step > 0 && spread.radius > 0)
+            value = (2 * floorf(value / (2 * spread.step)) + 1) * spread.step;
+        data[i] = format == FORMAT_F16 ? f16_from_f32(value) : f32_to_bits(value) >> 16;
+    }
+    return data;
+}
+
+/* Every bit is random but those of a block's scale and min, which centre it in about `radius`. */
+static void *make_blocks(uint64_t seed, enum format format, size_t size, float radius)
+{
+    struct block_shape shape = format_shape(format);
+    float half_range = (float)(1 << (shape.bits - 1));
+    float usual_group_scale = format == FORMAT_Q6_K ? 74 : shape.group < shape.block ? 50 : 1;
+    size_t scale_offset = format == FORMAT_Q6_K ? shape.block_bytes - sizeof(uint16_t) : 0;
+    uint8_t *data = xmalloc(size);
+    for (size_t i = 0; i < size; i++)
+        data[i] = (uint8_t)random_at(seed, i);
+    for (size_t at = 0; at < size; at += shape.block_bytes) {
+        float scale = (0.5F + (float)random_unit_at(seed, size + at)) * radius / half_range /
+                      usual_group_scale;
+        float min = (half_range - 0.5F) * scale;
+        uint16_t halves[] = {f16_from_f32(scale), f16_from_f32(format == FORMAT_Q5_1 ? -min : min)};
+        memcpy(data + at + scale_offset, halves, (1 + shape.has_min) * sizeof *halves);
+    }
+    return data;
+}
+
+static enum format format_of(const struct specimen *specimen, const char *name, int n_rows)
+{
+    static const struct {
+        const char *name;
+        enum format format;
+    } mixture[] = {
+        {"embed", FORMAT_Q4_K},   {"q_proj", FORMAT_Q4_K},    {"k_proj", FORMAT_Q5_K},
+        {"v_proj", FORMAT_Q6_K},  {"o_proj", FORMAT_Q5_0},    {"gate_proj", FORMAT_Q4_0},
+        {"up_proj", FORMAT_Q8_0}, {"down_proj", FORMAT_Q5_1},
+    };
+    unsigned parts = specimen->shape.parts;
+    if (n_rows == 1 || (parts & SPECIMEN_EXACT && strstr(name, "embed")))
+        return format_is_quantised(specimen->format) ? FORMAT_BF16 : specimen->format;
+    for (size_t i = 0; parts & SPECIMEN_MIXED && i < ARRAY_SIZE(mixture); i++)
+        if (strstr(name, mixture[i].name))
+            return mixture[i].format;
+    return specimen->format;
+}
+
 static int make_tensor(const void *context, const char *name, int n_rows, int n_columns,
                        const struct tensor **out, struct error *error)
 {
     struct specimen *specimen = (struct specimen *)context;
     struct spread spread = spread_of(specimen->shape.parts, name, n_columns);
-    uint16_t *data = xcalloc((size_t)n_rows * n_columns, sizeof *data);
-    for (int i = 0; i < n_rows * n_columns; i++) {
-        float unit = (float)random_unit_at(specimen->n_tensors, i);
-        float value = spread.centre + spread.radius * (2 * unit - 1);
-        if (spread.step > 0 && spread.radius > 0)
-            value = (2 * floorf(value / (2 * spread.step)) + 1) * spread.step;
-        data[i] = specimen->format == FORMAT_F16 ? f16_from_f32(value) : f32_to_bits(value) >> 16;
-    }
+    enum format format = format_of(specimen, name, n_rows);
+    uint64_t seed = specimen->n_tensors;
+    void *data =
+        format_is_quantised(format)
+            ? make_blocks(seed, format, n_rows * format_row_bytes(format, n_columns), spread.radius)
+            : make_floats(seed, format, n_rows * n_columns, spread);
     assert(specimen->n_tensors < (int)ARRAY_SIZE(specimen->tensors));
     struct tensor *tensor = &specimen->tensors[specimen->n_tensors++];
-    *tensor = (struct tensor){data, specimen->format, n_rows, n_columns, false, 0};
+    *tensor = (struct tensor){data, format, n_rows, n_columns, false, 0};
     *out = tensor;
     return 0;
 }
@@ -70,7 +119,7 @@ void specimen_init(struct specimen *specimen, struct specimen_shape shape, enum 
         .n_layers = shape.n_layers,
         .n_vocab = shape.n_vocab,
         .width = shape.width,
-        .mlp_width = MLP_WIDTH,
+        .mlp_width = shape.mlp_width ?: MLP_WIDTH,
         .attention = shape.attention,
         .qkv_bias = biased,
         .output_bias = biased,

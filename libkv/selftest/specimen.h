@@ -19,12 +19,14 @@ enum specimen_part {
      * cache the same codes; nor, if this is alone, the logits, so that draws can be compared.
      */
     SPECIMEN_EXACT = 1 << 5,
+    SPECIMEN_MIXED = 1 << 6, /* The matrices are in every quantised format, and in `format`. */
 };
 
 struct specimen_shape {
     unsigned parts;
     int n_layers, n_vocab, width;
     struct layer_shape attention;
+    int mlp_width; /* 0 for the usual one */
 };
 
 struct specimen {
@@ -35,6 +37,9 @@ struct specimen {
     int n_tensors;
 };
 
-/* `format` is bf16 or f16. The program points into *specimen, which must not move. */
+/*
+ * `format` is any but f32. If it is quantised, vectors are bf16, and so are exact embeddings. The
+ * program points into *specimen, which must not move.
+ */
 void specimen_init(struct specimen *specimen, struct specimen_shape shape, enum format format);
 void specimen_destroy(struct specimen *specimen);

@@ -7,7 +7,9 @@
 
 enum {
     N_SEQS = 19,
-    CHUNK = 75, /* of the long prompt: it ends inside a page */
+    N_BRIEF_SEQS = 5, /* those with prompts */
+    CHUNK = 75,       /* of the long prompt: it ends inside a page */
+    DRAFT_ROWS = 4,
     N_ROWS_MAX = 80,
     MOVED_SEQ = 3, /* It has a full page and a partial one. */
     SEQ_PAGES = DIV_UP(TRIAL_PROMPT_MAX + 32, PAGE_TOKENS),
@@ -20,6 +22,9 @@ static const step short_prompts[] = {{0, 1}, {0, 0, 3}, {0, 1, 9, 18, 2}};
 
 /* Batches of this many sequences decode. Sizes recur, since a graph is recorded and replayed. */
 static const int decodes[] = {1, 1, 3, 3, N_SEQS, N_SEQS, 7, 2, 13, 1};
+
+/* Decodes that have guessed at their next tokens. */
+static const step drafts = {DRAFT_ROWS, 1, 2};
 
 struct run {
     const struct trial *trial;
@@ -70,7 +75,7 @@ static void add_rows(struct run *run, int seq, int n_rows)
             (int32_t)(random_at(seq, position) % program->n_choices);
         if (n_left % 3 == 1)
             continue; /* Some rows have no output, so that selecting matters. */
-        run->phases[batch->n_outputs] = n_rows > 1 ? TRIAL_PREFILL : TRIAL_DECODE;
+        run->phases[batch->n_outputs] = n_rows > DRAFT_ROWS ? TRIAL_PREFILL : TRIAL_DECODE;
         run->outputs[batch->n_outputs++] = (struct batch_output){
             .row = row,
             .sampling = next_sampling(run),
@@ -157,19 +162,19 @@ static int run_steps(struct run *run, struct error *error)
     int r = 0, n_left;
     for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(short_prompts); i++)
         r = run_step(run, short_prompts[i], error);
-    if (r < 0 || run->trial->n_prompt == 0)
-        return r;
-    if (run->trial->transfers)
+    if (r >= 0 && run->trial->transfers)
         r = move_pages(run, error);
     while (r >= 0 && (n_left = run->trial->n_prompt - run->lengths[0]) > 0)
         r = run_step(run, (step){MIN(n_left, CHUNK), 1}, error);
+    if (run->trial->brief)
+        return r;
     for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(decodes); i++) {
         step rows = {0};
         for (int seq = 0; seq < decodes[i]; seq++)
             rows[seq] = 1;
         r = run_step(run, rows, error);
     }
-    return r;
+    return r < 0 ? r : run_step(run, drafts, error);
 }
 
 int trial_run(const struct trial *trial, const struct backend_class *class,
@@ -177,7 +182,7 @@ int trial_run(const struct trial *trial, const struct backend_class *class,
 {
     struct backend_config sized = *config;
     sized.max_tokens = sized.max_outputs = N_ROWS_MAX;
-    sized.max_seqs = N_SEQS;
+    sized.max_seqs = trial->brief ? N_BRIEF_SEQS : N_SEQS;
     sized.context = SEQ_PAGES * PAGE_TOKENS;
     sized.n_pages = SEQ_PAGES + 2 * N_SEQS;
 

@@ -9,9 +9,10 @@ enum trial_phase { TRIAL_BOTH, TRIAL_PREFILL, TRIAL_DECODE };
 
 struct trial {
     const struct program *program;
-    int n_prompt;            /* of the longest sequence; with 0, only three small steps are run */
+    int n_prompt;            /* of the longest sequence */
     enum trial_phase judged; /* the rows that count */
     float tolerance;
+    bool brief;     /* The prompts are not followed by decodes. */
     bool scores;    /* Some outputs are given their token. */
     bool transfers; /* A sequence's pages are copied, and go to the host and back. */
 

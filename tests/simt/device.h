@@ -162,10 +162,35 @@ DEVICE void ldmatrix_x4_trans(uint32_t out[4], const void *row, SIMT_SITE)
     simt_ldmatrix(out, row, true, site);
 }
 
+DEVICE void simt_mma(float c[4], const uint32_t a[4], uint2 b, bool bf16, simt_site site)
+{
+    float4 d = simt_warp_mma({c[0], c[1], c[2], c[3]}, {a[0], a[1], a[2], a[3]}, b, bf16, site);
+    c[0] = d.x, c[1] = d.y, c[2] = d.z, c[3] = d.w;
+}
+
 DEVICE void mma_16x8x16(float c[4], const uint32_t a[4], uint32_t b0, uint32_t b1, SIMT_SITE)
 {
-    float4 d = simt_warp_mma({c[0], c[1], c[2], c[3]}, {a[0], a[1], a[2], a[3]}, {b0, b1}, site);
-    c[0] = d.x, c[1] = d.y, c[2] = d.z, c[3] = d.w;
+    simt_mma(c, a, {b0, b1}, false, site);
+}
+
+DEVICE void mma_16x8x16_bf16(float c[4], const uint32_t a[4], uint32_t b0, uint32_t b1, SIMT_SITE)
+{
+    simt_mma(c, a, {b0, b1}, true, site);
+}
+
+template <typename T> DEVICE T __ldcs(const T *address)
+{
+    return *address;
+}
+
+/* Each nibble of the selector picks a byte, of which 0 to 3 are `low`'s. */
+DEVICE unsigned __byte_perm(unsigned low, unsigned high, unsigned selector)
+{
+    auto byte = [&](int i) {
+        unsigned pick = selector >> 4 * i;
+        return ((pick & 4 ? high : low) >> pick % 4 * 8 & 255) << 8 * i;
+    };
+    return byte(0) | byte(1) | byte(2) | byte(3);
 }
 
 DEVICE float __uint_as_float(unsigned bits)
@@ -243,4 +268,9 @@ DEVICE uint32_t fma_f16x2(uint32_t a, uint32_t b, uint32_t c)
 DEVICE uint16_t bf16_from_float(float value)
 {
     return isnan(value) ? 0x7fff : simt_round_off(__float_as_uint(value), 16);
+}
+
+DEVICE uint32_t bf16x2_from_floats(float low, float high)
+{
+    return bf16_from_float(low) | (uint32_t)bf16_from_float(high) << 16;
 }

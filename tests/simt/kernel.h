@@ -42,7 +42,7 @@ uint64_t simt_warp_shuffle(unsigned mask, uint64_t value, unsigned source, struc
 uint32_t simt_warp_ballot(unsigned mask, bool vote, struct simt_site site);
 /* `row` is what this lane has read from the address that it gave. */
 uint4 simt_warp_load_matrices(uint4 row, bool transposed, struct simt_site site);
-float4 simt_warp_mma(float4 c, uint4 a, uint2 b, struct simt_site site);
+float4 simt_warp_mma(float4 c, uint4 a, uint2 b, bool bf16, struct simt_site site);
 
 /* Each aborts unless `address` suits a 16-byte operand in that kind of memory. */
 void simt_async_check_shared(const void *address, const char *instruction);

@@ -72,22 +72,22 @@ uint4 simt_warp_load_matrices(uint4 row, bool transposed, struct simt_site site)
     return (uint4){out[0], out[1], out[2], out[3]};
 }
 
-static inline void unpack(float *out, uint32_t pair)
+static inline void unpack(float *out, uint32_t pair, bool bf16)
 {
-    out[0] = f16_to_f32(pair);
-    out[1] = f16_to_f32(pair >> 16);
+    out[0] = bf16 ? bf16_to_f32(pair) : f16_to_f32(pair);
+    out[1] = bf16 ? bf16_to_f32(pair >> 16) : f16_to_f32(pair >> 16);
 }
 
-float4 simt_warp_mma(float4 c, uint4 a, uint2 b, struct simt_site site)
+float4 simt_warp_mma(float4 c, uint4 a, uint2 b, bool bf16, struct simt_site site)
 {
     struct buffer *buffer = &buffers[simt_block_turn()];
     unsigned i = lane() / 4, j = lane() % 4 * 2;
-    unpack(&buffer->a[i][j], a.x);
-    unpack(&buffer->a[i + 8][j], a.y);
-    unpack(&buffer->a[i][j + 8], a.z);
-    unpack(&buffer->a[i + 8][j + 8], a.w);
-    unpack(&buffer->b[i][j], b.x);
-    unpack(&buffer->b[i][j + 8], b.y);
+    unpack(&buffer->a[i][j], a.x, bf16);
+    unpack(&buffer->a[i + 8][j], a.y, bf16);
+    unpack(&buffer->a[i][j + 8], a.z, bf16);
+    unpack(&buffer->a[i + 8][j + 8], a.w, bf16);
+    unpack(&buffer->b[i][j], b.x, bf16);
+    unpack(&buffer->b[i][j + 8], b.y, bf16);
     meet_all(site);
 
     c.x += simt_dot(buffer->a[i], buffer->b[j], 16);

@@ -14,11 +14,8 @@ static void shorten(struct trial *trial, int length)
         trial->lengths[s] = MIN(trial->lengths[s], length);
 }
 
-static void assert_agrees(struct trial *trial, bool quantise, int chunk, float tolerance)
+static void assert_close(const struct trial *trial, results got, results expected, float tolerance)
 {
-    static results expected, got;
-    trial_run(trial, &backend_ref, NULL, quantise, 1, N_ROWS_MAX, expected);
-    trial_run(trial, &backend_cuda, NULL, quantise, 1, chunk, got);
     int n = 0, n_ties = 0;
     for (int s = 0; s < N_SEQS; s++) {
         for (int i = 0; i < trial->lengths[s]; i++, n++) {
@@ -29,6 +26,14 @@ static void assert_agrees(struct trial *trial, bool quantise, int chunk, float t
         }
     }
     assert_in_range(n_ties, 0, 1 + n / 10);
+}
+
+static void assert_agrees(struct trial *trial, enum weights weights, int chunk, float tolerance)
+{
+    static results expected, got;
+    trial_run(trial, &backend_ref, NULL, weights, 1, N_ROWS_MAX, expected);
+    trial_run(trial, &backend_cuda, NULL, weights, 1, chunk, got);
+    assert_close(trial, got, expected, tolerance);
 }
 
 /*
@@ -43,7 +48,7 @@ static void prefill_agrees_with_ref(void **state)
         CLEANUP(trial_destroy) struct trial trial;
         trial_init(&trial, seed, FORMAT_F16);
         shorten(&trial, seed == 5 ? 150 : 70);
-        assert_agrees(&trial, false, N_ROWS_MAX, F16_TOLERANCE);
+        assert_agrees(&trial, WEIGHTS_NATIVE, N_ROWS_MAX, F16_TOLERANCE);
     }
 }
 
@@ -53,7 +58,7 @@ static void decode_agrees_with_ref(void **state)
         CLEANUP(trial_destroy) struct trial trial;
         trial_init(&trial, seed, FORMAT_F16);
         shorten(&trial, seed == 5 ? 70 : 20);
-        assert_agrees(&trial, false, 1, F16_TOLERANCE);
+        assert_agrees(&trial, WEIGHTS_NATIVE, 1, F16_TOLERANCE);
     }
 }
 
@@ -62,7 +67,7 @@ static void a_group_of_more_queries_than_a_tile(void **state)
     CLEANUP(trial_destroy) struct trial trial;
     trial_init(&trial, TRIAL_WIDE_GROUP, FORMAT_F16);
     shorten(&trial, 6);
-    assert_agrees(&trial, false, 2, F16_TOLERANCE);
+    assert_agrees(&trial, WEIGHTS_NATIVE, 2, F16_TOLERANCE);
 }
 
 /* With three tiles of keys, so that shared memory is used again. */
@@ -73,7 +78,7 @@ static void every_kernel_once(void **state)
     trial.lengths[0] = 135;
     trial.lengths[1] = 1;
     trial.lengths[2] = 0;
-    assert_agrees(&trial, true, N_ROWS_MAX, 6e-2F);
+    assert_agrees(&trial, WEIGHTS_Q8_0, N_ROWS_MAX, 6e-2F);
 }
 
 static void other_formats_agree_with_ref(void **state)
@@ -83,7 +88,64 @@ static void other_formats_agree_with_ref(void **state)
         CLEANUP(trial_destroy) struct trial trial;
         trial_init(&trial, seed, ANY_FORMAT);
         shorten(&trial, seed % 3 == 2 ? 40 : 8);
-        assert_agrees(&trial, seed >= 3, chunks[seed % 3], seed >= 3 ? 6e-2F : 3e-2F);
+        assert_agrees(&trial, seed >= 3 ? WEIGHTS_Q8_0 : WEIGHTS_NATIVE, chunks[seed % 3],
+                      seed >= 3 ? 6e-2F : 3e-2F);
+    }
+}
+
+/* The same values as f32, with which ref rounds no activation. */
+static void dequantise(struct tensor *tensor)
+{
+    float *values = xcalloc((size_t)tensor->n_rows * tensor->n_columns, sizeof *values);
+    for (int row = 0; row < tensor->n_rows; row++)
+        tensor_read_row(tensor, row, values + row * tensor->n_columns);
+    free((void *)tensor->data);
+    *tensor = (struct tensor){values, FORMAT_F32, tensor->n_rows, tensor->n_columns, false, 0};
+}
+
+/* Odd seeds have floats among the quantised matrices, and a tied embedding. */
+static void mixed_and_interleaved_matrices_agree_with_their_values(void **state)
+{
+    static const int chunks[] = {1, 8, N_ROWS_MAX};
+    static results expected, got;
+    for (int seed = 1; seed <= 6; seed++) {
+        CLEANUP(trial_destroy) struct trial trial;
+        trial_init(&trial, seed, ANY_QUANTISED);
+        shorten(&trial, seed % 3 == 2 ? 40 : 8);
+        struct program *program = &trial.program;
+        for (int i = 0, n = 0; i < program->n_ops; i++) {
+            const struct op *op = &program->ops[i];
+            if (op->kind != OP_LINEAR)
+                continue;
+            struct tensor *matrix = (struct tensor *)op->weight;
+            if (seed % 2 && n++ % 4 == 0)
+                dequantise(matrix);
+            if (matrix->n_rows % program->rope_dim == 0)
+                matrix->interleaved = program->rope_dim;
+        }
+        if (seed % 2)
+            program->ops[0].weight = program->ops[program->n_ops - 2].weight;
+
+        trial_run(&trial, &backend_cuda, NULL, WEIGHTS_NATIVE, 1, chunks[seed % 3], got);
+        for (int i = 0; i < trial.n_tensors; i++)
+            dequantise(&trial.tensors[i]);
+        trial_run(&trial, &backend_ref, NULL, WEIGHTS_NATIVE, 1, N_ROWS_MAX, expected);
+        assert_close(&trial, got, expected, 3e-2F);
+    }
+}
+
+static void quantised_weights_take_about_their_size_in_the_file(void **state)
+{
+    for (int format = FORMAT_Q8_0; format < N_FORMATS; format++) {
+        CLEANUP(specimen_destroy) struct specimen specimen;
+        specimen_init(&specimen, (struct specimen_shape){0, 1, 256, 256, {4, 1, 64}, 256}, format);
+        size_t size = 0;
+        for (const struct tensor *t = specimen.tensors; t < specimen.tensors + specimen.n_tensors;
+             t++)
+            size += t->n_rows * tensor_row_bytes(t);
+        struct backend_config config = {.max_tokens = 1, .max_seqs = 1, .max_outputs = 1};
+        assert_in_range(backend_cuda.measure(&specimen.program, &config).weight_bytes, size,
+                        size + size / 25);
     }
 }
 
@@ -97,7 +159,7 @@ static void the_order_of_warps_changes_no_bit(void **state)
         struct simt_settings settings = simt_get_settings();
         settings.order = (enum simt_order)order;
         simt_set_settings(settings);
-        trial_run(&trial, &backend_cuda, NULL, false, 1, 12, order ? other : first);
+        trial_run(&trial, &backend_cuda, NULL, WEIGHTS_NATIVE, 1, 12, order ? other : first);
         if (order)
             assert_memory_equal(first, other, sizeof first);
     }
@@ -110,7 +172,7 @@ static void a_later_nan_reaches_no_earlier_row(void **state)
     trial_init(&trial, 1, FORMAT_BF16);
     shorten(&trial, 30);
     trial.tokens[0][20] = N_VOCAB - 1;
-    trial_run(&trial, &backend_cuda, NULL, false, 1, N_ROWS_MAX, got);
+    trial_run(&trial, &backend_cuda, NULL, WEIGHTS_NATIVE, 1, N_ROWS_MAX, got);
     for (int s = 0; s < N_SEQS; s++)
         for (int i = 0; i < trial.lengths[s]; i++)
             assert_int_equal(got[s][i].token == CHOICE_NOT_FINITE, s == 0 && i >= 20);
@@ -122,7 +184,7 @@ static void a_decode_step_is_one_upload_one_graph_and_one_wait(void **state)
     CLEANUP(trial_destroy) struct trial trial;
     trial_init(&trial, 0, FORMAT_BF16);
     shorten(&trial, 5);
-    struct backend *backend = trial_open(&trial, &backend_cuda, NULL, false, 1);
+    struct backend *backend = trial_open(&trial, &backend_cuda, NULL, WEIGHTS_NATIVE, 1);
     struct simt_counters before = simt_get_counters();
     trial_run_chunks(&trial, backend, 1, got);
     struct simt_counters after = simt_get_counters();
@@ -146,6 +208,7 @@ static void run_once(const struct backend_class *class, const struct program *pr
     class->submit(backend, batch);
     assert_int_equal(class->collect(backend, choices, &error), 0);
     *step = simt_get_counters();
+    step->n_graph_launches -= before.n_graph_launches;
     step->n_products -= before.n_products;
     step->n_pageable_uploads -= before.n_pageable_uploads;
 }
@@ -156,7 +219,8 @@ static void long_histories_arrive_without_being_pinned(void **state)
     enum { N_TOKENS = 30000, N_OUTPUTS = 50 };
     static int32_t history[2 * N_TOKENS];
     CLEANUP(specimen_destroy) struct specimen specimen;
-    specimen_init(&specimen, (struct specimen_shape){0, 1, N_TOKENS, 32, {1, 1, 64}}, FORMAT_F16);
+    specimen_init(&specimen, (struct specimen_shape){0, 1, N_TOKENS, 32, .attention = {1, 1, 64}},
+                  FORMAT_F16);
     int n = specimen.program.n_choices;
     for (int i = 0; i < 2 * n; i++)
         history[i] = i % n;
@@ -182,9 +246,10 @@ static void long_histories_arrive_without_being_pinned(void **state)
 /* The staging area holds two of this model's Q, K and V, so their one product takes two bands. */
 static void q8_0_products_are_widened_in_bands(void **state)
 {
-    enum { N = 20, N_MATRICES = 5 };
+    enum { N = 33, N_MATRICES = 5 };
     CLEANUP(specimen_destroy) struct specimen specimen;
-    specimen_init(&specimen, (struct specimen_shape){SPECIMEN_ATTENTION, 1, 50, 96, {3, 3, 64}},
+    specimen_init(&specimen,
+                  (struct specimen_shape){SPECIMEN_ATTENTION, 1, 50, 96, .attention = {3, 3, 64}},
                   FORMAT_BF16);
     int32_t tokens[N];
     struct batch_output outputs[N];
@@ -197,7 +262,7 @@ static void q8_0_products_are_widened_in_bands(void **state)
                                     .max_seqs = 1,
                                     .max_outputs = N,
                                     .context = N,
-                                    .n_pages = 2};
+                                    .n_pages = 3};
     struct batch batch = {tokens, &(struct batch_seq){0, N, 0, tokens}, outputs, N, 1, N};
     struct choice expected[N], got[N];
     struct simt_counters step;
@@ -208,47 +273,32 @@ static void q8_0_products_are_widened_in_bands(void **state)
         assert_true(fabsf(got[i].logprob - expected[i].logprob) < 6e-2F);
 }
 
-/* Wide enough that lanes loop, with operands that bf16 holds exactly. */
-static void gemv_is_exact_for_what_it_is_given(void **state)
+/* Too many for the GEMV, so that the graph has widening in it. */
+static void short_runs_with_an_output_for_each_row_are_one_graph(void **state)
 {
-    enum { N = 13, K = 1000, STRIDE = 1024, ROWS = 7 };
-    static float weights[N][K], sums[ROWS][N];
-    static uint16_t operand[ROWS][STRIDE], room[N][STRIDE];
-    uint64_t random = 0;
-    for (int i = 0; i < N * K; i++)
-        weights[i / K][i % K] = bf16_to_f32(f32_to_bits(random_signed(&random)) >> 16);
-    for (int i = 0; i < ROWS * K; i++)
-        operand[i / K][i % K] = f32_to_bits(random_signed(&random)) >> 16;
-    cudaStream_t stream = *state;
-
-    for (int trial = 0; trial < 2 * ROWS; trial++) {
-        int n_rows = 1 + trial / 2;
-        bool quantise = trial % 2;
-        void *source = on_device(weights, sizeof weights, stream);
-        struct product_args args = {
-            {on_device(room, sizeof room, stream),
-             quantise ? on_device(room, sizeof room, stream) : NULL, N, STRIDE, false},
-            {on_device(operand, n_rows * sizeof *operand, stream), STRIDE, false},
-            {on_device(sums, n_rows * sizeof *sums, stream), NULL, N}};
-        assert_int_equal(kernel_pack(source, FORMAT_F32, K, args.matrix, stream), cudaSuccess);
-        assert_int_equal(kernel_gemv(&args, n_rows, stream), cudaSuccess);
-        from_device(sums, args.out.data, n_rows * sizeof *sums, stream);
-        assert_false(cudaFree(source) || cudaFree(args.matrix.values) ||
-                     cudaFree(args.matrix.scales) || cudaFree(args.in.data));
-
-        for (int i = 0; i < n_rows * N; i++) {
-            double expected = 0;
-            for (int k = 0; k < K; k += Q8_BLOCK) {
-                int8_t block[Q8_BLOCK];
-                int n = MIN(Q8_BLOCK, K - k);
-                double scale = f16_to_f32(f16_from_f32(q8_quantise(&weights[i % N][k], n, block)));
-                for (int j = 0; j < n; j++)
-                    expected += (quantise ? scale * block[j] : weights[i % N][k + j]) *
-                                bf16_to_f32(operand[i / N][k + j]);
-            }
-            assert_true(fabs(sums[i / N][i % N] - expected) < 1e-4);
-        }
+    enum { RUN = 11, N = 3 * RUN };
+    CLEANUP(specimen_destroy) struct specimen specimen;
+    unsigned parts = SPECIMEN_ATTENTION | SPECIMEN_ROPE;
+    specimen_init(&specimen, (struct specimen_shape){parts, 1, 50, 64, {2, 1, 64}, 32},
+                  FORMAT_Q5_0);
+    int32_t tokens[N];
+    struct batch_output outputs[N];
+    for (int i = 0; i < N; i++) {
+        tokens[i] = i;
+        outputs[i] = (struct batch_output){i, .score = &tokens[i]};
     }
+    struct backend_config config = {
+        .max_tokens = N + 1, .max_seqs = N + 1, .max_outputs = N + 1, .context = RUN, .n_pages = 3};
+    struct batch_seq seqs[] = {
+        {0, RUN, 0, tokens}, {RUN, RUN, 0, tokens + 1}, {2 * RUN, RUN, 0, tokens + 2}};
+    struct batch batch = {tokens, seqs, outputs, N, ARRAY_SIZE(seqs), N};
+    struct choice expected[N], got[N];
+    struct simt_counters step;
+    run_once(&backend_ref, &specimen.program, &config, &batch, expected, &step);
+    run_once(&backend_cuda, &specimen.program, &config, &batch, got, &step);
+    assert_int_equal(step.n_graph_launches, 1);
+    for (int i = 0; i < N; i++)
+        assert_true(fabsf(got[i].logprob - expected[i].logprob) < 6e-2F);
 }
 
 static void sample_some(int n_logits, int n_outputs, cudaStream_t stream)
@@ -318,12 +368,14 @@ int main(void)
         cmocka_unit_test(a_group_of_more_queries_than_a_tile),
         cmocka_unit_test(every_kernel_once),
         cmocka_unit_test(other_formats_agree_with_ref),
+        cmocka_unit_test(mixed_and_interleaved_matrices_agree_with_their_values),
+        cmocka_unit_test(quantised_weights_take_about_their_size_in_the_file),
         cmocka_unit_test(the_order_of_warps_changes_no_bit),
         cmocka_unit_test(a_later_nan_reaches_no_earlier_row),
         cmocka_unit_test(a_decode_step_is_one_upload_one_graph_and_one_wait),
         cmocka_unit_test(long_histories_arrive_without_being_pinned),
         cmocka_unit_test(q8_0_products_are_widened_in_bands),
-        cmocka_unit_test(gemv_is_exact_for_what_it_is_given),
+        cmocka_unit_test(short_runs_with_an_output_for_each_row_are_one_graph),
         cmocka_unit_test(sampling_chooses_as_ref_does),
     };
     const struct CMUnitTest few[] = {cmocka_unit_test(every_kernel_once),

@@ -43,7 +43,8 @@ static int set_up(void **state)
     simt_set_settings(settings);
     struct rig *rig = *state = xcalloc(1, sizeof *rig);
     specimen_init(&rig->specimen,
-                  (struct specimen_shape){SPECIMEN_ATTENTION, 2, 16, 32, {1, 1, 64}}, FORMAT_F16);
+                  (struct specimen_shape){SPECIMEN_ATTENTION, 2, 16, 32, .attention = {1, 1, 64}},
+                  FORMAT_F16);
     rig->page_bytes = backend_cuda.measure(&rig->specimen.program, &config).page_bytes;
     rig->backend = open_backend(rig);
     return 0;

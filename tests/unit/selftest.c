@@ -156,6 +156,21 @@ static void share_one_layer(struct program *program)
         op->layer = 0;
 }
 
+static enum format misread_format = FORMAT_Q5_K;
+
+static void misread_rows(struct program *program)
+{
+    static struct tensor copies[64];
+    for (int i = 0; i < program->n_ops; i++) {
+        struct op *op = &program->ops[i];
+        if (op->kind == OP_LINEAR && op->weight->format == misread_format) {
+            copies[i] = *op->weight;
+            copies[i].interleaved = 4;
+            op->weight = &copies[i];
+        }
+    }
+}
+
 static void lose_a_far_page(struct batch *batch)
 {
     static int32_t pages[64];
@@ -187,6 +202,7 @@ static const struct fault faults[] = {
     {"gate", "q8_0", gate_with_up, .only_quantised = true},
     {"prefill, heads of 64", "bf16", .in_program = store_keys_as_values},
     {"decode, heads of 64", "bf16", .in_batch = lose_a_far_page},
+    {"stored output matrix", "q5_k", .in_program = misread_rows},
     {"rope", "bf16", .in_program = detune_one_frequency},
     {"qk norm", "bf16", .in_program = skip_qk_norm},
     {"biases", "bf16", .in_program = skip_biases},
@@ -260,20 +276,34 @@ static void cpu_passes_and_faults_fail_in_their_own_rows(void **state)
     }
 }
 
-static void the_quick_form_passes_cpu_in_four_opens(void **state)
+static void the_quick_form_passes_cpu_in_five_opens(void **state)
 {
     static const struct fault none;
     struct error error;
     planted = &none;
-    assert_int_equal(run_faulty(true, 1, 4, NULL, &error), 0);
+    assert_int_equal(run_faulty(true, 1, 5, NULL, &error), 0);
 }
 
 static void the_quick_form_finds_every_fault(void **state)
 {
     for (planted = faults; planted < faults + N_FAULTS; planted++) {
         struct error error;
-        if (run_faulty(true, 1, 6, NULL, &error) != -EDOM)
+        if (run_faulty(true, 1, 7, NULL, &error) != -EDOM)
             fail_msg("it missed the fault of %s", planted->name);
+    }
+}
+
+static void one_quick_case_finds_a_fault_in_any_format(void **state)
+{
+    enum { ROW = 3 };
+    static const struct fault fault = {.in_program = misread_rows};
+    planted = &fault;
+    for (int format = FORMAT_Q8_0; format < N_FORMATS; format++) {
+        CLEANUP(buf_free) struct buf table = {0};
+        struct error error;
+        misread_format = format;
+        run_faulty(true, ROW, ROW, &table, &error);
+        assert_non_null(strstr(buf_string(&table), " inf "));
     }
 }
 
@@ -290,8 +320,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(cpu_passes_and_faults_fail_in_their_own_rows),
-        cmocka_unit_test(the_quick_form_passes_cpu_in_four_opens),
+        cmocka_unit_test(the_quick_form_passes_cpu_in_five_opens),
         cmocka_unit_test(the_quick_form_finds_every_fault),
+        cmocka_unit_test(one_quick_case_finds_a_fault_in_any_format),
         cmocka_unit_test(the_error_names_the_first_bad_case),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
