@@ -22,6 +22,7 @@ static int choose_sizes(const struct options *options, struct compute *compute, 
     config->max_tokens = options->step_tokens ?: on_card ? 4096 : 256;
     config->max_seqs = options->max_seqs ?: on_card ? 256 : 64;
     config->max_seqs = MIN(config->max_seqs, config->max_tokens);
+    config->speculates = strcmp(options->speculate, "auto") == 0;
     config->shared = options->shared;
     config->fit_kv = !options->kv_memory;
     if (strcmp(options->eviction, "tail") == 0)

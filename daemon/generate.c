@@ -143,6 +143,10 @@ static void write_done(struct writer *writer, const struct request *request)
     writer_unsigned(writer, "output_tokens", generation->tokens.n);
     if (generation->n_truncated)
         writer_unsigned(writer, "truncated_tokens", generation->n_truncated);
+    if (result->n_drafted) {
+        writer_int(writer, "drafted_tokens", result->n_drafted);
+        writer_int(writer, "accepted_tokens", result->n_accepted);
+    }
     writer_close(writer);
 
     int64_t now = clock_ns();

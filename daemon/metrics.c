@@ -74,6 +74,8 @@ static void add_counted(struct page_text *page)
         {"requests_total", "Requests that have ended in the engine.", FIELD(n_requests), .n = 1},
         {"prompt_tokens_total", "Their prompts' tokens.", FIELD(n_prompt_tokens), .n = 1},
         {"output_tokens_total", "Tokens of replies.", FIELD(n_output_tokens), .n = 1},
+        {"drafted_tokens_total", "Guesses at tokens of replies.", FIELD(n_drafted_tokens), .n = 1},
+        {"accepted_tokens_total", "Guesses that saved a step.", FIELD(n_accepted_tokens), .n = 1},
         {"cache_hit_tokens_total", "Prompt tokens that were not computed.", FIELD(n_hit_tokens),
          N_TIERS, "tier", tier_names},
         {"errors_total", "Error events.", FIELD(n_errors), N_CODES, "code", codes},

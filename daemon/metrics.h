@@ -20,6 +20,7 @@ enum error_code {
 struct metrics {
     struct histogram queue_ms, first_token_ms, inter_token_ms;
     uint64_t n_requests, n_prompt_tokens, n_output_tokens; /* of those that reached the engine */
+    uint64_t n_drafted_tokens, n_accepted_tokens;
     uint64_t n_hit_tokens[N_TIERS], n_errors[N_CODES];
 };
 

@@ -22,6 +22,7 @@ static struct options *options_new(void)
         .weights = "native",
         .kv_type = "f16",
         .eviction = "tail",
+        .speculate = "auto",
         .kv_disk = "16G",
         .kv_pin = "50%",
         .first_token_target_ms = 500,

@@ -43,7 +43,7 @@ struct options {
     int n_models, model_lines[ENGINE_RUNNERS_MAX]; /* in the file, or 0 */
     const char *socket, *state_dir, *chat_template, *kv_memory, *model_memory; /* or NULL */
     const char *kv_ram, *kv_disk, *kv_pin; /* the first, or NULL */
-    const char *backend, *isa, *weights, *kv_type, *eviction;
+    const char *backend, *isa, *weights, *kv_type, *eviction, *speculate;
     int n_threads, device, max_queue, ready_fd;
     int context, max_seqs, step_tokens; /* or 0 */
     bool shared, check_config, self_test, profile;

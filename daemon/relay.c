@@ -53,6 +53,8 @@ static void count_job(const struct request *request)
     }
     for (int tier = 0; tier < N_TIERS; tier++)
         tenant->metrics.n_hit_tokens[tier] += result->n_reused[tier];
+    tenant->metrics.n_drafted_tokens += result->n_drafted;
+    tenant->metrics.n_accepted_tokens += result->n_accepted;
     if (generation->streams && request->server->options->shared)
         log_generation(&(struct generation_record){
             tenant->name, tenant->uid, request->served->name, generation->n_prompt,

@@ -150,6 +150,20 @@ static void write_users(struct writer *writer, const struct request *request)
     writer_close(writer);
 }
 
+static void write_speculation(struct writer *writer, const struct request *request)
+{
+    uint64_t n_drafted = 0, n_accepted = 0;
+    list_for_each (struct tenant, tenant, &request->server->tenants, link) {
+        if (request_may_see(request, tenant)) {
+            n_drafted += tenant->metrics.n_drafted_tokens;
+            n_accepted += tenant->metrics.n_accepted_tokens;
+        }
+    }
+    writer_string(writer, "speculate", request->server->options->speculate);
+    writer_unsigned(writer, "drafted_tokens", n_drafted);
+    writer_unsigned(writer, "accepted_tokens", n_accepted);
+}
+
 static void write_models(struct writer *writer, const struct request *request)
 {
     const struct server *server = request->server;
@@ -214,6 +228,7 @@ static void send_status(struct request *request)
     writer_bool(&writer, "admin", request->is_admin);
     if (request->is_admin)
         writer_unsigned(&writer, "steps", engine_steps(server->engine));
+    write_speculation(&writer, request);
     write_users(&writer, request);
     write_models(&writer, request);
     struct engine_status status = engine_status(server->engine, request_view(request));

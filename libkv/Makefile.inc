@@ -43,6 +43,8 @@ libkv_libkv_la_SOURCES = \
 	libkv/model/splice.c libkv/model/splice.h \
 	libkv/model/truncate.c libkv/model/truncate.h \
 	libkv/sched/admit.c libkv/sched/admit.h \
+	libkv/sched/draft.c libkv/sched/draft.h \
+	libkv/sched/lookup.c libkv/sched/lookup.h \
 	libkv/sched/pace.c libkv/sched/pace.h \
 	libkv/sched/scheduler.c libkv/sched/scheduler.h \
 	libkv/sched/sequence.c libkv/sched/sequence.h \

@@ -9,7 +9,7 @@ AM_TESTS_ENVIRONMENT = export CMOCKA_MESSAGE_OUTPUT=TAP BUILD_DIR='$(abs_builddi
 
 check_PROGRAMS += $(UNIT_TESTS)
 UNIT_TESTS = tests/unit/backend.test tests/unit/base.test tests/unit/cache.test \
-	tests/unit/client.test tests/unit/eviction.test tests/unit/fairness.test tests/unit/kv.test tests/unit/sampler.test tests/unit/scheduler.test
+	tests/unit/client.test tests/unit/draft.test tests/unit/eviction.test tests/unit/fairness.test tests/unit/kv.test tests/unit/sampler.test tests/unit/scheduler.test
 UNIT_LIBS = $(ENGINE_LIBS) $(CMOCKA_LIBS)
 tests_unit_backend_test_SOURCES = tests/unit/backend.c tests/support/trial.c tests/support/trial.h
 tests_unit_backend_test_LDADD = $(UNIT_LIBS)
@@ -25,6 +25,8 @@ tests_unit_sampler_test_SOURCES = tests/unit/sampler.c
 tests_unit_sampler_test_LDADD = $(UNIT_LIBS)
 tests_unit_eviction_test_SOURCES = tests/unit/eviction.c tests/support/fake.c tests/support/fake.h
 tests_unit_eviction_test_LDADD = $(UNIT_LIBS)
+tests_unit_draft_test_SOURCES = tests/unit/draft.c tests/support/fake.c tests/support/fake.h
+tests_unit_draft_test_LDADD = $(UNIT_LIBS)
 tests_unit_fairness_test_SOURCES = tests/unit/fairness.c tests/support/fake.c tests/support/fake.h
 tests_unit_fairness_test_LDADD = $(UNIT_LIBS)
 tests_unit_scheduler_test_SOURCES = tests/unit/scheduler.c tests/support/fake.c tests/support/fake.h
@@ -34,7 +36,7 @@ TESTS += $(UNIT_TESTS) tests/test_cache.py tests/test_durability.py tests/test_s
 	tests/test_installed.py tests/test_invariance.py tests/test_kvctl.py \
 	tests/test_kv_types.py \
 	tests/test_loading.py tests/test_models.py tests/test_protocol.py tests/test_replies.py \
-	tests/test_serving.py
+	tests/test_serving.py tests/test_speculation.py
 TESTS += tests/test_isas.py
 TESTS += tests/test_quotas.py tests/test_several_models.py tests/test_soak.py tests/test_tenants.py
 

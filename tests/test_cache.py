@@ -76,7 +76,7 @@ def test_a_smaller_disk_budget_applies_at_the_start(small, state):
 
 
 def test_no_cache_reaches_no_tier(small):
-    client = small("--kv-ram", "1M").connect()
+    client = small("--kv-ram", "1M", "--speculate", "off").connect()  # so that the replies overlap
     asks = [ASK | {"tokens": [i] * 100, "max_tokens": 300, "cache": False} for i in range(6)]
     assert {r["explain"]["reason"] for r in client.generate_all(asks)} == {"disabled"}
     settle(client)

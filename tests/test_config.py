@@ -104,6 +104,7 @@ def test_every_key_is_read(read):
         "first-token-target": "250",
         "max-seqs": "8",
         "step-tokens": "128",
+        "speculate": "off",
         "max-queue": "100",
         "idle-exit": "3600000",
         "drain-timeout": "12000",

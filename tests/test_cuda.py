@@ -11,6 +11,7 @@ import pytest
 from support import model_cases as cases
 from support import sessions, tiny
 from support.daemon import run_daemon
+from support.drafts import is_tested
 from support.paths import BUILD, DATA, SANITIZED
 
 DAEMON = BUILD / "tests" / "kvserved-simt"
@@ -66,6 +67,18 @@ def test_prefix_hits_and_preemption(serve, tmp_path):
     status = client.call("status")
     assert (status["backend"], status["isa"], status["kv"]["pages"]) == ("cuda", "sm_86", 7)
     assert status["preemptions"] > 0 and 0 < status["device"]["busy"] <= 1
+
+
+def test_the_rows_of_a_draft_go_as_decodes(serve, tmp_path):
+    folder = tiny.write_stammerer(tmp_path, {"num_key_value_heads": 1}, "F16")
+    flags = ["--model", folder, "--kv-memory", "1M"]
+    ask = ASK | {"tokens": [0, 1, 2, 3, 4] * 2 + [9, 0], "max_tokens": 30, "temperature": 0}
+    expected = serve(*flags, "--backend", "ref", "--speculate", "off").connect().generate(**ask)
+    daemon = serve(*flags, "--profile")
+    result = daemon.connect().generate(**ask)
+    assert assert_agree(result, expected, 0.02) == 30 and is_tested([result])
+    sessions.stop(daemon)
+    assert "profile: prefill 2 " in daemon.log()  # the prompt, in each layer
 
 
 KV_TYPES = [("nvfp4", 38, 0.2), ("fp8", 66, 0.1), ("q8", 66, 0.05)]

@@ -5,6 +5,7 @@ import random
 import pytest
 
 from support import tiny
+from support.drafts import count, is_tested
 
 SHAPE = {"model_type": "qwen3", "head_dim": 24, "num_attention_heads": 6, "num_hidden_layers": 3}
 PAGE_BYTES = 16 * 3 * 2 * (24 + 32) * 2  # at most
@@ -57,7 +58,7 @@ def connect(serve, folder, weights):
 @pytest.fixture
 def alone(connect, references, weights):
     if weights not in references:
-        client = connect("--threads", 1, "--step-tokens", 1024)
+        client = connect("--threads", 1, "--step-tokens", 1024, "--speculate", "off")
         references[weights] = bits([client.generate(**r, cache=False) for r in REQUESTS])
     return references[weights]
 
@@ -96,7 +97,7 @@ def test_preempted_and_evicted(connect, alone, cache):
 
 
 def test_paused(connect):
-    client = connect()
+    client = connect("--speculate", "off")  # or the reply could end before its last pause
     request = REQUESTS[5] | {"max_tokens": 3000}
     number = client.send("generate", **request)
     for _ in range(5):
@@ -107,6 +108,51 @@ def test_paused(connect):
             pass
         client.call("resume", target=number)
     assert bits([client.wait(number)]) == bits([client.generate(**request, cache=False)])
+
+
+@pytest.fixture(scope="module")
+def stammerer(tmp_path_factory):
+    changes = SHAPE | {"max_position_embeddings": 2**20}
+    return tiny.write_stammerer(tmp_path_factory.mktemp("stammerer"), changes)
+
+
+@pytest.fixture
+def speculate(serve, stammerer, weights):
+    flags = ["--model", stammerer, "--weights", weights, "--threads", 1, "--speculate"]
+    return lambda mode, *more: serve(*flags, mode, *more).connect()
+
+
+@pytest.mark.parametrize("kv_type", ["f16", "q8"])
+def test_speculated(speculate, kv_type):
+    """Alone, so that each kind of sampling has drafts; then in a crowd that is preempted."""
+    expected = bits(speculate("off", "--kv-type", kv_type).generate_all(REQUESTS))
+    client = speculate("auto", "--kv-type", kv_type, "--kv-memory", 40 * PAGE_BYTES)
+    results = [client.generate(**request) for request in REQUESTS]
+    assert bits(results) == expected and is_tested(results)
+    for temperature in {request["temperature"] for request in REQUESTS}:
+        pairs = zip(REQUESTS, results, strict=True)
+        assert count([r for ask, r in pairs if ask["temperature"] == temperature], "accepted")
+    while not client.call("status")["preemptions"]:
+        results = client.generate_all(REQUESTS)
+        assert bits(results) == expected and is_tested(results)
+
+
+def test_speculated_and_paused(speculate):
+    client = speculate("auto")
+    request = REQUESTS[2] | {"max_tokens": None}
+    number = client.send("generate", **request)
+    for _ in range(5):
+        client.events.clear()
+        while len(client.events.get(number, [])) < 30:
+            client.read()
+        assert client.call("pause", target=number)["found"]
+        while client.call("status")["running"]:
+            pass
+        client.call("resume", target=number)
+    client.call("cancel", target=number)
+    result = client.wait(number)
+    expected = speculate("off").generate(**request | {"max_tokens": len(result["tokens"])})
+    assert bits([result]) == bits([expected]) and is_tested([result])
 
 
 def test_beside_another_model_in_one_small_budget(connect, alone, model):

@@ -130,6 +130,15 @@ def test_errors(share):
 
 
 @needs_root
+def test_a_tenant_is_not_shown_the_drafts_of_another(share):
+    alice, bob, root = connect(share(), ALICE, BOB, ROOT)
+    result = alice.generate(prompt="why why", **ASK | {"max_tokens": 200})
+    n = result["usage"]["drafted_tokens"]
+    assert [ok(client, "status")["drafted_tokens"] for client in (alice, bob, root)] == [n, 0, n]
+    assert Metrics(bob)("drafted_tokens_total") == 0
+
+
+@needs_root
 def test_a_tenant_gets_their_own_series_and_an_administrator_all(share):
     alice, bob, root = connect(share(), ALICE, BOB, ROOT)
     alice.generate(tokens=[1] * 7, **ASK)

@@ -93,6 +93,7 @@ def steady(value):
     if not isinstance(value, dict):
         return value
     varying = {"id", "pid", "socket", "state_dir", "steps", "timing"}
+    varying |= {"drafted_tokens", "accepted_tokens"}  # The pace bounds drafts.
     return {k: steady(v) for k, v in value.items() if k not in varying and not k.endswith("_ms")}
 
 
@@ -104,8 +105,9 @@ def answers(client, op):
             send_data(client, number, [{"messages": [user("mine")]}, {"last": True}])
         found.append(client.wait(number))
         found += [event for event in client.events[number] if event["event"] == "data"]
-    if op == "metrics":  # How long things took is all that may vary.
-        return re.sub(r"(?m)^(\w+_seconds\w*(\{.*\})?) .*", r"\1", found[0]["text"])
+    if op == "metrics":  # What depends on how long things took is all that may vary.
+        timed = r"(?m)^(\w+_(?:seconds|drafted|accepted)\w*(\{.*\})?) .*"
+        return re.sub(timed, r"\1", found[0]["text"])
     return steady(found)
 
 

@@ -31,6 +31,9 @@ static void print_usage(const kvc_value *result)
             count_of(result, "output_tokens"), time_of(result, "first_token_ms"));
     if (report_speed(result) > 0)
         fprintf(stderr, ", then %.1f a second", report_speed(result));
+    if (count_of(result, "drafted_tokens"))
+        fprintf(stderr, "; %" PRId64 " of %" PRId64 " drafted tokens accepted",
+                count_of(result, "accepted_tokens"), count_of(result, "drafted_tokens"));
     fprintf(stderr, "; seed %" PRId64 "\n", int_of(result, "seed"));
 }
 

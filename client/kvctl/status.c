@@ -55,6 +55,11 @@ static int print_status(const kvc_value *status)
                string_of(status, "eviction"));
     report_add_tiers(&out, kvc_value_get(status, "tiers"));
     report_add_load(&out, status);
+    if (strcmp(string_of(status, "speculate"), "auto") == 0)
+        buf_printf(&out, "  drafts    %" PRId64 " of %" PRId64 " tokens accepted\n",
+                   int_of(status, "accepted_tokens"), int_of(status, "drafted_tokens"));
+    else
+        buf_add_string(&out, "  drafts    off\n");
     const kvc_value *card = kvc_value_get(status, "device");
     if (card)
         buf_printf(&out, "  card      %s, %s, busy %.1f%% of the time\n", string_of(card, "name"),

@@ -57,6 +57,8 @@ const struct setting settings[] = {
      RANGE(1, 4096)},
     {"step-tokens", "N", "the most tokens in one step (256; on a card 4096)",
      FIELD(COUNT, step_tokens), RANGE(1, 65536)},
+    {"speculate", "MODE", "guess a reply's next tokens from its context: auto or off",
+     FIELD(CHOICE, speculate), CHOICES("auto", "off")},
     {"max-queue", "N", "requests that may wait beyond --max-seqs (1024; shared, 8192)",
      FIELD(COUNT, max_queue), RANGE(0, 65536)},
     {"chat-template", "FILE", "a Jinja template to use in place of the models' own",

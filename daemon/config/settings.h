@@ -34,7 +34,7 @@ struct setting {
     const char *const *choices;
 };
 
-enum { N_SETTINGS = 42 };
+enum { N_SETTINGS = 43 };
 
 extern const struct setting settings[];
 

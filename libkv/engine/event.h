@@ -28,6 +28,7 @@ enum event_kind {
 struct job_result {
     enum finish finish;
     int n_reused[N_TIERS];
+    int n_drafted, n_accepted;
     int64_t admitted_ns; /* 0 if it never was */
     struct keys keys;    /* of its pages, if it has an owner */
     struct pin_excess refused_pin;

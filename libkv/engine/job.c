@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "sched/draft.h"
 
 /* A priority is a head start, so whoever has waited that much longer still goes first. */
 static const int64_t handicap_s[] = {
@@ -102,6 +103,8 @@ static void conclude(struct job *job, enum finish finish, struct engine_event *o
     result->finish = finish;
     result->admitted_ns = job->admitted_ns;
     memcpy(result->n_reused, job->seq.n_reused, sizeof result->n_reused);
+    result->n_drafted = job->seq.n_drafted;
+    result->n_accepted = job->seq.n_accepted;
     if (job->spec.explain && job->seq.n_reached >= job->seq.n_prompt) {
         struct explanation explanation = history_explain(history, &job->seq);
         explanation.n_steps = (int)job->n_steps;
@@ -141,8 +144,12 @@ bool job_advance(struct job *job, const struct choice *choices, struct list *eve
         struct engine_event *event = engine_event_add(events, EVENT_OUTPUT, job->spec.id);
         event->output.choice = choices[i];
         event->output.has_choice = true;
-        if (!job->spec.score)
-            return accept_token(job, event, events);
+        if (job->spec.score)
+            continue;
+        if (accept_token(job, event, events))
+            return true;
+        if (!draft_confirm(&job->spec.runner->scheduler, &job->seq))
+            return false;
     }
     bool ended = sequence_gap(&job->seq) == 0;
     if (ended)

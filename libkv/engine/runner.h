@@ -20,6 +20,7 @@ struct runner_config {
     int device;
     backend_report *profile;
     int n_threads, max_seqs, max_tokens;
+    bool speculates;
     int context; /* 0: the model's own */
     uint64_t kv_bytes;
     bool fit_kv;        /* Use less than that, if the weights leave less. */
@@ -62,6 +63,7 @@ struct runner {
     int64_t stalled_ns;     /* since when its scheduler is stalled; or 0 */
     bool dropped;           /* It is closed once its pages have stopped moving. */
     struct choice *choices; /* [max_seqs] */
+    struct batch_seq *rows; /* [max_seqs] on a card; or NULL */
 };
 
 /* Of the host's, for the weights and pages of all models. */

@@ -27,8 +27,8 @@ void pace_observe(struct pace *pace, const struct scheduler *s, int64_t ns)
         int64_t *usual = &s->planned[i]->usual_gap_ns;
         *usual += (ns - *usual) / (*usual ? 8 : 1);
     }
-    /* Decodes wait on memory, and say little about what one more token of a prompt costs. */
-    if (s->batch.n_tokens - s->batch.n_seqs < 3)
+    /* Decodes and drafts wait on memory, and say little about what a token of a prompt costs. */
+    if (s->batch.n_tokens - s->batch.n_seqs - s->n_draft < 3)
         return;
     double seen = (double)MAX(ns, 1) / s->work;
     pace->ns_per_work = pace->ns_per_work == 0 ? seen : (pace->ns_per_work + seen) / 2;

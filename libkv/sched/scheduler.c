@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "sched/admit.h"
+#include "sched/draft.h"
 
 /* The fewest tokens that prompts get in a step, however long that takes. */
 enum { PROMPT_TOKENS_MIN = 4 };
@@ -94,7 +95,7 @@ static int unplanned(const struct sequence *seq)
 
 static bool gives_output(const struct sequence *seq, int position)
 {
-    bool is_last = position + 1 == (int)seq->tokens.n;
+    bool is_last = position + 1 >= (int)seq->tokens.n; /* or is a guess */
     return seq->scores ? position >= seq->n_reached && !is_last : is_last;
 }
 
@@ -183,10 +184,13 @@ static void plan_everyone(struct scheduler *s, double work)
             plan_tokens(s, seq, 0, 1, 1);
     /* However slow the decodes are, prompts may take as long again. */
     work = fmax(work, 2 * s->work);
-    int least_total = s->batch.n_tokens + PROMPT_TOKENS_MIN;
+    int n_decodes = s->batch.n_tokens, least_total = n_decodes + PROMPT_TOKENS_MIN;
     list_for_each (struct lane, lane, &s->busy, link)
         if (lane->n_running > 0)
             plan_lane(s, lane, work, least_total);
+    /* Drafts have the prompts' allowance, in a step where no prompt wants any of it. */
+    if (s->config.speculates && s->batch.n_tokens == n_decodes)
+        draft_plan(s, work, least_total);
 }
 
 static void fill_batch(struct scheduler *s)
@@ -197,11 +201,12 @@ static void fill_batch(struct scheduler *s)
     list_for_each (struct sequence, seq, &s->running, link) {
         if (seq->n_planned == 0)
             continue;
+        int n_rows = seq->n_planned + seq->n_draft;
+        seq->draft = &batch->tokens[row + seq->n_planned];
         s->planned[batch->n_seqs] = seq;
-        batch->seqs[batch->n_seqs++] =
-            (struct batch_seq){row, seq->n_planned, seq->n_computed, seq->pages};
+        batch->seqs[batch->n_seqs++] = (struct batch_seq){row, n_rows, seq->n_computed, seq->pages};
         const int32_t *ids = seq->tokens.ids;
-        for (int at = seq->n_computed; at < seq->n_computed + seq->n_planned; at++, row++) {
+        for (int at = seq->n_computed; at < seq->n_computed + n_rows; at++, row++) {
             batch->tokens[row] = ids[at];
             if (gives_output(seq, at))
                 *output++ = (struct batch_output){row,
@@ -216,13 +221,13 @@ static void fill_batch(struct scheduler *s)
 
 void scheduler_plan(struct scheduler *s, double work)
 {
-    s->batch.n_tokens = s->batch.n_seqs = s->batch.n_outputs = 0;
+    s->batch.n_tokens = s->batch.n_seqs = s->batch.n_outputs = s->n_draft = 0;
     s->work = 0;
     s->n_steps++;
     admit_sequences(s);
     sort_lanes(s);
     list_for_each (struct sequence, seq, &s->running, link) {
-        seq->n_outputs = 0;
+        seq->n_outputs = seq->n_draft = 0;
         sequence_catch_up(seq, s->cache);
     }
     if (!(s->express = plan_express(s)))
@@ -255,7 +260,7 @@ void scheduler_advance(struct scheduler *s)
         int first = MAX(seq->n_computed, seq->n_paid);
         sequence_advance(seq, s->cache, s->hash);
         seq->n_paid = MAX(seq->n_computed, first);
-        seq->lane->served += (double)(seq->n_paid - first) / seq->account->weight;
+        seq->lane->served += (double)(seq->n_paid - first + seq->n_draft) / seq->account->weight;
     }
     level_lanes(s);
 }

@@ -13,6 +13,7 @@
 struct scheduler_config {
     int max_seqs, max_tokens; /* in a step; the second is at least the first */
     double attention_span;    /* program_attention_span */
+    bool speculates;
 };
 
 /* What the owner has measured, in the unit of work. It may change these at any time. */
@@ -52,6 +53,7 @@ struct scheduler {
     struct batch batch;
     struct sequence **planned; /* [batch.n_seqs]; the outputs are in the same order */
     double work;               /* of the batch, in tokens at position 0 */
+    int n_draft;               /* of its tokens */
 };
 
 void scheduler_init(struct scheduler *s, const struct scheduler_config *config,
@@ -95,5 +97,5 @@ int scheduler_demand(struct scheduler *s);
 void scheduler_plan(struct scheduler *s, double work);
 
 /* After the batch has run. Each planned sequence without a gap now wants a token, or its removal.
- */
+ * See draft_confirm for those with a draft. */
 void scheduler_advance(struct scheduler *s);

@@ -18,6 +18,7 @@ void sequence_destroy(struct sequence *seq)
     tokens_free(&seq->tokens);
     free(seq->pages);
     free(seq->keys);
+    lookup_destroy(&seq->lookup);
 }
 
 /* The key of the first `n` tokens of a page, all pages before which have theirs. */

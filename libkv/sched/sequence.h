@@ -10,6 +10,7 @@
 #pragma once
 
 #include "cache/cache.h"
+#include "sched/lookup.h"
 
 enum sequence_state { SEQUENCE_WAITING, SEQUENCE_RUNNING, SEQUENCE_PAUSED };
 
@@ -36,10 +37,14 @@ struct sequence {
     int n_reused[N_TIERS]; /* tokens that it did not have to compute, on the way there */
     int n_paid;            /* Its tenant is not charged again for these. */
     int n_planned;         /* tokens in the running step, */
-    int n_outputs;         /* and how many of them give a choice */
+    int n_draft;           /* guesses that follow them, */
+    int n_outputs;         /* and how many of both give a choice */
+    const int32_t *draft;  /* those guesses, in the batch */
     int32_t *pages;
     struct page_key *keys;
     int n_pages, n_keys;
+    struct lookup lookup;
+    int n_drafted, n_accepted; /* guesses in all; and those that saved it a step */
 };
 
 /* What it takes to hold all the known tokens. */

@@ -93,8 +93,12 @@ void fake_compute(struct fake_model *model)
             else if (*slot != hash)
                 fail_msg("position %d holds another sequence's keys", t);
         }
-        if (run->position + run->n_rows == (int)seq->tokens.n)
-            assert_int_equal(s->batch.outputs[n_outputs++].row, row - 1);
+        for (int n = (int)seq->tokens.n; n <= run->position + run->n_rows; n++) {
+            const struct batch_output *output = &s->batch.outputs[n_outputs++];
+            assert_int_equal(output->row, run->first_row + n - 1 - run->position);
+            assert_int_equal(output->n_history, n);
+            assert_int_equal(output->history[n - 1], s->batch.tokens[output->row]);
+        }
     }
     model->n_computed += row;
     assert_int_equal(row, s->batch.n_tokens);

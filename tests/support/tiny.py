@@ -178,6 +178,15 @@ def write_reciter(folder, script, template=CHATML, added=()):
     return folder
 
 
+def write_stammerer(folder, changes=(), dtype="BF16"):
+    """A random model that mostly counts round five tokens, until its context leads it astray."""
+    weights = random_weights(BASE | dict(changes))
+    for digit in range(5):
+        weights["model.embed_tokens.weight"][digit::5, digit] += 12
+        weights["lm_head.weight"][(digit + 1) % 5, digit] += 9
+    return write_model(folder, changes, dtype, weights=weights)
+
+
 def write_talker(folder, changes=(), template=CHATML, dtype="BF16"):
     """A random model whose likeliest tokens are letters, and pairs that no text is tokenised as."""
     pairs = [bytes([a, b]) for a in b"abcd" for b in b"efgh"]

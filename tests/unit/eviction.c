@@ -16,7 +16,7 @@ struct bench {
 static void bench_open(struct bench *bench, int n_pages, double attention_span)
 {
     bench->budget = (struct cache_budget){n_pages, n_pages, 0};
-    fake_open(&bench->model, &(struct scheduler_config){8, 4096, attention_span}, n_pages, 1,
+    fake_open(&bench->model, &(struct scheduler_config){8, 4096, attention_span, false}, n_pages, 1,
               &bench->budget);
 }
 

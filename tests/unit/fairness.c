@@ -39,7 +39,7 @@ static struct office *office_new(int n_pages, uint64_t seed)
     struct office *office = xcalloc(1, sizeof *office);
     office->random = seed << 32;
     office->budget = (struct cache_budget){n_pages, n_pages, 0};
-    fake_open(&office->model, &(struct scheduler_config){N_SLOTS, 256, INFINITY}, n_pages, 1,
+    fake_open(&office->model, &(struct scheduler_config){N_SLOTS, 256, INFINITY, false}, n_pages, 1,
               &office->budget);
     for (int i = 0; i < N_TENANTS; i++)
         office->tenants[i].account = (struct account){.id = i, .weight = 1};

@@ -1,9 +1,10 @@
 /*
  * A seeded simulation of schedulers and caches, with requests that come, pause and go at random,
- * sessions and pins, and a lower tier that is slow and sometimes fails.
+ * sessions and pins, drafts, and a lower tier that is slow and sometimes fails.
  */
 #include "base/alloc.h"
 #include "engine/pins.h"
+#include "sched/draft.h"
 #include "sched/pace.h"
 #include "sched/share.h"
 #include "tests/support/fake.h"
@@ -32,7 +33,7 @@ struct world {
     struct scheduler *schedulers[N_MODELS_MAX];
     struct request requests[N_REQUESTS];
     int n_models, n_started, n_live, round;
-    uint64_t n_hits, n_finished, n_misfits;
+    uint64_t n_hits, n_finished, n_misfits, n_drafted, n_accepted, n_cut_drafts;
     bool has_sessions;
     struct list pins;
     struct account accounts[N_TENANTS_MAX];
@@ -90,6 +91,8 @@ static void hold_pages(struct world *world, struct request *request)
 static void end_request(struct world *world, struct request *request)
 {
     world->n_hits += sequence_reused(&request->seq) > 0;
+    world->n_drafted += request->seq.n_drafted;
+    world->n_accepted += request->seq.n_accepted;
     if (world->has_sessions && request->seq.shared && random_below(&world->random, 2))
         hold_pages(world, request);
     scheduler_remove(&request->model->scheduler, &request->seq, true);
@@ -140,6 +143,24 @@ static void check_plan(const struct scheduler *s)
         assert_true(seq->n_planned > 0 || is_served(s, seq) ||
                     (seen_prompt && sequence_gap(seq) > 1));
         seen_prompt |= sequence_gap(seq) > 1 && seq->n_planned > 0;
+    }
+}
+
+/* A draft takes only a place that nobody wants, in a page that nobody else can find. */
+static void check_drafts(const struct scheduler *s)
+{
+    assert_in_range(s->batch.n_outputs, 0, s->config.max_seqs);
+    assert_true(s->config.speculates || s->n_draft == 0);
+    list_for_each (struct sequence, seq, &s->running, link) {
+        assert_int_equal(seq->n_pages, DIV_UP(seq->tokens.n, PAGE_TOKENS));
+        assert_true(s->n_draft == 0 || seq->n_planned == sequence_gap(seq) || is_served(s, seq));
+        if (seq->n_draft == 0)
+            continue;
+        const struct page *page = cache_page(s->cache, seq->pages[seq->n_pages - 1]);
+        assert_true(page->n_references == 1 && page->n_keyed == 0);
+        assert_true((int)seq->tokens.n + seq->n_draft <= seq->n_pages * PAGE_TOKENS);
+        assert_true((int)seq->tokens.n + seq->n_draft <
+                    CONTAINER_OF(seq, struct request, seq)->size);
     }
 }
 
@@ -195,6 +216,24 @@ static void check_nobody_starves(const struct world *world, const struct fake_mo
     assert_true(!best || best->model != model || best->seq.n_planned > 0 || moving);
 }
 
+/* Replies mostly repeat themselves, and may stop at any token. */
+static void reply(struct world *world, struct request *request)
+{
+    struct sequence *seq = &request->seq;
+    do {
+        bool repeats = seq->tokens.n >= 3 && random_below(&world->random, 8);
+        tokens_add(&seq->tokens, repeats ? seq->tokens.ids[seq->tokens.n - 3]
+                                         : (int32_t)random_below(&world->random, 3));
+        if ((int)seq->tokens.n == request->size || random_below(&world->random, 200) == 0) {
+            world->n_cut_drafts += seq->n_draft > 0;
+            world->n_finished++;
+            end_request(world, request);
+            return;
+        }
+    } while (draft_confirm(&request->model->scheduler, seq));
+    assert_int_equal(sequence_gap(seq), 1);
+}
+
 static void step(struct world *world, struct fake_model *model)
 {
     struct scheduler *s = &model->scheduler;
@@ -202,6 +241,7 @@ static void step(struct world *world, struct fake_model *model)
     scheduler_plan(s, random_below(&world->random, 60));
     if (world->n_tenants == 1)
         check_plan(s);
+    check_drafts(s);
     struct sequence *misfit = scheduler_misfit(s);
     if (misfit) {
         assert_true(world->budget.pinned_bytes > 0);
@@ -212,16 +252,11 @@ static void step(struct world *world, struct fake_model *model)
     }
     check_pages(world);
     fake_compute(model);
+    pace_observe(&(struct pace){0}, s, 1);
     scheduler_advance(s);
-    for (int i = 0; i < s->batch.n_seqs; i++) {
-        struct request *request = CONTAINER_OF(s->planned[i], struct request, seq);
-        if (sequence_gap(&request->seq) == 0)
-            tokens_add(&request->seq.tokens, (int32_t)random_below(&world->random, 3));
-        if ((int)request->seq.tokens.n == request->size) {
-            end_request(world, request);
-            world->n_finished++;
-        }
-    }
+    for (int i = 0; i < s->batch.n_seqs; i++)
+        if (sequence_gap(s->planned[i]) == 0)
+            reply(world, CONTAINER_OF(s->planned[i], struct request, seq));
     check_pages(world);
 }
 
@@ -236,7 +271,8 @@ static void open_world(struct world *world, int n_models)
         size_t page_bytes = 6 + 2 * world->n_models;
         int max_seqs = 1 + (int)random_below(&world->random, 8);
         struct scheduler_config config = {max_seqs,
-                                          max_seqs + (int)random_below(&world->random, 50), 100};
+                                          max_seqs + (int)random_below(&world->random, 50), 100,
+                                          random_below(&world->random, 4) > 0};
         fake_open(model, &config, (int)(world->budget.free_bytes / page_bytes), page_bytes,
                   &world->budget);
         model->has_tier = world->has_sessions;
@@ -249,7 +285,7 @@ static void open_world(struct world *world, int n_models)
 static void simulate(int n_models, int n_tenants, bool has_sessions)
 {
     uint64_t n_preemptions = 0, n_hits = 0, n_finished = 0, n_misfits = 0, n_loads = 0,
-             n_copies = 0;
+             n_copies = 0, n_drafted = 0, n_accepted = 0, n_cut_drafts = 0;
     for (uint64_t seed = 0; seed < 12; seed++) {
         CLEANUP(freep) struct world *world = xcalloc(1, sizeof *world);
         world->random = seed << 32;
@@ -277,9 +313,13 @@ static void simulate(int n_models, int n_tenants, bool has_sessions)
         n_hits += world->n_hits;
         n_finished += world->n_finished;
         n_misfits += world->n_misfits;
+        n_drafted += world->n_drafted;
+        n_accepted += world->n_accepted;
+        n_cut_drafts += world->n_cut_drafts;
     }
     /* Or else the simulation has stopped reaching what it is for. */
     assert_true(n_preemptions > 100 && n_hits > 50 && n_finished > 500);
+    assert_true(n_accepted > 1000 && n_drafted > n_accepted + 1000 && n_cut_drafts > 5);
     assert_true(!has_sessions || (n_loads > 500 && n_copies > 0 && n_misfits > 10));
 }
 
@@ -312,7 +352,7 @@ static void steps_beside_a_stream_keep_to_the_pace(void **state)
     struct account account = {.weight = 1};
     struct cache_budget budget = {1000, 1000, 0};
     CLEANUP(fake_close) struct fake_model model;
-    fake_open(&model, &(struct scheduler_config){4, 512, 1000}, 1000, 1, &budget);
+    fake_open(&model, &(struct scheduler_config){4, 512, 1000, true}, 1000, 1, &budget);
     struct scheduler *s = &model.scheduler;
     struct sequence seqs[2] = {{.rank = 0, .account = &account}, {.rank = 1, .account = &account}},
                     *stream = &seqs[0], *prompt = &seqs[1];

@@ -1,0 +1,89 @@
+#include "sched/lookup.h"
+
+#include <stdbool.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/random.h"
+
+/* A pair finds a match early. Where pairs are common, the longer n-gram finds the right one. */
+enum { SHORT_GRAM = 2, LONG_GRAM = 6, MATCH_MAX = SHORT_GRAM << (LOOKUP_CLASSES - 1) };
+
+/* The index forgets whatever collides, and so the start of a very long context. */
+enum { SLOTS_MAX = 1 << 16 };
+
+/* A hit rate is over about so many guesses. */
+enum { MEMORY = 8 };
+
+/* Between those of prose and of edited code. */
+static const float first_hit_rates[LOOKUP_CLASSES] = {0.3F, 0.55F, 0.75F, 0.9F, 0.95F};
+
+void lookup_destroy(struct lookup *lookup)
+{
+    free(lookup->ends);
+}
+
+static int class_of(int n_matched)
+{
+    return 31 - __builtin_clz(MIN(n_matched, MATCH_MAX) / SHORT_GRAM);
+}
+
+/* Notes the `n` tokens before `end`, and returns where they, or a collision, last ended. */
+static int exchange(struct lookup *lookup, const int32_t *ids, int end, int n)
+{
+    if (end < n)
+        return 0;
+    uint64_t hash = n;
+    for (int i = end - n; i < end; i++)
+        hash = random_at(hash, ids[i]);
+    int32_t *slot = &lookup->ends[hash % lookup->n_slots], earlier = *slot;
+    *slot = end;
+    return earlier < end ? earlier : 0;
+}
+
+static void score_guess(struct lookup *lookup, const int32_t *ids)
+{
+    bool hit = ids[lookup->source++] == ids[lookup->n_read];
+    float *rate = &lookup->hit_rates[class_of(lookup->n_matched)];
+    *rate += ((float)hit - *rate) / MEMORY;
+    lookup->n_matched = hit ? lookup->n_matched + 1 : 0;
+}
+
+/* A tie keeps the match that it has been following. */
+static void consider(struct lookup *lookup, const int32_t *ids, int source)
+{
+    int n = 0;
+    while (n < MIN(source, MATCH_MAX) && ids[source - 1 - n] == ids[lookup->n_read - 1 - n])
+        n++;
+    if (n >= SHORT_GRAM && n > lookup->n_matched) {
+        lookup->source = source;
+        lookup->n_matched = n;
+    }
+}
+
+void lookup_read(struct lookup *lookup, const struct tokens *tokens, int n_prompt)
+{
+    if (!lookup->ends) { /* Only now, so that a long queue has none. */
+        lookup->n_slots = (int)MIN(4 * tokens->capacity, SLOTS_MAX);
+        lookup->ends = xcalloc(lookup->n_slots, sizeof *lookup->ends);
+        memcpy(lookup->hit_rates, first_hit_rates, sizeof first_hit_rates);
+    }
+    while (lookup->n_read < (int)tokens->n) {
+        if (lookup->n_matched > 0)
+            score_guess(lookup, tokens->ids);
+        int end = ++lookup->n_read;
+        int near = exchange(lookup, tokens->ids, end, SHORT_GRAM);
+        int far = exchange(lookup, tokens->ids, end, LONG_GRAM);
+        if (end >= n_prompt) {
+            consider(lookup, tokens->ids, near);
+            consider(lookup, tokens->ids, far);
+        }
+    }
+}
+
+double lookup_chance(const struct lookup *lookup, int position)
+{
+    if (lookup->n_matched == 0)
+        return 0;
+    return lookup->hit_rates[class_of(lookup->n_matched + position - lookup->n_read)];
+}
