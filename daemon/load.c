@@ -4,8 +4,8 @@
 #include <malloc.h>
 
 #include "base/alloc.h"
+#include "base/catalog.h"
 #include "base/clock.h"
-#include "base/hub.h"
 #include "base/units.h"
 #include "base/utf8.h"
 #include "daemon/log.h"
@@ -22,14 +22,14 @@ bool models_is_stale(const struct served_model *served, const char *name)
         return false;
     CLEANUP(freep) char *folder = NULL;
     struct error ignored;
-    return hub_resolve(name ?: served->name, &folder, &ignored) < 0 ||
+    return catalog_resolve(name ?: served->name, &folder, &ignored) < 0 ||
            !is_loaded_from(served, folder);
 }
 
 static int load_text(struct load *load)
 {
     CLEANUP(freep) char *folder = NULL;
-    int r = hub_resolve(load->name, &folder, &load->error);
+    int r = catalog_resolve(load->name, &folder, &load->error);
     if (r < 0)
         return r;
     int n_loaded = 0;

@@ -1,8 +1,8 @@
 #include "daemon/plan.h"
 
 #include "base/alloc.h"
+#include "base/catalog.h"
 #include "base/file.h"
-#include "base/hub.h"
 #include "daemon/status.h"
 #include "kernels/kv.h"
 #include "model/gguf/keys.h"
@@ -95,7 +95,7 @@ static int measure(struct request *request, struct error *error)
     CLEANUP(outline_free) struct outline outline = {0};
     CLEANUP(gguf_model_closep) struct gguf_model *gguf = NULL;
     CLEANUP(program_free) struct program program = {0};
-    int r = hub_resolve(request->model_name, &path, error);
+    int r = catalog_resolve(request->model_name, &path, error);
     if (r < 0)
         return r;
     r = file_is_folder(path) ? build_folder(path, &config, &outline, &program, error)

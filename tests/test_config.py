@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from support.ollama import LIBRARY, Store
 from support.paths import BUILD, DATA, SOURCE
 
 EXAMPLE = (DATA / "kvserved.conf").read_text()
@@ -174,6 +175,17 @@ def test_paths_are_relative_to_the_file(read, path, monkeypatch):
     assert settings["model"] == f"{here}/models/a,owner/name,{here}/./b/c,{here}/d,/home/u/e"
     assert (settings["socket"], settings["chat-template"]) == (f"{here}/s", f"{here}/t/u")
     assert settings["state-dir"] == "state"
+
+
+def test_a_model_is_a_name_unless_it_is_a_file(read, path, monkeypatch):
+    here = path.parent
+    Store(here / "ollama").add(f"{LIBRARY}/known/latest", b"")
+    monkeypatch.setenv("OLLAMA_MODELS", str(here / "ollama"))
+    (here / "models").mkdir()
+    (here / "models/a.gguf").touch()
+    names = ["owner/name:Q8_0", "llama3.2:1b", "known"]
+    settings = read("".join(f"model = {ref}\n" for ref in [*names, "models/a.gguf"]))
+    assert settings["model"] == ",".join([*names, f"{here}/models/a.gguf"])
 
 
 @pytest.mark.parametrize("value", ["/a#b;c", "/it's", "/a=b:c", "/é [x]", "/" + "a" * 180])

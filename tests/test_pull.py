@@ -174,7 +174,7 @@ def test_a_push_in_mid_pull_never_mixes_commits(hub, user, mirror):
 def test_bad_usage_asks_nothing_of_the_hub(hub, user, args):
     user.run(*args, status=2)
     assert user.err.startswith("kvctl: ")
-    assert user.err.endswith("usage: kvctl pull [--json] [-q|--quiet] [--system] [ID[@REVISION]]\n")
+    assert user.err.endswith("kvctl pull [--json] [-q|--quiet] [--system] [ID[:TAG][@REVISION]]\n")
     assert (user.out, hub.front.requests) == ("", [])
 
 

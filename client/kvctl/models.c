@@ -1,7 +1,7 @@
-/* kvctl models: a shared daemon's, or else those in the Hugging Face cache and those loaded. */
+/* kvctl models: a shared daemon's, or else those on this machine and those loaded. */
 #include <string.h>
 
-#include "base/hub.h"
+#include "base/catalog.h"
 #include "base/units.h"
 #include "client/kvctl/commands.h"
 #include "client/kvctl/connect.h"
@@ -23,24 +23,31 @@ static struct json_object *add_row(struct json_object *rows, const char *name, c
     return row;
 }
 
+/* One file may have several names. */
 static void add_loaded(struct json_object *rows, const kvc_value *model)
 {
     struct json_object *row = NULL;
-    for (size_t i = 0; !row && i < json_length(rows); i++)
-        if (strcmp(json_get_string(json_object_array_get_idx(rows, i), "folder"),
-                   string_of(model, "folder")) == 0)
-            row = json_object_array_get_idx(rows, i);
+    for (size_t i = 0; i < json_length(rows); i++) {
+        struct json_object *it = json_object_array_get_idx(rows, i);
+        if (strcmp(json_get_string(it, "folder"), string_of(model, "folder")) == 0)
+            json_object_object_add(row = it, "loaded", json_object_new_boolean(true));
+    }
     row = row
               ?: add_row(rows, string_of(model, "name"), string_of(model, "folder"),
                          string_of(model, "architecture"), int_of(model, "weight_bytes"));
     json_object_object_add(row, "loaded", json_object_new_boolean(true));
 }
 
+static void warn(const char *message)
+{
+    output_note("warning: %s", message);
+}
+
 static int add_cached(struct json_object *rows, const kvc_value *loaded)
 {
     CLEANUP(hub_models_free) struct hub_models cached = {0};
     struct error error;
-    if (hub_list(&cached, &error) < 0)
+    if (catalog_list(&cached, warn, &error) < 0)
         return output_fail(EXIT_FAILURE, "%s", error.message);
     for (const struct hub_model *it = cached.models; it < cached.models + cached.n; it++)
         add_row(rows, it->id, it->folder, it->type, it->size_bytes);

@@ -1,6 +1,7 @@
 pkglibexec_PROGRAMS += kvctl-pull
 kvctl_pull_SOURCES = \
 	client/pull/download.c client/pull/download.h \
+	client/pull/gguf.c client/pull/gguf.h \
 	client/pull/http.c client/pull/http.h \
 	client/pull/main.c \
 	client/pull/progress.c client/pull/progress.h \
@@ -15,4 +16,5 @@ check_PROGRAMS += tests/unit/hub.test
 tests_unit_hub_test_SOURCES = tests/unit/hub.c
 tests_unit_hub_test_LDADD = $(BASE_LIBS) $(CMOCKA_LIBS)
 
-TESTS += tests/unit/hub.test tests/test_pull.py tests/test_pull_faults.py
+TESTS += tests/unit/hub.test tests/test_pull.py tests/test_pull_faults.py \
+	tests/test_pull_gguf.py tests/test_ollama.py

@@ -48,6 +48,7 @@ static int start_afresh(struct download *download, struct error *error)
     return 0;
 }
 
+/* Stops early if there is more than the file should have. */
 static int hash_partial(struct download *download, struct error *error)
 {
     char chunk[1 << 16];
@@ -58,7 +59,7 @@ static int hash_partial(struct download *download, struct error *error)
         hash_add(download->hash, chunk, size);
         download->done += size;
         if (download->done > download->file->size)
-            return start_afresh(download, error);
+            break;
     }
     return 0;
 }
@@ -157,6 +158,17 @@ static int persist(struct download *download, struct error *error)
     }
 }
 
+int download_verify(struct remote *remote, const struct remote_file *file, const char *path,
+                    struct error *error)
+{
+    CLEANUP(release)
+    struct download download = {.remote = remote, .file = file, .partial = xstrdup(path)};
+    if ((download.fd = open(path, O_RDONLY | O_CLOEXEC)) < 0)
+        return error_errno(error, "cannot open %s", path);
+    int r = hash_partial(&download, error);
+    return r < 0 ? r : verify(&download, error);
+}
+
 int download_file(struct remote *remote, const struct remote_file *file, const char *path,
                   uint64_t *n_received, struct error *error)
 {
@@ -172,6 +184,8 @@ int download_file(struct remote *remote, const struct remote_file *file, const c
     if (download.fd < 0)
         return write_failed(&download, errno, error);
     int r = hash_partial(&download, error);
+    if (r == 0 && download.done > file->size)
+        r = start_afresh(&download, error);
     if (r < 0)
         return r;
 

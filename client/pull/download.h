@@ -11,6 +11,10 @@
 
 #define DOWNLOAD_SUFFIX ".incomplete"
 
+/* Reads the whole of `path`, which another program wrote, and fails unless it is that file. */
+int download_verify(struct remote *remote, const struct remote_file *file, const char *path,
+                    struct error *error);
+
 /* The caller holds the file's lock. Adds what came over the network to *n_received. */
 int download_file(struct remote *remote, const struct remote_file *file, const char *path,
                   uint64_t *n_received, struct error *error);

@@ -7,19 +7,24 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/alloc.h"
+#include "base/catalog.h"
 #include "base/file.h"
 #include "base/json.h"
+#include "base/ollama.h"
 #include "client/pull/pull.h"
 #include "client/service.h"
 
-#define USAGE "usage: kvctl pull [--json] [-q|--quiet] [--system] [ID[@REVISION]]\n"
+#define USAGE "usage: kvctl pull [--json] [-q|--quiet] [--system] [ID[:TAG][@REVISION]]\n"
 
 enum { EXIT_USAGE = 2, OPTION_JSON = 256, OPTION_SYSTEM };
 
 static const char help[] =
     USAGE "\n"
-          "Downloads a model into the Hugging Face cache and prints its folder.\n"
+          "Downloads a model into the Hugging Face cache and prints its path.\n"
           "ID is OWNER/NAME or the address of the model's page.\n"
+          "TAG picks a GGUF file, by its type (such as Q4_K_M) or by its name.\n"
+          "What Ollama has already is used where it is.\n"
           "The default is " DEFAULT_MODEL ".\n"
           "\n"
           "      --system  into the system service's models instead, as root\n"
@@ -28,10 +33,11 @@ static const char help[] =
           "  -h, --help    show this help\n"
           "\n"
           "Environment: HF_HOME, HF_HUB_CACHE, HF_ENDPOINT, HF_TOKEN, HF_HUB_OFFLINE,\n"
-          "HF_HUB_DOWNLOAD_TIMEOUT, CURL_CA_BUNDLE, NO_COLOR.\n";
+          "HF_HUB_DOWNLOAD_TIMEOUT, CURL_CA_BUNDLE, OLLAMA_MODELS, NO_COLOR.\n";
 
 struct options {
-    struct hub_name name;
+    const char *ref;
+    struct hub_name name; /* empty if `ref` is a name that only Ollama knows */
     bool json, quiet, system, help;
 };
 
@@ -58,7 +64,10 @@ static int parse_options(int argc, char **argv, struct options *out, struct erro
     if (argc - optind > 1)
         return error_set(error, EINVAL, "pull takes one model, but '%s' is a second",
                          argv[optind + 1]);
-    return hub_parse_name(optind < argc ? argv[optind] : DEFAULT_MODEL, &out->name, error);
+    out->ref = optind < argc ? argv[optind] : DEFAULT_MODEL;
+    int r = hub_parse_name(out->ref, &out->name, error);
+    CLEANUP(freep) char *path = NULL;
+    return r < 0 && ollama_find(out->ref, &path, &(struct error){0}) == -ESRCH ? r : 0;
 }
 
 /* Were stderr closed, a download could take its number and have progress written into it. */
@@ -71,7 +80,10 @@ static void occupy_standard_descriptors(void)
     closep(&fd);
 }
 
-/* Only the cache moves: the token is still the caller's, and is never put where others can read. */
+/*
+ * The token is still the caller's, and is never put where others can read. Other programs' files do
+ * not count: the service may not see them, and their owners could change them.
+ */
 static int use_system_store(struct error *error)
 {
     umask(022);
@@ -82,28 +94,72 @@ static int use_system_store(struct error *error)
         return error_set(error, EACCES,
                          "you may not write to " SERVICE_MODELS
                          "; --system needs root, so use sudo");
-    if (r == 0 && setenv("HF_HUB_CACHE", SERVICE_MODELS, true) < 0)
-        r = error_errno(error, "cannot set HF_HUB_CACHE");
+    if (r == 0 && (setenv("HF_HUB_CACHE", SERVICE_MODELS, true) < 0 ||
+                   setenv("OLLAMA_MODELS", "/dev/null", true) < 0 || unsetenv("LLAMA_CACHE") < 0))
+        r = error_errno(error, "cannot set the environment");
     return r;
 }
 
-static void note_how_to_serve(const struct hub_name *name, struct progress *progress)
+/* -ESRCH unless `-m` would take the model from Ollama's store, which leaves nothing to fetch. */
+static int find_in_ollama(const struct options *options, struct progress *progress,
+                          struct pull_result *out, struct error *error)
 {
-    bool is_main = strcmp(name->revision, "main") == 0;
-    if (!is_main || strcmp(name->id, DEFAULT_MODEL) != 0)
+    CLEANUP(freep) char *pulled = NULL;
+    if (*options->name.id && catalog_find_pulled(&options->name, &pulled, error) == 0)
+        return -ESRCH;
+    int r = ollama_find(options->ref, &out->file, error);
+    if (r < 0)
+        return r;
+    out->folder = xmemdup(out->file, strrchr(out->file, '/') - out->file);
+    out->offline = true;
+    progress_note(progress, "using Ollama's copy where it is; `ollama pull` keeps it up to date");
+    return 0;
+}
+
+static int pull(const struct options *options, struct progress *progress, struct pull_result *out,
+                struct error *error)
+{
+    const struct hub_name *name = &options->name;
+    int r = find_in_ollama(options, progress, out, error);
+    bool has_owner = strchr(name->id, '/');
+    if (r == 0 || (r != -ESRCH && !has_owner))
+        return r;
+    if (r != -ESRCH)
+        progress_note(progress, "%s", error->message);
+    if (!has_owner && (*name->tag || !*name->id))
+        return error_set(error, ENOENT, "name it as OWNER/NAME:TAG on the hub%s",
+                         options->system ? ", since the service keeps its own copy"
+                                         : ", or get Ollama's by `ollama pull`");
+    return pull_model(name, progress, out, error);
+}
+
+/* ID[:TAG], as the user would write it. The caller frees. */
+static char *tagged_id(const struct options *options)
+{
+    const struct hub_name *name = &options->name;
+    return xasprintf("%s%s%s", *name->id ? name->id : options->ref, *name->tag ? ":" : "",
+                     name->tag);
+}
+
+static void note_how_to_serve(const char *model, const char *revision, struct progress *progress)
+{
+    bool is_main = strcmp(revision, "main") == 0;
+    if (!is_main || strcmp(model, DEFAULT_MODEL) != 0)
         progress_note(progress,
                       "to serve it, have `model = %s%s%s` in " SERVICE_CONFIG
                       ", and run `systemctl try-reload-or-restart kvserved`",
-                      name->id, is_main ? "" : "@", is_main ? "" : name->revision);
+                      model, is_main ? "" : "@", is_main ? "" : revision);
 }
 
-static void print_json(const struct hub_name *name, const struct pull_result *result)
+static void print_json(const char *model, const char *revision, const struct pull_result *result)
 {
     CLEANUP(json_object_putp) struct json_object *object = json_object_new_object();
-    json_object_object_add(object, "model", json_object_new_string(name->id));
-    json_object_object_add(object, "revision", json_object_new_string(name->revision));
+    json_object_object_add(object, "model", json_object_new_string(model));
+    json_object_object_add(object, "revision", json_object_new_string(revision));
     json_object_object_add(object, "commit", json_object_new_string(result->commit));
     json_object_object_add(object, "folder", json_object_new_string(result->folder));
+    if (result->file)
+        json_object_object_add(object, "file", json_object_new_string(result->file));
     json_object_object_add(object, "downloaded_bytes",
                            json_object_new_uint64(result->downloaded_bytes));
     json_object_object_add(object, "offline", json_object_new_boolean(result->offline));
@@ -135,18 +191,18 @@ int main(int argc, char **argv)
     }
 
     struct progress progress = progress_make(options.quiet);
-    struct pull_result result;
+    CLEANUP(pull_result_free) struct pull_result result = {0};
+    CLEANUP(freep) char *model = tagged_id(&options);
     if ((options.system && use_system_store(&error) < 0) ||
-        pull_model(&options.name, &progress, &result, &error) < 0) {
-        fprintf(stderr, "kvctl: cannot pull %s: %s\n", options.name.id, error.message);
+        pull(&options, &progress, &result, &error) < 0) {
+        fprintf(stderr, "kvctl: cannot pull %s: %s\n", model, error.message);
         return EXIT_FAILURE;
     }
     if (options.system)
-        note_how_to_serve(&options.name, &progress);
+        note_how_to_serve(model, options.name.revision, &progress);
     if (options.json)
-        print_json(&options.name, &result);
+        print_json(model, options.name.revision, &result);
     else
-        puts(result.folder);
-    free(result.folder);
+        puts(result.file ?: result.folder);
     return close_stdout();
 }

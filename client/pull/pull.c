@@ -6,7 +6,9 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/hub_gguf.h"
 #include "base/json.h"
+#include "client/pull/gguf.h"
 #include "client/pull/settings.h"
 #include "client/pull/store.h"
 
@@ -64,13 +66,6 @@ static int add_all(struct store *store, const struct remote_file *files, size_t 
     return r;
 }
 
-static int add_weights(struct store *store, const struct remote_file *files, size_t n_files,
-                       struct error *error)
-{
-    int r = store_check_room(store, files, n_files, error);
-    return r < 0 ? r : add_all(store, files, n_files, error);
-}
-
 static int add_shards(struct store *store, struct error *error)
 {
     CLEANUP(hub_shards_free) struct hub_shards shards = {0};
@@ -86,7 +81,7 @@ static int add_shards(struct store *store, struct error *error)
             return error_set(error, ENOENT, "it has no %s, which " HUB_INDEX " names",
                              files[i].name);
     }
-    return add_weights(store, files, shards.n, error);
+    return store_add_weights(store, files, shards.n, error);
 }
 
 /* Only a warning, since other programs share the cache. It comes before the gigabytes do. */
@@ -96,8 +91,7 @@ static void warn_if_unusable(struct store *store)
     struct error ignored;
     json_load_object(store->snapshot, small_names[CONFIG], true, &config, &ignored);
     const char *type = json_get_string(config, "model_type") ?: "unknown";
-    CLEANUP(freep) char *word = xasprintf(" %s ", type);
-    if (!strstr(HUB_MODEL_TYPES " ", word))
+    if (!hub_runs_type(type))
         progress_note(store->remote->progress,
                       "warning: " PACKAGE_NAME " cannot run %s models, only:" HUB_MODEL_TYPES,
                       type);
@@ -113,67 +107,134 @@ static int carry_out(struct store *store, const struct plan *plan, struct error 
         return r;
     warn_if_unusable(store);
     if (plan->weights.presence == REMOTE_PRESENT)
-        return add_weights(store, &plan->weights, 1, error);
+        return store_add_weights(store, &plan->weights, 1, error);
     const struct remote_file marks[] = {plan->weights, plan->index};
     r = add_all(store, marks, ARRAY_SIZE(marks), error);
     return r < 0 ? r : add_shards(store, error);
 }
 
-static int set_folder(struct pull_result *out, const char *snapshot, struct error *error)
+void pull_result_free(struct pull_result *result)
 {
-    snprintf(out->commit, sizeof out->commit, "%s", strrchr(snapshot, '/') + 1);
-    out->folder = realpath(snapshot, NULL);
-    return out->folder ? 0 : error_errno(error, "cannot open %s", snapshot);
+    free(result->folder);
+    free(result->file);
+    *result = (struct pull_result){0};
 }
 
-/* The snapshot, if it is whole. */
-static int find_cached(const struct hub_name *name, char **snapshot, struct error *error)
+/* `file` is a name within the snapshot, or NULL. */
+static int set_paths(struct pull_result *out, const char *snapshot, const char *file,
+                     struct error *error)
 {
-    CLEANUP(freep) char *folder = NULL;
-    int r = hub_find(name, &folder, error);
-    if (r < 0)
-        return r;
-    CLEANUP(freep) char *tokenizer = xasprintf("%s/%s", folder, small_names[TOKENIZER]);
-    if (!file_exists(tokenizer))
-        return error_set(error, ENOENT, "%s is missing", tokenizer);
-    *snapshot = TAKE(folder);
+    pull_result_free(out);
+    snprintf(out->commit, sizeof out->commit, "%s", strrchr(snapshot, '/') + 1);
+    if (!(out->folder = realpath(snapshot, NULL)))
+        return error_errno(error, "cannot open %s", snapshot);
+    out->file = file ? xasprintf("%s/%s", out->folder, file) : NULL;
     return 0;
 }
 
-static int use_cached(const char *snapshot, const char *reason, struct progress *progress,
-                      struct pull_result *out, struct error *error)
+static int find_cached_gguf(const struct hub_name *name, struct pull_result *out,
+                            struct error *error)
 {
+    struct hub_gguf found;
+    int r = hub_gguf_find(name, &found, error);
+    return r < 0 ? r : set_paths(out, found.snapshot, found.name, error);
+}
+
+/* Fills `out` if the model is whole in the cache. */
+static int find_cached(const struct hub_name *name, struct pull_result *out, struct error *error)
+{
+    if (*name->tag)
+        return find_cached_gguf(name, out, error);
+    CLEANUP(freep) char *folder = NULL;
+    int r = hub_find(name, &folder, error);
+    if (r < 0)
+        return find_cached_gguf(name, out, &(struct error){0}) < 0 ? r : 0;
+    CLEANUP(freep) char *tokenizer = xasprintf("%s/%s", folder, small_names[TOKENIZER]);
+    if (!file_exists(tokenizer))
+        return error_set(error, ENOENT, "%s is missing", tokenizer);
+    return set_paths(out, folder, NULL, error);
+}
+
+/* For a failure before anything was fetched: it stands only if `out` holds no cached copy. */
+static int fall_back(int result, const char *reason, struct progress *progress,
+                     struct pull_result *out)
+{
+    if (!out->folder)
+        return result;
     progress_note(progress, "using the copy in the cache, which may be out of date: %s", reason);
     out->offline = true;
-    return set_folder(out, snapshot, error);
+    return 0;
+}
+
+static int first_attempts(const struct pull_result *cached)
+{
+    return cached->folder ? 1 : FIRST_CONTACT_ATTEMPTS;
+}
+
+static int conclude(const struct store *store, const char *file, struct pull_result *out,
+                    struct error *error)
+{
+    int r = set_paths(out, store->snapshot, file, error);
+    out->downloaded_bytes = store->n_received;
+    return r;
+}
+
+/* Without a tag, `error` comes in saying why there are no safetensors weights to pull. */
+static int pull_gguf(struct remote *remote, struct pull_result *out, struct error *error)
+{
+    CLEANUP(gguf_plan_free) struct gguf_plan plan = {0};
+    bool has_tag = *remote->name->tag;
+    struct error cause;
+    int r = gguf_list(remote, &plan, first_attempts(out), &cause);
+    if (!has_tag && (r == 0 || r == -ENOENT) && plan.listing.variants.n == 0)
+        return fall_back(-ENOENT, error->message, remote->progress, out);
+    if (r == 0)
+        r = gguf_choose(remote, &plan, first_attempts(out), &cause);
+    if (r < 0) {
+        *error = cause;
+        return fall_back(r, error->message, remote->progress, out);
+    }
+    if (!has_tag)
+        progress_note(remote->progress, "it has GGUF weights; taking %s:%s", remote->name->id,
+                      variants_tag(&plan.listing.variants, plan.variant));
+
+    CLEANUP(store_free) struct store store = store_make(remote);
+    r = gguf_carry_out(&store, &plan, error);
+    return r < 0 ? r : conclude(&store, plan.variant->name, out, error);
+}
+
+static int pull_untagged(struct remote *remote, struct pull_result *out, struct error *error)
+{
+    struct plan plan = {.small[CONFIG].name = small_names[CONFIG]};
+    int r = remote_open(remote, &plan.small[CONFIG], first_attempts(out), error);
+    if (r == -ENOENT)
+        return pull_gguf(remote, out, error);
+    if (r < 0)
+        return fall_back(r, error->message, remote->progress, out);
+
+    CLEANUP(store_free) struct store store = store_make(remote);
+    r = make_plan(&store, &plan, error);
+    if (r == -ENOENT)
+        return pull_gguf(remote, out, error);
+    if (r == 0)
+        r = carry_out(&store, &plan, error);
+    if (r == 0)
+        r = store_publish(&store, error);
+    return r < 0 ? r : conclude(&store, NULL, out, error);
 }
 
 int pull_model(const struct hub_name *name, struct progress *progress, struct pull_result *out,
                struct error *error)
 {
-    *out = (struct pull_result){0};
-    CLEANUP(freep) char *cached = NULL;
-    int r = find_cached(name, &cached, error);
+    int r = find_cached(name, out, error);
     if (settings_offline())
         return r < 0 ? error_wrap(error, r, "HF_HUB_OFFLINE is set")
-                     : use_cached(cached, "HF_HUB_OFFLINE is set", progress, out, error);
+                     : fall_back(0, "HF_HUB_OFFLINE is set", progress, out);
 
     CLEANUP(http_freep) struct http *http = NULL;
     r = http_new(&http, error);
     if (r < 0)
         return r;
     struct remote remote = {.http = http, .progress = progress, .name = name};
-    struct plan plan = {.small[CONFIG].name = small_names[CONFIG]};
-    r = remote_open(&remote, &plan.small[CONFIG], cached ? 1 : FIRST_CONTACT_ATTEMPTS, error);
-    if (r < 0)
-        return cached ? use_cached(cached, error->message, progress, out, error) : r;
-
-    CLEANUP(store_free) struct store store = store_make(&remote);
-    r = make_plan(&store, &plan, error);
-    if (r == 0)
-        r = carry_out(&store, &plan, error);
-    if (r == 0)
-        r = store_publish(&store, error);
-    out->downloaded_bytes = store.n_received;
-    return r < 0 ? r : set_folder(out, store.snapshot, error);
+    return *name->tag ? pull_gguf(&remote, out, error) : pull_untagged(&remote, out, error);
 }

@@ -9,12 +9,17 @@
 #include "base/hub.h"
 #include "client/pull/progress.h"
 
+/* A zeroed struct is empty. */
 struct pull_result {
-    char *folder; /* canonical; the caller frees */
+    char *folder; /* canonical */
+    char *file;   /* of a GGUF model: its first shard, in or below the folder; or else NULL */
     char commit[HUB_SHA1_DIGITS + 1];
     uint64_t downloaded_bytes;
     bool offline; /* The hub gave no answer, or was not asked, so the copy may be out of date. */
 };
 
+void pull_result_free(struct pull_result *result);
+
+/* Without a tag it takes the safetensors weights, or else the usual GGUF file. `out` is empty. */
 int pull_model(const struct hub_name *name, struct progress *progress, struct pull_result *out,
                struct error *error);

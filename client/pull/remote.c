@@ -6,25 +6,24 @@
 #include <string.h>
 
 #include "base/buf.h"
+#include "base/json.h"
 #include "base/units.h"
 
-enum { FIRST_DELAY_MS = 100, RETRY_AFTER_MAX_S = 60 };
+enum { FIRST_DELAY_MS = 100, RETRY_AFTER_MAX_S = 60, LISTING_MAX = 16 << 20 };
 
-/* Names were checked when they were read, and these are their only characters that need escaping.
- */
-static void add_segment(struct buf *path, const char *text)
+static void add_escaped(struct buf *path, const char *text, const char *plain)
 {
     buf_add_string(path, "/");
     for (; *text; text++)
-        buf_printf(path, strchr("/+", *text) ? "%%%02X" : "%c", *text);
+        buf_printf(path, strchr(plain, *text) ? "%c" : "%%%02X", *text);
 }
 
 static char *path_of(const struct remote *remote, const char *file_name)
 {
     struct buf path = {0};
     buf_printf(&path, "%s/resolve", remote->name->id);
-    add_segment(&path, remote->revision);
-    add_segment(&path, file_name);
+    add_escaped(&path, remote->revision, HUB_NAME_CHARACTERS);
+    add_escaped(&path, file_name, HUB_NAME_CHARACTERS "/");
     return path.data;
 }
 
@@ -93,6 +92,69 @@ static int head(struct remote *remote, const char *file_name, int n_attempts,
         int r = http_head(remote->http, path, reply, error);
         if (r == 0 && reply->status != 200 && reply->status / 100 != 3)
             r = explain(remote, reply, file_name, error);
+        if (r != -EAGAIN || attempt == n_attempts)
+            return r;
+        remote_back_off(remote, attempt, error);
+    }
+}
+
+struct body {
+    struct http_sink sink;
+    struct buf text;
+};
+
+static void body_free(struct body *body)
+{
+    buf_free(&body->text);
+}
+
+static int on_body(struct http_sink *sink, uint64_t offset, const void *bytes, size_t size,
+                   struct error *error)
+{
+    struct body *body = CONTAINER_OF(sink, struct body, sink);
+    if (body->text.size + size > LISTING_MAX)
+        return error_set(error, EFBIG, "its list of files is over %s",
+                         units_size(LISTING_MAX).text);
+    buf_add(&body->text, bytes, size);
+    return 0;
+}
+
+static int read_listing(const struct buf *text, struct remote_listing *out, struct error *error)
+{
+    CLEANUP(json_object_putp) struct json_object *model = NULL;
+    json_parse(buf_string(text), text->size, &model, error);
+    struct json_object *files = json_get(model, "siblings");
+    if (!json_object_is_type(files, json_type_array))
+        return -ENOENT;
+    for (size_t i = 0; i < json_length(files); i++)
+        variants_add(&out->variants,
+                     json_get_string(json_object_array_get_idx(files, i), "rfilename") ?: "");
+    const char *word = json_get_string(json_get(model, "gguf"), "architecture") ?: "";
+    snprintf(out->architecture, sizeof out->architecture, "%.*s",
+             (int)strspn(word, HUB_NAME_CHARACTERS), word);
+    return 0;
+}
+
+int remote_list(struct remote *remote, struct remote_listing *out, int n_attempts,
+                struct error *error)
+{
+    remote->revision = remote->revision ?: remote->name->revision;
+    CLEANUP(buf_free) struct buf path = {0};
+    buf_printf(&path, "api/models/%s/revision", remote->name->id);
+    add_escaped(&path, remote->revision, HUB_NAME_CHARACTERS);
+    for (int attempt = 1;; attempt++) {
+        CLEANUP(body_free) struct body body = {.sink.write = on_body};
+        struct http_reply reply;
+        remote->retry_after_ms = -1;
+        int r = http_get(remote->http, path.data, 0, &body.sink, &reply, error);
+        if (r == 0)
+            r = reply.status == 200 ? read_listing(&body.text, out, error)
+                                    : explain(remote, &reply, "list of files", error);
+        if (r == -ENOENT)
+            return error_set(error, ENOENT,
+                             "%s gives no list of its files; check the spelling, or put a file's "
+                             "whole name after the colon",
+                             http_origin(remote->http));
         if (r != -EAGAIN || attempt == n_attempts)
             return r;
         remote_back_off(remote, attempt, error);

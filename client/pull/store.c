@@ -12,6 +12,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/file.h"
+#include "base/ollama.h"
 #include "base/units.h"
 #include "client/pull/download.h"
 #include "client/service.h"
@@ -111,19 +112,25 @@ static uint64_t missing_bytes(const struct store *store, const struct remote_fil
     CLEANUP(freep) char *blob = blob_path(store, file);
     CLEANUP(freep) char *partial = xasprintf("%s" DOWNLOAD_SUFFIX, blob);
     CLEANUP(freep) char *link = xasprintf("%s/%s", store->snapshot, file->name);
+    CLEANUP(freep) char *theirs = ollama_blob(file->etag, file->size);
     struct stat info;
+    if (theirs)
+        return 0;
     if (stat(partial, &info) == 0)
         return file->size - MIN(file->size, (uint64_t)info.st_size);
     return holds(link, file) || holds(blob, file) ? 0 : file->size;
 }
 
-int store_check_room(const struct store *store, const struct remote_file *files, size_t n_files,
-                     struct error *error)
+static int check_room(const struct store *store, const struct remote_file *files, size_t n_files,
+                      struct error *error)
 {
     uint64_t needed = 0;
     for (size_t i = 0; i < n_files; i++)
         needed += missing_bytes(store, &files[i]);
 
+    int r = needed ? file_make_folders(store->repo, 0777, error) : 0;
+    if (r < 0)
+        return r;
     struct statvfs disk;
     if (statvfs(store->repo, &disk) < 0 || disk.f_blocks == 0)
         return 0; /* Some network file systems do not say. */
@@ -165,6 +172,37 @@ static int lock_blob(const struct store *store, const struct remote_file *file, 
     return r;
 }
 
+/* A hard link, where one can be made, outlives `ollama rm`. */
+static int share_blob(const struct store *store, const char *theirs, const char *blob,
+                      struct error *error)
+{
+    CLEANUP(freep) char *temporary = temporary_path(store);
+    if (link(theirs, temporary) < 0 && symlink(theirs, temporary) < 0)
+        return error_errno(error, "cannot link to %s", theirs);
+    int r = move_into_place(temporary, blob, error);
+    CLEANUP(freep) char *partial = xasprintf("%s" DOWNLOAD_SUFFIX, blob);
+    if (r == 0)
+        unlink(partial);
+    return r;
+}
+
+/* Ollama too names files by their SHA-256. Returns whether its copy has become the blob. */
+static bool adopt_blob(const struct store *store, const struct remote_file *file, const char *blob)
+{
+    CLEANUP(freep) char *theirs = ollama_blob(file->etag, file->size);
+    if (!theirs)
+        return false;
+    struct progress *progress = store->remote->progress;
+    struct error error;
+    progress_note(progress, "Ollama has %s (%s); checking its copy, to share it", file->name,
+                  units_size(file->size).text);
+    if (download_verify(store->remote, file, theirs, &error) == 0 &&
+        share_blob(store, theirs, blob, &error) == 0)
+        return true;
+    progress_note(progress, "Ollama's copy is of no use: %s", error.message);
+    return false;
+}
+
 static int add_blob(struct store *store, const struct remote_file *file, struct error *error)
 {
     CLEANUP(freep) char *blob = blob_path(store, file);
@@ -179,6 +217,8 @@ static int add_blob(struct store *store, const struct remote_file *file, struct 
     /* The Cache Directory Tagging standard, by which backups skip the folder. */
     write_hint(store, store->cache, "CACHEDIR.TAG",
                "Signature: 8a477f597d28d172789f06886806bc55\n");
+    if (adopt_blob(store, file, blob))
+        return 0;
     return download_file(store->remote, file, blob, &store->n_received, error);
 }
 
@@ -194,11 +234,23 @@ int store_add(struct store *store, const struct remote_file *file, struct error 
     if (r < 0)
         return r;
 
-    CLEANUP(freep) char *target = xasprintf("../../blobs/%s", file->etag);
+    CLEANUP(buf_free) struct buf target = {0};
+    for (const char *slash = file->name; (slash = strchr(slash + 1, '/'));)
+        buf_add_string(&target, "../");
+    buf_printf(&target, "../../blobs/%s", file->etag);
     CLEANUP(freep) char *temporary = temporary_path(store);
-    if (symlink(target, temporary) < 0)
+    if (symlink(target.data, temporary) < 0)
         return error_errno(error, "cannot make the symbolic link %s", link);
     return move_into_place(temporary, link, error);
+}
+
+int store_add_weights(struct store *store, const struct remote_file *files, size_t n_files,
+                      struct error *error)
+{
+    int r = check_room(store, files, n_files, error);
+    for (size_t i = 0; i < n_files && r == 0; i++)
+        r = store_add(store, &files[i], error);
+    return r;
 }
 
 int store_publish(const struct store *store, struct error *error)

@@ -21,12 +21,12 @@ void store_free(struct store *store);
 /* Whether the hub has already said that the commit has no such file. */
 bool store_knows_absent(const struct store *store, const char *name);
 
-/* Fails unless the disk can take what is still missing of these files. */
-int store_check_room(const struct store *store, const struct remote_file *files, size_t n_files,
-                     struct error *error);
-
 /* Puts the file into the snapshot, downloading it if need be, or else records its absence. */
 int store_add(struct store *store, const struct remote_file *file, struct error *error);
+
+/* Adds large files, unless the disk cannot take what is still missing of them. */
+int store_add_weights(struct store *store, const struct remote_file *files, size_t n_files,
+                      struct error *error);
 
 /* Points the revision at the snapshot, which is how readers find it. */
 int store_publish(const struct store *store, struct error *error);

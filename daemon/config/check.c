@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "base/hub.h"
+#include "base/catalog.h"
 #include "daemon/log.h"
 #include "model/model.h"
 
@@ -12,7 +12,7 @@ static int check_model(const char *ref, struct error *error)
     CLEANUP(model_freep) struct model *model = NULL;
     CLEANUP(model_close_network) struct network network = {0};
     int r;
-    if ((r = hub_resolve(ref, &folder, error)) < 0 ||
+    if ((r = catalog_resolve(ref, &folder, error)) < 0 ||
         (r = model_load(folder, NULL, &model, error)) < 0)
         return r;
     return model_open_network(model, &network, error);

@@ -13,6 +13,7 @@
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/ollama.h"
 #include "daemon/config/account.h"
 #include "daemon/config/trim.h"
 
@@ -134,6 +135,14 @@ static int find_setting(const char *key, struct error *error)
     return error_set(error, EINVAL, "'%s' is not a setting; see kvserved.conf(5)", key);
 }
 
+/* A hub id, or one of Ollama's names. A bare word is that only if Ollama has it. */
+static bool is_model_name(const char *value)
+{
+    CLEANUP(freep) char *path = NULL;
+    return *value != '.' &&
+           (strpbrk(value, "/:") || ollama_find(value, &path, &(struct error){0}) != -ESRCH);
+}
+
 /* What a flag would have to say to mean what `value` does in the file. The caller frees. */
 static char *locate(const struct setting *setting, const char *value, const char *folder)
 {
@@ -144,9 +153,8 @@ static char *locate(const struct setting *setting, const char *value, const char
         return xasprintf("%s%s", file_env("HOME"), value + 1);
 
     CLEANUP(freep) char *path = xasprintf("%s/%s", folder, value);
-    bool is_hub_id =
-        setting->kind == SETTING_MODEL && *value != '.' && strchr(value, '/') && !file_exists(path);
-    return is_hub_id ? xstrdup(value) : TAKE(path);
+    bool is_name = setting->kind == SETTING_MODEL && is_model_name(value) && !file_exists(path);
+    return is_name ? xstrdup(value) : TAKE(path);
 }
 
 static int set(struct reader *reader, const char *key, const char *value)

@@ -107,6 +107,15 @@ const char *file_env(const char *name)
     return value && *value ? value : NULL;
 }
 
+/* Unit files and Dockerfiles leave a leading ~ as it is. */
+char *file_env_path(const char *name)
+{
+    const char *path = file_env(name), *home = file_env("HOME");
+    if (path && home && path[0] == '~' && (path[1] == '/' || !path[1]))
+        return xasprintf("%s%s", home, path + 1);
+    return path ? xstrdup(path) : NULL;
+}
+
 char *file_xdg_path(const char *variable, const char *fallback, const char *name)
 {
     const char *base = file_env(variable);

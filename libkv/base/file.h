@@ -29,5 +29,8 @@ bool file_is_folder(const char *path);
 /* The variable's value, or NULL if it is unset or empty. */
 const char *file_env(const char *name);
 
+/* The variable as a path, with a leading ~ expanded, or NULL. The caller frees. */
+char *file_env_path(const char *name);
+
 /* $variable/name, or else ~/fallback/name, as the XDG specification has it. The caller frees. */
 char *file_xdg_path(const char *variable, const char *fallback, const char *name);

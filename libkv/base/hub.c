@@ -11,7 +11,6 @@
 #include "base/json.h"
 
 #define REPO_PREFIX "models--"
-#define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-."
 
 enum { ID_PART_MAX = 96, REF_FILE_MAX = 256, SHARDS_MAX = 10000 };
 
@@ -26,18 +25,9 @@ static bool ends_with(const char *text, const char *suffix)
     return strlen(text) >= strlen(suffix) && !strcmp(text + strlen(text) - strlen(suffix), suffix);
 }
 
-/* The variable as a path, or NULL. Unit files and Dockerfiles leave a leading ~ unexpanded. */
-static char *path_from_env(const char *variable)
-{
-    const char *path = file_env(variable), *home = file_env("HOME");
-    if (path && home && (after(path, "~/") || strcmp(path, "~") == 0))
-        return xasprintf("%s%s", home, path + 1);
-    return path ? xstrdup(path) : NULL;
-}
-
 static char *path_in_home(const char *name)
 {
-    CLEANUP(freep) char *home = path_from_env("HF_HOME");
+    CLEANUP(freep) char *home = file_env_path("HF_HOME");
     if (!home)
         home = file_xdg_path("XDG_CACHE_HOME", ".cache", "huggingface");
     return xasprintf("%s/%s", home, name);
@@ -45,13 +35,19 @@ static char *path_in_home(const char *name)
 
 char *hub_cache_folder(void)
 {
-    char *path = path_from_env("HF_HUB_CACHE") ?: path_from_env("HUGGINGFACE_HUB_CACHE");
+    char *path = file_env_path("HF_HUB_CACHE") ?: file_env_path("HUGGINGFACE_HUB_CACHE");
     return path ?: path_in_home("hub");
 }
 
 char *hub_token_path(void)
 {
-    return path_from_env("HF_TOKEN_PATH") ?: path_in_home("token");
+    return file_env_path("HF_TOKEN_PATH") ?: path_in_home("token");
+}
+
+bool hub_runs_type(const char *type)
+{
+    CLEANUP(freep) char *word = xasprintf(" %s ", type);
+    return strstr(HUB_MODEL_TYPES " ", word) != NULL;
 }
 
 bool hub_is_digest(const char *text, size_t n_digits)
@@ -80,12 +76,12 @@ static bool is_id(const char *id)
     for (size_t i = 0; i < ARRAY_SIZE(forbidden); i++)
         if (strstr(id, forbidden[i]))
             return false;
-    size_t n_parts = count_parts(id, NAME_CHARACTERS, ID_PART_MAX);
+    size_t n_parts = count_parts(id, HUB_NAME_CHARACTERS, ID_PART_MAX);
     return (n_parts == 1 || n_parts == 2) && id[0] != '-' && !ends_with(id, "-") &&
            !ends_with(id, ".") && !ends_with(id, ".git");
 }
 
-/* Rewrites a page's path, OWNER/NAME[.git][/tree/REVISION[/...]][?QUERY], as ID[@REVISION]. */
+/* Rewrites a page's path, OWNER/NAME[.git][/tree/REVISION[/FILE]][?QUERY], as a name. */
 static char *name_from_page(const char *path)
 {
     static const char *const views[] = {"/tree/", "/blob/", "/resolve/", "/commit/"};
@@ -93,15 +89,26 @@ static char *name_from_page(const char *path)
     char *slash = strchr(id, '/'), *rest = strchrnul(slash ? slash + 1 : id, '/');
     for (size_t i = 0; i < ARRAY_SIZE(views); i++) {
         const char *revision = after(rest, views[i]);
-        if (revision)
-            return xasprintf("%.*s@%.*s", (int)(rest - id), id, (int)strcspn(revision, "/"),
-                             revision);
+        if (!revision)
+            continue;
+        const char *file = strchrnul(revision, '/');
+        bool is_gguf = *file && variant_is_file(file);
+        return xasprintf("%.*s@%.*s%s%s", (int)(rest - id), id, (int)(file - revision), revision,
+                         is_gguf ? ":" : "", is_gguf ? file + 1 : "");
     }
     if (ends_with(id, "/"))
         id[strlen(id) - 1] = '\0';
     if (ends_with(id, ".git"))
         id[strlen(id) - strlen(".git")] = '\0';
     return TAKE(id);
+}
+
+/* Ends the text at `mark`, which is in it or NULL, and gives what follows. */
+static const char *cut(char *mark)
+{
+    if (mark)
+        *mark++ = '\0';
+    return mark;
 }
 
 int hub_parse_name(const char *text, struct hub_name *out, struct error *error)
@@ -111,14 +118,18 @@ int hub_parse_name(const char *text, struct hub_name *out, struct error *error)
     for (size_t i = 0; i < ARRAY_SIZE(sites) && !page; i++)
         page = after(address, sites[i]);
 
-    CLEANUP(freep) char *copy = page ? name_from_page(page) : xstrdup(text);
-    char *rest = copy;
-    const char *id = strsep(&rest, "@"), *revision = rest ?: "main";
-    if (!is_id(id))
+    CLEANUP(freep) char *id = page ? name_from_page(page) : xstrdup(text);
+    char *colon = strchr(id, ':'), *at = strchr(id, '@');
+    const char *tag = cut(colon), *revision = cut(at) ?: "main";
+    if (!is_id(id) || (tag && *tag == '/'))
         return error_set(error, EINVAL, "'%.200s' is not a model id such as " DEFAULT_MODEL, text);
     if (strlen(revision) >= sizeof out->revision ||
-        !count_parts(revision, NAME_CHARACTERS "+", SIZE_MAX))
+        !count_parts(revision, HUB_NAME_CHARACTERS "+", SIZE_MAX))
         return error_set(error, EINVAL, "'%.200s' is not a branch, a tag or a commit id", revision);
+    if (tag && !variant_is_tag(tag))
+        return error_set(error, EINVAL, "'%.200s' is not a tag such as Q4_K_M, or a file's name",
+                         tag);
+    snprintf(out->tag, sizeof out->tag, "%s", tag ?: "");
     snprintf(out->id, sizeof out->id, "%s", id);
     snprintf(out->revision, sizeof out->revision, "%s", revision);
     return 0;
@@ -132,13 +143,21 @@ char *hub_repo_name(const struct hub_name *name)
     return xasprintf(REPO_PREFIX "%.*s--%s", (int)(slash - name->id), name->id, slash + 1);
 }
 
+char *hub_repo_id(const char *repo_name)
+{
+    const char *owner = after(repo_name, REPO_PREFIX), *dashes = owner ? strstr(owner, "--") : NULL;
+    if (dashes)
+        return xasprintf("%.*s/%s", (int)(dashes - owner), owner, dashes + 2);
+    return owner ? xstrdup(owner) : NULL;
+}
+
 static bool is_shard(struct json_object *value)
 {
     if (!json_object_is_type(value, json_type_string))
         return false;
     const char *name = json_object_get_string(value);
     return strlen(name) == (size_t)json_object_get_string_len(value) &&
-           count_parts(name, NAME_CHARACTERS "+", 200) == 1 && ends_with(name, ".safetensors");
+           count_parts(name, HUB_NAME_CHARACTERS "+", 200) == 1 && ends_with(name, ".safetensors");
 }
 
 /* Inserts in order. It searches from the end, where an index's next shard nearly always is. */
@@ -189,7 +208,7 @@ void hub_shards_free(struct hub_shards *shards)
     *shards = (struct hub_shards){0};
 }
 
-static int add_size(const char *folder, const char *name, uint64_t *size_bytes, struct error *error)
+int hub_add_size(const char *folder, const char *name, uint64_t *size_bytes, struct error *error)
 {
     CLEANUP(freep) char *path = xasprintf("%s/%s", folder, name);
     struct stat info;
@@ -203,11 +222,11 @@ static int add_size(const char *folder, const char *name, uint64_t *size_bytes, 
 /* Checks that the snapshot has a config.json and all its weights, and measures the weights. */
 static int measure(const char *folder, uint64_t *size_bytes, struct error *error)
 {
-    int r = add_size(folder, "config.json", &(uint64_t){0}, error);
+    int r = hub_add_size(folder, "config.json", &(uint64_t){0}, error);
     if (r < 0)
         return r;
     *size_bytes = 0;
-    r = add_size(folder, HUB_WEIGHTS, size_bytes, error);
+    r = hub_add_size(folder, HUB_WEIGHTS, size_bytes, error);
     CLEANUP(freep) char *index = xasprintf("%s/" HUB_INDEX, folder);
     if (r != -ENOENT || !file_exists(index))
         return r;
@@ -215,11 +234,11 @@ static int measure(const char *folder, uint64_t *size_bytes, struct error *error
     CLEANUP(hub_shards_free) struct hub_shards shards = {0};
     r = hub_read_shards(folder, &shards, error);
     for (size_t i = 0; i < shards.n && r == 0; i++)
-        r = add_size(folder, shards.names[i], size_bytes, error);
+        r = hub_add_size(folder, shards.names[i], size_bytes, error);
     return r;
 }
 
-static int read_ref(const char *repo, const char *revision, struct buf *commit, struct error *error)
+int hub_read_ref(const char *repo, const char *revision, struct buf *commit, struct error *error)
 {
     if (hub_is_digest(revision, HUB_SHA1_DIGITS)) {
         buf_add_string(commit, revision);
@@ -241,7 +260,7 @@ static int find(const struct hub_name *name, char **folder, uint64_t *size_bytes
     CLEANUP(freep) char *cache = hub_cache_folder(), *repo_name = hub_repo_name(name);
     CLEANUP(freep) char *repo = xasprintf("%s/%s", cache, repo_name);
     CLEANUP(buf_free) struct buf commit = {0};
-    int r = read_ref(repo, name->revision, &commit, error);
+    int r = hub_read_ref(repo, name->revision, &commit, error);
     if (r < 0 && r != -ENOENT)
         return r == -EINVAL ? -ENOENT : r; /* A pull mends a damaged ref. */
 
@@ -261,45 +280,6 @@ int hub_find(const struct hub_name *name, char **folder, struct error *error)
 {
     *folder = NULL;
     return find(name, folder, &(uint64_t){0}, error);
-}
-
-/* `cause` is why `ref` is not in the cache. */
-static int advise(const char *ref, const char *cause, struct error *error)
-{
-    CLEANUP(hub_models_free) struct hub_models cached = {0};
-    hub_list(&cached, error);
-    for (size_t i = 0; i < cached.n; i++) {
-        const char *id = cached.models[i].id, *slash = strchr(id, '/');
-        if (strcasecmp(ref, id) == 0 || (slash && strcasecmp(ref, slash + 1) == 0))
-            return error_set(error, ENOENT, "there is no model '%s'; did you mean %s?", ref, id);
-    }
-    return error_set(error, ENOENT, "%s; run `kvctl pull %s`, or name a folder", cause, ref);
-}
-
-int hub_resolve(const char *ref, char **folder, struct error *error)
-{
-    *folder = NULL;
-    CLEANUP(freep) char *snapshot = NULL;
-    if (!file_is_folder(ref)) {
-        struct hub_name name;
-        struct error cause;
-        if (file_exists(ref)) { /* A file keeps its name, which leads to any other shards. */
-            *folder = xstrdup(ref);
-            return 0;
-        }
-        if (errno == EACCES && strchr("/.", ref[0]))
-            return error_errno(error, "cannot open %s", ref);
-        if (hub_parse_name(ref, &name, &cause) < 0)
-            return error_set(error, ENOENT,
-                             "'%s' is neither a folder nor a model id such as " DEFAULT_MODEL, ref);
-        int r = hub_find(&name, &snapshot, &cause);
-        if (r == -ENOENT)
-            return advise(ref, cause.message, error);
-        if (r < 0)
-            return error_set(error, -r, "%s", cause.message);
-    }
-    *folder = realpath(snapshot ?: ref, NULL);
-    return *folder ? 0 : error_errno(error, "cannot open %s", snapshot ?: ref);
 }
 
 /* Adds the model if it is usable. What other programs have left in the cache is no error. */
@@ -328,14 +308,8 @@ static bool list_model(const char *id, struct hub_models *out)
 
 static void list_repo(const char *cache, const char *repo_name, struct hub_models *out)
 {
-    const char *owner = after(repo_name, REPO_PREFIX);
-    if (!owner)
-        return;
-    const char *dashes = strstr(owner, "--");
-    CLEANUP(freep)
-    char *id =
-        dashes ? xasprintf("%.*s/%s", (int)(dashes - owner), owner, dashes + 2) : xstrdup(owner);
-    if (list_model(id, out))
+    CLEANUP(freep) char *id = hub_repo_id(repo_name);
+    if (!id || list_model(id, out))
         return;
 
     CLEANUP(freep) char *path = xasprintf("%s/%s/snapshots", cache, repo_name);
@@ -349,11 +323,6 @@ static void list_repo(const char *cache, const char *repo_name, struct hub_model
     closedir(snapshots);
 }
 
-static int compare_ids(const void *a, const void *b)
-{
-    return strcmp(((const struct hub_model *)a)->id, ((const struct hub_model *)b)->id);
-}
-
 int hub_list(struct hub_models *out, struct error *error)
 {
     *out = (struct hub_models){0};
@@ -364,8 +333,6 @@ int hub_list(struct hub_models *out, struct error *error)
     for (struct dirent *entry; (entry = readdir(repos));)
         list_repo(cache, entry->d_name, out);
     closedir(repos);
-    if (out->n)
-        qsort(out->models, out->n, sizeof *out->models, compare_ids);
     return 0;
 }
 

@@ -15,11 +15,14 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/error.h"
+#include "base/buf.h"
+#include "base/variant.h"
 
 /* The values of model_type that the engine runs, each after a space. */
 #define HUB_MODEL_TYPES " llama mistral qwen2 qwen3"
+bool hub_runs_type(const char *type);
 
+#define HUB_NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-."
 #define HUB_WEIGHTS "model.safetensors"
 #define HUB_INDEX "model.safetensors.index.json"
 
@@ -30,15 +33,25 @@ char *hub_cache_folder(void);
 char *hub_token_path(void);
 
 struct hub_name {
-    char id[200];       /* OWNER/NAME, or a bare NAME */
-    char revision[200]; /* a branch, a tag or a commit id */
+    char id[200];                /* OWNER/NAME, or a bare NAME */
+    char revision[200];          /* a branch, a tag or a commit id */
+    char tag[VARIANT_NAME_SIZE]; /* what picks a GGUF file, or "" */
 };
 
-/* Reads ID[@REVISION], or the address of a model's page. The revision defaults to main. */
+/* Reads ID[:TAG][@REVISION], or the address of a model's page. The revision defaults to main. */
 int hub_parse_name(const char *text, struct hub_name *out, struct error *error);
 
 /* "models--OWNER--NAME". The caller frees. */
 char *hub_repo_name(const struct hub_name *name);
+
+/* The reverse, unchecked; NULL for a folder that is no model's. The caller frees. */
+char *hub_repo_id(const char *repo_name);
+
+/* Adds to the empty `commit` the one that `revision` names in the folder `repo`. */
+int hub_read_ref(const char *repo, const char *revision, struct buf *commit, struct error *error);
+
+/* Adds the size of folder/name to *size_bytes. */
+int hub_add_size(const char *folder, const char *name, uint64_t *size_bytes, struct error *error);
 
 /* Whether `text` is exactly `n_digits` of lower-case hexadecimal. */
 bool hub_is_digest(const char *text, size_t n_digits);
@@ -48,13 +61,6 @@ bool hub_is_digest(const char *text, size_t n_digits);
  * says what is missing. The caller frees *folder, which ends with the commit id.
  */
 int hub_find(const struct hub_name *name, char **folder, struct error *error);
-
-/*
- * The folder of the model `ref`: an existing folder itself, or else the cached snapshot of the hub
- * id OWNER/NAME[@REVISION]. -ENOENT says how to get it. *folder is canonical, and the caller frees
- * it.
- */
-int hub_resolve(const char *ref, char **folder, struct error *error);
 
 struct hub_shards {
     char **names;
@@ -66,9 +72,9 @@ int hub_read_shards(const char *folder, struct hub_shards *out, struct error *er
 void hub_shards_free(struct hub_shards *shards);
 
 struct hub_model {
-    char *id, *folder;
-    char *type;          /* config.json's model_type, or "" */
-    uint64_t size_bytes; /* of its safetensors files */
+    char *id, *folder;   /* or, of a GGUF model, its first file */
+    char *type;          /* config.json's model_type, GGUF's general.architecture, or "" */
+    uint64_t size_bytes; /* of the files that hold its weights */
 };
 
 struct hub_models {
@@ -77,8 +83,8 @@ struct hub_models {
 };
 
 /*
- * The cached models that have a config.json and safetensors weights, sorted by id. One that has no
- * usable main revision is listed as ID@COMMIT, once for each usable snapshot.
+ * The cached models that have a config.json and safetensors weights. One that has no usable
+ * main revision is listed as ID@COMMIT, once for each usable snapshot.
  */
 int hub_list(struct hub_models *out, struct error *error);
 void hub_models_free(struct hub_models *models);

@@ -15,16 +15,18 @@ from support.mock_hub import MockHub, etag_of  # noqa: E402
 MODEL = "acme/tiny"
 FILES = {"config.json": b"{}", "tokenizer.json": b"{ }", "model.safetensors": b"weights"}
 ABSENT = "chat_template.jinja"
+GGUF = "acme/tiny-GGUF"
+SHARDS = {f"Q8_0/tiny-Q8_0-0000{i}-of-00002.gguf": b"shard %d" % i for i in (1, 2)}
 
 
-def start_pull(cache):
-    env = os.environ | {"HF_HUB_CACHE": str(cache)}
+def start_pull(cache, model=MODEL, **variables):
+    env = os.environ | {"HF_HUB_CACHE": str(cache), "OLLAMA_MODELS": os.devnull} | variables
     pipe = subprocess.PIPE
-    return subprocess.Popen([sys.argv[1], MODEL], env=env, stdout=pipe, stderr=pipe, text=True)
+    return subprocess.Popen([sys.argv[1], model], env=env, stdout=pipe, stderr=pipe, text=True)
 
 
-def pull(cache):
-    process = start_pull(cache)
+def pull(cache, model=MODEL, **variables):
+    process = start_pull(cache, model, **variables)
     out, err = process.communicate()
     assert process.returncode == 0, err
     return out.strip()
@@ -69,6 +71,21 @@ def check(hf, hub, folder):
     assert process.returncode == 0
 
 
+def check_gguf(hf, hub, folder):
+    """Either finds, with no download, the shards that the other fetched."""
+    ours, theirs = folder / "ours", folder / "theirs"
+    assert [it.rfilename for it in hf.model_info(GGUF, revision="main").siblings] == list(SHARDS)
+    pull(ours, GGUF + ":Q8_0")
+    paths = [hf.hf_hub_download(GGUF, name, cache_dir=theirs) for name in SHARDS]
+    assert layout(ours) == layout(theirs)
+
+    hub.bodies.clear()
+    assert pull(theirs, GGUF + ":q8_0", HF_HUB_OFFLINE="1") == paths[0]
+    for name, content in SHARDS.items():
+        assert Path(hf.hf_hub_download(GGUF, name, cache_dir=ours)).read_bytes() == content
+    assert (hub.bodies, hf.scan_cache_dir(ours).warnings) == ([], [])
+
+
 def main():
     with MockHub() as hub, tempfile.TemporaryDirectory() as home:
         os.environ.clear()
@@ -76,6 +93,8 @@ def main():
         import huggingface_hub  # It reads the environment as it loads.
 
         hub.push(MODEL, FILES)
+        hub.push(GGUF, SHARDS)
+        check_gguf(huggingface_hub, hub, Path(home).resolve() / "gguf")
         for hub.mirror in False, True:
             check(huggingface_hub, hub, Path(home).resolve() / f"mirror-{hub.mirror}")
     print(f"agrees with huggingface_hub {huggingface_hub.__version__}")

@@ -19,6 +19,8 @@ TIMEOUT_S = 300
 
 # The user's own kvserved.conf reaches no daemon, not even one that kvctl starts.
 os.environ["XDG_CONFIG_HOME"] = os.devnull
+# Nor do the models that other programs keep.
+os.environ["OLLAMA_MODELS"] = os.environ["LLAMA_CACHE"] = os.devnull
 
 
 class User(NamedTuple):

@@ -72,6 +72,7 @@ class Machine:
             pytest.skip("needs systemd-socket-activate")
         listen = [f"--listen={path}" for path in sockets]
         passed = [f"--setenv={name}" for name in self.env if name.endswith("SAN_OPTIONS")]
+        passed += [f"--setenv=OLLAMA_MODELS={os.devnull}"]
         usual = ["--shared", "--state-dir=/var/lib/kvserved", "--backend=cpu", "--threads=1"]
         activate = ["systemd-socket-activate", *listen, *passed, f"--setenv=HF_HUB_CACHE={STORE}"]
         self.daemons.append(self.start(*activate, BUILD / "kvserved", *usual, *flags))

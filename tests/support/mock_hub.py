@@ -1,6 +1,8 @@
 """A model hub on loopback, which answers as huggingface.co or as a bare mirror does, or fails."""
 
 import hashlib
+import json
+import re
 import socket
 import ssl
 import threading
@@ -15,7 +17,7 @@ TLS_HANDSHAKE = b"\x16"
 
 
 def is_large(name):
-    return name.endswith(".safetensors")
+    return name.lower().endswith((".safetensors", ".gguf"))
 
 
 def etag_of(name, content):
@@ -32,7 +34,10 @@ class Request:
 
     @property
     def name(self):
-        return unquote(self.path.rpartition("/")[2])
+        """The file that it asks for, or "list"."""
+        if self.path.startswith("/api/models/"):
+            return "list"
+        return unquote(re.sub(r"^(.*?/resolve/[^/]+|.*?/[0-9a-f]{40})/", "", self.path))
 
 
 @dataclass
@@ -99,8 +104,9 @@ class MockHub:
     """Small files redirect within `front`; large ones to `storage`, which has another port."""
 
     def __init__(self, tls=None):
-        self.mirror = False  # Bare answers, no redirects, and no commit ids in addresses.
+        self.mirror = False  # Bare answers, no API or redirects, and no commit ids in addresses.
         self.token = None  # Gates every model.
+        self.architecture = "llama"  # Of every model's GGUF files.
         self.honours_range = True
         self.commits = {}
         self.refs = {}
@@ -135,6 +141,8 @@ class MockHub:
     def resolve(self, request):
         if request.path.startswith("/api/resolve-cache/"):
             return self.serve_stored(request)
+        if request.path.startswith("/api/models/"):
+            return self.apply_fault(request, self.list_files(request))
         reply = self.look_up(request)
         return self.apply_fault(request, reply) if request.method == "HEAD" else reply
 
@@ -142,6 +150,20 @@ class MockHub:
         if self.mirror:
             return Reply(404 if status == 404 else 403)
         return Reply(status, {"X-Error-Code": code} | (headers or {}), b"Sorry.")
+
+    def list_files(self, request):
+        """Even a gated model's list is public."""
+        model, _, revision = request.path.removeprefix("/api/models/").partition("/revision/")
+        if self.mirror:
+            return Reply(404)
+        if (model, "main") not in self.refs:
+            return self.refuse(401, "RepoNotFound")
+        commit = self.refs.get((model, unquote(revision)), revision)
+        if commit not in self.commits:
+            return self.refuse(404, "RevisionNotFound")
+        files = [{"rfilename": name} for name in self.commits[commit]]
+        about = {"id": model, "sha": commit, "gguf": {"architecture": self.architecture}}
+        return Reply(200, {}, json.dumps(about | {"siblings": files}).encode())
 
     def look_up(self, request):
         model, _, rest = request.path[1:].partition("/resolve/")
@@ -171,7 +193,7 @@ class MockHub:
         return Reply(307, headers | {"Location": f"/api/resolve-cache/{path}"}, b"Moved.")
 
     def serve_stored(self, request):
-        commit = request.path.split("/")[-2]
+        commit = re.search("[0-9a-f]{40}", request.path)[0]
         content = self.commits[commit][request.name]
         if is_large(request.name):
             return self.serve(request, content, {"ETag": '"of-the-storage"'})

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import subprocess
+import tempfile
 
 import pytest
 
@@ -32,6 +33,7 @@ class User:
 
     def __init__(self, hub, home):
         self.env = {"HF_ENDPOINT": hub.url, "HF_HOME": str(home), "HOME": str(home)}
+        self.env |= {"OLLAMA_MODELS": os.devnull}
         self.env |= {k: v for k, v in os.environ.items() if k.endswith("SAN_OPTIONS")}
         self.home = home
         self.repo = home / "hub" / "models--acme--tiny"
@@ -41,9 +43,9 @@ class User:
         self.lock = home / "hub" / ".locks" / self.repo.name / f"{self.blob.name}.lock"
         self.processes = []
 
-    def start(self, *args, env=None, **options):
+    def start(self, *args, env=None, program="kvctl-pull", **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
-        command = [BUILD / "kvctl-pull", *args]
+        command = [BUILD / program, *args]
         process = subprocess.Popen(command, env=self.env | (env or {}), text=True, **options)
         self.processes.append(process)
         return process
@@ -72,6 +74,18 @@ class User:
         assert self.err.splitlines()[-1].startswith("kvctl: cannot pull ")
         assert words in self.err.splitlines()[-1]
         assert not self.ref.exists()
+
+    def find(self, name):
+        self.run(name, env={"HF_HUB_OFFLINE": "1"})
+        return self.out.strip()
+
+    def models(self):
+        """What `kvctl models` lists, by name."""
+        if os.path.exists("/run/kvserved"):
+            pytest.skip("has a system daemon")
+        with tempfile.TemporaryDirectory() as sockets:
+            self.run("models", "--json", program="kvctl", env={"XDG_RUNTIME_DIR": sockets})
+        return {row["name"]: row for row in json.loads(self.out)["models"]}
 
     def leave_partial(self, content):
         self.partial.parent.mkdir(parents=True)

@@ -7,10 +7,11 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/catalog.h"
 #include "base/file.h"
-#include "base/hub.h"
 
 #define COMMIT "0123456789abcdef0123456789abcdef01234567"
+#define DIGEST COMMIT "0123456789abcdef01234567"
 #define REPO "hub/models--acme--tiny"
 #define SNAPSHOT REPO "/snapshots/" COMMIT
 #define TWO_SHARDS                                                                  \
@@ -26,7 +27,8 @@ static int enter_home(void **state)
     unsetenv("HF_HUB_CACHE");
     unsetenv("HUGGINGFACE_HUB_CACHE");
     unsetenv("HF_TOKEN_PATH");
-    return setenv("HF_HOME", *state, 1);
+    unsetenv("LLAMA_CACHE");
+    return setenv("OLLAMA_MODELS", "ollama", 1) || setenv("HF_HOME", *state, 1);
 }
 
 static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *walk)
@@ -67,7 +69,7 @@ static void expect_folder(const char *ref, const char *home, const char *relativ
 {
     CLEANUP(freep) char *folder = NULL, *expected = xasprintf("%s/%s", home, relative);
     struct error error;
-    if (hub_resolve(ref, &folder, &error) < 0)
+    if (catalog_resolve(ref, &folder, &error) < 0)
         fail_msg("%s: %s", ref, error.message);
     assert_string_equal(folder, expected);
 }
@@ -76,7 +78,7 @@ static void expect_refusal(const char *ref, int result, const char *words)
 {
     char *folder;
     struct error error;
-    assert_int_equal(hub_resolve(ref, &folder, &error), result);
+    assert_int_equal(catalog_resolve(ref, &folder, &error), result);
     assert_null(folder);
     if (!strstr(error.message, words))
         fail_msg("'%s' lacks '%s'", error.message, words);
@@ -168,7 +170,8 @@ static void bad_names_are_refused(void **state)
 
 static void accepted_names_stay_in_the_cache(void **state)
 {
-    static const char *const pieces[] = {"a", "b1", "/", ".", "..", "-", "@", "hf.co/", "/tree/"};
+    static const char *const pieces[] = {"a", "b1", "/", ".",      "..",
+                                         "-", "@",  ":", "hf.co/", "/tree/"};
     uint64_t seed = 1;
     size_t n_accepted = 0;
     for (int round = 0; round < 50000; round++) {
@@ -181,7 +184,7 @@ static void accepted_names_stay_in_the_cache(void **state)
             continue;
         n_accepted++;
         CLEANUP(freep) char *repo = hub_repo_name(&name);
-        CLEANUP(freep) char *path = xasprintf("/%s/refs/%s/", name.id, name.revision);
+        CLEANUP(freep) char *path = xasprintf("/%s/refs/%s/%s", name.id, name.revision, name.tag);
         assert_null(strchr(repo, '/'));
         assert_null(strstr(path, "/."));
         assert_null(strstr(path, "//"));
@@ -209,6 +212,7 @@ static void what_is_missing_is_named(void **state)
     expect_refusal("", -ENOENT, "neither a folder nor a model id");
     put(REPO "/refs/main", COMMIT);
     put(SNAPSHOT "/config.json", "{}");
+    expect_refusal("/dev/null", -ENOTDIR, "neither a folder nor a file");
     expect_refusal("acme/tiny@v2", -ENOENT, "run `kvctl pull acme/tiny@v2`");
     expect_refusal("acme/tiny", -ENOENT, HUB_WEIGHTS " is missing; run `kvctl pull");
     put(SNAPSHOT "/" HUB_INDEX, TWO_SHARDS);
@@ -217,6 +221,38 @@ static void what_is_missing_is_named(void **state)
     expect_refusal("acme/tiny", -ENOENT, "b.safetensors is missing");
     put(SNAPSHOT "/" HUB_WEIGHTS, "1");
     expect_refusal("Tiny", -ENOENT, "did you mean acme/tiny?");
+}
+
+/* A loader finds the other shards by the first one's name, which a blob's path would not give. */
+static void gguf_files_keep_their_names(void **state)
+{
+    put(REPO "/refs/main", COMMIT);
+    put(REPO "/blobs/1", "1");
+    put(SNAPSHOT "/t-Q8_0-00002-of-00002.gguf", "2");
+    expect_refusal("acme/tiny:q8_0", -ENOENT, "00001-of-00002.gguf is missing; run `kvctl pull");
+    assert_int_equal(symlink("../../blobs/1", SNAPSHOT "/t-Q8_0-00001-of-00002.gguf"), 0);
+    const char *const refs[] = {"acme/tiny:q8_0", "acme/tiny", "hf.co/acme/tiny:Q8_0",
+                                "./" SNAPSHOT "/t-Q8_0-00001-of-00002.gguf"};
+    for (size_t i = 0; i < ARRAY_SIZE(refs); i++)
+        expect_folder(refs[i], *state, SNAPSHOT "/t-Q8_0-00001-of-00002.gguf");
+    expect_refusal("acme/tiny:F16", -ENOENT, "only Q8_0; run `kvctl pull acme/tiny:F16`");
+    expect_refusal("tiny:Q8_0", -ENOENT, "did you mean acme/tiny:Q8_0?");
+}
+
+static void ollama_is_asked_after_the_cache(void **state)
+{
+    static const char manifest[] = "{\"layers\": [{\"digest\": \"sha256:" DIGEST "\", "
+                                   "\"mediaType\": \"application/vnd.ollama.image.model\"}]}";
+    put("ollama/blobs/sha256-" DIGEST, "1");
+    put("ollama/manifests/hf.co/acme/tiny/Q8_0", manifest);
+    put("ollama/manifests/registry.ollama.ai/library/llama3.2/1b", manifest);
+    expect_folder("acme/tiny:Q8_0", *state, "ollama/blobs/sha256-" DIGEST);
+    put(REPO "/refs/main", COMMIT);
+    put(SNAPSHOT "/t-Q8_0.gguf", "1");
+    expect_folder("acme/tiny:Q8_0", *state, SNAPSHOT "/t-Q8_0.gguf");
+    expect_folder("hf.co/acme/tiny:Q8_0", *state, "ollama/blobs/sha256-" DIGEST);
+    expect_refusal("llama3.2", -ENOENT, "did you mean llama3.2:1b?");
+    expect_refusal("qwen3:8b", -ENOENT, "`ollama pull` may get it");
 }
 
 static void a_damaged_ref_is_not_followed(void **state)
@@ -264,7 +300,7 @@ static void only_usable_models_are_listed(void **state)
 {
     CLEANUP(hub_models_free) struct hub_models list = {0};
     struct error error;
-    assert_int_equal(hub_list(&list, &error), 0);
+    assert_int_equal(catalog_list(&list, NULL, &error), 0);
     assert_int_equal(list.n, 0);
 
     put_model();
@@ -276,7 +312,7 @@ static void only_usable_models_are_listed(void **state)
     put("hub/models--no--weights/snapshots/" COMMIT "/config.json", "{}");
     put("hub/datasets--acme--tiny/refs/main", COMMIT);
     put("hub/models--stray", "");
-    assert_int_equal(hub_list(&list, &error), 0);
+    assert_int_equal(catalog_list(&list, NULL, &error), 0);
     assert_int_equal(list.n, 2);
     assert_string_equal(list.models[0].id, "a@" COMMIT);
     assert_string_equal(list.models[0].type, "");
@@ -299,6 +335,8 @@ int main(void)
         TEST(accepted_names_stay_in_the_cache),
         TEST(revisions_and_folders_resolve),
         TEST(what_is_missing_is_named),
+        TEST(gguf_files_keep_their_names),
+        TEST(ollama_is_asked_after_the_cache),
         TEST(a_damaged_ref_is_not_followed),
         TEST(shards_are_distinct_sorted_and_plain),
         TEST(only_usable_models_are_listed),

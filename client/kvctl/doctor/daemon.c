@@ -6,7 +6,7 @@
 #include <sys/time.h>
 
 #include "base/alloc.h"
-#include "base/hub.h"
+#include "base/catalog.h"
 #include "client/kvctl/doctor/doctor.h"
 #include "client/service.h"
 #include "wire/address.h"
@@ -119,7 +119,7 @@ static void check_served(struct doctor *doctor, const char *name, enum verdict i
 static enum verdict verdict_without_default(void)
 {
     CLEANUP(hub_models_free) struct hub_models cached = {0};
-    hub_list(&cached, &(struct error){0});
+    catalog_list(&cached, NULL, &(struct error){0});
     return cached.n > 0 ? VERDICT_WARNING : VERDICT_PROBLEM;
 }
 
@@ -127,7 +127,7 @@ static void check_pulled(struct doctor *doctor, const char *name, enum verdict i
 {
     CLEANUP(freep) char *folder = NULL;
     struct error error;
-    if (hub_resolve(name, &folder, &error) >= 0) {
+    if (catalog_resolve(name, &folder, &error) >= 0) {
         doctor_find(doctor, VERDICT_OK, "%s is there", name);
         return;
     }

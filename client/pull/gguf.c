@@ -1,0 +1,75 @@
+#include "client/pull/gguf.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/hub_gguf.h"
+
+void gguf_plan_free(struct gguf_plan *plan)
+{
+    variants_free(&plan->listing.variants);
+    free(plan->files);
+    free(plan->names);
+    *plan = (struct gguf_plan){0};
+}
+
+int gguf_list(struct remote *remote, struct gguf_plan *plan, int n_attempts, struct error *error)
+{
+    const char *tag = remote->name->tag;
+    if (!variant_is_file(tag))
+        return remote_list(remote, &plan->listing, n_attempts, error);
+    variants_add(&plan->listing.variants, tag);
+    if (plan->listing.variants.n == 0)
+        return error_set(error, EINVAL, "%s is a projector or an importance matrix, not a model",
+                         tag);
+    return 0;
+}
+
+int gguf_choose(struct remote *remote, struct gguf_plan *plan, int n_attempts, struct error *error)
+{
+    const struct variants *variants = &plan->listing.variants;
+    int r;
+    if ((r = variants_choose(variants, remote->name->tag, &plan->variant, error)) < 0 ||
+        (r = variants_check_type(variants, plan->variant, error)) < 0)
+        return r;
+
+    int n_files = variant_n_files(plan->variant);
+    plan->files = xcalloc(n_files, sizeof *plan->files);
+    plan->names = xcalloc(n_files, sizeof *plan->names);
+    for (int i = 0; i < n_files && r == 0; i++) {
+        struct remote_file *file = &plan->files[i];
+        variant_file(plan->variant, i, plan->names[i]);
+        file->name = plan->names[i];
+        r = i == 0 ? remote_open(remote, file, n_attempts, error)
+                   : remote_describe(remote, file, error);
+        if (r == 0 && file->presence != REMOTE_PRESENT)
+            return error_set(error, ENOENT, "it lacks the shard %s", file->name);
+    }
+    return r;
+}
+
+/*
+ * Safetensors weights are looked for in the revision's snapshot alone. If that has them, it stays
+ * the revision's, so long as the new file is found all the same.
+ */
+static bool should_stay(const struct store *store)
+{
+    const struct hub_name *name = store->remote->name;
+    CLEANUP(freep) char *folder = NULL;
+    struct hub_gguf found;
+    struct error ignored;
+    return hub_find(name, &folder, &ignored) == 0 && hub_gguf_find(name, &found, &ignored) == 0 &&
+           strstr(found.snapshot, store->remote->commit);
+}
+
+int gguf_carry_out(struct store *store, const struct gguf_plan *plan, struct error *error)
+{
+    const char *architecture = plan->listing.architecture;
+    if (*architecture && !hub_runs_type(architecture))
+        progress_note(store->remote->progress,
+                      "warning: " PACKAGE_NAME " cannot run %s models, only:" HUB_MODEL_TYPES,
+                      architecture);
+    int r = store_add_weights(store, plan->files, variant_n_files(plan->variant), error);
+    return r < 0 || should_stay(store) ? r : store_publish(store, error);
+}
