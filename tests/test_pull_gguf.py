@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support.mock_hub import Reply, answer, corrupt, drop_after, etag_of, set_headers
+from support.mock_hub import Pause, Reply, answer, corrupt, drop_after, etag_of, set_headers
 from support.paths import SOURCE
 from support.puller import CONTENT, FILES, MODEL
 
@@ -27,14 +27,21 @@ USUAL = [
     "tiny-Q8_0.gguf",
     *SPLIT,
 ]
+FORMATS = re.findall(r"^    FORMAT_(\w+),$", (SOURCE / "kernels/format.h").read_text(), re.M)
 CHOICES = "Q6_K, BF16, IQ4_XS, Q4_K_M, Q4_K_S, Q8_0"
 
 
-def content(name):
-    """It starts as a GGUF file does, which is all that a pull or a list needs."""
-    key = b"general.architecture"
-    header = struct.pack("<4sIQQQ20sIQ", b"GGUF", 3, 0, 1, len(key), key, 8, 5)
-    return header + b"qwen2" + name.encode()
+def text(string):
+    return struct.pack("<Q", len(string)) + string.encode()
+
+
+def content(name, architecture="qwen2", types=()):
+    """The header of a GGUF file, which is all that a pull or a list reads."""
+    keys = {"general.name": name, "general.architecture": architecture}
+    parts = [struct.pack("<4sIQQ", b"GGUF", 3, len(types), len(keys))]
+    parts += [text(key) + struct.pack("<I", 8) + text(value) for key, value in keys.items()]
+    parts += [text(f"t{it}") + struct.pack("<IQIQ", 1, 256, it, 0) for it in types]
+    return b"".join(parts)
 
 
 def offer(hub, names, revision="main"):
@@ -121,18 +128,41 @@ def test_the_types_that_are_offered_are_those_of_the_kernels(hub, user):
         TQ2_0 Q2_K Q2_K_S IQ3_XXS IQ3_S IQ3_M Q3_K IQ3_XS Q3_K_S Q3_K_M Q3_K_L IQ4_NL IQ4_XS Q4_K
         Q4_K_S Q4_K_M Q5_K Q5_K_S Q5_K_M Q6_K Q8_0 F16 BF16 F32"""
     names = words.split()
-    formats = re.findall(r"^    FORMAT_(\w+),$", (SOURCE / "kernels/format.h").read_text(), re.M)
     offer(hub, [f"t-{name}.gguf" for name in names])
     user.fail("cannot run Q2_K", f"{MODEL}:Q2_K")
     offered = user.err.strip().partition("one of: ")[2].split(", ")
-    assert set(offered) == {name for name in names if re.sub("_[SML]$", "", name) in formats}
+    assert set(offered) == {name for name in names if re.sub("_[SML]$", "", name) in FORMATS}
 
 
-def test_another_architecture_is_warned_of_first(hub, user):
-    offer(hub, USUAL)
-    hub.architecture = "gemma3"
-    pull(user, ":Q8_0")
-    assert user.err.index("cannot run gemma3 models") < user.err.index("fetching")
+@pytest.mark.parametrize(
+    ("architecture", "types", "words"),
+    [
+        ("gemma3\x1b[2J", [0], "cannot run gemma3 models"),
+        ("llama", [0, 2, 3], "cannot run t-Q4_0.gguf, which has Q4_1 tensors"),
+        ("llama", [2, 1000], "has unknown tensors"),
+    ],
+)
+def test_a_header_is_warned_of_before_the_weights_come(hub, user, architecture, types, words):
+    header = content("x" * 100_000, architecture, types)
+    hub.push(MODEL, {"t-Q4_0.gguf": header + CONTENT})
+    pause = Pause(2 * len(header))
+    hub.spoil("GET", "t-Q4_0.gguf", pause)
+    process = user.start(f"{MODEL}:Q4_0", env={"HF_HUB_DOWNLOAD_TIMEOUT": "20"})
+    try:
+        assert "fetching" in process.stderr.readline()
+        assert words in process.stderr.readline()
+    finally:
+        pause.released.set()
+    user.finish(process)
+    assert user.err == ""
+
+
+def test_the_kernels_types_get_no_warning(hub, user):
+    numbers = {"F32": 0, "F16": 1, "Q4_0": 2, "Q5_0": 6, "Q5_1": 7, "Q8_0": 8, "Q4_K": 12}
+    numbers |= {"Q5_K": 13, "Q6_K": 14, "BF16": 30}
+    hub.push(MODEL, {"t.gguf": content("t", "llama", [numbers[name] for name in FORMATS])})
+    pull(user, ":t.gguf")
+    assert "warning" not in user.err
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ kvctl_pull_SOURCES = \
 	client/pull/gguf.c client/pull/gguf.h \
 	client/pull/http.c client/pull/http.h \
 	client/pull/main.c \
+	client/pull/preview.c client/pull/preview.h \
 	client/pull/progress.c client/pull/progress.h \
 	client/pull/pull.c client/pull/pull.h \
 	client/pull/remote.c client/pull/remote.h \

@@ -9,6 +9,7 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/hash.h"
+#include "client/pull/preview.h"
 
 /* Between calls, the partial file holds `done` bytes, and `hash` has taken exactly those. */
 struct download {
@@ -19,6 +20,7 @@ struct download {
     int fd;
     struct hash *hash;
     uint64_t done, n_received;
+    uint64_t preview_at; /* the size at which to try for a GGUF header, or UINT64_MAX */
 };
 
 static void release(struct download *download)
@@ -71,6 +73,15 @@ static int write_failed(const struct download *download, int code, struct error 
                      is_full ? "; make room and pull again to resume, or set HF_HOME" : "");
 }
 
+static void preview(struct download *download)
+{
+    if (download->done < download->preview_at)
+        return;
+    bool is_seen =
+        preview_gguf(download->partial, download->file->name, download->remote->progress);
+    download->preview_at = is_seen ? UINT64_MAX : MIN(2 * download->done, download->file->size);
+}
+
 static int on_bytes(struct http_sink *sink, uint64_t offset, const void *bytes, size_t size,
                     struct error *error)
 {
@@ -94,6 +105,7 @@ static int on_bytes(struct http_sink *sink, uint64_t offset, const void *bytes, 
     hash_add(download->hash, bytes, size);
     download->done += size;
     progress_update(download->remote->progress, download->done);
+    preview(download);
     return 0;
 }
 
@@ -178,6 +190,7 @@ int download_file(struct remote *remote, const struct remote_file *file, const c
         .remote = remote,
         .file = file,
         .partial = xasprintf("%s" DOWNLOAD_SUFFIX, path),
+        .preview_at = variant_is_file(file->name) ? 0 : UINT64_MAX,
     };
     download.fd =
         open(download.partial, O_RDWR | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0666);

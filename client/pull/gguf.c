@@ -8,7 +8,7 @@
 
 void gguf_plan_free(struct gguf_plan *plan)
 {
-    variants_free(&plan->listing.variants);
+    variants_free(&plan->offered);
     free(plan->files);
     free(plan->names);
     *plan = (struct gguf_plan){0};
@@ -18,9 +18,9 @@ int gguf_list(struct remote *remote, struct gguf_plan *plan, int n_attempts, str
 {
     const char *tag = remote->name->tag;
     if (!variant_is_file(tag))
-        return remote_list(remote, &plan->listing, n_attempts, error);
-    variants_add(&plan->listing.variants, tag);
-    if (plan->listing.variants.n == 0)
+        return remote_list(remote, &plan->offered, n_attempts, error);
+    variants_add(&plan->offered, tag);
+    if (plan->offered.n == 0)
         return error_set(error, EINVAL, "%s is a projector or an importance matrix, not a model",
                          tag);
     return 0;
@@ -28,7 +28,7 @@ int gguf_list(struct remote *remote, struct gguf_plan *plan, int n_attempts, str
 
 int gguf_choose(struct remote *remote, struct gguf_plan *plan, int n_attempts, struct error *error)
 {
-    const struct variants *variants = &plan->listing.variants;
+    const struct variants *variants = &plan->offered;
     int r;
     if ((r = variants_choose(variants, remote->name->tag, &plan->variant, error)) < 0 ||
         (r = variants_check_type(variants, plan->variant, error)) < 0)
@@ -65,11 +65,6 @@ static bool should_stay(const struct store *store)
 
 int gguf_carry_out(struct store *store, const struct gguf_plan *plan, struct error *error)
 {
-    const char *architecture = plan->listing.architecture;
-    if (*architecture && !hub_runs_type(architecture))
-        progress_note(store->remote->progress,
-                      "warning: " PACKAGE_NAME " cannot run %s models, only:" HUB_MODEL_TYPES,
-                      architecture);
     int r = store_add_weights(store, plan->files, variant_n_files(plan->variant), error);
     return r < 0 || should_stay(store) ? r : store_publish(store, error);
 }

@@ -5,8 +5,8 @@
 
 /* A zeroed struct is empty. */
 struct gguf_plan {
-    struct remote_listing listing;
-    const struct variant *variant; /* in the listing */
+    struct variants offered;
+    const struct variant *variant; /* one of those */
     struct remote_file *files;     /* its shards */
     char (*names)[VARIANT_NAME_SIZE];
 };

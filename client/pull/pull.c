@@ -186,7 +186,7 @@ static int pull_gguf(struct remote *remote, struct pull_result *out, struct erro
     bool has_tag = *remote->name->tag;
     struct error cause;
     int r = gguf_list(remote, &plan, first_attempts(out), &cause);
-    if (!has_tag && (r == 0 || r == -ENOENT) && plan.listing.variants.n == 0)
+    if (!has_tag && (r == 0 || r == -ENOENT) && plan.offered.n == 0)
         return fall_back(-ENOENT, error->message, remote->progress, out);
     if (r == 0)
         r = gguf_choose(remote, &plan, first_attempts(out), &cause);
@@ -196,7 +196,7 @@ static int pull_gguf(struct remote *remote, struct pull_result *out, struct erro
     }
     if (!has_tag)
         progress_note(remote->progress, "it has GGUF weights; taking %s:%s", remote->name->id,
-                      variants_tag(&plan.listing.variants, plan.variant));
+                      variants_tag(&plan.offered, plan.variant));
 
     CLEANUP(store_free) struct store store = store_make(remote);
     r = gguf_carry_out(&store, &plan, error);

@@ -119,7 +119,7 @@ static int on_body(struct http_sink *sink, uint64_t offset, const void *bytes, s
     return 0;
 }
 
-static int read_listing(const struct buf *text, struct remote_listing *out, struct error *error)
+static int read_listing(const struct buf *text, struct variants *out, struct error *error)
 {
     CLEANUP(json_object_putp) struct json_object *model = NULL;
     json_parse(buf_string(text), text->size, &model, error);
@@ -127,16 +127,11 @@ static int read_listing(const struct buf *text, struct remote_listing *out, stru
     if (!json_object_is_type(files, json_type_array))
         return -ENOENT;
     for (size_t i = 0; i < json_length(files); i++)
-        variants_add(&out->variants,
-                     json_get_string(json_object_array_get_idx(files, i), "rfilename") ?: "");
-    const char *word = json_get_string(json_get(model, "gguf"), "architecture") ?: "";
-    snprintf(out->architecture, sizeof out->architecture, "%.*s",
-             (int)strspn(word, HUB_NAME_CHARACTERS), word);
+        variants_add(out, json_get_string(json_object_array_get_idx(files, i), "rfilename") ?: "");
     return 0;
 }
 
-int remote_list(struct remote *remote, struct remote_listing *out, int n_attempts,
-                struct error *error)
+int remote_list(struct remote *remote, struct variants *out, int n_attempts, struct error *error)
 {
     remote->revision = remote->revision ?: remote->name->revision;
     CLEANUP(buf_free) struct buf path = {0};

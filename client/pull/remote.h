@@ -35,14 +35,8 @@ struct remote {
 
 enum { REMOTE_ATTEMPTS_MAX = 5 };
 
-struct remote_listing {
-    struct variants variants; /* The caller frees, even on failure. */
-    char architecture[32];    /* of its GGUF files, if the hub says */
-};
-
 /* Asks the hub's API for the revision's GGUF models. `remote` need not be open. */
-int remote_list(struct remote *remote, struct remote_listing *out, int n_attempts,
-                struct error *error);
+int remote_list(struct remote *remote, struct variants *out, int n_attempts, struct error *error);
 
 /* Describes `file`, which has to exist, and pins the commit that its answer names. */
 int remote_open(struct remote *remote, struct remote_file *file, int n_attempts,

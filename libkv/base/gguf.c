@@ -26,12 +26,26 @@ static const uint8_t number_sizes[N_TYPES] = {
     [I32] = 4, [F32] = 4, [U64] = 8,  [I64] = 8, [F64] = 8,
 };
 
+/* By ggml's numbers. Those that are a format have its name. */
+static const char *const type_names[GGUF_N_TYPES] = {
+    "F32",     "F16",   "Q4_0",         "Q4_1",  [6] = "Q5_0", "Q5_1",     "Q8_0",     "Q8_1",
+    "Q2_K",    "Q3_K",  "Q4_K",         "Q5_K",  "Q6_K",       "Q8_K",     "IQ2_XXS",  "IQ2_XS",
+    "IQ3_XXS", "IQ1_S", "IQ4_NL",       "IQ3_S", "IQ2_S",      "IQ4_XS",   "I8",       "I16",
+    "I32",     "I64",   "F64",          "IQ1_M", "BF16",       "Q4_0_4_4", "Q4_0_4_8", "Q4_0_8_8",
+    "TQ1_0",   "TQ2_0", [39] = "MXFP4", "NVFP4", "Q1_0",       "Q2_0",
+};
+
 struct gguf_key {
     char *name;
     bool is_array;
     struct gguf_array value; /* A single value is an array of one. */
     char *string;            /* a copy of a single string */
 };
+
+const char *gguf_type_name(uint32_t type)
+{
+    return type < ARRAY_SIZE(type_names) ? type_names[type] : NULL;
+}
 
 static uint64_t load(const char *bytes, size_t size)
 {

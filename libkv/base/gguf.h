@@ -11,7 +11,7 @@
 
 #include "base/error.h"
 
-enum { GGUF_DIMS_MAX = 4 };
+enum { GGUF_DIMS_MAX = 4, GGUF_N_TYPES = 43 };
 
 struct gguf_tensor {
     char *name;
@@ -20,6 +20,9 @@ struct gguf_tensor {
     uint64_t dims[GGUF_DIMS_MAX]; /* the length of a row first; 1 beyond n_dims */
     uint64_t offset;              /* from data_start. Only the reader of `type` can check it. */
 };
+
+/* NULL for a tensor's type that is not known. */
+const char *gguf_type_name(uint32_t type);
 
 struct gguf {
     char *path;

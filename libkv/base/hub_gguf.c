@@ -11,7 +11,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 
-enum { DEPTH_MAX = 8, N_CACHES = 2 };
+enum { DEPTH_MAX = 8, N_CACHES = 2, ARCHITECTURE_MAX = 64 };
 
 /* NULL if there is no such cache. The caller frees. */
 static char *cache_at(int index)
@@ -178,18 +178,19 @@ int hub_gguf_find(const struct hub_name *name, struct hub_gguf *out, struct erro
     return r;
 }
 
-/* By custom general.architecture is the first key, and a list can do without it where it is not. */
+char *hub_gguf_architecture(const struct gguf *file)
+{
+    struct error ignored;
+    struct gguf_reader reader = {.file = file, .error = &ignored};
+    const char *name = gguf_string(&reader, "general.architecture", NULL) ?: "";
+    return xmemdup(name, MIN(strspn(name, HUB_NAME_CHARACTERS), ARCHITECTURE_MAX));
+}
+
 static char *read_architecture(const char *path)
 {
-    static const char key[] = "\x14\0\0\0\0\0\0\0general.architecture\x08\0\0\0";
-    enum { KEY_AT = 24, SIZE_AT = KEY_AT + sizeof key - 1, VALUE_AT = SIZE_AT + 8 };
-    char head[VALUE_AT + 64] = "";
-    CLEANUP(closep) int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    if (fd < 0 || read(fd, head, sizeof head - 1) < 0 || memcmp(head, "GGUF", 4) != 0 ||
-        memcmp(head + KEY_AT, key, sizeof key - 1) != 0)
-        return xstrdup("");
-    size_t n_plain = strspn(head + VALUE_AT, HUB_NAME_CHARACTERS);
-    return xmemdup(head + VALUE_AT, MIN(n_plain, (unsigned char)head[SIZE_AT]));
+    CLEANUP(gguf_closep) struct gguf *file = NULL;
+    return gguf_open(path, &file, &(struct error){0}) < 0 ? xstrdup("")
+                                                          : hub_gguf_architecture(file);
 }
 
 void hub_gguf_add(struct hub_models *out, const char *id, const char *path, uint64_t size_bytes)

@@ -8,6 +8,7 @@
 
 #include <limits.h>
 
+#include "base/gguf.h"
 #include "base/hub.h"
 
 struct hub_gguf {
@@ -20,6 +21,9 @@ int hub_gguf_find(const struct hub_name *name, struct hub_gguf *out, struct erro
 
 /* Adds every whole one, as ID:TAG, or as ID:TAG@COMMIT if only that finds it. */
 void hub_gguf_list(struct hub_models *out);
+
+/* Its general.architecture, safe to print, or "". The caller frees. */
+char *hub_gguf_architecture(const struct gguf *file);
 
 /* Adds one file, whatever holds it. */
 void hub_gguf_add(struct hub_models *out, const char *id, const char *path, uint64_t size_bytes);

@@ -106,7 +106,6 @@ class MockHub:
     def __init__(self, tls=None):
         self.mirror = False  # Bare answers, no API or redirects, and no commit ids in addresses.
         self.token = None  # Gates every model.
-        self.architecture = "llama"  # Of every model's GGUF files.
         self.honours_range = True
         self.commits = {}
         self.refs = {}
@@ -162,8 +161,7 @@ class MockHub:
         if commit not in self.commits:
             return self.refuse(404, "RevisionNotFound")
         files = [{"rfilename": name} for name in self.commits[commit]]
-        about = {"id": model, "sha": commit, "gguf": {"architecture": self.architecture}}
-        return Reply(200, {}, json.dumps(about | {"siblings": files}).encode())
+        return Reply(200, {}, json.dumps({"id": model, "sha": commit, "siblings": files}).encode())
 
     def look_up(self, request):
         model, _, rest = request.path[1:].partition("/resolve/")

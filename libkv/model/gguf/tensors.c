@@ -11,15 +11,6 @@
 
 enum { SIDE_MAX = 1 << 30 };
 
-/* By ggml's numbers. Those that are a format have its name. */
-static const char *const type_names[] = {
-    "F32",     "F16",   "Q4_0",         "Q4_1",  [6] = "Q5_0", "Q5_1",     "Q8_0",     "Q8_1",
-    "Q2_K",    "Q3_K",  "Q4_K",         "Q5_K",  "Q6_K",       "Q8_K",     "IQ2_XXS",  "IQ2_XS",
-    "IQ3_XXS", "IQ1_S", "IQ4_NL",       "IQ3_S", "IQ2_S",      "IQ4_XS",   "I8",       "I16",
-    "I32",     "I64",   "F64",          "IQ1_M", "BF16",       "Q4_0_4_4", "Q4_0_4_8", "Q4_0_8_8",
-    "TQ1_0",   "TQ2_0", [39] = "MXFP4", "NVFP4", "Q1_0",       "Q2_0",
-};
-
 struct entry {
     const struct gguf_tensor *info;
     const struct gguf *file;
@@ -35,16 +26,11 @@ struct gguf_model {
     size_t n_entries;
 };
 
-static const char *type_name(uint32_t type)
-{
-    return type < ARRAY_SIZE(type_names) ? type_names[type] : NULL;
-}
-
 /* N_FORMATS if it is none of them. */
 static int format_of(uint32_t type)
 {
     int format = 0;
-    while (format < N_FORMATS && strcasecmp(type_name(type) ?: "", format_name(format)) != 0)
+    while (format < N_FORMATS && strcasecmp(gguf_type_name(type) ?: "", format_name(format)) != 0)
         format++;
     return format;
 }
@@ -148,14 +134,14 @@ static int refuse_type(const struct entry *entry, struct error *error)
     char number[32];
     snprintf(number, sizeof number, "type %u", entry->info->type);
     CLEANUP(buf_free) struct buf supported = {0};
-    for (uint32_t type = 0; type < ARRAY_SIZE(type_names); type++)
+    for (uint32_t type = 0; type < GGUF_N_TYPES; type++)
         if (format_of(type) < N_FORMATS)
-            buf_printf(&supported, " %s", type_name(type));
+            buf_printf(&supported, " %s", gguf_type_name(type));
     return error_set(error, ENOTSUP,
                      "%s holds %s as %s, which is not supported; these are:%s. Use the model's "
                      "Q4_K_M, Q5_K_M, Q6_K or Q8_0 file",
-                     entry->file->path, entry->info->name, type_name(entry->info->type) ?: number,
-                     supported.data);
+                     entry->file->path, entry->info->name,
+                     gguf_type_name(entry->info->type) ?: number, supported.data);
 }
 
 int gguf_model_get(struct gguf_model *model, const char *name, int n_rows, int n_columns,
