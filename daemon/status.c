@@ -188,6 +188,8 @@ static void write_models(struct writer *writer, const struct request *request)
         writer_string(writer, "architecture", served->model->config.family);
         writer_int(writer, "context", info->context);
         writer_unsigned(writer, "weight_bytes", info->weight_bytes);
+        if (server->compute->card.total_bytes)
+            writer_unsigned(writer, "scratch_bytes", info->scratch_bytes);
         write_load(writer, &status);
         write_pages(writer, status.pages, info->page_bytes);
         writer_close(writer);

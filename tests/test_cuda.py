@@ -106,6 +106,7 @@ def test_the_pool_is_sized_from_free_memory(serve, model):
     status = serve("--model", model).connect().call("status")
     pool = status["kv"]["pages"] * status["kv"]["page_bytes"]
     assert 0.7 < pool / status["device"]["memory_bytes"] < 0.9
+    assert 0 < status["models"][0]["scratch_bytes"] < status["device"]["memory_bytes"] - pool
 
 
 def test_a_model_that_does_not_fit_is_refused_with_numbers_and_flags(serve, model):

@@ -20,6 +20,21 @@ KVCTL_LIBS = client/kvctl/libkvctl.la client/lib/libclient.la libkv/libwire.la $
 
 bin_PROGRAMS += kvctl
 kvctl_SOURCES = \
+	client/kvctl/bench/bench.c \
+	client/kvctl/bench/cell.c client/kvctl/bench/cell.h \
+	client/kvctl/bench/chart.c client/kvctl/bench/chart.h \
+	client/kvctl/bench/compare.c client/kvctl/bench/compare.h \
+	client/kvctl/bench/curves.c client/kvctl/bench/curves.h \
+	client/kvctl/bench/drive.c client/kvctl/bench/drive.h \
+	client/kvctl/bench/figures.c client/kvctl/bench/figures.h \
+	client/kvctl/bench/options.c client/kvctl/bench/options.h \
+	client/kvctl/bench/results.c client/kvctl/bench/results.h \
+	client/kvctl/bench/subject.c client/kvctl/bench/subject.h \
+	client/kvctl/bench/summary.c client/kvctl/bench/summary.h \
+	client/kvctl/bench/svg.c client/kvctl/bench/svg.h \
+	client/kvctl/bench/sweep.c client/kvctl/bench/sweep.h \
+	client/kvctl/bench/trace.h \
+	client/kvctl/bench/workload.c client/kvctl/bench/workload.h \
 	client/kvctl/cache.c \
 	client/kvctl/commands.h \
 	client/kvctl/doctor/daemon.c \
@@ -65,5 +80,5 @@ kvctl_top_SOURCES = \
 kvctl_top_LDADD = $(KVCTL_LIBS) $(NCURSES_LIBS)
 TESTS += tests/test_metrics.py tests/test_top.py
 
-TESTS += tests/test_kvctl_chat.py tests/test_kvctl_exports.py tests/test_kvctl_measure.py \
-	tests/test_kvctl_sessions.py
+TESTS += tests/test_kvctl_bench.py tests/test_kvctl_chat.py tests/test_kvctl_exports.py \
+	tests/test_kvctl_measure.py tests/test_kvctl_sessions.py

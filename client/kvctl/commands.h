@@ -1,6 +1,7 @@
 /* kvctl's commands. Each gets the words from its own name on, and returns the exit status. */
 #pragma once
 
+int bench_main(int argc, char **argv);
 int cache_main(int argc, char **argv);
 int doctor_main(int argc, char **argv);
 int gen_main(int argc, char **argv);

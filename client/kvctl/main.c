@@ -29,6 +29,7 @@ static const struct command commands[] = {
     {"pull", "download a model from Hugging Face", pull_main},
     {"models", "list the models on this machine", models_main},
     {"plan", "the memory that a model, context and concurrency need", plan_main},
+    {"bench", "throughput and latency under load", bench_main},
     {"perplexity", "how well a model predicts a text", perplexity_main},
     {"top", "tenants, requests, throughput and the cache, live", top_main},
     {"metrics", "counts and histograms, for Prometheus", metrics_main},

@@ -97,9 +97,12 @@ static int choose_sizes(struct runner *runner, const struct runner_config *confi
     backend->n_pages = (int)MIN(kv_bytes / needs.page_bytes, PAGES_MAX);
     backend->context = MIN(backend->context, backend->n_pages * PAGE_TOKENS);
     double pin_share = (double)config->pin_bytes / (double)config->kv_bytes;
-    runner->info =
-        (struct runner_info){backend->context, backend->n_pages, needs.weight_bytes,
-                             needs.page_bytes, (size_t)round(pin_share * (double)kv_bytes)};
+    runner->info = (struct runner_info){backend->context,
+                                        backend->n_pages,
+                                        needs.weight_bytes,
+                                        needs.page_bytes,
+                                        (size_t)round(pin_share * (double)kv_bytes),
+                                        needs.scratch_bytes};
     return 0;
 }
 

@@ -42,6 +42,7 @@ struct runner_info {
     int context, n_pages;
     size_t weight_bytes, page_bytes;
     size_t pin_bytes; /* the most that all pins may take, for one of this model to be accepted */
+    size_t scratch_bytes; /* on a card */
 };
 
 struct runner {

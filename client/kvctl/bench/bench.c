@@ -1,0 +1,124 @@
+/* kvctl bench: measures the daemon, or reads saved runs, and puts the results where they are
+ * wanted. */
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/file.h"
+#include "client/kvctl/bench/chart.h"
+#include "client/kvctl/bench/compare.h"
+#include "client/kvctl/bench/results.h"
+#include "client/kvctl/bench/summary.h"
+#include "client/kvctl/bench/sweep.h"
+#include "client/kvctl/commands.h"
+#include "client/kvctl/json.h"
+
+/* Each form that the results can take. */
+struct forms {
+    struct json_object *json;
+    struct buf text, chart;
+};
+
+static void forms_free(struct forms *forms)
+{
+    json_object_put(forms->json);
+    buf_free(&forms->text);
+    buf_free(&forms->chart);
+}
+
+static int fail_to_write(const char *path, int code)
+{
+    return output_fail(EXIT_FAILURE, "cannot write %s: %s", path, strerror(code));
+}
+
+/* Before a long run, and without touching the file. */
+static int check_path(const char *path)
+{
+    if (!path)
+        return 0;
+    if (!*path || strcmp(path, "-") == 0)
+        return output_fail(EXIT_USAGE, "--output and --svg need the name of a file");
+    if (file_is_folder(path) || path[strlen(path) - 1] == '/')
+        return fail_to_write(path, EISDIR);
+    CLEANUP(freep) char *copy = xstrdup(path);
+    if (access(path, W_OK) == 0 || (errno == ENOENT && access(dirname(copy), W_OK | X_OK) == 0))
+        return 0;
+    return fail_to_write(path, errno);
+}
+
+static int save(const char *path, const struct buf *bytes)
+{
+    if (!path)
+        return 0;
+    CLEANUP(closep) int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    int r = fd < 0 ? -errno : file_write_all(fd, bytes->data, bytes->size);
+    return r < 0 ? fail_to_write(path, -r) : 0;
+}
+
+/* Files come first, since stdout may have no reader. One that fails does not cost the others. */
+static int deliver(const struct cli *cli, const struct options *options, const struct forms *forms)
+{
+    CLEANUP(buf_free) struct buf json = {0};
+    json_format(&json, forms->json);
+    buf_add_string(&json, "\n");
+    int status = save(options->json_path, &json);
+    status |= save(options->svg_path, &forms->chart);
+    return status | output_buf(cli->json ? &json : &forms->text);
+}
+
+static int deliver_run(const struct cli *cli, const struct options *options, struct forms *forms)
+{
+    summary_format(forms->json, &forms->text);
+    if (options->svg_path)
+        chart_run(forms->json, &forms->chart);
+    return deliver(cli, options, forms);
+}
+
+static int run(const struct cli *cli, const struct options *options)
+{
+    CLEANUP(forms_free) struct forms forms = {0};
+    int status = sweep_run(cli, options, &forms.json);
+    int delivery = forms.json ? deliver_run(cli, options, &forms) : 0;
+    sweep_release_signals();
+    return status ?: delivery;
+}
+
+static int show(const struct cli *cli, const struct options *options)
+{
+    CLEANUP(forms_free) struct forms forms = {0};
+    return results_load(cli->operands[1], &forms.json) ?: deliver_run(cli, options, &forms);
+}
+
+static int compare(const struct cli *cli, const struct options *options)
+{
+    CLEANUP(json_object_putp) struct json_object *old = NULL;
+    CLEANUP(json_object_putp) struct json_object *new = NULL;
+    int status = results_load(cli->operands[1], &old) ?: results_load(cli->operands[2], &new);
+    if (status)
+        return status;
+    CLEANUP(forms_free) struct forms forms = {.json = compare_runs(old, new)};
+    if (!results_at(forms.json, 0))
+        return output_fail(EXIT_FAILURE, "%s and %s measured no cell in common", cli->operands[1],
+                           cli->operands[2]);
+    compare_format(forms.json, &forms.text);
+    if (options->svg_path)
+        chart_comparison(old, new, &forms.chart);
+    return deliver(cli, options, &forms);
+}
+
+int bench_main(int argc, char **argv)
+{
+    CLEANUP(cli_free) struct cli cli;
+    int status = cli_parse(&bench_usage, argc, argv, &cli);
+    if (status != CLI_CONTINUE)
+        return status;
+    CLEANUP(options_free) struct options options;
+    if ((status = options_read(&cli, &options)) || (status = check_path(options.json_path)) ||
+        (status = check_path(options.svg_path)))
+        return status;
+    return options.action == ACTION_RUN    ? run(&cli, &options)
+           : options.action == ACTION_SHOW ? show(&cli, &options)
+                                           : compare(&cli, &options);
+}

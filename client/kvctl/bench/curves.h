@@ -1,0 +1,10 @@
+/* A sweep as curves: for each workload, throughput and latency against load, a line a context. */
+#pragma once
+
+#include "base/json.h"
+#include "client/kvctl/bench/svg.h"
+
+/* How many loads, which are pairs of concurrency and rate, the run has measured. */
+int curves_count_loads(struct json_object *results);
+
+void curves_draw(struct svg *svg, struct json_object *results);
