@@ -66,3 +66,8 @@ check_PROGRAMS += tests/unit/selftest.test
 TESTS += tests/unit/selftest.test
 tests_unit_selftest_test_SOURCES = tests/unit/selftest.c
 tests_unit_selftest_test_LDADD = $(UNIT_LIBS)
+
+check_PROGRAMS += tests/tensor
+TESTS += tests/test_gguf.py tests/test_gguf_tokenizer.py
+tests_tensor_SOURCES = tests/tensor.c
+tests_tensor_LDADD = $(ENGINE_LIBS)

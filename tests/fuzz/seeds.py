@@ -5,8 +5,9 @@ import struct
 from pathlib import Path
 
 import msgpack
+import numpy as np
 
-from support import templates, tokenizer_cases
+from support import gguf_files, templates, tiny, tokenizer_cases
 from support.paths import DATA
 
 FOUND = Path(__file__).parent / "found"
@@ -58,6 +59,30 @@ def safetensors():
     yield parts("", struct.pack("<Q", len(text)) + text + data)
     yield parts({"weight_map": dict.fromkeys("abcd", "a.safetensors")}, header, data)
     yield parts("", "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n")
+
+
+def gguf():
+    """Models of a few kilobytes, so that most changes fall on the header."""
+    shape = {"hidden_size": 4, "intermediate_size": 2, "num_hidden_layers": 1, "vocab_size": 8}
+    shape |= {"num_attention_heads": 1, "num_key_value_heads": 1, "attention_bias": True}
+    tokens = ["<unk>", "<s>", "</s>", "a", "t", "aa", "\u2581", "<0x0A>"]
+    common = {"tokens": tokens, "token_type": np.int32([2, 3, 4, 1, 1, 1, 1, 6]), "eos_token_id": 2}
+    for family, vocabulary, scaling in [
+        ("llama", {"model": "llama", "scores": -np.float32(range(8))}, "linear"),
+        ("qwen2", {"model": "gpt2", "pre": "gpt-2", "merges": ["a a"]}, "none"),
+        ("qwen3", {"model": "gpt2", "pre": "qwen2", "eos_token_ids": [1]}, "yarn"),
+    ]:
+        config = tiny.BASE | shape | {"model_type": family}
+        keys, tensors = gguf_files.network(config, "F16", tiny.random_weights(config))
+        keys |= {f"tokenizer.ggml.{name}": value for name, value in (common | vocabulary).items()}
+        keys |= {f"{family}.rope.scaling.type": scaling, f"{family}.rope.scaling.factor": 2.0}
+        keys |= {"general.sampling.temp": 0.5, "general.alignment": 8, "split.count": np.uint16(1)}
+        keys |= {"tokenizer.chat_template": "{{ eos_token }}", "general.tags": [["a"], [1]]}
+        yield gguf_files.encode(keys, tensors | {"rope_freqs.weight": gguf_files.floats(np.ones(2))})
+        yield gguf_files.encode(keys, {})
+    for kind in gguf_files.QUANTISED:
+        tensor = gguf_files.random_blocks(kind, kind, (1, 256))
+        yield gguf_files.encode(keys | {"qwen3.embedding_length": 256}, {"token_embd.weight": tensor})
 
 
 def tokenizer():
@@ -112,6 +137,7 @@ def session_import():
 TARGETS = {
     "config": config,
     "frame": frame,
+    "gguf": gguf,
     "import": session_import,
     "safetensors": safetensors,
     "template": template,

@@ -1,0 +1,197 @@
+"""GGUF files, made as llama.cpp's converter makes them from a folder.
+
+oracle/gguf_files.py checks this writer, and the tensors' names, against the gguf package.
+"""
+
+import json
+import re
+import struct
+
+import numpy as np
+
+from support import tiny
+
+# ggml's number; the values and the bytes in a block; where its f16 scales lie, and how large they
+# may be for values of about 1.
+TYPES = {
+    "F32": (0, 1, 4, {}),
+    "F16": (1, 1, 2, {}),
+    "BF16": (30, 1, 2, {}),
+    "Q8_0": (8, 32, 34, {0: 2**-7}),
+    "Q4_0": (2, 32, 18, {0: 2**-3}),
+    "Q5_0": (6, 32, 22, {0: 2**-4}),
+    "Q5_1": (7, 32, 24, {0: 2**-5, 2: 2**-2}),
+    "Q4_K": (12, 256, 144, {0: 2**-9, 2: 2**-7}),
+    "Q5_K": (13, 256, 176, {0: 2**-10, 2: 2**-7}),
+    "Q6_K": (14, 256, 210, {208: 2**-11}),
+}
+QUANTISED = [name for name, facts in TYPES.items() if facts[1] > 1]
+NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
+
+NUMBER_CODES = {"u1": 0, "i1": 1, "u2": 2, "i2": 3, "u4": 4, "i4": 5, "f4": 6, "b1": 7}
+NUMBER_CODES |= {"u8": 10, "i8": 11, "f8": 12}
+STRING, ARRAY = 8, 9
+
+
+def encode_value(value):
+    """Its type, and its bytes. A numpy value keeps its own type."""
+    if isinstance(value, str | bytes):
+        raw = value.encode() if isinstance(value, str) else value
+        return STRING, struct.pack("<Q", len(raw)) + raw
+    if isinstance(value, list | np.ndarray):
+        items = [encode_value(item) for item in value]
+        head = struct.pack("<IQ", items[0][0] if items else STRING, len(items))
+        return ARRAY, head + b"".join(raw for _, raw in items)
+    value = {bool: np.bool_, int: np.uint32, float: np.float32}.get(type(value), type(value))(value)
+    return NUMBER_CODES[value.dtype.str[1:]], value.tobytes()
+
+
+def encode(keys, tensors):
+    """A tensor is ggml's number for its type, its shape, and its bytes. None leaves either out."""
+    keys = {name: value for name, value in keys.items() if value is not None}
+    tensors = {name: tensor for name, tensor in tensors.items() if tensor is not None}
+    alignment = keys.get("general.alignment") or 32
+    head, data = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(keys)), b""
+    for name, value in keys.items():
+        code, raw = encode_value(value)
+        head += encode_value(name)[1] + struct.pack("<I", code) + raw
+    for name, (number, shape, raw) in tensors.items():
+        head += encode_value(name)[1]
+        head += struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape[::-1], number, len(data))
+        data += raw + bytes(-len(raw) % alignment)
+    return head + bytes(-len(head) % alignment) + data
+
+
+def write(path, keys, tensors=()):
+    path.write_bytes(encode(keys, dict(tensors)))
+    return path
+
+
+def write_split(folder, keys, tensors, n):
+    """As llama-gguf-split does. The first shard has the keys, and none of the tensors."""
+    paths = [folder / f"tiny-{i + 1:05}-of-{n:05}.gguf" for i in range(n)]
+    for i, path in enumerate(paths):
+        place = {"split.no": np.uint16(i), "split.count": np.uint16(n)}
+        place["split.tensors.count"] = np.int32(len(tensors))
+        own = list(tensors.items())[i - 1 :: n - 1] if i else []
+        write(path, place if i else keys | place, own)
+    return paths
+
+
+def floats(values, kind="F32"):
+    raw = values.astype("<f2" if kind == "F16" else "<f4")
+    raw = (raw.view("<u4") >> 16).astype("<u2") if kind == "BF16" else raw
+    return TYPES[kind][0], values.shape, raw.tobytes()
+
+
+def random_blocks(name, kind, shape, size=1):
+    """A quantised tensor with every bit random, but for scales that give values of about `size`."""
+    number, block, block_bytes, scales = TYPES[kind]
+    n = shape[0] * shape[1] // block
+    blocks = ((tiny.noise(name, (n, block_bytes)) + 1) * 128).astype(np.uint8)
+    for at, limit in scales.items():
+        halves = (tiny.noise(f"{name} {at}", (n, 1)) * limit * size).astype("<f2")
+        blocks[:, at : at + 2] = halves.view(np.uint8)
+    return number, shape, blocks.tobytes()
+
+
+def tokenizer_keys(document, pre):
+    """From a tokenizer.json. Without `pre` it is SentencePiece, whose earlier pieces score more."""
+    spellings = {i: spelling for spelling, i in document["model"]["vocab"].items()}
+    types = {i: BYTE if re.fullmatch("<0x..>", s) else NORMAL for i, s in spellings.items()}
+    for added in document["added_tokens"]:
+        spellings[added["id"]] = added["content"]
+        types[added["id"]] = CONTROL if added["special"] else USER_DEFINED
+    ids = range(len(spellings))
+    merges = [m if isinstance(m, str) else " ".join(m) for m in document["model"]["merges"]]
+    keys = {
+        "model": "gpt2" if pre else "llama",
+        "pre": pre or "default",
+        "tokens": [spellings[i] for i in ids],
+        "token_type": np.int32([types[i] for i in ids]),
+    }
+    keys |= {"merges": merges} if pre else {"scores": -np.float32(ids)}
+    return {f"tokenizer.ggml.{name}": value for name, value in keys.items()}
+
+
+def tensor_name(name):
+    modules = {
+        "model.embed_tokens": "token_embd",
+        "model.norm": "output_norm",
+        "lm_head": "output",
+        "input_layernorm": "attn_norm",
+        "post_attention_layernorm": "ffn_norm",
+        "self_attn.o_proj": "attn_output",
+    }
+    modules |= {f"self_attn.{x}_proj": f"attn_{x}" for x in "qkv"}
+    modules |= {f"self_attn.{x}_norm": f"attn_{x}_norm" for x in "qk"}
+    modules |= {f"mlp.{x}_proj": f"ffn_{x}" for x in ["gate", "up", "down"]}
+    layer, module, kind = re.fullmatch(r"(?:model\.layers\.(\d+)\.)?(.*)\.(\w+)", name).groups()
+    return f"{f'blk.{layer}.' if layer else ''}{modules[module]}.{kind}"
+
+
+def rope_of(config, dim):
+    """The keys, and any tensor, that say what config.json does."""
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    kind = rope.get("rope_type") or rope.get("type")
+    theta = float(rope.get("rope_theta") or config.get("rope_theta") or 10000)
+    keys, original = {"rope.freq_base": theta}, rope.get("original_max_position_embeddings")
+    if kind in ("linear", "yarn"):
+        keys |= {"rope.scaling.type": kind, "rope.scaling.factor": rope["factor"]}
+        keys["rope.scaling.original_context_length"] = original
+    if kind != "llama3":
+        return keys, {}
+    turns = original / (2 * np.pi * theta ** (np.arange(0, dim, 2) / dim))
+    kept = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])
+    return keys, {"rope_freqs.weight": floats(1 / ((1 - kept) / rope["factor"] + kept))}
+
+
+def network(config, kind, weights):
+    """The keys and tensors of a model without its tokenizer."""
+    architecture = config["model_type"].replace("mistral", "llama")
+    dim = config.get("head_dim", config["hidden_size"] // config["num_attention_heads"])
+    own, tensors = rope_of(config, dim)
+    own |= {
+        "block_count": config["num_hidden_layers"],
+        "context_length": config["max_position_embeddings"],
+        "embedding_length": config["hidden_size"],
+        "feed_forward_length": config["intermediate_size"],
+        "attention.head_count": config["num_attention_heads"],
+        "attention.head_count_kv": config["num_key_value_heads"],
+        "attention.layer_norm_rms_epsilon": config["rms_norm_eps"],
+        "attention.key_length": config.get("head_dim"),
+        "attention.value_length": config.get("head_dim"),
+    }
+    keys = {"general.architecture": architecture}
+    keys |= {f"{architecture}.{name}": value for name, value in own.items()}
+    for name, values in weights.items():
+        if architecture == "llama" and re.search("[qk]_proj", name):
+            halves = values.reshape(-1, 2, dim // 2, *values.shape[1:])
+            values = halves.swapaxes(1, 2).reshape(values.shape)
+        tensors[tensor_name(name)] = floats(values, kind)
+    return keys, tensors
+
+
+def convert(folder, kind="BF16", weights=None):
+    """Those of a folder that tiny.py wrote, with these weights or else its random ones."""
+    config = json.loads((folder / "config.json").read_text())
+    keys, tensors = network(config, kind, weights or tiny.random_weights(config))
+    keys |= tokenizer_keys(json.loads((folder / "tokenizer.json").read_text()), "gpt-2")
+    keys |= {
+        "tokenizer.ggml.bos_token_id": tiny.BOS,
+        "tokenizer.ggml.eos_token_id": tiny.EOS,
+        "tokenizer.ggml.add_bos_token": True,
+        "tokenizer.chat_template": (folder / "chat_template.jinja").read_text(),
+    }
+    return keys, tensors
+
+
+def read_safetensors(path):
+    """The weights that tiny.py wrote as BF16."""
+    size, raw = struct.unpack("<Q", path.read_bytes()[:8])[0], path.read_bytes()[8:]
+    weights = {}
+    for name, info in json.loads(raw[:size]).items():
+        if name != "__metadata__":
+            halves = np.frombuffer(raw[size:][slice(*info["data_offsets"])], "<u2")
+            weights[name] = (halves.astype("<u4") << 16).view("<f4").reshape(info["shape"])
+    return weights
