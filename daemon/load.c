@@ -10,32 +10,32 @@
 #include "base/utf8.h"
 #include "daemon/log.h"
 
-static bool is_loaded_from(const struct served_model *served, const char *folder)
+static bool is_loaded_from(const struct served_model *served, const char *path)
 {
-    return strcmp(served->model->path, folder) == 0 &&
-           (served->configured || served->model->stamp == model_stamp(folder));
+    return strcmp(served->model->path, path) == 0 &&
+           (served->configured || served->model->stamp == model_stamp(path));
 }
 
 bool models_is_stale(const struct served_model *served, const char *name)
 {
     if (served->configured)
         return false;
-    CLEANUP(freep) char *folder = NULL;
+    CLEANUP(freep) char *path = NULL;
     struct error ignored;
-    return catalog_resolve(name ?: served->name, &folder, &ignored) < 0 ||
-           !is_loaded_from(served, folder);
+    return catalog_resolve(name ?: served->name, &path, &ignored) < 0 ||
+           !is_loaded_from(served, path);
 }
 
 static int load_text(struct load *load)
 {
-    CLEANUP(freep) char *folder = NULL;
-    int r = catalog_resolve(load->name, &folder, &load->error);
+    CLEANUP(freep) char *path = NULL;
+    int r = catalog_resolve(load->name, &path, &load->error);
     if (r < 0)
         return r;
     int n_loaded = 0;
     list_for_each (struct served_model, served, load->loaded, link) {
         n_loaded++;
-        if (is_loaded_from(served, folder))
+        if (is_loaded_from(served, path))
             load->served = served;
     }
     if (load->served)
@@ -46,7 +46,7 @@ static int load_text(struct load *load)
                          ENGINE_RUNNERS_MAX);
 
     struct model *model;
-    r = model_load(folder, load->server->options->chat_template, &model, &load->error);
+    r = model_load(path, load->server->options->chat_template, &model, &load->error);
     malloc_trim(0); /* Parsing the tokenizer took much more than it keeps. */
     if (r < 0)
         return r;

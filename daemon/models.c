@@ -211,7 +211,7 @@ static void keep_results(struct models *models, struct load *load)
     struct served_model *served = load->served;
     bool is_new = served && list_empty(&served->link);
     if (!served || load->result < 0) {
-        if (is_new) /* Its folder may be mended, so remember nothing of it. */
+        if (is_new) /* Its files may be mended, so remember nothing of it. */
             served_free(served);
         load->served = NULL;
         return;

@@ -8,12 +8,12 @@
 
 static int check_model(const char *ref, struct error *error)
 {
-    CLEANUP(freep) char *folder = NULL;
+    CLEANUP(freep) char *path = NULL;
     CLEANUP(model_freep) struct model *model = NULL;
     CLEANUP(model_close_network) struct network network = {0};
     int r;
-    if ((r = catalog_resolve(ref, &folder, error)) < 0 ||
-        (r = model_load(folder, NULL, &model, error)) < 0)
+    if ((r = catalog_resolve(ref, &path, error)) < 0 ||
+        (r = model_load(path, NULL, &model, error)) < 0)
         return r;
     return model_open_network(model, &network, error);
 }
