@@ -100,6 +100,8 @@ static int advise(const char *ref, const char *cause, struct error *error)
         return error_set(error, ENOENT, "there is no model '%s'; did you mean %s?", ref,
                          guesses.data);
 
+    if (variant_is_file(ref) && !strchr(ref, ':'))
+        return error_set(error, ENOENT, "there is no file %s", ref);
     CLEANUP(freep) char *closed = ollama_closed_store();
     CLEANUP(freep)
     char *aside = closed ? xasprintf(" (Ollama's store, %s, is not readable)", closed) : NULL;

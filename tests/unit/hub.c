@@ -236,6 +236,7 @@ static void gguf_files_keep_their_names(void **state)
     for (size_t i = 0; i < ARRAY_SIZE(refs); i++)
         expect_folder(refs[i], *state, SNAPSHOT "/t-Q8_0-00001-of-00002.gguf");
     expect_refusal("acme/tiny:F16", -ENOENT, "only Q8_0; run `kvctl pull acme/tiny:F16`");
+    expect_refusal("models/t.gguf", -ENOENT, "there is no file models/t.gguf");
     expect_refusal("tiny:Q8_0", -ENOENT, "did you mean acme/tiny:Q8_0?");
 }
 
