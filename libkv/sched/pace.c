@@ -23,12 +23,14 @@ double pace_budget(const struct pace *pace, struct scheduler *const *all, int n)
 
 void pace_observe(struct pace *pace, const struct scheduler *s, int64_t ns)
 {
-    for (int i = 0; s->batch.n_tokens == s->batch.n_seqs && i < s->batch.n_seqs; i++) {
+    int n_beyond_decodes = s->batch.n_tokens - s->batch.n_seqs - s->n_draft;
+    for (int i = 0; n_beyond_decodes == 0 && i < s->batch.n_seqs; i++) {
         int64_t *usual = &s->planned[i]->usual_gap_ns;
-        *usual += (ns - *usual) / (*usual ? 8 : 1);
+        if (s->n_draft == 0 || ns < *usual) /* Or drafts would raise their own bound. */
+            *usual += (ns - *usual) / (*usual ? 8 : 1);
     }
     /* Decodes and drafts wait on memory, and say little about what a token of a prompt costs. */
-    if (s->batch.n_tokens - s->batch.n_seqs - s->n_draft < 3)
+    if (n_beyond_decodes < 3)
         return;
     double seen = (double)MAX(ns, 1) / s->work;
     pace->ns_per_work = pace->ns_per_work == 0 ? seen : (pace->ns_per_work + seen) / 2;

@@ -148,6 +148,11 @@ static void drafts_keep_to_the_pace_and_do_not_set_it(void **state)
     run(&stage, refrain, INFINITY, 20);
     assert_true(stage.s->n_draft > 9);
     assert_true(pace_budget(&stage.pace, &stage.s, 1) == budget);
+
+    /* Streams that got used to a crowd's gaps forget them, though every step has a draft. */
+    stage.seqs[0].usual_gap_ns = stage.seqs[1].usual_gap_ns = 500000000;
+    run(&stage, refrain, INFINITY, 40);
+    assert_in_range(stage.seqs[0].usual_gap_ns, 22000000, 60000000);
 }
 
 static void tenants_take_turns_and_pay_for_every_row_once(void **state)
