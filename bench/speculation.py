@@ -7,9 +7,11 @@ import argparse
 import contextlib
 import statistics
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from tests.support.daemon import Client, Event, run_daemon
+
+Request = dict[str, Any]
 
 FILE = '''\
 import csv
@@ -44,29 +46,21 @@ if __name__ == "__main__":
 '''
 
 
-class Case(NamedTuple):
-    prompt: str
-    temperature: float
-    max_tokens: int
+def chat(text: str, temperature: float, max_tokens: int) -> Request:
+    messages = [{"role": "user", "content": text}]
+    return {"messages": messages, "temperature": temperature, "max_tokens": max_tokens}
 
 
-EDIT = "Rewrite this file with the function summarise renamed to rank_customers."
-CASES = {
-    "edit": Case(f"```python\n{FILE}```\n\n{EDIT} Change nothing else.", 0, 300),
-    "prose, greedy": Case("Write a short story about a lighthouse keeper.", 0, 200),
-    "prose, sampled": Case("Why did the Roman Empire fall?", 0.8, 200),
+# A small model seldom makes the edit that it is asked for, but does finish one that has been begun.
+BEGUN = FILE[: FILE.index("read_orders")] + "load_orders"
+EDIT = f"```python\n{FILE}```\n\nWith read_orders renamed to load_orders:\n\n```python\n{BEGUN}"
+REWRITE = "Rewrite this file with the function summarise renamed to rank_customers."
+CASES: dict[str, Request] = {
+    "small edit": {"prompt": EDIT, "temperature": 0, "max_tokens": 300, "stop": ["```"]},
+    "rewrite in a chat": chat(f"```python\n{FILE}```\n\n{REWRITE} Change nothing else.", 0, 300),
+    "prose, greedy": chat("Write a short story about a lighthouse keeper.", 0, 200),
+    "prose, sampled": chat("Why did the Roman Empire fall?", 0.8, 200),
 }
-
-
-def generate(client: Client, case: Case) -> Event:
-    client.events.clear()
-    return client.generate(
-        messages=[{"role": "user", "content": case.prompt}],
-        temperature=case.temperature,
-        max_tokens=case.max_tokens,
-        seed=1,
-        cache=False,
-    )
 
 
 def decode_rate(result: Event) -> float:
@@ -74,12 +68,12 @@ def decode_rate(result: Event) -> float:
     return (len(result["tokens"]) - 1) * 1e3 / ms
 
 
-def compare(clients: dict[str, Client], case: Case, n_rounds: int) -> dict[str, list[Event]]:
+def compare(clients: dict[str, Client], case: Request, n_rounds: int) -> dict[str, list[Event]]:
     """The two take turns, and each goes first in every other round."""
     results: dict[str, list[Event]] = {mode: [] for mode in clients}
     for number in range(n_rounds):
         for mode in sorted(clients, reverse=number % 2 == 1):
-            results[mode].append(generate(clients[mode], case))
+            results[mode].append(clients[mode].generate(**case, seed=1, cache=False))
     if len({tuple(result["tokens"]) for own in results.values() for result in own}) > 1:
         raise SystemExit(f"the replies differ: {results}")
     return results

@@ -35,7 +35,7 @@ static inline float sampling_penalise(const struct sampling *sampling, float log
 
 struct batch_seq {
     int first_row, n_rows;
-    int position;         /* of the first row; the cache or earlier rows have all before it */
+    int position;         /* of the first row; the cache holds all before it */
     const int32_t *pages; /* enough for position + n_rows tokens */
 };
 

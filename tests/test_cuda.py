@@ -69,16 +69,13 @@ def test_prefix_hits_and_preemption(serve, tmp_path):
     assert status["preemptions"] > 0 and 0 < status["device"]["busy"] <= 1
 
 
-def test_the_rows_of_a_draft_go_as_decodes(serve, tmp_path):
+def test_a_reply_with_drafts_is_refs_without(serve, tmp_path):
     folder = tiny.write_stammerer(tmp_path, {"num_key_value_heads": 1}, "F16")
     flags = ["--model", folder, "--kv-memory", "1M"]
     ask = ASK | {"tokens": [0, 1, 2, 3, 4] * 2 + [9, 0], "max_tokens": 30, "temperature": 0}
     expected = serve(*flags, "--backend", "ref", "--speculate", "off").connect().generate(**ask)
-    daemon = serve(*flags, "--profile")
-    result = daemon.connect().generate(**ask)
+    result = serve(*flags).connect().generate(**ask)
     assert assert_agree(result, expected, 0.02) == 30 and is_tested([result])
-    sessions.stop(daemon)
-    assert "profile: prefill 2 " in daemon.log()  # the prompt, in each layer
 
 
 KV_TYPES = [("nvfp4", 38, 0.2), ("fp8", 66, 0.1), ("q8", 66, 0.05)]

@@ -122,7 +122,7 @@ def speculate(serve, stammerer, weights):
     return lambda mode, *more: serve(*flags, mode, *more).connect()
 
 
-@pytest.mark.parametrize("kv_type", ["f16", "q8"])
+@pytest.mark.parametrize(("weights", "kv_type"), [("native", "f16"), ("q8_0", "q8")])
 def test_speculated(speculate, kv_type):
     """Alone, so that each kind of sampling has drafts; then in a crowd that is preempted."""
     expected = bits(speculate("off", "--kv-type", kv_type).generate_all(REQUESTS))
@@ -137,6 +137,7 @@ def test_speculated(speculate, kv_type):
         assert bits(results) == expected and is_tested(results)
 
 
+@pytest.mark.parametrize("weights", ["native"])
 def test_speculated_and_paused(speculate):
     client = speculate("auto")
     request = REQUESTS[2] | {"max_tokens": None}

@@ -143,8 +143,6 @@ int runner_open(const struct model *model, const struct runner_config *config,
         return r;
 
     runner->choices = xcalloc(config->max_seqs, sizeof *runner->choices);
-    if (config->backend->describe)
-        runner->rows = xcalloc(config->max_seqs, sizeof *runner->rows);
     runner->cache = cache_new(&(struct cache_config){
         backend.n_pages, runner->info.page_bytes, &commons->budget, &mover_hooks, &runner->port});
     runner->port =
@@ -170,7 +168,6 @@ void runner_close(struct runner *runner)
     backend_close(runner->backend);
     model_close_network(&runner->network);
     free(runner->choices);
-    free(runner->rows);
     free(runner);
 }
 
@@ -188,27 +185,11 @@ void runner_plan(struct runner *runner, double work)
     runner->stalled_ns = scheduler->stalled ? runner->stalled_ns ?: now : 0;
 }
 
-/*
- * A card takes a run of rows for a prompt: it leaves its graphs, and gives each KV head's whole
- * context to one block. So there each row of a draft goes as a decode of its own.
- */
-static void split_runs(struct batch *batch, struct batch_seq *rows)
-{
-    for (const struct batch_seq *run = batch->seqs; run < batch->seqs + batch->n_seqs; run++)
-        for (int i = 0, row = run->first_row; i < run->n_rows; i++, row++)
-            rows[row] = (struct batch_seq){row, 1, run->position + i, run->pages};
-    batch->seqs = rows;
-    batch->n_seqs = batch->n_tokens;
-}
-
 int runner_step(struct runner *runner, struct error *error)
 {
     struct scheduler *scheduler = &runner->scheduler;
     int64_t start = clock_ns();
-    struct batch batch = scheduler->batch;
-    if (runner->rows && scheduler->n_draft > 0)
-        split_runs(&batch, runner->rows);
-    runner->backend->class->submit(runner->backend, &batch);
+    runner->backend->class->submit(runner->backend, &scheduler->batch);
     int r = runner->backend->class->collect(runner->backend, runner->choices, error);
     if (r < 0)
         return r;

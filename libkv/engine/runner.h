@@ -64,7 +64,6 @@ struct runner {
     int64_t stalled_ns;     /* since when its scheduler is stalled; or 0 */
     bool dropped;           /* It is closed once its pages have stopped moving. */
     struct choice *choices; /* [max_seqs] */
-    struct batch_seq *rows; /* [max_seqs] on a card; or NULL */
 };
 
 /* Of the host's, for the weights and pages of all models. */
