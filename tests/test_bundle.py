@@ -91,6 +91,13 @@ def test_a_failed_stage_does_not_stop_the_rest(bundle, tmp_path):
     assert result.stdout.count("tokens/s") == 3
 
 
+def test_a_file_with_every_format_is_written_and_served(bundle, tmp_path):
+    run = [bundle / "run", "--backend", "cpu", "--only", "formats"]
+    env = os.environ | {"PYTHON": sys.executable}
+    table = subprocess.check_output(run, cwd=tmp_path, env=env, text=True)
+    assert re.search("8B formats .* needs a GPU", table)
+
+
 def test_a_stage_that_hangs_is_ended_with_its_children(bundle, tmp_path):
     # The child holds our pipe, so the output ends only if it does.
     code = f"""if True:

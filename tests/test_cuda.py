@@ -8,8 +8,8 @@ import subprocess
 
 import pytest
 
+from support import gguf_files, sessions, tiny
 from support import model_cases as cases
-from support import sessions, tiny
 from support.daemon import run_daemon
 from support.drafts import is_tested
 from support.paths import BUILD, DATA, SANITIZED
@@ -50,6 +50,28 @@ def test_logprobs_are_transformers(serve, tmp_path, name, tolerance):
     asks = [ASK | {"tokens": tiny.random_ids(reply["prompt"], reply["size"])} for reply in replies]
     results = client.generate_all(asks)
     assert sum(assert_agree(*pair, tolerance) for pair in zip(results, replies, strict=True)) > 12
+
+
+def test_a_gguf_file_of_every_format_stays_quantised_and_gives_refs_reply(serve, tmp_path):
+    """Only ref rounds activations. unit/cuda.c and unit/cuda_matrix.c have the tight bounds."""
+    changes = {"hidden_size": 256, "intermediate_size": 64, "num_hidden_layers": 1, "head_dim": 16}
+    folder = tiny.write_model(tmp_path / "model", changes | {"tie_word_embeddings": True})
+    keys, tensors = gguf_files.convert(folder)
+    modules = ["ffn_gate", "ffn_up", "ffn_down", "attn_output", "attn_q", "attn_k"]
+    names = [*(f"blk.0.{module}.weight" for module in modules), "token_embd.weight"]
+    for name, kind in zip(names, gguf_files.QUANTISED, strict=True):
+        shape = tensors[name][1]
+        tensors[name] = gguf_files.random_blocks(name, kind, shape, 3 / shape[1] ** 0.5)
+    path = gguf_files.write(tmp_path / "mixed.gguf", keys, tensors)
+
+    flags = ["--model", path, "--kv-memory", "1M", "--step-tokens", 40]
+    ask = ASK | {"tokens": tiny.random_ids("prompt", 36), "temperature": 0}
+    expected = serve(*flags, "--backend", "ref").connect().generate(**ask)
+    daemon = serve(*flags, "--profile")
+    assert assert_agree(daemon.connect().generate(**ask), expected, 0.06) > 6
+    sessions.stop(daemon)
+    products = set(re.findall(r"profile: (gem[mv] \w+) ", daemon.log()))
+    assert products == {"gemm mixed", "gemv mixed", "gemv q5_0", "gemv q5_1", "gemv q6_k"}
 
 
 def test_prefix_hits_and_preemption(serve, tmp_path):

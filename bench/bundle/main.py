@@ -1,6 +1,6 @@
 """Checks and times kvserved on this host within 8 minutes, and prints one table.
 
-Models take 19 GB under $TMPDIR. Choose the card with CUDA_VISIBLE_DEVICES.
+Models take 24 GB under $TMPDIR. Choose the card with CUDA_VISIBLE_DEVICES.
 The exit status is 1 if a stage failed; a missed target is not a failure.
 """
 
@@ -16,7 +16,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from bench.bundle import checks, models, oracle, speed
+from bench.bundle import checks, models, oracle, quantised, speed
 from bench.bundle.stage import FAILED, Row, Stage
 
 Job = Callable[[Stage], None]
@@ -32,6 +32,8 @@ STAGES: dict[str, tuple[Job, int]] = {
     "1B kvserved": (partial(speed.time_kvserved, shape="1B"), 40),
     "8B weights": (partial(models.write, shape="8B"), 80),
     "8B kvserved": (partial(speed.time_kvserved, shape="8B"), 80),
+    "8B q4_k_m": (quantised.time_q4_k_m, 60),
+    "8B formats": (quantised.time_formats, 45),
     "memcheck": (partial(checks.sanitize, tool="memcheck"), 90),
     "8B profile": (partial(speed.profile, shape="8B"), 60),
     "8B transformers": (partial(oracle.time_transformers, shape="8B"), 60),

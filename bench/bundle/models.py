@@ -95,14 +95,19 @@ def write_weights(path: Path, config: Config) -> None:
                 at += file.write(run[at % len(run) :][: end - at])
 
 
+def write_tokenizer(folder: Path, config: Config) -> Config:
+    # Tokens that the tokenizer lacks would be left out of sampling, which would flatter it.
+    n_named = len(tiny.write_tokenizer(folder, [], tiny.CHATML))
+    tokenizer: Config = json.loads((folder / "tokenizer.json").read_text())
+    tokenizer["model"]["vocab"] |= {f"t{i}": i for i in range(n_named, config["vocab_size"])}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    return tokenizer
+
+
 def write(stage: Stage, shape: str) -> None:
     folder, config = stage.folder / shape, config_of(stage, shape)
     folder.mkdir()
     (folder / "config.json").write_text(json.dumps(config))
-    # Tokens that the tokenizer lacks would be left out of sampling, which would flatter it.
-    n_named = len(tiny.write_tokenizer(folder, [], tiny.CHATML))
-    tokenizer = json.loads((folder / "tokenizer.json").read_text())
-    tokenizer["model"]["vocab"] |= {f"t{i}": i for i in range(n_named, config["vocab_size"])}
-    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    write_tokenizer(folder, config)
     write_weights(folder / "model.safetensors", config)
     stage.report("parameters, in bf16", f"{sum(sizes(config).values()):,}")

@@ -21,6 +21,7 @@ SOURCES = [
     "bench/bundle/*.py",
     "tests/support/__init__.py",
     "tests/support/daemon.py",
+    "tests/support/gguf_files.py",
     "tests/support/tiny.py",
     "kernels/*.[ch]",
     "kernels/cuda/**/*.[ch]",

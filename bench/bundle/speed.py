@@ -21,7 +21,7 @@ WORKS = {LONE: Work(128, 128, 1), PREFILL: Work(2048, 2, 4), MANY: Work(128, 128
 REHEARSED = {LONE: Work(16, 32, 1), PREFILL: Work(256, 2, 2), MANY: Work(8, 8, 256)}
 # For the 8B shape on an H100: per cent of the bandwidth, per cent of cuBLAS, and tokens a second.
 TARGETS = {LONE: 75, PREFILL: 60, MANY: 12_000}
-FLAGS = ["--max-seqs", 256, "--context", 4096]
+FLAGS = ["--max-seqs", 256, "--context", 4096, "--speculate", "off"]
 N_ROUNDS = 3
 
 
@@ -58,8 +58,8 @@ def run_once(generate: Generate, work: Work, n_out: int) -> None:
 
 
 @contextlib.contextmanager
-def serve(stage: Stage, shape: str, *flags: str) -> Iterator[tuple[Daemon, Generate]]:
-    with stage.serve(stage.folder / shape, *FLAGS, *flags) as daemon:
+def serve(stage: Stage, model: str, *flags: str) -> Iterator[tuple[Daemon, Generate]]:
+    with stage.serve(stage.folder / model, *FLAGS, *flags) as daemon:
         daemon.clients.append(client := TerseClient(daemon.path))
         yield daemon, functools.partial(throughput.generate, client)
 
@@ -95,18 +95,23 @@ def parse_profile(log: str) -> list[tuple[float, int, str]]:
     return sorted((kernel for kernel in kernels.values() if kernel[1] > 0), reverse=True)
 
 
+def profile_work(stage: Stage, model: str, work: Work) -> list[tuple[float, int, str]]:
+    """With a daemon of its own, since one reports only totals, and only when it stops."""
+    with serve(stage, model, *(["--profile"] if stage.on_gpu else [])) as (daemon, generate):
+        run_once(generate, work, work.n_out)
+        daemon.process.terminate()
+        daemon.process.wait()
+        kernels = parse_profile(daemon.log())
+    if stage.on_gpu and not kernels:
+        raise RuntimeError("kvserved logged no profile")
+    return kernels
+
+
 def profile(stage: Stage, shape: str) -> None:
-    """A daemon for each kind of work, since one reports only totals, and only when it stops."""
     for name, work in works(stage).items():
-        with serve(stage, shape, *(["--profile"] if stage.on_gpu else [])) as (daemon, generate):
-            run_once(generate, work, work.n_out)
-            daemon.process.terminate()
-            daemon.process.wait()
-            kernels = parse_profile(daemon.log())
+        kernels = profile_work(stage, shape, work)
         if not stage.on_gpu:
             stage.report(name, "time per kernel needs a GPU", "skipped")
-        elif not kernels:
-            raise RuntimeError("kvserved logged no profile")
         total = sum(ms for ms, _, _ in kernels)
         for ms, n_calls, kernel in kernels:
             each = f"{n_calls:6} x {1000 * ms / n_calls:8.1f} us"

@@ -22,7 +22,7 @@ static pthread_mutex_t capture_lock = PTHREAD_MUTEX_INITIALIZER;
 
 struct bucket {
     int size;
-    cudaGraphExec_t graph;
+    cudaGraphExec_t graph; /* NULL under a profile */
 };
 
 struct cuda {
@@ -90,7 +90,7 @@ static int start_step(struct cuda *cuda, const struct batch *batch, struct error
     struct step_input in = upload_write(&cuda->upload, batch, bucket ? bucket->size : 0);
     TRY_CUDA(cudaSetDevice(cuda->config.device)); /* It is per thread. */
     TRY(send_upload(cuda, error));
-    if (bucket)
+    if (bucket && bucket->graph)
         TRY_CUDA(cudaGraphLaunch(bucket->graph, cuda->stream.cuda));
     else
         TRY(launch_all(cuda, &in, error));
@@ -143,7 +143,7 @@ static int capture(struct cuda *cuda, struct bucket *bucket, struct error *error
 }
 
 /* 1, 2, 4, 8, 16, 24, 32, 48, 64, 96 and so on, and the largest. */
-static int capture_all(struct cuda *cuda, struct error *error)
+static int make_buckets(struct cuda *cuda, struct error *error)
 {
     const struct backend_config *config = &cuda->config;
     int largest =
@@ -152,7 +152,8 @@ static int capture_all(struct cuda *cuda, struct error *error)
         int power = 1 << (31 - __builtin_clz(size | 1));
         size = MIN(size + (size < 16 ? power : power / 2), largest);
         cuda->buckets[cuda->n_buckets].size = size;
-        TRY(capture(cuda, &cuda->buckets[cuda->n_buckets], error));
+        if (!config->profile)
+            TRY(capture(cuda, &cuda->buckets[cuda->n_buckets], error));
         cuda->n_buckets++;
     }
     return 0;
@@ -204,9 +205,9 @@ static int set_up(struct cuda *cuda, const struct program *program, struct error
     TRY_CUDA(kernel_attend_prepare());
     TRY(stream_load_weights(stream, error));
     if (cuda->config.profile)
-        return profile_new(cuda->plan.n_launches, &cuda->profile, error);
+        TRY(profile_new(cuda->plan.n_launches, &cuda->profile, error));
     pthread_mutex_lock(&capture_lock);
-    int r = capture_all(cuda, error);
+    int r = make_buckets(cuda, error);
     pthread_mutex_unlock(&capture_lock);
     return r;
 }
@@ -218,7 +219,7 @@ static void cuda_close(struct backend *backend)
     pthread_mutex_lock(&capture_lock);
     cudaSetDevice(cuda->config.device);
     profile_free(cuda->profile, cuda->config.profile);
-    for (int i = 0; i < cuda->n_buckets; i++)
+    for (int i = 0; i < cuda->n_buckets && cuda->buckets[i].graph; i++)
         cudaGraphExecDestroy(cuda->buckets[i].graph);
     if (cuda->stream.cublas)
         cublasDestroy(cuda->stream.cublas);
