@@ -1,97 +1,124 @@
-"""Prefill and decode rates through the socket, taking turns with llama.cpp if it is given.
+"""Prefill and decode rates through the socket, taking turns with the peers that are given.
 
 Run from the top of the source: python3 -m bench.throughput --help
 """
 
 import argparse
-import contextlib
 import functools
 import random
 import statistics
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 from bench import peer
-from bench.work import Generate, Prompts, Rates, Work, measure
-from tests.support.daemon import Client, run_daemon
+from bench.limits import Demands, measure_limits
+from bench.work import Rates, Work, prompt
+from tests.support.daemon import Client, Daemon, run_daemon
 
 OURS = "kvserved"
+PAGE_TOKENS = 16
+Contestants = dict[str, Callable[[], Rates]]
 
 
-def generate(client: Client, prompts: Prompts, n_out: int) -> None:
-    keys = {"max_tokens": n_out, "temperature": 0, "ignore_eos": True, "cache": False}
-    for result in client.generate_all([{"tokens": prompt, **keys} for prompt in prompts]):
-        if result.get("usage", {}).get("output_tokens") != n_out:
+def seconds(client: Client, prompts: list[list[int]], n_out: int, n_cached: int) -> float:
+    keys = {"max_tokens": n_out, "temperature": 0, "ignore_eos": True}
+    start = time.perf_counter()
+    results = client.generate_all([{"tokens": tokens, **keys} for tokens in prompts])
+    elapsed = time.perf_counter() - start
+    for result in results:
+        usage = result.get("usage", {})
+        if (usage.get("output_tokens"), usage.get("cached_tokens")) != (n_out, n_cached):
             raise RuntimeError(f"kvserved did other work than it was asked to: {result}")
     client.events.clear()
+    return elapsed
 
 
-def start_contestants(
-    args: argparse.Namespace, work: Work, stack: contextlib.ExitStack
-) -> dict[str, Callable[[], Rates]]:
-    flags = ["--model", args.model, "--weights", args.weights, "--isa", args.isa]
-    daemon = stack.enter_context(run_daemon(args.kvserved, *flags, "--threads", args.threads))
-    servers: dict[str, Generate] = {OURS: functools.partial(generate, daemon.connect())}
-    contestants: dict[str, Callable[[], Rates]] = {}
-    for flash in ("on", "off") if args.peer else ():
-        flags = peer.common_flags(args.gguf, args.threads, flash, work)
-        server = stack.enter_context(peer.run_server(args.peer, flags, work))
-        servers[f"llama-server -fa {flash}"] = server.generate
-        contestants[f"llama-batched-bench -fa {flash}"] = functools.partial(
-            peer.batched_bench, args.peer, flags, work
-        )
-
-    rng = random.Random(0)
-    for name, run in servers.items():
-        run([[100] * (work.n_in + work.n_out - 2)] * work.streams, 2)  # to commit its memory
-        contestants[name] = functools.partial(measure, run, work, rng)
-    return dict(sorted(contestants.items()))
+def measure(daemon: Daemon, client: Client, work: Work, rng: random.Random) -> Rates:
+    """As the peers' benchmark goes: all the prompts, then `n_out` steps on from their cache."""
+    client.call("cache_clear")
+    prompts = [prompt(rng, work.n_in) for _ in range(work.streams)]
+    prefill = seconds(client, prompts, 1, 0)
+    decode = seconds(client, [tokens + [100] for tokens in prompts], work.n_out, work.n_in)
+    return Rates(
+        work.streams * work.n_in / prefill,
+        work.streams * work.n_out / decode,
+        daemon.memory_bytes("VmHWM"),
+    )
 
 
-def report(work: Work, runs: dict[str, list[Rates]]) -> None:
-    print(f"\n{work.n_in} in, {work.n_out} out, {work.streams} at once: median tokens a second")
+def choose_peers(args: argparse.Namespace, work: Work) -> Contestants:
+    """A qualifying round finds each peer's best flags for prefill and for decode."""
+    chosen: Contestants = {}
+    for name, folder in (("llama.cpp", args.llama), ("ik_llama.cpp", args.ik)):
+        setups = {
+            f"{name} {setup}": functools.partial(
+                peer.run, folder, setup, args.gguf, args.threads, work
+            )
+            for setup in (peer.SETUPS[name] if folder else ())
+        }
+        trials = {label: run() for label, run in setups.items()}
+        for column in (0, 1) if trials else ():
+            best = max((rates[column], label) for label, rates in trials.items())[1]
+            chosen[best] = setups[best]
+    return chosen
+
+
+def report(runs: dict[str, list[Rates]]) -> Rates:
     medians = {}
     for name, rates in runs.items():
         columns = list(zip(*rates, strict=True))
-        medians[name] = [statistics.median(column) for column in columns]
+        medians[name] = Rates(*map(statistics.median, columns))
         cells = [
-            f"{label} {statistics.median(column):6.0f} ({min(column):5.0f} to {max(column):5.0f})"
-            for label, column in zip(Rates._fields, columns, strict=True)
+            f"{label} {statistics.median(column):6.1f} ({min(column):4.0f} to {max(column):4.0f})"
+            for label, column in zip(("prefill", "decode"), columns, strict=False)
         ]
-        print(f"  {name:28}", *cells, sep="  ")
+        print(f"  {name:34}", *cells, f"peak {medians[name].peak_bytes / 1e6:4.0f} MB", sep="  ")
     ours = medians.pop(OURS)
-    for i, label in enumerate(Rates._fields if medians else ()):
-        print(f"  {label}: {ours[i] / max(m[i] for m in medians.values()):.2f}x the peer's best")
+    for i, label in enumerate(("prefill", "decode") if medians else ()):
+        print(f"  {label}: {ours[i] / max(m[i] for m in medians.values()):.2f}x the peers' best")
+    return ours
+
+
+def parse_work(text: str) -> Work:
+    work = Work(*map(int, text.split(",")))
+    if work.n_in % PAGE_TOKENS:
+        raise argparse.ArgumentTypeError(f"IN must be a multiple of {PAGE_TOKENS}")
+    return work
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("gguf", type=Path)
+    parser.add_argument("work", nargs="+", type=parse_work, help="IN,OUT,STREAMS")
     parser.add_argument("--kvserved", type=Path, default=Path("build/kvserved"))
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--weights", default="q8_0")
+    parser.add_argument("--llama", type=Path, help="llama.cpp's build/bin")
+    parser.add_argument("--ik", type=Path, help="ik_llama.cpp's build/bin")
     parser.add_argument("--isa", default="auto")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--peer", type=Path, help="has llama-server and llama-batched-bench")
-    parser.add_argument("--gguf", type=Path, help="the same model, for the peer")
-    parser.add_argument(
-        "--work",
-        action="append",
-        type=lambda text: Work(*map(int, text.split(","))),
-        help="IN,OUT,STREAMS; repeatable (128,64,16 and 128,64,1)",
-    )
     args = parser.parse_args()
-    if bool(args.peer) != bool(args.gguf):
-        parser.error("--peer and --gguf go together")
 
-    for work in args.work or [Work(128, 64, 16), Work(128, 64, 1)]:
-        with contextlib.ExitStack() as stack:
-            contestants = start_contestants(args, work, stack)
+    demands = Demands(args.gguf)
+    flags = ["--model", args.gguf, "--isa", args.isa, "--threads", args.threads]
+    for work in args.work:
+        limits = measure_limits(args.threads)
+        print(f"{work.n_in} in, {work.n_out} out, {work.streams} at once: median tokens a second")
+        with run_daemon(args.kvserved, *flags, "--backend=cpu", "--speculate=off") as daemon:
+            ours = functools.partial(measure, daemon, daemon.connect(), work, random.Random(0))
+            ours()  # to load the model
+            contestants: Contestants = {OURS: ours, **choose_peers(args, work)}
             runs: dict[str, list[Rates]] = {name: [] for name in contestants}
             for _ in range(args.rounds):
                 for name, run in contestants.items():
                     runs[name].append(run())
-        report(work, runs)
+        print(" ", demands.describe(work, report(runs), limits))
+        print(
+            "  of {:.1f} GB, {:.0f} G byte and {:.0f} G float products a second".format(
+                *(limit / 1e9 for limit in limits)
+            ),
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

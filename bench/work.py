@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tests.support.daemon import Client
+
 Prompts = list[list[int]]
 # Sends all the prompts at once, and returns when each has had that many tokens.
 Generate = Callable[[Prompts, int], None]
@@ -21,10 +23,19 @@ class Rates(NamedTuple):
 
     prefill: float
     decode: float
+    peak_bytes: float = 0  # resident, where that is measured
 
 
 def prompt(rng: random.Random, size: int) -> list[int]:
     return rng.choices(range(100, 30000), k=size)
+
+
+def generate_on(client: Client, prompts: Prompts, n_out: int) -> None:
+    keys = {"max_tokens": n_out, "temperature": 0, "ignore_eos": True, "cache": False}
+    for result in client.generate_all([{"tokens": prompt, **keys} for prompt in prompts]):
+        if result.get("usage", {}).get("output_tokens") != n_out:
+            raise RuntimeError(f"kvserved did other work than it was asked to: {result}")
+    client.events.clear()
 
 
 def measure(generate: Generate, work: Work, rng: random.Random) -> Rates:

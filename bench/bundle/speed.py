@@ -10,10 +10,9 @@ from collections.abc import Iterator
 
 import msgpack
 
-from bench import throughput
 from bench.bundle import models
 from bench.bundle.stage import Stage
-from bench.work import Generate, Work, measure, prompt
+from bench.work import Generate, Work, generate_on, measure, prompt
 from tests.support.daemon import Client, Daemon, Event
 
 LONE, PREFILL, MANY = "a lone stream", "prefill", "256 streams"
@@ -61,7 +60,7 @@ def run_once(generate: Generate, work: Work, n_out: int) -> None:
 def serve(stage: Stage, model: str, *flags: str) -> Iterator[tuple[Daemon, Generate]]:
     with stage.serve(stage.folder / model, *FLAGS, *flags) as daemon:
         daemon.clients.append(client := TerseClient(daemon.path))
-        yield daemon, functools.partial(throughput.generate, client)
+        yield daemon, functools.partial(generate_on, client)
 
 
 def time_kvserved(stage: Stage, shape: str) -> None:
