@@ -208,7 +208,9 @@ def test_layouts_that_mean_the_same(serve, plain, tmp_path):
     layouts = [
         whole[:4] + b"\2" + whole[5:],
         files.encode(keys | {"general.alignment": 256}, tensors),
-        files.encode(keys | wide | {"unknown": [[1.0], ["a"], []]}, dict(reversed(tensors.items()))),
+        files.encode(
+            keys | wide | {"unknown": [[1.0], ["a"], []]}, dict(reversed(tensors.items()))
+        ),
         files.encode(keys | {"split.count": np.uint16(0), "split.no": np.uint16(0)}, tensors),
     ]
     client = serve("--model", files.write(tmp_path / "a.gguf", keys, tensors)).connect()

@@ -78,11 +78,15 @@ def gguf():
         keys |= {f"{family}.rope.scaling.type": scaling, f"{family}.rope.scaling.factor": 2.0}
         keys |= {"general.sampling.temp": 0.5, "general.alignment": 8, "split.count": np.uint16(1)}
         keys |= {"tokenizer.chat_template": "{{ eos_token }}", "general.tags": [["a"], [1]]}
-        yield gguf_files.encode(keys, tensors | {"rope_freqs.weight": gguf_files.floats(np.ones(2))})
+        yield gguf_files.encode(
+            keys, tensors | {"rope_freqs.weight": gguf_files.floats(np.ones(2))}
+        )
         yield gguf_files.encode(keys, {})
     for kind in gguf_files.QUANTISED:
         tensor = gguf_files.random_blocks(kind, kind, (1, 256))
-        yield gguf_files.encode(keys | {"qwen3.embedding_length": 256}, {"token_embd.weight": tensor})
+        yield gguf_files.encode(
+            keys | {"qwen3.embedding_length": 256}, {"token_embd.weight": tensor}
+        )
 
 
 def tokenizer():

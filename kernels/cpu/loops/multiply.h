@@ -110,7 +110,12 @@ INLINE void q8_tile(const struct tile *tile, int n_rows, vf out[][2])
 
 INLINE int tile_rows(enum format format)
 {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    /* With a check at every load, all the sizes of tile take minutes to compile. */
+    return format_shape(format).bits < 8 ? 2 : MIN(Q8_ROWS, 4);
+#else
     return format == FORMAT_Q8_0 ? Q8_ROWS : format_is_quantised(format) ? CODES_ROWS : FLOAT_ROWS;
+#endif
 }
 
 INLINE void sized_tile(const struct tile *tile, enum format format, int n_rows, vf sums[][2])
@@ -159,8 +164,7 @@ INLINE void multiply_format(const struct product *product, enum format format, i
     }
 }
 
-/* A function for each format, since compilers are slow and careless with registers in a huge one.
- */
+/* A function for each format: in a huge one, compilers are slow and careless with registers. */
 #define ALL_FORMATS(CASE) CASE(F32) CASE(F16) CASE(BF16) CASE(Q8_0) CODES_FORMATS(CASE)
 #define DEFINE(name)                                                                          \
     static void multiply_##name(const struct product *product, int first_panel, int n_panels) \
