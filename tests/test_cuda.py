@@ -53,22 +53,27 @@ def test_logprobs_are_transformers(serve, tmp_path, name, tolerance):
 
 
 def test_a_gguf_file_of_every_format_stays_quantised_and_gives_refs_reply(serve, tmp_path):
-    """Only ref rounds activations. unit/cuda.c and unit/cuda_matrix.c have the tight bounds."""
+    """ref gets the same values as floats, since it would round activations and a card does not."""
     changes = {"hidden_size": 256, "intermediate_size": 64, "num_hidden_layers": 1, "head_dim": 16}
     folder = tiny.write_model(tmp_path / "model", changes | {"tie_word_embeddings": True})
     keys, tensors = gguf_files.convert(folder)
     modules = ["ffn_gate", "ffn_up", "ffn_down", "attn_output", "attn_q", "attn_k"]
     names = [*(f"blk.0.{module}.weight" for module in modules), "token_embd.weight"]
+    floats = dict(tensors)
     for name, kind in zip(names, gguf_files.QUANTISED, strict=True):
         shape = tensors[name][1]
-        tensors[name] = gguf_files.random_blocks(name, kind, shape, 3 / shape[1] ** 0.5)
-    path = gguf_files.write(tmp_path / "mixed.gguf", keys, tensors)
+        size = 1 if "attn_q" in name else 3  # Sharp attention magnifies bf16's rounding tenfold.
+        tensors[name] = gguf_files.random_blocks(name, kind, shape, size / shape[1] ** 0.5)
+        path = gguf_files.write(tmp_path / "mixed.gguf", keys, tensors)
+        floats[name] = 0, shape, subprocess.check_output([BUILD / "tests/tensor", path, name])
+    twin = gguf_files.write(tmp_path / "floats.gguf", keys, floats)
 
-    flags = ["--model", path, "--kv-memory", "1M", "--step-tokens", 40]
-    ask = ASK | {"tokens": tiny.random_ids("prompt", 36), "temperature": 0}
-    expected = serve(*flags, "--backend", "ref").connect().generate(**ask)
-    daemon = serve(*flags, "--profile")
-    assert assert_agree(daemon.connect().generate(**ask), expected, 0.06) > 6
+    flags = ["--kv-memory", "1M", "--step-tokens", 40]
+    asks = [ASK | {"tokens": tiny.random_ids(f"p{n}", n), "temperature": 0} for n in (36, 2, 3)]
+    expected = serve(*flags, "--model", twin, "--backend", "ref").connect().generate_all(asks)
+    daemon = serve(*flags, "--model", path, "--profile")
+    results = daemon.connect().generate_all(asks)
+    assert sum(assert_agree(*pair, 0.06) for pair in zip(results, expected, strict=True)) > 12
     sessions.stop(daemon)
     products = set(re.findall(r"profile: (gem[mv] \w+) ", daemon.log()))
     assert products == {"gemm mixed", "gemv mixed", "gemv q5_0", "gemv q5_1", "gemv q6_k"}

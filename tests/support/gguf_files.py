@@ -9,7 +9,7 @@ import struct
 
 import numpy as np
 
-from support import tiny
+from . import tiny
 
 # ggml's number; the values and the bytes in a block; where its f16 scales lie, and how large they
 # may be for values of about 1.
@@ -46,24 +46,30 @@ def encode_value(value):
     return NUMBER_CODES[value.dtype.str[1:]], value.tobytes()
 
 
-def encode(keys, tensors):
+def encode_parts(keys, tensors):
     """A tensor is ggml's number for its type, its shape, and its bytes. None leaves either out."""
     keys = {name: value for name, value in keys.items() if value is not None}
     tensors = {name: tensor for name, tensor in tensors.items() if tensor is not None}
     alignment = keys.get("general.alignment") or 32
-    head, data = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(keys)), b""
+    head, data, offset = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(keys)), [], 0
     for name, value in keys.items():
         code, raw = encode_value(value)
         head += encode_value(name)[1] + struct.pack("<I", code) + raw
     for name, (number, shape, raw) in tensors.items():
         head += encode_value(name)[1]
-        head += struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape[::-1], number, len(data))
-        data += raw + bytes(-len(raw) % alignment)
-    return head + bytes(-len(head) % alignment) + data
+        head += struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape[::-1], number, offset)
+        data += [raw, bytes(-len(raw) % alignment)]
+        offset += len(raw) + len(data[-1])
+    return [head, bytes(-len(head) % alignment), *data]
+
+
+def encode(keys, tensors):
+    return b"".join(encode_parts(keys, tensors))
 
 
 def write(path, keys, tensors=()):
-    path.write_bytes(encode(keys, dict(tensors)))
+    with path.open("wb") as file:
+        file.writelines(encode_parts(keys, dict(tensors)))
     return path
 
 
