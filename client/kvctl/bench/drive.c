@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <poll.h>
 #include <string.h>
 
@@ -29,8 +30,10 @@ struct drive {
     bool is_over;
 
     int64_t n_begun, next_ns; /* conversations, and when the next may begin */
-    size_t n_released;        /* Calls from this one on are held. */
-    struct call **flying;     /* [concurrency] */
+    int64_t n_wanted;         /* of them; or 0, for as many as there is time for */
+    double pause_scale;
+    size_t n_released;    /* Calls from this one on are held. */
+    struct call **flying; /* [concurrency] */
     int n_flying;
     int64_t n_batches;
 
@@ -59,13 +62,35 @@ static struct call *add_call(struct drive *drive, int64_t conversation, int turn
 }
 
 /* Unless their number is given, conversations begin in the first half of the time. */
+static int64_t arrivals_ns(const struct drive *drive)
+{
+    return drive->config->options->time_ms * NS_PER_MS / 2;
+}
+
+/* The time in which Poisson arrivals bring `n` conversations. */
+static double span_ns(const struct drive *drive, int64_t n)
+{
+    return (double)n / drive->cell.rate * NS_PER_S;
+}
+
+/*
+ * A few draws may come at several times their rate. So the count is fixed and the pauses are
+ * scaled to fill its span, which is how a Poisson process that had that count is spread.
+ */
+static void plan_arrivals(struct drive *drive)
+{
+    double expected = round((double)arrivals_ns(drive) / span_ns(drive, 1)), sum = 0;
+    drive->n_wanted = drive->n_wanted ?: (int64_t)fmax(fmin(expected, REQUESTS_MAX), 1);
+    for (int64_t i = 0; i < drive->n_wanted; i++)
+        sum += workload_pause(drive->config->work, i);
+    drive->pause_scale = span_ns(drive, drive->n_wanted) / sum;
+}
+
 static bool has_more(const struct drive *drive)
 {
-    const struct options *options = drive->config->options;
-    if (options->n_requests)
-        return drive->n_begun < options->n_requests;
-    int64_t ns = drive->cell.rate > 0 ? drive->next_ns : MAX(drive->next_ns, drive->now_ns);
-    return drive->n_begun < REQUESTS_MAX && ns < options->time_ms * NS_PER_MS / 2;
+    if (drive->n_wanted)
+        return drive->n_begun < drive->n_wanted;
+    return drive->n_begun < REQUESTS_MAX && MAX(drive->next_ns, drive->now_ns) < arrivals_ns(drive);
 }
 
 static bool expects_arrival(const struct drive *drive)
@@ -79,8 +104,11 @@ static void take_arrivals(struct drive *drive)
     for (; expects_arrival(drive) && drive->next_ns <= drive->now_ns; drive->n_begun++) {
         bool is_poisson = drive->cell.rate > 0;
         add_call(drive, drive->n_begun, 0, is_poisson ? drive->next_ns : drive->now_ns);
-        if (is_poisson)
-            drive->next_ns += workload_pause_ns(drive->config->work, drive->n_begun);
+        if (is_poisson) {
+            double pause = workload_pause(drive->config->work, drive->n_begun);
+            drive->next_ns += (int64_t)(pause * drive->pause_scale);
+            drive->trace->span_ns = (int64_t)span_ns(drive, drive->n_begun + 1);
+        }
     }
 }
 
@@ -360,9 +388,12 @@ int drive_cell(const struct drive_config *config, struct trace *out, struct erro
         .client = config->subject->client,
         .trace = out,
         .start_ns = clock_ns(),
+        .n_wanted = config->options->n_requests,
         .flying = xcalloc(config->work->cell.concurrency, sizeof *drive.flying),
         .first_preemptions = -1,
     };
+    if (drive.cell.rate > 0)
+        plan_arrivals(&drive);
     int r;
     if ((r = run(&drive, error)) < 0 || (r = cut(&drive, error)) < 0 ||
         (r = await_silence(&drive, error)) < 0 || (r = look(&drive, error)) < 0)

@@ -135,8 +135,8 @@ static struct totals add_up(const struct trace *trace, struct targets targets)
 static void put_totals(struct json_object *entry, const struct trace *trace, struct targets targets)
 {
     struct totals sum = add_up(trace, targets);
-    double seconds = ms_of(trace->end_ns) / 1e3;
-    put_figure(entry, "duration_ms", ms_of(trace->end_ns));
+    double ms = ms_of(MAX(trace->end_ns, trace->span_ns)), seconds = ms / 1e3;
+    put_figure(entry, "duration_ms", ms);
 
     struct json_object *requests = put_object(entry, "requests");
     for (int outcome = 0; outcome < N_OUTCOMES; outcome++)
@@ -208,7 +208,9 @@ void figures_add(struct json_object *entry, const struct trace *trace,
     put_totals(entry, trace, options->targets);
     put_latencies(entry, trace);
     put_int(entry, "preemptions", trace->n_preemptions);
-    put_int(entry, "peak_kv_bytes", trace->peak_kv_bytes);
+    json_object_object_add(entry, "peak_kv_bytes",
+                           trace->peak_kv_bytes ? json_object_new_int64(trace->peak_kv_bytes)
+                                                : NULL);
     json_object_object_add(
         entry, "peak_gpu_bytes",
         card_bytes < 0 ? NULL : json_object_new_int64(card_bytes + trace->peak_kv_bytes));

@@ -29,6 +29,7 @@ struct trace {
     struct call **calls; /* in order of arrival */
     size_t n_calls, capacity;
     int64_t end_ns;
+    int64_t span_ns; /* that its Poisson arrivals stand for, or 0 */
     int64_t peak_kv_bytes, n_preemptions;
     char *error; /* the first one's message, or NULL */
 };

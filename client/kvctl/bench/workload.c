@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "base/clock.h"
 #include "base/random.h"
 
 enum { CHAT_TURNS = 4, PRESSURE_REPLIES = 4, SALT_TOKENS = 12 };
@@ -66,10 +65,10 @@ void workload_write_prompt(const struct work *work, struct turn turn, struct tok
     }
 }
 
-int64_t workload_pause_ns(const struct work *work, int64_t conversation)
+double workload_pause(const struct work *work, int64_t conversation)
 {
     double unit = random_unit_at(random_at(work->seed, PAUSES), conversation);
-    return (int64_t)(-log1p(-unit) / work->cell.rate * NS_PER_S);
+    return -log1p(-unit);
 }
 
 int64_t workload_demand(const struct work *work)

@@ -30,8 +30,8 @@ void workload_write_prompt(const struct work *work, struct turn turn, struct tok
 /* Work that could have no hits stays out of the cache. */
 bool workload_uses_cache(const struct work *work);
 
-/* Under Poisson arrivals, the time from this conversation's start to that of the next. */
-int64_t workload_pause_ns(const struct work *work, int64_t conversation);
+/* Under Poisson arrivals, from this conversation's start to the next, in mean pauses. */
+double workload_pause(const struct work *work, int64_t conversation);
 
 /* The tokens that the pool must hold for all of the cell's requests to run at once. */
 int64_t workload_demand(const struct work *work);
