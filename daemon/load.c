@@ -12,7 +12,7 @@
 
 static bool is_loaded_from(const struct served_model *served, const char *path)
 {
-    return strcmp(served->model->path, path) == 0 &&
+    return model_is_at(served->model, path) &&
            (served->configured || served->model->stamp == model_stamp(path));
 }
 

@@ -162,7 +162,7 @@ static int check(const struct rule *rule, const msgpack_object *value, struct er
     case MODEL:
         return REQUIRE(is_text && value->via.str.size && value->via.str.size < PATH_MAX &&
                            !has_nul(value->via.str),
-                       "a folder or a hub id");
+                       "a path or a model's name");
     case TEXT:
         if (is_text && value->via.str.size > CHAT_PROMPT_MAX)
             return error_set(error, E2BIG, "%s has %u bytes, over the limit of %d", rule->name,

@@ -225,6 +225,7 @@ def test_any_shard_stands_for_the_set_even_through_links(serve, model, plain, tm
     (tmp_path / "latest").symlink_to(paths[1])
     for path in [*paths, tmp_path / "latest"]:
         assert reply(client, path) == reply(client)
+    assert len(client.call("status")["models"]) == 2
     for i, path in enumerate(paths):  # as in the hub cache
         path.symlink_to(path.rename(tmp_path / f"blob{i}"))
     assert reply(client, paths[2]) == reply(client)
@@ -259,6 +260,21 @@ def test_faults_in_a_set_of_shards(client, plain, tmp_path):
     assert "should be shard 3 of 3" in refusal(client, paths[0])
     paths[2].unlink()
     assert f"{paths[2].name}, shard 3 of 3, is missing" in refusal(client, paths[1])
+
+
+def test_a_folder_of_files_is_answered_with_one_of_them(client, plain, tmp_path):
+    first = files.write_split(tmp_path, *plain, 2)[0]
+    assert refusal(client, tmp_path).endswith(f"name one GGUF file, such as {first}")
+
+
+@pytest.mark.parametrize(
+    ("weights", "advice"),
+    [("native", "--weights q8_0 or q4_0, a"), ("q8_0", "--weights q4_0, a"), ("q4_0", "a")],
+)
+def test_only_weights_that_would_shrink_a_model_are_advised(model, weights, advice):
+    flags = ["--backend", "cpu", "--weights", weights, "--model-memory", "1K", *FLAGS]
+    with run_daemon(BUILD / "kvserved", *flags) as daemon:
+        assert f"try {advice} smaller model" in refusal(daemon.connect(), model)
 
 
 def patch(at, raw):

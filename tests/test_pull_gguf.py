@@ -180,6 +180,21 @@ def test_without_a_tag_a_gguf_repository_gives_the_usual_file(hub, user, names, 
     assert pull(user, "", env={"HF_HUB_OFFLINE": "1"}) == wanted
 
 
+def test_a_tag_that_fits_two_files_is_refused_though_one_is_cached(hub, user):
+    offer(hub, ["a-1B-Q4_K_M.gguf", "a-7B-Q4_K_M.gguf"])
+    pull(user, ":1B-Q4_K_M")
+    user.run(f"{MODEL}:Q4_K_M", status=1)
+    assert "fits several files" in user.err and "a-7B-Q4_K_M.gguf" in user.err
+
+
+def test_a_model_may_have_imatrix_in_its_name(hub, user):
+    offer(hub, ["t-imatrix.gguf", "t-BF16.imatrix.gguf", "t-imatrix-Q3_K_L.gguf"])
+    user.run(f"{MODEL}:BF16", status=1)
+    assert user.err.endswith("only Q3_K_L\n")
+    offer(hub, ["t-imatrix.gguf", "t-imatrix-Q4_K_M.gguf"])
+    assert pull(user, ":Q4_K_M") == "t-imatrix-Q4_K_M.gguf"
+
+
 def test_a_files_address_names_it(hub, user):
     offer(hub, USUAL)
     user.run(f"https://huggingface.co/{MODEL}/resolve/main/{SPLIT[1]}?download=true")

@@ -19,7 +19,7 @@ enum { CHUNK_MIN = 5, CHUNK_DEFAULT = 512, IN_FLIGHT_MAX = 8 };
 enum { MODEL, CONTEXT, CHUNKS };
 
 static const struct flag flags[] = {
-    [MODEL] = {"model", 'm', "REF", "a model folder or a pulled hub id"},
+    [MODEL] = {"model", 'm', "REF", "a GGUF file, a model folder, or a name from `kvctl models`"},
     [CONTEXT] = {"context", 0, "N", "tokens in a chunk (512)"},
     [CHUNKS] = {"chunks", 0, "N", "use only the first N chunks"},
 };

@@ -4,7 +4,8 @@
 #include "client/kvctl/input.h"
 
 const struct flag settings_flags[N_FLAGS] = {
-    [FLAG_MODEL] = {"model", 'm', "REF", "a model folder or a pulled hub id"},
+    [FLAG_MODEL] = {"model", 'm', "REF",
+                    "a GGUF file, a model folder, or a name from `kvctl models`"},
     [FLAG_SYSTEM] = {"system", 's', "TEXT", "the system message"},
     [FLAG_FILE] = {"file", 'f', "FILE", "put a file before the prompt; repeatable"},
     [FLAG_MESSAGES] = {"messages", 0, "FILE", "the conversation so far, as a JSON array"},

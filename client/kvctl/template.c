@@ -6,7 +6,7 @@
 enum { MODEL, MESSAGES, TOOLS, THINK };
 
 static const struct flag flags[] = {
-    [MODEL] = {"model", 'm', "REF", "a model folder or a pulled hub id"},
+    [MODEL] = {"model", 'm', "REF", "a GGUF file, a model folder, or a name from `kvctl models`"},
     [MESSAGES] = {"messages", 0, "FILE", "the conversation, as a JSON array; required"},
     [TOOLS] = {"tools", 0, "FILE", "tools for the template to offer, as a JSON array"},
     [THINK] = {"think", 0, "on|off", "whether the model is to reason first"},

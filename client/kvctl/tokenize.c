@@ -10,7 +10,7 @@
 enum { MODEL, DECODE };
 
 static const struct flag flags[] = {
-    [MODEL] = {"model", 'm', "REF", "a model folder or a pulled hub id"},
+    [MODEL] = {"model", 'm', "REF", "a GGUF file, a model folder, or a name from `kvctl models`"},
     [DECODE] = {"decode", 'd', NULL, "read ids, and print their text"},
 };
 

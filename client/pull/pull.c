@@ -192,7 +192,8 @@ static int pull_gguf(struct remote *remote, struct pull_result *out, struct erro
         r = gguf_choose(remote, &plan, first_attempts(out), &cause);
     if (r < 0) {
         *error = cause;
-        return fall_back(r, error->message, remote->progress, out);
+        bool is_ambiguous = has_tag && r == -ENOTUNIQ;
+        return is_ambiguous ? r : fall_back(r, error->message, remote->progress, out);
     }
     if (!has_tag)
         progress_note(remote->progress, "it has GGUF weights; taking %s:%s", remote->name->id,

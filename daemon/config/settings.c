@@ -22,7 +22,7 @@ const struct setting settings[] = {
      FIELD(PATH, config), FLAG_ONLY},
     {"check-config", NULL, "check the settings and find the models, and exit",
      FIELD(SWITCH, check_config), FLAG_ONLY},
-    {"model", "REF", "a model folder or a pulled hub id; the first is the default",
+    {"model", "REF", "a GGUF file, folder or pulled id; the first is the default",
      FIELD(MODEL, models), RELOADS},
     {"model-memory", "SIZE", "the most that all loaded weights may use (90%)",
      FIELD(SIZE, model_memory), RELOADS},

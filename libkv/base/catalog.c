@@ -100,6 +100,8 @@ static int advise(const char *ref, const char *cause, struct error *error)
         return error_set(error, ENOENT, "there is no model '%s'; did you mean %s?", ref,
                          guesses.data);
 
+    if (*ref && strchr("/.~", *ref))
+        return error_set(error, ENOENT, "there is no file or folder %s", ref);
     if (variant_is_file(ref) && !strchr(ref, ':'))
         return error_set(error, ENOENT, "there is no file %s", ref);
     CLEANUP(freep) char *closed = ollama_closed_store();
@@ -107,13 +109,14 @@ static int advise(const char *ref, const char *cause, struct error *error)
     char *aside = closed ? xasprintf(" (Ollama's store, %s, is not readable)", closed) : NULL;
     if (!cause)
         return error_set(error, ENOENT,
-                         "'%s' is neither a folder nor a model id such as " DEFAULT_MODEL "%s", ref,
+                         "'%s' is neither a path nor a model id such as " DEFAULT_MODEL "%s", ref,
                          aside ?: "");
     if (strchr(ref, ':') && !strchr(ref, '/'))
         return error_set(error, ENOENT, "there is no model '%s'%s; `ollama pull` may get it", ref,
                          aside ?: "");
-    return error_set(error, ENOENT, "%s%s; run `kvctl pull %s`, or name a folder", cause,
-                     aside ?: "", ref);
+    return error_set(error, ENOENT, "%s%s; run `kvctl pull %s`%s", cause, aside ?: "", ref,
+                     strchr(ref, '/') ? ", or give a path"
+                                      : ", or for a name of Ollama's, `ollama pull`");
 }
 
 static int find_by_name(const char *ref, char **path, struct error *error)

@@ -127,12 +127,20 @@ static const char *last_part(const char *name)
     return slash ? slash + 1 : name;
 }
 
+/* A model that was quantised with one may say so too, but also names its quantised type. */
+static bool is_importance_matrix(const struct variant *variant)
+{
+    const char *name = last_part(variant->name);
+    return fits("imatrix*", name) || (fits("*imatrix*", name) && !fits("*Q*", variant->type));
+}
+
 void variants_add(struct variants *variants, const char *name)
 {
-    if (!variant_is_tag(name) || !variant_is_file(name) || strcasestr(name, "mmproj") ||
-        strcasestr(last_part(name), "imatrix") || variants->n == VARIANTS_MAX)
+    if (!variant_is_tag(name) || !variant_is_file(name) || variants->n == VARIANTS_MAX)
         return;
     struct variant variant = parse(name);
+    if (strcasestr(name, "mmproj") || is_importance_matrix(&variant))
+        return;
     size_t at = variants->n;
     while (at > 0 && strcmp(variants->all[at - 1].name, variant.name) > 0)
         at--;

@@ -54,6 +54,18 @@ static uint64_t host_room(uint64_t taken_bytes)
     return runner_host_memory() - MIN(taken_bytes, runner_host_memory());
 }
 
+/* For a list of advice: the values of --weights that would shrink this model, if any would. */
+static const char *smaller_weights(const struct program *program, const struct backend_class *class,
+                                   struct backend_config config)
+{
+    size_t size = class->measure(program, &config).weight_bytes;
+    config.weights = WEIGHTS_Q8_0;
+    if (class->measure(program, &config).weight_bytes < size)
+        return "--weights q8_0 or q4_0, ";
+    config.weights = WEIGHTS_Q4_0;
+    return class->measure(program, &config).weight_bytes < size ? "--weights q4_0, " : "";
+}
+
 static int choose_sizes(struct runner *runner, const struct runner_config *config,
                         struct backend_config *backend, struct runner_limits limits,
                         struct error *error)
@@ -77,14 +89,13 @@ static int choose_sizes(struct runner *runner, const struct runner_config *confi
                          units_size(needs.weight_bytes).text, units_size(needs.scratch_bytes).text,
                          units_size(pool).text, card.name, units_size(card.free_bytes).text,
                          units_size(card.total_bytes).text,
-                         config->weights == WEIGHTS_Q4_0 ? "" : "--weights q8_0 or q4_0, ");
+                         smaller_weights(&runner->network.program, config->backend, *backend));
     if (needs.weight_bytes > budget)
-        return error_set(
-            error, code,
-            "the weights need %s of memory, and there is %s for them; see kvserved's "
-            "--model-memory%s",
-            units_size(needs.weight_bytes).text, units_size(budget).text,
-            config->weights == WEIGHTS_Q4_0 ? "" : ", or shrink them with --weights q8_0 or q4_0");
+        return error_set(error, code,
+                         "the weights need %s of memory, and there is %s for them; try %sa smaller "
+                         "model, or kvserved's --model-memory",
+                         units_size(needs.weight_bytes).text, units_size(budget).text,
+                         smaller_weights(&runner->network.program, config->backend, *backend));
     if (needs.page_bytes > config->kv_bytes)
         return error_set(error, ENOMEM, "--kv-memory is %s, and one page of %d tokens needs %s",
                          units_size(config->kv_bytes).text, PAGE_TOKENS,

@@ -1,5 +1,6 @@
 #include "model/config.h"
 
+#include <dirent.h>
 #include <errno.h>
 
 #include "base/hub.h"
@@ -211,11 +212,29 @@ static void read_sampling(struct reader *reader, const struct json_object *json,
     sampling->repeat_penalty = (float)number(reader, json, "repetition_penalty", 1, 0.01, 100);
 }
 
+/* A folder of GGUF files is no model, since it may hold several. */
+static int suggest_gguf(const char *folder, int result, struct error *error)
+{
+    struct dirent **entries;
+    int n = scandir(folder, &entries, NULL, alphasort);
+    for (int i = n - 1; i >= 0; i--) {
+        if (variant_is_file(entries[i]->d_name))
+            error_format(error, "%s has no config.json; name one GGUF file, such as %s/%s", folder,
+                         folder, entries[i]->d_name);
+        free(entries[i]);
+    }
+    if (n >= 0)
+        free(entries);
+    return result;
+}
+
 int config_load(const char *folder, struct config *out, struct error *error)
 {
     CLEANUP(json_object_putp) struct json_object *json = NULL;
     CLEANUP(json_object_putp) struct json_object *generation = NULL;
     int r = json_load_object(folder, "config.json", true, &json, error);
+    if (r == -ENOENT)
+        return suggest_gguf(folder, r, error);
     if (r < 0 ||
         (r = json_load_object(folder, "generation_config.json", false, &generation, error)) < 0)
         return r;

@@ -92,11 +92,11 @@ static uint64_t stamp_file(int folder_fd, const char *name)
 
 static uint64_t stamp_gguf(const char *path)
 {
-    uint64_t stamp = stamp_file(AT_FDCWD, path);
+    uint64_t stamp = 0;
     for (int i = 0;; i++) {
         CLEANUP(freep) char *shard = shards_path(path, i);
         if (!shard)
-            return stamp;
+            return stamp ?: stamp_file(AT_FDCWD, path);
         stamp += stamp_file(AT_FDCWD, shard);
     }
 }
@@ -117,6 +117,12 @@ uint64_t model_stamp(const char *path)
     }
     closedir(files);
     return stamp;
+}
+
+bool model_is_at(const struct model *model, const char *path)
+{
+    CLEANUP(freep) char *own = shards_path(model->path, 0), *other = shards_path(path, 0);
+    return strcmp(own ?: model->path, other ?: path) == 0;
 }
 
 bool model_is_end_token(const struct model *model, int32_t token)

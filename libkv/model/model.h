@@ -43,6 +43,9 @@ DEFINE_CLEANUP(struct model *, model_free)
 /* A number that changes when any of the files of a model does. */
 uint64_t model_stamp(const char *path);
 
+/* Whether a canonical path leads to it: for one in shards, that of any. */
+bool model_is_at(const struct model *model, const char *path);
+
 bool model_is_end_token(const struct model *model, int32_t token);
 
 int model_open_network(const struct model *model, struct network *out, struct error *error);

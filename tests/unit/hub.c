@@ -208,8 +208,8 @@ static void revisions_and_folders_resolve(void **state)
 static void what_is_missing_is_named(void **state)
 {
     expect_refusal("acme/tiny", -ENOENT, "run `kvctl pull acme/tiny`");
-    expect_refusal("./absent", -ENOENT, "neither a folder nor a model id");
-    expect_refusal("", -ENOENT, "neither a folder nor a model id");
+    expect_refusal("./absent", -ENOENT, "there is no file or folder ./absent");
+    expect_refusal("", -ENOENT, "neither a path nor a model id");
     put(REPO "/refs/main", COMMIT);
     put(SNAPSHOT "/config.json", "{}");
     expect_refusal("/dev/null", -ENOTDIR, "neither a folder nor a file");

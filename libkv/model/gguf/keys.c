@@ -4,9 +4,6 @@
 
 #include "base/utf8.h"
 
-/* Mistral and SmolLM are stored as llama. */
-#define ARCHITECTURES "llama qwen2 qwen3"
-
 enum { N_VOCAB_MAX = 1 << 22 };
 
 static int count(struct gguf_reader *reader, const char *key, double fallback, int max)
@@ -25,7 +22,7 @@ static const char *read_family(struct gguf_reader *reader)
         if (strcmp(name, families[i]) == 0)
             return families[i];
     GGUF_FAIL(reader, ENOTSUP,
-              "the architecture '%.64s' is not supported; these are: " ARCHITECTURES, name);
+              "the architecture '%.64s' is not supported; these are:" GGUF_ARCHITECTURES, name);
     return families[0];
 }
 

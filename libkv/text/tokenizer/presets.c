@@ -1,4 +1,4 @@
-/* Each is the pipeline in its models' own tokenizer.json, which llama.cpp only approximates. */
+/* The names are llama.cpp's. Where it only approximates a tokenizer.json, these follow that. */
 #include "text/tokenizer/presets.h"
 
 #include <errno.h>
