@@ -41,7 +41,7 @@ void rope_apply(const struct rope *rope, int dim, struct program *program)
         /* Rounded at the same steps as in training: far positions magnify the last bit. */
         float frequency = 1 / powf((float)rope->theta, (float)(2 * i) / (float)dim);
         double blend = slowing(rope, dim, i, frequency);
-        frequency /= rope->divisors[i] ?: 1;
+        frequency /= rope->divisors[i] != 0 ? rope->divisors[i] : 1;
         program->rope_frequencies[i] = (float)(frequency * (1 - blend + blend / rope->factor));
     }
 }

@@ -32,8 +32,10 @@ INLINE void prefetch_for(size_t n_bytes, const char **ahead, size_t step)
 }
 
 /* Runs a statement for each sum of a tile: that of row `r` with the panel's vector `v`. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): they are declared here. */
 #define EACH_SUM(r, v, n_rows)         \
     UNROLL                             \
     for (int r = 0; r < (n_rows); r++) \
         UNROLL                         \
     for (int v = 0; v < 2; v++)
+/* NOLINTEND(bugprone-macro-parentheses) */

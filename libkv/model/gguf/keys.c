@@ -50,7 +50,7 @@ static void read_shape(struct gguf_reader *reader, const struct gguf_model *mode
 {
     if (gguf_number(reader, "expert_count", 0, 0, INFINITY) > 0)
         GGUF_FAIL(reader, ENOTSUP, "a mixture of experts is not supported");
-    if (!gguf_number(reader, "attention.causal", true, 0, 1) ||
+    if (gguf_number(reader, "attention.causal", true, 0, 1) == 0 ||
         gguf_number(reader, "pooling_type", 0, -1, INFINITY) > 0)
         GGUF_FAIL(reader, ENOTSUP, "it is a model for embeddings, not one that generates text");
     config->n_layers = count(reader, "block_count", GGUF_REQUIRED, 1024);

@@ -139,7 +139,7 @@ static int load_sentencepiece(struct load *load, struct error *error)
 {
     struct bpe *bpe = &load->tokenizer->bpe;
     struct gguf_array scores = gguf_numbers(&load->reader, "scores");
-    bool prepends = gguf_number(&load->reader, "add_space_prefix", true, 0, 1);
+    bool prepends = gguf_number(&load->reader, "add_space_prefix", true, 0, 1) > 0;
     if (scores.n > 0 && scores.n < load->tokens.n)
         GGUF_FAIL(&load->reader, EINVAL, "it has %zu tokens but %zu scores", load->tokens.n,
                   scores.n);
@@ -190,7 +190,7 @@ static int read_tokenizer(struct load *load, struct error *error)
 
     struct tokenizer *tokenizer = load->tokenizer;
     int32_t bos = read_role(load, "bos_token_id", has_pieces ? 1 : -1);
-    tokenizer->bos = gguf_number(reader, "add_bos_token", load->adds_bos, 0, 1) ? bos : -1;
+    tokenizer->bos = gguf_number(reader, "add_bos_token", load->adds_bos, 0, 1) > 0 ? bos : -1;
     tokenizer->eos = read_role(load, "eos_token_id", has_pieces ? 2 : -1);
     read_role(load, "eot_token_id", -1);
     read_role(load, "eom_token_id", -1);
