@@ -1,7 +1,7 @@
 /*
  * A task is a few tokens of one sequence against one KV head, for all of that head's queries. It
  * goes through the segments in order and merges as it goes. When a batch has too few sequences to
- * occupy the threads, a decode's segments become tasks of their own and are merged afterwards, in
+ * occupy the threads, runs of a decode's segments become tasks, and all are merged afterwards, in
  * the same order and so to the same bits.
  */
 #include "kernels/cpu/attention.h"
@@ -15,7 +15,7 @@ struct span {
     const struct batch_seq *seq;
     int first_row, n_rows;
     int first_segment, n_segments;
-    int slot; /* where the lone segment of a split decode leaves its result; or -1 */
+    int slot; /* in a split decode, where the first segment leaves its result; or -1 */
 };
 
 struct attention {
@@ -160,7 +160,9 @@ static int position_of(const struct span *span, int row)
 void attention_plan(struct attention *attention, const struct batch *batch)
 {
     int n_threads = pool_size(attention->pool), n_slots = 0;
-    int n_tasks = DIV_UP(batch->n_tokens, SPAN_TOKENS) * attention->program->layers[0].n_kv_heads;
+    int n_kv_heads = attention->program->layers[0].n_kv_heads;
+    int n_tasks = DIV_UP(batch->n_tokens, SPAN_TOKENS) * n_kv_heads;
+    int n_shares = MAX(DIV_UP(TASKS_PER_THREAD * n_threads, n_kv_heads), 2);
     bool split = n_threads > 1 && n_tasks < TASKS_PER_THREAD * n_threads;
     attention->n_spans = attention->n_splits = 0;
 
@@ -177,9 +179,11 @@ void attention_plan(struct attention *attention, const struct batch *batch)
             }
             span.slot = n_slots;
             attention->splits[attention->n_splits++] = span;
-            for (int i = 0; i < span.n_segments; i++)
+            for (int i = 0, n; i < span.n_segments; i += n, n_slots += n) {
+                n = DIV_UP(span.n_segments - i, n_shares);
                 attention->spans[attention->n_spans++] =
-                    (struct span){seq, span.first_row, 1, i, 1, n_slots++};
+                    (struct span){seq, span.first_row, 1, i, n, n_slots};
+            }
         }
     }
 }
@@ -203,13 +207,16 @@ static void attend_segment(const struct group *group, int segment)
 {
     const struct attention *attention = group->attention;
     const struct span *span = group->span;
-    bool first = segment == span->first_segment;
+    bool first = segment == span->first_segment || span->slot >= 0;
+    bool last = segment == span->first_segment + span->n_segments - 1;
     struct attend_tile tile = {.first_key = segment * SEGMENT_TOKENS};
 
     int query = MAX(tile.first_key - position_of(span, 0), 0) * group->size;
     int end = span->n_rows * group->size;
     for (int left = DIV_UP(end - query, ATTEND_ROWS); left > 0; left--, query += tile.n_rows) {
         tile.n_rows = DIV_UP(end - query, left);
+        if (left == 1 && !last)
+            tile.n_later_keys = position_of(span, span->n_rows) - tile.first_key - SEGMENT_TOKENS;
         for (int r = 0; r < tile.n_rows; r++) {
             int n_keys = position_of(span, (query + r) / group->size) + 1 - tile.first_key;
             tile.queries[r] = locate(group, attention->queries, query + r);
@@ -256,8 +263,11 @@ static void attend_task(void *context, int index, int thread)
 {
     const struct attention *attention = context;
     struct group group = find_group(attention, attention->spans, index, thread);
-    for (int i = 0; i < group.span->n_segments; i++)
+    for (int i = 0; i < group.span->n_segments; i++) {
         attend_segment(&group, group.span->first_segment + i);
+        if (group.span->slot >= 0)
+            group.totals += slot_start(attention, 1);
+    }
     if (group.span->slot < 0)
         finish_group(&group);
 }

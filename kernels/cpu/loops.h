@@ -74,6 +74,7 @@ struct partial {
 /* Queries of one KV head, against one segment in which each sees at least one key. */
 struct attend_tile {
     int n_rows, first_key;
+    int n_later_keys; /* of the next segment, if this thread goes on to that */
     const float *queries[ATTEND_ROWS];
     int n_keys[ATTEND_ROWS]; /* from first_key; never falls from one row to the next */
     struct partial *out[ATTEND_ROWS];

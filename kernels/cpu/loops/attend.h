@@ -109,10 +109,15 @@ static void scale_weights(const struct head_view *head, const struct attend_tile
     }
 }
 
-/* To dimensions from `start`, adds the values of keys from `t` up to `end`, all in one page. */
-INLINE void mix_page(const struct head_view *head, int first_key, struct variant is, int start,
-                     int t, int end, const float *const *weights, register_tile mix)
+/*
+ * To dimensions from `start`, adds the values of keys from `t` up to `end`, all in one page.
+ * Meanwhile it prefetches the keys that are a segment further on, so memory is never left idle.
+ */
+INLINE void mix_page(const struct head_view *head, const struct attend_tile *tile,
+                     struct variant is, int start, int t, int end, const float *const *weights,
+                     register_tile mix)
 {
+    int first_key = tile->first_key;
     float scales[ATTEND_VECTORS][PAGE_TOKENS];
     if (is.type == KV_NVFP4) {
         const uint8_t *bytes = page_of(head, first_key + t) + head->value_scales;
@@ -124,7 +129,15 @@ INLINE void mix_page(const struct head_view *head, int first_key, struct variant
         }
     }
     const uint8_t *values = values_of(head, first_key + t) + kv_code_bytes(is.type, start);
+    ptrdiff_t later = t < tile->n_later_keys ? page_of(head, first_key + SEGMENT_TOKENS + t) -
+                                                   values_of(head, first_key + t)
+                                             : 0;
     for (; t < end; t++, values += head->value_bytes) {
+        if (later) {
+            UNROLL
+            for (size_t i = 0; i < kv_code_bytes(is.type, is.n_vectors * LANES); i += 64)
+                __builtin_prefetch(values + later + i, 0, 2);
+        }
         vf value[ATTEND_VECTORS];
         UNROLL
         for (int v = 0; v < is.n_vectors; v++) {
@@ -147,7 +160,7 @@ INLINE void mix_values(const struct head_view *head, const struct attend_tile *t
     register_tile mix;
     clear_tile(is, mix);
     for (int t = 0, n_keys = tile->n_keys[0]; t < n_keys; t += PAGE_TOKENS)
-        mix_page(head, tile->first_key, is, start, t, MIN(t + PAGE_TOKENS, n_keys), rows, mix);
+        mix_page(head, tile, is, start, t, MIN(t + PAGE_TOKENS, n_keys), rows, mix);
     UNROLL
     for (int r = 0; r < is.n_rows; r++) {
         UNROLL
@@ -167,7 +180,7 @@ static void mix_rest(const struct head_view *head, const struct attend_tile *til
             for (int i = 0; i < head->padded_dim; i += LANES) {
                 register_tile mix;
                 mix[0][0] = vf_load(tile->out[r]->mix + i);
-                mix_page(head, tile->first_key, is, i, t, t + 1, &row, mix);
+                mix_page(head, tile, is, i, t, t + 1, &row, mix);
                 vf_store(tile->out[r]->mix + i, mix[0][0]);
             }
         }

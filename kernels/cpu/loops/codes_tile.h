@@ -100,9 +100,10 @@ INLINE void codes_tile(const struct tile *tile, enum format format, int n_rows, 
         EACH_SUM (r, v, n_rows)
             totals[r][v] = (vi){0};
         const char *later_header = block.header + HEADER_PREFETCH_BYTES;
-        prefetch_for(header_bytes(format), &later_header, sizeof(vi));
+        prefetch_for(format, header_bytes(format), &later_header, sizeof(vi));
         for (int group = 0; group < shape.block / shape.group; group++) {
-            prefetch_for(planes_of(shape.bits, shape.group / 4) * sizeof(plane), &ahead, step);
+            prefetch_for(format, planes_of(shape.bits, shape.group / 4) * sizeof(plane), &ahead,
+                         step);
             add_group(format, block, group, in, n_rows, totals);
         }
         EACH_SUM (r, v, n_rows) {

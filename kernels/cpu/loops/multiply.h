@@ -46,9 +46,9 @@ INLINE void float_tile(const struct tile *tile, enum format format, int n_rows, 
         vf weights[2];
         panel_load_column(format, column, weights);
         column += PANEL_ROWS * format_size(format);
-        prefetch_ahead(&ahead, step);
+        prefetch_ahead(format, &ahead, step);
         if (format == FORMAT_F32)
-            prefetch_ahead(&ahead, step);
+            prefetch_ahead(format, &ahead, step);
         UNROLL
         for (int r = 0; r < n_rows; r++) {
             vf x = vf_splat(*(const float *)(in + r * stride));
@@ -84,14 +84,14 @@ INLINE void q8_tile(const struct tile *tile, int n_rows, vf out[][2])
             UNROLL
             for (size_t at = 0; at < sizeof block->values[0]; at += sizeof(vi))
                 if ((group * sizeof block->values[0] + at) % sizeof(vi) == 0)
-                    prefetch_ahead(&ahead, step);
+                    prefetch_ahead(FORMAT_Q8_0, &ahead, step);
             UNROLL
             for (int r = 0; r < n_rows; r++) {
                 dots[r][0] = vi_dot(dots[r][0], low, ROW(r)->values, group);
                 dots[r][1] = vi_dot(dots[r][1], high, ROW(r)->values, group);
             }
         }
-        prefetch_ahead(&ahead, step);
+        prefetch_ahead(FORMAT_Q8_0, &ahead, step);
         UNROLL
         for (int v = 0; v < 2; v++) {
             vf scales = vf_from_f16(vh_load(block->scales + v * LANES));

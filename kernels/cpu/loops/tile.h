@@ -17,18 +17,22 @@ struct tile {
     size_t ahead_step; /* how far that moves for each vector of weights read */
 };
 
-INLINE void prefetch_ahead(const char **ahead, size_t step)
+/* Quantised weights come up to a quarter faster by way of the second-level cache; floats do not. */
+INLINE void prefetch_ahead(enum format format, const char **ahead, size_t step)
 {
-    __builtin_prefetch(*ahead, 0, 3);
+    if (format_is_quantised(format))
+        __builtin_prefetch(*ahead, 0, 2);
+    else
+        __builtin_prefetch(*ahead, 0, 3);
     *ahead += step;
 }
 
 /* As many times as `n_bytes` of weights have vectors. */
-INLINE void prefetch_for(size_t n_bytes, const char **ahead, size_t step)
+INLINE void prefetch_for(enum format format, size_t n_bytes, const char **ahead, size_t step)
 {
     UNROLL
     for (size_t i = 0; i < n_bytes / sizeof(vi); i++)
-        prefetch_ahead(ahead, step);
+        prefetch_ahead(format, ahead, step);
 }
 
 /* Runs a statement for each sum of a tile: that of row `r` with the panel's vector `v`. */
