@@ -14,7 +14,19 @@ from bench.work import prompt
 from tests.support.daemon import Client, Daemon, run_daemon
 
 IDLE_S = 10
+N_STARTS = 9
 MB = 1e6
+
+
+def start_up(kvserved: Path, flags: list[str]) -> None:
+    times = []
+    for _ in range(N_STARTS):
+        start = time.perf_counter()
+        with run_daemon(kvserved, *flags) as daemon:
+            daemon.connect().generate(tokens=prompt(random.Random(0), 8), max_tokens=1)
+            times.append(time.perf_counter() - start)
+    spread = f"{min(times):.2f} to {max(times):.2f}"
+    print(f"start to first token: {statistics.median(times):.2f} s ({spread})", flush=True)
 
 
 def memory(daemon: Daemon, client: Client, rng: random.Random) -> None:
@@ -56,13 +68,11 @@ def main() -> None:
     parser.add_argument("--weights", default="q8_0")
     args = parser.parse_args()
 
-    rng, start = random.Random(0), time.perf_counter()
     flags = ["--model", args.model, "--weights", args.weights]
+    start_up(args.build / "kvserved", flags)
     with run_daemon(args.build / "kvserved", *flags) as daemon:
         client = daemon.connect()
-        client.generate(tokens=prompt(rng, 8), max_tokens=1)
-        print(f"start to first token: {time.perf_counter() - start:.2f} s")
-        memory(daemon, client, rng)
+        memory(daemon, client, random.Random(0))
         idleness(daemon)
         overhead(args.build / "kvctl", daemon, client)
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bench import peer
-from bench.limits import Demands, measure_limits
+from bench.limits import Demands, Limits, measure_limits
 from bench.work import Rates, Work, prompt
 from tests.support.daemon import Client, Daemon, run_daemon
 
@@ -102,16 +102,18 @@ def main() -> None:
     demands = Demands(args.gguf)
     flags = ["--model", args.gguf, "--isa", args.isa, "--threads", args.threads]
     for work in args.work:
-        limits = measure_limits(args.threads)
         print(f"{work.n_in} in, {work.n_out} out, {work.streams} at once: median tokens a second")
         with run_daemon(args.kvserved, *flags, "--backend=cpu", "--speculate=off") as daemon:
             ours = functools.partial(measure, daemon, daemon.connect(), work, random.Random(0))
             ours()  # to load the model
             contestants: Contestants = {OURS: ours, **choose_peers(args, work)}
             runs: dict[str, list[Rates]] = {name: [] for name in contestants}
+            probes = []
             for _ in range(args.rounds):
+                probes.append(measure_limits(args.threads))
                 for name, run in contestants.items():
                     runs[name].append(run())
+        limits = Limits(*map(statistics.median, zip(*probes, strict=True)))
         print(" ", demands.describe(work, report(runs), limits))
         print(
             "  of {:.1f} GB, {:.0f} G byte and {:.0f} G float products a second".format(
