@@ -164,10 +164,10 @@ def test_poisson_arrivals_keep_their_schedule_under_overload(shared):
     assert_percentiles(cell)
 
 
-@pytest.mark.parametrize(("rate", "n_arrivals"), [(0.1, 1), (6, 6)])
-def test_a_light_load_is_served_at_its_rate_and_no_faster(shared, rate, n_arrivals):
-    words = [f"--rate={rate}", "--time=2s", "--context=64", "-n1", "--first-token=0", "--samples"]
-    [cell] = shared.json("bench", *words)["cells"]
+@pytest.mark.parametrize(("rate", "more", "n_arrivals"), [(0.02, [], 1), (6, ["--requests=6"], 6)])
+def test_a_light_load_is_served_at_its_rate_and_no_faster(shared, rate, more, n_arrivals):
+    words = [f"--rate={rate}", "--time=1m", "--context=64", "-n1", "--first-token=0", "--samples"]
+    [cell] = shared.json("bench", *words, *more)["cells"]
     assert cell["requests"]["done"] == n_arrivals and cell["samples"][-1]["arrival_ms"] < 1000
     seconds = max(n_arrivals / rate, *(s["end_ms"] / 1000 for s in cell["samples"]))
     assert cell["goodput"]["requests"] == pytest.approx(n_arrivals / seconds, rel=1e-3)
