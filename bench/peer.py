@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import tempfile
 from pathlib import Path
 
 from bench.work import Rates, Work
@@ -18,10 +19,14 @@ def run(folder: Path, setup: str, gguf: Path, threads: int, work: Work) -> Rates
     context = work.streams * (work.n_in + work.n_out)
     flags = f"{setup} -t {threads} -tb {threads} -c {context}"
     flags += f" -npp {work.n_in} -ntg {work.n_out} -npl {work.streams}"
-    command = [str(folder / "llama-batched-bench"), "-m", str(gguf), *flags.split()]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
-    ) as process:
+    command = [str(folder.resolve() / "llama-batched-bench"), "-m", str(gguf.resolve())]
+    command += flags.split()
+    with (
+        tempfile.TemporaryDirectory() as scratch,  # for the log that ik_llama.cpp leaves
+        subprocess.Popen(
+            command, cwd=scratch, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+        ) as process,
+    ):
         output = process.stdout.read() if process.stdout else ""
         peak_bytes = os.wait4(process.pid, 0)[2].ru_maxrss * 1024
     row = re.search(rf"^\| *{work.n_in} \|.*", output, re.MULTILINE)
