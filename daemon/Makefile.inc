@@ -11,6 +11,7 @@ kvserved_SOURCES = $(OPTIONS_FILES) \
 	daemon/config/check.c daemon/config/check.h \
 	daemon/connection.c daemon/connection.h \
 	daemon/convert.c daemon/convert.h \
+	daemon/demands.c daemon/demands.h \
 	daemon/generate.c daemon/generate.h \
 	daemon/hello.c daemon/hello.h \
 	daemon/listener.c daemon/listener.h \
@@ -33,6 +34,7 @@ kvserved_SOURCES = $(OPTIONS_FILES) \
 	daemon/session/classes.h \
 	daemon/session/export.c \
 	daemon/session/import.c \
+	daemon/session/keyed.c \
 	daemon/session/manage.c \
 	daemon/session/pin.c \
 	daemon/session/queue.c daemon/session/queue.h \

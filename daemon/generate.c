@@ -3,7 +3,9 @@
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "base/random.h"
+#include "daemon/demands.h"
 #include "daemon/relay.h"
+#include "model/tools.h"
 
 struct input generate_limits(const struct request *request)
 {
@@ -14,28 +16,58 @@ struct input generate_limits(const struct request *request)
     };
 }
 
-static int prepare(struct request *request, struct error *error)
-{
-    const struct params *params = &request->params;
-    const msgpack_object *prompt = params->values[PARAM_PROMPT];
-    CLEANUP(tokens_free) struct tokens ids = {0};
-    params_tokens(params, &ids);
-    struct input input = generate_limits(request);
-    input.text = prompt ? prompt->via.str.ptr ?: "" : NULL;
-    input.text_size = prompt ? prompt->via.str.size : 0;
-    input.ids = params->values[PARAM_TOKENS] ? &ids : NULL;
-    int r = params_chat(params, &input.chat, error);
-    if (r >= 0)
-        r = input_encode(request->served->model, &input, &request->prepared.encoded, error);
-    params_chat_free(&input.chat);
-    return r;
-}
-
 /* One that was not asked for is short, so that it survives JSON and is easy to type again. */
 static uint64_t seed_of(const struct request *request)
 {
     return params_natural(&request->params, PARAM_SEED,
                           random_at(request->arrival_ns, request->serial) >> 33);
+}
+
+int generate_prepare_reply(struct request *request, struct json_object *tools, struct error *error)
+{
+    return demands_prepare_reply(request, tools, seed_of(request), error);
+}
+
+static const char *text_of(const struct params *params, enum param key, size_t *size)
+{
+    const msgpack_object *value = params->values[key];
+    *size = value ? value->via.str.size : 0;
+    return value ? value->via.str.ptr ?: "" : NULL;
+}
+
+int generate_prepare(struct request *request, const struct recall *recall, struct error *error)
+{
+    const struct params *params = &request->params;
+    const struct model *model = request->served->model;
+    CLEANUP(tokens_free) struct tokens ids = {0};
+    CLEANUP(params_chat_free) struct chat_input chat = {0};
+    CLEANUP(json_object_putp) struct json_object *keys = NULL;
+    int r;
+    if ((r = params_chat(params, &chat, error)) < 0 ||
+        (r = params_json(params, PARAM_BIT(FILES), &keys, error)) < 0)
+        return r;
+    if (recall)
+        recall_apply(recall, model, chat.messages);
+    params_tokens(params, &ids);
+
+    struct input input = generate_limits(request);
+    input.chat = chat;
+    input.text = text_of(params, PARAM_PROMPT, &input.text_size);
+    input.ids = params->values[PARAM_TOKENS] ? &ids : NULL;
+    input.suffix = text_of(params, PARAM_SUFFIX, &input.suffix_size);
+    input.files = json_get(keys, "files");
+    r = input_encode(model, &input, &request->prepared.encoded, error);
+    return r < 0 ? r : generate_prepare_reply(request, chat.tools, error);
+}
+
+static int prepare(struct request *request, struct error *error)
+{
+    return generate_prepare(request, NULL, error);
+}
+
+static bool wants_logprobs(const struct params *params)
+{
+    return params_flag(params, PARAM_LOGPROBS, false) || params->values[PARAM_TOP_LOGPROBS];
 }
 
 static struct sampling sampling_of(const struct request *request)
@@ -51,32 +83,50 @@ static struct sampling sampling_of(const struct request *request)
         .repeat_penalty = (float)params_number(params, PARAM_REPEAT_PENALTY, usual->repeat_penalty),
         .presence_penalty = (float)params_number(params, PARAM_PRESENCE_PENALTY, 0),
         .frequency_penalty = (float)params_number(params, PARAM_FREQUENCY_PENALTY, 0),
-        .logprobs = params_flag(params, PARAM_LOGPROBS, false),
+        .logprobs = wants_logprobs(params),
+        .n_top = (int)params_natural(params, PARAM_TOP_LOGPROBS, 0),
     };
 }
 
 static void start_generation(struct request *request)
 {
     request->generation.seed = seed_of(request);
-    request->generation.wants_logprobs = params_flag(&request->params, PARAM_LOGPROBS, false);
+    request->generation.wants_logprobs = wants_logprobs(&request->params);
+    request->generation.n_top = (int)params_number(&request->params, PARAM_TOP_LOGPROBS, -1);
 }
 
 void generate_submit(struct request *request, struct job_spec spec, request_step *next)
 {
     const struct params *params = &request->params;
-    struct stops stops = {0};
-    params_stops(params, &stops);
     start_generation(request);
     request->generation.streams = true;
 
-    spec.reply =
-        reply_new(request->served->model->tokenizer, request->prepared.encoded.start, &stops);
+    spec.reply = TAKE(request->prepared.reply);
     spec.sampling = sampling_of(request);
     spec.max_tokens = (int)params_natural(params, PARAM_MAX_TOKENS, 0);
     spec.ignore_eos = params_flag(params, PARAM_IGNORE_EOS, false);
     spec.use_cache = params_flag(params, PARAM_CACHE, true);
     spec.explain = params_flag(params, PARAM_EXPLAIN, false);
     request_submit(request, &spec, next);
+}
+
+static void add_text(struct json_object *message, const char *key, const struct buf *text)
+{
+    json_object_object_add(message, key,
+                           json_object_new_string_len(buf_string(text), (int)text->size));
+}
+
+struct json_object *generate_message(const struct request *request)
+{
+    const struct reply_text *text = &request->generation.text;
+    struct json_object *message = json_object_new_object();
+    json_object_object_add(message, "role", json_object_new_string("assistant"));
+    add_text(message, "content", &text->answer);
+    if (text->reasoning.size)
+        add_text(message, "reasoning_content", &text->reasoning);
+    if (text->calls.n)
+        json_object_object_add(message, "tool_calls", tools_calls_as_json(&text->calls));
+    return message;
 }
 
 /* From the request's arrival to `ns`, or to now if that never came. */

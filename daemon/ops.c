@@ -66,14 +66,16 @@ static int stop(struct connection *connection, const struct params *params, stru
 
 #define SESSION_KEYS (PARAM_BIT(SESSION) | PARAM_BIT(CONTINUE))
 #define INPUT_KEYS (PARAM_BIT(MESSAGES) | PARAM_BIT(PROMPT) | PARAM_BIT(TOKENS))
-#define CHAT_KEYS (PARAM_BIT(MODEL) | PARAM_BIT(TOOLS) | PARAM_BIT(THINK))
+#define CHAT_KEYS (PARAM_BIT(MODEL) | PARAM_BIT(TOOLS) | PARAM_BIT(TOOL_CHOICE) | PARAM_BIT(THINK))
 #define GENERATE_KEYS                                                                      \
     (CHAT_KEYS | PARAM_BIT(MAX_TOKENS) | PARAM_BIT(TEMPERATURE) | PARAM_BIT(TOP_K) |       \
      PARAM_BIT(TOP_P) | PARAM_BIT(MIN_P) | PARAM_BIT(REPEAT_PENALTY) |                     \
      PARAM_BIT(PRESENCE_PENALTY) | PARAM_BIT(FREQUENCY_PENALTY) | PARAM_BIT(SEED) |        \
      PARAM_BIT(STOP) | PARAM_BIT(PRIORITY) | PARAM_BIT(TIMEOUT_MS) | PARAM_BIT(TRUNCATE) | \
      PARAM_BIT(IGNORE_EOS) | PARAM_BIT(LOGPROBS) | PARAM_BIT(CACHE) | PARAM_BIT(EXPLAIN) | \
-     SESSION_KEYS | PARAM_BIT(REWIND))
+     SESSION_KEYS | PARAM_BIT(REWIND) | PARAM_BIT(SCHEMA) | PARAM_BIT(CHOICE) |            \
+     PARAM_BIT(PARALLEL_TOOL_CALLS) | PARAM_BIT(CACHE_KEY) | PARAM_BIT(SUFFIX) |           \
+     PARAM_BIT(FILES) | PARAM_BIT(TOP_LOGPROBS))
 
 static const struct operation {
     const char *name;
@@ -115,9 +117,13 @@ static const struct operation {
 
 void ops_write_features(struct writer *done)
 {
+    static const char *const others[] = {"schema", "tool_calls", "cache_key", "infill",
+                                         "top_logprobs"};
     writer_open_array(done, "features");
     for (size_t i = 1; i < ARRAY_SIZE(operations); i++)
         writer_string(done, NULL, operations[i].name);
+    for (size_t i = 0; i < ARRAY_SIZE(others); i++)
+        writer_string(done, NULL, others[i]);
     writer_close(done);
 }
 
@@ -135,6 +141,15 @@ static int find_operation(const struct connection *connection, const msgpack_obj
                      (int)MIN(name->via.str.size, 64), name->via.str.ptr ?: "");
 }
 
+static const struct request_class *class_for(const struct operation *op,
+                                             const struct params *params)
+{
+    if (op->class == &generate_class &&
+        (params->values[PARAM_SESSION] || params->values[PARAM_CONTINUE]))
+        return &turn_class;
+    return params->values[PARAM_CACHE_KEY] ? &keyed_class : op->class;
+}
+
 /* Returns 1 if a request has taken over the frame and its bytes. */
 static int handle(struct recipient to, char *bytes, size_t size, const struct frame *frame,
                   struct error *error)
@@ -150,10 +165,8 @@ static int handle(struct recipient to, char *bytes, size_t size, const struct fr
         return r;
     }
     if (op->class) {
-        bool is_turn = op->class == &generate_class &&
-                       (params.values[PARAM_SESSION] || params.values[PARAM_CONTINUE]);
-        r = request_start(to.connection, *to.id, op->name, is_turn ? &turn_class : op->class, bytes,
-                          size, frame, &params, error);
+        r = request_start(to.connection, *to.id, op->name, class_for(op, &params), bytes, size,
+                          frame, &params, error);
         return r < 0 ? r : 1;
     }
 

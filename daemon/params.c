@@ -6,10 +6,28 @@
 
 #include "base/alloc.h"
 #include "daemon/convert.h"
+#include "model/demand.h"
+#include "model/tools.h"
 
 enum { NAME_SIZE_MAX = 128 };
 
-enum kind { FLAG, YES, INTEGER, NUMBER, MODEL, NAME, TEXT, BYTES, LIST, IDS, STOPS, CHOICE };
+enum kind {
+    FLAG,
+    YES,
+    INTEGER,
+    NUMBER,
+    MODEL,
+    NAME,
+    TEXT,
+    BYTES,
+    LIST,
+    IDS,
+    STOPS,
+    CHOICE,
+    SCHEMA,
+    TEXTS,
+    TOOL
+};
 
 #define CHOICES(...) CHOICE, .choices = ((const char *const[]){__VA_ARGS__, NULL})
 
@@ -62,6 +80,15 @@ static const struct rule {
     [PARAM_CONCURRENCY] = {"concurrency", INTEGER, 1, .max = 65536},
     [PARAM_WEIGHTS] = {"weights", CHOICES(WEIGHTS_NAMES)},
     [PARAM_KV_TYPE] = {"kv_type", CHOICES(KV_TYPE_NAMES)},
+    [PARAM_SCHEMA] = {"schema", .kind = SCHEMA},
+    [PARAM_CHOICE] = {"choice", .kind = TEXTS},
+    [PARAM_TOOL_CHOICE] = {"tool_choice", TOOL,
+                           .choices = (const char *const[]){TOOL_CHOICE_NAMES, NULL}},
+    [PARAM_PARALLEL_TOOL_CALLS] = {"parallel_tool_calls", .kind = FLAG},
+    [PARAM_CACHE_KEY] = {"cache_key", .kind = NAME},
+    [PARAM_SUFFIX] = {"suffix", .kind = TEXT},
+    [PARAM_FILES] = {"files", .kind = LIST},
+    [PARAM_TOP_LOGPROBS] = {"top_logprobs", INTEGER, 0, .max = TOP_LOGPROBS_MAX},
 };
 
 static int find_choice(const struct rule *rule, const msgpack_object *value)
@@ -129,13 +156,19 @@ bool params_are_ids(const msgpack_object *value)
     return true;
 }
 
-static bool are_stops(msgpack_object_array list)
+static bool are_texts(msgpack_object_array list, uint32_t size_max)
 {
     for (uint32_t i = 0; i < list.size; i++)
         if (list.ptr[i].type != MSGPACK_OBJECT_STR || list.ptr[i].via.str.size == 0 ||
-            list.ptr[i].via.str.size > STOP_SIZE_MAX)
+            list.ptr[i].via.str.size > size_max)
             return false;
-    return list.size <= STOPS_MAX;
+    return true;
+}
+
+static bool names_tool(const msgpack_object *value)
+{
+    const msgpack_object *name = frame_get(value, "name");
+    return name && name->type == MSGPACK_OBJECT_STR && value->via.map.size == 1;
 }
 
 static int check(const struct rule *rule, const msgpack_object *value, struct error *error)
@@ -173,10 +206,20 @@ static int check(const struct rule *rule, const msgpack_object *value, struct er
     case IDS:
         return REQUIRE(params_are_ids(value), "an array of token ids");
     case STOPS:
-        return REQUIRE(are_stops(as_list(value)), "at most %d strings, each of 1 to %d bytes",
-                       STOPS_MAX, STOP_SIZE_MAX);
+        return REQUIRE(are_texts(as_list(value), STOP_SIZE_MAX) && as_list(value).size <= STOPS_MAX,
+                       "at most %d strings, each of 1 to %d bytes", STOPS_MAX, STOP_SIZE_MAX);
     case CHOICE:
         return find_choice(rule, value) >= 0 ? 0 : refuse_choice(rule, error);
+    case SCHEMA:
+        return REQUIRE(is_text || value->type == MSGPACK_OBJECT_MAP ||
+                           value->type == MSGPACK_OBJECT_BOOLEAN,
+                       "a JSON Schema, as a map or as JSON text");
+    case TEXTS:
+        return REQUIRE(is_list && value->via.array.size && are_texts(value->via.array, UINT32_MAX),
+                       "an array of one or more strings, none of them empty");
+    case TOOL:
+        return REQUIRE(find_choice(rule, value) >= 0 || names_tool(value),
+                       "auto, none, required, or a map with a tool's name");
     }
     return 0;
 #undef REQUIRE
@@ -196,6 +239,33 @@ static int check_one_of(const struct params *params, const char *op, uint64_t on
             buf_printf(&names, "%s%s", names.size ? ", " : "", rules[i].name);
     return error_set(error, EINVAL, "%s needs %s%s", op,
                      one_of & (one_of - 1) ? "exactly one of " : "", names.data);
+}
+
+/* Keys that need another, and keys that rule each other out. */
+static int check_pairs(const struct params *params, struct error *error)
+{
+    static const struct pair {
+        enum param key, other;
+        bool together;
+    } pairs[] = {
+        {PARAM_TOOL_CHOICE, PARAM_MESSAGES, true},
+        {PARAM_PARALLEL_TOOL_CALLS, PARAM_TOOL_CHOICE, true},
+        {PARAM_SUFFIX, PARAM_PROMPT, true},
+        {PARAM_FILES, PARAM_SUFFIX, true},
+        {PARAM_SCHEMA, PARAM_CHOICE, false},
+        {PARAM_CACHE_KEY, PARAM_SESSION, false},
+        {PARAM_CACHE_KEY, PARAM_CONTINUE, false},
+    };
+    for (const struct pair *it = pairs; it < pairs + ARRAY_SIZE(pairs); it++)
+        if (params->values[it->key] && (params->values[it->other] != NULL) != it->together)
+            return error_set(error, EINVAL, "%s %s with %s", rules[it->key].name,
+                             it->together ? "goes" : "does not go", rules[it->other].name);
+    if ((params->values[PARAM_SCHEMA] || params->values[PARAM_CHOICE]) &&
+        (as_list(params->values[PARAM_STOP]).size || params_flag(params, PARAM_IGNORE_EOS, false)))
+        return error_set(error, EINVAL,
+                         "a schema or a choice decides where the reply ends, so stop and "
+                         "ignore_eos do not go with it");
+    return 0;
 }
 
 int params_read(const msgpack_object *map, const char *op, uint64_t allowed, uint64_t one_of,
@@ -231,7 +301,7 @@ int params_read(const msgpack_object *map, const char *op, uint64_t allowed, uin
         return error_set(error, EINVAL, "a session's turn is given as messages");
     if (!in_session && out->values[PARAM_REWIND])
         return error_set(error, EINVAL, "rewind goes with session or continue");
-    return check_one_of(out, op, one_of, error);
+    return check_one_of(out, op, one_of, error) ?: check_pairs(out, error);
 }
 
 double params_number(const struct params *params, enum param key, double fallback)
@@ -295,10 +365,13 @@ int params_chat(const struct params *params, struct chat_input *out, struct erro
     const msgpack_object *tools = params->values[PARAM_TOOLS], *think = params->values[PARAM_THINK];
     *out = (struct chat_input){.think = !think               ? THINK_DEFAULT
                                         : think->via.boolean ? THINK_ON
-                                                             : THINK_OFF};
+                                                             : THINK_OFF,
+                               .uses_calls = params->values[PARAM_TOOL_CHOICE] != NULL};
     int n_values = 0;
     int r = messages ? convert_to_json(messages, &out->messages, &n_values, error) : 0;
-    return r >= 0 && tools ? convert_to_json(tools, &out->tools, &n_values, error) : r;
+    if (r >= 0 && tools)
+        r = convert_to_json(tools, &out->tools, &n_values, error);
+    return r >= 0 && out->uses_calls ? tools_read(out->tools, error) : r;
 }
 
 void params_chat_free(struct chat_input *chat)

@@ -4,11 +4,29 @@
 #include "base/clock.h"
 #include "daemon/log.h"
 
+static void write_calls(struct writer *writer, const struct calls *calls)
+{
+    writer_open_array(writer, "tool_calls");
+    for (const struct call *call = calls->items; call < calls->items + calls->n; call++) {
+        writer_open_map(writer, NULL);
+        writer_int(writer, "index", call->index);
+        if (call->name) {
+            writer_string(writer, "id", call->id.text);
+            writer_string(writer, "name", call->name);
+        }
+        writer_text(writer, "arguments", call->arguments.data, call->arguments.size);
+        writer_close(writer);
+    }
+    writer_close(writer);
+}
+
 void relay_write_output(struct writer *writer, const struct generation *generation,
                         const struct reply_text *text, size_t first_token)
 {
     writer_text(writer, "text", text->answer.data, text->answer.size);
     writer_text(writer, "reasoning", text->reasoning.data, text->reasoning.size);
+    if (text->calls.n > 0)
+        write_calls(writer, &text->calls);
     writer_open_array(writer, "tokens");
     for (size_t i = first_token; i < generation->tokens.n; i++)
         writer_int(writer, NULL, generation->tokens.ids[i]);
@@ -61,6 +79,37 @@ static void count_job(const struct request *request)
             generation->tokens.n, (const char *const[]){FINISH_NAMES}[result->finish]});
 }
 
+static void write_piece(struct writer *writer, const char *key, const struct request *request,
+                        int32_t token)
+{
+    const struct tokenizer *tokenizer = request->served->model->tokenizer;
+    const struct generation *generation = &request->generation;
+    bool first = generation->tokens.n == 1 && request->prepared.encoded.start != REPLY_CONTINUING;
+    CLEANUP(buf_free) struct buf bytes = {0};
+    if (!tokenizer_is_special(tokenizer, token))
+        tokenizer_decode(tokenizer, token, first, &bytes);
+    writer_bytes(writer, key, buf_string(&bytes), bytes.size);
+}
+
+static void write_rivals(struct writer *writer, const struct request *request,
+                         const struct choice *choice)
+{
+    writer_open_array(writer, "pieces");
+    write_piece(writer, NULL, request, choice->token);
+    writer_close(writer);
+    writer_open_array(writer, "top_logprobs");
+    writer_open_array(writer, NULL);
+    for (int i = 0; i < request->generation.n_top && choice->top[i].token >= 0; i++) {
+        writer_open_map(writer, NULL);
+        writer_int(writer, "token", choice->top[i].token);
+        writer_double(writer, "logprob", choice->top[i].logprob);
+        write_piece(writer, "piece", request, choice->top[i].token);
+        writer_close(writer);
+    }
+    writer_close(writer);
+    writer_close(writer);
+}
+
 static void send_output(struct request *request, const struct engine_event *event)
 {
     struct generation *generation = &request->generation;
@@ -72,17 +121,20 @@ static void send_output(struct request *request, const struct engine_event *even
         tokens_add(&generation->tokens, event->output.choice.token);
         GROW(generation->logprobs, generation->logprobs_capacity, first + 1);
         generation->logprobs[first] = event->output.choice.logprob;
-    } else if (text->answer.size + text->reasoning.size == 0) {
+    } else if (text->answer.size + text->reasoning.size + text->calls.n == 0) {
         return;
     }
     buf_add(&generation->text.answer, text->answer.data, text->answer.size);
     buf_add(&generation->text.reasoning, text->reasoning.data, text->reasoning.size);
+    calls_append(&generation->text.calls, &text->calls);
     if (!generation->streams)
         return;
 
     struct writer writer;
     connection_begin(&writer, request_recipient(request), "token");
     relay_write_output(&writer, generation, text, first);
+    if (generation->n_top >= 0 && event->output.has_choice)
+        write_rivals(&writer, request, &event->output.choice);
     connection_send(request_recipient(request), &writer);
 }
 

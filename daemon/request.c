@@ -130,8 +130,8 @@ void request_end(struct request *request)
         event_free(request->pause_timer);
     tokens_free(&request->prepared.encoded.tokens);
     buf_free(&request->prepared.text);
-    buf_free(&request->generation.text.answer);
-    buf_free(&request->generation.text.reasoning);
+    reply_free(request->prepared.reply);
+    reply_text_free(&request->generation.text);
     tokens_free(&request->generation.tokens);
     free(request->generation.logprobs);
     keys_free(&request->generation.result.keys);
@@ -286,14 +286,25 @@ static void proceed(struct request *request)
     request_find_model(request);
 }
 
+static void warn_of_tools(struct request *request, const struct dialect *dialect)
+{
+    const msgpack_object *tools = request->params.values[PARAM_TOOLS];
+    if (!tools || tools->via.array.size == 0)
+        return;
+    if (!request->params.values[PARAM_TOOL_CHOICE] && dialect->ignores_tools)
+        request_warn(request, "this model's chat template ignores tools");
+    if (request->params.values[PARAM_TOOL_CHOICE] && !dialect->knows_calls)
+        request_warn(request, "this model's chat template has no known form of tool calls, so the "
+                              "tools are described in the system message");
+}
+
 static void on_model(struct model_wait *wait, struct served_model *served, int result,
                      const struct error *error)
 {
     struct request *request = CONTAINER_OF(wait, struct request, wait);
     request->served = served;
-    if (served && served->model->dialect.ignores_tools && request->params.values[PARAM_TOOLS] &&
-        request->params.values[PARAM_TOOLS]->via.array.size)
-        request_warn(request, "this model's chat template ignores tools");
+    if (served)
+        warn_of_tools(request, &served->model->dialect);
     if (result == -ENOENT && request->model_is_optional && request->model_name) {
         request_warn(request, "the session's model, %s, is not here, so the default was used",
                      request->model_name);

@@ -85,12 +85,14 @@ struct request {
     struct {
         struct encoded encoded;
         struct buf text;
+        struct reply *reply;
     } prepared;
 
     /* What the engine has said. */
     struct generation {
         uint64_t seed;
         bool streams, wants_logprobs;
+        int n_top; /* or -1, for no pieces either */
         size_t n_prompt, n_truncated;
         bool is_admitted; /* as far as its events tell */
         int64_t first_token_ns, last_token_ns;

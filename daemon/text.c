@@ -58,9 +58,9 @@ static int prepare_template(struct request *request, struct error *error)
     CLEANUP(params_chat_free) struct chat_input input = {0};
     struct prompt prompt = {0};
     int r = params_chat(&request->params, &input, error);
-    dialect_adapt(&request->served->model->dialect, input.messages);
+    struct chat_input adapted = dialect_adapt(&request->served->model->dialect, input);
     if (r >= 0)
-        r = chat_render(request->served->model->chat, &input, &prompt, error);
+        r = chat_render(request->served->model->chat, &adapted, &prompt, error);
     request->prepared.text = prompt.text;
     buf_free(&prompt.trusted);
     return r;

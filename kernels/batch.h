@@ -4,12 +4,13 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { PAGE_TOKENS = 16 };
+enum { PAGE_TOKENS = 16, TOP_LOGPROBS_MAX = 20 };
 
 /*
- * In order: penalties change the logits, temperature makes them weights, and top_k, top_p and min_p
- * each cut the lightest of what is left, keeping ties and always the heaviest. The draw walks the
- * rest in order of id, with a random number that depends only on the seed and the position.
+ * In order: penalties change the logits, a mask rules tokens out, temperature makes the others
+ * weights, and top_k, top_p and min_p each cut the lightest of what is left, keeping ties and
+ * always the heaviest. The draw walks the rest in order of id, with a random number that depends
+ * only on the seed and the position.
  */
 struct sampling {
     uint64_t seed;
@@ -19,6 +20,7 @@ struct sampling {
     float repeat_penalty;                      /* for tokens of the prompt and of the reply */
     float presence_penalty, frequency_penalty; /* for tokens of the reply */
     bool logprobs;
+    int n_top; /* With those, report so many of the likeliest tokens too. */
 };
 
 #define SAMPLING_GREEDY_BELOW 1e-6F
@@ -46,6 +48,8 @@ struct batch_output {
     const int32_t *history; /* the sequence up to and including that row */
     int n_history, n_prompt;
     const int32_t *score; /* If set, this token is the choice, with its logprob. */
+    const uint32_t
+        *mask; /* If set, the tokens that may be chosen: at least one. See base/bits.h. */
 };
 
 struct batch {
@@ -58,7 +62,11 @@ struct batch {
 /* What comes back for an output. */
 struct choice {
     int32_t token; /* CHOICE_NOT_FINITE if a logit was infinite or NaN */
-    float logprob; /* before penalties and temperature; only if asked for */
+    float logprob; /* before penalties, mask and temperature; only if asked for */
+    struct rival {
+        int32_t token; /* -1 once there are no more */
+        float logprob;
+    } top[TOP_LOGPROBS_MAX]; /* the first n_top: likeliest first, and of equals the lowest id */
 };
 
 enum { CHOICE_NOT_FINITE = -1 };

@@ -28,19 +28,33 @@ libkv_libkv_la_SOURCES = \
 	libkv/engine/mover.c libkv/engine/mover.h \
 	libkv/engine/pins.c libkv/engine/pins.h \
 	libkv/engine/runner.c libkv/engine/runner.h \
+	libkv/grammar/compile.c libkv/grammar/compile.h \
+	libkv/grammar/grammar.c libkv/grammar/grammar.h \
+	libkv/grammar/guide.c libkv/grammar/guide.h \
+	libkv/grammar/lexicon.c libkv/grammar/lexicon.h \
+	libkv/grammar/matcher.c libkv/grammar/matcher.h \
+	libkv/grammar/number.c libkv/grammar/number.h \
+	libkv/grammar/pointer.c libkv/grammar/pointer.h \
+	libkv/grammar/quoted.c libkv/grammar/quoted.h \
+	libkv/grammar/schema.c libkv/grammar/schema.h \
+	libkv/grammar/validate.c libkv/grammar/validate.h \
 	libkv/model/config.c libkv/model/config.h \
+	libkv/model/demand.c libkv/model/demand.h \
 	libkv/model/dialect.c libkv/model/dialect.h \
 	libkv/model/fingerprint.c libkv/model/fingerprint.h \
 	libkv/model/gguf/keys.c libkv/model/gguf/keys.h \
 	libkv/model/gguf/shards.c libkv/model/gguf/shards.h \
 	libkv/model/gguf/tensors.c libkv/model/gguf/tensors.h \
+	libkv/model/infill.c libkv/model/infill.h \
 	libkv/model/input.c libkv/model/input.h \
 	libkv/model/llama.c libkv/model/llama.h \
 	libkv/model/messages.h \
 	libkv/model/model.c libkv/model/model.h \
+	libkv/model/replay.c libkv/model/replay.h \
 	libkv/model/rope.c libkv/model/rope.h \
 	libkv/model/safetensors.c libkv/model/safetensors.h \
 	libkv/model/splice.c libkv/model/splice.h \
+	libkv/model/tools.c libkv/model/tools.h \
 	libkv/model/truncate.c libkv/model/truncate.h \
 	libkv/sched/admit.c libkv/sched/admit.h \
 	libkv/sched/draft.c libkv/sched/draft.h \
@@ -54,8 +68,11 @@ libkv_libkv_la_SOURCES = \
 	libkv/selftest/trial.c libkv/selftest/trial.h \
 	libkv/session/database.c libkv/session/database.h \
 	libkv/session/prompt.c libkv/session/prompt.h \
+	libkv/session/recall.c libkv/session/recall.h \
 	libkv/session/store.c libkv/session/store.h \
 	libkv/session/transcript.c libkv/session/transcript.h \
+	libkv/text/call.c libkv/text/call.h \
+	libkv/text/call_reader.c libkv/text/call_reader.h \
 	libkv/text/reply.c libkv/text/reply.h \
 	libkv/text/stops.c libkv/text/stops.h
 

@@ -44,7 +44,7 @@ static void serve(struct json_object *request, struct json_object *answer)
     }
 
     struct chat_input input = {json_get(request, "messages"), json_get(request, "tools"),
-                               THINK_DEFAULT};
+                               .think = THINK_DEFAULT};
     if (json_get(request, "think"))
         input.think = json_get_bool(request, "think", false) ? THINK_ON : THINK_OFF;
     struct vm_settings settings = chat_settings();

@@ -4,13 +4,14 @@ client_lib_libclient_la_SOURCES = \
 	client/lib/client.c client/lib/client.h \
 	client/lib/event.c client/lib/event.h \
 	client/lib/request.c client/lib/request.h \
-	client/lib/session.c
+	client/lib/session.c \
+	client/lib/tools.c
 CLIENT_LIBS = client/lib/libclient.la libkv/libwire.la libkv/base/libcore.la $(MSGPACK_LIBS)
 
 lib_LTLIBRARIES = libkvclient.la
 libkvclient_la_SOURCES =
 libkvclient_la_LIBADD = $(CLIENT_LIBS)
-libkvclient_la_LDFLAGS = -version-info 0:0:0 -Wl,--version-script=$(srcdir)/client/lib/libkvclient.map
+libkvclient_la_LDFLAGS = -version-info 1:0:1 -Wl,--version-script=$(srcdir)/client/lib/libkvclient.map
 EXTRA_libkvclient_la_DEPENDENCIES = client/lib/libkvclient.map
 
 include_HEADERS = client/lib/kvclient.h

@@ -73,6 +73,18 @@ void kvc_request_add_value(kvc_request *request, const char *key, const kvc_valu
 /* Names the request's session or, for NULL, asks for the one that was last used. */
 void kvc_request_add_session(kvc_request *request, const char *name);
 
+/* Tools. A request that has `tool_choice` gets its calls as `tool_calls`. */
+
+/* Adds a function to the open array of `tools`. The last two may be NULL; the last is a schema. */
+void kvc_request_add_tool(kvc_request *request, const char *name, const char *description,
+                          const char *parameters_json);
+
+/* These add to the open array of `messages`: a reply, with its calls; and what one of those gave.
+ */
+void kvc_request_add_reply(kvc_request *request, const kvc_event *done);
+void kvc_request_add_tool_result(kvc_request *request, const char *call_id, const char *content,
+                                 size_t size);
+
 /* Without waiting */
 
 /* Queues a copy of the request, and returns its id, which is positive. */

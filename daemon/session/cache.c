@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "daemon/session/classes.h"
 #include "daemon/status.h"
+#include "session/recall.h"
 
 struct listing {
     struct stored_pin *pins;
@@ -145,10 +146,33 @@ static void send_cleared(struct request *request)
     request_answer(request, &done);
 }
 
-static void start_clear(struct request *request)
+static void clear(struct request *request)
 {
     struct errand errand = {ERRAND_CLEAR, .all = params_flag(&request->params, PARAM_ALL, false)};
     request_send_errand(request, errand, send_cleared);
+}
+
+/* Their pages are about to go with all the others. */
+static int forget_keys(struct request *request, struct error *error)
+{
+    struct store *store = request->tenant->store;
+    CLEANUP(keys_free) struct keys orphans = {0};
+    if (!store_exists(store))
+        return 0;
+    store_begin(store, true);
+    recall_trim(store, 0, &orphans);
+    store_scrub_at_end(store);
+    if (store_end(store, error) < 0)
+        request_warn(request, "what cache keys recall was not cleared: %s", error->message);
+    return 0;
+}
+
+static void start_clear(struct request *request)
+{
+    if (params_flag(&request->params, PARAM_ALL, false))
+        request_run(request, LANE_STORE, forget_keys, clear);
+    else
+        clear(request);
 }
 
 const struct request_class cache_clear_class = {.start = start_clear};

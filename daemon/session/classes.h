@@ -3,7 +3,7 @@
 
 #include "daemon/request.h"
 
-extern const struct request_class turn_class;
+extern const struct request_class turn_class, keyed_class;
 extern const struct request_class session_list_class, session_show_class, session_fork_class,
     session_rewind_class, session_rm_class, session_pin_class, session_unpin_class;
 extern const struct request_class session_export_class, session_import_class;

@@ -6,11 +6,12 @@
 #include "daemon/session/cache.h"
 #include "daemon/session/classes.h"
 #include "daemon/session/visit.h"
+#include "model/tools.h"
 #include "session/prompt.h"
 
-#define INPUT_KEYS                                                                   \
-    (PARAM_BIT(MESSAGES) | PARAM_BIT(TOOLS) | PARAM_BIT(THINK) | PARAM_BIT(PROMPT) | \
-     PARAM_BIT(TOKENS))
+#define INPUT_KEYS                                                                        \
+    (PARAM_BIT(MESSAGES) | PARAM_BIT(TOOLS) | PARAM_BIT(TOOL_CHOICE) | PARAM_BIT(THINK) | \
+     PARAM_BIT(PROMPT) | PARAM_BIT(TOKENS))
 
 struct pinning {
     struct visit visit;
@@ -189,6 +190,7 @@ static int prepare_prefix(struct request *request, struct error *error)
         .chat.think = !think                           ? THINK_DEFAULT
                       : json_object_get_boolean(think) ? THINK_ON
                                                        : THINK_OFF,
+        .chat.uses_calls = json_get(pinning->input, "tool_choice") != NULL,
         .text = json_object_get_string(text),
         .text_size = json_object_get_string_len(text),
         .ids = &ids,
@@ -197,7 +199,9 @@ static int prepare_prefix(struct request *request, struct error *error)
     if (!messages)
         return input_encode(model, &input, &request->prepared.encoded, error);
     transcript_init(&pinning->visit.transcript);
-    int r = transcript_extend(&pinning->visit.transcript, messages, error);
+    int r = input.chat.uses_calls ? tools_read(input.chat.tools, error) : 0;
+    if (r >= 0)
+        r = transcript_extend(&pinning->visit.transcript, messages, error);
     return r < 0 ? r
                  : prompt_for_prefix(model, &pinning->visit.transcript, input,
                                      &request->prepared.encoded.tokens, error);

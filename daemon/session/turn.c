@@ -27,28 +27,18 @@ static int prepare(struct request *request, struct error *error)
         return r;
     struct input input = generate_limits(request);
     input.chat = chat;
-    return prompt_for_reply(request->served->model, transcript, input, &request->prepared.encoded,
-                            error);
-}
-
-static void add_text(struct json_object *message, const char *key, const struct buf *text)
-{
-    json_object_object_add(message, key,
-                           json_object_new_string_len(buf_string(text), (int)text->size));
+    r = prompt_for_reply(request->served->model, transcript, input, &request->prepared.encoded,
+                         error);
+    return r < 0 ? r : generate_prepare_reply(request, chat.tools, error);
 }
 
 static void add_reply(struct transcript *transcript, const struct request *request)
 {
     const struct generation *generation = &request->generation;
-    struct json_object *message = json_object_new_object();
-    json_object_object_add(message, "role", json_object_new_string("assistant"));
-    add_text(message, "content", &generation->text.answer);
-    if (generation->text.reasoning.size)
-        add_text(message, "reasoning_content", &generation->text.reasoning);
     struct generated generated = {.tokenizer = request->served->model->tokenizer_fingerprint};
     for (size_t i = 0; i < generation->tokens.n; i++)
         tokens_add(&generated.ids, generation->tokens.ids[i]);
-    transcript_add(transcript, message, generation->text.answer.size, generated);
+    transcript_add(transcript, generate_message(request), generation->text.answer.size, generated);
 }
 
 static int store_turn(struct request *request, struct error *error)

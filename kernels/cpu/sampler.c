@@ -4,6 +4,7 @@
 #include <float.h>
 
 #include "base/alloc.h"
+#include "base/bits.h"
 #include "base/random.h"
 
 /* Weights are positive, so their bits sort as they do, and a floor is found a digit at a time. */
@@ -63,6 +64,28 @@ static const float *penalise(struct sampler *sampler, const struct batch_output 
             sampler->weights[token] = sampling_penalise(sampling, logits[token], counts[token] - 1);
             counts[token] = 0;
         }
+    }
+    return sampler->weights;
+}
+
+/* The scores themselves, or a copy in which what the mask rules out will weigh nothing. */
+static const float *apply_mask(struct sampler *sampler, const uint32_t *mask, const float *scores)
+{
+    if (!mask)
+        return scores;
+    for (int first = 0; first < sampler->n_choices; first += BITS_PER_WORD) {
+        float run[BITS_PER_WORD];
+        uint32_t word = mask[first / BITS_PER_WORD];
+        size_t size = MIN(sampler->n_choices - first, BITS_PER_WORD) * sizeof *run;
+        if (word) {
+            memcpy(run, scores + first, size);
+            for (uint32_t banned = ~word; banned; banned &= banned - 1)
+                run[__builtin_ctz(banned)] = -FLT_MAX;
+        } else {
+            for (int i = 0; i < BITS_PER_WORD; i++)
+                run[i] = -FLT_MAX;
+        }
+        memcpy(sampler->weights + first, run, size);
     }
     return sampler->weights;
 }
@@ -155,7 +178,7 @@ static int32_t choose(struct sampler *sampler, const struct batch_output *output
     float temperature = output->sampling.temperature;
     int n = sampler->n_choices;
 
-    const float *scores = penalise(sampler, output, logits);
+    const float *scores = apply_mask(sampler, output->mask, penalise(sampler, output, logits));
     float peak = scores == logits && n == sampler->n_logits ? raw_peak : loops->peak(scores, n);
     if (isnan(peak))
         return CHOICE_NOT_FINITE;
@@ -163,6 +186,24 @@ static int32_t choose(struct sampler *sampler, const struct batch_output *output
         return loops->find(scores, 0, n, peak);
     return draw(sampler, output,
                 loops->exponentiate(scores, peak, 1 / temperature, n, sampler->weights));
+}
+
+/* Fills `top` with logits. Few tokens beat the last so far, and the search passes over the rest. */
+static void list_top(const struct sampler *sampler, const float *logits, int n_top,
+                     struct rival *top)
+{
+    for (int i = 0; i < n_top; i++)
+        top[i] = (struct rival){-1, -INFINITY};
+    for (int token = 0, n = sampler->n_choices;; token++) {
+        token =
+            sampler->loops->find(logits, token, n, nextafterf(top[n_top - 1].logprob, INFINITY));
+        if (token == n)
+            return;
+        int place = n_top - 1;
+        for (; place > 0 && top[place - 1].logprob < logits[token]; place--)
+            top[place] = top[place - 1];
+        top[place] = (struct rival){token, logits[token]};
+    }
 }
 
 struct choice sampler_choose(struct sampler *sampler, const struct batch_output *output,
@@ -178,6 +219,10 @@ struct choice sampler_choose(struct sampler *sampler, const struct batch_output 
     if (choice.token != CHOICE_NOT_FINITE && (output->score || output->sampling.logprobs)) {
         float sum = loops->exponentiate(logits, peak, 1, sampler->n_logits, sampler->weights);
         choice.logprob = logits[choice.token] - peak - logf(sum);
+        if (output->sampling.n_top > 0)
+            list_top(sampler, logits, output->sampling.n_top, choice.top);
+        for (int i = 0; i < output->sampling.n_top; i++)
+            choice.top[i].logprob = choice.top[i].logprob - peak - logf(sum);
     }
     return choice;
 }

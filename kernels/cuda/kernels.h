@@ -44,7 +44,8 @@ struct attend_item {
 
 /* The history has a word for each distinct token: its id, then its count in the reply. */
 struct output_info {
-    int32_t row, history, n_history, top_k, logprobs;
+    int32_t row, history, n_history, top_k, logprobs, n_top;
+    int32_t mask;  /* where its words start, or 0 for none */
     int32_t score; /* the token to take, or -1 to choose one */
     uint32_t random;
     float temperature, top_p, min_p, repeat_penalty, presence_penalty, frequency_penalty;

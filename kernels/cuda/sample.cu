@@ -4,6 +4,8 @@
  * Every filter comes down to a floor under the weights. Masses are added as integers, so that a
  * result does not depend on the order of the atomics.
  */
+#include <float.h>
+
 #include "kernels/cuda/common.cuh"
 
 typedef unsigned long long u64;
@@ -151,14 +153,45 @@ DEVICE void penalise(const output_info &o, const int32_t *words, const float *lo
     __syncthreads();
 }
 
+DEVICE void apply_mask(const int32_t *mask, const float *in, float *scores, int n)
+{
+    for_share(
+        n, [&](int i) { return mask[i / 32] >> i % 32 & 1 ? in[i] : -FLT_MAX; },
+        [&](int i, float score) { scores[i] = score; });
+    __syncthreads();
+}
+
+/* The lowest id above `after` that has this score, or n. */
+DEVICE int find_first(const float *scores, int n, float wanted, int after)
+{
+    int first = n;
+    for_each(scores, n, [&](int i, float score) {
+        first = score == wanted && i > after ? min(first, i) : first;
+    });
+    return -block_reduce<Larger>(-first);
+}
+
+/* Each round finds the next in order after the last. */
+DEVICE void list_top(const float *logits, int n, float peak, float log_sum, int n_top, choice *out)
+{
+    float last = INFINITY;
+    for (int place = 0, token = -1; place < n_top; place++) {
+        float best = -INFINITY;
+        for_each(logits, n, [&](int i, float logit) {
+            best = logit < last || (logit == last && i > token) ? fmaxf(best, logit) : best;
+        });
+        best = block_reduce<Larger>(best);
+        token = find_first(logits, n, best, best == last ? token : -1);
+        last = best;
+        if (threadIdx.x == 0)
+            out->top[place] = {token < n ? token : -1, best - peak - log_sum};
+    }
+}
+
 DEVICE int choose(const output_info &o, const float *scores, float peak, float *weights, int n)
 {
-    if (o.temperature < SAMPLING_GREEDY_BELOW) {
-        int first = n;
-        for_each(scores, n,
-                 [&](int i, float score) { first = score == peak ? min(first, i) : first; });
-        return -block_reduce<Larger>(-first);
-    }
+    if (o.temperature < SAMPLING_GREEDY_BELOW)
+        return find_first(scores, n, peak, -1);
     for_each(scores, n, [&](int i, float score) {
         weights[i] = fminf(__expf((score - peak) / o.temperature), 1);
     });
@@ -182,20 +215,29 @@ static __global__ void __launch_bounds__(SAMPLE_THREADS, 1) sample(sample_args a
         penalise(o, in.words, logits, scratch, a.n_choices);
         scores = scratch;
     }
+    if (o.mask) {
+        apply_mask(in.words + o.mask, scores, scratch, a.n_choices);
+        scores = scratch;
+    }
     float raw_peak = find_peak(logits, a.n_logits);
     float peak =
         scores == logits && a.n_choices == a.n_logits ? raw_peak : find_peak(scores, a.n_choices);
 
-    choice result = {CHOICE_NOT_FINITE, 0};
+    int token = CHOICE_NOT_FINITE;
+    float logprob = 0;
     if (fabsf(raw_peak) < INFINITY && fabsf(peak) < INFINITY)
-        result.token = o.score >= 0 ? o.score : choose(o, scores, peak, scratch, a.n_choices);
-    if (o.logprobs && result.token >= 0) {
+        token = o.score >= 0 ? o.score : choose(o, scores, peak, scratch, a.n_choices);
+    if (o.logprobs && token >= 0) {
         float sum = 0;
         for_each(logits, a.n_logits, [&](int, float logit) { sum += __expf(logit - raw_peak); });
-        result.logprob = logits[result.token] - raw_peak - logf(block_reduce<Add>(sum));
+        float log_sum = logf(block_reduce<Add>(sum));
+        logprob = logits[token] - raw_peak - log_sum;
+        list_top(logits, a.n_choices, raw_peak, log_sum, o.n_top, &a.choices[blockIdx.x]);
     }
-    if (threadIdx.x == 0)
-        a.choices[blockIdx.x] = result;
+    if (threadIdx.x == 0) {
+        a.choices[blockIdx.x].token = token;
+        a.choices[blockIdx.x].logprob = logprob;
+    }
 }
 
 cudaError_t kernel_sample(const sample_args *args, const step_input *in, cudaStream_t stream)

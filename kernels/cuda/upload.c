@@ -1,5 +1,6 @@
 #include "kernels/cuda/upload.h"
 
+#include "base/bits.h"
 #include "base/random.h"
 
 #define WORDS(type, n) ((size_t)(n) * (sizeof(type) / sizeof(int32_t)))
@@ -11,7 +12,8 @@ size_t upload_capacity(const struct backend_config *config, int group, int n_cho
     return WORDS(struct row_info, config->max_tokens) + WORDS(struct attend_item, n_items) +
            WORDS(struct output_info, config->max_outputs) +
            (size_t)config->max_seqs * DIV_UP(config->context, PAGE_TOKENS) +
-           (size_t)config->max_outputs * MIN(config->context, n_choices);
+           (size_t)config->max_outputs *
+               (MIN(config->context, n_choices) + bits_n_words(n_choices));
 }
 
 /* Zeroed room for `n_words`, on both sides. */
@@ -55,6 +57,7 @@ static struct output_info describe_output(struct upload *upload, const struct ba
         .history = (int32_t)upload->n_words,
         .top_k = s->top_k,
         .logprobs = s->logprobs,
+        .n_top = s->n_top,
         .score = -1,
         .random = random_at(s->seed, output->n_history) >> 32,
         .temperature = s->temperature,
@@ -66,6 +69,12 @@ static struct output_info describe_output(struct upload *upload, const struct ba
     };
     if (s->repeat_penalty != 1 || s->presence_penalty != 0 || s->frequency_penalty != 0)
         info.n_history = write_history(upload, output);
+    if (output->mask) {
+        info.mask = (int32_t)upload->n_words;
+        upload->n_words += bits_n_words(upload->n_choices);
+        memcpy(upload->host + info.mask, output->mask,
+               (upload->n_words - info.mask) * sizeof *output->mask);
+    }
     return info;
 }
 

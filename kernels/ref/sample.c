@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/bits.h"
 #include "base/random.h"
 
 static int heaviest_first(const void *left, const void *right)
@@ -51,6 +52,11 @@ static int32_t choose(const struct batch_output *output, const float *logits, in
         candidates[i].weight = candidates[i].n_seen
                                    ? sampling_penalise(sampling, logits[i], candidates[i].n_replied)
                                    : logits[i];
+    int n_allowed = 0;
+    for (int i = 0; i < n; i++)
+        if (!output->mask || bits_has(output->mask, i))
+            candidates[n_allowed++] = candidates[i];
+    n = n_allowed;
     qsort(candidates, n, sizeof *candidates, heaviest_first);
     if (sampling->temperature < SAMPLING_GREEDY_BELOW)
         return candidates[0].token;
@@ -78,6 +84,18 @@ static int32_t choose(const struct batch_output *output, const float *logits, in
     return candidates[i].token;
 }
 
+static void list_top(const float *logits, int n, double log_total, struct ref_candidate *candidates,
+                     int n_top, struct rival *top)
+{
+    for (int i = 0; i < n; i++)
+        candidates[i] = (struct ref_candidate){.token = i, .weight = logits[i]};
+    qsort(candidates, n, sizeof *candidates, heaviest_first);
+    for (int i = 0; i < n_top; i++)
+        top[i] =
+            i < n ? (struct rival){candidates[i].token, (float)(candidates[i].weight - log_total)}
+                  : (struct rival){.token = -1};
+}
+
 struct choice ref_sample(const struct batch_output *output, const float *logits, int n_logits,
                          int n_choices, struct ref_candidate *scratch)
 {
@@ -94,5 +112,7 @@ struct choice ref_sample(const struct batch_output *output, const float *logits,
     choice.token = output->score ? *output->score : choose(output, logits, n_choices, scratch);
     if (output->score || output->sampling.logprobs)
         choice.logprob = (float)(logits[choice.token] - peak - log(sum));
+    if (output->sampling.logprobs && output->sampling.n_top > 0)
+        list_top(logits, n_choices, peak + log(sum), scratch, output->sampling.n_top, choice.top);
     return choice;
 }

@@ -1,6 +1,7 @@
 # The part of base that libkvclient may use: it never prints, exits or aborts.
 noinst_LTLIBRARIES += libkv/base/libcore.la
 libkv_base_libcore_la_SOURCES = \
+	libkv/base/bits.h \
 	libkv/base/clock.h \
 	libkv/base/error.c libkv/base/error.h \
 	libkv/base/list.h \

@@ -74,3 +74,11 @@ void tokens_add(struct tokens *tokens, int32_t id)
         GROW(tokens->ids, tokens->capacity, tokens->n + 1);
     tokens->ids[tokens->n++] = id;
 }
+
+bool tokens_have(const struct tokens *tokens, int32_t id)
+{
+    for (size_t i = 0; i < tokens->n; i++)
+        if (tokens->ids[i] == id)
+            return true;
+    return false;
+}

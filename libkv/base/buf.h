@@ -1,6 +1,7 @@
 /* Growable bytes and growable token ids. A zeroed struct is empty; *_free leaves one. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/macros.h"
@@ -33,3 +34,4 @@ struct tokens {
 
 void tokens_free(struct tokens *tokens);
 void tokens_add(struct tokens *tokens, int32_t id);
+bool tokens_have(const struct tokens *tokens, int32_t id);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -93,6 +94,63 @@ bool json_is_number(const struct json_object *value)
 {
     return json_object_is_type(value, json_type_int) ||
            json_object_is_type(value, json_type_double);
+}
+
+long double json_number(const struct json_object *value)
+{
+    if (!json_object_is_type(value, json_type_int))
+        return json_object_get_double(value);
+    if (json_object_get_int64(value) < 0)
+        return json_object_get_int64(value);
+    return json_object_get_uint64(value);
+}
+
+static void spell_double(struct buf *out, double value)
+{
+    char text[32];
+    for (int n_digits = 15; n_digits <= 17; n_digits++) {
+        snprintf(text, sizeof text, "%.*g", n_digits, value);
+        if (strtod(text, NULL) == value)
+            break;
+    }
+    buf_printf(out, "%s%s", text, strpbrk(text, ".en") ? "" : ".0");
+}
+
+static void spell_members(struct buf *out, struct json_object *object)
+{
+    const char *separator = "";
+    json_object_object_foreach (object, name, member) {
+        CLEANUP(json_object_putp) struct json_object *key = json_object_new_string(name);
+        buf_add_string(out, separator);
+        json_spell(out, key);
+        buf_add_string(out, ": ");
+        json_spell(out, member);
+        separator = ", ";
+    }
+}
+
+void json_spell(struct buf *out, struct json_object *value)
+{
+    switch (json_object_get_type(value)) {
+    case json_type_double:
+        spell_double(out, json_object_get_double(value));
+        break;
+    case json_type_array:
+        buf_add_string(out, "[");
+        for (size_t i = 0; i < json_length(value); i++) {
+            buf_add_string(out, i ? ", " : "");
+            json_spell(out, json_object_array_get_idx(value, i));
+        }
+        buf_add_string(out, "]");
+        break;
+    case json_type_object:
+        buf_add_string(out, "{");
+        spell_members(out, value);
+        buf_add_string(out, "}");
+        break;
+    default:
+        buf_add_string(out, json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE));
+    }
 }
 
 size_t json_length(const struct json_object *array)

@@ -4,6 +4,7 @@
 #include <json-c/json.h>
 #include <stdbool.h>
 
+#include "base/buf.h"
 #include "base/error.h"
 
 enum { JSON_DEPTH_MAX = 64 };
@@ -29,6 +30,12 @@ const char *json_get_string(const struct json_object *object, const char *key);
 bool json_get_bool(const struct json_object *object, const char *key, bool fallback);
 
 bool json_is_number(const struct json_object *value);
+
+/* Exact, for every number that json-c holds. */
+long double json_number(const struct json_object *value);
+
+/* Appends the value in the layout of Python's json.dumps, which is the one that models know. */
+void json_spell(struct buf *out, struct json_object *value);
 
 /* The length of an array; 0 for anything else. */
 size_t json_length(const struct json_object *array);

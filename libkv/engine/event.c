@@ -27,8 +27,7 @@ void engine_event_free(struct engine_event *event)
     case EVENT_CLOSED:
         break;
     case EVENT_OUTPUT:
-        buf_free(&event->output.text.answer);
-        buf_free(&event->output.text.reasoning);
+        reply_text_free(&event->output.text);
         break;
     case EVENT_DONE:
         keys_free(&event->done.keys);

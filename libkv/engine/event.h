@@ -5,12 +5,12 @@
 #include "engine/pins.h"
 #include "text/reply.h"
 
-enum finish { FINISH_STOP, FINISH_LENGTH, FINISH_CANCELLED, FINISH_TIMEOUT };
-#define FINISH_NAMES "stop", "length", "cancelled", "timeout"
+enum finish { FINISH_STOP, FINISH_LENGTH, FINISH_CANCELLED, FINISH_TIMEOUT, FINISH_TOOL_CALLS };
+#define FINISH_NAMES "stop", "length", "cancelled", "timeout", "tool_calls"
 
 static inline bool finish_is_complete(enum finish finish)
 {
-    return finish == FINISH_STOP || finish == FINISH_LENGTH;
+    return finish == FINISH_STOP || finish == FINISH_LENGTH || finish == FINISH_TOOL_CALLS;
 }
 
 enum event_kind {

@@ -29,6 +29,7 @@ struct job *job_new(const struct job_spec *spec)
         .seals = spec->owner != 0,
         .scores = spec->score,
         .sampling = spec->sampling,
+        .mask = spec->reply ? reply_mask(spec->reply) : NULL,
         .tokens = spec->prompt,
     };
     /* A root of its own hides others' pages from it, and still lets it resume after preemption. */
@@ -99,6 +100,8 @@ static void conclude(struct job *job, enum finish finish, struct engine_event *o
     struct history *history = &job->spec.runner->history;
     if (job->spec.reply)
         reply_finish(job->spec.reply, &output->output.text);
+    if (finish == FINISH_STOP && job->spec.reply && reply_has_calls(job->spec.reply))
+        finish = FINISH_TOOL_CALLS;
     struct job_result *result = &engine_event_add(events, EVENT_DONE, job->spec.id)->done;
     result->finish = finish;
     result->admitted_ns = job->admitted_ns;
@@ -116,6 +119,19 @@ static void conclude(struct job *job, enum finish finish, struct engine_event *o
     job_free(job);
 }
 
+/* Returns true if that has ended the job. */
+static bool update_mask(struct job *job, struct list *events)
+{
+    const struct reply *reply = job->spec.reply;
+    if (reply_outlook(reply) == GUIDE_STUCK) {
+        job_fail(job, -EINVAL, &(struct error){GUIDE_STUCK_MESSAGE}, events);
+        return true;
+    }
+    job->seq.mask = reply_mask(reply);
+    job->seq.mask_moved = reply_outlook(reply) == GUIDE_MOVED;
+    return false;
+}
+
 static bool accept_token(struct job *job, struct engine_event *output, struct list *events)
 {
     int32_t token = output->output.choice.token;
@@ -126,7 +142,7 @@ static bool accept_token(struct job *job, struct engine_event *output, struct li
                     ? !job->spec.ignore_eos
                     : job->spec.reply && reply_add(job->spec.reply, token, &output->output.text);
     if (!stop && (int)job->seq.tokens.n < job->max_size)
-        return false;
+        return job->spec.reply && update_mask(job, events);
     conclude(job, stop ? FINISH_STOP : FINISH_LENGTH, output, events);
     return true;
 }

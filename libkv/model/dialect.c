@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+#include "model/replay.h"
+#include "text/template/conversation.h"
+
 #define MARK "pRoBe"
 #define SAID(role) "{\"role\": \"" role "\", \"content\": \"" MARK "\"}"
 #define ASKED "{\"role\": \"user\", \"content\": \"?\"}"
@@ -10,18 +13,32 @@
     "{\"type\": \"function\", \"function\": {\"name\": \"" MARK "\", \"description\": \"\", " \
     "\"parameters\": {\"type\": \"object\", \"properties\": {}, \"required\": []}}}"
 
+#define BARE_TOOL "{\"type\": \"function\", \"function\": {\"name\": \"" MARK "\"}}"
+#define CALLED "cAlLeD"
+#define CALL                                                                             \
+    "{\"id\": \"abcdefghi\", \"type\": \"function\", \"function\": {\"name\": \"" CALLED \
+    "\", \"arguments\": {}}}"
+#define ROUND(calls)                                                                          \
+    "[" ASKED ", {\"role\": \"assistant\", \"content\": \"\", \"tool_calls\": [" calls "]}, " \
+    "{\"role\": \"tool\", \"tool_call_id\": \"abcdefghi\", \"content\": \"!\"}]"
+
 enum outcome { REFUSED, DROPPED, PRINTED, PRINTED_AS_DATA };
+
+static int render(const struct chat *chat, const char *messages, const char *tools,
+                  struct prompt *out)
+{
+    struct chat_input input = {json_tokener_parse(messages),
+                               .tools = tools ? json_tokener_parse(tools) : NULL};
+    int r = chat_render(chat, &input, out, &(struct error){0});
+    json_object_put(input.messages);
+    json_object_put(input.tools);
+    return r;
+}
 
 static enum outcome try(const struct chat *chat, const char *messages, const char *tools)
 {
-    struct chat_input input = {json_tokener_parse(messages),
-                               tools ? json_tokener_parse(tools) : NULL, THINK_DEFAULT};
     CLEANUP(prompt_free) struct prompt prompt = {0};
-    struct error ignored;
-    int r = chat_render(chat, &input, &prompt, &ignored);
-    json_object_put(input.messages);
-    json_object_put(input.tools);
-
+    int r = render(chat, messages, tools, &prompt);
     const char *mark = strstr(buf_string(&prompt.text), MARK);
     if (r < 0 || !mark)
         return r < 0 ? REFUSED : DROPPED;
@@ -29,14 +46,53 @@ static enum outcome try(const struct chat *chat, const char *messages, const cha
     return *mark == '\'' || *mark == '"' ? PRINTED_AS_DATA : PRINTED;
 }
 
-struct dialect dialect_probe(const struct chat *chat)
+/* Whether the text up to `end` ends with the form's opening tag and a gap, which is kept. */
+static bool opens_with(const char *text, const char *end, enum call_form form,
+                       struct call_syntax *out)
 {
-    return (struct dialect){
+    const char *tag = call_tag_spelling(form, TAG_OPEN), *gap = end;
+    while (gap > text && strchr(" \n", gap[-1]) && end - gap < (ptrdiff_t)sizeof out->gap - 1)
+        gap--;
+    if ((size_t)(gap - text) < strlen(tag) || strncmp(gap - strlen(tag), tag, strlen(tag)) != 0)
+        return false;
+    *out = (struct call_syntax){.form = form};
+    memcpy(out->gap, gap, end - gap);
+    return true;
+}
+
+static bool probe_calls(const struct chat *chat, struct call_syntax *out)
+{
+    CLEANUP(prompt_free) struct prompt prompt = {0};
+    render(chat, ROUND(CALL), "[" TOOL "]", &prompt);
+    const char *text = buf_string(&prompt.text), *call = strstr(text, "{\"name\": \"" CALLED "\"");
+    if (!call || !strstr(text, MARK))
+        return false;
+    if (strstr(call, CALLED "\", \"parameters\"")) {
+        *out = (struct call_syntax){.form = CALL_LLAMA};
+        return true;
+    }
+    return opens_with(text, call, CALL_HERMES, out) ||
+           (call > text && call[-1] == '[' && opens_with(text, call - 1, CALL_MISTRAL, out));
+}
+
+struct dialect dialect_probe(const struct chat *chat, const struct tokenizer *tokenizer)
+{
+    struct dialect dialect = {
         .joins_parts = try(chat, "[" PARTS "]", NULL) != PRINTED &&
                        try(chat, "[" SAID("user") "]", NULL) == PRINTED,
         .lacks_developer = try(chat, "[" SAID("developer") "," ASKED "]", NULL) < PRINTED,
+        .lacks_system = try(chat, "[" SAID("system") "," ASKED "]", NULL) < PRINTED,
         .ignores_tools = try(chat, "[" ASKED "]", "[" TOOL "]") == DROPPED,
+        .syntax = {CALL_HERMES, "\n", {-1, -1}},
     };
+    if (!(dialect.knows_calls = probe_calls(chat, &dialect.syntax)))
+        return dialect;
+    dialect.takes_one_call = try(chat, ROUND(CALL ", " CALL), "[" TOOL "]") == REFUSED;
+    dialect.needs_whole_tools = try(chat, "[" ASKED "]", "[" BARE_TOOL "]") == REFUSED;
+    for (int tag = 0; tag < N_TAGS; tag++)
+        dialect.syntax.tokens[tag] =
+            tokenizer_find_added(tokenizer, call_tag_spelling(dialect.syntax.form, tag));
+    return dialect;
 }
 
 static void join_parts(struct json_object *message)
@@ -55,14 +111,21 @@ static void join_parts(struct json_object *message)
                                json_object_new_string_len(joined.data, (int)joined.size));
 }
 
-void dialect_adapt(const struct dialect *dialect, struct json_object *messages)
+struct chat_input dialect_adapt(const struct dialect *dialect, struct chat_input input)
 {
+    struct json_object *messages = input.messages;
+    bool spells_calls = input.uses_calls && !dialect->knows_calls;
     for (size_t i = 0; i < json_length(messages); i++) {
         struct json_object *message = json_object_array_get_idx(messages, i);
-        if (dialect->joins_parts)
+        if (dialect->joins_parts || spells_calls)
             join_parts(message);
         if (dialect->lacks_developer &&
             strcmp(json_get_string(message, "role") ?: "", "developer") == 0)
             json_object_object_add(message, "role", json_object_new_string("system"));
     }
+    if (input.uses_calls && conversation_check(messages, input.tools, &(struct error){0}) >= 0) {
+        replay_adapt(dialect, messages, input.tools);
+        input.tools = spells_calls || json_length(input.tools) == 0 ? NULL : input.tools;
+    }
+    return input;
 }

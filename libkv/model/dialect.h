@@ -6,15 +6,24 @@
  */
 #pragma once
 
+#include "text/call.h"
 #include "text/template/chat.h"
+#include "text/tokenizer/tokenizer.h"
 
 struct dialect {
     bool joins_parts;     /* It wants content as one string. */
     bool lacks_developer; /* It knows that role only as system. */
+    bool lacks_system;
     bool ignores_tools;
+    bool knows_calls; /* in a form that we read. If not, we write them, and `syntax` is ours. */
+    bool takes_one_call, needs_whole_tools;
+    struct call_syntax syntax;
 };
 
-struct dialect dialect_probe(const struct chat *chat);
+struct dialect dialect_probe(const struct chat *chat, const struct tokenizer *tokenizer);
 
-/* Changes `messages` in place. What is malformed is left for chat_render to refuse. */
-void dialect_adapt(const struct dialect *dialect, struct json_object *messages);
+/*
+ * Changes the messages in place, and under `uses_calls` does what replay_adapt does too. Returns
+ * what is to be rendered. What is malformed is left for chat_render to refuse.
+ */
+struct chat_input dialect_adapt(const struct dialect *dialect, struct chat_input input);

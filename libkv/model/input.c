@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <errno.h>
 
+#include "model/infill.h"
 #include "model/splice.h"
 #include "model/truncate.h"
 
@@ -43,8 +44,8 @@ static int encode_chat(const struct model *model, const struct input *input, str
                        struct error *error)
 {
     size_t n_bytes;
-    dialect_adapt(&model->dialect, input->chat.messages);
-    int r = render(model, &input->chat, out, &n_bytes, error);
+    struct chat_input chat = dialect_adapt(&model->dialect, input->chat);
+    int r = render(model, &chat, out, &n_bytes, error);
     size_t n_whole = out->tokens.n, wanted = input_truncated_size(input), context = input->context;
     if (r < 0 || !input->truncate || n_whole < context)
         return r;
@@ -55,7 +56,7 @@ static int encode_chat(const struct model *model, const struct input *input, str
         size_t excess = out->tokens.n - wanted;
         if (truncate_turns(input->chat.messages, excess * n_bytes / out->tokens.n / 2) ||
             truncate_text(model->tokenizer, input->chat.messages, excess, n_least))
-            r = render(model, &input->chat, out, &n_bytes, error);
+            r = render(model, &chat, out, &n_bytes, error);
         else if (out->tokens.n < context || (n_least /= 2) < TRUNCATED_TEXT_MIN)
             break;
     }
@@ -118,6 +119,7 @@ int input_encode(const struct model *model, const struct input *input, struct en
 {
     *out = (struct encoded){0};
     int r = input->chat.messages ? encode_chat(model, input, out, error)
+            : input->suffix      ? infill_encode(model, input, out, error)
                                  : encode_plain(model, input, out, error);
     if (r >= 0)
         r = check(model, input, &out->tokens, error);

@@ -11,6 +11,11 @@ struct input {
     size_t text_size;
     const struct tokens *ids;
 
+    /* With a suffix, the reply is to go between it and the text. The files go before both. */
+    const char *suffix;
+    size_t suffix_size;
+    struct json_object *files;
+
     int context;
     int max_tokens; /* or 0 */
     bool truncate;

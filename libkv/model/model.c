@@ -2,14 +2,22 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <pthread.h>
+#include <string.h>
 #include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/random.h"
+#include "grammar/lexicon.h"
 #include "model/gguf/keys.h"
 #include "model/gguf/shards.h"
 #include "model/llama.h"
+
+struct lazy_lexicon {
+    pthread_mutex_t lock;
+    struct lexicon *lexicon;
+};
 
 /* Some folders list only the end of text, though their template ends each turn otherwise. */
 static void add_end_tokens(struct model *model)
@@ -53,6 +61,8 @@ static int load_gguf(struct model *model, const char *chat_template, struct erro
 int model_load(const char *path, const char *chat_template, struct model **out, struct error *error)
 {
     CLEANUP(model_freep) struct model *model = xcalloc(1, sizeof *model);
+    model->lazy =
+        xmemdup(&(struct lazy_lexicon){.lock = PTHREAD_MUTEX_INITIALIZER}, sizeof *model->lazy);
     model->path = xstrdup(path);
     model->is_gguf = !file_is_folder(path);
     model->stamp = model_stamp(path);
@@ -62,7 +72,7 @@ int model_load(const char *path, const char *chat_template, struct model **out, 
 
     add_end_tokens(model);
     model->tokenizer_fingerprint = checksum_hex(fingerprint_tokenizer(model->tokenizer));
-    model->dialect = dialect_probe(model->chat);
+    model->dialect = dialect_probe(model->chat, model->tokenizer);
     model->reasons = tokenizer_find_added(model->tokenizer, REPLY_THINK_CLOSE) >= 0 ||
                      chat_mentions(model->chat, REPLY_THINK_OPEN) ||
                      chat_mentions(model->chat, REPLY_THINK_CLOSE);
@@ -74,6 +84,8 @@ void model_free(struct model *model)
 {
     if (!model)
         return;
+    lexicon_free(model->lazy->lexicon);
+    free(model->lazy);
     chat_free(model->chat);
     tokenizer_free(model->tokenizer);
     config_free(&model->config);
@@ -127,10 +139,52 @@ bool model_is_at(const struct model *model, const char *path)
 
 bool model_is_end_token(const struct model *model, int32_t token)
 {
-    for (size_t i = 0; i < model->config.end_tokens.n; i++)
-        if (model->config.end_tokens.ids[i] == token)
-            return true;
-    return false;
+    return tokens_have(&model->config.end_tokens, token);
+}
+
+struct tokens model_without_end(const struct model *model, struct tokens ids)
+{
+    ids.n -= ids.n > 0 && model_is_end_token(model, ids.ids[ids.n - 1]);
+    return ids;
+}
+
+bool model_has_tokens(const struct model *model, const struct tokens *ids)
+{
+    for (size_t i = 0; i < ids->n; i++)
+        if (ids->ids[i] < 0 || ids->ids[i] >= model->config.n_vocab)
+            return false;
+    return true;
+}
+
+int model_n_choices(const struct model *model)
+{
+    return MIN(tokenizer_size(model->tokenizer), model->config.n_vocab);
+}
+
+/* As a reply has it. No token may pass for a mark, and none with such a byte could be text. */
+static void spell_token(const void *context, int32_t token, bool first, struct buf *out)
+{
+    const struct model *model = context;
+    const char *mark = call_mark(&model->dialect.syntax, token);
+    size_t start = out->size;
+    if (mark) {
+        buf_add_string(out, mark);
+    } else if (!tokenizer_is_special(model->tokenizer, token) &&
+               !model_is_end_token(model, token)) {
+        tokenizer_decode(model->tokenizer, token, first, out);
+        if (strpbrk(buf_string(out) + start, CALL_OPEN_MARK CALL_CLOSE_MARK))
+            buf_truncate(out, start);
+    }
+}
+
+const struct lexicon *model_lexicon(const struct model *model)
+{
+    struct lazy_lexicon *lazy = model->lazy;
+    pthread_mutex_lock(&lazy->lock);
+    if (!lazy->lexicon)
+        lazy->lexicon = lexicon_new(model_n_choices(model), spell_token, model);
+    pthread_mutex_unlock(&lazy->lock);
+    return lazy->lexicon;
 }
 
 static bool has_tensor(const void *files, const char *name)

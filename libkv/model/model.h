@@ -2,7 +2,8 @@
  * A model folder or GGUF file: its configuration and all that turns text into tokens, but not its
  * weights.
  *
- * It never changes once loaded, so any number of threads may use it.
+ * It never changes once loaded, but to make its lexicon under a lock, so any number of threads may
+ * use it.
  */
 #pragma once
 
@@ -25,6 +26,7 @@ struct model {
     struct chat *chat;
     struct dialect dialect;
     bool reasons; /* Its replies may start with a block of reasoning. */
+    struct lazy_lexicon *lazy;
 };
 
 /* The model's weights, mapped, and the program over them. */
@@ -47,6 +49,17 @@ uint64_t model_stamp(const char *path);
 bool model_is_at(const struct model *model, const char *path);
 
 bool model_is_end_token(const struct model *model, int32_t token);
+
+/* A reply's ids without a last one that ends the turn. They are borrowed. */
+struct tokens model_without_end(const struct model *model, struct tokens ids);
+
+bool model_has_tokens(const struct model *model, const struct tokens *ids);
+
+/* The ids that can be chosen are those under this. */
+int model_n_choices(const struct model *model);
+
+/* It is made when it is first asked for, which takes up to a tenth of a second. */
+const struct lexicon *model_lexicon(const struct model *model);
 
 int model_open_network(const struct model *model, struct network *out, struct error *error);
 void model_close_network(struct network *network);

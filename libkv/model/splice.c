@@ -5,6 +5,7 @@
 
 #include "base/utf8.h"
 #include "model/messages.h"
+#include "model/tools.h"
 
 struct range {
     size_t start, end;
@@ -26,11 +27,21 @@ static bool find(const struct prompt *prompt, const char *text, size_t size, str
     return at;
 }
 
-/* Where the template put a message's content, which it may have trimmed. */
+/* Its content or, if it has none, the name in its first call. */
+static struct json_object *landmark_of(const struct json_object *message)
+{
+    struct json_object *content = json_get(message, "content"),
+                       *calls = json_get(message, "tool_calls");
+    if (json_object_get_string_len(content) > 0 || json_length(calls) == 0)
+        return content;
+    return json_get(tools_function(json_object_array_get_idx(calls, 0)), "name");
+}
+
+/* Where the template put that, which it may have trimmed. */
 static bool find_content(const struct prompt *prompt, const struct json_object *message,
                          size_t from, struct range *out)
 {
-    struct json_object *content = json_get(message, "content");
+    struct json_object *content = landmark_of(message);
     const char *text = json_object_get_string(content);
     size_t size = json_object_get_string_len(content);
     while (size > 0 && isspace((unsigned char)*text))

@@ -6,11 +6,10 @@
  */
 enum { STEP_WORK = 4 };
 
-/* Whatever needs to see a token before the next can be chosen, as a mask does, rules it out here.
- */
+/* All of a draft's rows have one mask, so it is of use only while that stays, as in a string. */
 static bool may_draft(const struct sequence *seq)
 {
-    return seq->n_planned > 0 && !seq->scores;
+    return seq->n_planned > 0 && !seq->scores && !seq->mask_moved;
 }
 
 /* A stream's first decode has no draft in its way, since the pace is set by that gap. */
@@ -74,7 +73,7 @@ void draft_plan(struct scheduler *s, double work, int least_total)
 
 bool draft_confirm(struct scheduler *s, struct sequence *seq)
 {
-    if (seq->n_draft == 0 || *seq->draft != seq->tokens.ids[seq->tokens.n - 1])
+    if (seq->n_draft == 0 || seq->mask_moved || *seq->draft != seq->tokens.ids[seq->tokens.n - 1])
         return false;
     seq->draft++;
     seq->n_draft--;

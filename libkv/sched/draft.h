@@ -15,6 +15,7 @@ void draft_plan(struct scheduler *s, double work, int least_total);
 
 /*
  * After scheduler_advance, each time that the owner has appended a choice and wants more. True if
- * that token was drafted. It is then computed, and the sequence's next choice is good too.
+ * that token was drafted, and left the mask as it was. It is then computed, and the sequence's next
+ * choice is good too.
  */
 bool draft_confirm(struct scheduler *s, struct sequence *seq);

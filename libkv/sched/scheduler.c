@@ -214,7 +214,8 @@ static void fill_batch(struct scheduler *s)
                                                   ids,
                                                   at + 1,
                                                   MIN(seq->n_prompt, at + 1),
-                                                  seq->scores ? &ids[at + 1] : NULL};
+                                                  seq->scores ? &ids[at + 1] : NULL,
+                                                  seq->mask};
         }
     }
 }

@@ -24,6 +24,8 @@ struct sequence {
     bool seals;  /* It may end with sequence_seal. */
     bool scores; /* It wants no reply, but the logprob of each of its tokens after the first. */
     struct sampling sampling;
+    const uint32_t *mask; /* for its next token, or NULL. The owner keeps it up to date, */
+    bool mask_moved;      /* and says whether the last token changed it. */
     struct tokens tokens; /* The owner appends each one that is chosen. */
 
     enum sequence_state state;

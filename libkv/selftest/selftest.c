@@ -45,6 +45,7 @@ static const struct sampling samplings[] = {
     {.temperature = 1, .top_p = 1, .repeat_penalty = 1, .presence_penalty = 2},
     {.temperature = 0, .top_p = 1, .repeat_penalty = 1, .frequency_penalty = 1.5F},
     {0, 1.5F, 20, 0.8F, 0.1F, 1.3F, 0.5F, .frequency_penalty = 0.25F},
+    {.temperature = 1, .top_p = 1, .repeat_penalty = 1, .n_top = 3},
 };
 
 struct test {
@@ -55,7 +56,7 @@ struct test {
     enum trial_phase judged;
     int first_sampling, n_samplings;
     enum kv_type kv_type;
-    bool brief, scores, transfers;
+    bool brief, scores, masks, transfers;
 };
 
 enum {
@@ -71,9 +72,9 @@ enum {
 
 /* The last three arguments are the query heads, the KV heads and their size. */
 #define SHAPE(parts, n_layers, ...) {parts, n_layers, N_VOCAB, WIDTH, .attention = {__VA_ARGS__}}
-#define SAMPLER(name, n_vocab, first, n)                                          \
+#define SAMPLER(name, n_vocab, first, n, ...)                                          \
     {name, {SPECIMEN_EXACT, 1, n_vocab, WIDTH, .attention = {1, 1, 64}}, 100, {[F16] = 0.01F}, \
-     .first_sampling = (first), .n_samplings = (n)}
+     .first_sampling = (first), .n_samplings = (n), __VA_ARGS__}
 #define CACHE(name, type, dim, n_prompt)                                                       \
     {name, SHAPE(SPECIMEN_EXACT | SPECIMEN_ATTENTION | SPECIMEN_BIASES, 1, 2, 2, dim), n_prompt, \
      {[F16] = 0.015F}, .kv_type = (type), .brief = (n_prompt) == 0, .transfers = true}
@@ -123,6 +124,8 @@ static const struct test full_tests[] = {
     SAMPLER("presence penalty", 43, 5, 1),
     SAMPLER("frequency penalty", 43, 6, 1),
     SAMPLER("all filters", N_VOCAB, 7, 1),
+    SAMPLER("top logprobs", 4099, 8, 1),
+    SAMPLER("masks", 4099, 0, 8, .masks = true),
     {"model", SHAPE(WHOLE, 2, 4, 2, 64), 100, .tolerances = {0.12F, 0.03F, 0.3F, 0.35F}},
     BLOCKS("stored model", WHOLE, STORED, 0.4F),
     BLOCKS("stored model", WHOLE | SPECIMEN_MIXED, MIXED, 0.3F),
@@ -135,7 +138,7 @@ static const struct test quick_tests[] = {
     {"model, heads of 128", SHAPE(WHOLE | SPECIMEN_QK_NORM, 1, 2, 1, 128), 40,
      .tolerances = {[Q4_0] = 0.3F}}, /* Its first and last matrices are q8_0. */
     BLOCKS("stored model", WHOLE | SPECIMEN_MIXED, MIXED, 0.3F),
-    SAMPLER("sampling", 67, 0, ARRAY_SIZE(samplings)),
+    SAMPLER("sampling", 67, 0, ARRAY_SIZE(samplings), .masks = true),
     /* Of its few draws, one may fall on an edge. */
     {"sampling, many tokens",
      {SPECIMEN_EXACT, 1, 4099, 32, .attention = {1, 1, 64}},
@@ -169,6 +172,7 @@ static int run_test(const struct test *test, const struct weighting *weighting,
         .tolerance = test->tolerances[weighting->kind],
         .brief = test->brief,
         .scores = test->scores,
+        .masks = test->masks,
         .transfers = test->transfers,
         .samplings = samplings + test->first_sampling,
         .n_samplings = test->n_samplings,

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/alloc.h"
+#include "base/bits.h"
 #include "base/random.h"
 
 enum {
@@ -11,6 +12,7 @@ enum {
     CHUNK = 75,       /* of the long prompt: it ends inside a page */
     DRAFT_ROWS = 4,
     N_ROWS_MAX = 80,
+    N_MASKS = 8,
     MOVED_SEQ = 3, /* It has a full page and a partial one. */
     SEQ_PAGES = DIV_UP(TRIAL_PROMPT_MAX + 32, PAGE_TOKENS),
 };
@@ -38,6 +40,8 @@ struct run {
     struct batch_seq seqs[N_SEQS];
     struct batch_output outputs[N_ROWS_MAX];
     enum trial_phase phases[N_ROWS_MAX]; /* of each output */
+
+    uint32_t *masks; /* N_MASKS of them, which overlap; or NULL */
 
     int n_pages, n_outputs, n_other_tokens;
     float worst;
@@ -84,6 +88,7 @@ static void add_rows(struct run *run, int seq, int n_rows)
             .n_prompt = position / 3,
             .score =
                 run->trial->scores && position % 4 == 2 ? &run->history[seq][position - 1] : NULL,
+            .mask = run->masks && position % 3 ? run->masks + position % N_MASKS : NULL,
         };
     }
 }
@@ -97,9 +102,14 @@ static void favour(struct batch_output *output, const struct choice *choice, flo
     output->n_prompt = 0;
 }
 
-static void judge(struct run *run, struct choice got, struct choice expected)
+/* Rivals are judged by their logprobs alone, since near ties may come in either order. */
+static void judge(struct run *run, struct choice got, struct choice expected, int n_top)
 {
     float difference = fabsf(got.logprob - expected.logprob);
+    for (int i = 0; i < n_top; i++) {
+        float rival = fabsf(got.top[i].logprob - expected.top[i].logprob);
+        difference = isnan(rival) || rival > difference ? rival : difference;
+    }
     if (got.token == expected.token)
         run->worst = fmaxf(run->worst, isnan(difference) ? INFINITY : difference);
     else if (run->trial->n_samplings > 0 && got.token >= 0)
@@ -132,7 +142,7 @@ static int run_step(struct run *run, const step rows, struct error *error)
     r = compute(run->ref, &run->batch, expected, error);
     for (int i = 0; r >= 0 && i < run->batch.n_outputs; i++)
         if (trial->judged == TRIAL_BOTH || trial->judged == run->phases[i])
-            judge(run, got[i], expected[i]);
+            judge(run, got[i], expected[i], run->outputs[i].sampling.n_top);
     return r;
 }
 
@@ -199,6 +209,11 @@ int trial_run(const struct trial *trial, const struct backend_class *class,
     run->config = &sized;
     run->subject = subject;
     run->ref = ref;
+    int n_words = bits_n_words(trial->program->n_choices) + N_MASKS;
+    CLEANUP(freep) uint32_t *masks = xcalloc(n_words, sizeof *masks);
+    for (int i = 0; i < n_words; i++)
+        masks[i] = (uint32_t)(random_at(0, i) & random_at(1, i));
+    run->masks = trial->masks ? masks : NULL;
     r = run_steps(run, error);
     *difference = fmaxf(run->worst, (float)run->n_other_tokens / (float)run->n_outputs);
     return r;

@@ -14,6 +14,7 @@ struct trial {
     float tolerance;
     bool brief;     /* The prompts are not followed by decodes. */
     bool scores;    /* Some outputs are given their token. */
+    bool masks;     /* Some may choose among a quarter of the tokens. */
     bool transfers; /* A sequence's pages are copied, and go to the host and back. */
 
     /* If there are any, outputs take them in turn, and the logits must be exact. */

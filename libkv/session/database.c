@@ -1,5 +1,6 @@
 #include "session/database.h"
 
+#include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <sqlite3.h>
@@ -277,4 +278,24 @@ const void *query_blob(const struct query *query, int column, size_t *size)
     const void *bytes = sqlite3_column_blob(query->statement, column);
     *size = sqlite3_column_bytes(query->statement, column);
     return bytes;
+}
+
+struct buf database_blob_of(const struct tokens *ids)
+{
+    struct buf blob = {0};
+    for (size_t i = 0; i < ids->n; i++)
+        buf_add(&blob, &(uint32_t){htole32(ids->ids[i])}, sizeof(uint32_t));
+    return blob;
+}
+
+struct tokens query_tokens(const struct query *query, int column)
+{
+    struct tokens ids = {0};
+    size_t size;
+    const char *bytes = query_blob(query, column, &size);
+    for (uint32_t id; size >= sizeof id; size -= sizeof id, bytes += sizeof id) {
+        memcpy(&id, bytes, sizeof id);
+        tokens_add(&ids, (int32_t)le32toh(id));
+    }
+    return ids;
 }

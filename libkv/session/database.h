@@ -9,6 +9,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/buf.h"
 #include "base/error.h"
 
 struct schema {
@@ -75,3 +76,7 @@ int query_run(struct query query);
 int64_t query_int(const struct query *query, int column);
 const char *query_text(const struct query *query, int column);
 const void *query_blob(const struct query *query, int column, size_t *size);
+
+/* Token ids are stored in 4 bytes each, little-endian. The caller owns these results. */
+struct buf database_blob_of(const struct tokens *ids);
+struct tokens query_tokens(const struct query *query, int column);

@@ -24,13 +24,9 @@ static struct source source_of(const struct model *model, const struct transcrip
     while (messages_instruct(transcript->messages, source.n_instructions))
         source.n_instructions++;
     for (size_t i = 0; i < n; i++) {
-        struct tokens ids = transcript->generated[i].ids;
-        if (ids.n > 0 && model_is_end_token(model, ids.ids[ids.n - 1]))
-            ids.n--;
-        bool in_range = true;
-        for (size_t j = 0; j < ids.n; j++)
-            in_range &= ids.ids[j] >= 0 && ids.ids[j] < model->config.n_vocab;
-        if (in_range && messages_have_role(transcript->messages, i, "assistant") &&
+        struct tokens ids = model_without_end(model, transcript->generated[i].ids);
+        if (model_has_tokens(model, &ids) &&
+            messages_have_role(transcript->messages, i, "assistant") &&
             strcmp(transcript->generated[i].tokenizer.text, model->tokenizer_fingerprint.text) == 0)
             source.replies[i] = ids;
     }

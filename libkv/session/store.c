@@ -27,6 +27,9 @@ static const char *const migrations[] = {
     " WITHOUT ROWID;"
     "CREATE INDEX holds_by_key ON holds (key);",
     "ALTER TABLE pins ADD COLUMN published INTEGER NOT NULL DEFAULT 0",
+    "CREATE TABLE cache_keys (id INTEGER PRIMARY KEY, recency INTEGER NOT NULL);"
+    "CREATE TABLE replies (owner INTEGER NOT NULL, digest BLOB NOT NULL, ids BLOB, calls TEXT,"
+    " PRIMARY KEY (owner, digest));",
     NULL,
 };
 
@@ -59,6 +62,16 @@ void store_free(struct store *store)
 bool store_exists(const struct store *store)
 {
     return database_exists(store->db);
+}
+
+struct database *store_database(struct store *store)
+{
+    return store->db;
+}
+
+void store_scrub_at_end(struct store *store)
+{
+    store->has_removed = true;
 }
 
 void store_begin(struct store *store, bool writes)
@@ -167,16 +180,9 @@ static struct json_object *json_of(struct store *store, const struct query *row,
     return json;
 }
 
-/* Ids are stored in 4 bytes each, little-endian. */
 static struct generated generated_of(const struct query *row)
 {
-    struct generated generated = {0};
-    size_t size;
-    const char *bytes = query_blob(row, 1, &size);
-    for (uint32_t id; size >= sizeof id; size -= sizeof id, bytes += sizeof id) {
-        memcpy(&id, bytes, sizeof id);
-        tokens_add(&generated.ids, (int32_t)le32toh(id));
-    }
+    struct generated generated = {.ids = query_tokens(row, 1)};
     strncat(generated.tokenizer.text, query_text(row, 2) ?: "", sizeof generated.tokenizer - 1);
     return generated;
 }
@@ -199,9 +205,7 @@ static void save_message(struct store *store, int64_t session, const struct tran
                          size_t position)
 {
     const struct generated *generated = &transcript->generated[position];
-    CLEANUP(buf_free) struct buf ids = {0};
-    for (size_t i = 0; i < generated->ids.n; i++)
-        buf_add(&ids, &(uint32_t){htole32(generated->ids.ids[i])}, sizeof(uint32_t));
+    CLEANUP(buf_free) struct buf ids = database_blob_of(&generated->ids);
     size_t size;
     const char *text =
         transcript_text_of(json_object_array_get_idx(transcript->messages, position), &size);

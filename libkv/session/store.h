@@ -48,6 +48,12 @@ int store_check_version(struct store *store, struct error *error);
 void store_begin(struct store *store, bool writes);
 int store_end(struct store *store, struct error *error);
 
+/* For the tables of recall.c. */
+struct database *store_database(struct store *store);
+
+/* What this transaction deletes is to leave no trace. */
+void store_scrub_at_end(struct store *store);
+
 /* Fails with EDQUOT unless there is room for so many bytes, and maybe another session. */
 void store_check_room(struct store *store, const struct store_limits *limits, bool for_session,
                       size_t n_bytes);

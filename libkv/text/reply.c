@@ -11,36 +11,80 @@
 
 enum phase { UNDECIDED, REASONING, ANSWER, STOPPED };
 
+/* The newlines that may come between reasoning and a guided answer. */
+enum { PADDING_MAX = 2 };
+
 struct reply {
-    const struct tokenizer *tokenizer;
+    struct reply_spec spec;
     int32_t open_token, close_token; /* or -1 */
-    struct stops stops, close_text;
+    struct stops close_text;
     enum phase phase;
     bool first;         /* No token has been decoded, and the text starts here. */
     bool trimming;      /* Newlines after a tag are being dropped. */
     size_t n_newlines;  /* at the end of the reasoning so far, and held back */
     struct buf bytes;   /* an unfinished character */
-    struct buf pending; /* characters that may start a tag or a stop string */
+    struct buf pending; /* characters that may start a tag of reasoning */
+    struct buf answer;  /* those that may start a stop string */
+
+    bool is_guided; /* The answer, from here on, follows the grammar. */
+    int n_padding;  /* tokens that it may still start with, and that are dropped */
+    struct tokens padding;
+    enum guide_outlook outlook;
 };
 
-struct reply *reply_new(const struct tokenizer *tokenizer, enum reply_start start,
-                        struct stops *stops)
+void reply_text_free(struct reply_text *text)
+{
+    buf_free(&text->answer);
+    buf_free(&text->reasoning);
+    calls_free(&text->calls);
+}
+
+static void find_padding(struct reply *reply)
+{
+    for (size_t size = 1; size <= PADDING_MAX; size++) {
+        CLEANUP(tokens_free) struct tokens ids = {0};
+        if (tokenizer_encode(reply->spec.tokenizer, "\n\n", size, NULL, &ids, &(struct error){0}) >=
+                0 &&
+            ids.n > 0)
+            tokens_add(&reply->padding, ids.ids[ids.n - 1]);
+    }
+}
+
+static enum guide_outlook plan_mask(struct reply *reply)
+{
+    const struct reply_spec *spec = &reply->spec;
+    if (spec->guide && spec->guidance == GUIDE_NO_CALLS)
+        return guide_forbid(spec->guide,
+                            &(struct tokens){(int32_t[]){spec->syntax->tokens[TAG_OPEN]}, .n = 1});
+    if (!reply->is_guided)
+        return GUIDE_STEADY;
+    if (reply->phase == REASONING)
+        return guide_forbid(spec->guide, spec->turn_ends);
+    struct tokens extras = reply->phase == UNDECIDED ? (struct tokens){&reply->open_token, .n = 1}
+                           : reply->n_padding > 0    ? reply->padding
+                                                     : (struct tokens){0};
+    return guide_follow(spec->guide, reply->first, &extras, spec->turn_ends);
+}
+
+struct reply *reply_new(const struct reply_spec *spec)
 {
     struct reply *reply = xmalloc(sizeof *reply);
     *reply = (struct reply){
-        .tokenizer = tokenizer,
-        .open_token = tokenizer_find_added(tokenizer, REPLY_THINK_OPEN),
-        .close_token = tokenizer_find_added(tokenizer, REPLY_THINK_CLOSE),
-        .stops = *stops,
-        .phase = start == REPLY_UNDECIDED   ? UNDECIDED
-                 : start == REPLY_REASONING ? REASONING
-                                            : ANSWER,
-        .first = start != REPLY_CONTINUING,
-        .trimming = start == REPLY_REASONING,
+        .spec = *spec,
+        .open_token = tokenizer_find_added(spec->tokenizer, REPLY_THINK_OPEN),
+        .close_token = tokenizer_find_added(spec->tokenizer, REPLY_THINK_CLOSE),
+        .phase = spec->start == REPLY_UNDECIDED   ? UNDECIDED
+                 : spec->start == REPLY_REASONING ? REASONING
+                                                  : ANSWER,
+        .first = spec->start != REPLY_CONTINUING,
+        .trimming = spec->start == REPLY_REASONING,
+        .is_guided = spec->guide && spec->guidance == GUIDE_ANSWER,
     };
-    *stops = (struct stops){0};
     if (reply->close_token < 0)
         stops_add(&reply->close_text, REPLY_THINK_CLOSE, strlen(REPLY_THINK_CLOSE));
+    if (reply->is_guided && reply->phase != ANSWER)
+        find_padding(reply);
+    reply->outlook = plan_mask(reply);
     return reply;
 }
 
@@ -48,10 +92,15 @@ void reply_free(struct reply *reply)
 {
     if (!reply)
         return;
-    stops_free(&reply->stops);
+    stops_free(&reply->spec.stops);
+    tokens_free(&reply->spec.stop_tokens);
+    call_reader_free(reply->spec.calls);
+    guide_free(reply->spec.guide);
     stops_free(&reply->close_text);
     buf_free(&reply->bytes);
     buf_free(&reply->pending);
+    buf_free(&reply->answer);
+    tokens_free(&reply->padding);
     free(reply);
 }
 
@@ -59,6 +108,12 @@ static void pass_tag(struct reply *reply, enum phase next)
 {
     reply->phase = next;
     reply->trimming = true;
+    if (next == ANSWER && reply->is_guided) { /* No mask had a say in the rest of that token. */
+        buf_truncate(&reply->pending, 0);
+        buf_truncate(&reply->bytes, 0);
+        reply->trimming = false;
+        reply->n_padding = PADDING_MAX;
+    }
 }
 
 static void trim(struct reply *reply)
@@ -110,6 +165,26 @@ static void reason(struct reply *reply, bool last, struct buf *out)
     reply->n_newlines += text.size - end;
 }
 
+static void answer(struct reply *reply, bool last, struct reply_text *out)
+{
+    struct call_reader *calls = reply->spec.calls;
+    trim(reply);
+    if (calls)
+        call_reader_add(calls, reply->pending.data, reply->pending.size, last, &reply->answer,
+                        &out->calls);
+    else
+        buf_add(&reply->answer, reply->pending.data, reply->pending.size);
+    buf_truncate(&reply->pending, 0);
+
+    bool is_done = calls && call_reader_is_done(calls);
+    if (stops_scan(&reply->spec.stops, &reply->answer, &out->answer))
+        reply->phase = STOPPED;
+    else if (last || is_done)
+        flush(&reply->answer, &out->answer);
+    if (is_done)
+        reply->phase = STOPPED;
+}
+
 /* With `last`, nothing is held back. */
 static void advance(struct reply *reply, bool last, struct reply_text *out)
 {
@@ -118,32 +193,91 @@ static void advance(struct reply *reply, bool last, struct reply_text *out)
         decide(reply, last);
     if (reply->phase == REASONING)
         reason(reply, last, &out->reasoning);
-    if (reply->phase == ANSWER) {
-        trim(reply);
-        if (stops_scan(&reply->stops, &reply->pending, &out->answer))
-            reply->phase = STOPPED;
-        else if (last)
-            flush(&reply->pending, &out->answer);
-    }
+    if (reply->phase == ANSWER)
+        answer(reply, last, out);
+}
+
+static void add_text(struct reply *reply, int32_t token, struct reply_text *out)
+{
+    const struct reply_spec *spec = &reply->spec;
+    const char *mark =
+        spec->calls && reply->phase != REASONING ? call_mark(spec->syntax, token) : NULL;
+    if (!mark && tokenizer_is_special(spec->tokenizer, token))
+        return;
+    if (reply->phase == UNDECIDED && (mark || reply->is_guided))
+        reply->phase = ANSWER;
+
+    struct buf *target = mark ? &reply->pending : &reply->bytes;
+    if (mark)
+        encoding_drain_utf8(&reply->bytes, &reply->pending, true);
+    size_t start = target->size;
+    if (mark)
+        buf_add_string(target, mark);
+    else
+        tokenizer_decode(spec->tokenizer, token, reply->first, target);
+    if (reply->is_guided && reply->phase == ANSWER)
+        guide_read(spec->guide, buf_string(target) + start, target->size - start);
+    reply->first = false;
+    reply->n_padding = 0;
+    advance(reply, false, out);
+}
+
+/* A call that has started in some other layout stays free. */
+static void guide_new_call(struct reply *reply)
+{
+    struct reply_spec *spec = &reply->spec;
+    CLEANUP(buf_free) struct buf opening = {0};
+    if (!call_reader_opening(spec->calls, &opening))
+        return;
+    buf_add(&opening, reply->bytes.data, reply->bytes.size);
+    reply->is_guided = guide_read(spec->guide, opening.data, opening.size);
+    if (!reply->is_guided)
+        guide_free(TAKE(spec->guide));
 }
 
 bool reply_add(struct reply *reply, int32_t token, struct reply_text *out)
 {
+    const struct reply_spec *spec = &reply->spec;
+    if (tokens_have(&spec->stop_tokens, token))
+        return true;
     if (reply->phase == UNDECIDED && token == reply->open_token) {
         buf_truncate(&reply->pending, 0);
         pass_tag(reply, REASONING);
     } else if (reply->phase == REASONING && token == reply->close_token) {
         advance(reply, true, out);
         pass_tag(reply, ANSWER);
-    } else if (!tokenizer_is_special(reply->tokenizer, token)) {
-        tokenizer_decode(reply->tokenizer, token, reply->first, &reply->bytes);
-        reply->first = false;
-        advance(reply, false, out);
+    } else if (reply->n_padding > 0 && tokens_have(&reply->padding, token)) {
+        reply->n_padding--;
+    } else {
+        add_text(reply, token, out);
     }
-    return reply->phase == STOPPED;
+    if (reply->phase == STOPPED)
+        return true;
+    if (spec->guide && spec->guidance == GUIDE_CALLS && !reply->is_guided)
+        guide_new_call(reply);
+    reply->outlook = plan_mask(reply);
+    return reply->outlook == GUIDE_DONE;
 }
 
 void reply_finish(struct reply *reply, struct reply_text *out)
 {
     advance(reply, true, out);
+}
+
+bool reply_has_calls(const struct reply *reply)
+{
+    return reply->spec.calls && call_reader_count(reply->spec.calls) > 0;
+}
+
+const uint32_t *reply_mask(const struct reply *reply)
+{
+    const struct reply_spec *spec = &reply->spec;
+    return spec->guide && (reply->is_guided || spec->guidance == GUIDE_NO_CALLS)
+               ? guide_mask(spec->guide)
+               : NULL;
+}
+
+enum guide_outlook reply_outlook(const struct reply *reply)
+{
+    return reply->outlook;
 }

@@ -33,7 +33,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
 
     struct chat_input given = {json_get(request, "messages"), json_get(request, "tools"),
-                               THINK_DEFAULT};
+                               .think = THINK_DEFAULT};
     if (json_get(request, "think"))
         given.think = json_get_bool(request, "think", false) ? THINK_ON : THINK_OFF;
     CLEANUP(prompt_free) struct prompt prompt = {0};

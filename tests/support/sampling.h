@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "base/bits.h"
 #include "base/macros.h"
 #include "kernels/batch.h"
 #include "tests/support/unit.h"
@@ -20,7 +21,31 @@ static inline struct sampling random_sampling(uint64_t *random)
     sampling.repeat_penalty = PICK(random, 1, 1, 0.5F, 1.3F);
     sampling.presence_penalty = PICK(random, 0, 0, -1, 2);
     sampling.frequency_penalty = PICK(random, 0, 0, 0.7F);
+    sampling.n_top = (int)PICK(random, 0, 0, 0, 1, 3, TOP_LOGPROBS_MAX);
     return sampling;
+}
+
+/* None, or `room` filled with anything from one token to all. */
+static inline const uint32_t *random_mask(uint64_t *random, uint32_t *room, int n)
+{
+    float percent = PICK(random, -1, -1, -1, 0, 1, 50, 97, 100);
+    for (int i = 0; i < n; i++)
+        ((float)random_below(random, 100) < percent ? bits_add : bits_remove)(room, i);
+    bits_add(room, random_below(random, n));
+    return percent < 0 ? NULL : room;
+}
+
+/* Whichever token each has drawn. */
+static inline void assert_chose_fairly(const struct batch_output *output, const struct choice *got,
+                                       const struct choice *expected)
+{
+    if (expected->token == CHOICE_NOT_FINITE || output->score)
+        return;
+    assert_true(!output->mask || bits_has(output->mask, got->token));
+    for (int i = 0; output->sampling.logprobs && i < output->sampling.n_top; i++) {
+        assert_int_equal(got->top[i].token, expected->top[i].token);
+        assert_true(fabsf(got->top[i].logprob - expected->top[i].logprob) < 1e-4F);
+    }
 }
 
 static inline void random_logits(uint64_t *random, float *logits, int n)

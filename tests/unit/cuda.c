@@ -309,12 +309,14 @@ static void sample_some(int n_logits, int n_outputs, cudaStream_t stream)
     CLEANUP(freep) struct batch_output *outputs = xcalloc(n_outputs, sizeof *outputs);
     CLEANUP(freep) struct choice *choices = xcalloc(n_outputs, sizeof *choices);
     CLEANUP(freep) struct ref_candidate *scratch = xcalloc(n_choices, sizeof *scratch);
+    CLEANUP(freep) uint32_t *masks = xcalloc(n_outputs, bits_n_words(n_choices) * sizeof *masks);
     int32_t history[300];
     for (size_t i = 0; i < ARRAY_SIZE(history); i++)
         history[i] = (int32_t)random_below(&random, n_logits);
     for (int row = 0; row < n_outputs; row++) {
         outputs[row] =
-            (struct batch_output){row, random_sampling(&random), history, 300, 100, NULL};
+            (struct batch_output){row, random_sampling(&random), history, 300, .n_prompt = 100};
+        outputs[row].mask = random_mask(&random, masks + row * bits_n_words(n_choices), n_choices);
         outputs[row].score = row % 10 == 0 ? &history[row] : NULL;
         outputs[row].sampling.logprobs = row % 20 != 10;
         random_logits(&random, logits + row * n_logits, n_logits);
@@ -346,6 +348,7 @@ static void sample_some(int n_logits, int n_outputs, cudaStream_t stream)
         struct choice expected =
             ref_sample(&outputs[row], logits + row * n_logits, n_logits, n_choices, scratch);
         assert_true(!outputs[row].score || choices[row].token == expected.token);
+        assert_chose_fairly(&outputs[row], &choices[row], &expected);
         n_different += choices[row].token != expected.token;
         if (choices[row].token == expected.token)
             assert_true(fabsf(choices[row].logprob - expected.logprob) < 1e-4F);

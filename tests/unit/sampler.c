@@ -26,11 +26,14 @@ static void compare(const struct loops *loops)
         int32_t history[600];
         for (size_t i = 0; i < ARRAY_SIZE(history); i++)
             history[i] = (int32_t)random_below(&random, N_LOGITS);
-        struct batch_output output = {0, random_sampling(&random), history, 600, 200, NULL};
+        uint32_t mask[DIV_UP(N_CHOICES, BITS_PER_WORD)] = {0};
+        struct batch_output output = {0, random_sampling(&random), history, 600, .n_prompt = 200};
+        output.mask = random_mask(&random, mask, N_CHOICES);
 
         struct choice expected = ref_sample(&output, logits, N_LOGITS, N_CHOICES, scratch);
         struct choice got = sampler_choose(sampler, &output, logits);
         assert_in_range(got.token, 0, N_CHOICES - 1);
+        assert_chose_fairly(&output, &got, &expected);
         if (got.token == expected.token)
             assert_true(fabsf(got.logprob - expected.logprob) < 1e-4F);
         n_different += got.token != expected.token;

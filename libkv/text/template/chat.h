@@ -19,6 +19,7 @@ struct chat_input {
     struct json_object *messages; /* an array of objects with a role */
     struct json_object *tools;    /* an array, or NULL */
     enum think think;
+    bool uses_calls; /* Not for the template: see dialect_adapt. */
 };
 
 /*

@@ -1,0 +1,60 @@
+#include "daemon/demands.h"
+
+#include <errno.h>
+
+#include "base/random.h"
+#include "model/demand.h"
+#include "model/infill.h"
+
+/* The schema may come as JSON text, which no frame limits the depth of. */
+static int read_keys(const struct params *params, struct json_object **out, struct error *error)
+{
+    int r = params_json(params, PARAM_BIT(SCHEMA) | PARAM_BIT(CHOICE) | PARAM_BIT(TOOL_CHOICE), out,
+                        error);
+    struct json_object *text = json_get(*out, "schema"), *schema;
+    if (r < 0 || !json_object_is_type(text, json_type_string))
+        return r;
+    if ((r = json_parse(json_object_get_string(text), json_object_get_string_len(text), &schema,
+                        error)) < 0)
+        return error_wrap(error, r, "schema");
+    json_object_object_add(*out, "schema", schema);
+    return schema ? 0 : error_set(error, EINVAL, "schema: it must be an object, true or false");
+}
+
+int demands_prepare_reply(struct request *request, struct json_object *tools, uint64_t seed,
+                          struct error *error)
+{
+    const struct params *params = &request->params;
+    const struct model *model = request->served->model;
+    CLEANUP(json_object_putp) struct json_object *keys = NULL;
+    int r = read_keys(params, &keys, error);
+    if (r < 0)
+        return r;
+    const char *tool_name = json_get_string(json_get(keys, "tool_choice"), "name");
+    struct demand demand = {
+        .schema = json_get(keys, "schema"),
+        .choices = json_get(keys, "choice"),
+        .tools = tools,
+        .tool_choice =
+            tool_name ? TOOL_REQUIRED : params_choice(params, PARAM_TOOL_CHOICE, TOOL_UNREAD),
+        .tool_name = tool_name,
+        .one_call = tool_name || !params_flag(params, PARAM_PARALLEL_TOOL_CALLS, true),
+        .seed = random_at(seed, request->prepared.encoded.tokens.n),
+    };
+    struct reply_spec spec = {model->tokenizer, &model->config.end_tokens, &model->dialect.syntax,
+                              .start = request->prepared.encoded.start};
+    CLEANUP(buf_free) struct buf ignored = {0};
+    if ((r = demand_prepare(model, &demand, &spec, &ignored, error)) < 0)
+        return r;
+    if (ignored.size)
+        request_warn(request, "the tools' %s cannot be enforced", ignored.data);
+    params_stops(params, &spec.stops);
+    if (params->values[PARAM_SUFFIX] && !spec.guide &&
+        !params_flag(params, PARAM_IGNORE_EOS, false))
+        infill_add_ends(model, &spec.stop_tokens);
+
+    request->prepared.reply = reply_new(&spec);
+    return reply_outlook(request->prepared.reply) == GUIDE_STUCK
+               ? error_set(error, EINVAL, GUIDE_STUCK_MESSAGE)
+               : 0;
+}

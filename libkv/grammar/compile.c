@@ -1,0 +1,311 @@
+/*
+ * A rule stands for a set of schemas that must all hold. Each set is compiled once, which is what
+ * closes a recursive reference. An anyOf in a set splits it, into a set for each alternative.
+ */
+#include "grammar/compile.h"
+
+#include <errno.h>
+#include <math.h>
+
+#include "base/alloc.h"
+#include "grammar/schema.h"
+#include "grammar/validate.h"
+
+struct compiler {
+    struct grammar *grammar;
+    struct schemas all;
+    struct json_object *known; /* from the names of sets to their rules */
+    struct pending {
+        struct schemas set;
+        int32_t rule; /* an either, with no part yet */
+    } * pending;
+    size_t n_pending, capacity;
+    int64_t *work;
+};
+
+static bool is_spent(const struct compiler *c)
+{
+    return *c->work <= 0 || c->grammar->n_rules >= GRAMMAR_RULES_MAX;
+}
+
+/* Adds a schema and its conditions, in the order of their indices. */
+static void include(struct compiler *c, struct schemas *set, struct schema *schema)
+{
+    size_t place = set->n;
+    if (!schema || (*c->work -= 1 + (int64_t)set->n / 8) <= 0)
+        return;
+    while (place > 0 && set->items[place - 1]->index > schema->index)
+        place--;
+    if (place > 0 && set->items[place - 1] == schema)
+        return;
+    schemas_add(set, schema);
+    for (size_t i = set->n - 1; i > place; i--)
+        set->items[i] = set->items[i - 1];
+    set->items[place] = schema;
+    for (size_t i = 0; i < schema->all_of.n; i++)
+        include(c, set, schema->all_of.items[i]);
+}
+
+/* Takes over the set. */
+static int32_t rule_for(struct compiler *c, struct schemas set)
+{
+    CLEANUP(buf_free) struct buf name = {0};
+    for (size_t i = 0; i < set.n; i++)
+        buf_printf(&name, "%x ", set.items[i]->index);
+    *c->work -= 1 + (int64_t)set.n;
+    struct json_object *known = json_get(c->known, buf_string(&name));
+    if (known) {
+        free(set.items);
+        return json_object_get_int(known);
+    }
+    int32_t rule = grammar_add(c->grammar, (struct rule){.kind = RULE_EITHER});
+    json_object_object_add(c->known, buf_string(&name), json_object_new_int(rule));
+    GROW(c->pending, c->capacity, c->n_pending + 1);
+    c->pending[c->n_pending++] = (struct pending){set, rule};
+    return rule;
+}
+
+static void split(struct compiler *c, const struct schemas *set, const struct schema *fork,
+                  int32_t rule)
+{
+    for (size_t i = 0; i < fork->any_of.n && !is_spent(c); i++) {
+        struct schemas branch = {0};
+        for (size_t j = 0; j < set->n; j++)
+            if (set->items[j] != fork)
+                schemas_add(&branch, set->items[j]);
+        include(c, &branch, fork->any_of.items[i]);
+        grammar_add_part(c->grammar, rule, rule_for(c, branch));
+    }
+}
+
+/* Those of a list's values that satisfy the rest of the set. Its schemas' conditions are in it. */
+static int32_t compile_values(struct compiler *c, const struct schemas *set,
+                              const struct schema *list)
+{
+    int32_t menu = grammar_menu(c->grammar);
+    for (size_t i = 0; i < json_length(list->values) && !is_spent(c); i++) {
+        struct json_object *value = json_object_array_get_idx(list->values, i);
+        bool is_valid = true;
+        for (size_t j = 0; j < set->n && is_valid; j++) {
+            struct schema alone = *set->items[j];
+            alone.all_of.n = 0;
+            is_valid = set->items[j] == list || validate(&c->all, &alone, value, c->work);
+        }
+        CLEANUP(buf_free) struct buf text = {0};
+        json_spell(&text, value);
+        *c->work -= 4 + (int64_t)text.size / 4;
+        if (is_valid)
+            grammar_offer(c->grammar, menu, text.data, text.size, RULE_NONE);
+    }
+    return menu;
+}
+
+static void narrow(struct count_range *range, struct count_range other)
+{
+    *range = (struct count_range){MAX(range->min, other.min), MIN(range->max, other.max)};
+}
+
+/* Its types and limits. Of types that nothing decides, it takes those that keywords are about. */
+static struct schema merge(const struct schemas *set)
+{
+    struct schema all = {.types = TYPE_ANY,
+                         .minimum.value = -INFINITY,
+                         .maximum.value = INFINITY,
+                         .length.max = COUNT_ANY,
+                         .n_items.max = COUNT_ANY};
+    for (size_t i = 0; i < set->n; i++) {
+        const struct schema *schema = set->items[i];
+        all.types &= schema->types;
+        all.hinted_types |= schema->hinted_types;
+        schema_tighten(&all.minimum, schema->minimum, 1);
+        schema_tighten(&all.maximum, schema->maximum, -1);
+        narrow(&all.length, schema->length);
+        narrow(&all.n_items, schema->n_items);
+        all.prefix_items.n = MAX(all.prefix_items.n, schema->prefix_items.n);
+    }
+    if (all.types == TYPE_ANY && all.hinted_types)
+        all.types = all.hinted_types;
+    return all;
+}
+
+static int32_t nest(struct compiler *c, const char *open, int32_t inside, const char *close)
+{
+    int32_t rule = grammar_enclose(c->grammar, open, inside, close);
+    c->grammar->rules[rule].nests = true;
+    return rule;
+}
+
+static int32_t compile_array(struct compiler *c, const struct schemas *set,
+                             const struct schema *merged)
+{
+    int32_t items = grammar_repeat(c->grammar, ", ", merged->n_items.min, merged->n_items.max);
+    for (size_t index = 0; index <= merged->prefix_items.n; index++) {
+        struct schemas item = {0};
+        for (size_t i = 0; i < set->n && !is_spent(c); i++, --*c->work)
+            include(c, &item, schema_of_item(set->items[i], index));
+        grammar_add_part(c->grammar, items, rule_for(c, item));
+    }
+    return nest(c, "[", items, "]");
+}
+
+/* For a NULL name, that of a member which no schema names. */
+static int32_t rule_for_member(struct compiler *c, const struct schemas *set, const char *name)
+{
+    struct schemas member = {0};
+    for (size_t i = 0; i < set->n && !is_spent(c); i++, --*c->work)
+        include(c, &member,
+                name ? schema_of_property(&c->all, set->items[i], name)
+                     : set->items[i]->additional);
+    return rule_for(c, member);
+}
+
+/* From the names of an object's members, in order, to whether they are required. */
+static struct json_object *list_members(struct compiler *c, const struct schemas *set)
+{
+    struct json_object *members = json_object_new_object();
+    for (size_t i = 0; i < set->n; i++) {
+        if (!set->items[i]->properties)
+            continue;
+        json_object_object_foreach (set->items[i]->properties, name, index) {
+            json_object_object_add(members, name, json_object_new_boolean(!index));
+            --*c->work;
+        }
+    }
+    for (size_t i = 0; i < set->n; i++) {
+        struct json_object *required = set->items[i]->required;
+        for (size_t j = 0; j < json_length(required); j++, --*c->work)
+            json_object_object_add(members,
+                                   json_object_get_string(json_object_array_get_idx(required, j)),
+                                   json_object_new_boolean(true));
+    }
+    return members;
+}
+
+/* Place n follows member n - 1, and a member may be taken from any place after the last required.
+ */
+static int32_t compile_members(struct compiler *c, const struct schemas *set,
+                               struct json_object *members)
+{
+    int32_t walk = grammar_add(c->grammar, (struct rule){.kind = RULE_ENTRIES});
+    uint32_t index = 0, earliest = 0;
+    json_object_object_foreach (members, name, required) {
+        CLEANUP(buf_free) struct buf text = {0};
+        CLEANUP(json_object_putp) struct json_object *key = json_object_new_string(name);
+        buf_add_string(&text, ", ");
+        json_spell(&text, key);
+        buf_add_string(&text, ": ");
+        *c->work -= 16 + (int64_t)text.size / 2;
+        if (is_spent(c))
+            break;
+        struct entry entry = {.next = index + 1,
+                              .then = rule_for_member(c, set, name),
+                              .required = json_object_get_boolean(required)};
+        if (earliest == 0)
+            grammar_add_entry(c->grammar, walk, text.data + 2, text.size - 2, entry);
+        entry.from = MAX(earliest, 1);
+        entry.to = index++;
+        if (entry.from <= entry.to)
+            grammar_add_entry(c->grammar, walk, text.data, text.size, entry);
+        earliest = entry.required ? index : earliest;
+    }
+    c->grammar->rules[walk].min = earliest;
+    return walk;
+}
+
+static int32_t compile_any_members(struct compiler *c, const struct schemas *set)
+{
+    struct grammar *grammar = c->grammar;
+    int32_t member = grammar_enclose(
+        grammar, "", grammar_add(grammar, (struct rule){RULE_STRING, .max = COUNT_ANY}), ": ");
+    grammar_add_part(grammar, member, rule_for_member(c, set, NULL));
+    int32_t members = grammar_repeat(grammar, ", ", 0, COUNT_ANY);
+    grammar_add_part(grammar, members, member);
+    return members;
+}
+
+/* An empty `properties` means no members, unless `additionalProperties` is there to describe some.
+ */
+static int32_t compile_object(struct compiler *c, const struct schemas *set)
+{
+    CLEANUP(json_object_putp) struct json_object *members = list_members(c, set);
+    bool is_open = json_object_object_length(members) == 0;
+    for (size_t i = 0; i < set->n; i++)
+        is_open &= !set->items[i]->properties || set->items[i]->additional;
+    return nest(c, "{", is_open ? compile_any_members(c, set) : compile_members(c, set, members),
+                "}");
+}
+
+static void compile_types(struct compiler *c, const struct schemas *set, int32_t rule)
+{
+    struct grammar *grammar = c->grammar;
+    struct schema merged = merge(set);
+    if (merged.types & TYPE_OBJECT)
+        grammar_add_part(grammar, rule, compile_object(c, set));
+    if (merged.types & TYPE_ARRAY)
+        grammar_add_part(grammar, rule, compile_array(c, set, &merged));
+    if (merged.types & TYPE_STRING) {
+        struct rule string = {RULE_STRING, .min = merged.length.min, .max = merged.length.max};
+        grammar_add_part(grammar, rule, grammar_add(grammar, string));
+    }
+    if (merged.types & TYPE_NUMBER) {
+        struct rule number = {RULE_NUMBER,
+                              .numbers = number_range_new(merged.minimum, merged.maximum,
+                                                          merged.types & TYPE_FRACTION)};
+        grammar_add_part(grammar, rule, grammar_add(grammar, number));
+        *c->work -= 64;
+    }
+    if (merged.types & TYPE_BOOLEAN) {
+        int32_t menu = grammar_text(grammar, "true");
+        grammar_offer(grammar, menu, "false", sizeof "false" - 1, RULE_NONE);
+        grammar_add_part(grammar, rule, menu);
+    }
+    if (merged.types & TYPE_NULL)
+        grammar_add_part(grammar, rule, grammar_text(grammar, "null"));
+}
+
+static void compile_set(struct compiler *c, const struct schemas *set, int32_t rule)
+{
+    const struct schema *list = NULL, *fork = NULL;
+    for (size_t i = set->n; i-- > 0;) {
+        list = set->items[i]->values ? set->items[i] : list;
+        fork = set->items[i]->any_of.n ? set->items[i] : fork;
+    }
+    if (list)
+        grammar_add_part(c->grammar, rule, compile_values(c, set, list));
+    else if (fork)
+        split(c, set, fork, rule);
+    else
+        compile_types(c, set, rule);
+}
+
+int32_t compile_schema(struct grammar *grammar, struct json_object *json,
+                       struct compile_options options, struct error *error)
+{
+    struct compiler c = {grammar, .work = options.work};
+    int r = schemas_read(json, options.ignored, &c.all, error);
+    if (r < 0) {
+        schemas_free(&c.all);
+        return r;
+    }
+    struct schema object = merge(&(struct schemas){0});
+    object.index = (int)c.all.n;
+    object.types = TYPE_OBJECT;
+    struct schemas root = {0};
+    include(&c, &root, c.all.items[0]);
+    include(&c, &root, options.only_objects ? &object : NULL);
+
+    c.known = json_object_new_object();
+    int32_t rule = rule_for(&c, root);
+    for (size_t i = 0; i < c.n_pending; i++) {
+        struct pending next = c.pending[i];
+        if (!is_spent(&c))
+            compile_set(&c, &next.set, next.rule);
+        free(next.set.items);
+    }
+    free(c.pending);
+    json_object_put(c.known);
+    schemas_free(&c.all);
+    return is_spent(&c)
+               ? error_set(error, E2BIG, "it is too large, or its alternatives multiply too much")
+               : rule;
+}

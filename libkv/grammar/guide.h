@@ -1,0 +1,35 @@
+/* Keeps the mask of one reply: the tokens that may come next, mostly by a grammar. */
+#pragma once
+
+#include "base/buf.h"
+
+enum guide_outlook {
+    GUIDE_MOVED,
+    GUIDE_STEADY, /* The mask is as it was. */
+    GUIDE_DONE,   /* The text is whole, and nothing can follow. */
+    GUIDE_STUCK,  /* The vocabulary cannot spell what has to follow. */
+};
+
+#define GUIDE_STUCK_MESSAGE "the model has no token for a character that the reply needs"
+
+struct grammar;
+struct guide;
+struct lexicon;
+
+/* Takes over the grammar and borrows the lexicon. Without them, it can only forbid. */
+struct guide *guide_new(int n_tokens, const struct lexicon *lexicon, struct grammar *grammar);
+void guide_free(struct guide *guide);
+DEFINE_CLEANUP(struct guide *, guide_free)
+
+/* It stays at one address. */
+const uint32_t *guide_mask(const struct guide *guide);
+
+/* False if the text so far is not the start of one of the grammar's. */
+bool guide_read(struct guide *guide, const char *bytes, size_t size);
+
+/* These set the mask. Ids outside the vocabulary, such as -1, are passed over. */
+
+/* What the grammar allows, `extras`, and `ends` if its text is whole. `first` is the speller's. */
+enum guide_outlook guide_follow(struct guide *guide, bool first, const struct tokens *extras,
+                                const struct tokens *ends);
+enum guide_outlook guide_forbid(struct guide *guide, const struct tokens *tokens);

@@ -1,0 +1,397 @@
+#include "grammar/schema.h"
+
+#include <errno.h>
+#include <json-c/linkhash.h>
+#include <math.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "grammar/pointer.h"
+
+enum { SCHEMAS_MAX = 1 << 15, STEPS_MAX = 32, IGNORED_BYTES_MAX = 200 };
+
+struct reader {
+    struct json_object *root;
+    struct schemas *all;
+    struct lh_table *known; /* from JSON objects to their schemas */
+    struct buf *ignored;
+    struct error *error;
+
+    /* What is being read. */
+    struct schema *schema;
+    const char *keyword;
+    struct json_object *value;
+};
+
+void schemas_add(struct schemas *list, struct schema *schema)
+{
+    GROW(list->items, list->capacity, list->n + 1);
+    list->items[list->n++] = schema;
+}
+
+void schemas_free(struct schemas *all)
+{
+    for (size_t i = 0; i < all->n; i++) {
+        struct schema *schema = all->items[i];
+        json_object_put(schema->values);
+        json_object_put(schema->properties);
+        free(schema->prefix_items.items);
+        free(schema->all_of.items);
+        free(schema->any_of.items);
+        free(schema->place);
+        free(schema);
+    }
+    free(all->items);
+    *all = (struct schemas){0};
+}
+
+struct schema *schema_of_property(const struct schemas *all, const struct schema *schema,
+                                  const char *name)
+{
+    struct json_object *index = json_get(schema->properties, name);
+    return index ? all->items[json_object_get_int(index)] : schema->additional;
+}
+
+/* It allows anything. Takes over `place`. */
+static struct schema *schema_new(struct schemas *all, char *place)
+{
+    struct schema *schema = xmalloc(sizeof *schema);
+    *schema = (struct schema){
+        .index = (int)all->n,
+        .types = TYPE_ANY,
+        .minimum.value = -INFINITY,
+        .maximum.value = INFINITY,
+        .length.max = UINT32_MAX,
+        .n_items.max = UINT32_MAX,
+        .place = place,
+    };
+    schemas_add(all, schema);
+    return schema;
+}
+
+/* For a keyword that is kept apart, as one more condition. */
+static struct schema *add_condition(struct reader *r)
+{
+    struct schema *condition = schema_new(r->all, xstrdup(r->schema->place));
+    schemas_add(&r->schema->all_of, condition);
+    return condition;
+}
+
+static int refuse(const struct reader *r, const char *problem)
+{
+    return error_set(r->error, EINVAL, "'%.64s' at %s %s", r->keyword, r->schema->place, problem);
+}
+
+#define REQUIRE(r, condition, what) ((condition) ? 0 : refuse(r, "must be " what))
+
+/* Its keywords are read later, so a long chain of references takes no stack. Takes over `place`. */
+static int find(struct reader *r, struct json_object *json, char *place, struct schema **out)
+{
+    CLEANUP(freep) char *owned = place;
+    if (!json_object_is_type(json, json_type_object) &&
+        !json_object_is_type(json, json_type_boolean))
+        return error_set(r->error, EINVAL, "%s must be a schema: an object, true or false", place);
+    if (r->all->n >= SCHEMAS_MAX)
+        return error_set(r->error, E2BIG, "it has over %d parts", SCHEMAS_MAX);
+    void *known;
+    if (lh_table_lookup_ex(r->known, json, &known)) {
+        *out = known;
+        return 0;
+    }
+    *out = schema_new(r->all, TAKE(owned));
+    (*out)->source = json;
+    lh_table_insert(r->known, json, *out);
+    return 0;
+}
+
+static int read_one(struct reader *r, struct schema **out)
+{
+    return find(r, r->value, xasprintf("%.200s/%s", r->schema->place, r->keyword), out);
+}
+
+static int read_list(struct reader *r, struct schemas *out)
+{
+    int result = REQUIRE(r, json_length(r->value) > 0, "an array of schemas");
+    for (size_t i = 0; result >= 0 && i < json_length(r->value); i++) {
+        struct schema *schema;
+        char *place = xasprintf("%.200s/%s/%zu", r->schema->place, r->keyword, i);
+        if ((result = find(r, json_object_array_get_idx(r->value, i), place, &schema)) >= 0)
+            schemas_add(out, schema);
+    }
+    return result;
+}
+
+static int read_type(struct reader *r)
+{
+    static const struct {
+        const char *name;
+        unsigned types;
+    } names[] = {{"null", TYPE_NULL},     {"boolean", TYPE_BOOLEAN}, {"integer", TYPE_INTEGER},
+                 {"number", TYPE_NUMBER}, {"string", TYPE_STRING},   {"array", TYPE_ARRAY},
+                 {"object", TYPE_OBJECT}};
+    size_t n = json_length(r->value);
+    r->schema->types = 0;
+    for (size_t i = 0; i < MAX(n, 1); i++) {
+        struct json_object *name = n ? json_object_array_get_idx(r->value, i) : r->value;
+        size_t known = 0;
+        while (known < ARRAY_SIZE(names) &&
+               strcmp(json_object_get_string(name) ?: "", names[known].name) != 0)
+            known++;
+        if (known == ARRAY_SIZE(names))
+            return refuse(r, "must name null, boolean, integer, number, string, array or object");
+        r->schema->types |= names[known].types;
+    }
+    return 0;
+}
+
+/* json-c takes NaN, and clamps an integer that is too long. */
+static bool is_exact(struct json_object *value)
+{
+    if (json_is_number(value))
+        return isfinite(json_number(value)) && json_number(value) != INT64_MIN &&
+               json_number(value) != UINT64_MAX;
+    bool exact = true;
+    for (size_t i = 0; i < json_length(value); i++)
+        exact &= is_exact(json_object_array_get_idx(value, i));
+    if (json_object_is_type(value, json_type_object)) {
+        json_object_object_foreach (value, key, member)
+            exact &= key && is_exact(member);
+    }
+    return exact;
+}
+
+#define INEXACT "holds a number that is not finite, or an integer of over 64 bits"
+
+static int read_enum(struct reader *r)
+{
+    if (!json_object_is_type(r->value, json_type_array))
+        return refuse(r, "must be an array");
+    add_condition(r)->values = json_object_get(r->value);
+    return is_exact(r->value) ? 0 : refuse(r, INEXACT);
+}
+
+static int read_const(struct reader *r)
+{
+    struct json_object *values = add_condition(r)->values = json_object_new_array();
+    json_object_array_add(values, json_object_get(r->value));
+    return is_exact(r->value) ? 0 : refuse(r, INEXACT);
+}
+
+void schema_tighten(struct bound *bound, struct bound other, int sign)
+{
+    if (sign * other.value > sign * bound->value ||
+        (other.value == bound->value && other.exclusive))
+        *bound = other;
+}
+
+static int read_bound(struct reader *r)
+{
+    if (!json_is_number(r->value) || isnan(json_number(r->value)))
+        return refuse(r, "must be a number");
+    int sign = strstr(r->keyword, "inimum") ? 1 : -1;
+    struct bound bound = {json_number(r->value), r->keyword[0] == 'e'};
+    if (sign * bound.value > 0 && !is_exact(r->value)) /* The other way, clamping only narrows. */
+        return refuse(r, INEXACT);
+    schema_tighten(sign > 0 ? &r->schema->minimum : &r->schema->maximum, bound, sign);
+    return 0;
+}
+
+static int read_count(struct reader *r)
+{
+    long double count = json_number(r->value);
+    if (!json_is_number(r->value) || count < 0 || count != floorl(count))
+        return refuse(r, "must be a whole number from 0");
+    struct count_range *range =
+        strstr(r->keyword, "Length") ? &r->schema->length : &r->schema->n_items;
+    *(r->keyword[1] == 'i' ? &range->min : &range->max) = (uint32_t)fminl(count, UINT32_MAX);
+    return 0;
+}
+
+static int read_items(struct reader *r)
+{
+    if (json_object_is_type(r->value, json_type_array))
+        return refuse(r, "must be one schema; give a schema for each position as prefixItems");
+    return read_one(r, &r->schema->items);
+}
+
+static int read_prefix_items(struct reader *r)
+{
+    return read_list(r, &r->schema->prefix_items);
+}
+
+static int read_properties(struct reader *r)
+{
+    if (!json_object_is_type(r->value, json_type_object))
+        return refuse(r, "must be an object");
+    r->schema->properties = json_object_new_object();
+    json_object_object_foreach (r->value, name, json) {
+        struct schema *schema;
+        int result =
+            find(r, json, xasprintf("%.200s/properties/%.64s", r->schema->place, name), &schema);
+        if (result < 0)
+            return result;
+        json_object_object_add(r->schema->properties, name, json_object_new_int(schema->index));
+    }
+    return 0;
+}
+
+static int read_required(struct reader *r)
+{
+    bool are_names = json_object_is_type(r->value, json_type_array);
+    for (size_t i = 0; i < json_length(r->value); i++) {
+        struct json_object *name = json_object_array_get_idx(r->value, i);
+        are_names &=
+            json_object_is_type(name, json_type_string) &&
+            strlen(json_object_get_string(name)) == (size_t)json_object_get_string_len(name);
+    }
+    r->schema->required = r->value;
+    return REQUIRE(r, are_names, "an array of names");
+}
+
+static int read_additional(struct reader *r)
+{
+    return read_one(r, &r->schema->additional);
+}
+
+static int read_all_of(struct reader *r)
+{
+    return read_list(r, &r->schema->all_of);
+}
+
+static int read_any_of(struct reader *r)
+{
+    return json_length(r->value) == 1 ? read_all_of(r) : read_list(r, &add_condition(r)->any_of);
+}
+
+static int read_reference(struct reader *r)
+{
+    const char *reference = json_get_string(r->schema->source, r->keyword);
+    struct json_object *target;
+    struct schema *schema;
+    if (!reference || !pointer_resolve(r->root, reference, &target))
+        return refuse(r, "must point to a part of this schema, as \"#/$defs/NAME\" does");
+    int result = find(r, target, xasprintf("%.200s", reference), &schema);
+    if (result >= 0)
+        schemas_add(&r->schema->all_of, schema);
+    return result;
+}
+
+static const struct keyword {
+    const char *name;
+    int (*read)(struct reader *r);
+    unsigned types;
+} keywords[] = {
+    {"type", .read = read_type},
+    {"enum", .read = read_enum},
+    {"const", .read = read_const},
+    {"minimum", read_bound, TYPE_NUMBER},
+    {"maximum", read_bound, TYPE_NUMBER},
+    {"exclusiveMinimum", read_bound, TYPE_NUMBER},
+    {"exclusiveMaximum", read_bound, TYPE_NUMBER},
+    {"minLength", read_count, TYPE_STRING},
+    {"maxLength", read_count, TYPE_STRING},
+    {"minItems", read_count, TYPE_ARRAY},
+    {"maxItems", read_count, TYPE_ARRAY},
+    {"items", read_items, TYPE_ARRAY},
+    {"prefixItems", read_prefix_items, TYPE_ARRAY},
+    {"properties", read_properties, TYPE_OBJECT},
+    {"required", read_required, TYPE_OBJECT},
+    {"additionalProperties", read_additional, TYPE_OBJECT},
+    {"allOf", .read = read_all_of},
+    {"anyOf", .read = read_any_of},
+    {"$ref", .read = read_reference},
+};
+
+/* Whether the keyword, with this value, rules nothing out. */
+static bool is_harmless(const struct reader *r)
+{
+    static const char *const annotations[] = {
+        "$schema", "$comment", "$defs",      "definitions", "title",     "description",
+        "default", "examples", "deprecated", "readOnly",    "writeOnly", "nullable"};
+    for (size_t i = 0; i < ARRAY_SIZE(annotations); i++)
+        if (strcmp(r->keyword, annotations[i]) == 0)
+            return true;
+    if (strcmp(r->keyword, "$id") == 0) /* Any other would change what references mean. */
+        return r->schema->source == r->root || *(json_object_get_string(r->value) ?: "") == '#';
+    if (strcmp(r->keyword, "uniqueItems") == 0)
+        return !json_get_bool(r->schema->source, r->keyword, true);
+    if (strcmp(r->keyword, "propertyNames") == 0)
+        return strcmp(json_get_string(r->value, "type") ?: "", "string") == 0 &&
+               json_object_object_length(r->value) == 1;
+    return strncmp(r->keyword, "x-", 2) == 0;
+}
+
+static int read_keyword(struct reader *r)
+{
+    for (const struct keyword *it = keywords; it < keywords + ARRAY_SIZE(keywords); it++) {
+        if (strcmp(r->keyword, it->name) == 0) {
+            r->schema->hinted_types |= it->types;
+            return it->read(r);
+        }
+    }
+    if (is_harmless(r))
+        return 0;
+    bool is_one_of = strcmp(r->keyword, "oneOf") == 0;
+    if (!r->ignored)
+        return refuse(r, is_one_of
+                             ? "cannot be enforced; anyOf can"
+                             : "cannot be enforced; see the keywords in kvserved-protocol(7)");
+    CLEANUP(freep) char *name = xasprintf("'%.64s'", r->keyword);
+    if (r->ignored->size < IGNORED_BYTES_MAX && !strstr(buf_string(r->ignored), name))
+        buf_printf(r->ignored, "%s%s", r->ignored->size ? ", " : "", name);
+    return is_one_of ? read_any_of(r) : 0;
+}
+
+static int read_schema(struct reader *r)
+{
+    struct json_object *source = r->schema->source;
+    if (json_object_is_type(source, json_type_boolean))
+        r->schema->types = json_object_get_boolean(source) ? TYPE_ANY : 0;
+    if (!json_object_is_type(source, json_type_object))
+        return 0;
+    json_object_object_foreach (source, keyword, value) {
+        r->keyword = keyword;
+        r->value = value;
+        int result = read_keyword(r);
+        if (result < 0)
+            return result;
+    }
+    return 0;
+}
+
+/* False if a chain of conditions on one value is longer than `n_left`, as a cycle is. */
+static bool count_steps(struct schema *schema, int n_left)
+{
+    if (schema->n_steps > 0 || n_left == 0)
+        return schema->n_steps > 0 && schema->n_steps <= n_left;
+    int n_steps = 0;
+    const struct schemas *lists[] = {&schema->all_of, &schema->any_of};
+    for (size_t list = 0; list < ARRAY_SIZE(lists); list++) {
+        for (size_t i = 0; i < lists[list]->n; i++) {
+            if (!count_steps(lists[list]->items[i], n_left - 1))
+                return false;
+            n_steps = MAX(n_steps, lists[list]->items[i]->n_steps);
+        }
+    }
+    schema->n_steps = n_steps + 1;
+    return true;
+}
+
+int schemas_read(struct json_object *json, struct buf *ignored, struct schemas *out,
+                 struct error *error)
+{
+    struct reader r = {json, out, lh_kptr_table_new(16, NULL), ignored, .error = error};
+    int result = find(&r, json, xstrdup("#"), &r.schema);
+    for (size_t i = 0; result >= 0 && i < out->n; i++) {
+        r.schema = out->items[i];
+        result = read_schema(&r);
+    }
+    lh_table_free(r.known);
+    for (size_t i = 0; result >= 0 && i < out->n; i++)
+        if (!count_steps(out->items[i], STEPS_MAX))
+            return error_set(error, EINVAL,
+                             "'$ref', 'allOf' and 'anyOf' at %s go in a circle, or over %d deep, "
+                             "with no array or object between",
+                             out->items[i]->place, STEPS_MAX);
+    return result;
+}

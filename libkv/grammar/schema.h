@@ -1,0 +1,68 @@
+/* A JSON Schema (2020-12) with its keywords checked and its references resolved. */
+#pragma once
+
+#include "base/buf.h"
+#include "base/json.h"
+#include "grammar/number.h"
+
+enum {
+    TYPE_NULL = 1,
+    TYPE_BOOLEAN = 2,
+    TYPE_INTEGER = 4,
+    TYPE_FRACTION = 8, /* any other number */
+    TYPE_NUMBER = TYPE_INTEGER | TYPE_FRACTION,
+    TYPE_STRING = 16,
+    TYPE_ARRAY = 32,
+    TYPE_OBJECT = 64,
+    TYPE_ANY = 127,
+};
+
+struct schemas {
+    struct schema **items;
+    size_t n, capacity;
+};
+
+struct count_range {
+    uint32_t min, max;
+};
+
+/* All of its fields hold at once. One that has `any_of` has nothing else. */
+struct schema {
+    int index;
+    unsigned types;
+    unsigned hinted_types;      /* those that its other keywords are about */
+    struct json_object *values; /* an array of all that it allows, or NULL */
+    struct bound minimum, maximum;
+    struct count_range length, n_items;
+    struct schemas prefix_items, all_of, any_of;
+    struct schema *items, *additional; /* NULL allows anything */
+    struct json_object *properties;    /* from names to indices; or NULL */
+    struct json_object *required;      /* an array of names, or NULL */
+
+    /* For reading. */
+    struct json_object *source;
+    char *place;
+    int n_steps; /* the longest chain of all_of and any_of from it, once that is known */
+};
+
+/*
+ * Gives the root and all that it leads to, by index, which borrow from `json`. A keyword that
+ * cannot be enforced is -EINVAL; or, given `ignored`, is named there and skipped.
+ */
+int schemas_read(struct json_object *json, struct buf *ignored, struct schemas *out,
+                 struct error *error);
+void schemas_free(struct schemas *all);
+
+void schemas_add(struct schemas *list, struct schema *schema);
+
+/* Keeps the stricter of two bounds. `sign` is 1 for lower ones and -1 for upper ones. */
+void schema_tighten(struct bound *bound, struct bound other, int sign);
+
+/* The schemas that apply to one member; NULL where anything will do. */
+struct schema *schema_of_property(const struct schemas *all, const struct schema *schema,
+                                  const char *name);
+
+static inline struct schema *schema_of_item(const struct schema *schema, size_t index)
+{
+    return index < schema->prefix_items.n ? schema->prefix_items.items[index] : schema->items;
+}

@@ -1,0 +1,154 @@
+#include "model/demand.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "grammar/compile.h"
+#include "model/tools.h"
+
+struct builder {
+    struct grammar *grammar;
+    const struct call_syntax *syntax;
+    const struct demand *demand;
+    struct buf *ignored;
+    int64_t work;
+    struct error *error;
+};
+
+static bool is_strict(struct json_object *tool)
+{
+    return json_get_bool(tools_function(tool), "strict", false);
+}
+
+static bool has_strict(struct json_object *tools)
+{
+    for (size_t i = 0; i < json_length(tools); i++)
+        if (is_strict(json_object_array_get_idx(tools, i)))
+            return true;
+    return false;
+}
+
+static int offer_tool(struct builder *b, int32_t menu, struct json_object *tool)
+{
+    CLEANUP(json_object_putp) struct json_object *none = json_tokener_parse("{\"properties\": {}}");
+    struct json_object *function = tools_function(tool);
+    struct compile_options options = {true, is_strict(tool) ? NULL : b->ignored, &b->work};
+    int32_t arguments =
+        compile_schema(b->grammar, json_get(function, "parameters") ?: none, options, b->error);
+    if (arguments < 0)
+        return error_wrap(b->error, arguments, "the parameters of '%.64s'", tools_name(tool));
+
+    CLEANUP(buf_free) struct buf head = {0};
+    buf_add_string(&head, "{\"name\": ");
+    json_spell(&head, json_get(function, "name"));
+    buf_printf(&head, ", \"%s\": ", b->syntax->form == CALL_LLAMA ? "parameters" : "arguments");
+    grammar_offer(b->grammar, menu, head.data, head.size, arguments);
+    return 0;
+}
+
+/* As templates lay calls out, so that one which comes back is in the cache. */
+static int32_t lay_out_calls(struct builder *b, int32_t call)
+{
+    const struct call_syntax *syntax = b->syntax;
+    bool is_list = syntax->form == CALL_MISTRAL;
+    CLEANUP(freep)
+    char *open = xasprintf("%s%s%s", call_tag(syntax, TAG_OPEN), syntax->gap, is_list ? "[" : "");
+    CLEANUP(freep) char *close = xasprintf("%s%s", syntax->gap, call_tag(syntax, TAG_CLOSE));
+    const char *separator = is_list ? ", " : syntax->form == CALL_LLAMA ? "; " : "\n";
+    int32_t calls = grammar_repeat(b->grammar, separator, 1, b->demand->one_call ? 1 : COUNT_ANY);
+    grammar_add_part(b->grammar, calls,
+                     is_list ? call : grammar_enclose(b->grammar, open, call, close));
+    return is_list ? grammar_enclose(b->grammar, open, calls, "]") : calls;
+}
+
+static int32_t compile_calls(struct builder *b)
+{
+    const struct demand *demand = b->demand;
+    int32_t menu = grammar_menu(b->grammar);
+    for (size_t i = 0; i < json_length(demand->tools); i++) {
+        struct json_object *tool = json_object_array_get_idx(demand->tools, i);
+        int r = !demand->tool_name || strcmp(demand->tool_name, tools_name(tool)) == 0
+                    ? offer_tool(b, menu, tool)
+                    : 0;
+        if (r < 0)
+            return r;
+    }
+    return lay_out_calls(b, grammar_enclose(b->grammar, "", menu, "}"));
+}
+
+static int32_t compile_answer(struct builder *b)
+{
+    if (b->demand->schema) {
+        struct compile_options options = {.work = &b->work};
+        int32_t rule = compile_schema(b->grammar, b->demand->schema, options, b->error);
+        return rule < 0 ? error_wrap(b->error, rule, "schema") : rule;
+    }
+    int32_t menu = grammar_menu(b->grammar);
+    for (size_t i = 0; i < json_length(b->demand->choices); i++) {
+        struct json_object *choice = json_object_array_get_idx(b->demand->choices, i);
+        grammar_offer(b->grammar, menu, json_object_get_string(choice),
+                      json_object_get_string_len(choice), RULE_NONE);
+    }
+    return menu;
+}
+
+static int compile_all(struct builder *b, bool with_answer, bool with_calls)
+{
+    int32_t root = grammar_add(b->grammar, (struct rule){.kind = RULE_EITHER});
+    int32_t (*const parts[])(struct builder *) = {with_answer ? compile_answer : NULL,
+                                                  with_calls ? compile_calls : NULL};
+    for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
+        int32_t part = parts[i] ? parts[i](b) : 0;
+        if (part < 0)
+            return part;
+        if (parts[i])
+            grammar_add_part(b->grammar, root, part);
+    }
+    int r = grammar_finish(b->grammar, root, b->error);
+    return r < 0 ? error_wrap(b->error, r, "%s", with_answer ? "schema" : "the tools' parameters")
+                 : 0;
+}
+
+static struct call_reader *reader_for(const struct model *model, const struct demand *demand,
+                                      bool only_at_start)
+{
+    struct call_rules rules = {model->dialect.syntax, json_object_new_object(), only_at_start,
+                               demand->one_call, demand->seed};
+    for (size_t i = 0; i < json_length(demand->tools); i++)
+        json_object_object_add(rules.names, tools_name(json_object_array_get_idx(demand->tools, i)),
+                               NULL);
+    return call_reader_new(&rules);
+}
+
+int demand_prepare(const struct model *model, const struct demand *demand, struct reply_spec *spec,
+                   struct buf *ignored, struct error *error)
+{
+    bool has_tools = json_length(demand->tools) > 0,
+         must_call = demand->tool_choice == TOOL_REQUIRED;
+    if (demand->tool_name && !tools_find(demand->tools, demand->tool_name))
+        return error_set(error, EINVAL, "tool_choice names '%.64s', which is not among the tools",
+                         demand->tool_name);
+    if (must_call && !has_tools)
+        return error_set(error, EINVAL, "tool_choice requires a call, and there are no tools");
+
+    bool may_call = must_call || (has_tools && demand->tool_choice == TOOL_AUTO);
+    bool has_form = !must_call && (demand->schema || demand->choices);
+    int n_tokens = model_n_choices(model);
+    if (must_call || has_form || (may_call && has_strict(demand->tools))) {
+        CLEANUP(grammar_freep) struct grammar *grammar = grammar_new();
+        struct builder builder = {grammar, &model->dialect.syntax, demand,
+                                  ignored, COMPILE_WORK,           error};
+        int r = compile_all(&builder, has_form, may_call);
+        if (r < 0)
+            return r;
+        spec->guide = guide_new(n_tokens, model_lexicon(model), TAKE(grammar));
+        spec->guidance = must_call || has_form ? GUIDE_ANSWER : GUIDE_CALLS;
+    } else if (demand->tool_choice == TOOL_NONE && model->dialect.syntax.tokens[TAG_OPEN] >= 0) {
+        spec->guide = guide_new(n_tokens, NULL, NULL);
+        spec->guidance = GUIDE_NO_CALLS;
+    }
+    if (may_call)
+        spec->calls = reader_for(model, demand, has_form);
+    return 0;
+}

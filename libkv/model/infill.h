@@ -1,0 +1,11 @@
+/* Fill-in-the-middle: a prompt of the model's own control tokens around texts that stay text. */
+#pragma once
+
+#include "model/input.h"
+
+/* As input_encode, for an input with a suffix, but that its size is not checked. */
+int infill_encode(const struct model *model, const struct input *input, struct encoded *out,
+                  struct error *error);
+
+/* Appends the tokens that end a middle, other than the model's usual ones. */
+void infill_add_ends(const struct model *model, struct tokens *out);

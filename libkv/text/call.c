@@ -1,0 +1,68 @@
+#include "text/call.h"
+
+#include "base/alloc.h"
+
+struct call_id call_id_from(uint64_t number)
+{
+    static const char digits[] = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+    struct call_id id = {0};
+    for (int i = 0; i < CALL_ID_SIZE; i++, number /= sizeof digits - 1)
+        id.text[i] = digits[number % (sizeof digits - 1)];
+    return id;
+}
+
+void calls_free(struct calls *calls)
+{
+    for (size_t i = 0; i < calls->n; i++) {
+        free(calls->items[i].name);
+        buf_free(&calls->items[i].arguments);
+    }
+    free(calls->items);
+    *calls = (struct calls){0};
+}
+
+struct call *calls_at(struct calls *calls, int index)
+{
+    if (calls->n == 0 || calls->items[calls->n - 1].index != index) {
+        GROW(calls->items, calls->capacity, calls->n + 1);
+        calls->items[calls->n++] = (struct call){.index = index};
+    }
+    return &calls->items[calls->n - 1];
+}
+
+void calls_append(struct calls *calls, const struct calls *pieces)
+{
+    for (size_t i = 0; i < pieces->n; i++) {
+        const struct call *piece = &pieces->items[i];
+        struct call *call = calls_at(calls, piece->index);
+        if (piece->name) {
+            call->id = piece->id;
+            call->name = xstrdup(piece->name);
+        }
+        buf_add(&call->arguments, piece->arguments.data, piece->arguments.size);
+    }
+}
+
+const char *call_tag_spelling(enum call_form form, int tag)
+{
+    static const char *const spellings[][N_TAGS] = {
+        [CALL_HERMES] = {"<tool_call>", "</tool_call>"},
+        [CALL_LLAMA] = {"", ""},
+        [CALL_MISTRAL] = {"[TOOL_CALLS]", ""},
+    };
+    return spellings[form][tag];
+}
+
+const char *call_tag(const struct call_syntax *syntax, int tag)
+{
+    static const char marks[N_TAGS][2] = {CALL_OPEN_MARK, CALL_CLOSE_MARK};
+    return syntax->tokens[tag] >= 0 ? marks[tag] : call_tag_spelling(syntax->form, tag);
+}
+
+const char *call_mark(const struct call_syntax *syntax, int32_t token)
+{
+    for (int tag = 0; tag < N_TAGS; tag++)
+        if (token == syntax->tokens[tag])
+            return call_tag(syntax, tag);
+    return NULL;
+}

@@ -1,0 +1,333 @@
+#include "text/call_reader.h"
+
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/random.h"
+
+#define BLANKS " \t\r\n"
+
+enum state {
+    IN_TEXT,
+    IN_GROUP, /* after an opening tag, and between its calls */
+    IN_OBJECT,
+    IN_PLAIN, /* text in which no call can start */
+    DONE,
+};
+
+/* One JSON object, of which only the outermost members are told apart. Offsets are in `held`. */
+struct object {
+    int depth;
+    bool in_string, escaped;
+    enum { KEY_PENDING, KEY_NAME, KEY_ARGUMENTS, KEY_OTHER } key;
+    size_t start; /* of the key or the value */
+    bool has_value, has_begun, streams;
+    char *name;
+    struct buf arguments; /* that could not be streamed */
+};
+
+struct call_reader {
+    struct call_rules rules;
+    const char *tags[N_TAGS];
+    enum state state;
+    struct buf unread; /* It may be the start of a tag. */
+    struct buf held;   /* It is text, unless a call follows. */
+    struct object object;
+    int n_calls;
+    bool has_text, group_has_call;
+
+    struct buf *text; /* during call_reader_add */
+    struct calls *pieces;
+};
+
+struct call_reader *call_reader_new(const struct call_rules *rules)
+{
+    struct call_reader reader = {
+        .rules = *rules,
+        .tags = {call_tag(&rules->syntax, TAG_OPEN), call_tag(&rules->syntax, TAG_CLOSE)},
+        .state = rules->syntax.form == CALL_LLAMA ? IN_GROUP : IN_TEXT,
+    };
+    reader.rules.only_at_start |= rules->syntax.form == CALL_LLAMA;
+    return xmemdup(&reader, sizeof reader);
+}
+
+static void object_free(struct object *object)
+{
+    free(object->name);
+    buf_free(&object->arguments);
+    *object = (struct object){0};
+}
+
+void call_reader_free(struct call_reader *reader)
+{
+    if (!reader)
+        return;
+    json_object_put(reader->rules.names);
+    buf_free(&reader->unread);
+    buf_free(&reader->held);
+    object_free(&reader->object);
+    free(reader);
+}
+
+static bool is_among(char byte, const char *set)
+{
+    return byte && strchr(set, byte);
+}
+
+/* Marks are spelt out again. */
+static void spell(const struct call_reader *r, const char *bytes, size_t size, struct buf *out)
+{
+    for (size_t i = 0; i < size; i++)
+        if (is_among(bytes[i], CALL_OPEN_MARK CALL_CLOSE_MARK))
+            buf_add_string(out,
+                           call_tag_spelling(r->rules.syntax.form,
+                                             bytes[i] == *CALL_OPEN_MARK ? TAG_OPEN : TAG_CLOSE));
+        else
+            buf_add(out, &bytes[i], 1);
+}
+
+static void release(struct call_reader *r)
+{
+    const char *held = buf_string(&r->held);
+    size_t start = r->n_calls > 0 && !r->has_text ? strspn(held, BLANKS) : 0;
+    spell(r, held + start, r->held.size - start, r->text);
+    r->has_text |= r->held.size > start;
+    buf_truncate(&r->held, 0);
+}
+
+/* What is held has turned out to be text. */
+static void give_up(struct call_reader *r)
+{
+    release(r);
+    r->state = r->rules.only_at_start ? IN_PLAIN : IN_TEXT;
+}
+
+static struct buf *arguments_out(struct call_reader *r)
+{
+    return &calls_at(r->pieces, r->n_calls - 1)->arguments;
+}
+
+static void begin_call(struct call_reader *r)
+{
+    struct call *call = calls_at(r->pieces, r->n_calls);
+    call->id = call_id_from(random_at(r->rules.seed, r->n_calls++));
+    call->name = xstrdup(r->object.name);
+    r->object.has_begun = r->group_has_call = true;
+}
+
+static void end_object(struct call_reader *r)
+{
+    struct object *object = &r->object;
+    if (object->name && !object->has_begun) {
+        begin_call(r);
+        buf_add_string(arguments_out(r), object->arguments.size ? object->arguments.data : "{}");
+    }
+    if (object->has_begun) {
+        buf_truncate(&r->held, 0);
+        r->state = r->rules.only_one ? DONE : IN_GROUP;
+    } else {
+        give_up(r);
+    }
+    object_free(object);
+}
+
+static void drop_object(struct call_reader *r)
+{
+    free(TAKE(r->object.name));
+    end_object(r);
+}
+
+/* The key or the value that ends here, without blanks. If it is a JSON string, gives its text. */
+static bool read_part(const struct call_reader *r, size_t end, struct buf *out)
+{
+    const char *held = r->held.data;
+    size_t start = r->object.start;
+    while (start < end && is_among(held[start], BLANKS))
+        start++;
+    while (start < end && is_among(held[end - 1], BLANKS))
+        end--;
+    spell(r, held + start, end - start, out);
+    CLEANUP(json_object_putp) struct json_object *json = NULL;
+    if (*buf_string(out) != '"' || json_parse(out->data, out->size, &json, &(struct error){0}) < 0)
+        return false;
+    buf_truncate(out, 0);
+    buf_add_string(out, json_object_get_string(json));
+    return true;
+}
+
+/* Without tags, only a tool's name sets a call apart from any other JSON. */
+static bool is_wary(const struct call_reader *r)
+{
+    return !*r->tags[TAG_OPEN] && !r->object.name;
+}
+
+static void end_key(struct call_reader *r, size_t end)
+{
+    CLEANUP(buf_free) struct buf text = {0};
+    const char *key = read_part(r, end, &text) ? buf_string(&text) : "";
+    r->object.key = strcmp(key, "name") == 0 ? KEY_NAME
+                    : strcmp(key, "arguments") == 0 || strcmp(key, "parameters") == 0
+                        ? KEY_ARGUMENTS
+                        : KEY_OTHER;
+    if (r->object.key == KEY_OTHER && is_wary(r) && strcmp(key, "type") != 0)
+        drop_object(r);
+}
+
+static void end_value(struct call_reader *r, size_t end)
+{
+    struct object *object = &r->object;
+    CLEANUP(buf_free) struct buf text = {0};
+    if (object->key == KEY_ARGUMENTS && !object->has_begun) {
+        buf_truncate(&object->arguments, 0);
+        read_part(r, end, &object->arguments);
+    } else if (object->key == KEY_NAME && !object->name) {
+        if (!read_part(r, end, &text) || text.size == 0 ||
+            (is_wary(r) && !json_object_object_get_ex(r->rules.names, text.data, NULL))) {
+            drop_object(r);
+            return;
+        }
+        object->name = TAKE(text.data);
+    }
+    object->key = KEY_PENDING;
+    object->has_value = false;
+}
+
+/* A byte of the object's own, outside any string or inner value. It is the last that is held. */
+static void read_outermost(struct call_reader *r, char byte)
+{
+    struct object *object = &r->object;
+    bool ends_key = byte == ':' && object->key == KEY_PENDING;
+    if (ends_key || is_among(byte, ",}]")) {
+        (ends_key ? end_key : end_value)(r, r->held.size - 1);
+        object->start = r->held.size;
+    } else if (object->key != KEY_PENDING && !object->has_value && !is_among(byte, BLANKS)) {
+        object->has_value = true;
+        object->streams =
+            byte == '{' && object->key == KEY_ARGUMENTS && object->name && !object->has_begun;
+        if (object->streams)
+            begin_call(r);
+    }
+}
+
+static void read_object(struct call_reader *r, char byte)
+{
+    struct object *object = &r->object;
+    buf_add(&r->held, &byte, 1);
+    if (object->depth == 1 && !object->in_string)
+        read_outermost(r, byte);
+    if (r->state != IN_OBJECT)
+        return;
+    if (object->streams)
+        spell(r, &byte, 1, arguments_out(r));
+
+    if (object->in_string) {
+        object->in_string = object->escaped || byte != '"';
+        object->escaped = !object->escaped && byte == '\\';
+    } else {
+        object->in_string = byte == '"';
+        object->depth += is_among(byte, "{[") - is_among(byte, "}]");
+        object->streams &= object->depth > 1;
+    }
+    if (object->depth == 0)
+        end_object(r);
+}
+
+static void read_tag(struct call_reader *r, int tag)
+{
+    if (r->state == IN_OBJECT) { /* It lacks a closing brace. */
+        end_value(r, r->held.size);
+        if (r->state == IN_OBJECT)
+            end_object(r);
+    }
+    if (r->state == DONE)
+        return;
+    if (r->state == IN_GROUP && r->group_has_call) {
+        buf_truncate(&r->held, 0);
+        r->state = IN_TEXT;
+        if (tag == TAG_CLOSE)
+            return;
+    }
+    buf_add_string(&r->held, r->tags[tag]);
+    if (tag == TAG_CLOSE || r->state == IN_PLAIN) {
+        give_up(r);
+    } else {
+        r->state = IN_GROUP;
+        r->group_has_call = false;
+    }
+}
+
+static void read_byte(struct call_reader *r, char byte)
+{
+    if (r->state == IN_OBJECT) {
+        read_object(r, byte);
+        return;
+    }
+    bool in_group = r->state == IN_GROUP;
+    buf_add(&r->held, &byte, 1);
+    if (in_group && byte == '{') {
+        r->state = IN_OBJECT;
+        r->object = (struct object){.depth = 1, .start = r->held.size};
+    } else if (in_group && r->group_has_call && is_among(byte, "],;")) {
+        buf_truncate(&r->held, 0);
+    } else if (r->state == IN_PLAIN || !is_among(byte, in_group ? "[" BLANKS : BLANKS)) {
+        give_up(r);
+    }
+}
+
+/* Returns how many bytes it took: none if they may be the start of a tag. */
+static size_t read_some(struct call_reader *r, const char *bytes, size_t size, bool last)
+{
+    bool sees_tags = r->state != IN_PLAIN && !r->object.in_string;
+    for (int tag = 0; tag < N_TAGS && sees_tags; tag++) {
+        size_t tag_size = strlen(r->tags[tag]);
+        if (tag_size == 0 || memcmp(bytes, r->tags[tag], MIN(size, tag_size)) != 0)
+            continue;
+        if (size >= tag_size) {
+            read_tag(r, tag);
+            return tag_size;
+        }
+        if (!last)
+            return 0;
+    }
+    read_byte(r, *bytes);
+    return 1;
+}
+
+void call_reader_add(struct call_reader *r, const char *bytes, size_t size, bool last,
+                     struct buf *text, struct calls *pieces)
+{
+    r->text = text;
+    r->pieces = pieces;
+    buf_add(&r->unread, bytes, size);
+    size_t at = 0;
+    for (size_t n = 1; n > 0 && at < r->unread.size && r->state != DONE; at += n)
+        n = read_some(r, r->unread.data + at, r->unread.size - at, last);
+    buf_drop_front(&r->unread, at);
+    if (!last || r->state == DONE)
+        return;
+    if (r->state == IN_OBJECT)
+        drop_object(r);
+    else if (r->n_calls == 0 || strspn(buf_string(&r->held), BLANKS) < r->held.size)
+        release(r);
+}
+
+int call_reader_count(const struct call_reader *reader)
+{
+    return reader->n_calls;
+}
+
+bool call_reader_is_done(const struct call_reader *reader)
+{
+    return reader->state == DONE;
+}
+
+bool call_reader_opening(const struct call_reader *r, struct buf *out)
+{
+    if ((r->state != IN_GROUP && r->state != IN_OBJECT) || is_wary(r) ||
+        r->n_calls > r->object.has_begun)
+        return false;
+    size_t start = strspn(buf_string(&r->held), BLANKS);
+    buf_add(out, r->held.data + start, r->held.size - start);
+    buf_add(out, r->unread.data, r->unread.size);
+    return true;
+}

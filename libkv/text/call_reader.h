@@ -1,0 +1,38 @@
+/*
+ * Takes the calls out of an answer as it comes. What is given out does not depend on how the answer
+ * was cut into pieces.
+ *
+ * A call begins when its name is known, and its arguments then pass as they were written, valid
+ * JSON or not. What looked like a call and never began is given back as text.
+ */
+#pragma once
+
+#include "base/json.h"
+#include "text/call.h"
+
+struct call_rules {
+    struct call_syntax syntax;
+    struct json_object
+        *names;         /* An object with the tools' names as keys. The reader takes it over. */
+    bool only_at_start; /* of the answer */
+    bool only_one;
+    uint64_t seed; /* of the ids */
+};
+
+struct call_reader;
+
+struct call_reader *call_reader_new(const struct call_rules *rules);
+void call_reader_free(struct call_reader *reader);
+DEFINE_CLEANUP(struct call_reader *, call_reader_free)
+
+/* Takes whole characters and marks. With `last`, nothing is held back. */
+void call_reader_add(struct call_reader *reader, const char *bytes, size_t size, bool last,
+                     struct buf *text, struct calls *pieces);
+
+int call_reader_count(const struct call_reader *reader);
+
+/* Whether the one call that is allowed has ended. */
+bool call_reader_is_done(const struct call_reader *reader);
+
+/* While the first call is sure to be one and has not ended: appends all that was read of it. */
+bool call_reader_opening(const struct call_reader *reader, struct buf *out);
