@@ -2,7 +2,7 @@
 ACLOCAL_AMFLAGS = -I m4
 
 AM_CPPFLAGS = -include config.h -I$(srcdir) -I$(srcdir)/libkv -I$(srcdir)/client/lib \
-	$(CRYPTO_CFLAGS) $(CURL_CFLAGS) $(EDIT_CFLAGS) $(EVENT_CFLAGS) $(INIH_CFLAGS) \
+	$(CRYPTO_CFLAGS) $(CURL_CFLAGS) $(EDIT_CFLAGS) $(EVENT_CFLAGS) $(EVHTTP_CFLAGS) $(INIH_CFLAGS) \
 	$(JSON_CFLAGS) $(MSGPACK_CFLAGS) $(filter -I%,$(NCURSES_CFLAGS)) $(SYSTEMD_CFLAGS) \
 	$(PCRE_CFLAGS) $(SQLITE_CFLAGS) $(UTF8PROC_CFLAGS) $(XXHASH_CFLAGS) $(CMOCKA_CFLAGS) $(CUDA_CFLAGS) \
 	-DPKGLIBDIR='"$(pkglibdir)"' -DSYSCONFDIR='"$(sysconfdir)"' \
@@ -28,6 +28,7 @@ include kernels/cuda/Makefile.inc
 include daemon/Makefile.inc
 include client/lib/Makefile.inc
 include client/kvctl/Makefile.inc
+include client/gateway/Makefile.inc
 include client/pull/Makefile.inc
 include systemd/Makefile.inc
 include tests/Makefile.inc

@@ -23,7 +23,7 @@ pkg-config             command -v pkg-config
 ca-certificates        test -s /etc/ssl/certs/ca-certificates.crt
 libcurl4-openssl-dev   pkg-config --exists libcurl
 libedit-dev            pkg-config --exists libedit
-libevent-dev           pkg-config --exists libevent_core
+libevent-dev           pkg-config --exists libevent_core libevent_extra
 libinih-dev            pkg-config --exists inih
 libjson-c-dev          pkg-config --exists json-c
 libmsgpack-dev         pkg-config --exists msgpack-c || pkg-config --exists msgpack
@@ -35,8 +35,10 @@ libsystemd-dev         pkg-config --exists libsystemd
 libutf8proc-dev        pkg-config --exists libutf8proc
 libxxhash-dev          pkg-config --exists libxxhash'
 TEST_NEEDS='
+jq                     command -v jq
 libcmocka-dev          pkg-config --exists cmocka
 openssl                command -v openssl
+python3-jsonschema     /usr/bin/python3 -c "import jsonschema"
 python3-msgpack        /usr/bin/python3 -c "import msgpack"
 python3-numpy          /usr/bin/python3 -c "import numpy"
 python3-pyte           /usr/bin/python3 -c "import pyte"

@@ -85,7 +85,7 @@ def test_only_its_own_command_loads_a_terminal_library(root, command, library):
         assert (library in output("readelf", "-d", installed(root, name))) == has_it
 
 
-@pytest.mark.parametrize("command", ["pull", "chat", "top"])
+@pytest.mark.parametrize("command", ["pull", "chat", "top", "gateway"])
 def test_kvctl_finds_its_helpers_wherever_the_prefix_is(root, command):
     assert output(installed(root, "kvctl"), command, "--help").startswith(f"usage: kvctl {command}")
 
@@ -114,8 +114,11 @@ def helps(*words):
 
 @pytest.mark.parametrize(("program", "name"), [("kvctl", "kvctl.1"), ("kvserved", "kvserved.8")])
 def test_the_manual_has_every_command_and_flag(root, program, name):
-    page = installed(root, name).read_text()
     for words, text in helps(BUILD / program).items():
+        if words == ("gateway",):  # It has a page of its own.
+            page, words = installed(root, "kvctl-gateway.1").read_text(), ()
+        else:
+            page = installed(root, name).read_text()
         flags = re.findall(r"--([a-z-]+)", text)
         assert flags and [flag for flag in flags if f"Fl -{flag}" not in page] == []
         for word, heading in zip(words, [".Ss", ".It Cm"], strict=False):

@@ -31,8 +31,8 @@ def root(tmp_path_factory):
     """With the units' commands pointed at the programs under it."""
     root = tmp_path_factory.mktemp("root")
     make("install", root)
-    for unit in root.rglob("kvserved.service"):
-        unit.write_text(re.sub(r"=(/\S*/kvserved )", rf"={root}\1", unit.read_text()))
+    for unit in root.rglob("kvserved*.service"):
+        unit.write_text(re.sub(r"=(/\S*/(kvserved|kvctl) )", rf"={root}\1", unit.read_text()))
     return root
 
 
@@ -41,7 +41,7 @@ def find(root, pattern):
     return path
 
 
-@pytest.mark.parametrize(("scope", "n_units"), [("system", 4), ("user", 2)])
+@pytest.mark.parametrize(("scope", "n_units"), [("system", 4), ("user", 3)])
 def test_the_units_verify_without_a_word(root, tmp_path, scope, n_units):
     units = [str(unit).replace("@.", "@root.") for unit in root.rglob(f"systemd/{scope}/*")]
     assert len(units) == n_units

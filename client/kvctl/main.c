@@ -21,11 +21,17 @@ static int pull_main(int argc, char **argv)
     return programs_become("kvctl-pull", argv);
 }
 
+static int gateway_main(int argc, char **argv)
+{
+    return programs_become("kvctl-gateway", argv);
+}
+
 static const struct command commands[] = {
     {"gen", "one reply, streamed", gen_main},
     {"chat", "a conversation in the terminal", chat_main},
     {"session", "list, show, fork, export and remove conversations", session_main},
     {"cache", "pin prefixes, and clear the cache", cache_main},
+    {"gateway", "serve the OpenAI API over HTTP", gateway_main},
     {"pull", "download a model from Hugging Face", pull_main},
     {"models", "list the models on this machine", models_main},
     {"plan", "the memory that a model, context and concurrency need", plan_main},

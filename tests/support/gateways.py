@@ -1,0 +1,69 @@
+"""Fixtures for the gateway's tests, which come with `pytest_plugins`.
+
+PYTEST_DONT_REWRITE, since tests import it before pytest does.
+"""
+
+import contextlib
+import importlib
+import os
+import sys
+
+import pytest
+
+from support.gateway import run_gateway
+from support.kvctl import Kvctl
+from support.paths import BUILD
+
+FOREVER = {"prompt": "a", "max_tokens": 10**6, "ignore_eos": True}
+FIM = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<|file_sep|>", "<|repo_name|>"]
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Starts gateways that see no pulled models, and must all end cleanly after the test."""
+    with contextlib.ExitStack() as stack:
+
+        def run(*flags, **variables):
+            env = Kvctl(HF_HOME=tmp_path / "hf", **variables).env
+            return stack.enter_context(run_gateway(BUILD / "kvctl", *flags, env=env))
+
+        yield run
+
+
+@pytest.fixture
+def before(serve, launch):
+    """Gives a gateway before a daemon that serves this folder."""
+
+    def run(folder, *flags, daemon_flags=(), status=0):
+        daemon = serve("--model", folder, *daemon_flags, status=status)
+        gateway = launch("--socket", daemon.path, *flags)
+        gateway.daemon, gateway.client = daemon, daemon.connect()
+        return gateway
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def openai():
+    """The official client. Where TEST_PYTHONPATH names a folder for it, it has to be there."""
+    if folder := os.environ.get("TEST_PYTHONPATH"):
+        sys.path.insert(0, folder)
+        return importlib.import_module("openai")
+    return pytest.importorskip("openai")
+
+
+@pytest.fixture
+def official(openai):
+    """Gives that client for an endpoint. It uses no proxy, and hides no failure by retrying."""
+    with contextlib.ExitStack() as stack:
+
+        def connect(endpoint, key=None):
+            client = openai.OpenAI(
+                base_url=f"{endpoint.url}/v1",
+                api_key=key or endpoint.key,
+                max_retries=0,
+                http_client=openai.DefaultHttpxClient(trust_env=False),
+            )
+            return stack.enter_context(client)
+
+        yield connect

@@ -1,0 +1,237 @@
+"""The gateway's HTTP, with clients that hang up, stall, drip, or send what they should not."""
+
+import contextlib
+import json
+import select
+import signal
+import socket
+import struct
+
+import pytest
+
+from support import tiny
+from support.gateway import CHAT, COMPLETIONS, read_reply
+from support.gateways import FOREVER
+from support.kvctl import user
+from support.paths import SANITIZED
+from support.status import is_idle, status_when
+
+pytest_plugins = ["support.gateways"]
+SHORT = {"prompt": "a", "max_tokens": 2}
+MIB = 1 << 20
+
+
+def states(status):
+    return [it["state"] for it in status["requests"] if it["op"] == "generate"]
+
+
+def read_all(end):
+    with end.makefile("rb") as file:
+        return file.read()
+
+
+@pytest.mark.parametrize("reset", [False, True])
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("state", "size"), [("prefill", 500_000), ("decode", 1)])
+def test_a_hang_up_cancels(before, endless, state, size, stream, reset):
+    gateway = before(endless, "--keep-alive", "1h")
+    with gateway.send(COMPLETIONS, FOREVER | {"prompt": "a" * size, "stream": stream}) as end:
+        status_when(gateway.client, lambda status: states(status) == [state])
+        end.sendall(b"stray")
+        if reset:
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    status_when(gateway.client, is_idle)
+    assert gateway(COMPLETIONS, SHORT).status == 200
+
+
+def test_a_hang_up_cancels_every_choice_even_in_the_queue(before, endless):
+    gateway = before(endless, daemon_flags=["--max-seqs", 1])
+    with gateway.send(COMPLETIONS, FOREVER | {"n": 3}):
+        status_when(gateway.client, lambda status: status["waiting"] == 2)
+    status_when(gateway.client, is_idle)
+
+
+def test_a_slow_reader_pauses_only_itself_and_loses_nothing(before, tmp_path):
+    gateway = before(tiny.write_talker(tmp_path / "talker", {"max_position_embeddings": 2**20}))
+    with socket.socket() as end:
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        end.connect(gateway.address)
+        request = FOREVER | {"stream": True, "temperature": 0}
+        end.sendall(gateway.encode(COMPLETIONS, request).replace(b"HTTP/1.1", b"HTTP/1.0"))
+        status = status_when(gateway.client, lambda status: states(status) == ["paused"])
+        n_tokens = max(it["output_tokens"] for it in status["requests"]) + 500
+        assert gateway(COMPLETIONS, SHORT).status == 200
+
+        direct = gateway.client.generate(**FOREVER | {"max_tokens": n_tokens, "temperature": 0})
+        text = ""
+        with end.makefile("rb") as lines:
+            while len(text) < len(direct["text"]):
+                if (line := next(lines)).startswith(b"data: "):
+                    text += json.loads(line[6:])["choices"][0]["text"]
+        assert text == direct["text"]
+
+
+def test_one_that_never_reads_is_dropped(before, endless):
+    gateway = before(endless, "--timeout", "100ms")
+    with socket.socket() as end:
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        end.connect(gateway.address)
+        end.sendall(gateway.encode(COMPLETIONS, FOREVER | {"stream": True}))
+        status_when(gateway.client, lambda status: states(status) == ["paused"])
+        status_when(gateway.client, lambda status: states(status) == [])
+
+
+def test_a_long_prefill_has_keep_alives_and_no_timeout(before, endless):
+    gateway = before(endless, "--keep-alive", "50ms", "--timeout", "500ms")
+    request = {"prompt": "a" * 500_000, "stream": True}
+    with gateway.send(COMPLETIONS, request) as end, end.makefile("rb") as lines:
+        assert next(lines) == b"HTTP/1.1 200 OK\r\n"
+        for _ in range(15):
+            while (line := next(lines)) != b": keep-alive\n":
+                assert not line.startswith(b"data:")
+
+
+def test_input_during_a_stream_is_not_taken_in(before, endless):
+    gateway = before(endless)
+    with gateway.send(COMPLETIONS, FOREVER | {"stream": True}) as end:
+        end.recv(1)
+        end.setblocking(False)
+        n_sent = n_read = 0
+        while n_read < 400_000:
+            readable, writable, _ = select.select([end], [end], [])
+            n_sent += end.send(bytes(MIB)) if writable else 0
+            n_read += len(end.recv(MIB)) if readable else 0
+            assert n_sent < 64 * MIB
+    status_when(gateway.client, is_idle)
+
+
+def test_a_connection_carries_request_after_request(before, model):
+    gateway = before(model)
+    with gateway.connect() as end:
+        for body, status in [(SHORT, 200), (b"{", 400), (SHORT | {"stream": True}, 200)] * 2:
+            end.sendall(gateway.encode(COMPLETIONS, body))
+            assert read_reply(end).status == status
+        requests = [
+            gateway.encode(COMPLETIONS, SHORT | {"stream": True}),
+            gateway.encode("/health", method="HEAD"),
+            gateway.encode(COMPLETIONS, SHORT, Connection="close"),
+        ]
+        end.sendall(b"".join(requests))
+        replies = read_all(end).split(b"HTTP/1.1 200 OK")[1:]
+    assert b"[DONE]" in replies[0] and replies[1].endswith(b"\r\n\r\n") and b"usage" in replies[2]
+
+
+def test_bodies_come_in_chunks_after_a_continue_and_in_any_unicode(before, model):
+    gateway = before(model)
+    text = json.dumps({"prompt": "naïve\0 🙂", "max_tokens": 1}, ensure_ascii=False, indent=1)
+    for encoding in ["utf-8", "utf-8-sig", "utf-16"]:
+        body = text.replace("\n", "\r\n").encode(encoding)
+        headers = {"Content_Length": None, "Transfer_Encoding": "chunked", "Expect": "100-continue"}
+        with gateway.send(COMPLETIONS, b"", **headers) as end:
+            assert end.recv(99) == b"HTTP/1.1 100 Continue\r\n\r\n"
+            for piece in [body[:7], body[7:], b""]:
+                end.sendall(b"%x\r\n%s\r\n" % (len(piece), piece))
+            assert read_reply(end).json()["usage"]["prompt_tokens"] == 13
+
+
+def test_what_is_malformed_or_oversized_is_refused_and_disturbs_nobody(before, endless):
+    gateway = before(endless)
+    post = lambda body, **headers: gateway.encode(CHAT, body, **headers)  # noqa: E731
+    chunked = {"Content_Length": None, "Transfer_Encoding": "chunked"}
+    deep = {"messages": [{"role": "user", "extra": json.loads("[" * 40 + "]" * 40)}]}
+    cases = [
+        (b"\x16\x03\x01\x02\x00\x01\x00\x01\xfc\x03\x03\n", 400, b"Bad Request"),
+        (b"GET /health HTTP/2.0\r\n\r\n", 400, b"Bad Request"),
+        (b"GET /health HTTP/1.1\r\nno colon\r\n\r\n", 400, b"Bad Request"),
+        (gateway.encode("/health", Cookie="a" * 40_000), 400, b"Bad Request"),
+        (gateway.encode("/health", method="BREW"), 405, b"takes GET"),
+        (gateway.encode(CHAT), 405, b"takes POST"),
+        (gateway.encode("/chat/completions", {}), 404, CHAT.encode()),
+        (gateway.encode("/health%00%ff"), 404, b"unknown_url"),
+        (gateway.encode("/%ff"), 404, b"unknown_url"),
+        (post(b"", Content_Length=-1), 400, b"Bad Request"),
+        (post(b"", Content_Length=None), 400, b"invalid JSON"),
+        (post(b"0\r\n\r\n", Transfer_Encoding="chunked"), 400, b""),
+        (post(b"xyz\r\n", **chunked), 413, b"Too Large"),
+        (post(b"ffffffff\r\n", **chunked), 413, b"Too Large"),
+        (post(b"{}", Content_Encoding="gzip"), 415, b"Content-Encoding"),
+        (post(bytes(8 * MIB + 1)), 413, b"Too Large"),
+        (post(b'{"messages": [' + b"{}," * MIB + b"{}]}"), 413, b"values"),
+        (post(b'{/*"*/"messages": [' + b"{}," * MIB + b"{}]}"), 413, b"values"),
+        (post({"messages": user("a" * MIB), "n": 100}), 413, b"100 choices"),
+        (post(b'{"messages":\n [}'), 400, b"line 2, column 3"),
+        (post(b'{"messages": "caf\xe9"}'), 400, b"not UTF-8, at byte 17"),
+        (post(b"[" * 100_000), 400, b"too deep"),
+        (post(b"[]"), 400, b"a JSON object"),
+        (post(deep), 400, b"nests deeper"),
+    ]
+    with gateway.send(COMPLETIONS, FOREVER) as bystander:
+        for request, status, cause in cases:
+            with gateway.connect() as end:
+                end.sendall(request)
+                reply = read_reply(end)
+            assert (reply.status, cause in reply.body) == (status, True), (request[:200], reply)
+            assert reply.body.decode().startswith("<") or reply.error()["message"]
+        assert states(gateway.client.call("status")) == ["decode"]
+        assert select.select([bystander], [], [], 0)[0] == []
+    assert SANITIZED or gateway.peak_bytes() < 64 * MIB
+
+
+@pytest.mark.parametrize("start", [5, 60, -500])
+def test_a_dripping_request_times_out_while_others_are_served(before, model, start):
+    gateway = before(model, "--timeout", "500ms")
+    request = gateway.encode(COMPLETIONS, SHORT | {"prompt": "a" * 1000})
+    with gateway.connect() as end, gateway.connect() as silent:
+        end.sendall(request[:start])
+        for byte in request[start:][:499]:
+            if select.select([end], [], [], 0.05)[0]:
+                break
+            end.sendall(bytes([byte]))
+            assert gateway("/health").status == 200
+        else:
+            pytest.fail("it was never cut off")
+        reply = read_reply(end)
+        assert reply.status == 408 and "0.5 seconds" in reply.error()["message"]
+        assert silent.recv(1) == b""
+
+
+def test_idle_connections_make_room_and_busy_ones_do_not(before, endless):
+    gateway = before(endless, "--max-connections", 3)
+    with contextlib.ExitStack() as stack:
+        busy = [stack.enter_context(gateway.send(COMPLETIONS, FOREVER))]
+        status_when(gateway.client, lambda status: status["running"] == 1)
+        idle = [stack.enter_context(gateway.connect()) for _ in range(50)]
+        for n in (2, 3):
+            busy.append(stack.enter_context(gateway.send(COMPLETIONS, FOREVER)))
+            status_when(gateway.client, lambda status, n=n: status["running"] == n)
+        assert {read_reply(end).status for end in idle} == {503}
+        with gateway.connect() as end:
+            assert "--max-connections of 3" in read_reply(end).error()["message"]
+        assert select.select(busy, [], [], 0)[0] == []
+
+
+def test_unfinished_bodies_share_a_bound(before, model):
+    gateway = before(model)
+    request = gateway.encode(CHAT, bytes(8 * MIB), Authorization=None)[:-1]
+    with contextlib.ExitStack() as stack:
+        ends = [stack.enter_context(gateway.connect()) for _ in range(24)]
+        for end in ends:
+            with contextlib.suppress(ConnectionError):
+                end.sendall(request)
+        assert gateway(COMPLETIONS, SHORT).status == 200
+        refused = select.select(ends, [], [], 0)[0]
+        assert len(refused) >= 12 and {read_reply(end).status for end in refused} == {429}
+    assert SANITIZED or gateway.peak_bytes() < 160 * MIB
+
+
+def test_requests_that_a_stalled_daemon_has_not_read_share_a_bound(before, model):
+    gateway = before(model)
+    gateway.ok(COMPLETIONS, SHORT)
+    gateway.daemon.process.send_signal(signal.SIGSTOP)
+    try:
+        with contextlib.ExitStack() as stack:
+            body = {"prompt": "a" * MIB, "n": 30}
+            ends = [stack.enter_context(gateway.send(COMPLETIONS, body)) for _ in range(6)]
+            assert read_reply(select.select(ends, [], [], 60)[0][0]).status == 429
+    finally:
+        gateway.daemon.process.send_signal(signal.SIGCONT)
