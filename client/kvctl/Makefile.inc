@@ -44,6 +44,11 @@ kvctl_SOURCES = \
 	client/kvctl/doctor/units.c \
 	client/kvctl/gen.c \
 	client/kvctl/main.c \
+	client/kvctl/map/answers.c client/kvctl/map/answers.h \
+	client/kvctl/map/line.c client/kvctl/map/line.h \
+	client/kvctl/map/map.c \
+	client/kvctl/map/questions.c client/kvctl/map/questions.h \
+	client/kvctl/map/window.c client/kvctl/map/window.h \
 	client/kvctl/metrics.c \
 	client/kvctl/models.c \
 	client/kvctl/perplexity.c \
@@ -81,4 +86,4 @@ kvctl_top_LDADD = $(KVCTL_LIBS) $(NCURSES_LIBS)
 TESTS += tests/test_metrics.py tests/test_top.py
 
 TESTS += tests/test_kvctl_bench.py tests/test_kvctl_chat.py tests/test_kvctl_exports.py \
-	tests/test_kvctl_measure.py tests/test_kvctl_sessions.py
+	tests/test_kvctl_forms.py tests/test_kvctl_map.py tests/test_kvctl_measure.py tests/test_kvctl_sessions.py

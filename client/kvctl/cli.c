@@ -8,7 +8,7 @@
 #include "base/alloc.h"
 #include "base/units.h"
 
-enum { SOCKET, JSON, HELP, LONG_ONLY = 256 };
+enum { SOCKET, JSON, HELP, LONG_ONLY = 256, HELP_COLUMN = 30 };
 
 static const struct flag common[] = {
     [SOCKET] = {"socket", 0, "PATH", "the daemon's socket"},
@@ -34,6 +34,16 @@ static int value_for_getopt(const struct usage *usage, size_t index)
     return flag_at(usage, index)->letter ?: LONG_ONLY + (int)index;
 }
 
+static void describe_flag(struct buf *out, const struct flag *flag)
+{
+    size_t start = out->size;
+    buf_printf(out, "  %c%c%c --%s %s", flag->letter ? '-' : ' ', flag->letter ?: ' ',
+               flag->letter ? ',' : ' ', flag->name, flag->argument ?: "");
+    int room = HELP_COLUMN - (int)(out->size - start);
+    buf_printf(out, "%s%*s%s\n", room > 0 ? "" : "\n", room > 0 ? room : HELP_COLUMN, "",
+               flag->help);
+}
+
 static int print_help(const struct usage *usage)
 {
     CLEANUP(buf_free) struct buf text = {0};
@@ -42,9 +52,7 @@ static int print_help(const struct usage *usage)
     const struct flag *flag;
     for (size_t i = 0; (flag = flag_at(usage, i)); i++)
         if (!is_omitted(usage, i))
-            buf_printf(&text, "  %c%c%c --%s %-*s %s\n", flag->letter ? '-' : ' ',
-                       flag->letter ?: ' ', flag->letter ? ',' : ' ', flag->name,
-                       (int)(20 - strlen(flag->name)), flag->argument ?: "", flag->help);
+            describe_flag(&text, flag);
     return output_buf(&text);
 }
 

@@ -5,6 +5,7 @@ int bench_main(int argc, char **argv);
 int cache_main(int argc, char **argv);
 int doctor_main(int argc, char **argv);
 int gen_main(int argc, char **argv);
+int map_main(int argc, char **argv);
 int metrics_main(int argc, char **argv);
 int models_main(int argc, char **argv);
 int perplexity_main(int argc, char **argv);

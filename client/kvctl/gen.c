@@ -1,4 +1,6 @@
 /* kvctl gen: one reply, streamed. */
+#include <string.h>
+
 #include "client/kvctl/commands.h"
 #include "client/kvctl/json.h"
 #include "client/kvctl/prompt.h"
@@ -11,7 +13,26 @@ static const struct usage usage = {
     "Prints one reply. The prompt is the files, stdin and PROMPT, in that order.",
     settings_flags,
     N_FLAGS,
-    .omitted = PIN_FLAGS};
+    .omitted = PIN_FLAGS | MAP_FLAGS};
+
+/* One a line, with the arguments as JSON and not as its text. Those cut short are not to be run. */
+static int print_calls(const kvc_value *result)
+{
+    const kvc_value *calls = kvc_value_get(result, "tool_calls");
+    int status = 0;
+    if (strcmp(string_of(result, "finish"), "tool_calls") != 0)
+        return 0;
+    for (size_t i = 0; !status && i < kvc_value_size(calls); i++) {
+        CLEANUP(json_object_putp)
+        struct json_object *call = json_from_value(kvc_value_at(calls, i));
+        const char *text = string_of(kvc_value_at(calls, i), "arguments");
+        struct json_object *arguments;
+        if (json_parse(text, strlen(text), &arguments, &(struct error){0}) >= 0)
+            json_object_object_add(call, "arguments", arguments);
+        status = json_print(call);
+    }
+    return status;
+}
 
 int gen_main(int argc, char **argv)
 {
@@ -27,14 +48,14 @@ int gen_main(int argc, char **argv)
     CLEANUP(kvc_event_freep) kvc_event *done = NULL;
     struct stream_style style = {
         .quiet = cli.json,
-        .end_of_line = !cli_value(&cli, FLAG_RAW) || isatty(STDOUT_FILENO),
+        .end_of_line = !settings_are_raw(&cli) || isatty(STDOUT_FILENO),
         .interrupts = -1,
     };
     if ((status = settings_add(&cli, request)) ||
         (status = prompt_add_to_request(&cli, PROMPT_WHOLE, request)) ||
         (status = connect_daemon(&cli, &client)) ||
         (status = stream_generate(client, request, style, &done)) ||
-        (cli.json && (status = json_print_event(done))))
+        (status = cli.json ? json_print_event(done) : print_calls(kvc_event_value(done))))
         return status;
     return report_reply(&cli, kvc_event_value(done));
 }

@@ -5,7 +5,6 @@
 
 #include "base/encoding.h"
 #include "base/file.h"
-#include "base/units.h"
 
 /* Room for the longest text as UTF-32. */
 enum { INPUT_MAX = 4 * INPUT_TEXT_MAX };
@@ -48,52 +47,37 @@ void input_from_argument(const char *name, const char *text, struct buf *out)
     convert(name, out);
 }
 
-static int read_json(const char *path, struct json_object **out)
+int input_read_json(const char *path, struct buf *text, struct json_object **out)
 {
-    CLEANUP(buf_free) struct buf text = {0};
     struct error error;
-    int status = input_read(path, &text);
-    if (!status && json_parse(buf_string(&text), text.size, out, &error) < 0)
+    int status = input_read(path, text);
+    if (!status && json_parse(buf_string(text), text->size, out, &error) < 0)
         return output_fail(EXIT_FAILURE, "%s: %s", input_name(path), error.message);
     return status;
 }
 
-/* Borrowed from `json`. */
-static struct json_object *find_array(struct json_object *json, const char *key, const char *path)
+/* The file's array, or its member `key`. If it is an object with `tools`, those are given too. */
+static int read_array(const char *path, const char *key, struct json_object **out,
+                      struct json_object **tools)
 {
-    struct json_object *array = json_get(json, key) ?: json;
-    if (json_object_is_type(array, json_type_array))
-        return array;
-    output_note("%s does not hold a JSON array of %s", input_name(path), key);
-    return NULL;
-}
-
-int input_read_chat(kvc_request *request, const char *messages_path, const char *tools_path,
-                    struct json_object **messages)
-{
-    CLEANUP(json_object_putp) struct json_object *saved = NULL;
-    CLEANUP(json_object_putp) struct json_object *own_tools = NULL;
-    int status;
-    if ((messages_path && (status = read_json(messages_path, &saved))) ||
-        (tools_path && (status = read_json(tools_path, &own_tools))))
+    CLEANUP(buf_free) struct buf text = {0};
+    CLEANUP(json_object_putp) struct json_object *json = NULL;
+    int status = input_read_json(path, &text, &json);
+    if (status)
         return status;
-    struct json_object *tools = json_get(saved, "tools");
-    if ((tools_path && !(tools = find_array(own_tools, "tools", tools_path))) ||
-        (messages_path &&
-         !(*messages = json_object_get(find_array(saved, "messages", messages_path)))))
-        return EXIT_FAILURE;
-    json_add_to_request(request, "tools", tools);
-    return 0;
+    *out = json_object_get(json_get(json, key) ?: json);
+    if (tools)
+        *tools = json_object_get(json_get(json, "tools"));
+    if (json_object_is_type(*out, json_type_array))
+        return 0;
+    return output_fail(EXIT_FAILURE, "%s does not hold a JSON array of %s", input_name(path), key);
 }
 
-int input_add_think(kvc_request *request, const char *value)
+int input_read_chat(const char *messages_path, const char *tools_path,
+                    struct json_object **messages, struct json_object **tools)
 {
-    if (!value)
-        return 0;
-    struct error error;
-    int on = units_parse_choice(value, (const char *const[]){"off", "on", NULL}, &error);
-    if (on < 0)
-        return output_fail(EXIT_USAGE, "--think: %s", error.message);
-    kvc_request_add_bool(request, "think", on);
-    return 0;
+    int status = 0;
+    if (messages_path)
+        status = read_array(messages_path, "messages", messages, tools_path ? NULL : tools);
+    return status || !tools_path ? status : read_array(tools_path, "tools", tools, NULL);
 }

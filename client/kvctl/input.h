@@ -18,12 +18,12 @@ void input_warn(const char *name, size_t offset);
 int input_read(const char *path, struct buf *out);
 void input_from_argument(const char *name, const char *text, struct buf *out);
 
-/*
- * Reads the files of --messages and --tools, either of which may be NULL, and adds the tools to the
- * request. Each holds a JSON array, or a saved request that has one.
- */
-int input_read_chat(kvc_request *request, const char *messages_path, const char *tools_path,
-                    struct json_object **messages);
+/* Gives a JSON file both as text and parsed. */
+int input_read_json(const char *path, struct buf *text, struct json_object **out);
 
-/* Reads --think's value into the request. */
-int input_add_think(kvc_request *request, const char *value);
+/*
+ * Reads the files of --messages and --tools, either of which may be NULL. Each holds a JSON array,
+ * or a saved request that has one.
+ */
+int input_read_chat(const char *messages_path, const char *tools_path,
+                    struct json_object **messages, struct json_object **tools);

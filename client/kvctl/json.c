@@ -30,11 +30,16 @@ void json_add_to_request(kvc_request *request, const char *key, struct json_obje
         break;
     case json_type_object:
         kvc_request_begin_map(request, key);
-        json_object_object_foreach (value, name, member)
-            json_add_to_request(request, name, member);
+        json_add_members(request, value);
         kvc_request_end(request);
         break;
     }
+}
+
+void json_add_members(kvc_request *request, struct json_object *object)
+{
+    json_object_object_foreach (object, name, member)
+        json_add_to_request(request, name, member);
 }
 
 /* With no more digits than it takes to read the same number back. */
@@ -87,6 +92,11 @@ struct json_object *json_from_event(const kvc_event *event)
     json_object_object_del(json, "id");
     json_object_object_del(json, "event");
     return json;
+}
+
+struct json_object *json_from_buf(const struct buf *text)
+{
+    return json_object_new_string_len(buf_string(text), (int)text->size);
 }
 
 int json_collect(const kvc_value *value, void *array)

@@ -28,6 +28,7 @@ static int gateway_main(int argc, char **argv)
 
 static const struct command commands[] = {
     {"gen", "one reply, streamed", gen_main},
+    {"map", "a reply to each line of stdin, in order", map_main},
     {"chat", "a conversation in the terminal", chat_main},
     {"session", "list, show, fork, export and remove conversations", session_main},
     {"cache", "pin prefixes, and clear the cache", cache_main},

@@ -22,19 +22,26 @@ static int add_file(const struct cli *cli, const char *path, struct buf *prompt,
     CLEANUP(buf_free) struct buf text = {0};
     int status = input_read(path, &text);
     *empty = text.size == 0;
-    if (!cli_value(cli, FLAG_RAW) && text.size && text.data[text.size - 1] == '\n')
+    if (!settings_are_raw(cli) && text.size && text.data[text.size - 1] == '\n')
         buf_truncate(&text, text.size - 1 - (text.size > 1 && text.data[text.size - 2] == '\r'));
     prompt_add_part(prompt, &text);
     return status;
 }
 
-static bool reads_stdin(const struct cli *cli)
+size_t prompt_stdin_flag(const struct cli *cli)
 {
+    const uint64_t of_files = FLAG(FLAG_FILE) | FLAG(FLAG_MESSAGES) | FLAG(FLAG_TOOLS) |
+                              FLAG(FLAG_SUFFIX) | FLAG(FLAG_SCHEMA);
     for (const struct given *it = cli->given; it < cli->given + cli->n_given; it++)
-        if ((it->flag == FLAG_FILE || it->flag == FLAG_MESSAGES || it->flag == FLAG_TOOLS) &&
-            strcmp(it->value, "-") == 0)
-            return false;
-    return !cli_value(cli, FLAG_NO_STDIN) && !isatty(STDIN_FILENO);
+        if (of_files & FLAG(it->flag) && strcmp(it->value, "-") == 0)
+            return it->flag;
+    return N_FLAGS;
+}
+
+static bool reads_stdin(const struct cli *cli, enum prompt_kind kind)
+{
+    return kind != PROMPT_INSTRUCTION && prompt_stdin_flag(cli) == N_FLAGS &&
+           !cli_value(cli, FLAG_NO_STDIN) && !isatty(STDIN_FILENO);
 }
 
 static int add_stdin(const struct cli *cli, bool may_be_empty, struct buf *prompt)
@@ -71,12 +78,13 @@ int prompt_add_files(const struct cli *cli, struct buf *prompt)
     return status;
 }
 
-static int read_prompt(const struct cli *cli, enum prompt_kind kind, struct buf *prompt)
+static int read_text(const struct cli *cli, enum prompt_kind kind, struct buf *prompt)
 {
-    bool may_be_empty =
-        cli_value(cli, FLAG_MESSAGES) || (kind == PROMPT_PREFIX && cli_value(cli, FLAG_SYSTEM));
+    bool may_be_empty = kind == PROMPT_INSTRUCTION || cli_value(cli, FLAG_MESSAGES) ||
+                        cli_value(cli, FLAG_SUFFIX) ||
+                        (kind == PROMPT_PREFIX && cli_value(cli, FLAG_SYSTEM));
     int status = prompt_add_files(cli, prompt);
-    if (status || (reads_stdin(cli) && (status = add_stdin(cli, may_be_empty, prompt))))
+    if (status || (reads_stdin(cli, kind) && (status = add_stdin(cli, may_be_empty, prompt))))
         return status;
 
     CLEANUP(buf_free) struct buf words = {0};
@@ -91,32 +99,58 @@ static int read_prompt(const struct cli *cli, enum prompt_kind kind, struct buf 
                        kind == PROMPT_PREFIX ? "with -s or -f," : "as an argument");
 }
 
+int prompt_read(const struct cli *cli, enum prompt_kind kind, struct prompt *out)
+{
+    out->is_raw = settings_are_raw(cli);
+    int status;
+    if ((status = input_read_chat(cli_value(cli, FLAG_MESSAGES), cli_value(cli, FLAG_TOOLS),
+                                  &out->earlier, &out->tools)) ||
+        (status = read_text(cli, kind, &out->text)))
+        return status;
+    if (cli_value(cli, FLAG_SYSTEM))
+        input_from_argument("--system", cli_value(cli, FLAG_SYSTEM), &out->system);
+    if (out->text.size && kind == PROMPT_PREFIX && !out->is_raw)
+        buf_add_string(&out->text, SEPARATOR);
+    return 0;
+}
+
+void prompt_free(struct prompt *prompt)
+{
+    buf_free(&prompt->system);
+    json_object_put(prompt->earlier);
+    json_object_put(prompt->tools);
+    buf_free(&prompt->text);
+}
+
+static void write_messages(struct json_object *messages, kvc_request *request)
+{
+    for (size_t i = 0; i < json_length(messages); i++)
+        json_add_to_request(request, NULL, json_object_array_get_idx(messages, i));
+}
+
+void prompt_write(const struct prompt *prompt, struct json_object *later, const struct buf *text,
+                  kvc_request *request)
+{
+    json_add_to_request(request, "tools", prompt->tools);
+    if (prompt->is_raw) {
+        kvc_request_add_text(request, "prompt", buf_string(text), text->size);
+        return;
+    }
+    kvc_request_begin_array(request, "messages");
+    if (prompt->system.data) /* An empty one replaces the template's own. */
+        kvc_request_add_message(request, "system", prompt->system.data, prompt->system.size);
+    write_messages(prompt->earlier, request);
+    write_messages(later, request);
+    if (text->size)
+        kvc_request_add_message(request, "user", text->data, text->size);
+    kvc_request_end(request);
+}
+
 int prompt_add_to_request(const struct cli *cli, enum prompt_kind kind, kvc_request *request)
 {
-    CLEANUP(json_object_putp) struct json_object *earlier = NULL;
-    CLEANUP(buf_free) struct buf prompt = {0};
-    int status;
-    if ((status = input_read_chat(request, cli_value(cli, FLAG_MESSAGES),
-                                  cli_value(cli, FLAG_TOOLS), &earlier)) ||
-        (status = read_prompt(cli, kind, &prompt)))
-        return status;
-    if (cli_value(cli, FLAG_RAW)) {
-        kvc_request_add_text(request, "prompt", prompt.data, prompt.size);
-        return 0;
-    }
-
-    kvc_request_begin_array(request, "messages");
-    if (cli_value(cli, FLAG_SYSTEM)) {
-        CLEANUP(buf_free) struct buf system = {0};
-        input_from_argument("--system", cli_value(cli, FLAG_SYSTEM), &system);
-        kvc_request_add_message(request, "system", system.data, system.size);
-    }
-    for (size_t i = 0; i < json_length(earlier); i++)
-        json_add_to_request(request, NULL, json_object_array_get_idx(earlier, i));
-    if (prompt.size && kind == PROMPT_PREFIX)
-        buf_add_string(&prompt, SEPARATOR);
-    if (prompt.size)
-        kvc_request_add_message(request, "user", prompt.data, prompt.size);
-    kvc_request_end(request);
-    return 0;
+    CLEANUP(prompt_free) struct prompt prompt = {0};
+    int status = prompt_read(cli, kind, &prompt);
+    if (!status)
+        prompt_write(&prompt, NULL, &prompt.text, request);
+    return status;
 }

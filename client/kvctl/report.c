@@ -73,6 +73,13 @@ static void print_explanation(const kvc_value *explain)
     }
 }
 
+void report_cut(const kvc_value *result, int64_t max_tokens, struct error *out)
+{
+    int64_t n_output = count_of(result, "output_tokens");
+    error_format(out, "the reply was cut off at token %" PRId64 ", by %s", n_output,
+                 n_output == max_tokens ? "--max-tokens" : "the end of the context");
+}
+
 int report_reply(const struct cli *cli, const kvc_value *result)
 {
     const kvc_value *tokens = kvc_value_get(result, "tokens");
@@ -89,16 +96,15 @@ int report_reply(const struct cli *cli, const kvc_value *result)
                     count_of(result, "truncated_tokens"), count_of(result, "prompt_tokens"));
 
     const char *finish = string_of(result, "finish");
-    int64_t n_output = count_of(result, "output_tokens");
     if (strcmp(finish, "timeout") == 0)
         return output_fail(EXIT_FAILURE, "timed out after %s%s", cli_value(cli, FLAG_TIMEOUT),
                            *string_of(result, "session") ? "; the session is unchanged" : "");
-    if (strcmp(finish, "length") == 0)
-        output_note("the reply was cut off at token %" PRId64 ", by %s", n_output,
-                    n_output == strtoll(cli_value(cli, FLAG_MAX_TOKENS) ?: "0", NULL, 10)
-                        ? "--max-tokens"
-                        : "the end of the context");
-    return 0;
+    if (strcmp(finish, "length") != 0)
+        return 0;
+    struct error cut;
+    report_cut(result, strtoll(cli_value(cli, FLAG_MAX_TOKENS) ?: "0", NULL, 10), &cut);
+    output_note("%s", cut.message);
+    return settings_need_whole_reply(cli) || kvc_value_get(result, "tool_calls") ? EXIT_FAILURE : 0;
 }
 
 static void add_tier(struct buf *out, const char *label, const kvc_value *tier)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "client/kvctl/connect.h"
+#include "client/kvctl/json.h"
 
 enum {
     FLAG_MODEL,
@@ -12,11 +13,16 @@ enum {
     FLAG_FILE,
     FLAG_MESSAGES,
     FLAG_TOOLS,
+    FLAG_TOOL_CHOICE,
     FLAG_RAW,
     FLAG_THINK,
     FLAG_NO_STDIN,
     FLAG_SESSION,
     FLAG_CONTINUE,
+    FLAG_CACHE_KEY,
+    FLAG_SUFFIX,
+    FLAG_SCHEMA,
+    FLAG_CHOICE,
     FLAG_MAX_TOKENS,
     FLAG_TEMPERATURE,
     FLAG_TOP_K,
@@ -38,14 +44,32 @@ enum {
     FLAG_NAME,
     FLAG_TTL,
     FLAG_PUBLISH,
+    FLAG_NULL,
+    FLAG_JSONL,
+    FLAG_PARALLEL,
     N_FLAGS,
 };
 
-/* Those that say what a prompt is, and those that only a pin has. */
+/* Those that say what a prompt is; and those that only gen, only a pin and only map have. */
 #define PROMPT_FLAGS (FLAG(FLAG_SESSION) - 1)
+#define GEN_FLAGS (FLAG(FLAG_CACHE_KEY) | FLAG(FLAG_SUFFIX))
 #define PIN_FLAGS (FLAG(FLAG_NAME) | FLAG(FLAG_TTL) | FLAG(FLAG_PUBLISH))
+#define MAP_FLAGS (FLAG(FLAG_NULL) | FLAG(FLAG_JSONL) | FLAG(FLAG_PARALLEL))
+#define TOOL_FLAGS (FLAG(FLAG_TOOLS) | FLAG(FLAG_TOOL_CHOICE))
 
 extern const struct flag settings_flags[N_FLAGS];
 
-/* Checks the flags, and adds all but the prompt and the session. Returns an exit status. */
+/*
+ * Checks the flags, and makes an object of all their keys but the prompt and the session, which
+ * any number of requests may take. Returns an exit status; the caller owns *out either way.
+ */
+int settings_read(const struct cli *cli, struct json_object **out);
+
+/* The same, straight into one request. */
 int settings_add(const struct cli *cli, kvc_request *request);
+
+/* Whether the prompt goes without the chat template. */
+bool settings_are_raw(const struct cli *cli);
+
+/* Whether the reply must have a form, so that a part of one is of no use. */
+bool settings_need_whole_reply(const struct cli *cli);

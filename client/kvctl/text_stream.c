@@ -14,7 +14,7 @@
 
 enum { READ_BYTES = 256 << 10, MARK_MAX = 4, UTF8_MARK_SIZE = sizeof UTF8_MARK - 1 };
 
-static void read_more(struct text_stream *stream)
+void text_stream_read(struct text_stream *stream)
 {
     size_t before = stream->raw.size;
     char *room = buf_extend(&stream->raw, READ_BYTES);
@@ -32,8 +32,9 @@ static void read_more(struct text_stream *stream)
 static void find_mark(struct text_stream *stream)
 {
     struct buf *raw = &stream->raw;
-    while (raw->size < MARK_MAX && !stream->at_end && !strchr(buf_string(raw), '\n'))
-        read_more(stream);
+    bool may_be_mark = strchr("\xef\xfe\xff", *buf_string(raw)); /* or a NUL */
+    if (may_be_mark && raw->size < MARK_MAX && !stream->at_end && !strchr(buf_string(raw), '\n'))
+        return;
     for (size_t size = MIN(raw->size, MARK_MAX); size > 1; size--) {
         CLEANUP(buf_free) struct buf start = {0};
         buf_add(&start, raw->data, size);
@@ -54,8 +55,6 @@ int text_stream_open(const char *path, struct text_stream *out)
     out->fd = strcmp(path, "-") == 0 ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC);
     if (out->fd < 0)
         out->status = output_fail(EXIT_FAILURE, "cannot open %s: %s", path, strerror(errno));
-    else
-        find_mark(out);
     return out->status;
 }
 
@@ -105,18 +104,23 @@ static void convert(struct text_stream *stream, size_t size)
     stream->n_converted += size;
 }
 
+bool text_stream_has_text(struct text_stream *stream)
+{
+    if (!stream->mark_size)
+        find_mark(stream);
+    if (stream->mark_size && stream->at == stream->text.size && whole_size(stream))
+        convert(stream, whole_size(stream));
+    return !stream->status && stream->at < stream->text.size;
+}
+
 bool text_stream_fill(struct text_stream *stream)
 {
-    while (!stream->status && stream->at == stream->text.size) {
-        size_t size = whole_size(stream);
-        if (size > 0)
-            convert(stream, size);
-        else if (stream->at_end)
+    while (!text_stream_has_text(stream)) {
+        if (stream->status || stream->at_end)
             return false;
-        else
-            read_more(stream);
+        text_stream_read(stream);
     }
-    return !stream->status;
+    return true;
 }
 
 bool text_stream_line(struct text_stream *stream, struct buf *line)

@@ -14,6 +14,7 @@
 void chat_free(struct chat *chat)
 {
     cli_free(&chat->cli);
+    json_object_put(chat->settings);
     kvc_free(chat->client);
     closep(&chat->interrupts);
     free(chat->session);
@@ -114,8 +115,9 @@ static int take_turn(struct chat *chat, kvc_request *request)
 {
     CLEANUP(kvc_event_freep) kvc_event *done = NULL;
     struct stream_style style = {chat->cli.json, true, chat->interrupts};
+    json_add_members(request, chat->settings);
     int status;
-    if ((status = settings_add(&chat->cli, request)) || (status = chat_connect(chat)) ||
+    if ((status = chat_connect(chat)) ||
         (status = stream_generate(chat->client, request, style, &done)))
         return status;
 

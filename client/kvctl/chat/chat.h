@@ -6,6 +6,7 @@
 
 struct chat {
     struct cli cli;
+    struct json_object *settings; /* the keys of every turn */
     kvc_client *client;
     int interrupts; /* a signalfd for Ctrl-C, or -1 where that ends the program */
     char *session;

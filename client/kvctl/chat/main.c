@@ -14,19 +14,18 @@ static const struct usage usage = {
     "Holds a conversation, which is kept as a session. Within it, see /help.",
     settings_flags,
     N_FLAGS,
-    .omitted =
-        PIN_FLAGS | FLAG(FLAG_MESSAGES) | FLAG(FLAG_TOOLS) | FLAG(FLAG_RAW) | FLAG(FLAG_NO_STDIN)};
+    .omitted = GEN_FLAGS | PIN_FLAGS | MAP_FLAGS | TOOL_FLAGS | FLAG(FLAG_MESSAGES) |
+               FLAG(FLAG_RAW) | FLAG(FLAG_NO_STDIN)};
 
 /* A mistake in a flag is reported now, and not after the user has typed a message. */
 static int read_flags(struct chat *chat)
 {
-    CLEANUP(kvc_request_freep) kvc_request *trial = kvc_request_new("generate");
     if (cli_value(&chat->cli, FLAG_SYSTEM)) {
         struct buf system = {0};
         input_from_argument("--system", cli_value(&chat->cli, FLAG_SYSTEM), &system);
         chat->system = system.data;
     }
-    return settings_add(&chat->cli, trial) ?: prompt_add_files(&chat->cli, &chat->files);
+    return settings_read(&chat->cli, &chat->settings) ?: prompt_add_files(&chat->cli, &chat->files);
 }
 
 static int catch_interrupts(void)

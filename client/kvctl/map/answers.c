@@ -1,0 +1,163 @@
+#include "client/kvctl/map/answers.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/utf8.h"
+#include "client/kvctl/report.h"
+
+void answers_free(struct answers *answers)
+{
+    free(answers->warning);
+}
+
+static void count_usage(struct answers *answers, const struct line *line)
+{
+    const kvc_value *usage = event_get(line->done, "usage");
+    answers->n_prompt_tokens += int_of(usage, "prompt_tokens");
+    answers->n_cached_tokens += int_of(usage, "cached_tokens");
+    answers->n_output_tokens += int_of(usage, "output_tokens");
+    if (int_of(usage, "truncated_tokens") && answers->n_cut_prompts++ == 0)
+        output_note("line %" PRId64 ": the prompt was cut by %" PRId64 " tokens", line->number,
+                    int_of(usage, "truncated_tokens"));
+}
+
+/* What may be true of every line is said of the first, and then only counted. */
+static void judge(struct answers *answers, struct line *line)
+{
+    const kvc_value *result = kvc_event_value(line->done);
+    const char *warning = string_of(result, "warning"), *finish = string_of(result, "finish");
+    if (*warning && strcmp(warning, answers->warning ?: "") != 0) {
+        output_note("warning: %s", warning);
+        free(answers->warning);
+        answers->warning = xstrdup(warning);
+    }
+    count_usage(answers, line);
+
+    struct error cause;
+    if (strcmp(finish, "cancelled") == 0) {
+        error_format(&cause, "timed out after %s", cli_value(answers->cli, FLAG_TIMEOUT));
+        line_fail(line, "timeout", cause.message);
+    } else if (strcmp(finish, "length") == 0) {
+        report_cut(result, json_object_get_int64(json_get(line->keys, "max_tokens")), &cause);
+        if (json_get(line->keys, "schema") || json_get(line->keys, "choice"))
+            line_fail(line, finish, cause.message);
+        else if (answers->n_cut_replies++ == 0)
+            output_note("line %" PRId64 ": %s", line->number, cause.message);
+    }
+}
+
+static void format_json(const struct line *line, struct buf *out)
+{
+    CLEANUP(json_object_putp)
+    struct json_object *json = line->done ? json_from_event(line->done) : json_object_new_object();
+    json_object_object_add(json, "line", json_object_new_int64(line->number));
+    if (line->label)
+        json_object_object_add(json, "id", json_object_get(line->label));
+    if (line->done && line->failure)
+        json_object_object_add(json, "finish", json_object_new_string(line->code));
+    if (line->failure) {
+        struct json_object *error = json_object_new_object();
+        json_object_object_add(error, "code", json_object_new_string(line->code));
+        json_object_object_add(error, "message", json_object_new_string(line->failure));
+        json_object_object_add(json, "error", error);
+    }
+    json_format(out, json);
+}
+
+/* As printf's %b reads it back. */
+static void escape(const char *text, size_t size, struct buf *out)
+{
+    static const char named[] = "\\\t\n\r", names[] = "\\tnr";
+    for (size_t i = 0; i < size; i++) {
+        unsigned char byte = text[i];
+        if (byte && strchr(named, byte))
+            buf_printf(out, "\\%c", names[strchr(named, byte) - named]);
+        else if (byte < ' ' || byte == 0x7f)
+            buf_printf(out, "\\x%02x", byte);
+        else
+            buf_add(out, &byte, 1);
+    }
+}
+
+static void replace_nuls(const char *text, size_t size, struct buf *out)
+{
+    for (const char *part = text; part <= text + size; part += strlen(part) + 1)
+        buf_printf(out, "%s%s", part > text ? UTF8_REPLACEMENT : "", part);
+}
+
+static void format_text(const struct answers *answers, const struct line *line, struct buf *out)
+{
+    const char *text = string_of(kvc_event_value(line->done), "text");
+    size_t size = kvc_value_size(event_get(line->done, "text"));
+    CLEANUP(buf_free) struct buf plain = {0};
+    if (cli_value(answers->cli, FLAG_NULL))
+        replace_nuls(text, size, &plain);
+    else if (json_get(line->keys, "schema"))
+        buf_add(&plain, text, size); /* JSON, and on one line already */
+    else
+        escape(text, size, &plain);
+    if (answers->on_terminal)
+        output_escape(out, plain.data, plain.size, OUTPUT_LINES);
+    else
+        buf_add(out, plain.data, plain.size);
+}
+
+int answers_write(struct answers *answers, struct line *line)
+{
+    if (line->done)
+        judge(answers, line);
+    if (line->failure)
+        output_note("line %" PRId64 ": %s", line->number, line->failure);
+    answers->n_lines++;
+    answers->n_failed += line->failure != NULL;
+
+    CLEANUP(buf_free) struct buf text = {0};
+    if (answers->cli->json && (line->done || line->failure))
+        format_json(line, &text);
+    else if (line->done && !line->failure)
+        format_text(answers, line, &text);
+    buf_add(&text, cli_value(answers->cli, FLAG_NULL) && !answers->cli->json ? "" : "\n", 1);
+    return output_buf(&text);
+}
+
+static double lines_a_second(const struct answers *answers)
+{
+    return (double)answers->n_lines * NS_PER_S / (double)(clock_ns() - answers->start_ns);
+}
+
+void answers_show_progress(const struct answers *answers, int64_t total)
+{
+    CLEANUP(buf_free) struct buf text = {0};
+    buf_printf(&text, "%" PRId64, answers->n_lines);
+    if (total)
+        buf_printf(&text, " of %" PRId64, total);
+    buf_printf(&text, " line%s done", plural(total ?: answers->n_lines));
+    if (answers->n_failed)
+        buf_printf(&text, ", %" PRId64 " failed", answers->n_failed);
+    if (answers->n_lines)
+        buf_printf(&text, ", %.1f a second", lines_a_second(answers));
+    output_progress("%s", text.data);
+}
+
+int answers_conclude(const struct answers *answers)
+{
+    output_end_progress();
+    if (cli_value(answers->cli, FLAG_USAGE))
+        fprintf(stderr,
+                "%" PRId64 " line%s, %.1f a second; %" PRId64 " tokens in (%" PRId64
+                " cached), %" PRId64 " out\n",
+                answers->n_lines, plural(answers->n_lines), lines_a_second(answers),
+                answers->n_prompt_tokens, answers->n_cached_tokens, answers->n_output_tokens);
+    if (answers->n_cut_prompts > 1)
+        output_note("%" PRId64 " prompts in all were cut", answers->n_cut_prompts);
+    if (answers->n_cut_replies > 1)
+        output_note("%" PRId64 " replies in all were cut off", answers->n_cut_replies);
+    if (!answers->n_failed)
+        return 0;
+    return output_fail(EXIT_FAILURE, "%" PRId64 " of %" PRId64 " line%s failed", answers->n_failed,
+                       answers->n_lines, plural(answers->n_lines));
+}

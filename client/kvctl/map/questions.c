@@ -1,0 +1,183 @@
+#include "client/kvctl/map/questions.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "client/kvctl/input.h"
+
+int questions_open(const struct cli *cli, struct questions *out)
+{
+    if (prompt_stdin_flag(cli) < N_FLAGS)
+        return cli_refuse(cli, prompt_stdin_flag(cli), "stdin has the lines, so name a file");
+    int status;
+    if ((status = settings_read(cli, &out->keys)) ||
+        (status = prompt_read(cli, PROMPT_INSTRUCTION, &out->instruction)))
+        return status;
+    if (!json_get(out->keys, "priority"))
+        json_object_object_add(out->keys, "priority", json_object_new_string("batch"));
+    out->timeout_ms = json_object_get_int64(json_get(out->keys, "timeout_ms"));
+    json_object_object_del(out->keys, "timeout_ms");
+    out->terminator = cli_value(cli, FLAG_NULL) ? '\0' : '\n';
+    out->are_json = cli_value(cli, FLAG_JSONL);
+    return text_stream_open("-", &out->input);
+}
+
+void questions_close(struct questions *questions)
+{
+    prompt_free(&questions->instruction);
+    json_object_put(questions->keys);
+    text_stream_close(&questions->input);
+    buf_free(&questions->partial);
+}
+
+static struct json_object *copy_of(struct json_object *object)
+{
+    struct json_object *copy = json_object_new_object();
+    json_object_object_foreach (object, key, value)
+        json_object_object_add(copy, key, json_object_get(value));
+    return copy;
+}
+
+static bool is_blank(const struct buf *text)
+{
+    return strspn(buf_string(text), " \t\r\n") == text->size;
+}
+
+static bool read_string(struct json_object *string, struct buf *out)
+{
+    if (!json_object_is_type(string, json_type_string))
+        return false;
+    buf_add(out, json_object_get_string(string), json_object_get_string_len(string));
+    return true;
+}
+
+/* Puts the instruction at the start of the first thing that the user says. */
+static int instruct(const struct buf *instruction, struct json_object *messages,
+                    struct error *error)
+{
+    for (size_t i = 0; i < json_length(messages); i++) {
+        struct json_object *message = json_object_array_get_idx(messages, i);
+        CLEANUP(buf_free) struct buf content = {0};
+        CLEANUP(buf_free) struct buf whole = {0};
+        if (strcmp(json_get_string(message, "role") ?: "", "user") != 0 ||
+            !read_string(json_get(message, "content"), &content))
+            continue;
+        prompt_add_part(&whole, instruction);
+        prompt_add_part(&whole, &content);
+        json_object_object_add(message, "content", json_from_buf(&whole));
+        return 0;
+    }
+    return error_set(error, EINVAL,
+                     "no message is a string of the user's, for PROMPT to go before");
+}
+
+static void override_keys(struct line *line, struct json_object *record)
+{
+    static const char *const own[] = {"max_tokens", "temperature", "seed",
+                                      "stop",       "schema",      "choice"};
+    for (size_t i = 0; i < ARRAY_SIZE(own); i++) {
+        struct json_object *value = json_get(record, own[i]);
+        if (!value)
+            continue;
+        struct json_object *keys = copy_of(line->keys);
+        json_object_object_add(keys, own[i], json_object_get(value));
+        json_object_put(line->keys);
+        line->keys = keys;
+    }
+}
+
+/* Replaces the line's text by what it says as a record. */
+static int read_record(const struct prompt *instruction, struct line *line, struct error *error)
+{
+    CLEANUP(json_object_putp) struct json_object *record = NULL;
+    int r = json_parse(line->text.data, line->text.size, &record, error);
+    buf_free(&line->text);
+    if (r < 0)
+        return error_wrap(error, r, "within its record");
+    line->label = json_object_get(json_get(record, "id"));
+    override_keys(line, record);
+
+    struct json_object *messages = json_get(record, "messages") ?: record;
+    if (!json_length(messages)) {
+        if (read_string(json_get(record, "prompt") ?: json_get(record, "text") ?: record, &line->text))
+            return 0;
+        return error_set(error, EINVAL,
+                         "a record is a string, an array of messages, or an object that has one "
+                         "as `prompt`, `text` or `messages`");
+    }
+    if (json_get(record, "prompt"))
+        return error_set(error, EINVAL, "a record has `prompt` or `messages`, but not both");
+    if (instruction->is_raw)
+        return error_set(error, EINVAL, "messages need the chat template, which --raw skips");
+    line->messages = json_object_get(messages);
+    return instruction->text.size ? instruct(&instruction->text, messages, error) : 0;
+}
+
+static struct line *finish_line(struct questions *questions)
+{
+    struct line *line = line_new(++questions->n_lines);
+    struct buf *text = &line->text;
+    *text = questions->partial;
+    questions->partial = (struct buf){0};
+    if (questions->terminator && text->size && text->data[text->size - 1] == '\r')
+        buf_truncate(text, text->size - 1);
+    line->held_bytes = text->size;
+    line->keys = json_object_get(questions->keys);
+
+    struct error error;
+    if (questions->is_too_long) {
+        error_format(&error, "it is over the limit of %d bytes", INPUT_TEXT_MAX);
+        line_fail(line, "too_long", error.message);
+    } else if (questions->are_json && !is_blank(text) &&
+               read_record(&questions->instruction, line, &error) < 0) {
+        line_fail(line, "bad_request", error.message);
+    }
+    questions->is_too_long = false;
+    line->is_over |= is_blank(text) && !line->messages;
+    return line;
+}
+
+struct line *questions_next(struct questions *questions)
+{
+    struct text_stream *input = &questions->input;
+    while (text_stream_has_text(input)) {
+        const char *start = input->text.data + input->at;
+        const char *end = memchr(start, questions->terminator, input->text.size - input->at);
+        size_t size = end ? (size_t)(end - start) : input->text.size - input->at;
+        input->at += size + (end != NULL);
+        questions->is_too_long |= questions->partial.size + size > INPUT_TEXT_MAX;
+        if (questions->is_too_long)
+            buf_free(&questions->partial);
+        else
+            buf_add(&questions->partial, start, size);
+        if (end)
+            return finish_line(questions);
+    }
+    if (input->at_end && !input->status && (questions->partial.size || questions->is_too_long))
+        return finish_line(questions);
+    questions->are_over = input->at_end;
+    return NULL;
+}
+
+kvc_request *questions_request(const struct questions *questions, const struct line *line)
+{
+    CLEANUP(buf_free) struct buf text = {0};
+    if (!line->messages) {
+        prompt_add_part(&text, &questions->instruction.text);
+        prompt_add_part(&text, &line->text);
+    }
+    kvc_request *request = kvc_request_new("generate");
+    json_add_members(request, line->keys);
+    prompt_write(&questions->instruction, line->messages, &text, request);
+    return request;
+}
+
+kvc_request *questions_trial(const struct questions *questions)
+{
+    CLEANUP(line_freep) struct line *line = line_new(0);
+    buf_add_string(&line->text, ".");
+    line->keys = copy_of(questions->keys);
+    json_object_object_add(line->keys, "max_tokens", json_object_new_int(1));
+    json_object_object_add(line->keys, "priority", json_object_new_string("interactive"));
+    return questions_request(questions, line);
+}
