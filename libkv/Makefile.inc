@@ -88,3 +88,8 @@ check_PROGRAMS += tests/tensor
 TESTS += tests/test_gguf.py tests/test_gguf_tokenizer.py
 tests_tensor_SOURCES = tests/tensor.c
 tests_tensor_LDADD = $(ENGINE_LIBS)
+
+check_PROGRAMS += tests/match
+TESTS += tests/test_cache_keys.py tests/test_infill.py tests/test_schema.py tests/test_tools.py
+tests_match_SOURCES = tests/match.c
+tests_match_LDADD = $(ENGINE_LIBS)

@@ -3,12 +3,14 @@
 import contextlib
 import json
 import os
+import random
 import re
 import subprocess
 
+import jsonschema
 import pytest
 
-from support import gguf_files, sessions, tiny
+from support import gguf_files, schemas, sessions, tiny
 from support import model_cases as cases
 from support.daemon import run_daemon
 from support.drafts import is_tested
@@ -50,6 +52,20 @@ def test_logprobs_are_transformers(serve, tmp_path, name, tolerance):
     asks = [ASK | {"tokens": tiny.random_ids(reply["prompt"], reply["size"])} for reply in replies]
     results = client.generate_all(asks)
     assert sum(assert_agree(*pair, tolerance) for pair in zip(results, replies, strict=True)) > 12
+
+
+def test_masks_hold_beside_a_stream_without_one(serve, tmp_path):
+    client = serve("--model", schemas.write_speller(tmp_path), "--kv-memory", "1M").connect()
+    drawn = [schemas.random_schema(random.Random(seed)) for seed in range(12)]
+    asks = [
+        {"prompt": "?", "schema": s, "seed": i, "temperature": 3, "max_tokens": 30}
+        for i, s in enumerate(drawn)
+    ]
+    _, *results = client.generate_all([ASK | {"prompt": "!"}, *asks])
+    whole = [(r["text"], s) for r, s in zip(results, drawn, strict=True) if r["finish"] == "stop"]
+    assert len(whole) > 6
+    for text, schema in whole:
+        jsonschema.Draft202012Validator(schema).validate(json.loads(text))
 
 
 def test_a_gguf_file_of_every_format_stays_quantised_and_gives_refs_reply(serve, tmp_path):

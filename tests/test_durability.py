@@ -355,7 +355,7 @@ def test_two_daemons_on_one_folder_lose_nothing(start, whole):
     assert bits([turn(clients[i % 2], "a", i) for i in range(6)]) == whole
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_store_of_each_version_opens_whole(start, state, version):
     """The fixtures never change. Each has a session, its pinned fork, and a pinned prefix."""
     state.mkdir()
@@ -389,3 +389,7 @@ def test_a_store_of_each_version_opens_whole(start, state, version):
         pass
     assert [pin["published"] for pin in ok(client, "cache_list")["pins"]] == [False, version > 1]
     assert turn(client, "förk", 2)["usage"]["prompt_tokens"] == 154  # with the stored ids
+    if version > 2:  # It also has a cache key, with one reply.
+        history = [user("Hi"), {"role": "assistant", "content": "cgcgidfchrbfk"}, user("")]
+        usage = client.generate(messages=history, cache_key="k", max_tokens=1)["usage"]
+        assert usage["prompt_tokens"] == 22 + 8 + 21

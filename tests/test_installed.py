@@ -36,7 +36,12 @@ def installed(root, name):
 
 
 @pytest.mark.parametrize(
-    ("number", "printed"), [(1, "forty-two\n"), (2, "user: Name a city.\nassistant: forty-two\n")]
+    ("number", "printed"),
+    [
+        (1, "forty-two\n"),
+        (2, "user: Name a city.\nassistant: forty-two\n"),
+        (3, 'clock {"zone": "UTC"}\nforty-two\n'),
+    ],
 )
 def test_the_manuals_examples_compile_and_run(root, serve, tmp_path, number, printed):
     source = manual("libkvclient.3").split(".Sh EXAMPLES")[1].split(".Bd -literal\n")[number]
@@ -64,7 +69,8 @@ def functions():
 def test_the_library_exports_its_header_with_versions_and_nothing_else(root):
     lines = output("nm", "-D", "--defined-only", installed(root, "libkvclient.so")).splitlines()
     symbols = {line.split()[2] for line in lines if line.split()[1] != "A"}
-    assert symbols == {f"{name}@@KVCLIENT_0.1" for name in functions()}
+    later = {"kvc_request_add_reply", "kvc_request_add_tool", "kvc_request_add_tool_result"}
+    assert symbols == {f"{name}@@KVCLIENT_0.{2 if name in later else 1}" for name in functions()}
 
 
 def test_the_library_neither_prints_nor_exits_nor_starts_threads(root):

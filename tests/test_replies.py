@@ -232,3 +232,16 @@ def test_messages_take_a_form_that_the_template_understands(serve, model, tmp_pa
     messages = [{"role": "developer", "content": "D"}, {"role": "user", "content": PARTS}]
     assert client.call("template", messages=messages)["text"] == text
     same_input(client, list(text.encode()), messages=messages)
+
+
+def test_the_likeliest_tokens_are_those_that_scoring_finds(serve, model):
+    client = serve("--model", model).connect()
+    prompt = tiny.random_ids("top", 5)
+    scores = [client.call("score", tokens=[*prompt, token])["logprobs"][-1] for token in range(260)]
+    number = client.generate(tokens=prompt, max_tokens=1, top_logprobs=20, choice=["a"])["id"]
+    event = client.wait(number, "token")
+    assert (event["pieces"], event["logprobs"]) == ([b"a"], [scores[ord("a")]])
+    best = sorted(range(260), key=lambda token: -scores[token])[:20]
+    assert event["top_logprobs"] == [
+        [{"token": t, "logprob": scores[t], "piece": bytes([t] if t < 256 else [])} for t in best]
+    ]

@@ -124,7 +124,7 @@ static void end_object(struct call_reader *r)
     }
     if (object->has_begun) {
         buf_truncate(&r->held, 0);
-        r->state = r->rules.only_one ? DONE : IN_GROUP;
+        r->state = r->rules.only_one && !*r->tags[TAG_CLOSE] ? DONE : IN_GROUP;
     } else {
         give_up(r);
     }
@@ -239,12 +239,10 @@ static void read_tag(struct call_reader *r, int tag)
         if (r->state == IN_OBJECT)
             end_object(r);
     }
-    if (r->state == DONE)
-        return;
     if (r->state == IN_GROUP && r->group_has_call) {
         buf_truncate(&r->held, 0);
-        r->state = IN_TEXT;
-        if (tag == TAG_CLOSE)
+        r->state = r->rules.only_one ? DONE : IN_TEXT;
+        if (tag == TAG_CLOSE || r->state == DONE)
             return;
     }
     buf_add_string(&r->held, r->tags[tag]);
@@ -264,7 +262,9 @@ static void read_byte(struct call_reader *r, char byte)
     }
     bool in_group = r->state == IN_GROUP;
     buf_add(&r->held, &byte, 1);
-    if (in_group && byte == '{') {
+    if (r->rules.only_one && r->n_calls > 0 && !is_among(byte, BLANKS)) {
+        r->state = DONE;
+    } else if (in_group && byte == '{') {
         r->state = IN_OBJECT;
         r->object = (struct object){.depth = 1, .start = r->held.size};
     } else if (in_group && r->group_has_call && is_among(byte, "],;")) {

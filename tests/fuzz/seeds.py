@@ -1,13 +1,14 @@
 """Each target's first inputs, made from the tests' own cases, and those that once broke it."""
 
 import json
+import random
 import struct
 from pathlib import Path
 
 import msgpack
 import numpy as np
 
-from support import gguf_files, templates, tiny, tokenizer_cases
+from support import gguf_files, schemas, templates, tiny, tokenizer_cases
 from support.paths import DATA
 
 FOUND = Path(__file__).parent / "found"
@@ -40,6 +41,13 @@ def frame():
         {"continue": True, "to": "b", "turns": 2, "kv": True, "name": None, "ttl_ms": 5},
         {"page": bytes(300), "last": True, "generated": [None]},
         {"text": "a", "context": 8, "concurrency": 2, "weights": "q8_0", "kv_type": "fp8"},
+        {
+            "messages": [],
+            "tools": [{"name": "f", "parameters": "{}"}],
+            "tool_choice": {"name": "f"},
+        },
+        {"prompt": "a", "suffix": "b", "files": [{"text": "c"}], "cache_key": "k", "choice": ["a"]},
+        {"tokens": [1], "schema": {"type": "null"}, "top_logprobs": 3},
     ]
     for number, keys in enumerate(requests):
         yield msgpack.packb({"id": number, "op": "generate", **keys})
@@ -138,12 +146,33 @@ def session_import():
         yield msgpack.packb({"messages": conversation["messages"]})
 
 
+def schema():
+    for seed in range(150):
+        rng = random.Random(seed)
+        yield parts(schemas.random_schema(rng), rng.randbytes(seed % 20))
+    yield parts({"allOf": [{"$ref": "#/definitions/a%20b"}, True], "definitions": {"a b": {}}})
+
+
+def reply():
+    call = b'{"name": "get", "arguments": {"a": ["}\\"", 1]}, "id": "x"}'
+    answers = [
+        b"So: <tool_call>\n" + call + b"\n</tool_call>\n<tool_call>" + call + b" bye",
+        b"\xff" + call[:-1] + b'\xfe\xff{"arguments": "{}", "name": "\\u00e9"}\xfe',
+        b"[TOOL_CALLS] [" + call + b", " + call + b"]",
+        call + b'; {"type": "function", "name": "other", "parameters": {}}',
+    ]
+    for settings in range(32):
+        yield from (bytes([settings + 32 * i]) + answer for i, answer in enumerate(answers))
+
+
 TARGETS = {
     "config": config,
     "frame": frame,
     "gguf": gguf,
     "import": session_import,
+    "reply": reply,
     "safetensors": safetensors,
+    "schema": schema,
     "template": template,
     "tokenizer": tokenizer,
 }

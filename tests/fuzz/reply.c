@@ -1,0 +1,90 @@
+/*
+ * A byte of settings, then an answer with its marks. The calls and the text must not depend on how
+ * it is cut, and if there is no call, no byte may be lost.
+ */
+#include <string.h>
+
+#include "base/utf8.h"
+#include "tests/fuzz/fuzz.h"
+#include "text/call_reader.h"
+
+struct outcome {
+    struct buf text;
+    struct calls calls;
+};
+
+static void outcome_free(struct outcome *outcome)
+{
+    buf_free(&outcome->text);
+    calls_free(&outcome->calls);
+}
+
+static struct outcome read_in_steps(struct call_rules rules, const struct buf *answer, size_t step)
+{
+    rules.names = json_tokener_parse("{\"get\": null}");
+    CLEANUP(call_reader_freep) struct call_reader *reader = call_reader_new(&rules);
+    struct outcome outcome = {0};
+    for (size_t at = 0; at <= answer->size; at += step) {
+        CLEANUP(calls_free) struct calls pieces = {0};
+        CLEANUP(buf_free) struct buf opening = {0};
+        call_reader_add(reader, buf_string(answer) + at, MIN(step, answer->size - at),
+                        at + step > answer->size, &outcome.text, &pieces);
+        calls_append(&outcome.calls, &pieces);
+        REQUIRE(!call_reader_opening(reader, &opening) ||
+                memmem(answer->data, answer->size, opening.data, opening.size));
+    }
+    REQUIRE(call_reader_count(reader) == (int)outcome.calls.n);
+    return outcome;
+}
+
+static bool equal(const struct buf *a, const struct buf *b)
+{
+    return a->size == b->size && memcmp(buf_string(a), buf_string(b), a->size) == 0;
+}
+
+/* Keeps whole characters and the syntax's marks; `spelt` has those spelt out. */
+static void clean(const struct call_syntax *syntax, const char *bytes, size_t size,
+                  struct buf *answer, struct buf *spelt)
+{
+    for (size_t at = 0, n; at < size; at += n) {
+        int32_t code;
+        n = utf8_decode(bytes + at, size - at, &code);
+        int tag = bytes[at] == *CALL_OPEN_MARK    ? TAG_OPEN
+                  : bytes[at] == *CALL_CLOSE_MARK ? TAG_CLOSE
+                                                  : -1;
+        if (code >= 0) {
+            buf_add(answer, bytes + at, n);
+            buf_add(spelt, bytes + at, n);
+        } else if (tag >= 0 && syntax->tokens[tag] >= 0) {
+            buf_add_string(answer, call_tag(syntax, tag));
+            buf_add_string(spelt, call_tag_spelling(syntax->form, tag));
+        }
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    if (size == 0)
+        return 0;
+    struct call_rules rules = {
+        .syntax.form = data[0] % 4 % 3, .only_at_start = data[0] & 8, .only_one = data[0] & 16};
+    for (int tag = 0; tag < N_TAGS; tag++)
+        rules.syntax.tokens[tag] =
+            data[0] & 4 && *call_tag_spelling(rules.syntax.form, tag) ? tag : -1;
+    CLEANUP(buf_free) struct buf answer = {0};
+    CLEANUP(buf_free) struct buf spelt = {0};
+    clean(&rules.syntax, (const char *)data + 1, size - 1, &answer, &spelt);
+
+    CLEANUP(outcome_free) struct outcome whole = read_in_steps(rules, &answer, answer.size + 1);
+    CLEANUP(outcome_free) struct outcome cut = read_in_steps(rules, &answer, 1 + data[0] / 32);
+    REQUIRE(equal(&whole.text, &cut.text) && whole.calls.n == cut.calls.n);
+    REQUIRE(fuzz_is_utf8(buf_string(&whole.text), whole.text.size));
+    REQUIRE(whole.calls.n > 0 || equal(&whole.text, &spelt));
+    for (size_t i = 0; i < whole.calls.n; i++) {
+        const struct call *a = &whole.calls.items[i], *b = &cut.calls.items[i];
+        REQUIRE(*a->name && strcmp(a->name, b->name) == 0 && equal(&a->arguments, &b->arguments));
+        REQUIRE(fuzz_is_utf8(a->name, strlen(a->name)) &&
+                fuzz_is_utf8(buf_string(&a->arguments), a->arguments.size));
+    }
+    return 0;
+}
