@@ -143,6 +143,18 @@ def test_it_outlives_its_daemon_and_finds_the_next(before, serve, endless, talke
     assert gateway("/health").status == 200
 
 
+def test_the_default_model_follows_the_daemons_settings(serve, launch, model, tmp_path):
+    (config := tmp_path / "kvserved.conf").write_text(f"model = {model}\n")
+    daemon = serve("--config", config)
+    gateway = launch("--socket", daemon.path)
+    gateway.ok(COMPLETIONS, SHORT)
+    other = tiny.write_reciter(tmp_path / "other", [b"forty", b"-two"])
+    config.write_text(f"model = {other}\n")
+    daemon.process.send_signal(signal.SIGHUP)
+    status_when(daemon.connect(), lambda status: status["available"] == [str(other)])
+    assert gateway.ok(COMPLETIONS, SHORT)["choices"][0]["text"] == "forty-two"
+
+
 def test_a_daemon_that_is_stopping_is_unavailable(before, endless):
     gateway = before(endless, daemon_flags=["--drain-timeout", "1h"])
     with gateway.send(COMPLETIONS, FOREVER | {"stream": True}) as stream:

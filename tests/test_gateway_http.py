@@ -143,7 +143,7 @@ def test_what_is_malformed_or_oversized_is_refused_and_disturbs_nobody(before, e
         (b"\x16\x03\x01\x02\x00\x01\x00\x01\xfc\x03\x03\n", 400, b"Bad Request"),
         (b"GET /health HTTP/2.0\r\n\r\n", 400, b"Bad Request"),
         (b"GET /health HTTP/1.1\r\nno colon\r\n\r\n", 400, b"Bad Request"),
-        (gateway.encode("/health", Cookie="a" * 40_000), 400, b"Bad Request"),
+        (gateway.encode("/health", Cookie="a" * 9000), 400, b"Bad Request"),
         (gateway.encode("/health", method="BREW"), 405, b"takes GET"),
         (gateway.encode(CHAT), 405, b"takes POST"),
         (gateway.encode("/chat/completions", {}), 404, CHAT.encode()),
@@ -158,7 +158,7 @@ def test_what_is_malformed_or_oversized_is_refused_and_disturbs_nobody(before, e
         (post(bytes(8 * MIB + 1)), 413, b"Too Large"),
         (post(b'{"messages": [' + b"{}," * MIB + b"{}]}"), 413, b"values"),
         (post(b'{/*"*/"messages": [' + b"{}," * MIB + b"{}]}"), 413, b"values"),
-        (post({"messages": user("a" * MIB), "n": 100}), 413, b"100 choices"),
+        (post({"messages": user("a" * MIB), "n": 100}), 413, b"fewer choices"),
         (post(b'{"messages":\n [}'), 400, b"line 2, column 3"),
         (post(b'{"messages": "caf\xe9"}'), 400, b"not UTF-8, at byte 17"),
         (post(b"[" * 100_000), 400, b"too deep"),
@@ -235,3 +235,10 @@ def test_requests_that_a_stalled_daemon_has_not_read_share_a_bound(before, model
             assert read_reply(select.select(ends, [], [], 60)[0][0]).status == 429
     finally:
         gateway.daemon.process.send_signal(signal.SIGCONT)
+
+
+def test_a_reply_too_large_to_keep_is_cancelled(before, endless):
+    gateway = before(endless)
+    reply = gateway(COMPLETIONS, FOREVER | {"n": 64, "logprobs": 20})
+    assert reply.status == 413 and "stream" in reply.error()["message"]
+    status_when(gateway.client, is_idle)

@@ -95,10 +95,10 @@ def test_choices_have_consecutive_seeds(chat, gateway):
 def test_other_spellings_of_a_request_mean_the_same(chat, gateway):
     parts = [{"type": "text", "text": "Be brief."}]
     blank = [{"role": "assistant", "content": ""}]
-    plain = system("Be brief.") + ASK + blank + ASK + blank + ASK
+    plain = system("Be brief.") + ASK + (blank + ASK) * 3
     spelled = [{"role": "developer", "content": parts}, *ASK]
     spelled += [{"role": "assistant", "content": None, "tool_calls": None, "refusal": None}, *ASK]
-    spelled += [{"role": "assistant"}, *ASK]
+    spelled += [{"role": "assistant"}, *ASK, {"role": "assistant", "content": []}, *ASK]
     idle = {"logit_bias": {}, "stop": [], "tools": [], "user": "ann", "store": False, "n": None}
     keys = SAMPLED | {"max_tokens": 99, "max_completion_tokens": 24, "modalities": ["text"]}
     reply = chat(gateway, messages=spelled, **keys, **idle, extra_body={"unknown": [1]})

@@ -8,6 +8,9 @@
 
 enum { UNSENT_MAX = 64 << 10, CALL_BYTES_MAX = 32 << 20, ALL_BYTES_MAX = 256 << 20 };
 
+/* Roughly, of a token or of one of its top logprobs, in a reply that is kept until it is whole. */
+enum { TOKEN_BYTES = 64 };
+
 static void call_free(struct call *call)
 {
     call->class->destroy(call);
@@ -106,6 +109,26 @@ static void log_warning(struct gateway *gateway, const char *warning)
     }
 }
 
+static int hold(struct call *call, size_t size, const char *advice, struct failure *failure)
+{
+    if (call->held_bytes + size > CALL_BYTES_MAX)
+        return failure_set(failure, FAULT_TOO_LARGE, "the request needs over %s; %s",
+                           units_size(CALL_BYTES_MAX).text, advice);
+    if (call->gateway->held_bytes + size > ALL_BYTES_MAX)
+        return failure_set(failure, FAULT_BUSY, "%s of requests are in flight; try again later",
+                           units_size(call->gateway->held_bytes).text);
+    call->held_bytes += size;
+    call->gateway->held_bytes += size;
+    return 0;
+}
+
+static int hold_tokens(struct call *call, const kvc_value *token, struct failure *failure)
+{
+    size_t n_top = kvc_value_size(kvc_value_at(kvc_value_get(token, "top_logprobs"), 0));
+    size_t n = kvc_value_size(kvc_value_get(token, "tokens")) * (1 + n_top);
+    return call->streams ? 0 : hold(call, n * TOKEN_BYTES, "stream so long a reply", failure);
+}
+
 static void on_event(struct job *job, kvc_event **event)
 {
     struct part *part = CONTAINER_OF(job, struct part, job);
@@ -119,6 +142,11 @@ static void on_event(struct job *job, kvc_event **event)
         if (call->class->on_done)
             call->class->on_done(call, part);
     } else if (strcmp(kvc_event_name(*event), "token") == 0 && !part->is_mute) {
+        struct failure failure;
+        if (hold_tokens(call, kvc_event_value(*event), &failure) < 0) {
+            fail(call, &failure);
+            return;
+        }
         call->class->on_token(call, part, kvc_event_value(*event));
     }
 
@@ -139,10 +167,11 @@ static void on_failure(struct job *job, const struct failure *failure)
 
 static void proceed(struct call *call, const struct model *model)
 {
+    const char *ref = models_ref(call->gateway->models, call->model, model);
     free(call->model);
     call->model = xstrdup(model->id);
     for (size_t i = 0; i < call->n_parts; i++) {
-        kvc_request_add_string(call->parts[i]->job.request, "model", model->ref);
+        kvc_request_add_string(call->parts[i]->job.request, "model", ref);
         call->parts[i]->job.size = call->held_bytes / call->n_parts;
     }
     if (call->streams)
@@ -195,24 +224,19 @@ void call_start(struct gateway *gateway, struct exchange *exchange, const struct
     }
     exchange_watch(exchange, &call->watcher);
     const struct model *model = models_find(gateway->models, call->model, &failure);
-    if (model)
-        proceed(call, model);
-    else
+    if (!model) {
         models_refresh(gateway->models, &call->wait);
+        return;
+    }
+    proceed(call, model);
+    models_keep_fresh(gateway->models);
 }
 
 bool call_reserve(struct call *call, struct fields *fields, size_t n_copies)
 {
-    size_t size = n_copies * call->body_size;
-    if (size > CALL_BYTES_MAX)
-        fields_fail(fields, FAULT_TOO_LARGE, NULL,
-                    "%zu choices of so large a request are over the limit of %s", n_copies,
-                    units_size(CALL_BYTES_MAX).text);
-    if (call->gateway->held_bytes + size > ALL_BYTES_MAX)
-        fields_fail(fields, FAULT_BUSY, NULL, "%s of requests are in flight; try again later",
-                    units_size(call->gateway->held_bytes).text);
     if (!fields->has_failed)
-        call->gateway->held_bytes += call->held_bytes = size;
+        fields->has_failed =
+            hold(call, n_copies * call->body_size, "ask for fewer choices", &fields->failure) < 0;
     return !fields->has_failed;
 }
 

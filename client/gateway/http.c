@@ -20,7 +20,7 @@
 #define RETRY_AFTER_S "1"
 
 enum {
-    HEADERS_MAX = 32 << 10,
+    HEADERS_MAX = 8 << 10, /* Short ones take evhttp fifty times their size. */
     REQUEST_MAX = HEADERS_MAX + HTTP_BODY_MAX,
     ARRIVING_MAX = 64 << 20, /* of all unfinished requests together */
     STALL_TIMEOUTS = 10,     /* for a client that reads nothing, such as a pager */

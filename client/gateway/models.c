@@ -4,7 +4,10 @@
 
 #include "base/alloc.h"
 #include "base/catalog.h"
+#include "base/clock.h"
 #include "base/utf8.h"
+
+enum { FRESH_S = 5 };
 
 struct models {
     struct uplink *uplink;
@@ -12,6 +15,7 @@ struct models {
     struct model *all;
     size_t n, capacity;
     uint64_t epoch; /* of the connection that they came over */
+    int64_t asked_ns;
 
     /* A refresh asks the daemon, and then reads the disk on the worker. */
     bool is_refreshing;
@@ -129,14 +133,31 @@ void models_free(struct models *models)
     free(models);
 }
 
-void models_refresh(struct models *models, struct models_wait *wait)
+static void start_refresh(struct models *models)
 {
-    list_insert_before(&models->waits, &wait->link);
     if (models->is_refreshing)
         return;
     models->is_refreshing = true;
+    models->asked_ns = clock_ns();
     models->job.request = kvc_request_new("status");
     uplink_submit(models->uplink, &models->job);
+}
+
+void models_refresh(struct models *models, struct models_wait *wait)
+{
+    list_insert_before(&models->waits, &wait->link);
+    start_refresh(models);
+}
+
+void models_keep_fresh(struct models *models)
+{
+    if (clock_ns() - models->asked_ns > (int64_t)FRESH_S * NS_PER_S)
+        start_refresh(models);
+}
+
+static bool names_default(const char *name)
+{
+    return !*name || strcmp(name, "default") == 0;
 }
 
 const struct model *models_at(const struct models *models, size_t index)
@@ -149,7 +170,7 @@ const struct model *models_find(const struct models *models, const char *name,
                                 struct failure *failure)
 {
     const struct model *model = models_at(models, 0);
-    if (model && *name && strcmp(name, "default") != 0)
+    if (model && !names_default(name))
         model = find(models, name);
     if (model)
         return model;
@@ -160,4 +181,9 @@ const struct model *models_find(const struct models *models, const char *name,
                 buf_string(&ids));
     failure->field = "model";
     return NULL;
+}
+
+const char *models_ref(const struct models *models, const char *name, const struct model *model)
+{
+    return names_default(name) ? models->preferred : model->ref;
 }

@@ -24,6 +24,9 @@ void models_free(struct models *models);
 /* Lists them afresh. `ready` never runs within this; to stop waiting, list_remove the link. */
 void models_refresh(struct models *models, struct models_wait *wait);
 
+/* Lists them afresh if that was last done some seconds ago. */
+void models_keep_fresh(struct models *models);
+
 /* These see the last list, if it came over this connection, and hold until the loop's next turn. */
 
 /* The default comes first. NULL past the end. */
@@ -32,3 +35,7 @@ const struct model *models_at(const struct models *models, size_t index);
 /* "" and "default" name the default. */
 const struct model *models_find(const struct models *models, const char *name,
                                 struct failure *failure);
+
+/* What to give the daemon for the model that `name` found: NULL for its default, which may change.
+ */
+const char *models_ref(const struct models *models, const char *name, const struct model *model);

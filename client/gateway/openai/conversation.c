@@ -52,6 +52,8 @@ static void check_message(struct fields *fields, struct json_object *message, si
     if (strcmp(role, "developer") == 0)
         json_object_object_add(message, "role", json_object_new_string("system"));
     check_parts(fields, content, index);
+    if (json_object_is_type(content, json_type_array) && json_length(content) == 0)
+        json_object_object_del(message, "content");
     drop_nulls(message);
 }
 
