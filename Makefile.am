@@ -30,6 +30,7 @@ include client/lib/Makefile.inc
 include client/kvctl/Makefile.inc
 include client/gateway/Makefile.inc
 include client/pull/Makefile.inc
+include completions/Makefile.inc
 include systemd/Makefile.inc
 include tests/Makefile.inc
 include tests/fuzz/Makefile.inc

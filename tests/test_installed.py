@@ -109,6 +109,18 @@ def test_chat_finds_the_daemon_wherever_the_prefix_is(root):
             output(kvctl, "stop", env=env)
 
 
+@pytest.mark.parametrize(
+    "path",
+    [
+        "bash-completion/completions/kvctl.bash",
+        "fish/vendor_completions.d/kvctl.fish",
+        "zsh/site-functions/_kvctl",
+    ],
+)
+def test_each_shell_has_its_completions_where_it_looks(root, path):
+    assert installed(root, Path(path).name).match(f"share/{path}")
+
+
 def helps(*words):
     """The help of a program, or of each command within it."""
     text = output(*words, "--help")

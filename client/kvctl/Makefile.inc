@@ -2,6 +2,8 @@
 noinst_LTLIBRARIES += client/kvctl/libkvctl.la
 client_kvctl_libkvctl_la_SOURCES = \
 	client/kvctl/cli.c client/kvctl/cli.h \
+	client/kvctl/complete/complete.c client/kvctl/complete/complete.h \
+	client/kvctl/complete/names.c client/kvctl/complete/names.h \
 	client/kvctl/connect.c client/kvctl/connect.h \
 	client/kvctl/input.c client/kvctl/input.h \
 	client/kvctl/json.c client/kvctl/json.h \

@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/units.h"
+#include "client/kvctl/complete/complete.h"
 
 enum { SOCKET, JSON, HELP, LONG_ONLY = 256, HELP_COLUMN = 30 };
 
@@ -26,7 +27,9 @@ static const struct flag *flag_at(const struct usage *usage, size_t index)
 
 static bool is_omitted(const struct usage *usage, size_t index)
 {
-    return index < usage->n_flags && usage->omitted & FLAG(index);
+    if (index < usage->n_flags)
+        return usage->omitted & FLAG(index);
+    return index - usage->n_flags == SOCKET && usage->has_no_socket;
 }
 
 static int value_for_getopt(const struct usage *usage, size_t index)
@@ -66,9 +69,18 @@ static int refuse_word(const struct usage *usage, int found, const char *word)
                        found == ':' ? "needs a value" : "is not an option", usage->command);
 }
 
-int cli_parse(const struct usage *usage, int argc, char **argv, struct cli *out)
+static size_t index_of(const struct usage *usage, int value)
 {
-    *out = (struct cli){.usage = usage};
+    size_t index = 0;
+    while (flag_at(usage, index) && value_for_getopt(usage, index) != value)
+        index++;
+    return index;
+}
+
+/* Gives 0, or what getopt found in the first word that it could not take. */
+static int read_words(int argc, char **argv, struct cli *out)
+{
+    const struct usage *usage = out->usage;
     assert(usage->n_flags + ARRAY_SIZE(common) < CLI_FLAGS_MAX);
     struct option table[CLI_FLAGS_MAX] = {0};
     char letters[2 * CLI_FLAGS_MAX] = ":", *end = letters + 1;
@@ -85,21 +97,63 @@ int cli_parse(const struct usage *usage, int argc, char **argv, struct cli *out)
     }
 
     size_t capacity = 0;
-    for (int found; (found = getopt_long(argc, argv, letters, table, NULL)) >= 0;) {
-        size_t index = 0;
-        while ((flag = flag_at(usage, index)) && value_for_getopt(usage, index) != found)
-            index++;
-        if (!flag)
-            return refuse_word(usage, found, argv[optind - 1]);
+    int found;
+    while ((found = getopt_long(argc, argv, letters, table, NULL)) >= 0) {
+        size_t index = index_of(usage, found);
+        if (!(flag = flag_at(usage, index)))
+            break;
         GROW(out->given, capacity, out->n_given + 1);
         out->given[out->n_given++] = (struct given){index, flag->argument ? optarg : ""};
     }
-    if (cli_value(out, usage->n_flags + HELP))
-        return print_help(usage);
     out->socket = cli_value(out, usage->n_flags + SOCKET);
     out->json = cli_value(out, usage->n_flags + JSON);
     out->operands = argv + optind;
     out->n_operands = argc - optind;
+    return MAX(found, 0);
+}
+
+bool cli_is_completing(int argc, char **argv)
+{
+    return argc > 2 && strcmp(argv[1], COMPLETE_FLAG) == 0;
+}
+
+/* The words before the last are read as usual, which tells whether a flag still lacks its value. */
+static void complete_word(int argc, char **argv, struct cli *cli)
+{
+    const char *word = argv[argc - 1], *equals = strchr(word, '=');
+    bool may_be_flag = *word == '-';
+    for (int i = 1; i < argc - 1; i++)
+        may_be_flag &= strcmp(argv[i], "--") != 0;
+    const struct flag *flag;
+    if (read_words(argc - 1, argv, cli) == ':') {
+        complete_value(cli, flag_at(cli->usage, index_of(cli->usage, optopt)), word, 0);
+        return;
+    }
+    if (!may_be_flag)
+        complete_operand(cli, word);
+    for (size_t i = 0; may_be_flag && (flag = flag_at(cli->usage, i)); i++) {
+        CLEANUP(freep) char *start = xasprintf("--%s=", flag->name);
+        if (is_omitted(cli->usage, i))
+            continue;
+        if (!equals)
+            complete_flag(word, flag);
+        else if (flag->argument && strncmp(word, start, strlen(start)) == 0)
+            complete_value(cli, flag, word, strlen(start));
+    }
+}
+
+int cli_parse(const struct usage *usage, int argc, char **argv, struct cli *out)
+{
+    *out = (struct cli){.usage = usage};
+    if (cli_is_completing(argc, argv)) {
+        complete_word(argc - 1, argv + 1, out);
+        return 0;
+    }
+    int found = read_words(argc, argv, out);
+    if (found)
+        return refuse_word(usage, found, argv[optind - 1]);
+    if (cli_value(out, usage->n_flags + HELP))
+        return print_help(usage);
     if (out->n_operands && !usage->operands)
         return output_fail(EXIT_USAGE, "%s takes no argument such as '%s'; see kvctl %s --help",
                            usage->command, argv[optind], usage->command);
@@ -151,20 +205,52 @@ static int print_commands(const char *program, const struct command *commands, s
     return output_buf(&text);
 }
 
+/* --socket may come before the command too. */
+static int skip_sockets(int argc, char **argv, int at)
+{
+    while (at < argc && strncmp(argv[at], "--socket", strlen("--socket")) == 0)
+        at += strchr(argv[at], '=') ? 1 : 2;
+    return at;
+}
+
+/* The last word is the command's name, or comes before that. */
+static void complete_name(const struct command *commands, size_t n_commands, int argc, char **argv)
+{
+    static const struct flag version = {"version", 0, NULL, "print the version"};
+    const char *word = argv[argc - 1];
+    bool is_apart = skip_sockets(argc - 1, argv, 2) == argc;
+    if (is_apart || strchr(word, '=')) {
+        complete_value(NULL, &common[SOCKET], word, is_apart ? 0 : strcspn(word, "=") + 1);
+    } else if (*word == '-') {
+        complete_flag(word, &common[SOCKET]);
+        complete_flag(word, &common[HELP]);
+        complete_flag(word, &version);
+    } else {
+        for (size_t i = 0; i < n_commands; i++)
+            complete_command(word, &commands[i]);
+    }
+}
+
 int cli_dispatch(const char *program, const struct command *commands, size_t n_commands, int argc,
                  char **argv)
 {
-    /* --socket may come before the command too. With the name in front, the two are alike. */
-    int at = 1;
-    while (at < argc && strncmp(argv[at], "--socket", strlen("--socket")) == 0)
-        at += strchr(argv[at], '=') ? 1 : 2;
+    bool completes = cli_is_completing(argc, argv);
+    int at = skip_sockets(argc, argv, 1 + completes);
+    if (completes && at >= argc - 1) {
+        complete_name(commands, n_commands, argc, argv);
+        return 0;
+    }
     if (at >= argc)
         return output_fail(EXIT_USAGE, "a command is needed; see %s --help", program);
-    char *name = argv[at];
+    char *name = argv[at]; /* With that in front, a --socket before it is like any other. */
     memmove(argv + 2, argv + 1, (at - 1) * sizeof *argv);
     argv[1] = name;
 
     static char help[] = "--help";
+    if (completes && strcmp(name, "help") == 0)
+        return cli_dispatch(program, commands, n_commands, argc - 1, argv + 1);
+    if (completes && *name == '-')
+        return 0;
     if (strcmp(name, "help") == 0 && argc > 2) {
         memmove(argv + 1, argv + 2, (argc - 2) * sizeof *argv);
         argv[argc - 1] = help;

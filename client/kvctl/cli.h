@@ -18,6 +18,7 @@ struct usage {
     size_t n_flags;
     uint64_t omitted; /* a FLAG() for each one in a shared table that this command lacks */
     int max_operands; /* 0 for any number */
+    bool has_no_socket;
 };
 
 #define FLAG(index) (UINT64_C(1) << (index))
@@ -46,7 +47,10 @@ struct cli {
     int n_operands;
 };
 
-/* Returns CLI_CONTINUE, or an exit status after a mistake or the help. */
+/* Whether the words ask for completion (complete/complete.h), which cli_parse then does. */
+bool cli_is_completing(int argc, char **argv);
+
+/* Returns CLI_CONTINUE, or an exit status after a mistake, the help or completion. */
 int cli_parse(const struct usage *usage, int argc, char **argv, struct cli *out);
 void cli_free(struct cli *cli);
 

@@ -106,6 +106,12 @@ bool connect_has_service(void)
     return address_of_system((struct sockaddr_un[ADDRESS_SYSTEM_MAX]){0}) > 0;
 }
 
+bool connect_is_of_service(const char *socket)
+{
+    return strcmp(socket, ADDRESS_SHARED) == 0 ||
+           strncmp(socket, ADDRESS_USERS "/", sizeof ADDRESS_USERS) == 0;
+}
+
 int connect_daemon(const struct cli *cli, kvc_client **out)
 {
     kvc_client *client = *out = kvc_new();

@@ -15,6 +15,9 @@ const char *connect_named(const struct cli *cli);
 /* Whether the system service has a socket for this user, who then gets no private daemon. */
 bool connect_has_service(void);
 
+/* Whether this path is one of the system service's. */
+bool connect_is_of_service(const char *socket);
+
 /* What to add to a daemon's `not_found` if it is about a model, or NULL. The caller frees. */
 char *connect_pull_advice(const kvc_client *client, const char *message);
 

@@ -16,8 +16,18 @@ static int top_main(int argc, char **argv)
     return programs_become("kvctl-top", argv);
 }
 
+/* It reads its flags by itself, so these are only for completion. */
 static int pull_main(int argc, char **argv)
 {
+    static const struct flag flags[] = {
+        {"quiet", 'q', NULL, "report nothing but errors"},
+        {"system", 0, NULL, "into the system service's models instead, as root"},
+    };
+    static const struct usage usage = {"pull", "[ID]", .flags = flags, .n_flags = ARRAY_SIZE(flags),
+                                       .has_no_socket = true};
+    CLEANUP(cli_free) struct cli cli = {0};
+    if (cli_is_completing(argc, argv))
+        return cli_parse(&usage, argc, argv, &cli);
     return programs_become("kvctl-pull", argv);
 }
 

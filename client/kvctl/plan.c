@@ -12,8 +12,8 @@ static const struct flag flags[] = {
     [MODEL] = {"model", 'm', "REF", "the same as the argument"},
     [CONTEXT] = {"context", 0, "N", "tokens in each sequence (the model's context)"},
     [CONCURRENCY] = {"concurrency", 0, "N", "sequences at once (1)"},
-    [WEIGHTS] = {"weights", 0, "FORMAT", "native, q8_0 or q4_0 (the daemon's)"},
-    [KV_TYPE] = {"kv-type", 0, "TYPE", "f16, q8, fp8 or nvfp4 (the daemon's)"},
+    [WEIGHTS] = {"weights", 0, "native|q8_0|q4_0", "the format of the weights (the daemon's)"},
+    [KV_TYPE] = {"kv-type", 0, "f16|q8|fp8|nvfp4", "and of the cache (the daemon's)"},
 };
 
 static const struct usage usage = {

@@ -1,11 +1,17 @@
 #include "client/kvctl/programs.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <libgen.h>
+#include <spawn.h>
 #include <string.h>
+#include <sys/wait.h>
 
 #include "base/alloc.h"
+#include "base/file.h"
 #include "client/kvctl/output.h"
+
+enum { OUTPUT_MAX = 64 << 10 };
 
 /* Relative paths come first, so that a build folder or a moved prefix uses its own. */
 static char *find(const char *name, const char *relative, const char *installed)
@@ -31,4 +37,26 @@ int programs_become(const char *name, char **argv)
     argv[0] = path;
     execv(path, argv);
     return output_fail(EXIT_FAILURE, "cannot run %s: %s", path, strerror(errno));
+}
+
+int programs_run(const char *const argv[], struct buf *out)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return -1;
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
+    pid_t child;
+    int failed = posix_spawnp(&child, argv[0], &actions, NULL, (char *const *)argv, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    close(ends[1]);
+    file_read_fd(ends[0], argv[0], OUTPUT_MAX, out, &(struct error){0});
+    close(ends[0]);
+    buf_truncate(out, out->size - (out->size > 0 && out->data[out->size - 1] == '\n'));
+
+    int status;
+    return failed || waitpid(child, &status, 0) < 0 || !WIFEXITED(status) ? -1
+                                                                          : WEXITSTATUS(status);
 }

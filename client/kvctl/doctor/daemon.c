@@ -36,19 +36,13 @@ static int ask_status(struct doctor *doctor)
     return r < 0 && timed_out ? -ETIMEDOUT : r;
 }
 
-static bool is_of_service(const char *socket)
-{
-    return strcmp(socket, ADDRESS_SHARED) == 0 ||
-           strncmp(socket, ADDRESS_USERS "/", sizeof ADDRESS_USERS) == 0;
-}
-
 static void describe_daemon(struct doctor *doctor)
 {
     const kvc_value *status = kvc_event_value(doctor->status);
     struct sockaddr_storage peer = {0};
     getpeername(kvc_fd(doctor->client), (struct sockaddr *)&peer, &(socklen_t){sizeof peer});
     const char *path = (const char *)&peer + offsetof(struct sockaddr_un, sun_path);
-    doctor->uses_service = is_of_service(path);
+    doctor->uses_service = connect_is_of_service(path);
     doctor_find(doctor, VERDICT_OK, "a %s kvserved %s, pid %" PRId64 ", answers at %s",
                 bool_of(status, "shared") ? "shared" : "private", string_of(status, "version"),
                 int_of(status, "pid"), path);
@@ -84,7 +78,7 @@ void doctor_check_socket(struct doctor *doctor)
         return;
     }
     const char *named = connect_named(doctor->cli);
-    doctor->uses_service = named ? is_of_service(named) : connect_has_service();
+    doctor->uses_service = named ? connect_is_of_service(named) : connect_has_service();
     if (!named && !doctor->uses_service && (r == -ENOENT || r == -ECONNREFUSED)) {
         doctor_find(doctor, VERDICT_OK, "no daemon is running; kvctl starts one when it needs to");
         return;

@@ -1,19 +1,16 @@
 /* kvctl doctor: runs each check, and prints what it found and how to mend it. */
 #include "client/kvctl/doctor/doctor.h"
 
-#include <fcntl.h>
-#include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/wait.h>
 
 #include "base/encoding.h"
 #include "base/file.h"
 #include "client/kvctl/commands.h"
 #include "client/kvctl/json.h"
 
-enum { TIMEOUT_S = 60, OUTPUT_MAX = 64 << 10 };
+enum { TIMEOUT_S = 60 };
 
 static const struct flag flags[] = {
     {"wait", 0, "SECONDS", "how long the daemon may take to answer (60)"},
@@ -67,28 +64,6 @@ void doctor_mend(struct doctor *doctor, const char *format, ...)
     va_start(arguments, format);
     add_text(doctor, "mend", format, arguments);
     va_end(arguments);
-}
-
-int doctor_run(const char *const argv[], struct buf *out)
-{
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) < 0)
-        return -1;
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
-    pid_t child;
-    int failed = posix_spawnp(&child, argv[0], &actions, NULL, (char *const *)argv, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
-    file_read_fd(ends[0], argv[0], OUTPUT_MAX, out, &(struct error){0});
-    close(ends[0]);
-    buf_truncate(out, out->size - (out->size > 0 && out->data[out->size - 1] == '\n'));
-
-    int status;
-    return failed || waitpid(child, &status, 0) < 0 || !WIFEXITED(status) ? -1
-                                                                          : WEXITSTATUS(status);
 }
 
 static void add_line(struct buf *out, const char *verdict, const char *label, const char *text)

@@ -20,10 +20,6 @@ struct doctor {
 void doctor_find(struct doctor *doctor, enum verdict verdict, const char *format, ...) PRINTF(3, 4);
 void doctor_mend(struct doctor *doctor, const char *format, ...) PRINTF(2, 3);
 
-/* Gives a program's exit status, or -1 if it could not run, and its output less the last newline.
- */
-int doctor_run(const char *const argv[], struct buf *out);
-
 /* The path of the user's own kvserved.conf, or NULL if they have none. The caller frees. */
 char *doctor_user_config(void);
 

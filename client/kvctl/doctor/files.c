@@ -123,7 +123,7 @@ void doctor_check_configuration(struct doctor *doctor)
     const char *as_service[] = {"env",      cache, program, "--shared", "--check-config",
                                 "--config", path,  NULL};
     const char *as_user[] = {program, "--check-config", NULL};
-    int status = doctor_run(doctor->uses_service ? as_service : as_user, &said);
+    int status = programs_run(doctor->uses_service ? as_service : as_user, &said);
     if (status == 0) {
         doctor_find(doctor, VERDICT_OK, "%s is valid", path);
     } else if (status < 0 || status == 127) {

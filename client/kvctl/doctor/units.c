@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "client/kvctl/doctor/doctor.h"
+#include "client/kvctl/programs.h"
 
 struct manager {
     const char *scope, *systemctl, *journalctl; /* a flag, and the commands to advise */
@@ -20,9 +21,9 @@ struct unit {
 static struct unit look_up(const struct manager *manager, const char *name)
 {
     CLEANUP(buf_free) struct buf shown = {0};
-    doctor_run((const char *[]){"systemctl", manager->scope, "show",
-                                "--property=LoadState,UnitFileState,ActiveState", name, NULL},
-               &shown);
+    programs_run((const char *[]){"systemctl", manager->scope, "show",
+                                  "--property=LoadState,UnitFileState,ActiveState", name, NULL},
+                 &shown);
     const char *text = buf_string(&shown);
     return (struct unit){
         .loaded = strstr(text, "LoadState=loaded"),
