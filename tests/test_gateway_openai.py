@@ -187,8 +187,8 @@ def test_response_formats(chat, gateway, client):
 
 
 @pytest.mark.parametrize("key", [None, "agent"])
-def test_a_tool_loop_stays_warm_though_its_json_is_respelled(chat, before, model, key):
-    gateway = before(model)
+def test_a_tool_loop_stays_warm_though_its_json_is_respelled(chat, before, model, talker, key):
+    gateway = before(talker if key else model)  # Only a key remembers how a reply was tokenised.
     messages, n_before = list(ASK), 0
     keys = {"tools": TOOLS, "parallel_tool_calls": False, "prompt_cache_key": key, "seed": 1}
     for wanted in ["tide", "wind", None]:
