@@ -58,7 +58,9 @@ class Bench:
             results = way()
             seconds.append(time.perf_counter() - start)
             answers.append([(r["text"], r["tokens"], r["logprobs"]) for r in results])
-            computed = sum(r["usage"]["prompt_tokens"] - r["usage"]["cached_tokens"] for r in results)
+            computed = sum(
+                r["usage"]["prompt_tokens"] - r["usage"]["cached_tokens"] for r in results
+            )
             print(f"  {name} {seconds[-1]:6.2f} s, {computed:5} tokens computed;", end="")
         if answers[0] != answers[1]:
             raise RuntimeError("map's answers are not those of gen")

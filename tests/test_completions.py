@@ -146,7 +146,10 @@ class Shell:
 SHELLS = {
     "bash": (["--norc"], "source /usr/share/bash-completion/bash_completion"),
     "zsh": (["-f"], f"fpath=('{SCRIPTS}' $fpath); autoload compinit; compinit -uD"),
-    "fish": (["--no-config"], f"set fish_complete_path '{SCRIPTS}'; set fish_autosuggestion_enabled 0"),
+    "fish": (
+        ["--no-config"],
+        f"set fish_complete_path '{SCRIPTS}'; set fish_autosuggestion_enabled 0",
+    ),
 }
 TABS = [
     ("ma", "map"),

@@ -96,7 +96,10 @@ def test_a_reply_that_is_cut_short_is_a_failure(kvctl, save, command):
 
 @pytest.mark.parametrize("command", ["gen", "map", "chat"])
 def test_a_choice(kvctl, command):
-    assert kvctl(command, "--choice", r"up\, é,down", stdin=b"x\n").decode() in ("up, é\n", "down\n")
+    assert kvctl(command, "--choice", r"up\, é,down", stdin=b"x\n").decode() in (
+        "up, é\n",
+        "down\n",
+    )
 
 
 def test_the_list_of_choices(kvctl):

@@ -219,7 +219,11 @@ def test_a_failure_in_json(parrot):
 
 @pytest.mark.parametrize(
     ("words", "cause"),
-    [(["-m", "/no/such/model"], "/no/such/model"), (["i" * 5000], "4096"), (["-m", b"\xff"], "UTF")],
+    [
+        (["-m", "/no/such/model"], "/no/such/model"),
+        (["i" * 5000], "4096"),
+        (["-m", b"\xff"], "UTF"),
+    ],
 )
 def test_what_every_line_would_fail_by_is_said_once(parrot, words, cause):
     assert parrot("map", *words, stdin=b"x\n" * 3000, status=1) == b""
@@ -335,7 +339,10 @@ def test_an_endless_line_takes_constant_memory(parrot):
 def test_reading_stops_behind_one_slow_line(on, endless, tmp_path):
     kvctl = on(endless)
     (tmp_path / "in").write_bytes(lines_of(FOREVER) + (b" " * 99 + b"\n") * 100_000)
-    with (tmp_path / "in").open() as stdin, running(kvctl, "--jsonl", *SHORT, stdin=stdin) as process:
+    with (
+        (tmp_path / "in").open() as stdin,
+        running(kvctl, "--jsonl", *SHORT, stdin=stdin) as process,
+    ):
         wait_for_status(kvctl, lambda s: s["requests"] and s["tenants"][0]["output_tokens"] > 2000)
         assert position(process) < 2**20
 
@@ -344,7 +351,9 @@ def test_reading_and_work_stop_behind_a_slow_reader(parrot, tmp_path):
     (tmp_path / "in").write_bytes(b"x\n" * 2**20)
     with (tmp_path / "in").open() as stdin, running(parrot, "--json", stdin=stdin) as process:
         fcntl.fcntl(process.stdout, fcntl.F_SETPIPE_SZ, 2**16)
-        wait_for_status(parrot, lambda s: s["tenants"][0]["output_tokens"] > 400 and not s["running"])
+        wait_for_status(
+            parrot, lambda s: s["tenants"][0]["output_tokens"] > 400 and not s["running"]
+        )
         assert position(process) < 2**20
         numbers = [json.loads(next_line(process.stdout))["line"] for _ in range(600)]
         assert numbers == list(range(1, 601))

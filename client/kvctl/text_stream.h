@@ -21,9 +21,7 @@ struct text_stream {
 int text_stream_open(const char *path, struct text_stream *out);
 void text_stream_close(struct text_stream *stream);
 
-/*
- * For a caller that polls `fd`: one read; and whether `text` goes on past `at` without another.
- */
+/* For a caller that polls `fd`: one read; and whether `text` goes on past `at` without another. */
 void text_stream_read(struct text_stream *stream);
 bool text_stream_has_text(struct text_stream *stream);
 

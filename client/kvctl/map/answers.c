@@ -38,7 +38,7 @@ static void judge(struct answers *answers, struct line *line)
     count_usage(answers, line);
 
     struct error cause;
-    if (strcmp(finish, "cancelled") == 0) {
+    if (line->is_cancelled && strcmp(finish, "cancelled") == 0) {
         error_format(&cause, "timed out after %s", cli_value(answers->cli, FLAG_TIMEOUT));
         line_fail(line, "timeout", cause.message);
     } else if (strcmp(finish, "length") == 0) {

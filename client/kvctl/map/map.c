@@ -89,7 +89,7 @@ static void wait_for_work(struct map *map)
     int64_t ms = (MIN(draw_ns, due_ns) - clock_ns()) / NS_PER_MS + 1;
     if (poll(watched, ARRAY_SIZE(watched), ms > INT_MAX ? -1 : (int)MAX(ms, 0)) <= 0)
         return;
-    if (watched[1].revents && (map->window->n_lines || !watched[2].revents))
+    if (watched[1].revents)
         output_die_of_sigpipe();
     if (watched[2].revents)
         text_stream_read(&map->questions->input);

@@ -107,7 +107,7 @@ static const char *code_of(const kvc_event *event)
     return string_of(kvc_event_value(event), "code");
 }
 
-/* Whether the fault is the line's own, or one that all would have, is found out by a trial. */
+/* A trial shows whether the fault is the line's own, or one that all would have. */
 static int refuse(struct window *window, struct line *line, const char *code, const char *message)
 {
     bool may_be_own = strcmp(code, "bad_request") == 0 || strcmp(code, "too_long") == 0;
