@@ -52,9 +52,10 @@ int demands_prepare_reply(struct request *request, struct json_object *tools, ui
     if (params->values[PARAM_SUFFIX] && !spec.guide &&
         !params_flag(params, PARAM_IGNORE_EOS, false))
         infill_add_ends(model, &spec.stop_tokens);
+    if (spec.guide && request->server->options->shared)
+        guide_ration(spec.guide);
 
     request->prepared.reply = reply_new(&spec);
-    return reply_outlook(request->prepared.reply) == GUIDE_STUCK
-               ? error_set(error, EINVAL, GUIDE_STUCK_MESSAGE)
-               : 0;
+    const char *failure = guide_failure(reply_outlook(request->prepared.reply));
+    return failure ? error_set(error, EINVAL, "%s", failure) : 0;
 }

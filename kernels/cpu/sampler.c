@@ -73,21 +73,23 @@ static const float *apply_mask(struct sampler *sampler, const uint32_t *mask, co
 {
     if (!mask)
         return scores;
-    for (int first = 0; first < sampler->n_choices; first += BITS_PER_WORD) {
-        float run[BITS_PER_WORD];
+    float *out = sampler->weights;
+    int n = sampler->n_choices, first = 0;
+    for (; first + BITS_PER_WORD <= n; first += BITS_PER_WORD) {
         uint32_t word = mask[first / BITS_PER_WORD];
-        size_t size = MIN(sampler->n_choices - first, BITS_PER_WORD) * sizeof *run;
-        if (word) {
-            memcpy(run, scores + first, size);
-            for (uint32_t banned = ~word; banned; banned &= banned - 1)
-                run[__builtin_ctz(banned)] = -FLT_MAX;
-        } else {
+        if (word == 0) {
             for (int i = 0; i < BITS_PER_WORD; i++)
-                run[i] = -FLT_MAX;
+                out[first + i] = -FLT_MAX;
+            continue;
         }
-        memcpy(sampler->weights + first, run, size);
+        float run[BITS_PER_WORD]; /* They may overlap. */
+        memcpy(out + first, memcpy(run, scores + first, sizeof run), sizeof run);
+        for (uint32_t banned = ~word; banned; banned &= banned - 1)
+            out[first + __builtin_ctz(banned)] = -FLT_MAX;
     }
-    return sampler->weights;
+    for (; first < n; first++)
+        out[first] = bits_has(mask, first) ? scores[first] : -FLT_MAX;
+    return out;
 }
 
 /* The first token from `start` on whose weight is at least `floor`, or n_choices. */

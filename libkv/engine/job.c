@@ -123,8 +123,10 @@ static void conclude(struct job *job, enum finish finish, struct engine_event *o
 static bool update_mask(struct job *job, struct list *events)
 {
     const struct reply *reply = job->spec.reply;
-    if (reply_outlook(reply) == GUIDE_STUCK) {
-        job_fail(job, -EINVAL, &(struct error){GUIDE_STUCK_MESSAGE}, events);
+    const char *failure = guide_failure(reply_outlook(reply));
+    if (failure) {
+        struct error error;
+        job_fail(job, error_set(&error, EINVAL, "%s", failure), &error, events);
         return true;
     }
     job->seq.mask = reply_mask(reply);

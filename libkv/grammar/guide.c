@@ -6,7 +6,15 @@
 #include "base/bits.h"
 #include "grammar/lexicon.h"
 
+/* In the matcher's work: what may be saved up, and what each token adds to that. */
+struct ration {
+    int64_t most, per_token;
+};
+
+static const struct ration generous = {64 << 20, 64 << 20}, strict = {2 << 20, 64 << 10};
+
 struct guide {
+    struct ration ration;
     const struct lexicon *lexicon;
     struct grammar *grammar;
     struct matcher matcher;
@@ -20,7 +28,8 @@ struct guide *guide_new(int n_tokens, const struct lexicon *lexicon, struct gram
 {
     struct guide *guide = xmalloc(sizeof *guide);
     size_t size = bits_n_words(n_tokens) * sizeof *guide->mask;
-    *guide = (struct guide){lexicon,
+    *guide = (struct guide){generous,
+                            lexicon,
                             grammar,
                             .n_tokens = n_tokens,
                             .mask_bytes = size,
@@ -28,7 +37,24 @@ struct guide *guide_new(int n_tokens, const struct lexicon *lexicon, struct gram
                             .next = xcalloc(size, 1)};
     if (grammar)
         matcher_init(&guide->matcher, grammar);
+    guide->matcher.work = generous.most;
     return guide;
+}
+
+void guide_ration(struct guide *guide)
+{
+    guide->ration = strict;
+    guide->matcher.work = strict.most;
+}
+
+const char *guide_failure(enum guide_outlook outlook)
+{
+    if (outlook == GUIDE_STUCK)
+        return "the model has no token for a character that the reply needs";
+    if (outlook == GUIDE_SPENT)
+        return "the schema takes too long to enforce; give it fewer alternatives that start alike, "
+               "or shorter enums";
+    return NULL;
 }
 
 void guide_free(struct guide *guide)
@@ -81,11 +107,16 @@ enum guide_outlook guide_follow(struct guide *guide, bool first, const struct to
                                 const struct tokens *ends)
 {
     bool is_plain = !first && extras->n == 0;
+    if (guide->matcher.work <= 0)
+        return GUIDE_SPENT;
+    guide->matcher.work = MIN(guide->matcher.work + guide->ration.per_token, guide->ration.most);
     if (is_plain && guide->is_current)
         return GUIDE_STEADY;
     guide->is_current = is_plain;
     bool is_whole = matcher_is_whole(&guide->matcher);
     lexicon_fill_mask(guide->lexicon, &guide->matcher, first, guide->next);
+    if (guide->matcher.work <= 0)
+        return GUIDE_SPENT;
     if (!allows_any(guide))
         return is_whole ? GUIDE_DONE : GUIDE_STUCK;
     change(guide, bits_add, extras);

@@ -8,9 +8,11 @@ enum guide_outlook {
     GUIDE_STEADY, /* The mask is as it was. */
     GUIDE_DONE,   /* The text is whole, and nothing can follow. */
     GUIDE_STUCK,  /* The vocabulary cannot spell what has to follow. */
+    GUIDE_SPENT,  /* Its masks take too long. */
 };
 
-#define GUIDE_STUCK_MESSAGE "the model has no token for a character that the reply needs"
+/* Why the reply cannot go on, or NULL if it can. */
+const char *guide_failure(enum guide_outlook outlook);
 
 struct grammar;
 struct guide;
@@ -18,6 +20,10 @@ struct lexicon;
 
 /* Takes over the grammar and borrows the lexicon. Without them, it can only forbid. */
 struct guide *guide_new(int n_tokens, const struct lexicon *lexicon, struct grammar *grammar);
+
+/* Masks are made between steps, so where others wait for those, they get about 1 ms a token. */
+void guide_ration(struct guide *guide);
+
 void guide_free(struct guide *guide);
 DEFINE_CLEANUP(struct guide *, guide_free)
 

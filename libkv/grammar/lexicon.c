@@ -22,7 +22,7 @@ struct trie {
 struct lexicon {
     int n_tokens, n_words;
     struct trie all;
-    struct trie awkward; /* those that are not plain, yet may stand in a string or end one */
+    struct trie closing; /* those that would end a string */
     uint32_t *plain;     /* [SHORT_MAX + 1][n_words]: those of at most so many characters */
     struct tokens long_plain;
     uint8_t *lengths;   /* [n_tokens], of plain ones */
@@ -67,9 +67,9 @@ static struct trie trie_of(const struct word *words, size_t n_words, const char 
     return trie;
 }
 
-enum { AWKWARD = -1, NEVER_QUOTED = -2 };
+enum { CLOSING = -1, NEVER_QUOTED = -2 };
 
-/* The characters of a plain token, or else what it is. */
+/* The characters that a plain token starts, or else what it is. */
 static int plain_length(const char *bytes, size_t size)
 {
     int state = QUOTED_BETWEEN, length = 0;
@@ -79,9 +79,9 @@ static int plain_length(const char *bytes, size_t size)
         if (state == QUOTED_START)
             return NEVER_QUOTED;
         if (state == QUOTED_END)
-            return AWKWARD;
+            return CLOSING;
     }
-    return state == QUOTED_BETWEEN ? length : AWKWARD;
+    return length;
 }
 
 static uint32_t *plain_up_to(const struct lexicon *lexicon, uint32_t length)
@@ -89,11 +89,11 @@ static uint32_t *plain_up_to(const struct lexicon *lexicon, uint32_t length)
     return lexicon->plain + (size_t)MIN(length, SHORT_MAX) * lexicon->n_words;
 }
 
-/* Moves the awkward words to the front, in order, and counts them. */
+/* Moves the closing words to the front, in order, and counts them. */
 static size_t sort_out_plain(struct lexicon *lexicon, struct word *words, size_t n,
                              const char *text)
 {
-    size_t n_awkward = 0;
+    size_t n_closing = 0;
     for (size_t i = 0; i < n; i++) {
         int32_t token = words[i].token;
         int length = plain_length(text + words[i].offset, words[i].size);
@@ -102,12 +102,12 @@ static size_t sort_out_plain(struct lexicon *lexicon, struct word *words, size_t
             tokens_add(&lexicon->long_plain, token);
         else if (length > 0)
             bits_add(plain_up_to(lexicon, length), token);
-        else if (length == AWKWARD)
-            words[n_awkward++] = words[i];
+        else if (length == CLOSING)
+            words[n_closing++] = words[i];
     }
     for (int i = lexicon->n_words; i < (SHORT_MAX + 1) * lexicon->n_words; i++)
         lexicon->plain[i] |= lexicon->plain[i - lexicon->n_words];
-    return n_awkward;
+    return n_closing;
 }
 
 static struct word word_of(int32_t token, const struct buf *text, size_t offset)
@@ -148,7 +148,7 @@ struct lexicon *lexicon_new(int n_tokens, lexicon_speller *spell, const void *co
     }
     qsort_r(words, n, sizeof *words, by_bytes, text.data);
     lexicon->all = trie_of(words, n, text.data);
-    lexicon->awkward = trie_of(words, sort_out_plain(lexicon, words, n, text.data), text.data);
+    lexicon->closing = trie_of(words, sort_out_plain(lexicon, words, n, text.data), text.data);
     return lexicon;
 }
 
@@ -157,7 +157,7 @@ void lexicon_free(struct lexicon *lexicon)
     if (!lexicon)
         return;
     free(lexicon->all.nodes);
-    free(lexicon->awkward.nodes);
+    free(lexicon->closing.nodes);
     free(lexicon->plain);
     tokens_free(&lexicon->long_plain);
     free(lexicon->lengths);
@@ -178,7 +178,7 @@ static void walk(const struct node *first, const struct node *end, const struct 
         return;
     struct position here = matcher_position(matcher), path[LEXICON_TOKEN_MAX + 1];
     path[first->depth] = matcher_branch(matcher, way);
-    for (const struct node *node = first; node < end;) {
+    for (const struct node *node = first; node < end && matcher->work > 0;) {
         struct position next = matcher_step(matcher, path[node->depth], node->byte);
         if (next.first == next.end) {
             node = &trie->nodes[node->end];
@@ -228,7 +228,7 @@ void lexicon_fill_mask(const struct lexicon *lexicon, struct matcher *matcher, b
         const struct trie *trie = &lexicon->all;
         if (rule->kind == RULE_STRING && top->state == QUOTED_BETWEEN) {
             room = MAX(room, rule->max - top->count);
-            trie = &lexicon->awkward;
+            trie = &lexicon->closing;
         }
         walk(trie->nodes, trie->nodes + trie->n, trie, matcher, way, mask);
     }

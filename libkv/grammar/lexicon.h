@@ -1,9 +1,9 @@
 /*
  * A vocabulary, arranged for finding all the tokens that a grammar allows.
  *
- * Most of a vocabulary is plain: whole characters, as they may stand in a JSON string. Inside a
- * string, where nearly every token is allowed, those are taken as a set by their length, and only
- * the others are tried.
+ * Most of a vocabulary is plain: it may follow any character of a JSON string, and does not end
+ * that. Inside a string those are taken as a set, by their length, and only the few that would end
+ * it are tried.
  *
  * Once made it never changes, so any number of threads may use one.
  */
@@ -25,6 +25,9 @@ void lexicon_free(struct lexicon *lexicon);
 
 int lexicon_size(const struct lexicon *lexicon);
 
-/* Sets `mask` to the tokens that the matcher could read next, and leaves the matcher as it was. */
+/*
+ * Sets `mask` to the tokens that the matcher could read next, and leaves its ways as they were. If
+ * its work runs out, some are missing.
+ */
 void lexicon_fill_mask(const struct lexicon *lexicon, struct matcher *matcher, bool first,
                        uint32_t *mask);

@@ -86,7 +86,7 @@ static void feed_entries(struct matcher *m, const struct rule *rule, struct leve
     level.state++;
 
     /* Those that end here come first. */
-    for (; level.first < level.end; level.first++) {
+    for (; level.first < level.end; level.first++, m->work--) {
         const struct entry *entry = &rule->entries[level.first];
         if (level.count < entry->from || level.count > entry->to ||
             !grammar_fits(m->grammar, entry->then, level.depth))
@@ -119,6 +119,7 @@ static void feed_string(struct matcher *m, const struct rule *rule, struct level
 static void feed(struct matcher *m, struct level level, int byte)
 {
     const struct rule *rule = &m->grammar->rules[level.rule];
+    m->work--;
     switch (rule->kind) {
     case RULE_EITHER:
         for (size_t i = 0; i < rule->n; i++)
@@ -151,7 +152,7 @@ static void feed(struct matcher *m, struct level level, int byte)
 
 void matcher_init(struct matcher *matcher, const struct grammar *grammar)
 {
-    *matcher = (struct matcher){.grammar = grammar};
+    *matcher = (struct matcher){.grammar = grammar, .work = INT64_MAX};
     append(&matcher->ways, start_of(matcher, grammar->root, RULE_NONE, 0));
 }
 
@@ -195,10 +196,11 @@ static bool are_alike(const struct matcher *m, const struct level *a, const stru
     }
 }
 
-static void add_once(const struct matcher *m, struct levels *ways, const struct level *way)
+static void add_once(struct matcher *m, struct levels *ways, const struct level *way)
 {
     if (ways->n == GRAMMAR_WAYS_MAX)
         return;
+    m->work -= (int64_t)ways->n;
     for (size_t i = 0; i < ways->n; i++)
         if (are_alike(m, &ways->items[i], way))
             return;
@@ -233,7 +235,7 @@ bool matcher_read(struct matcher *matcher, const char *bytes, size_t size)
 {
     struct levels next = {0};
     size_t n_ways = matcher->ways.n;
-    for (size_t way = 0; way < n_ways; way++) {
+    for (size_t way = 0; way < n_ways && matcher->work > 0; way++) {
         struct position at = matcher_branch(matcher, way);
         for (size_t i = 0; i < size; i++)
             at = matcher_step(matcher, at, (uint8_t)bytes[i]);

@@ -32,6 +32,7 @@ struct levels {
 struct matcher {
     const struct grammar *grammar;
     struct levels ways, arena;
+    int64_t work;      /* It counts down, in steps of some nanoseconds. */
     size_t n_ways_max; /* during a step */
     size_t n_kept;     /* of the arena, when it was last swept */
 };
