@@ -94,6 +94,8 @@ void connection_send_error(struct recipient to, int result, const char *message)
     connection_begin(&writer, to, "error");
     writer_string(&writer, "code", codes[code_of(result)]);
     writer_string(&writer, "message", message);
+    if (to.connection && to.connection->server->draining)
+        writer_bool(&writer, "stopping", true);
     connection_send(to, &writer);
 }
 

@@ -154,7 +154,7 @@ def test_a_call_can_be_demanded(on, tmp_path, save, choice, names):
     calls = [json.loads(line) for line in kvctl("gen", *words).splitlines()]
     assert calls and {call["name"] for call in calls} <= names
     jsonschema.validate(calls[0]["arguments"], SCHEMA)
-    kvctl("gen", *words, "-n2", status=1)
+    assert kvctl("gen", *words, "-n2", status=1) == b""
     assert kvctl("gen", *words, "-n50", status=1) == b""
 
 

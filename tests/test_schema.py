@@ -335,11 +335,19 @@ def test_a_vocabulary_that_lacks_a_byte_fails_that_request(serve, tmp_path):
 
 def test_a_shared_daemon_stops_a_schema_that_would_slow_everyone(serve, speller):
     item = {"anyOf": [{"minLength": 2, "maxLength": 300 + i} for i in range(200)]}
-    branches = [{"items": item, "minItems": 40, "maxItems": 40 + i} for i in range(200)]
-    ask = ASK | {"schema": {"anyOf": branches}, "seed": 1, "max_tokens": 60}
+    branches = [
+        {"items": {"$ref": "#/$defs/item"}, "minItems": 40, "maxItems": 40 + i} for i in range(200)
+    ]
+    ask = ASK | {
+        "schema": {"anyOf": branches, "$defs": {"item": item}},
+        "seed": 1,
+        "max_tokens": 60,
+    }
     client = serve("--model", speller, "--shared").connect()
     assert "too long to enforce" in client.call("generate", **ask)["message"]
-    assert client.generate(**ask | {"schema": branches[0]})["finish"] == "length"
+    assert (
+        client.generate(**ask | {"schema": {"items": item, "minItems": 40}})["finish"] == "length"
+    )
 
 
 def test_a_real_model_extracts(serve):

@@ -80,8 +80,7 @@ static enum fault fault_of(const kvc_value *error)
     for (size_t i = 0; i < ARRAY_SIZE(faults); i++)
         if (strcmp(string_of(error, "code"), faults[i].code) == 0)
             fault = faults[i].fault;
-    /* That has no code of its own, and a proxy should take the request elsewhere. */
-    bool is_stopping = strstr(string_of(error, "message"), "is stopping");
+    bool is_stopping = bool_of(error, "stopping"); /* A proxy should then go elsewhere. */
     return is_stopping && (fault == FAULT_BUSY || fault == FAULT_INTERNAL) ? FAULT_UNAVAILABLE
                                                                            : fault;
 }

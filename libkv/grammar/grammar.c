@@ -104,7 +104,7 @@ static int highest(const struct grammar *grammar, const int32_t *parts, size_t n
 static int height_of_walk(const struct grammar *grammar, const struct rule *rule)
 {
     int least = rule->min ? TOO_HIGH : 0, required = 0;
-    for (size_t i = 0; i < rule->n; i++) {
+    for (size_t i = 0; rule->entries && i < rule->n; i++) {
         int height = height_at(grammar, rule->entries[i].then);
         least = MIN(least, height);
         required = rule->entries[i].required ? MAX(required, height) : required;

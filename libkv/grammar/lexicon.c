@@ -147,8 +147,9 @@ struct lexicon *lexicon_new(int n_tokens, lexicon_speller *spell, const void *co
         bits_add(lexicon->stripped, token);
     }
     qsort_r(words, n, sizeof *words, by_bytes, text.data);
-    lexicon->all = trie_of(words, n, text.data);
-    lexicon->closing = trie_of(words, sort_out_plain(lexicon, words, n, text.data), text.data);
+    lexicon->all = trie_of(words, n, buf_string(&text));
+    lexicon->closing =
+        trie_of(words, sort_out_plain(lexicon, words, n, buf_string(&text)), buf_string(&text));
     return lexicon;
 }
 

@@ -7,6 +7,9 @@
 #include "grammar/compile.h"
 #include "model/tools.h"
 
+/* Under a mask. A small model may otherwise repeat one until the context is full. */
+enum { CALLS_MAX = 32 };
+
 struct builder {
     struct grammar *grammar;
     const struct call_syntax *syntax;
@@ -56,7 +59,7 @@ static int32_t lay_out_calls(struct builder *b, int32_t call)
     char *open = xasprintf("%s%s%s", call_tag(syntax, TAG_OPEN), syntax->gap, is_list ? "[" : "");
     CLEANUP(freep) char *close = xasprintf("%s%s", syntax->gap, call_tag(syntax, TAG_CLOSE));
     const char *separator = is_list ? ", " : syntax->form == CALL_LLAMA ? "; " : "\n";
-    int32_t calls = grammar_repeat(b->grammar, separator, 1, b->demand->one_call ? 1 : COUNT_ANY);
+    int32_t calls = grammar_repeat(b->grammar, separator, 1, b->demand->one_call ? 1 : CALLS_MAX);
     grammar_add_part(b->grammar, calls,
                      is_list ? call : grammar_enclose(b->grammar, open, call, close));
     return is_list ? grammar_enclose(b->grammar, open, calls, "]") : calls;
@@ -113,8 +116,12 @@ static int compile_all(struct builder *b, bool with_answer, bool with_calls)
 static struct call_reader *reader_for(const struct model *model, const struct demand *demand,
                                       bool only_at_start)
 {
-    struct call_rules rules = {model->dialect.syntax, json_object_new_object(), only_at_start,
-                               demand->one_call, demand->seed};
+    struct call_rules rules = {.syntax = model->dialect.syntax,
+                               .names = json_object_new_object(),
+                               .only_at_start = only_at_start,
+                               .only_calls = demand->tool_choice == TOOL_REQUIRED,
+                               .only_one = demand->one_call,
+                               .seed = demand->seed};
     for (size_t i = 0; i < json_length(demand->tools); i++)
         json_object_object_add(rules.names, tools_name(json_object_array_get_idx(demand->tools, i)),
                                NULL);

@@ -138,9 +138,10 @@ static void drop_files(struct tokens *context, const size_t *starts, size_t n_fi
         context->n = 0;
         return;
     }
-    memmove(context->ids + starts[0], context->ids + starts[first],
-            (context->n - starts[first]) * sizeof *context->ids);
-    context->n -= starts[first] - starts[0];
+    size_t end = context->n;
+    context->n = starts[0];
+    for (size_t i = starts[first]; i < end; i++)
+        context->ids[context->n++] = context->ids[i];
 }
 
 int infill_encode(const struct model *model, const struct input *input, struct encoded *out,

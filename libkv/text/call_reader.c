@@ -89,7 +89,9 @@ static void spell(const struct call_reader *r, const char *bytes, size_t size, s
 static void release(struct call_reader *r)
 {
     const char *held = buf_string(&r->held);
-    size_t start = r->n_calls > 0 && !r->has_text ? strspn(held, BLANKS) : 0;
+    size_t start = r->rules.only_calls              ? r->held.size
+                   : r->n_calls > 0 && !r->has_text ? strspn(held, BLANKS)
+                                                    : 0;
     spell(r, held + start, r->held.size - start, r->text);
     r->has_text |= r->held.size > start;
     buf_truncate(&r->held, 0);

@@ -15,6 +15,7 @@ struct call_rules {
     struct json_object
         *names;         /* An object with the tools' names as keys. The reader takes it over. */
     bool only_at_start; /* of the answer */
+    bool only_calls;    /* The answer is known to have no text, even if it is cut short. */
     bool only_one;
     uint64_t seed; /* of the ids */
 };

@@ -31,7 +31,7 @@ static struct outcome read_in_steps(struct call_rules rules, const struct buf *a
                         at + step > answer->size, &outcome.text, &pieces);
         calls_append(&outcome.calls, &pieces);
         REQUIRE(!call_reader_opening(reader, &opening) ||
-                memmem(answer->data, answer->size, opening.data, opening.size));
+                memmem(buf_string(answer), answer->size, buf_string(&opening), opening.size));
     }
     REQUIRE(call_reader_count(reader) == (int)outcome.calls.n);
     return outcome;
