@@ -117,13 +117,15 @@ static const struct operation {
 
 void ops_write_features(struct writer *done)
 {
-    static const char *const others[] = {"schema", "tool_calls", "cache_key", "infill",
-                                         "top_logprobs"};
+    static const char *const extensions[] = {"schema", "tool_calls", "cache_key", "infill",
+                                             "top_logprobs"};
     writer_open_array(done, "features");
     for (size_t i = 1; i < ARRAY_SIZE(operations); i++)
         writer_string(done, NULL, operations[i].name);
-    for (size_t i = 0; i < ARRAY_SIZE(others); i++)
-        writer_string(done, NULL, others[i]);
+    writer_close(done);
+    writer_open_array(done, "extensions");
+    for (size_t i = 0; i < ARRAY_SIZE(extensions); i++)
+        writer_string(done, NULL, extensions[i]);
     writer_close(done);
 }
 

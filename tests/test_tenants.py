@@ -49,6 +49,7 @@ PROBES = {
         ASK | {"seed": 1, "tokens": DOCUMENT},
         *[TURN | keys for keys in reversed(BY_NAME)],
         TURN | {"session": "work", "rewind": 1},
+        TURN | {"messages": [user(SECRET)], "cache_key": "agent"},
     ],
     "score": [{"tokens": DOCUMENT}],
     "tokenize": [{"text": SECRET}],
@@ -82,6 +83,7 @@ fresh_uids = itertools.count(62000)
 
 def settle_in(client):
     talk(client, "work", range(2))
+    client.generate(**TURN | {"messages": [user(SECRET)], "cache_key": "agent"})
     ok(client, "session_pin", session="work")
     ok(client, "cache_pin", name="manual", tokens=DOCUMENT)
 

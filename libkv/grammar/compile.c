@@ -28,20 +28,34 @@ static bool is_spent(const struct compiler *c)
     return *c->work <= 0 || c->grammar->n_rules >= GRAMMAR_RULES_MAX;
 }
 
-/* Adds a schema and its conditions, in the order of their indices. */
-static void include(struct compiler *c, struct schemas *set, struct schema *schema)
+/* Whether it says nothing but for its conditions, as a reference with a description does. */
+static bool is_transparent(const struct schema *schema)
+{
+    return schema->types == TYPE_ANY && !schema->hinted_types && !schema->values &&
+           !schema->any_of.n;
+}
+
+/* In the order of their indices. False if it was there. */
+static bool insert(struct schemas *set, struct schema *schema)
 {
     size_t place = set->n;
-    if (!schema || (*c->work -= 1 + (int64_t)set->n / 8) <= 0)
-        return;
     while (place > 0 && set->items[place - 1]->index > schema->index)
         place--;
     if (place > 0 && set->items[place - 1] == schema)
-        return;
+        return false;
     schemas_add(set, schema);
     for (size_t i = set->n - 1; i > place; i--)
         set->items[i] = set->items[i - 1];
     set->items[place] = schema;
+    return true;
+}
+
+/* Adds a schema and its conditions. */
+static void include(struct compiler *c, struct schemas *set, struct schema *schema)
+{
+    if (!schema || (*c->work -= 1 + (int64_t)set->n / 8) <= 0 ||
+        (!is_transparent(schema) && !insert(set, schema)))
+        return;
     for (size_t i = 0; i < schema->all_of.n; i++)
         include(c, set, schema->all_of.items[i]);
 }
