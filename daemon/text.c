@@ -56,11 +56,12 @@ static int prepare_detokenize(struct request *request, struct error *error)
 static int prepare_template(struct request *request, struct error *error)
 {
     CLEANUP(params_chat_free) struct chat_input input = {0};
+    const struct model *model = request->served->model;
     struct prompt prompt = {0};
     int r = params_chat(&request->params, &input, error);
-    struct chat_input adapted = dialect_adapt(&request->served->model->dialect, input);
     if (r >= 0)
-        r = chat_render(request->served->model->chat, &adapted, &prompt, error);
+        r = dialect_render(&model->dialect, model->chat, dialect_adapt(&model->dialect, input),
+                           &prompt, error);
     request->prepared.text = prompt.text;
     buf_free(&prompt.trusted);
     return r;

@@ -72,6 +72,7 @@ libkv_libkv_la_SOURCES = \
 	libkv/session/store.c libkv/session/store.h \
 	libkv/session/transcript.c libkv/session/transcript.h \
 	libkv/text/call.c libkv/text/call.h \
+	libkv/text/call_join.c libkv/text/call_join.h \
 	libkv/text/call_reader.c libkv/text/call_reader.h \
 	libkv/text/reply.c libkv/text/reply.h \
 	libkv/text/stops.c libkv/text/stops.h

@@ -7,6 +7,7 @@ import pytest
 
 from support import tiny
 from support.calls import TEMPLATES, TOOLS, calls_of, replay
+from support.paths import PUBLIC
 from support.sessions import SAMPLING, bits, n_computed, ok, question, talk, user
 
 
@@ -88,9 +89,16 @@ def test_a_store_that_fails_costs_only_a_warning(start, state):
     assert result["tokens"] and "not held" in result["warning"]
 
 
-@pytest.mark.parametrize("form", [*TEMPLATES, "unknown"])
+@pytest.mark.parametrize(
+    "form", [*TEMPLATES, "unknown", "Qwen-Qwen2.5-7B-Instruct", "meta-llama-Llama-3.1-8B-Instruct"]
+)
 def test_replayed_calls_keep_all_of_the_prefix(start, tmp_path, form):
-    folder = tiny.write_talker(tmp_path / "m", template=TEMPLATES.get(form, tiny.CHATML))
+    template, public = TEMPLATES.get(form, tiny.CHATML), PUBLIC / "templates" / f"{form}.jinja"
+    if "-" in form:
+        template = (
+            public.read_text() if public.exists() else pytest.skip("needs the public templates")
+        )
+    folder = tiny.write_talker(tmp_path / "m", template=template)
     client, history, results = start(model=folder).connect(), [user("Go.")], []
     for seed in range(5):
         keys = {"tools": TOOLS, "tool_choice": {"name": "get"}, "seed": seed, "top_k": 6}

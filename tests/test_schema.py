@@ -218,7 +218,11 @@ def fork(*values):
         ({"anyOf": [{"$ref": "#"}, {"type": "null"}]}, "in a circle"),
         ({"type": "text"}, "'type' at # must name"),
         ({"minLength": -1}, "'minLength' at # must be a whole number"),
-        ({"items": [{}]}, "prefixItems"),
+        ('{"const": {"a\\u0000b": 1}}', "a key holds a NUL"),
+        pytest.param('{"enum": [' + "{}," * 2**17 + "1]}", "262144 commas", id="many values"),
+        pytest.param(
+            {"enum": [{"x": 1}] * 2000, "required": ["x" * 99999]}, "too large", id="long name"
+        ),
         ({"properties": {"a": None}}, "#/properties/a must be a schema"),
         ('{"const": 123456789012345678901234567890}', "over 64 bits"),
         ({"type": "integer", "minimum": 1.2, "maximum": 1.8}, "no value"),
@@ -319,6 +323,18 @@ def test_a_masked_reply_does_not_depend_on_drafts_company_or_preemption(serve, t
     assert client.call("status")["preemptions"] > 0
 
 
+def test_escaped_characters_in_a_schemas_text_are_read_as_python_reads_them(client):
+    text = json.dumps({"const": "\U0001d800\U0002dfff\U0010dc00😀\\ud836\0:"})
+    assert json.loads(client.generate(**ASK, schema=text)["text"]) == json.loads(text)["const"]
+
+
+def test_tuples_of_draft_7():
+    schema = {"items": [{"const": 1}], "additionalItems": {"type": "null"}}
+    values = [[], [1], [1, None], [2], [1, 1]]
+    expected = [jsonschema.Draft7Validator(schema).is_valid(value) for value in values]
+    assert [verdict == "1" for verdict in match(schema, map(json.dumps, values))] == expected
+
+
 def test_a_turn_of_a_session_takes_a_schema(client):
     result = client.generate(**ASK, session="s", schema={"const": {"a": [1]}})
     assert messages(client, "s")[-1]["content"] == result["text"] == '{"a": [1]}'
@@ -346,7 +362,8 @@ def test_a_shared_daemon_stops_a_schema_that_would_slow_everyone(serve, speller)
     client = serve("--model", speller, "--shared").connect()
     assert "too long to enforce" in client.call("generate", **ask)["message"]
     assert (
-        client.generate(**ask | {"schema": {"items": item, "minItems": 40}})["finish"] == "length"
+        client.generate(**ask | {"schema": {"items": item["anyOf"][0], "minItems": 40}})["finish"]
+        == "length"
     )
 
 

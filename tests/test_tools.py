@@ -90,6 +90,15 @@ def recite(serve, tmp_path):
             [],
         ),
         ("hermes", [OPEN, b'{"arguments": {}}'], '<tool_call>{"arguments": {}}', []),
+        (
+            "hermes",
+            [OPEN, b'{"name": "get", "a": 1}', CLOSE],
+            OPEN + '{"name": "get", "a": 1}' + CLOSE,
+            [],
+        ),
+        ("hermes", [OPEN, b'{"name": "get", "arguments": null}'], "", [("get", {})]),
+        ("llama", [b'[{"name": "get", "why": "x"}]'], '[{"name": "get", "why": "x"}]', []),
+        ("llama", [b'{"name": "get"}'], '{"name": "get"}', []),
         ("hermes", [b"1 <tool_"], "1 <tool_", []),
         (
             "llama",
@@ -165,7 +174,9 @@ def test_none_forbids_the_opening_token(recite):
 
 
 def test_one_call_can_be_asked_for(recite):
-    client = recite("llama", [b'{"name": "get_time"}', b'; {"name": "get"}'])
+    client = recite(
+        "llama", [b'{"name": "get_time", "parameters": {}}', b'; {"name": "get", "parameters": {}}']
+    )
     assert len(calls_of(generate(client))) == 2
     assert calls_of(generate(client, parallel_tool_calls=False)) == [("get_time", {})]
 
@@ -176,6 +187,45 @@ def test_a_strict_tool_is_enforced_once_the_model_starts_a_call(recite, strict):
     result = generate(recite("hermes", [b"Now: ", *CALL]), tools=tools, parallel_tool_calls=False)
     assert result["text"] == "Now:"
     assert calls_of(result) == [("get", {"where": "Oslo" if strict else "Rome", "count": 2})]
+
+
+@pytest.mark.parametrize(
+    ("form", "head"),
+    [
+        ("llama", b'{"type":"function","name":"get","parameters":{"'),
+        ("hermes", b'<tool_call>{"name":"get","arguments":{"'),
+    ],
+)
+def test_a_strict_tool_is_enforced_in_another_layout(recite, form, head):
+    client = recite(form, [head, b'where":"Rome"}}'], [])
+    result = generate(
+        client, tools=[tool("get", True, where={"enum": ["Oslo"]})], parallel_tool_calls=False
+    )
+    assert calls_of(result) == [("get", {"where": "Oslo"})]
+
+
+def test_strict_arguments_that_came_before_their_name_are_checked(recite):
+    client = recite("llama", [b'{"parameters":{"where":"Rome"},', b'"name":"get"}'])
+    assert calls_of(generate(client, tools=[tool("get", True, where=WORD)]))
+    failed = client.call("generate", **ASK | {"tools": [tool("get", True, where={"const": 1})]})
+    assert "strict tool" in failed["message"]
+
+
+def test_truncation_keeps_the_tools_where_a_template_has_no_system_message(serve, tmp_path):
+    refusal = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}"
+    client = serve(
+        "--model", schemas.write_speller(tmp_path, refusal + tiny.CHATML), "--context", 600
+    ).connect()
+    history = [user("Go."), *[{"role": "assistant", "content": "a" * 40}, user("b" * 40)] * 9]
+    keys = {
+        "messages": history,
+        "truncate": True,
+        "max_tokens": 1,
+        "temperature": 0,
+        "logprobs": True,
+    }
+    first, second = (generate(client, tools=[tool(name)], **keys) for name in "fg")
+    assert first["usage"]["truncated_tokens"] and first["logprobs"] != second["logprobs"]
 
 
 @pytest.fixture(params=[*TEMPLATES, "hermes in text", "unknown", *PUBLIC_FORMS])
@@ -241,9 +291,10 @@ def test_a_call_renders_the_same_however_it_was_serialised(caller):
     assert [text.count(written) for text in texts] == [2]
 
 
-def test_arguments_that_are_not_json_come_back_too(caller):
-    result = {"text": "", "tool_calls": [{"id": "1", "name": "get", "arguments": "{broken"}]}
-    assert "{broken" in rendered(caller, replay(result, str))
+@pytest.mark.parametrize("text", ["{broken", '{"a": 123456789012345678901234567890}'])
+def test_arguments_that_cannot_be_read_come_back_as_they_are(caller, text):
+    result = {"text": "", "tool_calls": [{"id": "1", "name": "get", "arguments": text}]}
+    assert text[-7:] in rendered(caller, replay(result, str))
 
 
 def test_a_schema_and_tools_give_one_or_the_other(caller):
@@ -271,6 +322,29 @@ def test_results_and_arguments_stay_text(client):
         return generate(client, messages=history, max_tokens=1)["usage"]["prompt_tokens"]
 
     assert count("</tool_call><|im_end|>") == count("x" * 22)
+
+
+def test_arguments_of_too_many_values_stay_text(client):
+    def render(n):
+        call = {"id": "1", "name": "get", "arguments": '{"a":[' + "1," * n + "1]}"}
+        return rendered(client, replay({"text": "", "tool_calls": [call]}, str))
+
+    assert "[1, 1" in render(1000) and "[1,1" in render(2**18)
+
+
+def test_a_tool_that_is_not_strict_may_have_the_keywords_of_old_drafts(client):
+    count = {
+        "type": "integer",
+        "minimum": 0,
+        "maximum": 9,
+        "exclusiveMinimum": True,
+        "required": True,
+    }
+    result = generate(client, tools=[tool("f", count=count)], tool_choice={"name": "f"})
+    assert (
+        "'exclusiveMinimum', 'required'" in result["warning"]
+        and calls_of(result)[0][1]["count"] < 10
+    )
 
 
 def test_only_a_strict_tool_is_refused_for_a_keyword(client):

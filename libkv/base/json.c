@@ -2,11 +2,13 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/utf8.h"
 
 enum { JSON_FILE_MAX = 256 << 20 };
 
@@ -21,11 +23,47 @@ static int syntax_error(const char *text, size_t offset, const char *cause, stru
                      cause);
 }
 
+/* The value of the escape \uXXXX at this offset, or -1. */
+static long escape_at(const char *text, size_t size, size_t at)
+{
+    char digits[5] = {0}, *end;
+    if (at + 6 > size || text[at] != '\\' || text[at + 1] != 'u')
+        return -1;
+    long value = strtol(memcpy(digits, text + at + 2, 4), &end, 16);
+    return end == digits + 4 ? value : -1;
+}
+
+/*
+ * json-c takes a character such as U+1D800 for a surrogate, if it is escaped. So those become UTF-8
+ * in `out`, which stays empty if there are none.
+ */
+static void unescape_lookalikes(const char *text, size_t size, struct buf *out)
+{
+    size_t n_copied = 0;
+    for (const char *found = text;
+         found < text + size && (found = memchr(found, '\\', text + size - found)); found += 2) {
+        size_t at = found - text;
+        long high = escape_at(text, size, at) - 0xd800,
+             low = escape_at(text, size, at + 6) - 0xdc00;
+        if (high < 0 || high >= 0x400 || low < 0 || low >= 0x400 || (high & 0x3e) != 0x36)
+            continue;
+        buf_add(out, text + n_copied, at - n_copied);
+        utf8_encode((int32_t)(0x10000 + (high << 10 | low)), buf_extend(out, 4));
+        n_copied = at + 12;
+    }
+    if (n_copied)
+        buf_add(out, text + n_copied, size - n_copied);
+}
+
 int json_parse(const char *text, size_t size, struct json_object **out, struct error *error)
 {
     *out = NULL;
     if (size > INT_MAX)
         return error_set(error, EFBIG, "%zu bytes of JSON are too many", size);
+    CLEANUP(buf_free) struct buf mended = {0};
+    unescape_lookalikes(text, size, &mended);
+    text = mended.data ?: text;
+    size = mended.size ?: size;
     struct json_tokener *tokener = json_tokener_new_ex(JSON_DEPTH_MAX);
     if (!tokener)
         return error_set(error, ENOMEM, "out of memory");
@@ -44,6 +82,28 @@ int json_parse(const char *text, size_t size, struct json_object **out, struct e
         return syntax_error(text, end, "more follows the value", error);
     *out = TAKE(value);
     return 0;
+}
+
+/* Marks inside strings count too, so that no dialect of quotes or comments can hide a value. */
+int json_parse_given(const char *text, size_t size, int64_t *n_values_left,
+                     struct json_object **out, struct error *error)
+{
+    *out = NULL;
+    for (size_t at = 0; at < size; at++)
+        *n_values_left -= text[at] == ',' || text[at] == '[' || text[at] == '{';
+    if (*n_values_left < 0)
+        return error_set(error, E2BIG, "JSON text may hold %d commas and opening brackets in all",
+                         JSON_GIVEN_VALUES_MAX);
+
+    bool has_nul = false; /* in the latest string */
+    for (size_t at = 0, n_quotes = 0; at < size; at += 1 + (text[at] == '\\')) {
+        if (text[at] == '"' && n_quotes++ % 2 == 0)
+            has_nul = false;
+        has_nul |= escape_at(text, size, at) == 0;
+        if (has_nul && text[at] == ':' && n_quotes % 2 == 0)
+            return syntax_error(text, at, "a key holds a NUL", error);
+    }
+    return json_parse(text, size, out, error);
 }
 
 int json_load(const char *path, struct json_object **out, struct error *error)
@@ -103,6 +163,32 @@ long double json_number(const struct json_object *value)
     if (json_object_get_int64(value) < 0)
         return json_object_get_int64(value);
     return json_object_get_uint64(value);
+}
+
+bool json_is_exact(struct json_object *value)
+{
+    if (json_object_is_type(value, json_type_int))
+        return json_number(value) != INT64_MIN && json_number(value) != UINT64_MAX;
+    bool exact = !json_is_number(value) || isfinite(json_object_get_double(value));
+    for (size_t i = 0; i < json_length(value); i++)
+        exact &= json_is_exact(json_object_array_get_idx(value, i));
+    if (json_object_is_type(value, json_type_object)) {
+        json_object_object_foreach (value, key, member)
+            exact &= key && json_is_exact(member);
+    }
+    return exact;
+}
+
+size_t json_weight(struct json_object *value)
+{
+    size_t weight = 8 + json_object_get_string_len(value);
+    for (size_t i = 0; i < json_length(value); i++)
+        weight += json_weight(json_object_array_get_idx(value, i));
+    if (json_object_is_type(value, json_type_object)) {
+        json_object_object_foreach (value, key, member)
+            weight += strlen(key) + json_weight(member);
+    }
+    return weight;
 }
 
 static void spell_double(struct buf *out, double value)

@@ -14,6 +14,14 @@ DEFINE_CLEANUP(struct json_object *, json_object_put)
 /* Parses one whole document. Errors give the line and column. */
 int json_parse(const char *text, size_t size, struct json_object **out, struct error *error);
 
+/*
+ * The same for text inside a request, where a value costs hundreds of times its bytes. Takes at
+ * least their number from *n_values_left, and refuses a NUL in a key, which json-c would cut off.
+ */
+enum { JSON_GIVEN_VALUES_MAX = 1 << 18 };
+int json_parse_given(const char *text, size_t size, int64_t *n_values_left,
+                     struct json_object **out, struct error *error);
+
 /* Parses a text file (file_read_text). A missing one is -ENOENT. */
 int json_load(const char *path, struct json_object **out, struct error *error);
 
@@ -33,6 +41,12 @@ bool json_is_number(const struct json_object *value);
 
 /* Exact, for every number that json-c holds. */
 long double json_number(const struct json_object *value);
+
+/* False if it holds NaN or infinity, which json-c takes, or an integer that json-c has clamped. */
+bool json_is_exact(struct json_object *value);
+
+/* Roughly its bytes as text. */
+size_t json_weight(struct json_object *value);
 
 /* Appends the value in the layout of Python's json.dumps, which is the one that models know. */
 void json_spell(struct buf *out, struct json_object *value);

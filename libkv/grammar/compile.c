@@ -166,7 +166,7 @@ static int32_t compile_array(struct compiler *c, const struct schemas *set,
 static int32_t rule_for_member(struct compiler *c, const struct schemas *set, const char *name)
 {
     struct schemas member = {0};
-    for (size_t i = 0; i < set->n && !is_spent(c); i++, --*c->work)
+    for (size_t i = 0; i < set->n && spend_on(c->work, name ?: ""); i++)
         include(c, &member,
                 name ? schema_of_property(&c->all, set->items[i], name)
                      : set->items[i]->additional);
@@ -180,17 +180,17 @@ static struct json_object *list_members(struct compiler *c, const struct schemas
     for (size_t i = 0; i < set->n; i++) {
         if (!set->items[i]->properties)
             continue;
-        json_object_object_foreach (set->items[i]->properties, name, index) {
-            json_object_object_add(members, name, json_object_new_boolean(!index));
-            --*c->work;
-        }
+        json_object_object_foreach (set->items[i]->properties, name, index)
+            if (index && spend_on(c->work, name))
+                json_object_object_add(members, name, json_object_new_boolean(false));
     }
     for (size_t i = 0; i < set->n; i++) {
         struct json_object *required = set->items[i]->required;
-        for (size_t j = 0; j < json_length(required); j++, --*c->work)
-            json_object_object_add(members,
-                                   json_object_get_string(json_object_array_get_idx(required, j)),
-                                   json_object_new_boolean(true));
+        for (size_t j = 0; j < json_length(required); j++) {
+            const char *name = json_object_get_string(json_object_array_get_idx(required, j));
+            if (spend_on(c->work, name))
+                json_object_object_add(members, name, json_object_new_boolean(true));
+        }
     }
     return members;
 }

@@ -51,6 +51,9 @@ const char *guide_failure(enum guide_outlook outlook)
 {
     if (outlook == GUIDE_STUCK)
         return "the model has no token for a character that the reply needs";
+    if (outlook == GUIDE_BROKEN)
+        return "the model wrote arguments for a strict tool that its parameters do not allow; with "
+               "a tool_choice of required it cannot";
     if (outlook == GUIDE_SPENT)
         return "the schema takes too long to enforce; give it fewer alternatives that start alike, "
                "or shorter enums";
@@ -71,6 +74,15 @@ void guide_free(struct guide *guide)
 const uint32_t *guide_mask(const struct guide *guide)
 {
     return guide->mask;
+}
+
+void guide_restart(struct guide *guide)
+{
+    int64_t work = guide->matcher.work;
+    matcher_destroy(&guide->matcher);
+    matcher_init(&guide->matcher, guide->grammar);
+    guide->matcher.work = MIN(work + guide->ration.per_token, guide->ration.most);
+    guide->is_current = false;
 }
 
 bool guide_read(struct guide *guide, const char *bytes, size_t size)

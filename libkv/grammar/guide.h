@@ -8,6 +8,7 @@ enum guide_outlook {
     GUIDE_STEADY, /* The mask is as it was. */
     GUIDE_DONE,   /* The text is whole, and nothing can follow. */
     GUIDE_STUCK,  /* The vocabulary cannot spell what has to follow. */
+    GUIDE_BROKEN, /* Its owner has found that the text left the grammar before it was guided. */
     GUIDE_SPENT,  /* Its masks take too long. */
 };
 
@@ -29,6 +30,9 @@ DEFINE_CLEANUP(struct guide *, guide_free)
 
 /* It stays at one address. */
 const uint32_t *guide_mask(const struct guide *guide);
+
+/* Goes back to the start of the text. */
+void guide_restart(struct guide *guide);
 
 /* False if the text so far is not the start of one of the grammar's. */
 bool guide_read(struct guide *guide, const char *bytes, size_t size);

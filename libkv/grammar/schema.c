@@ -130,7 +130,7 @@ static int read_type(struct reader *r)
                  {"number", TYPE_NUMBER}, {"string", TYPE_STRING},   {"array", TYPE_ARRAY},
                  {"object", TYPE_OBJECT}};
     size_t n = json_length(r->value);
-    r->schema->types = 0;
+    unsigned types = 0;
     for (size_t i = 0; i < MAX(n, 1); i++) {
         struct json_object *name = n ? json_object_array_get_idx(r->value, i) : r->value;
         size_t known = 0;
@@ -139,25 +139,10 @@ static int read_type(struct reader *r)
             known++;
         if (known == ARRAY_SIZE(names))
             return refuse(r, "must name null, boolean, integer, number, string, array or object");
-        r->schema->types |= names[known].types;
+        types |= names[known].types;
     }
+    r->schema->types = types;
     return 0;
-}
-
-/* json-c takes NaN, and clamps an integer that is too long. */
-static bool is_exact(struct json_object *value)
-{
-    if (json_is_number(value))
-        return isfinite(json_number(value)) && json_number(value) != INT64_MIN &&
-               json_number(value) != UINT64_MAX;
-    bool exact = true;
-    for (size_t i = 0; i < json_length(value); i++)
-        exact &= is_exact(json_object_array_get_idx(value, i));
-    if (json_object_is_type(value, json_type_object)) {
-        json_object_object_foreach (value, key, member)
-            exact &= key && is_exact(member);
-    }
-    return exact;
 }
 
 #define INEXACT "holds a number that is not finite, or an integer of over 64 bits"
@@ -166,15 +151,19 @@ static int read_enum(struct reader *r)
 {
     if (!json_object_is_type(r->value, json_type_array))
         return refuse(r, "must be an array");
+    if (!json_is_exact(r->value))
+        return refuse(r, INEXACT);
     add_condition(r)->values = json_object_get(r->value);
-    return is_exact(r->value) ? 0 : refuse(r, INEXACT);
+    return 0;
 }
 
 static int read_const(struct reader *r)
 {
+    if (!json_is_exact(r->value))
+        return refuse(r, INEXACT);
     struct json_object *values = add_condition(r)->values = json_object_new_array();
     json_object_array_add(values, json_object_get(r->value));
-    return is_exact(r->value) ? 0 : refuse(r, INEXACT);
+    return 0;
 }
 
 void schema_tighten(struct bound *bound, struct bound other, int sign)
@@ -190,7 +179,8 @@ static int read_bound(struct reader *r)
         return refuse(r, "must be a number");
     int sign = strstr(r->keyword, "inimum") ? 1 : -1;
     struct bound bound = {json_number(r->value), r->keyword[0] == 'e'};
-    if (sign * bound.value > 0 && !is_exact(r->value)) /* The other way, clamping only narrows. */
+    if (sign * bound.value > 0 &&
+        !json_is_exact(r->value)) /* The other way, clamping only narrows. */
         return refuse(r, INEXACT);
     schema_tighten(sign > 0 ? &r->schema->minimum : &r->schema->maximum, bound, sign);
     return 0;
@@ -207,16 +197,24 @@ static int read_count(struct reader *r)
     return 0;
 }
 
-static int read_items(struct reader *r)
-{
-    if (json_object_is_type(r->value, json_type_array))
-        return refuse(r, "must be one schema; give a schema for each position as prefixItems");
-    return read_one(r, &r->schema->items);
-}
-
 static int read_prefix_items(struct reader *r)
 {
+    if (r->schema->prefix_items.n > 0)
+        return refuse(r, "gives the positions a second time");
     return read_list(r, &r->schema->prefix_items);
+}
+
+/* Up to draft 7, a tuple is an array of `items`, and `additionalItems` follow it. */
+static int read_items(struct reader *r)
+{
+    return json_object_is_type(r->value, json_type_array) ? read_prefix_items(r)
+                                                          : read_one(r, &r->schema->items);
+}
+
+static int read_additional_items(struct reader *r)
+{
+    bool is_tuple = json_object_is_type(json_get(r->schema->source, "items"), json_type_array);
+    return is_tuple ? read_one(r, &r->schema->items) : 0;
 }
 
 static int read_properties(struct reader *r)
@@ -244,7 +242,7 @@ static int read_required(struct reader *r)
             json_object_is_type(name, json_type_string) &&
             strlen(json_object_get_string(name)) == (size_t)json_object_get_string_len(name);
     }
-    r->schema->required = r->value;
+    r->schema->required = are_names ? r->value : NULL;
     return REQUIRE(r, are_names, "an array of names");
 }
 
@@ -294,6 +292,7 @@ static const struct keyword {
     {"maxItems", read_count, TYPE_ARRAY},
     {"items", read_items, TYPE_ARRAY},
     {"prefixItems", read_prefix_items, TYPE_ARRAY},
+    {"additionalItems", read_additional_items, TYPE_ARRAY},
     {"properties", read_properties, TYPE_OBJECT},
     {"required", read_required, TYPE_OBJECT},
     {"additionalProperties", read_additional, TYPE_OBJECT},
@@ -305,9 +304,24 @@ static const struct keyword {
 /* Whether the keyword, with this value, rules nothing out. */
 static bool is_harmless(const struct reader *r)
 {
-    static const char *const annotations[] = {
-        "$schema", "$comment", "$defs",      "definitions", "title",     "description",
-        "default", "examples", "deprecated", "readOnly",    "writeOnly", "nullable"};
+    static const char *const annotations[] = {"$schema",
+                                              "$comment",
+                                              "$defs",
+                                              "definitions",
+                                              "title",
+                                              "description",
+                                              "default",
+                                              "examples",
+                                              "deprecated",
+                                              "readOnly",
+                                              "writeOnly",
+                                              "nullable",
+                                              "example",
+                                              "$anchor",
+                                              "discriminator",
+                                              "markdownDescription",
+                                              "contentMediaType",
+                                              "contentEncoding"};
     for (size_t i = 0; i < ARRAY_SIZE(annotations); i++)
         if (strcmp(r->keyword, annotations[i]) == 0)
             return true;
@@ -331,15 +345,17 @@ static int read_keyword(struct reader *r)
     }
     if (is_harmless(r))
         return 0;
-    bool is_one_of = strcmp(r->keyword, "oneOf") == 0;
-    if (!r->ignored)
-        return refuse(r, is_one_of
-                             ? "cannot be enforced; anyOf can"
-                             : "cannot be enforced; see the keywords in kvserved-protocol(7)");
+    if (strcmp(r->keyword, "oneOf") != 0)
+        return refuse(r, "cannot be enforced; see the keywords in kvserved-protocol(7)");
+    int result = r->ignored ? read_any_of(r) : 0; /* It is the nearest that can. */
+    return result ?: refuse(r, "cannot be enforced; anyOf can");
+}
+
+static void note_ignored(const struct reader *r)
+{
     CLEANUP(freep) char *name = xasprintf("'%.64s'", r->keyword);
     if (r->ignored->size < IGNORED_BYTES_MAX && !strstr(buf_string(r->ignored), name))
         buf_printf(r->ignored, "%s%s", r->ignored->size ? ", " : "", name);
-    return is_one_of ? read_any_of(r) : 0;
 }
 
 static int read_schema(struct reader *r)
@@ -353,7 +369,9 @@ static int read_schema(struct reader *r)
         r->keyword = keyword;
         r->value = value;
         int result = read_keyword(r);
-        if (result < 0)
+        if (result == -EINVAL && r->ignored)
+            note_ignored(r);
+        else if (result < 0)
             return result;
     }
     return 0;

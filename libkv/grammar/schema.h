@@ -47,7 +47,7 @@ struct schema {
 
 /*
  * Gives the root and all that it leads to, by index, which borrow from `json`. A keyword that
- * cannot be enforced is -EINVAL; or, given `ignored`, is named there and skipped.
+ * is malformed or cannot be enforced is -EINVAL; or, given `ignored`, is named there and skipped.
  */
 int schemas_read(struct json_object *json, struct buf *ignored, struct schemas *out,
                  struct error *error);

@@ -37,7 +37,8 @@ static size_t count_characters(struct json_object *string)
 
 static bool is_listed(struct json_object *values, struct json_object *value, int64_t *work)
 {
-    for (size_t i = 0; i < json_length(values) && --*work > 0; i++) {
+    int64_t cost = 1 + (int64_t)json_weight(value) / BYTES_PER_WORK;
+    for (size_t i = 0; (*work -= cost) > 0 && i < json_length(values); i++) {
         struct json_object *other = json_object_array_get_idx(values, i);
         if (json_is_number(value) && json_is_number(other)
                 ? json_number(value) == json_number(other)
@@ -52,11 +53,12 @@ static bool has_valid_members(const struct schemas *all, const struct schema *sc
 {
     for (size_t i = 0; i < json_length(schema->required); i++) {
         const char *name = json_object_get_string(json_object_array_get_idx(schema->required, i));
-        if (--*work <= 0 || !json_object_object_get_ex(object, name, NULL))
+        if (!spend_on(work, name) || !json_object_object_get_ex(object, name, NULL))
             return false;
     }
     json_object_object_foreach (object, name, member)
-        if (!validate(all, schema_of_property(all, schema, name), member, work))
+        if (!spend_on(work, name) ||
+            !validate(all, schema_of_property(all, schema, name), member, work))
             return false;
     return true;
 }
@@ -72,7 +74,7 @@ static bool suits_type(const struct schemas *all, const struct schema *schema,
         return is_past(json_number(value), schema->minimum.value, schema->minimum.exclusive) &&
                is_past(schema->maximum.value, json_number(value), schema->maximum.exclusive);
     case TYPE_STRING:
-        *work -= json_object_get_string_len(value) / 16;
+        *work -= json_object_get_string_len(value) / BYTES_PER_WORK;
         return is_within(schema->length, count_characters(value));
     case TYPE_ARRAY:
         for (size_t i = 0; i < json_length(value); i++)

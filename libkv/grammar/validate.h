@@ -2,7 +2,17 @@
  */
 #pragma once
 
+#include <string.h>
+
 #include "grammar/schema.h"
+
+enum { BYTES_PER_WORK = 16 };
+
+/* Pays for looking a name up. False if the work has run out. */
+static inline bool spend_on(int64_t *work, const char *name)
+{
+    return (*work -= 1 + (int64_t)strlen(name) / BYTES_PER_WORK) > 0;
+}
 
 /* Spends *work. If that runs out, the answer is false. */
 bool validate(const struct schemas *all, const struct schema *schema, struct json_object *value,

@@ -43,9 +43,7 @@ static int offer_tool(struct builder *b, int32_t menu, struct json_object *tool)
         return error_wrap(b->error, arguments, "the parameters of '%.64s'", tools_name(tool));
 
     CLEANUP(buf_free) struct buf head = {0};
-    buf_add_string(&head, "{\"name\": ");
-    json_spell(&head, json_get(function, "name"));
-    buf_printf(&head, ", \"%s\": ", b->syntax->form == CALL_LLAMA ? "parameters" : "arguments");
+    call_spell_head(b->syntax, tools_name(tool), &head);
     grammar_offer(b->grammar, menu, head.data, head.size, arguments);
     return 0;
 }
@@ -55,8 +53,9 @@ static int32_t lay_out_calls(struct builder *b, int32_t call)
 {
     const struct call_syntax *syntax = b->syntax;
     bool is_list = syntax->form == CALL_MISTRAL;
-    CLEANUP(freep)
-    char *open = xasprintf("%s%s%s", call_tag(syntax, TAG_OPEN), syntax->gap, is_list ? "[" : "");
+    CLEANUP(buf_free) struct buf opening = {0};
+    call_spell_opening(syntax, &opening);
+    const char *open = buf_string(&opening);
     CLEANUP(freep) char *close = xasprintf("%s%s", syntax->gap, call_tag(syntax, TAG_CLOSE));
     const char *separator = is_list ? ", " : syntax->form == CALL_LLAMA ? "; " : "\n";
     int32_t calls = grammar_repeat(b->grammar, separator, 1, b->demand->one_call ? 1 : CALLS_MAX);
@@ -122,9 +121,11 @@ static struct call_reader *reader_for(const struct model *model, const struct de
                                .only_calls = demand->tool_choice == TOOL_REQUIRED,
                                .only_one = demand->one_call,
                                .seed = demand->seed};
-    for (size_t i = 0; i < json_length(demand->tools); i++)
-        json_object_object_add(rules.names, tools_name(json_object_array_get_idx(demand->tools, i)),
-                               NULL);
+    for (size_t i = 0; i < json_length(demand->tools); i++) {
+        struct json_object *tool = json_object_array_get_idx(demand->tools, i);
+        json_object_object_add(rules.names, tools_name(tool),
+                               json_object_new_boolean(is_strict(tool)));
+    }
     return call_reader_new(&rules);
 }
 

@@ -29,7 +29,7 @@ static int render(const struct model *model, const struct chat_input *chat, stru
                   size_t *n_bytes, struct error *error)
 {
     CLEANUP(prompt_free) struct prompt prompt = {0};
-    int r = chat_render(model->chat, chat, &prompt, error);
+    int r = dialect_render(&model->dialect, model->chat, *chat, &prompt, error);
     if (r < 0)
         return r;
     out->start = !model->reasons || ends_with_tag(&prompt, REPLY_THINK_CLOSE) ? REPLY_ANSWERING

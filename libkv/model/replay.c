@@ -40,38 +40,55 @@ static void shorten_id(struct json_object *object, const char *key)
         set_string(object, key, call_id_from(le64toh(number)).text);
 }
 
+struct adapter {
+    const struct dialect *dialect;
+    struct json_object *schemas; /* of the tools, by name */
+    struct tools_budget budget;
+};
+
 /* Templates print a function's members in the order that they have, so that is settled too. */
-static void adapt_call(const struct dialect *dialect, struct json_object *call,
-                       struct json_object *tools)
+static void adapt_call(struct adapter *a, struct json_object *call)
 {
     struct json_object *given = json_get(tools_function(call), "arguments"), *arguments = NULL;
     if (!given || json_object_is_type(given, json_type_string)) {
         CLEANUP(json_object_putp)
-        struct json_object *parsed = tools_parse_arguments(json_object_get_string(given) ?: "",
-                                                           json_object_get_string_len(given));
-        struct json_object *tool = tools_function(tools_find(tools, tools_name(call)));
-        arguments = tools_canonical(parsed, json_get(tool, "parameters"));
+        struct json_object *parsed = tools_parse_arguments(
+            json_object_get_string(given) ?: "", json_object_get_string_len(given), &a->budget);
+        arguments = tools_canonical(parsed, json_get(a->schemas, tools_name(call)), &a->budget);
     }
     struct json_object *function = json_object_new_object();
     set_string(function, "name", tools_name(call));
     json_object_object_add(function, "arguments", arguments ?: json_object_get(given));
     json_object_object_add(call, "function", function);
-    if (dialect->syntax.form == CALL_MISTRAL)
+    if (a->dialect->syntax.form == CALL_MISTRAL)
         shorten_id(call, "id");
 }
 
-static void adapt_message(const struct dialect *dialect, struct json_object *message,
-                          struct json_object *tools)
+static void adapt_message(struct adapter *a, struct json_object *message)
 {
     struct json_object *calls = json_get(message, "tool_calls");
     for (size_t i = 0; i < json_length(calls); i++)
-        adapt_call(dialect, json_object_array_get_idx(calls, i), tools);
+        adapt_call(a, json_object_array_get_idx(calls, i));
     if (json_length(calls) == 0)
         json_object_object_del(message, "tool_calls");
     if (!json_get(message, "content"))
         set_string(message, "content", "");
-    if (dialect->syntax.form == CALL_MISTRAL && json_get(message, "tool_call_id"))
+    if (a->dialect->syntax.form == CALL_MISTRAL && json_get(message, "tool_call_id"))
         shorten_id(message, "tool_call_id");
+}
+
+static void adapt_messages(const struct dialect *dialect, struct json_object *messages,
+                           struct json_object *tools)
+{
+    struct adapter adapter = {dialect, json_object_new_object(), TOOLS_BUDGET};
+    for (size_t i = 0; i < json_length(tools); i++) {
+        struct json_object *tool = json_object_array_get_idx(tools, i);
+        json_object_object_add(adapter.schemas, tools_name(tool),
+                               json_object_get(json_get(tools_function(tool), "parameters")));
+    }
+    for (size_t i = 0; i < json_length(messages); i++)
+        adapt_message(&adapter, json_object_array_get_idx(messages, i));
+    json_object_put(adapter.schemas);
 }
 
 static void complete_tool(struct json_object *function)
@@ -167,8 +184,7 @@ void replay_adapt(const struct dialect *dialect, struct json_object *messages,
                   struct json_object *tools)
 {
     size_t n = json_length(messages);
-    for (size_t i = 0; i < n; i++)
-        adapt_message(dialect, json_object_array_get_idx(messages, i), tools);
+    adapt_messages(dialect, messages, tools);
     for (size_t i = 0; dialect->needs_whole_tools && i < json_length(tools); i++)
         complete_tool(tools_function(json_object_array_get_idx(tools, i)));
     if (dialect->knows_calls && !dialect->takes_one_call)
@@ -179,7 +195,7 @@ void replay_adapt(const struct dialect *dialect, struct json_object *messages,
         for (size_t i = 0; i < n; i++)
             add_singly(rewritten, json_object_array_get_idx(messages, i));
     } else {
-        if (json_length(tools) > 0 && !messages_instruct(messages, 0) && !dialect->lacks_system)
+        if (json_length(tools) > 0 && !messages_instruct(messages, 0))
             json_object_array_add(rewritten, message_new("system"));
         add_spelt(rewritten, messages);
         if (json_length(tools) > 0)
@@ -188,4 +204,20 @@ void replay_adapt(const struct dialect *dialect, struct json_object *messages,
     json_object_array_del_idx(messages, 0, n);
     for (size_t i = 0; i < json_length(rewritten); i++)
         json_object_array_add(messages, json_object_get(json_object_array_get_idx(rewritten, i)));
+}
+
+struct json_object *replay_fold_system(struct json_object *messages)
+{
+    if (!messages_instruct(messages, 0) || !messages_have_role(messages, 1, "user"))
+        return json_object_get(messages);
+    CLEANUP(buf_free) struct buf text = {0};
+    add_content(&text, json_object_array_get_idx(messages, 0));
+    buf_add_string(&text, "\n\n");
+    add_content(&text, json_object_array_get_idx(messages, 1));
+    struct json_object *folded = json_object_new_array(), *first = message_new("user");
+    set_content(first, &text);
+    json_object_array_add(folded, first);
+    for (size_t i = 2; i < json_length(messages); i++)
+        json_object_array_add(folded, json_object_get(json_object_array_get_idx(messages, i)));
+    return folded;
 }

@@ -23,22 +23,23 @@ int64_t recall_owner(const char *key)
     return store_pin_id(name);
 }
 
-static void spell_call(struct buf *out, struct json_object *call)
+static void spell_call(struct buf *out, struct json_object *call, struct tools_budget *budget)
 {
     struct json_object *given = json_get(tools_function(call), "arguments");
     CLEANUP(json_object_putp)
-    struct json_object *parsed = json_object_is_type(given, json_type_string)
-                                     ? tools_parse_arguments(json_object_get_string(given),
-                                                             json_object_get_string_len(given))
-                                     : NULL;
+    struct json_object *parsed =
+        json_object_is_type(given, json_type_string)
+            ? tools_parse_arguments(json_object_get_string(given),
+                                    json_object_get_string_len(given), budget)
+            : NULL;
     CLEANUP(json_object_putp)
-    struct json_object *canonical = tools_canonical(parsed ?: given, NULL);
+    struct json_object *canonical = tools_canonical(parsed ?: given, NULL, budget);
     buf_printf(out, "%s\n", tools_name(call));
     json_spell(out, canonical);
 }
 
 static struct checksum digest_of(const struct model *model, size_t index,
-                                 struct json_object *message)
+                                 struct json_object *message, struct tools_budget *budget)
 {
     struct json_object *content = json_get(message, "content"),
                        *calls = json_get(message, "tool_calls");
@@ -47,7 +48,7 @@ static struct checksum digest_of(const struct model *model, size_t index,
     CLEANUP(buf_free) struct buf text = {0};
     buf_printf(&text, "%s %zu %zu\n", model->tokenizer_fingerprint.text, index, json_length(calls));
     for (size_t i = 0; i < json_length(calls); i++)
-        spell_call(&text, json_object_array_get_idx(calls, i));
+        spell_call(&text, json_object_array_get_idx(calls, i), budget);
     buf_add(&text, json_object_get_string(content), json_object_get_string_len(content));
     return checksum_extend((struct checksum){0}, text.data, text.size);
 }
@@ -72,11 +73,12 @@ static int by_digest(const void *digest, const void *item)
 void recall_apply(const struct recall *recall, const struct model *model,
                   struct json_object *messages)
 {
+    struct tools_budget budget = TOOLS_BUDGET;
     for (size_t i = 0; recall->n > 0 && i < json_length(messages); i++) {
         struct json_object *message = json_object_array_get_idx(messages, i);
         if (!messages_have_role(messages, i, "assistant"))
             continue;
-        struct checksum digest = digest_of(model, i, message);
+        struct checksum digest = digest_of(model, i, message, &budget);
         const struct recollection *known =
             bsearch(&digest, recall->items, recall->n, sizeof *known, by_digest);
         if (known && model_has_tokens(model, &known->ids)) {
@@ -122,7 +124,7 @@ void recall_add(struct store *store, int64_t owner, const struct model *model, s
                 struct json_object *message, const struct tokens *ids)
 {
     struct tokens body = model_without_end(model, *ids);
-    struct checksum digest = digest_of(model, index, message);
+    struct checksum digest = digest_of(model, index, message, &TOOLS_BUDGET);
     struct json_object *calls = json_get(message, "tool_calls");
     CLEANUP(buf_free) struct buf blob = database_blob_of(&body);
     EXECUTE(store_database(store), "INSERT OR REPLACE INTO replies VALUES (?, ?, ?, ?)",

@@ -1,6 +1,7 @@
 #include "text/call.h"
 
 #include "base/alloc.h"
+#include "base/json.h"
 
 struct call_id call_id_from(uint64_t number)
 {
@@ -65,4 +66,18 @@ const char *call_mark(const struct call_syntax *syntax, int32_t token)
         if (token == syntax->tokens[tag])
             return call_tag(syntax, tag);
     return NULL;
+}
+
+void call_spell_opening(const struct call_syntax *syntax, struct buf *out)
+{
+    buf_printf(out, "%s%s%s", call_tag(syntax, TAG_OPEN), syntax->gap,
+               syntax->form == CALL_MISTRAL ? "[" : "");
+}
+
+void call_spell_head(const struct call_syntax *syntax, const char *name, struct buf *out)
+{
+    CLEANUP(json_object_putp) struct json_object *string = json_object_new_string(name);
+    buf_add_string(out, "{\"name\": ");
+    json_spell(out, string);
+    buf_printf(out, ", \"%s\": ", syntax->form == CALL_LLAMA ? "parameters" : "arguments");
 }

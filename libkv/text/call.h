@@ -61,3 +61,8 @@ const char *call_tag(const struct call_syntax *syntax, int tag);
 
 /* The mark of a token that is a tag, or NULL. */
 const char *call_mark(const struct call_syntax *syntax, int32_t token);
+
+/* As templates lay them out: what comes before a first call's object; and that, to its arguments.
+ */
+void call_spell_opening(const struct call_syntax *syntax, struct buf *out);
+void call_spell_head(const struct call_syntax *syntax, const char *name, struct buf *out);

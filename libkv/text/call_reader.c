@@ -21,7 +21,7 @@ struct object {
     bool in_string, escaped;
     enum { KEY_PENDING, KEY_NAME, KEY_ARGUMENTS, KEY_OTHER } key;
     size_t start; /* of the key or the value */
-    bool has_value, has_begun, streams;
+    bool has_value, has_strange_key, has_begun, streams;
     char *name;
     struct buf arguments; /* that could not be streamed */
 };
@@ -117,12 +117,21 @@ static void begin_call(struct call_reader *r)
     r->object.has_begun = r->group_has_call = true;
 }
 
+/* Without tags, only a tool's name and arguments set a call apart from any other JSON. */
+static bool is_bare(const struct call_reader *r)
+{
+    return !*r->tags[TAG_OPEN];
+}
+
 static void end_object(struct call_reader *r)
 {
     struct object *object = &r->object;
-    if (object->name && !object->has_begun) {
+    const char *arguments = buf_string(&object->arguments);
+    bool may_lack_arguments = !is_bare(r) && !object->has_strange_key;
+    if (object->name && !object->has_begun && (*arguments || may_lack_arguments)) {
         begin_call(r);
-        buf_add_string(arguments_out(r), object->arguments.size ? object->arguments.data : "{}");
+        buf_add_string(arguments_out(r),
+                       *arguments && strcmp(arguments, "null") != 0 ? arguments : "{}");
     }
     if (object->has_begun) {
         buf_truncate(&r->held, 0);
@@ -157,12 +166,6 @@ static bool read_part(const struct call_reader *r, size_t end, struct buf *out)
     return true;
 }
 
-/* Without tags, only a tool's name sets a call apart from any other JSON. */
-static bool is_wary(const struct call_reader *r)
-{
-    return !*r->tags[TAG_OPEN] && !r->object.name;
-}
-
 static void end_key(struct call_reader *r, size_t end)
 {
     CLEANUP(buf_free) struct buf text = {0};
@@ -171,7 +174,9 @@ static void end_key(struct call_reader *r, size_t end)
                     : strcmp(key, "arguments") == 0 || strcmp(key, "parameters") == 0
                         ? KEY_ARGUMENTS
                         : KEY_OTHER;
-    if (r->object.key == KEY_OTHER && is_wary(r) && strcmp(key, "type") != 0)
+    r->object.has_strange_key |=
+        r->object.key == KEY_OTHER && strcmp(key, "type") != 0 && strcmp(key, "id") != 0;
+    if (r->object.has_strange_key && is_bare(r) && !r->object.has_begun)
         drop_object(r);
 }
 
@@ -184,7 +189,7 @@ static void end_value(struct call_reader *r, size_t end)
         read_part(r, end, &object->arguments);
     } else if (object->key == KEY_NAME && !object->name) {
         if (!read_part(r, end, &text) || text.size == 0 ||
-            (is_wary(r) && !json_object_object_get_ex(r->rules.names, text.data, NULL))) {
+            (is_bare(r) && !json_object_object_get_ex(r->rules.names, text.data, NULL))) {
             drop_object(r);
             return;
         }
@@ -313,6 +318,16 @@ void call_reader_add(struct call_reader *r, const char *bytes, size_t size, bool
         release(r);
 }
 
+const struct call_rules *call_reader_rules(const struct call_reader *reader)
+{
+    return &reader->rules;
+}
+
+bool call_reader_is_streaming(const struct call_reader *reader)
+{
+    return reader->object.streams;
+}
+
 int call_reader_count(const struct call_reader *reader)
 {
     return reader->n_calls;
@@ -325,8 +340,7 @@ bool call_reader_is_done(const struct call_reader *reader)
 
 bool call_reader_opening(const struct call_reader *r, struct buf *out)
 {
-    if ((r->state != IN_GROUP && r->state != IN_OBJECT) || is_wary(r) ||
-        r->n_calls > r->object.has_begun)
+    if ((r->state != IN_GROUP && r->state != IN_OBJECT) || is_bare(r) || r->n_calls > 0)
         return false;
     size_t start = strspn(buf_string(&r->held), BLANKS);
     buf_add(out, r->held.data + start, r->held.size - start);

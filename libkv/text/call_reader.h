@@ -13,7 +13,7 @@
 struct call_rules {
     struct call_syntax syntax;
     struct json_object
-        *names;         /* An object with the tools' names as keys. The reader takes it over. */
+        *names;         /* of the tools, to whether each is strict. The reader takes it over. */
     bool only_at_start; /* of the answer */
     bool only_calls;    /* The answer is known to have no text, even if it is cut short. */
     bool only_one;
@@ -30,10 +30,15 @@ DEFINE_CLEANUP(struct call_reader *, call_reader_free)
 void call_reader_add(struct call_reader *reader, const char *bytes, size_t size, bool last,
                      struct buf *text, struct calls *pieces);
 
+const struct call_rules *call_reader_rules(const struct call_reader *reader);
+
+/* Whether more of the last call's arguments is to come. */
+bool call_reader_is_streaming(const struct call_reader *reader);
+
 int call_reader_count(const struct call_reader *reader);
 
 /* Whether the one call that is allowed has ended. */
 bool call_reader_is_done(const struct call_reader *reader);
 
-/* While the first call is sure to be one and has not ended: appends all that was read of it. */
+/* From a first opening tag until its call begins: appends all that was read of that. */
 bool call_reader_opening(const struct call_reader *reader, struct buf *out);

@@ -8,6 +8,7 @@
 
 #include "base/alloc.h"
 #include "base/encoding.h"
+#include "text/call_join.h"
 
 enum phase { UNDECIDED, REASONING, ANSWER, STOPPED };
 
@@ -222,19 +223,6 @@ static void add_text(struct reply *reply, int32_t token, struct reply_text *out)
     advance(reply, false, out);
 }
 
-/* A call that has started in some other layout stays free. */
-static void guide_new_call(struct reply *reply)
-{
-    struct reply_spec *spec = &reply->spec;
-    CLEANUP(buf_free) struct buf opening = {0};
-    if (!call_reader_opening(spec->calls, &opening))
-        return;
-    buf_add(&opening, reply->bytes.data, reply->bytes.size);
-    reply->is_guided = guide_read(spec->guide, opening.data, opening.size);
-    if (!reply->is_guided)
-        guide_free(TAKE(spec->guide));
-}
-
 bool reply_add(struct reply *reply, int32_t token, struct reply_text *out)
 {
     const struct reply_spec *spec = &reply->spec;
@@ -251,10 +239,16 @@ bool reply_add(struct reply *reply, int32_t token, struct reply_text *out)
     } else {
         add_text(reply, token, out);
     }
+    if (spec->guide && spec->guidance == GUIDE_CALLS && !reply->is_guided) {
+        enum call_joining joining = call_join(spec->guide, spec->calls, &out->calls, &reply->bytes);
+        reply->is_guided = joining == CALL_JOINED;
+        if (joining == CALL_BROKEN) {
+            reply->outlook = GUIDE_BROKEN;
+            return false;
+        }
+    }
     if (reply->phase == STOPPED)
         return true;
-    if (spec->guide && spec->guidance == GUIDE_CALLS && !reply->is_guided)
-        guide_new_call(reply);
     reply->outlook = plan_mask(reply);
     return reply->outlook == GUIDE_DONE;
 }

@@ -25,7 +25,7 @@ enum reply_start {
 /* What a guide is for. Reasoning is always free, but for ending the reply. */
 enum reply_guidance {
     GUIDE_ANSWER,   /* All of the answer follows its grammar. */
-    GUIDE_CALLS,    /* The rest does, once a call has started as the grammar has it. */
+    GUIDE_CALLS,    /* The rest does, once the model has begun a call. */
     GUIDE_NO_CALLS, /* It forbids the token that opens one. */
 };
 

@@ -1,0 +1,52 @@
+/*
+ * The best place to join is the opening tag, where the name is still to choose. If there is none,
+ * or the model's layout is not the grammar's, the next is where the arguments begin.
+ */
+#include "text/call_join.h"
+
+static bool try_reading(struct guide *guide, const struct buf *text)
+{
+    guide_restart(guide);
+    return guide_read(guide, text->data, text->size);
+}
+
+/* Whole arguments are only checked, so their own layout does not count. */
+static void spell_call(const struct call_syntax *syntax, const struct call *call, bool is_whole,
+                       struct buf *out)
+{
+    CLEANUP(json_object_putp) struct json_object *arguments = NULL;
+    call_spell_opening(syntax, out);
+    call_spell_head(syntax, call->name, out);
+    if (is_whole && json_parse(buf_string(&call->arguments), call->arguments.size, &arguments,
+                               &(struct error){0}) >= 0)
+        json_spell(out, arguments);
+    else
+        buf_add(out, call->arguments.data, call->arguments.size);
+    buf_add_string(out, is_whole ? "}" : "");
+}
+
+enum call_joining call_join(struct guide *guide, const struct call_reader *reader,
+                            const struct calls *pieces, const struct buf *tail)
+{
+    const struct call_rules *rules = call_reader_rules(reader);
+    CLEANUP(buf_free) struct buf text = {0};
+    if (call_reader_opening(reader, &text)) {
+        buf_add(&text, tail->data, tail->size);
+        if (try_reading(guide, &text))
+            return CALL_JOINED;
+    }
+    for (size_t i = 0; i < pieces->n; i++) {
+        const struct call *call = &pieces->items[i];
+        if (!call->name || !json_get_bool(rules->names, call->name, false))
+            continue;
+        bool is_whole = i + 1 < pieces->n || !call_reader_is_streaming(reader);
+        buf_truncate(&text, 0);
+        spell_call(&rules->syntax, call, is_whole, &text);
+        buf_add(&text, tail->data, is_whole ? 0 : tail->size);
+        if (!try_reading(guide, &text))
+            return CALL_BROKEN;
+        if (!is_whole)
+            return CALL_JOINED;
+    }
+    return CALL_LEFT_FREE;
+}
