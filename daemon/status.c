@@ -226,6 +226,7 @@ static void send_status(struct request *request)
     writer_string(&writer, "eviction", server->options->eviction);
     writer_unsigned(&writer, "kv_memory_bytes", config->kv_bytes);
     status_write_path(&writer, "model", models_default_name(server->models));
+    writer_bool(&writer, "stopping", server->draining);
     writer_bool(&writer, "shared", server->options->shared);
     writer_bool(&writer, "admin", request->is_admin);
     if (request->is_admin)

@@ -160,7 +160,7 @@ def test_a_daemon_that_is_stopping_is_unavailable(before, endless):
     with gateway.send(COMPLETIONS, FOREVER | {"stream": True}) as stream:
         stream.recv(1)
         gateway.client.call("stop")
-        assert gateway(COMPLETIONS, SHORT).status == 503
+        assert gateway(COMPLETIONS, SHORT).status == gateway("/health").status == 503
 
 
 def test_a_daemon_that_never_answers_blocks_nothing(launch):

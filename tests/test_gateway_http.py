@@ -224,6 +224,22 @@ def test_unfinished_bodies_share_a_bound(before, model):
     assert SANITIZED or gateway.peak_bytes() < 160 * MIB
 
 
+def test_a_crowd_of_stalled_bodies_gives_way_to_a_larger_one_that_comes_whole(before, model):
+    gateway = before(model)
+    request = gateway.encode(CHAT, bytes(MIB - 1000), Authorization=None)[:-1]
+    with contextlib.ExitStack() as stack:
+        for _ in range(64):
+            stack.enter_context(gateway.connect()).sendall(request)
+        gateway.ok(COMPLETIONS, SHORT)
+        assert gateway(COMPLETIONS, SHORT | {"user": "x" * 4 * MIB}).status == 200
+
+
+def test_what_every_prompt_of_a_list_would_copy_counts_for_each(before, model):
+    gateway = before(model)
+    assert gateway(COMPLETIONS, SHORT | {"prompt": ["a"] * 128, "stop": "x" * MIB}).status == 413
+    assert SANITIZED or gateway.peak_bytes() < 60 * MIB
+
+
 def test_requests_that_a_stalled_daemon_has_not_read_share_a_bound(before, model):
     gateway = before(model)
     gateway.ok(COMPLETIONS, SHORT)

@@ -181,3 +181,31 @@ def test_a_suffix_keeps_every_newline(on, tmp_path):
     request = request_of(kvctl, *words, stdin=b"before\n")
     assert (request["prompt"], request["suffix"]) == ("before\n", "\nafter\n")
     assert kvctl(*words, stdin=b"before\n") == kvctl(*words) == b"middle"
+
+
+# The flags of the first release, whose unique prefixes scripts may use.
+RELEASED = {
+    "gen": """
+        model system file messages tools raw think no-stdin session continue max-tokens
+        temperature top-k top-p min-p repeat-penalty presence-penalty frequency-penalty seed
+        stop ignore-eos priority timeout truncate no-cache logprobs explain usage socket json
+        help""",
+    "chat": """
+        model system file think session continue max-tokens temperature top-k top-p min-p
+        repeat-penalty presence-penalty frequency-penalty seed stop ignore-eos priority timeout
+        truncate no-cache logprobs explain usage socket json help""",
+    "template": """
+        model messages tools think socket json help""",
+    "cache pin": """
+        model system file messages tools raw think no-stdin name ttl publish socket json help""",
+}
+
+
+@pytest.mark.parametrize("command", RELEASED)
+def test_every_abbreviation_that_worked_still_does(kvctl, command):
+    names = RELEASED[command].split()
+    for name in names:
+        prefixes = (name[:n] for n in range(1, len(name) + 1))
+        words = [f"--{p}" for p in prefixes if sum(other.startswith(p) for other in names) == 1]
+        flags = [word for flag in words for word in (flag, "x")]
+        assert kvctl(*command.split(), *flags, "--help").startswith(b"usage")

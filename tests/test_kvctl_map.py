@@ -417,3 +417,26 @@ def test_lines_may_be_typed(parrot):
         terminal.type("x\n")
         terminal.expect("ok\r\n")
         terminal.type("\x04")
+
+
+def test_a_record_with_no_text_keeps_its_id_and_one_with_an_inexact_id_fails(parrot):
+    stdin = lines_of({"id": 1, "prompt": " "}, {"id": 10**30, "prompt": "a"})
+    blank, failed = results(parrot, "--jsonl", stdin=stdin, status=1)
+    assert blank == {"line": 1, "id": 1, "text": ""} and "64 bits" in failed["error"]["message"]
+
+
+def test_a_records_form_replaces_the_flags_and_its_parts_take_the_instruction(kvctl):
+    parts = [{"role": "user", "content": [{"type": "text", "text": "b"}]}]
+    stdin = lines_of({"prompt": "b", "schema": {"const": 7}}, parts, "b")
+    own, *same = results(kvctl, "--jsonl", "--choice=x,y", "--logprobs", "-t0", "a", stdin=stdin)
+    assert own["text"] == "7" and same[0]["logprobs"] == same[1]["logprobs"]
+
+
+def test_a_bad_line_behind_a_full_batch_stops_no_timeout(on, endless):
+    kvctl = on(endless, "--max-seqs", 2)
+    stdin = lines_of(
+        {"prompt": "a", "seed": 1}, {"prompt": "b", "seed": 1}, {"prompt": "c", "temperature": -1}
+    )
+    words = ["--jsonl", "--priority=interactive", "--ignore-eos", "--timeout=300ms"]
+    codes = [result["error"]["code"] for result in results(kvctl, *words, stdin=stdin, status=1)]
+    assert codes == ["timeout", "timeout", "bad_request"]

@@ -303,6 +303,13 @@ def test_a_schema_and_tools_give_one_or_the_other(caller):
     ]
     outcomes = {(result["finish"], result["text"]) for result in results}
     assert outcomes == {("stop", '"<tool_call>"'), ("tool_calls", "")}
+    seed = next(s for s, result in enumerate(results) if "tool_calls" in result)
+    keys = {"schema": {"const": "<tool_call>"}, "seed": seed, "temperature": 9}
+    cut = [
+        generate(caller, **keys, max_tokens=n)
+        for n in range(1, min(len(results[seed]["tokens"]), 80))
+    ]
+    assert {result["text"] for result in cut if "tool_calls" in result} == {""}
 
 
 @pytest.fixture

@@ -232,11 +232,10 @@ void call_start(struct gateway *gateway, struct exchange *exchange, const struct
     models_keep_fresh(gateway->models);
 }
 
-bool call_reserve(struct call *call, struct fields *fields, size_t n_copies)
+bool call_reserve(struct call *call, struct fields *fields, size_t size)
 {
     if (!fields->has_failed)
-        fields->has_failed =
-            hold(call, n_copies * call->body_size, "ask for fewer choices", &fields->failure) < 0;
+        fields->has_failed = hold(call, size, "ask for fewer choices", &fields->failure) < 0;
     return !fields->has_failed;
 }
 

@@ -57,8 +57,8 @@ struct call {
 
 void call_start(struct gateway *gateway, struct exchange *exchange, const struct call_class *class);
 
-/* Call this first: the parts will hold that many copies of the body. False if there is no room. */
-bool call_reserve(struct call *call, struct fields *fields, size_t n_copies);
+/* Call this first: the parts will hold about that many bytes. False if there is no room. */
+bool call_reserve(struct call *call, struct fields *fields, size_t size);
 
 /* The caller fills in its job.request, but for the model. Preliminary parts come first. */
 struct part *call_add_part(struct call *call, const char *op, int index);

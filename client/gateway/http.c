@@ -195,14 +195,12 @@ static void adopt(struct connection *connection)
     await_request(connection);
 }
 
-static struct connection *largest_sender(struct http *http)
+static struct connection *slowest_sender(struct http *http)
 {
-    struct connection *largest = NULL;
     list_for_each (struct connection, connection, &http->connections, link)
-        if (!connection->exchange.request &&
-            (!largest || connection->n_arrived > largest->n_arrived))
-            largest = connection;
-    return largest;
+        if (!connection->exchange.request && connection->n_arrived)
+            return connection;
+    return NULL;
 }
 
 /* Room is taken from those who have not finished asking, so that they cannot keep others out. */
@@ -227,7 +225,7 @@ static void review(int fd, short what, void *context)
         else if (http->n_connections > http->options.max_connections)
             turn_away(connection, &crowded);
     }
-    for (struct connection *it; http->n_arrived > ARRIVING_MAX && (it = largest_sender(http));)
+    for (struct connection *it; http->n_arrived > ARRIVING_MAX && (it = slowest_sender(http));)
         turn_away(it, &full);
 }
 

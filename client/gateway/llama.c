@@ -67,7 +67,7 @@ static void read_request(struct call *call, struct fields *fields)
     if (!json_get(fields->body, "input_prefix") && !json_get(fields->body, "input_suffix"))
         fields_fail(fields, FAULT_INVALID, "input_prefix",
                     "input_prefix or input_suffix is needed");
-    if (!call_reserve(call, fields, 1))
+    if (!call_reserve(call, fields, call->body_size))
         return;
 
     CLEANUP(buf_free) struct buf prefix = {0};

@@ -49,6 +49,10 @@ static void on_event(struct job *job, kvc_event **event)
     struct probe *probe = CONTAINER_OF(job, struct probe, job);
     if (!kvc_event_is_final(*event))
         return;
+    if (bool_of(kvc_event_value(*event), "stopping")) {
+        on_failure(job, NULL);
+        return;
+    }
     CLEANUP(buf_free) struct buf body = {0};
     if (probe->is_health) {
         buf_add_string(&body, "{\"status\":\"ok\"}");

@@ -17,6 +17,12 @@ static const struct flag common[] = {
     [HELP] = {"help", 'h', NULL, "print this"},
 };
 
+/* getopt takes any unique prefix. Later flags have made these ambiguous, and scripts may have them.
+ */
+static const struct abbreviation {
+    const char *word, *name;
+} kept[] = {{"c", "continue"}, {"to", "tools"}, {"too", "tools"}, {"tool", "tools"}};
+
 /* The command's own flags, and then the common ones. */
 static const struct flag *flag_at(const struct usage *usage, size_t index)
 {
@@ -82,7 +88,7 @@ static int read_words(int argc, char **argv, struct cli *out)
 {
     const struct usage *usage = out->usage;
     assert(usage->n_flags + ARRAY_SIZE(common) < CLI_FLAGS_MAX);
-    struct option table[CLI_FLAGS_MAX] = {0};
+    struct option table[CLI_FLAGS_MAX + ARRAY_SIZE(kept)] = {0};
     char letters[2 * CLI_FLAGS_MAX] = ":", *end = letters + 1;
     const struct flag *flag;
     for (size_t i = 0, n = 0; (flag = flag_at(usage, i)); i++) {
@@ -90,6 +96,12 @@ static int read_words(int argc, char **argv, struct cli *out)
             continue;
         table[n++] =
             (struct option){flag->name, flag->argument != NULL, NULL, value_for_getopt(usage, i)};
+        for (const struct abbreviation *it = kept; it < kept + ARRAY_SIZE(kept); it++) {
+            if (strcmp(it->name, flag->name) == 0) {
+                table[n] = table[n - 1];
+                table[n++].name = it->word;
+            }
+        }
         if (flag->letter)
             *end++ = flag->letter;
         if (flag->letter && flag->argument)

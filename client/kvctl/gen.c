@@ -29,6 +29,7 @@ static int print_calls(const kvc_value *result)
         struct json_object *arguments;
         if (json_parse(text, strlen(text), &arguments, &(struct error){0}) >= 0)
             json_object_object_add(call, "arguments", arguments);
+        json_object_object_del(call, "index");
         status = json_print(call);
     }
     return status;

@@ -205,6 +205,8 @@ static int check_conflicts(const struct cli *cli)
         {FLAG_CACHE_KEY, STORED, "a session's pages are held already, without --cache-key"},
         {FLAG_SCHEMA, FLAG(FLAG_CHOICE) | FLAG(FLAG_STOP) | FLAG(FLAG_IGNORE_EOS),
          "--schema already says what the reply is, and where it ends"},
+        {FLAG_CHOICE, FLAG(FLAG_STOP) | FLAG(FLAG_IGNORE_EOS),
+         "--choice already says where the reply ends"},
     };
     for (const struct conflict *it = conflicts; it < conflicts + ARRAY_SIZE(conflicts); it++)
         for (size_t i = 0; i < cli->n_given; i++)

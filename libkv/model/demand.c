@@ -113,12 +113,13 @@ static int compile_all(struct builder *b, bool with_answer, bool with_calls)
 }
 
 static struct call_reader *reader_for(const struct model *model, const struct demand *demand,
-                                      bool only_at_start)
+                                      bool has_form)
 {
     struct call_rules rules = {.syntax = model->dialect.syntax,
                                .names = json_object_new_object(),
-                               .only_at_start = only_at_start,
-                               .only_calls = demand->tool_choice == TOOL_REQUIRED,
+                               .mix = demand->tool_choice == TOOL_REQUIRED ? MIX_NO_TEXT
+                                      : has_form                           ? MIX_NEVER
+                                                                           : MIX_FREELY,
                                .only_one = demand->one_call,
                                .seed = demand->seed};
     for (size_t i = 0; i < json_length(demand->tools); i++) {

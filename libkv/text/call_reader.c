@@ -47,7 +47,6 @@ struct call_reader *call_reader_new(const struct call_rules *rules)
         .tags = {call_tag(&rules->syntax, TAG_OPEN), call_tag(&rules->syntax, TAG_CLOSE)},
         .state = rules->syntax.form == CALL_LLAMA ? IN_GROUP : IN_TEXT,
     };
-    reader.rules.only_at_start |= rules->syntax.form == CALL_LLAMA;
     return xmemdup(&reader, sizeof reader);
 }
 
@@ -89,9 +88,9 @@ static void spell(const struct call_reader *r, const char *bytes, size_t size, s
 static void release(struct call_reader *r)
 {
     const char *held = buf_string(&r->held);
-    size_t start = r->rules.only_calls              ? r->held.size
-                   : r->n_calls > 0 && !r->has_text ? strspn(held, BLANKS)
-                                                    : 0;
+    bool is_markup = r->rules.mix == MIX_NO_TEXT || (r->rules.mix == MIX_NEVER && r->n_calls > 0);
+    size_t start = r->n_calls > 0 && !r->has_text ? strspn(held, BLANKS) : 0;
+    start = is_markup ? r->held.size : start;
     spell(r, held + start, r->held.size - start, r->text);
     r->has_text |= r->held.size > start;
     buf_truncate(&r->held, 0);
@@ -101,7 +100,7 @@ static void release(struct call_reader *r)
 static void give_up(struct call_reader *r)
 {
     release(r);
-    r->state = r->rules.only_at_start ? IN_PLAIN : IN_TEXT;
+    r->state = r->rules.mix == MIX_NEVER || r->rules.syntax.form == CALL_LLAMA ? IN_PLAIN : IN_TEXT;
 }
 
 static struct buf *arguments_out(struct call_reader *r)

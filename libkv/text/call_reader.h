@@ -13,9 +13,9 @@
 struct call_rules {
     struct call_syntax syntax;
     struct json_object
-        *names;         /* of the tools, to whether each is strict. The reader takes it over. */
-    bool only_at_start; /* of the answer */
-    bool only_calls;    /* The answer is known to have no text, even if it is cut short. */
+        *names; /* of the tools, to whether each is strict. The reader takes it over. */
+    /* What a mask guarantees. Beside a call, anything else is then markup that was cut short. */
+    enum { MIX_FREELY, MIX_NEVER, MIX_NO_TEXT } mix;
     bool only_one;
     uint64_t seed; /* of the ids */
 };

@@ -66,8 +66,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     if (size == 0)
         return 0;
-    struct call_rules rules = {
-        .syntax.form = data[0] % 4 % 3, .only_at_start = data[0] & 8, .only_one = data[0] & 16};
+    struct call_rules rules = {.syntax.form = data[0] % 4 % 3,
+                               .mix = data[0] & 8 ? MIX_NEVER : MIX_FREELY,
+                               .only_one = data[0] & 16};
     for (int tag = 0; tag < N_TAGS; tag++)
         rules.syntax.tokens[tag] =
             data[0] & 4 && *call_tag_spelling(rules.syntax.form, tag) ? tag : -1;

@@ -112,7 +112,10 @@ static void read_request(struct call *call, struct fields *fields)
     if (echoes && completion->top_logprobs >= 0)
         fields_fail(fields, FAULT_UNSUPPORTED, "echo",
                     "echo with logprobs is not supported; `kvctl perplexity` scores a text");
-    if (!call_reserve(call, fields, suffix ? n_choices : (size_t)completion->n))
+    /* Each choice has its own prompt, and all the rest. */
+    size_t rest = json_weight(fields->body) - json_weight(json_get(fields->body, "prompt"));
+    size_t n = completion->n;
+    if (!call_reserve(call, fields, n * call->body_size + (MAX(n_choices, n) - n) * rest))
         return;
     self->choices = xcalloc(self->n_choices = (int)n_choices, sizeof *self->choices);
     if (echoes)

@@ -57,6 +57,8 @@ static void format_json(const struct line *line, struct buf *out)
     json_object_object_add(json, "line", json_object_new_int64(line->number));
     if (line->label)
         json_object_object_add(json, "id", json_object_get(line->label));
+    if (!line->done && !line->failure)
+        json_object_object_add(json, "text", json_object_new_string(""));
     if (line->done && line->failure)
         json_object_object_add(json, "finish", json_object_new_string(line->code));
     if (line->failure) {
@@ -116,7 +118,7 @@ int answers_write(struct answers *answers, struct line *line)
     answers->n_failed += line->failure != NULL;
 
     CLEANUP(buf_free) struct buf text = {0};
-    if (answers->cli->json && (line->done || line->failure))
+    if (answers->cli->json && (line->done || line->failure || line->label))
         format_json(line, &text);
     else if (line->done && !line->failure)
         format_text(answers, line, &text);

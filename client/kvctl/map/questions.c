@@ -5,6 +5,9 @@
 
 #include "client/kvctl/input.h"
 
+/* A trial that is still waiting for its turn by then has been accepted. */
+enum { TRIAL_MS = 500 };
+
 int questions_open(const struct cli *cli, struct questions *out)
 {
     if (prompt_stdin_flag(cli) < N_FLAGS)
@@ -59,16 +62,20 @@ static int instruct(const struct buf *instruction, struct json_object *messages,
         struct json_object *message = json_object_array_get_idx(messages, i);
         CLEANUP(buf_free) struct buf content = {0};
         CLEANUP(buf_free) struct buf whole = {0};
-        if (strcmp(json_get_string(message, "role") ?: "", "user") != 0 ||
-            !read_string(json_get(message, "content"), &content))
+        if (strcmp(json_get_string(message, "role") ?: "", "user") != 0)
+            continue;
+        struct json_object *parts = json_get(message, "content");
+        struct json_object *holder =
+            json_length(parts) ? json_object_array_get_idx(parts, 0) : message;
+        const char *key = json_length(parts) ? "text" : "content";
+        if (!read_string(json_get(holder, key), &content))
             continue;
         prompt_add_part(&whole, instruction);
         prompt_add_part(&whole, &content);
-        json_object_object_add(message, "content", json_from_buf(&whole));
+        json_object_object_add(holder, key, json_from_buf(&whole));
         return 0;
     }
-    return error_set(error, EINVAL,
-                     "no message is a string of the user's, for PROMPT to go before");
+    return error_set(error, EINVAL, "no message is a text of the user's, for PROMPT to go before");
 }
 
 static void override_keys(struct line *line, struct json_object *record)
@@ -80,6 +87,8 @@ static void override_keys(struct line *line, struct json_object *record)
         if (!value)
             continue;
         struct json_object *keys = copy_of(line->keys);
+        if (strcmp(own[i], "schema") == 0 || strcmp(own[i], "choice") == 0)
+            json_object_object_del(keys, strcmp(own[i], "schema") == 0 ? "choice" : "schema");
         json_object_object_add(keys, own[i], json_object_get(value));
         json_object_put(line->keys);
         line->keys = keys;
@@ -94,6 +103,8 @@ static int read_record(const struct prompt *instruction, struct line *line, stru
     buf_free(&line->text);
     if (r < 0)
         return error_wrap(error, r, "within its record");
+    if (!json_is_exact(json_get(record, "id")))
+        return error_set(error, EINVAL, "its id does not fit 64 bits; give that as a string");
     line->label = json_object_get(json_get(record, "id"));
     override_keys(line, record);
 
@@ -179,5 +190,6 @@ kvc_request *questions_trial(const struct questions *questions)
     line->keys = copy_of(questions->keys);
     json_object_object_add(line->keys, "max_tokens", json_object_new_int(1));
     json_object_object_add(line->keys, "priority", json_object_new_string("interactive"));
+    json_object_object_add(line->keys, "timeout_ms", json_object_new_int(TRIAL_MS));
     return questions_request(questions, line);
 }

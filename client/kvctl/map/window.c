@@ -173,6 +173,7 @@ static int take_event(struct window *window, kvc_event **event)
 {
     struct line *line = find_sent(window, kvc_event_id(*event));
     if (line && strcmp(kvc_event_name(*event), "token") == 0) {
+        window->is_proven |= line->keys == window->questions->keys;
         stop_waiting(window, line);
         start_clock(window, line);
     }
