@@ -3,6 +3,7 @@
 import collections
 import json
 import platform
+import statistics
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,8 @@ from support.paths import DATA, SANITIZED, real_model
 EXPECTED = json.loads((DATA / "models.json").read_text())
 TOLERANCE = 0.02
 NEAR_TIE = 2 * TOLERANCE
+# Eight bits move a logprob by up to 0.2, on `ref` too, and each instruction set in its own way.
+Q8_NEAR_TIE, Q8_MEAN_ERROR = 0.5, 0.05
 
 CPU_FLAGS = Path("/proc/cpuinfo").read_text().split()
 ISAS = {"portable": None, "avx2": "avx2", "avx512": "avx512_vnni"}
@@ -78,11 +81,22 @@ def test_real_model_is_greedy_like_transformers(serve):
     assert n_compared > 60
 
 
-def test_real_model_in_q8_answers_and_stays_within_its_memory(serve):
+def test_real_model_in_q8_follows_transformers_and_stays_within_its_memory(serve):
     daemon = serve("--model", real_model(), "--weights", "q8_0")
     client = daemon.connect()
-    reply = client.generate(messages=cases.CONVERSATIONS[0], max_tokens=20)
-    assert reply["text"] == EXPECTED["real"][0]["text"]
+    errors = []
+    for messages, reply in zip(cases.CONVERSATIONS, EXPECTED["real"], strict=True):
+        got = client.generate(messages=messages, max_tokens=cases.REAL_REPLY_SIZE, logprobs=True)
+        for i, token in enumerate(reply["tokens"]):
+            if got["tokens"][i] != token:
+                assert reply["margins"][i] < Q8_NEAR_TIE
+                break
+            errors.append(abs(got["logprobs"][i] - reply["logprobs"][i]))
+    print(
+        f"{len(errors)} tokens, whose logprobs differ by {statistics.mean(errors):.4f} on average"
+    )
+    assert statistics.mean(errors) < Q8_MEAN_ERROR
+
     loaded = client.call("status")["models"][0]
     assert loaded["weight_bytes"] < 0.54 * (real_model() / "model.safetensors").stat().st_size
     if not SANITIZED:
