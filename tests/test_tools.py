@@ -128,6 +128,34 @@ def recite(serve, tmp_path):
             "",
             [GET, ("get_time", {})],
         ),
+        (
+            "devstral",
+            [
+                b"Let me see.",
+                "[TOOL_CALLS]",
+                b"get",
+                "[CALL_ID]",
+                b"a1b2c3d4e",
+                "[ARGS]",
+                b'{"where": "a}b", ',
+                b'"count": 2}',
+            ],
+            "Let me see.",
+            [GET],
+        ),
+        (
+            "devstral",
+            [
+                b'[TOOL_CALLS]get[ARGS]{"a": ["[ARGS]"]}[TOOL_',
+                b"CALLS]get_time[AR",
+                b"GS] {}\nDone.",
+            ],
+            "Done.",
+            [("get", {"a": ["[ARGS]"]}), ("get_time", {})],
+        ),
+        ("devstral", ["[TOOL_CALLS]", b"get", "[ARGS]", b"no"], "[TOOL_CALLS]get[ARGS]no", []),
+        ("devstral", ["[TOOL_CALLS]", "[ARGS]", b"{}"], "[TOOL_CALLS][ARGS]{}", []),
+        ("devstral", [b"a ", "[ARGS]", b"{} ", "[TOOL_CALLS]"], "a [ARGS]{} [TOOL_CALLS]", []),
     ],
 )
 def test_calls_are_taken_out_and_all_else_stays_text(recite, form, script, text, calls):
@@ -194,6 +222,7 @@ def test_a_strict_tool_is_enforced_once_the_model_starts_a_call(recite, strict):
     [
         ("llama", b'{"type":"function","name":"get","parameters":{"'),
         ("hermes", b'<tool_call>{"name":"get","arguments":{"'),
+        ("devstral", b'[TOOL_CALLS]get[CALL_ID]x[ARGS]{"'),
     ],
 )
 def test_a_strict_tool_is_enforced_in_another_layout(recite, form, head):
@@ -209,6 +238,15 @@ def test_strict_arguments_that_came_before_their_name_are_checked(recite):
     assert calls_of(generate(client, tools=[tool("get", True, where=WORD)]))
     failed = client.call("generate", **ASK | {"tools": [tool("get", True, where={"const": 1})]})
     assert "strict tool" in failed["message"]
+
+
+def test_a_template_that_prints_ids_is_given_ones_that_it_takes(serve, tmp_path):
+    template = TEMPLATES["devstral"].replace("[ARGS]", "[CALL_ID]{{ c.id }}[ARGS]")
+    client = serve("--model", schemas.write_speller(tmp_path, template, TAGS["devstral"])).connect()
+    result = generate(client, tool_choice={"name": "get_time"})
+    result["tool_calls"][0]["id"] = "call_from_elsewhere"
+    assert "warning" not in result
+    assert re.search(r"]get_time\[CALL_ID]\w{9}\[ARGS]{}", rendered(client, replay(result)))
 
 
 def test_truncation_keeps_the_tools_where_a_template_has_no_system_message(serve, tmp_path):
@@ -337,6 +375,14 @@ def test_arguments_of_too_many_values_stay_text(client):
         return rendered(client, replay({"text": "", "tool_calls": [call]}, str))
 
     assert "[1, 1" in render(1000) and "[1,1" in render(2**18)
+
+
+def test_arguments_are_ordered_by_name_once_their_schema_has_cost_too_much(client):
+    tools = [tool("f", z={}, a={}, **{f"{i:0100}": {} for i in range(1000)})]
+    calls = [{"id": str(i), "name": "f", "arguments": '{"z": 1, "a": 2}'} for i in range(2000)]
+    text = rendered(client, replay({"text": "", "tool_calls": calls}, str), tools)
+    firsts = re.findall(r'"arguments": {"(.)', text)
+    assert (len(firsts), firsts[0], firsts[-1]) == (2000, "z", "a")
 
 
 def test_a_tool_that_is_not_strict_may_have_the_keywords_of_old_drafts(client):

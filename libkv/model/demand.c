@@ -48,20 +48,35 @@ static int offer_tool(struct builder *b, int32_t menu, struct json_object *tool)
     return 0;
 }
 
+/* A series that adds nothing is left out, since each takes a level of the grammar's depth. */
+static int32_t enclose(struct builder *b, const char *open, int32_t rule, const char *close)
+{
+    return *open || *close ? grammar_enclose(b->grammar, open, rule, close) : rule;
+}
+
 /* As templates lay calls out, so that one which comes back is in the cache. */
 static int32_t lay_out_calls(struct builder *b, int32_t call)
 {
     const struct call_syntax *syntax = b->syntax;
-    bool is_list = syntax->form == CALL_MISTRAL;
     CLEANUP(buf_free) struct buf opening = {0};
     call_spell_opening(syntax, &opening);
     const char *open = buf_string(&opening);
     CLEANUP(freep) char *close = xasprintf("%s%s", syntax->gap, call_tag(syntax, TAG_CLOSE));
-    const char *separator = is_list ? ", " : syntax->form == CALL_LLAMA ? "; " : "\n";
-    int32_t calls = grammar_repeat(b->grammar, separator, 1, b->demand->one_call ? 1 : CALLS_MAX);
-    grammar_add_part(b->grammar, calls,
-                     is_list ? call : grammar_enclose(b->grammar, open, call, close));
-    return is_list ? grammar_enclose(b->grammar, open, calls, "]") : calls;
+    const struct {
+        const char *before_all, *before, *after, *between, *after_all;
+    } layouts[N_CALL_FORMS] =
+        {
+            [CALL_HERMES] = {"", open, close, "\n", ""},
+            [CALL_LLAMA] = {"", "", "", "; ", ""},
+            [CALL_MISTRAL] = {open, "", "", ", ", "]"},
+            [CALL_MISTRAL_ARGS] = {open, "", "", open, ""},
+        },
+      *layout = &layouts[syntax->form];
+
+    int32_t calls =
+        grammar_repeat(b->grammar, layout->between, 1, b->demand->one_call ? 1 : CALLS_MAX);
+    grammar_add_part(b->grammar, calls, enclose(b, layout->before, call, layout->after));
+    return enclose(b, layout->before_all, calls, layout->after_all);
 }
 
 static int32_t compile_calls(struct builder *b)
@@ -76,7 +91,7 @@ static int32_t compile_calls(struct builder *b)
         if (r < 0)
             return r;
     }
-    return lay_out_calls(b, grammar_enclose(b->grammar, "", menu, "}"));
+    return lay_out_calls(b, enclose(b, "", menu, call_tail(b->syntax)));
 }
 
 static int32_t compile_answer(struct builder *b)

@@ -65,7 +65,14 @@ static bool probe_calls(const struct chat *chat, struct call_syntax *out)
     CLEANUP(prompt_free) struct prompt prompt = {0};
     render(chat, ROUND(CALL), "[" TOOL "]", &prompt);
     const char *text = buf_string(&prompt.text), *call = strstr(text, "{\"name\": \"" CALLED "\"");
-    if (!call || !strstr(text, MARK))
+    if (!strstr(text, MARK))
+        return false;
+    if (strstr(text, "[TOOL_CALLS]" CALLED "[ARGS]") ||
+        strstr(text, "[TOOL_CALLS]" CALLED "[CALL_ID]")) {
+        *out = (struct call_syntax){.form = CALL_MISTRAL_ARGS};
+        return true;
+    }
+    if (!call)
         return false;
     if (strstr(call, CALLED "\", \"parameters\"")) {
         *out = (struct call_syntax){.form = CALL_LLAMA};
@@ -83,7 +90,7 @@ struct dialect dialect_probe(const struct chat *chat, const struct tokenizer *to
         .lacks_developer = try(chat, "[" SAID("developer") "," ASKED "]", NULL) < PRINTED,
         .lacks_system = try(chat, "[" SAID("system") "," ASKED "]", NULL) < PRINTED,
         .ignores_tools = try(chat, "[" ASKED "]", "[" TOOL "]") == DROPPED,
-        .syntax = {CALL_HERMES, "\n", {-1, -1}},
+        .syntax = {CALL_HERMES, "\n", {-1, -1, -1, -1}},
     };
     if (!(dialect.knows_calls = probe_calls(chat, &dialect.syntax)))
         return dialect;

@@ -172,8 +172,9 @@ static void spell_token(const void *context, int32_t token, bool first, struct b
     } else if (!tokenizer_is_special(model->tokenizer, token) &&
                !model_is_end_token(model, token)) {
         tokenizer_decode(model->tokenizer, token, first, out);
-        if (strpbrk(buf_string(out) + start, CALL_OPEN_MARK CALL_CLOSE_MARK))
-            buf_truncate(out, start);
+        for (size_t i = start; i < out->size; i++)
+            if (call_tag_of_mark(out->data[i]) >= 0)
+                buf_truncate(out, start);
     }
 }
 

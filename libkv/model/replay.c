@@ -31,6 +31,11 @@ static struct json_object *message_new(const char *role)
     return message;
 }
 
+static bool wants_short_ids(const struct dialect *dialect)
+{
+    return dialect->syntax.form == CALL_MISTRAL || dialect->syntax.form == CALL_MISTRAL_ARGS;
+}
+
 static void shorten_id(struct json_object *object, const char *key)
 {
     const char *id = json_get_string(object, key) ?: "";
@@ -60,7 +65,7 @@ static void adapt_call(struct adapter *a, struct json_object *call)
     set_string(function, "name", tools_name(call));
     json_object_object_add(function, "arguments", arguments ?: json_object_get(given));
     json_object_object_add(call, "function", function);
-    if (a->dialect->syntax.form == CALL_MISTRAL)
+    if (wants_short_ids(a->dialect))
         shorten_id(call, "id");
 }
 
@@ -73,7 +78,7 @@ static void adapt_message(struct adapter *a, struct json_object *message)
         json_object_object_del(message, "tool_calls");
     if (!json_get(message, "content"))
         set_string(message, "content", "");
-    if (a->dialect->syntax.form == CALL_MISTRAL && json_get(message, "tool_call_id"))
+    if (wants_short_ids(a->dialect) && json_get(message, "tool_call_id"))
         shorten_id(message, "tool_call_id");
 }
 

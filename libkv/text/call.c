@@ -46,17 +46,18 @@ void calls_append(struct calls *calls, const struct calls *pieces)
 
 const char *call_tag_spelling(enum call_form form, int tag)
 {
-    static const char *const spellings[][N_TAGS] = {
+    static const char *const spellings[N_CALL_FORMS][N_TAGS] = {
         [CALL_HERMES] = {"<tool_call>", "</tool_call>"},
-        [CALL_LLAMA] = {"", ""},
-        [CALL_MISTRAL] = {"[TOOL_CALLS]", ""},
+        [CALL_MISTRAL] = {"[TOOL_CALLS]"},
+        [CALL_MISTRAL_ARGS] = {"[TOOL_CALLS]", [TAG_ID] = "[CALL_ID]", [TAG_ARGUMENTS] = "[ARGS]"},
     };
-    return spellings[form][tag];
+    return spellings[form][tag] ?: "";
 }
+
+static const char marks[N_TAGS][2] = {"\xff", "\xfe", "\xfd", "\xfc"};
 
 const char *call_tag(const struct call_syntax *syntax, int tag)
 {
-    static const char marks[N_TAGS][2] = {CALL_OPEN_MARK, CALL_CLOSE_MARK};
     return syntax->tokens[tag] >= 0 ? marks[tag] : call_tag_spelling(syntax->form, tag);
 }
 
@@ -68,6 +69,14 @@ const char *call_mark(const struct call_syntax *syntax, int32_t token)
     return NULL;
 }
 
+int call_tag_of_mark(char byte)
+{
+    for (int tag = 0; tag < N_TAGS; tag++)
+        if (byte == *marks[tag])
+            return tag;
+    return -1;
+}
+
 void call_spell_opening(const struct call_syntax *syntax, struct buf *out)
 {
     buf_printf(out, "%s%s%s", call_tag(syntax, TAG_OPEN), syntax->gap,
@@ -76,8 +85,17 @@ void call_spell_opening(const struct call_syntax *syntax, struct buf *out)
 
 void call_spell_head(const struct call_syntax *syntax, const char *name, struct buf *out)
 {
+    if (syntax->form == CALL_MISTRAL_ARGS) {
+        buf_printf(out, "%s%s", name, call_tag(syntax, TAG_ARGUMENTS));
+        return;
+    }
     CLEANUP(json_object_putp) struct json_object *string = json_object_new_string(name);
     buf_add_string(out, "{\"name\": ");
     json_spell(out, string);
     buf_printf(out, ", \"%s\": ", syntax->form == CALL_LLAMA ? "parameters" : "arguments");
+}
+
+const char *call_tail(const struct call_syntax *syntax)
+{
+    return syntax->form == CALL_MISTRAL_ARGS ? "" : "}";
 }

@@ -33,20 +33,19 @@ struct call *calls_at(struct calls *calls, int index);
 void calls_append(struct calls *calls, const struct calls *pieces);
 
 enum call_form {
-    CALL_HERMES,  /* <tool_call>{"name": ..., "arguments": ...}</tool_call>, and again */
-    CALL_LLAMA,   /* {"name": ..., "parameters": ...}; and again. It starts the reply. */
-    CALL_MISTRAL, /* [TOOL_CALLS][{"name": ..., "arguments": ...}, and again] */
+    CALL_HERMES,       /* <tool_call>{"name": ..., "arguments": ...}</tool_call>, and again */
+    CALL_LLAMA,        /* {"name": ..., "parameters": ...}; and again. It starts the reply. */
+    CALL_MISTRAL,      /* [TOOL_CALLS][{"name": ..., "arguments": ...}, and again] */
+    CALL_MISTRAL_ARGS, /* [TOOL_CALLS]name[CALL_ID]id[ARGS]{...}, and again. Some have no id. */
+    N_CALL_FORMS,
 };
 
-enum { TAG_OPEN, TAG_CLOSE, N_TAGS };
+enum { TAG_OPEN, TAG_CLOSE, TAG_ID, TAG_ARGUMENTS, N_TAGS };
 
 /*
  * Where a tag is a token, only that token counts, so a model may quote the tag. Readers and
  * grammars then know it as a mark: one byte that no UTF-8 has.
  */
-#define CALL_OPEN_MARK "\xff"
-#define CALL_CLOSE_MARK "\xfe"
-
 struct call_syntax {
     enum call_form form;
     char gap[4];            /* the white space inside the tags */
@@ -62,7 +61,10 @@ const char *call_tag(const struct call_syntax *syntax, int tag);
 /* The mark of a token that is a tag, or NULL. */
 const char *call_mark(const struct call_syntax *syntax, int32_t token);
 
-/* As templates lay them out: what comes before a first call's object; and that, to its arguments.
- */
+/* The tag that a byte is the mark of, or -1. */
+int call_tag_of_mark(char byte);
+
+/* As templates lay them out: what comes before a first call, its arguments, and its end. */
 void call_spell_opening(const struct call_syntax *syntax, struct buf *out);
 void call_spell_head(const struct call_syntax *syntax, const char *name, struct buf *out);
+const char *call_tail(const struct call_syntax *syntax);

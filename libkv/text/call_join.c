@@ -22,7 +22,7 @@ static void spell_call(const struct call_syntax *syntax, const struct call *call
         json_spell(out, arguments);
     else
         buf_add(out, call->arguments.data, call->arguments.size);
-    buf_add_string(out, is_whole ? "}" : "");
+    buf_add_string(out, is_whole ? call_tail(syntax) : "");
 }
 
 enum call_joining call_join(struct guide *guide, const struct call_reader *reader,

@@ -11,6 +11,9 @@ enum state {
     IN_TEXT,
     IN_GROUP, /* after an opening tag, and between its calls */
     IN_OBJECT,
+    IN_NAME, /* This and the next two are the parts of a call that is no JSON object. */
+    IN_ID,
+    AT_ARGUMENTS,
     IN_PLAIN, /* text in which no call can start */
     DONE,
 };
@@ -44,9 +47,10 @@ struct call_reader *call_reader_new(const struct call_rules *rules)
 {
     struct call_reader reader = {
         .rules = *rules,
-        .tags = {call_tag(&rules->syntax, TAG_OPEN), call_tag(&rules->syntax, TAG_CLOSE)},
         .state = rules->syntax.form == CALL_LLAMA ? IN_GROUP : IN_TEXT,
     };
+    for (int tag = 0; tag < N_TAGS; tag++)
+        reader.tags[tag] = call_tag(&rules->syntax, tag);
     return xmemdup(&reader, sizeof reader);
 }
 
@@ -76,13 +80,13 @@ static bool is_among(char byte, const char *set)
 /* Marks are spelt out again. */
 static void spell(const struct call_reader *r, const char *bytes, size_t size, struct buf *out)
 {
-    for (size_t i = 0; i < size; i++)
-        if (is_among(bytes[i], CALL_OPEN_MARK CALL_CLOSE_MARK))
-            buf_add_string(out,
-                           call_tag_spelling(r->rules.syntax.form,
-                                             bytes[i] == *CALL_OPEN_MARK ? TAG_OPEN : TAG_CLOSE));
+    for (size_t i = 0; i < size; i++) {
+        int tag = call_tag_of_mark(bytes[i]);
+        if (tag >= 0)
+            buf_add_string(out, call_tag_spelling(r->rules.syntax.form, tag));
         else
             buf_add(out, &bytes[i], 1);
+    }
 }
 
 static void release(struct call_reader *r)
@@ -100,6 +104,7 @@ static void release(struct call_reader *r)
 static void give_up(struct call_reader *r)
 {
     release(r);
+    object_free(&r->object);
     r->state = r->rules.mix == MIX_NEVER || r->rules.syntax.form == CALL_LLAMA ? IN_PLAIN : IN_TEXT;
 }
 
@@ -122,6 +127,12 @@ static bool is_bare(const struct call_reader *r)
     return !*r->tags[TAG_OPEN];
 }
 
+/* Tags then part a call's name from its arguments, and no object holds the two. */
+static bool has_parts(const struct call_reader *r)
+{
+    return *r->tags[TAG_ARGUMENTS];
+}
+
 static void end_object(struct call_reader *r)
 {
     struct object *object = &r->object;
@@ -134,11 +145,13 @@ static void end_object(struct call_reader *r)
     }
     if (object->has_begun) {
         buf_truncate(&r->held, 0);
-        r->state = r->rules.only_one && !*r->tags[TAG_CLOSE] ? DONE : IN_GROUP;
+        r->state = r->rules.only_one && !*r->tags[TAG_CLOSE] ? DONE
+                   : has_parts(r)                            ? IN_TEXT
+                                                             : IN_GROUP;
+        object_free(object);
     } else {
         give_up(r);
     }
-    object_free(object);
 }
 
 static void drop_object(struct call_reader *r)
@@ -234,12 +247,52 @@ static void read_object(struct call_reader *r, char byte)
         object->depth += is_among(byte, "{[") - is_among(byte, "}]");
         object->streams &= object->depth > 1;
     }
-    if (object->depth == 0)
+    if (object->depth == (has_parts(r) ? 1 : 0))
         end_object(r);
+}
+
+/* Returns whether the tag leads from one part of a call to the next. */
+static bool pass_part(struct call_reader *r, int tag)
+{
+    if (r->state == IN_NAME && (tag == TAG_ID || tag == TAG_ARGUMENTS)) {
+        CLEANUP(buf_free) struct buf name = {0};
+        read_part(r, r->held.size, &name);
+        if (!*buf_string(&name))
+            return false;
+        r->object.name = TAKE(name.data);
+    } else if (r->state != IN_ID || tag != TAG_ARGUMENTS) {
+        return false;
+    }
+    buf_add_string(&r->held, r->tags[tag]);
+    r->state = tag == TAG_ID ? IN_ID : AT_ARGUMENTS;
+    return true;
+}
+
+/* Arguments are read as the member of an object that ends with them. */
+static void read_parts(struct call_reader *r, char byte)
+{
+    if (r->state == AT_ARGUMENTS && byte == '{') {
+        r->state = IN_OBJECT;
+        r->object = (struct object){.depth = 1, .key = KEY_ARGUMENTS, .name = r->object.name};
+        read_object(r, byte);
+        return;
+    }
+    buf_add(&r->held, &byte, 1);
+    if (r->state == AT_ARGUMENTS && !is_among(byte, BLANKS))
+        give_up(r);
+}
+
+static bool is_in_parts(const struct call_reader *r)
+{
+    return r->state == IN_NAME || r->state == IN_ID || r->state == AT_ARGUMENTS;
 }
 
 static void read_tag(struct call_reader *r, int tag)
 {
+    if (pass_part(r, tag))
+        return;
+    if (is_in_parts(r))
+        give_up(r);
     if (r->state == IN_OBJECT) { /* It lacks a closing brace. */
         end_value(r, r->held.size);
         if (r->state == IN_OBJECT)
@@ -248,22 +301,25 @@ static void read_tag(struct call_reader *r, int tag)
     if (r->state == IN_GROUP && r->group_has_call) {
         buf_truncate(&r->held, 0);
         r->state = r->rules.only_one ? DONE : IN_TEXT;
-        if (tag == TAG_CLOSE || r->state == DONE)
+        if (tag == TAG_CLOSE)
             return;
     }
+    if (r->state == DONE)
+        return;
     buf_add_string(&r->held, r->tags[tag]);
-    if (tag == TAG_CLOSE || r->state == IN_PLAIN) {
+    if (tag != TAG_OPEN || r->state == IN_PLAIN) {
         give_up(r);
     } else {
-        r->state = IN_GROUP;
+        r->state = has_parts(r) ? IN_NAME : IN_GROUP;
+        r->object.start = r->held.size;
         r->group_has_call = false;
     }
 }
 
 static void read_byte(struct call_reader *r, char byte)
 {
-    if (r->state == IN_OBJECT) {
-        read_object(r, byte);
+    if (r->state == IN_OBJECT || is_in_parts(r)) {
+        (r->state == IN_OBJECT ? read_object : read_parts)(r, byte);
         return;
     }
     bool in_group = r->state == IN_GROUP;
@@ -339,7 +395,8 @@ bool call_reader_is_done(const struct call_reader *reader)
 
 bool call_reader_opening(const struct call_reader *r, struct buf *out)
 {
-    if ((r->state != IN_GROUP && r->state != IN_OBJECT) || is_bare(r) || r->n_calls > 0)
+    bool is_open = r->state == IN_GROUP || r->state == IN_OBJECT || is_in_parts(r);
+    if (!is_open || is_bare(r) || r->n_calls > 0)
         return false;
     size_t start = strspn(buf_string(&r->held), BLANKS);
     buf_add(out, r->held.data + start, r->held.size - start);

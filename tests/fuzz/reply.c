@@ -49,9 +49,7 @@ static void clean(const struct call_syntax *syntax, const char *bytes, size_t si
     for (size_t at = 0, n; at < size; at += n) {
         int32_t code;
         n = utf8_decode(bytes + at, size - at, &code);
-        int tag = bytes[at] == *CALL_OPEN_MARK    ? TAG_OPEN
-                  : bytes[at] == *CALL_CLOSE_MARK ? TAG_CLOSE
-                                                  : -1;
+        int tag = call_tag_of_mark(bytes[at]);
         if (code >= 0) {
             buf_add(answer, bytes + at, n);
             buf_add(spelt, bytes + at, n);
@@ -66,7 +64,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     if (size == 0)
         return 0;
-    struct call_rules rules = {.syntax.form = data[0] % 4 % 3,
+    struct call_rules rules = {.syntax.form = data[0] % N_CALL_FORMS,
                                .mix = data[0] & 8 ? MIX_NEVER : MIX_FREELY,
                                .only_one = data[0] & 16};
     for (int tag = 0; tag < N_TAGS; tag++)

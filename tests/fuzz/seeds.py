@@ -160,6 +160,8 @@ def reply():
         b"\xff" + call[:-1] + b'\xfe\xff{"arguments": "{}", "name": "\\u00e9"}\xfe',
         b"[TOOL_CALLS] [" + call + b", " + call + b"]",
         call + b'; {"type": "function", "name": "other", "parameters": {}}',
+        b'Ok.[TOOL_CALLS]get[CALL_ID]x[ARGS] {"a": [1]}\n[TOOL_CALLS]other[ARGS]{} bye',
+        b'\xffget\xfdx\xfc{"a": "\xfc"\xff\xfc\xffother\xfc{}',
     ]
     for settings in range(32):
         yield from (bytes([settings + 32 * i]) + answer for i, answer in enumerate(answers))

@@ -31,8 +31,16 @@ TEMPLATES = {
         ONE_CALL,
     ),
     "mistral": template("[TOOL_CALLS][", FUNCTION, ", ", "]"),
+    "devstral": template(
+        "", "[TOOL_CALLS]{{ c.function.name }}[ARGS]{{ c.function.arguments | tojson }}", "", ""
+    ),
 }
-TAGS = {"hermes": ["<tool_call>", "</tool_call>"], "llama": [], "mistral": ["[TOOL_CALLS]"]}
+TAGS = {
+    "hermes": ["<tool_call>", "</tool_call>"],
+    "llama": [],
+    "mistral": ["[TOOL_CALLS]"],
+    "devstral": ["[TOOL_CALLS]", "[CALL_ID]", "[ARGS]"],
+}
 
 
 def tool(name, strict=False, **properties):
