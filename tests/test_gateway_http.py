@@ -140,22 +140,24 @@ def test_what_is_malformed_or_oversized_is_refused_and_disturbs_nobody(before, e
     chunked = {"Content_Length": None, "Transfer_Encoding": "chunked"}
     deep = {"messages": [{"role": "user", "extra": json.loads("[" * 40 + "]" * 40)}]}
     cases = [
-        (b"\x16\x03\x01\x02\x00\x01\x00\x01\xfc\x03\x03\n", 400, b"Bad Request"),
-        (b"GET /health HTTP/2.0\r\n\r\n", 400, b"Bad Request"),
-        (b"GET /health HTTP/1.1\r\nno colon\r\n\r\n", 400, b"Bad Request"),
-        (gateway.encode("/health", Cookie="a" * 9000), 400, b"Bad Request"),
+        (b"\x16\x03\x01\x02\x00\x01\x00\x01\xfc\x03\x03\n", 400, b"not plain HTTP"),
+        (b"GET /health HTTP/2.0\r\n\r\n", 400, b"not plain HTTP"),
+        (b"GET /health HTTP/1.1\r\nno colon\r\n\r\n", 400, b"not plain HTTP"),
+        (gateway.encode("/health", Cookie="a" * 9000), 400, b"headers are over the limit of 8"),
         (gateway.encode("/health", method="BREW"), 405, b"takes GET"),
         (gateway.encode(CHAT), 405, b"takes POST"),
         (gateway.encode("/chat/completions", {}), 404, CHAT.encode()),
         (gateway.encode("/health%00%ff"), 404, b"unknown_url"),
         (gateway.encode("/%ff"), 404, b"unknown_url"),
-        (post(b"", Content_Length=-1), 400, b"Bad Request"),
+        (post(b"", Content_Length=-1), 400, b"not plain HTTP"),
         (post(b"", Content_Length=None), 400, b"invalid JSON"),
         (post(b"0\r\n\r\n", Transfer_Encoding="chunked"), 400, b""),
-        (post(b"xyz\r\n", **chunked), 413, b"Too Large"),
-        (post(b"ffffffff\r\n", **chunked), 413, b"Too Large"),
+        (post(b"xyz\r\n", **chunked), 413, b"size of a chunk"),
+        (post(b"ffffffff\r\n", **chunked), 413, b"size of a chunk"),
+        (post(bytes(9 * MIB), Expect="100-continue"), 413, b"over the limit of 8"),
+        (post(b"", Content_Length=2, Expect="more"), 400, b"not plain HTTP"),
         (post(b"{}", Content_Encoding="gzip"), 415, b"Content-Encoding"),
-        (post(bytes(8 * MIB + 1)), 413, b"Too Large"),
+        (post(bytes(8 * MIB + 1)), 413, b"over the limit of 8"),
         (post(b'{"messages": [' + b"{}," * MIB + b"{}]}"), 413, b"values"),
         (post(b'{/*"*/"messages": [' + b"{}," * MIB + b"{}]}"), 413, b"values"),
         (post({"messages": user("a" * MIB), "n": 100}), 413, b"fewer choices"),
@@ -171,10 +173,23 @@ def test_what_is_malformed_or_oversized_is_refused_and_disturbs_nobody(before, e
                 end.sendall(request)
                 reply = read_reply(end)
             assert (reply.status, cause in reply.body) == (status, True), (request[:200], reply)
-            assert reply.body.decode().startswith("<") or reply.error()["message"]
+            assert reply.error()["message"] and "Retry-After" not in reply.headers
         assert states(gateway.client.call("status")) == ["decode"]
         assert select.select([bystander], [], [], 0)[0] == []
     assert SANITIZED or gateway.peak_bytes() < 64 * MIB
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_nonsense_after_a_request_is_refused_once_that_has_its_reply(before, model, stream):
+    gateway = before(model)
+    with gateway.connect() as end:
+        request = gateway.encode(
+            COMPLETIONS, {"prompt": " 400 ", "echo": True, "max_tokens": 2, "stream": stream}
+        )
+        end.sendall(request + b"nonsense\r\n\r\n")
+        first, second = read_all(end).split(b"HTTP/1.1 400")
+    assert first.startswith(b"HTTP/1.1 200") and b'"finish_reason":"' in first.replace(b" ", b"")
+    assert second.endswith(b"}") and b"not plain HTTP" in second
 
 
 @pytest.mark.parametrize("start", [5, 60, -500])

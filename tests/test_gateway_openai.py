@@ -328,7 +328,8 @@ def test_errors_are_real_statuses_even_for_a_stream(before, endless, official, o
     assert (error.code, error.param) == ("model_not_found", "model")
     error = fail(openai.BadRequestError, prompt=["a", "a" * 200_000])
     assert (error.code, error.type) == ("context_length_exceeded", "invalid_request_error")
-    assert "200001" in error.message and "100000" in error.message
+    assert "200001" in error.message and "--truncate" not in error.message
+    assert "this model's maximum context length is 100000 tokens" in error.body["message"]
     status_when(gateway.client, lambda status: status["running"] == 0)
     with gateway.send(COMPLETIONS, FOREVER | {"n": 2}):
         status_when(gateway.client, lambda status: status["waiting"] == 1)

@@ -40,6 +40,8 @@ struct connection {
     struct event *deadline;
     size_t n_arrived; /* bytes of the next request, up to REQUEST_MAX */
     bool was_answered;
+    bool is_replying; /* Until a reply's last byte is sent. At other times, the output is evhttp's.
+                       */
     struct exchange exchange;
 };
 
@@ -96,6 +98,18 @@ static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *chan
         event_active(connection->http->review, 0, 0);
 }
 
+static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *change, void *context)
+{
+    struct connection *connection = context;
+    if (change->n_added && !connection->is_replying)
+        event_active(connection->http->review, 0, 0);
+}
+
+static void on_replied(struct evhttp_request *request, void *context)
+{
+    ((struct connection *)context)->is_replying = false;
+}
+
 static struct exchange leave_exchange(struct connection *connection)
 {
     struct exchange exchange = connection->exchange;
@@ -118,6 +132,7 @@ static void on_close(struct evhttp_connection *own, void *context)
         evhttp_request_free(exchange.request);
 
     evbuffer_remove_cb(bufferevent_get_input(connection->bytes), on_input, connection);
+    evbuffer_remove_cb(bufferevent_get_output(connection->bytes), on_output, connection);
     bufferevent_decref(connection->bytes);
     set_arrived(connection, 0);
     list_remove(&connection->link);
@@ -127,17 +142,24 @@ static void on_close(struct evhttp_connection *own, void *context)
         event_base_loopexit(http->base, NULL);
 }
 
+static bool is_passing(const struct failure *failure)
+{
+    return failure->fault == FAULT_BUSY || failure->fault == FAULT_UNAVAILABLE;
+}
+
 /* There is no request to reply through. One that is merely idle would take this for a reply. */
 static void turn_away(struct connection *connection, const struct failure *failure)
 {
-    if (!n_unsent(connection) && (connection->n_arrived || !connection->was_answered)) {
+    bool is_asking = connection->n_arrived || !connection->was_answered;
+    if (is_asking && !connection->is_replying) {
         CLEANUP(buf_free) struct buf body = {0};
         connection->http->options.write_failure(&body, failure);
         CLEANUP(freep)
-        char *reply = xasprintf("HTTP/1.1 %d Refused\r\nContent-Type: " JSON_TYPE
-                                "\r\nContent-Length: %zu\r\nRetry-After: " RETRY_AFTER_S
-                                "\r\nConnection: close\r\n\r\n%s",
-                                failure_status(failure), body.size, body.data);
+        char *reply =
+            xasprintf("HTTP/1.1 %d Refused\r\nContent-Type: " JSON_TYPE
+                      "\r\nContent-Length: %zu\r\n%sConnection: close\r\n\r\n%s",
+                      failure_status(failure), body.size,
+                      is_passing(failure) ? "Retry-After: " RETRY_AFTER_S "\r\n" : "", body.data);
         send(bufferevent_getfd(connection->bytes), reply, strlen(reply), MSG_NOSIGNAL);
     }
     evhttp_connection_free(connection->own);
@@ -192,6 +214,7 @@ static void adopt(struct connection *connection)
     bufferevent_set_timeouts(connection->bytes, NULL, &stall);
     evhttp_connection_set_closecb(own, on_close, connection);
     evbuffer_add_cb(bufferevent_get_input(connection->bytes), on_input, connection);
+    evbuffer_add_cb(bufferevent_get_output(connection->bytes), on_output, connection);
     await_request(connection);
 }
 
@@ -203,13 +226,25 @@ static struct connection *slowest_sender(struct http *http)
     return NULL;
 }
 
+/* evhttp would refuse in HTML, and name no cause. A review comes before it can send that. */
+static bool is_refused_with(const struct connection *connection, const char *status)
+{
+    struct evbuffer *output = bufferevent_get_output(connection->bytes);
+    return !connection->is_replying &&
+           evbuffer_search(output, status, strlen(status), NULL).pos >= 0;
+}
+
 /* Room is taken from those who have not finished asking, so that they cannot keep others out. */
 static void review(int fd, short what, void *context)
 {
     struct http *http = context;
-    struct failure too_large, crowded, full;
-    failure_set(&too_large, FAULT_TOO_LARGE, "the request is over the limit of %s",
+    struct failure too_large, malformed, crowded, full;
+    failure_set(&too_large, FAULT_TOO_LARGE,
+                "the body is over the limit of %s, or the size of a chunk cannot be read",
                 units_size(HTTP_BODY_MAX).text);
+    failure_set(&malformed, FAULT_INVALID,
+                "the request is not plain HTTP/1.1, or its headers are over the limit of %s",
+                units_size(HEADERS_MAX).text);
     failure_set(&crowded, FAULT_UNAVAILABLE, "the gateway has its --max-connections of %d",
                 http->options.max_connections);
     failure_set(&full, FAULT_BUSY, "over %s of requests are arriving at once; try again later",
@@ -220,8 +255,10 @@ static void review(int fd, short what, void *context)
     list_for_each (struct connection, connection, &http->connections, link) {
         if (connection->exchange.request)
             continue;
-        if (n_unread(connection) > REQUEST_MAX)
+        if (n_unread(connection) > REQUEST_MAX || is_refused_with(connection, " 413 "))
             turn_away(connection, &too_large);
+        else if (is_refused_with(connection, " 400 ") || is_refused_with(connection, " 417 "))
+            turn_away(connection, &malformed);
         else if (http->n_connections > http->options.max_connections)
             turn_away(connection, &crowded);
     }
@@ -262,6 +299,8 @@ static void on_request(struct evhttp_request *request, void *context)
         evtimer_del(connection->deadline);
         set_arrived(connection, n_unread(connection));
         connection->exchange.request = request;
+        connection->is_replying = true;
+        evhttp_request_set_on_complete_cb(request, on_replied, connection);
         if (check_framing(&connection->exchange, &failure) < 0)
             exchange_fail(&connection->exchange, http->options.write_failure, &failure);
         else
@@ -393,7 +432,7 @@ void exchange_fail(struct exchange *exchange, failure_writer *write, const struc
     write(&body, failure);
     if (failure->fault == FAULT_NO_KEY)
         exchange_add_header(exchange, "WWW-Authenticate", "Bearer");
-    if (failure->fault == FAULT_BUSY || failure->fault == FAULT_UNAVAILABLE)
+    if (is_passing(failure))
         exchange_add_header(exchange, "Retry-After", RETRY_AFTER_S);
     exchange_reply(exchange, failure_status(failure), JSON_TYPE, &body);
 }

@@ -85,6 +85,14 @@ static enum fault fault_of(const kvc_value *error)
                                                                            : fault;
 }
 
+/* For a cure that a client of the gateway does not have. */
+static void drop_advice(char *message, const char *advice)
+{
+    char *start = strstr(message, advice);
+    if (start)
+        memmove(start, start + strlen(advice), strlen(start) - strlen(advice) + 1);
+}
+
 static void deliver(struct uplink *uplink, kvc_event **event)
 {
     int64_t id = kvc_event_id(*event);
@@ -95,6 +103,7 @@ static void deliver(struct uplink *uplink, kvc_event **event)
             struct failure failure;
             const kvc_value *error = kvc_event_value(*event);
             failure_set(&failure, fault_of(error), "%s", string_of(error, "message"));
+            drop_advice(failure.error.message, ", or use --truncate");
             fail(job, &failure);
             return;
         }

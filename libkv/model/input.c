@@ -98,11 +98,12 @@ static int check(const struct model *model, const struct input *input, const str
 {
     if (tokens->n == 0)
         return error_set(error, EINVAL, "the prompt is empty");
+    /* Agents know when to compact their history by OpenAI's phrase for the limit. */
     if (tokens->n >= (size_t)input->context)
         return error_set(
             error, E2BIG,
-            "the prompt has %zu tokens, and the context of %d must hold the reply too; "
-            "shorten it%s%s",
+            "the prompt has %zu tokens, and this model's maximum context length is %d tokens with "
+            "the reply; shorten it%s%s",
             tokens->n, input->context, input->truncate ? "" : ", or use --truncate",
             input->context < model->config.context
                 ? ", or raise kvserved's --context or --kv-memory"
