@@ -1,5 +1,6 @@
 """The HAProxy configuration that is shipped, before two gateways with a daemon each."""
 
+import contextlib
 import re
 import shutil
 import signal
@@ -134,6 +135,20 @@ def test_an_endless_stream_passes_and_so_does_a_hang_up(cluster):
         status_when(node.client, lambda status: status["running"] == 1)
     status_when(node.client, is_idle)
     assert cluster(CHAT, {}, Authorization=None).status == 401
+
+
+def test_one_address_cannot_take_every_connection(cluster):
+    def is_served(source):
+        end = stack.enter_context(socket.create_connection(cluster.address, 60, (source, 0)))
+        try:
+            end.sendall(cluster.encode("/health"))
+            return end.recv(12) == b"HTTP/1.1 200"
+        except ConnectionError:
+            return False
+
+    with contextlib.ExitStack() as stack:
+        assert [is_served("127.0.0.2") for _ in range(130)] == [True] * 128 + [False] * 2
+        assert is_served("127.0.0.3")
 
 
 def test_a_few_bytes_of_a_stream_are_not_held_back(cluster):
