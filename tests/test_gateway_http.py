@@ -6,6 +6,7 @@ import select
 import signal
 import socket
 import struct
+import subprocess
 
 import pytest
 
@@ -79,6 +80,28 @@ def test_one_that_never_reads_is_dropped(before, endless):
         end.sendall(gateway.encode(COMPLETIONS, FOREVER | {"stream": True}))
         status_when(gateway.client, lambda status: states(status) == ["paused"])
         status_when(gateway.client, lambda status: states(status) == [])
+
+
+@pytest.mark.parametrize("is_stopping", [False, True])
+def test_a_finished_reply_is_not_cut_for_a_newcomer_or_a_stop(before, endless, is_stopping):
+    gateway = before(endless, "--max-connections", 1)
+    with socket.socket() as end:
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+        end.connect(gateway.address)
+        end.sendall(
+            gateway.encode(COMPLETIONS, FOREVER | {"max_tokens": 200, "n": 100, "logprobs": 20})
+        )
+        end.recv(1, socket.MSG_PEEK)
+        if is_stopping:
+            gateway.process.terminate()
+            with pytest.raises(subprocess.TimeoutExpired):
+                gateway.process.wait(1.5)
+        else:
+            with gateway.connect() as newcomer:
+                assert read_reply(newcomer).status == 503
+        reply = read_reply(end)
+        assert len(reply.body) > 8 * MIB and len(reply.json()["choices"]) == 100
+        assert not is_stopping or gateway.process.wait(60) == 0
 
 
 def test_a_long_prefill_has_keep_alives_and_no_timeout(before, endless):

@@ -42,6 +42,7 @@ struct connection {
     bool was_answered;
     bool is_replying; /* Until a reply's last byte is sent. At other times, the output is evhttp's.
                        */
+    bool is_owed; /* That reply was generated. Others need no key, so they may be cut for room. */
     struct exchange exchange;
 };
 
@@ -72,6 +73,11 @@ static size_t n_unread(const struct connection *connection)
 static size_t n_unsent(const struct connection *connection)
 {
     return evbuffer_get_length(bufferevent_get_output(connection->bytes));
+}
+
+static bool is_being_answered(const struct connection *connection)
+{
+    return connection->exchange.request || connection->is_owed;
 }
 
 static void set_arrived(struct connection *connection, size_t size)
@@ -107,7 +113,10 @@ static void on_output(struct evbuffer *output, const struct evbuffer_cb_info *ch
 
 static void on_replied(struct evhttp_request *request, void *context)
 {
-    ((struct connection *)context)->is_replying = false;
+    struct connection *connection = context;
+    connection->is_replying = connection->is_owed = false;
+    if (!connection->http->socket)
+        loop_after(connection->deadline, 0);
 }
 
 static struct exchange leave_exchange(struct connection *connection)
@@ -170,9 +179,9 @@ static void on_deadline(int fd, short what, void *context)
     struct connection *connection = context;
     const struct http *http = connection->http;
     struct failure failure;
-    if (!http->socket) {
+    if (!http->socket && !connection->is_owed) {
         failure_set(&failure, FAULT_UNAVAILABLE, "the gateway is stopping");
-    } else if (n_unsent(connection)) {
+    } else if (connection->is_owed || n_unsent(connection)) {
         await_request(connection);
         return;
     } else {
@@ -221,7 +230,7 @@ static void adopt(struct connection *connection)
 static struct connection *slowest_sender(struct http *http)
 {
     list_for_each (struct connection, connection, &http->connections, link)
-        if (!connection->exchange.request && connection->n_arrived)
+        if (!is_being_answered(connection) && connection->n_arrived)
             return connection;
     return NULL;
 }
@@ -259,7 +268,7 @@ static void review(int fd, short what, void *context)
             turn_away(connection, &too_large);
         else if (is_refused_with(connection, " 400 ") || is_refused_with(connection, " 417 "))
             turn_away(connection, &malformed);
-        else if (http->n_connections > http->options.max_connections)
+        else if (!connection->is_owed && http->n_connections > http->options.max_connections)
             turn_away(connection, &crowded);
     }
     for (struct connection *it; http->n_arrived > ARRIVING_MAX && (it = slowest_sender(http));)
@@ -340,7 +349,7 @@ void http_drain(struct http *http)
     review(-1, 0, http);
     evhttp_del_accept_socket(http->server, TAKE(http->socket));
     list_for_each (struct connection, connection, &http->connections, link)
-        if (!connection->exchange.request)
+        if (!is_being_answered(connection))
             loop_after(connection->deadline, n_unsent(connection) ? LAST_WORDS_MS : 0);
     if (http->n_connections == 0)
         event_base_loopexit(http->base, NULL);
@@ -390,6 +399,7 @@ void exchange_watch(struct exchange *exchange, struct exchange_watcher *watcher)
 {
     struct connection *connection = connection_of(exchange);
     exchange->watcher = watcher;
+    connection->is_owed = evhttp_request_get_command(exchange->request) == EVHTTP_REQ_POST;
     evbuffer_drain(evhttp_request_get_input_buffer(exchange->request), HTTP_BODY_MAX);
     epoll_ctl(connection->http->hangups, EPOLL_CTL_ADD, bufferevent_getfd(connection->bytes),
               &(struct epoll_event){EPOLLRDHUP, {.ptr = connection}});
