@@ -32,7 +32,21 @@ static bool has_strict(struct json_object *tools)
     return false;
 }
 
-static int offer_tool(struct builder *b, int32_t menu, struct json_object *tool)
+/* A call's id, and the tag that leads on to its arguments. */
+static int32_t compile_id(struct builder *b)
+{
+    int32_t digit = grammar_menu(b->grammar);
+    for (const char *it = CALL_ID_DIGITS; *it; it++)
+        grammar_offer(b->grammar, digit, it, 1, RULE_NONE);
+    int32_t id = grammar_add(b->grammar, (struct rule){.kind = RULE_SERIES});
+    for (int i = 0; i < CALL_ID_SIZE; i++)
+        grammar_add_part(b->grammar, id, digit);
+    grammar_add_part(b->grammar, id, grammar_text(b->grammar, call_tag(b->syntax, TAG_ARGUMENTS)));
+    return id;
+}
+
+/* `id` is RULE_NONE if the model writes none. */
+static int offer_tool(struct builder *b, int32_t menu, int32_t id, struct json_object *tool)
 {
     CLEANUP(json_object_putp) struct json_object *none = json_tokener_parse("{\"properties\": {}}");
     struct json_object *function = tools_function(tool);
@@ -45,6 +59,14 @@ static int offer_tool(struct builder *b, int32_t menu, struct json_object *tool)
     CLEANUP(buf_free) struct buf head = {0};
     call_spell_head(b->syntax, tools_name(tool), &head);
     grammar_offer(b->grammar, menu, head.data, head.size, arguments);
+    if (id != RULE_NONE) {
+        int32_t rest = grammar_add(b->grammar, (struct rule){.kind = RULE_SERIES});
+        grammar_add_part(b->grammar, rest, id);
+        grammar_add_part(b->grammar, rest, arguments);
+        buf_truncate(&head, 0);
+        buf_printf(&head, "%s%s", tools_name(tool), call_tag(b->syntax, TAG_ID));
+        grammar_offer(b->grammar, menu, head.data, head.size, rest);
+    }
     return 0;
 }
 
@@ -82,11 +104,11 @@ static int32_t lay_out_calls(struct builder *b, int32_t call)
 static int32_t compile_calls(struct builder *b)
 {
     const struct demand *demand = b->demand;
-    int32_t menu = grammar_menu(b->grammar);
+    int32_t menu = grammar_menu(b->grammar), id = b->syntax->has_ids ? compile_id(b) : RULE_NONE;
     for (size_t i = 0; i < json_length(demand->tools); i++) {
         struct json_object *tool = json_object_array_get_idx(demand->tools, i);
         int r = !demand->tool_name || strcmp(demand->tool_name, tools_name(tool)) == 0
-                    ? offer_tool(b, menu, tool)
+                    ? offer_tool(b, menu, id, tool)
                     : 0;
         if (r < 0)
             return r;

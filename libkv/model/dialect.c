@@ -67,9 +67,9 @@ static bool probe_calls(const struct chat *chat, struct call_syntax *out)
     const char *text = buf_string(&prompt.text), *call = strstr(text, "{\"name\": \"" CALLED "\"");
     if (!strstr(text, MARK))
         return false;
-    if (strstr(text, "[TOOL_CALLS]" CALLED "[ARGS]") ||
-        strstr(text, "[TOOL_CALLS]" CALLED "[CALL_ID]")) {
-        *out = (struct call_syntax){.form = CALL_MISTRAL_ARGS};
+    bool has_ids = strstr(text, "[TOOL_CALLS]" CALLED "[CALL_ID]");
+    if (has_ids || strstr(text, "[TOOL_CALLS]" CALLED "[ARGS]")) {
+        *out = (struct call_syntax){.form = CALL_MISTRAL_ARGS, .has_ids = has_ids};
         return true;
     }
     if (!call)

@@ -5,7 +5,7 @@
 
 struct call_id call_id_from(uint64_t number)
 {
-    static const char digits[] = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+    static const char digits[] = CALL_ID_DIGITS;
     struct call_id id = {0};
     for (int i = 0; i < CALL_ID_SIZE; i++, number /= sizeof digits - 1)
         id.text[i] = digits[number % (sizeof digits - 1)];

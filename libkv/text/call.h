@@ -8,6 +8,8 @@
 /* Letters and digits. Mistral's templates take no other length. */
 enum { CALL_ID_SIZE = 9 };
 
+#define CALL_ID_DIGITS "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
 struct call_id {
     char text[CALL_ID_SIZE + 1];
 };
@@ -50,6 +52,7 @@ struct call_syntax {
     enum call_form form;
     char gap[4];            /* the white space inside the tags */
     int32_t tokens[N_TAGS]; /* or -1 */
+    bool has_ids;           /* Its template writes TAG_ID. */
 };
 
 /* Empty if the form has no such tag. */

@@ -42,7 +42,10 @@ enum call_joining call_join(struct guide *guide, const struct call_reader *reade
         bool is_whole = i + 1 < pieces->n || !call_reader_is_streaming(reader);
         buf_truncate(&text, 0);
         spell_call(&rules->syntax, call, is_whole, &text);
-        buf_add(&text, tail->data, is_whole ? 0 : tail->size);
+        if (!is_whole) {
+            call_reader_unread(reader, &text);
+            buf_add(&text, tail->data, tail->size);
+        }
         if (!try_reading(guide, &text))
             return CALL_BROKEN;
         if (!is_whole)

@@ -256,8 +256,9 @@ static bool pass_part(struct call_reader *r, int tag)
 {
     if (r->state == IN_NAME && (tag == TAG_ID || tag == TAG_ARGUMENTS)) {
         CLEANUP(buf_free) struct buf name = {0};
-        read_part(r, r->held.size, &name);
-        if (!*buf_string(&name))
+        spell(r, r->held.data + r->object.start, r->held.size - r->object.start, &name);
+        bool is_word = name.size > 0 && strcspn(name.data, BLANKS) == name.size;
+        if (!is_word && !json_object_object_get_ex(r->rules.names, buf_string(&name), NULL))
             return false;
         r->object.name = TAKE(name.data);
     } else if (r->state != IN_ID || tag != TAG_ARGUMENTS) {
@@ -383,6 +384,11 @@ bool call_reader_is_streaming(const struct call_reader *reader)
     return reader->object.streams;
 }
 
+void call_reader_unread(const struct call_reader *reader, struct buf *out)
+{
+    buf_add(out, reader->unread.data, reader->unread.size);
+}
+
 int call_reader_count(const struct call_reader *reader)
 {
     return reader->n_calls;
@@ -400,6 +406,6 @@ bool call_reader_opening(const struct call_reader *r, struct buf *out)
         return false;
     size_t start = strspn(buf_string(&r->held), BLANKS);
     buf_add(out, r->held.data + start, r->held.size - start);
-    buf_add(out, r->unread.data, r->unread.size);
+    call_reader_unread(r, out);
     return true;
 }

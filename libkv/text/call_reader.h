@@ -35,6 +35,9 @@ const struct call_rules *call_reader_rules(const struct call_reader *reader);
 /* Whether more of the last call's arguments is to come. */
 bool call_reader_is_streaming(const struct call_reader *reader);
 
+/* Appends what it has taken and cannot read yet, since that may be the start of a tag. */
+void call_reader_unread(const struct call_reader *reader, struct buf *out);
+
 int call_reader_count(const struct call_reader *reader);
 
 /* Whether the one call that is allowed has ended. */
