@@ -154,6 +154,7 @@ def recite(serve, tmp_path):
             [("get", {"a": ["[ARGS]"]}), ("get_time", {})],
         ),
         ("devstral", ["[TOOL_CALLS]", b"get", "[ARGS]", b"no"], "[TOOL_CALLS]get[ARGS]no", []),
+        ("devstral", [b"[TOOL_CALLS]I get[ARGS]{}"], "[TOOL_CALLS]I get[ARGS]{}", []),
         ("devstral", ["[TOOL_CALLS]", "[ARGS]", b"{}"], "[TOOL_CALLS][ARGS]{}", []),
         ("devstral", [b"a ", "[ARGS]", b"{} ", "[TOOL_CALLS]"], "a [ARGS]{} [TOOL_CALLS]", []),
     ],
@@ -240,9 +241,39 @@ def test_strict_arguments_that_came_before_their_name_are_checked(recite):
     assert "strict tool" in failed["message"]
 
 
+@pytest.mark.parametrize(
+    ("form", "head"),
+    [
+        ("mistral", b'[TOOL_CALLS][{"name":"get","arguments":{"a": ['),
+        ("devstral", b'[TOOL_CALLS]get[CALL_ID]x[ARGS]{"a": ['),
+    ],
+)
+def test_a_mask_joins_after_a_bracket_that_might_have_been_a_tag(recite, form, head):
+    tools = [tool("get", True, a={"const": [1]})]
+    result = generate(recite(form, [head, b"[1]}"], []), tools=tools, parallel_tool_calls=False)
+    assert calls_of(result) == [("get", {"a": [1]})]
+
+
+@pytest.mark.parametrize("name", ['"x"', " x "])
+@pytest.mark.parametrize("form", ["hermes", "mistral", "devstral"])
+def test_a_forced_call_has_its_tool_s_very_name(recite, form, name):
+    result = generate(recite(form, []), tools=[tool(name)], tool_choice={"name": name})
+    assert calls_of(result) == [(name, {})]
+
+
+WITH_IDS = TEMPLATES["devstral"].replace("[ARGS]", "[CALL_ID]{{ c.id }}[ARGS]")
+
+
+def test_a_mask_lets_a_model_write_the_id_that_its_template_has(serve, tmp_path):
+    script = ["[TOOL_CALLS]", b"get", "[CALL_ID]", b"a1b2c3d4e", "[ARGS]", b"{}"]
+    client = serve("--model", tiny.write_reciter(tmp_path / "m", script, WITH_IDS)).connect()
+    tools = [tool("get"), tool("get!")]
+    free, masked = (generate(client, tools=tools, tool_choice=it) for it in ["auto", "required"])
+    assert masked["tokens"] == free["tokens"] and calls_of(masked) == [("get", {})]
+
+
 def test_a_template_that_prints_ids_is_given_ones_that_it_takes(serve, tmp_path):
-    template = TEMPLATES["devstral"].replace("[ARGS]", "[CALL_ID]{{ c.id }}[ARGS]")
-    client = serve("--model", schemas.write_speller(tmp_path, template, TAGS["devstral"])).connect()
+    client = serve("--model", schemas.write_speller(tmp_path, WITH_IDS, TAGS["devstral"])).connect()
     result = generate(client, tool_choice={"name": "get_time"})
     result["tool_calls"][0]["id"] = "call_from_elsewhere"
     assert "warning" not in result
@@ -297,6 +328,13 @@ def test_tool_choice_is_enforced(caller):
         counts.add(len(calls))
         assert "fine" in rendered(caller, replay(result))
     assert names == set(schemas_by_name) and max(counts) > 1
+
+
+def test_where_a_template_knows_no_calls_results_end_by_asking_for_an_answer(serve, model):
+    calls = [{"id": id, "name": "get_time", "arguments": "{}"} for id in "ab"]
+    text = rendered(serve("--model", model).connect(), replay({"text": "", "tool_calls": calls}))
+    results = "<tool_response>\nfine\n</tool_response>\n" * 2
+    assert f"user\n{results}If that is enough, answer in plain words.<|im_end|>" in text
 
 
 def rendered(client, history, tools=TOOLS):

@@ -162,6 +162,8 @@ static void add_spelt(struct json_object *out, struct json_object *messages)
         add_content(&results, message);
         buf_add_string(&results, "\n</tool_response>");
         if (!is_result(messages, i + 1)) {
+            /* Or a small model repeats its call. In the system message, it would spoil calls. */
+            buf_add_string(&results, "\nIf that is enough, answer in plain words.");
             json_object_array_add(out, message = message_new("user"));
             set_content(message, &results);
             buf_truncate(&results, 0);
