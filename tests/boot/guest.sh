@@ -8,7 +8,8 @@ USERS=/run/kvserved/users SHARED=/run/kvserved/kvserved.sock
 same() { [[ $1 == "$2" ]] || ! echo "expected '$2', found '$1'"; }
 fails() { ! "$@"; }
 as() { setpriv --reuid "$1" --regid "$1" --init-groups --reset-env "${@:2}"; }
-as_carol() { as carol env XDG_RUNTIME_DIR="/run/user/$(id -u carol)" "$@"; }
+logged_in() { as "$1" env XDG_RUNTIME_DIR="/run/user/$(id -u "$1")" "${@:2}"; }
+as_carol() { logged_in carol "$@"; }
 show() { systemctl show --value --property "$1" kvserved.service; }
 is() { [[ $(show "$1") == "$2" ]]; }
 fed_after() { (($(show WatchdogTimestampMonotonic) > $1)); }
@@ -36,6 +37,17 @@ reaches() {
     local report
     report=$(as "$1" kvctl doctor) || ! echo "$report" || return
     grep -F "answers at $2" <<<"$report"
+}
+
+# Prints the body of the reply that the gateway at port $1 gives to $2's key.
+complete_at() {
+    local body='{"prompt": "hello", "max_tokens": 4, "ignore_eos": true}'
+    {
+        printf 'POST /v1/completions HTTP/1.0\r\nAuthorization: Bearer %s\r\n' \
+            "$(as "$2" kvctl gateway --print-key)" >&3
+        printf 'Content-Length: %d\r\n\r\n%s' ${#body} "$body" >&3
+        sed '1,/^\r$/d' <&3
+    } 3<>"/dev/tcp/127.0.0.1/$1"
 }
 
 # Most steps start the service anew, which together would pass its limit.
@@ -186,6 +198,31 @@ the_user_units_run_a_private_daemon() {
     systemctl stop "user@$(id -u carol).service"
 }
 
+# Bob's has the usual port first, so carol's gives up until it is moved.
+each_user_has_a_gateway_with_a_key_of_their_own() {
+    local user folder=/home/carol/.config/systemd/user/kvserved-gateway.service.d
+    for user in bob carol; do systemctl start "user@$(id -u $user).service"; done
+    logged_in bob systemctl --user --quiet enable --now kvserved-gateway.service
+    same "$(stat -c '%a %U' /home/bob/.local/state/kvserved/gateway.key)" '600 bob'
+    same "$(complete_at 8090 bob | jq .usage.completion_tokens)" 4
+    same "$(complete_at 8090 carol | jq -r .error.code)" invalid_api_key
+    stop_service
+    same "$(complete_at 8090 bob | jq .usage.completion_tokens)" 4
+
+    fails logged_in carol systemctl --user start kvserved-gateway.service
+    eventually logged_in carol systemctl --user --quiet is-failed kvserved-gateway.service
+    logged 'kvserved-gateway.service: Start request repeated too quickly'
+    logged '8090.*in use'
+    as carol mkdir -p $folder
+    printf '[Service]\nExecStart=\nExecStart=kvctl gateway --listen 8091\n' >$folder/port.conf
+    logged_in carol systemctl --user daemon-reload
+    logged_in carol systemctl --user reset-failed
+    logged_in carol systemctl --user start kvserved-gateway.service
+    same "$(complete_at 8091 carol | jq -r .model)" model
+    for user in bob carol; do systemctl stop "user@$(id -u $user).service"; done
+    fails pgrep -x kvctl-gateway
+}
+
 a_service_that_cannot_start_is_reported_and_can_be_mended() {
     stop_service
     echo 'nonsense' >>$CONF
@@ -233,6 +270,7 @@ for step in \
     it_exits_when_idle_and_comes_back_with_the_session_warm \
     the_journal_has_fields_and_no_text \
     the_user_units_run_a_private_daemon \
+    each_user_has_a_gateway_with_a_key_of_their_own \
     a_service_that_cannot_start_is_reported_and_can_be_mended \
     an_upgrade_restarts_it_and_keeps_the_settings \
     a_purge_stops_everything_and_keeps_the_conversations; do
