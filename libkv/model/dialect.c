@@ -90,7 +90,7 @@ struct dialect dialect_probe(const struct chat *chat, const struct tokenizer *to
         .lacks_developer = try(chat, "[" SAID("developer") "," ASKED "]", NULL) < PRINTED,
         .lacks_system = try(chat, "[" SAID("system") "," ASKED "]", NULL) < PRINTED,
         .ignores_tools = try(chat, "[" ASKED "]", "[" TOOL "]") == DROPPED,
-        .syntax = {CALL_HERMES, "\n", {-1, -1, -1, -1}},
+        .syntax = {.form = CALL_HERMES, .gap = "\n", .tokens = {-1, -1, -1, -1}},
     };
     if (!(dialect.knows_calls = probe_calls(chat, &dialect.syntax)))
         return dialect;
