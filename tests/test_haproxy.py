@@ -139,8 +139,8 @@ def test_an_endless_stream_passes_and_so_does_a_hang_up(cluster):
 
 def test_one_address_cannot_take_every_connection(cluster):
     def is_served(source):
-        end = stack.enter_context(socket.create_connection(cluster.address, 60, (source, 0)))
-        try:
+        try:  # The reset may come before connect() has returned.
+            end = stack.enter_context(socket.create_connection(cluster.address, 60, (source, 0)))
             end.sendall(cluster.encode("/health"))
             return end.recv(12) == b"HTTP/1.1 200"
         except ConnectionError:
