@@ -86,6 +86,7 @@ static const struct rule {
                            .choices = (const char *const[]){TOOL_CHOICE_NAMES, NULL}},
     [PARAM_PARALLEL_TOOL_CALLS] = {"parallel_tool_calls", .kind = FLAG},
     [PARAM_CACHE_KEY] = {"cache_key", .kind = NAME},
+    [PARAM_CACHE_RETENTION] = {"cache_retention", CHOICES("disk", "in_memory")},
     [PARAM_SUFFIX] = {"suffix", .kind = TEXT},
     [PARAM_FILES] = {"files", .kind = LIST},
     [PARAM_TOP_LOGPROBS] = {"top_logprobs", INTEGER, 0, .max = TOP_LOGPROBS_MAX},
@@ -255,6 +256,8 @@ static int check_pairs(const struct params *params, struct error *error)
         {PARAM_SCHEMA, PARAM_CHOICE, false},
         {PARAM_CACHE_KEY, PARAM_SESSION, false},
         {PARAM_CACHE_KEY, PARAM_CONTINUE, false},
+        {PARAM_CACHE_RETENTION, PARAM_SESSION, false},
+        {PARAM_CACHE_RETENTION, PARAM_CONTINUE, false},
     };
     for (const struct pair *it = pairs; it < pairs + ARRAY_SIZE(pairs); it++)
         if (params->values[it->key] && (params->values[it->other] != NULL) != it->together)
@@ -322,6 +325,12 @@ bool params_flag(const struct params *params, enum param key, bool fallback)
 int params_choice(const struct params *params, enum param key, int fallback)
 {
     return params->values[key] ? find_choice(&rules[key], params->values[key]) : fallback;
+}
+
+bool params_in_memory(const struct params *params)
+{
+    const msgpack_object *retention = params->values[PARAM_CACHE_RETENTION];
+    return retention && frame_is_string(retention, "in_memory");
 }
 
 char *params_string(const struct params *params, enum param key)

@@ -53,6 +53,7 @@ enum param {
     PARAM_TOOL_CHOICE,
     PARAM_PARALLEL_TOOL_CALLS,
     PARAM_CACHE_KEY,
+    PARAM_CACHE_RETENTION,
     PARAM_SUFFIX,
     PARAM_FILES,
     PARAM_TOP_LOGPROBS,
@@ -78,6 +79,9 @@ bool params_flag(const struct params *params, enum param key, bool fallback);
 
 /* The index of the value among those that the key may have. */
 int params_choice(const struct params *params, enum param key, int fallback);
+
+/* Whether the request is to leave nothing on disk. */
+bool params_in_memory(const struct params *params);
 
 /* These make copies, which the caller owns. */
 char *params_string(const struct params *params, enum param key); /* or NULL */

@@ -303,6 +303,15 @@ void cache_value(struct cache *cache, int32_t page, int worth)
     cache->pages[page].worth = (uint8_t)MAX(cache->pages[page].worth, worth);
 }
 
+void cache_note_use(struct cache *cache, int32_t page, const struct page_use *use)
+{
+    struct page_use *own = &cache->pages[page].use;
+    int64_t used_ms = MAX(own->used_ms, use->used_ms);
+    if (!own->owner)
+        *own = *use;
+    own->used_ms = used_ms;
+}
+
 static void add_pins(struct cache *cache, int32_t page, int n)
 {
     struct page *own = lift(cache, page);

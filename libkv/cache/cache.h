@@ -40,11 +40,19 @@ struct holding {
     int worth_seen, n_seen;
 };
 
+/* Whom a page is for, and when it was last wanted. This decides how long a copy stays on disk. */
+struct page_use {
+    int64_t owner;     /* a session, pin or cache key; 0 for a plain request */
+    bool is_cache_key; /* the owner */
+    int64_t used_ms;   /* Unix time. 0 keeps the page off the disk. */
+};
+
 /* Others may read all of this, and write the last four fields. */
 struct page {
     struct index_entry entry;
     struct list link; /* in one of the cache's lists, unless in use */
     struct holding *holding;
+    struct page_use use;
     int n_references, n_pins;
     uint8_t n_keyed; /* tokens that its key stands for; 0 without one */
     uint8_t worth;   /* the most that any of its users gave it */
@@ -130,6 +138,10 @@ void cache_release(struct cache *cache, int32_t page, int worth);
 
 /* For a page in use: it has at least this worth from now on. */
 void cache_value(struct cache *cache, int32_t page, int worth);
+
+/* The page keeps its first owner and its latest time. So once any request that allows the disk has
+ * had the same tokens, the page may be written. */
+void cache_note_use(struct cache *cache, int32_t page, const struct page_use *use);
 
 /* A pin is a reference that does not make the page active. */
 void cache_pin(struct cache *cache, int32_t page);

@@ -32,8 +32,10 @@ struct job_spec {
     enum priority priority;
     bool ignore_eos, use_cache, paused, explain;
     bool score; /* Its outputs are the prompt's own tokens, from the second. It has no `reply`. */
-    int64_t owner; /* If it completes, its pages are held for this session or pin, */
-    bool pin;      /* and maybe pinned, in place of those that the owner had. */
+    int64_t owner;     /* If it completes, its pages are held for this session or pin, */
+    bool pin;          /* and maybe pinned, in place of those that the owner had. */
+    bool is_cache_key; /* The owner is a cache key. */
+    bool in_memory;    /* Its pages stay off the disk, and so are not held. */
 };
 
 /* Work on the cache that is not a job's. */
