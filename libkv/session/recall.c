@@ -113,7 +113,8 @@ void recall_load(struct store *store, int64_t owner, struct recall *out)
 void recall_hold(struct store *store, int64_t owner, const struct keys *pages, struct keys *orphans)
 {
     EXECUTE(store_database(store),
-            "INSERT OR REPLACE INTO cache_keys VALUES (?, (SELECT coalesce(max(recency), 0) + 1 "
+            "INSERT OR REPLACE INTO cache_keys (id, recency) VALUES (?, (SELECT "
+            "coalesce(max(recency), 0) + 1 "
             "FROM cache_keys))",
             SQL_INT(owner));
     store_hold(store, owner, pages, orphans);

@@ -30,6 +30,11 @@ static const char *const migrations[] = {
     "CREATE TABLE cache_keys (id INTEGER PRIMARY KEY, recency INTEGER NOT NULL);"
     "CREATE TABLE replies (owner INTEGER NOT NULL, digest BLOB NOT NULL, ids BLOB, calls TEXT,"
     " PRIMARY KEY (owner, digest));",
+    "ALTER TABLE cache_keys ADD COLUMN used_ms INTEGER NOT NULL DEFAULT 0;"
+    "ALTER TABLE cache_keys ADD COLUMN name TEXT;"
+    "UPDATE cache_keys SET used_ms = 1000 * strftime('%s', 'now');"
+    "ALTER TABLE sessions ADD COLUMN model_path TEXT;"
+    "ALTER TABLE holds ADD COLUMN n_messages INTEGER;",
     NULL,
 };
 
@@ -229,7 +234,7 @@ void store_save(struct store *store, struct session *session, struct transcript 
     }
     if (session->revision == 0)
         EXECUTE(store->db,
-                "INSERT OR IGNORE INTO sessions VALUES (?, 0, ?, NULL, 0, 0, 0, 0, ?, 0, 0)",
+                "INSERT OR IGNORE INTO sessions VALUES (?, 0, ?, NULL, 0, 0, 0, 0, ?, 0, 0, NULL)",
                 SQL_INT(session->id), SQL_TEXT(session->name), SQL_INT(session->created_ms));
     if (!EXECUTE(store->db,
                  "UPDATE sessions SET revision = revision + 1, model = ?, n_turns = ?,"
@@ -291,8 +296,8 @@ size_t store_hold(struct store *store, int64_t owner, const struct keys *keys, s
         if (known)
             stays[known - old.items] = true;
         else
-            EXECUTE(store->db, "INSERT OR IGNORE INTO holds VALUES (?, ?)", SQL_INT(owner),
-                    SQL_BLOB(key, sizeof *key));
+            EXECUTE(store->db, "INSERT OR IGNORE INTO holds (owner, key) VALUES (?, ?)",
+                    SQL_INT(owner), SQL_BLOB(key, sizeof *key));
     }
     for (size_t i = 0; orphans && i < old.n; i++) {
         if (stays[i])
@@ -314,8 +319,8 @@ bool store_has_owner(struct store *store, int64_t owner)
 
 void store_copy_holds(struct store *store, int64_t from, int64_t to)
 {
-    EXECUTE(store->db, "INSERT INTO holds SELECT ?, key FROM holds WHERE owner = ?", SQL_INT(to),
-            SQL_INT(from));
+    EXECUTE(store->db, "INSERT INTO holds SELECT ?, key, n_messages FROM holds WHERE owner = ?",
+            SQL_INT(to), SQL_INT(from));
 }
 
 void store_find_orphans(struct store *store, const struct keys *keys, struct keys *orphans)
