@@ -70,7 +70,8 @@ static const char *take(struct cursor *cursor, uint64_t n, size_t size)
     if (n > HEADER_MAX || cursor->at + n * size > HEADER_MAX)
         FAIL(cursor, "is damaged: a size before byte %zu is impossibly large", cursor->at);
     else if (n * size > cursor->file->size - cursor->at)
-        FAIL(cursor, "is truncated within its header; download it again");
+        GGUF_FAIL(cursor, ENODATA, "%s is truncated within its header; download it again",
+                  cursor->file->path);
     if (cursor->result < 0)
         return NULL;
     cursor->at += n * size;

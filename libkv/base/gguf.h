@@ -36,6 +36,7 @@ struct gguf {
     size_t n_keys, n_tensors;
 };
 
+/* -ENODATA if the file ends within its header. */
 int gguf_open(const char *path, struct gguf **out, struct error *error);
 void gguf_close(struct gguf *file);
 DEFINE_CLEANUP(struct gguf *, gguf_close)
