@@ -75,7 +75,7 @@ static int stop(struct connection *connection, const struct params *params, stru
      PARAM_BIT(IGNORE_EOS) | PARAM_BIT(LOGPROBS) | PARAM_BIT(CACHE) | PARAM_BIT(EXPLAIN) | \
      SESSION_KEYS | PARAM_BIT(REWIND) | PARAM_BIT(SCHEMA) | PARAM_BIT(CHOICE) |            \
      PARAM_BIT(PARALLEL_TOOL_CALLS) | PARAM_BIT(CACHE_KEY) | PARAM_BIT(SUFFIX) |           \
-     PARAM_BIT(FILES) | PARAM_BIT(TOP_LOGPROBS))
+     PARAM_BIT(FILES) | PARAM_BIT(TOP_LOGPROBS) | PARAM_BIT(SAMPLE))
 
 static const struct operation {
     const char *name;

@@ -47,6 +47,7 @@ static const struct rule {
     [PARAM_TEXT] = {"text", .kind = TEXT},
     [PARAM_TOKENS] = {"tokens", .kind = IDS},
     [PARAM_MAX_TOKENS] = {"max_tokens", INTEGER, 1, .max = INT32_MAX},
+    [PARAM_SAMPLE] = {"sample", .kind = FLAG},
     [PARAM_TEMPERATURE] = {"temperature", NUMBER, 0, .max = 100},
     [PARAM_TOP_K] = {"top_k", INTEGER, 0, .max = INT32_MAX},
     [PARAM_TOP_P] = {"top_p", NUMBER, 0, .max = 1},
