@@ -8,7 +8,7 @@ systemunit_DATA = systemd/system/kvserved.service
 dist_systemunit_DATA = systemd/system/kvserved.socket systemd/system/kvserved@.socket \
 	systemd/system/kvserved-nvidia.service
 userunit_DATA = systemd/user/kvserved.service systemd/user/kvserved-gateway.service
-dist_userunit_DATA = systemd/user/kvserved.socket
+dist_userunit_DATA = systemd/user/kvserved.socket systemd/user/kvserved-gateway.socket
 dist_sysusers_DATA = systemd/sysusers/kvserved.conf
 dist_tmpfiles_DATA = systemd/tmpfiles/kvserved.conf
 

@@ -18,6 +18,7 @@ kvctl_gateway_SOURCES = \
 	client/gateway/openai/completions.c \
 	client/gateway/openai/conversation.c client/gateway/openai/conversation.h \
 	client/gateway/openai/models.c \
+	client/gateway/port.c client/gateway/port.h \
 	client/gateway/routes.c \
 	client/gateway/sampling.c client/gateway/sampling.h \
 	client/gateway/uplink.c client/gateway/uplink.h

@@ -19,7 +19,7 @@ enum { DRAIN_MS = 10000, LAST_WORDS_MS = 1000, SPARE_DESCRIPTORS = 32, DAY_MS = 
 static const struct flag flags[N_FLAGS] = {
     [LISTEN] = {"listen", 0, "HOST:PORT", "where to listen; default " DEFAULT_LISTEN},
     [KEY_FILE] = {"key-file", 0, "FILE", "holds the key, which is made on first use"},
-    [PRINT_KEY] = {"print-key", 0, NULL, "print the key, and exit"},
+    [PRINT_KEY] = {"print-key", 0, NULL, "print the key, unless another user has the port"},
     [MODEL] = {"model", 'm', "REF", "the model for requests that name none"},
     [MAX_CONNECTIONS] = {"max-connections", 0, "N", "default 512"},
     [TIMEOUT] = {"timeout", 0, "DURATION", "for a request to arrive; default 60s"},
@@ -90,6 +90,14 @@ static int print_result(const struct program *program, const char *name, const c
     }
     buf_printf(&line, "%s\n", program->cli.json ? "" : value);
     return output_buf(&line);
+}
+
+static int print_key(const struct program *program)
+{
+    struct error error;
+    if (listener_check_owner(&program->listener, &error) < 0)
+        return output_fail(EXIT_FAILURE, "%s", error.message);
+    return print_result(program, "key", program->gateway.key);
 }
 
 /* Replies may finish; then those that have not are told why; then there is no more waiting. */
@@ -180,7 +188,7 @@ int main(int argc, char **argv)
     if (status != CLI_CONTINUE || (status = read_flags(&program)))
         return status;
     if (cli_value(&program.cli, PRINT_KEY))
-        return print_result(&program, "key", program.gateway.key);
+        return print_key(&program);
     status = serve(&program);
     if (uplink_is_working(program.gateway.uplink))
         _exit(status); /* It may be waiting for a daemon that never answers. */

@@ -44,7 +44,7 @@ complete_at() {
     local body='{"prompt": "hello", "max_tokens": 4, "ignore_eos": true}'
     {
         printf 'POST /v1/completions HTTP/1.0\r\nAuthorization: Bearer %s\r\n' \
-            "$(as "$2" kvctl gateway --print-key)" >&3
+            "$(as "$2" kvctl gateway --print-key --listen "$1")" >&3
         printf 'Content-Length: %d\r\n\r\n%s' ${#body} "$body" >&3
         sed '1,/^\r$/d' <&3
     } 3<>"/dev/tcp/127.0.0.1/$1"
@@ -200,24 +200,28 @@ the_user_units_run_a_private_daemon() {
 
 # Bob's has the usual port first, so carol's gives up until it is moved.
 each_user_has_a_gateway_with_a_key_of_their_own() {
-    local user folder=/home/carol/.config/systemd/user/kvserved-gateway.service.d
+    local user folder=/home/carol/.config/systemd/user/kvserved-gateway.socket.d
     for user in bob carol; do systemctl start "user@$(id -u $user).service"; done
     logged_in bob systemctl --user --quiet enable --now kvserved-gateway.service
     same "$(stat -c '%a %U' /home/bob/.local/state/kvserved/gateway.key)" '600 bob'
     same "$(complete_at 8090 bob | jq .usage.completion_tokens)" 4
-    same "$(complete_at 8090 carol | jq -r .error.code)" invalid_api_key
+    fails as carol kvctl gateway --print-key 2>/run/said
+    grep -q 'another user, bob,' /run/said
     stop_service
     same "$(complete_at 8090 bob | jq .usage.completion_tokens)" 4
 
     fails logged_in carol systemctl --user start kvserved-gateway.service
     eventually logged_in carol systemctl --user --quiet is-failed kvserved-gateway.service
     logged 'kvserved-gateway.service: Start request repeated too quickly'
-    logged '8090.*in use'
+    logged '8090.*in use by another user, bob,'
     as carol mkdir -p $folder
-    printf '[Service]\nExecStart=\nExecStart=kvctl gateway --listen 8091\n' >$folder/port.conf
+    printf '[Socket]\nListenStream=\nListenStream=127.0.0.1:8091\n' >$folder/port.conf
     logged_in carol systemctl --user daemon-reload
     logged_in carol systemctl --user reset-failed
-    logged_in carol systemctl --user start kvserved-gateway.service
+    logged_in carol systemctl --user start kvserved-gateway.socket
+    same "$(complete_at 8091 carol | jq -r .model)" model
+    logged_in carol systemctl --user stop kvserved-gateway.service
+    fails as bob kvctl gateway --listen 8091
     same "$(complete_at 8091 carol | jq -r .model)" model
     for user in bob carol; do systemctl stop "user@$(id -u $user).service"; done
     fails pgrep -x kvctl-gateway
