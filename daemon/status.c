@@ -9,8 +9,8 @@ void status_write_path(struct writer *writer, const char *key, const char *path)
 {
     CLEANUP(buf_free) struct buf text = {0};
     buf_add_string(&text, path);
-    encoding_to_utf8(&text);
-    writer_text(writer, key, text.data, text.size);
+    encoding_mend_utf8(&text);
+    writer_text(writer, key, buf_string(&text), text.size);
 }
 
 static void write_load(struct writer *writer, const struct runner_status *status)

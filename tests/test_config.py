@@ -206,9 +206,6 @@ FORMS = {
     "cr": EXAMPLE.replace("\n", "\r"),
     "no last newline": EXAMPLE.rstrip(),
     "bom": EXAMPLE.split("\n", 1)[1].encode("utf-8-sig"),
-    "utf-16": EXAMPLE.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16-be": ("\ufeff" + EXAMPLE).encode("utf-16-be"),
-    "latin-1 comment": ("# café\n" + EXAMPLE).encode("latin-1"),
     "long comments": f"#{'x' * 999}\n" + EXAMPLE.replace("\n", f" ; {'y = z ' * 99}\n"),
     "comments": EXAMPLE.replace("\n", "\t# it's so\n"),
     "indented": EXAMPLE.replace("\n", " \n\t  "),
@@ -323,6 +320,15 @@ def test_a_mistake_is_reported_by_file_and_line(path, text, cause):
     assert result.returncode == 1
     assert result.stderr.startswith(f"kvserved: {path}:{3 + text.count(chr(10))}: ")
     assert cause in result.stderr
+
+
+@pytest.mark.parametrize(("encoding", "offset"), [("latin-1", 5), ("utf-16", 0)])
+def test_the_file_must_be_utf8(path, encoding, offset):
+    write(path, ("# café\n" + EXAMPLE).encode(encoding))
+    result = check("--config", path)
+    assert (
+        result.returncode == 1 and f"{path} is not valid UTF-8 at byte {offset};" in result.stderr
+    )
 
 
 def test_the_longest_line_is_read_whole(read, path):

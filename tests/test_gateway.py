@@ -27,7 +27,7 @@ def test_many_at_once_make_one_private_key(tmp_path):
     assert kvctl("gateway", "--print-key", "--key-file", tmp_path / "other") != key
 
 
-@pytest.mark.parametrize("encoding", ["ascii", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["ascii", "utf-8-sig"])
 def test_a_key_may_be_the_users_own(tmp_path, encoding):
     (path := tmp_path / "key").write_bytes("correct-horse-battery\r\n".encode(encoding))
     path.chmod(0o400)

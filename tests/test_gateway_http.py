@@ -144,10 +144,10 @@ def test_a_connection_carries_request_after_request(before, model):
     assert b"[DONE]" in replies[0] and replies[1].endswith(b"\r\n\r\n") and b"usage" in replies[2]
 
 
-def test_bodies_come_in_chunks_after_a_continue_and_in_any_unicode(before, model):
+def test_bodies_come_in_chunks_after_a_continue_and_only_in_utf8(before, model):
     gateway = before(model)
     text = json.dumps({"prompt": "naïve\0 🙂", "max_tokens": 1}, ensure_ascii=False, indent=1)
-    for encoding in ["utf-8", "utf-8-sig", "utf-16"]:
+    for encoding in ["utf-8", "utf-8-sig"]:
         body = text.replace("\n", "\r\n").encode(encoding)
         headers = {"Content_Length": None, "Transfer_Encoding": "chunked", "Expect": "100-continue"}
         with gateway.send(COMPLETIONS, b"", **headers) as end:
@@ -155,6 +155,8 @@ def test_bodies_come_in_chunks_after_a_continue_and_in_any_unicode(before, model
             for piece in [body[:7], body[7:], b""]:
                 end.sendall(b"%x\r\n%s\r\n" % (len(piece), piece))
             assert read_reply(end).json()["usage"]["prompt_tokens"] == 13
+    with gateway.send(COMPLETIONS, text.encode("utf-16")) as end:
+        assert "not UTF-8, at byte 0" in read_reply(end).json()["error"]["message"]
 
 
 def test_what_is_malformed_or_oversized_is_refused_and_disturbs_nobody(before, endless):

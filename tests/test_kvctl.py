@@ -30,6 +30,7 @@ def assert_asks(kvctl, words, stdin, **request):
         ([], b"one\n", "one"),
         ([], b"one\n\n", "one\n"),
         ([], b"one\r\n", "one"),
+        ([], b"one\r", "one"),
         (["two", "words"], None, "two words"),
         (["two"], b"one\n", "one\n\ntwo"),
         (["two"], b"one\n\n", "one\n\n\ntwo"),
@@ -44,11 +45,6 @@ def assert_asks(kvctl, words, stdin, **request):
 def test_the_prompt(kvctl, words, stdin, prompt):
     assert_asks(kvctl, words, stdin, messages=user(prompt))
     assert "warning" not in kvctl.err
-
-
-def test_latin1_gets_one_warning_with_the_offset(kvctl):
-    assert_asks(kvctl, [], "café “olé”".encode("cp1252"), messages=user("café “olé”"))
-    assert (kvctl.err.count("warning"), "byte 3" in kvctl.err) == (1, True)
 
 
 def test_raw_keeps_the_last_newline(kvctl):

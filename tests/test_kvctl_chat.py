@@ -82,7 +82,8 @@ def test_a_conversation_is_kept_under_the_name_that_it_tells(kvctl):
 def test_editing_is_by_characters_whatever_the_locale(kvctl):
     with Chat(kvctl, "chat", "-S", "s") as chat:
         chat.enter(f"é😀日本{BACKSPACE}{LEFT}ü")
-        chat.press(b"a\xffb\xc3c\r")
+        assert "not valid UTF-8" in chat.press(b"a\xffb\xc3c\r")
+        chat.press(b"abc\xe9d" + BACKSPACE.encode() * 2 + b"\r")
         assert chat.press("dropped" + CTRL_C).strip() == "\033[J"
         chat.enter("kept")
     assert said(kvctl, "s") == ["é😀ü日", "abc", "kept"]

@@ -119,11 +119,12 @@ def test_a_long_conversation(kvctl):
     assert (stored["messages"], stored["generated"]) == (talk, generated)
 
 
-def test_latin1_gets_one_warning_with_the_offset(kvctl):
+def test_latin1_is_refused_until_it_is_named(kvctl):
     talk = user("x" * 300_000 + "é" * 300_000)
     stdin = json.dumps(talk, ensure_ascii=False).encode("latin-1")
-    kvctl("session", "import", "s", stdin=stdin)
-    assert kvctl.err.count("warning") == 1 and f"byte {stdin.index(0xE9)};" in kvctl.err
+    kvctl("session", "import", "s", stdin=stdin, status=1)
+    assert f"byte {stdin.index(0xE9)};" in kvctl.err
+    kvctl("session", "import", "s", "--encoding=latin1", stdin=stdin)
     assert kvctl.messages("s") == talk
 
 

@@ -115,7 +115,7 @@ def test_lines_keep_their_order_when_later_ones_end_first(on, talker):
         (b"", []),
         (b"a\nb", ["a", "b"]),
         (b"\na\n \t\n\r\n b \n", [None, "a", None, None, " b "]),
-        (b"a\r\nb\rc\r\n", ["a", "b\rc"]),
+        (b"a\r\nb\rc\r\r\n\nd\r", ["a", "b", "c", None, None, "d"]),
         (b"a\0b\n\0\n", ["a\0b", "\0"]),
         ("é\n😀\n".encode("utf-8-sig"), ["é", "😀"]),
         ("éਊ\r\n\r\n😀".encode("utf-16"), ["éਊ", None, "😀"]),
@@ -126,11 +126,6 @@ def test_lines_keep_their_order_when_later_ones_end_first(on, talker):
 def test_stdin_as_people_save_it(kvctl, stdin, prompts):
     assert_asks(kvctl, [], stdin, *prompts)
     assert "warning" not in kvctl.err
-
-
-def test_latin1_gets_one_warning_with_the_offset(kvctl):
-    assert_asks(kvctl, [], "ab\ncafé\n“olé”\n".encode("cp1252"), "ab", "café", "“olé”")
-    assert (kvctl.err.count("warning"), "byte 6" in kvctl.err) == (1, True)
 
 
 def test_the_instruction_comes_first(kvctl, tmp_path):

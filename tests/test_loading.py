@@ -100,11 +100,10 @@ def test_mutated_headers_never_crash(serve, tmp_path):
     assert n_refused > 40
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_files_saved_on_windows(serve, model, tmp_path, encoding):
+def test_files_saved_on_windows(serve, model, tmp_path):
     for path in tiny.write_model(tmp_path).glob("*.json"):
         text = json.dumps(json.loads(path.read_text()), indent=2)
-        path.write_text(text, encoding=encoding, newline="\r\n")
+        path.write_text(text, encoding="utf-8-sig", newline="\r\n")
     client = serve("--model", model).connect()
     got = client.generate(model=str(tmp_path), **ASK)
     assert got["logprobs"] == client.generate(**ASK)["logprobs"]

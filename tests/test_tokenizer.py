@@ -101,12 +101,13 @@ def test_config_decides_bos_where_no_template_does(load, wanted):
     assert tokenizer.bos == (tokenizer.find_added("<|im_start|>") if wanted else -1)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_layout_of_the_file_does_not_matter(load, encoding):
+def test_layout_of_the_file_does_not_matter(load):
     document = document_of("gpt2")
     document["model"]["merges"].insert(0, "#version: 0.2")
     del document["model"]["type"]
-    raw = json.dumps(document, sort_keys=True, indent="\t").replace("\n", "\r\n").encode(encoding)
+    raw = (
+        json.dumps(document, sort_keys=True, indent="\t").replace("\n", "\r\n").encode("utf-8-sig")
+    )
     tokenizer = load("gpt2", files={"tokenizer.json": raw})
     assert cases.digest_all(tokenizer.encode, tokenizer.decode) == FAMILIES["gpt2"]["digests"]
 

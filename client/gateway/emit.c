@@ -68,10 +68,9 @@ void emit_number(struct buf *out, const char *key, double value)
 
 void emit_text(struct buf *out, const char *key, const char *text, size_t size)
 {
-    CLEANUP(buf_free) struct buf bytes = {0};
     CLEANUP(buf_free) struct buf valid = {0};
-    buf_add(&bytes, text, size);
-    encoding_drain_utf8(&bytes, &valid, true);
+    buf_add(&valid, text, size);
+    encoding_mend_utf8(&valid);
     CLEANUP(json_object_putp)
     struct json_object *string = json_object_new_string_len(buf_string(&valid), (int)valid.size);
     start_value(out, key);

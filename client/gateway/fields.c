@@ -32,7 +32,7 @@ void fields_parse(struct fields *fields, struct buf *text)
 {
     *fields = (struct fields){0};
     struct error error;
-    ssize_t bad = encoding_to_utf8(text);
+    ssize_t bad = encoding_check_utf8(text);
     if (bad >= 0)
         fields_fail(fields, FAULT_INVALID, NULL, "the body is not UTF-8, at byte %zd", bad);
     else if (count_values(text) > VALUES_MAX)

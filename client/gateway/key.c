@@ -79,7 +79,7 @@ int key_load(const char *path, char **key, struct error *error)
         (r = file_read_fd(fd, path, KEY_FILE_MAX, &text, error)) < 0)
         return r;
 
-    encoding_to_utf8(&text);
+    encoding_check_utf8(&text);
     const char *start = buf_string(&text) + strspn(buf_string(&text), BLANKS), *end = start;
     while (*end > ' ' && *end <= '~')
         end++;

@@ -5,6 +5,7 @@ client_kvctl_libkvctl_la_SOURCES = \
 	client/kvctl/complete/complete.c client/kvctl/complete/complete.h \
 	client/kvctl/complete/names.c client/kvctl/complete/names.h \
 	client/kvctl/connect.c client/kvctl/connect.h \
+	client/kvctl/decoder.c client/kvctl/decoder.h \
 	client/kvctl/input.c client/kvctl/input.h \
 	client/kvctl/json.c client/kvctl/json.h \
 	client/kvctl/output.c client/kvctl/output.h \

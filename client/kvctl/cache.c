@@ -35,7 +35,8 @@ static int pin_main(int argc, char **argv)
         "Holds the start of later prompts in the pool, and prints the pin's name.",
         settings_flags,
         N_FLAGS,
-        .omitted = ~(PROMPT_FLAGS | PIN_FLAGS)};
+        .omitted = ~(PROMPT_FLAGS | PIN_FLAGS),
+        .reads_text = true};
     CLEANUP(cli_free) struct cli cli;
     int status = cli_parse(&usage, argc, argv, &cli);
     if (status != CLI_CONTINUE)

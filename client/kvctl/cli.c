@@ -8,10 +8,12 @@
 #include "base/alloc.h"
 #include "base/units.h"
 #include "client/kvctl/complete/complete.h"
+#include "client/kvctl/decoder.h"
 
-enum { SOCKET, JSON, HELP, LONG_ONLY = 256, HELP_COLUMN = 30 };
+enum { ENCODING, SOCKET, JSON, HELP, LONG_ONLY = 256, HELP_COLUMN = 30 };
 
 static const struct flag common[] = {
+    [ENCODING] = {"encoding", 0, "NAME", "the character set of stdin and files (UTF-8)"},
     [SOCKET] = {"socket", 0, "PATH", "the daemon's socket"},
     [JSON] = {"json", 0, NULL, "print the result as JSON"},
     [HELP] = {"help", 'h', NULL, "print this"},
@@ -21,7 +23,8 @@ static const struct flag common[] = {
  */
 static const struct abbreviation {
     const char *word, *name;
-} kept[] = {{"c", "continue"}, {"to", "tools"}, {"too", "tools"}, {"tool", "tools"}};
+} kept[] = {
+    {"c", "continue"}, {"e", "explain"}, {"to", "tools"}, {"too", "tools"}, {"tool", "tools"}};
 
 /* The command's own flags, and then the common ones. */
 static const struct flag *flag_at(const struct usage *usage, size_t index)
@@ -35,7 +38,8 @@ static bool is_omitted(const struct usage *usage, size_t index)
 {
     if (index < usage->n_flags)
         return usage->omitted & FLAG(index);
-    return index - usage->n_flags == SOCKET && usage->has_no_socket;
+    index -= usage->n_flags;
+    return index == SOCKET ? usage->has_no_socket : index == ENCODING && !usage->reads_text;
 }
 
 static int value_for_getopt(const struct usage *usage, size_t index)
@@ -118,6 +122,7 @@ static int read_words(int argc, char **argv, struct cli *out)
         out->given[out->n_given++] = (struct given){index, flag->argument ? optarg : ""};
     }
     out->socket = cli_value(out, usage->n_flags + SOCKET);
+    out->encoding = cli_value(out, usage->n_flags + ENCODING);
     out->json = cli_value(out, usage->n_flags + JSON);
     out->operands = argv + optind;
     out->n_operands = argc - optind;
@@ -154,6 +159,13 @@ static void complete_word(int argc, char **argv, struct cli *cli)
     }
 }
 
+/* To iconv, an empty name is the locale's character set, and slashes start options. */
+static bool is_encoding(const char *name)
+{
+    CLEANUP(decoder_close) struct decoder decoder = {0};
+    return isalnum((unsigned char)*name) && decoder_open(name, &decoder);
+}
+
 int cli_parse(const struct usage *usage, int argc, char **argv, struct cli *out)
 {
     *out = (struct cli){.usage = usage};
@@ -172,6 +184,9 @@ int cli_parse(const struct usage *usage, int argc, char **argv, struct cli *out)
     if (usage->max_operands && out->n_operands > usage->max_operands)
         return output_fail(EXIT_USAGE, "'%s' is one argument too many; see kvctl %s --help",
                            out->operands[usage->max_operands], usage->command);
+    if (out->encoding && !is_encoding(out->encoding))
+        return output_fail(EXIT_USAGE, "--encoding: '%s' is not a name that `iconv -l` lists",
+                           out->encoding);
     return CLI_CONTINUE;
 }
 

@@ -19,6 +19,7 @@ struct usage {
     uint64_t omitted; /* a FLAG() for each one in a shared table that this command lacks */
     int max_operands; /* 0 for any number */
     bool has_no_socket;
+    bool reads_text; /* from stdin or files, and so takes --encoding */
 };
 
 #define FLAG(index) (UINT64_C(1) << (index))
@@ -36,7 +37,7 @@ int cli_dispatch(const char *program, const struct command *commands, size_t n_c
 /* What was given. Every command takes --socket and --json. */
 struct cli {
     const struct usage *usage;
-    const char *socket;
+    const char *socket, *encoding; /* or NULL */
     bool json;
     struct given {
         size_t flag; /* its index in the table */

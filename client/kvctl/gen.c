@@ -13,7 +13,8 @@ static const struct usage usage = {
     "Prints one reply. The prompt is the files, stdin and PROMPT, in that order.",
     settings_flags,
     N_FLAGS,
-    .omitted = PIN_FLAGS | MAP_FLAGS};
+    .omitted = PIN_FLAGS | MAP_FLAGS,
+    .reads_text = true};
 
 /* One a line, with the arguments as JSON and not as its text. Those cut short are not to be run. */
 static int print_calls(const kvc_value *result)

@@ -1,68 +1,64 @@
 #include "client/kvctl/input.h"
 
-#include <errno.h>
 #include <string.h>
 
-#include "base/encoding.h"
-#include "base/file.h"
+#include "base/utf8.h"
+#include "client/kvctl/text_stream.h"
 
-/* Room for the longest text as UTF-32. */
-enum { INPUT_MAX = 4 * INPUT_TEXT_MAX };
+/* A saved run of bench may be longer than any prompt. */
+enum { JSON_TEXT_MAX = 256 << 20 };
 
 const char *input_name(const char *path)
 {
     return strcmp(path, "-") == 0 ? "stdin" : path;
 }
 
-void input_warn(const char *name, size_t offset)
+static int read_up_to(const struct cli *cli, const char *path, size_t limit, struct buf *out)
 {
-    output_note("warning: %s is not valid UTF-8 at byte %zu; such bytes are read as Windows-1252",
-                name, offset);
+    CLEANUP(text_stream_close) struct text_stream stream;
+    text_stream_open(cli, path, &stream);
+    buf_add_string(out, "");
+    for (; out->size <= limit && text_stream_fill(&stream); stream.at = stream.text.size)
+        buf_add(out, stream.text.data, stream.text.size);
+    if (out->size > limit)
+        return output_fail(EXIT_FAILURE, "%s is over the limit of %zu bytes", stream.name, limit);
+    return stream.status;
 }
 
-static void convert(const char *name, struct buf *text)
+int input_read(const struct cli *cli, const char *path, struct buf *out)
 {
-    ssize_t offset = encoding_to_utf8(text);
-    if (offset >= 0)
-        input_warn(name, offset);
+    return read_up_to(cli, path, INPUT_TEXT_MAX, out);
 }
 
-int input_read(const char *path, struct buf *out)
+int input_from_argument(const char *name, const char *text, struct buf *out)
 {
-    struct error error;
-    int r = strcmp(path, "-") == 0 ? file_read_fd(STDIN_FILENO, "stdin", INPUT_MAX, out, &error)
-                                   : file_read(path, INPUT_MAX, out, &error);
-    if (r < 0 && r != -EFBIG)
-        return output_fail(EXIT_FAILURE, "%s", error.message);
-    convert(input_name(path), out);
-    if (r < 0 || out->size > INPUT_TEXT_MAX)
-        return output_fail(EXIT_FAILURE, "%s is over the limit of %d bytes", input_name(path),
-                           INPUT_TEXT_MAX);
+    size_t n_valid = utf8_valid_prefix(text, strlen(text));
+    if (text[n_valid])
+        return output_fail(EXIT_USAGE,
+                           "%s is not valid UTF-8 at byte %zu; convert it with iconv, since "
+                           "--encoding is only for stdin and files",
+                           name, n_valid);
+    buf_add_string(out, text);
     return 0;
 }
 
-void input_from_argument(const char *name, const char *text, struct buf *out)
-{
-    buf_add_string(out, text);
-    convert(name, out);
-}
-
-int input_read_json(const char *path, struct buf *text, struct json_object **out)
+int input_read_json(const struct cli *cli, const char *path, struct buf *text,
+                    struct json_object **out)
 {
     struct error error;
-    int status = input_read(path, text);
+    int status = read_up_to(cli, path, JSON_TEXT_MAX, text);
     if (!status && json_parse(buf_string(text), text->size, out, &error) < 0)
         return output_fail(EXIT_FAILURE, "%s: %s", input_name(path), error.message);
     return status;
 }
 
 /* The file's array, or its member `key`. If it is an object with `tools`, those are given too. */
-static int read_array(const char *path, const char *key, struct json_object **out,
-                      struct json_object **tools)
+static int read_array(const struct cli *cli, const char *path, const char *key,
+                      struct json_object **out, struct json_object **tools)
 {
     CLEANUP(buf_free) struct buf text = {0};
     CLEANUP(json_object_putp) struct json_object *json = NULL;
-    int status = input_read_json(path, &text, &json);
+    int status = input_read_json(cli, path, &text, &json);
     if (status)
         return status;
     *out = json_object_get(json_get(json, key) ?: json);
@@ -73,11 +69,11 @@ static int read_array(const char *path, const char *key, struct json_object **ou
     return output_fail(EXIT_FAILURE, "%s does not hold a JSON array of %s", input_name(path), key);
 }
 
-int input_read_chat(const char *messages_path, const char *tools_path,
+int input_read_chat(const struct cli *cli, const char *messages_path, const char *tools_path,
                     struct json_object **messages, struct json_object **tools)
 {
     int status = 0;
     if (messages_path)
-        status = read_array(messages_path, "messages", messages, tools_path ? NULL : tools);
-    return status || !tools_path ? status : read_array(tools_path, "tools", tools, NULL);
+        status = read_array(cli, messages_path, "messages", messages, tools_path ? NULL : tools);
+    return status || !tools_path ? status : read_array(cli, tools_path, "tools", tools, NULL);
 }

@@ -29,7 +29,8 @@ static const struct usage usage = {"perplexity",
                                    "Measures how well a model predicts a text. Lower is better.",
                                    flags,
                                    ARRAY_SIZE(flags),
-                                   .max_operands = 1};
+                                   .max_operands = 1,
+                                   .reads_text = true};
 
 /* Of negative log probabilities. */
 struct sums {
@@ -185,7 +186,7 @@ int perplexity_main(int argc, char **argv)
     CLEANUP(buf_free) struct buf text = {0};
     if ((status = cli_integer(&cli, CONTEXT, CHUNK_MIN, INT32_MAX, &run.chunk_size)) ||
         (status = cli_integer(&cli, CHUNKS, 1, INT32_MAX, &run.n_chunks)) ||
-        (status = input_read(cli.operands[0], &text)) ||
+        (status = input_read(&cli, cli.operands[0], &text)) ||
         (status = connect_daemon(&cli, &run.client)) || (status = tokenize(&run, &text)))
         return status;
     int64_t n_tokens = (int64_t)run.text.n;

@@ -20,10 +20,11 @@ void prompt_add_part(struct buf *prompt, const struct buf *part)
 static int add_file(const struct cli *cli, const char *path, struct buf *prompt, bool *empty)
 {
     CLEANUP(buf_free) struct buf text = {0};
-    int status = input_read(path, &text);
+    int status = input_read(cli, path, &text);
     *empty = text.size == 0;
-    if (!settings_are_raw(cli) && text.size && text.data[text.size - 1] == '\n')
-        buf_truncate(&text, text.size - 1 - (text.size > 1 && text.data[text.size - 2] == '\r'));
+    for (const char *end = settings_are_raw(cli) ? "" : "\n\r"; *end; end++) /* LF, CRLF or CR */
+        if (text.size && text.data[text.size - 1] == *end)
+            buf_truncate(&text, text.size - 1);
     prompt_add_part(prompt, &text);
     return status;
 }
@@ -91,7 +92,8 @@ static int read_text(const struct cli *cli, enum prompt_kind kind, struct buf *p
     CLEANUP(buf_free) struct buf argument = {0};
     for (int i = 0; i < cli->n_operands; i++)
         buf_printf(&words, "%s%s", i ? " " : "", cli->operands[i]);
-    input_from_argument("the prompt", buf_string(&words), &argument);
+    if ((status = input_from_argument("the prompt", buf_string(&words), &argument)))
+        return status;
     prompt_add_part(prompt, &argument);
     if (prompt->size || may_be_empty)
         return 0;
@@ -103,12 +105,13 @@ int prompt_read(const struct cli *cli, enum prompt_kind kind, struct prompt *out
 {
     out->is_raw = settings_are_raw(cli);
     int status;
-    if ((status = input_read_chat(cli_value(cli, FLAG_MESSAGES), cli_value(cli, FLAG_TOOLS),
+    if ((status = input_read_chat(cli, cli_value(cli, FLAG_MESSAGES), cli_value(cli, FLAG_TOOLS),
                                   &out->earlier, &out->tools)) ||
         (status = read_text(cli, kind, &out->text)))
         return status;
-    if (cli_value(cli, FLAG_SYSTEM))
-        input_from_argument("--system", cli_value(cli, FLAG_SYSTEM), &out->system);
+    const char *system = cli_value(cli, FLAG_SYSTEM);
+    if (system && (status = input_from_argument("--system", system, &out->system)))
+        return status;
     if (out->text.size && kind == PROMPT_PREFIX && !out->is_raw)
         buf_add_string(&out->text, SEPARATOR);
     return 0;

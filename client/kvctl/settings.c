@@ -150,15 +150,18 @@ static bool add_member(struct json_object *keys, const char *key, const struct b
 static int add_stop(const struct cli *cli, const char *text, struct json_object *keys)
 {
     CLEANUP(buf_free) struct buf stop = {0};
-    input_from_argument("--stop", text, &stop);
-    return add_member(keys, "stop", &stop) ? 0 : cli_refuse(cli, FLAG_STOP, "it is empty");
+    int status = input_from_argument("--stop", text, &stop);
+    return status || add_member(keys, "stop", &stop) ? status
+                                                     : cli_refuse(cli, FLAG_STOP, "it is empty");
 }
 
 /* A backslash makes a comma or another backslash plain, and is itself plain elsewhere. */
 static int add_choices(const struct cli *cli, const char *text, struct json_object *keys)
 {
     CLEANUP(buf_free) struct buf list = {0};
-    input_from_argument("--choice", text, &list);
+    int status = input_from_argument("--choice", text, &list);
+    if (status)
+        return status;
     const char *at = buf_string(&list);
     do {
         CLEANUP(buf_free) struct buf choice = {0};
@@ -173,19 +176,19 @@ static int add_choices(const struct cli *cli, const char *text, struct json_obje
 }
 
 /* As text, which no limit on a frame's depth applies to. */
-static int add_schema(const char *path, struct json_object *keys)
+static int add_schema(const struct cli *cli, const char *path, struct json_object *keys)
 {
     CLEANUP(buf_free) struct buf text = {0};
     CLEANUP(json_object_putp) struct json_object *checked = NULL;
-    int status = input_read_json(path, &text, &checked);
+    int status = input_read_json(cli, path, &text, &checked);
     json_object_object_add(keys, "schema", json_from_buf(&text));
     return status;
 }
 
-static int add_suffix(const char *path, struct json_object *keys)
+static int add_suffix(const struct cli *cli, const char *path, struct json_object *keys)
 {
     CLEANUP(buf_free) struct buf text = {0};
-    int status = input_read(path, &text);
+    int status = input_read(cli, path, &text);
     json_object_object_add(keys, "suffix", json_from_buf(&text));
     return status;
 }
@@ -235,9 +238,9 @@ int settings_read(const struct cli *cli, struct json_object **out)
             status = add_choices(cli, it->value, keys);
     }
     if (!status && cli_value(cli, FLAG_SCHEMA))
-        status = add_schema(cli_value(cli, FLAG_SCHEMA), keys);
+        status = add_schema(cli, cli_value(cli, FLAG_SCHEMA), keys);
     if (!status && cli_value(cli, FLAG_SUFFIX))
-        status = add_suffix(cli_value(cli, FLAG_SUFFIX), keys);
+        status = add_suffix(cli, cli_value(cli, FLAG_SUFFIX), keys);
     CLEANUP(freep) char *model = connect_model(cli_value(cli, FLAG_MODEL));
     if (model)
         json_object_object_add(keys, "model", json_object_new_string(model));

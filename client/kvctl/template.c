@@ -9,7 +9,8 @@ static const struct usage usage = {
     "Prints the prompt for the conversation of --messages, generation prompt included.",
     settings_flags,
     N_FLAGS,
-    .omitted = ~(FLAG(FLAG_MODEL) | FLAG(FLAG_MESSAGES) | FLAG(FLAG_THINK) | TOOL_FLAGS)};
+    .omitted = ~(FLAG(FLAG_MODEL) | FLAG(FLAG_MESSAGES) | FLAG(FLAG_THINK) | TOOL_FLAGS),
+    .reads_text = true};
 
 int template_main(int argc, char **argv)
 {
@@ -24,7 +25,7 @@ int template_main(int argc, char **argv)
     CLEANUP(json_object_putp) struct json_object *messages = NULL;
     CLEANUP(json_object_putp) struct json_object *tools = NULL;
     if ((status = settings_add(&cli, request)) ||
-        (status = input_read_chat(cli_value(&cli, FLAG_MESSAGES), cli_value(&cli, FLAG_TOOLS),
+        (status = input_read_chat(&cli, cli_value(&cli, FLAG_MESSAGES), cli_value(&cli, FLAG_TOOLS),
                                   &messages, &tools)))
         return status;
     json_add_to_request(request, "messages", messages);

@@ -14,9 +14,12 @@ static const struct flag flags[] = {
     [DECODE] = {"decode", 'd', NULL, "read ids, and print their text"},
 };
 
-static const struct usage usage = {"tokenize", NULL,
+static const struct usage usage = {"tokenize",
+                                   NULL,
                                    "Prints the token ids of stdin, with no template and no BOS.",
-                                   flags, .n_flags = ARRAY_SIZE(flags)};
+                                   flags,
+                                   .n_flags = ARRAY_SIZE(flags),
+                                   .reads_text = true};
 
 struct id_list {
     struct buf text;
@@ -76,7 +79,7 @@ int tokenize_main(int argc, char **argv)
     if (status != CLI_CONTINUE)
         return status;
     CLEANUP(buf_free) struct buf input = {0};
-    if ((status = input_read("-", &input)))
+    if ((status = input_read(&cli, "-", &input)))
         return status;
     return cli_value(&cli, DECODE) ? decode(&cli, &input) : encode(&cli, &input);
 }

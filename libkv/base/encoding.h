@@ -1,4 +1,4 @@
-/* Text as people save it, to the UTF-8 that everything else expects. */
+/* Bytes that should be UTF-8: checking them, or replacing what is invalid. */
 #pragma once
 
 #include <stdbool.h>
@@ -6,12 +6,11 @@
 
 #include "base/buf.h"
 
-/*
- * Drops a byte-order mark, converts UTF-16 and UTF-32 that have one, and reads each byte that is
- * not UTF-8 as Windows-1252, a superset of Latin-1. Returns the input offset of the first unit that
- * it had to guess at or replace, or -1 if there was none.
- */
-ssize_t encoding_to_utf8(struct buf *text);
+/* Returns the offset of the first invalid byte; or drops any byte-order mark, and returns -1. */
+ssize_t encoding_check_utf8(struct buf *text);
+
+/* Puts U+FFFD for what is invalid. It is for text that is only shown, such as a path. */
+void encoding_mend_utf8(struct buf *text);
 
 /*
  * Moves the whole characters of `bytes` to `out`, with U+FFFD for what is invalid. An unfinished

@@ -49,7 +49,10 @@ int file_read_text(const char *path, size_t limit, struct buf *out, struct error
     int r = file_read(path, limit, out, error);
     if (r < 0)
         return r;
-    encoding_to_utf8(out);
+    ssize_t offset = encoding_check_utf8(out);
+    if (offset >= 0)
+        return error_set(error, EINVAL, "%s is not valid UTF-8 at byte %zd; save it as UTF-8", path,
+                         offset);
     return file_refuse_lfs(path, out->data, out->size, error);
 }
 

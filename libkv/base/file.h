@@ -11,7 +11,10 @@
 int file_read_fd(int fd, const char *name, size_t limit, struct buf *out, struct error *error);
 int file_read(const char *path, size_t limit, struct buf *out, struct error *error);
 
-/* Reads a text file into an empty `out` as UTF-8 (encoding.h). Refuses a Git LFS pointer. */
+/*
+ * Reads a UTF-8 file into an empty `out`, without its byte-order mark. Refuses other bytes, with
+ * their offset, and a Git LFS pointer.
+ */
 int file_read_text(const char *path, size_t limit, struct buf *out, struct error *error);
 
 /* Fails, with the cure, if these first bytes of `path` are a Git LFS pointer. */

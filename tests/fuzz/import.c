@@ -72,6 +72,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     CLEANUP(freep) char *path = xasprintf("%s/export.json", fuzz_folder());
     fuzz_write("export.json", (struct part){(const char *)data, size});
-    archive_import(NULL, size % 2 ? "name" : NULL, NULL, path, &(kvc_event *){NULL});
+    archive_import(&(struct cli){0}, size % 2 ? "name" : NULL, NULL, path, &(kvc_event *){NULL});
     return 0;
 }

@@ -88,14 +88,15 @@ static int run(const struct cli *cli, const struct options *options)
 static int show(const struct cli *cli, const struct options *options)
 {
     CLEANUP(forms_free) struct forms forms = {0};
-    return results_load(cli->operands[1], &forms.json) ?: deliver_run(cli, options, &forms);
+    return results_load(cli, cli->operands[1], &forms.json) ?: deliver_run(cli, options, &forms);
 }
 
 static int compare(const struct cli *cli, const struct options *options)
 {
     CLEANUP(json_object_putp) struct json_object *old = NULL;
     CLEANUP(json_object_putp) struct json_object *new = NULL;
-    int status = results_load(cli->operands[1], &old) ?: results_load(cli->operands[2], &new);
+    int status =
+        results_load(cli, cli->operands[1], &old) ?: results_load(cli, cli->operands[2], &new);
     if (status)
         return status;
     CLEANUP(forms_free) struct forms forms = {.json = compare_runs(old, new)};

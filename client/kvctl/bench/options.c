@@ -61,7 +61,8 @@ const struct usage bench_usage = {
     "Measures throughput and latency under load, or shows or compares saved runs.",
     flags,
     ARRAY_SIZE(flags),
-    .max_operands = 3};
+    .max_operands = 3,
+    .reads_text = true};
 
 /* Defaults, as they would be typed. */
 struct preset {

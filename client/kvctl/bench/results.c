@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/units.h"
-#include "client/kvctl/output.h"
+#include "client/kvctl/input.h"
 
 #define FORMAT "kvserved-bench"
 
@@ -70,11 +70,13 @@ static int check(struct json_object *results, struct error *error)
     return 0;
 }
 
-int results_load(const char *path, struct json_object **out)
+int results_load(const struct cli *cli, const char *path, struct json_object **out)
 {
     struct error error;
-    if (json_load(path, out, &error) < 0)
-        return output_fail(EXIT_FAILURE, "%s", error.message);
+    CLEANUP(buf_free) struct buf text = {0};
+    int status = input_read_json(cli, path, &text, out);
+    if (status)
+        return status;
     if (check(*out, &error) < 0)
         return output_fail(EXIT_FAILURE, "%s: %s", path, error.message);
     return 0;

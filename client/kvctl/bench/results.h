@@ -8,6 +8,7 @@
 
 #include "base/json.h"
 #include "client/kvctl/bench/cell.h"
+#include "client/kvctl/cli.h"
 
 #define OUTPUT_RATE "/throughput/output_tokens"
 
@@ -15,7 +16,7 @@
 struct json_object *results_new(void);
 
 /* Checks that every entry names a cell. Returns an exit status. */
-int results_load(const char *path, struct json_object **out);
+int results_load(const struct cli *cli, const char *path, struct json_object **out);
 
 /* Entries are borrowed. The first gives NULL past the end, and the second if it was not measured.
  */

@@ -123,7 +123,7 @@ static void add_processor(struct buf *out)
             buf_add_string(out, name);
     if (file)
         fclose(file);
-    encoding_to_utf8(out);
+    encoding_mend_utf8(out);
 }
 
 /* The socket is local, so this machine is the daemon's. */

@@ -22,7 +22,7 @@
 #define PASTE_START "\033[200~"
 #define PASTE_END L"\033[201~"
 
-enum { HISTORY_ENTRIES = 1000, ENTRY_MAX = 64 << 10 };
+enum { HISTORY_ENTRIES = 1000, ENTRY_MAX = 64 << 10, REPLACEMENT = 0xfffd };
 
 struct editor {
     EditLine *line;
@@ -31,7 +31,9 @@ struct editor {
     const char *prompt;
     sigset_t signals;
     int signal_fd;
-    bool interrupted;
+    char bytes[4]; /* read, and not yet part of a character */
+    size_t n_bytes;
+    bool interrupted, has_invalid;
 };
 
 static struct editor *editor_of(EditLine *line)
@@ -87,20 +89,21 @@ static int read_byte(struct editor *editor, char *byte)
     }
 }
 
-/* A byte that starts no character is dropped. */
+/* Invalid bytes show as U+FFFD, which the user has to delete before the line is taken. */
 static int read_character(EditLine *line, wchar_t *out)
 {
-    char bytes[4];
-    size_t size = 0;
+    struct editor *editor = editor_of(line);
     int32_t code = UTF8_INCOMPLETE;
-    while (code < 0) {
-        int r = read_byte(editor_of(line), &bytes[size++]);
+    size_t size = editor->n_bytes ? utf8_decode(editor->bytes, editor->n_bytes, &code) : 0;
+    while (code == UTF8_INCOMPLETE) {
+        int r = read_byte(editor, &editor->bytes[editor->n_bytes]);
         if (r <= 0)
             return r;
-        for (size_t n; size && (n = utf8_decode(bytes, size, &code), code == UTF8_INVALID);)
-            memmove(bytes, bytes + n, size -= n);
+        size = utf8_decode(editor->bytes, ++editor->n_bytes, &code);
     }
-    *out = code;
+    memmove(editor->bytes, editor->bytes + size, editor->n_bytes -= size);
+    editor->has_invalid |= code < 0;
+    *out = code < 0 ? REPLACEMENT : code;
     return 1;
 }
 
@@ -190,7 +193,7 @@ enum editor_result editor_read(struct editor *editor, const char *prompt, struct
     sigset_t before;
     sigprocmask(SIG_BLOCK, &editor->signals, &before);
     editor->prompt = prompt;
-    editor->interrupted = false;
+    editor->interrupted = editor->has_invalid = false;
     take_terminal(editor, true);
     int n;
     const wchar_t *text = el_wgets(editor->line, &n);
@@ -199,7 +202,13 @@ enum editor_result editor_read(struct editor *editor, const char *prompt, struct
 
     if (!text || n <= 0 || editor->interrupted) {
         fputs(output_can_draw() ? "\n\033[J" : "\n", stderr); /* Rows of it may lie below. */
+        editor->n_bytes = 0;
         return editor->interrupted ? EDITOR_INTERRUPT : EDITOR_END;
+    }
+    if (editor->has_invalid && wmemchr(text, REPLACEMENT, n)) {
+        output_note("that is not valid UTF-8, and was not sent; set the terminal to UTF-8, or give "
+                    "the text with /file and --encoding");
+        return EDITOR_INTERRUPT;
     }
     for (int i = 0; i < n - (text[n - 1] == '\n'); i++) {
         char bytes[4];

@@ -4,10 +4,10 @@
 
 #define QUOTES "\"\"\""
 
-int lines_open(struct lines *out)
+int lines_open(const struct cli *cli, struct lines *out)
 {
     if (!isatty(STDIN_FILENO) || !isatty(STDERR_FILENO))
-        return text_stream_open("-", &out->stream);
+        return text_stream_open(cli, "-", &out->stream);
     out->editor = editor_new();
     return out->editor ? 0 : output_fail(EXIT_FAILURE, "cannot set up the terminal");
 }

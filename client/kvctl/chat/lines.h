@@ -10,7 +10,7 @@ struct lines {
 };
 
 /* Returns an exit status. */
-int lines_open(struct lines *out);
+int lines_open(const struct cli *cli, struct lines *out);
 void lines_close(struct lines *lines);
 
 /*

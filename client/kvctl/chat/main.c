@@ -15,14 +15,17 @@ static const struct usage usage = {
     settings_flags,
     N_FLAGS,
     .omitted = GEN_FLAGS | PIN_FLAGS | MAP_FLAGS | TOOL_FLAGS | FLAG(FLAG_MESSAGES) |
-               FLAG(FLAG_RAW) | FLAG(FLAG_NO_STDIN)};
+               FLAG(FLAG_RAW) | FLAG(FLAG_NO_STDIN),
+    .reads_text = true};
 
 /* A mistake in a flag is reported now, and not after the user has typed a message. */
 static int read_flags(struct chat *chat)
 {
     if (cli_value(&chat->cli, FLAG_SYSTEM)) {
         struct buf system = {0};
-        input_from_argument("--system", cli_value(&chat->cli, FLAG_SYSTEM), &system);
+        int status = input_from_argument("--system", cli_value(&chat->cli, FLAG_SYSTEM), &system);
+        if (status)
+            return status;
         chat->system = system.data;
     }
     return settings_read(&chat->cli, &chat->settings) ?: prompt_add_files(&chat->cli, &chat->files);
@@ -56,7 +59,7 @@ static int converse(struct chat *chat)
 {
     CLEANUP(lines_close) struct lines lines = {0};
     CLEANUP(buf_free) struct buf entry = {0};
-    int status = lines_open(&lines);
+    int status = lines_open(&chat->cli, &lines);
     if (lines.editor) {
         chat->interrupts = catch_interrupts();
         output_aside("/help lists the commands, and Ctrl-D leaves");

@@ -53,6 +53,33 @@ static void offer_choices(struct completion *completion, const char *spelling)
             offer(choice, "", completion);
 }
 
+/* The usual ones of the thousand that iconv knows. */
+static void offer_encodings(struct completion *completion)
+{
+    static const char *const encodings[][2] = {
+        {"UTF-8", "the default"},
+        {"UTF-16LE", "without a byte-order mark"},
+        {"UTF-16BE", "without a byte-order mark"},
+        {"CP1250", "Windows, Central European"},
+        {"CP1251", "Windows, Cyrillic"},
+        {"CP1252", "Windows, Western European"},
+        {"CP1253", "Windows, Greek"},
+        {"CP1254", "Windows, Turkish"},
+        {"CP1255", "Windows, Hebrew"},
+        {"CP1256", "Windows, Arabic"},
+        {"CP932", "Windows, Japanese (Shift-JIS)"},
+        {"CP949", "Windows, Korean"},
+        {"GB18030", "Simplified Chinese"},
+        {"BIG5", "Traditional Chinese"},
+        {"EUC-JP", "Japanese"},
+        {"ISO-8859-1", "Latin-1"},
+        {"KOI8-R", "Russian"},
+        {"MACINTOSH", "Mac OS Roman"},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(encodings); i++)
+        offer(encodings[i][0], encodings[i][1], completion);
+}
+
 /* `owner` is the flag or the command that has this value. */
 static void offer_values(struct completion *completion, const char *owner, const char *spelling)
 {
@@ -61,6 +88,8 @@ static void offer_values(struct completion *completion, const char *owner, const
         completion->takes_file |= strcmp(spelling, files[i]) == 0;
     if (strcmp(spelling, "REF") == 0)
         names_of_models(completion->cli, offer, completion);
+    else if (strcmp(owner, "encoding") == 0)
+        offer_encodings(completion);
     else if (strcmp(spelling, "NAME") == 0 && starts_with(owner, "session"))
         names_of_sessions(completion->cli, offer, completion);
     else if (strcmp(spelling, "NAME") == 0 && starts_with(owner, "cache"))

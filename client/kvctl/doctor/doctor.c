@@ -37,7 +37,7 @@ static void add_text(struct doctor *doctor, const char *key, const char *format,
     vsnprintf(line, sizeof line, format, arguments);
     CLEANUP(buf_free) struct buf text = {0};
     buf_add_string(&text, line);
-    encoding_to_utf8(&text);
+    encoding_mend_utf8(&text);
     size_t last = json_length(doctor->findings) - 1;
     json_object_object_add(json_object_array_get_idx(doctor->findings, last), key,
                            json_object_new_string(buf_string(&text)));

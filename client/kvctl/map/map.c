@@ -23,7 +23,8 @@ static const struct usage usage = {
     settings_flags,
     N_FLAGS,
     .omitted = GEN_FLAGS | PIN_FLAGS | TOOL_FLAGS | FLAG(FLAG_SESSION) | FLAG(FLAG_CONTINUE) |
-               FLAG(FLAG_NO_STDIN)};
+               FLAG(FLAG_NO_STDIN),
+    .reads_text = true};
 
 struct map {
     struct questions *questions;

@@ -20,9 +20,11 @@ int questions_open(const struct cli *cli, struct questions *out)
         json_object_object_add(out->keys, "priority", json_object_new_string("batch"));
     out->timeout_ms = json_object_get_int64(json_get(out->keys, "timeout_ms"));
     json_object_object_del(out->keys, "timeout_ms");
-    out->terminator = cli_value(cli, FLAG_NULL) ? '\0' : '\n';
+    out->end_with_nul = cli_value(cli, FLAG_NULL);
     out->are_json = cli_value(cli, FLAG_JSONL);
-    return text_stream_open("-", &out->input);
+    status = text_stream_open(cli, "-", &out->input);
+    out->input.skips_invalid = true;
+    return status;
 }
 
 void questions_close(struct questions *questions)
@@ -130,20 +132,20 @@ static struct line *finish_line(struct questions *questions)
     struct buf *text = &line->text;
     *text = questions->partial;
     questions->partial = (struct buf){0};
-    if (questions->terminator && text->size && text->data[text->size - 1] == '\r')
-        buf_truncate(text, text->size - 1);
     line->held_bytes = text->size;
     line->keys = json_object_get(questions->keys);
 
     struct error error;
-    if (questions->is_too_long) {
+    if (questions->input.has_skipped) {
+        line_fail(line, "bad_request", questions->input.invalid.message);
+    } else if (questions->is_too_long) {
         error_format(&error, "it is over the limit of %d bytes", INPUT_TEXT_MAX);
         line_fail(line, "too_long", error.message);
     } else if (questions->are_json && !is_blank(text) &&
                read_record(&questions->instruction, line, &error) < 0) {
         line_fail(line, "bad_request", error.message);
     }
-    questions->is_too_long = false;
+    questions->is_too_long = questions->input.has_skipped = false;
     line->is_over |= is_blank(text) && !line->messages;
     return line;
 }
@@ -152,19 +154,15 @@ struct line *questions_next(struct questions *questions)
 {
     struct text_stream *input = &questions->input;
     while (text_stream_has_text(input)) {
-        const char *start = input->text.data + input->at;
-        const char *end = memchr(start, questions->terminator, input->text.size - input->at);
-        size_t size = end ? (size_t)(end - start) : input->text.size - input->at;
-        input->at += size + (end != NULL);
-        questions->is_too_long |= questions->partial.size + size > INPUT_TEXT_MAX;
+        bool has_ended = text_stream_take(input, questions->end_with_nul, &questions->partial);
+        questions->is_too_long |= questions->partial.size > INPUT_TEXT_MAX;
         if (questions->is_too_long)
             buf_free(&questions->partial);
-        else
-            buf_add(&questions->partial, start, size);
-        if (end)
+        if (has_ended)
             return finish_line(questions);
     }
-    if (input->at_end && !input->status && (questions->partial.size || questions->is_too_long))
+    bool has_begun = questions->partial.size || questions->is_too_long || input->has_skipped;
+    if (input->at_end && !input->status && has_begun)
         return finish_line(questions);
     questions->are_over = input->at_end;
     return NULL;

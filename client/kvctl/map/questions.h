@@ -9,8 +9,7 @@ struct questions {
     struct prompt instruction;
     struct json_object *keys;
     int64_t timeout_ms; /* which is not among the keys; 0 for none */
-    char terminator;
-    bool are_json;
+    bool end_with_nul, are_json;
 
     struct text_stream input; /* The caller reads it when it is ready. */
     struct buf partial;       /* the line so far, unless that */

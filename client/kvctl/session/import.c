@@ -198,7 +198,7 @@ int archive_import(const struct cli *cli, const char *name, const char *model, c
                    kvc_event **done)
 {
     CLEANUP(import_free) struct import import = {.keys = json_object_new_object()};
-    reader_open(path, &import.reader);
+    reader_open(cli, path, &import.reader);
     read_start(&import);
     int status = check_keys(&import);
     if (status)

@@ -13,10 +13,10 @@ static void fail(struct reader *reader, const char *cause)
                         reader->stream.name, reader->line, reader->column, cause);
 }
 
-void reader_open(const char *path, struct reader *out)
+void reader_open(const struct cli *cli, const char *path, struct reader *out)
 {
     out->line = out->column = 1;
-    text_stream_open(path, &out->stream);
+    text_stream_open(cli, path, &out->stream);
 }
 
 static void advance(struct reader *reader, size_t size)

@@ -13,7 +13,7 @@ struct reader {
 };
 
 /* A path of "-" is stdin. The caller closes the stream. */
-void reader_open(const char *path, struct reader *out);
+void reader_open(const struct cli *cli, const char *path, struct reader *out);
 
 /* Skips white space, and gives the next byte or EOF. */
 int reader_peek(struct reader *reader);

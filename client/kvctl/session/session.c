@@ -240,13 +240,19 @@ static int import(struct call *call)
     return status ?: print_summary(call);
 }
 
-#define COMMAND(word, action, operands, max, taken, summary)                             \
-    static int word##_main(int argc, char **argv)                                        \
-    {                                                                                    \
-        static const struct usage usage = {                                              \
-            "session " #word,     operands, summary, flags, N_FLAGS, ~(uint64_t)(taken), \
-            .max_operands = (max)};                                                      \
-        return run(&usage, action, argc, argv);                                          \
+/* Only import takes a model, and only import reads text. */
+#define COMMAND(word, action, operands, max, taken, summary)                   \
+    static int word##_main(int argc, char **argv)                              \
+    {                                                                          \
+        static const struct usage usage = {"session " #word,                   \
+                                           operands,                           \
+                                           summary,                            \
+                                           flags,                              \
+                                           N_FLAGS,                            \
+                                           ~(uint64_t)(taken),                 \
+                                           .max_operands = (max),              \
+                                           .reads_text = (taken)&FLAG(MODEL)}; \
+        return run(&usage, action, argc, argv);                                \
     }
 
 COMMAND(list, list, NULL, 0, 0, "Lists the sessions, most recently used first.")
