@@ -106,6 +106,7 @@ void generate_submit(struct request *request, struct job_spec spec, request_step
     spec.max_tokens = (int)params_natural(params, PARAM_MAX_TOKENS, 0);
     spec.ignore_eos = params_flag(params, PARAM_IGNORE_EOS, false);
     spec.use_cache = params_flag(params, PARAM_CACHE, true);
+    spec.in_memory = params_in_memory(params);
     spec.explain = params_flag(params, PARAM_EXPLAIN, false);
     request_submit(request, &spec, next);
 }

@@ -14,6 +14,12 @@ static const int worths[] = {[PRIORITY_INTERACTIVE] = WORTH_INTERACTIVE,
                              [PRIORITY_NORMAL] = WORTH_NORMAL,
                              [PRIORITY_BATCH] = WORTH_BATCH};
 
+static struct page_use use_now(const struct job_spec *spec)
+{
+    return (struct page_use){spec->owner, spec->is_cache_key,
+                             spec->in_memory ? 0 : clock_unix_ms()};
+}
+
 struct job *job_new(const struct job_spec *spec)
 {
     struct runner *runner = spec->runner;
@@ -24,6 +30,7 @@ struct job *job_new(const struct job_spec *spec)
         .rank = spec->arrival_ns + handicap_s[spec->priority] * NS_PER_S,
         .account = spec->account,
         .chain = {runner->root, spec->account->id, spec->n_public},
+        .use = use_now(spec),
         .shared = spec->use_cache,
         .worth = worths[spec->priority],
         .seals = spec->owner != 0,
@@ -80,12 +87,14 @@ static void keep_pages(struct job *job, struct job_result *result)
 {
     struct runner *runner = job->spec.runner;
     sequence_seal(&job->seq, runner->cache, runner->scheduler.hash, &result->keys);
-    if (!finish_is_complete(result->finish))
+    if (!finish_is_complete(result->finish) || job->spec.in_memory)
         return;
     for (size_t i = 0; i < result->keys.n; i++) {
         int32_t page = cache_find(runner->cache, &result->keys.items[i]);
-        if (page != CACHE_MISS)
+        if (page != CACHE_MISS) {
+            cache_note_use(runner->cache, page, &job->seq.use);
             cache_hold(runner->cache, page, true);
+        }
     }
     if (!job->spec.pin)
         return;
@@ -114,6 +123,7 @@ static void conclude(struct job *job, enum finish finish, struct engine_event *o
         result->explanation = xmemdup(&explanation, sizeof explanation);
     }
     history_add(history, &job->seq, job->spec.owner);
+    job->seq.use = use_now(&job->spec);
     if (job->spec.owner && job->spec.use_cache)
         keep_pages(job, result);
     job_free(job);

@@ -78,6 +78,7 @@ static int32_t allocate(const struct sequence *seq, struct cache *cache, int ind
 {
     int32_t page = cache_allocate(cache, seq->holding);
     cache_page(cache, page)->secret = !seq->shared;
+    cache_note_use(cache, page, &seq->use);
     /* A partial page is saved whole, and the rest of it should not be another request's. */
     if (seq->seals && (index + 1) * PAGE_TOKENS >= seq->n_prompt)
         cache_blank(cache, page);
@@ -97,9 +98,12 @@ static void fill_in_part(struct sequence *seq, struct cache *cache, struct hash 
 static void take_prefix(struct sequence *seq, struct cache *cache, struct hash *hash)
 {
     int n = find_hits(seq, cache, hash), n_found = 0;
-    for (int i = 0; i < n; i++)
-        if (seq->pages[i] != CACHE_MISS)
+    for (int i = 0; i < n; i++) {
+        if (seq->pages[i] != CACHE_MISS) {
             cache_retain(cache, seq->pages[i]);
+            cache_note_use(cache, seq->pages[i], &seq->use);
+        }
+    }
     for (int i = 0; i < n; i++) {
         bool found = seq->pages[i] != CACHE_MISS;
         if (!found) {
@@ -182,8 +186,10 @@ void sequence_seal(struct sequence *seq, struct cache *cache, struct hash *hash,
 static void let_go(struct sequence *seq, struct cache *cache, int worth)
 {
     /* Tail first, so that eviction shortens a prefix and does not cut off its start. */
-    while (seq->n_pages > 0)
-        cache_release(cache, seq->pages[--seq->n_pages], worth);
+    while (seq->n_pages > 0) {
+        cache_note_use(cache, seq->pages[--seq->n_pages], &seq->use);
+        cache_release(cache, seq->pages[seq->n_pages], worth);
+    }
     seq->n_computed = 0;
 }
 

@@ -19,9 +19,10 @@ struct sequence {
     int64_t rank; /* Lower goes first. */
     struct account *account;
     struct chain chain;
-    int worth;   /* of its pages, */
-    bool shared; /* if they are worth keeping at all when it ends. */
-    bool seals;  /* It may end with sequence_seal. */
+    struct page_use use; /* Its pages get this as it takes them, and as it lets them go. */
+    int worth;           /* of its pages, */
+    bool shared;         /* if they are worth keeping at all when it ends. */
+    bool seals;          /* It may end with sequence_seal. */
     bool scores; /* It wants no reply, but the logprob of each of its tokens after the first. */
     struct sampling sampling;
     const uint32_t *mask; /* for its next token, or NULL. The owner keeps it up to date, */
