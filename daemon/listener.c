@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/stat.h>
+#include <sys/inotify.h>
 #include <systemd/sd-daemon.h>
 
 #include "base/alloc.h"
@@ -90,6 +90,42 @@ static int inherit(struct listener *listener, struct event_base *base, int n, st
     return 0;
 }
 
+/* A bound socket keeps its inode in use, so no successor's socket can have the same number. */
+static bool still_owns_path(const struct listener *listener)
+{
+    struct stat now;
+    return lstat(listener->path, &now) == 0 && now.st_dev == listener->own_file.st_dev &&
+           now.st_ino == listener->own_file.st_ino;
+}
+
+static void on_change(int fd, short what, void *context)
+{
+    struct listener *listener = context;
+    char events[4096];
+    while (read(fd, events, sizeof events) > 0)
+        continue;
+    if (!still_owns_path(listener))
+        listener->lost(listener->context);
+}
+
+/* Where inotify has no room for another watcher, the daemon leaves only when it is idle. */
+static void watch_path(struct listener *listener, struct event_base *base)
+{
+    int fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
+    if (fd < 0)
+        return;
+    CLEANUP(freep) char *path = xstrdup(listener->path);
+    inotify_add_watch(fd, path, IN_ATTRIB | IN_MOVE_SELF); /* Unlinking changes an attribute. */
+    for (char *slash; (slash = strrchr(path, '/'));) {
+        *slash = '\0';
+        inotify_add_watch(fd, path, IN_MOVE_SELF);
+    }
+    if ((listener->changes = event_new(base, fd, EV_READ | EV_PERSIST, on_change, listener)))
+        event_add(listener->changes, NULL);
+    else
+        close(fd);
+}
+
 static int listen_at(struct listener *listener, struct event_base *base, const char *path,
                      mode_t mode, struct error *error)
 {
@@ -108,10 +144,11 @@ static int listen_at(struct listener *listener, struct event_base *base, const c
     CLEANUP(closep) int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || fchmod(fd, mode) < 0 ||
         bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || chmod(path, mode) < 0 ||
-        listen(fd, SOMAXCONN) < 0)
+        lstat(path, &listener->own_file) < 0 || listen(fd, SOMAXCONN) < 0)
         return error_errno(error, "cannot listen on %s", path);
     listener->is_own = true;
     listener->lock_fd = lock_fd;
+    watch_path(listener, base);
     r = watch(listener, base, fd, error);
     fd = lock_fd = -1;
     return r;
@@ -129,19 +166,25 @@ int listener_open(struct listener *listener, struct event_base *base, const char
     return n > 0 ? inherit(listener, base, n, error) : listen_at(listener, base, path, mode, error);
 }
 
+static void close_event(struct event *event)
+{
+    int fd = event_get_fd(event);
+    event_free(event);
+    close(fd);
+}
+
 void listener_close(struct listener *listener)
 {
     /* In this order, a client that is turned away always finds the lock free. */
     if (listener->is_own) {
-        unlink(listener->path);
+        if (still_owns_path(listener))
+            unlink(listener->path);
         close(listener->lock_fd);
     }
-    while (listener->n_sockets > 0) {
-        struct event *event = listener->sockets[--listener->n_sockets];
-        int fd = event_get_fd(event);
-        event_free(event);
-        close(fd);
-    }
+    while (listener->n_sockets > 0)
+        close_event(listener->sockets[--listener->n_sockets]);
+    if (listener->changes)
+        close_event(listener->changes);
     if (listener->retry)
         event_free(listener->retry);
     free(listener->sockets);

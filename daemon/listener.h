@@ -8,6 +8,7 @@
 
 #include <event2/event.h>
 #include <stdbool.h>
+#include <sys/stat.h>
 
 #include "wire/address.h"
 
@@ -18,12 +19,15 @@ struct listener {
     int n_sockets;
     bool is_own;
     int lock_fd;
+    struct stat own_file;  /* of its own socket, as it was bound */
+    struct event *changes; /* from inotify, on that file and the folders above it */
 
     void (*accepted)(void *context, int fd);
+    void (*lost)(void *context); /* `path` no longer leads to its own socket. */
     void *context;
 };
 
-/* `accepted` and `context` must be set. For a NULL path, its own is the user's own socket. */
+/* The callbacks and `context` must be set. For a NULL path, its own is the user's own socket. */
 int listener_open(struct listener *listener, struct event_base *base, const char *path, mode_t mode,
                   struct error *error);
 

@@ -110,6 +110,11 @@ static void on_accepted(void *context, int fd)
     connection_open(context, fd);
 }
 
+static void on_socket_lost(void *context)
+{
+    server_drain(context, "its socket has been removed or replaced");
+}
+
 static void on_tasks(int fd, short what, void *context)
 {
     struct server *server = context;
@@ -302,7 +307,7 @@ int server_run(const struct options *options, const struct compute *compute, int
         .start_ns = clock_ns(),
         .settings = options,
         .review_ns = INT64_MAX,
-        .listener = {.accepted = on_accepted, .context = &server},
+        .listener = {.accepted = on_accepted, .lost = on_socket_lost, .context = &server},
         .reload = {.argc = argc, .argv = argv},
         .finished_tasks = MAILBOX_CLOSED(server.finished_tasks),
         .engine_events = MAILBOX_CLOSED(server.engine_events),

@@ -1,6 +1,7 @@
 """Many requests at once: joining, queueing, leaving, stalling; and the daemon's own life."""
 
 import os
+import shutil
 import signal
 import socket
 import stat
@@ -10,6 +11,7 @@ import time
 import pytest
 
 from support import tiny
+from support.daemon import Client
 from support.paths import BUILD
 from support.status import is_idle, status_when
 
@@ -266,3 +268,37 @@ def test_a_socket_in_use_is_left_alone_and_a_stale_one_is_replaced(serve, tmp_pa
         other.bind(str(tmp_path / "other"))
         other.listen()
         assert "another program" in second(tmp_path / "other").stderr
+
+
+def test_a_daemon_that_exits_leaves_its_successors_socket(serve, tmp_path):
+    """As after a logout, which removes the runtime folder, and a login."""
+    path = tmp_path / "runtime" / "socket"
+    path.parent.mkdir()
+    first = serve("--socket", path)
+    first.process.send_signal(signal.SIGSTOP)
+    shutil.rmtree(path.parent)
+    path.parent.mkdir()
+    second = serve("--socket", path)
+    first.process.terminate()
+    first.process.send_signal(signal.SIGCONT)
+    first.process.wait()
+    try:
+        assert Client(path).call("status")["pid"] == second.process.pid
+    finally:
+        second.process.terminate()
+
+
+@pytest.mark.parametrize(
+    "remove",
+    [os.unlink, lambda path: shutil.rmtree(path.parent), lambda p: p.parent.rename(f"{p.parent}~")],
+    ids=["socket", "folder", "moved"],
+)
+def test_a_daemon_whose_socket_is_gone_leaves(serve, tmp_path, remove):
+    path = tmp_path / "runtime" / "socket"
+    path.parent.mkdir()
+    daemon = serve("--socket", path)
+    path.touch()  # which is no reason to leave
+    assert not Client(path).call("status")["stopping"]
+    remove(path)
+    assert daemon.process.wait(60) == 0
+    assert "its socket has been removed" in daemon.log()
