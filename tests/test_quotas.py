@@ -9,6 +9,7 @@ import pytest
 
 from support import tiny
 from support.daemon import User
+from support.holds import engine_held
 from support.sessions import flood, import_, names, ok, settle, turn, user
 from support.status import status_when, tenant_in
 from support.tenants import (
@@ -236,20 +237,18 @@ def test_backlogged_tenants_compute_in_proportion_to_their_weights(
 ):
     config.write_text(f"[user {ALICE.uid}]\nweight = {weight}\n")
     daemon = share("--config", config, "--max-seqs", 8, "--step-tokens", 64)
-    alice, bob, root = connect(daemon, ALICE, BOB, ROOT)
-    for _ in range(600):
-        for client in (alice, bob):
-            client.send(
-                "generate", tokens=[1] * n_in, max_tokens=n_out, ignore_eos=True, cache=False
-            )
-
-    def computed(status):
-        discard(alice, bob)
-        tenants = [tenant_in(status, user) for user in (ALICE, BOB)]
-        assert all(tenant["requests"] for tenant in tenants)
-        return [tenant["prompt_tokens"] + tenant["output_tokens"] for tenant in tenants]
-
-    first = computed(ok(root, "status"))
-    enough = sum(first) + 200 * (n_in + n_out)
-    last = computed(status_when(root, lambda status: sum(computed(status)) > enough))
-    assert (last[0] - first[0]) / (last[1] - first[1]) == pytest.approx(weight, rel=0.15)
+    ask = {"max_tokens": n_out, "ignore_eos": True, "cache": False, "explain": True}
+    # Ten replies fit a connection's buffer, so none is paused however late they are read.
+    clients = [(who, client) for who in (ALICE, BOB) for client in connect(daemon, *[who] * 15)]
+    ok(clients[0][1], "status")  # which waits for the model
+    with engine_held(daemon):  # so that both backlogs are whole before the first step
+        sent = [
+            (who, client, client.send("generate", tokens=[1] * n_in, **ask))
+            for who, client in clients
+            for _ in range(10)
+        ]
+        for _, client in clients:
+            ok(client, "tokenize", text="x")  # which is prepared after them
+    order = sorted((client.wait(number)["explain"]["steps"], who) for who, client, number in sent)
+    first = [who for _, who in order[:160]]
+    assert first.count(ALICE) / first.count(BOB) == pytest.approx(weight, rel=0.15)
