@@ -41,6 +41,7 @@ kvserved_SOURCES = $(OPTIONS_FILES) \
 	daemon/session/turn.c \
 	daemon/session/visit.c daemon/session/visit.h \
 	daemon/status.c daemon/status.h \
+	daemon/swap.c daemon/swap.h \
 	daemon/tenant.c daemon/tenant.h \
 	daemon/text.c daemon/text.h
 kvserved_LDADD = libkv/libwire.la $(ENGINE_LIBS) $(EVENT_LIBS) $(INIH_LIBS) $(MSGPACK_LIBS) \

@@ -32,7 +32,7 @@ static int choose_sizes(const struct options *options, struct compute *compute, 
     int r;
     if ((r = units_parse_size(options->kv_memory ?: pool, on_card ?: machine_memory(),
                               &config->kv_bytes, error)) < 0 ||
-        (r = units_parse_size(options->kv_ram ?: ram, machine_memory(), &compute->ram_bytes,
+        (r = units_parse_size(options->kv_ram ?: ram, machine_memory(), &config->ram_bytes,
                               error)) < 0)
         return r;
     r = units_parse_size(options->kv_pin, config->kv_bytes, &config->pin_bytes, error);

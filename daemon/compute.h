@@ -5,7 +5,6 @@
 
 struct compute {
     struct runner_config runner;
-    uint64_t ram_bytes;         /* for the tier under the pool */
     struct backend_device card; /* zeroed, if there is none */
 };
 

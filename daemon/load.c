@@ -13,12 +13,12 @@
 static bool is_loaded_from(const struct served_model *served, const char *path)
 {
     return model_is_at(served->model, path) &&
-           (served->configured || served->model->stamp == model_stamp(path));
+           (served->is_frozen || served->model->stamp == model_stamp(path));
 }
 
 bool models_is_stale(const struct served_model *served, const char *name)
 {
-    if (served->configured)
+    if (served->is_frozen)
         return false;
     CLEANUP(freep) char *path = NULL;
     struct error ignored;
@@ -40,22 +40,25 @@ static int load_text(struct load *load)
     }
     if (load->served)
         return 0;
-    if (n_loaded == ENGINE_RUNNERS_MAX)
-        return error_set(&load->error, ENOSPC,
-                         "%d models are loaded already; `kvctl stop` unloads them",
-                         ENGINE_RUNNERS_MAX);
+    if (n_loaded > MODELS_KEPT_MAX) /* So each of them has requests. */
+        return error_set(&load->error, EBUSY, "%d other models are in use; try again later",
+                         n_loaded);
 
     struct model *model;
     r = model_load(path, load->server->options->chat_template, &model, &load->error);
     malloc_trim(0); /* Parsing the tokenizer took much more than it keeps. */
     if (r < 0)
         return r;
+    if (model->stamp != model_stamp(path)) {
+        model_free(model);
+        return runner_refuse_change(path, &load->error);
+    }
     load->served = xmalloc(sizeof *load->served);
-    *load->served = (struct served_model){
-        .name = xstrdup(load->name), .model = model, .configured = load->configured};
+    *load->served = (struct served_model){.name = xstrdup(load->name), .model = model};
     list_init(&load->served->link);
     list_init(&load->served->published);
     list_init(&load->served->waits);
+    list_init(&load->served->room_waits);
     /* The name goes into replies, and a path from the command line may hold any bytes. */
     for (char *at = load->served->name; *(at += utf8_valid_prefix(at, strlen(at)));)
         *at = '?';
@@ -70,9 +73,10 @@ static int load_weights(struct load *load)
                         engine_commons(server->engine), load->limits, &load->runner, &load->error);
     if (r < 0)
         return r;
+    load->weights_ns = clock_ns() - start;
     const struct runner_info *info = &load->runner->info;
     log_line("loaded %s in %.2f s: %s of packed weights, a context of %d, %d KV pages", load->name,
-             (double)(clock_ns() - start) / NS_PER_S, units_size(info->weight_bytes).text,
+             (double)load->weights_ns / NS_PER_S, units_size(info->weight_bytes).text,
              info->context, info->n_pages);
     if (info->context < server->options->context)
         log_line("--context %d is more than %s", server->options->context,
@@ -81,9 +85,22 @@ static int load_weights(struct load *load)
     return 0;
 }
 
+static int wake(struct load *load)
+{
+    int64_t start = clock_ns();
+    int r = runner_reopen(load->served->runner, &load->server->compute->runner, load->limits,
+                          &load->backend, &load->error);
+    load->weights_ns = clock_ns() - start;
+    return r;
+}
+
 void load_run(struct task *task)
 {
     struct load *load = CONTAINER_OF(task, struct load, task);
+    if (load->wakes) {
+        load->result = wake(load);
+        return;
+    }
     load->result = load_text(load);
     if (load->result >= 0 && load->need == NEED_WEIGHTS && !load->served->runner)
         load->result = load_weights(load);

@@ -10,14 +10,16 @@ struct load {
     const struct list *loaded; /* the models there are, which do not change while it runs */
     char *name;
     enum model_need need;
-    bool configured, at_start;
+    bool at_start;
+    bool wakes; /* `served` is given, and its runner is asleep. */
     struct runner_limits limits;
-    int64_t blocked_ns; /* since when it has lacked room; or 0 */
     struct list waits;
 
     /* The loading thread's results. */
     struct served_model *served; /* in the list already, or else new */
     struct runner *runner;       /* new */
+    struct backend *backend;     /* for a runner that wakes */
+    int64_t weights_ns;          /* how long either took */
     int result;
     struct error error;
 };

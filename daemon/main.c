@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 
+#include "base/machine.h"
 #include "daemon/config/check.h"
 #include "daemon/log.h"
 #include "daemon/server.h"
@@ -33,6 +34,8 @@ int main(int argc, char **argv)
     }
     /* Fixed, so that the memory of one large request goes back to the system after it. */
     mallopt(M_MMAP_THRESHOLD, 1 << 20);
+    if (machine_address_room() < UINT64_MAX) /* Each further arena would reserve 64 MiB of it. */
+        mallopt(M_ARENA_MAX, 1);
 
     struct compute compute;
     if (compute_choose(options, &compute, &error) < 0 ||

@@ -1,6 +1,7 @@
 /*
  * Loads run one at a time. The loading thread reads the list of models, which is safe because that
- * changes only while no load runs. A load that waits for room is first in line, but not running.
+ * changes only while no load runs. When a load finds no room for the weights, its requests wait
+ * with the model, and swap.h says when to try again and which model to unload first.
  */
 #include "daemon/models.h"
 
@@ -13,11 +14,12 @@
 #include "daemon/load.h"
 #include "daemon/log.h"
 #include "daemon/session/classes.h"
+#include "daemon/swap.h"
 
 enum { ALIASES_MAX = 1024 };
 
-/* How long a model waits for the requests of another to end; and for those that are stalled. */
-enum { ROOM_PATIENCE_S = 60, STALLED_PATIENCE_S = 5 };
+/* While a model waits for room, the others' turns are looked at this often. */
+enum { SWAP_POLL_MS = 20 };
 
 /* A name that is known to lead to a model, so that it needs no look at the disk. */
 struct alias {
@@ -30,6 +32,9 @@ struct models {
     struct list served, loads; /* The first load is running. */
     struct list startup_waits;
     int n_starting, n_closing;
+    uint64_t n_closed;
+    struct served_model *incoming; /* for which a model has been unloaded; or NULL */
+    int64_t reviewed_ns;
     bool is_loading;
     struct alias aliases[ALIASES_MAX];
     int n_aliases;
@@ -45,9 +50,12 @@ static struct served_model *find_alias(const struct models *models, const char *
 
 static void served_free(struct served_model *served)
 {
+    list_for_each (struct model_wait, wait, &served->room_waits, link)
+        list_remove(&wait->link);
     published_clear(&served->published);
     model_free(served->model);
     free(served->name);
+    free(served->load_name);
     free(served);
 }
 
@@ -62,9 +70,18 @@ static void load_free(struct load *load)
 
 static void unload(struct models *models, struct served_model *served)
 {
-    engine_drop_runner(models->server->engine, TAKE(served->runner));
-    published_clear(&served->published);
-    served->retiring = false;
+    if (served->n_users > 0) {
+        log_line("unloading %s until its next turn", served->name);
+        engine_sleep_runner(models->server->engine, served->runner);
+        served->is_asleep = true;
+        served->n_closed_when_tried = models->n_closed;
+    } else {
+        log_line("unloading %s", served->name);
+        engine_drop_runner(models->server->engine, TAKE(served->runner));
+        published_clear(&served->published);
+        served->is_asleep = false;
+        served->is_frozen = false;
+    }
     models->n_closing++;
     service_note_change(models->server);
 }
@@ -74,107 +91,12 @@ static bool has_pins(const struct models *models, const struct served_model *ser
     return engine_runner_status(models->server->engine, served->runner, NULL).has_pins;
 }
 
-/* Unloads and frees what is due, and returns when the next may be. */
-static int64_t sweep(struct models *models)
+static bool is_configured(const struct options *options, const char *name)
 {
-    int64_t idle_ns = models->server->settings->model_idle_ms * NS_PER_MS, next_ns = INT64_MAX;
-    list_for_each (struct served_model, served, &models->served, link) {
-        if (served->n_users > 0)
-            continue;
-        bool may_idle = served->runner && idle_ns && !has_pins(models, served);
-        bool is_idle = may_idle && served->used_ns + idle_ns <= clock_ns();
-        if (served->runner && (is_idle || served->retiring || served->n_aliases == 0)) {
-            log_line("unloading %s", served->name);
-            unload(models, served);
-        } else if (may_idle) {
-            next_ns = MIN(next_ns, served->used_ns + idle_ns);
-        }
-        if (served->n_aliases == 0) {
-            list_remove(&served->link);
-            served_free(served);
-        }
-    }
-    return next_ns;
-}
-
-/* The idle first, and then the least recently used. */
-static bool goes_before(const struct served_model *a, const struct served_model *b)
-{
-    return !a->n_users != !b->n_users ? !a->n_users : a->used_ns < b->used_ns;
-}
-
-static void retire_one(struct models *models)
-{
-    struct served_model *choice = NULL;
-    list_for_each (struct served_model, served, &models->served, link) {
-        if (served->retiring)
-            return;
-        if (served->runner && (!choice || goes_before(served, choice)))
-            choice = served;
-    }
-    if (choice)
-        choice->retiring = true;
-}
-
-static bool any_retires(const struct models *models)
-{
-    list_for_each (struct served_model, served, &models->served, link)
-        if (served->retiring)
+    for (int i = 0; i < options->n_models; i++)
+        if (strcmp(options->models[i], name) == 0)
             return true;
     return false;
-}
-
-static void run_next(struct models *models, struct load *load)
-{
-    const struct options *settings = models->server->settings;
-    load->limits = (struct runner_limits){runner_host_memory(), 0, MAX(settings->n_models - 1, 0)};
-    if (settings->model_memory)
-        units_parse_size(settings->model_memory, machine_memory(), &load->limits.host_bytes,
-                         &load->error);
-    list_for_each (struct served_model, served, &models->served, link) {
-        load->limits.taken_bytes += served->runner ? served->runner->info.weight_bytes : 0;
-        load->limits.n_to_come -= served->runner && load->limits.n_to_come > 0;
-    }
-    if (!load->at_start && list_empty(&load->waits))
-        load->need = NEED_TEXT; /* Whoever wanted it has gone. */
-    models->is_loading = true;
-    worker_add(models->server->workers[LANE_LOADING], &load->task);
-}
-
-static void conclude(struct models *models, struct load *load);
-
-/* For a load that lacks room. Returns false if it has been given up. */
-static bool press(struct models *models, struct load *load)
-{
-    int64_t waited_s = (clock_ns() - load->blocked_ns) / NS_PER_S;
-    bool goes_on = !list_empty(&load->waits) && waited_s < ROOM_PATIENCE_S;
-    list_for_each (struct served_model, served, &models->served, link) {
-        served->retiring &= goes_on;
-        if (served->retiring && waited_s >= STALLED_PATIENCE_S)
-            requests_evict_stalled(models->server, served);
-    }
-    if (goes_on)
-        return true;
-    load->result =
-        error_set(&load->error, EBUSY,
-                  "%s does not fit beside the models that are in use; try again later", load->name);
-    conclude(models, load);
-    return false;
-}
-
-void models_review(struct models *models, bool closed)
-{
-    models->n_closing -= closed;
-    struct load *load = list_first(&models->loads, struct load, link);
-    if (models->is_loading || models->server->stopping ||
-        (load && any_retires(models) && !press(models, load)))
-        return;
-    int64_t next_ns = sweep(models);
-    if (load && models->n_closing == 0 && !any_retires(models))
-        run_next(models, load);
-    else if (load || next_ns < INT64_MAX)
-        server_set_timer(models->server, WATCH_MODELS,
-                         load ? 1000 : (next_ns - clock_ns()) / NS_PER_MS + 1);
 }
 
 /* Not at once, so that no caller sees the list change. */
@@ -183,13 +105,170 @@ static void review_soon(struct models *models)
     server_set_timer(models->server, WATCH_MODELS, 0);
 }
 
+static void finish_load(struct task *task);
+
+static struct load *add_load(struct models *models, const char *name, enum model_need need)
+{
+    struct load *load = xmalloc(sizeof *load);
+    *load = (struct load){
+        .task = {.run = load_run, .finish = finish_load},
+        .server = models->server,
+        .loaded = &models->served,
+        .name = xstrdup(name),
+        .need = need,
+    };
+    list_init(&load->waits);
+    list_insert_before(&models->loads, &load->link);
+    review_soon(models);
+    return load;
+}
+
+static bool is_unused(const struct served_model *served)
+{
+    return served->n_users == 0 && list_empty(&served->room_waits);
+}
+
+static void forget_names(struct models *models, struct served_model *served)
+{
+    for (int i = models->n_aliases; i-- > 0;)
+        if (models->aliases[i].served == served)
+            models_forget(models, served, models->aliases[i].name);
+}
+
+/* Models without weights go first, and then the least recently used. */
+static bool is_forgotten_before(const struct served_model *a, const struct served_model *b)
+{
+    return !a->runner != !b->runner ? !a->runner : a->residency.used_ns < b->residency.used_ns;
+}
+
+static void forget_surplus(struct models *models)
+{
+    struct served_model *oldest = NULL;
+    int n = 0;
+    list_for_each (struct served_model, served, &models->served, link) {
+        n++;
+        if (is_unused(served) && (!oldest || is_forgotten_before(served, oldest)))
+            oldest = served;
+    }
+    if (oldest && n > MODELS_KEPT_MAX)
+        forget_names(models, oldest);
+}
+
+/* Unloads and frees what is due, and returns when the next may be. */
+static int64_t sweep(struct models *models)
+{
+    int64_t idle_ns = models->server->settings->model_idle_ms * NS_PER_MS, next_ns = INT64_MAX;
+    forget_surplus(models);
+    list_for_each (struct served_model, served, &models->served, link) {
+        if (!is_unused(served))
+            continue;
+        int64_t due_ns = served->residency.used_ns + idle_ns;
+        bool may_idle = served->runner && idle_ns && !has_pins(models, served);
+        if (served->runner &&
+            ((may_idle && due_ns <= clock_ns()) || served->is_asleep || served->n_aliases == 0))
+            unload(models, served);
+        else if (may_idle)
+            next_ns = MIN(next_ns, due_ns);
+        if (served->n_aliases == 0) {
+            models->incoming = models->incoming == served ? NULL : models->incoming;
+            list_remove(&served->link);
+            served_free(served);
+        }
+    }
+    return next_ns;
+}
+
+static void run_load(struct models *models, struct load *load)
+{
+    const struct options *settings = models->server->settings;
+    load->limits = (struct runner_limits){.host_bytes = runner_host_memory(),
+                                          .n_to_come = MAX(settings->n_models - 1, 0)};
+    if (settings->model_memory)
+        units_parse_size(settings->model_memory, machine_memory(), &load->limits.host_bytes,
+                         &load->error);
+    list_for_each (struct served_model, served, &models->served, link)
+        if (served_is_resident(served))
+            runner_limits_add(&load->limits, &served->runner->info);
+    if (!load->at_start && list_empty(&load->waits))
+        load->need = NEED_TEXT; /* Whoever wanted it has gone. */
+    models->is_loading = true;
+    worker_add(models->server->workers[LANE_LOADING], &load->task);
+}
+
+static void wait_for_room(struct served_model *served, struct model_wait *wait)
+{
+    wait->lacks_room = served;
+    list_insert_before(&served->room_waits, &wait->link);
+}
+
+static void move_room_waits(struct served_model *served, struct load *load)
+{
+    list_for_each (struct model_wait, wait, &served->room_waits, link)
+        wait->lacks_room = NULL;
+    list_splice(&load->waits, &served->room_waits);
+}
+
+/* Tries to load `next` if memory has been freed since it last tried, or else frees some if it may.
+ */
+static void make_room(struct models *models, struct served_model *next)
+{
+    struct served_model *victim;
+    if (next->n_closed_when_tried != models->n_closed) {
+        struct load *load = add_load(models, next->load_name, NEED_WEIGHTS);
+        load->wakes = next->is_asleep;
+        load->served = next->is_asleep ? next : NULL;
+        move_room_waits(next, load);
+        run_load(models, load);
+    } else if ((victim = swap_victim(models->server, next))) {
+        models->incoming = next;
+        unload(models, victim);
+    }
+}
+
+void models_review(struct models *models, bool closed)
+{
+    models->n_closing -= closed;
+    models->n_closed += closed;
+    if (models->is_loading || models->server->stopping)
+        return;
+    int64_t due_ns = sweep(models), now_ns = clock_ns();
+    if (models->n_closing > 0)
+        return;
+
+    /* The start must not wait for a model's turn. */
+    struct served_model *next =
+        models->n_starting ? NULL : swap_next(models->server, now_ns - models->reviewed_ns);
+    models->reviewed_ns = now_ns;
+    if (models->incoming && residency_is_waiting(&models->incoming->residency))
+        next = models->incoming;
+    else
+        models->incoming = NULL;
+    if (next)
+        make_room(models, next);
+    if (models->is_loading || models->n_closing > 0)
+        return;
+
+    struct load *load = list_first(&models->loads, struct load, link);
+    if (load)
+        run_load(models, load);
+    else if (next || due_ns < INT64_MAX)
+        server_set_timer(models->server, WATCH_MODELS,
+                         next ? SWAP_POLL_MS : (due_ns - now_ns) / NS_PER_MS + 1);
+}
+
 void models_put(struct models *models, struct served_model *served)
 {
     if (served) {
-        served->used_ns = clock_ns();
+        served->residency.used_ns = clock_ns();
         served->n_users--;
     }
     review_soon(models); /* Even without one, a load may have lost its wait, or a model its pin. */
+}
+
+void models_note_work(struct models *models, const struct served_model *served)
+{
+    if (served->is_asleep)
+        review_soon(models);
 }
 
 void models_forget(struct models *models, struct served_model *served, const char *name)
@@ -204,6 +283,12 @@ void models_forget(struct models *models, struct served_model *served, const cha
             return;
         }
     }
+}
+
+static void start_turn(struct served_model *served, const struct load *load)
+{
+    served->residency.resident_ns = clock_ns();
+    served->residency.load_ns = load->weights_ns;
 }
 
 static void keep_results(struct models *models, struct load *load)
@@ -226,9 +311,15 @@ static void keep_results(struct models *models, struct load *load)
             served->n_aliases++;
         }
     }
+    served->residency.used_ns = clock_ns();
+    if (load->need == NEED_WEIGHTS && !served->runner) {
+        free(served->load_name);
+        served->load_name = xstrdup(load->name);
+    }
     if (load->runner) {
         served->runner = load->runner;
-        served->used_ns = clock_ns();
+        served->is_frozen = is_configured(models->server->settings, load->name);
+        start_turn(served, load);
         engine_add_runner(models->server->engine, load->runner);
     }
 }
@@ -270,73 +361,70 @@ void models_release(struct models *models, struct served_model *served)
     models_put(models, served);
 }
 
-static void conclude(struct models *models, struct load *load)
+static void report_failure(struct models *models, const struct load *load)
 {
-    if (load->result == -ENOTRECOVERABLE || (load->result < 0 && load->at_start))
+    if (load->result == -ENOTRECOVERABLE || load->at_start)
         server_stop(models->server, EXIT_FAILURE, load->error.message);
-    else if (load->result < 0)
+    else
         log_error("%s", load->error.message);
+}
 
-    struct served_model *served = load->result < 0 ? NULL : load->served;
-    if (served && served->runner && (load->runner || !models->server->options->shared))
+static void finish_waking(struct models *models, struct load *load)
+{
+    struct served_model *served = load->served;
+    if (load->result == -EAGAIN) {
+        served->n_closed_when_tried = models->n_closed;
+    } else if (load->result < 0) {
+        report_failure(models, load);
+        forget_names(models, served);
+        served->is_frozen = false;
+        requests_spoil(models->server, served, load->result, load->error.message);
+    } else if (load->backend) {
+        served->is_asleep = false;
+        start_turn(served, load);
+        engine_wake_runner(models->server->engine, served->runner, load->backend);
         cache_review_pins(models->server, load->name, served);
+    }
+}
+
+static void finish_loading(struct models *models, struct load *load)
+{
+    bool lacks_room = load->result == -EAGAIN;
+    load->result = lacks_room ? 0 : load->result;
+    keep_results(models, load);
+    struct served_model *served = load->served;
+    if (load->result < 0)
+        report_failure(models, load);
+    else if (load->at_start && --models->n_starting == 0)
+        wake_all(&models->startup_waits, NULL, 0, NULL);
+
+    if (lacks_room) {
+        served->n_closed_when_tried = models->n_closed;
+        list_for_each (struct model_wait, wait, &load->waits, link) {
+            list_remove(&wait->link);
+            if (wait->need == NEED_WEIGHTS)
+                wait_for_room(served, wait);
+            else
+                wake(wait, served, 0, NULL);
+        }
+        return;
+    }
+    if (served && served_is_resident(served) && (load->runner || !models->server->options->shared))
+        cache_review_pins(models->server, load->name, served);
+    if (served && served->runner)
+        move_room_waits(served, load);
     wake_all(&load->waits, served, load->result, &load->error);
-    load_free(load);
-    review_soon(models);
-    service_note_change(models->server);
 }
 
 static void finish_load(struct task *task)
 {
     struct load *load = CONTAINER_OF(task, struct load, task);
     struct models *models = load->server->models;
-    bool lacks_room = load->result == -EAGAIN;
     models->is_loading = false;
-    load->result = lacks_room ? 0 : load->result;
-    keep_results(models, load);
-    if (load->at_start && load->result >= 0) {
-        load->at_start = false;
-        if (--models->n_starting == 0)
-            wake_all(&models->startup_waits, NULL, 0, NULL);
-    }
-    if (!lacks_room || list_empty(&load->waits)) { /* It is then loaded when it is asked for. */
-        conclude(models, load);
-        return;
-    }
-    load->served = NULL;
-    if (models->n_starting) { /* The start must not wait with it, so it tries again after that. */
-        list_remove(&load->link);
-        list_insert_before(&models->loads, &load->link);
-    } else {
-        load->blocked_ns = load->blocked_ns ?: clock_ns();
-        retire_one(models);
-    }
+    (load->wakes ? finish_waking : finish_loading)(models, load);
+    load_free(load);
     review_soon(models);
-}
-
-static bool is_configured(const struct options *options, const char *name)
-{
-    for (int i = 0; i < options->n_models; i++)
-        if (strcmp(options->models[i], name) == 0)
-            return true;
-    return false;
-}
-
-static struct load *add_load(struct models *models, const char *name, enum model_need need)
-{
-    struct load *load = xmalloc(sizeof *load);
-    *load = (struct load){
-        .task = {.run = load_run, .finish = finish_load},
-        .server = models->server,
-        .loaded = &models->served,
-        .name = xstrdup(name),
-        .need = need,
-        .configured = is_configured(models->server->settings, name),
-    };
-    list_init(&load->waits);
-    list_insert_before(&models->loads, &load->link);
-    review_soon(models);
-    return load;
+    service_note_change(models->server);
 }
 
 void models_start(struct server *server)
@@ -422,7 +510,7 @@ void models_get(struct models *models, const char *name, struct model_wait *wait
 
     name = name ?: models_default_name(models);
     struct served_model *served = find_alias(models, name);
-    if (served && !served->retiring && (served->runner || wait->need == NEED_TEXT)) {
+    if (served && (served->runner || wait->need == NEED_TEXT)) {
         wake(wait, served, 0, NULL);
         return;
     }
@@ -430,8 +518,12 @@ void models_get(struct models *models, const char *name, struct model_wait *wait
         wait->ready(wait, NULL, -EBUSY, &(struct error){"its model is being unloaded"});
         return;
     }
+    if (served && !list_empty(&served->room_waits)) {
+        wait_for_room(served, wait);
+        return;
+    }
     list_for_each (struct load, load, &models->loads, link) {
-        if (strcmp(load->name, name) == 0 && load->need >= wait->need) {
+        if (strcmp(load->name, name) == 0 && load->need >= wait->need && !load->wakes) {
             list_insert_before(&load->waits, &wait->link);
             return;
         }

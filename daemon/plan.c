@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/catalog.h"
 #include "base/file.h"
+#include "base/machine.h"
 #include "daemon/status.h"
 #include "kernels/kv.h"
 #include "model/gguf/keys.h"
@@ -13,7 +14,8 @@ struct plan {
     struct layer_shape attention;
     int n_layers, model_context;
     uint64_t n_parameters, weight_bytes, memory_bytes;
-    uint64_t page_bytes; /* with any padding that the back end adds */
+    uint64_t address_bytes; /* that there would be with no model loaded */
+    uint64_t page_bytes;    /* with any padding that the back end adds */
 };
 
 /* Tensors that have a shape and nothing else. */
@@ -113,7 +115,10 @@ static int measure(struct request *request, struct error *error)
     plan->page_bytes = needs.page_bytes;
 
     /* A card as it was before any model was loaded. */
-    plan->memory_bytes = runner_room(&request->server->compute->card, needs, runner_host_memory());
+    uint64_t host = runner_host_memory(), files = runner_file_bytes(&program);
+    plan->memory_bytes = runner_room(&request->server->compute->card, needs,
+                                     host - MIN(plan->settings.ram_bytes, host),
+                                     plan->address_bytes - MIN(files, plan->address_bytes));
     return 0;
 }
 
@@ -159,9 +164,20 @@ static void answer(struct request *request)
     request_answer(request, &done);
 }
 
+static uint64_t address_room_without_models(const struct server *server)
+{
+    uint64_t room = machine_address_room();
+    list_for_each (struct served_model, served, models_list(server->models), link)
+        if (room < UINT64_MAX && served_is_resident(served))
+            room += served->runner->info.address_bytes;
+    return room;
+}
+
 static void start(struct request *request)
 {
-    struct runner_config *settings = &((struct plan *)request->own)->settings;
+    struct plan *plan = request->own;
+    struct runner_config *settings = &plan->settings;
+    plan->address_bytes = address_room_without_models(request->server);
     *settings = request->server->compute->runner;
     settings->weights = params_choice(&request->params, PARAM_WEIGHTS, (int)settings->weights);
     settings->kv_type = params_choice(&request->params, PARAM_KV_TYPE, (int)settings->kv_type);

@@ -444,6 +444,7 @@ void request_submit(struct request *request, struct job_spec *spec, request_step
     spec->prompt = encoded->tokens;
     encoded->tokens = (struct tokens){0};
     engine_submit(request->server->engine, spec);
+    models_note_work(request->server->models, request->served);
     request->state = REQUEST_RUNNING;
     request->next = next;
     drop_frame(request);
@@ -473,6 +474,7 @@ static void tell_engine_of_pause(struct request *request, bool pause)
     }
     request->resumed_ns = pause ? 0 : clock_ns();
     engine_pause(request->server->engine, request->serial, request->paused_in_engine = pause);
+    models_note_work(request->server->models, request->served);
 }
 
 void request_update_pause(struct request *request)
@@ -490,14 +492,12 @@ static void cancel_job(struct request *request, enum finish finish)
     request->cancelled_in_engine = true;
 }
 
-void requests_evict_stalled(struct server *server, const struct served_model *served)
+void requests_spoil(struct server *server, const struct served_model *served, int result,
+                    const char *message)
 {
     list_for_each (struct request, request, &server->requests->all, in_all)
-        if (request->served == served && request->connection &&
-            (request->state == REQUEST_WAITING || should_pause(request)))
-            request_spoil(
-                request, -EBUSY,
-                "the request was waiting for its client, and its model's memory is needed");
+        if (request->served == served)
+            request_spoil(request, result, message);
 }
 
 void request_abandon(struct request *request)

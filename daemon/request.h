@@ -173,8 +173,9 @@ void request_resume(struct request *request);
  * tenant's others have too much. */
 int request_charge(struct request *request, size_t bytes, struct error *error);
 
-/* Ends those of a model's requests that wait for their clients, so that it can be unloaded. */
-void requests_evict_stalled(struct server *server, const struct served_model *served);
+/* Fails all of a model's requests. */
+void requests_spoil(struct server *server, const struct served_model *served, int result,
+                    const char *message);
 
 void request_warn(struct request *request, const char *format, ...) PRINTF(2, 3);
 void request_write_warning(const struct request *request, struct writer *done);

@@ -218,7 +218,9 @@ static int start_engine(struct server *server, struct error *error)
     server->memos_dir = xasprintf("%s/fingerprints", server->state_dir);
     struct engine_config config = {
         .kv_bytes = server->compute->runner.kv_bytes,
-        .tiers = {server->pages_dir, {0, server->compute->ram_bytes, server->disk_bytes}, warn},
+        .tiers = {server->pages_dir,
+                  {0, server->compute->runner.ram_bytes, server->disk_bytes},
+                  warn},
         .memo_folder = server->memos_dir,
     };
     return engine_start(&config, &server->engine_events, &server->engine, error);

@@ -50,7 +50,7 @@ void service_send_status(struct server *server)
     int n_models = 0, n_tenants = 0, n_running = 0, n_waiting = 0;
     uint64_t n_tokens = 0;
     list_for_each (struct served_model, served, models_list(server->models), link)
-        n_models += served->runner != NULL;
+        n_models += served_is_resident(served);
     list_for_each (struct tenant, tenant, &server->tenants, link) {
         struct tenant_usage usage = status_usage(server, tenant);
         n_running += usage.n_running;

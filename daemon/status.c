@@ -182,6 +182,12 @@ static void write_models(struct writer *writer, const struct request *request)
         const struct runner_info *info = &served->runner->info;
         struct runner_status status =
             engine_runner_status(server->engine, served->runner, request_view(request));
+        total.n_running += status.n_running;
+        total.n_waiting += status.n_waiting;
+        total.n_preemptions += status.n_preemptions;
+        if (served->is_asleep)
+            continue;
+
         writer_open_map(writer, NULL);
         writer_string(writer, "name", served->name);
         status_write_path(writer, "folder", served->model->path);
@@ -194,9 +200,6 @@ static void write_models(struct writer *writer, const struct request *request)
         write_pages(writer, status.pages, info->page_bytes);
         writer_close(writer);
 
-        total.n_running += status.n_running;
-        total.n_waiting += status.n_waiting;
-        total.n_preemptions += status.n_preemptions;
         if (served == models_default(server->models)) {
             total.pages = status.pages;
             default_page_bytes = info->page_bytes;

@@ -30,7 +30,7 @@ struct backend_config {
 
 struct backend_needs {
     size_t weight_bytes, page_bytes;
-    size_t scratch_bytes; /* on a card */
+    size_t scratch_bytes; /* for a step: on the card, or else in the host's address space */
 };
 
 struct backend_device {

@@ -28,6 +28,7 @@ libkv_libkv_la_SOURCES = \
 	libkv/engine/mover.c libkv/engine/mover.h \
 	libkv/engine/pins.c libkv/engine/pins.h \
 	libkv/engine/runner.c libkv/engine/runner.h \
+	libkv/engine/sizing.c libkv/engine/sizing.h \
 	libkv/grammar/compile.c libkv/grammar/compile.h \
 	libkv/grammar/grammar.c libkv/grammar/grammar.h \
 	libkv/grammar/guide.c libkv/grammar/guide.h \
@@ -60,6 +61,7 @@ libkv_libkv_la_SOURCES = \
 	libkv/sched/draft.c libkv/sched/draft.h \
 	libkv/sched/lookup.c libkv/sched/lookup.h \
 	libkv/sched/pace.c libkv/sched/pace.h \
+	libkv/sched/residency.c libkv/sched/residency.h \
 	libkv/sched/scheduler.c libkv/sched/scheduler.h \
 	libkv/sched/sequence.c libkv/sched/sequence.h \
 	libkv/sched/share.c libkv/sched/share.h \

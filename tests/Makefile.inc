@@ -9,7 +9,8 @@ AM_TESTS_ENVIRONMENT = export CMOCKA_MESSAGE_OUTPUT=TAP BUILD_DIR='$(abs_builddi
 
 check_PROGRAMS += $(UNIT_TESTS)
 UNIT_TESTS = tests/unit/backend.test tests/unit/base.test tests/unit/cache.test \
-	tests/unit/client.test tests/unit/draft.test tests/unit/eviction.test tests/unit/fairness.test tests/unit/kv.test tests/unit/sampler.test tests/unit/scheduler.test
+	tests/unit/client.test tests/unit/draft.test tests/unit/eviction.test tests/unit/fairness.test \
+	tests/unit/kv.test tests/unit/residency.test tests/unit/sampler.test tests/unit/scheduler.test
 UNIT_LIBS = $(ENGINE_LIBS) $(CMOCKA_LIBS)
 tests_unit_backend_test_SOURCES = tests/unit/backend.c tests/support/trial.c tests/support/trial.h
 tests_unit_backend_test_LDADD = $(UNIT_LIBS)
@@ -21,6 +22,8 @@ tests_unit_client_test_SOURCES = tests/unit/client.c
 tests_unit_client_test_LDADD = $(CLIENT_LIBS) $(CMOCKA_LIBS)
 tests_unit_kv_test_SOURCES = tests/unit/kv.c tests/support/trial.c tests/support/trial.h
 tests_unit_kv_test_LDADD = $(UNIT_LIBS)
+tests_unit_residency_test_SOURCES = tests/unit/residency.c
+tests_unit_residency_test_LDADD = $(UNIT_LIBS)
 tests_unit_sampler_test_SOURCES = tests/unit/sampler.c
 tests_unit_sampler_test_LDADD = $(UNIT_LIBS)
 tests_unit_eviction_test_SOURCES = tests/unit/eviction.c tests/support/fake.c tests/support/fake.h

@@ -1,15 +1,14 @@
 """Models that take turns in one daemon's memory."""
 
-import contextlib
-import fcntl
-import signal
+import shutil
 
 import pytest
 
 from support import tiny
+from support.holds import held_open
 from support.sessions import bits, ok, stop, turn
 from support.status import status_when
-from support.tenants import ASK, ENDLESS
+from support.tenants import ALICE, ASK, BOB, ENDLESS, connect, needs_root
 
 pytest_plugins = ["support.tenants"]
 
@@ -65,23 +64,81 @@ def test_a_model_that_can_never_fit_is_refused(serve, folders):
     assert "is 1.0 KiB" in client.call("generate", **PROMPT, model=str(folders["a"]))["message"]
 
 
-def test_a_request_waits_for_room_and_may_be_cancelled_meanwhile(within):
-    client = within(1).connect()
-    stream = client.send("generate", **ENDLESS, model="a")
+def read_tokens(client, number, n):
+    """The first `n` of a stream, with their logprobs."""
+    while len(events := [e for e in client.events.get(number, []) if e["event"] == "token"]) < n:
+        assert client.read()["event"] != "error"
+    return bits(events[:n])
+
+
+def n_tokens(client, number):
+    return sum(event["event"] == "token" for event in client.events[number])
+
+
+def test_a_long_reply_is_preempted_for_another_model_and_goes_on_unchanged(within, serve, folders):
+    sampled = ENDLESS | {"temperature": 1, "seed": 7, "logprobs": True}
+    daemon = within(1)
+    client = daemon.connect()
+    stream = client.send("generate", **sampled, model="a")
     client.wait(stream, "token")
     waiting, leaving = (client.send("generate", **PROMPT, model=name) for name in "bc")
     ok(client, "cancel", target=leaving)
-    assert client.wait(leaving)["finish"] == "cancelled"
-    while len(client.events[stream]) < 500:
-        client.read()
-    assert loaded(ok(client, "status")) == "a"
-    assert {event["event"] for event in client.events.get(waiting, [])} <= {"queued"}
-    ok(client, "cancel", target=stream)
-    assert (client.wait(stream)["finish"], client.wait(waiting)["finish"]) == (
-        "cancelled",
-        "length",
-    )
+    assert client.wait(leaving)["finish"] in ("cancelled", "length")
+    assert client.wait(waiting).get("finish") == "length"
+    n = n_tokens(client, stream) + 100
+    got = read_tokens(client, stream, n)
+    assert "until its next turn" in daemon.log()
+
+    alone = serve("--model", folders["a"]).connect()
+    assert got == read_tokens(alone, alone.send("generate", **sampled), n)
+
+
+@needs_root
+def test_tenants_with_endless_replies_on_two_models_both_get_answers(within):
+    alice, bob = connect(within(1), ALICE, BOB)
+    for client, name in ((alice, "a"), (bob, "b")):
+        client.wait(client.send("generate", **ENDLESS, model=name), "token")
+    for client, name in ((alice, "a"), (bob, "b")) * 2:
+        assert client.generate(**PROMPT, model=name)["finish"] == "length"
+
+
+def put_to_sleep(client, model, other):
+    """Leaves a paused reply on `model`, which then gives its memory to `other`."""
+    stream = client.send("generate", **ENDLESS, model=model, logprobs=True)
+    client.wait(stream, "token")
+    ok(client, "pause", target=stream)
+    client.generate(**PROMPT, model=other)
+    return stream
+
+
+def test_a_paused_reply_outlasts_its_models_unloading_and_so_do_pins(within):
+    client = within(1).connect()
+    ok(client, "cache_pin", name="rules", tokens=[7] * 64, model="a")
+    stream = put_to_sleep(client, "a", "b")
     assert loaded(ok(client, "status")) == "b"
+    ok(client, "resume", target=stream)
+    read_tokens(client, stream, n_tokens(client, stream) + 10)
+    assert loaded(status_when(client, lambda status: status["kv"]["pinned"] == 4)) == "a"
+
+
+def test_a_reply_can_be_cancelled_while_its_model_is_unloaded(within):
+    client = within(1).connect()
+    stream = put_to_sleep(client, "a", "b")
+    ok(client, "cancel", target=stream)
+    assert client.wait(stream)["finish"] == "cancelled"
+    assert loaded(ok(client, "status")) == "b"
+
+
+def test_a_reply_never_goes_on_with_other_weights(serve, folders, tmp_path):
+    own = shutil.copytree(folders["a"], tmp_path / "own")
+    (size,) = ok(serve("--model", own).connect(), "status")["models"]
+    client = serve("--model", own, "--model-memory", size["weight_bytes"]).connect()
+    stream = put_to_sleep(client, str(own), str(folders["b"]))
+    tiny.write_model(own, dtype="F16")
+    ok(client, "resume", target=stream)
+    assert "changed while the request waited" in client.wait(stream)["message"]
+    expected = serve("--model", own).connect().generate(**PROMPT)
+    assert bits([client.generate(**PROMPT)]) == bits([expected])
 
 
 def test_an_idle_model_is_unloaded_and_comes_back_with_its_sessions_warm(within):
@@ -96,18 +153,6 @@ def test_an_idle_model_is_unloaded_and_comes_back_with_its_sessions_warm(within)
     second = turn(client, "work", 1)
     assert second["model"] == first["model"]
     assert second["explain"]["disk_tokens"] >= first["usage"]["prompt_tokens"] // 16 * 16
-
-
-@contextlib.contextmanager
-def held_open(path):
-    """A lease makes whoever opens the file wait. Gives a test of whether someone does."""
-    with path.open() as file:
-        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # which is ignored
-        try:
-            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
-        except OSError as error:
-            pytest.skip(f"needs file leases: {error}")
-        yield lambda: fcntl.fcntl(file, fcntl.F_GETLEASE) != fcntl.F_WRLCK
 
 
 def test_one_model_serves_while_another_loads(start, state, folders):
@@ -135,10 +180,8 @@ def test_one_model_serves_while_another_loads(start, state, folders):
 def test_waiting_for_room_does_not_hold_up_the_start(within, folders):
     with held_open(folders["b"] / "tokenizer.json"):
         client = within(1).connect()
-        stream = client.send("generate", **ENDLESS, model="a")
-        client.wait(stream, "token")
+        client.wait(client.send("generate", **ENDLESS, model="a"), "token")
         waiting = client.send("generate", **PROMPT, model="b")
         ok(client, "resume", target=waiting)  # so the daemon has seen it
-    assert loaded(ok(client, "status")) == "a"  # which waits for the start
-    ok(client, "cancel", target=stream)
+    ok(client, "status")  # which waits for the start
     assert client.wait(waiting)["finish"] == "length"

@@ -286,10 +286,15 @@ static struct backend_needs cpu_measure(const struct program *program,
     const struct loops *loops = &loops_portable;
     struct error ignored;
     loops_choose(config->isa, &loops, &ignored);
-    CLEANUP(plan_free) struct plan plan;
-    plan_build(&plan, program, loops, config->weights);
-    return (struct backend_needs){plan.weight_bytes,
-                                  attention_page_bytes(program, config->kv_type, loops), 0};
+    CLEANUP(freep) struct rows *buffers = xcalloc(program->n_buffers, sizeof *buffers);
+    struct cpu cpu = {.program = program, .loops = loops, .buffers = buffers};
+    plan_build(&cpu.plan, program, loops, config->weights);
+    lay_out_scratch(&cpu, config);
+    struct backend_needs needs = {cpu.plan.weight_bytes,
+                                  attention_page_bytes(program, config->kv_type, loops),
+                                  cpu.scratch_bytes + pool_stack_bytes(config->n_threads)};
+    plan_free(&cpu.plan);
+    return needs;
 }
 
 const struct backend_class backend_cpu = {

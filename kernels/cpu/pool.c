@@ -99,6 +99,16 @@ static void *member_main(void *argument)
     return NULL;
 }
 
+size_t pool_stack_bytes(int n_threads)
+{
+    pthread_attr_t usual;
+    size_t bytes = 0;
+    pthread_attr_init(&usual);
+    pthread_attr_getstacksize(&usual, &bytes);
+    pthread_attr_destroy(&usual);
+    return MAX(n_threads - 1, 0) * bytes;
+}
+
 int pool_new(int n_threads, struct pool **out, struct error *error)
 {
     struct pool *pool = xcalloc(1, sizeof *pool + n_threads * sizeof *pool->members);

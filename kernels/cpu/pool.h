@@ -18,5 +18,8 @@ void pool_free(struct pool *pool);
 
 int pool_size(const struct pool *pool);
 
+/* The address space that the stacks of a pool of `n_threads` take. */
+size_t pool_stack_bytes(int n_threads);
+
 /* Runs tasks 0 to n_tasks - 1, starting them in order, and returns when all are done. */
 void pool_run(struct pool *pool, pool_task *task, void *context, int n_tasks);

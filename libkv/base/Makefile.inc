@@ -24,6 +24,7 @@ libkv_base_libbase_la_SOURCES = \
 	libkv/base/json.c libkv/base/json.h \
 	libkv/base/machine.c libkv/base/machine.h \
 	libkv/base/mailbox.c libkv/base/mailbox.h \
+	libkv/base/mapping.c libkv/base/mapping.h \
 	libkv/base/ollama.c libkv/base/ollama.h \
 	libkv/base/units.c libkv/base/units.h \
 	libkv/base/variant.c libkv/base/variant.h \

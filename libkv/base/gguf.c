@@ -10,11 +10,12 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "base/machine.h"
+#include "base/mapping.h"
 
 enum { HEADER_MAX = 256 << 20, COUNT_MAX = 1 << 16, NAME_SIZE_MAX = UINT16_MAX, NESTING_MAX = 8 };
 
@@ -57,7 +58,8 @@ static uint64_t load(const char *bytes, size_t size)
 /* A walk through the header that keeps its first failure, and from then on reads zeros. */
 struct cursor {
     struct gguf *file;
-    size_t at;
+    const char *bytes;
+    size_t size, at;
     struct error *error;
     int result;
 };
@@ -69,13 +71,13 @@ static const char *take(struct cursor *cursor, uint64_t n, size_t size)
 {
     if (n > HEADER_MAX || cursor->at + n * size > HEADER_MAX)
         FAIL(cursor, "is damaged: a size before byte %zu is impossibly large", cursor->at);
-    else if (n * size > cursor->file->size - cursor->at)
+    else if (n * size > cursor->size - cursor->at)
         GGUF_FAIL(cursor, ENODATA, "%s is truncated within its header; download it again",
                   cursor->file->path);
     if (cursor->result < 0)
         return NULL;
     cursor->at += n * size;
-    return cursor->file->bytes + cursor->at - n * size;
+    return cursor->bytes + cursor->at - n * size;
 }
 
 static uint64_t take_integer(struct cursor *cursor, size_t size)
@@ -98,7 +100,7 @@ static struct gguf_array take_array(struct cursor *cursor, int depth);
 
 static struct gguf_array take_values(struct cursor *cursor, uint32_t type, uint64_t n, int depth)
 {
-    struct gguf_array values = {cursor->file->bytes + cursor->at, n, type};
+    struct gguf_array values = {cursor->bytes + cursor->at, n, type};
     if (type >= N_TYPES)
         FAIL(cursor, "is damaged: the value at byte %zu has the unknown type %u", cursor->at, type);
     else if (depth > NESTING_MAX)
@@ -127,7 +129,7 @@ static void take_key(struct cursor *cursor, struct gguf_key *key)
     key->is_array = type == ARRAY;
     key->value = key->is_array ? take_array(cursor, 1) : take_values(cursor, type, 1, 0);
     if (type == STRING && cursor->result == 0)
-        key->string = xmemdup(key->value.at + 8, load(key->value.at, 8));
+        key->string = xmemdup(key->value.at + 8, cursor->bytes + cursor->at - key->value.at - 8);
 }
 
 static void take_tensor(struct cursor *cursor, struct gguf_tensor *tensor)
@@ -175,9 +177,10 @@ static int by_name(const void *a, const void *b)
     return strcmp(((const struct gguf_key *)a)->name, ((const struct gguf_key *)b)->name);
 }
 
-static int read_header(struct gguf *file, struct error *error)
+/* Reads the header from `bytes`, and sets header_size. */
+static int read_header(struct gguf *file, const char *bytes, size_t size, struct error *error)
 {
-    struct cursor cursor = {.file = file, .error = error};
+    struct cursor cursor = {file, bytes, size, .error = error};
     take_signature(&cursor);
     size_t n_tensors = take_count(&cursor, "tensors"), n_keys = take_count(&cursor, "keys");
     file->keys = xcalloc(n_keys + 1, sizeof *file->keys);
@@ -196,8 +199,37 @@ static int read_header(struct gguf *file, struct error *error)
 
     struct gguf_reader reader = {.file = file, .error = error};
     size_t alignment = (size_t)gguf_number(&reader, "general.alignment", 32, 1, 1 << 30);
+    file->header_size = cursor.at;
     file->data_start = ROUND_UP(cursor.at, alignment);
     return reader.result < 0 ? error_wrap(error, reader.result, "%s", file->path) : 0;
+}
+
+static void free_entries(struct gguf *file)
+{
+    for (size_t i = 0; i < file->n_keys; i++) {
+        free(file->keys[i].name);
+        free(file->keys[i].string);
+    }
+    for (size_t i = 0; i < file->n_tensors; i++)
+        free(file->tensors[i].name);
+    free(TAKE(file->keys));
+    free(TAKE(file->tensors));
+    file->n_keys = file->n_tensors = 0;
+}
+
+/*
+ * Arrays are later read without checks, so they must not change with the file. The first pass only
+ * finds the header's size, and the second checks a copy.
+ */
+static int copy_header(struct gguf *file, struct error *error)
+{
+    int r = read_header(file, file->bytes, file->size, error);
+    if (r < 0)
+        return r;
+    free_entries(file);
+    file->header = xmemdup(file->bytes, file->header_size);
+    machine_release(file->bytes, file->header_size);
+    return read_header(file, file->header, file->header_size, error);
 }
 
 int gguf_open(const char *path, struct gguf **out, struct error *error)
@@ -210,14 +242,15 @@ int gguf_open(const char *path, struct gguf **out, struct error *error)
         return error_set(error, EINVAL, "%s is not an ordinary file", path);
     if (info.st_size == 0)
         return error_set(error, EINVAL, "%s is empty; download it again", path);
-    void *bytes = mmap(NULL, info.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
-    if (bytes == MAP_FAILED)
-        return error_errno(error, "cannot map %s", path);
+    const char *bytes;
+    int r = mapping_open(fd, info.st_size, path, &bytes, error);
+    if (r < 0)
+        return r;
 
     CLEANUP(gguf_closep) struct gguf *file = xmalloc(sizeof *file);
     *file = (struct gguf){.path = xstrdup(path), .bytes = bytes, .size = info.st_size};
-    int r = file_refuse_lfs(path, bytes, file->size, error);
-    if (r < 0 || (r = read_header(file, error)) < 0)
+    r = file_refuse_lfs(path, bytes, file->size, error);
+    if (r < 0 || (r = copy_header(file, error)) < 0)
         return r;
     *out = TAKE(file);
     return 0;
@@ -227,15 +260,9 @@ void gguf_close(struct gguf *file)
 {
     if (!file)
         return;
-    for (size_t i = 0; i < file->n_keys; i++) {
-        free(file->keys[i].name);
-        free(file->keys[i].string);
-    }
-    for (size_t i = 0; i < file->n_tensors; i++)
-        free(file->tensors[i].name);
-    munmap((void *)file->bytes, file->size);
-    free(file->keys);
-    free(file->tensors);
+    free_entries(file);
+    mapping_close(file->bytes);
+    free(file->header);
     free(file->path);
     free(file);
 }

@@ -29,7 +29,9 @@ const char *gguf_type_name(uint32_t type);
 
 struct gguf {
     char *path;
-    const char *bytes;
+    const char *bytes; /* a mapping; see base/mapping.h */
+    char *header;      /* a copy of the first bytes, which the keys point into */
+    size_t header_size;
     size_t size, data_start; /* which is beyond the end in a file that was cut short there */
     struct gguf_key *keys;   /* sorted by name */
     struct gguf_tensor *tensors;

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
@@ -72,11 +73,34 @@ int machine_cpus(void)
     return MAX((int)cpus, 1);
 }
 
+static uint64_t limit_of(int resource)
+{
+    struct rlimit limit;
+    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY ? limit.rlim_cur
+                                                                               : UINT64_MAX;
+}
+
+/* `field` is the place in /proc/self/statm of the pages that count towards the limit. */
+static uint64_t room_under(int resource, int field)
+{
+    uint64_t limit = limit_of(resource);
+    if (limit == UINT64_MAX)
+        return limit;
+    uint64_t used = (uint64_t)fmax(read_limit("/proc/self", "statm", field), 0) * getpagesize();
+    return limit - MIN(used, limit);
+}
+
+uint64_t machine_address_room(void)
+{
+    return MIN(room_under(RLIMIT_AS, 0), room_under(RLIMIT_DATA, 5));
+}
+
 uint64_t machine_memory(void)
 {
     double cpus = INFINITY, memory = (double)sysconf(_SC_PHYS_PAGES) * (double)getpagesize();
     apply_own_cgroups(&cpus, &memory);
-    return (uint64_t)memory;
+    uint64_t limit = MIN(limit_of(RLIMIT_AS), limit_of(RLIMIT_DATA));
+    return MIN((uint64_t)memory, limit);
 }
 
 int machine_map(size_t size, const char *purpose, void **out, struct error *error)

@@ -8,8 +8,11 @@
 /* The lower of the affinity mask's size and the CPU quota. */
 int machine_cpus(void);
 
-/* The lower of physical memory and the memory limit. */
+/* The lowest of physical memory, the control group's limit, `ulimit -v` and `ulimit -d`. */
 uint64_t machine_memory(void);
+
+/* How much more this process may map under `ulimit -v` and `ulimit -d`; UINT64_MAX without them. */
+uint64_t machine_address_room(void);
 
 /*
  * The tightest limits on the control groups listed in the file `membership`, and on their

@@ -22,10 +22,11 @@ enum { RUNNER_SLOTS = 4 * ENGINE_RUNNERS_MAX };
 struct command {
     struct task task;
     struct engine *engine;
-    enum { ADD_RUNNER, DROP_RUNNER, SUBMIT, CANCEL, PAUSE, ERRAND, STOP } kind;
+    enum { ADD_RUNNER, DROP_RUNNER, SLEEP, WAKE, SUBMIT, CANCEL, PAUSE, ERRAND, STOP } kind;
     struct job_spec spec; /* Each kind reads the fields that it needs. */
     struct errand errand;
     enum finish finish;
+    struct backend *backend;
 };
 
 struct engine {
@@ -37,8 +38,8 @@ struct engine {
     /* The engine thread's own. */
     struct runner_commons commons;
     struct runner *runners[RUNNER_SLOTS];
-    struct scheduler *schedulers[RUNNER_SLOTS];
-    int n_runners;
+    struct scheduler *schedulers[RUNNER_SLOTS]; /* of the runners that are awake */
+    int n_runners, n_schedulers;
     struct list jobs[JOB_BUCKETS]; /* by id */
     struct list unposted;
     uint64_t n_errands;
@@ -68,16 +69,21 @@ static struct job *find_job(const struct engine *engine, uint64_t id)
 static void add_runner(struct engine *engine, struct runner *runner)
 {
     assert(engine->n_runners < RUNNER_SLOTS);
-    engine->runners[engine->n_runners] = runner;
-    engine->schedulers[engine->n_runners++] = &runner->scheduler;
+    engine->runners[engine->n_runners++] = runner;
+}
+
+static void list_schedulers(struct engine *engine)
+{
+    engine->n_schedulers = 0;
+    for (int i = 0; i < engine->n_runners; i++)
+        if (!engine->runners[i]->sleeps)
+            engine->schedulers[engine->n_schedulers++] = &engine->runners[i]->scheduler;
 }
 
 static void close_runner(struct engine *engine, int i)
 {
     struct runner *runner = engine->runners[i];
-    int last = --engine->n_runners;
-    engine->runners[i] = engine->runners[last];
-    engine->schedulers[i] = engine->schedulers[last];
+    engine->runners[i] = engine->runners[--engine->n_runners];
     engine->totals.n_evictions += cache_evictions(runner->cache);
     engine->totals.n_preemptions += runner->scheduler.n_preemptions;
     pins_remove_from(&engine->commons.pins, runner->cache);
@@ -109,6 +115,12 @@ static void obey(struct task *task)
     case DROP_RUNNER:
         cache_save_held(spec->runner->cache);
         spec->runner->dropped = true;
+        break;
+    case SLEEP:
+        runner_start_sleep(spec->runner);
+        break;
+    case WAKE:
+        runner_wake(spec->runner, command->backend);
         break;
     case SUBMIT:
         job = job_new(spec);
@@ -186,10 +198,13 @@ static void deliver(struct engine *engine, const struct runner *runner)
 static bool step(struct engine *engine, struct runner *runner)
 {
     struct scheduler *s = &runner->scheduler;
-    if (!scheduler_first(s) || *engine->failure.message)
+    runner_watch_restore(runner);
+    if (runner->sleeps && engine->has_newcomers)
+        tell_places(engine, s, clock_ns());
+    if (runner->sleeps || !scheduler_first(s) || *engine->failure.message)
         return false;
-    share_memory(s, engine->schedulers, engine->n_runners);
-    runner_plan(runner, pace_budget(&runner->pace, engine->schedulers, engine->n_runners));
+    share_memory(s, engine->schedulers, engine->n_schedulers);
+    runner_plan(runner, pace_budget(&runner->pace, engine->schedulers, engine->n_schedulers));
     struct sequence *misfit = scheduler_misfit(s);
     if (misfit)
         job_refuse(job_of(misfit), &engine->unposted);
@@ -220,7 +235,7 @@ static bool step(struct engine *engine, struct runner *runner)
 
 static bool has_sequences(const struct engine *engine)
 {
-    for (int i = 0; i < engine->n_runners; i++)
+    for (int i = 0; i < engine->n_schedulers; i++)
         if (scheduler_first(engine->schedulers[i]))
             return true;
     return false;
@@ -246,11 +261,19 @@ static void finish_tasks(struct engine *engine)
         task->finish(task);
     }
     for (int i = engine->n_runners; i-- > 0;) {
-        if (engine->runners[i]->dropped && engine->runners[i]->port.n_moves == 0) {
+        struct runner *runner = engine->runners[i];
+        if (runner->port.n_moves > 0)
+            continue;
+        if (runner->sleeps && runner->backend) {
+            runner_finish_sleep(runner);
+            engine_event_add(&engine->unposted, EVENT_CLOSED, 0);
+        }
+        if (runner->dropped) {
             close_runner(engine, i);
             engine_event_add(&engine->unposted, EVENT_CLOSED, 0);
         }
     }
+    list_schedulers(engine);
 }
 
 static void *engine_main(void *argument)
@@ -336,6 +359,17 @@ void engine_add_runner(struct engine *engine, struct runner *runner)
 void engine_drop_runner(struct engine *engine, struct runner *runner)
 {
     send_command(engine, (struct command){.kind = DROP_RUNNER, .spec.runner = runner});
+}
+
+void engine_sleep_runner(struct engine *engine, struct runner *runner)
+{
+    send_command(engine, (struct command){.kind = SLEEP, .spec.runner = runner});
+}
+
+void engine_wake_runner(struct engine *engine, struct runner *runner, struct backend *backend)
+{
+    runner->is_restoring = true; /* so that the caller sees it at once */
+    send_command(engine, (struct command){.kind = WAKE, .spec.runner = runner, .backend = backend});
 }
 
 void engine_submit(struct engine *engine, const struct job_spec *spec)

@@ -13,7 +13,7 @@
 #include "engine/pins.h"
 #include "engine/runner.h"
 
-enum { ENGINE_RUNNERS_MAX = 32 };
+enum { ENGINE_RUNNERS_MAX = 64 };
 
 enum priority { PRIORITY_INTERACTIVE, PRIORITY_NORMAL, PRIORITY_BATCH };
 #define PRIORITY_NAMES "interactive", "normal", "batch"
@@ -103,6 +103,12 @@ void engine_add_runner(struct engine *engine, struct runner *runner);
 
 /* Closes a runner that has no jobs or errands. Its model may be freed at once. */
 void engine_drop_runner(struct engine *engine, struct runner *runner);
+
+/* Preempts a runner's jobs and frees its weights and pool, which ends with EVENT_CLOSED. */
+void engine_sleep_runner(struct engine *engine, struct runner *runner);
+
+/* After that event. The engine takes over the back end, which is from runner_reopen. */
+void engine_wake_runner(struct engine *engine, struct runner *runner, struct backend *backend);
 
 /* The engine takes over the prompt and the reply. */
 void engine_submit(struct engine *engine, const struct job_spec *spec);

@@ -155,6 +155,10 @@ static void start_write(struct trip *trip, const struct errand_place *place)
     struct port *port = &trip->errand.runner->port;
     trip->move =
         (struct move){run_write, finish_write, .port = port, .owner = trip->errand.account};
+    if (trip->errand.runner->sleeps) {
+        answer(&trip->move);
+        return;
+    }
     if (cache_find(port->cache, &trip->errand.key) == CACHE_MISS) {
         for (int i = 0; i < place->n_runners; i++)
             while (cache_available(port->cache) == 0 && cache_shrink(place->runners[i]->cache))

@@ -20,7 +20,7 @@ enum event_kind {
     EVENT_DONE,   /* A job's last event is this, */
     EVENT_FAILED, /* or this. */
     EVENT_ANSWER, /* An errand's only event is this, or EVENT_FAILED. */
-    EVENT_CLOSED, /* For no job: a runner that was dropped has given its memory back. */
+    EVENT_CLOSED, /* For no job: a dropped or sleeping runner has given its memory back. */
     EVENT_BROKEN, /* For no job: a back end is lost, all jobs have failed, and the process should
                      end. */
 };

@@ -6,19 +6,19 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/hub.h"
 #include "base/json.h"
+#include "base/mapping.h"
 
 enum { HEADER_MAX = 100 << 20 };
 
 struct shard {
     char *path;
-    void *bytes;
+    const char *bytes;
     size_t size;
 };
 
@@ -98,7 +98,9 @@ static int read_header(struct safetensors *files, const struct shard *shard, str
                          shard->path);
 
     CLEANUP(json_object_putp) struct json_object *header = NULL;
-    r = json_parse((char *)shard->bytes + sizeof size, size, &header, error);
+    /* A copy, so that a change to the file cannot get between the checks and the parsing. */
+    CLEANUP(freep) char *text = xmemdup(shard->bytes + sizeof size, size);
+    r = json_parse(text, size, &header, error);
     if (r < 0)
         return error_wrap(error, r, "%s has a damaged header", shard->path);
     if (!json_object_is_type(header, json_type_object))
@@ -119,9 +121,10 @@ static int add_shard(struct safetensors *files, const char *name, struct error *
     if (info.st_size < (off_t)sizeof(uint64_t))
         return error_set(error, EINVAL, "%s is truncated: it has %d bytes; download it again", path,
                          (int)info.st_size);
-    void *bytes = mmap(NULL, info.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
-    if (bytes == MAP_FAILED)
-        return error_errno(error, "cannot map %s", path);
+    const char *bytes;
+    int r = mapping_open(fd, info.st_size, path, &bytes, error);
+    if (r < 0)
+        return r;
 
     GROW(files->shards, files->shards_capacity, files->n_shards + 1);
     files->shards[files->n_shards] = (struct shard){TAKE(path), bytes, info.st_size};
@@ -174,7 +177,7 @@ void safetensors_close(struct safetensors *files)
         free(files->entries[i].dtype);
     }
     for (size_t i = 0; i < files->n_shards; i++) {
-        munmap(files->shards[i].bytes, files->shards[i].size);
+        mapping_close(files->shards[i].bytes);
         free(files->shards[i].path);
     }
     free(files->entries);

@@ -10,10 +10,10 @@
 static struct error error;
 
 /* No sanitizer watches a mapping, so all that is handed out is compared with its bounds. */
-static void check_inside(const struct gguf *file, const char *start, size_t size)
+static void check_inside(const char *whole, size_t whole_size, const char *start, size_t size)
 {
-    REQUIRE(start >= file->bytes && start <= file->bytes + file->size);
-    REQUIRE(size <= file->size - (start - file->bytes));
+    REQUIRE(start >= whole && start <= whole + whole_size);
+    REQUIRE(size <= whole_size - (start - whole));
 }
 
 static void check_keys(const struct gguf *file)
@@ -22,11 +22,11 @@ static void check_keys(const struct gguf *file)
     for (struct gguf_array tokens = gguf_strings(&reader, "tokens"); tokens.n > 0;) {
         size_t size;
         const char *token = gguf_next_string(&tokens, &size);
-        check_inside(file, token, size);
+        check_inside(file->header, file->header_size, token, size);
     }
     for (struct gguf_array types = gguf_numbers(&reader, "token_type"); types.n > 0;) {
         gguf_next_number(&types);
-        check_inside(file, types.at, 0);
+        check_inside(file->header, file->header_size, types.at, 0);
     }
     fuzz_passed(reader.result, &error);
 }
@@ -36,7 +36,8 @@ static void check_tensor(const struct gguf *file, const struct tensor *tensor)
     if (!tensor)
         return;
     if (tensor->mapped)
-        check_inside(file, tensor->data, tensor->n_rows * tensor_row_bytes(tensor));
+        check_inside(file->bytes, file->size, tensor->data,
+                     tensor->n_rows * tensor_row_bytes(tensor));
     CLEANUP(freep) float *values = xcalloc(tensor->n_columns, sizeof *values);
     for (int row = 0; row < tensor->n_rows; row++)
         tensor_read_row(tensor, row, values);

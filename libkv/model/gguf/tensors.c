@@ -262,7 +262,7 @@ int gguf_model_build(struct gguf_model *model, const struct config *config, int 
                 "%s has the tensor %.100s, so it is a kind of %s that is not supported",
                 it->file->path, it->info->name, config->family);
 
-    machine_release(first->bytes, MIN(first->data_start, first->size));
+    machine_release(first->header, first->header_size); /* No key is read after this. */
     *out = program;
     program = (struct program){0};
     return 0;

@@ -1,0 +1,90 @@
+#include "sched/residency.h"
+
+#include <math.h>
+
+#include "base/clock.h"
+#include "base/macros.h"
+
+/* A turn lasts this long, or this many times what loading and restoring took if that is longer. */
+enum { TURN_MS_MIN = 1000, TURN_PER_LOAD = 2 };
+
+/* During its turn, an idle model waits at most this long for a client's next request. */
+enum { ANTICIPATION_MS_MAX = 200 };
+
+/* A newly wanted model is raised to the least virtual time, so that idling earns no credit. */
+static void admit_newcomers(struct residency *const *models, int n)
+{
+    double least = INFINITY, most = 0;
+    for (int i = 0; i < n; i++) {
+        if (models[i]->was_wanted && models[i]->weight > 0)
+            least = fmin(least, models[i]->virtual_ns);
+        most = fmax(most, models[i]->virtual_ns);
+    }
+    for (int i = 0; i < n; i++) {
+        if (!models[i]->was_wanted && models[i]->weight > 0)
+            models[i]->virtual_ns = fmax(models[i]->virtual_ns, fmin(least, most));
+        models[i]->was_wanted = models[i]->weight > 0;
+    }
+}
+
+void residency_charge(struct residency *const *models, int n, int64_t elapsed_ns)
+{
+    bool was_contended = false;
+    for (int i = 0; i < n; i++)
+        was_contended |= models[i]->was_wanted && residency_is_waiting(models[i]);
+    for (int i = 0; was_contended && i < n; i++)
+        if (models[i]->is_resident && models[i]->weight > 0)
+            models[i]->virtual_ns += (double)elapsed_ns / models[i]->weight;
+    admit_newcomers(models, n);
+}
+
+/* Its virtual time after one more turn, which lets the heavier of two equals go first. */
+static double finish_time(const struct residency *model)
+{
+    return model->virtual_ns + (double)(TURN_MS_MIN * NS_PER_MS) / model->weight;
+}
+
+struct residency *residency_next(struct residency *const *models, int n)
+{
+    struct residency *next = NULL;
+    for (int i = 0; i < n; i++)
+        if (residency_is_waiting(models[i]) &&
+            (!next || finish_time(models[i]) < finish_time(next)))
+            next = models[i];
+    return next;
+}
+
+static bool turn_is_over(const struct residency *model, int64_t now_ns)
+{
+    int64_t turn_ns =
+        MAX(TURN_MS_MIN * NS_PER_MS, TURN_PER_LOAD * (model->load_ns + model->restore_ns));
+    return !model->is_restoring && now_ns - model->resident_ns >= model->restore_ns + turn_ns;
+}
+
+static bool may_replace(const struct residency *next, const struct residency *model, int64_t now_ns)
+{
+    if (model->weight > 0)
+        return turn_is_over(model, now_ns) && next->virtual_ns <= model->virtual_ns;
+    return turn_is_over(model, now_ns) ||
+           now_ns - model->used_ns >= MIN(model->load_ns, ANTICIPATION_MS_MAX * NS_PER_MS);
+}
+
+/* Idle models go first, least recently used first; then the busy model that has had most. */
+static bool goes_before(const struct residency *a, const struct residency *b)
+{
+    if ((a->weight > 0) != (b->weight > 0))
+        return b->weight > 0;
+    return a->weight > 0 ? a->virtual_ns > b->virtual_ns : a->used_ns < b->used_ns;
+}
+
+struct residency *residency_victim(struct residency *const *models, int n,
+                                   const struct residency *next, int64_t now_ns)
+{
+    struct residency *victim = NULL;
+    for (int i = 0; i < n; i++)
+        if (models[i]->is_resident &&
+            (models[i]->weight == 0 || may_replace(next, models[i], now_ns)) &&
+            (!victim || goes_before(models[i], victim)))
+            victim = models[i];
+    return victim && may_replace(next, victim, now_ns) ? victim : NULL;
+}
