@@ -35,6 +35,7 @@ libsystemd-dev         pkg-config --exists libsystemd
 libutf8proc-dev        pkg-config --exists libutf8proc
 libxxhash-dev          pkg-config --exists libxxhash'
 TEST_NEEDS='
+bash-completion        test -e /usr/share/bash-completion/bash_completion
 jq                     command -v jq
 libcmocka-dev          pkg-config --exists cmocka
 openssl                command -v openssl
@@ -127,4 +128,6 @@ if [[ $command == run ]]; then
     exec "$top/build/kvctl" gen "${@:2}"
 fi
 "$top/build/kvctl" pull "$TEST_MODEL" >/dev/null || say "the tests of a real model will be skipped"
-exec make -s -C "$top/build" -j "$(nproc)" check
+say "building the tests"
+quietly make -C "$top/build" -j "$(nproc)" check TESTS=
+exec make -s --no-print-directory -C "$top/build" -j "$(nproc)" check

@@ -7,5 +7,3 @@ zshcompletiondir = $(datadir)/zsh/site-functions
 dist_bashcompletion_DATA = completions/kvctl.bash
 dist_fishcompletion_DATA = completions/kvctl.fish
 dist_zshcompletion_DATA = completions/_kvctl
-
-TESTS += tests/test_completions.py

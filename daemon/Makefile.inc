@@ -50,4 +50,3 @@ kvserved_LDADD = libkv/libwire.la $(ENGINE_LIBS) $(EVENT_LIBS) $(INIH_LIBS) $(MS
 check_PROGRAMS += tests/settings
 tests_settings_SOURCES = tests/settings.c $(OPTIONS_FILES)
 tests_settings_LDADD = $(BASE_LIBS) $(INIH_LIBS)
-TESTS += tests/test_config.py

@@ -88,11 +88,9 @@ tests_unit_selftest_test_SOURCES = tests/unit/selftest.c
 tests_unit_selftest_test_LDADD = $(UNIT_LIBS)
 
 check_PROGRAMS += tests/tensor
-TESTS += tests/test_gguf.py tests/test_gguf_tokenizer.py
 tests_tensor_SOURCES = tests/tensor.c
 tests_tensor_LDADD = $(ENGINE_LIBS)
 
 check_PROGRAMS += tests/match
-TESTS += tests/test_cache_keys.py tests/test_infill.py tests/test_schema.py tests/test_tools.py
 tests_match_SOURCES = tests/match.c
 tests_match_LDADD = $(ENGINE_LIBS)

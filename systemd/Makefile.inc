@@ -50,4 +50,3 @@ distclean-local:
 
 CLEANFILES += $(SERVICES)
 EXTRA_DIST += $(SERVICES:=.in) systemd/kvserved.conf debian tests/boot
-TESTS += tests/test_doctor.py tests/test_systemd.py tests/test_units.py

@@ -142,9 +142,11 @@ class Shell:
         return subprocess.Popen(words, env=self.env, cwd=self.env["HOME"], **keys)
 
 
+BASH_COMPLETION = "/usr/share/bash-completion/bash_completion"
+
 # Each finds its script as it would find an installed one.
 SHELLS = {
-    "bash": (["--norc"], "source /usr/share/bash-completion/bash_completion"),
+    "bash": (["--norc"], f"source {BASH_COMPLETION}"),
     "zsh": (["-f"], f"fpath=('{SCRIPTS}' $fpath); autoload compinit; compinit -uD"),
     "fish": (
         ["--no-config"],
@@ -178,6 +180,8 @@ TABS = [
 def test_tab_in_a_shell(stocked, tmp_path, name):
     if not shutil.which(name):
         pytest.skip(f"needs {name}")
+    if name == "bash" and not os.path.exists(BASH_COMPLETION):
+        pytest.skip("needs bash-completion")
     (tmp_path / "people of.json").touch()
     # It completes as kvctl does, and otherwise shows the words that it was given.
     (tmp_path / "bin").mkdir()

@@ -8,6 +8,9 @@ import pytest
 
 from support.paths import BUILD
 
+PLANT = BUILD / "tests" / "simt" / "plant"
+pytestmark = pytest.mark.skipif(not PLANT.exists(), reason="built without CUDA")
+
 ASAN = "address" in os.environ.get("SANITIZER_FLAGS", "")
 TSAN = "thread" in os.environ.get("SANITIZER_FLAGS", "")
 ORDERS = ["forward", "reverse", "shuffled"]
@@ -16,7 +19,7 @@ ORDERS = ["forward", "reverse", "shuffled"]
 def plant(fault, **settings):
     variables = {f"SIMT_{name.upper()}": str(value) for name, value in settings.items()}
     return subprocess.run(
-        [BUILD / "tests" / "simt" / "plant", fault],
+        [PLANT, fault],
         env=os.environ | variables,
         capture_output=True,
         text=True,

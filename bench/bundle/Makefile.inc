@@ -5,4 +5,3 @@ gpu-bundle: all
 
 .PHONY: gpu-bundle
 CLEANFILES += $(GPU_BUNDLE)
-TESTS += tests/test_bundle.py

@@ -28,6 +28,3 @@ dist_man_MANS += man/kvctl-gateway.1
 
 examplesdir = $(docdir)/examples
 dist_examples_DATA = client/gateway/haproxy.cfg
-
-TESTS += tests/test_gateway.py tests/test_gateway_http.py tests/test_gateway_openai.py \
-	tests/test_haproxy.py

@@ -86,7 +86,3 @@ kvctl_top_SOURCES = \
 	client/kvctl/top/screen.c client/kvctl/top/screen.h \
 	client/kvctl/top/view.c client/kvctl/top/view.h
 kvctl_top_LDADD = $(KVCTL_LIBS) $(NCURSES_LIBS)
-TESTS += tests/test_cookbook.py tests/test_metrics.py tests/test_top.py
-
-TESTS += tests/test_kvctl_bench.py tests/test_kvctl_chat.py tests/test_kvctl_exports.py \
-	tests/test_kvctl_forms.py tests/test_kvctl_map.py tests/test_kvctl_measure.py tests/test_kvctl_sessions.py

@@ -17,5 +17,4 @@ check_PROGRAMS += tests/unit/hub.test
 tests_unit_hub_test_SOURCES = tests/unit/hub.c
 tests_unit_hub_test_LDADD = $(BASE_LIBS) $(CMOCKA_LIBS)
 
-TESTS += tests/unit/hub.test tests/test_pull.py tests/test_pull_faults.py \
-	tests/test_pull_gguf.py tests/test_ollama.py tests/test_model_names.py
+TESTS += tests/unit/hub.test

@@ -22,4 +22,3 @@ tests_unit_cuda_pages_test_SOURCES = tests/unit/cuda_pages.c
 tests_unit_cuda_pages_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
 TESTS += $(EMULATED_TESTS)
 endif
-TESTS += tests/test_cuda.py

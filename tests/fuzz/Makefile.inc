@@ -38,7 +38,6 @@ tests_fuzz_import_LDADD = $(FUZZ_DAEMON) tests/fuzz/libfuzz.la $(KVCTL_LIBS) $(k
 tests_fuzz_import_LDFLAGS = -Wl,--wrap=connect_daemon,--wrap=connect_report,--wrap=kvc_session_import
 EXTRA_tests_fuzz_import_DEPENDENCIES = $(FUZZ_DAEMON)
 
-TESTS += tests/test_fuzz.py
 EXTRA_DIST += tests/fuzz/__init__.py tests/fuzz/ignore.txt tests/fuzz/run.py tests/fuzz/seeds.py \
 	$(wildcard $(srcdir)/tests/fuzz/found)
 

@@ -40,6 +40,6 @@ tests_unit_simt_test_SOURCES = tests/unit/simt.c
 tests_unit_simt_test_CFLAGS = $(AM_CFLAGS) $(CUDA_CFLAGS)
 tests_unit_simt_test_LDADD = tests/simt/libsamples.la $(SIMT_LIBS) kernels/libkernels.la \
 	$(BASE_LIBS) $(CMOCKA_LIBS)
-TESTS += tests/unit/simt.test tests/test_simt.py
+TESTS += tests/unit/simt.test
 endif
-EXTRA_DIST += tests/simt/samples.cu tests/test_simt.py
+EXTRA_DIST += tests/simt/samples.cu

@@ -42,7 +42,6 @@ TEMPLATE_LIBS = libkv/text/template/libtemplate.la $(UTF8PROC_LIBS) $(JSON_LIBS)
 check_PROGRAMS += tests/render
 tests_render_SOURCES = tests/render.c
 tests_render_LDADD = $(TEMPLATE_LIBS) $(BASE_LIBS)
-TESTS += tests/test_template.py
 
 check_PROGRAMS += tests/unit/template.test
 tests_unit_template_test_SOURCES = tests/unit/template.c

@@ -31,5 +31,3 @@ tests_tokenize_SOURCES = tests/tokenize.c
 tests_tokenize_LDADD = $(TOKENIZER_LIBS) $(BASE_LIBS)
 # Lets the program stand in for a sandbox that forbids JIT compilation.
 tests_tokenize_LDFLAGS = -Wl,--wrap=pcre2_jit_compile_8
-
-TESTS += tests/test_tokenizer.py
