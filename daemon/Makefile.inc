@@ -32,6 +32,9 @@ kvserved_SOURCES = $(OPTIONS_FILES) \
 	daemon/service.c daemon/service.h \
 	daemon/session/cache.c daemon/session/cache.h \
 	daemon/session/classes.h \
+	daemon/session/clear.c \
+	daemon/session/expirer.c daemon/session/expirer.h \
+	daemon/session/expiry.c daemon/session/expiry.h \
 	daemon/session/export.c \
 	daemon/session/import.c \
 	daemon/session/keyed.c \

@@ -8,6 +8,7 @@
 #include "daemon/config/check.h"
 #include "daemon/log.h"
 #include "daemon/server.h"
+#include "daemon/session/expirer.h"
 
 enum { EXIT_USAGE = 2 };
 
@@ -27,6 +28,8 @@ int main(int argc, char **argv)
 
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    if (options->expire)
+        return expirer_run(options);
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
         files.rlim_cur = files.rlim_max;

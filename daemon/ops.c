@@ -74,8 +74,8 @@ static int stop(struct connection *connection, const struct params *params, stru
      PARAM_BIT(STOP) | PARAM_BIT(PRIORITY) | PARAM_BIT(TIMEOUT_MS) | PARAM_BIT(TRUNCATE) | \
      PARAM_BIT(IGNORE_EOS) | PARAM_BIT(LOGPROBS) | PARAM_BIT(CACHE) | PARAM_BIT(EXPLAIN) | \
      SESSION_KEYS | PARAM_BIT(REWIND) | PARAM_BIT(SCHEMA) | PARAM_BIT(CHOICE) |            \
-     PARAM_BIT(PARALLEL_TOOL_CALLS) | PARAM_BIT(CACHE_KEY) | PARAM_BIT(SUFFIX) |           \
-     PARAM_BIT(FILES) | PARAM_BIT(TOP_LOGPROBS) | PARAM_BIT(SAMPLE))
+     PARAM_BIT(PARALLEL_TOOL_CALLS) | PARAM_BIT(CACHE_KEY) | PARAM_BIT(CACHE_RETENTION) |  \
+     PARAM_BIT(SUFFIX) | PARAM_BIT(FILES) | PARAM_BIT(TOP_LOGPROBS) | PARAM_BIT(SAMPLE))
 
 static const struct operation {
     const char *name;
@@ -112,13 +112,13 @@ static const struct operation {
      .class = &cache_pin_class},
     {"cache_unpin", 0, PARAM_BIT(NAME), .class = &cache_unpin_class},
     {"cache_list", .class = &cache_list_class},
-    {"cache_clear", PARAM_BIT(ALL), .class = &cache_clear_class},
+    {"cache_clear", PARAM_BIT(ALL) | PARAM_BIT(CACHE_KEY), .class = &cache_clear_class},
 };
 
 void ops_write_features(struct writer *done)
 {
-    static const char *const extensions[] = {"schema", "tool_calls", "cache_key", "infill",
-                                             "top_logprobs"};
+    static const char *const extensions[] = {"schema", "tool_calls",   "cache_key",
+                                             "infill", "top_logprobs", "cache_retention"};
     writer_open_array(done, "features");
     for (size_t i = 1; i < ARRAY_SIZE(operations); i++)
         writer_string(done, NULL, operations[i].name);
@@ -146,8 +146,9 @@ static int find_operation(const struct connection *connection, const msgpack_obj
 static const struct request_class *class_for(const struct operation *op,
                                              const struct params *params)
 {
-    if (op->class == &generate_class &&
-        (params->values[PARAM_SESSION] || params->values[PARAM_CONTINUE]))
+    if (op->class != &generate_class)
+        return op->class;
+    if (params->values[PARAM_SESSION] || params->values[PARAM_CONTINUE])
         return &turn_class;
     return params->values[PARAM_CACHE_KEY] ? &keyed_class : op->class;
 }

@@ -25,6 +25,7 @@ static struct options *options_new(void)
         .speculate = "auto",
         .kv_disk = "16G",
         .kv_pin = "50%",
+        .kv_ttl_ms = 24 * 3600 * 1000L,
         .first_token_target_ms = 500,
         .drain_timeout_ms = file_env("NOTIFY_SOCKET") ? 30000 : 5000,
         .n_threads = machine_cpus(),
@@ -123,6 +124,12 @@ int options_load(int argc, char **argv, struct options **out, struct error *erro
         options->max_queue = options->shared ? 8192 : 1024;
     *out = TAKE(options);
     return 0;
+}
+
+char *options_state_dir(const struct options *options)
+{
+    return options->state_dir ? xstrdup(options->state_dir)
+                              : file_xdg_path("XDG_STATE_HOME", ".local/state", "kvserved");
 }
 
 void options_list_fixed_changes(const struct options *old, const struct options *now,

@@ -46,9 +46,9 @@ struct options {
     const char *backend, *isa, *weights, *kv_type, *eviction, *speculate;
     int n_threads, device, max_queue, ready_fd;
     int context, max_seqs, step_tokens; /* or 0 */
-    bool shared, check_config, self_test, profile;
+    bool shared, check_config, self_test, profile, expire;
     int64_t first_token_target_ms, drain_timeout_ms;
-    int64_t idle_exit_ms, model_idle_ms; /* 0: never */
+    int64_t idle_exit_ms, model_idle_ms, kv_ttl_ms; /* 0: never */
 
     struct accounts allowed, admins;
     struct limits limits;
@@ -67,6 +67,9 @@ struct options {
 int options_load(int argc, char **argv, struct options **out, struct error *error);
 void options_free(struct options *options);
 DEFINE_CLEANUP(struct options *, options_free)
+
+/* The state folder: the one that was given, or the user's own. The caller frees. */
+char *options_state_dir(const struct options *options);
 
 /* Adds the names of the settings that differ but need a restart, with commas between them. */
 void options_list_fixed_changes(const struct options *old, const struct options *now,

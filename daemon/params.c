@@ -257,6 +257,7 @@ static int check_pairs(const struct params *params, struct error *error)
         {PARAM_SCHEMA, PARAM_CHOICE, false},
         {PARAM_CACHE_KEY, PARAM_SESSION, false},
         {PARAM_CACHE_KEY, PARAM_CONTINUE, false},
+        {PARAM_CACHE_KEY, PARAM_ALL, false},
         {PARAM_CACHE_RETENTION, PARAM_SESSION, false},
         {PARAM_CACHE_RETENTION, PARAM_CONTINUE, false},
     };

@@ -13,6 +13,7 @@
 #include "daemon/models.h"
 #include "daemon/relay.h"
 #include "daemon/session/classes.h"
+#include "daemon/session/expiry.h"
 #include "session/store.h"
 
 enum { DRAIN_POLL_MS = 10 };
@@ -145,6 +146,7 @@ static void on_engine(int fd, short what, void *context)
 static void on_signal(int number, short what, void *context)
 {
     struct server *server = context;
+    server->was_signalled |= number != SIGHUP;
     if (number == SIGHUP)
         reload_start(server);
     else if (number == SIGTERM && !server->draining)
@@ -190,9 +192,7 @@ static int add_watches(struct server *server, struct error *error)
 
 static int make_state_dir(struct server *server, struct error *error)
 {
-    const char *given = server->options->state_dir;
-    server->state_dir =
-        given ? xstrdup(given) : file_xdg_path("XDG_STATE_HOME", ".local/state", "kvserved");
+    server->state_dir = options_state_dir(server->options);
     int r = file_make_folders(server->state_dir, 0700, error);
     if (r >= 0 && access(server->state_dir, W_OK | X_OK) < 0)
         r = error_errno(error, "cannot write to %s", server->state_dir);
@@ -223,7 +223,8 @@ static int start_engine(struct server *server, struct error *error)
                   warn},
         .memo_folder = server->memos_dir,
     };
-    return engine_start(&config, &server->engine_events, &server->engine, error);
+    return expiry_open(server, &config.tiers, error)
+               ?: engine_start(&config, &server->engine_events, &server->engine, error);
 }
 
 /* Before anything in the state folder is changed. */
@@ -258,6 +259,7 @@ static int start(struct server *server, struct error *error)
             0)
             return r;
 
+    expiry_start(server);
     models_start(server);
     server_note_connections(server);
     log_line("listening on %s%s, with up to %s of KV cache", server->listener.path,
@@ -286,6 +288,7 @@ static void stop(struct server *server)
     on_engine(-1, 0, server);
     requests_free(server->requests);
     models_free(server->models);
+    expiry_close(server);
 
     for (int i = 0; i < N_WATCHES && server->watches[i]; i++)
         event_free(server->watches[i]);

@@ -51,8 +51,10 @@ struct server {
     int n_strangers; /* connections that will be refused */
     struct models *models;
     struct requests *requests;
+    struct expiry *expiry;
 
     bool draining, stopping; /* The second, once the loop has ended. */
+    bool was_signalled;      /* to stop */
     int64_t deadline_ns;
     int exit_status;
     struct error stop_reason;

@@ -67,6 +67,7 @@ void tenants_free(struct server *server)
 {
     list_for_each (struct tenant, tenant, &server->tenants, link) {
         store_free(tenant->store);
+        memory_keys_free(&tenant->memory_keys);
         free(tenant->name);
         free(tenant);
     }

@@ -7,6 +7,7 @@
 
 #include "daemon/metrics.h"
 #include "daemon/policy.h"
+#include "session/memory_keys.h"
 
 enum { TENANT_BYTES_MAX = 256 << 20 };
 
@@ -22,6 +23,8 @@ struct tenant {
     int n_connections, n_requests;
     atomic_size_t held_bytes; /* in frames and transcripts that are in memory for it */
     struct list tickets;
+    struct memory_keys memory_keys;
+    int64_t oldest_key_ms; /* Nothing of its cache keys was last used before this. */
     struct metrics metrics;
 };
 

@@ -18,6 +18,7 @@ libkv_libkv_la_SOURCES = \
 	libkv/cache/index.c libkv/cache/index.h \
 	libkv/cache/key.c libkv/cache/key.h \
 	libkv/cache/record.c libkv/cache/record.h \
+	libkv/cache/retention.c libkv/cache/retention.h \
 	libkv/cache/tiers.c libkv/cache/tiers.h \
 	libkv/engine/board.c libkv/engine/board.h \
 	libkv/engine/engine.c libkv/engine/engine.h \
@@ -69,9 +70,11 @@ libkv_libkv_la_SOURCES = \
 	libkv/selftest/specimen.c libkv/selftest/specimen.h \
 	libkv/selftest/trial.c libkv/selftest/trial.h \
 	libkv/session/database.c libkv/session/database.h \
+	libkv/session/memory_keys.c libkv/session/memory_keys.h \
 	libkv/session/prompt.c libkv/session/prompt.h \
 	libkv/session/recall.c libkv/session/recall.h \
 	libkv/session/store.c libkv/session/store.h \
+	libkv/session/stored_keys.c libkv/session/stored_keys.h \
 	libkv/session/transcript.c libkv/session/transcript.h \
 	libkv/text/call.c libkv/text/call.h \
 	libkv/text/call_join.c libkv/text/call_join.h \

@@ -147,8 +147,7 @@ def test_a_pin_holds_its_pages_whatever_comes(small):
     assert bits([result]) == bits([client.generate(**ask, cache=False)])
 
     ok(client, "cache_unpin", name="verse")
-    assert ok(client, "cache_list")["pin_bytes"] == 0 and pages(client)["cached"] > 16
-    turn(client, "g", 0, messages=[user("g" * 400)])
+    assert ok(client, "cache_list")["pin_bytes"] == 0 and pages(client)["free"] > 16
     assert client.generate(**ask)["usage"]["cached_tokens"] < pin["tokens"]
 
 

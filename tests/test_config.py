@@ -99,6 +99,7 @@ def test_every_key_is_read(read):
         "kv-memory": "40%",
         "kv-ram": "1.5G",
         "kv-disk": "100G",
+        "kv-ttl": "7200000",
         "kv-pin": "25%",
         "kv-type": "fp8",
         "eviction": "lru",
@@ -128,7 +129,8 @@ def test_every_setting_is_in_the_manual():
     usage = subprocess.check_output([BUILD / "kvserved", "--help"], text=True)
     flags = set(re.findall(r"^  --(\S+)", usage, re.M))
     keys = set(re.findall(r"^(\S+) = ", EXAMPLE, re.M))
-    assert flags - keys == {"config", "check-config", "ready-fd", "self-test", "help", "version"}
+    commands = {"check-config", "self-test", "expire", "help", "version"}
+    assert flags - keys == commands | {"config", "ready-fd"}
     assert flags <= set(re.findall(r"Fl -(\S+)", (SOURCE / "man/kvserved.8").read_text()))
     assert keys <= set(re.findall(r"Ic (\S+)", (SOURCE / "man/kvserved.conf.5").read_text()))
 
@@ -309,7 +311,7 @@ MISTAKES = [
     ("socket = '/a' b", "socket: the quotes must go round all of it"),
     ("model = 'a/b', 'c/d'", "model: the quotes must go round all of it"),
     ("threads = 1\0", "it holds a NUL"),
-    ("model = a/b\n" * 32 + "model = a/b", "model: there may be 32 at most"),
+    ("model = a/b\n" * 64 + "model = a/b", "model: there may be 64 at most"),
 ]
 
 

@@ -129,6 +129,7 @@ def test_pins_are_listed_and_let_go(kvctl):
     assert kvctl.json("session unpin", "talk")["pinned"] is False
     kvctl("cache", "unpin", made, "absent", "rules", status=1)
     assert "absent" in kvctl.err and kvctl("cache", "list").startswith(b"There are no pins.\n")
+    kvctl("gen", "-n1", "--raw", DOCUMENT)
     assert re.fullmatch(rb"dropped [1-9]\d* pages\n", kvctl("cache", "clear"))
     assert kvctl.json("cache clear", "--all")["pages"] > 0
 

@@ -1,4 +1,4 @@
-/* kvctl cache: pinned prefixes, and the pages that are cached. */
+/* kvctl cache: pinned prefixes, cache keys, and the pages that are cached. */
 #include <inttypes.h>
 
 #include "base/alloc.h"
@@ -48,8 +48,8 @@ static int pin_main(int argc, char **argv)
 
 static int unpin_main(int argc, char **argv)
 {
-    static const struct usage usage = {"cache unpin", "NAME...",
-                                       .summary = "Lets the pages of pins be evicted again."};
+    static const struct usage usage = {
+        "cache unpin", "NAME...", .summary = "Removes pins, and the pages that only they held."};
     CLEANUP(cli_free) struct cli cli;
     int status = cli_parse(&usage, argc, argv, &cli);
     if (status != CLI_CONTINUE)
@@ -70,6 +70,36 @@ static const char *kind_of(const kvc_value *pin)
     return bool_of(pin, "published") ? "published" : "prefix";
 }
 
+static void add_expiring_row(struct table *table, const char *name, const char *kind,
+                             const kvc_value *item)
+{
+    table_add(table, "%s", name);
+    table_add(table, "%s", kind);
+    table_add(table, "%" PRId64, int_of(item, "replies"));
+    table_add(table, "%" PRId64, int_of(item, "pages"));
+    table_add(table, "%s", units_size(int_of(item, "bytes")).text);
+    table_add_time(table, int_of(item, "expires_ms"));
+}
+
+/* The cache keys, and the pages on disk that nobody holds. */
+static void format_expiring(const kvc_value *list, struct buf *out)
+{
+    CLEANUP(table_free)
+    struct table table = {.headings = {"KEY", "KIND", ">REPLIES", ">PAGES", ">ON DISK", "EXPIRES"}};
+    const kvc_value *keys = kvc_value_get(list, "keys"), *plain = kvc_value_get(list, "plain");
+    for (size_t i = 0; i < kvc_value_size(keys); i++) {
+        const kvc_value *key = kvc_value_at(keys, i);
+        add_expiring_row(&table, *string_of(key, "name") ? string_of(key, "name") : "-",
+                         bool_of(key, "in_memory") ? "key in memory" : "key", key);
+    }
+    if (int_of(plain, "pages"))
+        add_expiring_row(&table, "-", "plain requests", plain);
+    if (table.n_cells) {
+        table_format(&table, out);
+        buf_add_string(out, "\n");
+    }
+}
+
 static int print_list(const kvc_value *list)
 {
     CLEANUP(table_free)
@@ -87,8 +117,9 @@ static int print_list(const kvc_value *list)
         table_add(&table, "%s", string_of(pin, "model"));
     }
     CLEANUP(buf_free) struct buf totals = {0};
-    buf_printf(&totals, "%s\n  pinned    %s of %s\n", table.n_cells ? "" : "There are no pins.",
-               units_size(int_of(list, "pin_bytes")).text,
+    buf_add_string(&totals, table.n_cells ? "\n" : "There are no pins.\n");
+    format_expiring(list, &totals);
+    buf_printf(&totals, "  pinned    %s of %s\n", units_size(int_of(list, "pin_bytes")).text,
                units_size(int_of(list, "pin_budget_bytes")).text);
     report_add_tiers(&totals, kvc_value_get(list, "tiers"));
     return (table.n_cells ? table_print(&table) : 0) ?: output_buf(&totals);
@@ -96,8 +127,8 @@ static int print_list(const kvc_value *list)
 
 static int list_main(int argc, char **argv)
 {
-    static const struct usage usage = {"cache list",
-                                       .summary = "Lists the pins, and how full the tiers are."};
+    static const struct usage usage = {
+        "cache list", .summary = "Lists the pins, what will expire, and how full the tiers are."};
     CLEANUP(cli_free) struct cli cli;
     int status = cli_parse(&usage, argc, argv, &cli);
     if (status != CLI_CONTINUE)
@@ -115,16 +146,26 @@ static int print_cleared(const kvc_value *result)
 
 static int clear_main(int argc, char **argv)
 {
-    static const struct flag all = {"all", 'a', NULL, "the pages of sessions too"};
+    enum { ALL, KEY };
+    static const struct flag flags[] = {
+        [ALL] = {"all", 'a', NULL, "the pages of sessions too"},
+        [KEY] = {"key", 0, "KEY", "only this cache key, with its replies and pages"},
+    };
     static const struct usage usage = {
-        "cache clear", NULL, "Drops cached pages from every tier. Pins and transcripts stay.", &all,
-        .n_flags = 1};
+        "cache clear", NULL,
+        "Drops cache keys, and cached pages from every tier. Pins and transcripts stay.", flags,
+        .n_flags = ARRAY_SIZE(flags)};
     CLEANUP(cli_free) struct cli cli;
     int status = cli_parse(&usage, argc, argv, &cli);
     if (status != CLI_CONTINUE)
         return status;
+    if (cli_value(&cli, KEY) && cli_value(&cli, ALL))
+        return cli_refuse(&cli, ALL, "--key already says what to drop");
     CLEANUP(kvc_request_freep) kvc_request *request = kvc_request_new("cache_clear");
-    kvc_request_add_bool(request, "all", cli_value(&cli, 0));
+    if (cli_value(&cli, KEY))
+        kvc_request_add_string(request, "cache_key", cli_value(&cli, KEY));
+    else
+        kvc_request_add_bool(request, "all", cli_value(&cli, ALL));
     return call(&cli, request, print_cleared);
 }
 
@@ -133,8 +174,8 @@ int cache_main(int argc, char **argv)
     static const struct command commands[] = {
         {"pin", "hold a system prompt or documents in the pool", pin_main},
         {"unpin", "let a pin go", unpin_main},
-        {"list", "the pins and the tiers", list_main},
-        {"clear", "drop cached pages", clear_main},
+        {"list", "the pins, the cache keys and the tiers", list_main},
+        {"clear", "drop cached pages and cache keys", clear_main},
     };
     return cli_dispatch("kvctl cache", commands, ARRAY_SIZE(commands), argc, argv);
 }

@@ -41,6 +41,8 @@ const struct flag settings_flags[N_FLAGS] = {
     [FLAG_TIMEOUT] = {"timeout", 0, "DURATION", "give up after this long"},
     [FLAG_TRUNCATE] = {"truncate", 0, NULL, "cut a prompt that is too long"},
     [FLAG_NO_CACHE] = {"no-cache", 0, NULL, "neither use nor fill the prefix cache"},
+    [FLAG_CACHE_RETENTION] = {"cache-retention", 0, "disk|in_memory",
+                              "whether the cache may write this prompt to disk (disk)"},
     [FLAG_LOGPROBS] = {"logprobs", 0, NULL, "report each chosen token's log probability"},
     [FLAG_EXPLAIN] = {"explain", 0, NULL, "say what the cache gave, and why not more"},
     [FLAG_USAGE] = {"usage", 'u', NULL, "report token counts and speed on stderr"},
@@ -56,7 +58,7 @@ const struct flag settings_flags[N_FLAGS] = {
 static const struct setting {
     size_t flag;
     const char *key;
-    enum { ON, OFF, SWITCH, INTEGER, NUMBER, DURATION, PRIORITY, TOOL, TEXT } kind;
+    enum { ON, OFF, SWITCH, INTEGER, NUMBER, DURATION, PRIORITY, RETENTION, TOOL, TEXT } kind;
     double min, max;
 } settings[] = {
     {FLAG_MAX_TOKENS, "max_tokens", INTEGER, 1, INT32_MAX},
@@ -78,6 +80,7 @@ static const struct setting {
     {FLAG_THINK, "think", .kind = SWITCH},
     {FLAG_TOOL_CHOICE, "tool_choice", .kind = TOOL},
     {FLAG_CACHE_KEY, "cache_key", .kind = TEXT},
+    {FLAG_CACHE_RETENTION, "cache_retention", .kind = RETENTION},
     {FLAG_NAME, "name", .kind = TEXT},
     {FLAG_PUBLISH, "publish", .kind = ON},
     {FLAG_TTL, "ttl_ms", .kind = DURATION},
@@ -98,6 +101,7 @@ static int parse_setting(const struct setting *setting, const char *text, struct
                          struct error *error)
 {
     static const char *const priorities[] = {"interactive", "normal", "batch", NULL};
+    static const char *const retentions[] = {"disk", "in_memory", NULL};
     int64_t integer;
     double number;
     int r = 0;
@@ -128,6 +132,10 @@ static int parse_setting(const struct setting *setting, const char *text, struct
     case PRIORITY:
         if ((r = units_parse_choice(text, priorities, error)) >= 0)
             *out = json_object_new_string(text);
+        break;
+    case RETENTION:
+        if ((r = units_parse_choice(text, retentions, error)) >= 0)
+            *out = json_object_new_string(retentions[r]);
         break;
     case TOOL:
         *out = tool_choice_of(text);
@@ -206,6 +214,7 @@ static int check_conflicts(const struct cli *cli)
         {FLAG_SUFFIX, CHAT_ONLY, "it needs the chat template, which --suffix skips"},
         {FLAG_SESSION, FLAG(FLAG_CONTINUE), "--session already says which conversation"},
         {FLAG_CACHE_KEY, STORED, "a session's pages are held already, without --cache-key"},
+        {FLAG_CACHE_RETENTION, STORED, "a session is on disk, whatever --cache-retention says"},
         {FLAG_SCHEMA, FLAG(FLAG_CHOICE) | FLAG(FLAG_STOP) | FLAG(FLAG_IGNORE_EOS),
          "--schema already says what the reply is, and where it ends"},
         {FLAG_CHOICE, FLAG(FLAG_STOP) | FLAG(FLAG_IGNORE_EOS),

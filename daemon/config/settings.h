@@ -34,7 +34,7 @@ struct setting {
     const char *const *choices;
 };
 
-enum { N_SETTINGS = 43 };
+enum { N_SETTINGS = 45 };
 
 extern const struct setting settings[];
 

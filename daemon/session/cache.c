@@ -2,13 +2,18 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "cache/retention.h"
 #include "daemon/session/classes.h"
+#include "daemon/session/expiry.h"
 #include "daemon/status.h"
-#include "session/recall.h"
+#include "session/stored_keys.h"
 
 struct listing {
     struct stored_pin *pins;
     size_t n;
+    struct buf pin_sizes;
+    struct key_summaries keys;
+    struct expiry_wait wait;
 };
 
 static int read_pins(struct request *request, struct error *error)
@@ -22,12 +27,26 @@ static int read_pins(struct request *request, struct error *error)
     return store_end(store, error);
 }
 
+static int read_pins_and_keys(struct request *request, struct error *error)
+{
+    struct store *store = request->tenant->store;
+    int r = read_pins(request, error);
+    if (r < 0 || !store_exists(store))
+        return r;
+    store_begin(store, false);
+    stored_keys_list(store, &((struct listing *)request->own)->keys);
+    return store_end(store, error);
+}
+
 static void destroy_listing(struct request *request)
 {
     struct listing *listing = request->own;
     for (size_t i = 0; i < listing->n; i++)
         stored_pin_free(&listing->pins[i]);
     free(listing->pins);
+    buf_free(&listing->pin_sizes);
+    key_summaries_free(&listing->keys);
+    expiry_stop_waiting(&listing->wait);
 }
 
 static const char *model_of(const struct server *server, const struct stored_pin *pin)
@@ -60,6 +79,52 @@ static size_t resident_bytes(const struct buf *sizes, int64_t id)
     return 0;
 }
 
+static void write_expiry(struct writer *writer, const struct server *server, int64_t used_ms)
+{
+    if (used_ms && server->options->kv_ttl_ms)
+        writer_int(writer, "expires_ms", used_ms + server->options->kv_ttl_ms);
+    else
+        writer_null(writer, "expires_ms");
+}
+
+/* `page_bytes` has the size on disk of each page that the key holds. */
+static void write_key(struct writer *writer, const struct server *server,
+                      const struct key_summary *key, const uint64_t *page_bytes)
+{
+    uint64_t n_pages = 0, bytes = key->in_memory ? 0 : key->reply_bytes;
+    for (size_t i = 0; i < key->pages.n; i++) {
+        n_pages += page_bytes[i] > 0;
+        bytes += page_bytes[i];
+    }
+    writer_open_map(writer, NULL);
+    if (key->name)
+        writer_string(writer, "name", key->name);
+    else
+        writer_null(writer, "name");
+    writer_bool(writer, "in_memory", key->in_memory);
+    writer_int(writer, "replies", key->n_replies);
+    writer_unsigned(writer, "pages", n_pages);
+    writer_unsigned(writer, "bytes", bytes);
+    writer_int(writer, "used_ms", key->used_ms);
+    write_expiry(writer, server, key->used_ms);
+    writer_close(writer);
+}
+
+static void write_expiring(struct writer *writer, const struct request *request)
+{
+    const struct key_summaries *keys = &((struct listing *)request->own)->keys;
+    const struct disk_measure *measure = (struct disk_measure *)request->answer.record.data;
+    writer_open_array(writer, "keys");
+    for (size_t i = 0, first = 0; i < keys->n; first += keys->items[i++].pages.n)
+        write_key(writer, request->server, &keys->items[i], &measure->key_bytes[first]);
+    writer_close(writer);
+    writer_open_map(writer, "plain");
+    writer_unsigned(writer, "pages", measure->n_pages);
+    writer_unsigned(writer, "bytes", measure->bytes);
+    write_expiry(writer, request->server, measure->newest_ms);
+    writer_close(writer);
+}
+
 static void send_list(struct request *request)
 {
     const struct listing *listing = request->own;
@@ -74,10 +139,11 @@ static void send_list(struct request *request)
         if (stored_pin_is_due(pin))
             continue;
         writer_open_map(&done, NULL);
-        cache_write_pin(&done, server, pin, resident_bytes(&request->answer.record, pin->id));
+        cache_write_pin(&done, server, pin, resident_bytes(&listing->pin_sizes, pin->id));
         writer_close(&done);
     }
     writer_close(&done);
+    write_expiring(&done, request);
     writer_unsigned(&done, "pin_bytes", status.pinned_bytes);
     uint64_t budget = served && served->runner ? served->runner->info.pin_bytes
                                                : server->compute->runner.pin_bytes;
@@ -86,14 +152,32 @@ static void send_list(struct request *request)
     request_answer(request, &done);
 }
 
-static void ask_sizes(struct request *request)
+static void measure_disk(struct request *request)
 {
-    request_send_errand(request, (struct errand){.kind = ERRAND_PINS}, send_list);
+    struct listing *listing = request->own;
+    listing->pin_sizes = request->answer.record;
+    request->answer.record = (struct buf){0};
+    memory_keys_list(&request->tenant->memory_keys, &listing->keys);
+    struct errand errand = {.kind = ERRAND_MEASURE};
+    for (size_t i = 0; i < listing->keys.n; i++)
+        for (size_t j = 0; j < listing->keys.items[i].pages.n; j++)
+            keys_add(&errand.keys, &listing->keys.items[i].pages.items[j]);
+    request_send_errand(request, errand, send_list);
+}
+
+static void measure_pins(struct request *request)
+{
+    request_send_errand(request, (struct errand){.kind = ERRAND_PINS}, measure_disk);
+}
+
+static void read_list(struct request *request)
+{
+    request_run(request, LANE_STORE, read_pins_and_keys, measure_pins);
 }
 
 static void start_list(struct request *request)
 {
-    request_run(request, LANE_STORE, read_pins, ask_sizes);
+    expiry_wait(&((struct listing *)request->own)->wait, request, read_list);
 }
 
 const struct request_class cache_list_class = {
@@ -137,42 +221,3 @@ void cache_review_pins(struct server *server, const char *model, struct served_m
         request_run(request, LANE_STORE, read_pins, review);
     }
 }
-
-static void send_cleared(struct request *request)
-{
-    struct writer done;
-    connection_begin(&done, request_recipient(request), "done");
-    writer_int(&done, "pages", request->answer.count);
-    request_answer(request, &done);
-}
-
-static void clear(struct request *request)
-{
-    struct errand errand = {ERRAND_CLEAR, .all = params_flag(&request->params, PARAM_ALL, false)};
-    request_send_errand(request, errand, send_cleared);
-}
-
-/* Their pages are about to go with all the others. */
-static int forget_keys(struct request *request, struct error *error)
-{
-    struct store *store = request->tenant->store;
-    CLEANUP(keys_free) struct keys orphans = {0};
-    if (!store_exists(store))
-        return 0;
-    store_begin(store, true);
-    recall_trim(store, 0, &orphans);
-    store_scrub_at_end(store);
-    if (store_end(store, error) < 0)
-        request_warn(request, "what cache keys recall was not cleared: %s", error->message);
-    return 0;
-}
-
-static void start_clear(struct request *request)
-{
-    if (params_flag(&request->params, PARAM_ALL, false))
-        request_run(request, LANE_STORE, forget_keys, clear);
-    else
-        clear(request);
-}
-
-const struct request_class cache_clear_class = {.start = start_clear};

@@ -1,4 +1,4 @@
-/* The cache as a whole: listing its pins, keeping them in step with the store, and clearing it. */
+/* The cache as a whole: listing what it keeps, and keeping its pins in step with the store. */
 #pragma once
 
 #include "daemon/request.h"

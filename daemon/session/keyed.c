@@ -1,14 +1,21 @@
 /* `generate` under a cache key. Whatever goes wrong with the store, the reply is still given. */
+#include "base/clock.h"
+#include "cache/retention.h"
 #include "daemon/generate.h"
 #include "daemon/session/classes.h"
+#include "daemon/session/expiry.h"
 #include "daemon/session/visit.h"
-#include "session/recall.h"
+#include "session/stored_keys.h"
 
 struct keyed {
     struct visit visit; /* to no session; it has the orphans */
-    int64_t owner;
+    char *name;
+    int64_t owner, ttl_ms;
+    bool in_memory;
     size_t n_messages;
-    struct recall recall;
+    struct recall recall; /* Once the prompt is made, only the replies that are in it. */
+    struct recollection reply;
+    int64_t used_ms;
 };
 
 static int load(struct request *request, struct error *error)
@@ -17,21 +24,31 @@ static int load(struct request *request, struct error *error)
     struct store *store = request->tenant->store;
     if (store_exists(store)) {
         store_begin(store, false);
-        recall_load(store, keyed->owner, &keyed->recall);
+        stored_keys_load(store, keyed->owner, retention_cutoff_ms(keyed->ttl_ms), &keyed->recall);
         store_end(store, error);
     }
     return 0;
+}
+
+/* A conversation may change its retention from one turn to the next. */
+static void add_replies_in_memory(struct request *request)
+{
+    struct keyed *keyed = request->own;
+    memory_keys_load(&request->tenant->memory_keys, keyed->name, &keyed->recall);
+    request_find_model(request);
 }
 
 static void start(struct request *request)
 {
     struct keyed *keyed = request->own;
     const msgpack_object *messages = request->params.values[PARAM_MESSAGES];
-    CLEANUP(freep) char *key = params_string(&request->params, PARAM_CACHE_KEY);
-    keyed->owner = recall_owner(key);
+    keyed->name = params_string(&request->params, PARAM_CACHE_KEY);
+    keyed->owner = recall_owner(keyed->name);
+    keyed->ttl_ms = request->server->options->kv_ttl_ms;
+    keyed->in_memory = params_in_memory(&request->params);
     keyed->n_messages = messages ? messages->via.array.size : 0;
     keyed->visit.limits.bytes = request->tenant->quota.disk_bytes;
-    request_run(request, LANE_STORE, load, request_find_model);
+    request_run(request, LANE_STORE, load, add_replies_in_memory);
 }
 
 static int prepare(struct request *request, struct error *error)
@@ -39,26 +56,45 @@ static int prepare(struct request *request, struct error *error)
     return generate_prepare(request, &((struct keyed *)request->own)->recall, error);
 }
 
-static int keep(struct request *request, struct error *error)
+static struct key_turn turn_of(const struct keyed *keyed)
+{
+    return (struct key_turn){keyed->name, keyed->used_ms, &keyed->recall,
+                             keyed->n_messages > 0 ? &keyed->reply : NULL};
+}
+
+static int describe_reply(struct request *request, struct error *error)
+{
+    struct keyed *keyed = request->own;
+    CLEANUP(json_object_putp) struct json_object *message = generate_message(request);
+    keyed->reply = recollection_of(request->served->model, keyed->n_messages, message,
+                                   &request->generation.tokens);
+    keyed->reply.used_ms = keyed->used_ms = clock_unix_ms();
+    return 0;
+}
+
+static int keep_in_store(struct request *request, struct error *error)
 {
     struct keyed *keyed = request->own;
     struct store *store = request->tenant->store;
-    const struct generation *generation = &request->generation;
-    CLEANUP(json_object_putp) struct json_object *message = generate_message(request);
+    describe_reply(request, error);
+    struct key_turn turn = turn_of(keyed);
     store_begin(store, true);
     store_check_room(store, &keyed->visit.limits, false, 0);
-    recall_hold(store, keyed->owner, &generation->result.keys, &keyed->visit.orphans);
-    if (keyed->n_messages > 0)
-        recall_add(store, keyed->owner, request->served->model, keyed->n_messages, message,
-                   &generation->tokens);
+    stored_keys_keep(store, &turn, retention_slack_ms(keyed->ttl_ms),
+                     &request->generation.result.keys, &keyed->visit.orphans);
     if (visit_end_storing(request, error) < 0)
         request_warn(request, "the conversation is not held: %s", error->message);
     return 0;
 }
 
 /* Pages that the key no longer holds stay cached, since several conversations may share one. */
-static void answer(struct request *request)
+static void answer_kept(struct request *request)
 {
+    struct keyed *keyed = request->own;
+    struct key_turn turn = turn_of(keyed);
+    if (keyed->in_memory)
+        memory_keys_keep(&request->tenant->memory_keys, &turn);
+    expiry_note_key(request->server, request->tenant, keyed->used_ms);
     visit_let_go(request, ERRAND_RELEASE);
     generate_answer(request, NULL);
 }
@@ -67,22 +103,28 @@ static void conclude(struct request *request)
 {
     const struct job_result *result = &request->generation.result;
     request->committed = true;
-    if (finish_is_complete(result->finish) && result->keys.n > 0)
-        request_run(request, LANE_STORE, keep, answer);
+    if (!finish_is_complete(result->finish) || result->keys.n == 0)
+        generate_answer(request, NULL);
+    else if (((struct keyed *)request->own)->in_memory)
+        request_run(request, LANE_SHORT_TEXT, describe_reply, answer_kept);
     else
-        answer(request);
+        request_run(request, LANE_STORE, keep_in_store, answer_kept);
 }
 
 static void proceed(struct request *request)
 {
     struct keyed *keyed = request->own;
-    recall_free(&keyed->recall);
-    generate_submit(request, (struct job_spec){.owner = keyed->owner}, conclude);
+    recall_keep_applied(&keyed->recall);
+    generate_submit(request, (struct job_spec){.owner = keyed->owner, .is_cache_key = true},
+                    conclude);
 }
 
 static void destroy(struct request *request)
 {
-    recall_free(&((struct keyed *)request->own)->recall);
+    struct keyed *keyed = request->own;
+    recall_free(&keyed->recall);
+    recollection_free(&keyed->reply);
+    free(keyed->name);
     visit_destroy(request);
 }
 

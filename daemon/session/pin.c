@@ -47,7 +47,7 @@ static int record_pages(struct request *request, struct error *error)
 static void give_up(struct request *request)
 {
     const struct job_result *result = &request->generation.result;
-    visit_let_go(request, ERRAND_RELEASE);
+    visit_let_go(request, ERRAND_ERASE);
     if (result->refused_pin.bytes) {
         request_fail(request, -EDQUOT, visit_pin_refusal(request).message);
         return;
@@ -60,7 +60,7 @@ static void succeed(struct request *request)
 {
     struct pinning *pinning = request->own;
     pinning->visit.loose_pin = 0;
-    visit_let_go(request, ERRAND_RELEASE);
+    visit_let_go(request, ERRAND_ERASE);
     pinning->answer(request);
 }
 
@@ -363,10 +363,10 @@ static int remove_pin(struct request *request, struct error *error)
     return r;
 }
 
-static void release_pages(struct request *request)
+static void erase_pages(struct request *request)
 {
     struct pinning *pinning = request->own;
-    struct errand errand = {ERRAND_RELEASE, .owner = pinning->owner,
+    struct errand errand = {ERRAND_ERASE, .owner = pinning->owner,
                             .keys = keys_copy(&pinning->visit.orphans)};
     keys_free(&pinning->visit.orphans);
     models_unpublish(request->server->models, request->tenant, pinning->owner);
@@ -376,7 +376,7 @@ static void release_pages(struct request *request)
 static void unpin_prefix(struct request *request)
 {
     request->committed = true;
-    request_run(request, LANE_STORE, remove_pin, release_pages);
+    request_run(request, LANE_STORE, remove_pin, erase_pages);
 }
 
 static void start_unpin(struct request *request)

@@ -348,7 +348,7 @@ void cache_hold(struct cache *cache, int32_t page, bool held)
     /* A save that was not for a holder may stop short of the disk. */
     if (held && !own->held && own->saving == PAGE_SAVING)
         cache->config.hooks->revoke(cache->config.context, page);
-    if (held && (!own->held || own->saving == PAGE_SETTLED))
+    if (own->saving == PAGE_SETTLED || (held && !own->held))
         own->saving = PAGE_UNSAVED;
     own->held = held;
     own->doomed &= !held;
@@ -368,17 +368,46 @@ void cache_drop(struct cache *cache, int32_t page)
 {
     struct page *own = lift(cache, page);
     own->doomed = true;
+    if (own->saving == PAGE_SAVING) {
+        cache->config.hooks->revoke(cache->config.context, page);
+        own->saving = PAGE_UNSAVED;
+    }
     place(cache, own, 0);
+}
+
+/* An `owner` of 0 stands for any. */
+static int clear(struct cache *cache, struct holding *holding, bool all, int64_t owner)
+{
+    int n_before = holding->n_pages;
+    for (int i = 0; i < cache->n_touched; i++) {
+        const struct page *page = &cache->pages[i];
+        if (page->holding == holding && !page->n_pins && (all || !page->held) &&
+            (!owner || page->use.owner == owner))
+            cache_drop(cache, i);
+    }
+    return n_before - holding->n_pages;
 }
 
 int cache_clear(struct cache *cache, struct holding *holding, bool all)
 {
-    int n_before = holding->n_pages;
-    for (int i = 0; i < N_WORTHS; i++)
-        list_for_each (struct page, page, &holding->idle[i], link)
-            if (all || !page->held)
-                cache_drop(cache, number_of(cache, page));
-    return n_before - holding->n_pages;
+    return clear(cache, holding, all, 0);
+}
+
+int cache_clear_owner(struct cache *cache, struct holding *holding, int64_t owner)
+{
+    return clear(cache, holding, false, owner);
+}
+
+void cache_disown(struct cache *cache, int64_t used_ms)
+{
+    for (int i = 0; i < cache->n_touched; i++) {
+        struct page *page = &cache->pages[i];
+        if (page->use.used_ms > used_ms)
+            continue;
+        page->use.used_ms = 0;
+        if (page->held)
+            cache_hold(cache, i, false);
+    }
 }
 
 bool cache_shrink(struct cache *cache)

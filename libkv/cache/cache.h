@@ -156,8 +156,14 @@ void cache_save_held(struct cache *cache);
 /* Frees the page as soon as it is not in use. */
 void cache_drop(struct cache *cache, int32_t page);
 
-/* Frees a tenant's idle pages, the held ones too if `all`, and counts them. */
+/* Drops a tenant's pages that are not pinned, nor held unless `all`. Counts those freed at once. */
 int cache_clear(struct cache *cache, struct holding *holding, bool all);
+
+/* The same, for the pages of one owner that are not held. */
+int cache_clear_owner(struct cache *cache, struct holding *holding, int64_t owner);
+
+/* Pages last used by `used_ms` stop being held, and stay off the disk until their next use. */
+void cache_disown(struct cache *cache, int64_t used_ms);
 
 /* Returns the memory of a page that is not in use to the budget. False if there is none. */
 bool cache_shrink(struct cache *cache);

@@ -3,10 +3,12 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/sysmacros.h>
 
 #include "base/clock.h"
 #include "base/file.h"
@@ -27,8 +29,12 @@ static struct path path_of(const char *folder, const struct disk_file *file)
     char hex[KEY_DIGITS + 1] = "";
     for (int i = 0; i < KEY_DIGITS; i++)
         hex[i] = digits[file->key.bytes[i / 2] >> (i % 2 ? 0 : 4) & 15];
+    char owner[sizeof "-" + 2 * sizeof file->owner] = "";
+    if (file->owner)
+        snprintf(owner, sizeof owner, "-%" PRIx64, (uint64_t)file->owner);
     struct path path;
-    snprintf(path.text, sizeof path.text, "%s/%s-%zu-%u", folder, hex, file->size, file->tenant);
+    snprintf(path.text, sizeof path.text, "%s/%s-%zu-%u%s", folder, hex, file->size, file->tenant,
+             owner);
     return path;
 }
 
@@ -41,6 +47,8 @@ static bool parse_name(const char *name, struct disk_file *out)
     if (*end != '-')
         return false;
     out->tenant = (uint32_t)strtoul(end + 1, &end, 10);
+    if (*end == '-')
+        out->owner = (int64_t)strtoull(end + 1, &end, 16);
     for (int i = 0; i < KEY_DIGITS; i++)
         out->key.bytes[i / 2] |= (name[i] - (name[i] > '9' ? 'a' - 10 : '0')) << (i % 2 ? 0 : 4);
     return !*end && out->size > 0 && out->size < INT_MAX;
@@ -49,6 +57,19 @@ static bool parse_name(const char *name, struct disk_file *out)
 static mode_t mode_of(bool held)
 {
     return held ? 0400 : 0600;
+}
+
+bool disk_identify(const char *folder, struct disk_identity *out)
+{
+    struct statx info;
+    *out = (struct disk_identity){0};
+    if (statx(AT_FDCWD, folder, 0, STATX_INO | STATX_BTIME, &info) < 0)
+        return errno == ENOENT || errno == ENOTDIR;
+    out->device = makedev(info.stx_dev_major, info.stx_dev_minor);
+    out->inode = info.stx_ino;
+    if (info.stx_mask & STATX_BTIME)
+        out->born_ns = info.stx_btime.tv_sec * NS_PER_S + info.stx_btime.tv_nsec;
+    return true;
 }
 
 void disk_list(const char *folder, void (*found)(void *context, const struct disk_file *file),
@@ -76,7 +97,7 @@ int64_t disk_room(const char *folder)
 }
 
 int disk_write(const char *folder, const struct disk_file *file, const void *bytes, bool held,
-               struct error *error)
+               int64_t used_ms, struct error *error)
 {
     struct path path = path_of(folder, file);
     if (unlink(path.text) < 0) /* The folder may be what is missing. */
@@ -84,8 +105,10 @@ int disk_write(const char *folder, const struct disk_file *file, const void *byt
     CLEANUP(closep)
     int fd = open(path.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode_of(held));
     int r = fd < 0 ? -errno : file_write_all(fd, bytes, file->size);
-    if (r >= 0)
+    if (r >= 0) {
+        disk_set_used(folder, file, used_ms);
         return 0;
+    }
     unlink(path.text);
     return error_set(error, -r, "cannot write in %s: %s", folder, strerror(-r));
 }
@@ -93,20 +116,25 @@ int disk_write(const char *folder, const struct disk_file *file, const void *byt
 bool disk_read(const char *folder, const struct disk_file *file, void *bytes)
 {
     CLEANUP(closep) int fd = open(path_of(folder, file).text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0 || read(fd, bytes, file->size) != (ssize_t)file->size)
-        return false;
-    futimens(fd, NULL);
-    return true;
+    return fd >= 0 && read(fd, bytes, file->size) == (ssize_t)file->size;
 }
 
-bool disk_examine(const char *folder, const struct disk_file *file, bool *held, int64_t *used_ns)
+struct disk_status disk_examine(const char *folder, const struct disk_file *file)
 {
     struct stat info;
     if (stat(path_of(folder, file).text, &info) < 0)
-        return false;
-    *held = !(info.st_mode & S_IWUSR);
-    *used_ns = (int64_t)info.st_mtim.tv_sec * NS_PER_S + info.st_mtim.tv_nsec;
-    return true;
+        return (struct disk_status){0};
+    return (struct disk_status){
+        .held = !(info.st_mode & S_IWUSR),
+        .used_ms = (int64_t)info.st_mtim.tv_sec * 1000 + info.st_mtim.tv_nsec / NS_PER_MS,
+        .changed_ns = (int64_t)info.st_ctim.tv_sec * NS_PER_S + info.st_ctim.tv_nsec,
+    };
+}
+
+void disk_set_used(const char *folder, const struct disk_file *file, int64_t used_ms)
+{
+    struct timespec used = {used_ms / 1000, used_ms % 1000 * NS_PER_MS};
+    utimensat(AT_FDCWD, path_of(folder, file).text, (struct timespec[]){used, used}, 0);
 }
 
 void disk_hold(const char *folder, const struct disk_file *file, bool held)

@@ -4,12 +4,14 @@
 #include <pthread.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "cache/disk.h"
 #include "cache/record.h"
+#include "cache/retention.h"
 
 enum { BLOCK_BYTES = 4096 };
 
-/* In the order of eviction. A file is unseen until eviction makes it worth a system call. */
+/* In the order of eviction. A file that was found is unseen until `survey` examines it. */
 enum grade { GRADE_SPARE, GRADE_HELD, GRADE_UNSEEN, N_GRADES };
 
 /* One tenant's pages. */
@@ -28,15 +30,21 @@ struct entry {
     size_t size;
     enum grade grade;
     char *in_ram;
-    bool damaged; /* its file */
+    int64_t owner;                 /* in its file's name */
+    int64_t used_ms, file_used_ms; /* The second is the file's modification time. */
+    bool damaged;                  /* its file */
+    bool unchecked;
 };
 
 struct tiers {
     struct tiers_config config;
     bool failing; /* The last write failed, and that has been told. */
+    struct disk_identity folder;
+    int64_t folder_seen_ms;
+    atomic_int_least64_t lost_ms, untaken_loss_ms; /* See tiers_take_loss. */
 
     /* For all that follows. The saver reads without it what only the saver changes: the index, and
-     * entries but for their links and `damaged`. */
+     * entries but for their links, times and flags. */
     pthread_mutex_t lock;
     struct index index;
     struct list stocks;
@@ -82,12 +90,23 @@ static struct entry *entry_at(struct list *link, enum tier tier)
 
 static struct disk_file file_of(const struct entry *entry)
 {
-    return (struct disk_file){entry->index.key, entry->size, entry->stock->tenant};
+    return (struct disk_file){entry->index.key, entry->size, entry->stock->tenant, entry->owner};
 }
 
 static uint64_t cost_of(const struct entry *entry, enum tier tier)
 {
     return tier == TIER_DISK ? ROUND_UP(entry->size, BLOCK_BYTES) : entry->size;
+}
+
+static bool may_write(const struct tiers *tiers, bool held, int64_t used_ms)
+{
+    return held || used_ms > MAX(tiers->lost_ms, retention_cutoff_ms(tiers->config.ttl_ms));
+}
+
+static void tell_expiring(const struct tiers *tiers, int64_t used_ms)
+{
+    if (tiers->config.on_expiring)
+        tiers->config.on_expiring(tiers->config.context, used_ms);
 }
 
 /* These need the lock. */
@@ -100,6 +119,13 @@ static bool is_in(const struct entry *entry, enum tier tier)
 static bool is_on_disk(const struct entry *entry)
 {
     return is_in(entry, TIER_DISK) && !entry->damaged;
+}
+
+/* Whether its file's time lags so far that the next run would expire it early. */
+static bool is_behind(const struct tiers *tiers, const struct entry *entry)
+{
+    return is_on_disk(entry) &&
+           entry->used_ms - entry->file_used_ms > retention_slack_ms(tiers->config.ttl_ms);
 }
 
 static void touch(struct entry *entry)
@@ -149,6 +175,7 @@ static struct entry *add_entry(struct tiers *tiers, const struct disk_file *file
     *entry = (struct entry){.index.key = file->key,
                             .stock = stock_of(tiers, file->tenant),
                             .size = file->size,
+                            .owner = file->owner,
                             .grade = grade};
     for (int tier = 0; tier < N_TIERS; tier++)
         list_init(&entry->links[tier]);
@@ -219,6 +246,25 @@ static bool has_file(struct tiers *tiers, const struct entry *entry)
     return is_on_disk(entry);
 }
 
+static int64_t last_use(struct tiers *tiers, const struct entry *entry)
+{
+    LOCK(tiers);
+    return entry->used_ms;
+}
+
+/* Gives the page's file the time of its last use, if it is behind. */
+static void update_file_time(struct tiers *tiers, const struct page_key *key)
+{
+    pthread_mutex_lock(&tiers->lock);
+    struct entry *entry = find(tiers, key);
+    bool behind = entry && is_behind(tiers, entry);
+    struct disk_file file = behind ? file_of(entry) : (struct disk_file){0};
+    int64_t used_ms = behind ? entry->file_used_ms = entry->used_ms : 0;
+    pthread_mutex_unlock(&tiers->lock);
+    if (behind)
+        disk_set_used(tiers->config.folder, &file, used_ms);
+}
+
 void tiers_free(struct tiers *tiers)
 {
     if (!tiers)
@@ -253,21 +299,36 @@ bool tiers_has(struct tiers *tiers, const struct page_key *key)
     return entry && (entry->in_ram || is_on_disk(entry));
 }
 
-bool tiers_want(struct tiers *tiers, const struct page_key *key, bool held)
+uint64_t tiers_disk_bytes(struct tiers *tiers, const struct page_key *key)
+{
+    LOCK(tiers);
+    const struct entry *entry = find(tiers, key);
+    return entry && is_in(entry, TIER_DISK) ? cost_of(entry, TIER_DISK) : 0;
+}
+
+int64_t tiers_take_loss(struct tiers *tiers)
+{
+    return atomic_exchange(&tiers->untaken_loss_ms, 0);
+}
+
+bool tiers_want(struct tiers *tiers, const struct page_key *key, bool held, int64_t used_ms)
 {
     const uint64_t *budgets = tiers->config.budgets;
     LOCK(tiers);
     struct entry *entry = find(tiers, key);
     if (!entry)
-        return budgets[TIER_RAM] || budgets[TIER_DISK];
+        return budgets[TIER_RAM] || (budgets[TIER_DISK] && may_write(tiers, held, used_ms));
     touch(entry);
+    entry->used_ms = MAX(entry->used_ms, used_ms);
+    entry->unchecked &= !held;
     if (held)
         return entry->grade != GRADE_HELD || (budgets[TIER_DISK] && !is_on_disk(entry));
-    return !entry->in_ram && !is_on_disk(entry);
+    return (!entry->in_ram && !is_on_disk(entry)) || is_behind(tiers, entry);
 }
 
 /* Otherwise `file` says where it would be. */
-static bool get_from_ram(struct tiers *tiers, struct disk_file *file, struct buf *record)
+static bool get_from_ram(struct tiers *tiers, struct disk_file *file, int64_t used_ms,
+                         struct buf *record)
 {
     pthread_rwlock_rdlock(&tiers->ram_lock);
     pthread_mutex_lock(&tiers->lock);
@@ -275,6 +336,8 @@ static bool get_from_ram(struct tiers *tiers, struct disk_file *file, struct buf
     const char *bytes = entry && entry->size == record->size ? entry->in_ram : NULL;
     if (entry) {
         file->tenant = entry->stock->tenant;
+        file->owner = entry->owner;
+        entry->used_ms = MAX(entry->used_ms, used_ms);
         touch(entry);
     }
     pthread_mutex_unlock(&tiers->lock);
@@ -296,12 +359,14 @@ static void note_damage(struct tiers *tiers, const struct page_key *key)
     tiers->damage_told = true;
 }
 
-int tiers_get(struct tiers *tiers, const struct page_key *key, size_t page_bytes,
+int tiers_get(struct tiers *tiers, const struct page_key *key, int64_t used_ms, size_t page_bytes,
               struct buf *record)
 {
     record_start(record, key, page_bytes);
-    struct disk_file file = {*key, record->size, 0};
-    if (get_from_ram(tiers, &file, record))
+    struct disk_file file = {.key = *key, .size = record->size};
+    bool was_in_ram = get_from_ram(tiers, &file, used_ms, record);
+    update_file_time(tiers, key);
+    if (was_in_ram)
         return TIER_RAM;
     if (disk_read(tiers->config.folder, &file, record->data) &&
         record_is_sound(record, key, page_bytes))
@@ -313,25 +378,69 @@ int tiers_get(struct tiers *tiers, const struct page_key *key, size_t page_bytes
 static void add_found(void *context, const struct disk_file *file)
 {
     struct tiers *tiers = context;
-    LOCK(tiers);
-    if (!find(tiers, &file->key))
-        enter(tiers, add_entry(tiers, file, GRADE_UNSEEN), TIER_DISK);
+    pthread_mutex_lock(&tiers->lock);
+    struct entry *entry = find(tiers, &file->key);
+    bool has_other_name = entry && entry->owner != file->owner;
+    if (!entry) {
+        entry = add_entry(tiers, file, GRADE_UNSEEN);
+        entry->unchecked = true;
+    }
+    if (!has_other_name)
+        enter(tiers, entry, TIER_DISK);
+    pthread_mutex_unlock(&tiers->lock);
+    if (has_other_name) /* Two daemons wrote the page. Erasing it would miss a second file. */
+        disk_remove(tiers->config.folder, file, &(struct error){0});
 }
 
 void tiers_scan(struct tiers *tiers)
 {
+    if (!tiers->folder.inode)
+        disk_identify(tiers->config.folder, &tiers->folder);
+    tiers->folder_seen_ms = tiers->folder_seen_ms ?: clock_unix_ms();
     disk_list(tiers->config.folder, add_found, tiers);
+}
+
+/* Whoever deleted the folder wants its contents gone, so RAM must not write them back either. */
+static void drop_all(struct tiers *tiers)
+{
+    for (int tier = 0; tier < N_TIERS; tier++)
+        for (struct stock *stock; (stock = richest(tiers, tier, NULL, 0));)
+            for (struct entry *entry; (entry = oldest(tiers, stock, tier, GRADE_UNSEEN));)
+                leave(tiers, entry, tier);
+}
+
+void tiers_check_folder(struct tiers *tiers)
+{
+    struct disk_identity now;
+    int64_t now_ms = clock_unix_ms();
+    if (!disk_identify(tiers->config.folder, &now))
+        return;
+    if (memcmp(&now, &tiers->folder, sizeof now) != 0) {
+        if (tiers->folder.inode) {
+            tiers->config.warn("the folder of KV pages was deleted or replaced; its pages are "
+                               "recomputed when they are needed");
+            drop_all(tiers);
+            tiers->untaken_loss_ms = tiers->lost_ms = tiers->folder_seen_ms;
+        }
+        tiers->folder = now;
+        tiers_scan(tiers);
+        if (now.inode && tiers->config.on_unchecked)
+            tiers->config.on_unchecked(tiers->config.context);
+    }
+    tiers->folder_seen_ms = now_ms;
 }
 
 struct sighting {
     struct entry *entry;
-    int64_t used_ns;
+    struct disk_status status;
 };
 
 static int newest_first(const void *a, const void *b)
 {
-    int64_t x = ((const struct sighting *)a)->used_ns, y = ((const struct sighting *)b)->used_ns;
-    return (x < y) - (x > y);
+    const struct disk_status *x = &((const struct sighting *)a)->status,
+                             *y = &((const struct sighting *)b)->status;
+    return (x->used_ms < y->used_ms) - (x->used_ms > y->used_ms)
+               ?: (x->changed_ns < y->changed_ns) - (x->changed_ns > y->changed_ns);
 }
 
 static struct entry *take_unseen(struct tiers *tiers)
@@ -356,12 +465,13 @@ static void survey(struct tiers *tiers)
     size_t n = 0, capacity = 0;
     for (struct entry *entry; (entry = take_unseen(tiers)); n++) {
         struct disk_file file = file_of(entry);
-        bool held = false;
+        struct disk_status status = disk_examine(tiers->config.folder, &file);
         GROW(seen, capacity, n + 1);
-        seen[n] = (struct sighting){entry, 0};
-        disk_examine(tiers->config.folder, &file, &held, &seen[n].used_ns);
+        seen[n] = (struct sighting){entry, status};
         LOCK(tiers);
-        entry->grade = held ? GRADE_HELD : GRADE_SPARE;
+        entry->grade = status.held ? GRADE_HELD : GRADE_SPARE;
+        entry->file_used_ms = status.used_ms;
+        entry->used_ms = MAX(entry->used_ms, status.used_ms);
     }
     if (n > 0)
         qsort(seen, n, sizeof *seen, newest_first);
@@ -424,18 +534,28 @@ static void note_result(struct tiers *tiers, int result, struct error *error)
 }
 
 static void write_file(struct tiers *tiers, const struct disk_file *file, const char *bytes,
-                       enum grade grade)
+                       enum grade grade, int64_t used_ms)
 {
+    bool held = grade == GRADE_HELD;
+    if (!may_write(tiers, held, used_ms))
+        return;
     struct error error;
     int r = make_room(tiers, find_stock(tiers, file->tenant), ROUND_UP(file->size, BLOCK_BYTES),
                       grade, &error);
-    if (r > 0 &&
-        (r = disk_write(tiers->config.folder, file, bytes, grade == GRADE_HELD, &error)) >= 0) {
+    bool written =
+        r > 0 && (r = disk_write(tiers->config.folder, file, bytes, held, used_ms, &error)) >= 0;
+    if (written) {
         LOCK(tiers);
         struct entry *entry = find(tiers, &file->key) ?: add_entry(tiers, file, grade);
         entry->damaged = false;
+        entry->file_used_ms = used_ms;
+        entry->used_ms = MAX(entry->used_ms, used_ms);
         enter(tiers, entry, TIER_DISK);
     }
+    if (written && !held)
+        tell_expiring(tiers, used_ms);
+    if (!tiers->folder.inode) /* The write may have made it. */
+        disk_identify(tiers->config.folder, &tiers->folder);
     note_result(tiers, r, &error);
 }
 
@@ -443,7 +563,7 @@ static void write_down(struct tiers *tiers, const struct entry *entry)
 {
     struct disk_file file = file_of(entry);
     if (!has_file(tiers, entry))
-        write_file(tiers, &file, entry->in_ram, entry->grade);
+        write_file(tiers, &file, entry->in_ram, entry->grade, last_use(tiers, entry));
 }
 
 static void trim_ram(struct tiers *tiers)
@@ -464,29 +584,60 @@ void tiers_trim(struct tiers *tiers)
 
 void tiers_hold(struct tiers *tiers, const struct page_key *key, bool held)
 {
+    if (!held)
+        survey(tiers);
     struct entry *entry = find(tiers, key);
     enum grade grade = held ? GRADE_HELD : GRADE_SPARE;
     if (!entry)
         return;
-    if (entry->grade != grade) {
-        struct disk_file file = file_of(entry);
-        disk_hold(tiers->config.folder, &file, held);
-        LOCK(tiers);
-        entry->grade = grade;
-        touch(entry);
+    bool changes = entry->grade != grade;
+    if (changes && !held && !entry->owner) { /* Removing its owner could never find it. */
+        tiers_erase(tiers, key, &(struct error){0});
+        return;
     }
+    struct disk_file file = file_of(entry);
+    if (changes)
+        disk_hold(tiers->config.folder, &file, held);
+    pthread_mutex_lock(&tiers->lock);
+    entry->unchecked = false;
+    entry->grade = grade;
+    if (changes)
+        touch(entry);
+    pthread_mutex_unlock(&tiers->lock);
     if (held && entry->in_ram)
         write_down(tiers, entry);
+    if (!held && has_file(tiers, entry)) {
+        update_file_time(tiers, key);
+        tell_expiring(tiers, last_use(tiers, entry));
+    }
+}
+
+bool tiers_check_page(struct tiers *tiers, const struct page_key *key, bool held)
+{
+    struct entry *entry = find(tiers, key);
+    pthread_mutex_lock(&tiers->lock);
+    bool was_unchecked = entry && entry->unchecked;
+    if (entry)
+        entry->unchecked = false;
+    pthread_mutex_unlock(&tiers->lock);
+    if (was_unchecked && held)
+        tiers_hold(tiers, key, true);
+    return was_unchecked;
 }
 
 void tiers_put(struct tiers *tiers, const struct account *account, const struct buf *record,
-               bool held)
+               bool held, const struct page_use *use)
 {
-    struct disk_file file = {((const struct record *)record->data)->key, record->size, account->id};
+    /* The store knows whose a held page is. Only a cache key's pages outlast their hold. */
+    struct disk_file file = {((const struct record *)record->data)->key, record->size, account->id,
+                             !held || use->is_cache_key ? use->owner : 0};
     find_stock(tiers, account->id)->account = account;
+    if (tiers->lost_ms && use->used_ms && use->used_ms <= tiers->lost_ms)
+        return;
     enum grade grade = held ? GRADE_HELD : GRADE_SPARE;
     struct error ignored;
     if (tiers_has(tiers, &file.key) || tiers_erase(tiers, &file.key, &ignored) < 0) {
+        update_file_time(tiers, &file.key);
         if (held)
             tiers_hold(tiers, &file.key, true);
         return;
@@ -497,10 +648,11 @@ void tiers_put(struct tiers *tiers, const struct account *account, const struct 
         LOCK(tiers);
         struct entry *entry = add_entry(tiers, &file, grade);
         entry->in_ram = copy;
+        entry->used_ms = use->used_ms;
         enter(tiers, entry, TIER_RAM);
     }
     if (held || !fits_ram)
-        write_file(tiers, &file, record->data, grade);
+        write_file(tiers, &file, record->data, grade, use->used_ms);
     trim_ram(tiers);
 }
 
@@ -512,20 +664,34 @@ int tiers_erase(struct tiers *tiers, const struct page_key *key, struct error *e
     return (entry = find(tiers, key)) ? remove_file(tiers, entry, error) : 0;
 }
 
-int tiers_clear(struct tiers *tiers, const struct account *account, bool all, struct error *error)
+static void list_grade(const struct stock *stock, enum tier tier, enum grade grade, struct buf *out)
 {
-    struct stock *stock = find_stock(tiers, account->id);
-    int n = 0;
-    survey(tiers);
-    for (int tier = 0; tier < N_TIERS; tier++) {
-        for (struct entry *entry;
-             (entry = oldest(tiers, stock, tier, all ? GRADE_HELD : GRADE_SPARE));) {
-            struct page_key key = entry->index.key;
-            int r = tiers_erase(tiers, &key, error);
-            if (r < 0)
-                return r;
-            n++;
-        }
+    const struct list *head = &stock->lists[tier][grade];
+    for (struct list *link = head->next; link != head; link = link->next) {
+        const struct entry *entry = entry_at(link, tier);
+        if (tier == TIER_RAM && is_in(entry, TIER_DISK))
+            continue;
+        struct stored_page page = {
+            .key = entry->index.key,
+            .owner = entry->owner,
+            .used_ms = entry->used_ms,
+            .disk_bytes = tier == TIER_DISK ? cost_of(entry, tier) : 0,
+            .held = grade == GRADE_HELD,
+            .unchecked = entry->unchecked,
+        };
+        buf_add(out, &page, sizeof page);
     }
-    return n;
+}
+
+size_t tiers_list(struct tiers *tiers, const struct account *account, struct stored_page **out)
+{
+    struct buf pages = {0};
+    survey(tiers);
+    LOCK(tiers);
+    list_for_each (struct stock, stock, &tiers->stocks, link)
+        for (int tier = 0; tier < N_TIERS && (!account || account->id == stock->tenant); tier++)
+            for (enum grade grade = 0; grade <= GRADE_HELD; grade++)
+                list_grade(stock, tier, grade, &pages);
+    *out = (struct stored_page *)pages.data;
+    return pages.size / sizeof **out;
 }

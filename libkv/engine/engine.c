@@ -251,6 +251,16 @@ static void wait_for_tasks(struct engine *engine)
     engine->is_resting = false;
 }
 
+/* Sessions that went with the old folder hold nothing. The others hold again at their next turn. */
+static void note_lost_folder(struct engine *engine)
+{
+    int64_t lost_ms = tiers_take_loss(mover_tiers(engine->commons.mover));
+    for (int i = 0; lost_ms && i < engine->n_runners; i++) {
+        cache_disown(engine->runners[i]->cache, lost_ms);
+        cache_save_held(engine->runners[i]->cache);
+    }
+}
+
 static void finish_tasks(struct engine *engine)
 {
     struct list tasks;
@@ -260,6 +270,7 @@ static void finish_tasks(struct engine *engine)
         engine->pulse += task->finish != obey;
         task->finish(task);
     }
+    note_lost_folder(engine);
     for (int i = engine->n_runners; i-- > 0;) {
         struct runner *runner = engine->runners[i];
         if (runner->port.n_moves > 0)

@@ -42,12 +42,19 @@ struct job_spec {
 enum errand_kind {
     ERRAND_HOLD,    /* `keys`, in every tier */
     ERRAND_RELEASE, /* `keys` become ordinary pages, and `owner` has no pin */
-    ERRAND_ERASE,   /* `keys` from every tier; and `owner`, if any, has no pin and no history */
-    ERRAND_CLEAR,   /* Counts the pages; with `all`, held ones go too. */
-    ERRAND_TRIM,    /* Anyone's pages leave the disk until it has room for transcripts. */
-    ERRAND_PINS,    /* Answers with a record that is an array of struct pin_size. */
-    ERRAND_READ,    /* Answers with the record of `runner`'s page `key`, if any tier has it. */
-    ERRAND_WRITE,   /* Counts 1 if `record` is sound and the pool takes it. */
+    /* `keys` from every tier and from the history. Any `owner` then has no pin, no history, and no
+     * page that is not held. Counts the pages. */
+    ERRAND_ERASE,
+    ERRAND_CLEAR, /* `keys`, and the pages that are not held, or `all`. Counts them. */
+    ERRAND_TRIM,  /* Anyone's pages leave the disk until it has room for transcripts. */
+    ERRAND_PINS,  /* Answers with a record that is an array of struct pin_size. */
+    ERRAND_READ,  /* Answers with the record of `runner`'s page `key`, if any tier has it. */
+    ERRAND_WRITE, /* Counts 1 if `record` is sound and the pool takes it. */
+
+    /* These answer with a record from their namesakes in retention.h. */
+    ERRAND_MEASURE,   /* `keys`, and the tenant's files that are not held */
+    ERRAND_UNCHECKED, /* Applies the verdicts in `record`, and lists the next pages to check. */
+    ERRAND_EXPIRE,    /* everyone's files; with `all`, held ones that are unchecked too */
 };
 
 /* The engine takes over `keys` and `record`. */
@@ -61,6 +68,7 @@ struct errand {
     struct page_key key, alias; /* The record has the second. */
     struct buf record;
     bool all;
+    int64_t cutoff_ms;
 };
 
 /* As of the events that have been posted. */

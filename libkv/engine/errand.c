@@ -3,7 +3,9 @@
 #include <errno.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "cache/record.h"
+#include "cache/retention.h"
 
 struct trip {
     struct move move;
@@ -36,22 +38,32 @@ static void answer(struct move *move)
     free(trip);
 }
 
+/* Returns how many pages it has freed. */
 static int change_pool(const struct errand *errand, struct runner *runner)
 {
+    struct cache *cache = runner->cache;
+    struct holding *holding = cache_holding(cache, errand->account);
+    int n_before = holding->n_pages;
+    struct page_use use = {.used_ms = clock_unix_ms()};
     for (size_t i = 0; i < errand->keys.n; i++) {
-        int32_t page = cache_find(runner->cache, &errand->keys.items[i]);
+        int32_t page = cache_find(cache, &errand->keys.items[i]);
         if (page == CACHE_MISS)
             continue;
-        cache_hold(runner->cache, page, errand->kind == ERRAND_HOLD);
+        if (errand->kind == ERRAND_HOLD)
+            cache_note_use(cache, page, &use);
+        cache_hold(cache, page, errand->kind == ERRAND_HOLD);
         if (errand->kind == ERRAND_ERASE)
-            cache_drop(runner->cache, page);
+            cache_drop(cache, page);
     }
-    if (errand->kind == ERRAND_ERASE && errand->owner)
-        history_forget(&runner->history, errand->account, errand->owner);
-    return errand->kind == ERRAND_CLEAR
-               ? cache_clear(runner->cache, cache_holding(runner->cache, errand->account),
-                             errand->all)
-               : 0;
+    if (errand->kind == ERRAND_ERASE) {
+        history_forget(&runner->history, errand->account, errand->owner, &errand->keys);
+        if (errand->owner)
+            cache_clear_owner(cache, holding, errand->owner);
+    } else if (errand->kind == ERRAND_CLEAR) {
+        history_clear(&runner->history, errand->account);
+        cache_clear(cache, holding, errand->all);
+    }
+    return n_before - holding->n_pages;
 }
 
 static void change_tiers(struct move *move, struct buf *scratch)
@@ -59,24 +71,39 @@ static void change_tiers(struct move *move, struct buf *scratch)
     struct trip *trip = trip_of(move);
     const struct errand *errand = &trip->errand;
     struct tiers *tiers = mover_tiers(move->mover);
-    for (size_t i = 0; errand->kind == ERRAND_ERASE && errand->owner && i < errand->keys.n; i++) {
-        if (!tiers_has(tiers, &errand->keys.items[i])) {
-            tiers_scan(tiers);
-            break;
-        }
-    }
+    int r = 0;
     if (errand->kind == ERRAND_TRIM)
         tiers_trim(tiers);
-    int r = errand->kind == ERRAND_CLEAR
-                ? tiers_clear(tiers, errand->account, errand->all, &trip->error)
-                : 0;
-    for (size_t i = 0; i < errand->keys.n && r >= 0; i++) {
-        if (errand->kind == ERRAND_ERASE)
-            r = tiers_erase(tiers, &errand->keys.items[i], &trip->error);
-        else
+    else if (errand->kind == ERRAND_CLEAR)
+        r = retention_clear(tiers, errand->account, &errand->keys, errand->all, &trip->error);
+    else if (errand->kind == ERRAND_ERASE)
+        r = retention_erase(tiers, errand->account, errand->owner, &errand->keys, &trip->error);
+    else
+        for (size_t i = 0; i < errand->keys.n; i++)
             tiers_hold(tiers, &errand->keys.items[i], errand->kind == ERRAND_HOLD);
-    }
     trip->result = r < 0 ? r : trip->result + r;
+}
+
+static void run_retention(struct move *move, struct buf *scratch)
+{
+    struct errand *errand = &trip_of(move)->errand;
+    struct tiers *tiers = mover_tiers(move->mover);
+    if (errand->kind == ERRAND_MEASURE) {
+        retention_measure(tiers, errand->account, &errand->keys, &errand->record);
+    } else if (errand->kind == ERRAND_UNCHECKED) {
+        retention_apply_verdicts(tiers, &errand->record);
+        retention_list_unchecked(tiers, errand->account, &errand->record);
+    } else {
+        struct expiry_result result = retention_expire(tiers, errand->cutoff_ms, errand->all);
+        buf_add(&errand->record, &result, sizeof result);
+    }
+}
+
+static void give_saver(struct trip *trip, const struct errand_place *place,
+                       void (*run)(struct move *move, struct buf *scratch))
+{
+    trip->move = (struct move){.run = run, .finish = answer, .owner = trip->errand.account};
+    mover_give_saver(place->commons->mover, &trip->move);
 }
 
 static void start_change(struct trip *trip, const struct errand_place *place)
@@ -85,9 +112,7 @@ static void start_change(struct trip *trip, const struct errand_place *place)
         pins_remove(&place->commons->pins, trip->errand.account, trip->errand.owner);
     for (int i = 0; i < place->n_runners; i++)
         trip->result += change_pool(&trip->errand, place->runners[i]);
-    trip->move =
-        (struct move){.run = change_tiers, .finish = answer, .owner = trip->errand.account};
-    mover_give_saver(place->commons->mover, &trip->move);
+    give_saver(trip, place, change_tiers);
 }
 
 static void run_read(struct move *move, struct buf *scratch)
@@ -96,7 +121,7 @@ static void run_read(struct move *move, struct buf *scratch)
     struct errand *errand = &trip->errand;
     const struct port *port = move->port;
     if (trip->page == CACHE_MISS) {
-        trip->result = tiers_get(mover_tiers(move->mover), &errand->key, port->page_bytes,
+        trip->result = tiers_get(mover_tiers(move->mover), &errand->key, 0, port->page_bytes,
                                  &errand->record) >= 0;
     } else {
         struct record *record = record_start(&errand->record, &errand->key, port->page_bytes);
@@ -170,6 +195,8 @@ static void start_write(struct trip *trip, const struct errand_place *place)
         trip->page = cache_allocate(
             port->cache,
             scheduler_lane(&trip->errand.runner->scheduler, trip->errand.account)->holding);
+        cache_note_use(port->cache, trip->page,
+                       &(struct page_use){trip->errand.owner, .used_ms = clock_unix_ms()});
         cache_publish(port->cache, trip->page, &trip->errand.key, PAGE_TOKENS);
         cache_start_load(port->cache, trip->page);
     }
@@ -187,6 +214,8 @@ void errand_start(const struct errand *errand, const struct errand_place *place)
         start_read(trip);
     } else if (errand->kind == ERRAND_WRITE) {
         start_write(trip, place);
+    } else if (errand->kind >= ERRAND_MEASURE) {
+        give_saver(trip, place, run_retention);
     } else {
         start_change(trip, place);
     }

@@ -8,8 +8,9 @@ struct entry {
     struct list link;
     const struct account *account;
     int64_t owner;
+    struct page_key last_full, partial; /* its pages' keys; zero where it has no such page */
     int n;
-    int32_t ids[];
+    int32_t *ids; /* NULL once the cache has been cleared */
 };
 
 void history_init(struct history *history)
@@ -23,6 +24,7 @@ static void drop(struct history *history, struct entry *entry)
     history->n_entries--;
     history->n_tokens -= entry->n;
     list_remove(&entry->link);
+    free(entry->ids);
     free(entry);
 }
 
@@ -35,19 +37,45 @@ void history_add(struct history *history, const struct sequence *seq, int64_t ow
             break;
         drop(history, old);
     }
-    struct entry *entry = xmalloc(sizeof *entry + seq->n_reached * sizeof *entry->ids);
+    struct entry *entry = xmalloc(sizeof *entry);
     *entry = (struct entry){.account = seq->account, .owner = owner, .n = seq->n_reached};
-    memcpy(entry->ids, seq->tokens.ids, entry->n * sizeof *entry->ids);
+    entry->ids = xmemdup(seq->tokens.ids, entry->n * sizeof *entry->ids);
+    int n_full = entry->n / PAGE_TOKENS;
+    if (n_full > 0)
+        entry->last_full = seq->keys[n_full - 1];
+    if (entry->n % PAGE_TOKENS) {
+        CLEANUP(hash_freep) struct hash *hash = hash_new(HASH_SHA256);
+        entry->partial =
+            key_of_page(hash, &seq->chain, seq->keys, entry->ids, n_full, entry->n % PAGE_TOKENS);
+    }
     list_insert_before(&history->entries, &entry->link);
     history->n_entries++;
     history->n_tokens += entry->n;
 }
 
-void history_forget(struct history *history, const struct account *account, int64_t owner)
+static bool ends_in(const struct entry *entry, const struct keys *pages)
+{
+    for (size_t i = 0; i < pages->n; i++)
+        if (key_equal(&pages->items[i], &entry->last_full) ||
+            key_equal(&pages->items[i], &entry->partial))
+            return true;
+    return false;
+}
+
+void history_forget(struct history *history, const struct account *account, int64_t owner,
+                    const struct keys *pages)
 {
     list_for_each (struct entry, entry, &history->entries, link)
-        if (entry->account == account && entry->owner == owner)
+        if (entry->account == account &&
+            ((owner && entry->owner == owner) || ends_in(entry, pages)))
             drop(history, entry);
+}
+
+void history_clear(struct history *history, const struct account *account)
+{
+    list_for_each (struct entry, entry, &history->entries, link)
+        if (entry->account == account)
+            free(TAKE(entry->ids));
 }
 
 void history_free(struct history *history)
@@ -64,6 +92,16 @@ static int n_common(const struct entry *entry, const struct sequence *seq)
     return n;
 }
 
+/* For an entry without tokens: all its full pages, if the sequence has those too. */
+static int n_common_by_key(const struct entry *entry, const struct sequence *seq)
+{
+    int n_full = entry->n / PAGE_TOKENS;
+    return n_full > 0 && n_full <= seq->n_keys &&
+                   key_equal(&entry->last_full, &seq->keys[n_full - 1])
+               ? MIN(n_full * PAGE_TOKENS, seq->n_prompt)
+               : 0;
+}
+
 static struct snippet snippet_at(const int32_t *ids, int size, int position)
 {
     int start = MAX(position - SNIPPET_BEFORE, 0);
@@ -77,17 +115,20 @@ struct explanation history_explain(const struct history *history, const struct s
     if (!seq->shared)
         return (struct explanation){.miss = MISS_DISABLED};
     const struct entry *nearest = NULL;
-    int position = 0, n_reused = sequence_reused(seq);
+    int position = 0, n_computed_before = 0, n_reused = sequence_reused(seq);
     list_for_each (struct entry, entry, &history->entries, link) {
-        int n = entry->account == seq->account ? n_common(entry, seq) : -1;
-        if (n >= position) {
+        if (entry->account != seq->account)
+            continue;
+        int n = entry->ids ? n_common(entry, seq) : n_common_by_key(entry, seq);
+        n_computed_before = MAX(n_computed_before, n);
+        if (entry->ids && n >= position) {
             nearest = entry;
             position = n;
         }
     }
 
-    if (n_reused < MIN(position, seq->n_prompt - 1) / PAGE_TOKENS * PAGE_TOKENS)
-        return (struct explanation){.miss = MISS_EVICTED, .position = position};
+    if (n_reused < MIN(n_computed_before, seq->n_prompt - 1) / PAGE_TOKENS * PAGE_TOKENS)
+        return (struct explanation){.miss = MISS_EVICTED, .position = n_computed_before};
     if (!nearest)
         return (struct explanation){.miss = n_reused ? MISS_NONE : MISS_NEW};
     if (n_reused > position || position == nearest->n || position == seq->n_prompt)

@@ -33,7 +33,12 @@ void history_init(struct history *history);
 /* `owner` is the session or pin that the sequence was for, or 0. */
 void history_add(struct history *history, const struct sequence *seq, int64_t owner);
 
-void history_forget(struct history *history, const struct account *account, int64_t owner);
+/* Forgets the requests of `owner`, unless that is 0, and those that ended in one of these pages. */
+void history_forget(struct history *history, const struct account *account, int64_t owner,
+                    const struct keys *pages);
+
+/* Forgets a tenant's tokens. Page keys stay, so that the same prompt again counts as evicted. */
+void history_clear(struct history *history, const struct account *account);
 void history_free(struct history *history);
 
 /* By its own tenant's entries alone. */

@@ -25,6 +25,7 @@ struct save {
     struct page_key key;
     int32_t page;
     bool held;
+    struct page_use use;
     enum { SAVE_QUEUED, SAVE_COPYING, SAVE_COPIED, SAVE_REVOKED } state;
 };
 
@@ -33,12 +34,16 @@ struct load {
     struct page_key key;
     int32_t page;
     int n_tokens, tier;
+    int64_t used_ms;
 };
 
 static void run_move(struct task *task)
 {
     struct move *move = CONTAINER_OF(task, struct move, task);
     int64_t start = clock_ns();
+    bool on_saver = move->scratch == &move->mover->scratch[SAVER];
+    if (on_saver && move != &move->mover->scan)
+        tiers_check_folder(move->mover->tiers);
     move->run(move, move->scratch);
     move->ns = clock_ns() - start;
 }
@@ -99,7 +104,7 @@ static void run_save(struct move *move, struct buf *scratch)
     pthread_mutex_unlock(&mover->lock);
     if (copied) {
         record_seal(scratch);
-        tiers_put(mover->tiers, move->owner, scratch, save->held);
+        tiers_put(mover->tiers, move->owner, scratch, save->held, &save->use);
     }
 }
 
@@ -119,13 +124,14 @@ static bool start_save(void *context, int32_t page)
 {
     struct port *port = context;
     const struct page *own = cache_page(port->cache, page);
-    if (!tiers_want(port->mover->tiers, &own->entry.key, own->held))
+    if (!tiers_want(port->mover->tiers, &own->entry.key, own->held, own->use.used_ms))
         return false;
     struct save *save = port->saves[page] = xmalloc(sizeof *save);
     *save = (struct save){{run_save, finish_save, .port = port, .owner = own->holding->account},
                           own->entry.key,
                           page,
                           own->held,
+                          own->use,
                           SAVE_QUEUED};
     mover_give_saver(port->mover, &save->move);
     return true;
@@ -146,7 +152,8 @@ static void run_load(struct move *move, struct buf *scratch)
 {
     struct load *load = CONTAINER_OF(move, struct load, move);
     const struct port *port = move->port;
-    load->tier = tiers_get(move->mover->tiers, &load->key, port->page_bytes, scratch);
+    load->tier =
+        tiers_get(move->mover->tiers, &load->key, load->used_ms, port->page_bytes, scratch);
     if (load->tier >= 0 &&
         !port->backend->class->write_page(port->backend, load->page,
                                           record_in(scratch, port->page_bytes)->bytes))
@@ -173,7 +180,8 @@ static void start_load(void *context, int32_t page, const struct page_key *key, 
                           *key,
                           page,
                           n_tokens,
-                          -1};
+                          -1,
+                          cache_page(port->cache, page)->use.used_ms};
     mover_give_loader(port->mover, &load->move);
 }
 

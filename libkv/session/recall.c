@@ -4,16 +4,42 @@
 #include "model/messages.h"
 #include "model/splice.h"
 #include "model/tools.h"
-#include "session/database.h"
+#include "session/store.h"
+
+void recollection_free(struct recollection *item)
+{
+    tokens_free(&item->ids);
+    free(TAKE(item->calls));
+}
 
 void recall_free(struct recall *recall)
 {
-    for (size_t i = 0; i < recall->n; i++) {
-        tokens_free(&recall->items[i].ids);
-        json_object_put(recall->items[i].calls);
-    }
+    for (size_t i = 0; i < recall->n; i++)
+        recollection_free(&recall->items[i]);
     free(recall->items);
     *recall = (struct recall){0};
+}
+
+void recall_add(struct recall *recall, const struct recollection *item)
+{
+    size_t place = recall->n;
+    while (place > 0 &&
+           memcmp(&recall->items[place - 1].digest, &item->digest, sizeof item->digest) > 0)
+        place--;
+    struct recollection copy = {.digest = item->digest,
+                                .calls = item->calls ? xstrdup(item->calls) : NULL,
+                                .used_ms = item->used_ms};
+    for (size_t i = 0; i < item->ids.n; i++)
+        tokens_add(&copy.ids, item->ids.ids[i]);
+    if (place > 0 &&
+        memcmp(&recall->items[place - 1].digest, &item->digest, sizeof item->digest) == 0) {
+        recollection_free(&recall->items[--place]);
+    } else {
+        GROW(recall->items, recall->capacity, recall->n + 1);
+        memmove(&recall->items[place + 1], &recall->items[place],
+                (recall->n++ - place) * sizeof *recall->items);
+    }
+    recall->items[place] = copy;
 }
 
 /* No pin's name has a control character. */
@@ -54,8 +80,11 @@ static struct checksum digest_of(const struct model *model, size_t index,
 }
 
 /* The arguments are equal but for their order, and the spelling of numbers. */
-static void restore_calls(struct json_object *calls, struct json_object *written)
+static void restore_calls(struct json_object *calls, const char *text)
 {
+    CLEANUP(json_object_putp) struct json_object *written = NULL;
+    if (text)
+        json_parse(text, strlen(text), &written, &(struct error){0});
     for (size_t i = 0; i < MIN(json_length(calls), json_length(written)); i++) {
         struct json_object *function = tools_function(json_object_array_get_idx(calls, i));
         struct json_object *own = tools_function(json_object_array_get_idx(written, i));
@@ -70,6 +99,12 @@ static int by_digest(const void *digest, const void *item)
     return memcmp(digest, &((const struct recollection *)item)->digest, sizeof(struct checksum));
 }
 
+struct recollection *recall_find(const struct recall *recall, const struct checksum *digest)
+{
+    return recall->n ? bsearch(digest, recall->items, recall->n, sizeof *recall->items, by_digest)
+                     : NULL;
+}
+
 void recall_apply(const struct recall *recall, const struct model *model,
                   struct json_object *messages)
 {
@@ -79,75 +114,51 @@ void recall_apply(const struct recall *recall, const struct model *model,
         if (!messages_have_role(messages, i, "assistant"))
             continue;
         struct checksum digest = digest_of(model, i, message, &budget);
-        const struct recollection *known =
-            bsearch(&digest, recall->items, recall->n, sizeof *known, by_digest);
+        struct recollection *known = recall_find(recall, &digest);
         if (known && model_has_tokens(model, &known->ids)) {
             restore_calls(json_get(message, "tool_calls"), known->calls);
             splice_mark(message, &known->ids);
+            known->is_applied = true;
         }
     }
 }
 
-void recall_load(struct store *store, int64_t owner, struct recall *out)
+void recall_keep_applied(struct recall *recall)
 {
-    CLEANUP(query_end)
-    struct query query = QUERY(
-        store_database(store),
-        "SELECT digest, ids, calls FROM replies WHERE owner = ? ORDER BY digest", SQL_INT(owner));
-    while (query_next(&query)) {
-        size_t size;
-        const void *bytes = query_blob(&query, 0, &size);
-        struct recollection item = {0};
-        if (size != sizeof item.digest)
-            continue;
-        memcpy(&item.digest, bytes, size);
-        item.ids = query_tokens(&query, 1);
-        bytes = query_blob(&query, 2, &size);
-        if (bytes)
-            json_parse(bytes, size, &item.calls, &(struct error){0});
-        GROW(out->items, out->capacity, out->n + 1);
-        out->items[out->n++] = item;
+    size_t n = 0;
+    for (size_t i = 0; i < recall->n; i++) {
+        recollection_free(&recall->items[i]);
+        if (recall->items[i].is_applied)
+            recall->items[n++] = recall->items[i];
     }
+    recall->n = n;
 }
 
-void recall_hold(struct store *store, int64_t owner, const struct keys *pages, struct keys *orphans)
+size_t recollection_bytes(const struct recollection *item)
 {
-    EXECUTE(store_database(store),
-            "INSERT OR REPLACE INTO cache_keys (id, recency) VALUES (?, (SELECT "
-            "coalesce(max(recency), 0) + 1 "
-            "FROM cache_keys))",
-            SQL_INT(owner));
-    store_hold(store, owner, pages, orphans);
-    recall_trim(store, RECALL_KEYS_MAX, orphans);
+    return RECALL_REPLY_OVERHEAD_BYTES + item->ids.n * sizeof *item->ids.ids +
+           strlen(item->calls ?: "");
 }
 
-void recall_add(struct store *store, int64_t owner, const struct model *model, size_t index,
-                struct json_object *message, const struct tokens *ids)
+void key_summaries_free(struct key_summaries *keys)
+{
+    for (size_t i = 0; i < keys->n; i++) {
+        free(keys->items[i].name);
+        keys_free(&keys->items[i].pages);
+    }
+    free(keys->items);
+}
+
+struct recollection recollection_of(const struct model *model, size_t index,
+                                    struct json_object *message, const struct tokens *ids)
 {
     struct tokens body = model_without_end(model, *ids);
-    struct checksum digest = digest_of(model, index, message, &TOOLS_BUDGET);
     struct json_object *calls = json_get(message, "tool_calls");
-    CLEANUP(buf_free) struct buf blob = database_blob_of(&body);
-    EXECUTE(store_database(store), "INSERT OR REPLACE INTO replies VALUES (?, ?, ?, ?)",
-            SQL_INT(owner), SQL_BLOB(&digest, sizeof digest), SQL_BLOB(blob.data, blob.size),
-            SQL_TEXT(calls ? transcript_text_of(calls, &(size_t){0}) : NULL));
-    EXECUTE(store_database(store),
-            "DELETE FROM replies WHERE rowid IN (SELECT place FROM (SELECT rowid AS place,"
-            " sum(64 + coalesce(length(ids), 0) + coalesce(length(calls), 0)) OVER (ORDER BY rowid "
-            "DESC) AS total"
-            " FROM replies WHERE owner = ?) WHERE total > ?)",
-            SQL_INT(owner), SQL_INT(RECALL_BYTES_MAX));
-}
-
-void recall_trim(struct store *store, int n_kept, struct keys *orphans)
-{
-    struct database *db = store_database(store);
-    int64_t owner;
-    while ((owner = query_number(
-                QUERY(db, "SELECT id FROM cache_keys ORDER BY recency DESC LIMIT 1 OFFSET ?",
-                      SQL_INT(n_kept))))) {
-        EXECUTE(db, "DELETE FROM cache_keys WHERE id = ?", SQL_INT(owner));
-        EXECUTE(db, "DELETE FROM replies WHERE owner = ?", SQL_INT(owner));
-        store_hold(store, owner, &(struct keys){0}, orphans);
-    }
+    struct recollection item = {
+        .digest = digest_of(model, index, message, &TOOLS_BUDGET),
+        .calls = calls ? xstrdup(transcript_text_of(calls, &(size_t){0})) : NULL,
+    };
+    for (size_t i = 0; i < body.n; i++)
+        tokens_add(&item.ids, body.ids[i]);
+    return item;
 }

@@ -33,6 +33,10 @@ static const char *const migrations[] = {
     "ALTER TABLE cache_keys ADD COLUMN used_ms INTEGER NOT NULL DEFAULT 0;"
     "ALTER TABLE cache_keys ADD COLUMN name TEXT;"
     "UPDATE cache_keys SET used_ms = 1000 * strftime('%s', 'now');"
+    "ALTER TABLE replies ADD COLUMN used_ms INTEGER NOT NULL DEFAULT 0;"
+    "UPDATE replies SET used_ms = (SELECT max(used_ms) FROM cache_keys) WHERE owner IN"
+    " (SELECT id FROM cache_keys);"
+    "CREATE INDEX replies_by_use ON replies (used_ms);"
     "ALTER TABLE sessions ADD COLUMN model_path TEXT;"
     "ALTER TABLE holds ADD COLUMN n_messages INTEGER;",
     NULL,

@@ -89,6 +89,17 @@ static void add_cache_key(struct fields *fields, kvc_request *request)
         kvc_request_add_string(request, "cache_key", name.data ?: key);
 }
 
+/* `24h` is the daemon's default, and stands for its --kv-ttl. */
+static void add_cache_retention(struct fields *fields, kvc_request *request)
+{
+    const char *retention = fields_string(fields, "prompt_cache_retention", "24h");
+    if (strcmp(retention, "in_memory") == 0)
+        kvc_request_add_string(request, "cache_retention", retention);
+    else if (strcmp(retention, "24h") != 0)
+        fields_fail(fields, FAULT_INVALID, "prompt_cache_retention",
+                    "prompt_cache_retention must be in_memory or 24h");
+}
+
 kvc_request *completion_add_choice(struct completion *completion, struct fields *fields, int index,
                                    int max_tokens)
 {
@@ -102,6 +113,7 @@ kvc_request *completion_add_choice(struct completion *completion, struct fields 
         kvc_request_add_int(request, "top_logprobs", completion->top_logprobs);
     if (index == 0) /* A key holds one conversation, and clients go on from the first choice. */
         add_cache_key(fields, request);
+    add_cache_retention(fields, request);
     add_format(fields, request);
     return request;
 }

@@ -15,7 +15,7 @@ static const struct usage usage = {
     settings_flags,
     N_FLAGS,
     .omitted = GEN_FLAGS | PIN_FLAGS | MAP_FLAGS | TOOL_FLAGS | FLAG(FLAG_MESSAGES) |
-               FLAG(FLAG_RAW) | FLAG(FLAG_NO_STDIN),
+               FLAG(FLAG_CACHE_RETENTION) | FLAG(FLAG_RAW) | FLAG(FLAG_NO_STDIN),
     .reads_text = true};
 
 /* A mistake in a flag is reported now, and not after the user has typed a message. */

@@ -1,0 +1,29 @@
+/* A tenant's cache keys whose requests must leave nothing on disk. Such a key holds no pages. */
+#pragma once
+
+#include "session/recall.h"
+
+/* A zeroed struct is empty. */
+struct memory_keys {
+    struct memory_key {
+        char *name;
+        int64_t used_ms;
+        struct recall replies;
+    } * items; /* the least recently used first */
+    size_t n, capacity;
+};
+
+void memory_keys_free(struct memory_keys *keys);
+
+/* Adds copies of the key's replies to `out`. */
+void memory_keys_load(const struct memory_keys *keys, const char *name, struct recall *out);
+void memory_keys_keep(struct memory_keys *keys, const struct key_turn *turn);
+
+/* False if there is no such key. */
+bool memory_keys_remove(struct memory_keys *keys, const char *name);
+
+/* Forgets what was last used by `cutoff_ms`. Returns the earliest use of the rest, or INT64_MAX. */
+int64_t memory_keys_expire(struct memory_keys *keys, int64_t cutoff_ms);
+
+/* Appends them, the last used first. */
+void memory_keys_list(const struct memory_keys *keys, struct key_summaries *out);
