@@ -4,10 +4,11 @@ userunitdir = $(datadir)/systemd/user
 sysusersdir = $(prefix)/lib/sysusers.d
 tmpfilesdir = $(prefix)/lib/tmpfiles.d
 
-systemunit_DATA = systemd/system/kvserved.service
+systemunit_DATA = systemd/system/kvserved.service systemd/system/kvserved-expire.service
 dist_systemunit_DATA = systemd/system/kvserved.socket systemd/system/kvserved@.socket \
 	systemd/system/kvserved-nvidia.service
-userunit_DATA = systemd/user/kvserved.service systemd/user/kvserved-gateway.service
+userunit_DATA = systemd/user/kvserved.service systemd/user/kvserved-expire.service \
+	systemd/user/kvserved-gateway.service
 dist_userunit_DATA = systemd/user/kvserved.socket systemd/user/kvserved-gateway.socket
 dist_sysusers_DATA = systemd/sysusers/kvserved.conf
 dist_tmpfiles_DATA = systemd/tmpfiles/kvserved.conf

@@ -41,7 +41,7 @@ def find(root, pattern):
     return path
 
 
-@pytest.mark.parametrize(("scope", "n_units"), [("system", 4), ("user", 4)])
+@pytest.mark.parametrize(("scope", "n_units"), [("system", 5), ("user", 5)])
 def test_the_units_verify_without_a_word(root, tmp_path, scope, n_units):
     units = [str(unit).replace("@.", "@root.") for unit in root.rglob(f"systemd/{scope}/*")]
     assert len(units) == n_units
