@@ -44,7 +44,7 @@ int generate_prepare(struct request *request, const struct recall *recall, struc
     CLEANUP(json_object_putp) struct json_object *keys = NULL;
     int r;
     if ((r = params_chat(params, &chat, error)) < 0 ||
-        (r = params_json(params, PARAM_BIT(FILES), &keys, error)) < 0)
+        (r = params_json(params, PARAM_BIT(FILES) | PARAM_BIT(KEEP), &keys, error)) < 0)
         return r;
     if (recall)
         recall_apply(recall, model, chat.messages);
@@ -56,6 +56,7 @@ int generate_prepare(struct request *request, const struct recall *recall, struc
     input.ids = params->values[PARAM_TOKENS] ? &ids : NULL;
     input.suffix = text_of(params, PARAM_SUFFIX, &input.suffix_size);
     input.files = json_get(keys, "files");
+    input.keep = json_get(keys, "keep");
     r = input_encode(model, &input, &request->prepared.encoded, error);
     return r < 0 ? r : generate_prepare_reply(request, chat.tools, error);
 }
@@ -214,10 +215,10 @@ void generate_answer(struct request *request, const char *session)
 {
     struct writer done;
     write_done(&done, request);
-    if (session) {
+    if (session)
         writer_string(&done, "session", session);
+    if (session || request->generation.result.finish == FINISH_LENGTH)
         writer_int(&done, "context_tokens", request->served->runner->info.context);
-    }
     request_answer(request, &done);
 }
 

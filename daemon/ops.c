@@ -84,7 +84,7 @@ static const struct operation {
     const struct request_class *class;
 } operations[] = {
     {"hello", 0, PARAM_BIT(VERSION), .class = &hello_class},
-    {"generate", GENERATE_KEYS, INPUT_KEYS, .class = &generate_class},
+    {"generate", GENERATE_KEYS | PARAM_BIT(KEEP), INPUT_KEYS, .class = &generate_class},
     {"score", PARAM_BIT(MODEL) | PARAM_BIT(PRIORITY), PARAM_BIT(TOKENS), .class = &score_class},
     {"tokenize", PARAM_BIT(MODEL), PARAM_BIT(TEXT), .class = &text_tokenize_class},
     {"detokenize", PARAM_BIT(MODEL), PARAM_BIT(TOKENS), .class = &text_detokenize_class},
@@ -107,7 +107,8 @@ static const struct operation {
     {"session_pin", 0, SESSION_KEYS, .class = &session_pin_class},
     {"session_unpin", 0, SESSION_KEYS, .class = &session_unpin_class},
     {"session_export", PARAM_BIT(KV), SESSION_KEYS, .class = &session_export_class},
-    {"session_import", PARAM_BIT(MODEL), PARAM_BIT(SESSION), .class = &session_import_class},
+    {"session_import", PARAM_BIT(MODEL) | PARAM_BIT(CREATED_MS) | PARAM_BIT(USED_MS),
+     PARAM_BIT(SESSION), .class = &session_import_class},
     {"cache_pin", CHAT_KEYS | PARAM_BIT(NAME) | PARAM_BIT(TTL_MS) | PARAM_BIT(PUBLISH), INPUT_KEYS,
      .class = &cache_pin_class},
     {"cache_unpin", 0, PARAM_BIT(NAME), .class = &cache_unpin_class},

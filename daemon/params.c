@@ -60,6 +60,7 @@ static const struct rule {
     [PARAM_PRIORITY] = {"priority", CHOICES(PRIORITY_NAMES)},
     [PARAM_TIMEOUT_MS] = {"timeout_ms", INTEGER, 1, .max = 1e12},
     [PARAM_TRUNCATE] = {"truncate", .kind = FLAG},
+    [PARAM_KEEP] = {"keep", .kind = TEXTS},
     [PARAM_IGNORE_EOS] = {"ignore_eos", .kind = FLAG},
     [PARAM_LOGPROBS] = {"logprobs", .kind = FLAG},
     [PARAM_CACHE] = {"cache", .kind = FLAG},
@@ -69,6 +70,8 @@ static const struct rule {
     [PARAM_REWIND] = {"rewind", INTEGER, 1, .max = INT32_MAX},
     [PARAM_TO] = {"to", .kind = NAME},
     [PARAM_TURNS] = {"turns", INTEGER, 1, .max = INT32_MAX},
+    [PARAM_CREATED_MS] = {"created_ms", INTEGER, 0, .max = 1e15},
+    [PARAM_USED_MS] = {"used_ms", INTEGER, 0, .max = 1e15},
     [PARAM_KV] = {"kv", .kind = FLAG},
     [PARAM_GENERATED] = {"generated", .kind = LIST},
     [PARAM_PAGE] = {"page", .kind = BYTES},
@@ -123,6 +126,14 @@ static double number_of(const msgpack_object *value)
     default:
         return NAN;
     }
+}
+
+/* Spreadsheets and pandas write 3 as 3.0. From 2^53 on, a float may have lost digits. */
+static bool is_whole(const msgpack_object *value)
+{
+    double number = number_of(value);
+    return value->type == MSGPACK_OBJECT_POSITIVE_INTEGER ||
+           (number == floor(number) && number < 0x1p53);
 }
 
 static bool has_nul(msgpack_object_str text)
@@ -184,9 +195,8 @@ static int check(const struct rule *rule, const msgpack_object *value, struct er
     case YES:
         return REQUIRE(value->type == MSGPACK_OBJECT_BOOLEAN, "true or false");
     case INTEGER:
-        return REQUIRE(value->type == MSGPACK_OBJECT_POSITIVE_INTEGER && in_range,
-                       "a whole number from %.0f to %" PRIu64, rule->min,
-                       rule->max < 0x1p64 ? (uint64_t)rule->max : UINT64_MAX);
+        return REQUIRE(is_whole(value) && in_range, "a whole number from %.0f to %" PRIu64,
+                       rule->min, rule->max < 0x1p64 ? (uint64_t)rule->max : UINT64_MAX);
     case NUMBER:
         return REQUIRE(in_range, "a number from %g to %g", rule->min, rule->max);
     case NAME:
@@ -252,6 +262,9 @@ static int check_pairs(const struct params *params, struct error *error)
     } pairs[] = {
         {PARAM_TOOL_CHOICE, PARAM_MESSAGES, true},
         {PARAM_PARALLEL_TOOL_CALLS, PARAM_TOOL_CHOICE, true},
+        {PARAM_KEEP, PARAM_TRUNCATE, true},
+        {PARAM_KEEP, PARAM_SUFFIX, false},
+        {PARAM_KEEP, PARAM_TOKENS, false},
         {PARAM_SUFFIX, PARAM_PROMPT, true},
         {PARAM_FILES, PARAM_SUFFIX, true},
         {PARAM_SCHEMA, PARAM_CHOICE, false},
@@ -316,7 +329,11 @@ double params_number(const struct params *params, enum param key, double fallbac
 
 uint64_t params_natural(const struct params *params, enum param key, uint64_t fallback)
 {
-    return params->values[key] ? params->values[key]->via.u64 : fallback;
+    const msgpack_object *value = params->values[key];
+    if (!value)
+        return fallback;
+    return value->type == MSGPACK_OBJECT_POSITIVE_INTEGER ? value->via.u64
+                                                          : (uint64_t)value->via.f64;
 }
 
 bool params_flag(const struct params *params, enum param key, bool fallback)

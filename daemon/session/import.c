@@ -164,6 +164,11 @@ static int store_import(struct request *request, struct error *error)
     visit_check_room(request, import->visit.transcript.n_bytes);
     store_save(store, session, &import->visit.transcript);
     store_hold(store, session->id, &import->accepted, NULL);
+    if (request->params.values[PARAM_CREATED_MS] || request->params.values[PARAM_USED_MS])
+        store_backdate(
+            store, session,
+            (int64_t)params_natural(&request->params, PARAM_CREATED_MS, session->created_ms),
+            (int64_t)params_natural(&request->params, PARAM_USED_MS, session->used_ms));
     return store_end(store, error);
 }
 

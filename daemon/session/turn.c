@@ -20,13 +20,16 @@ static int prepare(struct request *request, struct error *error)
 {
     struct transcript *transcript = &((struct visit *)request->own)->transcript;
     CLEANUP(params_chat_free) struct chat_input chat = {0};
+    CLEANUP(json_object_putp) struct json_object *keys = NULL;
     int r, n_rewound = (int)params_natural(&request->params, PARAM_REWIND, 0);
     if ((r = params_chat(&request->params, &chat, error)) < 0 ||
+        (r = params_json(&request->params, PARAM_BIT(KEEP), &keys, error)) < 0 ||
         (r = transcript_rewind(transcript, n_rewound, error)) < 0 ||
         (r = transcript_start_turn(transcript, chat.messages, error)) < 0)
         return r;
     struct input input = generate_limits(request);
     input.chat = chat;
+    input.keep = json_get(keys, "keep");
     r = prompt_for_reply(request->served->model, transcript, input, &request->prepared.encoded,
                          error);
     return r < 0 ? r : generate_prepare_reply(request, chat.tools, error);

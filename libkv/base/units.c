@@ -20,6 +20,8 @@ int units_parse_integer(const char *text, int64_t min, int64_t max, int64_t *out
     char *end;
     errno = 0;
     long long value = strtoll(text, &end, 10);
+    if (end > text && *end == '.') /* 3.0 is whole too. */
+        end += 1 + strspn(end + 1, "0");
     if (end == text || *end || errno || value < min || value > max)
         return error_set(error, EINVAL, "'%s' is not a whole number from %" PRId64 " to %" PRId64,
                          text, min, max);

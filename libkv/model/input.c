@@ -7,7 +7,7 @@
 #include "model/splice.h"
 #include "model/truncate.h"
 
-enum { TRUNCATE_ROUNDS_MAX = 100, TRUNCATED_TEXT_MIN = 8 };
+enum { TRUNCATE_ROUNDS_MAX = 100 };
 
 size_t input_truncated_size(const struct input *input)
 {
@@ -54,10 +54,11 @@ static int encode_chat(const struct model *model, const struct input *input, str
     size_t n_least = wanted / 2;
     for (int round = 0; r >= 0 && out->tokens.n > wanted && round < TRUNCATE_ROUNDS_MAX; round++) {
         size_t excess = out->tokens.n - wanted;
-        if (truncate_turns(input->chat.messages, excess * n_bytes / out->tokens.n / 2) ||
-            truncate_text(model->tokenizer, input->chat.messages, excess, n_least))
+        if (truncate_turns(chat.messages, input->keep, excess * n_bytes / out->tokens.n / 2) ||
+            truncate_text(model->tokenizer, truncate_choose_text(chat.messages, input->keep),
+                          input->keep, excess, n_least))
             r = render(model, &chat, out, &n_bytes, error);
-        else if (out->tokens.n < context || (n_least /= 2) < TRUNCATED_TEXT_MIN)
+        else if (out->tokens.n < context || (n_least /= 2) < TRUNCATE_TEXT_MIN)
             break;
     }
     out->n_truncated = n_whole - MIN(n_whole, out->tokens.n);
@@ -84,11 +85,10 @@ static int encode_plain(const struct model *model, const struct input *input, st
     }
 
     if (input->truncate && tokens->n >= (size_t)input->context) {
-        size_t n_kept = tokens->ids[0] == bos, wanted = input_truncated_size(input);
-        out->n_truncated = tokens->n - wanted;
-        memmove(tokens->ids + n_kept, tokens->ids + n_kept + out->n_truncated,
-                (wanted - n_kept) * sizeof *tokens->ids);
-        tokens->n = wanted;
+        size_t n_whole = tokens->n;
+        truncate_tokens(model->tokenizer, input->text, input->text_size, input->keep,
+                        tokens->ids[0] == bos, input_truncated_size(input), tokens);
+        out->n_truncated = n_whole - tokens->n;
     }
     return 0;
 }
@@ -104,7 +104,9 @@ static int check(const struct model *model, const struct input *input, const str
             error, E2BIG,
             "the prompt has %zu tokens, and this model's maximum context length is %d tokens with "
             "the reply; shorten it%s%s",
-            tokens->n, input->context, input->truncate ? "" : ", or use --truncate",
+            tokens->n, input->context,
+            input->truncate ? " (truncation cuts no system message or instruction)"
+                            : ", or use --truncate",
             input->context < model->config.context
                 ? ", or raise kvserved's --context or --kv-memory"
                 : "");
@@ -119,6 +121,8 @@ int input_encode(const struct model *model, const struct input *input, struct en
                  struct error *error)
 {
     *out = (struct encoded){0};
+    if (json_length(input->keep) > TRUNCATE_KEEP_MAX)
+        return error_set(error, EINVAL, "keep may have at most %d strings", TRUNCATE_KEEP_MAX);
     int r = input->chat.messages ? encode_chat(model, input, out, error)
             : input->suffix      ? infill_encode(model, input, out, error)
                                  : encode_plain(model, input, out, error);

@@ -19,6 +19,7 @@ struct input {
     int context;
     int max_tokens; /* or 0 */
     bool truncate;
+    struct json_object *keep; /* the strings that truncation leaves whole (truncate.h), or NULL */
 };
 
 struct encoded {

@@ -168,6 +168,22 @@ bool store_find(struct store *store, const char *name, struct session *out)
     return true;
 }
 
+void store_backdate(struct store *store, struct session *session, int64_t created_ms,
+                    int64_t used_ms)
+{
+    session->created_ms = MIN(created_ms, session->created_ms);
+    session->used_ms = MIN(used_ms, session->used_ms);
+    EXECUTE(store->db,
+            "UPDATE sessions SET created_ms = ?1, used_ms = ?2, recency = (SELECT"
+            " coalesce(max(recency), 0) + 1 FROM sessions WHERE used_ms <= ?2 AND id != ?3)"
+            " WHERE id = ?3",
+            SQL_INT(session->created_ms), SQL_INT(session->used_ms), SQL_INT(session->id));
+    EXECUTE(store->db,
+            "UPDATE sessions SET recency = recency + 1 WHERE id != ?1"
+            " AND recency >= (SELECT recency FROM sessions WHERE id = ?1)",
+            SQL_INT(session->id));
+}
+
 size_t store_list(struct store *store, struct session **out)
 {
     CLEANUP(query_end) struct query query = QUERY(store->db, SESSIONS "ORDER BY recency DESC");

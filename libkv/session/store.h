@@ -67,6 +67,10 @@ bool stored_pin_is_due(const struct stored_pin *pin);
 /* By name or, for NULL, the one last used. False if there is none. */
 bool store_find(struct store *store, const char *name, struct session *out);
 
+/* Gives a stored session earlier times, and its place among the others by `used_ms`. */
+void store_backdate(struct store *store, struct session *session, int64_t created_ms,
+                    int64_t used_ms);
+
 /* The last used first. The caller frees them all. */
 size_t store_list(struct store *store, struct session **out);
 
