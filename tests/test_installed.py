@@ -69,8 +69,10 @@ def functions():
 def test_the_library_exports_its_header_with_versions_and_nothing_else(root):
     lines = output("nm", "-D", "--defined-only", installed(root, "libkvclient.so")).splitlines()
     symbols = {line.split()[2] for line in lines if line.split()[1] != "A"}
-    later = {"kvc_request_add_reply", "kvc_request_add_tool", "kvc_request_add_tool_result"}
-    assert symbols == {f"{name}@@KVCLIENT_0.{2 if name in later else 1}" for name in functions()}
+    tools = ["kvc_request_add_reply", "kvc_request_add_tool", "kvc_request_add_tool_result"]
+    later = dict.fromkeys(tools, 2)
+    later |= dict.fromkeys(["kvc_call_with_data", "kvc_poll_timeout", "kvc_set_timeout"], 3)
+    assert symbols == {f"{name}@@KVCLIENT_0.{later.get(name, 1)}" for name in functions()}
 
 
 def test_the_library_neither_prints_nor_exits_nor_starts_threads(root):

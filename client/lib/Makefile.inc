@@ -1,7 +1,7 @@
 # kvctl links these objects in, so it runs from any prefix and loads one library fewer.
 noinst_LTLIBRARIES += client/lib/libclient.la
 client_lib_libclient_la_SOURCES = \
-	client/lib/client.c client/lib/client.h \
+	client/lib/client.c \
 	client/lib/event.c client/lib/event.h \
 	client/lib/request.c client/lib/request.h \
 	client/lib/session.c \
@@ -11,7 +11,7 @@ CLIENT_LIBS = client/lib/libclient.la libkv/libwire.la libkv/base/libcore.la $(M
 lib_LTLIBRARIES = libkvclient.la
 libkvclient_la_SOURCES =
 libkvclient_la_LIBADD = $(CLIENT_LIBS)
-libkvclient_la_LDFLAGS = -version-info 1:0:1 -Wl,--version-script=$(srcdir)/client/lib/libkvclient.map
+libkvclient_la_LDFLAGS = -version-info 2:0:2 -Wl,--version-script=$(srcdir)/client/lib/libkvclient.map
 EXTRA_libkvclient_la_DEPENDENCIES = client/lib/libkvclient.map
 
 include_HEADERS = client/lib/kvclient.h

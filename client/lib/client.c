@@ -1,6 +1,6 @@
 /* A connection: buffers on a non-blocking socket, and the calls that wait, built on those that do
  * not. */
-#include "client/lib/client.h"
+#include "kvclient.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -25,7 +25,11 @@ struct kvc_client {
     struct queue input, output;
     struct list events;
     kvc_event *greeting;
-    int broken; /* why the connection is of no more use, */
+    int timeout_ms;      /* or 0 */
+    int64_t n_in_flight; /* the caller's requests that have yet to end */
+    int64_t waiting_ns;  /* when the silence began, or the ping was sent */
+    int64_t ping_id;     /* of the ping that has yet to be answered, or 0 */
+    int broken;          /* why the connection is of no more use, */
     struct error breakage, error;
 };
 
@@ -57,6 +61,7 @@ static void disconnect(kvc_client *client)
     msgpack_sbuffer_destroy(&client->output.bytes);
     client->input = client->output = (struct queue){0};
     client->fd = -1;
+    client->n_in_flight = client->ping_id = 0;
     client->broken = error_set(&client->breakage, ENOTCONN, "not connected to a daemon");
 }
 
@@ -98,6 +103,23 @@ short kvc_poll_events(const kvc_client *client)
     return queue_size(&client->output) ? POLLIN | POLLOUT : POLLIN;
 }
 
+void kvc_set_timeout(kvc_client *client, int timeout_ms)
+{
+    if (client)
+        client->timeout_ms = MAX(timeout_ms, 0);
+}
+
+/* Half of the timeout passes before a ping, and half after. Nothing may be sent before `hello`
+ * ends. */
+int kvc_poll_timeout(const kvc_client *client)
+{
+    if (!client->timeout_ms || !client->n_in_flight || client->broken)
+        return -1;
+    int64_t period_ns = (int64_t)client->timeout_ms * NS_PER_MS / (client->greeting ? 2 : 1);
+    int64_t left_ns = client->waiting_ns + period_ns - clock_ns();
+    return left_ns > 0 ? (int)DIV_UP(left_ns, NS_PER_MS) : 0;
+}
+
 static int report_breakage(kvc_client *client)
 {
     if (client->broken)
@@ -132,8 +154,15 @@ static int take_frames(kvc_client *client, struct error *error)
         int r = event_parse(frame + FRAME_HEADER, size, &event, error);
         if (r < 0)
             return r;
-        list_insert_before(&client->events, &event->link);
         input->start += FRAME_HEADER + size;
+        if (client->ping_id && kvc_event_id(event) == client->ping_id) {
+            client->ping_id = 0;
+            kvc_event_free(event);
+            continue;
+        }
+        client->n_in_flight -=
+            client->n_in_flight && kvc_event_id(event) && kvc_event_is_final(event);
+        list_insert_before(&client->events, &event->link);
     }
     return 0;
 }
@@ -146,17 +175,9 @@ static int read_some(kvc_client *client, struct error *error)
         return error_set(error, ECONNRESET, "the daemon closed the connection");
     if (size < 0)
         return errno == EAGAIN || errno == EINTR ? 0 : error_errno(error, "cannot read the socket");
+    client->waiting_ns = clock_ns();
     int r = queue_add(&client->input, bytes, size, error);
     return r < 0 ? r : take_frames(client, error);
-}
-
-int kvc_process(kvc_client *client)
-{
-    if (!client->broken) {
-        write_some(client);
-        client->broken = read_some(client, &client->breakage);
-    }
-    return list_empty(&client->events) ? report_breakage(client) : 0;
 }
 
 static int send_frame(kvc_client *client, int64_t id, kvc_request *request)
@@ -172,10 +193,55 @@ static int send_frame(kvc_client *client, int64_t id, kvc_request *request)
     return 0;
 }
 
+static int fail_silent(struct error *error)
+{
+    return error_set(error, ETIMEDOUT,
+                     "timed out: the daemon does not answer; if it was stopped by a signal, "
+                     "continue it with kill -CONT");
+}
+
+/*
+ * A daemon at work may be silent for long, but its event loop answers any `cancel` at once. The
+ * hang-up cancels the requests, should the daemon wake.
+ */
+static int break_silence(kvc_client *client, struct error *error)
+{
+    if (client->ping_id || !client->greeting) {
+        shutdown(client->fd, SHUT_RDWR);
+        return fail_silent(error);
+    }
+    kvc_request *ping = kvc_request_new("cancel");
+    kvc_request_add_int(ping, "target", 0);
+    client->ping_id = ++client->last_id;
+    client->waiting_ns = clock_ns();
+    int r = send_frame(client, client->ping_id, ping);
+    kvc_request_free(ping);
+    *error = client->error;
+    return r;
+}
+
+int kvc_process(kvc_client *client)
+{
+    if (!client->broken) {
+        size_t n_unsent = queue_size(&client->output);
+        write_some(client);
+        if (queue_size(&client->output) < n_unsent) /* The daemon has read some. */
+            client->waiting_ns = clock_ns();
+        client->broken = read_some(client, &client->breakage);
+    }
+    if (kvc_poll_timeout(client) == 0)
+        client->broken = break_silence(client, &client->breakage);
+    return list_empty(&client->events) ? report_breakage(client) : 0;
+}
+
 int64_t kvc_send(kvc_client *client, kvc_request *request)
 {
     int r = send_frame(client, client->last_id + 1, request);
-    return r < 0 ? r : ++client->last_id;
+    if (r < 0)
+        return r;
+    if (client->n_in_flight++ == 0)
+        client->waiting_ns = clock_ns();
+    return ++client->last_id;
 }
 
 static bool is_full(const kvc_client *client)
@@ -211,6 +277,9 @@ int kvc_next_event(kvc_client *client, kvc_event **event)
 
 static int poll_and_process(kvc_client *client, int timeout_ms)
 {
+    int due_ms = kvc_poll_timeout(client);
+    if (due_ms >= 0 && (timeout_ms < 0 || due_ms < timeout_ms))
+        timeout_ms = due_ms;
     if (poll(&(struct pollfd){client->fd, kvc_poll_events(client), 0}, 1, timeout_ms) < 0 &&
         errno != EINTR)
         return error_errno(&client->error, "cannot poll the socket");
@@ -301,8 +370,8 @@ static int send_next_data(kvc_client *client, int64_t id, kvc_source *source, vo
     return r < 0 ? r : more;
 }
 
-int client_call_with_data(kvc_client *client, kvc_request *request, kvc_source *source,
-                          void *context, kvc_event **last)
+int kvc_call_with_data(kvc_client *client, kvc_request *request, kvc_source *source, void *context,
+                       kvc_event **last)
 {
     int64_t id = kvc_send(client, request);
     int r = id > 0;
@@ -321,10 +390,16 @@ int client_call_with_data(kvc_client *client, kvc_request *request, kvc_source *
 static int greet(kvc_client *client, const struct sockaddr_un *address)
 {
     client->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    /* connect waits while the backlog is full. */
+    struct timeval limit = {client->timeout_ms / 1000, client->timeout_ms % 1000 * 1000L};
     int r = client->fd;
+    if (r >= 0)
+        r = setsockopt(client->fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
     if (r >= 0)
         r = TEMP_FAILURE_RETRY(
             connect(client->fd, (const struct sockaddr *)address, sizeof *address));
+    if (r < 0 && errno == EAGAIN)
+        return fail_silent(&client->error);
     if (r < 0 || fcntl(client->fd, F_SETFL, O_NONBLOCK) < 0)
         return error_errno(&client->error, "cannot reach kvserved at %s", address->sun_path);
     client->broken = 0;
@@ -359,11 +434,11 @@ int kvc_connect(kvc_client *client, const char *path)
                  : address_of_user(&address, &client->error);
     if (r >= 0)
         r = connect_to(client, &address);
-    if (r >= 0 || path)
+    if (r >= 0 || r == -ETIMEDOUT || path)
         return r;
 
     struct sockaddr_un system[ADDRESS_SYSTEM_MAX];
-    for (int i = 0, n = address_of_system(system); i < n && r < 0; i++)
+    for (int i = 0, n = address_of_system(system); i < n && r < 0 && r != -ETIMEDOUT; i++)
         r = connect_to(client, &system[i]);
     return r;
 }

@@ -36,6 +36,13 @@ void kvc_free(kvc_client *client);
  */
 int kvc_connect(kvc_client *client, const char *path);
 
+/*
+ * Gives up on a daemon that shows no sign of life for `timeout_ms` while a connection or a request
+ * waits for it: calls then give -ETIMEDOUT until the next kvc_connect. A daemon that is only slow
+ * at its work is waited for. 0, the default, is no limit.
+ */
+void kvc_set_timeout(kvc_client *client, int timeout_ms);
+
 /* The daemon's answer to `hello`: its version, features and limits. NULL before a connection. */
 const kvc_value *kvc_greeting(const kvc_client *client);
 
@@ -100,6 +107,9 @@ int kvc_send_data(kvc_client *client, int64_t id, kvc_request *data);
 int kvc_fd(const kvc_client *client);
 short kvc_poll_events(const kvc_client *client);
 
+/* Under kvc_set_timeout, call kvc_process within this many milliseconds; -1 is no limit. */
+int kvc_poll_timeout(const kvc_client *client);
+
 /* Reads and writes what it can. Then call kvc_next_event until it returns 0. */
 int kvc_process(kvc_client *client);
 
@@ -121,6 +131,13 @@ typedef int kvc_callback(const kvc_event *event, void *context);
  */
 int kvc_call(kvc_client *client, kvc_request *request, kvc_callback *callback, void *context,
              kvc_event **last);
+
+/* Adds the keys of the next frame to `data`, and returns 1; or 0 at the end; or a failure. */
+typedef int kvc_source(kvc_request *data, void *context);
+
+/* Like kvc_call, but follows the request with the `data` frames of `source`, and then the last. */
+int kvc_call_with_data(kvc_client *client, kvc_request *request, kvc_source *source, void *context,
+                       kvc_event **last);
 
 /*
  * Sessions. These wait, and treat `last`, as kvc_call does. For one session, `done` is its summary.
@@ -146,9 +163,6 @@ int kvc_session_unpin(kvc_client *client, const char *name, kvc_event **last);
 /* `callback` gets `data` events: first with `messages` and `generated`, then each with a `page`. */
 int kvc_session_export(kvc_client *client, const char *name, bool with_pages,
                        kvc_callback *callback, void *context, kvc_event **last);
-
-/* Adds the keys of the next frame to `data`, and returns 1; or 0 at the end; or a failure. */
-typedef int kvc_source(kvc_request *data, void *context);
 
 /*
  * Makes the session `name` from frames like those of an export, asking `source` for each only when

@@ -1,5 +1,5 @@
 /* The operations on sessions, each as one call. */
-#include "client/lib/client.h"
+#include "kvclient.h"
 
 /* Hands on the members of one array in each event. */
 struct visit {
@@ -98,7 +98,7 @@ int kvc_session_import(kvc_client *client, const char *name, const char *model, 
     kvc_request *request = kvc_request_new("session_import");
     kvc_request_add_string(request, "session", name);
     kvc_request_add_string(request, "model", model);
-    int r = client_call_with_data(client, request, source, context, last);
+    int r = kvc_call_with_data(client, request, source, context, last);
     kvc_request_free(request);
     return r;
 }
