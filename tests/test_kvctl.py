@@ -106,11 +106,11 @@ def test_a_reply_that_is_cut_off_says_so(on, model):
     kvctl = on(model, "--context", 40)
     kvctl("gen", "q", "-n2", "--ignore-eos")
     assert "--max-tokens" in kvctl.err
-    kvctl("gen", "q", "--ignore-eos")
+    kvctl("gen", "q", "--ignore-eos", status=1)
     assert "end of the context" in kvctl.err
     kvctl("gen", "q" * 100, status=1)
     assert "--truncate" in kvctl.err
-    kvctl("gen", "q" * 100, "--truncate")
+    kvctl("gen", "q" * 100, "--truncate", "-n2")
     assert "was cut by" in kvctl.err
 
 

@@ -102,22 +102,38 @@ def test_several_lines(kvctl):
     assert said(kvctl, "s") == expected
 
 
-def test_history_is_private_and_shared_between_chats(kvctl, tmp_path):
+def test_history_is_what_was_said_in_the_latest_sessions(kvctl):
     with Chat(kvctl, "chat", "-S", "a") as first, Chat(kvctl, "chat", "-S", "b") as second:
         first.enter("é one\033\r\\ 😀")
-        second.enter("two")
+        second.enter("//two")
     with Chat(kvctl, "chat", "-S", "c") as chat:
         chat.enter(UP + UP)
-    assert said(kvctl, "c") == ["é one\n\\ 😀"]
-    assert (tmp_path / "kvctl" / "history").stat().st_mode & 0o777 == 0o600
+        chat.enter(UP + UP)
+    assert said(kvctl, "c") == ["é one\n\\ 😀", "/two"]
+    with Chat(kvctl, "chat", "-S", "a") as chat:
+        chat.enter(UP)
+    assert said(kvctl, "a") == ["é one\n\\ 😀"] * 2
 
 
-def test_history_that_cannot_be_saved_gets_one_warning(kvctl):
-    kvctl.env["XDG_STATE_HOME"] = "/dev/null"
-    with Chat(kvctl, "chat", "-S", "s") as chat:
-        assert "history is not being saved" in chat.enter("one")
-        assert "history" not in chat.enter(UP)
-    assert said(kvctl, "s") == ["one", "one"]
+def test_text_that_was_taken_back_is_in_no_history(kvctl, tmp_path):
+    with Chat(kvctl, "chat", "-S", "a") as chat:
+        for line in ["kept", "secret1", "secret2", "/undo", "/fork b", "secret3"]:
+            chat.enter(line)
+    kvctl("session", "rewind", "a")
+    kvctl("session", "rm", "b")
+    with Chat(kvctl, "chat", "-S", "c") as chat:
+        chat.enter(UP)
+    assert said(kvctl, "c") == ["kept"]
+    assert not any(b"secret" in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize("words", [["chat"], ["session", "rm", "s"], ["session", "rewind", "s"]])
+def test_the_history_file_of_earlier_releases_is_removed(kvctl, tmp_path, words):
+    kvctl("gen", "-S", "s", "secret")
+    (tmp_path / "kvctl").mkdir()
+    (tmp_path / "kvctl" / "history").write_text("_HiStOrY_V2_\nsecret\n")
+    kvctl(*words)
+    assert list((tmp_path / "kvctl").iterdir()) == []
 
 
 def test_ctrl_c_stops_the_reply_and_not_the_program(talk, endless):

@@ -183,6 +183,24 @@ def test_a_suffix_keeps_every_newline(on, tmp_path):
     assert kvctl(*words, stdin=b"before\n") == kvctl(*words) == b"middle"
 
 
+@pytest.mark.parametrize("command", ["gen", "map", "chat"])
+def test_a_choice_is_greedy_unless_a_temperature_is_given(on, tmp_path, command):
+    folder = tiny.write_model(tmp_path / "hot")
+    (folder / "generation_config.json").write_text('{"do_sample": true, "temperature": 50}')
+    kvctl = on(folder)
+
+    def labels(*flags, stdin=b"q\n"):
+        return {kvctl(command, *flags, f"--seed={seed}", stdin=stdin) for seed in range(8)}
+
+    choice = "--choice=a,b,c,d,e,f"
+    assert labels(choice) == {kvctl(command, choice, "-t0", stdin=b"q\n")}
+    assert len(labels(choice, "-t50")) > 1
+    if command == "map":
+        record = {"prompt": "q", "choice": list("abcdef")}
+        assert labels("--jsonl", stdin=json.dumps(record).encode()) == labels(choice)
+        assert len(labels("--jsonl", stdin=json.dumps(record | {"temperature": 50}).encode())) > 1
+
+
 # The flags of the first release, whose unique prefixes scripts may use.
 RELEASED = {
     "gen": """

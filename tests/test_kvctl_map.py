@@ -168,6 +168,16 @@ def test_nul_ends_a_line_under_null(kvctl):
     assert_asks(kvctl, ["-0"], b"a\nb\r\0\0c\n", "a\nb\r", None, "c\n")
 
 
+def test_a_whole_number_may_have_a_point(kvctl):
+    record = {"prompt": "a", "max_tokens": 3.0, "seed": 5.0, "temperature": 1}
+    whole = {"messages": user("a"), "max_tokens": 3, "seed": 5, "temperature": 1}
+    assert_asks(kvctl, ["--jsonl"], lines_of(record), whole)
+    assert_asks(kvctl, ["-n3.0", "--seed=5.00", "-t1"], b"a", whole)
+    inexact = [{"max_tokens": 3.5}, {"max_tokens": -3.0}, {"seed": 2.0**53}, {"seed": float("nan")}]
+    got = results(kvctl, "--jsonl", stdin=lines_of(*(record | keys for keys in inexact)), status=1)
+    assert all("whole number" in result["error"]["message"] for result in got)
+
+
 def test_records(kvctl):
     chat = [*system("S"), *user("q"), *assistant("a"), *user("r")]
     instructed = {"messages": [*system("S"), *user("P\n\nq"), *chat[2:]]}

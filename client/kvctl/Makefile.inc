@@ -6,8 +6,10 @@ client_kvctl_libkvctl_la_SOURCES = \
 	client/kvctl/complete/names.c client/kvctl/complete/names.h \
 	client/kvctl/connect.c client/kvctl/connect.h \
 	client/kvctl/decoder.c client/kvctl/decoder.h \
+	client/kvctl/handover.c client/kvctl/handover.h \
 	client/kvctl/input.c client/kvctl/input.h \
 	client/kvctl/json.c client/kvctl/json.h \
+	client/kvctl/launch.c client/kvctl/launch.h \
 	client/kvctl/output.c client/kvctl/output.h \
 	client/kvctl/programs.c client/kvctl/programs.h \
 	client/kvctl/prompt.c client/kvctl/prompt.h \
@@ -73,6 +75,7 @@ pkglibexec_PROGRAMS += kvctl-chat
 kvctl_chat_SOURCES = \
 	client/kvctl/chat/chat.c client/kvctl/chat/chat.h \
 	client/kvctl/chat/editor.c client/kvctl/chat/editor.h \
+	client/kvctl/chat/history.c client/kvctl/chat/history.h \
 	client/kvctl/chat/lines.c client/kvctl/chat/lines.h \
 	client/kvctl/chat/main.c \
 	client/kvctl/chat/slash.c client/kvctl/chat/slash.h

@@ -1,99 +1,28 @@
 #include "client/kvctl/connect.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <signal.h>
+#include <limits.h>
 #include <string.h>
-#include <sys/file.h>
-#include <sys/wait.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/hub.h"
 #include "client/kvctl/json.h"
-#include "client/kvctl/programs.h"
+#include "client/kvctl/launch.h"
 #include "client/service.h"
 #include "wire/address.h"
 
-#define IDLE_EXIT "10m"
-
-enum { READY_FD = 3, LOG_MAX = 1 << 20 };
-
-/* In a child. It keeps nothing of the caller's but its environment, so no pipeline waits for it. */
-static _Noreturn void become_daemon(const char *program, const char *socket, int log, int ready)
-{
-    if (setsid() < 0 || fork() != 0)
-        _exit(0);
-    sigset_t none;
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-
-    int null = open("/dev/null", O_RDWR);
-    if (chdir("/") == 0 && dup2(null, STDIN_FILENO) >= 0 && dup2(null, STDOUT_FILENO) >= 0 &&
-        dup2(log, STDERR_FILENO) >= 0 && dup2(ready, READY_FD) >= 0 &&
-        fcntl(READY_FD, F_SETFD, 0) >= 0) {
-        closefrom(READY_FD + 1);
-        execl(program, "kvserved", "--socket", socket, "--idle-exit", IDLE_EXIT, "--ready-fd", "3",
-              (char *)NULL);
-    }
-    output_note("cannot run %s: %s", program, strerror(errno));
-    _exit(EXIT_FAILURE);
-}
-
-static int explain_early_end(const char *log_path, struct error *error)
-{
-    CLEANUP(buf_free) struct buf log = {0};
-    file_read(log_path, LOG_MAX, &log, error);
-    buf_truncate(&log, log.size - (log.size > 0));
-    const char *last_line = strrchr(buf_string(&log), '\n');
-    return error_set(error, ECHILD, "%s (the log is %s)",
-                     last_line ? last_line + 1 : buf_string(&log), log_path);
-}
-
-/* Returns once it listens. */
-static int start_daemon(const char *socket, struct error *error)
-{
-    CLEANUP(freep) char *program = programs_find_daemon();
-    CLEANUP(freep) char *log_path = xasprintf("%s.log", socket);
-    CLEANUP(closep)
-    int log = open(log_path, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600);
-    int ready[2];
-    if (log < 0 || pipe2(ready, O_CLOEXEC) < 0)
-        return error_errno(error, "cannot open %s", log_path);
-
-    pid_t child = fork();
-    if (child == 0)
-        become_daemon(program, socket, log, ready[1]);
-    int r = child < 0 ? error_errno(error, "cannot fork") : 0;
-    close(ready[1]);
-    char byte;
-    if (r >= 0 && TEMP_FAILURE_RETRY(read(ready[0], &byte, 1)) != 1)
-        r = explain_early_end(log_path, error);
-    close(ready[0]);
-    if (child > 0)
-        waitpid(child, NULL, 0);
-    return r;
-}
-
-/* Under a lock, so that of many at once one starts the daemon and the rest find it. */
-static int connect_private(kvc_client *client, struct error *error)
+static int connect_private(kvc_client *client, int patience_ms, struct error *error)
 {
     struct sockaddr_un address;
     int r = address_of_user(&address, error);
     if (r < 0)
         return r;
-    CLEANUP(freep) char *lock_path = xasprintf("%s.start", address.sun_path);
-    CLEANUP(closep) int lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (lock < 0 || TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) < 0)
-        return error_errno(error, "cannot lock %s", lock_path);
-
-    if (kvc_connect(client, address.sun_path) >= 0)
-        return 0;
-    if ((r = start_daemon(address.sun_path, error)) < 0)
-        return r;
-    r = kvc_connect(client, address.sun_path);
-    return r < 0 ? error_set(error, -r, "%s", kvc_error(client)) : 0;
+    CLEANUP(closep) int lock = launch_lock(address.sun_path, patience_ms, error);
+    return lock < 0 ? lock
+                    : launch_connect(client, address.sun_path, (struct launch_flags){0},
+                                     patience_ms, error);
 }
 
 const char *connect_named(const struct cli *cli)
@@ -112,13 +41,19 @@ bool connect_is_of_service(const char *socket)
            strncmp(socket, ADDRESS_USERS "/", sizeof ADDRESS_USERS) == 0;
 }
 
-int connect_daemon(const struct cli *cli, kvc_client **out)
+int connect_patience_ms(int64_t timeout_ms)
+{
+    return timeout_ms ? (int)MIN(MAX(timeout_ms, CONNECT_PATIENCE_MIN_MS), INT_MAX) : 0;
+}
+
+int connect_daemon_within(const struct cli *cli, int64_t timeout_ms, kvc_client **out)
 {
     kvc_client *client = *out = kvc_new();
+    kvc_set_timeout(client, connect_patience_ms(timeout_ms));
     int r = kvc_connect(client, cli->socket);
     if (r >= 0)
         return 0;
-    if (r == -EREMOTEIO || r == -ENOMEM)
+    if (r == -EREMOTEIO || r == -ENOMEM || r == -ETIMEDOUT)
         return output_fail(EXIT_FAILURE, "%s", kvc_error(client));
     if (connect_named(cli))
         return output_fail(EXIT_NO_DAEMON, "%s; is the daemon running?", kvc_error(client));
@@ -126,9 +61,15 @@ int connect_daemon(const struct cli *cli, kvc_client **out)
         return output_fail(EXIT_NO_DAEMON, "%s; `kvctl doctor` may say why", kvc_error(client));
 
     struct error error;
-    if (connect_private(client, &error) < 0)
-        return output_fail(EXIT_NO_DAEMON, "cannot start a daemon: %s", error.message);
+    if ((r = connect_private(client, connect_patience_ms(timeout_ms), &error)) < 0)
+        return output_fail(r == -ETIMEDOUT ? EXIT_FAILURE : EXIT_NO_DAEMON,
+                           "cannot start a daemon: %s", error.message);
     return 0;
+}
+
+int connect_daemon(const struct cli *cli, kvc_client **out)
+{
+    return connect_daemon_within(cli, 0, out);
 }
 
 /* Pulling a model is of no use if the daemon would not see the result. */

@@ -21,8 +21,16 @@ bool connect_is_of_service(const char *socket);
 /* What to add to a daemon's `not_found` if it is about a model, or NULL. The caller frees. */
 char *connect_pull_advice(const kvc_client *client, const char *message);
 
-/* These return exit statuses. */
+/*
+ * How long a daemon may show no sign of life under a --timeout, or 0 without one. The minimum keeps
+ * a short --timeout from mistaking a busy machine for a stopped daemon.
+ */
+enum { CONNECT_PATIENCE_MIN_MS = 2000 };
+int connect_patience_ms(int64_t timeout_ms);
+
+/* These return exit statuses. `timeout_ms` is that of --timeout, or 0. */
 int connect_daemon(const struct cli *cli, kvc_client **out);
+int connect_daemon_within(const struct cli *cli, int64_t timeout_ms, kvc_client **out);
 
 /* Connects and makes one call. *done is set on success. */
 int connect_call(const struct cli *cli, kvc_request *request, kvc_callback *callback, void *context,

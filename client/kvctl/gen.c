@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "client/kvctl/commands.h"
+#include "client/kvctl/handover.h"
 #include "client/kvctl/json.h"
 #include "client/kvctl/prompt.h"
 #include "client/kvctl/report.h"
@@ -44,18 +45,22 @@ int gen_main(int argc, char **argv)
         return status;
 
     CLEANUP(kvc_request_freep) kvc_request *request = kvc_request_new("generate");
-    if (cli_value(&cli, FLAG_SESSION) || cli_value(&cli, FLAG_CONTINUE))
-        kvc_request_add_session(request, cli_value(&cli, FLAG_SESSION));
+    const char *session = cli_value(&cli, FLAG_SESSION);
+    bool is_turn = session || cli_value(&cli, FLAG_CONTINUE);
+    if (is_turn)
+        kvc_request_add_session(request, session);
     CLEANUP(kvc_freep) kvc_client *client = NULL;
     CLEANUP(kvc_event_freep) kvc_event *done = NULL;
     struct stream_style style = {
         .quiet = cli.json,
         .end_of_line = !settings_are_raw(&cli) || isatty(STDOUT_FILENO),
         .interrupts = -1,
+        .timeout_ms = settings_timeout_ms(&cli),
     };
     if ((status = settings_add(&cli, request)) ||
         (status = prompt_add_to_request(&cli, PROMPT_WHOLE, request)) ||
-        (status = connect_daemon(&cli, &client)) ||
+        (is_turn && (status = handover_sessions(&cli, style.timeout_ms, &session, 1))) ||
+        (status = connect_daemon_within(&cli, style.timeout_ms, &client)) ||
         (status = stream_generate(client, request, style, &done)) ||
         (status = cli.json ? json_print_event(done) : print_calls(kvc_event_value(done))))
         return status;

@@ -6,6 +6,9 @@
 /* Parts are set apart by one blank line. */
 void prompt_add_part(struct buf *prompt, const struct buf *part);
 
+/* A request's `keep`, for a text that ends with this part. The caller owns it. */
+struct json_object *prompt_keep_last_part(const struct buf *part);
+
 /* These return exit statuses. They add one file as a part; and each that -f names. */
 int prompt_add_file(const struct cli *cli, const char *path, struct buf *prompt);
 int prompt_add_files(const struct cli *cli, struct buf *prompt);
@@ -24,6 +27,8 @@ struct prompt {
     struct buf system;
     struct json_object *earlier, *tools; /* or NULL */
     struct buf text;
+    size_t cut_start, cut_end; /* the part of `text` that --truncate may cut */
+    struct json_object *keep;  /* under --truncate, the strings of the request's `keep` */
 };
 
 /* Reads it all into a zeroed `out`, and returns an exit status. */

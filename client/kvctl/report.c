@@ -73,11 +73,22 @@ static void print_explanation(const kvc_value *explain)
     }
 }
 
-void report_cut(const kvc_value *result, int64_t max_tokens, struct error *out)
+bool report_cut(const kvc_value *result, int64_t max_tokens, struct error *out)
 {
-    int64_t n_output = count_of(result, "output_tokens");
-    error_format(out, "the reply was cut off at token %" PRId64 ", by %s", n_output,
-                 n_output == max_tokens ? "--max-tokens" : "the end of the context");
+    int64_t n_prompt = count_of(result, "prompt_tokens"),
+            n_output = count_of(result, "output_tokens");
+    int64_t context = int_of(result, "context_tokens");
+    bool by_context = n_output != max_tokens && n_prompt + n_output >= context;
+    if (by_context)
+        error_format(out,
+                     "the reply was cut off at token %" PRId64 ", by the end of the context, of "
+                     "which the prompt takes %" PRId64 " tokens; shorten the prompt or raise "
+                     "kvserved's --context%s",
+                     n_output, n_prompt, max_tokens ? "" : ", or accept a part of a reply with -n");
+    else
+        error_format(out, "the reply was cut off at token %" PRId64 ", by %s", n_output,
+                     max_tokens ? "--max-tokens" : "the model's own limit, which -n replaces");
+    return by_context && !max_tokens;
 }
 
 int report_reply(const struct cli *cli, const kvc_value *result)
@@ -102,9 +113,11 @@ int report_reply(const struct cli *cli, const kvc_value *result)
     if (strcmp(finish, "length") != 0)
         return 0;
     struct error cut;
-    report_cut(result, strtoll(cli_value(cli, FLAG_MAX_TOKENS) ?: "0", NULL, 10), &cut);
+    bool fails =
+        report_cut(result, strtoll(cli_value(cli, FLAG_MAX_TOKENS) ?: "0", NULL, 10), &cut);
     output_note("%s", cut.message);
-    return settings_need_whole_reply(cli) || kvc_value_get(result, "tool_calls") ? EXIT_FAILURE : 0;
+    fails |= settings_need_whole_reply(cli) || kvc_value_get(result, "tool_calls");
+    return fails ? EXIT_FAILURE : 0;
 }
 
 static void add_tier(struct buf *out, const char *label, const kvc_value *tier)

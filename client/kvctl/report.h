@@ -7,8 +7,11 @@
 /* Says on stderr what the flags ask about a reply, and how it was cut. Returns an exit status. */
 int report_reply(const struct cli *cli, const kvc_value *result);
 
-/* Words the end of a reply whose `finish` is "length". */
-void report_cut(const kvc_value *result, int64_t max_tokens, struct error *out);
+/*
+ * Words the end of a reply whose `finish` is "length". `max_tokens` is the request's, or 0. Returns
+ * whether that is a failure: the context ended a reply that the user had set no limit to.
+ */
+bool report_cut(const kvc_value *result, int64_t max_tokens, struct error *out);
 
 /* Tokens a second after the first, or 0 if the reply was too short to tell. */
 double report_speed(const kvc_value *result);

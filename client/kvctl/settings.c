@@ -25,7 +25,8 @@ const struct flag settings_flags[N_FLAGS] = {
     [FLAG_SCHEMA] = {"schema", 0, "FILE", "answer in JSON that fits this JSON Schema"},
     [FLAG_CHOICE] = {"choice", 0, "A,B", "answer with one of these; \\, is a comma; repeatable"},
     [FLAG_MAX_TOKENS] = {"max-tokens", 'n', "N", "the longest reply (the rest of the context)"},
-    [FLAG_TEMPERATURE] = {"temperature", 't', "T", "0 is greedy (the model's own)"},
+    [FLAG_TEMPERATURE] = {"temperature", 't', "T",
+                          "0 is greedy (the model's own; 0 under --choice)"},
     [FLAG_TOP_K] = {"top-k", 0, "N", "keep the N likeliest tokens; 0 keeps all"},
     [FLAG_TOP_P] = {"top-p", 0, "P", "keep the likeliest tokens that add up to P"},
     [FLAG_MIN_P] = {"min-p", 0, "P", "keep tokens at least P times as likely as the best"},
@@ -256,12 +257,27 @@ int settings_read(const struct cli *cli, struct json_object **out)
     return status;
 }
 
+/* A label is a classification, which should not change from run to run. */
+void settings_write(struct json_object *keys, kvc_request *request)
+{
+    json_add_members(request, keys);
+    if (json_get(keys, "choice") && !json_get(keys, "temperature"))
+        kvc_request_add_double(request, "temperature", 0);
+}
+
 int settings_add(const struct cli *cli, kvc_request *request)
 {
     CLEANUP(json_object_putp) struct json_object *keys = NULL;
     int status = settings_read(cli, &keys);
-    json_add_members(request, keys);
+    settings_write(keys, request);
     return status;
+}
+
+int64_t settings_timeout_ms(const struct cli *cli)
+{
+    int64_t ms = 0;
+    units_parse_duration(cli_value(cli, FLAG_TIMEOUT) ?: "0", &ms, &(struct error){0});
+    return ms;
 }
 
 bool settings_are_raw(const struct cli *cli)

@@ -66,8 +66,14 @@ extern const struct flag settings_flags[N_FLAGS];
  */
 int settings_read(const struct cli *cli, struct json_object **out);
 
-/* The same, straight into one request. */
+/* Adds such keys to a request. A `choice` without a `temperature` is greedy. */
+void settings_write(struct json_object *keys, kvc_request *request);
+
+/* Reads them, and writes them into one request. */
 int settings_add(const struct cli *cli, kvc_request *request);
+
+/* That of --timeout, once settings_read has checked it; or 0. */
+int64_t settings_timeout_ms(const struct cli *cli);
 
 /* Whether the prompt goes without the chat template. */
 bool settings_are_raw(const struct cli *cli);

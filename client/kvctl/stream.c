@@ -5,10 +5,12 @@
 #include <string.h>
 #include <sys/signalfd.h>
 
+#include "base/clock.h"
+
 struct stream {
     struct stream_style style;
     kvc_client *client;
-    int64_t id;
+    int64_t id, start_ns;
     bool can_colour, on_terminal;
     bool in_reasoning, in_line; /* what is unfinished on the screen */
 };
@@ -63,6 +65,16 @@ static void cancel(const struct stream *stream)
         kvc_send(stream->client, request);
 }
 
+/* A daemon ends the request at its timeout, so from then on only a short silence is waited out. */
+static int poll_timeout_ms(const struct stream *stream)
+{
+    int64_t left_ms = stream->style.timeout_ms - (clock_ns() - stream->start_ns) / NS_PER_MS;
+    if (stream->style.timeout_ms && left_ms <= 0)
+        kvc_set_timeout(stream->client, CONNECT_PATIENCE_MIN_MS);
+    int due_ms = kvc_poll_timeout(stream->client);
+    return left_ms > 0 ? (int)MIN(due_ms, left_ms) : due_ms;
+}
+
 /* Watches stdout too, so that a reader who leaves during a long prompt ends the work. */
 static void wait_for_daemon(const struct stream *stream)
 {
@@ -71,7 +83,7 @@ static void wait_for_daemon(const struct stream *stream)
         {STDOUT_FILENO, 0, 0},
         {stream->style.interrupts, POLLIN, 0},
     };
-    if (poll(watched, ARRAY_SIZE(watched), -1) > 0 && watched[1].revents)
+    if (poll(watched, ARRAY_SIZE(watched), poll_timeout_ms(stream)) > 0 && watched[1].revents)
         output_die_of_sigpipe();
     if (watched[2].revents)
         cancel(stream);
@@ -92,7 +104,11 @@ static int next_event(const struct stream *stream, kvc_event **event)
 int stream_generate(kvc_client *client, kvc_request *request, struct stream_style style,
                     kvc_event **done)
 {
-    struct stream stream = {style, client, kvc_send(client, request), output_can_colour(),
+    struct stream stream = {style,
+                            client,
+                            kvc_send(client, request),
+                            clock_ns(),
+                            output_can_colour(),
                             .on_terminal = isatty(STDOUT_FILENO)};
     CLEANUP(kvc_event_freep) kvc_event *event = NULL;
     int r = stream.id < 0 ? (int)stream.id : 0;
@@ -102,6 +118,7 @@ int stream_generate(kvc_client *client, kvc_request *request, struct stream_styl
         kvc_event_free(TAKE(event));
     }
 
+    kvc_set_timeout(client, connect_patience_ms(style.timeout_ms));
     finish_reasoning(&stream);
     if (stream.in_line && style.end_of_line && output_string("\n"))
         return EXIT_FAILURE;

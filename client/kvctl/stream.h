@@ -4,9 +4,10 @@
 #include "client/kvctl/connect.h"
 
 struct stream_style {
-    bool quiet;       /* Print no text: the caller prints the result. */
-    bool end_of_line; /* End the answer with a newline, if it has none. */
-    int interrupts;   /* A signalfd whose signals cancel the request, or -1. */
+    bool quiet;         /* Print no text: the caller prints the result. */
+    bool end_of_line;   /* End the answer with a newline, if it has none. */
+    int interrupts;     /* A signalfd whose signals cancel the request, or -1. */
+    int64_t timeout_ms; /* that of --timeout, or 0 */
 };
 
 /* Returns an exit status, and on success the `done` event. */

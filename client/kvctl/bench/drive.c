@@ -295,7 +295,8 @@ static int listen_until(struct drive *drive, int64_t until_ns, struct error *err
     struct pollfd watched[] = {{kvc_fd(drive->client), kvc_poll_events(drive->client), 0},
                                {drive->config->interrupts, POLLIN, 0}};
     int64_t left_ns = until_ns - (clock_ns() - drive->start_ns);
-    left_ns = MAX(left_ns, 0);
+    int64_t due_ms = kvc_poll_timeout(drive->client);
+    left_ns = MAX(due_ms < 0 ? left_ns : MIN(left_ns, due_ms * NS_PER_MS), 0);
     struct timespec left = {left_ns / NS_PER_S, left_ns % NS_PER_S};
     if (ppoll(watched, ARRAY_SIZE(watched), &left, NULL) < 0 && errno != EINTR)
         return error_errno(error, "cannot poll the socket");

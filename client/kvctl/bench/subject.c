@@ -66,12 +66,12 @@ static int ask_status(struct subject *subject)
     return connect_report(subject->client, r, subject->status);
 }
 
-int subject_open(const struct cli *cli, const char *model, struct subject *out)
+int subject_open(const struct cli *cli, const char *model, int64_t timeout_ms, struct subject *out)
 {
     *out = (struct subject){.ref = connect_model(model), .n_ids = 1};
     int status;
-    if ((status = connect_daemon(cli, &out->client)) || (status = find_ids(out)) ||
-        (status = warm_up(out)) || (status = ask_status(out)))
+    if ((status = connect_daemon_within(cli, timeout_ms, &out->client)) ||
+        (status = find_ids(out)) || (status = warm_up(out)) || (status = ask_status(out)))
         return status;
     if (!subject_model(out, out->status))
         return output_fail(EXIT_BUSY, "%s was unloaded at once, for another model", out->name);

@@ -14,7 +14,7 @@ struct subject {
 };
 
 /* Connects, and has the model loaded and run once. Returns an exit status. */
-int subject_open(const struct cli *cli, const char *model, struct subject *out);
+int subject_open(const struct cli *cli, const char *model, int64_t timeout_ms, struct subject *out);
 void subject_close(struct subject *subject);
 
 /* The model's entry in a status, or NULL. */

@@ -91,7 +91,7 @@ static int measure(const struct drive_config *config, struct json_object *result
 int sweep_run(const struct cli *cli, const struct options *options, struct json_object **results)
 {
     CLEANUP(subject_close) struct subject subject;
-    int status = subject_open(cli, options->model, &subject);
+    int status = subject_open(cli, options->model, options->timeout_ms, &subject);
     if (status)
         return status;
     CLEANUP(closep) int interrupts = hold_signals();

@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/random.h"
+#include "client/kvctl/handover.h"
 #include "client/kvctl/prompt.h"
 #include "client/kvctl/report.h"
 #include "client/kvctl/stream.h"
@@ -50,7 +51,7 @@ int chat_connect(struct chat *chat)
     if (r == 0)
         return 0;
     kvc_free(TAKE(chat->client));
-    return connect_daemon(&chat->cli, &chat->client);
+    return connect_daemon_within(&chat->cli, settings_timeout_ms(&chat->cli), &chat->client);
 }
 
 static bool is_not_found(const kvc_event *last)
@@ -62,10 +63,11 @@ int chat_open(struct chat *chat)
 {
     const char *name = cli_value(&chat->cli, FLAG_SESSION);
     CLEANUP(kvc_event_freep) kvc_event *done = NULL;
-    int status = chat_connect(chat);
-    if (status)
+    bool continues = name || cli_value(&chat->cli, FLAG_CONTINUE);
+    int status = handover_sessions(&chat->cli, settings_timeout_ms(&chat->cli), &name, continues);
+    if (status || (status = chat_connect(chat)))
         return status;
-    if (name || cli_value(&chat->cli, FLAG_CONTINUE)) {
+    if (continues) {
         int r = kvc_session_show(chat->client, name, NULL, NULL, &done);
         if (r >= 0)
             chat_switch(chat, kvc_event_value(done));
@@ -114,8 +116,9 @@ static kvc_request *begin_turn(const struct chat *chat)
 static int take_turn(struct chat *chat, kvc_request *request)
 {
     CLEANUP(kvc_event_freep) kvc_event *done = NULL;
-    struct stream_style style = {chat->cli.json, true, chat->interrupts};
-    json_add_members(request, chat->settings);
+    struct stream_style style = {chat->cli.json, true, chat->interrupts,
+                                 settings_timeout_ms(&chat->cli)};
+    settings_write(chat->settings, request);
     int status;
     if ((status = chat_connect(chat)) ||
         (status = stream_generate(chat->client, request, style, &done)))
@@ -146,6 +149,11 @@ static int send_unanswered(struct chat *chat)
     CLEANUP(kvc_request_freep) kvc_request *request = begin_turn(chat);
     kvc_request_add_message(request, "user", content.data, content.size);
     kvc_request_end(request);
+    if (chat->files.size && cli_value(&chat->cli, FLAG_TRUNCATE)) {
+        CLEANUP(json_object_putp)
+        struct json_object *keep = prompt_keep_last_part(&chat->unanswered);
+        json_add_to_request(request, "keep", keep);
+    }
     return take_turn(chat, request);
 }
 

@@ -4,18 +4,14 @@
  */
 #include "client/kvctl/chat/editor.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <histedit.h>
 #include <locale.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/signalfd.h>
 
 #include "base/alloc.h"
-#include "base/file.h"
 #include "base/utf8.h"
 #include "client/kvctl/output.h"
 
@@ -27,7 +23,6 @@ enum { HISTORY_ENTRIES = 1000, ENTRY_MAX = 64 << 10, REPLACEMENT = 0xfffd };
 struct editor {
     EditLine *line;
     History *history;
-    char *history_path; /* NULL once it has proved unusable */
     const char *prompt;
     sigset_t signals;
     int signal_fd;
@@ -163,10 +158,8 @@ struct editor *editor_new(void)
     }
 
     HistEvent event;
-    editor->history_path = file_xdg_path("XDG_STATE_HOME", ".local/state", "kvctl/history");
     history(editor->history, &event, H_SETSIZE, HISTORY_ENTRIES);
     history(editor->history, &event, H_SETUNIQUE, 1);
-    history(editor->history, &event, H_LOAD, editor->history_path);
     el_set(editor->line, EL_HIST, history, editor->history);
     el_set(editor->line, EL_CLIENTDATA, editor);
     el_set(editor->line, EL_PROMPT, get_prompt);
@@ -184,7 +177,6 @@ void editor_free(struct editor *editor)
     if (editor->history)
         history_end(editor->history);
     closep(&editor->signal_fd);
-    free(editor->history_path);
     free(editor);
 }
 
@@ -217,36 +209,9 @@ enum editor_result editor_read(struct editor *editor, const char *prompt, struct
     return EDITOR_LINE;
 }
 
-static int lock_history(const char *path, struct error *error)
-{
-    CLEANUP(freep) char *folder = xmemdup(path, strrchr(path, '/') - path);
-    int r = file_make_folders(folder, 0700, error);
-    if (r < 0)
-        return r;
-    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (fd < 0)
-        return error_errno(error, "cannot open %s", path);
-    flock(fd, LOCK_EX); /* Without locks, two chats at once may lose an entry. */
-    return fd;
-}
-
 void editor_remember(struct editor *editor, const char *text)
 {
-    if (strlen(text) > ENTRY_MAX)
-        return;
     HistEvent event;
-    struct error error;
-    CLEANUP(closep)
-    int lock = editor->history_path ? lock_history(editor->history_path, &error) : -1;
-    if (lock >= 0) {
-        history(editor->history, &event, H_CLEAR);
-        history(editor->history, &event, H_LOAD, editor->history_path);
-    }
-    history(editor->history, &event, H_ENTER, text);
-    if (lock >= 0) {
-        history(editor->history, &event, H_SAVE, editor->history_path);
-    } else if (editor->history_path) {
-        output_note("warning: the history is not being saved: %s", error.message);
-        free(TAKE(editor->history_path));
-    }
+    if (strlen(text) <= ENTRY_MAX)
+        history(editor->history, &event, H_ENTER, text);
 }

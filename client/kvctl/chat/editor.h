@@ -19,5 +19,5 @@ void editor_free(struct editor *editor);
 /* Adds the line, without its last newline. */
 enum editor_result editor_read(struct editor *editor, const char *prompt, struct buf *out);
 
-/* Adds to the history, which is saved at once and shared with other chats. */
+/* Adds to the history, which is only in memory. */
 void editor_remember(struct editor *editor, const char *text);

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/signalfd.h>
 
+#include "client/kvctl/chat/history.h"
 #include "client/kvctl/chat/lines.h"
 #include "client/kvctl/chat/slash.h"
 #include "client/kvctl/input.h"
@@ -61,6 +62,7 @@ static int converse(struct chat *chat)
     CLEANUP(buf_free) struct buf entry = {0};
     int status = lines_open(&chat->cli, &lines);
     if (lines.editor) {
+        history_load(chat, lines.editor);
         chat->interrupts = catch_interrupts();
         output_aside("/help lists the commands, and Ctrl-D leaves");
     }

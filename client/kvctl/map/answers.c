@@ -42,8 +42,9 @@ static void judge(struct answers *answers, struct line *line)
         error_format(&cause, "timed out after %s", cli_value(answers->cli, FLAG_TIMEOUT));
         line_fail(line, "timeout", cause.message);
     } else if (strcmp(finish, "length") == 0) {
-        report_cut(result, json_object_get_int64(json_get(line->keys, "max_tokens")), &cause);
-        if (json_get(line->keys, "schema") || json_get(line->keys, "choice"))
+        int64_t max_tokens = json_object_get_int64(json_get(line->keys, "max_tokens"));
+        if (report_cut(result, max_tokens, &cause) || json_get(line->keys, "schema") ||
+            json_get(line->keys, "choice"))
             line_fail(line, finish, cause.message);
         else if (answers->n_cut_replies++ == 0)
             output_note("line %" PRId64 ": %s", line->number, cause.message);

@@ -88,7 +88,9 @@ static void wait_for_work(struct map *map)
     };
     int64_t draw_ns = show_progress(map), due_ns = window_due_ns(map->window);
     int64_t ms = (MIN(draw_ns, due_ns) - clock_ns()) / NS_PER_MS + 1;
-    if (poll(watched, ARRAY_SIZE(watched), ms > INT_MAX ? -1 : (int)MAX(ms, 0)) <= 0)
+    if (kvc_poll_timeout(client) >= 0)
+        ms = MIN(ms, kvc_poll_timeout(client));
+    if (poll(watched, ARRAY_SIZE(watched), ms > INT_MAX ? -1 : (int)MAX(ms, 0)) < 0)
         return;
     if (watched[1].revents)
         output_die_of_sigpipe();
@@ -125,7 +127,8 @@ int map_main(int argc, char **argv)
     CLEANUP(kvc_freep) kvc_client *client = NULL;
     int64_t parallel = 0;
     if ((status = cli_integer(&cli, FLAG_PARALLEL, 1, INT32_MAX, &parallel)) ||
-        (status = questions_open(&cli, &questions)) || (status = connect_daemon(&cli, &client)))
+        (status = questions_open(&cli, &questions)) ||
+        (status = connect_daemon_within(&cli, questions.timeout_ms, &client)))
         return status;
     if (isatty(STDIN_FILENO))
         output_aside("type a line to have it answered; Ctrl-D ends");

@@ -176,7 +176,7 @@ kvc_request *questions_request(const struct questions *questions, const struct l
         prompt_add_part(&text, &line->text);
     }
     kvc_request *request = kvc_request_new("generate");
-    json_add_members(request, line->keys);
+    settings_write(line->keys, request);
     prompt_write(&questions->instruction, line->messages, &text, request);
     return request;
 }

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/units.h"
 #include "client/kvctl/commands.h"
+#include "client/kvctl/handover.h"
 #include "client/kvctl/json.h"
 #include "client/kvctl/session/archive.h"
 #include "client/kvctl/table.h"
@@ -52,7 +53,12 @@ static int run(const struct usage *usage, int (*action)(struct call *call), int 
         return cli_require(&call.cli, "NAME, or -c,");
     }
     call.more = *operands;
-    return action(&call);
+
+    /* Every operand of rm is a session. List and import need none that exists. */
+    bool takes_one = !(usage->omitted & FLAG(CONTINUE));
+    const char *const *names = takes_one ? &call.name : (const char *const *)call.cli.operands;
+    size_t n_names = takes_one ? 1 : usage->max_operands ? 0 : call.cli.n_operands;
+    return handover_sessions(&call.cli, 0, names, n_names) ?: action(&call);
 }
 
 /* "work: 3 turns, 120 tokens, pinned" */
