@@ -46,6 +46,11 @@ python3-pyte           /usr/bin/python3 -c "import pyte"
 python3-pytest         /usr/bin/python3 -c "import pytest"'
 TEST_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
 
+# A repeat needs no network.
+pull_if_missing() {
+    HF_HUB_OFFLINE=1 "$top/build/kvctl" pull -q "$@" 2>/dev/null || "$top/build/kvctl" pull "$@"
+}
+
 install_missing() {
     local package probe missing=() as_root=()
     while read -r package probe; do
@@ -124,10 +129,10 @@ fi
 build </dev/null >&2
 
 if [[ $command == run ]]; then
-    "$top/build/kvctl" pull </dev/null >/dev/null
+    pull_if_missing </dev/null >/dev/null
     exec "$top/build/kvctl" gen "${@:2}"
 fi
-"$top/build/kvctl" pull "$TEST_MODEL" >/dev/null || say "the tests of a real model will be skipped"
+pull_if_missing "$TEST_MODEL" >/dev/null || say "the tests of a real model will be skipped"
 say "building the tests"
 quietly make -C "$top/build" -j "$(nproc)" check TESTS=
 exec make -s --no-print-directory -C "$top/build" -j "$(nproc)" check

@@ -79,6 +79,10 @@ PYTHON_TESTS = \
 	tests/test_pull.py \
 	tests/test_pull_faults.py \
 	tests/test_pull_gguf.py \
+	tests/test_pull_retries.py \
+	tests/test_pull_sharing.py \
+	tests/test_pull_system.py \
+	tests/test_pull_verdict.py \
 	tests/test_quotas.py \
 	tests/test_replies.py \
 	tests/test_schema.py \

@@ -124,7 +124,7 @@ def test_conversations_must_be_private_and_writable(private):
 def test_a_model_that_the_service_may_not_read(service):
     (weights,) = service.path(STORE).rglob("model.safetensors")
     weights.chmod(0o600)
-    assert_fault(service, "problem permissions", "model.safetensors", "chmod -R a+rX")
+    assert_fault(service, "problem permissions", "model.safetensors", "chmod -R g+rX")
 
 
 def test_a_mistake_in_the_configuration(private):

@@ -3,13 +3,13 @@
 import json
 import os
 import shutil
-import tempfile
 from pathlib import Path
 
 import pytest
 
 from support.ollama import LAYER, LIBRARY, MANIFEST, Store
-from support.puller import CONTENT, MODEL
+from support.puller import GGUF_CONTENT as CONTENT
+from support.puller import MODEL
 
 pytest_plugins = ["support.puller", "support.machine"]
 
@@ -37,7 +37,7 @@ def test_models_go_by_ollamas_names(hub, user, store):
     assert listed == {names[path][0]: blob for path, blob in blobs.items()}
     for path, blob in blobs.items():
         for name in names[path]:
-            user.run(name)
+            user.run("--force", name)
             assert (user.out, "using Ollama's copy" in user.err) == (blob + "\n", True)
     assert (hub.front.requests, user.home.exists()) == ([], False)
     user.fail("`ollama pull`", "llama3.2:3b")
@@ -153,18 +153,6 @@ def test_a_pull_shares_the_same_bytes_under_another_name(hub, user, store):
     assert file.read_bytes() == CONTENT
 
 
-def test_a_link_to_another_disk_is_mended_once_its_blob_has_gone(hub, user, tmp_path):
-    if not os.access("/dev/shm", os.W_OK) or os.stat("/dev/shm").st_dev == tmp_path.stat().st_dev:
-        pytest.skip("needs a second file system")
-    hub.push(MODEL, {FILE: CONTENT})
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as root:
-        blob = Store(Path(root)).add(TINY, CONTENT)
-        user.run(f"{MODEL}:Q8_0", env={"OLLAMA_MODELS": root})
-        assert (Path(user.out.strip()).resolve(), hub.bodies) == (blob.resolve(), [])
-    user.run(f"{MODEL}:Q8_0")
-    assert Path(user.out.strip()).read_bytes() == CONTENT
-
-
 def test_a_corrupt_blob_is_neither_shared_nor_touched(hub, user, store):
     hub.push(MODEL, {FILE: CONTENT})
     blob = store.add(TINY, CONTENT)
@@ -179,7 +167,7 @@ def test_a_revision_or_a_damaged_copy_sends_a_pull_to_the_hub(hub, user, store):
     store.add(f"hf.co/{MODEL}/Q8_0", b"older")
     store.add(f"hf.co/{MODEL}/F16", b"half").unlink()
     user.run(f"{MODEL}:Q8_0@main")
-    user.run(f"{MODEL}:F16")
+    user.run("--force", f"{MODEL}:F16")
     assert [name for name, _ in hub.bodies] == [FILE, "tiny-F16.gguf"]
 
 

@@ -14,6 +14,7 @@ from contextlib import suppress
 
 import pytest
 
+from support import tiny
 from support.mock_hub import (
     MockHub,
     answer,
@@ -36,10 +37,17 @@ def index_of(*shards):
 # The cache
 
 
-def test_a_model_that_cannot_run_is_warned_of_before_its_weights(hub, user):
-    hub.push(MODEL, FILES | {"config.json": b'{"model_type": "qwen"}'})
-    user.run(MODEL)
-    assert user.err.index("cannot run qwen models") < user.err.index(WEIGHTS)
+@either_server
+def test_named_chat_templates_come_too(hub, user, mirror):
+    """A mirror gives no list, so only the templates that the daemon reads can be asked for."""
+    hub.mirror = mirror
+    folder = "additional_chat_templates"
+    names = ["default", "tool_use"] if mirror else ["default", "tool_use", "rag (v2)"]
+    files = FILES | {f"{folder}/{name}.jinja": name.encode() for name in names}
+    unwanted = ["notes.md", "old/rag.jinja", "../up.jinja", ".jinja"]
+    hub.push(MODEL, files | {f"{folder}/{name}": b"unwanted" for name in unwanted})
+    user.pull(files=files)
+    assert hub.bodies[-1] == (WEIGHTS, None)
 
 
 @either_server
@@ -79,14 +87,15 @@ def test_a_repeat_downloads_and_writes_nothing(hub, user, mirror):
     before = user.tree()
     hub.front.requests.clear()
     assert user.pull() == first | {"downloaded_bytes": 0}
-    assert {request.method for request in hub.front.requests} == {"HEAD"}
+    assert [request.name for request in hub.front.requests if request.method != "HEAD"] == ["list"]
     assert (user.tree(), user.err) == (before, "")
 
 
 @either_server
-def test_each_shard_comes_once(hub, user, mirror):
+def test_each_shard_comes_once(hub, user, mirror, tmp_path):
     hub.mirror = mirror
-    shards = {"m-1-of-2.safetensors": b"one", "m+2-of-2.safetensors": b"two"}
+    one, two = tiny.write_model(tmp_path / "model", n_shards=2).glob("*.safetensors")
+    shards = {"m-1-of-2.safetensors": one.read_bytes(), "m+2-of-2.safetensors": two.read_bytes()}
     files = SMALL | {INDEX: index_of(*shards, *shards)} | shards
     hub.push(MODEL, files)
     user.pull(files=files)
@@ -95,9 +104,9 @@ def test_each_shard_comes_once(hub, user, mirror):
 
 def test_a_new_commit_fetches_only_what_changed(hub, user):
     user.pull()
-    files = FILES | {"config.json": b"{ }"}
+    files = FILES | {"config.json": FILES["config.json"] + b" "}
     commit = hub.push(MODEL, files)
-    assert user.pull(files=files)["downloaded_bytes"] == 3
+    assert user.pull(files=files)["downloaded_bytes"] == len(files["config.json"])
     assert user.ref.read_text() == commit
 
 
@@ -143,7 +152,7 @@ def test_a_pasted_address_is_an_id(hub, user):
 
 
 def test_revisions_leave_main_alone(hub, user):
-    files = FILES | {"config.json": b"{ }"}
+    files = FILES | {"config.json": FILES["config.json"] + b" "}
     commit = hub.push(MODEL, files, "refs/pr/1")
     user.pull(f"{MODEL}@{hub.commit}")
     assert not (user.repo / "refs").exists()
@@ -174,7 +183,9 @@ def test_a_push_in_mid_pull_never_mixes_commits(hub, user, mirror):
 def test_bad_usage_asks_nothing_of_the_hub(hub, user, args):
     user.run(*args, status=2)
     assert user.err.startswith("kvctl: ")
-    assert user.err.endswith("kvctl pull [--json] [-q|--quiet] [--system] [ID[:TAG][@REVISION]]\n")
+    assert user.err.endswith(
+        "kvctl pull [--force] [--json] [-q|--quiet] [--system] [ID[:TAG][@REVISION]]\n"
+    )
     assert (user.out, hub.front.requests) == ("", [])
 
 
@@ -269,7 +280,7 @@ def test_the_token_stays_with_the_hub(hub, user, stored):
     user.home.mkdir()
     (user.home / "token").write_text("hf_right\r\n" if stored else "hf_outranked")
     user.pull(env={} if stored else {"HF_TOKEN": "hf_right"})
-    assert [request.headers.get("authorization") for request in hub.storage.requests] == [None]
+    assert [request.headers.get("authorization") for request in hub.storage.requests] == [None] * 2
 
 
 def test_the_token_does_not_follow_to_another_host_or_back(hub, user):
@@ -338,6 +349,14 @@ def test_a_write_error_is_an_error(user):
     with open("/dev/full", "w") as full:
         user.run(MODEL, status=1, stdout=full)
     assert "cannot write to standard output: No space left" in user.err
+
+
+def test_a_closed_pipe_is_an_error_and_no_signal(user):
+    reader, writer = os.pipe()
+    os.close(reader)
+    user.run(MODEL, status=1, stdout=writer, stderr=writer)
+    os.close(writer)
+    assert user.ref.exists()
 
 
 def test_progress_never_lands_in_a_file(user):

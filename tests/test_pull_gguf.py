@@ -3,14 +3,15 @@
 import json
 import os
 import re
-import struct
+from functools import cache
 from pathlib import Path
 
 import pytest
 
-from support.mock_hub import Pause, Reply, answer, corrupt, drop_after, etag_of, set_headers
+from support import gguf_files
+from support.mock_hub import Reply, answer, corrupt, drop_after, etag_of, set_headers
 from support.paths import SOURCE
-from support.puller import CONTENT, FILES, MODEL
+from support.puller import FILES, GGUF_CONTENT, GGUF_PARTS, MODEL
 
 pytest_plugins = ["support.puller", "support.machine"]
 
@@ -31,17 +32,10 @@ FORMATS = re.findall(r"^    FORMAT_(\w+),$", (SOURCE / "kernels/format.h").read_
 CHOICES = "Q6_K, BF16, IQ4_XS, Q4_K_M, Q4_K_S, Q8_0"
 
 
-def text(string):
-    return struct.pack("<Q", len(string)) + string.encode()
-
-
-def content(name, architecture="qwen2", types=()):
-    """The header of a GGUF file, which is all that a pull or a list reads."""
-    keys = {"general.name": name, "general.architecture": architecture}
-    parts = [struct.pack("<4sIQQ", b"GGUF", 3, len(types), len(keys))]
-    parts += [text(key) + struct.pack("<I", 8) + text(value) for key, value in keys.items()]
-    parts += [text(f"t{it}") + struct.pack("<IQIQ", 1, 256, it, 0) for it in types]
-    return b"".join(parts)
+@cache
+def content(name):
+    """A model that runs, and differs from that of any other name."""
+    return gguf_files.encode(GGUF_PARTS[0] | {"general.name": name}, GGUF_PARTS[1])
 
 
 def offer(hub, names, revision="main"):
@@ -130,39 +124,8 @@ def test_the_types_that_are_offered_are_those_of_the_kernels(hub, user):
     names = words.split()
     offer(hub, [f"t-{name}.gguf" for name in names])
     user.fail("cannot run Q2_K", f"{MODEL}:Q2_K")
-    offered = user.err.strip().partition("one of: ")[2].split(", ")
+    offered = user.err.strip().partition("one of: ")[2].partition(" (")[0].split(", ")
     assert set(offered) == {name for name in names if re.sub("_[SML]$", "", name) in FORMATS}
-
-
-@pytest.mark.parametrize(
-    ("architecture", "types", "words"),
-    [
-        ("gemma3\x1b[2J", [0], "cannot run gemma3 models"),
-        ("llama", [0, 2, 3], "cannot run t-Q4_0.gguf, which has Q4_1 tensors"),
-        ("llama", [2, 1000], "has unknown tensors"),
-    ],
-)
-def test_a_header_is_warned_of_before_the_weights_come(hub, user, architecture, types, words):
-    header = content("x" * 100_000, architecture, types)
-    hub.push(MODEL, {"t-Q4_0.gguf": header + CONTENT})
-    pause = Pause(2 * len(header))
-    hub.spoil("GET", "t-Q4_0.gguf", pause)
-    process = user.start(f"{MODEL}:Q4_0", env={"HF_HUB_DOWNLOAD_TIMEOUT": "20"})
-    try:
-        assert "fetching" in process.stderr.readline()
-        assert words in process.stderr.readline()
-    finally:
-        pause.released.set()
-    user.finish(process)
-    assert user.err == ""
-
-
-def test_the_kernels_types_get_no_warning(hub, user):
-    numbers = {"F32": 0, "F16": 1, "Q4_0": 2, "Q5_0": 6, "Q5_1": 7, "Q8_0": 8, "Q4_K": 12}
-    numbers |= {"Q5_K": 13, "Q6_K": 14, "BF16": 30}
-    hub.push(MODEL, {"t.gguf": content("t", "llama", [numbers[name] for name in FORMATS])})
-    pull(user, ":t.gguf")
-    assert "warning" not in user.err
 
 
 @pytest.mark.parametrize(
@@ -241,13 +204,13 @@ def test_shards_in_a_folder_have_the_standard_layout(hub, user):
 
 def test_it_resumes_verifies_and_keeps_the_token_at_the_hub(hub, user):
     name = "tiny-Q8_0.gguf"
-    hub.push(MODEL, {name: CONTENT})
+    hub.push(MODEL, {name: GGUF_CONTENT})
     hub.token = "hf_right"
     user.fail("the model is gated", f"{MODEL}:Q8_0")
     hub.front.requests.clear()
     hub.spoil("GET", name, drop_after(1000), corrupt)
     pull(user, ":Q8_0", env={"HF_TOKEN": "hf_right"})
-    assert Path(user.result["file"]).read_bytes() == CONTENT
+    assert Path(user.result["file"]).read_bytes() == GGUF_CONTENT
     assert [wanted for _, wanted in hub.bodies] == [None, "bytes=1000-", None]
     assert {it.headers.get("authorization") for it in hub.front.requests} == {"Bearer hf_right"}
     assert {it.headers.get("authorization") for it in hub.storage.requests} == {None}
@@ -273,13 +236,13 @@ def test_a_mirror_without_the_api_serves_a_file_by_name(hub, user):
     assert pull(user, ":tiny-Q8_0.gguf") == "tiny-Q8_0.gguf"
 
 
-def test_a_failing_hub_is_asked_again_unless_the_file_is_there(hub, user):
+def test_a_failing_hub_is_asked_again_even_if_the_file_is_there(hub, user):
     offer(hub, USUAL)
     hub.spoil("GET", "list", answer(503, {"Retry-After": 0}))
     pull(user, ":Q8_0")
     assert not user.result["offline"]
     hub.spoil("GET", "list", answer(503))
-    assert (pull(user, ":Q8_0"), user.result["offline"]) == ("tiny-Q8_0.gguf", True)
+    assert (pull(user, ":Q8_0"), user.result["offline"]) == ("tiny-Q8_0.gguf", False)
 
 
 def test_the_system_store_takes_gguf_too(hub, machine):
@@ -307,7 +270,7 @@ def test_models_lists_each_by_a_name_that_finds_it(hub, user):
     models = user.models()
     tags = ["F16", "Q6_K", "a-Q8_0.gguf", "b-Q8_0.gguf", "plain.gguf"]
     assert list(models) == [f"{MODEL}:{tag}" for tag in tags]
-    assert {row["architecture"] for row in models.values()} == {"qwen2"}
+    assert {row["architecture"] for row in models.values()} == {"llama"}
     assert models[f"{MODEL}:Q6_K"]["size_bytes"] == sum(len(content(name)) for name in SPLIT)
     for name, row in models.items():
         assert user.find(name) == row["folder"]

@@ -20,6 +20,7 @@ static int top_main(int argc, char **argv)
 static int pull_main(int argc, char **argv)
 {
     static const struct flag flags[] = {
+        {"force", 0, NULL, "take even a model that " PACKAGE_NAME " cannot run"},
         {"quiet", 'q', NULL, "report nothing but errors"},
         {"system", 0, NULL, "into the system service's models instead, as root"},
     };

@@ -9,7 +9,6 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/hash.h"
-#include "client/pull/preview.h"
 
 /* Between calls, the partial file holds `done` bytes, and `hash` has taken exactly those. */
 struct download {
@@ -20,7 +19,6 @@ struct download {
     int fd;
     struct hash *hash;
     uint64_t done, n_received;
-    uint64_t preview_at; /* the size at which to try for a GGUF header, or UINT64_MAX */
 };
 
 static void release(struct download *download)
@@ -73,15 +71,6 @@ static int write_failed(const struct download *download, int code, struct error 
                      is_full ? "; make room and pull again to resume, or set HF_HOME" : "");
 }
 
-static void preview(struct download *download)
-{
-    if (download->done < download->preview_at)
-        return;
-    bool is_seen =
-        preview_gguf(download->partial, download->file->name, download->remote->progress);
-    download->preview_at = is_seen ? UINT64_MAX : MIN(2 * download->done, download->file->size);
-}
-
 static int on_bytes(struct http_sink *sink, uint64_t offset, const void *bytes, size_t size,
                     struct error *error)
 {
@@ -105,7 +94,6 @@ static int on_bytes(struct http_sink *sink, uint64_t offset, const void *bytes, 
     hash_add(download->hash, bytes, size);
     download->done += size;
     progress_update(download->remote->progress, download->done);
-    preview(download);
     return 0;
 }
 
@@ -144,7 +132,7 @@ static int persist(struct download *download, struct error *error)
 {
     uint64_t furthest = download->done;
     bool has_restarted = false;
-    for (int n_failures = 0;;) {
+    for (struct retry retry = {0};;) {
         int r = attempt(download, error);
         if (r == 0)
             return 0;
@@ -159,14 +147,15 @@ static int persist(struct download *download, struct error *error)
             if ((r = start_afresh(download, error)) < 0)
                 return r;
             has_restarted = true;
-            furthest = n_failures = 0;
+            furthest = 0;
+            retry = (struct retry){0};
             continue;
         }
-        n_failures = download->done > furthest ? 1 : n_failures + 1;
+        if (download->done > furthest)
+            retry = (struct retry){0};
         furthest = MAX(furthest, download->done);
-        if (r != -EAGAIN || n_failures == REMOTE_ATTEMPTS_MAX)
+        if (!remote_retry(download->remote, &retry, r, error))
             return r;
-        remote_back_off(download->remote, n_failures, error);
     }
 }
 
@@ -182,7 +171,7 @@ int download_verify(struct remote *remote, const struct remote_file *file, const
 }
 
 int download_file(struct remote *remote, const struct remote_file *file, const char *path,
-                  uint64_t *n_received, struct error *error)
+                  mode_t mode, uint64_t *n_received, struct error *error)
 {
     CLEANUP(release)
     struct download download = {
@@ -190,10 +179,9 @@ int download_file(struct remote *remote, const struct remote_file *file, const c
         .remote = remote,
         .file = file,
         .partial = xasprintf("%s" DOWNLOAD_SUFFIX, path),
-        .preview_at = variant_is_file(file->name) ? 0 : UINT64_MAX,
     };
     download.fd =
-        open(download.partial, O_RDWR | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0666);
+        open(download.partial, O_RDWR | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, mode);
     if (download.fd < 0)
         return write_failed(&download, errno, error);
     int r = hash_partial(&download, error);

@@ -7,6 +7,8 @@
  */
 #pragma once
 
+#include <sys/types.h>
+
 #include "client/pull/remote.h"
 
 #define DOWNLOAD_SUFFIX ".incomplete"
@@ -17,4 +19,4 @@ int download_verify(struct remote *remote, const struct remote_file *file, const
 
 /* The caller holds the file's lock. Adds what came over the network to *n_received. */
 int download_file(struct remote *remote, const struct remote_file *file, const char *path,
-                  uint64_t *n_received, struct error *error);
+                  mode_t mode, uint64_t *n_received, struct error *error);

@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/hub_gguf.h"
+#include "client/pull/verdict.h"
 
 void gguf_plan_free(struct gguf_plan *plan)
 {
@@ -14,11 +15,16 @@ void gguf_plan_free(struct gguf_plan *plan)
     *plan = (struct gguf_plan){0};
 }
 
-int gguf_list(struct remote *remote, struct gguf_plan *plan, int n_attempts, struct error *error)
+static void add_variant(void *variants, const char *name)
+{
+    variants_add(variants, name);
+}
+
+int gguf_list(struct remote *remote, struct gguf_plan *plan, struct error *error)
 {
     const char *tag = remote->name->tag;
     if (!variant_is_file(tag))
-        return remote_list(remote, &plan->offered, n_attempts, error);
+        return remote_list(remote, add_variant, &plan->offered, error);
     variants_add(&plan->offered, tag);
     if (plan->offered.n == 0)
         return error_set(error, EINVAL, "%s is a projector or an importance matrix, not a model",
@@ -26,13 +32,15 @@ int gguf_list(struct remote *remote, struct gguf_plan *plan, int n_attempts, str
     return 0;
 }
 
-int gguf_choose(struct remote *remote, struct gguf_plan *plan, int n_attempts, struct error *error)
+int gguf_choose(struct remote *remote, struct gguf_plan *plan, bool force, struct error *error)
 {
     const struct variants *variants = &plan->offered;
-    int r;
-    if ((r = variants_choose(variants, remote->name->tag, &plan->variant, error)) < 0 ||
-        (r = variants_check_type(variants, plan->variant, error)) < 0)
+    struct error cause;
+    int r = variants_choose(variants, remote->name->tag, &plan->variant, error);
+    if (r < 0)
         return r;
+    if (!force && variants_check_type(variants, plan->variant, &cause) < 0)
+        return error_set(error, ENOTSUP, "%.720s" VERDICT_CURE, cause.message);
 
     int n_files = variant_n_files(plan->variant);
     plan->files = xcalloc(n_files, sizeof *plan->files);
@@ -41,8 +49,7 @@ int gguf_choose(struct remote *remote, struct gguf_plan *plan, int n_attempts, s
         struct remote_file *file = &plan->files[i];
         variant_file(plan->variant, i, plan->names[i]);
         file->name = plan->names[i];
-        r = i == 0 ? remote_open(remote, file, n_attempts, error)
-                   : remote_describe(remote, file, error);
+        r = i == 0 ? remote_open(remote, file, error) : remote_describe(remote, file, error);
         if (r == 0 && file->presence != REMOTE_PRESENT)
             return error_set(error, ENOENT, "it lacks the shard %s", file->name);
     }
@@ -63,8 +70,7 @@ static bool should_stay(const struct store *store)
            strstr(found.snapshot, store->remote->commit);
 }
 
-int gguf_carry_out(struct store *store, const struct gguf_plan *plan, struct error *error)
+int gguf_publish(const struct store *store, struct error *error)
 {
-    int r = store_add_weights(store, plan->files, variant_n_files(plan->variant), error);
-    return r < 0 || should_stay(store) ? r : store_publish(store, error);
+    return should_stay(store) ? 0 : store_publish(store, error);
 }

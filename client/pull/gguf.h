@@ -14,10 +14,13 @@ struct gguf_plan {
 void gguf_plan_free(struct gguf_plan *plan);
 
 /* Asks the hub what it offers, unless the tag is a file's name, which any mirror can serve. */
-int gguf_list(struct remote *remote, struct gguf_plan *plan, int n_attempts, struct error *error);
+int gguf_list(struct remote *remote, struct gguf_plan *plan, struct error *error);
 
-/* Chooses from that, opens `remote`, and describes every shard. It writes nothing. */
-int gguf_choose(struct remote *remote, struct gguf_plan *plan, int n_attempts, struct error *error);
+/*
+ * Chooses from that, opens `remote`, and describes every shard. It writes nothing. Unless `force`
+ * is set, it refuses a file whose name shows a type that cannot run.
+ */
+int gguf_choose(struct remote *remote, struct gguf_plan *plan, bool force, struct error *error);
 
-/* Downloads it, and sees that the name leads to it. */
-int gguf_carry_out(struct store *store, const struct gguf_plan *plan, struct error *error);
+/* Sees that the model's name leads to the shards that were added to the store. */
+int gguf_publish(const struct store *store, struct error *error);

@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "base/alloc.h"
+#include "base/buf.h"
 #include "base/clock.h"
 #include "client/pull/settings.h"
 
@@ -16,7 +17,7 @@ static const char *const header_names[N_HTTP_HEADERS] = {
     [HTTP_REPO_COMMIT] = "X-Repo-Commit:",     [HTTP_LINKED_ETAG] = "X-Linked-Etag:",
     [HTTP_LINKED_SIZE] = "X-Linked-Size:",     [HTTP_ETAG] = "ETag:",
     [HTTP_CONTENT_LENGTH] = "Content-Length:", [HTTP_CONTENT_RANGE] = "Content-Range:",
-    [HTTP_RETRY_AFTER] = "Retry-After:",       [HTTP_ERROR_CODE] = "X-Error-Code:",
+    [HTTP_RATE_LIMIT] = "RateLimit:",          [HTTP_ERROR_CODE] = "X-Error-Code:",
     [HTTP_ERROR_MESSAGE] = "X-Error-Message:",
 };
 
@@ -147,6 +148,10 @@ static int perform(struct exchange exchange, const char *url, const char *origin
 
     exchange.heard_ns = clock_ns();
     CURLcode code = curl_easy_perform(http->curl);
+    curl_off_t retry_after_s = 0;
+    curl_easy_getinfo(http->curl, CURLINFO_RETRY_AFTER, &retry_after_s);
+    exchange.reply->retry_after_s = MAX(retry_after_s, 0);
+    exchange.reply->saw_token = trusted && http_has_token(http);
     if (exchange.result < 0)
         return exchange.result;
     return code == CURLE_OK ? 0 : explain(http, code, origin, exchange.error);
@@ -157,12 +162,11 @@ static bool describes_file(const struct http_reply *reply)
     return *reply->headers[HTTP_LINKED_ETAG] && *reply->headers[HTTP_LINKED_SIZE];
 }
 
-static int follow(struct exchange exchange, const char *path)
+static int follow(struct exchange exchange, const char *path, bool trusted)
 {
     struct http *http = exchange.http;
     *exchange.reply = (struct http_reply){0};
     CLEANUP(freep) char *url = xasprintf("%s/%s", http->settings.endpoint, path);
-    bool trusted = true;
     for (int n_redirects = 0; n_redirects <= REDIRECTS_MAX; n_redirects++) {
         CLEANUP(freep) char *origin = origin_of(url);
         if (!origin)
@@ -186,21 +190,19 @@ static int follow(struct exchange exchange, const char *path)
                      REDIRECTS_MAX);
 }
 
-int http_head(struct http *http, const char *path, struct http_reply *reply, struct error *error)
+int http_send(struct http *http, const struct http_request *request, struct http_reply *reply,
+              struct error *error)
 {
-    curl_easy_setopt(http->curl, CURLOPT_NOBODY, 1L);
-    curl_easy_setopt(http->curl, CURLOPT_RANGE, NULL);
-    return follow((struct exchange){.http = http, .reply = reply, .error = error}, path);
-}
-
-int http_get(struct http *http, const char *path, uint64_t offset, struct http_sink *sink,
-             struct http_reply *reply, struct error *error)
-{
-    CLEANUP(freep) char *range = offset ? xasprintf("%" PRIu64 "-", offset) : NULL;
-    curl_easy_setopt(http->curl, CURLOPT_HTTPGET, 1L);
-    curl_easy_setopt(http->curl, CURLOPT_RANGE, range);
-    return follow((struct exchange){.http = http, .reply = reply, .sink = sink, .error = error},
-                  path);
+    CLEANUP(buf_free) struct buf range = {0};
+    if (request->start || request->end)
+        buf_printf(&range, "%" PRIu64 "-", request->start);
+    if (request->end)
+        buf_printf(&range, "%" PRIu64, request->end - 1);
+    curl_easy_setopt(http->curl, request->sink ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
+    curl_easy_setopt(http->curl, CURLOPT_RANGE, range.data);
+    struct exchange exchange = {
+        .http = http, .reply = reply, .sink = request->sink, .error = error};
+    return follow(exchange, request->path, !request->omits_token);
 }
 
 /* Compression would make the sizes and etags those of something other than the file. */
@@ -271,4 +273,12 @@ const char *http_origin(const struct http *http)
 bool http_has_token(const struct http *http)
 {
     return http->settings.token != NULL;
+}
+
+bool http_has_login(const struct http *http)
+{
+    CLEANUP(curl_url_cleanupp) CURLU *url = curl_url();
+    CLEANUP(curl_freep) char *user = NULL;
+    return !url || curl_url_set(url, CURLUPART_URL, http->settings.endpoint, 0) ||
+           curl_url_get(url, CURLUPART_USER, &user, 0) != CURLUE_NO_USER;
 }

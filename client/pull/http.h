@@ -20,7 +20,7 @@ enum http_header {
     HTTP_ETAG,
     HTTP_CONTENT_LENGTH,
     HTTP_CONTENT_RANGE,
-    HTTP_RETRY_AFTER,
+    HTTP_RATE_LIMIT,
     HTTP_ERROR_CODE,
     HTTP_ERROR_MESSAGE,
     N_HTTP_HEADERS,
@@ -28,6 +28,8 @@ enum http_header {
 
 struct http_reply {
     long status;
+    int64_t retry_after_s; /* from Retry-After, or 0 */
+    bool saw_token;        /* The server that gave the last answer was sent the token. */
     char headers[N_HTTP_HEADERS][256]; /* Printable ASCII; "" when absent. */
 };
 
@@ -48,13 +50,16 @@ DEFINE_CLEANUP(struct http *, http_free)
 /* The endpoint's scheme, host and port, for messages: it holds no password. */
 const char *http_origin(const struct http *http);
 bool http_has_token(const struct http *http);
+/* Whether the endpoint's address holds a user's name, which every request then carries. */
+bool http_has_login(const struct http *http);
 
-/*
- * Both ask for `path` under the endpoint, and return 0 on an answer of any status. -EAGAIN is a
- * failure that may pass. HEAD stops at a redirect that describes the file.
- */
-int http_head(struct http *http, const char *path, struct http_reply *reply, struct error *error);
+struct http_request {
+    const char *path;       /* under the endpoint */
+    struct http_sink *sink; /* NULL for HEAD, which stops at a redirect that describes the file */
+    uint64_t start, end; /* The bytes to ask for, though a server may send others. 0 is no end. */
+    bool omits_token;
+};
 
-/* Asks for the bytes from `offset` on, though a server may start elsewhere. */
-int http_get(struct http *http, const char *path, uint64_t offset, struct http_sink *sink,
-             struct http_reply *reply, struct error *error);
+/* Returns 0 on an answer of any status. -EAGAIN is a failure that may pass. */
+int http_send(struct http *http, const struct http_request *request, struct http_reply *reply,
+              struct error *error);

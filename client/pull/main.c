@@ -5,19 +5,21 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/alloc.h"
 #include "base/catalog.h"
 #include "base/file.h"
 #include "base/json.h"
 #include "base/ollama.h"
+#include "client/pull/blob.h"
 #include "client/pull/pull.h"
+#include "client/pull/system.h"
+#include "client/pull/verdict.h"
 #include "client/service.h"
 
-#define USAGE "usage: kvctl pull [--json] [-q|--quiet] [--system] [ID[:TAG][@REVISION]]\n"
+#define USAGE "usage: kvctl pull [--force] [--json] [-q|--quiet] [--system] [ID[:TAG][@REVISION]]\n"
 
-enum { EXIT_USAGE = 2, OPTION_JSON = 256, OPTION_SYSTEM };
+enum { EXIT_USAGE = 2, OPTION_JSON = 256, OPTION_FORCE, OPTION_SYSTEM };
 
 static const char help[] =
     USAGE "\n"
@@ -27,6 +29,7 @@ static const char help[] =
           "What Ollama has already is used where it is.\n"
           "The default is " DEFAULT_MODEL ".\n"
           "\n"
+          "      --force   take even a model that " PACKAGE_NAME " cannot run\n"
           "      --system  into the system service's models instead, as root\n"
           "      --json    print one JSON object instead\n"
           "  -q, --quiet   report nothing but errors\n"
@@ -38,17 +41,16 @@ static const char help[] =
 struct options {
     const char *ref;
     struct hub_name name; /* empty if `ref` is a name that only Ollama knows */
-    bool json, quiet, system, help;
+    struct pull_options pull;
+    bool json, quiet, help;
 };
 
 static int parse_options(int argc, char **argv, struct options *out, struct error *error)
 {
     static const struct option table[] = {
-        {"help", no_argument, NULL, 'h'},
-        {"json", no_argument, NULL, OPTION_JSON},
-        {"quiet", no_argument, NULL, 'q'},
-        {"system", no_argument, NULL, OPTION_SYSTEM},
-        {0},
+        {"force", no_argument, NULL, OPTION_FORCE},   {"help", no_argument, NULL, 'h'},
+        {"json", no_argument, NULL, OPTION_JSON},     {"quiet", no_argument, NULL, 'q'},
+        {"system", no_argument, NULL, OPTION_SYSTEM}, {0},
     };
     opterr = 0;
     for (int option; (option = getopt_long(argc, argv, "hq", table, NULL)) != -1;) {
@@ -59,7 +61,8 @@ static int parse_options(int argc, char **argv, struct options *out, struct erro
         out->help |= option == 'h';
         out->json |= option == OPTION_JSON;
         out->quiet |= option == 'q';
-        out->system |= option == OPTION_SYSTEM;
+        out->pull.force |= option == OPTION_FORCE;
+        out->pull.system |= option == OPTION_SYSTEM;
     }
     if (argc - optind > 1)
         return error_set(error, EINVAL, "pull takes one model, but '%s' is a second",
@@ -78,26 +81,6 @@ static void occupy_standard_descriptors(void)
         fd = open("/dev/null", O_RDONLY);
     while (fd >= 0 && fd <= STDERR_FILENO);
     closep(&fd);
-}
-
-/*
- * The token is still the caller's, and is never put where others can read. Other programs' files do
- * not count: the service may not see them, and their owners could change them.
- */
-static int use_system_store(struct error *error)
-{
-    umask(022);
-    int r = file_make_folders(SERVICE_MODELS, 0777, error);
-    if (r == 0 && access(SERVICE_MODELS, W_OK) < 0)
-        r = error_errno(error, "cannot write to " SERVICE_MODELS);
-    if (r == -EACCES)
-        return error_set(error, EACCES,
-                         "you may not write to " SERVICE_MODELS
-                         "; --system needs root, so use sudo");
-    if (r == 0 && (setenv("HF_HUB_CACHE", SERVICE_MODELS, true) < 0 ||
-                   setenv("OLLAMA_MODELS", "/dev/null", true) < 0 || unsetenv("LLAMA_CACHE") < 0))
-        r = error_errno(error, "cannot set the environment");
-    return r;
 }
 
 /* -ESRCH unless `-m` would take the model from Ollama's store, which leaves nothing to fetch. */
@@ -120,17 +103,20 @@ static int pull(const struct options *options, struct progress *progress, struct
                 struct error *error)
 {
     const struct hub_name *name = &options->name;
+    blob_mend_links(progress);
     int r = find_in_ollama(options, progress, out, error);
     bool has_owner = strchr(name->id, '/');
-    if (r == 0 || (r != -ESRCH && !has_owner))
+    if (r == 0)
+        return options->pull.force ? 0 : verdict_on_path(out->file, error);
+    if (r != -ESRCH && !has_owner)
         return r;
     if (r != -ESRCH)
         progress_note(progress, "%s", error->message);
     if (!has_owner && (*name->tag || !*name->id))
         return error_set(error, ENOENT, "name it as OWNER/NAME:TAG on the hub%s",
-                         options->system ? ", since the service keeps its own copy"
-                                         : ", or get Ollama's by `ollama pull`");
-    return pull_model(name, progress, out, error);
+                         options->pull.system ? ", since the service keeps its own copy"
+                                              : ", or get Ollama's by `ollama pull`");
+    return pull_model(name, &options->pull, progress, out, error);
 }
 
 /* ID[:TAG], as the user would write it. The caller frees. */
@@ -178,6 +164,7 @@ int main(int argc, char **argv)
 {
     occupy_standard_descriptors();
     signal(SIGXFSZ, SIG_IGN); /* A limit on file size is then reported like a full disk. */
+    signal(SIGPIPE, SIG_IGN); /* A reader of the progress that leaves does not end the download. */
 
     struct options options = {0};
     struct error error;
@@ -193,12 +180,12 @@ int main(int argc, char **argv)
     struct progress progress = progress_make(options.quiet);
     CLEANUP(pull_result_free) struct pull_result result = {0};
     CLEANUP(freep) char *model = tagged_id(&options);
-    if ((options.system && use_system_store(&error) < 0) ||
+    if ((options.pull.system && system_use_store(&error) < 0) ||
         pull(&options, &progress, &result, &error) < 0) {
         fprintf(stderr, "kvctl: cannot pull %s: %s\n", model, error.message);
         return EXIT_FAILURE;
     }
-    if (options.system)
+    if (options.pull.system)
         note_how_to_serve(model, options.name.revision, &progress);
     if (options.json)
         print_json(model, options.name.revision, &result);

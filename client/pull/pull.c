@@ -7,13 +7,11 @@
 #include "base/alloc.h"
 #include "base/file.h"
 #include "base/hub_gguf.h"
-#include "base/json.h"
 #include "client/pull/gguf.h"
 #include "client/pull/settings.h"
-#include "client/pull/store.h"
-
-/* A hub that is down from the start is reported within a second. */
-enum { FIRST_CONTACT_ATTEMPTS = 3 };
+#include "client/pull/system.h"
+#include "client/pull/templates.h"
+#include "client/pull/verdict.h"
 
 enum { CONFIG, TOKENIZER };
 
@@ -28,18 +26,11 @@ struct plan {
     struct remote_file small[ARRAY_SIZE(small_names)], weights, index;
 };
 
-static int look_up(struct store *store, const char *name, struct remote_file *file,
-                   struct error *error)
-{
-    *file = (struct remote_file){.name = name, .presence = REMOTE_ABSENT};
-    return store_knows_absent(store, name) ? 0 : remote_describe(store->remote, file, error);
-}
-
 /* Asks about everything but config.json and the shards. It writes nothing. */
 static int make_plan(struct store *store, struct plan *plan, struct error *error)
 {
     for (size_t i = TOKENIZER; i < ARRAY_SIZE(small_names); i++) {
-        int r = look_up(store, small_names[i], &plan->small[i], error);
+        int r = store_look_up(store, small_names[i], &plan->small[i], error);
         if (r < 0)
             return r;
         if (plan->small[TOKENIZER].presence != REMOTE_PRESENT)
@@ -47,26 +38,27 @@ static int make_plan(struct store *store, struct plan *plan, struct error *error
                 error, ENOENT,
                 "it has no tokenizer.json, the only form of tokenizer that " PACKAGE_NAME " reads");
     }
-    int r = look_up(store, HUB_WEIGHTS, &plan->weights, error);
+    int r = store_look_up(store, HUB_WEIGHTS, &plan->weights, error);
     if (r < 0 || plan->weights.presence == REMOTE_PRESENT)
         return r;
-    r = look_up(store, HUB_INDEX, &plan->index, error);
+    r = store_look_up(store, HUB_INDEX, &plan->index, error);
     if (r < 0 || plan->index.presence == REMOTE_PRESENT)
         return r;
     return error_set(error, ENOENT,
                      "it has no safetensors weights: neither " HUB_WEIGHTS " nor " HUB_INDEX);
 }
 
-static int add_all(struct store *store, const struct remote_file *files, size_t n_files,
-                   struct error *error)
+static int add_weights(struct store *store, const struct remote_file *files, size_t n_files,
+                       const struct pull_options *options, struct error *error)
 {
-    int r = 0;
-    for (size_t i = 0; i < n_files && r == 0; i++)
-        r = store_add(store, &files[i], error);
-    return r;
+    /* A refusal comes first, so that nobody makes room for a model that cannot run. */
+    int r = options->force ? 0 : verdict_before_download(store, files, n_files, error);
+    if (r != -ENOTSUP)
+        r = store_check_room(store, files, n_files, error) ?: r;
+    return r < 0 ? r : store_add_all(store, files, n_files, error);
 }
 
-static int add_shards(struct store *store, struct error *error)
+static int add_shards(struct store *store, const struct pull_options *options, struct error *error)
 {
     CLEANUP(hub_shards_free) struct hub_shards shards = {0};
     int r = hub_read_shards(store->snapshot, &shards, error);
@@ -74,43 +66,28 @@ static int add_shards(struct store *store, struct error *error)
         return r;
     CLEANUP(freep) struct remote_file *files = xcalloc(shards.n, sizeof *files);
     for (size_t i = 0; i < shards.n; i++) {
-        r = look_up(store, shards.names[i], &files[i], error);
+        r = store_look_up(store, shards.names[i], &files[i], error);
         if (r < 0)
             return r;
         if (files[i].presence != REMOTE_PRESENT)
             return error_set(error, ENOENT, "it has no %s, which " HUB_INDEX " names",
                              files[i].name);
     }
-    return store_add_weights(store, files, shards.n, error);
+    return add_weights(store, files, shards.n, options, error);
 }
 
-/* Only a warning, since other programs share the cache. It comes before the gigabytes do. */
-static void warn_if_unusable(struct store *store)
+static int carry_out(struct store *store, const struct plan *plan,
+                     const struct pull_options *options, struct error *error)
 {
-    CLEANUP(json_object_putp) struct json_object *config = NULL;
-    struct error ignored;
-    json_load_object(store->snapshot, small_names[CONFIG], true, &config, &ignored);
-    const char *type = json_get_string(config, "model_type") ?: "unknown";
-    if (!hub_runs_type(type))
-        progress_note(store->remote->progress,
-                      "warning: " PACKAGE_NAME " cannot run %s models, only:" HUB_MODEL_TYPES,
-                      type);
-    else if (json_get(config, "quantization_config"))
-        progress_note(store->remote->progress,
-                      "warning: " PACKAGE_NAME " cannot run weights that are already quantised");
-}
-
-static int carry_out(struct store *store, const struct plan *plan, struct error *error)
-{
-    int r = add_all(store, plan->small, ARRAY_SIZE(plan->small), error);
-    if (r < 0)
+    int r;
+    if ((r = store_add_all(store, plan->small, ARRAY_SIZE(plan->small), error)) < 0 ||
+        (r = templates_add(store, error)) < 0)
         return r;
-    warn_if_unusable(store);
     if (plan->weights.presence == REMOTE_PRESENT)
-        return store_add_weights(store, &plan->weights, 1, error);
+        return add_weights(store, &plan->weights, 1, options, error);
     const struct remote_file marks[] = {plan->weights, plan->index};
-    r = add_all(store, marks, ARRAY_SIZE(marks), error);
-    return r < 0 ? r : add_shards(store, error);
+    r = store_add_all(store, marks, ARRAY_SIZE(marks), error);
+    return r < 0 ? r : add_shards(store, options, error);
 }
 
 void pull_result_free(struct pull_result *result)
@@ -155,22 +132,6 @@ static int find_cached(const struct hub_name *name, struct pull_result *out, str
     return set_paths(out, folder, NULL, error);
 }
 
-/* For a failure before anything was fetched: it stands only if `out` holds no cached copy. */
-static int fall_back(int result, const char *reason, struct progress *progress,
-                     struct pull_result *out)
-{
-    if (!out->folder)
-        return result;
-    progress_note(progress, "using the copy in the cache, which may be out of date: %s", reason);
-    out->offline = true;
-    return 0;
-}
-
-static int first_attempts(const struct pull_result *cached)
-{
-    return cached->folder ? 1 : FIRST_CONTACT_ATTEMPTS;
-}
-
 static int conclude(const struct store *store, const char *file, struct pull_result *out,
                     struct error *error)
 {
@@ -180,62 +141,89 @@ static int conclude(const struct store *store, const char *file, struct pull_res
 }
 
 /* Without a tag, `error` comes in saying why there are no safetensors weights to pull. */
-static int pull_gguf(struct remote *remote, struct pull_result *out, struct error *error)
+static int pull_gguf(struct remote *remote, const struct pull_options *options,
+                     struct pull_result *out, struct error *error)
 {
     CLEANUP(gguf_plan_free) struct gguf_plan plan = {0};
     bool has_tag = *remote->name->tag;
     struct error cause;
-    int r = gguf_list(remote, &plan, first_attempts(out), &cause);
+    int r = gguf_list(remote, &plan, &cause);
     if (!has_tag && (r == 0 || r == -ENOENT) && plan.offered.n == 0)
-        return fall_back(-ENOENT, error->message, remote->progress, out);
-    if (r == 0)
-        r = gguf_choose(remote, &plan, first_attempts(out), &cause);
-    if (r < 0) {
-        *error = cause;
-        bool is_ambiguous = has_tag && r == -ENOTUNIQ;
-        return is_ambiguous ? r : fall_back(r, error->message, remote->progress, out);
-    }
+        return -ENOENT;
+    if (r < 0)
+        return error_set(error, -r, "%s", cause.message);
+    if ((r = gguf_choose(remote, &plan, options->force, error)) < 0)
+        return r;
     if (!has_tag)
         progress_note(remote->progress, "it has GGUF weights; taking %s:%s", remote->name->id,
                       variants_tag(&plan.offered, plan.variant));
 
     CLEANUP(store_free) struct store store = store_make(remote);
-    r = gguf_carry_out(&store, &plan, error);
+    if (options->system)
+        r = system_protect(&store, plan.files->name, error);
+    if (r == 0)
+        r = add_weights(&store, plan.files, variant_n_files(plan.variant), options, error);
+    if (r == 0)
+        r = gguf_publish(&store, error);
     return r < 0 ? r : conclude(&store, plan.variant->name, out, error);
 }
 
-static int pull_untagged(struct remote *remote, struct pull_result *out, struct error *error)
+static int pull_untagged(struct remote *remote, const struct pull_options *options,
+                         struct pull_result *out, struct error *error)
 {
     struct plan plan = {.small[CONFIG].name = small_names[CONFIG]};
-    int r = remote_open(remote, &plan.small[CONFIG], first_attempts(out), error);
-    if (r == -ENOENT)
-        return pull_gguf(remote, out, error);
+    int r = remote_open(remote, &plan.small[CONFIG], error);
     if (r < 0)
-        return fall_back(r, error->message, remote->progress, out);
+        return r == -ENOENT ? pull_gguf(remote, options, out, error) : r;
 
     CLEANUP(store_free) struct store store = store_make(remote);
     r = make_plan(&store, &plan, error);
     if (r == -ENOENT)
-        return pull_gguf(remote, out, error);
+        return pull_gguf(remote, options, out, error);
+    if (r == 0 && options->system)
+        r = system_protect(
+            &store, plan.weights.presence == REMOTE_PRESENT ? HUB_WEIGHTS : HUB_INDEX, error);
     if (r == 0)
-        r = carry_out(&store, &plan, error);
+        r = carry_out(&store, &plan, options, error);
     if (r == 0)
         r = store_publish(&store, error);
     return r < 0 ? r : conclude(&store, NULL, out, error);
 }
 
-int pull_model(const struct hub_name *name, struct progress *progress, struct pull_result *out,
-               struct error *error)
+static int pull_from_hub(const struct hub_name *name, const struct pull_options *options,
+                         struct progress *progress, struct pull_result *out, struct error *error)
 {
-    int r = find_cached(name, out, error);
-    if (settings_offline())
-        return r < 0 ? error_wrap(error, r, "HF_HUB_OFFLINE is set")
-                     : fall_back(0, "HF_HUB_OFFLINE is set", progress, out);
-
     CLEANUP(http_freep) struct http *http = NULL;
-    r = http_new(&http, error);
+    int r = http_new(&http, error);
     if (r < 0)
         return r;
     struct remote remote = {.http = http, .progress = progress, .name = name};
-    return *name->tag ? pull_gguf(&remote, out, error) : pull_untagged(&remote, out, error);
+    r = (*name->tag ? pull_gguf : pull_untagged)(&remote, options, out, error);
+    if (options->system && r != -EAGAIN)
+        return system_protect_others(http, progress, error) ?: r;
+    return r;
+}
+
+static int pull_from_cache(const struct hub_name *name, const struct pull_options *options,
+                           struct progress *progress, struct pull_result *out, struct error *error)
+{
+    int r = find_cached(name, out, error);
+    if (r < 0)
+        return error_wrap(error, r, "HF_HUB_OFFLINE is set");
+    progress_note(progress,
+                  "using the copy in the cache, which may be out of date: HF_HUB_OFFLINE is set");
+    out->offline = true;
+    return options->force ? 0 : verdict_on_path(out->file ?: out->folder, error);
+}
+
+int pull_model(const struct hub_name *name, const struct pull_options *options,
+               struct progress *progress, struct pull_result *out, struct error *error)
+{
+    if (settings_offline())
+        return pull_from_cache(name, options, progress, out, error);
+    int r = pull_from_hub(name, options, progress, out, error);
+    if (r < 0 && r != -ENOTSUP && find_cached(name, out, &(struct error){0}) == 0)
+        progress_note(progress, "the copy in the cache is unchanged, and can still be used; with "
+                                "HF_HUB_OFFLINE=1, pull finds that copy without asking the hub");
+    return r;
 }

@@ -15,11 +15,16 @@ struct pull_result {
     char *file;   /* of a GGUF model: its first shard, in or below the folder; or else NULL */
     char commit[HUB_SHA1_DIGITS + 1];
     uint64_t downloaded_bytes;
-    bool offline; /* The hub gave no answer, or was not asked, so the copy may be out of date. */
+    bool offline; /* The hub was not asked, so the copy may be out of date. */
+};
+
+struct pull_options {
+    bool force;  /* Take even a model that cannot run. */
+    bool system; /* The cache is the system service's (system.h). */
 };
 
 void pull_result_free(struct pull_result *result);
 
 /* Without a tag it takes the safetensors weights, or else the usual GGUF file. `out` is empty. */
-int pull_model(const struct hub_name *name, struct progress *progress, struct pull_result *out,
-               struct error *error);
+int pull_model(const struct hub_name *name, const struct pull_options *options,
+               struct progress *progress, struct pull_result *out, struct error *error);

@@ -1,15 +1,15 @@
 #include "client/pull/remote.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "base/alloc.h"
 #include "base/buf.h"
 #include "base/json.h"
 #include "base/units.h"
 
-enum { FIRST_DELAY_MS = 100, RETRY_AFTER_MAX_S = 60, LISTING_MAX = 16 << 20 };
+enum { LISTING_MAX = 16 << 20 };
 
 static void add_escaped(struct buf *path, const char *text, const char *plain)
 {
@@ -37,7 +37,9 @@ static int explain_denial(const struct remote *remote, const struct http_reply *
                           struct error *error)
 {
     const char *origin = http_origin(remote->http), *id = remote->name->id;
-    const char *cure = http_has_token(remote->http)
+    const char *cure = remote->is_token_rejected || (reply->saw_token && reply->status == 401)
+                           ? "check that your token has not expired, and may read it"
+                       : http_has_token(remote->http)
                            ? "check that your token is valid and may read it"
                            : "set HF_TOKEN to a token that may read it";
     const char *message = reply->headers[HTTP_ERROR_MESSAGE];
@@ -51,8 +53,8 @@ static int explain_denial(const struct remote *remote, const struct http_reply *
 }
 
 /* Turns an answer that is not the file into an error. -ENOENT is a missing file. */
-static int explain(struct remote *remote, const struct http_reply *reply, const char *file_name,
-                   struct error *error)
+static int explain(const struct remote *remote, const struct http_reply *reply,
+                   const char *file_name, struct error *error)
 {
     const char *origin = http_origin(remote->http), *message = reply->headers[HTTP_ERROR_MESSAGE];
     long status = reply->status;
@@ -66,36 +68,101 @@ static int explain(struct remote *remote, const struct http_reply *reply, const 
         return error_set(error, ENOENT, "%s has no such model or revision, or no %s in it", origin,
                          file_name);
 
-    int64_t seconds;
-    if (units_parse_integer(reply->headers[HTTP_RETRY_AFTER], 0, INT64_MAX, &seconds, error) == 0)
-        remote->retry_after_ms = MIN(seconds, RETRY_AFTER_MAX_S) * 1000;
     bool may_pass = status == 408 || status == 429 || (status >= 500 && status != 501);
     error_format(error, "%s answered HTTP %ld%s%s", origin, status, *message ? ", " : "", message);
     return may_pass ? -EAGAIN : status == 416 ? -ERANGE : -EPROTO;
 }
 
-void remote_back_off(struct remote *remote, int n_failures, const struct error *cause)
+/* The value of `key` among an item's parameters, each of which is ";KEY=NUMBER"; or -1. */
+static int64_t read_parameter(const char *item, char key)
 {
-    int64_t ms = remote->retry_after_ms;
-    if (ms < 0)
-        ms = FIRST_DELAY_MS << 2 * (n_failures - 1);
-    progress_note(remote->progress, "%s; trying again in %g s", cause->message, (double)ms / 1000);
-    poll(NULL, 0, (int)ms);
+    for (const char *at = item; (at = strchr(at, ';'));) {
+        at += 1 + strspn(at + 1, " ");
+        const char *equals = *at == key ? at + 1 + strspn(at + 1, " ") : "";
+        if (*equals == '=')
+            return MIN(strtoll(equals + 1, NULL, 10), INT32_MAX);
+    }
+    return -1;
 }
 
-static int head(struct remote *remote, const char *file_name, int n_attempts,
-                struct http_reply *reply, struct error *error)
+/*
+ * RateLimit lists quotas, as in `"api";r=0;t=55`: `r` requests remain for the next `t` seconds. The
+ * hub rounds `t` down, so a second is added.
+ */
+static int64_t asked_wait_s(const struct http_reply *reply)
+{
+    int64_t wait_s = reply->retry_after_s;
+    CLEANUP(freep) char *quotas = xstrdup(reply->headers[HTTP_RATE_LIMIT]);
+    for (char *rest = quotas, *quota; reply->status == 429 && (quota = strsep(&rest, ","));)
+        if (read_parameter(quota, 'r') == 0)
+            wait_s = MAX(wait_s, read_parameter(quota, 't') + 1);
+    return wait_s;
+}
+
+static bool is_denial(const struct http_reply *reply)
+{
+    return reply->status == 401 || reply->status == 403;
+}
+
+/*
+ * One attempt. The hub denies even a public model to a token that has expired, so a denied request
+ * is repeated without the token. If that is denied too, the first answer stands.
+ */
+static int send_request(struct remote *remote, struct http_request request,
+                        struct http_reply *reply, struct error *error)
+{
+    request.omits_token |= remote->is_token_rejected;
+    int r = http_send(remote->http, &request, reply, error);
+    if (r == 0 && reply->saw_token && is_denial(reply) && !has_code(reply, "GatedRepo")) {
+        struct http_reply first = *reply;
+        request.omits_token = true;
+        r = http_send(remote->http, &request, reply, error);
+        if (r == 0 && is_denial(reply)) {
+            *reply = first;
+        } else if (r == 0 && (reply->status < 400 || has_code(reply, "EntryNotFound"))) {
+            remote->is_token_rejected = true;
+            progress_note(remote->progress,
+                          "%s rejects your token, which may have expired; going on without it",
+                          http_origin(remote->http));
+        }
+    }
+    remote->asked_wait_s = r == 0 ? asked_wait_s(reply) : 0;
+    return r;
+}
+
+bool remote_retry(struct remote *remote, struct retry *retry, int result, struct error *error)
+{
+    return result == -EAGAIN && retry_wait(retry, remote->asked_wait_s, remote->progress, error);
+}
+
+static int head_once(struct remote *remote, const char *file_name, bool omits_token,
+                     struct http_reply *reply, struct error *error)
 {
     CLEANUP(freep) char *path = path_of(remote, file_name);
-    for (int attempt = 1;; attempt++) {
-        remote->retry_after_ms = -1;
-        int r = http_head(remote->http, path, reply, error);
-        if (r == 0 && reply->status != 200 && reply->status / 100 != 3)
-            r = explain(remote, reply, file_name, error);
-        if (r != -EAGAIN || attempt == n_attempts)
+    struct http_request request = {.path = path, .omits_token = omits_token};
+    int r = send_request(remote, request, reply, error);
+    if (r < 0 || reply->status == 200 || reply->status / 100 == 3)
+        return r;
+    return explain(remote, reply, file_name, error);
+}
+
+static int head(struct remote *remote, const char *file_name, bool omits_token,
+                struct http_reply *reply, struct error *error)
+{
+    for (struct retry retry = {0};;) {
+        int r = head_once(remote, file_name, omits_token, reply, error);
+        if (!remote_retry(remote, &retry, r, error))
             return r;
-        remote_back_off(remote, attempt, error);
     }
+}
+
+int remote_ask_without_token(struct remote *remote, const char *file_name, struct error *error)
+{
+    if (http_has_login(remote->http))
+        return error_set(error, EACCES, "%s is reached with a login", http_origin(remote->http));
+    struct http_reply reply;
+    remote->revision = remote->revision ?: remote->name->revision;
+    return head(remote, file_name, true, &reply, error);
 }
 
 struct body {
@@ -119,7 +186,8 @@ static int on_body(struct http_sink *sink, uint64_t offset, const void *bytes, s
     return 0;
 }
 
-static int read_listing(const struct buf *text, struct variants *out, struct error *error)
+static int read_listing(const struct buf *text, void (*visit)(void *context, const char *name),
+                        void *context, struct error *error)
 {
     CLEANUP(json_object_putp) struct json_object *model = NULL;
     json_parse(buf_string(text), text->size, &model, error);
@@ -127,32 +195,32 @@ static int read_listing(const struct buf *text, struct variants *out, struct err
     if (!json_object_is_type(files, json_type_array))
         return -ENOENT;
     for (size_t i = 0; i < json_length(files); i++)
-        variants_add(out, json_get_string(json_object_array_get_idx(files, i), "rfilename") ?: "");
+        visit(context, json_get_string(json_object_array_get_idx(files, i), "rfilename") ?: "");
     return 0;
 }
 
-int remote_list(struct remote *remote, struct variants *out, int n_attempts, struct error *error)
+int remote_list(struct remote *remote, void (*visit)(void *context, const char *name),
+                void *context, struct error *error)
 {
     remote->revision = remote->revision ?: remote->name->revision;
     CLEANUP(buf_free) struct buf path = {0};
     buf_printf(&path, "api/models/%s/revision", remote->name->id);
     add_escaped(&path, remote->revision, HUB_NAME_CHARACTERS);
-    for (int attempt = 1;; attempt++) {
+    for (struct retry retry = {0};;) {
         CLEANUP(body_free) struct body body = {.sink.write = on_body};
         struct http_reply reply;
-        remote->retry_after_ms = -1;
-        int r = http_get(remote->http, path.data, 0, &body.sink, &reply, error);
+        struct http_request request = {.path = path.data, .sink = &body.sink};
+        int r = send_request(remote, request, &reply, error);
         if (r == 0)
-            r = reply.status == 200 ? read_listing(&body.text, out, error)
+            r = reply.status == 200 ? read_listing(&body.text, visit, context, error)
                                     : explain(remote, &reply, "list of files", error);
         if (r == -ENOENT)
             return error_set(error, ENOENT,
                              "%s gives no list of its files; check the spelling, or put a file's "
                              "whole name after the colon",
                              http_origin(remote->http));
-        if (r != -EAGAIN || attempt == n_attempts)
+        if (!remote_retry(remote, &retry, r, error))
             return r;
-        remote_back_off(remote, attempt, error);
     }
 }
 
@@ -209,13 +277,12 @@ static void try_pinning(struct remote *remote, const char *file_name)
     struct http_reply reply;
     struct error ignored;
     remote->revision = remote->commit;
-    if (head(remote, file_name, 1, &reply, &ignored) < 0 ||
+    if (head_once(remote, file_name, false, &reply, &ignored) < 0 ||
         check_commit(remote, &reply, &ignored) < 0)
         remote->revision = remote->name->revision;
 }
 
-int remote_open(struct remote *remote, struct remote_file *file, int n_attempts,
-                struct error *error)
+int remote_open(struct remote *remote, struct remote_file *file, struct error *error)
 {
     remote->revision = remote->name->revision;
     bool pinned = hub_is_digest(remote->revision, HUB_SHA1_DIGITS);
@@ -223,7 +290,7 @@ int remote_open(struct remote *remote, struct remote_file *file, int n_attempts,
         memcpy(remote->commit, remote->revision, sizeof remote->commit);
 
     struct http_reply reply;
-    int r = head(remote, file->name, n_attempts, &reply, error);
+    int r = head(remote, file->name, false, &reply, error);
     if (r == 0)
         r = check_commit(remote, &reply, error);
     if (r < 0)
@@ -237,7 +304,7 @@ int remote_open(struct remote *remote, struct remote_file *file, int n_attempts,
 int remote_describe(struct remote *remote, struct remote_file *file, struct error *error)
 {
     struct http_reply reply;
-    int r = head(remote, file->name, REMOTE_ATTEMPTS_MAX, &reply, error);
+    int r = head(remote, file->name, false, &reply, error);
     if (r == -ENOENT) {
         bool names_commit = *reply.headers[HTTP_REPO_COMMIT];
         file->presence =
@@ -250,14 +317,63 @@ int remote_describe(struct remote *remote, struct remote_file *file, struct erro
     return r < 0 ? r : read_description(remote, &reply, file, error);
 }
 
-int remote_read(struct remote *remote, const struct remote_file *file, uint64_t offset,
-                struct http_sink *sink, struct error *error)
+static int get(struct remote *remote, const struct remote_file *file, struct http_request request,
+               struct error *error)
 {
     CLEANUP(freep) char *path = path_of(remote, file->name);
     struct http_reply reply;
-    remote->retry_after_ms = -1;
-    int r = http_get(remote->http, path, offset, sink, &reply, error);
+    request.path = path;
+    int r = send_request(remote, request, &reply, error);
     if (r < 0 || reply.status == 200 || reply.status == 206)
         return r;
     return explain(remote, &reply, file->name, error);
+}
+
+int remote_read(struct remote *remote, const struct remote_file *file, uint64_t offset,
+                struct http_sink *sink, struct error *error)
+{
+    return get(remote, file, (struct http_request){.sink = sink, .start = offset}, error);
+}
+
+struct prefix {
+    struct http_sink sink;
+    struct buf *bytes;
+    uint64_t end;
+};
+
+/* A server that ignores Range sends the whole file, and is cut off at the end of the prefix. */
+static int on_prefix(struct http_sink *sink, uint64_t offset, const void *bytes, size_t size,
+                     struct error *error)
+{
+    const struct prefix *prefix = CONTAINER_OF(sink, struct prefix, sink);
+    uint64_t held = prefix->bytes->size, end = MIN(offset + size, prefix->end);
+    if (offset > held)
+        return error_set(error, ERANGE, "the server sent another part than the one asked for");
+    if (end > held)
+        buf_add(prefix->bytes, (const char *)bytes + (held - offset), end - held);
+    return offset + size > end ? error_set(error, ECANCELED, "the rest is not needed") : 0;
+}
+
+int remote_read_start(struct remote *remote, const struct remote_file *file, uint64_t end,
+                      struct buf *start, struct error *error)
+{
+    struct prefix prefix = {{on_prefix}, start, MIN(end, file->size)};
+    bool asks_range = true;
+    for (struct retry retry = {0}; start->size < prefix.end;) {
+        size_t held = start->size;
+        struct http_request request = {.sink = &prefix.sink,
+                                       .start = asks_range ? held : 0,
+                                       .end = asks_range ? prefix.end : 0};
+        int r = get(remote, file, request, error);
+        if (start->size > held) {
+            retry = (struct retry){0};
+        } else if (r == -ERANGE && asks_range) {
+            asks_range = false;
+        } else {
+            r = r ?: error_set(error, EAGAIN, "the server stopped after %zu bytes", held);
+            if (!remote_retry(remote, &retry, r, error))
+                return error_wrap(error, r, "%s", file->name);
+        }
+    }
+    return 0;
 }

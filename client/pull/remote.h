@@ -7,7 +7,7 @@
 
 #include "base/hub.h"
 #include "client/pull/http.h"
-#include "client/pull/progress.h"
+#include "client/pull/retry.h"
 
 enum remote_presence {
     REMOTE_PRESENT,
@@ -30,24 +30,36 @@ struct remote {
 
     char commit[HUB_SHA1_DIGITS + 1];
     const char *revision;   /* What addresses name: the commit, if the server takes that. */
-    int64_t retry_after_ms; /* What the last answer asked for, or -1. */
+    int64_t asked_wait_s;   /* What the last answer asked for, or 0. */
+    bool is_token_rejected; /* The hub refused the token, so requests go without it. */
 };
 
-enum { REMOTE_ATTEMPTS_MAX = 5 };
+/*
+ * All of these but remote_read wait out outages and rate limits (retry.h), and give -EAGAIN only
+ * when they have given up.
+ */
 
-/* Asks the hub's API for the revision's GGUF models. `remote` need not be open. */
-int remote_list(struct remote *remote, struct variants *out, int n_attempts, struct error *error);
+/* Gives `visit` the name of each file, as the hub's API lists them. `remote` need not be open. */
+int remote_list(struct remote *remote, void (*visit)(void *context, const char *name),
+                void *context, struct error *error);
+
+/* 0 if the hub serves the file to anyone, and -EACCES if it denies it. `remote` need not be open.
+ */
+int remote_ask_without_token(struct remote *remote, const char *file_name, struct error *error);
 
 /* Describes `file`, which has to exist, and pins the commit that its answer names. */
-int remote_open(struct remote *remote, struct remote_file *file, int n_attempts,
-                struct error *error);
+int remote_open(struct remote *remote, struct remote_file *file, struct error *error);
 
 /* Fills in the file that has `file->name`. That it does not exist is no failure. */
 int remote_describe(struct remote *remote, struct remote_file *file, struct error *error);
+
+/* Extends `start`, the first bytes of the file, to `end` bytes or to the whole file. */
+int remote_read_start(struct remote *remote, const struct remote_file *file, uint64_t end,
+                      struct buf *start, struct error *error);
 
 /* One attempt. -EAGAIN may pass; -ERANGE says that the server will not start at `offset`. */
 int remote_read(struct remote *remote, const struct remote_file *file, uint64_t offset,
                 struct http_sink *sink, struct error *error);
 
-/* Reports the failure and waits before the next attempt, the longer the more have failed. */
-void remote_back_off(struct remote *remote, int n_failures, const struct error *cause);
+/* Whether to repeat a request that gave `result`. If so, the wait is over when this returns. */
+bool remote_retry(struct remote *remote, struct retry *retry, int result, struct error *error);

@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
@@ -14,13 +14,14 @@
 #include "base/file.h"
 #include "base/ollama.h"
 #include "base/units.h"
+#include "client/pull/blob.h"
 #include "client/pull/download.h"
 #include "client/service.h"
 
 struct store store_make(struct remote *remote)
 {
     CLEANUP(freep) char *repo_name = hub_repo_name(remote->name);
-    struct store store = {.remote = remote, .cache = hub_cache_folder()};
+    struct store store = {.remote = remote, .cache = hub_cache_folder(), .blob_mode = 0666};
     store.repo = xasprintf("%s/%s", store.cache, repo_name);
     store.locks = xasprintf("%s/.locks/%s", store.cache, repo_name);
     store.snapshot = xasprintf("%s/snapshots/%s", store.repo, remote->commit);
@@ -89,10 +90,12 @@ static void write_hint(const struct store *store, const char *folder, const char
         write_text(store, path, text, &(struct error){0});
 }
 
-bool store_knows_absent(const struct store *store, const char *name)
+int store_look_up(const struct store *store, const char *name, struct remote_file *file,
+                  struct error *error)
 {
     CLEANUP(freep) char *path = xasprintf("%s/%s", store->no_exist, name);
-    return file_exists(path);
+    *file = (struct remote_file){.name = name, .presence = REMOTE_ABSENT};
+    return file_exists(path) ? 0 : remote_describe(store->remote, file, error);
 }
 
 static char *blob_path(const struct store *store, const struct remote_file *file)
@@ -107,32 +110,55 @@ static bool holds(const char *path, const struct remote_file *file)
     return stat(path, &info) == 0 && S_ISREG(info.st_mode) && (uint64_t)info.st_size == file->size;
 }
 
-static uint64_t missing_bytes(const struct store *store, const struct remote_file *file)
+bool store_has(const struct store *store, const struct remote_file *file)
 {
-    CLEANUP(freep) char *blob = blob_path(store, file);
-    CLEANUP(freep) char *partial = xasprintf("%s" DOWNLOAD_SUFFIX, blob);
     CLEANUP(freep) char *link = xasprintf("%s/%s", store->snapshot, file->name);
-    CLEANUP(freep) char *theirs = ollama_blob(file->etag, file->size);
-    struct stat info;
-    if (theirs)
-        return 0;
-    if (stat(partial, &info) == 0)
-        return file->size - MIN(file->size, (uint64_t)info.st_size);
-    return holds(link, file) || holds(blob, file) ? 0 : file->size;
+    return holds(link, file);
 }
 
-static int check_room(const struct store *store, const struct remote_file *files, size_t n_files,
-                      struct error *error)
+char *store_find(const struct store *store, const struct remote_file *file)
 {
+    CLEANUP(freep) char *link = xasprintf("%s/%s", store->snapshot, file->name);
+    CLEANUP(freep) char *blob = blob_path(store, file);
+    return holds(link, file)   ? realpath(link, NULL)
+           : holds(blob, file) ? realpath(blob, NULL)
+                               : NULL;
+}
+
+/* The repository's folder, or its nearest ancestor that exists. The caller frees. */
+static char *nearest_folder(const struct store *store)
+{
+    char *folder = xstrdup(store->repo);
+    while (!file_is_folder(folder) && strcmp(folder, ".") != 0 && strcmp(folder, "/") != 0) {
+        CLEANUP(freep) char *child = folder;
+        folder = xstrdup(dirname(child));
+    }
+    return folder;
+}
+
+static uint64_t missing_bytes(const struct store *store, const struct remote_file *file,
+                              const char *folder)
+{
+    CLEANUP(freep) char *cached = store_find(store, file);
+    CLEANUP(freep) char *theirs = ollama_blob(file->etag, file->size);
+    if (cached || (theirs && blob_can_link(theirs, folder)))
+        return 0;
+    CLEANUP(freep) char *blob = blob_path(store, file);
+    CLEANUP(freep) char *partial = xasprintf("%s" DOWNLOAD_SUFFIX, blob);
+    struct stat info;
+    return file->size - (stat(partial, &info) == 0 ? MIN(file->size, (uint64_t)info.st_size) : 0);
+}
+
+int store_check_room(const struct store *store, const struct remote_file *files, size_t n_files,
+                     struct error *error)
+{
+    CLEANUP(freep) char *folder = nearest_folder(store);
     uint64_t needed = 0;
     for (size_t i = 0; i < n_files; i++)
-        needed += missing_bytes(store, &files[i]);
+        needed += missing_bytes(store, &files[i], folder);
 
-    int r = needed ? file_make_folders(store->repo, 0777, error) : 0;
-    if (r < 0)
-        return r;
     struct statvfs disk;
-    if (statvfs(store->repo, &disk) < 0 || disk.f_blocks == 0)
+    if (statvfs(folder, &disk) < 0 || disk.f_blocks == 0)
         return 0; /* Some network file systems do not say. */
     uint64_t room = (uint64_t)(geteuid() == 0 ? disk.f_bfree : disk.f_bavail) * disk.f_frsize;
     if (needed > room)
@@ -140,50 +166,6 @@ static int check_room(const struct store *store, const struct remote_file *files
                          units_size(needed).text, store->cache, units_size(room).text,
                          strcmp(store->cache, SERVICE_MODELS) == 0 ? "" : ", or set HF_HOME");
     return 0;
-}
-
-static bool is_still_named(int fd, const char *path)
-{
-    struct stat held, named;
-    return fstat(fd, &held) == 0 && stat(path, &named) == 0 && held.st_ino == named.st_ino;
-}
-
-/* Returns a descriptor that holds the lock. It is the kernel's, so it never goes stale. */
-static int lock_blob(const struct store *store, const struct remote_file *file, struct error *error)
-{
-    CLEANUP(freep) char *path = xasprintf("%s/%s.lock", store->locks, file->etag);
-    int r = make_parent(path, error);
-    while (r == 0) {
-        int fd = open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0664);
-        if (fd < 0)
-            return error_errno(error, "cannot open %s", path);
-        r = flock(fd, LOCK_EX | LOCK_NB);
-        if (r < 0 && errno == EWOULDBLOCK) {
-            progress_note(store->remote->progress, "waiting for another download of %s",
-                          file->name);
-            r = flock(fd, LOCK_EX);
-        }
-        if (r < 0)
-            r = error_errno(error, "cannot lock %s", path);
-        else if (is_still_named(fd, path)) /* Some programs remove the file as they let go. */
-            return fd;
-        close(fd);
-    }
-    return r;
-}
-
-/* A hard link, where one can be made, outlives `ollama rm`. */
-static int share_blob(const struct store *store, const char *theirs, const char *blob,
-                      struct error *error)
-{
-    CLEANUP(freep) char *temporary = temporary_path(store);
-    if (link(theirs, temporary) < 0 && symlink(theirs, temporary) < 0)
-        return error_errno(error, "cannot link to %s", theirs);
-    int r = move_into_place(temporary, blob, error);
-    CLEANUP(freep) char *partial = xasprintf("%s" DOWNLOAD_SUFFIX, blob);
-    if (r == 0)
-        unlink(partial);
-    return r;
 }
 
 /* Ollama too names files by their SHA-256. Returns whether its copy has become the blob. */
@@ -197,7 +179,7 @@ static bool adopt_blob(const struct store *store, const struct remote_file *file
     progress_note(progress, "Ollama has %s (%s); checking its copy, to share it", file->name,
                   units_size(file->size).text);
     if (download_verify(store->remote, file, theirs, &error) == 0 &&
-        share_blob(store, theirs, blob, &error) == 0)
+        blob_share(theirs, blob, progress, &error) == 0)
         return true;
     progress_note(progress, "Ollama's copy is of no use: %s", error.message);
     return false;
@@ -206,7 +188,8 @@ static bool adopt_blob(const struct store *store, const struct remote_file *file
 static int add_blob(struct store *store, const struct remote_file *file, struct error *error)
 {
     CLEANUP(freep) char *blob = blob_path(store, file);
-    CLEANUP(closep) int lock = lock_blob(store, file, error);
+    CLEANUP(closep)
+    int lock = blob_lock(store->locks, file->etag, file->name, store->remote->progress, error);
     if (lock < 0)
         return lock;
     if (holds(blob, file))
@@ -219,7 +202,7 @@ static int add_blob(struct store *store, const struct remote_file *file, struct 
                "Signature: 8a477f597d28d172789f06886806bc55\n");
     if (adopt_blob(store, file, blob))
         return 0;
-    return download_file(store->remote, file, blob, &store->n_received, error);
+    return download_file(store->remote, file, blob, store->blob_mode, &store->n_received, error);
 }
 
 int store_add(struct store *store, const struct remote_file *file, struct error *error)
@@ -244,10 +227,10 @@ int store_add(struct store *store, const struct remote_file *file, struct error 
     return move_into_place(temporary, link, error);
 }
 
-int store_add_weights(struct store *store, const struct remote_file *files, size_t n_files,
-                      struct error *error)
+int store_add_all(struct store *store, const struct remote_file *files, size_t n_files,
+                  struct error *error)
 {
-    int r = check_room(store, files, n_files, error);
+    int r = 0;
     for (size_t i = 0; i < n_files && r == 0; i++)
         r = store_add(store, &files[i], error);
     return r;

@@ -6,11 +6,14 @@
  */
 #pragma once
 
+#include <sys/types.h>
+
 #include "client/pull/remote.h"
 
 struct store {
     char *cache, *repo, *locks, *snapshot, *no_exist; /* folders, which may not exist yet */
     struct remote *remote;                            /* borrowed */
+    mode_t blob_mode;                                 /* of a download, before the umask */
     uint64_t n_received;
 };
 
@@ -18,15 +21,25 @@ struct store {
 struct store store_make(struct remote *remote);
 void store_free(struct store *store);
 
-/* Whether the hub has already said that the commit has no such file. */
-bool store_knows_absent(const struct store *store, const char *name);
+/* Describes a file, unless the hub has already said that the commit has none. Borrows `name`. */
+int store_look_up(const struct store *store, const char *name, struct remote_file *file,
+                  struct error *error);
+
+/* Whether the snapshot has the file. */
+bool store_has(const struct store *store, const struct remote_file *file);
+
+/* The canonical path of the cache's whole copy of the file, or NULL. The caller frees. */
+char *store_find(const struct store *store, const struct remote_file *file);
 
 /* Puts the file into the snapshot, downloading it if need be, or else records its absence. */
 int store_add(struct store *store, const struct remote_file *file, struct error *error);
 
-/* Adds large files, unless the disk cannot take what is still missing of them. */
-int store_add_weights(struct store *store, const struct remote_file *files, size_t n_files,
-                      struct error *error);
+int store_add_all(struct store *store, const struct remote_file *files, size_t n_files,
+                  struct error *error);
+
+/* Fails if the disk cannot take what is still missing of the files. */
+int store_check_room(const struct store *store, const struct remote_file *files, size_t n_files,
+                     struct error *error);
 
 /* Points the revision at the snapshot, which is how readers find it. */
 int store_publish(const struct store *store, struct error *error);

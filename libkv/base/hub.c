@@ -44,12 +44,6 @@ char *hub_token_path(void)
     return file_env_path("HF_TOKEN_PATH") ?: path_in_home("token");
 }
 
-bool hub_runs_type(const char *type)
-{
-    CLEANUP(freep) char *word = xasprintf(" %s ", type);
-    return strstr(HUB_MODEL_TYPES " ", word) != NULL;
-}
-
 bool hub_is_digest(const char *text, size_t n_digits)
 {
     return strspn(text, "0123456789abcdef") == n_digits && !text[n_digits];

@@ -20,7 +20,6 @@
 
 /* The values of model_type that the engine runs, each after a space. */
 #define HUB_MODEL_TYPES " llama mistral qwen2 qwen3"
-bool hub_runs_type(const char *type);
 
 #define HUB_NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-."
 #define HUB_WEIGHTS "model.safetensors"

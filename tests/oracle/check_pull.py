@@ -22,7 +22,8 @@ SHARDS = {f"Q8_0/tiny-Q8_0-0000{i}-of-00002.gguf": b"shard %d" % i for i in (1, 
 def start_pull(cache, model=MODEL, **variables):
     env = os.environ | {"HF_HUB_CACHE": str(cache), "OLLAMA_MODELS": os.devnull} | variables
     pipe = subprocess.PIPE
-    return subprocess.Popen([sys.argv[1], model], env=env, stdout=pipe, stderr=pipe, text=True)
+    command = [sys.argv[1], "--force", model]  # These files are no model.
+    return subprocess.Popen(command, env=env, stdout=pipe, stderr=pipe, text=True)
 
 
 def pull(cache, model=MODEL, **variables):

@@ -33,6 +33,11 @@ class Request:
     headers: dict
 
     @property
+    def kind(self):
+        """Its method, or PART for a range that has an end, as when only a header is wanted."""
+        return "PART" if re.search(r"-\d", self.headers.get("range", "")) else self.method
+
+    @property
     def name(self):
         """The file that it asks for, or "list"."""
         if self.path.startswith("/api/models/"):
@@ -80,13 +85,21 @@ class Handler(BaseHTTPRequestHandler):
 class Server(ThreadingHTTPServer):
     """Answers with `answer(request)`, and keeps the requests. With `tls`, it speaks both ways."""
 
-    def __init__(self, answer, tls=None):
-        super().__init__(("127.0.0.1", 0), Handler)
+    def __init__(self, answer, tls=None, listens=True):
+        super().__init__(("127.0.0.1", 0), Handler, bind_and_activate=False)
+        self.server_bind()
         self.tls = tls
         self.answer = answer
         self.requests = []
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
-        threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
+        self.thread = threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True)
+        if listens:
+            self.listen()
+
+    def listen(self):
+        """Until this is called, connections are refused."""
+        self.server_activate()
+        self.thread.start()
 
     def finish_request(self, connection, address):
         with suppress(ConnectionError, ssl.SSLError):
@@ -96,23 +109,26 @@ class Server(ThreadingHTTPServer):
                 super().finish_request(connection, address)
 
     def __exit__(self, *args):
-        self.shutdown()
+        if self.thread.is_alive():
+            self.shutdown()
         self.server_close()
 
 
 class MockHub:
     """Small files redirect within `front`; large ones to `storage`, which has another port."""
 
-    def __init__(self, tls=None):
+    def __init__(self, tls=None, listens=True):
         self.mirror = False  # Bare answers, no API or redirects, and no commit ids in addresses.
         self.token = None  # Gates every model.
+        self.expired = None  # A token that is refused even for a public model.
         self.honours_range = True
         self.commits = {}
         self.refs = {}
         self.renamed = {}
         self.faults = defaultdict(deque)
         self.bodies = []  # The name and the Range header of each request for content.
-        self.front = Server(self.resolve, tls)
+        self.parts = []  # The name and the last byte of each PART request, which `bodies` omits.
+        self.front = Server(self.resolve, tls, listens)
         self.storage = Server(self.serve_stored)
         self.url = self.front.url
 
@@ -130,14 +146,16 @@ class MockHub:
         return commit
 
     def spoil(self, method, name, *faults):
-        """Each fault rewrites one later reply: to a HEAD's first hop, or to a GET's last."""
+        """Each fault rewrites one later reply: a HEAD's first hop, or a GET's or PART's last."""
         self.faults[method, name].extend(faults)
 
     def apply_fault(self, request, reply):
-        faults = self.faults[request.method, request.name]
+        faults = self.faults[request.kind, request.name]
         return faults.popleft()(reply) if faults else reply
 
     def resolve(self, request):
+        if self.expired and request.headers.get("authorization") == f"Bearer {self.expired}":
+            return Reply(401, {"X-Error-Message": "Invalid credentials in Authorization header"})
         if request.path.startswith("/api/resolve-cache/"):
             return self.serve_stored(request)
         if request.path.startswith("/api/models/"):
@@ -203,11 +221,15 @@ class MockHub:
         if request.method == "HEAD":
             return reply
         wanted = request.headers.get("range")
-        self.bodies.append((request.name, wanted))
+        first, _, last = (wanted or "0-").removeprefix("bytes=").partition("-")
+        if last:
+            self.parts.append((request.name, int(last)))
+        else:
+            self.bodies.append((request.name, wanted))
         if wanted and self.honours_range:
-            start = int(wanted.removeprefix("bytes=").removesuffix("-"))
-            span = {"Content-Range": f"bytes {start}-{len(content) - 1}/{len(content)}"}
-            reply = Reply(206, headers | span, content[start:])
+            start, end = int(first), int(last) + 1 if last else len(content)
+            span = {"Content-Range": f"bytes {start}-{end - 1}/{len(content)}"}
+            reply = Reply(206, headers | span, content[start:end])
         return self.apply_fault(request, reply)
 
 

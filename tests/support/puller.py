@@ -5,9 +5,13 @@ import os
 import random
 import subprocess
 import tempfile
+import time
+from pathlib import Path
 
 import pytest
 
+from . import gguf_files, tiny
+from .fake_clock import FakeClock, build_library
 from .mock_hub import (
     MockHub,
     etag_of,
@@ -17,24 +21,39 @@ from .paths import BUILD
 MODEL = "acme/tiny"
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
-SMALL = {
-    "config.json": b'{"model_type": "llama"}',
-    "tokenizer.json": b'{"model": {}}',
-    "tokenizer_config.json": b"{}",
-    "chat_template.jinja": b"",
-}
-CONTENT = random.Random(1).randbytes(300_000)
-FILES = SMALL | {WEIGHTS: CONTENT}
 TIMEOUT_S = 30
 
 
-class User:
-    """Runs the program with a cache of its own, and no hub but the mock."""
+def files_of(folder):
+    return {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
 
-    def __init__(self, hub, home):
+
+def padded(weights):
+    """Bytes after the last tensor give a download a round size, and are never read."""
+    return weights + random.Random(1).randbytes(300_000 - len(weights))
+
+
+with tempfile.TemporaryDirectory() as _root:
+    _folder = tiny.write_model(Path(_root))
+    _files = files_of(_folder)
+    GGUF_PARTS = gguf_files.convert(_folder)
+SMALL = {name: _files[name] for name in ["config.json", "tokenizer.json", "tokenizer_config.json"]}
+SMALL["chat_template.jinja"] = b""
+CONTENT = padded(_files[WEIGHTS])
+GGUF_CONTENT = padded(gguf_files.encode(*GGUF_PARTS))
+FILES = SMALL | {WEIGHTS: CONTENT}
+
+
+class User:
+    """Runs the program with a cache of its own, no hub but the mock, and a fake clock."""
+
+    def __init__(self, hub, home, clock):
         self.env = {"HF_ENDPOINT": hub.url, "HF_HOME": str(home), "HOME": str(home)}
         self.env |= {"OLLAMA_MODELS": os.devnull}
         self.env |= {k: v for k, v in os.environ.items() if k.endswith("SAN_OPTIONS")}
+        # ASan would refuse to start behind a preloaded library.
+        self.env["ASAN_OPTIONS"] = self.env.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
+        self.clock = clock
         self.home = home
         self.repo = home / "hub" / "models--acme--tiny"
         self.ref = self.repo / "refs" / "main"
@@ -46,7 +65,8 @@ class User:
     def start(self, *args, env=None, program="kvctl-pull", **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
         command = [BUILD / program, *args]
-        process = subprocess.Popen(command, env=self.env | (env or {}), text=True, **options)
+        env = self.env | (self.clock.env if program == "kvctl-pull" else {}) | (env or {})
+        process = subprocess.Popen(command, env=env, text=True, pass_fds=[self.clock.fd], **options)
         self.processes.append(process)
         return process
 
@@ -64,7 +84,8 @@ class User:
         result = json.loads(self.out)
         snapshot = self.repo / "snapshots" / result["commit"]
         assert result["folder"] == str(snapshot)
-        assert {path.name: path.read_bytes() for path in snapshot.iterdir()} == files
+        paths = [path for path in snapshot.rglob("*") if not path.is_dir()]
+        assert {str(path.relative_to(snapshot)): path.read_bytes() for path in paths} == files
         assert not [*self.repo.rglob("*.incomplete"), *self.repo.rglob("*.tmp")]
         return result
 
@@ -102,13 +123,26 @@ def hub():
         yield hub
 
 
+@pytest.fixture(scope="session")
+def clock_library(tmp_path_factory):
+    return build_library(tmp_path_factory.mktemp("clock"))
+
+
 @pytest.fixture
-def user(hub, tmp_path):
-    user = User(hub, tmp_path.resolve() / "home")
+def user(hub, tmp_path, clock_library):
+    user = User(hub, tmp_path.resolve() / "home", FakeClock(clock_library))
     yield user
     for process in user.processes:
         process.kill()
         process.wait()
+    user.clock.close()
+
+
+def wait_for_size(path, size):
+    deadline = time.monotonic() + TIMEOUT_S
+    while not path.exists() or path.stat().st_size < size:
+        assert time.monotonic() < deadline
+        os.sched_yield()
 
 
 def ranges(hub):

@@ -79,7 +79,8 @@ static void check_store(struct doctor *doctor)
     for (const FTSENT *entry; (entry = fts_read(walk));) {
         if (entry->fts_info != FTS_NS && !may_read(user, entry->fts_statp)) {
             doctor_find(doctor, VERDICT_PROBLEM, "the service may not read %s", entry->fts_path);
-            doctor_mend(doctor, "run `sudo chmod -R a+rX " SERVICE_MODELS "`");
+            doctor_mend(doctor, "run `sudo chgrp -R " SERVICE_USER " " SERVICE_MODELS
+                                " && sudo chmod -R g+rX " SERVICE_MODELS "`");
             break;
         }
     }
