@@ -12,9 +12,9 @@ from support.paths import DATA, SANITIZED, real_model
 from support.tokenizer import Refused, Tokenizer
 
 FOLDER = DATA / "tokenizer"
-FAMILIES, VARIANTS, CONFIGS = (
+FAMILIES, VARIANTS, CONFIGS, CLASSES = (
     json.loads((FOLDER / f"{name}.json").read_text())
-    for name in ["families", "variants", "configs"]
+    for name in ["families", "variants", "configs", "classes"]
 )
 BOTH_ENGINES = pytest.mark.parametrize("jit", [True, False], ids=["jit", "interpreted"])
 
@@ -92,6 +92,43 @@ def test_config_matches_transformers(load, name):
         assert getattr(tokenizer, fact) == expected[fact], fact
     assert tokenizer.special() == expected["special"]
     assert tokenizer.encode(expected["text"]) == expected["ids"]
+
+
+@pytest.mark.parametrize("name", CLASSES)
+def test_legacy_and_the_prefix_space_are_read_as_by_transformers(load, name):
+    expected = CLASSES[name]
+    tokenizer = load(expected["family"], files=expected["files"])
+    assert [tokenizer.encode(text) for text in cases.SPACED_TEXTS] == expected["ids"]
+    assert [tokenizer.decode(ids) for ids in expected["ids"]] == expected["texts"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "config"),
+    [
+        ("llama", {"split_special_tokens": True}),
+        ("llama", {"fast_tokenizer_files": ["tokenizer.4.0.json"]}),
+        ("llama", {"legacy": "no"}),
+        ("qwen2", {"add_prefix_space": True}),
+        ("mistral", {"fix_mistral_regex": True}),
+        (
+            "llama",
+            {
+                "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output": True,
+                "clean_up_tokenization_spaces": True,
+            },
+        ),
+    ],
+)
+def test_a_key_of_the_config_that_cannot_be_applied_is_refused(load, kind, config):
+    files = {"tokenizer_config.json": config, "config.json": {"model_type": kind}}
+    with pytest.raises(Refused, match=f"tokenizer_config.json: .*{next(iter(config))}"):
+        load("qwen3", files=files)
+
+
+def test_mistrals_pattern_may_be_fixed_already(load):
+    files = {"tokenizer_config.json": {"fix_mistral_regex": True}}
+    tokenizer = load("tekken", files=files | {"config.json": {"model_type": "mistral"}})
+    assert [tokenizer.encode(text) for text in cases.TEXTS] == FAMILIES["tekken"]["ids"]
 
 
 @pytest.mark.parametrize("wanted", [True, False])

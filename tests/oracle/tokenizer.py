@@ -10,7 +10,7 @@ from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
-from transformers import PreTrainedTokenizerFast
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 from support import tokenizer_cases as cases
 from support.paths import DATA, TEST_MODEL
@@ -238,6 +238,35 @@ def configs():
     }
 
 
+def classes():
+    """A family, and the files that tell transformers which class is to read it."""
+    llama, code = {"tokenizer_class": "LlamaTokenizer"}, {"tokenizer_class": "CodeLlamaTokenizer"}
+    marks = dict.fromkeys(["prefix_token", "middle_token", "suffix_token", "eot_token"])
+    rows = {
+        "not legacy": ("llama2", "llama", llama | {"legacy": False}),
+        "legacy": ("llama2", "llama", llama | {"legacy": True}),
+        "unsaid": ("llama2", "llama", {"tokenizer_class": "LlamaTokenizerFast"}),
+        "no prefix space": ("llama2", "llama", llama | {"add_prefix_space": False}),
+        "legacy over a newer file": ("mistral", "llama", llama | {"legacy": True}),
+        "code llama": ("llama2", "llama", code | marks | {"legacy": True, "fill_token": None}),
+        "no class": ("llama2", "llama", {"legacy": False}),
+        "mistral": ("mistral", "mistral", llama | {"legacy": True}),
+        "older mistral": ("llama2", "mistral", llama | {"legacy": False}),
+        "byte level": ("deepseek", "llama", llama | {"legacy": False, "add_prefix_space": True}),
+    }
+    for name, (family, kind, config) in rows.items():
+        yield name, family, {"tokenizer_config.json": config, "config.json": {"model_type": kind}}
+
+
+def describe_class(document, files):
+    with tempfile.TemporaryDirectory() as folder:
+        for name, content in (files | {"tokenizer.json": document}).items():
+            (Path(folder) / name).write_text(json.dumps(content))
+        tokenizer = AutoTokenizer.from_pretrained(folder)
+    rows = [tokenizer.encode(text, add_special_tokens=False) for text in cases.SPACED_TEXTS]
+    return {"files": files, "ids": rows, "texts": [tokenizer.decode(ids) for ids in rows]}
+
+
 def functions(tokenizer):
     return (
         lambda text: tokenizer.encode(text, add_special_tokens=False).ids,
@@ -311,6 +340,11 @@ def main():
     write_rows("variants.json", rows)
     rows = {name: describe_config(documents["llama2"], files) for name, files in configs().items()}
     write_rows("configs.json", rows)
+    rows = {
+        name: {"family": family} | describe_class(documents[family], files)
+        for name, family, files in classes()
+    }
+    write_rows("classes.json", rows)
 
 
 if __name__ == "__main__":

@@ -72,3 +72,7 @@ def digest_all(encode, decode):
 def patched(document, patch):
     """A tokenizer.json with some members replaced. Those of its model are replaced one by one."""
     return document | patch | {"model": document["model"] | patch.get("model", {})}
+
+
+# Where Llama's tokenizers differ: in the spaces at the start, and after a special token.
+SPACED_TEXTS = ["the lamp", " the lamp", "<s>the lamp</s>\n<s> the sea", "a</s>  b </s>c\u00e9"]

@@ -8,6 +8,7 @@ libkv_text_tokenizer_libtokenizer_la_SOURCES = \
 	libkv/text/tokenizer/field.c libkv/text/tokenizer/field.h \
 	libkv/text/tokenizer/load.c libkv/text/tokenizer/load.h \
 	libkv/text/tokenizer/load_added.c \
+	libkv/text/tokenizer/load_class.c \
 	libkv/text/tokenizer/load_gguf.c \
 	libkv/text/tokenizer/load_model.c \
 	libkv/text/tokenizer/load_steps.c \

@@ -14,6 +14,13 @@ struct load {
 /* Reads the model from the text of tokenizer.json, and sets `root`. */
 int load_model(struct load *load, const struct buf *text);
 
+/*
+ * Changes `root` as the tokenizer's class in transformers would. `config` is tokenizer_config.json
+ * and `model` is config.json; either may be NULL.
+ */
+int load_class(struct load *load, const struct json_object *config,
+               const struct json_object *model);
+
 /* The normaliser, pre-tokenizer, decoder and post-processor. */
 int load_steps(struct load *load);
 
