@@ -21,10 +21,18 @@ struct sampling {
     float presence_penalty, frequency_penalty; /* for tokens of the reply */
     bool logprobs;
     int n_top; /* With those, report so many of the likeliest tokens too. */
+    /* If not 0, all three penalties count this many of the latest tokens, prompt or reply. */
+    int penalty_window;
 };
 
 #define SAMPLING_GREEDY_BELOW 1e-6F
 #define SAMPLING_NEUTRAL ((struct sampling){.temperature = 1, .top_p = 1, .repeat_penalty = 1})
+
+static inline bool sampling_has_penalties(const struct sampling *sampling)
+{
+    return sampling->repeat_penalty != 1 || sampling->presence_penalty != 0 ||
+           sampling->frequency_penalty != 0;
+}
 
 /* The logit of a token that is in the history, `n_replied` times in the reply's part of it. */
 static inline float sampling_penalise(const struct sampling *sampling, float logit, int n_replied)
@@ -51,6 +59,19 @@ struct batch_output {
     const uint32_t
         *mask; /* If set, the tokens that may be chosen: at least one. See base/bits.h. */
 };
+
+/* The first index of the history that the repeat penalty sees. */
+static inline int batch_first_seen(const struct batch_output *output)
+{
+    int window = output->sampling.penalty_window;
+    return window > 0 && window < output->n_history ? output->n_history - window : 0;
+}
+
+/* The first index that the presence and frequency penalties count. */
+static inline int batch_first_counted(const struct batch_output *output)
+{
+    return output->sampling.penalty_window > 0 ? batch_first_seen(output) : output->n_prompt;
+}
 
 struct batch {
     int32_t *tokens;

@@ -46,19 +46,18 @@ static const float *penalise(struct sampler *sampler, const struct batch_output 
                              const float *logits)
 {
     const struct sampling *sampling = &output->sampling;
-    if (sampling->repeat_penalty == 1 && sampling->presence_penalty == 0 &&
-        sampling->frequency_penalty == 0)
+    if (!sampling_has_penalties(sampling))
         return logits;
 
     /* A count is one more than the token's times in the reply, so that zero means unseen. */
     int32_t *counts = sampler->counts;
-    for (int i = 0; i < output->n_history; i++) {
+    for (int i = batch_first_seen(output); i < output->n_history; i++) {
         int32_t token = output->history[i];
         if (token < sampler->n_choices)
-            counts[token] = MAX(counts[token], 1) + (i >= output->n_prompt);
+            counts[token] = MAX(counts[token], 1) + (i >= batch_first_counted(output));
     }
     memcpy(sampler->weights, logits, sampler->n_choices * sizeof *logits);
-    for (int i = 0; i < output->n_history; i++) {
+    for (int i = batch_first_seen(output); i < output->n_history; i++) {
         int32_t token = output->history[i];
         if (token < sampler->n_choices && counts[token]) {
             sampler->weights[token] = sampling_penalise(sampling, logits[token], counts[token] - 1);

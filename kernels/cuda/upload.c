@@ -29,12 +29,12 @@ static int write_history(struct upload *upload, const struct batch_output *outpu
 {
     /* A count is one more than the token's times in the reply, so that zero means unseen. */
     int32_t *counts = upload->counts;
-    for (int i = 0; i < output->n_history; i++)
+    for (int i = batch_first_seen(output); i < output->n_history; i++)
         if (output->history[i] < upload->n_choices)
             counts[output->history[i]] =
-                MAX(counts[output->history[i]], 1) + (i >= output->n_prompt);
+                MAX(counts[output->history[i]], 1) + (i >= batch_first_counted(output));
     int n = 0;
-    for (int i = 0; i < output->n_history; i++) {
+    for (int i = batch_first_seen(output); i < output->n_history; i++) {
         int32_t token = output->history[i];
         if (token < upload->n_choices && counts[token]) {
             uint32_t n_replied = MIN(counts[token] - 1, (1 << HISTORY_COUNT_BITS) - 1);
@@ -67,7 +67,7 @@ static struct output_info describe_output(struct upload *upload, const struct ba
         .presence_penalty = s->presence_penalty,
         .frequency_penalty = s->frequency_penalty,
     };
-    if (s->repeat_penalty != 1 || s->presence_penalty != 0 || s->frequency_penalty != 0)
+    if (sampling_has_penalties(s))
         info.n_history = write_history(upload, output);
     if (output->mask) {
         info.mask = (int32_t)upload->n_words;

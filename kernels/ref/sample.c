@@ -42,10 +42,10 @@ static int32_t choose(const struct batch_output *output, const float *logits, in
     const struct sampling *sampling = &output->sampling;
     for (int i = 0; i < n; i++)
         candidates[i] = (struct ref_candidate){.token = i};
-    for (int i = 0; i < output->n_history; i++) {
+    for (int i = batch_first_seen(output); i < output->n_history; i++) {
         if (output->history[i] < n) {
             candidates[output->history[i]].n_seen++;
-            candidates[output->history[i]].n_replied += i >= output->n_prompt;
+            candidates[output->history[i]].n_replied += i >= batch_first_counted(output);
         }
     }
     for (int i = 0; i < n; i++)

@@ -22,6 +22,7 @@ static inline struct sampling random_sampling(uint64_t *random)
     sampling.presence_penalty = PICK(random, 0, 0, -1, 2);
     sampling.frequency_penalty = PICK(random, 0, 0, 0.7F);
     sampling.n_top = (int)PICK(random, 0, 0, 0, 1, 3, TOP_LOGPROBS_MAX);
+    sampling.penalty_window = (int)PICK(random, 0, 0, 1, 64, 500, 1e6F);
     return sampling;
 }
 
