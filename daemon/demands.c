@@ -21,6 +21,19 @@ static int read_keys(const struct params *params, struct json_object **out, stru
     return schema ? 0 : error_set(error, EINVAL, "schema: it must be an object, true or false");
 }
 
+/* A special token adds no text to a reply, so a stop string that spells one must match its id. */
+static void add_model_stops(const struct model *model, struct reply_spec *spec)
+{
+    const struct stops *stops = &model->config.defaults.stops;
+    for (const struct buf *stop = stops->strings; stop < stops->strings + stops->n; stop++) {
+        int32_t token = tokenizer_find_added(model->tokenizer, stop->data);
+        if (!tokenizer_is_special(model->tokenizer, token))
+            stops_add(&spec->stops, stop->data, stop->size);
+        else if (!spec->calls || !call_mark(spec->syntax, token))
+            tokens_add(&spec->stop_tokens, token);
+    }
+}
+
 int demands_prepare_reply(struct request *request, struct json_object *tools, uint64_t seed,
                           struct error *error)
 {
@@ -49,6 +62,10 @@ int demands_prepare_reply(struct request *request, struct json_object *tools, ui
     if (ignored.size)
         request_warn(request, "the tools' %s cannot be enforced", ignored.data);
     params_stops(params, &spec.stops);
+    bool grammar_ends_it = spec.guide && spec.guidance == GUIDE_ANSWER;
+    if (!params->values[PARAM_STOP] && !grammar_ends_it &&
+        !params_flag(params, PARAM_IGNORE_EOS, false))
+        add_model_stops(model, &spec);
     if (params->values[PARAM_SUFFIX] && !spec.guide &&
         !params_flag(params, PARAM_IGNORE_EOS, false))
         infill_add_ends(model, &spec.stop_tokens);

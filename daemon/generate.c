@@ -1,11 +1,18 @@
 #include "daemon/generate.h"
 
+#include <errno.h>
+
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "base/random.h"
 #include "daemon/demands.h"
 #include "daemon/relay.h"
 #include "model/tools.h"
+
+static const struct defaults *defaults_of(const struct request *request)
+{
+    return &request->served->model->config.defaults;
+}
 
 struct input generate_limits(const struct request *request)
 {
@@ -19,12 +26,29 @@ struct input generate_limits(const struct request *request)
 /* One that was not asked for is short, so that it survives JSON and is easy to type again. */
 static uint64_t seed_of(const struct request *request)
 {
+    bool is_stated = request->served && defaults_of(request)->has_seed;
     return params_natural(&request->params, PARAM_SEED,
-                          random_at(request->arrival_ns, request->serial) >> 33);
+                          is_stated ? defaults_of(request)->seed
+                                    : random_at(request->arrival_ns, request->serial) >> 33);
+}
+
+/* 0 for the rest of the context; -1 if the model's own max_length leaves no room for a reply. */
+static int max_tokens_of(const struct request *request)
+{
+    const struct defaults *defaults = defaults_of(request);
+    if (request->params.values[PARAM_MAX_TOKENS] || !defaults->max_total)
+        return (int)params_natural(&request->params, PARAM_MAX_TOKENS, defaults->max_tokens);
+    int room = defaults->max_total - (int)request->prepared.encoded.tokens.n;
+    return room > 0 ? room : -1;
 }
 
 int generate_prepare_reply(struct request *request, struct json_object *tools, struct error *error)
 {
+    if (max_tokens_of(request) < 0)
+        return error_set(error, E2BIG,
+                         "the prompt has %zu tokens, and the model's files set max_length to %d "
+                         "with the reply; give a limit of your own, with -n or max_tokens",
+                         request->prepared.encoded.tokens.n, defaults_of(request)->max_total);
     return demands_prepare_reply(request, tools, seed_of(request), error);
 }
 
@@ -74,7 +98,9 @@ static bool wants_logprobs(const struct params *params)
 static struct sampling sampling_of(const struct request *request)
 {
     const struct params *params = &request->params;
-    const struct sampling *usual = &request->served->model->config.sampling;
+    const struct sampling *usual = params_flag(params, PARAM_SAMPLE, false)
+                                       ? &defaults_of(request)->if_sampled
+                                       : &defaults_of(request)->sampling;
     return (struct sampling){
         .seed = seed_of(request),
         .temperature = (float)params_number(params, PARAM_TEMPERATURE, usual->temperature),
@@ -82,10 +108,13 @@ static struct sampling sampling_of(const struct request *request)
         .top_p = (float)params_number(params, PARAM_TOP_P, usual->top_p),
         .min_p = (float)params_number(params, PARAM_MIN_P, usual->min_p),
         .repeat_penalty = (float)params_number(params, PARAM_REPEAT_PENALTY, usual->repeat_penalty),
-        .presence_penalty = (float)params_number(params, PARAM_PRESENCE_PENALTY, 0),
-        .frequency_penalty = (float)params_number(params, PARAM_FREQUENCY_PENALTY, 0),
+        .presence_penalty =
+            (float)params_number(params, PARAM_PRESENCE_PENALTY, usual->presence_penalty),
+        .frequency_penalty =
+            (float)params_number(params, PARAM_FREQUENCY_PENALTY, usual->frequency_penalty),
         .logprobs = wants_logprobs(params),
         .n_top = (int)params_natural(params, PARAM_TOP_LOGPROBS, 0),
+        .penalty_window = usual->penalty_window,
     };
 }
 
@@ -104,7 +133,7 @@ void generate_submit(struct request *request, struct job_spec spec, request_step
 
     spec.reply = TAKE(request->prepared.reply);
     spec.sampling = sampling_of(request);
-    spec.max_tokens = (int)params_natural(params, PARAM_MAX_TOKENS, 0);
+    spec.max_tokens = max_tokens_of(request);
     spec.ignore_eos = params_flag(params, PARAM_IGNORE_EOS, false);
     spec.use_cache = params_flag(params, PARAM_CACHE, true);
     spec.in_memory = params_in_memory(params);

@@ -6,7 +6,6 @@
 #include "base/machine.h"
 #include "daemon/status.h"
 #include "kernels/kv.h"
-#include "model/gguf/keys.h"
 #include "model/llama.h"
 
 struct plan {
@@ -72,8 +71,8 @@ static int build_folder(const char *folder, struct config *config, struct outlin
 static int build_gguf(const char *path, struct config *config, struct gguf_model **gguf,
                       struct program *program, struct error *error)
 {
-    int r = gguf_model_open(path, gguf, error);
-    if (r < 0 || (r = gguf_read_config(*gguf, config, error)) < 0)
+    int r = model_open_gguf(path, gguf, config, error);
+    if (r < 0)
         return r;
     return gguf_model_build(*gguf, config, config->n_vocab, program, error);
 }

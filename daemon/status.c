@@ -190,7 +190,9 @@ static void write_models(struct writer *writer, const struct request *request)
 
         writer_open_map(writer, NULL);
         writer_string(writer, "name", served->name);
-        status_write_path(writer, "folder", served->model->path);
+        status_write_path(writer, "folder", served->model->weights_path);
+        if (strcmp(served->model->path, served->model->weights_path) != 0)
+            status_write_path(writer, "manifest", served->model->path);
         writer_string(writer, "architecture", served->model->config.family);
         writer_int(writer, "context", info->context);
         writer_unsigned(writer, "weight_bytes", info->weight_bytes);

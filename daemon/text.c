@@ -60,8 +60,7 @@ static int prepare_template(struct request *request, struct error *error)
     struct prompt prompt = {0};
     int r = params_chat(&request->params, &input, error);
     if (r >= 0)
-        r = dialect_render(&model->dialect, model->chat, dialect_adapt(&model->dialect, input),
-                           &prompt, error);
+        r = input_render(model, input, &prompt, error);
     request->prepared.text = prompt.text;
     buf_free(&prompt.trusted);
     return r;

@@ -41,9 +41,11 @@ libkv_libkv_la_SOURCES = \
 	libkv/grammar/schema.c libkv/grammar/schema.h \
 	libkv/grammar/validate.c libkv/grammar/validate.h \
 	libkv/model/config.c libkv/model/config.h \
+	libkv/model/defaults.c libkv/model/defaults.h \
 	libkv/model/demand.c libkv/model/demand.h \
 	libkv/model/dialect.c libkv/model/dialect.h \
 	libkv/model/fingerprint.c libkv/model/fingerprint.h \
+	libkv/model/fold.c libkv/model/fold.h \
 	libkv/model/gguf/keys.c libkv/model/gguf/keys.h \
 	libkv/model/gguf/shards.c libkv/model/gguf/shards.h \
 	libkv/model/gguf/tensors.c libkv/model/gguf/tensors.h \
@@ -52,6 +54,8 @@ libkv_libkv_la_SOURCES = \
 	libkv/model/llama.c libkv/model/llama.h \
 	libkv/model/messages.h \
 	libkv/model/model.c libkv/model/model.h \
+	libkv/model/modelfile.c libkv/model/modelfile.h \
+	libkv/model/reader.c libkv/model/reader.h \
 	libkv/model/replay.c libkv/model/replay.h \
 	libkv/model/rope.c libkv/model/rope.h \
 	libkv/model/safetensors.c libkv/model/safetensors.h \
@@ -76,6 +80,7 @@ libkv_libkv_la_SOURCES = \
 	libkv/session/store.c libkv/session/store.h \
 	libkv/session/stored_keys.c libkv/session/stored_keys.h \
 	libkv/session/transcript.c libkv/session/transcript.h \
+	libkv/text/bans.c libkv/text/bans.h \
 	libkv/text/call.c libkv/text/call.h \
 	libkv/text/call_join.c libkv/text/call_join.h \
 	libkv/text/call_reader.c libkv/text/call_reader.h \

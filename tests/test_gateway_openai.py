@@ -14,6 +14,7 @@ pytest_plugins = ["support.gateways"]
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client, of /v1/completions
 ASK = user("Why is the sea salt, and not the rivers?")
 SAMPLED = {"temperature": 1.5, "top_p": 0.9, "presence_penalty": 0.5, "seed": 7, "max_tokens": 24}
+DIRECT = SAMPLED | {"sample": True}  # as the gateway asks the daemon
 PLACE = {
     "type": "object",
     "properties": {"port": {"enum": ["Brest", "Cádiz"]}, "metric": {"type": "boolean"}},
@@ -70,7 +71,7 @@ def test_models(client, openai, talker):
 def test_a_chat_is_the_daemons_reply_and_is_cached(chat, gateway, talker):
     extra = {"top_k": 20, "min_p": 0.01}
     first = chat(gateway, messages=ASK, **SAMPLED, extra_body=extra | {"repetition_penalty": 1.3})
-    direct = gateway.client.generate(messages=ASK, **SAMPLED, **extra, repeat_penalty=1.3)
+    direct = gateway.client.generate(messages=ASK, **DIRECT, **extra, repeat_penalty=1.3)
     (choice,) = first.choices
     assert (choice.message.role, choice.message.content) == ("assistant", direct["text"])
     assert (choice.finish_reason, first.model) == ("length", talker.name)
@@ -85,7 +86,7 @@ def test_a_chat_is_the_daemons_reply_and_is_cached(chat, gateway, talker):
 
 def test_choices_have_consecutive_seeds(chat, gateway):
     reply = chat(gateway, messages=ASK, n=3, **SAMPLED)
-    direct = [gateway.client.generate(messages=ASK, **SAMPLED | {"seed": s}) for s in (7, 8, 9)]
+    direct = [gateway.client.generate(messages=ASK, **DIRECT | {"seed": s}) for s in (7, 8, 9)]
     assert [it.message.content for it in reply.choices] == [it["text"] for it in direct]
     assert len({it["text"] for it in direct}) == 3
     assert reply.usage.prompt_tokens == direct[0]["usage"]["prompt_tokens"]
@@ -102,7 +103,7 @@ def test_other_spellings_of_a_request_mean_the_same(chat, gateway):
     idle = {"logit_bias": {}, "stop": [], "tools": [], "user": "ann", "store": False, "n": None}
     keys = SAMPLED | {"max_tokens": 99, "max_completion_tokens": 24, "modalities": ["text"]}
     reply = chat(gateway, messages=spelled, **keys, **idle, extra_body={"unknown": [1]})
-    direct = gateway.client.generate(messages=plain, **SAMPLED)
+    direct = gateway.client.generate(messages=plain, **DIRECT)
     assert reply.choices[0].message.content == direct["text"]
     assert reply.usage.prompt_tokens == direct["usage"]["prompt_tokens"]
 
@@ -270,7 +271,9 @@ def test_completions_take_every_form_of_prompt(client, gateway, stream, echo):
             form = {"prompt": prompt} if isinstance(prompt, str) else {"tokens": prompt}
             start = prompt if isinstance(prompt, str) else bytes(prompt).decode()
             for seed in range(7, 7 + n):
-                direct = gateway.client.generate(**form, seed=seed, temperature=1, max_tokens=16)
+                direct = gateway.client.generate(
+                    **form, seed=seed, temperature=1, max_tokens=16, sample=True
+                )
                 yield start * echo + direct["text"], "length"
 
     for given, prompts, n, n_prompt in [

@@ -18,6 +18,7 @@ from support.paths import BUILD, DATA
 ORACLE = json.loads((DATA / "gguf.json").read_text())
 REPLIES = json.loads((DATA / "models.json").read_text())
 ASK = {"tokens": [1, 2, 3], "max_tokens": 8, "logprobs": True, "ignore_eos": True}
+ASK |= {"temperature": 0}
 FLAGS = ["--threads", 1, "--kv-memory", "64M", "--drain-timeout", 0]
 
 
@@ -139,8 +140,8 @@ def test_chat_and_kvctl_are_as_for_the_folder(daemon, model, plain, tmp_path):
         own = {"cwd": tmp_path}
         plan = kvctl.json("plan", name, **own)
         return [
-            kvctl.json("gen", "-m", name, "-n", "8", "--messages", "messages", **own)["tokens"],
-            kvctl.json("gen", "-m", name, "-n", "8", "--raw", "é", **own)["tokens"],
+            kvctl.json("gen", "-m", name, "-n8", "-t0", "--messages", "messages", **own)["tokens"],
+            kvctl.json("gen", "-m", name, "-n8", "-t0", "--raw", "é", **own)["tokens"],
             kvctl("template", "-m", name, "--messages", "messages", **own),
             kvctl("tokenize", "-m", name, stdin="é</s>".encode(), **own),
             [plan[key] for key in ["parameters", "weight_bytes", "token_bytes", "model_context"]],
@@ -156,8 +157,8 @@ def test_the_template_for_tools_and_an_override(serve, client, plain, tmp_path):
     path = files.write(tmp_path / "a.gguf", plain[0] | templates, plain[1])
     ask = {"model": str(path), "messages": user("?")}
     tool = {"type": "function", "function": {"name": "f"}}
-    assert client.call("template", **ask)["text"] == "a"
-    assert client.call("template", **ask, tools=[tool])["text"].startswith("b[")
+    assert client.call("template", **ask)["text"] == "<s>a"
+    assert client.call("template", **ask, tools=[tool])["text"].startswith("<s>b[")
     (tmp_path / "own").write_text("{{ bos_token }}c{{ eos_token }}")
     other = serve("--chat-template", tmp_path / "own").connect()
     assert other.call("template", **ask)["text"] == "<s>c</s>"
@@ -181,7 +182,8 @@ def test_sampling_defaults(client, plain, tmp_path):
     keys = {f"general.sampling.{n}": v for n, v in zip(names, asked.values(), strict=True)}
     path = files.write(tmp_path / "a.gguf", plain[0] | keys, plain[1])
     long = {"seed": 1, "max_tokens": 60}
-    assert reply(client, path, **long) == reply(client, **long, **asked) != reply(client, **long)
+    own = reply(client, path, **long, temperature=None)
+    assert own == reply(client, **long, **asked) != reply(client, **long)
 
 
 @pytest.mark.parametrize(("window", "context"), [(64, 64), (0, 4096), (8192, 4096)])

@@ -55,7 +55,8 @@ def test_tiny_model_on_ref(serve, tmp_path, name):
 @pytest.mark.parametrize("index", range(len(cases.SAMPLINGS)))
 def test_draws_follow_transformers_distribution(serve, model, index):
     expected = {int(token): p for token, p in EXPECTED["sampling"][index].items()}
-    request = {"tokens": cases.SAMPLING_PROMPT, "max_tokens": 1, **cases.SAMPLINGS[index]}
+    request = {"tokens": cases.SAMPLING_PROMPT, "max_tokens": 1, "top_k": 0}
+    request |= cases.SAMPLINGS[index]
     client, n = serve("--model", model).connect(), 1000
     results = client.generate_all([{**request, "seed": seed} for seed in range(n)])
     counts = collections.Counter(result["tokens"][0] for result in results)

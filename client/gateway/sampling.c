@@ -1,5 +1,8 @@
 #include "client/gateway/sampling.h"
 
+#include "base/clock.h"
+#include "base/random.h"
+
 static void add_number(struct fields *fields, const char *name, const char *key,
                        kvc_request *request)
 {
@@ -43,6 +46,7 @@ void sampling_add(struct fields *fields, int nth, kvc_request *request)
 {
     static const char *const numbers[] = {"temperature", "top_p", "min_p", "presence_penalty",
                                           "frequency_penalty"};
+    kvc_request_add_bool(request, "sample", true); /* The APIs' clients expect varied replies. */
     for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
         add_number(fields, numbers[i], numbers[i], request);
     add_number(fields,
@@ -55,6 +59,8 @@ void sampling_add(struct fields *fields, int nth, kvc_request *request)
     int64_t seed = fields_int(fields, "seed", INT64_MIN, INT64_MAX, -1);
     if (seed != -1)
         kvc_request_add_int(request, "seed", (int64_t)(((uint64_t)seed + nth) & INT64_MAX));
+    else if (nth > 0) /* Or a model that states a seed would give the same choice each time. */
+        kvc_request_add_int(request, "seed", (int64_t)(random_at(clock_ns(), nth) >> 33));
     if (fields_bool(fields, "ignore_eos", false))
         kvc_request_add_bool(request, "ignore_eos", true);
     if (!fields_bool(fields, "cache_prompt", true))

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/catalog.h"
+#include "base/ollama.h"
 #include "base/units.h"
 #include "client/kvctl/commands.h"
 #include "client/kvctl/connect.h"
@@ -23,13 +24,24 @@ static struct json_object *add_row(struct json_object *rows, const char *name, c
     return row;
 }
 
-/* One file may have several names. */
+/* One file may have several names, but each name of Ollama's is a model of its own. */
+static bool is_row_of(const struct json_object *row, const kvc_value *model)
+{
+    const char *manifest = kvc_value_string(kvc_value_get(model, "manifest"));
+    CLEANUP(freep) char *own = NULL;
+    if (strcmp(json_get_string(row, "folder"), string_of(model, "folder")) != 0)
+        return false;
+    return !manifest ||
+           (ollama_find_manifest(json_get_string(row, "name"), &own, &(struct error){0}) == 0 &&
+            strcmp(own, manifest) == 0);
+}
+
 static void add_loaded(struct json_object *rows, const kvc_value *model)
 {
     struct json_object *row = NULL;
     for (size_t i = 0; i < json_length(rows); i++) {
         struct json_object *it = json_object_array_get_idx(rows, i);
-        if (strcmp(json_get_string(it, "folder"), string_of(model, "folder")) == 0)
+        if (is_row_of(it, model))
             json_object_object_add(row = it, "loaded", json_object_new_boolean(true));
     }
     row = row

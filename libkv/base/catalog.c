@@ -122,7 +122,8 @@ static int advise(const char *ref, const char *cause, struct error *error)
 static int find_by_name(const char *ref, char **path, struct error *error)
 {
     /* The list shows Ollama's copy under this form, and the cache's without the host. */
-    if (strncmp(ref, "hf.co/", strlen("hf.co/")) == 0 && ollama_find(ref, path, error) == 0)
+    if (strncmp(ref, "hf.co/", strlen("hf.co/")) == 0 &&
+        ollama_find_manifest(ref, path, error) == 0)
         return 0;
     struct hub_name name;
     struct error cause;
@@ -130,7 +131,7 @@ static int find_by_name(const char *ref, char **path, struct error *error)
     int r = is_id ? catalog_find_pulled(&name, path, &cause) : -ENOENT;
     if (r == 0)
         return 0;
-    int other = ollama_find(ref, path, error);
+    int other = ollama_find_manifest(ref, path, error);
     if (other != -ESRCH)
         return other;
     return r == -ENOENT ? advise(ref, is_id ? cause.message : NULL, error)
@@ -160,5 +161,11 @@ int catalog_resolve(const char *ref, char **path, struct error *error)
         return error_errno(error, "cannot open %s", ref);
     CLEANUP(freep) char *found = NULL;
     int r = find_by_name(ref, &found, error);
-    return r < 0 ? r : make_canonical(found, path, error);
+    if (r < 0)
+        return r;
+    /* A manifest finds its blobs by its own path, so links within the store stay unresolved. */
+    if (!ollama_is_manifest(found))
+        return make_canonical(found, path, error);
+    *path = TAKE(found);
+    return 0;
 }

@@ -4,9 +4,10 @@
 #include "base/hub.h"
 
 /*
- * The folder or the GGUF file of the model `ref`, which is the first of these to exist: a path, a
- * hub id in the cache, or a name in Ollama's store. -ENOENT says how to get it. The caller frees
- * *path, which is canonical but for a file's own name, since that leads to the other shards.
+ * The folder, GGUF file or Ollama manifest of the model `ref`, which is the first of these to
+ * exist: a path, a hub id in the cache, or a name in Ollama's store. -ENOENT says how to get it.
+ * The caller frees *path, which is canonical but for a file's own name, since that leads to the
+ * other shards.
  */
 int catalog_resolve(const char *ref, char **path, struct error *error);
 

@@ -1,5 +1,6 @@
 #include "base/ollama.h"
 
+#include <assert.h>
 #include <dirent.h>
 #include <errno.h>
 #include <inttypes.h>
@@ -22,6 +23,8 @@ enum { MANIFEST_MAX = 1 << 20 };
 static const char *const service_stores[] = {
     "/usr/share/ollama/.ollama/models", "/var/lib/ollama/.ollama/models", "/var/lib/ollama/models",
     "/var/lib/ollama", "/var/snap/ollama/common/models"};
+
+static const char *const trees[] = {"manifests-v2", "manifests"};
 
 /* The stores in the order in which they are searched, and then NULL. The caller frees. */
 static char *store_at(size_t index)
@@ -98,7 +101,6 @@ static bool walk_folder(struct walk *walk, const char *folder, int depth)
 
 static bool walk_stores(struct walk walk)
 {
-    static const char *const trees[] = {"manifests-v2", "manifests"};
     for (size_t i = 0;; i++) {
         CLEANUP(freep) char *given = store_at(i);
         if (!given)
@@ -149,63 +151,88 @@ static int locate_blob(const char *store, const struct json_object *reference, c
     return 0;
 }
 
-static int find_model_layer(const struct json_object *manifest, struct json_object **out,
-                            struct error *error)
+void ollama_layers_free(struct ollama_layers *layers)
 {
+    for (int i = 0; i < OLLAMA_N_LAYERS; i++)
+        free(layers->paths[i]);
+    *layers = (struct ollama_layers){0};
+}
+
+/* Of several layers of one kind the last counts, as in Ollama. */
+static int sort_layers(const struct json_object *manifest,
+                       struct json_object *found[OLLAMA_N_LAYERS], bool *has_go_template,
+                       struct error *error)
+{
+    static const char *const types[OLLAMA_N_LAYERS] = {
+        [OLLAMA_WEIGHTS] = LAYER "model",
+        [OLLAMA_SYSTEM] = LAYER "system",
+        [OLLAMA_PARAMETERS] = LAYER "params",
+        [OLLAMA_MESSAGES] = LAYER "messages",
+    };
     struct json_object *layers = json_get(manifest, "layers");
     if (!json_object_is_type(layers, json_type_array) && !json_get(manifest, "config"))
         return error_set(error, EINVAL, "its manifest has no list of layers");
-    *out = NULL;
     for (size_t i = 0; i < json_length(layers); i++) {
         struct json_object *layer = json_object_array_get_idx(layers, i);
         if (has_string(layer, "mediaType", LAYER "adapter"))
             return error_set(error, ENOTSUP,
                              "it has a LoRA adapter, which " PACKAGE_NAME " cannot apply");
-        if (!has_string(layer, "mediaType", LAYER "model"))
-            continue;
-        if (*out)
+        if (found[OLLAMA_WEIGHTS] && has_string(layer, "mediaType", types[OLLAMA_WEIGHTS]))
             return error_set(error, ENOTSUP, "its weights are in several layers");
-        *out = layer;
+        *has_go_template |= has_string(layer, "mediaType", LAYER "template") ||
+                            has_string(layer, "mediaType", LAYER "prompt");
+        for (int kind = 0; kind < OLLAMA_N_LAYERS; kind++)
+            if (has_string(layer, "mediaType", types[kind]))
+                found[kind] = layer;
     }
-    return *out ? 0 : error_set(error, ENODATA, "it has no GGUF weights on this machine");
+    return found[OLLAMA_WEIGHTS]
+               ? 0
+               : error_set(error, ENODATA, "it has no GGUF weights on this machine");
 }
 
-static int read_manifest(const char *store, const struct json_object *manifest, char **path,
-                         struct error *error)
+static int locate_layer(const char *store, const struct json_object *layer, char **path,
+                        struct error *error)
 {
-    struct json_object *layer;
-    CLEANUP(freep) char *blob = NULL;
     uint64_t size;
     int r;
-    if ((r = find_model_layer(manifest, &layer, error)) < 0 ||
-        (r = locate_blob(store, layer, &blob, error)) < 0 ||
-        (r = check_file(blob, &size, error)) < 0)
+    if ((r = locate_blob(store, layer, path, error)) < 0 ||
+        (r = check_file(*path, &size, error)) < 0)
         return r;
     struct json_object *stated = json_get(layer, "size");
     if (stated && json_object_get_uint64(stated) != size)
-        return error_set(error, EINVAL, "%s has %" PRIu64 " bytes instead of %" PRIu64, blob, size,
+        return error_set(error, EINVAL, "%s has %" PRIu64 " bytes instead of %" PRIu64, *path, size,
                          json_object_get_uint64(stated));
-    *path = TAKE(blob);
     return 0;
 }
 
+static int read_manifest(const char *store, const struct json_object *manifest,
+                         struct ollama_layers *out, struct error *error)
+{
+    struct json_object *found[OLLAMA_N_LAYERS] = {0};
+    ollama_layers_free(out);
+    int r = sort_layers(manifest, found, &out->has_go_template, error);
+    for (int kind = 0; r == 0 && kind < OLLAMA_N_LAYERS; kind++)
+        r = found[kind] ? locate_layer(store, found[kind], &out->paths[kind], error) : 0;
+    return r;
+}
+
 /* A member of a list is a manifest, or the digest of one. */
-static int read_member(const char *store, const struct json_object *member, char **path,
-                       struct error *error)
+static int read_member(const char *store, const struct json_object *member,
+                       struct ollama_layers *out, struct error *error)
 {
     if (json_length(json_get(member, "layers")) > 0)
-        return read_manifest(store, member, path, error);
+        return read_manifest(store, member, out, error);
     CLEANUP(freep) char *blob = NULL;
     CLEANUP(json_object_putp) struct json_object *manifest = NULL;
     int r;
     if ((r = locate_blob(store, member, &blob, error)) < 0 ||
         (r = load_manifest(blob, &manifest, error)) < 0)
         return r;
-    return read_manifest(store, manifest, path, error);
+    return read_manifest(store, manifest, out, error);
 }
 
 /* A list has a manifest for each of Ollama's runners, of which only some have been pulled. */
-static int read_list(const char *store, const struct json_object *list, char **path,
+static int read_list(const char *store, const struct json_object *list, struct ollama_layers *out,
                      struct error *error)
 {
     int r = error_set(error, ENODATA, "it has no GGUF weights on this machine");
@@ -214,53 +241,91 @@ static int read_list(const char *store, const struct json_object *list, char **p
             struct json_object *member = json_object_array_get_idx(list, i);
             if (has_string(member, "runner", "llamacpp") != others &&
                 !has_string(member, "format", "safetensors"))
-                r = read_member(store, member, path, error);
+                r = read_member(store, member, out, error);
         }
     }
     return r;
 }
 
-struct search {
-    char **path;
-    struct error *error;
-    int result;
-};
-
-static bool try_manifest(const struct walk *walk, const char *file)
+/* The store of STORE/TREE/HOST/OWNER/MODEL/TAG, or NULL for another path. The caller frees. */
+static char *store_of(const char *manifest)
 {
-    struct search *search = walk->context;
-    CLEANUP(json_object_putp) struct json_object *manifest = NULL;
-    struct error *error = search->error;
-    int r = load_manifest(file, &manifest, error);
-    struct json_object *list = json_get(manifest, "manifests");
-    if (r == 0)
-        r = list ? read_list(walk->store, list, search->path, error)
-                 : read_manifest(walk->store, manifest, search->path, error);
-    search->result = r;
+    CLEANUP(freep) char *store = xstrdup(manifest);
+    char *slash = NULL;
+    for (int i = 0; i <= N_PARTS; i++) {
+        if (!(slash = strrchr(store, '/')))
+            return NULL;
+        *slash = '\0';
+    }
+    if (strcmp(slash + 1, trees[0]) != 0 && strcmp(slash + 1, trees[1]) != 0)
+        return NULL;
+    return TAKE(store);
+}
+
+bool ollama_is_manifest(const char *path)
+{
+    CLEANUP(freep) char *store = store_of(path);
+    CLEANUP(freep) char *blobs = store ? xasprintf("%s/blobs", store) : NULL;
+    return blobs && file_is_folder(blobs) && !file_is_folder(path);
+}
+
+int ollama_read_layers(const char *manifest, struct ollama_layers *out, struct error *error)
+{
+    *out = (struct ollama_layers){0};
+    CLEANUP(freep) char *store = store_of(manifest);
+    CLEANUP(json_object_putp) struct json_object *json = NULL;
+    assert(store);
+    int r = load_manifest(manifest, &json, error);
+    if (r < 0)
+        return r;
+    struct json_object *list = json_get(json, "manifests");
+    return list ? read_list(store, list, out, error) : read_manifest(store, json, out, error);
+}
+
+static bool take_manifest(const struct walk *walk, const char *file)
+{
+    *(char **)walk->context = xstrdup(file);
     return true;
 }
 
-int ollama_find(const char *ref, char **path, struct error *error)
+/* Free *manifest and `layers` even on failure. */
+static int find(const char *ref, char **manifest, struct ollama_layers *layers, struct error *error)
 {
-    *path = NULL;
     CLEANUP(freep) char *copy = xstrdup(ref);
     const char *parts[N_PARTS] = {REGISTRY, LIBRARY, NULL, "latest"};
-    struct error cause;
-    struct search search = {path, &cause, -ESRCH};
-    struct walk walk = {.wanted = parts, .visit = try_manifest, .context = &search};
+    struct walk walk = {.wanted = parts, .visit = take_manifest, .context = manifest};
     int first = parse_name(copy, parts);
     if (first >= 0 && !walk_stores(walk) && first == OWNER) {
         parts[HOST] = "hf.co";
         walk_stores(walk);
     }
 
-    int r = search.result;
-    if (r == -ESRCH)
+    if (!*manifest)
         return error_set(error, ESRCH, "Ollama has no model '%.200s'", ref);
+    struct error cause;
+    int r = ollama_read_layers(*manifest, layers, &cause);
     if (r == -ENOENT || r == -EINVAL)
         return error_set(error, -r, "Ollama's %s is damaged: %s; `ollama pull` may mend it", ref,
                          cause.message);
     return r < 0 ? error_set(error, -r, "cannot use Ollama's %s: %s", ref, cause.message) : 0;
+}
+
+int ollama_find_manifest(const char *ref, char **manifest, struct error *error)
+{
+    CLEANUP(freep) char *found = NULL;
+    CLEANUP(ollama_layers_free) struct ollama_layers layers = {0};
+    int r = find(ref, &found, &layers, error);
+    *manifest = r < 0 ? NULL : TAKE(found);
+    return r;
+}
+
+int ollama_find(const char *ref, char **path, struct error *error)
+{
+    CLEANUP(freep) char *manifest = NULL;
+    CLEANUP(ollama_layers_free) struct ollama_layers layers = {0};
+    int r = find(ref, &manifest, &layers, error);
+    *path = r < 0 ? NULL : TAKE(layers.paths[OLLAMA_WEIGHTS]);
+    return r;
 }
 
 struct listing {

@@ -15,12 +15,37 @@
 
 #include "base/error.h"
 
+enum ollama_layer {
+    OLLAMA_WEIGHTS,
+    OLLAMA_SYSTEM,
+    OLLAMA_PARAMETERS,
+    OLLAMA_MESSAGES,
+    OLLAMA_N_LAYERS,
+};
+
+/* The blobs of one manifest, all readable and of their stated sizes. */
+struct ollama_layers {
+    char *paths[OLLAMA_N_LAYERS]; /* NULL for a layer that it lacks, which the weights never are */
+    bool has_go_template;
+};
+
+void ollama_layers_free(struct ollama_layers *layers);
+
 /*
- * The GGUF file of [[HOST/]OWNER/]MODEL[:TAG], in any letter case. OWNER/MODEL may also be what
+ * The manifest of [[HOST/]OWNER/]MODEL[:TAG], in any letter case. OWNER/MODEL may also be what
  * Ollama took from Hugging Face. -ESRCH: no store has that name; -ENODATA: it has no GGUF file.
- * *path is canonical but for its last part, and the caller frees it.
+ * *manifest starts with the canonical path of its store, and the caller frees it.
  */
+int ollama_find_manifest(const char *ref, char **manifest, struct error *error);
+
+/* The same, but gives the model's GGUF file. */
 int ollama_find(const char *ref, char **path, struct error *error);
+
+/* Whether `path` lies where a store keeps a manifest. */
+bool ollama_is_manifest(const char *path);
+
+/* Reads the manifest at such a path. Free `out` even on failure. */
+int ollama_read_layers(const char *manifest, struct ollama_layers *out, struct error *error);
 
 /* Gives each manifest's name, as `ollama list` shows it. One may come more than once. */
 void ollama_list(void (*visit)(const char *name, void *context), void *context);

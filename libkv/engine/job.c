@@ -20,6 +20,18 @@ static struct page_use use_now(const struct job_spec *spec)
                              spec->in_memory ? 0 : clock_unix_ms()};
 }
 
+/* The reply's own mask, less the tokens that the model's files forbid at this position. */
+static void set_mask(struct job *job)
+{
+    struct sequence *seq = &job->seq;
+    seq->mask = reply_mask(job->spec.reply);
+    seq->mask_moved = reply_outlook(job->spec.reply) == GUIDE_MOVED;
+    if (!job->bans)
+        return;
+    seq->mask_moved = ban_mask_update(job->bans, &seq->tokens, seq->n_prompt, seq->mask);
+    seq->mask = ban_mask_bits(job->bans);
+}
+
 struct job *job_new(const struct job_spec *spec)
 {
     struct runner *runner = spec->runner;
@@ -36,7 +48,6 @@ struct job *job_new(const struct job_spec *spec)
         .seals = spec->owner != 0,
         .scores = spec->score,
         .sampling = spec->sampling,
-        .mask = spec->reply ? reply_mask(spec->reply) : NULL,
         .tokens = spec->prompt,
     };
     /* A root of its own hides others' pages from it, and still lets it resume after preemption. */
@@ -47,6 +58,13 @@ struct job *job_new(const struct job_spec *spec)
     int n_prompt = (int)spec->prompt.n, room = runner->info.context - n_prompt;
     job->max_size = n_prompt + (spec->max_tokens ? MIN(spec->max_tokens, room) : room);
     sequence_init(&job->seq, job->max_size);
+    if (spec->reply) {
+        const struct model *model = runner->model;
+        job->bans = ban_mask_new(&model->config.defaults.bans, &model->config.end_tokens,
+                                 model_n_choices(model));
+        set_mask(job);
+        job->seq.mask_moved = false;
+    }
     if (!spec->paused)
         scheduler_add(&runner->scheduler, &job->seq);
     return job;
@@ -57,6 +75,7 @@ static void job_free(struct job *job)
     scheduler_remove(&job->spec.runner->scheduler, &job->seq, true);
     sequence_destroy(&job->seq);
     reply_free(job->spec.reply);
+    ban_mask_free(job->bans);
     list_remove(&job->link);
     free(job);
 }
@@ -132,15 +151,13 @@ static void conclude(struct job *job, enum finish finish, struct engine_event *o
 /* Returns true if that has ended the job. */
 static bool update_mask(struct job *job, struct list *events)
 {
-    const struct reply *reply = job->spec.reply;
-    const char *failure = guide_failure(reply_outlook(reply));
+    const char *failure = guide_failure(reply_outlook(job->spec.reply));
     if (failure) {
         struct error error;
         job_fail(job, error_set(&error, EINVAL, "%s", failure), &error, events);
         return true;
     }
-    job->seq.mask = reply_mask(reply);
-    job->seq.mask_moved = reply_outlook(reply) == GUIDE_MOVED;
+    set_mask(job);
     return false;
 }
 

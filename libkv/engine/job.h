@@ -7,7 +7,8 @@ struct job {
     struct list link;
     struct job_spec spec;
     struct sequence seq;
-    int max_size; /* of the sequence */
+    struct ban_mask *bans; /* or NULL */
+    int max_size;          /* of the sequence */
     int64_t admitted_ns;
     uint64_t n_steps;  /* of the engine, from its arrival to its first token */
     int64_t told_ns;   /* when it last heard its place in the queue, */

@@ -6,8 +6,6 @@
 #include "base/hub.h"
 #include "base/json.h"
 
-#define REQUIRED NAN
-
 enum window_use { WINDOW_NEVER, WINDOW_IF_SET, WINDOW_IF_SWITCHED_ON };
 
 /* How the families that llama.c can build differ. HUB_MODEL_TYPES names them too. */
@@ -25,39 +23,19 @@ static const struct family {
      .window = WINDOW_IF_SWITCHED_ON},
 };
 
-/* Keeps the first failure, so that a run of reads needs one check. A failed read gives `min`. */
-struct reader {
-    struct error *error;
-    int result;
+static const struct unsupported_key unsupported[] = {
+    {"is_causal", true},
+    {"per_layer_config", NAN},
+    {"transformers_weights", NAN},
 };
 
-#define FAIL(reader, ...) \
-    ((reader)->result = (reader)->result ?: error_set((reader)->error, EINVAL, __VA_ARGS__))
-
-static double number(struct reader *reader, const struct json_object *object, const char *key,
-                     double fallback, double min, double max)
-{
-    struct json_object *value = json_get(object, key);
-    double number = json_object_get_double(value);
-    if (!value && !isnan(fallback))
-        return fallback;
-    if (!value)
-        FAIL(reader, "%s is missing", key);
-    else if (!json_is_number(value) || !(number >= min && number <= max))
-        FAIL(reader, "%s is %s, not a number from %g to %g", key, json_object_to_json_string(value),
-             min, max);
-    else
-        return number;
-    return min;
-}
-
-static int count(struct reader *reader, const struct json_object *object, const char *key,
+static int count(struct json_reader *reader, const struct json_object *object, const char *key,
                  double fallback, int max)
 {
-    return (int)number(reader, object, key, fallback, 1, max);
+    return (int)reader_number(reader, object, key, fallback, 1, max);
 }
 
-static const struct family *read_family(struct reader *reader, const struct json_object *json)
+static const struct family *read_family(struct json_reader *reader, const struct json_object *json)
 {
     const char *type = json_get_string(json, "model_type");
     struct json_object *classes = json_get(json, "architectures");
@@ -69,65 +47,67 @@ static const struct family *read_family(struct reader *reader, const struct json
     while (i < ARRAY_SIZE(families) && !(type && strcmp(type, families[i].name) == 0))
         i++;
     if (i == ARRAY_SIZE(families))
-        FAIL(reader, "the architecture '%s' is not supported; these are:" HUB_MODEL_TYPES,
+        READER_FAIL(reader, "the architecture '%s' is not supported; these are:" HUB_MODEL_TYPES,
              type ?: class ?: "(no model_type)");
     else if (class && !strcasestr(class, "ForCausalLM"))
-        FAIL(reader, "%s is not a model that generates text", class);
+        READER_FAIL(reader, "%s is not a model that generates text", class);
     else if (json_get(json, "quantization_config"))
-        FAIL(reader,
-             "its weights are quantised (%s), which is not supported; use the unquantised "
-             "model, with --weights q8_0 if you wish",
-             json_get_string(json_get(json, "quantization_config"), "quant_method") ?: "somehow");
+        READER_FAIL(reader,
+                    "its weights are quantised (%s), which is not supported; use the unquantised "
+                    "model, with --weights q8_0 if you wish",
+                    json_get_string(json_get(json, "quantization_config"), "quant_method")
+                        ?: "somehow");
     else if (activation && strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
-        FAIL(reader, "the activation '%s' is not supported", activation);
+        READER_FAIL(reader, "the activation '%s' is not supported", activation);
     return &families[i % ARRAY_SIZE(families)];
 }
 
-static void read_shape(struct reader *reader, const struct json_object *json,
+static void read_shape(struct json_reader *reader, const struct json_object *json,
                        const struct family *family, struct config *config)
 {
     struct layer_shape *heads = &config->attention;
-    config->n_layers = count(reader, json, "num_hidden_layers", REQUIRED, 1024);
-    config->n_vocab = count(reader, json, "vocab_size", REQUIRED, 1 << 22);
-    config->width = count(reader, json, "hidden_size", REQUIRED, 1 << 17);
-    config->mlp_width = count(reader, json, "intermediate_size", REQUIRED, 1 << 19);
-    heads->n_heads = count(reader, json, "num_attention_heads", REQUIRED, 1024);
+    config->n_layers = count(reader, json, "num_hidden_layers", READER_REQUIRED, 1024);
+    config->n_vocab = count(reader, json, "vocab_size", READER_REQUIRED, 1 << 22);
+    config->width = count(reader, json, "hidden_size", READER_REQUIRED, 1 << 17);
+    config->mlp_width = count(reader, json, "intermediate_size", READER_REQUIRED, 1 << 19);
+    heads->n_heads = count(reader, json, "num_attention_heads", READER_REQUIRED, 1024);
     heads->n_kv_heads = count(reader, json, "num_key_value_heads", heads->n_heads, 1024);
     int usual_dim = family->head_dim ?: config->width / heads->n_heads;
     heads->head_dim = count(reader, json, "head_dim", usual_dim, 1 << 17);
     if (heads->head_dim < 2 || heads->head_dim > PROGRAM_HEAD_DIM_MAX || heads->head_dim % 2)
-        FAIL(reader, "head_dim is %d, not an even number up to %d", heads->head_dim,
-             PROGRAM_HEAD_DIM_MAX);
+        READER_FAIL(reader, "head_dim is %d, not an even number up to %d", heads->head_dim,
+                    PROGRAM_HEAD_DIM_MAX);
     if (heads->n_heads % heads->n_kv_heads)
-        FAIL(reader, "num_key_value_heads (%d) does not divide num_attention_heads (%d)",
-             heads->n_kv_heads, heads->n_heads);
+        READER_FAIL(reader, "num_key_value_heads (%d) does not divide num_attention_heads (%d)",
+                    heads->n_kv_heads, heads->n_heads);
 
-    config->output_bias = family->reads_attention_bias && json_get_bool(json, "attention_bias", 0);
+    config->output_bias =
+        family->reads_attention_bias && reader_flag(reader, json, "attention_bias", false);
     config->qkv_bias = family->qkv_bias || config->output_bias;
-    config->mlp_bias = family->reads_mlp_bias && json_get_bool(json, "mlp_bias", false);
+    config->mlp_bias = family->reads_mlp_bias && reader_flag(reader, json, "mlp_bias", false);
     config->qk_norm = family->qk_norm;
     const char *type = json_get_string(json, "dtype") ?: json_get_string(json, "torch_dtype") ?: "";
     config->format = strcmp(type, "float32") == 0   ? FORMAT_F32
                      : strcmp(type, "float16") == 0 ? FORMAT_F16
                                                     : FORMAT_BF16;
-    config->tied = json_get_bool(json, "tie_word_embeddings", false);
-    config->norm_epsilon = (float)number(reader, json, "rms_norm_eps", 1e-6, 0, 1);
+    config->tied = reader_flag(reader, json, "tie_word_embeddings", false);
+    config->norm_epsilon = (float)reader_number(reader, json, "rms_norm_eps", 1e-6, 0, 1);
 }
 
-static void read_yarn(struct reader *reader, const struct json_object *json, struct rope *rope)
+static void read_yarn(struct json_reader *reader, const struct json_object *json, struct rope *rope)
 {
-    double mscale = number(reader, json, "mscale", 0, 0, 1e3);
-    double all = number(reader, json, "mscale_all_dim", 0, 0, 1e3);
+    double mscale = reader_number(reader, json, "mscale", 0, 0, 1e3);
+    double all = reader_number(reader, json, "mscale_all_dim", 0, 0, 1e3);
     double gain = mscale > 0 && all > 0
                       ? rope_yarn_gain(rope->factor, mscale) / rope_yarn_gain(rope->factor, all)
                       : rope_yarn_gain(rope->factor, 1);
-    rope->gain = number(reader, json, "attention_factor", gain, 0, 1e3);
-    rope->beta_fast = number(reader, json, "beta_fast", 32, 1e-6, 1e6);
-    rope->beta_slow = number(reader, json, "beta_slow", 1, 1e-6, 1e6);
-    rope->truncate = json_get_bool(json, "truncate", true);
+    rope->gain = reader_number(reader, json, "attention_factor", gain, 0, 1e3);
+    rope->beta_fast = reader_number(reader, json, "beta_fast", 32, 1e-6, 1e6);
+    rope->beta_slow = reader_number(reader, json, "beta_slow", 1, 1e-6, 1e6);
+    rope->truncate = reader_flag(reader, json, "truncate", true);
 }
 
-static void read_rope(struct reader *reader, const struct json_object *top, double context,
+static void read_rope(struct json_reader *reader, const struct json_object *top, double context,
                       struct rope *rope)
 {
     static const char *const names[] = {[ROPE_PLAIN] = "default",
@@ -140,53 +120,57 @@ static void read_rope(struct reader *reader, const struct json_object *top, doub
     if (!json || (json_object_is_type(json, json_type_object) && !json_object_object_length(json)))
         json = parameters;
     if (json_get(json, "full_attention") || json_get(json, "sliding_attention"))
-        FAIL(reader, "RoPE parameters for each type of layer are not supported");
+        READER_FAIL(reader, "RoPE parameters for each type of layer are not supported");
     const char *name = json_get_string(json, "rope_type") ?: json_get_string(json, "type");
     if (!name && json && (json_get(json, "factor") || !json_object_is_type(json, json_type_object)))
-        FAIL(reader, "the RoPE scaling has no rope_type");
+        READER_FAIL(reader, "the RoPE scaling has no rope_type");
     while (name && rope->scaling < ARRAY_SIZE(names) && strcmp(name, names[rope->scaling]) != 0)
         rope->scaling++;
     if (rope->scaling == ARRAY_SIZE(names))
-        FAIL(reader, "the RoPE scaling '%s' is not supported; linear, llama3 and yarn are", name);
+        READER_FAIL(reader, "the RoPE scaling '%s' is not supported; linear, llama3 and yarn are",
+                    name);
 
     /* As in transformers, the innermost theta wins, and the outermost original context. */
     rope->theta = 10000;
     rope->original_context = context;
     const struct json_object *places[] = {top, parameters, json};
     for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
-        rope->theta = number(reader, places[i], "rope_theta", rope->theta, 2, 1e30);
+        rope->theta = reader_number(reader, places[i], "rope_theta", rope->theta, 2, 1e30);
         rope->original_context =
-            number(reader, places[ARRAY_SIZE(places) - 1 - i], "original_max_position_embeddings",
-                   rope->original_context, 1, 1e12);
-        if (number(reader, places[i], "partial_rotary_factor", 1, 0, 1) != 1)
-            FAIL(reader, "a partial_rotary_factor other than 1 is not supported");
+            reader_number(reader, places[ARRAY_SIZE(places) - 1 - i],
+                          "original_max_position_embeddings", rope->original_context, 1, 1e12);
+        if (reader_number(reader, places[i], "partial_rotary_factor", 1, 0, 1) != 1)
+            READER_FAIL(reader, "a partial_rotary_factor other than 1 is not supported");
     }
 
     double usual = rope->scaling == ROPE_PLAIN  ? 1
                    : rope->scaling == ROPE_YARN ? context / rope->original_context
-                                                : REQUIRED;
-    rope->factor = number(reader, json, "factor", usual, 1e-3, 1e6);
+                                                : READER_REQUIRED;
+    rope->factor = reader_number(reader, json, "factor", usual, 1e-3, 1e6);
     if (rope->scaling == ROPE_LLAMA3) {
-        rope->low_freq_factor = number(reader, json, "low_freq_factor", REQUIRED, 1e-6, 1e6);
-        rope->high_freq_factor = number(reader, json, "high_freq_factor", REQUIRED, 1e-6, 1e6);
+        rope->low_freq_factor =
+            reader_number(reader, json, "low_freq_factor", READER_REQUIRED, 1e-6, 1e6);
+        rope->high_freq_factor =
+            reader_number(reader, json, "high_freq_factor", READER_REQUIRED, 1e-6, 1e6);
     }
     if (rope->scaling == ROPE_YARN)
         read_yarn(reader, json, rope);
 }
 
 /* The sliding window if some layer really uses one, or else infinity. */
-static double read_window(struct reader *reader, const struct json_object *json,
+static double read_window(struct json_reader *reader, const struct json_object *json,
                           const struct family *family, int n_layers)
 {
     bool used = family->window == WINDOW_IF_SET;
-    if (family->window == WINDOW_IF_SWITCHED_ON && json_get_bool(json, "use_sliding_window", 0)) {
+    if (family->window == WINDOW_IF_SWITCHED_ON &&
+        reader_flag(reader, json, "use_sliding_window", false)) {
         struct json_object *types = json_get(json, "layer_types");
         used = types ? strstr(json_object_to_json_string(types), "sliding") != NULL
-                     : number(reader, json, "max_window_layers", 28, 0, 1e6) < n_layers;
+                     : reader_number(reader, json, "max_window_layers", 28, 0, 1e6) < n_layers;
     }
     /* Null means none, while absent means the default. */
     double usual = json_object_object_get_ex(json, "sliding_window", NULL) ? INFINITY : 4096;
-    return used ? number(reader, json, "sliding_window", usual, 2, INFINITY) : INFINITY;
+    return used ? reader_number(reader, json, "sliding_window", usual, 2, INFINITY) : INFINITY;
 }
 
 static void read_end_tokens(const struct json_object *json, struct tokens *out)
@@ -197,19 +181,6 @@ static void read_end_tokens(const struct json_object *json, struct tokens *out)
     for (size_t i = 0; i < json_length(value); i++)
         if (json_object_is_type(json_object_array_get_idx(value, i), json_type_int))
             tokens_add(out, json_object_get_int(json_object_array_get_idx(value, i)));
-}
-
-static void read_sampling(struct reader *reader, const struct json_object *json,
-                          struct sampling *sampling)
-{
-    *sampling = SAMPLING_NEUTRAL;
-    sampling->temperature = (float)number(reader, json, "temperature", 1, 0, 100);
-    if (!json_get_bool(json, "do_sample", json_get(json, "temperature") != NULL))
-        sampling->temperature = 0;
-    sampling->top_k = (int)fmax(number(reader, json, "top_k", 0, -1, INT32_MAX), 0);
-    sampling->top_p = (float)number(reader, json, "top_p", 1, 0, 1);
-    sampling->min_p = (float)number(reader, json, "min_p", 0, 0, 1);
-    sampling->repeat_penalty = (float)number(reader, json, "repetition_penalty", 1, 0.01, 100);
 }
 
 /* A folder of GGUF files is no model, since it may hold several. */
@@ -239,11 +210,13 @@ int config_load(const char *folder, struct config *out, struct error *error)
         (r = json_load_object(folder, "generation_config.json", false, &generation, error)) < 0)
         return r;
 
-    struct reader reader = {.error = error};
+    struct json_reader reader = {.error = error};
     const struct family *family = read_family(&reader, json);
-    struct config config = {.family = family->name};
+    reader_refuse(&reader, json, unsupported, ARRAY_SIZE(unsupported));
+    CLEANUP(config_free) struct config config = {.family = family->name};
     read_shape(&reader, json, family, &config);
-    double context = number(&reader, json, "max_position_embeddings", family->context, 2, INFINITY);
+    double context =
+        reader_number(&reader, json, "max_position_embeddings", family->context, 2, INFINITY);
     read_rope(&reader, json, context, &config.rope);
     if (config.rope.scaling == ROPE_YARN)
         context = fmax(context, config.rope.original_context * config.rope.factor);
@@ -252,16 +225,21 @@ int config_load(const char *folder, struct config *out, struct error *error)
     if (reader.result < 0)
         return error_wrap(error, reader.result, "%s/config.json", folder);
 
-    read_sampling(&reader, generation, &config.sampling);
+    /* As in transformers, config.json says how to generate only where the other file is missing. */
+    read_end_tokens(generation ?: json, &config.end_tokens);
+    defaults_read_generation(&reader, generation ?: json, &config.end_tokens, &config.defaults);
     if (reader.result < 0)
-        return error_wrap(error, reader.result, "%s/generation_config.json", folder);
-    read_end_tokens(json, &config.end_tokens);
-    read_end_tokens(generation, &config.end_tokens);
+        return error_wrap(error, reader.result, "%s/%sconfig.json", folder,
+                          generation ? "generation_" : "");
+    if (generation)
+        read_end_tokens(json, &config.end_tokens);
     *out = config;
+    config = (struct config){0};
     return 0;
 }
 
 void config_free(struct config *config)
 {
+    defaults_free(&config->defaults);
     tokens_free(&config->end_tokens);
 }

@@ -3,10 +3,16 @@
 
 #include "base/buf.h"
 #include "base/error.h"
-#include "kernels/batch.h"
+#include "model/defaults.h"
 #include "model/rope.h"
 
 enum { CONTEXT_MAX = 1 << 21 };
+
+/* The ids of the control tokens for filling in the middle. Each may be -1. */
+struct infill_marks {
+    int32_t prefix, suffix, middle; /* Without the last, the suffix goes first. */
+    int32_t repository, file, padding;
+};
 
 struct config {
     const char *family;
@@ -16,9 +22,10 @@ struct config {
     enum format format; /* that the weights are said to have */
     float norm_epsilon;
     struct rope rope;
-    int context; /* no longer than a sliding window that is in use */
+    int context;      /* no longer than a sliding window that is in use */
+    bool has_num_ctx; /* A Modelfile has made the context shorter than the weights allow. */
 
-    struct sampling sampling; /* the model's own defaults */
+    struct defaults defaults;
     struct tokens end_tokens;
 };
 

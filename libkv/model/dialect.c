@@ -136,13 +136,3 @@ struct chat_input dialect_adapt(const struct dialect *dialect, struct chat_input
     }
     return input;
 }
-
-int dialect_render(const struct dialect *dialect, const struct chat *chat, struct chat_input input,
-                   struct prompt *out, struct error *error)
-{
-    CLEANUP(json_object_putp) struct json_object *folded = NULL;
-    if (input.uses_calls && !dialect->knows_calls && dialect->lacks_system &&
-        json_length(input.messages) > 0)
-        input.messages = folded = replay_fold_system(input.messages);
-    return chat_render(chat, &input, out, error);
-}

@@ -27,7 +27,3 @@ struct dialect dialect_probe(const struct chat *chat, const struct tokenizer *to
  * what is to be rendered. What is malformed is left for chat_render to refuse.
  */
 struct chat_input dialect_adapt(const struct dialect *dialect, struct chat_input input);
-
-/* chat_render, for what dialect_adapt gave. That may have been truncated since. */
-int dialect_render(const struct dialect *dialect, const struct chat *chat, struct chat_input input,
-                   struct prompt *out, struct error *error);

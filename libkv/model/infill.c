@@ -6,7 +6,7 @@
 #include "base/alloc.h"
 
 static const struct style {
-    const char *prefix, *suffix, *middle; /* Without the last, the suffix goes first. */
+    const char *prefix, *suffix, *middle;
 } styles[] = {
     {"<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"}, /* Qwen */
     {"<fim_prefix>", "<fim_suffix>", "<fim_middle>"},       /* StarCoder, Granite */
@@ -32,13 +32,31 @@ static int32_t find_any(const struct model *model, const char *const *spellings)
     return find(model, *spellings);
 }
 
-static const struct style *style_of(const struct model *model)
+void infill_complete_marks(struct model *model)
 {
-    for (const struct style *it = styles; it < styles + ARRAY_SIZE(styles); it++)
-        if (find(model, it->prefix) >= 0 && find(model, it->suffix) >= 0 &&
-            (!it->middle || find(model, it->middle) >= 0))
-            return it;
-    return NULL;
+    struct infill_marks *marks = &model->infill;
+    int32_t *const all[] = {&marks->prefix,     &marks->suffix, &marks->middle,
+                            &marks->repository, &marks->file,   &marks->padding};
+    for (size_t i = 0; i < ARRAY_SIZE(all); i++)
+        if (*all[i] >= model_n_choices(model))
+            *all[i] = -1;
+    if (marks->repository < 0)
+        marks->repository = find_any(model, repository_marks);
+    if (marks->file < 0)
+        marks->file = find_any(model, file_marks);
+
+    /* Old converters gave Code Llama's ids to other models, in which they are ordinary tokens. */
+    if (marks->prefix >= 0 && marks->suffix >= 0 && marks->middle >= 0 &&
+        tokenizer_is_added(model->tokenizer, marks->prefix))
+        return;
+    for (const struct style *it = styles; it < styles + ARRAY_SIZE(styles); it++) {
+        marks->prefix = find(model, it->prefix);
+        marks->suffix = find(model, it->suffix);
+        marks->middle = find(model, it->middle);
+        if (marks->prefix >= 0 && marks->suffix >= 0 && (!it->middle || marks->middle >= 0))
+            return;
+    }
+    marks->prefix = -1;
 }
 
 static void add_known(struct tokens *out, int32_t token)
@@ -55,12 +73,13 @@ static void add_range(struct tokens *out, const struct tokens *from, size_t firs
 
 void infill_add_ends(const struct model *model, struct tokens *out)
 {
-    const struct style *style = style_of(model);
-    add_known(out, find(model, style->prefix));
-    add_known(out, find(model, style->suffix));
-    add_known(out, find(model, style->middle));
-    add_known(out, find_any(model, repository_marks));
-    add_known(out, find_any(model, file_marks));
+    const struct infill_marks *marks = &model->infill;
+    add_known(out, marks->prefix);
+    add_known(out, marks->suffix);
+    add_known(out, marks->middle);
+    add_known(out, marks->repository);
+    add_known(out, marks->file);
+    add_known(out, marks->padding);
     for (const char *const *end = other_ends; *end; end++)
         add_known(out, find(model, *end));
 }
@@ -92,7 +111,7 @@ static int encode_bare(const struct model *model, const char *text, size_t size,
 static int encode_file(const struct model *model, const char *name, struct json_object *text,
                        struct tokens *out, struct error *error)
 {
-    int32_t mark = find_any(model, file_marks);
+    int32_t mark = model->infill.file;
     CLEANUP(buf_free) struct buf whole = {0};
     add_known(out, mark);
     if (mark >= 0)
@@ -108,7 +127,7 @@ static int encode_file(const struct model *model, const char *name, struct json_
 static int encode_files(const struct model *model, struct json_object *files, struct tokens *out,
                         size_t *starts, struct error *error)
 {
-    int32_t mark = find_any(model, repository_marks);
+    int32_t mark = model->infill.repository;
     size_t n = json_length(files);
     if (n == 0)
         return 0;
@@ -147,8 +166,8 @@ static void drop_files(struct tokens *context, const size_t *starts, size_t n_fi
 int infill_encode(const struct model *model, const struct input *input, struct encoded *out,
                   struct error *error)
 {
-    const struct style *style = style_of(model);
-    if (!style)
+    const struct infill_marks *marks = &model->infill;
+    if (marks->prefix < 0)
         return error_set(error, EINVAL,
                          "this model has no tokens for filling in the middle; use one that was "
                          "trained for it, such as Qwen2.5-Coder, or give no suffix");
@@ -162,7 +181,7 @@ int infill_encode(const struct model *model, const struct input *input, struct e
         (r = encode_bare(model, input->suffix, input->suffix_size, &suffix, error)) < 0)
         return r;
 
-    size_t n_marks = (tokenizer_bos(model->tokenizer) >= 0) + 2 + (style->middle != NULL);
+    size_t n_marks = (tokenizer_bos(model->tokenizer) >= 0) + 2 + (marks->middle >= 0);
     size_t n_whole = n_marks + context.n + prefix.n + suffix.n, n_prefix = prefix.n,
            n_suffix = suffix.n;
     if (input->truncate && n_whole >= (size_t)input->context) {
@@ -177,14 +196,14 @@ int infill_encode(const struct model *model, const struct input *input, struct e
     add_known(tokens, tokenizer_bos(model->tokenizer));
     add_range(tokens, &context, 0, context.n);
     for (int part = 0; part < 2; part++) {
-        bool is_prefix = part == !style->middle;
-        add_known(tokens, find(model, is_prefix ? style->prefix : style->suffix));
+        bool is_prefix = part == (marks->middle < 0);
+        add_known(tokens, is_prefix ? marks->prefix : marks->suffix);
         if (is_prefix)
             add_range(tokens, &prefix, prefix.n - n_prefix, prefix.n);
         else
             add_range(tokens, &suffix, 0, n_suffix);
     }
-    add_known(tokens, find(model, style->middle));
+    add_known(tokens, marks->middle);
     out->n_truncated = n_whole - tokens->n;
     out->start = REPLY_CONTINUING;
     return 0;

@@ -3,6 +3,9 @@
 
 #include "model/input.h"
 
+/* While the model loads: finds, by their spellings, the marks that its files have not named. */
+void infill_complete_marks(struct model *model);
+
 /* As input_encode, for an input with a suffix, but that its size is not checked. */
 int infill_encode(const struct model *model, const struct input *input, struct encoded *out,
                   struct error *error);

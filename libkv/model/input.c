@@ -3,9 +3,11 @@
 #include <ctype.h>
 #include <errno.h>
 
+#include "model/fold.h"
 #include "model/infill.h"
 #include "model/splice.h"
 #include "model/truncate.h"
+#include "text/template/conversation.h"
 
 enum { TRUNCATE_ROUNDS_MAX = 100 };
 
@@ -15,27 +17,90 @@ size_t input_truncated_size(const struct input *input)
     return input->context - MAX(room, 1);
 }
 
+static bool has_own_text_at(const struct prompt *prompt, size_t at, const char *text, size_t size)
+{
+    return at + size <= prompt->text.size && memcmp(prompt->text.data + at, text, size) == 0 &&
+           !memchr(prompt->trusted.data + at, 0, size);
+}
+
 /* Whether the template's own text ends with `tag`, apart from white space. */
 static bool ends_with_tag(const struct prompt *prompt, const char *tag)
 {
     size_t end = prompt->text.size, size = strlen(tag);
     while (end > 0 && isspace((unsigned char)prompt->text.data[end - 1]))
         end--;
-    return end >= size && memcmp(prompt->text.data + end - size, tag, size) == 0 &&
-           !memchr(prompt->trusted.data + end - size, 0, size);
+    return end >= size && has_own_text_at(prompt, end - size, tag, size);
+}
+
+static struct chat_input adapt(const struct model *model, struct chat_input chat)
+{
+    const struct preamble *preamble = &model->preamble;
+    if ((preamble->system || preamble->examples) &&
+        conversation_check(chat.messages, chat.tools, &(struct error){0}) >= 0)
+        preamble_insert(preamble, chat.messages);
+    return dialect_adapt(&model->dialect, chat);
+}
+
+/*
+ * The BOS that every chat prompt must start with, or -1. In a folder, the template alone decides.
+ * llama.cpp adds a GGUF file's BOS itself, so exporters often take it out of the template.
+ */
+static int32_t chat_bos(const struct model *model)
+{
+    return model->is_gguf ? tokenizer_bos(model->tokenizer) : -1;
+}
+
+/* Replaces however many BOS the template starts with, and white space before them, by one. */
+static void spell_one_bos(const struct tokenizer *tokenizer, int32_t bos, struct prompt *prompt)
+{
+    struct prompt result = {0};
+    tokenizer_decode(tokenizer, bos, false, &result.text);
+    size_t size = result.text.size, start = 0;
+    for (size_t at = 0; at < prompt->text.size;) {
+        if (size > 0 && has_own_text_at(prompt, at, result.text.data, size))
+            start = at += size;
+        else if (prompt->trusted.data[at] && isspace((unsigned char)prompt->text.data[at]))
+            at++;
+        else
+            break;
+    }
+    memset(buf_extend(&result.trusted, size), 1, size);
+    buf_add(&result.text, buf_string(&prompt->text) + start, prompt->text.size - start);
+    buf_add(&result.trusted, buf_string(&prompt->trusted) + start, prompt->text.size - start);
+    prompt_free(prompt);
+    *prompt = result;
+}
+
+static int render_text(const struct model *model, const struct chat_input *adapted,
+                       struct prompt *out, struct error *error)
+{
+    int r = fold_render(model->chat, !model->dialect.lacks_system, *adapted, out, error);
+    if (r >= 0 && tokenizer_is_added(model->tokenizer, chat_bos(model)))
+        spell_one_bos(model->tokenizer, chat_bos(model), out);
+    return r;
+}
+
+int input_render(const struct model *model, struct chat_input chat, struct prompt *out,
+                 struct error *error)
+{
+    chat = adapt(model, chat);
+    return render_text(model, &chat, out, error);
 }
 
 static int render(const struct model *model, const struct chat_input *chat, struct encoded *out,
                   size_t *n_bytes, struct error *error)
 {
     CLEANUP(prompt_free) struct prompt prompt = {0};
-    int r = dialect_render(&model->dialect, model->chat, *chat, &prompt, error);
+    int r = render_text(model, chat, &prompt, error);
     if (r < 0)
         return r;
     out->start = !model->reasons || ends_with_tag(&prompt, REPLY_THINK_CLOSE) ? REPLY_ANSWERING
                  : ends_with_tag(&prompt, REPLY_THINK_OPEN)                   ? REPLY_REASONING
                                                                               : REPLY_UNDECIDED;
     out->tokens.n = 0;
+    /* A BOS that is no added token cannot be spelt as text. */
+    if (chat_bos(model) >= 0 && !tokenizer_is_added(model->tokenizer, chat_bos(model)))
+        tokens_add(&out->tokens, chat_bos(model));
     *n_bytes = prompt.text.size;
     return splice_encode(model->tokenizer, &prompt, chat->messages, &out->tokens, error);
 }
@@ -44,7 +109,7 @@ static int encode_chat(const struct model *model, const struct input *input, str
                        struct error *error)
 {
     size_t n_bytes;
-    struct chat_input chat = dialect_adapt(&model->dialect, input->chat);
+    struct chat_input chat = adapt(model, input->chat);
     int r = render(model, &chat, out, &n_bytes, error);
     size_t n_whole = out->tokens.n, wanted = input_truncated_size(input), context = input->context;
     if (r < 0 || !input->truncate || n_whole < context)
@@ -109,7 +174,8 @@ static int check(const struct model *model, const struct input *input, const str
                             : ", or use --truncate",
             input->context < model->config.context
                 ? ", or raise kvserved's --context or --kv-memory"
-                : "");
+            : model->config.has_num_ctx ? ", or raise num_ctx in its Modelfile"
+                                        : "");
     for (size_t i = 0; i < tokens->n; i++)
         if (tokens->ids[i] < 0 || tokens->ids[i] >= model->config.n_vocab)
             return error_set(error, EINVAL, "the token id %d is outside the model's %d",

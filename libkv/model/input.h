@@ -36,5 +36,9 @@ struct encoded {
 int input_encode(const struct model *model, const struct input *input, struct encoded *out,
                  struct error *error);
 
+/* The text of a chat's prompt, into an empty `out`. The messages may be changed. */
+int input_render(const struct model *model, struct chat_input chat, struct prompt *out,
+                 struct error *error);
+
 /* The tokens that truncation leaves. */
 size_t input_truncated_size(const struct input *input);

@@ -12,6 +12,7 @@
 #include "grammar/lexicon.h"
 #include "model/gguf/keys.h"
 #include "model/gguf/shards.h"
+#include "model/infill.h"
 #include "model/llama.h"
 
 struct lazy_lexicon {
@@ -33,6 +34,8 @@ static void add_end_tokens(struct model *model)
 
 static int load_folder(struct model *model, const char *chat_template, struct error *error)
 {
+    model->weights_path = xstrdup(model->path);
+    model->infill = (struct infill_marks){-1, -1, -1, -1, -1, -1};
     int r;
     if ((r = config_load(model->path, &model->config, error)) < 0 ||
         (r = tokenizer_load(model->path, &model->tokenizer, error)) < 0)
@@ -40,22 +43,55 @@ static int load_folder(struct model *model, const char *chat_template, struct er
     return chat_load(model->path, chat_template, &model->chat, error);
 }
 
+/* A GGUF file that is named by its own path has no other layer. */
+static int open_layers(const char *path, struct ollama_layers *layers, struct gguf_model **gguf,
+                       struct config *config, struct error *error)
+{
+    bool is_manifest = ollama_is_manifest(path);
+    int r;
+    if (!is_manifest)
+        layers->paths[OLLAMA_WEIGHTS] = xstrdup(path);
+    else if ((r = ollama_read_layers(path, layers, error)) < 0)
+        return error_wrap(error, r, "%s", path);
+    if ((r = gguf_model_open(layers->paths[OLLAMA_WEIGHTS], gguf, error)) < 0 ||
+        (r = gguf_read_config(*gguf, config, error)) < 0 || !is_manifest)
+        return r;
+    r = modelfile_apply_parameters(layers, gguf_model_keys(*gguf), config, error);
+    return r < 0 ? error_wrap(error, r, "%s", path) : 0;
+}
+
+int model_open_gguf(const char *path, struct gguf_model **gguf, struct config *config,
+                    struct error *error)
+{
+    CLEANUP(ollama_layers_free) struct ollama_layers layers = {0};
+    return open_layers(path, &layers, gguf, config, error);
+}
+
 static int load_gguf(struct model *model, const char *chat_template, struct error *error)
 {
+    CLEANUP(ollama_layers_free) struct ollama_layers layers = {0};
     CLEANUP(gguf_model_closep) struct gguf_model *gguf = NULL;
-    int r;
-    if ((r = gguf_model_open(model->path, &gguf, error)) < 0 ||
-        (r = gguf_read_config(gguf, &model->config, error)) < 0 ||
-        (r = tokenizer_load_gguf(gguf_model_keys(gguf), &model->tokenizer, error)) < 0)
+    int r = open_layers(model->path, &layers, &gguf, &model->config, error);
+    if (r < 0)
         return r;
+    model->weights_path = xstrdup(layers.paths[OLLAMA_WEIGHTS]);
+    const struct gguf *keys = gguf_model_keys(gguf);
+    if ((r = tokenizer_load_gguf(keys, &model->tokenizer, error)) < 0 ||
+        (r = gguf_read_infill(keys, &model->infill, error)) < 0 ||
+        (r = gguf_read_chat(keys, model->tokenizer, chat_template, &model->chat, error)) < 0)
+        return r;
+    if ((r = modelfile_read_preamble(&layers, &model->preamble, error)) < 0)
+        return error_wrap(error, r, "%s", model->path);
+    if (layers.has_go_template)
+        chat_explain_absence(model->chat, "the model's only chat template is its Modelfile's Go "
+                                          "TEMPLATE, and " PACKAGE_NAME " runs only Jinja");
 
     /* Conversion keeps only one of the ids that generation_config.json lists. */
     static const char *const ends[] = {"<|endoftext|>", "<|end_of_text|>", "<|im_end|>",
                                        "<|eot_id|>", "<|eom_id|>"};
     for (size_t i = 0; i < ARRAY_SIZE(ends); i++)
         tokens_add(&model->config.end_tokens, tokenizer_find_added(model->tokenizer, ends[i]));
-    return gguf_read_chat(gguf_model_keys(gguf), model->tokenizer, chat_template, &model->chat,
-                          error);
+    return 0;
 }
 
 int model_load(const char *path, const char *chat_template, struct model **out, struct error *error)
@@ -71,6 +107,7 @@ int model_load(const char *path, const char *chat_template, struct model **out, 
         return r;
 
     add_end_tokens(model);
+    infill_complete_marks(model);
     model->tokenizer_fingerprint = checksum_hex(fingerprint_tokenizer(model->tokenizer));
     model->dialect = dialect_probe(model->chat, model->tokenizer);
     model->reasons = tokenizer_find_added(model->tokenizer, REPLY_THINK_CLOSE) >= 0 ||
@@ -89,6 +126,8 @@ void model_free(struct model *model)
     chat_free(model->chat);
     tokenizer_free(model->tokenizer);
     config_free(&model->config);
+    preamble_free(&model->preamble);
+    free(model->weights_path);
     free(model->path);
     free(model);
 }
@@ -113,10 +152,21 @@ static uint64_t stamp_gguf(const char *path)
     }
 }
 
-uint64_t model_stamp(const char *path)
+/* Of the layers and not of the manifest, which Ollama rewrites even when nothing has changed. */
+static uint64_t stamp_manifest(const char *path)
 {
-    if (!file_is_folder(path))
-        return stamp_gguf(path);
+    CLEANUP(ollama_layers_free) struct ollama_layers layers = {0};
+    if (ollama_read_layers(path, &layers, &(struct error){0}) < 0)
+        return 0;
+    uint64_t stamp = layers.has_go_template;
+    for (int i = 0; i < OLLAMA_N_LAYERS; i++)
+        if (layers.paths[i])
+            stamp += random_at(stamp_file(AT_FDCWD, layers.paths[i]), i);
+    return stamp;
+}
+
+static uint64_t stamp_folder(const char *path)
+{
     DIR *files = opendir(path);
     if (!files)
         return 0;
@@ -129,6 +179,14 @@ uint64_t model_stamp(const char *path)
     }
     closedir(files);
     return stamp;
+}
+
+uint64_t model_stamp(const char *path)
+{
+    if (!file_is_folder(path))
+        return ollama_is_manifest(path) ? stamp_manifest(path) : stamp_gguf(path);
+    CLEANUP(freep) char *templates = xasprintf("%s/" CHAT_TEMPLATES_FOLDER, path);
+    return stamp_folder(path) + stamp_folder(templates);
 }
 
 bool model_is_at(const struct model *model, const char *path)
@@ -203,8 +261,8 @@ int model_open_network(const struct model *model, struct network *out, struct er
 {
     CLEANUP(model_close_network) struct network network = {0};
     int n_choices = tokenizer_size(model->tokenizer);
-    int r = model->is_gguf ? gguf_model_open(model->path, &network.gguf, error)
-                           : safetensors_open(model->path, &network.files, error);
+    int r = model->is_gguf ? gguf_model_open(model->weights_path, &network.gguf, error)
+                           : safetensors_open(model->weights_path, &network.files, error);
     if (r < 0)
         return r;
     struct tensor_source source = {has_tensor, get_tensor, network.files};

@@ -1,6 +1,6 @@
 /*
- * A model folder or GGUF file: its configuration and all that turns text into tokens, but not its
- * weights.
+ * A model folder, GGUF file or Ollama manifest: its configuration and all that turns text into
+ * tokens, but not its weights.
  *
  * It never changes once loaded, but to make its lexicon under a lock, so any number of threads may
  * use it.
@@ -11,6 +11,7 @@
 #include "model/dialect.h"
 #include "model/fingerprint.h"
 #include "model/gguf/tensors.h"
+#include "model/modelfile.h"
 #include "model/safetensors.h"
 #include "text/reply.h"
 #include "text/template/chat.h"
@@ -18,6 +19,7 @@
 
 struct model {
     char *path;
+    char *weights_path; /* the same, or the GGUF file that a manifest names */
     bool is_gguf;
     uint64_t stamp; /* model_stamp, as it was loaded */
     struct config config;
@@ -25,6 +27,8 @@ struct model {
     struct checksum_text tokenizer_fingerprint;
     struct chat *chat;
     struct dialect dialect;
+    struct preamble preamble;
+    struct infill_marks infill;
     bool reasons; /* Its replies may start with a block of reasoning. */
     struct lazy_lexicon *lazy;
 };
@@ -41,6 +45,10 @@ int model_load(const char *path, const char *chat_template, struct model **out,
                struct error *error);
 void model_free(struct model *model);
 DEFINE_CLEANUP(struct model *, model_free)
+
+/* Opens the weights of a GGUF file or an Ollama manifest, and reads only the configuration. */
+int model_open_gguf(const char *path, struct gguf_model **gguf, struct config *config,
+                    struct error *error);
 
 /* A number that changes when any of the files of a model does. */
 uint64_t model_stamp(const char *path);

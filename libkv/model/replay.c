@@ -19,16 +19,7 @@ static void add_content(struct buf *out, const struct json_object *message)
 
 static void set_content(struct json_object *message, const struct buf *text)
 {
-    json_object_object_add(message, "content",
-                           json_object_new_string_len(buf_string(text), (int)text->size));
-}
-
-static struct json_object *message_new(const char *role)
-{
-    struct json_object *message = json_object_new_object();
-    set_string(message, "role", role);
-    set_string(message, "content", "");
-    return message;
+    json_object_object_add(message, "content", message_string(text));
 }
 
 static bool wants_short_ids(const struct dialect *dialect)
@@ -120,7 +111,7 @@ static void add_singly(struct json_object *out, struct json_object *message)
     json_object_array_add(out, json_object_get(message));
     for (size_t i = 0; i < json_length(calls); i++) {
         if (i > 0)
-            json_object_array_add(out, message = message_new("assistant"));
+            json_object_array_add(out, message = message_new("assistant", &(struct buf){0}));
         json_object_object_add(message, "tool_calls",
                                array_of(json_object_array_get_idx(calls, i)));
     }
@@ -164,8 +155,7 @@ static void add_spelt(struct json_object *out, struct json_object *messages)
         if (!is_result(messages, i + 1)) {
             /* Or a small model repeats its call. In the system message, it would spoil calls. */
             buf_add_string(&results, "\nIf that is enough, answer in plain words.");
-            json_object_array_add(out, message = message_new("user"));
-            set_content(message, &results);
+            json_object_array_add(out, message_new("user", &results));
             buf_truncate(&results, 0);
         }
     }
@@ -203,28 +193,10 @@ void replay_adapt(const struct dialect *dialect, struct json_object *messages,
             add_singly(rewritten, json_object_array_get_idx(messages, i));
     } else {
         if (json_length(tools) > 0 && !messages_instruct(messages, 0))
-            json_object_array_add(rewritten, message_new("system"));
+            json_object_array_add(rewritten, message_new("system", &(struct buf){0}));
         add_spelt(rewritten, messages);
         if (json_length(tools) > 0)
             describe_tools(json_object_array_get_idx(rewritten, 0), tools);
     }
-    json_object_array_del_idx(messages, 0, n);
-    for (size_t i = 0; i < json_length(rewritten); i++)
-        json_object_array_add(messages, json_object_get(json_object_array_get_idx(rewritten, i)));
-}
-
-struct json_object *replay_fold_system(struct json_object *messages)
-{
-    if (!messages_instruct(messages, 0) || !messages_have_role(messages, 1, "user"))
-        return json_object_get(messages);
-    CLEANUP(buf_free) struct buf text = {0};
-    add_content(&text, json_object_array_get_idx(messages, 0));
-    buf_add_string(&text, "\n\n");
-    add_content(&text, json_object_array_get_idx(messages, 1));
-    struct json_object *folded = json_object_new_array(), *first = message_new("user");
-    set_content(first, &text);
-    json_object_array_add(folded, first);
-    for (size_t i = 2; i < json_length(messages); i++)
-        json_object_array_add(folded, json_object_get(json_object_array_get_idx(messages, i)));
-    return folded;
+    messages_replace(messages, rewritten);
 }

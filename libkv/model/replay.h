@@ -9,6 +9,3 @@
  */
 void replay_adapt(const struct dialect *dialect, struct json_object *messages,
                   struct json_object *tools);
-
-/* A new array, in which the system message is the start of the user's first. */
-struct json_object *replay_fold_system(struct json_object *messages);

@@ -33,6 +33,17 @@ class Store:
             ],
         }
 
+    def create(self, name, weights, system=None, params=None, messages=None):
+        """As `ollama create` with these lines of a Modelfile. Bytes are stored as they are."""
+        manifest = self.manifest(weights)
+        given = {"system": system, "params": params, "messages": messages}
+        for kind, value in given.items():
+            if value is not None:
+                text = value if isinstance(value, str | bytes) else json.dumps(value) + "\n"
+                raw = text if isinstance(text, bytes) else text.encode()
+                manifest["layers"].append(self.put(raw, LAYER + kind))
+        return self.name(f"{LIBRARY}/{name}/latest", manifest)
+
     def name(self, path, manifest, tree="manifests"):
         """`path` is HOST/OWNER/MODEL/TAG."""
         file = self.root / tree / path

@@ -247,11 +247,11 @@ static void ollama_is_asked_after_the_cache(void **state)
     put("ollama/blobs/sha256-" DIGEST, "1");
     put("ollama/manifests/hf.co/acme/tiny/Q8_0", manifest);
     put("ollama/manifests/registry.ollama.ai/library/llama3.2/1b", manifest);
-    expect_folder("acme/tiny:Q8_0", *state, "ollama/blobs/sha256-" DIGEST);
+    expect_folder("acme/tiny:Q8_0", *state, "ollama/manifests/hf.co/acme/tiny/Q8_0");
     put(REPO "/refs/main", COMMIT);
     put(SNAPSHOT "/t-Q8_0.gguf", "1");
     expect_folder("acme/tiny:Q8_0", *state, SNAPSHOT "/t-Q8_0.gguf");
-    expect_folder("hf.co/acme/tiny:Q8_0", *state, "ollama/blobs/sha256-" DIGEST);
+    expect_folder("hf.co/acme/tiny:Q8_0", *state, "ollama/manifests/hf.co/acme/tiny/Q8_0");
     expect_refusal("llama3.2", -ENOENT, "did you mean llama3.2:1b?");
     expect_refusal("qwen3:8b", -ENOENT, "`ollama pull` may get it");
 }

@@ -4,11 +4,23 @@
 
 #include "base/utf8.h"
 
+#define CURE "; use a file without that key"
+
 enum { N_VOCAB_MAX = 1 << 22 };
 
 static int count(struct gguf_reader *reader, const char *key, double fallback, int max)
 {
     return (int)gguf_number(reader, key, fallback, 1, max);
+}
+
+static void refuse(struct gguf_reader *reader, const struct unsupported_key *keys, size_t n)
+{
+    for (const struct unsupported_key *key = keys; key < keys + n; key++) {
+        double value = gguf_number(reader, key->name, key->neutral, -INFINITY, INFINITY);
+        if (value != key->neutral)
+            GGUF_FAIL(reader, ENOTSUP, "%s.%s is %g, which is not supported" CURE, reader->prefix,
+                      key->name, value);
+    }
 }
 
 static const char *read_family(struct gguf_reader *reader)
@@ -115,11 +127,32 @@ static int read_divisors(struct gguf_model *model, struct config *config, struct
     return 0;
 }
 
+/* Other architectures' ways to change the arithmetic. No file of ours should have them. */
+static void refuse_variations(struct gguf_reader *reader, int head_dim)
+{
+    static const struct unsupported_key unsupported[] = {
+        {"attention.clamp_kqv", 0},
+        {"attention.max_alibi_bias", 0},
+        {"attn_logit_softcapping", 0},
+        {"final_logit_softcapping", 0},
+        {"embedding_scale", 1},
+        {"residual_scale", 1},
+        {"logit_scale", 1},
+        {"rope.scaling.alpha", 0},
+    };
+    refuse(reader, unsupported, ARRAY_SIZE(unsupported));
+    double scale = gguf_number(reader, "attention.scale", 0, 0, INFINITY);
+    if (scale > 0 && fabs(scale * sqrt(head_dim) - 1) > 1e-4)
+        GGUF_FAIL(reader, ENOTSUP, "%s.attention.scale is %g, which is not supported" CURE,
+                  reader->prefix, scale);
+}
+
 static void read_network(struct gguf_reader *reader, const struct gguf_model *model,
                          struct config *config)
 {
     reader->prefix = config->family = read_family(reader);
     read_shape(reader, model, config);
+    refuse_variations(reader, config->attention.head_dim);
     double context = gguf_number(reader, "context_length", GGUF_REQUIRED, 2, INFINITY);
     read_rope(reader, context, &config->rope);
     if (config->rope.scaling == ROPE_YARN)
@@ -128,18 +161,27 @@ static void read_network(struct gguf_reader *reader, const struct gguf_model *mo
     config->context = (int)fmin(window > 0 ? fmin(context, fmax(window, 2)) : context, CONTEXT_MAX);
 }
 
-static void read_sampling(struct gguf_reader *reader, struct sampling *sampling)
+int gguf_read_sampling(struct gguf_reader *reader, struct sampling *sampling)
 {
+    static const struct unsupported_key unsupported[] = {{"mirostat", 0}, {"xtc_probability", 0}};
+    static const char usual_sequence[] =
+        "penalties;dry;top_n_sigma;top_k;typ_p;top_p;min_p;xtc;temperature";
     reader->prefix = "general.sampling";
-    *sampling = SAMPLING_NEUTRAL;
-    sampling->temperature = (float)gguf_number(reader, "temp", 0, 0, 100);
-    sampling->top_k = (int)fmax(gguf_number(reader, "top_k", 0, -1, INT32_MAX), 0);
-    sampling->top_p = (float)gguf_number(reader, "top_p", 1, 0, 1);
-    sampling->min_p = (float)gguf_number(reader, "min_p", 0, 0, 1);
-    sampling->repeat_penalty = (float)gguf_number(reader, "penalty_repeat", 1, 0.01, 100);
+    refuse(reader, unsupported, ARRAY_SIZE(unsupported));
+    const char *sequence = gguf_string(reader, "sequence", NULL) ?: "";
+    if (*sequence && strcmp(sequence, usual_sequence) != 0)
+        GGUF_FAIL(reader, ENOTSUP, "general.sampling.sequence is not supported" CURE);
+
+    struct sampling *s = sampling;
+    s->temperature = (float)gguf_number(reader, "temp", s->temperature, 0, 100);
+    s->top_k = (int)fmax(gguf_number(reader, "top_k", s->top_k, -1, INT32_MAX), 0);
+    s->top_p = (float)gguf_number(reader, "top_p", s->top_p, 0, 1);
+    s->min_p = (float)gguf_number(reader, "min_p", s->min_p, 0, 1);
+    s->repeat_penalty = (float)gguf_number(reader, "penalty_repeat", s->repeat_penalty, 0.01, 100);
+    return (int)gguf_number(reader, "penalty_last_n", DEFAULTS_LAST_N_UNSTATED, -1, INT32_MAX);
 }
 
-static void add_end_token(struct tokens *out, double id)
+static void add_token(struct tokens *out, double id)
 {
     if (id >= 0 && id < N_VOCAB_MAX)
         tokens_add(out, (int32_t)id);
@@ -149,10 +191,23 @@ static void add_end_token(struct tokens *out, double id)
 static void read_end_tokens(struct gguf_reader *reader, struct tokens *out)
 {
     reader->prefix = "tokenizer.ggml";
-    add_end_token(out, gguf_number(reader, "eot_token_id", -1, -1, INFINITY));
-    add_end_token(out, gguf_number(reader, "eom_token_id", -1, -1, INFINITY));
+    add_token(out, gguf_number(reader, "eot_token_id", -1, -1, INFINITY));
+    add_token(out, gguf_number(reader, "eom_token_id", -1, -1, INFINITY));
     for (struct gguf_array ids = gguf_numbers(reader, "eos_token_ids"); ids.n > 0;)
-        add_end_token(out, gguf_next_number(&ids));
+        add_token(out, gguf_next_number(&ids));
+}
+
+static void read_defaults(struct gguf_reader *reader, bool generates, struct defaults *out)
+{
+    /* A prompt that ends with EOS asks for the start of another text, and not for a reply. */
+    static const struct unsupported_key closes_prompts = {"add_eos_token", false};
+    struct sampling sampling = SAMPLING_LLAMA_CPP;
+    int last_n = gguf_read_sampling(reader, &sampling);
+    defaults_set_windowed(out, sampling, last_n);
+    reader->prefix = "tokenizer.ggml";
+    refuse(reader, &closes_prompts, generates);
+    for (struct gguf_array ids = gguf_numbers(reader, "suppress_tokens"); ids.n > 0;)
+        add_token(&out->bans.always, gguf_next_number(&ids));
 }
 
 int gguf_read_config(struct gguf_model *model, struct config *out, struct error *error)
@@ -164,7 +219,7 @@ int gguf_read_config(struct gguf_model *model, struct config *out, struct error 
         .family = "", .n_vocab = (int)MAX(MIN(n_tokens, N_VOCAB_MAX), 1), .context = CONTEXT_MAX};
     if (gguf_model_has_weights(model))
         read_network(&reader, model, &config);
-    read_sampling(&reader, &config.sampling);
+    read_defaults(&reader, gguf_model_has_weights(model), &config.defaults);
     read_end_tokens(&reader, &config.end_tokens);
     if (reader.result < 0)
         return error_wrap(error, reader.result, "%s", reader.file->path);
@@ -174,6 +229,29 @@ int gguf_read_config(struct gguf_model *model, struct config *out, struct error 
     *out = config;
     config = (struct config){0};
     return 0;
+}
+
+int gguf_read_infill(const struct gguf *file, struct infill_marks *out, struct error *error)
+{
+    const struct {
+        int32_t *id;
+        const char *key, *old_key;
+    } marks[] = {
+        {&out->prefix, "fim_pre_token_id", "prefix_token_id"},
+        {&out->suffix, "fim_suf_token_id", "suffix_token_id"},
+        {&out->middle, "fim_mid_token_id", "middle_token_id"},
+        {&out->repository, "fim_rep_token_id", NULL},
+        {&out->file, "fim_sep_token_id", NULL},
+        {&out->padding, "fim_pad_token_id", NULL},
+    };
+    struct gguf_reader reader = {file, "tokenizer.ggml", error, 0};
+    for (size_t i = 0; i < ARRAY_SIZE(marks); i++) {
+        double id =
+            marks[i].old_key ? gguf_number(&reader, marks[i].old_key, -1, -1, INFINITY) : -1;
+        id = gguf_number(&reader, marks[i].key, id, -1, INFINITY);
+        *marks[i].id = id < N_VOCAB_MAX ? (int32_t)id : -1;
+    }
+    return reader.result < 0 ? error_wrap(error, reader.result, "%s", file->path) : 0;
 }
 
 static void copy_template(struct gguf_reader *reader, const char *key, struct json_object *into,

@@ -89,6 +89,8 @@ int chat_render_with(const struct chat *chat, const struct chat_input *input,
         input->tools && tool_use->origin ? tool_use : &chat->templates[CHAT_DEFAULT];
     static const char cure[] =
         "send the prompt as it is with --raw, or start kvserved with --chat-template FILE";
+    if (!template->origin && chat->absence)
+        return error_set(error, EINVAL, "%s; %s", chat->absence, cure);
     if (!template->origin)
         return error_set(error, EINVAL, "the model has no %schat template; %s",
                          tool_use->origin ? "default " : "", cure);

@@ -8,6 +8,9 @@
 #include "base/json.h"
 #include "text/prompt.h"
 
+/* In a model's folder, where its named templates are. */
+#define CHAT_TEMPLATES_FOLDER "additional_chat_templates"
+
 enum { CHAT_PROMPT_MAX = 16 << 20 };
 
 enum think { THINK_DEFAULT, THINK_ON, THINK_OFF };
@@ -30,6 +33,8 @@ int chat_load(const char *folder, const char *override, struct chat **out, struc
 /* The same from what a tokenizer_config.json would hold. `origin` is for errors. */
 int chat_from_config(struct json_object *config, const char *origin, const char *override,
                      struct chat **out, struct error *error);
+/* Where the model has no default template, makes chat_render give `reason`, a constant. */
+void chat_explain_absence(struct chat *chat, const char *reason);
 void chat_free(struct chat *chat);
 DEFINE_CLEANUP(struct chat *, chat_free)
 

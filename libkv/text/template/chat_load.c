@@ -115,8 +115,8 @@ static bool load_files(struct chat *chat, const char *folder)
         size_t slot;
     } files[] = {
         {"chat_template.jinja", CHAT_DEFAULT},
-        {"additional_chat_templates/default.jinja", CHAT_DEFAULT},
-        {"additional_chat_templates/tool_use.jinja", CHAT_TOOL_USE},
+        {CHAT_TEMPLATES_FOLDER "/default.jinja", CHAT_DEFAULT},
+        {CHAT_TEMPLATES_FOLDER "/tool_use.jinja", CHAT_TOOL_USE},
     };
     bool found = false;
     for (size_t i = 0; i < ARRAY_SIZE(files); i++) {
@@ -224,4 +224,9 @@ int chat_from_config(struct json_object *config, const char *origin, const char 
         load_member(chat, json_get(config, "chat_template"), origin);
     *out = TAKE(chat);
     return 0;
+}
+
+void chat_explain_absence(struct chat *chat, const char *reason)
+{
+    chat->absence = reason;
 }

@@ -23,6 +23,7 @@ struct chat {
     struct chat_template templates[N_CHAT_TEMPLATES];
     struct chat_token *tokens; /* bos_token and its kin */
     size_t n_tokens, capacity;
+    const char *absence; /* why there is no default template; or NULL */
 };
 
 /* The limits that chat_render applies, and the present time. */

@@ -141,6 +141,11 @@ int32_t tokenizer_find_added(const struct tokenizer *tokenizer, const char *spel
     return vocab_find(&tokenizer->vocab, spelling, strlen(spelling), TOKEN_ADDED);
 }
 
+bool tokenizer_is_added(const struct tokenizer *tokenizer, int32_t id)
+{
+    return vocab_is(&tokenizer->vocab, id, TOKEN_ADDED);
+}
+
 bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t id)
 {
     return vocab_is(&tokenizer->vocab, id, TOKEN_SPECIAL);

@@ -13,7 +13,7 @@
 struct gguf;
 struct tokenizer;
 
-/* Reads folder/tokenizer.json, and tokenizer_config.json and special_tokens_map.json if present. */
+/* Reads folder/tokenizer.json, as changed by whichever of transformers' other files are there. */
 int tokenizer_load(const char *folder, struct tokenizer **out, struct error *error);
 /* Keeps nothing of the file. */
 int tokenizer_load_gguf(const struct gguf *file, struct tokenizer **out, struct error *error);
@@ -31,6 +31,8 @@ int32_t tokenizer_eos(const struct tokenizer *tokenizer);
 
 /* The id of the added token with this spelling, or -1. */
 int32_t tokenizer_find_added(const struct tokenizer *tokenizer, const char *spelling);
+
+bool tokenizer_is_added(const struct tokenizer *tokenizer, int32_t id);
 
 /* Whether `id` is an added token marked special, which a reply does not print. */
 bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t id);

@@ -1,0 +1,180 @@
+#include "model/modelfile.h"
+
+#include "base/file.h"
+#include "model/gguf/keys.h"
+#include "model/messages.h"
+#include "text/template/conversation.h"
+
+#define SAMPLING_OLLAMA \
+    ((struct sampling){.temperature = 0.8F, .top_k = 40, .top_p = 0.9F, .repeat_penalty = 1})
+
+static const char *const applied[] = {
+    "temperature",       "top_k",         "top_p", "min_p", "repeat_penalty", "presence_penalty",
+    "frequency_penalty", "repeat_last_n", "seed",  "stop",  "num_predict",    "num_ctx",
+};
+
+static const struct unsupported_key unsupported[] = {{"typical_p", 1}};
+
+/* These tune only how Ollama runs a model, or Ollama itself has ceased to read them. */
+static const char *const ignored[] = {
+    "num_keep",
+    "num_batch",
+    "num_gpu",
+    "main_gpu",
+    "num_thread",
+    "draft_num_predict",
+    "use_mmap",
+    "use_mlock",
+    "low_vram",
+    "numa",
+    "f16_kv",
+    "logits_all",
+    "vocab_only",
+    "num_gqa",
+    "embedding_only",
+    "rope_frequency_base",
+    "rope_frequency_scale",
+    "penalize_newline",
+    "tfs_z",
+    "mirostat",
+    "mirostat_tau",
+    "mirostat_eta",
+};
+
+static bool is_among(const char *name, const char *const *names, size_t n)
+{
+    while (n > 0 && strcmp(name, names[n - 1]) != 0)
+        n--;
+    return n > 0;
+}
+
+static void refuse_the_rest(struct json_reader *reader, struct json_object *json)
+{
+    reader_refuse(reader, json, unsupported, ARRAY_SIZE(unsupported));
+    json_object_object_foreach (json, name, value) {
+        if (value && !is_among(name, applied, ARRAY_SIZE(applied)) &&
+            !is_among(name, ignored, ARRAY_SIZE(ignored)) && strcmp(name, unsupported->name) != 0)
+            READER_FAIL(reader, "%.64s is not supported; remove it to run without it", name);
+    }
+}
+
+static void read_sampling(struct json_reader *reader, const struct json_object *json,
+                          struct sampling *sampling)
+{
+    const struct {
+        const char *key;
+        float *value;
+        double min, max;
+    } numbers[] = {
+        {"temperature", &sampling->temperature, 0, 100},
+        {"top_p", &sampling->top_p, 0, 1},
+        {"min_p", &sampling->min_p, 0, 1},
+        {"repeat_penalty", &sampling->repeat_penalty, 0.01, 100},
+        {"presence_penalty", &sampling->presence_penalty, -100, 100},
+        {"frequency_penalty", &sampling->frequency_penalty, -100, 100},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
+        *numbers[i].value = (float)reader_number(reader, json, numbers[i].key, *numbers[i].value,
+                                                 numbers[i].min, numbers[i].max);
+    sampling->top_k =
+        (int)fmax(reader_number(reader, json, "top_k", sampling->top_k, -INFINITY, INT32_MAX), 0);
+}
+
+static void read_limits(struct json_reader *reader, const struct json_object *json,
+                        struct config *config)
+{
+    struct defaults *defaults = &config->defaults;
+    defaults->has_seed = reader_number(reader, json, "seed", -1, -INFINITY, INFINITY) >= 0;
+    defaults->seed = json_object_get_uint64(json_get(json, "seed"));
+    defaults_read_stops(reader, json, "stop", &defaults->stops);
+
+    /* Ollama's -1 and -2 mean no limit, and the end of the context. */
+    double n_predict = reader_number(reader, json, "num_predict", 0, -2, INFINITY);
+    defaults->max_tokens = (int)fmin(fmax(n_predict, 0), CONTEXT_MAX);
+    double context = reader_number(reader, json, "num_ctx", 0, -1, INFINITY);
+    config->has_num_ctx = context > 0 && context < config->context;
+    if (config->has_num_ctx)
+        config->context = (int)fmax(context, 2);
+}
+
+int modelfile_apply_parameters(const struct ollama_layers *layers, const struct gguf *weights,
+                               struct config *config, struct error *error)
+{
+    const char *path = layers->paths[OLLAMA_PARAMETERS];
+    CLEANUP(json_object_putp) struct json_object *json = NULL;
+    int r = path ? json_load(path, &json, error) : 0;
+    if (r < 0)
+        return error_wrap(error, r, "the Modelfile's PARAMETER lines");
+
+    struct gguf_reader file = {.file = weights, .error = error};
+    struct sampling sampling = SAMPLING_OLLAMA;
+    int last_n = gguf_read_sampling(&file, &sampling);
+    struct json_reader reader = {error, file.result};
+    if (json_object_is_type(json, json_type_object))
+        refuse_the_rest(&reader, json);
+    else if (json)
+        READER_FAIL(&reader, "%s does not hold a JSON object", path);
+    read_sampling(&reader, json, &sampling);
+    last_n = (int)reader_number(&reader, json, "repeat_last_n", last_n, -1, INT32_MAX);
+    defaults_set_windowed(&config->defaults, sampling, last_n);
+    read_limits(&reader, json, config);
+    return reader.result < 0 ? error_wrap(error, reader.result, "the Modelfile's PARAMETER lines")
+                             : 0;
+}
+
+static int read_system(const char *path, struct json_object **out, struct error *error)
+{
+    CLEANUP(buf_free) struct buf text = {0};
+    int r = file_read_text(path, CHAT_PROMPT_MAX, &text, error);
+    if (r >= 0 && text.size > 0)
+        *out = message_new("system", &text);
+    return r;
+}
+
+static int read_examples(const char *path, struct json_object **out, struct error *error)
+{
+    int r = json_load(path, out, error);
+    bool is_empty = !*out || (json_object_is_type(*out, json_type_array) && !json_length(*out));
+    return r < 0 || is_empty ? r : conversation_check(*out, NULL, error);
+}
+
+int modelfile_read_preamble(const struct ollama_layers *layers, struct preamble *out,
+                            struct error *error)
+{
+    const char *system = layers->paths[OLLAMA_SYSTEM], *examples = layers->paths[OLLAMA_MESSAGES];
+    int r;
+    if (system && (r = read_system(system, &out->system, error)) < 0)
+        return error_wrap(error, r, "the Modelfile's SYSTEM");
+    if (examples && (r = read_examples(examples, &out->examples, error)) < 0)
+        return error_wrap(error, r, "the Modelfile's MESSAGE lines");
+    return 0;
+}
+
+void preamble_free(struct preamble *preamble)
+{
+    json_object_put(TAKE(preamble->system));
+    json_object_put(TAKE(preamble->examples));
+}
+
+/* Threads share a model, and json-c's reference counts are not atomic. */
+static void add_copy(struct json_object *array, struct json_object *message)
+{
+    struct json_object *copy = NULL;
+    json_object_deep_copy(message, &copy, NULL);
+    json_object_array_add(array, copy);
+}
+
+void preamble_insert(const struct preamble *preamble, struct json_object *messages)
+{
+    CLEANUP(json_object_putp) struct json_object *all = json_object_new_array();
+    size_t next = 0;
+    while (messages_instruct(messages, next))
+        messages_add_shared(all, messages, next++);
+    if (next == 0 && preamble->system)
+        add_copy(all, preamble->system);
+    for (size_t i = 0; i < json_length(preamble->examples); i++)
+        add_copy(all, json_object_array_get_idx(preamble->examples, i));
+    while (next < json_length(messages))
+        messages_add_shared(all, messages, next++);
+    messages_replace(messages, all);
+}
