@@ -104,7 +104,7 @@ def test_a_turn_is_synced_before_its_done_is_sent(start, tmp_path):
         pass
     synced, n_done = False, 0
     for line in trace.read_text().splitlines():
-        synced |= "sync(" in line and "sessions.db-wal" in line
+        synced |= "sync(" in line and "sessions.db>" in line
         if "writev(" in line and "finish" in line:
             assert synced
             synced, n_done = False, n_done + 1
@@ -277,7 +277,7 @@ def test_the_cache_leaves_room_for_transcripts(small_disk, start, state):
         settle(client)
     assert 0 < client.call("status")["tiers"]["disk"]["pages"] < 500
     # Whenever the saver runs, a turn such as these must fit in what it leaves.
-    assert shutil.disk_usage(state).free > (state / "sessions.db-wal").stat().st_size / 2
+    assert shutil.disk_usage(state).free > (state / "sessions.db").stat().st_size / 2
 
 
 @pytest.mark.parametrize(

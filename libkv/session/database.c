@@ -1,18 +1,29 @@
+/*
+ * The file is opened for one transaction and closed after it, and has a rollback journal instead of
+ * a write-ahead log. So a commit is in the file that the path names, that file alone is a whole
+ * copy, an idle database holds no descriptor, and hosts that share it need no shared memory.
+ */
 #include "session/database.h"
 
 #include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <sqlite3.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/file.h"
+#include "session/dbfile.h"
 
-/* Another daemon may share the folder. */
-enum { BUSY_TIMEOUT_MS = 10000 };
+/* Another daemon may share the folder, and a backup locks writers out while it reads. */
+enum { BUSY_TIMEOUT_MS = 60 * 1000 };
+
+enum access {
+    ACCESS_READ,
+    ACCESS_WRITE,
+    ACCESS_PREVIEW, /* reads through migrations that are made in memory and never committed */
+};
 
 struct prepared {
     const char *sql;
@@ -24,6 +35,11 @@ struct database {
     const struct schema *schema;
     int version; /* the latest */
     sqlite3 *sqlite;
+    enum access access;
+    bool is_file;     /* A database that does not exist is read as an empty one in memory. */
+    bool holds_lock;  /* the write lock, which is kept until the file is closed */
+    bool needs_write; /* A read has found the file in need of migration or of wiping. */
+    bool has_removed;
     struct prepared *prepared;
     size_t n_prepared, capacity;
     int result;
@@ -49,7 +65,8 @@ static bool check(struct database *database, int status)
     int cause = status == SQLITE_IOERR || status == SQLITE_CANTOPEN
                     ? sqlite3_system_errno(database->sqlite)
                     : 0;
-    database_fail(database, EIO, "%s: %s", database->path,
+    bool is_full = status == SQLITE_FULL || cause == ENOSPC || cause == EDQUOT;
+    database_fail(database, is_full ? ENOSPC : EIO, "%s: %s", database->path,
                   cause ? strerror(cause) : sqlite3_errmsg(database->sqlite));
     return false;
 }
@@ -89,24 +106,25 @@ struct database *database_new(const char *path, const struct schema *schema)
     return database;
 }
 
+static int take_result(struct database *database, struct error *error)
+{
+    int r = database->result;
+    if (r < 0)
+        *error = database->error;
+    database->result = 0;
+    return r;
+}
+
 int database_check_version(struct database *database, struct error *error)
 {
     check_header(database);
-    return database_end(database, error);
-}
-
-static void close_file(struct database *database)
-{
-    while (database->n_prepared > 0)
-        sqlite3_finalize(database->prepared[--database->n_prepared].statement);
-    sqlite3_close(TAKE(database->sqlite));
+    return take_result(database, error);
 }
 
 void database_free(struct database *database)
 {
     if (!database)
         return;
-    close_file(database);
     free(database->prepared);
     free(database->path);
     free(database);
@@ -141,75 +159,167 @@ static int read_version(struct database *database)
     return (int)version;
 }
 
-static void migrate(struct database *database)
+/* Setting the version also makes page 1 the first in the journal, which dbfile.c relies on. */
+static void migrate(struct database *database, int version)
 {
-    run_script(database, "BEGIN IMMEDIATE");
-    for (int i = read_version(database); database->result >= 0 && i < database->version; i++)
-        run_script(database, database->schema->migrations[i]);
     CLEANUP(freep)
-    char *end = xasprintf("PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT",
-                          database->schema->application, database->version);
-    run_script(database, end);
+    char *stamp = xasprintf("PRAGMA user_version = %d; PRAGMA application_id = %d",
+                            database->version, database->schema->application);
+    run_script(database, stamp);
+    for (int i = version; database->result >= 0 && i < database->version; i++)
+        run_script(database, database->schema->migrations[i]);
 }
 
-static void open_file(struct database *database)
+/* SQLite would let others read the file, and gives the journal the same mode. */
+static void create_file(struct database *database)
 {
     CLEANUP(freep)
     char *folder = xmemdup(database->path, strrchr(database->path, '/') - database->path);
     file_make_folders(folder, 0700, &(struct error){0});
-    /* SQLite would let others read it, and gives its log the same mode. */
-    int fd = open(database->path, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
+    CLEANUP(closep) int fd = open(database->path, O_RDONLY | O_CREAT | O_CLOEXEC, 0600);
     if (fd < 0)
         database_fail(database, EIO, "cannot open %s: %s", database->path, strerror(errno));
-    closep(&fd);
+}
+
+static bool open_file(struct database *database)
+{
+    if (database->access == ACCESS_WRITE)
+        create_file(database);
+    database->is_file =
+        database->access == ACCESS_WRITE || access(database->path, F_OK) == 0 || errno != ENOENT;
     check_header(database);
     if (database->result < 0 ||
-        !check(database, sqlite3_open_v2(database->path, &database->sqlite,
-                                         SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL)))
-        return;
+        !check(database,
+               sqlite3_open_v2(database->is_file ? database->path : ":memory:", &database->sqlite,
+                               SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, dbfile_vfs()))) {
+        database->is_file = false;
+        return false;
+    }
     sqlite3_busy_timeout(database->sqlite, BUSY_TIMEOUT_MS);
+    /* Statement journals hold users' text, and the folder for temporary files may be full too. */
+    run_script(database, "PRAGMA temp_store = MEMORY");
+    return true;
+}
 
+/* Up to version 3 the file had a write-ahead log. Exclusive mode reads one with no shared memory.
+ */
+static void open_wal(struct database *database)
+{
+    run_script(database, "PRAGMA locking_mode = EXCLUSIVE");
     /* A later version may so far be only in the log. */
     sqlite3_db_config(database->sqlite, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
-    int version = read_version(database);
+    read_version(database);
     sqlite3_db_config(database->sqlite, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, database->result < 0,
                       NULL);
-    /* A small cache, since each tenant has one, and the kernel has the file anyway. */
-    run_script(database,
-               "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA cache_size = -128");
-    if (version < database->version) /* first, so that a new file's header says what it is */
-        migrate(database);
-    run_script(database, "PRAGMA journal_mode = WAL");
+}
+
+static void begin_writing(struct database *database, bool had_wal)
+{
+    /* A small cache, since the kernel has the file anyway. */
+    run_script(database, "PRAGMA journal_mode = PERSIST; PRAGMA synchronous = FULL;"
+                         "PRAGMA secure_delete = ON; PRAGMA cache_size = -512;"
+                         "BEGIN IMMEDIATE; PRAGMA locking_mode = EXCLUSIVE");
+    int version = read_version(database);
+    if (database->result < 0)
+        return;
+    database->holds_lock = true;
+    if (had_wal || version < database->version)
+        dbfile_wipe_all(database->sqlite);
+    else if (database->needs_write || dbfile_was_written(database->sqlite))
+        dbfile_wipe_free_pages(database->sqlite);
+    database->needs_write = false;
+    migrate(database, version);
+}
+
+static void begin(struct database *database, enum access access)
+{
+    database->access = access;
+    if (!open_file(database))
+        return;
+    bool has_wal = database->is_file && dbfile_uses_wal(database->sqlite);
+    if (has_wal)
+        open_wal(database);
+    if (access == ACCESS_WRITE) {
+        begin_writing(database, has_wal);
+    } else if (access == ACCESS_PREVIEW || !database->is_file) {
+        if (!has_wal)
+            run_script(database, "PRAGMA journal_mode = MEMORY");
+        run_script(database, "PRAGMA cache_spill = OFF; BEGIN");
+        int version = read_version(database);
+        if (version < database->version)
+            migrate(database, version);
+    } else {
+        run_script(database, "BEGIN");
+        database->needs_write = read_version(database) < database->version || has_wal ||
+                                dbfile_was_written(database->sqlite);
+    }
 }
 
 void database_begin(struct database *database, bool writes)
 {
-    if (!database->sqlite)
-        open_file(database);
-    run_script(database, writes ? "BEGIN IMMEDIATE" : "BEGIN");
-    check_version(database, query_number(QUERY(database, "PRAGMA user_version")));
+    begin(database, writes ? ACCESS_WRITE : ACCESS_READ);
+    if (writes || database->result < 0 || !database->needs_write)
+        return;
+    struct error ignored;
+    database_end(database, &ignored);
+    begin(database, ACCESS_WRITE);
+    /* On a full disk an old file cannot be migrated, and must still be read. */
+    begin(database, database_end(database, &ignored) < 0 ? ACCESS_PREVIEW : ACCESS_READ);
+    database->needs_write = false;
+}
+
+/* This is the cause of whatever else has failed. */
+static void check_not_replaced(struct database *database)
+{
+    if (!database->is_file || !dbfile_is_replaced(database->sqlite))
+        return;
+    database->result = 0;
+    database->holds_lock = false;
+    database_fail(database, EIO, "%s was removed or replaced meanwhile; try again", database->path);
 }
 
 int database_end(struct database *database, struct error *error)
 {
-    if (database->sqlite)
+    while (database->n_prepared > 0)
+        sqlite3_finalize(database->prepared[--database->n_prepared].statement);
+    if (database->access == ACCESS_WRITE) {
+        check_not_replaced(database);
         run_script(database, "COMMIT");
-    int r = database->result;
-    if (r < 0)
-        *error = database->error;
-    /* Closing rolls back, and whatever was wrong may be mended by the next time. */
-    if (r == -EIO)
-        close_file(database);
-    else if (r < 0)
+    }
+    check_not_replaced(database);
+    if (database->holds_lock && database->result < 0) {
         sqlite3_exec(database->sqlite, "ROLLBACK", NULL, NULL, NULL);
-    database->result = 0;
-    return r;
+        /* After an I/O error, SQLite puts off the rollback until the next read. */
+        sqlite3_exec(database->sqlite, "PRAGMA user_version", NULL, NULL, NULL);
+    }
+    if (database->holds_lock && sqlite3_get_autocommit(database->sqlite) &&
+        dbfile_wipe_journal(database->sqlite, database->has_removed) && database->result < 0 &&
+        dbfile_was_written(database->sqlite))
+        dbfile_wipe_free_pages(database->sqlite);
+    sqlite3_close(TAKE(database->sqlite));
+    database->is_file = database->holds_lock = database->has_removed = false;
+    return take_result(database, error);
 }
 
-void database_scrub(struct database *database)
+void database_note_removal(struct database *database)
 {
-    if (database->sqlite)
-        sqlite3_wal_checkpoint_v2(database->sqlite, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
+    database->has_removed = true;
+}
+
+size_t database_zero(struct database *database, const char *table, const char *column,
+                     int64_t rowid, size_t offset, size_t size)
+{
+    sqlite3_blob *blob;
+    if (database->result < 0 || !check(database, sqlite3_blob_open(database->sqlite, "main", table,
+                                                                   column, rowid, true, &blob)))
+        return 0;
+    size_t end = sqlite3_blob_bytes(blob);
+    size = MIN(size, end - MIN(offset, end));
+    CLEANUP(freep) void *zeros = xcalloc(size + 1, 1);
+    if (size > 0)
+        check(database, sqlite3_blob_write(blob, zeros, (int)size, (int)offset));
+    check(database, sqlite3_blob_close(blob));
+    return size;
 }
 
 static sqlite3_stmt *prepare(struct database *database, const char *sql)

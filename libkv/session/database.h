@@ -1,8 +1,9 @@
 /*
- * One SQLite file with a versioned schema: the one home of SQLite.
+ * One SQLite file with a versioned schema. With dbfile.h, this is the one home of SQLite.
  *
- * All work is in transactions, which are on disk when they end. The first failure in one sticks:
- * later statements do nothing, and database_end reports it. The file is opened by the first.
+ * All work is in transactions. One that ends well is in the file that the path then names, and
+ * what it deleted is in no file. The first failure in a transaction sticks: later statements do
+ * nothing, and database_end reports it, as -ENOSPC if the disk is full.
  */
 #pragma once
 
@@ -34,8 +35,12 @@ int database_end(struct database *database, struct error *error);
 uint64_t database_bytes(struct database *database);
 void database_fail(struct database *database, int code, const char *format, ...) PRINTF(3, 4);
 
-/* Between transactions: leaves no trace, in the log either, of what has been deleted. */
-void database_scrub(struct database *database);
+/* The transaction deletes users' text, so its end also syncs the wiped journal. */
+void database_note_removal(struct database *database);
+
+/* Overwrites up to `size` bytes of a text or blob in place, and returns how many there were. */
+size_t database_zero(struct database *database, const char *table, const char *column,
+                     int64_t rowid, size_t offset, size_t size);
 
 /* A parameter, borrowed. A NULL text or blob is SQL's. */
 struct argument {

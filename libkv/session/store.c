@@ -46,7 +46,6 @@ static const struct schema schema = {0x6b767364 /* "kvsd" */, migrations};
 
 struct store {
     struct database *db;
-    bool has_removed; /* something of the user's, in this transaction */
 };
 
 struct store *store_new(const char *folder)
@@ -80,21 +79,18 @@ struct database *store_database(struct store *store)
 
 void store_scrub_at_end(struct store *store)
 {
-    store->has_removed = true;
+    database_note_removal(store->db);
 }
 
 void store_begin(struct store *store, bool writes)
 {
-    store->has_removed = false;
     database_begin(store->db, writes);
 }
 
 int store_end(struct store *store, struct error *error)
 {
     int r = database_end(store->db, error);
-    if (r >= 0 && store->has_removed)
-        database_scrub(store->db);
-    return r;
+    return r == -ENOSPC ? -EIO : r;
 }
 
 void store_check_room(struct store *store, const struct store_limits *limits, bool for_session,
@@ -279,7 +275,7 @@ void store_remove(struct store *store, const struct session *session)
 {
     EXECUTE(store->db, "DELETE FROM sessions WHERE id = ?", SQL_INT(session->id));
     cut_messages(store, session->id, 0);
-    store->has_removed = true;
+    database_note_removal(store->db);
 }
 
 static int by_bytes(const void *a, const void *b)
@@ -421,7 +417,7 @@ bool store_load_pin(struct store *store, const char *name, struct stored_pin *ou
 void store_remove_pin(struct store *store, const struct stored_pin *pin)
 {
     EXECUTE(store->db, "DELETE FROM pins WHERE id = ?", SQL_INT(pin->id));
-    store->has_removed = true;
+    database_note_removal(store->db);
 }
 
 size_t store_list_pins(struct store *store, struct stored_pin **out)

@@ -1,0 +1,41 @@
+/*
+ * A SQLite VFS for the database file and its rollback journal, with two guarantees that SQLite
+ * does not give.
+ *
+ * No deleted bytes stay in either file. `secure_delete` alone misses the stale cells that a B-tree
+ * rebalance leaves between a page's header and its content, the free pages that a rolled-back
+ * transaction has written, and the journal.
+ *
+ * A file that replaces the database is not damaged, either by the connection that had the old one
+ * open or by a log that the old one left.
+ */
+#pragma once
+
+#include <sqlite3.h>
+#include <stdbool.h>
+
+/* The name to give sqlite3_open_v2. The other functions take a connection that uses this VFS. */
+const char *dbfile_vfs(void);
+
+/* Reads the header without a lock. */
+bool dbfile_uses_wal(sqlite3 *sqlite);
+
+/* Whether the connection has written to the database, as it does to roll back after a crash. */
+bool dbfile_was_written(sqlite3 *sqlite);
+
+/* Whether the file was deleted, renamed or overwritten since the connection locked it. */
+bool dbfile_is_replaced(sqlite3 *sqlite);
+
+/* The rest need the write lock, and no uncommitted change in the file. */
+
+/* Zeroes the pages on the free list. */
+void dbfile_wipe_free_pages(sqlite3 *sqlite);
+
+/* The same, and the unused part of every other page: for a file written without this VFS. */
+void dbfile_wipe_all(sqlite3 *sqlite);
+
+/*
+ * Zeroes the journal, and keeps some of it allocated, so that a small transaction needs no free
+ * disk space. Returns false, and changes nothing, if a rollback still needs the journal.
+ */
+bool dbfile_wipe_journal(sqlite3 *sqlite, bool syncs);
