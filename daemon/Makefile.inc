@@ -30,6 +30,7 @@ kvserved_SOURCES = $(OPTIONS_FILES) \
 	daemon/score.c daemon/score.h \
 	daemon/server.c daemon/server.h \
 	daemon/service.c daemon/service.h \
+	daemon/session/affinity.c daemon/session/affinity.h \
 	daemon/session/cache.c daemon/session/cache.h \
 	daemon/session/classes.h \
 	daemon/session/clear.c \
@@ -43,6 +44,7 @@ kvserved_SOURCES = $(OPTIONS_FILES) \
 	daemon/session/queue.c daemon/session/queue.h \
 	daemon/session/turn.c \
 	daemon/session/visit.c daemon/session/visit.h \
+	daemon/session/workers.c daemon/session/workers.h \
 	daemon/status.c daemon/status.h \
 	daemon/swap.c daemon/swap.h \
 	daemon/tenant.c daemon/tenant.h \

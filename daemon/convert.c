@@ -4,16 +4,32 @@
 #include <math.h>
 
 #include "base/alloc.h"
+#include "session/transcript.h"
 
-/* A JSON value costs several hundred bytes, where its msgpack may be one. */
-enum { CHAT_VALUES_MAX = 1 << 19 };
+size_t convert_tree_bytes(const msgpack_object *value)
+{
+    size_t n_bytes = TREE_VALUE_BYTES;
+    if (value->type == MSGPACK_OBJECT_STR)
+        return n_bytes + value->via.str.size;
+    if (value->type == MSGPACK_OBJECT_ARRAY) {
+        n_bytes += TREE_ARRAY_BYTES;
+        for (uint32_t i = 0; i < value->via.array.size; i++)
+            n_bytes += convert_tree_bytes(&value->via.array.ptr[i]);
+    } else if (value->type == MSGPACK_OBJECT_MAP) {
+        n_bytes += TREE_MAP_BYTES;
+        for (uint32_t i = 0; i < value->via.map.size; i++)
+            n_bytes += TREE_MEMBER_BYTES + value->via.map.ptr[i].key.via.str.size +
+                       convert_tree_bytes(&value->via.map.ptr[i].val);
+    }
+    return n_bytes;
+}
 
 int convert_to_json(const msgpack_object *value, struct json_object **out, int *n_values,
                     struct error *error)
 {
     int r = 0;
-    if (++*n_values > CHAT_VALUES_MAX)
-        return error_set(error, E2BIG, "messages and tools hold over %d values", CHAT_VALUES_MAX);
+    if (++*n_values > TREE_VALUES_MAX)
+        return error_set(error, E2BIG, "messages and tools hold over %d values", TREE_VALUES_MAX);
     switch (value->type) {
     case MSGPACK_OBJECT_NIL:
         return 0;

@@ -8,6 +8,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "daemon/convert.h"
 #include "daemon/log.h"
 
 /* Slots beyond the queue's limit, so that a daemon that is busy can still say how busy. */
@@ -23,10 +24,16 @@ enum { PAUSE_SPACING_MS = 20 };
 /* After a crowd of this many has gone, the heap that it needed goes back to the system. */
 enum { CROWD_REQUESTS = 32 };
 
+/* It also goes back after a request that has freed this much. */
+enum { TRIM_BYTES = 4 << 20 };
+
+/* The most transcripts that a tenant has loaded and not yet rendered. Its other requests wait. */
+enum { LOADING_MAX = 4 };
+
 /* A serial number is never used twice, and its remainder by the capacity is its request's slot. */
 struct requests {
     int capacity, n_used, n_own; /* The daemon's own count towards no limit. */
-    bool was_crowded;
+    bool needs_trim;
     uint64_t next_serial;
     struct list all;
     struct request *slots[];
@@ -110,6 +117,66 @@ static void leave_connection(struct request *request)
         event_free(TAKE(request->timeout));
 }
 
+static size_t counted_bytes(size_t charged_bytes)
+{
+    return MIN(charged_bytes, TENANT_BYTES_MAX / 2);
+}
+
+int request_charge(struct request *request, size_t bytes, struct error *error)
+{
+    size_t more =
+        counted_bytes(request->charged_bytes + bytes) - counted_bytes(request->charged_bytes);
+    int r = more ? tenant_check_bytes(request->tenant, more, error) : 0;
+    if (r >= 0) {
+        request->tenant->held_bytes += more;
+        request->charged_bytes += bytes;
+    }
+    return r;
+}
+
+void request_refund(struct request *request, size_t bytes)
+{
+    request->tenant->held_bytes -=
+        counted_bytes(request->charged_bytes) - counted_bytes(request->charged_bytes - bytes);
+    request->charged_bytes -= bytes;
+    request->freed_bytes += bytes;
+}
+
+size_t request_tree_bytes(const struct params *params)
+{
+    size_t n_bytes = 0;
+    for (int i = 0; i < N_PARAMS; i++) {
+        const msgpack_object *value = params->values[i];
+        if (value && i != PARAM_TOKENS && i != PARAM_GENERATED &&
+            (value->type == MSGPACK_OBJECT_ARRAY || value->type == MSGPACK_OBJECT_MAP))
+            n_bytes += convert_tree_bytes(value);
+    }
+    return n_bytes;
+}
+
+static request_step start_preparing;
+
+static void start_next_load(struct tenant *tenant)
+{
+    struct request *request = list_first(&tenant->load_queue, struct request, in_load_queue);
+    if (!request || tenant->n_loading == LOADING_MAX || request->server->stopping)
+        return;
+    list_remove(&request->in_load_queue);
+    tenant->n_loading++;
+    request->is_loading = true;
+    request_run(request, LANE_STORE, request->load, start_preparing);
+}
+
+static void stop_loading(struct request *request)
+{
+    list_remove(&request->in_load_queue);
+    if (!request->is_loading)
+        return;
+    request->is_loading = false;
+    request->tenant->n_loading--;
+    start_next_load(request->tenant);
+}
+
 void request_end(struct request *request)
 {
     struct requests *requests = request->server->requests;
@@ -125,7 +192,9 @@ void request_end(struct request *request)
     models_release(request->server->models, request->restoring);
     models_put(request->server->models, request->served);
     drop_frame(request);
-    request->tenant->held_bytes -= request->charged_bytes;
+    request_refund(request, request->charged_bytes);
+    requests->needs_trim |= request->freed_bytes >= TRIM_BYTES;
+    stop_loading(request);
     if (request->pause_timer)
         event_free(request->pause_timer);
     tokens_free(&request->prepared.encoded.tokens);
@@ -141,32 +210,48 @@ void request_end(struct request *request)
     free(request->model_name);
     free(request->own);
     free(request);
-    if (requests->n_used == 0 && requests->was_crowded) {
-        requests->was_crowded = false;
+    if (requests->n_used == 0 && requests->needs_trim) {
+        requests->needs_trim = false;
         malloc_trim(0);
     }
 }
 
+/* Returns false if the request has nothing to undo, and so can end now. */
+static bool undo_first(struct request *request, int result, const char *message, enum finish finish)
+{
+    if (!request->undo || request->server->stopping)
+        return false;
+    if (!request->ending.is_due) {
+        request->ending = (struct ending){.is_due = true, .result = result, .finish = finish};
+        error_format(&request->ending.error, "%s", message);
+    }
+    request->committed = true;
+    if (request->state != REQUEST_AWAY)
+        TAKE(request->undo)(request);
+    return true;
+}
+
+void request_end_undone(struct request *request)
+{
+    const struct ending *ending = &request->ending;
+    if (ending->result < 0)
+        connection_send_error(request_recipient(request), ending->result, ending->error.message);
+    else
+        request->class->send_cut_short(request, ending->finish);
+    request_end(request);
+}
+
 void request_fail(struct request *request, int result, const char *message)
 {
+    request->state = REQUEST_WAITING;
+    if (undo_first(request, result, message, FINISH_CANCELLED))
+        return;
     if (!request->connection && !request->unwanted)
         log_error("a pin of uid %u could not be kept%s%s", request->tenant->uid,
                   request->server->options->shared ? "" : ": ",
                   request->server->options->shared ? "" : message);
     connection_send_error(request_recipient(request), result, message);
     request_end(request);
-}
-
-int request_charge(struct request *request, size_t bytes, struct error *error)
-{
-    /* However large, one counts for no more than this, so that any stored session can be opened. */
-    bytes = MIN(bytes, TENANT_BYTES_MAX / 2 - request->charged_bytes);
-    int r = tenant_check_bytes(request->tenant, bytes, error);
-    if (r >= 0) {
-        request->tenant->held_bytes += bytes;
-        request->charged_bytes += bytes;
-    }
-    return r;
 }
 
 void request_warn(struct request *request, const char *format, ...)
@@ -212,6 +297,8 @@ void request_resume(struct request *request)
     request->state = REQUEST_WAITING;
     if (!is_wanted(request) || request->server->stopping)
         request_end(request);
+    else if (request->ending.is_due && request->undo)
+        TAKE(request->undo)(request);
     else if (request->result < 0)
         request_fail(request, request->result, request->error.message);
     else
@@ -223,6 +310,11 @@ static void run_work(struct task *task)
     struct request *request = CONTAINER_OF(task, struct request, task);
     if (is_wanted(request))
         request->result = request->work(request, &request->error);
+    /* A tree's many small blocks stay in this thread's arena until it is trimmed. */
+    if (request->freed_bytes >= 8 * (size_t)TRIM_BYTES) {
+        request->freed_bytes = TRIM_BYTES;
+        malloc_trim(0);
+    }
 }
 
 static void finish_work(struct task *task)
@@ -241,7 +333,11 @@ void request_run(struct request *request, enum work_lane lane, request_work *wor
     request->work = work;
     request->next = next;
     request->task = (struct task){.owner = request->tenant, .run = run_work, .finish = finish_work};
-    worker_add(request->server->workers[lane], &request->task);
+    if (lane == LANE_STORE)
+        store_workers_add(request->server->store_workers, &request->tenant->store_queue,
+                          &request->task);
+    else
+        worker_add(request->server->workers[lane], &request->task);
 }
 
 void request_send_errand(struct request *request, struct errand errand, request_step *next)
@@ -270,12 +366,22 @@ static int prepare(struct request *request, struct error *error)
 {
     if (!request->reloaded && models_is_stale(request->served, request->model_name))
         return 1;
-    int r = request->class->prepare(request, error);
-    return MIN(r, 0);
+    size_t tree_bytes = request_tree_bytes(&request->params);
+    int r = request_charge(request, tree_bytes, error);
+    if (r < 0)
+        return r;
+    r = request->class->prepare(request, error);
+    request_refund(request, tree_bytes);
+    /* A job keeps its prompt until it ends. The context bounds it, so it can be charged afterwards.
+     */
+    return r < 0 ? r
+                 : request_charge(request, request->prepared.encoded.tokens.n * sizeof(int32_t),
+                                  error);
 }
 
 static void proceed(struct request *request)
 {
+    stop_loading(request);
     if (request->result == 0) {
         request->class->proceed(request);
         return;
@@ -284,6 +390,12 @@ static void proceed(struct request *request)
     models_put(request->server->models, TAKE(request->served));
     request->reloaded = true;
     request_find_model(request);
+}
+
+static void start_preparing(struct request *request)
+{
+    request_run(request, request->text_size > SHORT_TEXT_BYTES ? LANE_LONG_TEXT : LANE_SHORT_TEXT,
+                prepare, proceed);
 }
 
 static void warn_of_tools(struct request *request, const struct dialect *dialect)
@@ -305,19 +417,21 @@ static void on_model(struct model_wait *wait, struct served_model *served, int r
     request->served = served;
     if (served)
         warn_of_tools(request, &served->model->dialect);
-    if (result == -ENOENT && request->model_is_optional && request->model_name) {
-        request_warn(request, "the session's model, %s, is not here, so the default was used",
-                     request->model_name);
-        free(TAKE(request->model_name));
-        request_find_model(request);
+    if (result == -ENOENT && request->without_model) {
+        request->error = *error;
+        TAKE(request->without_model)(request);
+    } else if (result == -EBUSY && wait->is_own) {
+        request_end(request); /* Pins are taken again when their model is next loaded. */
     } else if (result < 0) {
         request_fail(request, result, error->message);
     } else if (!request->class->prepare) {
         request->class->proceed(request);
+    } else if (request->load) {
+        request->state = REQUEST_QUEUED;
+        list_insert_before(&request->tenant->load_queue, &request->in_load_queue);
+        start_next_load(request->tenant);
     } else {
-        request_run(request,
-                    request->text_size > SHORT_TEXT_BYTES ? LANE_LONG_TEXT : LANE_SHORT_TEXT,
-                    prepare, proceed);
+        start_preparing(request);
     }
 }
 
@@ -372,8 +486,9 @@ static struct request *request_new(struct server *server, struct tenant *tenant,
     };
     list_init(&request->link);
     list_init(&request->wait.link);
+    list_init(&request->in_load_queue);
     *slot_of(requests, request->serial) = request;
-    requests->was_crowded |= ++requests->n_used >= CROWD_REQUESTS;
+    requests->needs_trim |= ++requests->n_used >= CROWD_REQUESTS;
     service_note_change(server);
     list_insert_before(&requests->all, &request->in_all);
     return request;
@@ -504,15 +619,15 @@ void request_abandon(struct request *request)
 {
     if (request->state == REQUEST_RUNNING)
         cancel_job(request, FINISH_CANCELLED);
-    if (request->state == REQUEST_WAITING || request->state == REQUEST_DRAINING)
+    bool is_here = request->state != REQUEST_AWAY && request->state != REQUEST_RUNNING;
+    leave_connection(request);
+    if ((request->committed || !undo_first(request, 0, "", FINISH_CANCELLED)) && is_here)
         request_end(request);
-    else
-        leave_connection(request);
 }
 
 void request_spoil(struct request *request, int result, const char *message)
 {
-    if (!request->committed) {
+    if (!request->committed && !undo_first(request, result, message, FINISH_CANCELLED)) {
         connection_send_error(request_recipient(request), result, message);
         request_abandon(request);
     }
@@ -531,7 +646,8 @@ void request_cut_short(struct request *request, enum finish finish)
 {
     if (request->state == REQUEST_RUNNING) {
         cancel_job(request, finish);
-    } else if (request->class->send_cut_short && !request->committed) {
+    } else if (request->class->send_cut_short && !request->committed &&
+               !undo_first(request, 0, "", finish)) {
         request->class->send_cut_short(request, finish);
         request_abandon(request);
     }

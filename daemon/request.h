@@ -49,7 +49,7 @@ struct request {
     const struct request_class *class;
     void *own;
     uint64_t id, serial; /* the client's name for it; the daemon's */
-    enum { REQUEST_WAITING, REQUEST_DRAINING, REQUEST_AWAY, REQUEST_RUNNING } state;
+    enum { REQUEST_WAITING, REQUEST_DRAINING, REQUEST_QUEUED, REQUEST_AWAY, REQUEST_RUNNING } state;
     request_step *next;
     bool paused;    /* by its client */
     bool committed; /* Its steps go on, whatever its client does. */
@@ -57,7 +57,8 @@ struct request {
     bool paused_in_engine, cancelled_in_engine;
     struct event *pause_timer; /* Pauses are spaced out, so that no client floods the engine. */
     int64_t resumed_ns;
-    size_t charged_bytes;           /* to its tenant, beyond its frame */
+    size_t charged_bytes;           /* beyond its frame */
+    size_t freed_bytes;             /* since the heap was last trimmed for it */
     struct served_model *restoring; /* whose users wait for it; see models_hold */
     atomic_bool unwanted;
     struct event *timeout;
@@ -70,13 +71,29 @@ struct request {
     struct frame frame;
     struct params params;
 
-    char *model_name;       /* NULL for the default */
-    bool model_is_optional; /* The default will do if there is no such model. */
-    size_t text_size;       /* of what `prepare` has to read */
+    char *model_name; /* NULL for the default */
+    /* A step to take, in place of failing, if there is no such model. `error` says why. */
+    request_step *without_model;
+    /* Reads from the store what `prepare` needs, just before it. Few of a tenant's do so at once.
+     */
+    request_work *load;
+    struct list in_load_queue;
+    bool is_loading;
+    size_t text_size; /* of what `prepare` has to read */
     struct model_wait wait;
     struct served_model *served;
     bool reloaded;      /* Its model had changed on disk. */
     struct buf warning; /* for `done` */
+
+    /* Once set, a request that fails or is cut short takes this step first, even without a client.
+     * The step, or one after it, calls request_end_undone. */
+    request_step *undo;
+    struct ending {
+        bool is_due;
+        int result; /* or 0, for `finish` */
+        struct error error;
+        enum finish finish;
+    } ending;
 
     struct task task;
     request_work *work;
@@ -169,9 +186,21 @@ void request_end(struct request *request);
 /* Takes the step that waited for a worker or an errand, if it is still wanted. */
 void request_resume(struct request *request);
 
-/* From a step or its work: the request takes so much more memory, until it ends. -EBUSY if its
- * tenant's others have too much. */
+/* Sends the final event that waited for `undo`, and ends the request. */
+void request_end_undone(struct request *request);
+
+/*
+ * From a step or its work, before allocating: the request takes so much more memory, until it is
+ * refunded or the request ends. -EBUSY if its tenant's others have too much.
+ *
+ * A request counts for at most half of the tenant's limit. So any stored session can be opened, but
+ * only one that is larger than that at a time.
+ */
 int request_charge(struct request *request, size_t bytes, struct error *error);
+void request_refund(struct request *request, size_t bytes);
+
+/* The memory that the values of these keys would take as JSON trees. */
+size_t request_tree_bytes(const struct params *params);
 
 /* Fails all of a model's requests. */
 void requests_spoil(struct server *server, const struct served_model *served, int result,

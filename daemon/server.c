@@ -258,6 +258,7 @@ static int start(struct server *server, struct error *error)
         if ((r = worker_start(lane_names[i], &server->finished_tasks, &server->workers[i], error)) <
             0)
             return r;
+    server->store_workers = store_workers_new(server);
 
     expiry_start(server);
     models_start(server);
@@ -283,7 +284,9 @@ static void stop(struct server *server)
 
     for (int i = 0; i < N_LANES; i++)
         worker_stop(server->workers[i]);
+    store_workers_stop(server->store_workers);
     on_tasks(-1, 0, server);
+    store_workers_free(TAKE(server->store_workers));
     engine_stop(TAKE(server->engine));
     on_engine(-1, 0, server);
     requests_free(server->requests);

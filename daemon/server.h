@@ -43,6 +43,7 @@ struct server {
     struct listener listener;
     struct mailbox finished_tasks, engine_events;
     struct worker *workers[N_LANES];
+    struct store_workers *store_workers;
     struct engine *engine;
     struct reload reload;
     struct service service;

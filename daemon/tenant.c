@@ -23,6 +23,8 @@ static struct tenant *tenant_new(struct server *server, uid_t uid)
         .account.id = is_owner ? 0 : uid + 1,
         .store = store_new(is_owner ? server->state_dir : folder),
     };
+    store_queue_init(&tenant->store_queue);
+    list_init(&tenant->load_queue);
     list_init(&tenant->tickets);
     list_insert_before(&server->tenants, &tenant->link);
     return tenant;

@@ -7,6 +7,7 @@
 
 #include "daemon/metrics.h"
 #include "daemon/policy.h"
+#include "daemon/session/workers.h"
 #include "session/memory_keys.h"
 
 enum { TENANT_BYTES_MAX = 256 << 20 };
@@ -18,10 +19,14 @@ struct tenant {
     bool is_named; /* or known to have no name */
     struct quota quota;
     struct account account;
-    struct store *store; /* only on its lane */
+    struct store *store; /* only in the tasks of store_queue */
+    struct store_queue store_queue;
 
     int n_connections, n_requests;
-    atomic_size_t held_bytes; /* in frames and transcripts that are in memory for it */
+    atomic_size_t
+        held_bytes;         /* of frames, transcripts, JSON trees and prompts; see request_charge */
+    int n_loading;          /* requests between their `load` and the end of their `prepare` */
+    struct list load_queue; /* of the requests that wait to be among those */
     struct list tickets;
     struct memory_keys memory_keys;
     int64_t oldest_key_ms; /* Nothing of its cache keys was last used before this. */

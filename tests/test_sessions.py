@@ -255,9 +255,10 @@ def test_a_session_outlives_its_model_and_settings(start, tmp_path, talker):
         daemon = start(*flags, **keys)
         client = daemon.connect()
         ok(client, "session_fork", session="a", to="cold")
-        result = turn(client, "a", 2)
+        named = {key: str(value) for key, value in keys.items()}
+        result = turn(client, "a", 2, **named)
         assert (result["usage"]["cached_tokens"], result["explain"]["reason"]) == (0, "evicted")
-        assert bits([result]) == bits([turn(client, "cold", 2, cache=False)])
+        assert bits([result]) == bits([turn(client, "cold", 2, cache=False, **named)])
         ok(client, "session_rm", session="cold")
         stop(daemon)
 
@@ -271,15 +272,6 @@ def test_weights_that_change_in_place_do_not_meet_the_old_pages(start, tmp_path)
     data[len(data) // 2] ^= 1
     (folder / "model.safetensors").write_bytes(data)
     assert turn(start(model=folder).connect(), "a", 1)["usage"]["cached_tokens"] == 0
-
-
-def test_a_session_remembers_the_model_that_it_was_given(client, tmp_path):
-    folder = tiny.write_talker(tmp_path / "other", {"num_hidden_layers": 1})
-    turn(client, "a", 0, model=str(folder))
-    assert turn(client, "a", 1)["model"] == str(folder)
-    shutil.rmtree(folder)
-    result = turn(client, "a", 2)
-    assert result["model"] != str(folder) and "is not here" in result["warning"]
 
 
 def test_outgrowing_the_context(start):

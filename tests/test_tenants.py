@@ -292,7 +292,7 @@ def test_no_operation_opens_a_path(share, talker, model, tmp_path, who):
         for name in (str(talker), talker.name):
             ok(client, op, **keys, model=name)
     import_(client, "imported", [{"messages": [user("x")]}], model=str(model))
-    assert turn(client, "imported", 0)["model"] == str(talker)
+    assert client.call("generate", **TURN, session="imported")["code"] == "not_found"
     assert [loaded["name"] for loaded in ok(client, "status")["models"]] == [str(talker)]
 
 

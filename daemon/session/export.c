@@ -100,18 +100,34 @@ static void destroy(struct request *request)
     keys_free(&export->exported);
 }
 
+static void answer_without_pages(struct request *request)
+{
+    request_warn(request, "no pages are exported: %s", request->error.message);
+    answer(request);
+}
+
+static void find_model(struct request *request)
+{
+    request->without_model = answer_without_pages;
+    visit_find_model(request);
+}
+
 static void send_messages(struct request *request)
 {
     /* A slow reader must hold up no turn. */
     queue_leave(&((struct visit *)request->own)->ticket);
-    visit_send_messages(request, true);
-    request_drain(request,
-                  params_flag(&request->params, PARAM_KV, false) ? visit_find_model : answer);
+    visit_send_messages(request, true,
+                        params_flag(&request->params, PARAM_KV, false) ? find_model : answer);
+}
+
+static void load(struct request *request)
+{
+    request_run(request, LANE_STORE, visit_load, send_messages);
 }
 
 static void start(struct request *request)
 {
-    visit_start(request, VISIT_CHANGE, send_messages);
+    visit_start(request, VISIT_CHANGE, load);
 }
 
 const struct request_class session_export_class = {

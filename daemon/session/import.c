@@ -30,6 +30,9 @@ struct import {
     size_t n_public; /* leading pages that are everyone's, and so not to be written */
     size_t place;    /* of the page in hand */
     size_t n_refused, n_published;
+    struct keys offered; /* to the engine, which saves them at once */
+    bool has_pages;
+    char *missing_model; /* the one that the request named, if it is not here */
 };
 
 static request_step take_piece;
@@ -49,46 +52,76 @@ static void piece_free(struct request *request, struct piece *piece)
     free(piece);
 }
 
-static int read_generated(const msgpack_object *value, struct generated *out, struct error *error)
+/* The ids of one frame's messages. */
+struct replies {
+    struct generated *items;
+    struct checksum_text *tokenizers;
+    size_t n;
+};
+
+static void replies_free(struct replies *replies)
+{
+    for (size_t i = 0; i < replies->n; i++)
+        tokens_free(&replies->items[i].ids);
+    free(replies->items);
+    free(replies->tokenizers);
+}
+
+static int read_generated(const msgpack_object *value, struct replies *replies, struct error *error)
 {
     const msgpack_object *tokenizer = frame_get(value, "tokenizer"), *ids = frame_get(value, "ids");
+    struct checksum_text *fingerprint = &replies->tokenizers[replies->n];
+    struct generated *out = &replies->items[replies->n++];
     if (value->type == MSGPACK_OBJECT_NIL)
         return 0;
     if (!tokenizer || tokenizer->type != MSGPACK_OBJECT_STR ||
-        tokenizer->via.str.size >= sizeof out->tokenizer.text || !ids || !params_are_ids(ids) ||
+        tokenizer->via.str.size >= sizeof fingerprint->text || !ids || !params_are_ids(ids) ||
         ids->via.array.size > CONTEXT_MAX)
         return error_set(error, EINVAL,
                          "each of generated must be null, or have a tokenizer's fingerprint and an "
                          "array of ids");
-    strncat(out->tokenizer.text, tokenizer->via.str.ptr ?: "", tokenizer->via.str.size);
+    out->tokenizer =
+        strncat(fingerprint->text, tokenizer->via.str.ptr ?: "", tokenizer->via.str.size);
     params_tokens(&(struct params){.values[PARAM_TOKENS] = ids}, &out->ids);
     return 0;
 }
 
-static int add_messages(struct request *request, struct error *error)
+static int read_messages(struct import *import, struct error *error)
 {
-    struct import *import = request->own;
     struct transcript *transcript = &import->visit.transcript;
     const msgpack_object *generated = import->params.values[PARAM_GENERATED];
-    size_t first = json_length(transcript->messages), n_bytes = transcript->n_bytes;
+    size_t first = transcript->n_messages;
     size_t n = import->params.values[PARAM_MESSAGES]->via.array.size;
-    if (request->served)
-        return error_set(error, EINVAL, "all messages must come before the first page");
     if (generated && generated->via.array.size != n)
         return error_set(error, EINVAL, "generated has %u entries, for %zu messages",
                          generated->via.array.size, n);
 
     CLEANUP(params_chat_free) struct chat_input chat = {0};
     int r = params_chat(&import->params, &chat, error);
-    if (r >= 0 && n > 0 && (r = transcript_extend(transcript, chat.messages, error)) < 0 &&
-        first > 0)
-        error_prepend(error, "after the first %zu", first);
-    for (size_t i = 0; r >= 0 && generated && i < n; i++) {
-        r = read_generated(&generated->via.array.ptr[i], &transcript->generated[first + i], error);
-        transcript->n_bytes += transcript->generated[first + i].ids.n * sizeof(int32_t);
-    }
-    if (r >= 0)
-        r = request_charge(request, transcript->n_bytes - n_bytes, error);
+    if (r < 0 || n == 0)
+        return r;
+    CLEANUP(replies_free)
+    struct replies replies = {xcalloc(n, sizeof *replies.items),
+                              xcalloc(n, sizeof *replies.tokenizers), 0};
+    for (size_t i = 0; generated && i < n; i++)
+        if ((r = read_generated(&generated->via.array.ptr[i], &replies, error)) < 0)
+            return r;
+    r = transcript_extend_with(transcript, chat.messages, replies.items, error);
+    return r < 0 && first > 0 ? error_wrap(error, r, "after the first %zu", first) : r;
+}
+
+static int add_messages(struct request *request, struct error *error)
+{
+    struct import *import = request->own;
+    const struct transcript *transcript = &import->visit.transcript;
+    if (import->has_pages)
+        return error_set(error, EINVAL, "all messages must come before the first page");
+    size_t tree_bytes = request_tree_bytes(&import->params);
+    int r = request_charge(request, tree_bytes, error);
+    if (r < 0)
+        return r;
+    r = read_messages(import, error);
+    request_refund(request, tree_bytes);
     request->text_size = transcript->n_bytes;
     if (r >= 0 && transcript->n_bytes > TRANSCRIPT_BYTES_MAX)
         return error_set(error, E2BIG, "the messages are over the limit of %d bytes",
@@ -124,10 +157,35 @@ static void count_page(struct request *request)
     take_piece(request);
 }
 
+static int find_unstored_pages(struct request *request, struct error *error)
+{
+    struct import *import = request->own;
+    struct store *store = request->tenant->store;
+    store_begin(store, false);
+    store_find_orphans(store, &import->offered, &import->visit.orphans);
+    store_end(store, error);
+    return 0;
+}
+
+static void erase_pages(struct request *request)
+{
+    visit_erase(request, request_end_undone);
+}
+
+static void undo(struct request *request)
+{
+    ((struct import *)request->own)->is_idle = false;
+    request_run(request, LANE_STORE, find_unstored_pages, erase_pages);
+}
+
 /* Returns false for a page that is not worth the engine's look. */
 static bool offer_page(struct request *request)
 {
     struct import *import = request->own;
+    if (!request->served) {
+        import->n_refused++;
+        return false;
+    }
     msgpack_object_bin page = import->params.values[PARAM_PAGE]->via.bin;
     struct errand errand = {.kind = ERRAND_WRITE};
     if (page.size == sizeof(struct record) + request->served->runner->info.page_bytes)
@@ -139,6 +197,8 @@ static bool offer_page(struct request *request)
     }
     errand.key = import->own.items[import->place];
     buf_add(&errand.record, page.ptr, page.size);
+    keys_add(&import->offered, &errand.key);
+    request->undo = undo;
     request_send_errand(request, errand, count_page);
     return true;
 }
@@ -153,13 +213,34 @@ static void offer_first_page(struct request *request)
         take_piece(request);
 }
 
+static void refuse_pages(struct request *request)
+{
+    request_warn(request, "no pages are imported: %s", request->error.message);
+    offer_page(request);
+    take_piece(request);
+}
+
+/* The default may be the same model under another name, which the pages' keys would prove. */
+static void try_default_model(struct request *request)
+{
+    ((struct import *)request->own)->missing_model = request->model_name;
+    request->model_name = xstrdup(models_default_name(request->server->models));
+    request->without_model = refuse_pages;
+    request_find_model(request);
+}
+
 static int store_import(struct request *request, struct error *error)
 {
     struct import *import = request->own;
     struct session *session = &import->visit.session;
     struct store *store = request->tenant->store;
-    session->model = request->model_name ? xstrdup(request->model_name) : NULL;
-    session->n_tokens = (int)request->prepared.encoded.tokens.n;
+    const char *named = import->missing_model ?: request->model_name;
+    if (import->accepted.n + import->n_published > 0) {
+        visit_adopt_model(request);
+        session->n_tokens = (int)request->prepared.encoded.tokens.n;
+    } else if (named) {
+        session->model = xstrdup(named);
+    }
     store_begin(store, true);
     visit_check_room(request, import->visit.transcript.n_bytes);
     store_save(store, session, &import->visit.transcript);
@@ -185,6 +266,7 @@ static void answer(struct request *request)
 static void hold_pages(struct request *request)
 {
     const struct import *import = request->own;
+    request->undo = NULL;
     request_send_errand(request, (struct errand){ERRAND_HOLD, .keys = keys_copy(&import->accepted)},
                         answer);
 }
@@ -204,8 +286,10 @@ static bool use_piece(struct request *request)
     } else if (import->params.values[PARAM_LAST]) {
         request->committed = true;
         request_run(request, LANE_STORE, store_import, hold_pages);
-    } else if (!request->served) {
-        request_find_model(request);
+    } else if (!import->has_pages) {
+        import->has_pages = true;
+        request->without_model = request->model_name ? try_default_model : refuse_pages;
+        visit_find_model(request);
     } else {
         return offer_page(request);
     }
@@ -250,7 +334,6 @@ static void receive(struct request *request, char *bytes, size_t size, const str
 static void start(struct request *request)
 {
     list_init(&((struct import *)request->own)->backlog);
-    request->model_is_optional = true;
     visit_start(request, VISIT_NEW, take_piece);
 }
 
@@ -264,6 +347,8 @@ static void destroy(struct request *request)
     keys_free(&import->expected);
     keys_free(&import->own);
     keys_free(&import->accepted);
+    keys_free(&import->offered);
+    free(import->missing_model);
 }
 
 const struct request_class session_import_class = {

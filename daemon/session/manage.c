@@ -62,8 +62,7 @@ const struct request_class session_list_class = {
 
 static void show(struct request *request)
 {
-    visit_send_messages(request, false);
-    request_drain(request, visit_answer); /* Until then its memory counts. */
+    visit_send_messages(request, false, visit_answer);
 }
 
 static void start_show(struct request *request)
@@ -73,8 +72,7 @@ static void start_show(struct request *request)
 
 const struct request_class session_show_class = VISIT_CLASS(start_show);
 
-/* No page is copied: the fork holds the same keys. */
-static int store_fork(struct request *request, struct error *error)
+static int copy_session(struct request *request, struct error *error)
 {
     struct visit *visit = request->own;
     struct store *store = request->tenant->store;
@@ -82,15 +80,11 @@ static int store_fork(struct request *request, struct error *error)
     CLEANUP(session_free) struct session other = {0};
     CLEANUP(session_free) struct session parent = visit->session;
     visit->session = session_new(name);
-    visit->session.model = TAKE(parent.model);
-    visit->session.n_tokens = parent.n_tokens;
-    visit->transcript.n_stored = 0;
 
     store_begin(store, true);
     if (!store_find(store, name, &other)) {
-        visit_check_room(request, visit->transcript.n_bytes);
-        store_save(store, &visit->session, &visit->transcript);
-        store_copy_holds(store, parent.id, visit->session.id);
+        visit_check_room(request, store_session_bytes(store, &parent));
+        store_fork(store, &parent, &visit->session);
     }
     int r = store_end(store, error);
     return r >= 0 && other.name ? visit_refuse_name(name, error) : r;
@@ -99,7 +93,7 @@ static int store_fork(struct request *request, struct error *error)
 static void fork_session(struct request *request)
 {
     request->committed = true;
-    request_run(request, LANE_STORE, store_fork, visit_answer);
+    request_run(request, LANE_STORE, copy_session, visit_answer);
 }
 
 static void start_fork(struct request *request)
@@ -112,25 +106,33 @@ static void start_fork(struct request *request)
 
 const struct request_class session_fork_class = VISIT_CLASS(start_fork);
 
-/* Its pages stay until its next turn, which may well say the same again. */
 static int store_rewind(struct request *request, struct error *error)
 {
     struct visit *visit = request->own;
     struct store *store = request->tenant->store;
-    int r = transcript_rewind(&visit->transcript,
-                              (int)params_natural(&request->params, PARAM_TURNS, 1), error);
-    if (r < 0)
+    CLEANUP(keys_free) struct keys released = {0};
+    int r, n_turns = (int)params_natural(&request->params, PARAM_TURNS, 1);
+    if ((r = visit_load(request, error)) < 0 ||
+        (r = transcript_rewind(&visit->transcript, n_turns, error)) < 0)
         return r;
     visit->session.n_tokens = 0;
+    visit->drops_pin = true;
     store_begin(store, true);
+    store_release_after(store, &visit->session, visit->transcript.n_messages, &released);
+    store_find_orphans(store, &released, &visit->orphans);
     store_save(store, &visit->session, &visit->transcript);
-    return store_end(store, error);
+    return visit_end_storing(request, error);
+}
+
+static void erase_pages(struct request *request)
+{
+    visit_erase(request, visit_answer);
 }
 
 static void rewind_session(struct request *request)
 {
     request->committed = true;
-    request_run(request, LANE_STORE, store_rewind, visit_answer);
+    request_run(request, LANE_STORE, store_rewind, erase_pages);
 }
 
 static void start_rewind(struct request *request)
@@ -143,14 +145,10 @@ const struct request_class session_rewind_class = VISIT_CLASS(start_rewind);
 static int store_removal(struct request *request, struct error *error)
 {
     struct visit *visit = request->own;
-    struct store *store = request->tenant->store;
-    store_begin(store, true);
-    store_remove(store, &visit->session);
-    store_hold(store, visit->session.id, &(struct keys){0}, &visit->orphans);
-    return visit_end_storing(request, error);
+    return store_remove(request->tenant->store, &visit->session, &visit->orphans, error);
 }
 
-static void erase_pages(struct request *request)
+static void erase_all_pages(struct request *request)
 {
     struct visit *visit = request->own;
     struct errand errand = {ERRAND_ERASE, .owner = visit->session.id,
@@ -162,12 +160,12 @@ static void erase_pages(struct request *request)
 static void remove_session(struct request *request)
 {
     request->committed = true;
-    request_run(request, LANE_STORE, store_removal, erase_pages);
+    request_run(request, LANE_STORE, store_removal, erase_all_pages);
 }
 
 static void start_rm(struct request *request)
 {
-    visit_start(request, VISIT_REMOVE, remove_session);
+    visit_start(request, VISIT_CHANGE, remove_session);
 }
 
 const struct request_class session_rm_class = VISIT_CLASS(start_rm);

@@ -301,7 +301,9 @@ static int read_input(struct request *request, struct error *error)
 {
     struct pinning *pinning = request->own;
     pinning->ttl_ms = (int64_t)params_natural(&request->params, PARAM_TTL_MS, 0);
-    int r = params_json(&request->params, INPUT_KEYS, &pinning->input, error);
+    int r = request_charge(request, request_tree_bytes(&request->params), error);
+    if (r >= 0)
+        r = params_json(&request->params, INPUT_KEYS, &pinning->input, error);
     if (r < 0 || (pinning->visit.name = params_string(&request->params, PARAM_NAME)))
         return r;
     size_t size;

@@ -8,6 +8,7 @@
 struct turn {
     struct visit visit;
     int n_earlier_tokens;
+    bool removes_text;    /* It rewinds, or replaces the system message. */
     size_t n_known_pages; /* of its own, that the session held already */
 };
 
@@ -22,7 +23,8 @@ static int prepare(struct request *request, struct error *error)
     CLEANUP(params_chat_free) struct chat_input chat = {0};
     CLEANUP(json_object_putp) struct json_object *keys = NULL;
     int r, n_rewound = (int)params_natural(&request->params, PARAM_REWIND, 0);
-    if ((r = params_chat(&request->params, &chat, error)) < 0 ||
+    if ((r = visit_check_model(request, error)) < 0 ||
+        (r = params_chat(&request->params, &chat, error)) < 0 ||
         (r = params_json(&request->params, PARAM_BIT(KEEP), &keys, error)) < 0 ||
         (r = transcript_rewind(transcript, n_rewound, error)) < 0 ||
         (r = transcript_start_turn(transcript, chat.messages, error)) < 0)
@@ -32,44 +34,62 @@ static int prepare(struct request *request, struct error *error)
     input.keep = json_get(keys, "keep");
     r = prompt_for_reply(request->served->model, transcript, input, &request->prepared.encoded,
                          error);
+    transcript_shed(transcript);
     return r < 0 ? r : generate_prepare_reply(request, chat.tools, error);
 }
 
-static void add_reply(struct transcript *transcript, const struct request *request)
+/* The context bounds a reply, and one that has been generated is not refused for its memory. */
+static int add_reply(struct transcript *transcript, const struct request *request,
+                     struct error *error)
 {
-    const struct generation *generation = &request->generation;
-    struct generated generated = {.tokenizer = request->served->model->tokenizer_fingerprint};
-    for (size_t i = 0; i < generation->tokens.n; i++)
-        tokens_add(&generated.ids, generation->tokens.ids[i]);
-    transcript_add(transcript, generate_message(request), generation->text.answer.size, generated);
+    struct generated generated = {request->generation.tokens,
+                                  request->served->model->tokenizer_fingerprint.text};
+    CLEANUP(json_object_putp) struct json_object *message = generate_message(request);
+    transcript->meter = (struct meter){0};
+    return transcript_add(transcript, message, generated, error);
+}
+
+static void undo_turn(struct request *request)
+{
+    visit_erase(request, request_end_undone);
 }
 
 static int store_turn(struct request *request, struct error *error)
 {
     struct turn *turn = request->own;
-    struct session *session = &turn->visit.session;
+    struct visit *visit = &turn->visit;
+    struct session *session = &visit->session;
     struct store *store = request->tenant->store;
     const struct generation *generation = &request->generation;
-    add_reply(&turn->visit.transcript, request);
+    const struct job_result *result = &generation->result;
+    CLEANUP(keys_free) struct keys released = {0};
+    int r = add_reply(&visit->transcript, request, error);
+    if (r < 0)
+        return r;
     turn->n_earlier_tokens = session->n_tokens;
+    turn->removes_text = visit->transcript.n_stored < (size_t)session->n_messages;
     session->n_tokens = (int)(generation->n_prompt + generation->tokens.n);
-    if (request->model_name) {
-        free(session->model);
-        session->model = xstrdup(request->model_name);
-    }
+    visit_adopt_model(request);
 
+    /* A pin that could not follow the turn still has the earlier pages. */
+    bool keeps_old_pages = result->keys.n == 0 || result->refused_pin.bytes;
     store_begin(store, true);
     if (session->revision == 0)
         visit_check_room(request, 0);
-    store_save(store, session, &turn->visit.transcript);
-    /* A pin that could not follow the turn still has the earlier pages. */
-    if (generation->result.keys.n > 0)
+    if (turn->removes_text)
+        store_release_after(store, session, visit->transcript.n_stored, &released);
+    store_save(store, session, &visit->transcript);
+    if (result->keys.n > 0)
         turn->n_known_pages =
-            store_hold(store, session->id, &generation->result.keys,
-                       generation->result.refused_pin.bytes ? NULL : &turn->visit.orphans);
-    int r = visit_end_storing(request, error);
-    return r < 0 ? error_wrap(error, r, "the turn could not be stored, so the session is as it was")
-                 : 0;
+            store_hold(store, session->id, &result->keys, keeps_old_pages ? NULL : &visit->orphans);
+    store_find_orphans(store, &released, &visit->orphans);
+    if ((r = visit_end_storing(request, error)) < 0) {
+        visit->drops_pin = session->pinned;
+        request->undo = undo_turn;
+        return error_wrap(error, r, "the turn could not be stored, so the session is as it was");
+    }
+    visit->drops_pin = session->pinned && turn->removes_text && keeps_old_pages;
+    return 0;
 }
 
 /* The engine remembers only the latest requests, and none from before a restart. */
@@ -87,6 +107,11 @@ static void correct_explanation(const struct turn *turn, const struct job_result
             .miss = MISS_EVICTED, .n_steps = why->n_steps, .position = turn->n_earlier_tokens};
 }
 
+static void answer(struct request *request)
+{
+    generate_answer(request, ((struct visit *)request->own)->name);
+}
+
 static void answer_stored(struct request *request)
 {
     const struct turn *turn = request->own;
@@ -96,21 +121,26 @@ static void answer_stored(struct request *request)
     if (result->refused_pin.bytes)
         request_warn(request, "the session's pin does not cover this turn: %s",
                      visit_pin_refusal(request).message);
-    visit_let_go(request, ERRAND_ERASE);
-    generate_answer(request, turn->visit.name);
+    if (turn->removes_text) {
+        visit_erase(request, answer);
+    } else {
+        visit_let_go(request, ERRAND_ERASE);
+        answer(request);
+    }
 }
 
-static int store_pages(struct request *request, struct error *error)
+/* The pages of a turn that is not stored have text that no session has. */
+static int find_unstored_pages(struct request *request, struct error *error)
 {
-    const struct session *session = &((struct visit *)request->own)->session;
-    visit_record_pages(request, session->id, session->revision > 0, error);
-    return 0; /* They are only a cache. */
+    struct visit *visit = request->own;
+    visit_record_pages(request, 0, false, error);
+    visit->drops_pin = visit->session.pinned && request->generation.result.keys.n > 0;
+    return 0;
 }
 
 static void answer_unstored(struct request *request)
 {
-    visit_let_go(request, ERRAND_RELEASE);
-    generate_answer(request, ((struct visit *)request->own)->name);
+    visit_erase(request, answer);
 }
 
 static void conclude(struct request *request)
@@ -119,7 +149,7 @@ static void conclude(struct request *request)
     if (finish_is_complete(request->generation.result.finish) && !request->unwanted)
         request_run(request, LANE_STORE, store_turn, answer_stored);
     else
-        request_run(request, LANE_STORE, store_pages, answer_unstored);
+        request_run(request, LANE_STORE, find_unstored_pages, answer_unstored);
 }
 
 static void proceed(struct request *request)

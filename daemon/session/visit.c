@@ -6,6 +6,9 @@
 #include "base/units.h"
 #include "cache/disk.h"
 #include "daemon/convert.h"
+#include "daemon/session/affinity.h"
+#include "daemon/session/classes.h"
+#include "daemon/status.h"
 #include "session/prompt.h"
 
 enum { BYTES_PER_EVENT = 256 << 10 };
@@ -29,15 +32,42 @@ int visit_refuse_name(const char *name, struct error *error)
                      "there is a session '%s' already; remove it, or choose another name", name);
 }
 
-static int load(struct request *request, struct error *error)
+static int charge(void *request, size_t n_bytes, struct error *error)
+{
+    return request_charge(request, n_bytes, error);
+}
+
+static void refund(void *request, size_t n_bytes)
+{
+    request_refund(request, n_bytes);
+}
+
+static void read_transcript(struct request *request)
+{
+    struct visit *visit = request->own;
+    store_load(request->tenant->store, &visit->session, &visit->transcript);
+    visit->is_loaded = true;
+    request->text_size += visit->transcript.n_bytes;
+}
+
+int visit_load(struct request *request, struct error *error)
+{
+    const struct visit *visit = request->own;
+    if (visit->is_loaded || visit->session.revision == 0)
+        return 0;
+    store_begin(request->tenant->store, false);
+    read_transcript(request);
+    return store_end(request->tenant->store, error);
+}
+
+static int find_session(struct request *request, struct error *error)
 {
     struct visit *visit = request->own;
     struct store *store = request->tenant->store;
-    transcript_init(&visit->transcript);
     store_begin(store, false);
     bool found = store_find(store, visit->name, &visit->session);
-    if (found && visit->kind != VISIT_NEW && visit->kind != VISIT_REMOVE)
-        store_load(store, &visit->session, &visit->transcript);
+    if (found && visit->kind == VISIT_LOOK)
+        read_transcript(request);
     if (visit->kind >= VISIT_ANY) /* before the work, as well as when it is stored */
         visit_check_room(request, request->size);
     int r = store_end(store, error);
@@ -50,13 +80,16 @@ static int load(struct request *request, struct error *error)
                          visit->name);
     if (!found)
         visit->session = session_new(visit->name);
-    request->text_size += visit->transcript.n_bytes;
-    return request_charge(request, visit->transcript.n_bytes, error);
+    visit->keeps_model =
+        request->class->need == NEED_WEIGHTS && !request->model_name && visit->session.model;
+    if (visit->keeps_model && !request->server->options->shared)
+        visit->model_alias = affinity_find(&visit->session);
+    return 0;
 }
 
-static void start_loading(struct request *request)
+static void start_finding(struct request *request)
 {
-    request_run(request, LANE_STORE, load, ((struct visit *)request->own)->next);
+    request_run(request, LANE_STORE, find_session, ((struct visit *)request->own)->next);
 }
 
 static int measure_room(struct request *request, struct error *error)
@@ -82,7 +115,7 @@ void visit_make_room(struct request *request, request_step *next)
 
 static void start_changing(struct request *request)
 {
-    visit_make_room(request, start_loading);
+    visit_make_room(request, start_finding);
 }
 
 static void name_ticket(struct request *request)
@@ -97,6 +130,7 @@ void visit_start(struct request *request, enum visit_kind kind, request_step *ne
     const char *last = kind == VISIT_LOOK ? NULL : queue_last_used(request->tenant);
     visit->kind = kind;
     visit->next = next;
+    visit->transcript.meter = (struct meter){charge, refund, request};
     visit->limits =
         (struct store_limits){request->tenant->quota.n_sessions, request->tenant->quota.disk_bytes};
     visit->name = visit->name ?: params_string(&request->params, PARAM_SESSION) ?: last ? xstrdup(last) : NULL;
@@ -113,9 +147,9 @@ void visit_start(struct request *request, enum visit_kind kind, request_step *ne
     }
     if (!is_named)
         request_run(request, LANE_STORE, find_last,
-                    kind == VISIT_LOOK ? start_loading : name_ticket);
+                    kind == VISIT_LOOK ? start_finding : name_ticket);
     else if (kind == VISIT_LOOK)
-        start_loading(request);
+        start_finding(request);
 }
 
 void visit_check_room(struct request *request, size_t n_bytes)
@@ -142,25 +176,71 @@ void visit_destroy(struct request *request)
     queue_leave(&visit->ticket);
     session_free(&visit->session);
     transcript_free(&visit->transcript);
+    writer_destroy(&visit->sending.event);
+    free(visit->model_alias);
     free(visit->name);
+}
+
+static void refuse_missing_model(struct request *request)
+{
+    struct error error;
+    int r =
+        affinity_refuse(&((struct visit *)request->own)->session, request->error.message, &error);
+    request_fail(request, r, error.message);
+}
+
+/* A shared daemon may serve the same files under a new name. It only compares this path. */
+static char *name_in_shared_daemon(const struct request *request, const struct session *session)
+{
+    char *name = session->model_path ? xstrdup(session->model_path) : NULL;
+    if (models_permit(request->server->models, &name, &(struct error){0}) < 0)
+        free(TAKE(name));
+    return name;
 }
 
 void visit_find_model(struct request *request)
 {
-    const struct session *session = &((struct visit *)request->own)->session;
-    if (!request->model_name && session->model) {
-        request->model_name = xstrdup(session->model);
-        request->model_is_optional = true;
-    }
+    struct visit *visit = request->own;
+    if (visit->keeps_model && request->server->options->shared)
+        visit->model_alias = name_in_shared_daemon(request, &visit->session);
+    if (visit->keeps_model)
+        request->without_model = request->without_model ?: refuse_missing_model;
+    if (!request->model_name)
+        request->model_name = xstrdup(visit->model_alias ?: visit->session.model
+                                                         ?: models_default_name(request->server->models));
+    request->load = visit_load;
     request_find_model(request);
+}
+
+int visit_check_model(const struct request *request, struct error *error)
+{
+    const struct visit *visit = request->own;
+    return visit->keeps_model ? affinity_check(&visit->session, request->served->model->path, error)
+                              : 0;
+}
+
+void visit_adopt_model(struct request *request)
+{
+    struct visit *visit = request->own;
+    struct session *session = &visit->session;
+    free(session->model_path);
+    session->model_path = xstrdup(request->served->model->path);
+    if (!visit->keeps_model || request->server->options->shared) {
+        free(session->model);
+        session->model = xstrdup(request->model_name);
+    }
 }
 
 int visit_prepare_prefix(struct request *request, struct error *error)
 {
-    const struct visit *visit = request->own;
+    struct visit *visit = request->own;
     struct input input = {.context = request->served->runner->info.context, .truncate = true};
-    return prompt_for_prefix(request->served->model, &visit->transcript, input,
-                             &request->prepared.encoded.tokens, error);
+    int r = visit_check_model(request, error);
+    if (r >= 0)
+        r = prompt_for_prefix(request->served->model, &visit->transcript, input,
+                              &request->prepared.encoded.tokens, error);
+    transcript_shed(&visit->transcript);
+    return r;
 }
 
 void visit_warm(struct request *request, struct job_spec spec, request_step *next)
@@ -207,6 +287,30 @@ void visit_let_go(struct request *request, enum errand_kind kind)
     keys_free(&visit->orphans);
 }
 
+static void pin_again(struct request *request)
+{
+    const struct visit *visit = request->own;
+    if (visit->drops_pin && visit->session.pinned)
+        session_pin_again(request->server, request->tenant, visit->name);
+    visit->erased(request);
+}
+
+void visit_erase(struct request *request, request_step *next)
+{
+    struct visit *visit = request->own;
+    if (visit->orphans_are_guessed)
+        visit_let_go(request, ERRAND_RELEASE);
+    if (visit->orphans.n == 0 && !visit->drops_pin) {
+        next(request);
+        return;
+    }
+    struct errand errand = {ERRAND_ERASE, .owner = visit->drops_pin ? visit->session.id : 0,
+                            .keys = visit->orphans};
+    visit->orphans = (struct keys){0};
+    visit->erased = next;
+    request_send_errand(request, errand, pin_again);
+}
+
 void visit_make_keys(const struct request *request, int n_public, struct keys *own,
                      struct keys *exported)
 {
@@ -236,7 +340,7 @@ void visit_write_summary(struct writer *writer, const struct session *session)
 {
     writer_string(writer, "name", session->name);
     if (session->model)
-        writer_string(writer, "model", session->model);
+        status_write_path(writer, "model", session->model);
     else
         writer_null(writer, "model");
     writer_int(writer, "turns", session->n_turns);
@@ -260,35 +364,69 @@ void visit_answer(struct request *request)
     request_answer(request, &done);
 }
 
-static void write_generated(struct writer *writer, const struct generated *generated)
+static void write_generated(struct writer *writer, struct generated generated)
 {
-    if (generated->ids.n == 0) {
+    if (generated.ids.n == 0) {
         writer_null(writer, NULL);
         return;
     }
     writer_open_map(writer, NULL);
-    writer_string(writer, "tokenizer", generated->tokenizer.text);
-    writer_ints(writer, "ids", generated->ids.ids, generated->ids.n);
+    writer_string(writer, "tokenizer", generated.tokenizer);
+    writer_ints(writer, "ids", generated.ids.ids, generated.ids.n);
     writer_close(writer);
 }
 
-void visit_send_messages(struct request *request, bool with_ids)
+static int write_event(struct request *request, struct error *error)
 {
-    const struct transcript *transcript = &((struct visit *)request->own)->transcript;
-    for (size_t first = 0, end = 0, n = json_length(transcript->messages); end < n; first = end) {
-        struct writer writer;
-        connection_begin(&writer, request_recipient(request), "data");
-        writer_open_array(&writer, "messages");
-        while (end < n && writer.bytes.size < BYTES_PER_EVENT)
-            convert_from_json(&writer, NULL,
-                              json_object_array_get_idx(transcript->messages, end++));
-        writer_close(&writer);
-        if (with_ids) {
-            writer_open_array(&writer, "generated");
-            for (size_t i = first; i < end; i++)
-                write_generated(&writer, &transcript->generated[i]);
-            writer_close(&writer);
-        }
-        connection_send(request_recipient(request), &writer);
+    struct visit *visit = request->own;
+    const struct transcript *transcript = &visit->transcript;
+    struct writer *writer = &visit->sending.event;
+    size_t first = visit->sending.n_sent, end = first, n_ids = 0;
+    writer_open_array(writer, "messages");
+    for (; end < transcript->n_messages && writer->bytes.size + n_ids < BYTES_PER_EVENT; end++) {
+        CLEANUP(tree_free) struct tree tree = {0};
+        int r = transcript_parse(transcript, end, &tree, error);
+        if (r < 0)
+            return r;
+        convert_from_json(writer, NULL, json_object_array_get_idx(tree.json, 0));
+        n_ids += transcript_entry(transcript, end)->n_ids;
     }
+    writer_close(writer);
+    if (visit->sending.with_ids) {
+        writer_open_array(writer, "generated");
+        for (size_t i = first; i < end; i++)
+            write_generated(writer, transcript_generated(transcript, i));
+        writer_close(writer);
+    }
+    visit->sending.n_sent = end;
+    return 0;
+}
+
+static request_step start_event;
+
+static void send_event(struct request *request)
+{
+    struct visit *visit = request->own;
+    connection_send(request_recipient(request), &visit->sending.event);
+    visit->sending.event = (struct writer){0};
+    request_drain(request, start_event);
+}
+
+static void start_event(struct request *request)
+{
+    struct visit *visit = request->own;
+    if (visit->sending.n_sent == visit->transcript.n_messages) {
+        visit->sending.next(request);
+        return;
+    }
+    connection_begin(&visit->sending.event, request_recipient(request), "data");
+    request_run(request, LANE_STORE, write_event, send_event);
+}
+
+void visit_send_messages(struct request *request, bool with_ids, request_step *next)
+{
+    struct visit *visit = request->own;
+    visit->sending.with_ids = with_ids;
+    visit->sending.next = next;
+    request_drain(request, start_event);
 }

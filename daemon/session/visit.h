@@ -7,7 +7,6 @@
 enum visit_kind {
     VISIT_LOOK,   /* at a session that exists, without queueing */
     VISIT_CHANGE, /* one that exists */
-    VISIT_REMOVE, /* the same, without reading its transcript, which may be damaged */
     VISIT_ANY,    /* or else a new one, not yet stored */
     VISIT_NEW,
 };
@@ -21,23 +20,44 @@ struct visit {
     bool disk_is_short;
     struct store_limits limits;
     struct session session;
-    struct transcript transcript;
+    struct transcript transcript; /* empty until visit_load */
+    bool is_loaded;
+    bool keeps_model;  /* The request names no model, and the session has one. */
+    char *model_alias; /* what affinity_find gave for that model */
+    struct {
+        struct writer event;
+        size_t n_sent;
+        bool with_ids;
+        request_step *next;
+    } sending;
+    request_step *erased;
+    bool drops_pin;           /* The engine's pin for the session may have some of the orphans. */
     struct keys orphans;      /* pages that the store has found to be nobody's; erased at the end */
     bool orphans_are_guessed; /* The store could not say, so they only stop being held. */
     int64_t loose_pin;        /* in the engine but not in the store, and so undone at the end */
 };
 
-/* Takes the name from the request unless it has one, waits its turn and loads the session. */
+/* Takes the name from the request unless it has one, waits its turn and finds the session. */
 void visit_start(struct request *request, enum visit_kind kind, request_step *next);
 void visit_destroy(struct request *request);
+
+/* Work for the store's lane: reads the transcript. VISIT_LOOK starts with it read. */
+int visit_load(struct request *request, struct error *error);
 
 /* Before a change to the store: if the disk is nearly full, cached pages give way. */
 void visit_make_room(struct request *request, request_step *next);
 
 int visit_refuse_name(const char *name, struct error *error);
 
-/* request_find_model, for the one that the request names or else the session's. */
+/* request_find_model, for the one that the request names or else the session's. `prepare` then has
+ * the transcript. */
 void visit_find_model(struct request *request);
+
+/* In `prepare`: fails unless the model that was found is one that may answer the session. */
+int visit_check_model(const struct request *request, struct error *error);
+
+/* Makes the request's model the session's. */
+void visit_adopt_model(struct request *request);
 
 /* A class's `prepare`: the tokens that the session's next turn will start with. */
 int visit_prepare_prefix(struct request *request, struct error *error);
@@ -64,6 +84,9 @@ void visit_make_keys(const struct request *request, int n_public, struct keys *o
 /* Sends the orphans on an errand that needs no answer. */
 void visit_let_go(struct request *request, enum errand_kind kind);
 
+/* Erases the orphans from every tier, and waits for that. */
+void visit_erase(struct request *request, request_step *next);
+
 /* The sentence for a job whose pin was over the budget. */
 struct error visit_pin_refusal(const struct request *request);
 
@@ -73,5 +96,5 @@ void visit_write_summary(struct writer *writer, const struct session *session);
 void visit_begin_answer(struct request *request, struct writer *done);
 void visit_answer(struct request *request);
 
-/* As `data` events. */
-void visit_send_messages(struct request *request, bool with_ids);
+/* As `data` events, each made once the client has read the last. */
+void visit_send_messages(struct request *request, bool with_ids, request_step *next);

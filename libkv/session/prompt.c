@@ -10,115 +10,202 @@
  */
 enum { STEP_BYTES_PER_CONTEXT_TOKEN = 1 };
 
+/* The tokens that truncation drops are counted exactly up to this size, and estimated beyond. */
+enum { COUNTED_VALUES_MAX = 1 << 16 };
+
 struct source {
     const struct model *model;
     const struct transcript *transcript;
-    struct tokens *replies; /* [message]: its ids, borrowed, if they are of use */
-    size_t n_instructions;  /* leading messages that are never dropped */
+    size_t n_instructions; /* leading messages that are never dropped */
+};
+
+/* The messages of one attempt at a prompt. Encoding may change them. */
+struct excerpt {
+    struct tree messages;
+    struct tokens *replies; /* [message]: the ids that it is marked with, borrowed */
 };
 
 static struct source source_of(const struct model *model, const struct transcript *transcript)
 {
-    size_t n = json_length(transcript->messages);
-    struct source source = {model, transcript, xcalloc(n + 1, sizeof *source.replies), 0};
-    while (messages_instruct(transcript->messages, source.n_instructions))
+    struct source source = {model, transcript, 0};
+    while (source.n_instructions < transcript->n_messages &&
+           transcript_entry(transcript, source.n_instructions)->speaker == SPEAKER_INSTRUCTIONS)
         source.n_instructions++;
-    for (size_t i = 0; i < n; i++) {
-        struct tokens ids = model_without_end(model, transcript->generated[i].ids);
-        if (model_has_tokens(model, &ids) &&
-            messages_have_role(transcript->messages, i, "assistant") &&
-            strcmp(transcript->generated[i].tokenizer.text, model->tokenizer_fingerprint.text) == 0)
-            source.replies[i] = ids;
-    }
     return source;
 }
 
-static void source_free(struct source *source)
+/* The instructions are kept, and the messages from `first` on. This is the next kept from `index`.
+ */
+static size_t next_kept(const struct source *source, size_t first, size_t index)
 {
-    free(source->replies);
+    return index < source->n_instructions ? index : MAX(index, first);
 }
 
-/* The instructions and the messages from `first` on. A copy, since encoding may change them. */
-static struct json_object *copy_messages(const struct source *source, size_t first)
+static size_t count_values(const struct source *source, size_t first, size_t *n_messages)
 {
-    struct json_object *all = source->transcript->messages, *copies = json_object_new_array();
-    for (size_t i = 0; i < json_length(all); i++) {
-        struct json_object *copy = NULL;
-        if (i >= source->n_instructions && i < first)
-            continue;
-        json_object_deep_copy(json_object_array_get_idx(all, i), &copy, NULL);
-        if (copy && source->replies[i].n)
-            splice_mark(copy, &source->replies[i]);
-        json_object_array_add(copies, copy);
+    size_t n_values = 0, i;
+    *n_messages = 0;
+    for (i = 0; (i = next_kept(source, first, i)) < source->transcript->n_messages; i++) {
+        n_values += transcript_entry(source->transcript, i)->n_values;
+        ++*n_messages;
     }
-    return copies;
+    return n_values;
+}
+
+static void excerpt_free(struct excerpt *excerpt)
+{
+    tree_free(&excerpt->messages);
+    free(excerpt->replies);
+}
+
+/* A reply's stored ids, if they are of use to this model. */
+static struct tokens reply_ids(const struct source *source, size_t index)
+{
+    struct generated generated = transcript_generated(source->transcript, index);
+    struct tokens ids = model_without_end(source->model, generated.ids);
+    bool is_usable = transcript_entry(source->transcript, index)->speaker == SPEAKER_ASSISTANT &&
+                     strcmp(generated.tokenizer, source->model->tokenizer_fingerprint.text) == 0 &&
+                     model_has_tokens(source->model, &ids);
+    return is_usable ? ids : (struct tokens){0};
+}
+
+static int parse_from(const struct source *source, size_t first, struct excerpt *out,
+                      struct error *error)
+{
+    const struct transcript *transcript = source->transcript;
+    size_t n_messages;
+    if (count_values(source, first, &n_messages) > TREE_VALUES_MAX)
+        return error_set(error, E2BIG,
+                         "the session's messages hold over %d values; rewind it, or use --truncate",
+                         TREE_VALUES_MAX);
+    out->replies = xcalloc(n_messages + 1, sizeof *out->replies);
+    out->messages.json = json_object_new_array();
+    for (size_t i = 0, n = 0; (i = next_kept(source, first, i)) < transcript->n_messages;
+         i++, n++) {
+        int r = transcript_parse(transcript, i, &out->messages, error);
+        if (r < 0)
+            return r;
+        struct json_object *message = json_object_array_get_idx(out->messages.json, n);
+        out->replies[n] = reply_ids(source, i);
+        if (out->replies[n].n)
+            splice_mark(message, &out->replies[n]);
+    }
+    return 0;
 }
 
 static int encode_from(const struct source *source, size_t first, struct input input,
                        struct encoded *out, struct error *error)
 {
-    CLEANUP(json_object_putp) struct json_object *messages = copy_messages(source, first);
-    input.chat.messages = messages;
+    CLEANUP(excerpt_free) struct excerpt excerpt = {0};
     tokens_free(&out->tokens);
-    return input_encode(source->model, &input, out, error);
+    int r = parse_from(source, first, &excerpt, error);
+    input.chat.messages = excerpt.messages.json;
+    return r < 0 ? r : input_encode(source->model, &input, out, error);
 }
 
-/* Fills `cuts` with turns' first messages, ending with the last turn's, and counts them. */
-static size_t find_cuts(const struct source *source, size_t step_bytes, size_t *cuts)
+/* The messages at which the transcript may start: 0, then turns' first, up to the last turn's. */
+struct cuts {
+    size_t *places;
+    size_t n, capacity;
+};
+
+static void add_cut(struct cuts *cuts, size_t place)
 {
-    struct json_object *all = source->transcript->messages;
-    size_t n = 0, n_bytes = 0, last = 0;
-    for (size_t i = source->n_instructions, size; i < json_length(all); i++, n_bytes += size) {
-        if (messages_have_role(all, i, "user")) {
+    GROW(cuts->places, cuts->capacity, cuts->n + 1);
+    cuts->places[cuts->n++] = place;
+}
+
+static void cuts_free(struct cuts *cuts)
+{
+    free(cuts->places);
+}
+
+static struct cuts find_cuts(const struct source *source, size_t step_bytes)
+{
+    struct cuts cuts = {0};
+    size_t n_bytes = 0, last = 0;
+    add_cut(&cuts, 0);
+    for (size_t i = source->n_instructions; i < source->transcript->n_messages; i++) {
+        const struct transcript_entry *entry = transcript_entry(source->transcript, i);
+        if (entry->speaker == SPEAKER_USER) {
             last = i;
             if (n_bytes >= step_bytes) {
-                cuts[n++] = i;
+                add_cut(&cuts, i);
                 n_bytes = 0;
             }
         }
-        transcript_text_of(json_object_array_get_idx(all, i), &size);
+        n_bytes += entry->size;
     }
-    cuts[n] = last;
-    return n + 1;
+    add_cut(&cuts, last);
+    return cuts;
 }
 
-/* The first message to keep, after the instructions; and how many tokens there are without a cut.
+/*
+ * Counts the tokens from `first` on; SIZE_MAX if there are too many to render, and 0 if the
+ * template refuses the messages. Fails only for lack of memory, which must not decide where the cut
+ * is.
  */
-static size_t choose_cut(const struct source *source, struct input input, size_t *n_whole)
+static int count_tokens(const struct source *source, size_t first, const struct input *input,
+                        size_t *n_tokens, struct error *error)
 {
-    struct input uncut = {.chat = input.chat, .context = INT32_MAX};
-    size_t wanted = input_truncated_size(&input), low = 0;
+    struct input uncut = {.chat = input->chat, .context = INT32_MAX};
     struct encoded trial = {0};
-    struct error ignored;
-    int r = encode_from(source, 0, uncut, &trial, &ignored);
-    *n_whole = r == -E2BIG ? source->transcript->n_bytes / 4 : trial.tokens.n;
-
-    /* The first cut that leaves room, or else the last. */
-    CLEANUP(freep)
-    size_t *cuts = xcalloc(json_length(source->transcript->messages) + 1, sizeof *cuts);
-    size_t high = *n_whole > wanted
-                      ? find_cuts(source, STEP_BYTES_PER_CONTEXT_TOKEN * input.context, cuts) - 1
-                      : 0;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (encode_from(source, cuts[middle], uncut, &trial, &ignored) >= 0 &&
-            trial.tokens.n <= wanted)
-            high = middle;
-        else
-            low = middle + 1;
-    }
+    int r = encode_from(source, first, uncut, &trial, error);
+    *n_tokens = r == -E2BIG ? SIZE_MAX : trial.tokens.n;
     tokens_free(&trial.tokens);
-    return cuts[low];
+    return r == -EBUSY || r == -ENOMEM ? r : 0;
+}
+
+struct cut {
+    size_t first;   /* the first message to keep, after the instructions */
+    size_t n_whole; /* tokens without the cut */
+};
+
+/*
+ * The first cut that leaves room for the reply, or else the last. It is found by exponential search
+ * from the end, so that the cost depends on the context and not on the transcript's length.
+ */
+static int choose_cut(const struct source *source, const struct input *input, struct cut *out,
+                      struct error *error)
+{
+    size_t wanted = input_truncated_size(input), n_whole = SIZE_MAX, n_tokens;
+    bool is_counted = count_values(source, 0, &(size_t){0}) <= COUNTED_VALUES_MAX;
+    int r = is_counted ? count_tokens(source, 0, input, &n_whole, error) : 0;
+    size_t n_estimated = MAX(source->transcript->n_bytes / 4, (size_t)input->context);
+    *out = (struct cut){0, n_whole == SIZE_MAX ? n_estimated : n_whole};
+    if (r < 0 || n_whole <= wanted)
+        return r;
+
+    CLEANUP(cuts_free)
+    struct cuts cuts = find_cuts(source, STEP_BYTES_PER_CONTEXT_TOKEN * input->context);
+    size_t low = is_counted, high = cuts.n - 1;
+    for (size_t stride = 1; low < high;) {
+        size_t probe = high - MIN(stride, DIV_UP(high - low, 2));
+        if ((r = count_tokens(source, cuts.places[probe], input, &n_tokens, error)) < 0)
+            return r;
+        if (n_tokens == 0 || n_tokens > wanted) {
+            low = probe + 1;
+            continue;
+        }
+        high = probe;
+        stride *= 2;
+        if (probe == 0)
+            out->n_whole = n_tokens;
+    }
+    out->first = cuts.places[low];
+    return 0;
 }
 
 int prompt_for_reply(const struct model *model, const struct transcript *transcript,
                      struct input input, struct encoded *out, struct error *error)
 {
-    CLEANUP(source_free) struct source source = source_of(model, transcript);
-    size_t n_whole = 0, first = input.truncate ? choose_cut(&source, input, &n_whole) : 0;
+    struct source source = source_of(model, transcript);
+    struct cut cut = {0};
     *out = (struct encoded){0};
-    int r = encode_from(&source, first, input, out, error);
-    out->n_truncated = n_whole - MIN(n_whole, out->tokens.n);
+    int r = input.truncate ? choose_cut(&source, &input, &cut, error) : 0;
+    if (r >= 0)
+        r = encode_from(&source, cut.first, input, out, error);
+    out->n_truncated = cut.n_whole - MIN(cut.n_whole, out->tokens.n);
     return r;
 }
 
@@ -144,16 +231,18 @@ int prompt_for_prefix(const struct model *model, const struct transcript *transc
                       struct input input, struct tokens *out, struct error *error)
 {
     static const char *const endings[] = {"A", "1"};
-    CLEANUP(source_free) struct source source = source_of(model, transcript);
+    struct source source = source_of(model, transcript);
     struct encoded probes[2] = {0};
-    size_t n_whole = 0, first = input.truncate ? choose_cut(&source, input, &n_whole) : 0;
-    first = n_whole < (size_t)input.context ? 0 : first; /* Its turns need not be truncating yet. */
+    struct cut cut = {0};
+    int r = input.truncate ? choose_cut(&source, &input, &cut, error) : 0;
+    if (cut.n_whole < (size_t)input.context) /* Its turns need not be truncating yet. */
+        cut.first = 0;
     input.truncate = false;
-    int r = 0;
     for (int i = 0; i < 2 && r >= 0; i++) {
-        CLEANUP(json_object_putp) struct json_object *messages = copy_messages(&source, first);
-        go_on(messages, endings[i]);
-        input.chat.messages = messages;
+        CLEANUP(excerpt_free) struct excerpt excerpt = {0};
+        if ((r = parse_from(&source, cut.first, &excerpt, error)) < 0)
+            break;
+        go_on(input.chat.messages = excerpt.messages.json, endings[i]);
         r = input_encode(model, &input, &probes[i], error);
     }
     const struct tokens *a = &probes[0].tokens, *b = &probes[1].tokens;

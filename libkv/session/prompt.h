@@ -8,7 +8,8 @@
  * As input_encode, with the transcript for the input's messages.
  *
  * Truncation drops turns in large steps, at places that depend only on the turns before them. So
- * one turn after another keeps the same start, and finds it in the cache.
+ * one turn after another keeps the same start, and finds it in the cache. For a very long
+ * transcript, the number of tokens dropped is an estimate.
  */
 int prompt_for_reply(const struct model *model, const struct transcript *transcript,
                      struct input input, struct encoded *out, struct error *error);

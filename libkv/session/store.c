@@ -10,7 +10,12 @@
 #include "base/units.h"
 #include "session/database.h"
 
-/* Users keep these files. A released migration never changes; a change is a new one. */
+/*
+ * Users keep these files. A released migration never changes; a change is a new one.
+ *
+ * holds.n_messages is how many messages the session had when it first held the page, so the page
+ * depends on no later one. It is NULL where that is not known, and for pins and cache keys.
+ */
 static const char *const migrations[] = {
     "CREATE TABLE sessions (id INTEGER PRIMARY KEY, revision INTEGER NOT NULL, name TEXT NOT NULL,"
     " model TEXT, n_turns INTEGER NOT NULL, n_messages INTEGER NOT NULL, n_tokens INTEGER NOT NULL,"
@@ -136,20 +141,28 @@ void session_free(struct session *session)
 {
     free(session->name);
     free(session->model);
+    free(session->model_path);
     *session = (struct session){0};
 }
 
-#define SESSIONS                                                                                   \
-    "SELECT id, revision, name, model, n_turns, n_messages, n_tokens, pinned, created_ms, used_ms" \
-    " FROM sessions "
+#define SESSIONS                                                                           \
+    "SELECT id, revision, name, model, model_path, n_turns, n_messages, n_tokens, pinned," \
+    " created_ms, used_ms FROM sessions "
 
 static struct session session_of(const struct query *row)
 {
     return (struct session){
-        query_int(row, 0),           query_int(row, 1),      xstrdup(query_text(row, 2) ?: ""),
-        copy_of(query_text(row, 3)), (int)query_int(row, 4), (int)query_int(row, 5),
-        (int)query_int(row, 6),      query_int(row, 7),      query_int(row, 8),
-        query_int(row, 9),
+        .id = query_int(row, 0),
+        .revision = query_int(row, 1),
+        .name = xstrdup(query_text(row, 2) ?: ""),
+        .model = copy_of(query_text(row, 3)),
+        .model_path = copy_of(query_text(row, 4)),
+        .n_turns = (int)query_int(row, 5),
+        .n_messages = (int)query_int(row, 6),
+        .n_tokens = (int)query_int(row, 7),
+        .pinned = query_int(row, 8),
+        .created_ms = query_int(row, 9),
+        .used_ms = query_int(row, 10),
     };
 }
 
@@ -201,81 +214,245 @@ static struct json_object *json_of(struct store *store, const struct query *row,
     return json;
 }
 
-static struct generated generated_of(const struct query *row)
+static void refuse_change(struct store *store, const struct session *session)
 {
-    struct generated generated = {.ids = query_tokens(row, 1)};
-    strncat(generated.tokenizer.text, query_text(row, 2) ?: "", sizeof generated.tokenizer - 1);
-    return generated;
+    database_fail(store->db, EBUSY,
+                  "the session '%s' has changed meanwhile, through another daemon with this "
+                  "--state-dir or because sessions.db was replaced; try again",
+                  session->name);
+}
+
+/* The time of last use tells apart two copies of a store that have come to the same revision. */
+static void check_unchanged(struct store *store, const struct session *session)
+{
+    if (!query_number(
+            QUERY(store->db, "SELECT 1 FROM sessions WHERE id = ? AND revision = ? AND used_ms = ?",
+                  SQL_INT(session->id), SQL_INT(session->revision), SQL_INT(session->used_ms))))
+        refuse_change(store, session);
+}
+
+/* In place of a session's count of messages, once its removal has begun. */
+enum { PARTLY_REMOVED = -1 };
+
+static void check_whole(struct store *store, const struct session *session)
+{
+    check_unchanged(store, session);
+    if (session->n_messages == PARTLY_REMOVED)
+        database_fail(store->db, EIO,
+                      "the session '%s' is partly removed; run `kvctl session rm` again",
+                      session->name);
 }
 
 void store_load(struct store *store, const struct session *session, struct transcript *out)
 {
+    check_whole(store, session);
     CLEANUP(query_end)
     struct query query = QUERY(
         store->db, "SELECT json, ids, tokenizer FROM messages WHERE session = ? ORDER BY position",
         SQL_INT(session->id));
     while (query_next(&query)) {
         size_t size;
-        struct json_object *message = json_of(store, &query, 0, session->name, &size);
-        transcript_add(out, message, size, generated_of(&query));
+        struct error error;
+        const char *text = query_blob(&query, 0, &size);
+        CLEANUP(tokens_free) struct tokens ids = query_tokens(&query, 1);
+        struct generated generated = {ids, query_text(&query, 2) ?: ""};
+        int r = transcript_add_text(out, text ?: "", size, generated, &error);
+        if (r == -EINVAL)
+            database_fail(store->db, EIO, "what is stored for '%s' is damaged: %s", session->name,
+                          error.message);
+        else if (r < 0)
+            database_fail(store->db, -r, "%s", error.message);
     }
-    out->n_stored = json_length(out->messages);
+    out->n_stored = out->n_messages;
 }
 
 static void save_message(struct store *store, int64_t session, const struct transcript *transcript,
                          size_t position)
 {
-    const struct generated *generated = &transcript->generated[position];
-    CLEANUP(buf_free) struct buf ids = database_blob_of(&generated->ids);
-    size_t size;
-    const char *text =
-        transcript_text_of(json_object_array_get_idx(transcript->messages, position), &size);
+    struct generated generated = transcript_generated(transcript, position);
+    CLEANUP(buf_free) struct buf ids = database_blob_of(&generated.ids);
     EXECUTE(store->db, "INSERT INTO messages VALUES (?, ?, ?, ?, ?)", SQL_INT(session),
-            SQL_INT(position), SQL_TEXT(text), SQL_BLOB(ids.data, ids.size),
-            SQL_TEXT(ids.size ? generated->tokenizer.text : NULL));
+            SQL_INT(position), SQL_TEXT(transcript_text(transcript, position)),
+            SQL_BLOB(ids.data, ids.size), SQL_TEXT(ids.size ? generated.tokenizer : NULL));
 }
 
-static void cut_messages(struct store *store, int64_t session, size_t n)
+static void save_summary(struct store *store, struct session *session, bool is_use)
 {
-    EXECUTE(store->db, "DELETE FROM messages WHERE session = ? AND position >= ?", SQL_INT(session),
-            SQL_INT(n));
+    if (session->revision > 0)
+        check_unchanged(store, session);
+    else if (!EXECUTE(
+                 store->db,
+                 "INSERT OR IGNORE INTO sessions VALUES (?, 0, ?, NULL, 0, 0, 0, 0, ?, 0, 0, NULL)",
+                 SQL_INT(session->id), SQL_TEXT(session->name), SQL_INT(session->created_ms)))
+        refuse_change(store, session);
+    if (is_use)
+        session->used_ms = clock_unix_ms();
+    EXECUTE(store->db,
+            "UPDATE sessions SET revision = ?, model = ?, model_path = ?, n_turns = ?,"
+            " n_messages = ?, n_tokens = ?, pinned = ?, used_ms = ?, recency = CASE WHEN ?"
+            " THEN (SELECT max(recency) + 1 FROM sessions) ELSE recency END WHERE id = ?",
+            SQL_INT(++session->revision), SQL_TEXT(session->model), SQL_TEXT(session->model_path),
+            SQL_INT(session->n_turns), SQL_INT(session->n_messages), SQL_INT(session->n_tokens),
+            SQL_INT(session->pinned), SQL_INT(session->used_ms), SQL_INT(is_use),
+            SQL_INT(session->id));
 }
 
 void store_save(struct store *store, struct session *session, struct transcript *transcript)
 {
     if (transcript) {
         session->n_turns = transcript_turns(transcript);
-        session->n_messages = (int)json_length(transcript->messages);
-        session->used_ms = clock_unix_ms();
+        session->n_messages = (int)transcript->n_messages;
     }
-    if (session->revision == 0)
-        EXECUTE(store->db,
-                "INSERT OR IGNORE INTO sessions VALUES (?, 0, ?, NULL, 0, 0, 0, 0, ?, 0, 0, NULL)",
-                SQL_INT(session->id), SQL_TEXT(session->name), SQL_INT(session->created_ms));
-    if (!EXECUTE(store->db,
-                 "UPDATE sessions SET revision = revision + 1, model = ?, n_turns = ?,"
-                 " n_messages = ?, n_tokens = ?, pinned = ?, used_ms = ?, recency = CASE WHEN ?"
-                 " THEN (SELECT max(recency) + 1 FROM sessions) ELSE recency END"
-                 " WHERE id = ? AND revision = ?",
-                 SQL_TEXT(session->model), SQL_INT(session->n_turns), SQL_INT(session->n_messages),
-                 SQL_INT(session->n_tokens), SQL_INT(session->pinned), SQL_INT(session->used_ms),
-                 SQL_INT(transcript != NULL), SQL_INT(session->id), SQL_INT(session->revision)))
-        database_fail(store->db, EBUSY,
-                      "another daemon with this --state-dir changed the session '%s' meanwhile",
-                      session->name);
-    session->revision++;
+    save_summary(store, session, transcript != NULL);
     if (!transcript)
         return;
-    cut_messages(store, session->id, transcript->n_stored);
-    for (; transcript->n_stored < (size_t)session->n_messages; transcript->n_stored++)
+    if (EXECUTE(store->db, "DELETE FROM messages WHERE session = ? AND position >= ?",
+                SQL_INT(session->id), SQL_INT(transcript->n_stored)))
+        database_note_removal(store->db);
+    for (; transcript->n_stored < transcript->n_messages; transcript->n_stored++)
         save_message(store, session->id, transcript, transcript->n_stored);
 }
 
-void store_remove(struct store *store, const struct session *session)
+size_t store_session_bytes(struct store *store, const struct session *session)
 {
-    EXECUTE(store->db, "DELETE FROM sessions WHERE id = ?", SQL_INT(session->id));
-    cut_messages(store, session->id, 0);
+    return query_number(QUERY(store->db,
+                              "SELECT sum(length(CAST(json AS BLOB)) + coalesce(length(ids), 0))"
+                              " FROM messages WHERE session = ?",
+                              SQL_INT(session->id)));
+}
+
+/* No page is copied: the fork holds the same keys. */
+void store_fork(struct store *store, const struct session *parent, struct session *fork)
+{
+    check_whole(store, parent);
+    fork->model = copy_of(parent->model);
+    fork->model_path = copy_of(parent->model_path);
+    fork->n_turns = parent->n_turns;
+    fork->n_messages = parent->n_messages;
+    fork->n_tokens = parent->n_tokens;
+    save_summary(store, fork, true);
+    EXECUTE(store->db, "INSERT INTO holds SELECT ?, key, n_messages FROM holds WHERE owner = ?",
+            SQL_INT(fork->id), SQL_INT(parent->id));
+
+    /* Row by row, since INSERT ... SELECT would first copy the whole transcript to memory. */
+    CLEANUP(query_end)
+    struct query row = QUERY(store->db,
+                             "SELECT position, json, ids, tokenizer FROM messages WHERE session = ?"
+                             " ORDER BY position",
+                             SQL_INT(parent->id));
+    while (query_next(&row)) {
+        size_t size;
+        const void *ids = query_blob(&row, 2, &size);
+        EXECUTE(store->db, "INSERT INTO messages VALUES (?, ?, ?, ?, ?)", SQL_INT(fork->id),
+                SQL_INT(query_int(&row, 0)), SQL_TEXT(query_text(&row, 1)), SQL_BLOB(ids, size),
+                SQL_TEXT(query_text(&row, 3)));
+    }
+}
+
+/* Up to `limit` of the owner's holds; all for -1. */
+static void release_holds(struct store *store, int64_t owner, int64_t n_messages, int64_t limit,
+                          struct keys *released)
+{
+    size_t first = released->n, size;
+    struct query query = QUERY(
+        store->db,
+        "SELECT key FROM holds WHERE owner = ? AND (n_messages IS NULL OR n_messages > ?) LIMIT ?",
+        SQL_INT(owner), SQL_INT(n_messages), SQL_INT(limit));
+    while (query_next(&query)) {
+        const struct page_key *key = query_blob(&query, 0, &size);
+        if (size == sizeof *key)
+            keys_add(released, key);
+    }
+    query_end(&query);
+    for (size_t i = first; i < released->n; i++)
+        EXECUTE(store->db, "DELETE FROM holds WHERE owner = ? AND key = ?", SQL_INT(owner),
+                SQL_BLOB(&released->items[i], sizeof *released->items));
+}
+
+void store_release_after(struct store *store, const struct session *session, size_t n_messages,
+                         struct keys *released)
+{
+    release_holds(store, session->id, (int64_t)n_messages, -1, released);
+}
+
+/* One transaction, for up to `n_rows` holds and as many messages. Returns 1 if nothing is left. */
+static int remove_rows(struct store *store, int64_t session, int64_t n_rows, struct keys *orphans,
+                       struct error *error)
+{
+    CLEANUP(keys_free) struct keys released = {0};
+    size_t n_orphans = orphans->n;
+    database_begin(store->db, true);
     database_note_removal(store->db);
+    release_holds(store, session, INT64_MIN, n_rows, &released);
+    store_find_orphans(store, &released, orphans);
+    int n_deleted = EXECUTE(store->db,
+                            "DELETE FROM messages WHERE rowid IN (SELECT rowid FROM messages WHERE"
+                            " session = ? ORDER BY position DESC LIMIT ?)",
+                            SQL_INT(session), SQL_INT(n_rows));
+    bool is_last = n_deleted < n_rows && (int64_t)released.n < n_rows;
+    if (is_last)
+        EXECUTE(store->db, "DELETE FROM sessions WHERE id = ?", SQL_INT(session));
+    else
+        EXECUTE(store->db,
+                "UPDATE sessions SET n_messages = ?, revision = revision + 1 WHERE id = ?",
+                SQL_INT(PARTLY_REMOVED), SQL_INT(session));
+    int r = database_end(store->db, error);
+    if (r < 0)
+        orphans->n = n_orphans;
+    return r < 0 ? r : is_last;
+}
+
+/*
+ * For a last message that is too large to delete in one transaction. It is zeroed a piece at a
+ * time, and then its pages are freed without being written again.
+ */
+static int remove_large_message(struct store *store, int64_t session, struct error *error)
+{
+    enum { PIECE_BYTES = 128 << 10 };
+    static const char *const columns[] = {"json", "ids"};
+    int r = 0;
+    for (size_t column = 0, offset = 0; r >= 0 && column <= ARRAY_SIZE(columns);) {
+        database_begin(store->db, true);
+        EXECUTE(store->db,
+                "UPDATE sessions SET n_messages = ?, revision = revision + 1 WHERE id = ?",
+                SQL_INT(PARTLY_REMOVED), SQL_INT(session));
+        struct query last =
+            QUERY(store->db,
+                  "SELECT rowid, typeof(ids) = 'blob' FROM messages WHERE session = ?"
+                  " ORDER BY position DESC LIMIT 1",
+                  SQL_INT(session));
+        if (!query_next(&last))
+            database_fail(store->db, ENOSPC, "the disk is too full to remove the session");
+        int64_t rowid = query_int(&last, 0);
+        size_t n_columns = 1 + query_int(&last, 1), n_zeroed = 0;
+        query_end(&last);
+        if (column < n_columns) {
+            n_zeroed =
+                database_zero(store->db, "messages", columns[column], rowid, offset, PIECE_BYTES);
+        } else if (column == ARRAY_SIZE(columns)) {
+            EXECUTE(store->db, "PRAGMA secure_delete = FAST");
+            EXECUTE(store->db, "DELETE FROM messages WHERE rowid = ?", SQL_INT(rowid));
+        }
+        r = database_end(store->db, error);
+        column += n_zeroed < PIECE_BYTES;
+        offset = n_zeroed < PIECE_BYTES ? 0 : offset + n_zeroed;
+    }
+    return r;
+}
+
+int store_remove(struct store *store, const struct session *session, struct keys *orphans,
+                 struct error *error)
+{
+    enum { FIRST_STEP_ROWS = 64 };
+    int r = remove_rows(store, session->id, INT32_MAX, orphans, error);
+    for (int64_t n_rows = FIRST_STEP_ROWS; r == 0 || r == -ENOSPC;) {
+        r = remove_rows(store, session->id, n_rows, orphans, error);
+        if (r == -ENOSPC && n_rows == 1 &&
+            (r = remove_large_message(store, session->id, error)) < 0)
+            break;
+        n_rows = r == -ENOSPC ? n_rows / 2 : n_rows + DIV_UP(n_rows, 8);
+    }
+    return r == -ENOSPC ? -EIO : MIN(r, 0);
 }
 
 static int by_bytes(const void *a, const void *b)
@@ -312,7 +489,9 @@ size_t store_hold(struct store *store, int64_t owner, const struct keys *keys, s
         if (known)
             stays[known - old.items] = true;
         else
-            EXECUTE(store->db, "INSERT OR IGNORE INTO holds (owner, key) VALUES (?, ?)",
+            EXECUTE(store->db,
+                    "INSERT OR IGNORE INTO holds VALUES (?1, ?2, (SELECT n_messages FROM sessions"
+                    " WHERE id = ?1))",
                     SQL_INT(owner), SQL_BLOB(key, sizeof *key));
     }
     for (size_t i = 0; orphans && i < old.n; i++) {
@@ -331,12 +510,6 @@ bool store_has_owner(struct store *store, int64_t owner)
     return query_number(QUERY(
         store->db, "SELECT 1 FROM sessions WHERE id = ?1 UNION SELECT 1 FROM pins WHERE id = ?1",
         SQL_INT(owner)));
-}
-
-void store_copy_holds(struct store *store, int64_t from, int64_t to)
-{
-    EXECUTE(store->db, "INSERT INTO holds SELECT ?, key, n_messages FROM holds WHERE owner = ?",
-            SQL_INT(to), SQL_INT(from));
 }
 
 void store_find_orphans(struct store *store, const struct keys *keys, struct keys *orphans)

@@ -15,7 +15,8 @@ struct session {
     int64_t id;
     int64_t revision; /* 0 until it is stored */
     char *name;
-    char *model; /* the last that a turn named, or NULL */
+    char *model;      /* the name of the model that last answered; NULL stands for the default */
+    char *model_path; /* where that name led, or NULL if that is not known */
     int n_turns, n_messages, n_tokens;
     bool pinned;
     int64_t created_ms, used_ms;
@@ -37,7 +38,7 @@ struct store_limits {
 
 struct store;
 
-/* It is opened, or made, when it is first used. */
+/* Its file is made by the first write, and is open only during a transaction. */
 struct store *store_new(const char *folder);
 void store_free(struct store *store);
 bool store_exists(const struct store *store);
@@ -51,7 +52,7 @@ int store_end(struct store *store, struct error *error);
 /* For the tables of recall.c. */
 struct database *store_database(struct store *store);
 
-/* What this transaction deletes is to leave no trace. */
+/* This transaction deletes text, which must not come back after a power cut. */
 void store_scrub_at_end(struct store *store);
 
 /* Fails with EDQUOT unless there is room for so many bytes, and maybe another session. */
@@ -74,12 +75,28 @@ void store_backdate(struct store *store, struct session *session, int64_t create
 /* The last used first. The caller frees them all. */
 size_t store_list(struct store *store, struct session **out);
 
+/* These fail if someone else has changed the session since it was found. */
 void store_load(struct store *store, const struct session *session, struct transcript *out);
+void store_fork(struct store *store, const struct session *parent, struct session *fork);
 
-/* Fails if someone else has changed the session. Without a transcript, it does not count as used.
- */
+/* Of its messages and their ids. */
+size_t store_session_bytes(struct store *store, const struct session *session);
+
+/* Without a transcript, the session does not count as used. */
 void store_save(struct store *store, struct session *session, struct transcript *transcript);
-void store_remove(struct store *store, const struct session *session);
+
+/*
+ * Outside a transaction. Appends the pages that nobody holds any more.
+ *
+ * When the disk has no room for the journal of the whole removal, it goes in small transactions. If
+ * those are interrupted, the rest of the session can no longer be loaded, only removed.
+ */
+int store_remove(struct store *store, const struct session *session, struct keys *orphans,
+                 struct error *error);
+
+/* The session stops holding the pages that may depend on more than its first `n_messages`. */
+void store_release_after(struct store *store, const struct session *session, size_t n_messages,
+                         struct keys *released);
 
 /*
  * Records that `owner` holds `keys`: as well as what it did or, given `orphans`, instead, with
@@ -88,7 +105,6 @@ void store_remove(struct store *store, const struct session *session);
 size_t store_hold(struct store *store, int64_t owner, const struct keys *keys,
                   struct keys *orphans);
 bool store_has_owner(struct store *store, int64_t owner);
-void store_copy_holds(struct store *store, int64_t from, int64_t to);
 
 /* Appends those of `keys` that nobody holds. */
 void store_find_orphans(struct store *store, const struct keys *keys, struct keys *orphans);

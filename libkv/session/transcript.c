@@ -1,30 +1,32 @@
 #include "session/transcript.h"
 
 #include <errno.h>
+#include <string.h>
 
 #include "base/alloc.h"
-#include "model/messages.h"
 #include "text/template/conversation.h"
+
+static int charge(const struct meter *meter, size_t n_bytes, struct error *error)
+{
+    return meter->charge ? meter->charge(meter->context, n_bytes, error) : 0;
+}
+
+static void refund(const struct meter *meter, size_t n_bytes)
+{
+    if (meter && meter->refund)
+        meter->refund(meter->context, n_bytes);
+}
 
 void transcript_init(struct transcript *transcript)
 {
-    *transcript = (struct transcript){.messages = json_object_new_array()};
-}
-
-static void cut(struct transcript *transcript, size_t n)
-{
-    for (size_t i = json_length(transcript->messages); i-- > n;) {
-        tokens_free(&transcript->generated[i].ids);
-        json_object_array_del_idx(transcript->messages, i, 1);
-    }
-    transcript->n_stored = MIN(transcript->n_stored, n);
+    *transcript = (struct transcript){0};
 }
 
 void transcript_free(struct transcript *transcript)
 {
-    cut(transcript, 0);
-    json_object_put(transcript->messages);
-    free(transcript->generated);
+    refund(&transcript->meter, transcript->charged_bytes);
+    buf_free(&transcript->records);
+    free(transcript->entries);
     *transcript = (struct transcript){0};
 }
 
@@ -34,78 +36,214 @@ const char *transcript_text_of(struct json_object *message, size_t *size)
         message, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE, size);
 }
 
-void transcript_add(struct transcript *transcript, struct json_object *message, size_t size,
-                    struct generated generated)
+/* Sizes the tree of a JSON text without parsing it. */
+static struct transcript_entry measure(const char *text, size_t size)
 {
-    size_t n = json_length(transcript->messages);
-    GROW(transcript->generated, transcript->capacity, n + 1);
-    transcript->generated[n] = generated;
-    transcript->n_bytes += size + generated.ids.n * sizeof *generated.ids.ids;
-    json_object_array_add(transcript->messages, message);
+    size_t n_values = 1, n_bytes = size;
+    bool in_string = false;
+    for (size_t at = 0; at < size; at++) {
+        char c = text[at];
+        at += c == '\\';
+        in_string ^= c == '"';
+        if (in_string)
+            continue;
+        bool opens = c == '[' || c == '{';
+        n_values += c == ',' || (opens && at + 1 < size && !strchr("]}", text[at + 1]));
+        n_bytes += c == '{'   ? TREE_MAP_BYTES
+                   : c == '[' ? TREE_ARRAY_BYTES
+                   : c == ':' ? TREE_MEMBER_BYTES
+                              : 0;
+    }
+    return (struct transcript_entry){
+        .size = size,
+        .tree_bytes = MIN(n_bytes + n_values * TREE_VALUE_BYTES, UINT32_MAX),
+        .n_values = n_values,
+    };
+}
+
+static enum speaker speaker_of(const struct json_object *message)
+{
+    const char *role = json_get_string(message, "role") ?: "";
+    if (strcmp(role, "system") == 0 || strcmp(role, "developer") == 0)
+        return SPEAKER_INSTRUCTIONS;
+    return strcmp(role, "user") == 0        ? SPEAKER_USER
+           : strcmp(role, "assistant") == 0 ? SPEAKER_ASSISTANT
+                                            : SPEAKER_OTHER;
+}
+
+/* Records and their ids start at multiples of four bytes. */
+static size_t padded(size_t text_size)
+{
+    return DIV_UP(text_size + 1, sizeof(int32_t)) * sizeof(int32_t);
+}
+
+static void add_padded(struct buf *records, const char *text, size_t size)
+{
+    buf_add(records, text, size);
+    buf_add(records, "\0\0\0", padded(size) - size);
+}
+
+static size_t memory_of(const struct transcript_entry *entry, struct generated generated)
+{
+    size_t ids_size = generated.ids.n * sizeof *generated.ids.ids;
+    return sizeof *entry + padded(entry->size) +
+           (ids_size ? ids_size + padded(strlen(generated.tokenizer)) : 0);
+}
+
+static void append(struct transcript *transcript, struct transcript_entry entry, const char *text,
+                   struct generated generated)
+{
+    size_t n_held = transcript->n_messages++ - transcript->n_shed;
+    size_t ids_size = generated.ids.n * sizeof *generated.ids.ids;
+    entry.offset = transcript->records.size;
+    entry.n_ids = generated.ids.n;
+    GROW(transcript->entries, transcript->capacity, n_held + 1)[n_held] = entry;
+    add_padded(&transcript->records, text, entry.size);
+    if (ids_size) {
+        buf_add(&transcript->records, generated.ids.ids, ids_size);
+        add_padded(&transcript->records, generated.tokenizer, strlen(generated.tokenizer));
+    }
+    transcript->n_bytes += entry.size + ids_size;
+    transcript->charged_bytes += memory_of(&entry, generated);
+}
+
+static int charge_and_append(struct transcript *transcript, struct transcript_entry entry,
+                             const char *text, struct generated generated, struct error *error)
+{
+    int r = charge(&transcript->meter, memory_of(&entry, generated), error);
+    if (r >= 0)
+        append(transcript, entry, text, generated);
+    return r;
+}
+
+int transcript_add_text(struct transcript *transcript, const char *text, size_t size,
+                        struct generated generated, struct error *error)
+{
+    struct transcript_entry entry = measure(text, size);
+    struct json_object *message;
+    int r = charge(&transcript->meter, entry.tree_bytes, error);
+    if (r < 0)
+        return r;
+    r = json_parse(text, size, &message, error);
+    entry.speaker = speaker_of(message);
+    json_object_put(message);
+    refund(&transcript->meter, entry.tree_bytes);
+    return r < 0 ? r : charge_and_append(transcript, entry, text, generated, error);
+}
+
+int transcript_add(struct transcript *transcript, struct json_object *message,
+                   struct generated generated, struct error *error)
+{
+    size_t size;
+    const char *text = transcript_text_of(message, &size);
+    if (!text)
+        return error_set(error, ENOMEM, "out of memory for messages");
+    struct transcript_entry entry = measure(text, size);
+    entry.speaker = speaker_of(message);
+    return charge_and_append(transcript, entry, text, generated, error);
+}
+
+int transcript_extend_with(struct transcript *transcript, struct json_object *messages,
+                           const struct generated *generated, struct error *error)
+{
+    int r = conversation_check(messages, NULL, error);
+    for (size_t i = 0; r >= 0 && i < json_length(messages); i++) {
+        r = transcript_add(transcript, json_object_array_get_idx(messages, i),
+                           generated ? generated[i] : (struct generated){0}, error);
+        if (r >= 0 &&
+            transcript_entry(transcript, transcript->n_messages - 1)->size > TRANSCRIPT_MESSAGE_MAX)
+            return error_set(error, E2BIG, "messages[%zu] is over the limit of %d bytes", i,
+                             TRANSCRIPT_MESSAGE_MAX);
+    }
+    return r;
 }
 
 int transcript_extend(struct transcript *transcript, struct json_object *messages,
                       struct error *error)
 {
-    int r = conversation_check(messages, NULL, error);
-    for (size_t i = 0, size; r >= 0 && i < json_length(messages); i++) {
-        struct json_object *message = json_object_array_get_idx(messages, i);
-        if (!transcript_text_of(message, &size) || size > TRANSCRIPT_MESSAGE_MAX)
-            return error_set(error, E2BIG, "messages[%zu] is over the limit of %d bytes", i,
-                             TRANSCRIPT_MESSAGE_MAX);
-        transcript_add(transcript, json_object_get(message), size, (struct generated){0});
-    }
-    return r;
+    return transcript_extend_with(transcript, messages, NULL, error);
 }
 
-/* Moves message `index`, which was given, to the front. */
-static void move_to_front(struct transcript *transcript, size_t index)
+const char *transcript_text(const struct transcript *transcript, size_t index)
 {
-    struct json_object *all = transcript->messages;
-    struct json_object *carried = json_object_get(json_object_array_get_idx(all, index));
-    for (size_t i = 0; i <= index; i++) {
-        struct json_object *next = json_object_get(json_object_array_get_idx(all, i));
-        json_object_array_put_idx(all, i, carried);
-        carried = next;
+    return transcript->records.data + transcript_entry(transcript, index)->offset;
+}
+
+struct generated transcript_generated(const struct transcript *transcript, size_t index)
+{
+    const struct transcript_entry *entry = transcript_entry(transcript, index);
+    int32_t *ids = (int32_t *)(transcript->records.data + entry->offset + padded(entry->size));
+    return (struct generated){{.ids = ids, .n = entry->n_ids},
+                              entry->n_ids ? (const char *)(ids + entry->n_ids) : ""};
+}
+
+int transcript_parse(const struct transcript *transcript, size_t index, struct tree *tree,
+                     struct error *error)
+{
+    const struct transcript_entry *entry = transcript_entry(transcript, index);
+    int r = charge(&transcript->meter, entry->tree_bytes, error);
+    if (r < 0)
+        return r;
+    tree->meter = &transcript->meter;
+    tree->charged_bytes += entry->tree_bytes;
+    tree->json = tree->json ?: json_object_new_array();
+    struct json_object *message;
+    /* The text has been parsed before, so only memory can be lacking. */
+    if (tree->json &&
+        json_parse(transcript_text(transcript, index), entry->size, &message, error) >= 0) {
+        if (json_object_array_add(tree->json, message) == 0)
+            return 0;
+        json_object_put(message);
     }
-    json_object_put(carried);
-    memmove(transcript->generated + 1, transcript->generated, index * sizeof(struct generated));
-    transcript->generated[0] = (struct generated){0};
+    return error_set(error, ENOMEM, "out of memory for messages");
+}
+
+void tree_free(struct tree *tree)
+{
+    json_object_put(tree->json);
+    refund(tree->meter, tree->charged_bytes);
+    *tree = (struct tree){0};
 }
 
 int transcript_start_turn(struct transcript *transcript, struct json_object *messages,
                           struct error *error)
 {
-    struct json_object *all = transcript->messages;
-    size_t n = json_length(all);
+    size_t n = transcript->n_messages;
     int r = transcript_extend(transcript, messages, error);
-    if (r < 0 || n == 0 || !messages_instruct(all, n))
+    struct transcript_entry *entries = transcript->entries;
+    if (r < 0 || n == 0 || entries[n].speaker != SPEAKER_INSTRUCTIONS)
         return r;
 
-    struct json_object *system = json_object_array_get_idx(all, n);
-    if (!json_object_equal(system, json_object_array_get_idx(all, 0)))
+    struct transcript_entry system = entries[n];
+    if (strcmp(transcript_text(transcript, n), transcript_text(transcript, 0)) != 0)
         transcript->n_stored = 0;
-    if (messages_instruct(all, 0)) {
-        json_object_array_put_idx(all, 0, json_object_get(system));
-        json_object_array_del_idx(all, n, 1); /* None of the new messages has ids. */
-    } else {
-        move_to_front(transcript, n);
-    }
+    if (entries[0].speaker == SPEAKER_INSTRUCTIONS)
+        memmove(entries + n, entries + n + 1, (--transcript->n_messages - n) * sizeof *entries);
+    else
+        memmove(entries + 1, entries, n * sizeof *entries);
+    entries[0] = system;
     return 0;
 }
 
 static bool starts_turn(const struct transcript *transcript, size_t index)
 {
-    return messages_have_role(transcript->messages, index, "user") &&
-           (index == 0 || !messages_have_role(transcript->messages, index - 1, "user"));
+    enum speaker before = index == transcript->n_shed
+                              ? transcript->last_shed_speaker
+                              : (enum speaker)transcript_entry(transcript, index - 1)->speaker;
+    return transcript_entry(transcript, index)->speaker == SPEAKER_USER && before != SPEAKER_USER;
+}
+
+static int turns_before(const struct transcript *transcript, size_t end)
+{
+    int n = transcript->n_shed_turns;
+    for (size_t i = transcript->n_shed; i < end; i++)
+        n += starts_turn(transcript, i);
+    return n;
 }
 
 int transcript_turns(const struct transcript *transcript)
 {
-    int n = 0;
-    for (size_t i = 0; i < json_length(transcript->messages); i++)
-        n += starts_turn(transcript, i);
-    return n;
+    return turns_before(transcript, transcript->n_messages);
 }
 
 int transcript_rewind(struct transcript *transcript, int n_turns, struct error *error)
@@ -114,9 +252,29 @@ int transcript_rewind(struct transcript *transcript, int n_turns, struct error *
     if (n_turns > n_all)
         return error_set(error, EINVAL, "the session has %d turn%s, so %d cannot be taken back",
                          n_all, n_all == 1 ? "" : "s", n_turns);
-    size_t end = json_length(transcript->messages);
     while (n_turns > 0)
-        n_turns -= starts_turn(transcript, --end);
-    cut(transcript, end);
+        n_turns -= starts_turn(transcript, --transcript->n_messages);
+    transcript->n_stored = MIN(transcript->n_stored, transcript->n_messages);
     return 0;
+}
+
+void transcript_shed(struct transcript *transcript)
+{
+    size_t n = transcript->n_stored;
+    if (n == transcript->n_shed)
+        return;
+    struct transcript rest = {
+        .meter = transcript->meter,
+        .n_messages = n,
+        .n_stored = n,
+        .n_shed = n,
+        .n_shed_turns = turns_before(transcript, n),
+        .last_shed_speaker = transcript_entry(transcript, n - 1)->speaker,
+    };
+    for (size_t i = n; i < transcript->n_messages; i++)
+        append(&rest, *transcript_entry(transcript, i), transcript_text(transcript, i),
+               transcript_generated(transcript, i));
+    transcript->charged_bytes -= rest.charged_bytes;
+    transcript_free(transcript);
+    *transcript = rest;
 }

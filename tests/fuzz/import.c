@@ -28,7 +28,7 @@ static bool take_frame(struct import *import, const char *bytes, size_t size)
         r = add_messages(&request, &failure);
 
     const struct transcript *transcript = &import->visit.transcript;
-    REQUIRE((size_t)transcript_turns(transcript) <= json_length(transcript->messages));
+    REQUIRE((size_t)transcript_turns(transcript) <= transcript->n_messages);
     return fuzz_passed(r, &failure);
 }
 
