@@ -45,6 +45,7 @@ PYTHON_TESTS = \
 	tests/test_config.py \
 	tests/test_cookbook.py \
 	tests/test_cuda.py \
+	tests/test_defaults.py \
 	tests/test_doctor.py \
 	tests/test_durability.py \
 	tests/test_fuzz.py \
@@ -66,15 +67,20 @@ PYTHON_TESTS = \
 	tests/test_kvctl_encodings.py \
 	tests/test_kvctl_exports.py \
 	tests/test_kvctl_forms.py \
+	tests/test_kvctl_handover.py \
+	tests/test_kvctl_limits.py \
 	tests/test_kvctl_map.py \
 	tests/test_kvctl_measure.py \
 	tests/test_kvctl_sessions.py \
+	tests/test_kvctl_timeouts.py \
 	tests/test_loading.py \
 	tests/test_memory_limits.py \
 	tests/test_metrics.py \
 	tests/test_model_names.py \
+	tests/test_modelfile.py \
 	tests/test_models.py \
 	tests/test_ollama.py \
+	tests/test_prompts.py \
 	tests/test_protocol.py \
 	tests/test_pull.py \
 	tests/test_pull_faults.py \
