@@ -1,6 +1,7 @@
 """Once the system service is installed, the sessions of the user's private store move to it."""
 
 import json
+import shutil
 import subprocess
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from support.daemon import TIMEOUT_S
 from support.kvctl import assistant, user
 from support.machine import SHARED, STORE, add_to_cache
-from support.paths import BUILD
+from support.paths import BUILD, DATA
 
 pytest_plugins = ["support.machine"]
 
@@ -157,3 +158,26 @@ def test_the_users_configuration(host, line):
     host.write("/config/kvserved/kvserved.conf", line)
     install(host)
     assert messages(host, "a") == talk("a")
+
+
+def test_a_session_whose_model_the_service_lacks_moves_and_gets_no_other_model(host):
+    add_to_cache(host.home / "hub", "acme/mine")
+    try:
+        host.kvctl("gen", "-S", "a", "-m", "acme/mine", "-n1", "first")
+    finally:
+        host.kvctl("stop")
+    install(host)
+    host.kvctl("gen", "-S", "a", "-n1", "second", status=1)
+    assert "acme/mine" in host.err and len(messages(host, "a")) == 2
+    host.kvctl("gen", "-S", "a", *TURN, "second")
+    assert len(messages(host, "a")) == 4
+
+
+def test_the_store_of_an_earlier_release(host):
+    (host.home / "kvserved").mkdir()
+    shutil.copyfile(DATA / "store-3.db", host.home / "kvserved" / "sessions.db")
+    install(host)
+    assert names(host) == ["förk", "a"] and "'förk' was pinned" in host.err
+    assert messages(host, "förk")[1]["content"] == "nul \0 and 😀"
+    assert "😀".encode() in (DATA / "store-3.db").read_bytes()
+    assert "😀".encode() not in private_bytes(host)

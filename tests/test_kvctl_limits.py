@@ -8,6 +8,7 @@ import json
 
 import pytest
 
+from support import tiny
 from support.kvctl import assistant, system, user
 
 pytest_plugins = ["support.kvctl"]
@@ -101,3 +102,12 @@ def test_a_reply_that_the_context_ends_is_a_failure_unless_it_had_a_limit(kvctl,
     assert "by the end of the context" in kvctl.err
     kvctl(command, "--ignore-eos", "-n2", stdin=b"q\n")
     assert "by --max-tokens" in kvctl.err
+
+
+@pytest.mark.parametrize("command", ["gen", "map"])
+def test_a_limit_that_the_model_states_is_not_the_context(on, tmp_path, command):
+    folder = tiny.write_model(tmp_path / "brief")
+    (folder / "generation_config.json").write_text('{"max_new_tokens": 3}')
+    kvctl = on(folder)
+    assert len(kvctl.json(command, "--ignore-eos", stdin=b"q\n")["tokens"]) == 3
+    assert "by the model's own limit" in kvctl.err

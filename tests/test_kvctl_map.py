@@ -1,5 +1,6 @@
 """kvctl map as a filter: one line out for each line in, whatever happens on either side."""
 
+import codecs
 import contextlib
 import fcntl
 import json
@@ -95,7 +96,7 @@ def test_the_answers_are_those_of_gen(on, talker):
     words, lines = ["-n9", "-t1", "--seed=5"], [f"line {i * 'x'}" for i in range(12)]
     got = kvctl("map", *words, "Do", "this.", stdin="\n".join(lines).encode())
     each = [kvctl("gen", *words, "--no-cache", f"Do this.\n\n{line}") for line in lines]
-    assert got == b"".join(each) and len(set(each)) > 6
+    assert codecs.escape_decode(got)[0] == b"".join(each) and len(set(each)) > 6
 
 
 def test_lines_keep_their_order_when_later_ones_end_first(on, talker):
