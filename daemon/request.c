@@ -435,6 +435,24 @@ static void on_model(struct model_wait *wait, struct served_model *served, int r
     }
 }
 
+static void on_startup(struct model_wait *wait, struct served_model *served, int result,
+                       const struct error *error)
+{
+    struct request *request = CONTAINER_OF(wait, struct request, wait);
+    wait->need = request->class->need;
+    wait->ready = on_model;
+    request->next(request);
+}
+
+void request_await_startup(struct request *request, request_step *next)
+{
+    request->state = REQUEST_WAITING;
+    request->next = next;
+    request->wait.need = NEED_STARTUP;
+    request->wait.ready = on_startup;
+    models_get(request->server->models, NULL, &request->wait);
+}
+
 static void on_timeout(int fd, short what, void *context)
 {
     request_cut_short(context, FINISH_TIMEOUT);

@@ -165,6 +165,9 @@ void request_find_model(struct request *request);
 void request_run(struct request *request, enum work_lane lane, request_work *work,
                  request_step *next);
 
+/* Waits until the models of --model have been loaded. */
+void request_await_startup(struct request *request, request_step *next);
+
 /* `next` has `answer`. */
 void request_send_errand(struct request *request, struct errand errand, request_step *next);
 

@@ -187,7 +187,7 @@ static bool offer_page(struct request *request)
         return false;
     }
     msgpack_object_bin page = import->params.values[PARAM_PAGE]->via.bin;
-    struct errand errand = {.kind = ERRAND_WRITE};
+    struct errand errand = {.kind = ERRAND_WRITE, .owner = import->visit.session.id};
     if (page.size == sizeof(struct record) + request->served->runner->info.page_bytes)
         memcpy(&errand.alias, page.ptr + offsetof(struct record, key), sizeof errand.alias);
     bool is_expected = find_place(import, &errand.alias);

@@ -132,9 +132,7 @@ static void answer_stored(struct request *request)
 /* The pages of a turn that is not stored have text that no session has. */
 static int find_unstored_pages(struct request *request, struct error *error)
 {
-    struct visit *visit = request->own;
     visit_record_pages(request, 0, false, error);
-    visit->drops_pin = visit->session.pinned && request->generation.result.keys.n > 0;
     return 0;
 }
 

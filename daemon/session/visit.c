@@ -189,27 +189,36 @@ static void refuse_missing_model(struct request *request)
     request_fail(request, r, error.message);
 }
 
-/* A shared daemon may serve the same files under a new name. It only compares this path. */
-static char *name_in_shared_daemon(const struct request *request, const struct session *session)
+static void find_model(struct request *request)
 {
-    char *name = session->model_path ? xstrdup(session->model_path) : NULL;
-    if (models_permit(request->server->models, &name, &(struct error){0}) < 0)
-        free(TAKE(name));
-    return name;
+    const struct visit *visit = request->own;
+    const char *own = visit->model_alias ?: visit->session.model;
+    if (visit->keeps_model)
+        request->without_model = request->without_model ?: refuse_missing_model;
+    if (!request->model_name)
+        request->model_name = xstrdup(own ?: models_default_name(request->server->models));
+    request->load = visit_load;
+    request_find_model(request);
+}
+
+/* A shared daemon may serve the same files under a new name. It only compares the session's path.
+ */
+static void find_shared_model(struct request *request)
+{
+    struct visit *visit = request->own;
+    visit->model_alias = xstrdup(visit->session.model_path);
+    if (models_permit(request->server->models, &visit->model_alias, &(struct error){0}) < 0)
+        free(TAKE(visit->model_alias));
+    find_model(request);
 }
 
 void visit_find_model(struct request *request)
 {
-    struct visit *visit = request->own;
-    if (visit->keeps_model && request->server->options->shared)
-        visit->model_alias = name_in_shared_daemon(request, &visit->session);
-    if (visit->keeps_model)
-        request->without_model = request->without_model ?: refuse_missing_model;
-    if (!request->model_name)
-        request->model_name = xstrdup(visit->model_alias ?: visit->session.model
-                                                         ?: models_default_name(request->server->models));
-    request->load = visit_load;
-    request_find_model(request);
+    const struct visit *visit = request->own;
+    if (visit->keeps_model && visit->session.model_path && request->server->options->shared)
+        request_await_startup(request, find_shared_model);
+    else
+        find_model(request);
 }
 
 int visit_check_model(const struct request *request, struct error *error)
