@@ -8,11 +8,11 @@ import resource
 import shutil
 import signal
 import sqlite3
-import subprocess
 import threading
 
 import pytest
 
+from support.disks import fill
 from support.paths import BUILD, DATA, SANITIZED
 from support.sessions import (
     SAMPLING,
@@ -29,6 +29,8 @@ from support.sessions import (
     turn,
     user,
 )
+
+pytest_plugins = ["support.disks"]
 
 
 @pytest.fixture
@@ -234,21 +236,6 @@ def test_writes_that_fail(start, whole):
     assert results[3]["usage"]["cached_tokens"] >= n_computed(results[2])
     ok(client, "session_rm", session="a")
     assert client.call("status")["kv"]["pinned"] == 0
-
-
-@pytest.fixture
-def small_disk(state):
-    state.mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=2M,mode=700", "tmpfs", state]
-    if subprocess.run(mount, capture_output=True, check=False).returncode:
-        pytest.skip("cannot mount a small file system")
-    yield
-    subprocess.run(["umount", "--lazy", state], check=True)
-
-
-def fill(folder):
-    with pytest.raises(OSError, match="No space"):
-        (folder / "ballast").write_bytes(bytes(2**22))
 
 
 def test_a_full_disk(small_disk, start, state, whole):
