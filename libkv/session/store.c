@@ -426,12 +426,12 @@ static int remove_large_message(struct store *store, int64_t session, struct err
         int64_t rowid = query_int(&last, 0);
         size_t n_columns = 1 + query_int(&last, 1), n_zeroed = 0;
         query_end(&last);
-        if (column < n_columns) {
-            n_zeroed =
-                database_zero(store->db, "messages", columns[column], rowid, offset, PIECE_BYTES);
-        } else if (column == ARRAY_SIZE(columns)) {
+        if (column == ARRAY_SIZE(columns)) {
             EXECUTE(store->db, "PRAGMA secure_delete = FAST");
             EXECUTE(store->db, "DELETE FROM messages WHERE rowid = ?", SQL_INT(rowid));
+        } else if (column < n_columns) {
+            n_zeroed =
+                database_zero(store->db, "messages", columns[column], rowid, offset, PIECE_BYTES);
         }
         r = database_end(store->db, error);
         column += n_zeroed < PIECE_BYTES;
