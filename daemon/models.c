@@ -395,8 +395,8 @@ static void finish_loading(struct models *models, struct load *load)
     struct served_model *served = load->served;
     if (load->result < 0)
         report_failure(models, load);
-    else if (load->at_start && --models->n_starting == 0)
-        wake_all(&models->startup_waits, NULL, 0, NULL);
+    else if (load->at_start)
+        models->n_starting--;
 
     if (lacks_room) {
         served->n_closed_when_tried = models->n_closed;
@@ -422,6 +422,9 @@ static void finish_load(struct task *task)
     struct models *models = load->server->models;
     models->is_loading = false;
     (load->wakes ? finish_waking : finish_loading)(models, load);
+    /* Only now, so that a turn among these waits for the model's published prefixes too. */
+    if (models->n_starting == 0)
+        wake_all(&models->startup_waits, NULL, 0, NULL);
     load_free(load);
     review_soon(models);
     service_note_change(models->server);
