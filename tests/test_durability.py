@@ -276,12 +276,14 @@ def test_the_cache_leaves_room_for_transcripts(small_disk, start, state):
         ("session_rm", {"session": "a"}),
         ("cache_pin", {"prompt": "short"}),
         ("cache_unpin", {"name": "old"}),
+        ("cache_clear", {}),
     ],
 )
 def test_the_cache_gives_way_when_something_else_fills_the_disk(small_disk, start, state, op, keys):
     client = start().connect()
     talk(client, "a", [0])
     ok(client, "cache_pin", name="old", prompt="a pinned prefix")
+    client.generate(messages=[user("hi")], max_tokens=1, cache_key="k")
     turn(client, "large", 0, messages=[user("x" * 2000)])
     settle(client)
     fill(state)

@@ -159,9 +159,13 @@ static void measure_disk(struct request *request)
     request->answer.record = (struct buf){0};
     memory_keys_list(&request->tenant->memory_keys, &listing->keys);
     struct errand errand = {.kind = ERRAND_MEASURE};
-    for (size_t i = 0; i < listing->keys.n; i++)
-        for (size_t j = 0; j < listing->keys.items[i].pages.n; j++)
-            keys_add(&errand.keys, &listing->keys.items[i].pages.items[j]);
+    for (size_t i = 0; i < listing->keys.n; i++) {
+        const struct key_summary *key = &listing->keys.items[i];
+        for (size_t j = 0; j < key->pages.n; j++)
+            keys_add(&errand.keys, &key->pages.items[j]);
+        /* The key may be another daemon's, or from a restored backup. */
+        expiry_note_key(request->server, request->tenant, key->used_ms);
+    }
     request_send_errand(request, errand, send_list);
 }
 

@@ -53,17 +53,29 @@ static int remove_keys(struct request *request, struct error *error)
     struct store *store = request->tenant->store;
     if (!store_exists(store))
         return 0;
+    store_begin(store, false); /* so that a full disk is no obstacle where there is no key */
+    bool has_keys = stored_keys_exist(store);
+    if ((clearing->store_result = store_end(store, &clearing->store_error)) < 0 || !has_keys)
+        return 0;
     store_begin(store, true);
     clearing->had_key = stored_keys_remove(store, clearing->key, &clearing->orphans);
     clearing->store_result = store_end(store, &clearing->store_error);
+    if (clearing->store_result < 0) /* Sessions may hold them. */
+        keys_free(&clearing->orphans);
     return 0;
+}
+
+static void start_removing(struct request *request)
+{
+    request_run(request, LANE_STORE, remove_keys, erase_pages);
 }
 
 static void start(struct request *request)
 {
     ((struct clearing *)request->own)->key = params_string(&request->params, PARAM_CACHE_KEY);
     request->committed = true;
-    request_run(request, LANE_STORE, remove_keys, erase_pages);
+    /* On a full disk, pages first make room for the store's journal. */
+    request_send_errand(request, (struct errand){.kind = ERRAND_TRIM}, start_removing);
 }
 
 static void destroy(struct request *request)

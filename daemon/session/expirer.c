@@ -25,7 +25,7 @@
 struct pass {
     struct tiers *tiers;
     int64_t cutoff_ms, oldest_ms;
-    bool has_failed;
+    bool has_failed, lacks_room;
 };
 
 static void check(struct pass *pass, int result, const struct error *error)
@@ -33,6 +33,7 @@ static void check(struct pass *pass, int result, const struct error *error)
     if (result < 0)
         log_error("the cache on disk could not be expired: %s", error->message);
     pass->has_failed |= result < 0;
+    pass->lacks_room |= result == -ENOSPC;
 }
 
 static void expire_tenant(struct pass *pass, const char *folder, uint32_t id)
@@ -150,9 +151,10 @@ int expirer_run(const struct options *options)
         struct pass pass = run_pass(state_dir, options->kv_ttl_ms);
         close(folder);
         folder = -1;
-        if (!options->kv_ttl_ms || pass.oldest_ms == INT64_MAX)
+        if (!options->kv_ttl_ms || (pass.oldest_ms == INT64_MAX && !pass.lacks_room))
             return pass.has_failed ? EXIT_FAILURE : EXIT_SUCCESS;
-        int64_t due_ms = pass.oldest_ms + options->kv_ttl_ms;
+        int64_t due_ms =
+            pass.oldest_ms < INT64_MAX ? pass.oldest_ms + options->kv_ttl_ms : INT64_MAX;
         sleep_until(timer, watch,
                     pass.has_failed ? MIN(due_ms, clock_unix_ms() + EXPIRER_RETRY_MS) : due_ms);
     }

@@ -136,6 +136,11 @@ static int expire_keys(struct request *request, struct error *error)
     return 0;
 }
 
+static void start_keys(struct request *request)
+{
+    request_run(request, LANE_STORE, expire_keys, erase_orphans);
+}
+
 static void note_files(struct request *request)
 {
     const struct expiry_result *result = (struct expiry_result *)request->answer.record.data;
@@ -186,14 +191,16 @@ static bool start_request(struct expiry *expiry)
         server, tenant ?: CONTAINER_OF(server->tenants.next, struct tenant, link), &review_class);
     if (!request)
         return false;
-    request->committed = request->unwanted = true; /* It runs to its end, and logs for itself. */
+    request->committed = true;
+    request->unwanted = true; /* so that a failure is not logged as a pin's */
     ((struct review *)request->own)->oldest_ms = INT64_MAX;
     expiry->has_request = true;
     expiry->is_at_files = !tenant;
     if (tenant) {
         tenant->oldest_key_ms = memory_keys_expire(&tenant->memory_keys, expiry->cutoff_ms);
         note(expiry, tenant->oldest_key_ms, false);
-        request_run(request, LANE_STORE, expire_keys, erase_orphans);
+        /* On a full disk, pages first make room for the store's journal. */
+        request_send_errand(request, (struct errand){.kind = ERRAND_TRIM}, start_keys);
     } else { /* Only a shared daemon has looked in every store. */
         struct errand errand = {ERRAND_EXPIRE, .cutoff_ms = expiry->cutoff_ms,
                                 .all = expiry->audits && server->options->shared};

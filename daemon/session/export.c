@@ -47,9 +47,16 @@ static void read_page(struct request *request)
     request_send_errand(request, errand, send_page);
 }
 
+/* The export has left the queue, so its text may have been rewound or removed since. */
 static int record_pages(struct request *request, struct error *error)
 {
-    visit_record_pages(request, ((struct visit *)request->own)->session.id, true, error);
+    const struct session *exported = &((struct visit *)request->own)->session;
+    struct store *store = request->tenant->store;
+    CLEANUP(session_free) struct session now = {0};
+    store_begin(store, false);
+    store_find(store, exported->name, &now);
+    store_end(store, error);
+    visit_record_pages(request, exported->id, now.revision == exported->revision, error);
     return 0; /* A full disk is a reason to export, not an obstacle. */
 }
 
@@ -57,7 +64,7 @@ static void start_pages(struct request *request)
 {
     enum finish finish = request->generation.result.finish;
     request->committed = false;
-    visit_let_go(request, ERRAND_RELEASE);
+    visit_let_go(request, ERRAND_ERASE);
     if (finish_is_complete(finish) && !request->unwanted) {
         read_page(request);
     } else {

@@ -38,11 +38,6 @@ int retention_erase(struct tiers *tiers, const struct account *account, int64_t 
                     const struct keys *keys, struct error *error)
 {
     struct eraser eraser = {tiers, error, 0};
-    bool knows_all = !owner;
-    for (size_t i = 0; i < keys->n; i++)
-        knows_all &= tiers_has(tiers, &keys->items[i]);
-    if (!knows_all) /* Another daemon may have written them. */
-        tiers_scan(tiers);
     for (size_t i = 0; i < keys->n; i++)
         erase(&eraser, &keys->items[i]);
 
@@ -59,7 +54,6 @@ int retention_clear(struct tiers *tiers, const struct account *account, const st
 {
     struct eraser eraser = {tiers, error, 0};
     CLEANUP(freep) struct stored_page *pages = NULL;
-    tiers_scan(tiers);
     for (size_t i = 0; i < keys->n; i++)
         erase(&eraser, &keys->items[i]);
     size_t n = tiers_list(tiers, account, &pages);

@@ -72,6 +72,9 @@ static void change_tiers(struct move *move, struct buf *scratch)
     const struct errand *errand = &trip->errand;
     struct tiers *tiers = mover_tiers(move->mover);
     int r = 0;
+    /* Whoever waits for an erasure must find another daemon's files gone too. */
+    if (errand->id && (errand->kind == ERRAND_ERASE || errand->kind == ERRAND_CLEAR))
+        tiers_scan(tiers);
     if (errand->kind == ERRAND_TRIM)
         tiers_trim(tiers);
     else if (errand->kind == ERRAND_CLEAR)

@@ -56,7 +56,7 @@ static void drop_reply(struct recall *replies, size_t index)
 
 static void trim_replies(struct recall *replies)
 {
-    for (size_t bytes = bytes_of(replies); bytes > RECALL_BYTES_MAX;) {
+    for (size_t bytes = bytes_of(replies); replies->n > 0 && bytes > RECALL_BYTES_MAX;) {
         size_t oldest = 0;
         for (size_t i = 1; i < replies->n; i++)
             if (replies->items[i].used_ms < replies->items[oldest].used_ms)

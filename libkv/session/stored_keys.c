@@ -91,6 +91,11 @@ void stored_keys_keep(struct store *store, const struct key_turn *turn, int64_t 
         add_reply(db, owner, turn->reply);
 }
 
+bool stored_keys_exist(struct store *store)
+{
+    return query_number(QUERY(store_database(store), "SELECT 1 FROM cache_keys"));
+}
+
 bool stored_keys_remove(struct store *store, const char *name, struct keys *orphans)
 {
     store_scrub_at_end(store);

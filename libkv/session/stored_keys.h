@@ -16,6 +16,8 @@ void stored_keys_load(struct store *store, int64_t owner, int64_t cutoff_ms, str
 void stored_keys_keep(struct store *store, const struct key_turn *turn, int64_t slack_ms,
                       const struct keys *pages, struct keys *orphans);
 
+bool stored_keys_exist(struct store *store);
+
 /* Removes one key or, for NULL, all. Returns whether there was any. */
 bool stored_keys_remove(struct store *store, const char *name, struct keys *orphans);
 
