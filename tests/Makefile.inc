@@ -48,6 +48,8 @@ PYTHON_TESTS = \
 	tests/test_defaults.py \
 	tests/test_doctor.py \
 	tests/test_durability.py \
+	tests/test_erasure.py \
+	tests/test_expiry.py \
 	tests/test_fuzz.py \
 	tests/test_gateway.py \
 	tests/test_gateway_http.py \
@@ -56,6 +58,7 @@ PYTHON_TESTS = \
 	tests/test_gguf.py \
 	tests/test_gguf_tokenizer.py \
 	tests/test_haproxy.py \
+	tests/test_in_memory.py \
 	tests/test_infill.py \
 	tests/test_installed.py \
 	tests/test_invariance.py \
