@@ -18,7 +18,7 @@ noinst_LTLIBRARIES =
 check_LTLIBRARIES =
 TESTS =
 CLEANFILES =
-EXTRA_DIST = LICENSE README.md autogen.sh bench bootstrap.sh docs pyproject.toml
+EXTRA_DIST = LICENSE NEWS README.md autogen.sh bench bootstrap.sh docs pyproject.toml
 dist_man_MANS = man/kvctl.1 man/libkvclient.3 man/kvserved-protocol.7 man/kvserved.8 \
 	man/kvserved.conf.5
 

@@ -398,7 +398,7 @@ static void finish_loading(struct models *models, struct load *load)
     else if (load->at_start)
         models->n_starting--;
 
-    if (lacks_room) {
+    if (served && lacks_room) {
         served->n_closed_when_tried = models->n_closed;
         list_for_each (struct model_wait, wait, &load->waits, link) {
             list_remove(&wait->link);

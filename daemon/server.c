@@ -218,9 +218,9 @@ static int start_engine(struct server *server, struct error *error)
     server->memos_dir = xasprintf("%s/fingerprints", server->state_dir);
     struct engine_config config = {
         .kv_bytes = server->compute->runner.kv_bytes,
-        .tiers = {server->pages_dir,
-                  {0, server->compute->runner.ram_bytes, server->disk_bytes},
-                  warn},
+        .tiers = {.folder = server->pages_dir,
+                  .budgets = {0, server->compute->runner.ram_bytes, server->disk_bytes},
+                  .warn = warn},
         .memo_folder = server->memos_dir,
     };
     return expiry_open(server, &config.tiers, error)

@@ -96,11 +96,15 @@ PYTHON_TESTS = \
 	tests/test_replies.py \
 	tests/test_schema.py \
 	tests/test_serving.py \
+	tests/test_session_costs.py \
+	tests/test_session_models.py \
 	tests/test_sessions.py \
 	tests/test_several_models.py \
 	tests/test_simt.py \
 	tests/test_soak.py \
 	tests/test_speculation.py \
+	tests/test_store_files.py \
+	tests/test_stored_formats.py \
 	tests/test_systemd.py \
 	tests/test_template.py \
 	tests/test_tenants.py \
