@@ -1,6 +1,7 @@
 """Once the system service is installed, the sessions of the user's private store move to it."""
 
 import json
+import os
 import shutil
 import subprocess
 
@@ -171,6 +172,21 @@ def test_a_session_whose_model_the_service_lacks_moves_and_gets_no_other_model(h
     assert "acme/mine" in host.err and len(messages(host, "a")) == 2
     host.kvctl("gen", "-S", "a", *TURN, "second")
     assert len(messages(host, "a")) == 4
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to give a folder away")
+@pytest.mark.parametrize("line", ["", "state-dir = ~/elsewhere"])
+def test_another_users_sessions_are_not_taken(host, line):
+    """As under `sudo -E`, which runs root's command with the user's HOME."""
+    host.write("/config/kvserved/kvserved.conf", line)
+    put_privately(host, "a")
+    (store,) = host.home.rglob("sessions.db")
+    store.parent.chmod(0o777)
+    os.chown(store.parent, 12345, -1)
+    install(host)
+    assert names(host) == [] and b"secret of a" in private_bytes(host)
+    os.chown(store.parent, 0, -1)
+    assert messages(host, "a") == talk("a")
 
 
 def test_the_store_of_an_earlier_release(host):

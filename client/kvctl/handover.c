@@ -89,6 +89,13 @@ static bool make_receipt(const char *folder, struct buf *out)
     return add_stamp(out, store);
 }
 
+/* Under `sudo -E`, root's command has a user's HOME, and must not take that user's sessions. */
+static bool is_another_users(const char *folder)
+{
+    struct stat info;
+    return stat(folder, &info) == 0 && info.st_uid != geteuid();
+}
+
 static bool may_have_sessions(void)
 {
     CLEANUP(freep) char *path = state_path("kvctl/handover");
@@ -99,7 +106,8 @@ static bool may_have_sessions(void)
     CLEANUP(freep)
     char *folder = end ? xmemdup(saved.data, end - saved.data) : state_path("kvserved");
     bool may_have_store = make_receipt(folder, &current) || end || has_own_state_dir();
-    return may_have_store && strcmp(current.data, buf_string(&saved)) != 0;
+    return may_have_store && !is_another_users(folder) &&
+           strcmp(current.data, buf_string(&saved)) != 0;
 }
 
 /* Without a receipt, the next command only looks again. */
@@ -288,15 +296,18 @@ static int empty_store(struct handover *handover, int timeout_ms, struct error *
 
     CLEANUP(kvc_event_freep) kvc_event *status = NULL;
     CLEANUP(json_object_putp) struct json_object *summaries = json_object_new_array();
-    if ((r = call(handover->private, "status", &status)) >= 0)
+    r = call(handover->private, "status", &status);
+    const char *folder = string_of(kvc_event_value(status), "state_dir");
+    bool is_ours = !is_another_users(folder);
+    if (r >= 0 && is_ours)
         r = kvc_session_list(handover->private, json_collect, summaries, NULL);
     if ((r = fail_with(handover->private, r, error)) >= 0) {
         move_sessions(handover, summaries, true);
         move_sessions(handover, summaries, false);
     }
     stop_private(handover, (pid_t)int_of(kvc_event_value(status), "pid"), timeout_ms);
-    if (r >= 0 && handover->n_left == 0)
-        save_receipt(string_of(kvc_event_value(status), "state_dir"));
+    if (r >= 0 && is_ours && handover->n_left == 0)
+        save_receipt(folder);
     return r;
 }
 
