@@ -205,9 +205,15 @@ def test_template_with_tools(on, model, tmp_path):
     assert got.decode() == f"{json.dumps(tools, ensure_ascii=False)} {user('q')} False"
 
 
-def test_tools_that_the_template_ignores_get_a_warning(kvctl):
-    kvctl("gen", "q", "-n1", "--tools", "-", stdin=b'[{"name": "f"}]')
-    assert "ignores tools" in kvctl.err
+def test_tools_that_the_template_ignores_still_reach_the_model(kvctl, tmp_path):
+    (tmp_path / "m").write_text(json.dumps(user("q")))
+    words, tools = ["--messages", tmp_path / "m", "--tools", "-"], b'[{"name": "weather"}]'
+    prompt = kvctl("template", *words, stdin=tools)
+    assert b'{"name": "weather"}' in prompt
+    assert prompt == kvctl("template", *words, "--tool-choice=auto", stdin=tools)
+    flags = ["-n2", "--logprobs", "--ignore-eos"]
+    raw = kvctl.json("gen", "--raw", *flags, stdin=prompt)
+    assert kvctl.json("gen", *words, *flags, stdin=tools)["logprobs"] == raw["logprobs"]
 
 
 def test_status_and_models(kvctl, model, tmp_path):

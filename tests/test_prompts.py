@@ -181,11 +181,11 @@ def test_additional_templates_are_used_and_their_changes_noticed(serve, tmp_path
 
     assert both() == ["plain", "plain"]
     (more := folder / "additional_chat_templates").mkdir()
-    (more / "tool_use.jinja").write_text("tools")
-    assert both() == ["plain", "tools"]
-    (more / "tool_use.jinja").write_text("other tools")
+    (more / "tool_use.jinja").write_text("tools {{ tools[0].function.name }}")
+    assert both() == ["plain", "tools f"]
+    (more / "tool_use.jinja").write_text("other tools {{ tools[0].function.name }}")
     (more / "default.jinja").write_text("default")
-    assert both() == ["default", "other tools"]
+    assert both() == ["default", "other tools f"]
 
 
 JSON_FILES = ["config", "generation_config", "tokenizer", "tokenizer_config", "special_tokens_map"]

@@ -121,6 +121,7 @@ static void join_parts(struct json_object *message)
 struct chat_input dialect_adapt(const struct dialect *dialect, struct chat_input input)
 {
     struct json_object *messages = input.messages;
+    input.uses_calls |= dialect->ignores_tools && json_length(input.tools) > 0;
     bool spells_calls = input.uses_calls && !dialect->knows_calls;
     for (size_t i = 0; i < json_length(messages); i++) {
         struct json_object *message = json_object_array_get_idx(messages, i);

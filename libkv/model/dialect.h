@@ -23,7 +23,8 @@ struct dialect {
 struct dialect dialect_probe(const struct chat *chat, const struct tokenizer *tokenizer);
 
 /*
- * Changes the messages in place, and under `uses_calls` does what replay_adapt does too. Returns
- * what is to be rendered. What is malformed is left for chat_render to refuse.
+ * Changes the messages in place. Under `uses_calls`, or if the template would drop the tools, it
+ * does what replay_adapt does too. Returns what is to be rendered. What is malformed is left for
+ * chat_render to refuse.
  */
 struct chat_input dialect_adapt(const struct dialect *dialect, struct chat_input input);
