@@ -1,7 +1,5 @@
 #include "daemon/generate.h"
 
-#include <errno.h>
-
 #include "base/clock.h"
 #include "base/encoding.h"
 #include "base/random.h"
@@ -14,10 +12,18 @@ static const struct defaults *defaults_of(const struct request *request)
     return &request->served->model->config.defaults;
 }
 
+/* The model's max_length, which a request's own max_tokens replaces; or else the whole context. */
+static int context_of(const struct request *request)
+{
+    int context = request->served->runner->info.context;
+    int max_total = request->params.values[PARAM_MAX_TOKENS] ? 0 : defaults_of(request)->max_total;
+    return max_total ? MIN(context, max_total) : context;
+}
+
 struct input generate_limits(const struct request *request)
 {
     return (struct input){
-        .context = request->served->runner->info.context,
+        .context = context_of(request),
         .max_tokens = (int)params_natural(&request->params, PARAM_MAX_TOKENS, 0),
         .truncate = params_flag(&request->params, PARAM_TRUNCATE, false),
     };
@@ -32,23 +38,15 @@ static uint64_t seed_of(const struct request *request)
                                     : random_at(request->arrival_ns, request->serial) >> 33);
 }
 
-/* 0 for the rest of the context; -1 if the model's own max_length leaves no room for a reply. */
 static int max_tokens_of(const struct request *request)
 {
-    const struct defaults *defaults = defaults_of(request);
-    if (request->params.values[PARAM_MAX_TOKENS] || !defaults->max_total)
-        return (int)params_natural(&request->params, PARAM_MAX_TOKENS, defaults->max_tokens);
-    int room = defaults->max_total - (int)request->prepared.encoded.tokens.n;
-    return room > 0 ? room : -1;
+    int room = context_of(request) - (int)request->prepared.encoded.tokens.n;
+    return (int)params_natural(&request->params, PARAM_MAX_TOKENS,
+                               defaults_of(request)->max_tokens ?: room);
 }
 
 int generate_prepare_reply(struct request *request, struct json_object *tools, struct error *error)
 {
-    if (max_tokens_of(request) < 0)
-        return error_set(error, E2BIG,
-                         "the prompt has %zu tokens, and the model's files set max_length to %d "
-                         "with the reply; give a limit of your own, with -n or max_tokens",
-                         request->prepared.encoded.tokens.n, defaults_of(request)->max_total);
     return demands_prepare_reply(request, tools, seed_of(request), error);
 }
 
@@ -247,7 +245,7 @@ void generate_answer(struct request *request, const char *session)
     if (session)
         writer_string(&done, "session", session);
     if (session || request->generation.result.finish == FINISH_LENGTH)
-        writer_int(&done, "context_tokens", request->served->runner->info.context);
+        writer_int(&done, "context_tokens", context_of(request));
     request_answer(request, &done);
 }
 

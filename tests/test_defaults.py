@@ -105,7 +105,7 @@ def test_the_models_stops_and_limits_yield_to_the_requests(client, tmp_path):
     stating(folder, {"max_new_tokens": 1})
     assert [client.generate(**ask, max_tokens=n)["text"] for n in (None, 2)] == ["one ", "one two "]
     stating(folder, {"max_length": 2})
-    assert "max_length to 2" in client.call("generate", **ask)["message"]
+    assert "max_length" in client.call("generate", **ask)["message"]
     assert client.generate(**ask, max_tokens=1)["text"] == "one "
 
 

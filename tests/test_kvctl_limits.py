@@ -73,6 +73,22 @@ def test_gen_cuts_only_the_longest_input(kvctl, tmp_path, flags):
     assert_cut(kvctl, out, lambda rest: form(f"Rules.\n\n{rest}\n\n{WORDY}"))
 
 
+def test_old_turns_go_although_they_start_with_the_file_that_is_kept(kvctl, tmp_path):
+    (tmp_path / "f").write_text("Rules.")
+    (tmp_path / "m").write_text(json.dumps((user("Rules.\n\nold") + assistant("older")) * 20))
+    words = ["gen", *FLAGS, "-f", tmp_path / "f"]
+    out = kvctl(*words, "--messages", tmp_path / "m", stdin=b"b" * 350)
+    alone = kvctl(*words, stdin=b"b" * 350)
+    assert json.loads(out)["logprobs"] == json.loads(alone)["logprobs"]
+
+
+def test_map_keeps_an_example_that_the_line_starts_with(kvctl, tmp_path):
+    examples = user("0") + assistant("yes")
+    (tmp_path / "m").write_text(json.dumps(examples))
+    out = kvctl("map", *FLAGS, "--messages", tmp_path / "m", stdin=LONG.encode())
+    assert_cut(kvctl, out, lambda rest: examples + user(f"0{rest}"))
+
+
 def test_chat_cuts_the_file_and_not_what_was_typed(kvctl, tmp_path):
     (tmp_path / "f").write_text(LONG)
     out = kvctl("chat", *FLAGS, "-f", tmp_path / "f", stdin=WORDY.encode())
@@ -111,3 +127,18 @@ def test_a_limit_that_the_model_states_is_not_the_context(on, tmp_path, command)
     kvctl = on(folder)
     assert len(kvctl.json(command, "--ignore-eos", stdin=b"q\n")["tokens"]) == 3
     assert "by the model's own limit" in kvctl.err
+
+
+@pytest.mark.parametrize("words", ["gen", "gen -S s", "map"])
+def test_max_length_is_the_context_of_a_request_without_a_limit(on, tmp_path, words):
+    """Llama 3's generation_config.json has a max_length of half its context."""
+    folder = tiny.write_model(tmp_path / "half")
+    (folder / "generation_config.json").write_text('{"max_length": 200}')
+    kvctl = on(folder, "--context", CONTEXT)
+    words, text = [*words.split(), "--ignore-eos"], b"x" * 250 + b"\n"
+    kvctl(*words, stdin=text, status=1)
+    assert "max_length" in kvctl.err and "-n" in kvctl.err
+    assert len(kvctl.json(*words, "-n3", stdin=text)["tokens"]) == 3
+    usage = kvctl.json(*words, "--truncate", stdin=text, status=1)["usage"]
+    assert (usage["prompt_tokens"], usage["output_tokens"]) == (150, 50)
+    assert "by the end of the context" in kvctl.err

@@ -84,7 +84,7 @@ bool report_cut(const kvc_value *result, int64_t max_tokens, struct error *out)
                      "the reply was cut off at token %" PRId64 ", by the end of the context, of "
                      "which the prompt takes %" PRId64 " tokens; shorten the prompt or raise "
                      "kvserved's --context%s",
-                     n_output, n_prompt, max_tokens ? "" : ", or accept a part of a reply with -n");
+                     n_output, n_prompt, max_tokens ? "" : ", or set a limit of your own with -n");
     else
         error_format(out, "the reply was cut off at token %" PRId64 ", by %s", n_output,
                      max_tokens ? "--max-tokens" : "the model's own limit, which -n replaces");

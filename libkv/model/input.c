@@ -158,6 +158,15 @@ static int encode_plain(const struct model *model, const struct input *input, st
     return 0;
 }
 
+static const char *how_to_widen(const struct config *config, const struct input *input)
+{
+    if (input->context >= config->context)
+        return config->has_num_ctx ? ", or raise num_ctx in its Modelfile" : "";
+    if (!input->max_tokens && input->context == config->defaults.max_total)
+        return ", or replace the max_length of its files by giving -n or max_tokens";
+    return ", or raise kvserved's --context or --kv-memory";
+}
+
 static int check(const struct model *model, const struct input *input, const struct tokens *tokens,
                  struct error *error)
 {
@@ -172,10 +181,7 @@ static int check(const struct model *model, const struct input *input, const str
             tokens->n, input->context,
             input->truncate ? " (truncation cuts no system message or instruction)"
                             : ", or use --truncate",
-            input->context < model->config.context
-                ? ", or raise kvserved's --context or --kv-memory"
-            : model->config.has_num_ctx ? ", or raise num_ctx in its Modelfile"
-                                        : "");
+            how_to_widen(&model->config, input));
     for (size_t i = 0; i < tokens->n; i++)
         if (tokens->ids[i] < 0 || tokens->ids[i] >= model->config.n_vocab)
             return error_set(error, EINVAL, "the token id %d is outside the model's %d",

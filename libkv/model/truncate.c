@@ -45,6 +45,19 @@ static struct json_object *content_at(struct json_object *messages, size_t index
     return json_get(json_object_array_get_idx(messages, index), "content");
 }
 
+/* An old turn need not stay for an instruction with which the last turn starts too. */
+static bool holds_instruction(struct json_object *messages, size_t index, size_t last,
+                              struct json_object *keep)
+{
+    struct json_object *own = text_at(content_at(messages, index), 0);
+    struct json_object *latest = text_at(content_at(messages, last), 0);
+    size_t n_kept = cuttable_of(own, keep).start;
+    if (n_kept == 0 || n_kept == (size_t)json_object_get_string_len(own))
+        return n_kept > 0;
+    return (size_t)json_object_get_string_len(latest) < n_kept ||
+           memcmp(json_object_get_string(own), json_object_get_string(latest), n_kept) != 0;
+}
+
 bool truncate_turns(struct json_object *messages, struct json_object *keep, size_t n_bytes)
 {
     size_t n = json_length(messages), last = n, dropped = 0;
@@ -56,8 +69,7 @@ bool truncate_turns(struct json_object *messages, struct json_object *keep, size
     for (size_t i = 0; i < n; i++) {
         struct json_object *message = json_object_array_get_idx(messages, i);
         if (messages_have_role(messages, i, "user"))
-            drops = i < last && dropped <= n_bytes &&
-                    cuttable_of(text_at(content_at(messages, i), 0), keep).start == 0;
+            drops = i < last && dropped <= n_bytes && !holds_instruction(messages, i, last, keep);
         if (drops && i < last && !messages_instruct(messages, i))
             dropped += strlen(json_object_to_json_string(message));
         else

@@ -13,8 +13,9 @@
 enum { TRUNCATE_KEEP_MAX = 1024, TRUNCATE_TEXT_MIN = 8 };
 
 /*
- * Drops old turns, at least one and up to about `n_bytes`. The last turn stays, and so does one
- * whose user starts with a string of `keep`. So do system messages. False if that drops nothing.
+ * Drops old turns, at least one and up to about `n_bytes`. The last turn and system messages stay.
+ * So does a turn whose user message is a string of `keep`, or starts with one that the last turn
+ * does not start with. False if that drops nothing.
  */
 bool truncate_turns(struct json_object *messages, struct json_object *keep, size_t n_bytes);
 
