@@ -158,7 +158,9 @@ def test_a_call_can_be_demanded(on, tmp_path, save, choice, names):
     assert kvctl("gen", *words, "-n50", status=1) == b""
 
 
-def test_template_shows_the_prompt_of_a_tool_choice(kvctl, save):
+def test_template_shows_the_prompt_of_a_tool_choice(on, save, tmp_path):
+    """This template prints tools but no calls, so a tool choice changes the prompt."""
+    kvctl = on(tiny.write_talker(tmp_path / "lister", template="{{ tools }} {{ messages }}"))
     words = ["--messages", save("m", user("q")), "--tools", save("t", TOOLS)]
     shown = kvctl("template", *words, "--tool-choice=auto").decode()
     keys = {"messages": user("q"), "tools": TOOLS, "tool_choice": "auto"}
