@@ -99,11 +99,18 @@ def write_safetensors(path, tensors, dtype):
     path.write_bytes(struct.pack("<Q", len(text)) + text + data)
 
 
-def spell(raw):
-    """Bytes as a byte-level vocabulary writes them."""
+def byte_alphabet():
     plain = [b for b in range(256) if 33 <= b <= 126 or (b >= 161 and b != 173)]
     others = [b for b in range(256) if b not in plain]
-    return "".join(chr(b) if b in plain else chr(256 + others.index(b)) for b in raw)
+    return [chr(b) if b in plain else chr(256 + others.index(b)) for b in range(256)]
+
+
+BYTE_ALPHABET = byte_alphabet()
+
+
+def spell(raw):
+    """Bytes as a byte-level vocabulary writes them."""
+    return "".join(BYTE_ALPHABET[b] for b in raw)
 
 
 def write_tokenizer(folder, pieces, template):
