@@ -1,11 +1,13 @@
 """Fixtures for the tests that run the daemon."""
 
 import contextlib
+import os
 
 import pytest
 
 from support import tiny
 from support.daemon import run_daemon
+from support.fake_clock import StillClock, build_library
 from support.paths import BUILD
 
 
@@ -33,6 +35,17 @@ def references():
     return {}
 
 
+@pytest.fixture(scope="session")
+def clock_library(tmp_path_factory):
+    return build_library(tmp_path_factory.mktemp("clock"))
+
+
+@pytest.fixture
+def clock(clock_library, tmp_path_factory):
+    """A clock that stands still, for a daemon, a gateway or a kvctl."""
+    return StillClock(clock_library, tmp_path_factory.mktemp("clock") / "setting")
+
+
 @pytest.fixture
 def state(tmp_path):
     return tmp_path / "state"
@@ -51,9 +64,15 @@ def serve():
     """Starts daemons, which must all end cleanly after the test."""
     with contextlib.ExitStack() as stack:
 
-        def run(*flags, status=0, program=BUILD / "kvserved"):
+        def run(*flags, status=0, program=BUILD / "kvserved", clock=None):
             usual = ["--backend", "cpu", "--threads", 2, "--kv-memory", "256M"]
             usual += ["--drain-timeout", 0]
-            return stack.enter_context(run_daemon(program, *usual, *flags, status=status))
+            env = clock and os.environ | clock.env
+            daemon = stack.enter_context(
+                run_daemon(program, *usual, *flags, status=status, env=env)
+            )
+            if clock:
+                stack.callback(clock.run)  # A daemon needs its timers to stop.
+            return daemon
 
         yield run

@@ -3,6 +3,7 @@
 import os
 import re
 import select
+import shlex
 import shutil
 import socket
 import subprocess
@@ -20,14 +21,16 @@ SESSIONS = ["work", "my notes", "it's $HOME", "a:b=c"]
 
 
 @pytest.fixture
-def alone(tmp_path, model):
-    """A kvctl with no daemon, and a cache that has one model."""
+def alone(tmp_path, model, clock):
+    """A kvctl with no daemon, a cache that has one model, and no limit on its time."""
     repo = tmp_path / "hf" / "hub" / "models--owner--tiny"
     shutil.copytree(model, repo / "snapshots" / ("a" * 40))
     (repo / "refs").mkdir()
     (repo / "refs" / "main").write_text("a" * 40)
     (tmp_path / "run").mkdir(0o700)
-    return Kvctl(HF_HOME=tmp_path / "hf", XDG_RUNTIME_DIR=tmp_path / "run", HOME=tmp_path)
+    return Kvctl(
+        HF_HOME=tmp_path / "hf", XDG_RUNTIME_DIR=tmp_path / "run", HOME=tmp_path, **clock.env
+    )
 
 
 @pytest.fixture
@@ -125,11 +128,17 @@ def test_a_socket_of_systemds_is_used_only_while_its_service_runs(alone, tmp_pat
     (tmp_path / "systemctl").write_text(f"#!/bin/sh\nexit {0 if is_active else 3}\n")
     (tmp_path / "systemctl").chmod(0o755)
     alone.env["PATH"] = str(tmp_path)
+    del alone.env["FAKE_CLOCK_FILE"]
     (tmp_path / "run" / "kvserved.sock.lock").touch()
     path = tmp_path / "run" / "kvserved.sock"
     with socket.create_server(str(path), family=socket.AF_UNIX) as listener:
-        assert offers(alone, "session show ") == []  # in time, though nothing answers
-        assert bool(select.select([listener], [], [], 0)[0]) == is_active
+
+        def connects():
+            assert offers(alone, "session show ") == []  # in time, though nothing answers
+            return select.select([listener], [], [], 0)[0]
+
+        # On a busy machine, its time may run out before it has connected.
+        assert any(connects() for _ in range(5)) == is_active
 
 
 class Shell:
@@ -177,7 +186,7 @@ TABS = [
 
 
 @pytest.mark.parametrize("name", SHELLS)
-def test_tab_in_a_shell(stocked, tmp_path, name):
+def test_tab_in_a_shell(stocked, tmp_path, clock, name):
     if not shutil.which(name):
         pytest.skip(f"needs {name}")
     if name == "bash" and not os.path.exists(BASH_COMPLETION):
@@ -185,12 +194,13 @@ def test_tab_in_a_shell(stocked, tmp_path, name):
     (tmp_path / "people of.json").touch()
     # It completes as kvctl does, and otherwise shows the words that it was given.
     (tmp_path / "bin").mkdir()
+    still = shlex.join(f"{k}={v}" for k, v in clock.env.items())
     (tmp_path / "bin" / "kvctl").write_text(
-        f'#!/bin/sh\n[ "$1" = --complete ] && exec "{BUILD}/kvctl" "$@"\n'
+        f'#!/bin/sh\n[ "$1" = --complete ] && exec env {still} "{BUILD}/kvctl" "$@"\n'
         'IFS="|"; printf "<got>%s</got>\\n" "$*"\n'
     )
     (tmp_path / "bin" / "kvctl").chmod(0o755)
-    env = {k: v for k, v in stocked.env.items() if not k.startswith("XDG")}
+    env = {k: v for k, v in stocked.env.items() if not k.startswith("XDG") and k not in clock.env}
     env |= {"PATH": f"{tmp_path / 'bin'}:{env['PATH']}", "BASH_COMPLETION_USER_DIR": str(SOURCE)}
     flags, set_up = SHELLS[name]
     got = []

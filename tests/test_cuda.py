@@ -28,9 +28,15 @@ ASK = {"max_tokens": 12, "logprobs": True, "ignore_eos": True}
 def serve(monkeypatch):
     monkeypatch.setenv("SIMT_SKIP_SELF_TEST", "1")
     with contextlib.ExitStack() as stack:
-        yield lambda *flags, status=0: stack.enter_context(
-            run_daemon(DAEMON, *SMALL, *flags, status=status)
-        )
+
+        def run(*flags, status=0, clock=None):
+            env = clock and os.environ | clock.env
+            daemon = stack.enter_context(run_daemon(DAEMON, *SMALL, *flags, status=status, env=env))
+            if clock:
+                stack.callback(clock.run)  # A daemon needs its timers to stop.
+            return daemon
+
+        yield run
 
 
 def assert_agree(got, expected, tolerance):
@@ -112,12 +118,13 @@ def test_prefix_hits_and_preemption(serve, tmp_path):
     assert status["preemptions"] > 0 and 0 < status["device"]["busy"] <= 1
 
 
-def test_a_reply_with_drafts_is_refs_without(serve, tmp_path):
+def test_a_reply_with_drafts_is_refs_without(serve, tmp_path, clock):
     folder = tiny.write_stammerer(tmp_path, {"num_key_value_heads": 1}, "F16")
     flags = ["--model", folder, "--kv-memory", "1M"]
     ask = ASK | {"tokens": [0, 1, 2, 3, 4] * 2 + [9, 0], "max_tokens": 30, "temperature": 0}
     expected = serve(*flags, "--backend", "ref", "--speculate", "off").connect().generate(**ask)
-    result = serve(*flags).connect().generate(**ask)
+    # The clock stands still, since a slow step would leave no budget for drafts.
+    result = serve(*flags, clock=clock).connect().generate(**ask)
     assert assert_agree(result, expected, 0.02) == 30 and is_tested([result])
 
 

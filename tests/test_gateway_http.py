@@ -15,15 +15,18 @@ from support.gateway import CHAT, COMPLETIONS, read_reply
 from support.gateways import FOREVER
 from support.kvctl import user
 from support.paths import SANITIZED
-from support.status import is_idle, status_when
+from support.status import is_idle, states, status_when
 
 pytest_plugins = ["support.gateways"]
 SHORT = {"prompt": "a", "max_tokens": 2}
 MIB = 1 << 20
 
 
-def states(status):
-    return [it["state"] for it in status["requests"] if it["op"] == "generate"]
+def states_while_read(status, end):
+    """Drops what has come on `end`, since a stream that is left unread is paused."""
+    while select.select([end], [], [], 0)[0] and end.recv(MIB):
+        pass
+    return states(status)
 
 
 def read_all(end):
@@ -37,7 +40,7 @@ def read_all(end):
 def test_a_hang_up_cancels(before, endless, state, size, stream, reset):
     gateway = before(endless, "--keep-alive", "1h")
     with gateway.send(COMPLETIONS, FOREVER | {"prompt": "a" * size, "stream": stream}) as end:
-        status_when(gateway.client, lambda status: states(status) == [state])
+        status_when(gateway.client, lambda status: states_while_read(status, end) == [state])
         end.sendall(b"stray")
         if reset:
             end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
@@ -72,19 +75,23 @@ def test_a_slow_reader_pauses_only_itself_and_loses_nothing(before, tmp_path):
         assert text == direct["text"]
 
 
-def test_one_that_never_reads_is_dropped(before, endless):
-    gateway = before(endless, "--timeout", "100ms")
+def test_one_that_never_reads_is_dropped(before, endless, clock):
+    def is_dropped_in_time(status):
+        clock.advance(1)
+        return states(status) == []
+
+    gateway = before(endless, "--timeout", "100ms", clock=clock)
     with socket.socket() as end:
         end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         end.connect(gateway.address)
         end.sendall(gateway.encode(COMPLETIONS, FOREVER | {"stream": True}))
         status_when(gateway.client, lambda status: states(status) == ["paused"])
-        status_when(gateway.client, lambda status: states(status) == [])
+        status_when(gateway.client, is_dropped_in_time)
 
 
 @pytest.mark.parametrize("is_stopping", [False, True])
-def test_a_finished_reply_is_not_cut_for_a_newcomer_or_a_stop(before, endless, is_stopping):
-    gateway = before(endless, "--max-connections", 1)
+def test_a_finished_reply_is_not_cut_for_a_newcomer_or_a_stop(before, endless, clock, is_stopping):
+    gateway = before(endless, "--max-connections", 1, clock=clock)
     with socket.socket() as end:
         end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
         end.connect(gateway.address)
@@ -94,20 +101,25 @@ def test_a_finished_reply_is_not_cut_for_a_newcomer_or_a_stop(before, endless, i
         end.recv(1, socket.MSG_PEEK)
         if is_stopping:
             gateway.process.terminate()
-            with pytest.raises(subprocess.TimeoutExpired):
-                gateway.process.wait(1.5)
+            for _ in range(5):  # which is past the time for last words, and within the drain
+                with pytest.raises(subprocess.TimeoutExpired):
+                    gateway.process.wait(0.05)
+                clock.advance(1)
         else:
             with gateway.connect() as newcomer:
                 assert read_reply(newcomer).status == 503
         reply = read_reply(end)
         assert len(reply.body) > 8 * MIB and len(reply.json()["choices"]) == 100
+        clock.run()
         assert not is_stopping or gateway.process.wait(60) == 0
 
 
-def test_a_long_prefill_has_keep_alives_and_no_timeout(before, endless):
-    gateway = before(endless, "--keep-alive", "50ms", "--timeout", "500ms")
+def test_a_long_prefill_has_keep_alives_and_no_timeout(before, endless, clock):
+    gateway = before(endless, "--keep-alive", "10ms", "--timeout", "100ms", clock=clock)
     request = {"prompt": "a" * 500_000, "stream": True}
     with gateway.send(COMPLETIONS, request) as end, end.makefile("rb") as lines:
+        status_when(gateway.client, lambda status: states(status) == ["prefill"])
+        clock.run()
         assert next(lines) == b"HTTP/1.1 200 OK\r\n"
         for _ in range(15):
             while (line := next(lines)) != b": keep-alive\n":
@@ -128,8 +140,8 @@ def test_input_during_a_stream_is_not_taken_in(before, endless):
     status_when(gateway.client, is_idle)
 
 
-def test_a_connection_carries_request_after_request(before, model):
-    gateway = before(model)
+def test_a_connection_carries_request_after_request(before, model, clock):
+    gateway = before(model, clock=clock)  # /health has a deadline.
     with gateway.connect() as end:
         for body, status in [(SHORT, 200), (b"{", 400), (SHORT | {"stream": True}, 200)] * 2:
             end.sendall(gateway.encode(COMPLETIONS, body))
@@ -199,7 +211,7 @@ def test_what_is_malformed_or_oversized_is_refused_and_disturbs_nobody(before, e
                 reply = read_reply(end)
             assert (reply.status, cause in reply.body) == (status, True), (request[:200], reply)
             assert reply.error()["message"] and "Retry-After" not in reply.headers
-        assert states(gateway.client.call("status")) == ["decode"]
+        status_when(gateway.client, lambda status: states(status) == ["decode"])
         assert select.select([bystander], [], [], 0)[0] == []
     assert SANITIZED or gateway.peak_bytes() < 64 * MIB
 
@@ -218,18 +230,16 @@ def test_nonsense_after_a_request_is_refused_once_that_has_its_reply(before, mod
 
 
 @pytest.mark.parametrize("start", [5, 60, -500])
-def test_a_dripping_request_times_out_while_others_are_served(before, model, start):
-    gateway = before(model, "--timeout", "500ms")
+def test_a_dripping_request_times_out_while_others_are_served(before, model, clock, start):
+    gateway = before(model, "--timeout", "500ms", clock=clock)
     request = gateway.encode(COMPLETIONS, SHORT | {"prompt": "a" * 1000})
     with gateway.connect() as end, gateway.connect() as silent:
         end.sendall(request[:start])
-        for byte in request[start:][:499]:
-            if select.select([end], [], [], 0.05)[0]:
-                break
+        for byte in request[start:][:6]:
             end.sendall(bytes([byte]))
             assert gateway("/health").status == 200
-        else:
-            pytest.fail("it was never cut off")
+            assert select.select([end, silent], [], [], 0)[0] == []
+            clock.advance(0.09)
         reply = read_reply(end)
         assert reply.status == 408 and "0.5 seconds" in reply.error()["message"]
         assert silent.recv(1) == b""
@@ -259,8 +269,11 @@ def test_unfinished_bodies_share_a_bound(before, model):
             with contextlib.suppress(ConnectionError):
                 end.sendall(request)
         assert gateway(COMPLETIONS, SHORT).status == 200
-        refused = select.select(ends, [], [], 0)[0]
-        assert len(refused) >= 12 and {read_reply(end).status for end in refused} == {429}
+        for _ in range(12):
+            refused, *_ = select.select(ends, [], [], 60)[0]
+            ends.remove(refused)
+            assert read_reply(refused).status == 429
+        assert {read_reply(end).status for end in select.select(ends, [], [], 0)[0]} <= {429}
     assert SANITIZED or gateway.peak_bytes() < 160 * MIB
 
 

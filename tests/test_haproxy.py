@@ -14,7 +14,7 @@ from support.gateway import CHAT, COMPLETIONS, Endpoint
 from support.gateways import FOREVER
 from support.kvctl import system, user
 from support.paths import SOURCE
-from support.status import is_idle, status_when
+from support.status import is_idle, states, status_when
 
 pytest_plugins = ["support.gateways"]
 pytestmark = pytest.mark.skipif(not shutil.which("haproxy"), reason="needs haproxy")
@@ -124,12 +124,12 @@ def test_a_request_in_flight_moves_too(cluster):
 
 def test_an_endless_stream_passes_and_so_does_a_hang_up(cluster):
     def running():
-        return [node for node in cluster.nodes if node.client.call("status")["running"]]
+        return [node for node in cluster.nodes if states(node.client.call("status"))]
 
     with cluster.send(COMPLETIONS, FOREVER | {"stream": True}) as end, end.makefile("rb") as lines:
         assert any(line.startswith(b"data: ") for line in lines)
         (node,) = running()
-    status_when(node.client, is_idle)
+    status_when(node.client, lambda status: is_idle(status) and not states(status))
 
     with cluster.send(COMPLETIONS, {"prompt": "a" * 500_000}):
         status_when(node.client, lambda status: status["running"] == 1)

@@ -6,8 +6,10 @@ import pytest
 
 from support import tiny
 from support.drafts import count, is_tested
+from support.status import preempts, status_when
 
 SHAPE = {"model_type": "qwen3", "head_dim": 24, "num_attention_heads": 6, "num_hidden_layers": 3}
+SHAPE["max_position_embeddings"] = 2**20  # so that a reply without a limit outlasts its test
 PAGE_BYTES = 16 * 3 * 2 * (24 + 32) * 2  # at most
 
 
@@ -91,35 +93,43 @@ def test_cached(connect, alone):
 @pytest.mark.parametrize("cache", [True, False])
 def test_preempted_and_evicted(connect, alone, cache):
     client = connect("--kv-memory", 40 * PAGE_BYTES)
-    for _ in range(2):
-        assert bits(client.generate_all([r | {"cache": cache} for r in REQUESTS])) == alone
-    assert client.call("status")["preemptions"] > 0
+
+    def work():
+        for _ in range(2):
+            assert bits(client.generate_all([r | {"cache": cache} for r in REQUESTS])) == alone
+
+    assert preempts(client, work)
 
 
 def test_paused(connect):
-    client = connect("--speculate", "off")  # or the reply could end before its last pause
-    request = REQUESTS[5] | {"max_tokens": 3000}
+    client = connect("--speculate", "off")
+    request = REQUESTS[5] | {"max_tokens": None}
     number = client.send("generate", **request)
     for _ in range(5):
         client.events.clear()
         client.wait(number, "token")
         assert client.call("pause", target=number)["found"]
-        while client.call("status")["running"]:
-            pass
+        status_when(client, lambda status: not status["running"])
         client.call("resume", target=number)
-    assert bits([client.wait(number)]) == bits([client.generate(**request, cache=False)])
+    client.events.clear()
+    while len(client.events.get(number, [])) < 100:
+        client.read()
+    client.call("cancel", target=number)
+    result = client.wait(number)
+    expected = client.generate(**request | {"max_tokens": len(result["tokens"])}, cache=False)
+    assert bits([result]) == bits([expected])
 
 
 @pytest.fixture(scope="module")
 def stammerer(tmp_path_factory):
-    changes = SHAPE | {"max_position_embeddings": 2**20}
-    return tiny.write_stammerer(tmp_path_factory.mktemp("stammerer"), changes)
+    return tiny.write_stammerer(tmp_path_factory.mktemp("stammerer"), SHAPE)
 
 
 @pytest.fixture
-def speculate(serve, stammerer, weights):
+def speculate(serve, stammerer, weights, clock):
+    """The clock stands still, since a slow step would leave no budget for drafts."""
     flags = ["--model", stammerer, "--weights", weights, "--threads", 1, "--speculate"]
-    return lambda mode, *more: serve(*flags, mode, *more).connect()
+    return lambda mode, *more: serve(*flags, mode, *more, clock=clock).connect()
 
 
 @pytest.mark.parametrize(("weights", "kv_type"), [("native", "f16"), ("q8_0", "q8")])
@@ -138,7 +148,7 @@ def test_speculated(speculate, kv_type):
 
 
 @pytest.mark.parametrize("weights", ["native"])
-def test_speculated_and_paused(speculate):
+def test_speculated_and_paused(speculate, clock):
     client = speculate("auto")
     request = REQUESTS[2] | {"max_tokens": None}
     number = client.send("generate", **request)
@@ -147,8 +157,8 @@ def test_speculated_and_paused(speculate):
         while len(client.events.get(number, [])) < 30:
             client.read()
         assert client.call("pause", target=number)["found"]
-        while client.call("status")["running"]:
-            pass
+        clock.advance(1)  # A pause that comes soon after a resume is put off.
+        status_when(client, lambda status: not status["running"])
         client.call("resume", target=number)
     client.call("cancel", target=number)
     result = client.wait(number)

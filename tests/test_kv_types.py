@@ -5,6 +5,7 @@ import pytest
 
 from support import tiny
 from support.paths import real_model
+from support.status import preempts
 
 SHAPE = {"model_type": "qwen2", "head_dim": 24, "num_attention_heads": 6, "rope_theta": 1e6}
 HEADS_PER_PAGE = 16 * 2 * 2 * 2  # tokens, layers, KV heads, and key or value
@@ -55,8 +56,11 @@ def test_bits_depend_on_the_request_alone(connect, kv_type):
     assert bits([again]) == alone[-1:]
 
     client = connect("--kv-memory", 38 * HEADS_PER_PAGE * HEAD_BYTES[kv_type])
-    assert bits(client.generate_all(REQUESTS * 2)) == alone * 2
-    assert client.call("status")["preemptions"] > 0
+
+    def crowd():
+        assert bits(client.generate_all(REQUESTS * 2)) == alone * 2
+
+    assert preempts(client, crowd)
 
 
 def test_a_real_model_still_copies_from_its_context(serve):

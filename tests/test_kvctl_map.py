@@ -15,9 +15,12 @@ from pathlib import Path
 import pytest
 
 from support import tiny
+from support.holds import LONG_PROMPT
 from support.kvctl import Kvctl, assistant, system, user
+from support.limits import passes_with_some_limit
 from support.paths import SANITIZED
 from support.relay import Relay
+from support.status import status_when
 from support.terminal import TIMEOUT_S, Terminal
 
 pytest_plugins = ["support.kvctl"]
@@ -64,12 +67,6 @@ def next_line(pipe):
     return pipe.readline()
 
 
-def wait_for_status(kvctl, condition):
-    while not condition(status := kvctl.client.call("status")):
-        kvctl.client.events.clear()
-    return status
-
-
 @contextlib.contextmanager
 def relayed(kvctl, **keys):
     with Relay(kvctl.daemon, **keys) as relay:
@@ -78,6 +75,23 @@ def relayed(kvctl, **keys):
 
 def sent(log):
     return [frame for frame in log if frame.get("op") == "generate"]
+
+
+def no_answer_before(n_begun):
+    """A relay's `edit` that holds the answers back until so many lines have had a token."""
+    begun, held = set(), []
+
+    def edit(event):
+        if event["event"] == "token":
+            begun.add(event["id"])
+        if len(begun) >= n_begun:
+            return [*(held.pop(0) for _ in range(len(held))), event]
+        if "finish" not in event:
+            return [event]
+        held.append(event)
+        return []
+
+    return edit
 
 
 def most_in_flight(log):
@@ -100,9 +114,16 @@ def test_the_answers_are_those_of_gen(on, talker):
 
 
 def test_lines_keep_their_order_when_later_ones_end_first(on, talker):
-    sizes = [300, 1, 150, 2, 1, 40]
+    sizes, answers = [300, 1, 150, 2, 1, 40], []
+
+    def first_answer_last(event):
+        if "finish" not in event:
+            return [event]
+        answers.append(event)
+        return sorted(answers, key=lambda it: len(it["tokens"])) * (len(answers) == len(sizes))
+
     stdin = lines_of(*({"prompt": "p", "max_tokens": n, "id": [n]} for n in sizes))
-    with relayed(on(talker)) as (kvctl, log):
+    with relayed(on(talker), edit=first_answer_last) as (kvctl, log):
         got = results(kvctl, "--jsonl", "--ignore-eos", stdin=stdin)
     assert [(r["line"], r["id"], len(r["tokens"])) for r in got] == [
         (i + 1, [n], n) for i, n in enumerate(sizes)
@@ -138,7 +159,7 @@ def test_the_instruction_comes_first(kvctl, tmp_path):
 
 
 def test_the_instruction_is_computed_once_in_a_full_batch(on, model):
-    with relayed(on(model)) as (kvctl, log):
+    with relayed(on(model), edit=no_answer_before(64)) as (kvctl, log):
         stdin = b"".join(b"%d\n" % i for i in range(300))
         got = results(kvctl, "-n1", "--explain", "i" * 800, stdin=stdin)
     computed = sum(r["usage"]["prompt_tokens"] - r["usage"]["cached_tokens"] for r in got)
@@ -148,7 +169,7 @@ def test_the_instruction_is_computed_once_in_a_full_batch(on, model):
 
 
 def test_parallel_and_priority(parrot):
-    with relayed(parrot) as (kvctl, log):
+    with relayed(parrot, edit=no_answer_before(3)) as (kvctl, log):
         assert kvctl("map", "-P3", "--priority=normal", stdin=b"x\n" * 40) == b"ok\n" * 40
     assert (most_in_flight(log), {r["priority"] for r in sent(log)}) == (3, {"normal"})
 
@@ -268,8 +289,8 @@ def test_each_answer_comes_while_stdin_stays_open(parrot, words, end):
 def test_a_full_queue_is_waited_for(on, endless):
     kvctl = on(endless, "--max-seqs", 2, "--max-queue", 2)
     hogs = kvctl.daemon.connect()
-    for _ in range(4):
-        hogs.wait(hogs.send("generate", **FOREVER, ignore_eos=True), "queued", "token")
+    hogs.send_all("generate", [LONG_PROMPT] * 4)  # Endless replies would be paused, being unread.
+    status_when(kvctl.client, lambda status: status["running"] + status["waiting"] == 4)
     kvctl("map", "--timeout=1ms", stdin=b"x\n", status=1)
     assert "line 1: timed out" in kvctl.err
     with running(kvctl, "--json", *SHORT) as process:
@@ -296,9 +317,13 @@ def test_lines_that_meet_busy_are_sent_again(on, talker):
 def test_a_timeout_leaves_out_the_wait_behind_other_lines(on, endless):
     kvctl = on(endless, "--max-seqs", 1)
     stdin = lines_of(FOREVER, FOREVER, "quick")
-    got = results(kvctl, "--jsonl", *SHORT, "--timeout=1s", stdin=stdin, status=1)
-    assert [r["finish"] for r in got] == ["timeout", "timeout", "length"]
-    assert got[1]["tokens"] and "line 2: timed out after 1s" in kvctl.err
+
+    def check(seconds):
+        got = results(kvctl, "--jsonl", *SHORT, f"--timeout={seconds}s", stdin=stdin, status=1)
+        assert [r.get("finish") for r in got] == ["timeout", "timeout", "length"]
+        assert got[1]["tokens"] and f"line 2: timed out after {seconds}s" in kvctl.err
+
+    passes_with_some_limit(check, 1)
 
 
 def peak_bytes(process):
@@ -349,7 +374,9 @@ def test_reading_stops_behind_one_slow_line(on, endless, tmp_path):
         (tmp_path / "in").open() as stdin,
         running(kvctl, "--jsonl", *SHORT, stdin=stdin) as process,
     ):
-        wait_for_status(kvctl, lambda s: s["requests"] and s["tenants"][0]["output_tokens"] > 2000)
+        status_when(
+            kvctl.client, lambda s: s["requests"] and s["tenants"][0]["output_tokens"] > 2000
+        )
         assert position(process) < 2**20
 
 
@@ -357,8 +384,8 @@ def test_reading_and_work_stop_behind_a_slow_reader(parrot, tmp_path):
     (tmp_path / "in").write_bytes(b"x\n" * 2**20)
     with (tmp_path / "in").open() as stdin, running(parrot, "--json", stdin=stdin) as process:
         fcntl.fcntl(process.stdout, fcntl.F_SETPIPE_SZ, 2**16)
-        wait_for_status(
-            parrot, lambda s: s["tenants"][0]["output_tokens"] > 400 and not s["running"]
+        status_when(
+            parrot.client, lambda s: s["tenants"][0]["output_tokens"] > 400 and not s["running"]
         )
         assert position(process) < 2**20
         numbers = [json.loads(next_line(process.stdout))["line"] for _ in range(600)]
@@ -371,10 +398,10 @@ def test_head_and_ctrl_c_end_it_quietly_with_its_work(on, endless, number):
     default = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     with running(kvctl, "--jsonl", "--ignore-eos", **default) as process:
         process.stdin.write(lines_of(*[FOREVER] * 3))
-        wait_for_status(kvctl, lambda status: status["running"] == 3)
+        status_when(kvctl.client, lambda status: status["running"] == 3)
         process.stdout.close() if number == signal.SIGPIPE else process.send_signal(number)
         assert (process.wait(TIMEOUT_S), process.stderr.read()) == (-number, b"")
-    wait_for_status(kvctl, lambda status: status["running"] == 0)
+    status_when(kvctl.client, lambda status: status["running"] == 0)
 
 
 def test_a_full_disk_is_an_error(parrot):
@@ -443,6 +470,10 @@ def test_a_bad_line_behind_a_full_batch_stops_no_timeout(on, endless):
     stdin = lines_of(
         {"prompt": "a", "seed": 1}, {"prompt": "b", "seed": 1}, {"prompt": "c", "temperature": -1}
     )
-    words = ["--jsonl", "--priority=interactive", "--ignore-eos", "--timeout=300ms"]
-    codes = [result["error"]["code"] for result in results(kvctl, *words, stdin=stdin, status=1)]
-    assert codes == ["timeout", "timeout", "bad_request"]
+    words = ["--jsonl", "--priority=interactive", "--ignore-eos"]
+
+    def check(seconds):
+        got = results(kvctl, *words, f"--timeout={seconds * 1000:.0f}ms", stdin=stdin, status=1)
+        assert [result["error"]["code"] for result in got] == ["timeout", "timeout", "bad_request"]
+
+    passes_with_some_limit(check, 0.3)

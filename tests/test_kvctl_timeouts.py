@@ -11,6 +11,7 @@ import pytest
 
 from support.daemon import TIMEOUT_S
 from support.kvctl import Kvctl
+from support.limits import passes_with_some_limit
 from support.relay import Relay, send
 
 pytest_plugins = ["support.kvctl"]
@@ -113,7 +114,13 @@ def test_a_daemon_that_is_only_slow_is_waited_for(kvctl):
             return []
         return [event]
 
-    with Relay(kvctl.daemon, edit=delay) as relay:
-        words = ["--context=64", "--concurrency=1", "--requests=1", "-n1", "--timeout=100ms"]
-        assert Kvctl(KVSERVED_SOCKET=relay.path).json("bench", *words)["stopped"] is None
-    assert len(pongs) >= 3
+    def check(seconds):
+        held.clear()
+        pongs.clear()
+        with Relay(kvctl.daemon, edit=delay) as relay:
+            words = ["--context=64", "--concurrency=1", "--requests=1", "-n1"]
+            words.append(f"--timeout={seconds * 1000:.0f}ms")
+            assert Kvctl(KVSERVED_SOCKET=relay.path).json("bench", *words)["stopped"] is None
+        assert len(pongs) >= 3
+
+    passes_with_some_limit(check, 0.1)

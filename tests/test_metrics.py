@@ -7,10 +7,11 @@ import subprocess
 import pytest
 
 from support import tiny
+from support.holds import occupy
 from support.kvctl import Kvctl
 from support.sessions import flood, ok, settle, turn
 from support.status import status_when
-from support.tenants import ALICE, ASK, BOB, ENDLESS, N_PAGES, ROOT, connect, needs_root
+from support.tenants import ALICE, ASK, BOB, N_PAGES, ROOT, connect, needs_root
 
 pytest_plugins = ["support.tenants"]
 
@@ -110,7 +111,7 @@ def test_evictions(small):
 def test_preemptions_and_gauges(share, endless):
     daemon = share("--max-seqs", 1, model=endless)
     client, watcher = daemon.connect(), daemon.connect()
-    client.wait(client.send("generate", **ENDLESS, priority="batch"), "token")
+    occupy(client, priority="batch")
     client.wait(client.send("generate", tokens=[7] * 400_000), "progress")
     status_when(watcher, lambda status: status["waiting"] == 1)
     metrics = Metrics(watcher)
@@ -130,8 +131,8 @@ def test_errors(share):
 
 
 @needs_root
-def test_a_tenant_is_not_shown_the_drafts_of_another(share):
-    alice, bob, root = connect(share(), ALICE, BOB, ROOT)
+def test_a_tenant_is_not_shown_the_drafts_of_another(share, clock):
+    alice, bob, root = connect(share(clock=clock), ALICE, BOB, ROOT)
     result = alice.generate(prompt="why why", **ASK | {"max_tokens": 200})
     n = result["usage"]["drafted_tokens"]
     assert [ok(client, "status")["drafted_tokens"] for client in (alice, bob, root)] == [n, 0, n]

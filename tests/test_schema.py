@@ -14,6 +14,7 @@ import pytest
 from support import schemas, tiny
 from support.paths import BUILD, DATA, SANITIZED, real_model
 from support.sessions import bits, messages, user
+from support.status import preempts
 
 ASK = {"messages": [user("Go.")], "temperature": 3, "top_k": 0, "max_tokens": 3000}
 
@@ -303,7 +304,7 @@ def test_reasoning_is_free_and_the_answer_is_not(serve, tmp_path, added, opened)
     assert result["reasoning"] == ("hm, well" if added or opened else "")
 
 
-def test_a_masked_reply_does_not_depend_on_drafts_company_or_preemption(serve, tmp_path):
+def test_a_masked_reply_does_not_depend_on_drafts_company_or_preemption(serve, tmp_path, clock):
     folder = tmp_path
     string = {"type": "string", "minLength": 60, "maxLength": 70}
     weights = tiny.random_weights(tiny.BASE)
@@ -316,11 +317,16 @@ def test_a_masked_reply_does_not_depend_on_drafts_company_or_preemption(serve, t
     asks = [ask | {"seed": seed} for seed in range(4)]
     plain = serve("--model", folder, "--speculate", "off").connect()
     expected = bits(plain.generate(**ask) for ask in asks)
-    client = serve("--model", folder, "--kv-memory", "64K").connect()
+    # The clock stands still, since a slow step would leave no budget for drafts.
+    client = serve("--model", folder, "--kv-memory", "64K", clock=clock).connect()
     alone = [client.generate(**ask) for ask in asks]
-    assert bits(alone) == bits(client.generate_all(asks)) == expected
+    assert bits(alone) == expected
     assert sum(result["usage"].get("accepted_tokens", 0) for result in alone) > 0
-    assert client.call("status")["preemptions"] > 0
+
+    def crowd():
+        assert bits(client.generate_all(asks)) == expected
+
+    assert preempts(client, crowd)
 
 
 def test_escaped_characters_in_a_schemas_text_are_read_as_python_reads_them(client):

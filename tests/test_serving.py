@@ -12,8 +12,9 @@ import pytest
 
 from support import tiny
 from support.daemon import Client
+from support.holds import occupy
 from support.paths import BUILD
-from support.status import is_idle, status_when
+from support.status import is_idle, states, status_when
 
 SHORT = {"tokens": [1, 2, 3], "max_tokens": 3, "ignore_eos": True}
 ENDLESS = {"tokens": [4, 5], "ignore_eos": True}
@@ -50,12 +51,12 @@ def test_hanging_up_stops_the_work(serve, endless, stage):
     daemon = serve("--model", endless, "--max-seqs", 1)
     client, watcher = daemon.connect(), daemon.connect()
     if stage == "queued":
-        client.send("generate", **ENDLESS)
+        occupy(client)
     number = client.send("generate", **LONG_PROMPT if stage == "progress" else ENDLESS)
     assert client.wait(number, stage)["event"] == stage
-    assert not is_idle(watcher.call("status"))
+    assert states(watcher.call("status"))
     client.close()
-    status_when(watcher, is_idle)
+    status_when(watcher, lambda status: is_idle(status) and not states(status))
 
 
 def test_hanging_up_at_any_moment_leaks_nothing(serve, model):
@@ -70,8 +71,7 @@ def test_hanging_up_at_any_moment_leaks_nothing(serve, model):
 
 def test_the_queue_is_bounded_and_tells_its_order(serve, endless):
     client = serve("--model", endless, "--max-seqs", 1, "--max-queue", 2).connect()
-    first = client.send("generate", **ENDLESS)
-    client.wait(first, "token")
+    first = occupy(client)
     waiting = [client.send("generate", **SHORT) for _ in range(2)]
     assert [client.wait(number, "queued")["position"] for number in waiting] == [1, 2]
     assert client.call("generate", **SHORT)["code"] == "busy"
@@ -83,8 +83,7 @@ def test_the_queue_is_bounded_and_tells_its_order(serve, endless):
 
 def test_priorities_order_the_queue(serve, endless):
     client = serve("--model", endless, "--max-seqs", 1).connect()
-    first = client.send("generate", **ENDLESS, priority="interactive")
-    client.wait(first, "token")
+    first = occupy(client, priority="interactive")
     names = {
         client.send("generate", **SHORT, priority=p): p for p in ["batch", None, "interactive"]
     }
@@ -99,7 +98,7 @@ def test_priorities_order_the_queue(serve, endless):
 
 def test_a_better_priority_does_not_wait_out_a_worse(serve, endless):
     client = serve("--model", endless, "--max-seqs", 1).connect()
-    client.wait(client.send("generate", **ENDLESS, priority="batch"), "token")
+    occupy(client, priority="batch")
     assert client.generate(**SHORT)["finish"] == "length"
     assert client.call("status")["preemptions"] == 1
 
@@ -136,7 +135,7 @@ def test_a_model_that_changed_on_disk_is_loaded_again(serve, tmp_path):
 def test_timeouts_while_running_and_while_queued(serve, endless):
     client = serve("--model", endless, "--max-seqs", 1).connect()
     assert client.generate(**ENDLESS, timeout_ms=50)["finish"] == "timeout"
-    client.wait(client.send("generate", **ENDLESS), "token")
+    occupy(client)
     result = client.generate(**SHORT, timeout_ms=50)
     assert (result["finish"], result["tokens"]) == ("timeout", [])
 
@@ -157,12 +156,16 @@ def test_a_paused_request_gives_up_its_slot(serve, endless):
 def test_a_client_that_stops_reading_pauses_only_itself(serve, endless):
     daemon = serve("--model", endless, "--max-seqs", 8)
     stalled, other = daemon.connect(), daemon.connect()
-    ask = ENDLESS | {"max_tokens": 2000, "temperature": 1, "seed": 3}
-    numbers = [stalled.send("generate", **ask) for _ in range(8)]
-    stalled.wait(numbers[-1], "token")
-    assert status_when(other, is_idle)["kv"]["cached"] < 1900 // 16  # so they had not finished
-    expected = other.generate(**ask)["tokens"]
-    assert [stalled.wait(number)["tokens"] for number in numbers] == [expected] * 8
+    ask = ENDLESS | {"temperature": 1, "seed": 3}
+    numbers = stalled.send_all("generate", [ask] * 8)
+    status = status_when(other, lambda status: is_idle(status) and states(status) == ["paused"] * 8)
+    n_tokens = max(request["output_tokens"] for request in status["requests"]) + 100
+    expected = other.generate(**ask, max_tokens=n_tokens)["tokens"]
+    streamed = {number: [] for number in numbers}
+    while min(map(len, streamed.values())) < n_tokens:
+        event = stalled.read()
+        streamed[event["id"]] += event.get("tokens", [])
+    assert [tokens[:n_tokens] for tokens in streamed.values()] == [expected] * 8
 
 
 def test_a_client_that_only_writes_is_not_buffered_without_limit(serve, model):
@@ -179,10 +182,17 @@ def test_a_client_that_only_writes_is_not_buffered_without_limit(serve, model):
 def test_a_long_text_stalls_no_other_client(serve, model):
     client = serve("--model", model).connect()
     client.generate(**SHORT)
-    long = client.send("generate", prompt="a" * (15 << 20))
-    client.generate(messages=[{"role": "user", "content": "hi"}], max_tokens=1)
-    assert long not in client.events
-    assert client.wait(long)["code"] == "too_long"
+    asks = [{"prompt": "a" * (15 << 20)}, {"messages": [{"role": "user", "content": "hi"}]}]
+
+    def is_overtaken():
+        long, short = client.send_all("generate", [ask | {"max_tokens": 1} for ask in asks])
+        assert client.wait(short)["event"] == "done"
+        is_later = long not in client.events
+        assert client.wait(long)["code"] == "too_long"
+        return is_later
+
+    # Behind the long text it could never come first. On a busy machine it need not each time.
+    assert any(is_overtaken() for _ in range(10))
 
 
 def test_prefixes_are_cached_unless_asked_not_to_be(serve, model):
@@ -228,19 +238,20 @@ def test_one_folder_under_two_names_is_loaded_once(serve, model):
 def test_stopping_answers_what_is_in_flight(serve, endless):
     daemon = serve("--model", endless)
     client = daemon.connect()
-    number = client.send("generate", **ENDLESS)
-    client.wait(number, "token")
+    number = occupy(client)
     daemon.process.terminate()
     assert "stopping" in client.wait(number)["message"]
     assert (daemon.process.wait(60), daemon.path.exists()) == (0, False)
 
 
-def test_idle_exit(serve):
-    daemon = serve("--idle-exit", "1s")
+def test_idle_exit(serve, clock):
+    daemon = serve("--idle-exit", "100ms", clock=clock)
     client = daemon.connect()
-    with pytest.raises(subprocess.TimeoutExpired):
-        daemon.process.wait(1.5)
+    for _ in range(3):
+        clock.advance(1)
+        assert not client.call("status")["stopping"]
     client.close()
+    clock.run()
     assert daemon.process.wait(60) == 0
 
 

@@ -7,6 +7,7 @@ import select
 import statistics
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -43,6 +44,14 @@ def check_alone(client, replies):
         client.events.clear()
 
 
+def has_page_open(daemon):
+    links = Path(f"/proc/{daemon.process.pid}/fd").iterdir()
+    try:
+        return any("/pages/" in os.readlink(link) for link in links)
+    except FileNotFoundError:
+        return True
+
+
 def rest(daemon, watcher, n_connections):
     """Waits until nothing is in flight or half closed, and measures."""
 
@@ -52,7 +61,7 @@ def rest(daemon, watcher, n_connections):
 
     status_when(watcher, is_at_rest)
     watcher.events.clear()
-    # The saver may have a page's file open for a moment.
+    status_when(watcher, lambda _: not has_page_open(daemon))  # The saver may, for a moment.
     n_descriptors = min(daemon.n_descriptors() for _ in range(20) if ok(watcher, "cache_list"))
     return daemon.memory_bytes("RssAnon"), n_descriptors - n_connections
 

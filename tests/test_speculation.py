@@ -22,9 +22,13 @@ def reciter(tmp_path_factory):
 
 
 @pytest.fixture
-def both(serve):
-    """Clients of a daemon that speculates, as by default, and of one that does not."""
-    return lambda *flags: [serve(*flags, *more).connect() for more in ([], ["--speculate", "off"])]
+def both(serve, clock):
+    """Clients of a daemon that speculates, as by default, and of one that does not.
+
+    The clock stands still, since a slow step would leave no budget for drafts.
+    """
+    modes = [], ["--speculate", "off"]
+    return lambda *flags: [serve(*flags, *mode, clock=clock).connect() for mode in modes]
 
 
 def outcome(client, result):
@@ -74,19 +78,21 @@ def test_a_page_that_a_draft_filled_past_the_stop_is_not_cached(both, reciter):
     assert whole["usage"]["cached_tokens"] == len(PROMPT) + n_page - 16
 
 
-def test_sessions_go_on_from_pages_that_hold_rejected_rows(serve, talker, tmp_path):
+def test_sessions_go_on_from_pages_that_hold_rejected_rows(serve, talker, tmp_path, clock):
     """Each turn's partial page is copied in the pool or, after a restart, read from the disk."""
 
     def converse(mode):
         flags = ["--model", talker, "--speculate", mode, "--state-dir", tmp_path / mode]
         results = []
         for first in (0, 6):
-            daemon = serve(*flags)
+            clock.stop()
+            daemon = serve(*flags, clock=clock)
             client = daemon.connect()
             for n in range(first, first + 6):
                 keys = {"temperature": 0, "max_tokens": 60, "stop": ["zzzzzc", "chchchb"]}
                 results.append(sessions.turn(client, "s", n, **keys))
             if first == 0:
+                clock.run()
                 sessions.stop(daemon)
         exported = sessions.export(client, "s", kv=True)
         return results, [piece["page"] for piece in exported if "page" in piece]
@@ -98,8 +104,8 @@ def test_sessions_go_on_from_pages_that_hold_rejected_rows(serve, talker, tmp_pa
     assert pages == expected != []
 
 
-def test_drafts_are_counted(serve, reciter):
-    daemon = serve("--model", reciter)
+def test_drafts_are_counted(serve, reciter, clock):
+    daemon = serve("--model", reciter, clock=clock)
     client, kvctl = daemon.connect(), Kvctl(KVSERVED_SOCKET=daemon.path)
     results = [client.generate(**RECITE | {"tokens": PROMPT + [33] * n}) for n in (0, 5, 9)]
     status, metrics = client.call("status"), client.call("metrics")["text"]

@@ -1,9 +1,9 @@
 """The daemon under a service manager, which these tests play: sd_listen_fds(3) and sd_notify(3)."""
 
 import contextlib
-import ctypes
 import fcntl
 import os
+import queue
 import select
 import signal
 import socket
@@ -17,12 +17,11 @@ import pytest
 
 from support import sessions
 from support.daemon import TIMEOUT_S, Client
+from support.holds import engine_held, occupy
 from support.kvctl import Kvctl
 from support.paths import BUILD
 
 WATCHDOG_S = 0.4
-LONG = {"prompt": "xyzzy", "max_tokens": 10**6, "ignore_eos": True}
-PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT, WAIT_ALL = 17, 0x4206, 0x4207, 0x40000000
 
 
 class Manager:
@@ -37,6 +36,17 @@ class Manager:
         for listener in self.sockets:
             listener.listen()
         self.notify = self.bind(folder / "notify", socket.SOCK_DGRAM)
+        self.notify.settimeout(None)
+        self.messages = queue.SimpleQueue()
+        reader = threading.Thread(target=self.read_messages, daemon=True)
+        reader.start()
+        stack.callback(reader.join)
+        stack.callback(self.notify.shutdown, socket.SHUT_RD)
+
+    def read_messages(self):
+        """All the time, since a daemon waits for room in the socket."""
+        while message := self.notify.recv(4096):
+            self.messages.put(message.decode().splitlines())
 
     def bind(self, path, kind):
         made = self.stack.enter_context(socket.socket(socket.AF_UNIX, kind))
@@ -49,11 +59,12 @@ class Manager:
         for number, copy in enumerate(copies, 3):
             os.dup2(copy, number)
 
-    def start(self, model, *flags, watchdog=False):
+    def start(self, model, *flags, watchdog=False, clock=None):
         """Returns what it said up to READY."""
         env = Kvctl(LISTEN_FDS=len(self.sockets), NOTIFY_SOCKET=self.folder / "notify").env
         env |= {"XDG_RUNTIME_DIR": str(self.folder)}
         env |= {"WATCHDOG_USEC": str(int(WATCHDOG_S * 1e6))} if watchdog else {}
+        env |= clock.env if clock else {}
         usual = ["--shared", "--backend=cpu", "--threads=1", "--kv-memory=256M", "--model", model]
         own = ["--config", self.conf, "--state-dir", self.folder / "state"]
         command = ["sh", "-c", 'LISTEN_PID=$$ exec "$@"', "sh", BUILD / "kvserved"]
@@ -67,18 +78,14 @@ class Manager:
         """The lines up to the end of the first message that has one with this start."""
         lines = []
         while not any(line.startswith(start) for line in lines):
-            lines += self.notify.recv(4096).decode().splitlines()
+            lines += self.messages.get(timeout=TIMEOUT_S)
         return lines
 
     def listen(self, seconds):
         """All that is said in this time, with what was waiting."""
-        lines, deadline = [], time.monotonic() + seconds
-        with contextlib.suppress(TimeoutError):
-            while True:
-                self.notify.settimeout(max(deadline - time.monotonic(), 1e-3))
-                lines += self.notify.recv(4096).decode().splitlines()
-        self.notify.settimeout(TIMEOUT_S)
-        return lines
+        time.sleep(seconds)
+        self.notify.sendto(b"MARK", self.notify.getsockname())
+        return self.hear("MARK")
 
     def hear_status(self, wanted):
         while True:
@@ -90,11 +97,7 @@ class Manager:
         return self.stack.enter_context(contextlib.closing(Client(self.paths[number], greet)))
 
     def wait(self):
-        """Reads on, since a daemon waits for room in the socket."""
-        deadline = time.monotonic() + TIMEOUT_S
-        while self.process.poll() is None and time.monotonic() < deadline:
-            self.listen(0.02)
-        assert self.process.returncode == 0
+        assert self.process.wait(TIMEOUT_S) == 0
 
 
 @pytest.fixture
@@ -105,47 +108,6 @@ def manager():
         if manager.process:
             manager.process.send_signal(signal.SIGINT)
             manager.wait()
-
-
-def begin_long_reply(client):
-    number = client.send("generate", **LONG)
-    assert client.wait(number, "token")["event"] == "token"
-    return number
-
-
-@contextlib.contextmanager
-def at_work(client):
-    """Reads a long reply as it comes, since one that is left unread is paused."""
-
-    def discard():
-        with contextlib.suppress(ConnectionResetError):
-            while client.socket.recv(1 << 20):
-                pass
-
-    begin_long_reply(client)
-    reader = threading.Thread(target=discard)
-    reader.start()
-    try:
-        yield
-    finally:
-        client.socket.shutdown(socket.SHUT_RDWR)
-        reader.join()
-
-
-@contextlib.contextmanager
-def stuck(pid, name):
-    """Stops one thread of a process, as a driver that never returns would."""
-    tasks = Path(f"/proc/{pid}/task").iterdir()
-    (thread,) = [int(task.name) for task in tasks if (task / "comm").read_text() == name + "\n"]
-    ptrace = ctypes.CDLL(None).ptrace
-    if ptrace(PTRACE_SEIZE, thread, None, None) != 0:
-        pytest.skip("needs ptrace")
-    assert ptrace(PTRACE_INTERRUPT, thread, None, None) == 0
-    os.waitpid(thread, WAIT_ALL)
-    try:
-        yield
-    finally:
-        assert ptrace(PTRACE_DETACH, thread, None, None) == 0
 
 
 def test_it_serves_every_socket_that_it_is_given_and_removes_none(manager, model):
@@ -164,8 +126,10 @@ def test_it_serves_every_socket_that_it_is_given_and_removes_none(manager, model
 
 def test_the_status_line_follows_the_load(manager, endless):
     manager.start(endless)
-    with at_work(manager.connect()):
-        assert "xyzzy" not in manager.hear_status("1 running")
+    client = manager.connect()
+    client.send("generate", prompt="xyzzy" * 80_000)
+    assert "xyzzy" not in manager.hear_status("1 running")
+    client.close()
     manager.hear_status("Idle")
 
 
@@ -183,7 +147,7 @@ def test_the_watchdog_is_fed_only_on_request(manager, model):
 
 
 def starves_while_the_loop_runs(manager):
-    with stuck(manager.process.pid, "engine"):
+    with engine_held(manager, is_idle=False):
         manager.listen(0)
         # One more may be owed for the last step.
         assert manager.listen(4 * WATCHDOG_S).count("WATCHDOG=1") <= 1
@@ -200,21 +164,21 @@ def test_the_watchdog_is_fed_when_idle_and_at_work_but_not_when_stuck(manager, e
     for _ in range(4):
         manager.hear("WATCHDOG=1")
 
-    with at_work(manager.connect()):
-        manager.listen(0)
-        for _ in range(4):
-            manager.hear("WATCHDOG=1")
-        assert manager.connect(1).call("status")["running"] == 1
+    occupy(manager.connect())
+    manager.listen(0)
+    for _ in range(4):
+        manager.hear("WATCHDOG=1")
+    assert manager.connect(1).call("status")["running"] == 1
 
-        # A driver holds none of our locks, but ptrace may catch the thread while it has one.
-        assert any(starves_while_the_loop_runs(manager) for _ in range(10))
+    # A driver holds none of our locks, but ptrace may catch the thread while it has one.
+    assert any(starves_while_the_loop_runs(manager) for _ in range(10))
 
 
 def test_the_watchdog_starves_when_an_idle_engine_never_takes_up_a_request(manager, model):
     manager.start(model, watchdog=True)
     client = manager.connect()
     client.generate(prompt="a", max_tokens=1)
-    with stuck(manager.process.pid, "engine"):
+    with engine_held(manager):
         number = client.send("generate", prompt="b", max_tokens=1)
         deadline = time.monotonic() + 30
         while "WATCHDOG=1" in manager.listen(3 * WATCHDOG_S):
@@ -223,10 +187,11 @@ def test_the_watchdog_starves_when_an_idle_engine_never_takes_up_a_request(manag
     manager.hear("WATCHDOG=1")
 
 
-def test_it_exits_when_idle_and_comes_back_with_the_session_warm(manager, talker):
+def test_it_exits_when_idle_and_comes_back_with_the_session_warm(manager, talker, clock):
     client = manager.connect(greet=False)
-    manager.start(talker, "--idle-exit=1s")
+    manager.start(talker, "--idle-exit=10ms", clock=clock)
     client.call("hello", version=1)
+    clock.run()
     before = sessions.talk(client, "s", range(3))[-1]["usage"]
     client.close()
     manager.hear("STOPPING=1")
@@ -248,8 +213,8 @@ def test_a_client_that_an_exiting_daemon_hangs_up_on_gets_the_next(manager, mode
 def test_a_stop_finishes_what_is_in_flight_and_leaves_newcomers_to_the_next(manager, endless):
     manager.start(endless, "--drain-timeout=5m")
     client = manager.connect()
-    with stuck(manager.process.pid, "engine"):
-        number = client.send("generate", **LONG | {"max_tokens": 50})
+    with engine_held(manager):
+        number = client.send("generate", prompt="a", max_tokens=50, ignore_eos=True)
         # Frames are read in order, so this answer shows that the request has arrived.
         client.call("cancel", target=999)
         manager.process.terminate()
@@ -268,7 +233,7 @@ def test_a_stop_finishes_what_is_in_flight_and_leaves_newcomers_to_the_next(mana
 def test_a_drain_ends_at_its_timeout_or_a_second_signal(manager, endless, timeout, again):
     manager.start(endless, f"--drain-timeout={timeout}")
     client = manager.connect()
-    number = begin_long_reply(client)
+    number = occupy(client)
     manager.process.terminate()
     manager.hear("STOPPING=1")
     if again:

@@ -177,8 +177,8 @@ def test_hello_says_who_the_kernel_says_one_is(share):
     ]
 
 
-def test_a_private_daemon_refuses_others_whatever_its_sockets_mode(start):
-    daemon = start()
+def test_a_private_daemon_refuses_others_whatever_its_sockets_mode(start, clock):
+    daemon = start(clock=clock)  # It gives those whom it refuses little time to say hello.
     with pytest.raises(PermissionError):
         daemon.connect(user=BOB)
     daemon.path.chmod(0o666)

@@ -11,7 +11,9 @@ import time
 
 import pytest
 
+from support.holds import occupy
 from support.kvctl import Kvctl
+from support.limits import passes_with_some_limit
 from support.paths import BUILD
 from support.sessions import stop
 from support.status import status_when
@@ -159,17 +161,24 @@ def test_json_has_the_status_and_the_rates_of_one_interval(daemon):
     client, watcher = daemon.connect(), daemon.connect()
     client.generate(tokens=[1] * 500, **ASK)
     client.wait(client.send("generate", **ENDLESS), "token")
-    first = watcher.call("status")
-    process = Kvctl(KVSERVED_SOCKET=daemon.path).start("top", "--json", "-i", "200ms")
-    while process.poll() is None:
-        discard(client)
-    last = json.loads(process.communicate()[0])
-    rates, (tenant,) = last["rates"], last["tenants"]
-    assert tenant["rates"].items() <= rates.items() and rates["period_ms"] >= 199
-    assert (rates["prompt_tokens"], rates["hits"], rates["busy"]) == (0, None, None)
-    n_since = tenant["output_tokens"] - first["tenants"][0]["output_tokens"]
-    assert 0 < round(rates["output_tokens"] * rates["period_ms"] / 1e3) <= n_since
-    assert 0 < round(rates["steps"] * rates["period_ms"] / 1e3) <= last["steps"] - first["steps"]
+
+    def check(seconds):
+        first = watcher.call("status")
+        process = Kvctl(KVSERVED_SOCKET=daemon.path).start(
+            "top", "--json", f"-i{seconds * 1000:.0f}ms"
+        )
+        while not select.select([process.stdout], [], [], 0.01)[0]:
+            discard(client)
+        last = json.loads(process.communicate()[0])
+        rates, (tenant,) = last["rates"], last["tenants"]
+        period_s = rates["period_ms"] / 1e3
+        assert tenant["rates"].items() <= rates.items() and period_s > seconds - 0.002
+        assert (rates["prompt_tokens"], rates["hits"], rates["busy"]) == (0, None, None)
+        n_since = tenant["output_tokens"] - first["tenants"][0]["output_tokens"]
+        assert 0 < round(rates["output_tokens"] * period_s) <= n_since
+        assert 0 < round(rates["steps"] * period_s) <= last["steps"] - first["steps"]
+
+    passes_with_some_limit(check, 0.2)
 
 
 def test_mistakes(tmp_path):
@@ -213,8 +222,8 @@ def test_publishing(daemon):
 def test_gen_shows_its_place_in_the_queue_and_the_wait(daemon):
     client, watcher = daemon.connect(), daemon.connect()
     client.generate(tokens=[1] * 4000, **ASK)  # for the daemon to estimate from
-    for _ in range(2):  # Long prompts say little, so they are never paused for not being read.
-        client.send("generate", tokens=[7] * 400_000, cache=False)
+    for _ in range(2):
+        occupy(client)
     status_when(watcher, lambda status: status["waiting"] == 1)
     with Terminal(Kvctl(KVSERVED_SOCKET=daemon.path), "gen", "-n", "1", "x") as terminal:
         terminal.expect("number 2 in the queue, about ")

@@ -8,7 +8,7 @@ import socket
 import struct
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -53,6 +53,10 @@ def open_socket(path: Path, user: User | None = None) -> socket.socket:
     return end
 
 
+def frame(body: bytes) -> bytes:
+    return struct.pack(">I", len(body)) + body
+
+
 class Client:
     def __init__(self, path: Path, greet: bool = True, user: User | None = None) -> None:
         self.socket = open_socket(path, user)
@@ -67,12 +71,17 @@ class Client:
         self.socket.close()
 
     def send_frame(self, body: bytes) -> None:
-        self.socket.sendall(struct.pack(">I", len(body)) + body)
+        self.socket.sendall(frame(body))
 
     def send(self, op: str, **keys: Any) -> int:
-        number = next(self.ids)
-        self.send_frame(msgpack.packb({"id": number, "op": op, **keys}))
-        return number
+        return self.send_all(op, [keys])[0]
+
+    def send_all(self, op: str, requests: list[dict[str, Any]]) -> list[int]:
+        """In one write, so that they arrive together."""
+        numbered = [(next(self.ids), keys) for keys in requests]
+        bodies = [msgpack.packb({"id": number, "op": op, **keys}) for number, keys in numbered]
+        self.socket.sendall(b"".join(map(frame, bodies)))
+        return [number for number, _ in numbered]
 
     def read(self) -> Event:
         """The next event, which is also kept in `events` under its id."""
@@ -103,11 +112,13 @@ class Client:
         return result
 
     def generate_all(self, requests: list[dict[str, Any]]) -> list[Event]:
-        return [self.wait(number) for number in [self.send("generate", **r) for r in requests]]
+        return [self.wait(number) for number in self.send_all("generate", requests)]
 
 
 class Daemon:
-    def __init__(self, program: Path, folder: Path, flags: list[str]) -> None:
+    def __init__(
+        self, program: Path, folder: Path, flags: list[str], env: Mapping[str, str] | None = None
+    ) -> None:
         self.path = folder / "socket"
         self.log_path = folder / "log"
         self.clients: list[Client] = []
@@ -115,7 +126,7 @@ class Daemon:
         own = ["--socket", self.path, "--state-dir", folder / "state", "--ready-fd", str(told)]
         with self.log_path.open("wb") as log, open(ready, "rb") as pipe:
             self.process = subprocess.Popen(
-                [program, *map(str, own), *flags], stderr=log, pass_fds=[told]
+                [program, *map(str, own), *flags], stderr=log, pass_fds=[told], env=env
             )
             os.close(told)
             if not pipe.read(1):
@@ -144,10 +155,12 @@ class Daemon:
 
 
 @contextlib.contextmanager
-def run_daemon(program: Path, *flags: object, status: int = 0) -> Iterator[Daemon]:
+def run_daemon(
+    program: Path, *flags: object, status: int = 0, env: Mapping[str, str] | None = None
+) -> Iterator[Daemon]:
     """Fails unless the daemon ends with `status`, which is how a sanitizer's report is seen."""
     with tempfile.TemporaryDirectory() as folder:
-        daemon = Daemon(program, Path(folder), [str(flag) for flag in flags])
+        daemon = Daemon(program, Path(folder), [str(flag) for flag in flags], env)
         try:
             yield daemon
         finally:

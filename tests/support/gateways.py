@@ -23,20 +23,23 @@ def launch(tmp_path):
     """Starts gateways that see no pulled models, and must all end cleanly after the test."""
     with contextlib.ExitStack() as stack:
 
-        def run(*flags, **variables):
-            env = Kvctl(HF_HOME=tmp_path / "hf", **variables).env
-            return stack.enter_context(run_gateway(BUILD / "kvctl", *flags, env=env))
+        def run(*flags, clock=None, **variables):
+            env = Kvctl(HF_HOME=tmp_path / "hf", **variables).env | (clock.env if clock else {})
+            gateway = stack.enter_context(run_gateway(BUILD / "kvctl", *flags, env=env))
+            if clock:
+                stack.callback(clock.run)  # A gateway needs its timers to stop.
+            return gateway
 
         yield run
 
 
 @pytest.fixture
 def before(serve, launch):
-    """Gives a gateway before a daemon that serves this folder."""
+    """Gives a gateway before a daemon that serves this folder. `clock` is the gateway's."""
 
-    def run(folder, *flags, daemon_flags=(), status=0):
+    def run(folder, *flags, daemon_flags=(), status=0, clock=None):
         daemon = serve("--model", folder, *daemon_flags, status=status)
-        gateway = launch("--socket", daemon.path, *flags)
+        gateway = launch("--socket", daemon.path, *flags, clock=clock)
         gateway.daemon, gateway.client = daemon, daemon.connect()
         return gateway
 

@@ -5,11 +5,13 @@ import ctypes
 import fcntl
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
 
 PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT, WAIT_FOR_THREADS = 17, 0x4206, 0x4207, 0x40000000
+LONG_PROMPT = {"tokens": [7] * 400_000, "cache": False}
 
 
 @contextlib.contextmanager
@@ -24,13 +26,26 @@ def held_open(path):
         yield lambda: fcntl.fcntl(file, fcntl.F_GETLEASE) != fcntl.F_WRLCK
 
 
+def occupy(client, **keys):
+    """Sends a request that keeps a slot and the engine busy for minutes, and returns its id.
+
+    An endless reply would not do: the daemon pauses one as soon as the test is slow to read it.
+    """
+    number = client.send("generate", **LONG_PROMPT, **keys)
+    assert client.wait(number, "queued", "progress")["event"] in ("queued", "progress")
+    return number
+
+
 @contextlib.contextmanager
-def engine_held(daemon):
-    """Stops the engine thread of an idle daemon. The other threads go on."""
+def engine_held(daemon, is_idle=True):
+    """Stops a daemon's engine thread. The other threads go on.
+
+    An engine that is not idle may be caught with a lock that those threads need.
+    """
     tasks = Path(f"/proc/{daemon.process.pid}/task").iterdir()
     (task,) = [task for task in tasks if (task / "comm").read_text() == "engine\n"]
-    while "State:\tS" not in (task / "status").read_text():  # Asleep, it holds no lock.
-        os.sched_yield()
+    while is_idle and "State:\tS" not in (task / "status").read_text():  # Asleep, it has no lock.
+        time.sleep(0.001)
     ptrace, thread = ctypes.CDLL(None, use_errno=True).ptrace, int(task.name)
     if ptrace(PTRACE_SEIZE, thread, None, None) != 0:
         pytest.skip(f"needs ptrace: {os.strerror(ctypes.get_errno())}")

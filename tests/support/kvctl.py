@@ -5,6 +5,7 @@ PYTEST_DONT_REWRITE, since tests import it before pytest does.
 
 import json
 import os
+import select
 import subprocess
 
 import pytest
@@ -26,7 +27,14 @@ class Kvctl:
         return subprocess.Popen([BUILD / "kvctl", *words], env=self.env, **keys)
 
     def __call__(self, *words, stdin=None, status=0, **keys):
-        process = self.start(*words, **keys | ({} if stdin is None else {"stdin": subprocess.PIPE}))
+        if stdin is None:
+            process = self.start(*words, **keys)
+        else:  # The pipe has its first bytes beforehand, or kvctl might warn of its silence.
+            theirs, ours = os.pipe()
+            os.write(ours, stdin[: select.PIPE_BUF])
+            with open(theirs, "rb") as pipe:
+                process = self.start(*words, **keys, stdin=pipe)
+            process.stdin, stdin = os.fdopen(ours, "wb"), stdin[select.PIPE_BUF :]
         self.out, err = process.communicate(stdin, timeout=120)
         self.err = err.decode()
         assert process.returncode == status, self.err

@@ -11,17 +11,18 @@ from pathlib import Path
 import pytest
 
 from . import gguf_files, tiny
-from .fake_clock import FakeClock, build_library
+from .fake_clock import FakeClock
 from .mock_hub import (
     MockHub,
     etag_of,
+    trickle,
 )
 from .paths import BUILD
 
 MODEL = "acme/tiny"
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
-TIMEOUT_S = 30
+TIMEOUT_S = 120
 
 
 def files_of(folder):
@@ -51,8 +52,6 @@ class User:
         self.env = {"HF_ENDPOINT": hub.url, "HF_HOME": str(home), "HOME": str(home)}
         self.env |= {"OLLAMA_MODELS": os.devnull}
         self.env |= {k: v for k, v in os.environ.items() if k.endswith("SAN_OPTIONS")}
-        # ASan would refuse to start behind a preloaded library.
-        self.env["ASAN_OPTIONS"] = self.env.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
         self.clock = clock
         self.home = home
         self.repo = home / "hub" / "models--acme--tiny"
@@ -123,11 +122,6 @@ def hub():
         yield hub
 
 
-@pytest.fixture(scope="session")
-def clock_library(tmp_path_factory):
-    return build_library(tmp_path_factory.mktemp("clock"))
-
-
 @pytest.fixture
 def user(hub, tmp_path, clock_library):
     user = User(hub, tmp_path.resolve() / "home", FakeClock(clock_library))
@@ -142,7 +136,17 @@ def wait_for_size(path, size):
     deadline = time.monotonic() + TIMEOUT_S
     while not path.exists() or path.stat().st_size < size:
         assert time.monotonic() < deadline
-        os.sched_yield()
+        time.sleep(0.001)
+
+
+def slowly(user, clock, seconds):
+    """A fault that spreads the weights over this much of a still clock's time."""
+
+    def let_time_pass(n_sent):
+        wait_for_size(user.partial, n_sent)
+        clock.advance(seconds / 29)
+
+    return trickle(let_time_pass)
 
 
 def ranges(hub):

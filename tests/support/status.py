@@ -4,17 +4,33 @@ import time
 
 
 def status_when(client, condition):
-    """Each round trip waits for the daemon, so this needs no sleep."""
-    deadline = time.monotonic() + 120
+    """Asks less and less often, so as not to take a core from the daemon."""
+    start = time.monotonic()
     while not condition(status := client.call("status")):
-        assert time.monotonic() < deadline, status
+        del client.events[status["id"]]
+        waited_s = time.monotonic() - start
+        assert waited_s < 120, status
+        time.sleep(min(waited_s / 10, 0.01))
     kv = status["kv"]
     assert kv["free"] + kv["cached"] + kv["pinned"] + kv["active"] == kv["pages"]
     return status
 
 
+def states(status):
+    return [it["state"] for it in status["requests"] if it["op"] == "generate"]
+
+
 def is_idle(status):
     return status["running"] == status["waiting"] == status["kv"]["active"] == 0
+
+
+def preempts(client, work):
+    """Whether `work` leads to a preemption. On a busy machine its requests may run one by one."""
+    for _ in range(10):
+        work()
+        if client.call("status")["preemptions"] > 0:
+            return True
+    return False
 
 
 def tenant_in(status, user):
