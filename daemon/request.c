@@ -403,9 +403,8 @@ static void warn_of_tools(struct request *request, const struct dialect *dialect
     const msgpack_object *tools = request->params.values[PARAM_TOOLS];
     if (!tools || tools->via.array.size == 0)
         return;
-    if (!request->params.values[PARAM_TOOL_CHOICE] && dialect->ignores_tools)
-        request_warn(request, "this model's chat template ignores tools");
-    if (request->params.values[PARAM_TOOL_CHOICE] && !dialect->knows_calls)
+    if ((request->params.values[PARAM_TOOL_CHOICE] || dialect->ignores_tools) &&
+        !dialect->knows_calls)
         request_warn(request, "this model's chat template has no known form of tool calls, so the "
                               "tools are described in the system message");
 }
