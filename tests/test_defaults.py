@@ -74,12 +74,13 @@ def test_top_k_is_50_unless_it_is_given(client, tmp_path, name):
     assert len(drawn) > 0.4 * len(expected["candidates"])
 
 
-def test_bans_change_no_bit_with_drafts_or_in_a_batch(serve, tmp_path):
+def test_bans_change_no_bit_with_drafts_or_in_a_batch(serve, tmp_path, clock):
     keys = {"suppress_tokens": [123], "bad_words_ids": [[0, 1, 2, 3, 4] * 3 + [0, 1], [4, 4]]}
     folder = stating(tiny.write_stammerer(tmp_path), keys | {"no_repeat_ngram_size": 30})
     ask = {"max_tokens": 80, "logprobs": True, "ignore_eos": True, "seed": 3}
     asks = [ask | {"tokens": [0, 1, 2, 3, 4] * 2, "temperature": t} for t in (0, 0.3, 0.6)]
-    on, off = (serve("--model", folder, "--speculate", how).connect() for how in ("auto", "off"))
+    on = serve("--model", folder, clock=clock).connect()  # A slow step would leave no budget.
+    off = serve("--model", folder, "--speculate", "off").connect()
     drafted = [on.generate(**ask) for ask in asks]
     assert bits(drafted) == bits(off.generate_all(asks))
     assert count(drafted, "accepted") > 0

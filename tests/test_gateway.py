@@ -52,8 +52,8 @@ def test_a_bad_key_file_is_refused_and_kept(tmp_path, text, mode, cause):
     assert path.read_text() == text
 
 
-def test_only_health_is_open_without_the_key(before, model):
-    gateway = before(model)
+def test_only_health_is_open_without_the_key(before, model, clock):
+    gateway = before(model, clock=clock)  # /health has a deadline.
     wrong = [None, "Bearer", f"Basic {gateway.key}", f"Bearer {gateway.key[:-1]}"]
     for given in [*wrong, f"Bearer {gateway.key}0"]:
         for path in ["/v1/models", "/v1/models/default", "/metrics", "/nothing"]:
@@ -120,8 +120,8 @@ def test_a_key_holder_names_listed_models_and_no_other_path(before, model, talke
     assert [it["id"] for it in other.ok("/v1/models")["data"]][:2] == [talker.name, model.name]
 
 
-def test_it_outlives_its_daemon_and_finds_the_next(before, serve, endless, talker):
-    gateway = before(endless, status=-signal.SIGKILL)
+def test_it_outlives_its_daemon_and_finds_the_next(before, serve, endless, talker, clock):
+    gateway = before(endless, status=-signal.SIGKILL, clock=clock)  # /health has a deadline.
     whole = gateway.send(COMPLETIONS, FOREVER)
     stream = gateway.send(COMPLETIONS, FOREVER | {"stream": True})
     stream.recv(1, socket.MSG_PEEK)
@@ -192,8 +192,8 @@ def test_it_starts_the_private_daemon_and_starts_it_again(launch, model):
         assert len(pids) == 2
 
 
-def test_sigterm_lets_replies_finish_and_a_second_ends_them(before, endless):
-    gateway = before(endless)
+def test_sigterm_lets_replies_finish_and_a_second_ends_them(before, endless, clock):
+    gateway = before(endless, clock=clock)  # /health and a stop have deadlines.
     idle = gateway.send("/health")
     assert read_reply(idle).status == 200
     gateway.daemon.process.send_signal(signal.SIGSTOP)
@@ -211,6 +211,7 @@ def test_sigterm_lets_replies_finish_and_a_second_ends_them(before, endless):
     assert (reply.status, reply.headers["Connection"]) == (200, "close")
     gateway.process.terminate()
     assert read_reply(long).status == 503
+    clock.run()
     assert gateway.process.wait(60) == 0
     status_when(gateway.client, is_idle)
 

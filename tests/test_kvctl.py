@@ -12,7 +12,9 @@ import pytest
 
 from support import tiny
 from support.daemon import Client
+from support.holds import occupy
 from support.kvctl import Kvctl, user
+from support.status import status_when
 
 pytest_plugins = ["support.kvctl"]
 
@@ -145,7 +147,7 @@ def test_busy_and_timeout(on, endless):
     kvctl = on(endless, "--max-seqs", 1, "--max-queue", 0)
     kvctl("gen", "q", "--ignore-eos", "--timeout", "50ms", status=1)
     assert "timed out" in kvctl.err
-    kvctl.client.wait(kvctl.client.send("generate", tokens=[1], ignore_eos=True), "token")
+    occupy(kvctl.client)
     kvctl("gen", "q", status=75)
 
 
@@ -166,7 +168,7 @@ def test_head_and_ctrl_c_cancel_quietly(on, endless, ending):
         process.stdout.read(1)
         process.stdout.close() if ending == signal.SIGPIPE else process.send_signal(ending)
         assert (process.wait(60), process.stderr.read()) == (-ending, b"")
-    assert any(kvctl.client.call("status")["kv"]["active"] == 0 for _ in range(100_000))
+    status_when(kvctl.client, lambda status: status["kv"]["active"] == 0)
 
 
 def test_a_reader_that_leaves_during_the_prompt_ends_it(on, endless):

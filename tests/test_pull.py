@@ -20,10 +20,9 @@ from support.mock_hub import (
     answer,
     etag_of,
     set_headers,
-    trickle,
 )
 from support.paths import BUILD
-from support.puller import CONTENT, FILES, INDEX, MODEL, SMALL, WEIGHTS, ranges
+from support.puller import CONTENT, FILES, INDEX, MODEL, SMALL, WEIGHTS, ranges, slowly
 
 pytest_plugins = ["support.puller"]
 
@@ -365,11 +364,11 @@ def test_progress_never_lands_in_a_file(user):
 
 
 @pytest.mark.parametrize(("columns", "env"), [(80, {}), (120, {"NO_COLOR": "1"}), (10, {})])
-def test_a_terminal_gets_a_bar_that_fits(hub, user, columns, env):
-    hub.spoil("GET", WEIGHTS, trickle(0.4))
+def test_a_terminal_gets_a_bar_that_fits(hub, user, clock, columns, env):
+    hub.spoil("GET", WEIGHTS, slowly(user, clock, 0.4))
     screen, terminal = pty.openpty()
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
-    process = user.start(MODEL, stderr=terminal, env=env)
+    process = user.start(MODEL, stderr=terminal, env=env | clock.env)
     os.close(terminal)
     shown = ""
     with suppress(OSError):  # EIO, once the program has gone.

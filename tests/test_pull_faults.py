@@ -4,6 +4,7 @@ import fcntl
 import resource
 import signal
 import socket
+import threading
 from dataclasses import replace
 
 import pytest
@@ -15,9 +16,8 @@ from support.mock_hub import (
     drop_after,
     etag_of,
     set_headers,
-    trickle,
 )
-from support.puller import CONTENT, FILES, MODEL, TIMEOUT_S, WEIGHTS, ranges, wait_for_size
+from support.puller import CONTENT, FILES, MODEL, TIMEOUT_S, WEIGHTS, ranges, slowly, wait_for_size
 
 pytest_plugins = ["support.puller"]
 
@@ -160,15 +160,21 @@ def test_passing_failures_are_retried(hub, user):
     assert user.err.count("trying again") == 5
 
 
-def test_a_stall_is_cut_and_resumed(hub, user, pause):
-    user.pull(env={"HF_HUB_DOWNLOAD_TIMEOUT": "0.5"})
+def test_a_stall_is_cut_and_resumed(hub, user, pause, clock):
+    def let_time_pass():
+        wait_for_size(user.partial, pause.size)
+        clock.run()
+
+    threading.Thread(target=let_time_pass, daemon=True).start()
+    user.clock.at(0, clock.stop)  # in the pause before the next attempt
+    user.pull(env={"HF_HUB_DOWNLOAD_TIMEOUT": "0.5"} | clock.env)
     assert "sent nothing for 0.5 s" in user.err
     assert ranges(hub)[-1] == f"bytes={pause.size}-"
 
 
-def test_the_timeout_is_not_a_total(hub, user):
-    hub.spoil("GET", WEIGHTS, trickle(1.5))
-    user.pull(env={"HF_HUB_DOWNLOAD_TIMEOUT": "1"})
+def test_the_timeout_is_not_a_total(hub, user, clock):
+    hub.spoil("GET", WEIGHTS, slowly(user, clock, 1.5))
+    user.pull(env={"HF_HUB_DOWNLOAD_TIMEOUT": "1"} | clock.env)
     assert ranges(hub) == [None]
 
 

@@ -6,7 +6,6 @@ import re
 import socket
 import ssl
 import threading
-import time
 from collections import defaultdict, deque
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -249,11 +248,15 @@ def corrupt(reply):
     return replace(reply, body=bytes([reply.body[0] ^ 1]) + reply.body[1:])
 
 
-def trickle(seconds):
+def trickle(between):
+    """Sends the body in 30 pieces, and between them gives `between` the size sent so far."""
+
     def pieces(body):
-        for start in range(0, len(body), len(body) // 30):
-            time.sleep(seconds / 30)
-            yield body[start : start + len(body) // 30]
+        size = len(body) // 30
+        for start in range(0, len(body), size):
+            if start:
+                between(start)
+            yield body[start : start + size]
 
     return lambda reply: replace(reply, pieces=pieces)
 
