@@ -4,6 +4,7 @@ import pytest
 
 from support import tiny
 from support.sessions import bits, flood, n_computed, ok, settle, stop, talk, turn, user
+from support.status import preempts
 
 N_PAGES = 64
 ASK = {"max_tokens": 4, "temperature": 0, "logprobs": True, "ignore_eos": True, "explain": True}
@@ -78,10 +79,14 @@ def test_a_smaller_disk_budget_applies_at_the_start(small, state):
 def test_no_cache_reaches_no_tier(small):
     client = small("--kv-ram", "1M", "--speculate", "off").connect()  # so that the replies overlap
     asks = [ASK | {"tokens": [i] * 100, "max_tokens": 300, "cache": False} for i in range(6)]
-    assert {r["explain"]["reason"] for r in client.generate_all(asks)} == {"disabled"}
+
+    def crowd():
+        assert {r["explain"]["reason"] for r in client.generate_all(asks)} == {"disabled"}
+
+    assert preempts(client, crowd)
     settle(client)
     status = client.call("status")
-    assert status["preemptions"] > 0 and status["kv"]["free"] == N_PAGES
+    assert status["kv"]["free"] == N_PAGES
     assert [tier["pages"] for tier in status["tiers"].values()] == [0, 0]
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from support import tiny
 from support.disk import files, on_disk, query, saved, wait_until
+from support.holds import occupy
 from support.sessions import (
     SAMPLING,
     bits,
@@ -228,8 +229,7 @@ def test_an_export_that_outlives_its_text_leaves_no_page(start, state, chatty, o
     daemon = start("--max-seqs", 1, model=chatty)
     client, other = daemon.connect(), daemon.connect()
     import_(client, "a", [{"messages": SECRET}])
-    blocker = other.send("generate", tokens=[1], ignore_eos=True, top_k=6, cache=False)
-    other.wait(blocker, "token")
+    occupy(other)
     number = client.send("session_export", session="a", kv=True)
     client.wait(number, "queued")
     ok(client, op, session="a")
