@@ -91,6 +91,7 @@ static int wake(struct load *load)
     int r = runner_reopen(load->served->runner, &load->server->compute->runner, load->limits,
                           &load->backend, &load->error);
     load->weights_ns = clock_ns() - start;
+    load->is_stale = models_is_stale(load->served, load->name);
     return r;
 }
 

@@ -20,6 +20,7 @@ struct load {
     struct runner *runner;       /* new */
     struct backend *backend;     /* for a runner that wakes */
     int64_t weights_ns;          /* how long either took */
+    bool is_stale;               /* The name of a model that wakes now leads to other files. */
     int result;
     struct error error;
 };

@@ -29,7 +29,7 @@ struct alias {
 
 struct models {
     struct server *server;
-    struct list served, loads; /* The first load is running. */
+    struct list served, loads; /* One load at most is running. */
     struct list startup_waits;
     int n_starting, n_closing;
     uint64_t n_closed;
@@ -80,8 +80,8 @@ static void unload(struct models *models, struct served_model *served)
         engine_drop_runner(models->server->engine, TAKE(served->runner));
         published_clear(&served->published);
         served->is_asleep = false;
-        served->is_frozen = false;
     }
+    served->is_frozen = false;
     models->n_closing++;
     service_note_change(models->server);
 }
@@ -377,13 +377,14 @@ static void finish_waking(struct models *models, struct load *load)
     } else if (load->result < 0) {
         report_failure(models, load);
         forget_names(models, served);
-        served->is_frozen = false;
         requests_spoil(models->server, served, load->result, load->error.message);
     } else if (load->backend) {
         served->is_asleep = false;
+        served->is_frozen = !load->is_stale && is_configured(models->server->settings, load->name);
         start_turn(served, load);
         engine_wake_runner(models->server->engine, served->runner, load->backend);
-        cache_review_pins(models->server, load->name, served);
+        /* The model has kept its published prefixes, so no request waits for tenants' stores. */
+        cache_review_pins(models->server, load->name, NULL);
     }
 }
 

@@ -34,7 +34,7 @@ struct served_model {
     bool is_asleep;
     uint64_t n_closed_when_tried; /* Until another model has closed, it would still not fit. */
     struct residency residency;
-    atomic_bool is_frozen; /* It is of --model and has a runner, so its files are not looked at. */
+    atomic_bool is_frozen; /* It is of --model and resident, so its files are not looked at. */
 };
 
 static inline bool served_is_resident(const struct served_model *served)

@@ -1,12 +1,14 @@
 """Models that take turns in one daemon's memory."""
 
+import contextlib
 import shutil
+import sqlite3
 
 import pytest
 
 from support import tiny
 from support.holds import held_open
-from support.sessions import bits, ok, stop, turn
+from support.sessions import bits, export, import_, ok, stop, turn, user
 from support.status import status_when
 from support.tenants import ALICE, ASK, BOB, ENDLESS, connect, needs_root
 
@@ -139,6 +141,81 @@ def test_a_reply_never_goes_on_with_other_weights(serve, folders, tmp_path):
     assert "changed while the request waited" in client.wait(stream)["message"]
     expected = serve("--model", own).connect().generate(**PROMPT)
     assert bits([client.generate(**PROMPT)]) == bits([expected])
+
+
+def test_a_configured_model_that_is_updated_between_its_turns_is_read_again(
+    serve, folders, tmp_path
+):
+    own, chat = shutil.copytree(folders["a"], tmp_path / "own"), ASK | {"messages": [user("Hi")]}
+    (size,) = ok(serve("--model", own).connect(), "status")["models"]
+    client = serve("--model", own, "--model-memory", size["weight_bytes"]).connect()
+    before = bits([client.generate(**chat)])
+    stream = put_to_sleep(client, str(own), str(folders["b"]))
+    (own / "chat_template.jinja").write_text("New: {{ messages[0].content }}")
+    after = bits([serve("--model", own).connect().generate(**chat)])
+    assert bits([client.generate(**chat)]) == after != before
+    ok(client, "resume", target=stream)
+    read_tokens(client, stream, n_tokens(client, stream) + 10)
+
+
+def test_a_configured_model_that_is_back_does_not_depend_on_its_files(serve, folders, tmp_path):
+    own = shutil.copytree(folders["a"], tmp_path / "own")
+    (size,) = ok(serve("--model", own).connect(), "status")["models"]
+    client = serve("--model", own, "--model-memory", size["weight_bytes"]).connect()
+    put_to_sleep(client, str(own), str(folders["b"]))
+    expected = bits([client.generate(**PROMPT)])
+    shutil.rmtree(own)
+    assert bits([client.generate(**PROMPT)]) == expected
+
+
+def test_pages_are_imported_for_a_model_that_waits_for_its_turn(within):
+    client = within(1).connect()
+    turn(client, "s", 0, model="a")
+    pieces = export(client, "s", kv=True)
+    expected = bits([turn(client, "s", 1)])
+    ok(client, "session_rm", session="s")
+    put_to_sleep(client, "a", "b")
+    done = import_(client, "s", pieces, model="a")
+    assert (done["pages"], loaded(ok(client, "status"))) == (len(pieces) - 1, "b")
+    result = turn(client, "s", 1)
+    assert (bits([result]), result["explain"]["disk_tokens"]) == (expected, 16 * done["pages"])
+
+
+@pytest.mark.parametrize("flags", [(), ("--kv-ram", "64M")], ids=["no ram", "ram"])
+def test_a_reply_in_memory_stays_off_the_disk_between_its_models_turns(within, state, flags):
+    daemon = within(1, *flags)
+    client = daemon.connect()
+    ask = ENDLESS | {"tokens": PROMPT["tokens"], "logprobs": True, "temperature": 0}
+    secret = {"cache_retention": "in_memory", "cache_key": "k"}
+    stream = client.send("generate", **ask | secret, model="a")
+    client.wait(stream, "token")
+    ok(client, "pause", target=stream)
+    client.generate(**PROMPT, model="b", cache=False)
+    assert loaded(ok(client, "status")) == "b"
+    ok(client, "resume", target=stream)
+    n = n_tokens(client, stream) + 10
+    got = read_tokens(client, stream, n)
+    ok(client, "cancel", target=stream)
+    again = client.send("generate", **ask, model="a", cache=False)
+    assert got == read_tokens(client, again, n)
+    stop(daemon)
+    assert {path.name for path in state.iterdir()} == {"fingerprints"}
+
+
+@needs_root
+def test_a_busy_store_does_not_hold_up_a_models_next_turn(within, state):
+    """A lock on Alice's store stands for work of any length."""
+    alice, bob = connect(within(1), ALICE, BOB)
+    import_(alice, "s", [])
+    stream = put_to_sleep(bob, "a", "b")
+    path = state / "tenants" / str(ALICE.uid) / "sessions.db"
+    with contextlib.closing(sqlite3.connect(path, timeout=300)) as database:
+        database.execute("BEGIN IMMEDIATE")
+        number = alice.send("session_fork", session="s", to="t")
+        ok(bob, "resume", target=stream)
+        for _ in range(2):
+            bob.generate(**PROMPT, model="a")
+    assert alice.wait(number)["event"] == "done"
 
 
 def test_an_idle_model_is_unloaded_and_comes_back_with_its_sessions_warm(within):
