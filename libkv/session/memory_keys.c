@@ -77,9 +77,10 @@ void memory_keys_keep(struct memory_keys *keys, const struct key_turn *turn)
         if (own)
             own->used_ms = turn->used_ms;
     }
-    if (turn->reply)
+    if (turn->reply) {
         recall_add(&key.replies, turn->reply);
-    trim_replies(&key.replies);
+        trim_replies(&key.replies);
+    }
     if (keys->n == RECALL_KEYS_MAX)
         drop(keys, &keys->items[0]);
     GROW(keys->items, keys->capacity, keys->n + 1);
