@@ -178,6 +178,8 @@ void relay_event(struct request *request, struct engine_event *event)
     case EVENT_FAILED:
     case EVENT_CLOSED:
     case EVENT_BROKEN:
+        if (request->state == REQUEST_RUNNING)
+            request->undo = request->undo_failed_job;
         request_fail(request, event->failure.result, event->failure.message);
         break;
     }

@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "daemon/convert.h"
 #include "daemon/log.h"
+#include "session/store.h"
 
 /* Slots beyond the queue's limit, so that a daemon that is busy can still say how busy. */
 enum { SPARE_SLOTS = 64 };
@@ -322,6 +323,23 @@ static void finish_work(struct task *task)
     request_resume(CONTAINER_OF(task, struct request, task));
 }
 
+static void run_store_work(struct task *task)
+{
+    struct tenant *tenant = CONTAINER_OF(task, struct request, task)->tenant;
+    run_work(task);
+    if (store_was_replaced(tenant->store))
+        tenant->store_was_replaced = true;
+}
+
+static void finish_store_work(struct task *task)
+{
+    const struct request *request = CONTAINER_OF(task, struct request, task);
+    if (atomic_exchange(&request->tenant->store_was_replaced, false))
+        engine_send_errand(request->server->engine,
+                           &(struct errand){ERRAND_RECHECK, .account = &request->tenant->account});
+    finish_work(task);
+}
+
 void request_run(struct request *request, enum work_lane lane, request_work *work,
                  request_step *next)
 {
@@ -332,12 +350,14 @@ void request_run(struct request *request, enum work_lane lane, request_work *wor
     request->state = REQUEST_AWAY;
     request->work = work;
     request->next = next;
-    request->task = (struct task){.owner = request->tenant, .run = run_work, .finish = finish_work};
-    if (lane == LANE_STORE)
-        store_workers_add(request->server->store_workers, &request->tenant->store_queue,
-                          &request->task);
-    else
-        worker_add(request->server->workers[lane], &request->task);
+    struct task *task = &request->task;
+    if (lane == LANE_STORE) {
+        *task = (struct task){.run = run_store_work, .finish = finish_store_work};
+        store_workers_add(request->server->store_workers, &request->tenant->store_queue, task);
+    } else {
+        *task = (struct task){.owner = request->tenant, .run = run_work, .finish = finish_work};
+        worker_add(request->server->workers[lane], task);
+    }
 }
 
 void request_send_errand(struct request *request, struct errand errand, request_step *next)

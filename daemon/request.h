@@ -88,6 +88,7 @@ struct request {
     /* Once set, a request that fails or is cut short takes this step first, even without a client.
      * The step, or one after it, calls request_end_undone. */
     request_step *undo;
+    request_step *undo_failed_job; /* becomes `undo` if the engine fails the request's job */
     struct ending {
         bool is_due;
         int result; /* or 0, for `finish` */

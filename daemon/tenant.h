@@ -21,6 +21,7 @@ struct tenant {
     struct account account;
     struct store *store; /* only in the tasks of store_queue */
     struct store_queue store_queue;
+    atomic_bool store_was_replaced; /* and the engine has yet to be told */
 
     int n_connections, n_requests;
     atomic_size_t

@@ -149,6 +149,25 @@ def test_a_cancelled_turn_leaves_no_page(start, state, chatty, exists):
     assert_forgotten(client)
 
 
+@pytest.mark.parametrize("pinned", [False, True])
+def test_a_turn_that_fails_in_the_engine_leaves_no_page(start, state, tmp_path, pinned):
+    weights = tiny.random_weights(tiny.BASE)
+    weights["model.embed_tokens.weight"][ord("~")] = float("nan")
+    weights["lm_head.weight"][ord("~")] = 0  # so that it is never chosen
+    client = start(model=tiny.write_model(tmp_path / "m", weights=weights)).connect()
+    first = turn(client, "a", 0)
+    if pinned:
+        ok(client, "session_pin", session="a")
+    before = saved(client, state)
+    failed = client.call("generate", session="a", messages=[user(SECRET[0]["content"] + "~")])
+    assert "not finite" in failed["message"]
+    assert ok(client, "status")["kv"]["cached"] == 0
+    wait_until(lambda: all(pin["resident"] for pin in ok(client, "cache_list")["pins"]))
+    assert saved(client, state) == before
+    reused = turn(client, "a", 1, messages=SECRET)["usage"]["cached_tokens"]
+    assert n_computed(first) - 32 < reused < n_computed(first) + 32
+
+
 @pytest.mark.parametrize("death", [signal.SIGKILL, signal.SIGINT], ids=["killed", "stopped"])
 def test_a_turn_that_died_with_its_daemon_leaves_no_page(start, state, chatty, page_bytes, death):
     flags = ("--kv-memory", 1024 * page_bytes, "--eviction", "lru")
@@ -309,6 +328,40 @@ def test_a_deleted_state_folder_gets_none_of_its_pages_back(tight, state, flags)
     stop(daemon)
     assert not old & on_disk(state)
     assert turn(tight().connect(), "new", 2)["explain"]["disk_tokens"] == n_computed(last)
+
+
+@pytest.mark.parametrize("flags", [(), RAM], ids=["disk", "ram"])
+@pytest.mark.parametrize("how", ["deleted", "moved in", "copied over"])
+def test_pages_go_with_a_store_that_is_deleted_or_restored(start, state, tmp_path, how, flags):
+    daemon = start(*flags)
+    client, store = daemon.connect(), state / "sessions.db"
+    turn(client, "kept", 0)
+    kept = set() if how == "deleted" else saved(client, state)
+    backup = shutil.copy(store, tmp_path)
+    turn(client, "a", 0, messages=SECRET)
+    assert saved(client, state) > kept
+    if how == "deleted":
+        store.unlink()
+    else:
+        (shutil.move if how == "moved in" else shutil.copyfile)(backup, store)
+    ok(client, "session_list")
+    for _ in range(2):  # The first waits for the saver, and the second for the audit.
+        tiers = ok(client, "cache_list")["tiers"]
+    assert on_disk(state) == kept and tiers["ram"]["pages"] <= len(kept)
+    stop(daemon)
+    assert on_disk(state) == kept
+
+
+def test_pages_go_with_a_store_that_is_deleted_before_an_idle_exit(start, state):
+    daemon = start("--idle-exit", "1h")
+    client = daemon.connect()
+    turn(client, "a", 0, messages=SECRET)
+    assert saved(client, state)
+    ok(client, "cache_list")
+    (state / "sessions.db").unlink()
+    ok(client, "stop")
+    assert daemon.process.wait() == 0 and "stays to expire" in daemon.log()
+    wait_until(lambda: not on_disk(state))
 
 
 def test_a_session_is_saved_again_after_its_pages_are_deleted(start, state):

@@ -218,6 +218,7 @@ def many_messages(n):
     "pieces",
     [
         many_messages(5000),
+        [{"messages": [user(SECRET * 50000)]}],
         [
             {
                 "messages": [user("x"), {"role": "assistant", "content": SECRET * 50000}],
@@ -225,7 +226,7 @@ def many_messages(n):
             }
         ],
     ],
-    ids=["many", "large"],
+    ids=["many", "large", "large with ids"],
 )
 def test_list_export_and_rm_work_on_a_full_disk(small_disk, start, state, restart, pieces):
     daemon = start("--kv-disk", 0)
@@ -243,6 +244,35 @@ def test_list_export_and_rm_work_on_a_full_disk(small_disk, start, state, restar
     assert files_with(SECRET, state) == files_with("DCBADCBA", state) == []
     assert stored(state / "sessions.db") == {"kept": 2}
     turn(client, "kept", 1)  # in the room that was freed
+
+
+def test_rm_works_on_a_full_disk_in_a_restored_store_that_was_only_read(
+    small_disk, start, state, other
+):
+    shutil.copy(other / "sessions.db", state)
+    client = start("--kv-disk", 0).connect()
+    assert names(client) == ["b"]
+    fill(state)
+    ok(client, "session_rm", session="b")
+    assert stored(state / "sessions.db") == {}
+
+
+def test_turns_that_are_only_in_the_log_of_an_old_store_survive_its_migration(
+    start, state, tmp_path
+):
+    """The first release kept a write-ahead log, and a crash leaves it beside the store."""
+    running = tmp_path / "running"
+    running.mkdir()
+    shutil.copyfile(DATA / "store-3.db", running / "sessions.db")
+    expected = stored(running / "sessions.db")
+    with contextlib.closing(sqlite3.connect(running / "sessions.db")) as database:
+        database.executescript("UPDATE sessions SET name = 'logged' WHERE name = 'a'")
+        subprocess.run(["cp", "-r", running, state], check=True)
+    assert stored(state / "sessions.db") == expected
+    expected["logged"] = expected.pop("a")
+    assert len(messages(start().connect(), "logged")) == expected["logged"]
+    assert stored(state / "sessions.db") == expected
+    assert not (state / "sessions.db-wal").exists()
 
 
 def test_an_old_store_is_read_on_a_full_disk(small_disk, start, state):

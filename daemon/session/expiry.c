@@ -309,6 +309,8 @@ void expiry_close(struct server *server)
     closep(&expiry->folder_lock);
     /* systemd starts an expirer itself, and a signal asks that no process be left. */
     bool has_work = expiry->cursor || due_ms(expiry) < INT64_MAX;
+    list_for_each (struct tenant, tenant, &server->tenants, link)
+        has_work |= store_was_replaced(tenant->store);
     if (expiry->has_started && has_work && server->settings->idle_exit_ms &&
         !server->service.is_managed && !server->was_signalled)
         expirer_spawn(server->state_dir, expiry->ttl_ms);

@@ -54,6 +54,13 @@ static void undo_turn(struct request *request)
     visit_erase(request, request_end_undone);
 }
 
+/* A failed job reports no keys, so its pages are found by their owner. */
+static void undo_failed_job(struct request *request)
+{
+    ((struct visit *)request->own)->drops_pin = true;
+    undo_turn(request);
+}
+
 static int store_turn(struct request *request, struct error *error)
 {
     struct turn *turn = request->own;
@@ -153,6 +160,7 @@ static void conclude(struct request *request)
 static void proceed(struct request *request)
 {
     const struct session *session = &((struct visit *)request->own)->session;
+    request->undo_failed_job = undo_failed_job;
     generate_submit(request, (struct job_spec){.owner = session->id, .pin = session->pinned},
                     conclude);
 }

@@ -31,8 +31,8 @@ struct visit {
         request_step *next;
     } sending;
     request_step *erased;
-    bool drops_pin;           /* The engine's pin for the session may have some of the orphans. */
-    struct keys orphans;      /* pages that the store has found to be nobody's; erased at the end */
+    bool drops_pin;      /* Erasing also takes the session's unheld pages, and renews its pin. */
+    struct keys orphans; /* pages that the store has found to be nobody's; erased at the end */
     bool orphans_are_guessed; /* The store could not say, so they only stop being held. */
     int64_t loose_pin;        /* in the engine but not in the store, and so undone at the end */
 };

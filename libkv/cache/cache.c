@@ -398,11 +398,11 @@ int cache_clear_owner(struct cache *cache, struct holding *holding, int64_t owne
     return clear(cache, holding, false, owner);
 }
 
-void cache_disown(struct cache *cache, int64_t used_ms)
+void cache_disown(struct cache *cache, const struct holding *holding, int64_t used_ms)
 {
     for (int i = 0; i < cache->n_touched; i++) {
         struct page *page = &cache->pages[i];
-        if (page->use.used_ms > used_ms)
+        if (page->use.used_ms > used_ms || (holding && page->holding != holding))
             continue;
         page->use.used_ms = 0;
         if (page->held)

@@ -162,8 +162,11 @@ int cache_clear(struct cache *cache, struct holding *holding, bool all);
 /* The same, for the pages of one owner that are not held. */
 int cache_clear_owner(struct cache *cache, struct holding *holding, int64_t owner);
 
-/* Pages last used by `used_ms` stop being held, and stay off the disk until their next use. */
-void cache_disown(struct cache *cache, int64_t used_ms);
+/*
+ * Pages last used by `used_ms` stop being held, and stay off the disk until their next use. A NULL
+ * `holding` stands for every tenant's.
+ */
+void cache_disown(struct cache *cache, const struct holding *holding, int64_t used_ms);
 
 /* Returns the memory of a page that is not in use to the budget. False if there is none. */
 bool cache_shrink(struct cache *cache);

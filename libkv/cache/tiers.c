@@ -612,6 +612,20 @@ void tiers_hold(struct tiers *tiers, const struct page_key *key, bool held)
     }
 }
 
+void tiers_uncheck(struct tiers *tiers, const struct account *account)
+{
+    pthread_mutex_lock(&tiers->lock);
+    struct stock *stock = stock_of(tiers, account->id);
+    for (int tier = 0; tier < N_TIERS; tier++) {
+        const struct list *head = &stock->lists[tier][GRADE_HELD];
+        for (struct list *link = head->next; link != head; link = link->next)
+            entry_at(link, tier)->unchecked = true;
+    }
+    pthread_mutex_unlock(&tiers->lock);
+    if (tiers->config.on_unchecked)
+        tiers->config.on_unchecked(tiers->config.context);
+}
+
 bool tiers_check_page(struct tiers *tiers, const struct page_key *key, bool held)
 {
     struct entry *entry = find(tiers, key);

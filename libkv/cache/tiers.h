@@ -22,7 +22,7 @@ struct tiers_config {
 
     /* On the saver; either may be NULL. */
     void (*on_expiring)(void *context, int64_t used_ms); /* A file is there that is not held. */
-    void (*on_unchecked)(void *context);                 /* Another folder has taken the path. */
+    void (*on_unchecked)(void *context);                 /* Some pages have become unchecked. */
     void *context;
 };
 
@@ -84,6 +84,9 @@ int tiers_erase(struct tiers *tiers, const struct page_key *key, struct error *e
 
 /* One tenant's pages, or for NULL everyone's. The caller frees the array. */
 size_t tiers_list(struct tiers *tiers, const struct account *account, struct stored_page **out);
+
+/* Makes all of a tenant's held pages unchecked. */
+void tiers_uncheck(struct tiers *tiers, const struct account *account);
 
 /* Settles whether an unchecked page is held. False if it was no longer unchecked. */
 bool tiers_check_page(struct tiers *tiers, const struct page_key *key, bool held);

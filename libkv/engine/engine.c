@@ -256,7 +256,7 @@ static void note_lost_folder(struct engine *engine)
 {
     int64_t lost_ms = tiers_take_loss(mover_tiers(engine->commons.mover));
     for (int i = 0; lost_ms && i < engine->n_runners; i++) {
-        cache_disown(engine->runners[i]->cache, lost_ms);
+        cache_disown(engine->runners[i]->cache, NULL, lost_ms);
         cache_save_held(engine->runners[i]->cache);
     }
 }

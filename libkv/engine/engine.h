@@ -45,11 +45,12 @@ enum errand_kind {
     /* `keys` from every tier and from the history. Any `owner` then has no pin, no history, and no
      * page that is not held. Counts the pages. */
     ERRAND_ERASE,
-    ERRAND_CLEAR, /* `keys`, and the pages that are not held, or `all`. Counts them. */
-    ERRAND_TRIM,  /* Anyone's pages leave the disk until it has room for transcripts. */
-    ERRAND_PINS,  /* Answers with a record that is an array of struct pin_size. */
-    ERRAND_READ,  /* Answers with the record of `runner`'s page `key`, if any tier has it. */
-    ERRAND_WRITE, /* Counts 1 if `record` is sound and the pool takes it. */
+    ERRAND_CLEAR,   /* `keys`, and the pages that are not held, or `all`. Counts them. */
+    ERRAND_RECHECK, /* The store was replaced, so the audit must judge each held page again. */
+    ERRAND_TRIM,    /* Anyone's pages leave the disk until it has room for transcripts. */
+    ERRAND_PINS,    /* Answers with a record that is an array of struct pin_size. */
+    ERRAND_READ,    /* Answers with the record of `runner`'s page `key`, if any tier has it. */
+    ERRAND_WRITE,   /* Counts 1 if `record` is sound and a tier takes it. */
 
     /* These answer with a record from their namesakes in retention.h. */
     ERRAND_MEASURE,   /* `keys`, and the tenant's files that are not held */

@@ -62,6 +62,8 @@ static int change_pool(const struct errand *errand, struct runner *runner)
     } else if (errand->kind == ERRAND_CLEAR) {
         history_clear(&runner->history, errand->account);
         cache_clear(cache, holding, errand->all);
+    } else if (errand->kind == ERRAND_RECHECK) {
+        cache_disown(cache, holding, use.used_ms);
     }
     return n_before - holding->n_pages;
 }
@@ -77,6 +79,8 @@ static void change_tiers(struct move *move, struct buf *scratch)
         tiers_scan(tiers);
     if (errand->kind == ERRAND_TRIM)
         tiers_trim(tiers);
+    else if (errand->kind == ERRAND_RECHECK)
+        tiers_uncheck(tiers, errand->account);
     else if (errand->kind == ERRAND_CLEAR)
         r = retention_clear(tiers, errand->account, &errand->keys, errand->all, &trip->error);
     else if (errand->kind == ERRAND_ERASE)
@@ -177,6 +181,21 @@ static void finish_write(struct move *move)
     answer(move);
 }
 
+/* A sleeping runner has no pool, so its page goes straight to the lower tiers. */
+static void write_to_tiers(struct move *move, struct buf *scratch)
+{
+    struct trip *trip = trip_of(move);
+    struct errand *errand = &trip->errand;
+    struct tiers *tiers = mover_tiers(move->mover);
+    if (!record_is_sound(&errand->record, &errand->alias, errand->runner->info.page_bytes))
+        return;
+    ((struct record *)errand->record.data)->key = errand->key;
+    record_seal(&errand->record);
+    tiers_put(tiers, errand->account, &errand->record, false,
+              &(struct page_use){errand->owner, .used_ms = clock_unix_ms()});
+    trip->result = tiers_has(tiers, &errand->key);
+}
+
 /* A page that the pool has already stays as it is, and the record is only checked. */
 static void start_write(struct trip *trip, const struct errand_place *place)
 {
@@ -184,7 +203,7 @@ static void start_write(struct trip *trip, const struct errand_place *place)
     trip->move =
         (struct move){run_write, finish_write, .port = port, .owner = trip->errand.account};
     if (trip->errand.runner->sleeps) {
-        answer(&trip->move);
+        give_saver(trip, place, write_to_tiers);
         return;
     }
     if (cache_find(port->cache, &trip->errand.key) == CACHE_MISS) {

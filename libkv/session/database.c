@@ -38,8 +38,9 @@ struct database {
     enum access access;
     bool is_file;     /* A database that does not exist is read as an empty one in memory. */
     bool holds_lock;  /* the write lock, which is kept until the file is closed */
-    bool needs_write; /* A read has found the file in need of migration or of wiping. */
+    bool needs_write; /* A read has found the file in need of migration, wiping or a journal. */
     bool has_removed;
+    struct dbfile_identity identity; /* as database_was_replaced last saw it */
     struct prepared *prepared;
     size_t n_prepared, capacity;
     int result;
@@ -135,6 +136,13 @@ bool database_exists(const struct database *database)
     return file_exists(database->path);
 }
 
+bool database_was_replaced(struct database *database)
+{
+    struct dbfile_identity before = database->identity, now = dbfile_identify(database->path);
+    database->identity = now;
+    return before.inode && (now.inode != before.inode || now.n_changes < before.n_changes);
+}
+
 int64_t query_number(struct query query)
 {
     int64_t number = query_next(&query) ? query_int(&query, 0) : 0;
@@ -201,8 +209,7 @@ static bool open_file(struct database *database)
     return true;
 }
 
-/* Up to version 3 the file had a write-ahead log. Exclusive mode reads one with no shared memory.
- */
+/* Up to version 3 the file had a write-ahead log. Exclusive mode needs no shared memory for it. */
 static void open_wal(struct database *database)
 {
     run_script(database, "PRAGMA locking_mode = EXCLUSIVE");
@@ -251,7 +258,8 @@ static void begin(struct database *database, enum access access)
     } else {
         run_script(database, "BEGIN");
         database->needs_write = read_version(database) < database->version || has_wal ||
-                                dbfile_was_written(database->sqlite);
+                                dbfile_was_written(database->sqlite) ||
+                                !dbfile_has_reserve(database->sqlite);
     }
 }
 

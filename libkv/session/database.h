@@ -26,6 +26,9 @@ void database_free(struct database *database);
 
 bool database_exists(const struct database *database);
 
+/* Between transactions: whether the file has been deleted or replaced since the last call. */
+bool database_was_replaced(struct database *database);
+
 /* Before any transaction: refuses a file of a later version, as each of those will too. */
 int database_check_version(struct database *database, struct error *error);
 

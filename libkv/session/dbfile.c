@@ -6,6 +6,7 @@
 #include <stdalign.h>
 #include <stdint.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/alloc.h"
 
@@ -222,6 +223,21 @@ void dbfile_wipe_all(sqlite3 *sqlite)
             write_page(file, page, size, offset);
 }
 
+/* No transaction journals much more than the whole database. */
+static int64_t journal_reserve(sqlite3 *sqlite)
+{
+    int64_t n_chunks =
+        size_of(file_of(sqlite, SQLITE_FCNTL_FILE_POINTER)) / JOURNAL_CHUNK_BYTES + 2;
+    return MIN(n_chunks * JOURNAL_CHUNK_BYTES, JOURNAL_RESERVE_BYTES);
+}
+
+bool dbfile_has_reserve(sqlite3 *sqlite)
+{
+    struct stat journal;
+    return stat(sqlite3_filename_journal(sqlite3_db_filename(sqlite, "main")), &journal) == 0 &&
+           journal.st_size >= journal_reserve(sqlite);
+}
+
 bool dbfile_wipe_journal(sqlite3 *sqlite, bool syncs)
 {
     sqlite3_file *journal = file_of(sqlite, SQLITE_FCNTL_JOURNAL_POINTER);
@@ -229,10 +245,7 @@ bool dbfile_wipe_journal(sqlite3 *sqlite, bool syncs)
     if (!journal || !journal->pMethods || !read_at(journal, chunk, 1, 0) || chunk[0] != 0)
         return false;
 
-    /* No transaction journals much more than the whole database. */
-    int64_t n_chunks = size_of(file_of(sqlite, SQLITE_FCNTL_FILE_POINTER)) / sizeof chunk + 2;
-    int64_t reserve = MIN(n_chunks * JOURNAL_CHUNK_BYTES, JOURNAL_RESERVE_BYTES);
-    int64_t size = size_of(journal), offset = 0;
+    int64_t reserve = journal_reserve(sqlite), size = size_of(journal), offset = 0;
     for (; offset < reserve; offset += JOURNAL_CHUNK_BYTES) {
         bool is_clean = offset + JOURNAL_CHUNK_BYTES <= size &&
                         read_at(journal, chunk, sizeof chunk, offset) &&
@@ -285,6 +298,17 @@ const char *dbfile_vfs(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, register_vfs);
     return vfs.zName;
+}
+
+struct dbfile_identity dbfile_identify(const char *path)
+{
+    uint8_t counter[4] = {0};
+    struct stat info;
+    CLEANUP(closep) int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || fstat(fd, &info) < 0 ||
+        pread(fd, counter, sizeof counter, HEADER_CHANGE_COUNTER) < 0)
+        return (struct dbfile_identity){0};
+    return (struct dbfile_identity){info.st_ino, be32_at(counter)};
 }
 
 bool dbfile_uses_wal(sqlite3 *sqlite)

@@ -13,9 +13,22 @@
 
 #include <sqlite3.h>
 #include <stdbool.h>
+#include <stdint.h>
 
-/* The name to give sqlite3_open_v2. The other functions take a connection that uses this VFS. */
+/* The name to give sqlite3_open_v2. Every connection below must use this VFS. */
 const char *dbfile_vfs(void);
+
+/* What tells a database from a file that takes its place. All zero for no file. */
+struct dbfile_identity {
+    uint64_t inode;
+    uint32_t n_changes; /* SQLite's change counter, which is lower in an earlier copy */
+};
+
+/* Not while this process has a connection to the file, whose locks it would drop. */
+struct dbfile_identity dbfile_identify(const char *path);
+
+/* Whether the journal has all the room that dbfile_wipe_journal would keep. */
+bool dbfile_has_reserve(sqlite3 *sqlite);
 
 /* Reads the header without a lock. */
 bool dbfile_uses_wal(sqlite3 *sqlite);

@@ -77,6 +77,11 @@ bool store_exists(const struct store *store)
     return database_exists(store->db);
 }
 
+bool store_was_replaced(struct store *store)
+{
+    return database_was_replaced(store->db);
+}
+
 struct database *store_database(struct store *store)
 {
     return store->db;
@@ -402,42 +407,53 @@ static int remove_rows(struct store *store, int64_t session, int64_t n_rows, str
     return r < 0 ? r : is_last;
 }
 
+/* Begins a transaction that removes part of the session's last message. Returns its rowid. */
+static int64_t begin_on_last_message(struct store *store, int64_t session)
+{
+    database_begin(store->db, true);
+    EXECUTE(store->db, "UPDATE sessions SET n_messages = ?, revision = revision + 1 WHERE id = ?",
+            SQL_INT(PARTLY_REMOVED), SQL_INT(session));
+    CLEANUP(query_end)
+    struct query last = QUERY(
+        store->db, "SELECT rowid FROM messages WHERE session = ? ORDER BY position DESC LIMIT 1",
+        SQL_INT(session));
+    if (!query_next(&last))
+        database_fail(store->db, ENOSPC, "the disk is too full to remove the session");
+    return query_int(&last, 0);
+}
+
+/* Zeroes one column of the last message, with a transaction for each piece. */
+static int zero_column(struct store *store, int64_t session, const char *column,
+                       struct error *error)
+{
+    enum { PIECE_BYTES = 128 << 10 };
+    int r = 0;
+    for (size_t offset = 0, size = PIECE_BYTES; r >= 0 && size == PIECE_BYTES; offset += size) {
+        int64_t rowid = begin_on_last_message(store, session);
+        size = database_zero(store->db, "messages", column, rowid, offset, PIECE_BYTES);
+        r = database_end(store->db, error);
+    }
+    return r;
+}
+
 /*
  * For a last message that is too large to delete in one transaction. It is zeroed a piece at a
  * time, and then its pages are freed without being written again.
  */
 static int remove_large_message(struct store *store, int64_t session, struct error *error)
 {
-    enum { PIECE_BYTES = 128 << 10 };
-    static const char *const columns[] = {"json", "ids"};
-    int r = 0;
-    for (size_t column = 0, offset = 0; r >= 0 && column <= ARRAY_SIZE(columns);) {
-        database_begin(store->db, true);
-        EXECUTE(store->db,
-                "UPDATE sessions SET n_messages = ?, revision = revision + 1 WHERE id = ?",
-                SQL_INT(PARTLY_REMOVED), SQL_INT(session));
-        struct query last =
-            QUERY(store->db,
-                  "SELECT rowid, typeof(ids) = 'blob' FROM messages WHERE session = ?"
-                  " ORDER BY position DESC LIMIT 1",
-                  SQL_INT(session));
-        if (!query_next(&last))
-            database_fail(store->db, ENOSPC, "the disk is too full to remove the session");
-        int64_t rowid = query_int(&last, 0);
-        size_t n_columns = 1 + query_int(&last, 1), n_zeroed = 0;
-        query_end(&last);
-        if (column == ARRAY_SIZE(columns)) {
-            EXECUTE(store->db, "PRAGMA secure_delete = FAST");
-            EXECUTE(store->db, "DELETE FROM messages WHERE rowid = ?", SQL_INT(rowid));
-        } else if (column < n_columns) {
-            n_zeroed =
-                database_zero(store->db, "messages", columns[column], rowid, offset, PIECE_BYTES);
-        }
-        r = database_end(store->db, error);
-        column += n_zeroed < PIECE_BYTES;
-        offset = n_zeroed < PIECE_BYTES ? 0 : offset + n_zeroed;
-    }
-    return r;
+    int64_t rowid = begin_on_last_message(store, session);
+    bool has_ids = query_number(QUERY(
+        store->db, "SELECT typeof(ids) = 'blob' FROM messages WHERE rowid = ?", SQL_INT(rowid)));
+    int r;
+    if ((r = database_end(store->db, error)) < 0 ||
+        (r = zero_column(store, session, "json", error)) < 0 ||
+        (has_ids && (r = zero_column(store, session, "ids", error)) < 0))
+        return r;
+    rowid = begin_on_last_message(store, session);
+    EXECUTE(store->db, "PRAGMA secure_delete = FAST");
+    EXECUTE(store->db, "DELETE FROM messages WHERE rowid = ?", SQL_INT(rowid));
+    return database_end(store->db, error);
 }
 
 int store_remove(struct store *store, const struct session *session, struct keys *orphans,

@@ -43,6 +43,9 @@ struct store *store_new(const char *folder);
 void store_free(struct store *store);
 bool store_exists(const struct store *store);
 
+/* Outside a transaction: whether its file has been deleted or replaced since the last call. */
+bool store_was_replaced(struct store *store);
+
 /* Refuses one of a later version sooner than its use would. */
 int store_check_version(struct store *store, struct error *error);
 
