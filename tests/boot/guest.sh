@@ -172,6 +172,22 @@ it_exits_when_idle_and_comes_back_with_the_session_warm() {
     jq -e '.usage.cached_tokens > .usage.prompt_tokens / 2' <<<"$turn"
 }
 
+a_cache_key_expires_while_the_service_is_stopped() {
+    local store
+    store=/var/lib/kvserved/tenants/$(id -u alice)/sessions.db
+    echo 'kv-ttl = 30s' >>$CONF
+    stop_service
+    reply alice --cache-key passing-key hello >/dev/null
+    stop_service
+    eventually systemctl --quiet is-active kvserved-expire.service
+    grep -qa passing-key "$store"
+    eventually fails systemctl --quiet is-active kvserved-expire.service
+    same "$(systemctl show --value --property Result kvserved-expire.service)" success
+    fails grep -qa passing-key "$store"
+    sed -i '$d' $CONF
+    talk
+}
+
 the_journal_has_fields_and_no_text() {
     journalctl --sync
     journalctl -o json -n 1 KVSERVED_TENANT=alice KVSERVED_FINISH=length |
@@ -272,6 +288,7 @@ for step in \
     the_watchdog_spares_an_idle_daemon_and_replaces_a_frozen_one \
     a_reload_takes_good_settings_and_refuses_bad_ones \
     it_exits_when_idle_and_comes_back_with_the_session_warm \
+    a_cache_key_expires_while_the_service_is_stopped \
     the_journal_has_fields_and_no_text \
     the_user_units_run_a_private_daemon \
     each_user_has_a_gateway_with_a_key_of_their_own \
