@@ -88,8 +88,8 @@ def test_after_hello(kvctl, launch, tmp_path):
         assert_time_out(processes)
 
 
-def test_within_a_reply(on, endless):
-    kvctl = on(endless)
+def test_within_a_reply(on, endless, clock):
+    kvctl = on(endless, clock=clock)  # so that the daemon never ends the reply itself
     words = ["gen", "q", "-S", "s", "--ignore-eos", "--timeout=1s"]
     with kvctl.start(*words) as process:
         try:

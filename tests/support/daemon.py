@@ -4,6 +4,7 @@ import contextlib
 import errno
 import itertools
 import os
+import select
 import socket
 import struct
 import subprocess
@@ -154,6 +155,19 @@ class Daemon:
         return sum(int(self.proc(f"task/{thread}/schedstat").split()[0]) for thread in threads)
 
 
+def reap(process: "subprocess.Popen[bytes]") -> None:
+    """Waits for the process to end, without the sleeps of Popen.wait; kills one that does not."""
+    try:
+        if process.poll() is None:
+            pidfd, ended = os.pidfd_open(process.pid), select.poll()
+            ended.register(pidfd)
+            ended.poll(TIMEOUT_S * 1000)
+            os.close(pidfd)
+        process.wait(0)
+    finally:
+        process.kill()
+
+
 @contextlib.contextmanager
 def run_daemon(
     program: Path, *flags: object, status: int = 0, env: Mapping[str, str] | None = None
@@ -166,10 +180,7 @@ def run_daemon(
         finally:
             if status == 0 and daemon.path.exists():
                 daemon.process.terminate()
-            try:
-                daemon.process.wait(TIMEOUT_S)
-            finally:
-                daemon.process.kill()
+            reap(daemon.process)
             for client in daemon.clients:
                 client.close()
             if daemon.process.returncode != status:

@@ -63,8 +63,8 @@ def system(text):
 def on(serve):
     """Gives a kvctl whose daemon serves this folder."""
 
-    def connect(folder, *flags):
-        daemon = serve("--model", folder, *flags)
+    def connect(folder, *flags, **keys):
+        daemon = serve("--model", folder, *flags, **keys)
         kvctl = Kvctl(KVSERVED_SOCKET=daemon.path)
         kvctl.daemon = daemon
         kvctl.client = daemon.connect()
