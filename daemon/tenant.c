@@ -53,7 +53,7 @@ struct tenant *tenant_for(struct server *server, const struct peer *peer)
 /* Their groups are known only once they connect. */
 void tenants_start(struct server *server)
 {
-    tenant_for(server, &(struct peer){.uid = geteuid()});
+    tenant_for(server, &(struct peer){.uid = geteuid()})->may_have_published = true;
     CLEANUP(freep) char *path = xasprintf("%s/tenants", server->state_dir);
     DIR *folders = server->options->shared ? opendir(path) : NULL;
     if (!folders)
@@ -61,7 +61,7 @@ void tenants_start(struct server *server)
     int64_t uid;
     for (struct dirent *entry; (entry = readdir(folders));)
         if (units_parse_integer(entry->d_name, 0, UINT32_MAX - 1, &uid, &(struct error){0}) >= 0)
-            tenant_for(server, &(struct peer){.uid = (uid_t)uid});
+            tenant_for(server, &(struct peer){.uid = (uid_t)uid})->may_have_published = true;
     closedir(folders);
 }
 

@@ -29,6 +29,7 @@ struct tenant {
     int n_loading;          /* requests between their `load` and the end of their `prepare` */
     struct list load_queue; /* of the requests that wait to be among those */
     struct list tickets;
+    bool may_have_published; /* a prefix, so a model's users must wait for its pins to be read */
     struct memory_keys memory_keys;
     int64_t oldest_key_ms; /* Nothing of its cache keys was last used before this. */
     struct metrics metrics;

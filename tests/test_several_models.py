@@ -203,16 +203,19 @@ def test_a_reply_in_memory_stays_off_the_disk_between_its_models_turns(within, s
 
 
 @needs_root
-def test_a_busy_store_does_not_hold_up_a_models_next_turn(within, state):
+@pytest.mark.parametrize("asleep", [False, True], ids=["unloaded", "asleep"])
+def test_a_busy_store_does_not_hold_up_a_models_next_turn(within, state, asleep):
     """A lock on Alice's store stands for work of any length."""
     alice, bob = connect(within(1), ALICE, BOB)
     import_(alice, "s", [])
-    stream = put_to_sleep(bob, "a", "b")
+    if asleep:
+        put_to_sleep(bob, "a", "b")
+    else:
+        bob.generate(**PROMPT, model="b")
     path = state / "tenants" / str(ALICE.uid) / "sessions.db"
     with contextlib.closing(sqlite3.connect(path, timeout=300)) as database:
         database.execute("BEGIN IMMEDIATE")
         number = alice.send("session_fork", session="s", to="t")
-        ok(bob, "resume", target=stream)
         for _ in range(2):
             bob.generate(**PROMPT, model="a")
     assert alice.wait(number)["event"] == "done"

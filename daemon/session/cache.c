@@ -192,8 +192,10 @@ static void review(struct request *request)
     const struct listing *listing = request->own;
     struct server *server = request->server;
     int64_t next_ms = INT64_MAX;
+    request->tenant->may_have_published = false;
     for (size_t i = 0; i < listing->n; i++) {
         const struct stored_pin *pin = &listing->pins[i];
+        request->tenant->may_have_published |= pin->published;
         if (stored_pin_is_due(pin)) {
             cache_pin_expire(server, request->tenant, pin->name);
             continue;
@@ -220,7 +222,8 @@ void cache_review_pins(struct server *server, const char *model, struct served_m
             server_review_pins_in(server, INT64_MAX);
             return;
         }
-        request->restoring = models_hold(server->options->shared ? served : NULL);
+        if (server->options->shared && tenant->may_have_published)
+            request->restoring = models_hold(served);
         request->model_name = model ? xstrdup(model) : NULL;
         request_run(request, LANE_STORE, read_pins, review);
     }

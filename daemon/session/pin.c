@@ -81,6 +81,7 @@ static void publish(struct request *request)
 {
     struct pinning *pinning = request->own;
     models_unpublish(request->server->models, request->tenant, pinning->owner);
+    request->tenant->may_have_published |= pinning->pin.published;
     if (pinning->pin.published)
         published_add(&request->served->published, request->tenant, pinning->owner,
                       &pinning->published);
