@@ -4,11 +4,11 @@ import contextlib
 import errno
 import itertools
 import os
-import select
 import socket
 import struct
 import subprocess
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -156,15 +156,13 @@ class Daemon:
 
 
 def reap(process: "subprocess.Popen[bytes]") -> None:
-    """Waits for the process to end, without the sleeps of Popen.wait; kills one that does not."""
+    """Waits for the process to end, or kills it. Popen.wait with a timeout would poll and sleep."""
+    killer = threading.Timer(TIMEOUT_S, process.kill)
+    killer.start()
     try:
-        if process.poll() is None:
-            pidfd, ended = os.pidfd_open(process.pid), select.poll()
-            ended.register(pidfd)
-            ended.poll(TIMEOUT_S * 1000)
-            os.close(pidfd)
-        process.wait(0)
+        process.wait()
     finally:
+        killer.cancel()
         process.kill()
 
 
