@@ -7,6 +7,7 @@ OPTIONS_FILES = \
 	daemon/options.c daemon/options.h \
 	daemon/policy.c daemon/policy.h
 kvserved_SOURCES = $(OPTIONS_FILES) \
+	daemon/charge.c daemon/charge.h \
 	daemon/compute.c daemon/compute.h \
 	daemon/config/check.c daemon/config/check.h \
 	daemon/connection.c daemon/connection.h \

@@ -193,19 +193,6 @@ void request_resume(struct request *request);
 /* Sends the final event that waited for `undo`, and ends the request. */
 void request_end_undone(struct request *request);
 
-/*
- * From a step or its work, before allocating: the request takes so much more memory, until it is
- * refunded or the request ends. -EBUSY if its tenant's others have too much.
- *
- * A request counts for at most half of the tenant's limit. So any stored session can be opened, but
- * only one that is larger than that at a time.
- */
-int request_charge(struct request *request, size_t bytes, struct error *error);
-void request_refund(struct request *request, size_t bytes);
-
-/* The memory that the values of these keys would take as JSON trees. */
-size_t request_tree_bytes(const struct params *params);
-
 /* Fails all of a model's requests. */
 void requests_spoil(struct server *server, const struct served_model *served, int result,
                     const char *message);

@@ -75,6 +75,7 @@ libkv_libkv_la_SOURCES = \
 	libkv/selftest/trial.c libkv/selftest/trial.h \
 	libkv/session/database.c libkv/session/database.h \
 	libkv/session/dbfile.c libkv/session/dbfile.h \
+	libkv/session/holds.c libkv/session/holds.h \
 	libkv/session/memory_keys.c libkv/session/memory_keys.h \
 	libkv/session/prompt.c libkv/session/prompt.h \
 	libkv/session/recall.c libkv/session/recall.h \

@@ -6,8 +6,10 @@
 
 #include "base/alloc.h"
 #include "cache/record.h"
+#include "daemon/charge.h"
 #include "daemon/session/classes.h"
 #include "daemon/session/visit.h"
+#include "session/holds.h"
 
 enum { BACKLOG_BYTES = 8 << 20, TRANSCRIPT_BYTES_MAX = 512 << 20 };
 

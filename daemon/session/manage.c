@@ -4,6 +4,7 @@
 #include "base/alloc.h"
 #include "daemon/session/classes.h"
 #include "daemon/session/visit.h"
+#include "session/holds.h"
 
 enum { SESSIONS_PER_EVENT = 1024 };
 

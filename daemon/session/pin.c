@@ -3,10 +3,12 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "daemon/charge.h"
 #include "daemon/session/cache.h"
 #include "daemon/session/classes.h"
 #include "daemon/session/visit.h"
 #include "model/tools.h"
+#include "session/holds.h"
 #include "session/prompt.h"
 
 #define INPUT_KEYS                                                                        \

@@ -3,6 +3,7 @@
 #include "daemon/generate.h"
 #include "daemon/session/classes.h"
 #include "daemon/session/visit.h"
+#include "session/holds.h"
 #include "session/prompt.h"
 
 struct turn {

@@ -5,10 +5,12 @@
 #include "base/alloc.h"
 #include "base/units.h"
 #include "cache/disk.h"
+#include "daemon/charge.h"
 #include "daemon/convert.h"
 #include "daemon/session/affinity.h"
 #include "daemon/session/classes.h"
 #include "daemon/status.h"
+#include "session/holds.h"
 #include "session/prompt.h"
 
 enum { BYTES_PER_EVENT = 256 << 10 };

@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/units.h"
 #include "session/database.h"
+#include "session/holds.h"
 
 /*
  * Users keep these files. A released migration never changes; a change is a new one.
@@ -469,74 +470,6 @@ int store_remove(struct store *store, const struct session *session, struct keys
         n_rows = r == -ENOSPC ? n_rows / 2 : n_rows + DIV_UP(n_rows, 8);
     }
     return r == -ENOSPC ? -EIO : MIN(r, 0);
-}
-
-static int by_bytes(const void *a, const void *b)
-{
-    return memcmp(a, b, sizeof(struct page_key));
-}
-
-static struct keys sorted_holds(struct store *store, int64_t owner)
-{
-    CLEANUP(query_end)
-    struct query query =
-        QUERY(store->db, "SELECT key FROM holds WHERE owner = ? ORDER BY key", SQL_INT(owner));
-    struct keys keys = {0};
-    while (query_next(&query)) {
-        size_t size;
-        const struct page_key *key = query_blob(&query, 0, &size);
-        if (size == sizeof *key)
-            keys_add(&keys, key);
-    }
-    return keys;
-}
-
-size_t store_hold(struct store *store, int64_t owner, const struct keys *keys, struct keys *orphans)
-{
-    CLEANUP(keys_free) struct keys old = sorted_holds(store, owner);
-    CLEANUP(keys_free) struct keys dropped = {0};
-    CLEANUP(freep) bool *stays = xcalloc(old.n + 1, sizeof *stays);
-    size_t n_known = 0;
-    for (size_t i = 0; i < keys->n; i++) {
-        const struct page_key *key = &keys->items[i];
-        const struct page_key *known =
-            old.n ? bsearch(key, old.items, old.n, sizeof *key, by_bytes) : NULL;
-        n_known += known != NULL;
-        if (known)
-            stays[known - old.items] = true;
-        else
-            EXECUTE(store->db,
-                    "INSERT OR IGNORE INTO holds VALUES (?1, ?2, (SELECT n_messages FROM sessions"
-                    " WHERE id = ?1))",
-                    SQL_INT(owner), SQL_BLOB(key, sizeof *key));
-    }
-    for (size_t i = 0; orphans && i < old.n; i++) {
-        if (stays[i])
-            continue;
-        EXECUTE(store->db, "DELETE FROM holds WHERE owner = ? AND key = ?", SQL_INT(owner),
-                SQL_BLOB(&old.items[i], sizeof *old.items));
-        keys_add(&dropped, &old.items[i]);
-    }
-    store_find_orphans(store, &dropped, orphans);
-    return n_known;
-}
-
-bool store_has_owner(struct store *store, int64_t owner)
-{
-    return query_number(QUERY(
-        store->db, "SELECT 1 FROM sessions WHERE id = ?1 UNION SELECT 1 FROM pins WHERE id = ?1",
-        SQL_INT(owner)));
-}
-
-void store_find_orphans(struct store *store, const struct keys *keys, struct keys *orphans)
-{
-    for (size_t i = 0; i < keys->n; i++) {
-        CLEANUP(query_end)
-        struct query query = QUERY(store->db, "SELECT 1 FROM holds WHERE key = ?",
-                                   SQL_BLOB(&keys->items[i], sizeof *keys->items));
-        if (!query_next(&query))
-            keys_add(orphans, &keys->items[i]);
-    }
 }
 
 int64_t store_pin_id(const char *name)

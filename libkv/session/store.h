@@ -52,7 +52,7 @@ int store_check_version(struct store *store, struct error *error);
 void store_begin(struct store *store, bool writes);
 int store_end(struct store *store, struct error *error);
 
-/* For the tables of recall.c. */
+/* For the other files that have tables in it. */
 struct database *store_database(struct store *store);
 
 /* This transaction deletes text, which must not come back after a power cut. */
@@ -100,17 +100,6 @@ int store_remove(struct store *store, const struct session *session, struct keys
 /* The session stops holding the pages that may depend on more than its first `n_messages`. */
 void store_release_after(struct store *store, const struct session *session, size_t n_messages,
                          struct keys *released);
-
-/*
- * Records that `owner` holds `keys`: as well as what it did or, given `orphans`, instead, with
- * those appended that nobody holds any more. Returns how many of them it held already.
- */
-size_t store_hold(struct store *store, int64_t owner, const struct keys *keys,
-                  struct keys *orphans);
-bool store_has_owner(struct store *store, int64_t owner);
-
-/* Appends those of `keys` that nobody holds. */
-void store_find_orphans(struct store *store, const struct keys *keys, struct keys *orphans);
 
 int64_t store_pin_id(const char *name);
 

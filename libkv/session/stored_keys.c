@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "cache/retention.h"
 #include "session/database.h"
+#include "session/holds.h"
 
 /* recollection_bytes, given RECALL_REPLY_OVERHEAD_BYTES as the first parameter. */
 #define REPLY_BYTES "?1 + coalesce(length(ids), 0) + coalesce(length(CAST(calls AS BLOB)), 0)"
@@ -102,20 +103,6 @@ bool stored_keys_remove(struct store *store, const char *name, struct keys *orph
     return name ? remove_key(store, recall_owner(name), orphans) : trim_keys(store, 0, orphans);
 }
 
-static struct keys pages_of(struct database *db, int64_t owner)
-{
-    CLEANUP(query_end)
-    struct query query = QUERY(db, "SELECT key FROM holds WHERE owner = ?", SQL_INT(owner));
-    struct keys keys = {0};
-    while (query_next(&query)) {
-        size_t size;
-        const struct page_key *key = query_blob(&query, 0, &size);
-        if (size == sizeof *key)
-            keys_add(&keys, key);
-    }
-    return keys;
-}
-
 void stored_keys_list(struct store *store, struct key_summaries *out)
 {
     struct database *db = store_database(store);
@@ -128,11 +115,12 @@ void stored_keys_list(struct store *store, struct key_summaries *out)
               SQL_INT(RECALL_REPLY_OVERHEAD_BYTES));
     while (query_next(&query)) {
         GROW(out->items, out->capacity, out->n + 1);
-        out->items[out->n++] = (struct key_summary){.name = copy_of(query_text(&query, 1)),
-                                                    .used_ms = query_int(&query, 2),
-                                                    .n_replies = (int)query_int(&query, 3),
-                                                    .reply_bytes = query_int(&query, 4),
-                                                    .pages = pages_of(db, query_int(&query, 0))};
+        out->items[out->n++] =
+            (struct key_summary){.name = copy_of(query_text(&query, 1)),
+                                 .used_ms = query_int(&query, 2),
+                                 .n_replies = (int)query_int(&query, 3),
+                                 .reply_bytes = query_int(&query, 4),
+                                 .pages = store_holds_of(store, query_int(&query, 0))};
     }
 }
 
