@@ -175,12 +175,12 @@ it_exits_when_idle_and_comes_back_with_the_session_warm() {
 a_cache_key_expires_while_the_service_is_stopped() {
     local store
     store=/var/lib/kvserved/tenants/$(id -u alice)/sessions.db
-    echo 'kv-ttl = 30s' >>$CONF
-    stop_service
     reply alice --cache-key passing-key hello >/dev/null
     stop_service
     eventually systemctl --quiet is-active kvserved-expire.service
     grep -qa passing-key "$store"
+    echo 'kv-ttl = 1s' >>$CONF
+    systemctl restart kvserved-expire.service
     eventually fails systemctl --quiet is-active kvserved-expire.service
     same "$(systemctl show --value --property Result kvserved-expire.service)" success
     fails grep -qa passing-key "$store"
