@@ -32,21 +32,21 @@ kernels_libkernels_la_SOURCES = \
 	kernels/ref/ref.c \
 	kernels/ref/sample.c kernels/ref/sample.h
 
-# Only these files may hold instructions that the machine might lack. SIMD_CFLAGS is for callers of make.
+# Only these files may hold instructions that the machine might lack.
 if X86_64
 AVX2_CFLAGS = -mavx2 -mfma -mf16c
 AVX512_CFLAGS = $(AVX2_CFLAGS) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni
 noinst_LTLIBRARIES += kernels/libavx2.la kernels/libavx512.la
 kernels_libavx2_la_SOURCES = kernels/cpu/avx2/loops.c
-kernels_libavx2_la_CFLAGS = $(AM_CFLAGS) $(AVX2_CFLAGS) $(SIMD_CFLAGS)
+kernels_libavx2_la_CFLAGS = $(AM_CFLAGS) $(AVX2_CFLAGS)
 kernels_libavx512_la_SOURCES = kernels/cpu/avx512/loops.c
-kernels_libavx512_la_CFLAGS = $(AM_CFLAGS) $(AVX512_CFLAGS) $(SIMD_CFLAGS)
+kernels_libavx512_la_CFLAGS = $(AM_CFLAGS) $(AVX512_CFLAGS)
 kernels_libkernels_la_LIBADD += kernels/libavx2.la kernels/libavx512.la
 endif
 if AARCH64
 noinst_LTLIBRARIES += kernels/libneon.la
 kernels_libneon_la_SOURCES = kernels/cpu/neon/loops.c
-kernels_libneon_la_CFLAGS = $(AM_CFLAGS) $(NEON_CFLAGS) $(SIMD_CFLAGS)
+kernels_libneon_la_CFLAGS = $(AM_CFLAGS) $(NEON_CFLAGS)
 kernels_libkernels_la_LIBADD += kernels/libneon.la
 endif
 NEON_CFLAGS = -march=armv8.2-a+dotprod
