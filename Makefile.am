@@ -1,7 +1,7 @@
 # One non-recursive build. Each folder's Makefile.inc adds to the lists below.
 ACLOCAL_AMFLAGS = -I m4
 
-AM_CPPFLAGS = -include config.h -I$(srcdir) -I$(srcdir)/libkv -I$(srcdir)/client/lib \
+AM_CPPFLAGS = -include config.h -I$(srcdir) \
 	$(CRYPTO_CFLAGS) $(CURL_CFLAGS) $(EDIT_CFLAGS) $(EVENT_CFLAGS) $(EVHTTP_CFLAGS) $(INIH_CFLAGS) \
 	$(JSON_CFLAGS) $(MSGPACK_CFLAGS) $(filter -I%,$(NCURSES_CFLAGS)) $(SYSTEMD_CFLAGS) \
 	$(PCRE_CFLAGS) $(SQLITE_CFLAGS) $(UTF8PROC_CFLAGS) $(XXHASH_CFLAGS) $(CMOCKA_CFLAGS) $(CUDA_CFLAGS) \
@@ -22,15 +22,19 @@ EXTRA_DIST = LICENSE NEWS README.md autogen.sh bench bootstrap.sh docs pyproject
 dist_man_MANS = man/kvctl.1 man/libkvclient.3 man/kvserved-protocol.7 man/kvserved.8 \
 	man/kvserved.conf.5
 
+include common/Makefile.inc
 include libkv/Makefile.inc
 include kernels/Makefile.inc
 include kernels/cuda/Makefile.inc
 include daemon/Makefile.inc
 include client/lib/Makefile.inc
+include client/common/Makefile.inc
 include client/kvctl/Makefile.inc
+include client/chat/Makefile.inc
+include client/top/Makefile.inc
 include client/gateway/Makefile.inc
 include client/pull/Makefile.inc
-include completions/Makefile.inc
+include client/completions/Makefile.inc
 include systemd/Makefile.inc
 include tests/Makefile.inc
 include tests/fuzz/Makefile.inc

@@ -1,6 +1,6 @@
 AC_PREREQ([2.69])
 AC_INIT([kvserved], [0.1.0])
-AC_CONFIG_SRCDIR([libkv/base/error.h])
+AC_CONFIG_SRCDIR([common/base/error.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AC_CONFIG_MACRO_DIRS([m4])
 AC_CONFIG_HEADERS([config.h])

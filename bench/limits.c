@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "base/clock.h"
+#include "common/base/clock.h"
 
 #if defined(__AVX512VNNI__)
 #include <immintrin.h>

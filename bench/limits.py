@@ -23,7 +23,7 @@ class Limits(NamedTuple):
 def measure_limits(threads: int) -> Limits:
     with tempfile.TemporaryDirectory() as folder:
         program = f"{folder}/limits"
-        flags = ["-O2", "-march=native", "-D_GNU_SOURCE", "-pthread", f"-I{BENCH.parent}/libkv"]
+        flags = ["-O2", "-march=native", "-D_GNU_SOURCE", "-pthread", f"-I{BENCH.parent}"]
         subprocess.run(["cc", *flags, str(BENCH / "limits.c"), "-o", program], check=True)
         return Limits(*map(float, subprocess.check_output([program, str(threads)]).split()))
 

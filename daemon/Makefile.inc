@@ -50,9 +50,5 @@ kvserved_SOURCES = $(OPTIONS_FILES) \
 	daemon/swap.c daemon/swap.h \
 	daemon/tenant.c daemon/tenant.h \
 	daemon/text.c daemon/text.h
-kvserved_LDADD = libkv/libwire.la $(ENGINE_LIBS) $(EVENT_LIBS) $(INIH_LIBS) $(MSGPACK_LIBS) \
+kvserved_LDADD = common/libwire.la $(ENGINE_LIBS) $(EVENT_LIBS) $(INIH_LIBS) $(MSGPACK_LIBS) \
 	$(SYSTEMD_LIBS)
-
-check_PROGRAMS += tests/settings
-tests_settings_SOURCES = tests/settings.c $(OPTIONS_FILES)
-tests_settings_LDADD = $(BASE_LIBS) $(INIH_LIBS)

@@ -3,11 +3,11 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/clock.h"
-#include "base/machine.h"
-#include "base/units.h"
+#include "common/base/clock.h"
+#include "common/base/machine.h"
+#include "common/base/units.h"
 #include "daemon/log.h"
-#include "selftest/selftest.h"
+#include "libkv/selftest/selftest.h"
 
 static void log_kernel(const char *kernel, uint64_t n_calls, double ms)
 {

@@ -4,7 +4,7 @@
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 #include "daemon/ops.h"
 #include "daemon/request.h"
 

@@ -6,8 +6,8 @@
  */
 #pragma once
 
+#include "common/wire/writer.h"
 #include "daemon/server.h"
-#include "wire/writer.h"
 
 struct connection {
     struct list link;

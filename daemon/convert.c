@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <math.h>
 
-#include "base/alloc.h"
-#include "session/transcript.h"
+#include "common/base/alloc.h"
+#include "libkv/session/transcript.h"
 
 size_t convert_tree_bytes(const msgpack_object *value)
 {

@@ -1,8 +1,8 @@
 /* Between the wire's values and JSON, in which messages are rendered and stored. */
 #pragma once
 
-#include "base/json.h"
-#include "wire/writer.h"
+#include "common/base/json.h"
+#include "common/wire/writer.h"
 
 /* The memory that convert_to_json would take: hundreds of bytes for what may be one on the wire. */
 size_t convert_tree_bytes(const msgpack_object *value);

@@ -2,9 +2,9 @@
 
 #include <errno.h>
 
-#include "base/random.h"
-#include "model/demand.h"
-#include "model/infill.h"
+#include "common/base/random.h"
+#include "libkv/chat/constraints.h"
+#include "libkv/chat/infill.h"
 
 /* The schema may come as JSON text, which no frame limits the depth of. */
 static int read_keys(const struct params *params, struct json_object **out, struct error *error)
@@ -44,7 +44,7 @@ int demands_prepare_reply(struct request *request, struct json_object *tools, ui
     if (r < 0)
         return r;
     const char *tool_name = json_get_string(json_get(keys, "tool_choice"), "name");
-    struct demand demand = {
+    struct constraints constraints = {
         .schema = json_get(keys, "schema"),
         .choices = json_get(keys, "choice"),
         .tools = tools,
@@ -54,25 +54,26 @@ int demands_prepare_reply(struct request *request, struct json_object *tools, ui
         .one_call = tool_name || !params_flag(params, PARAM_PARALLEL_TOOL_CALLS, true),
         .seed = random_at(seed, request->prepared.encoded.tokens.n),
     };
-    struct reply_spec spec = {model->tokenizer, &model->config.end_tokens, &model->dialect.syntax,
+    struct reply_spec spec = {model->tokenizer, &model->config.end_tokens,
+                              &model->capabilities.syntax,
                               .start = request->prepared.encoded.start};
     CLEANUP(buf_free) struct buf ignored = {0};
-    if ((r = demand_prepare(model, &demand, &spec, &ignored, error)) < 0)
+    if ((r = constraints_prepare(model, &constraints, &spec, &ignored, error)) < 0)
         return r;
     if (ignored.size)
         request_warn(request, "the tools' %s cannot be enforced", ignored.data);
     params_stops(params, &spec.stops);
-    bool grammar_ends_it = spec.guide && spec.guidance == GUIDE_ANSWER;
+    bool grammar_ends_it = spec.mask_state && spec.guidance == GUIDE_ANSWER;
     if (!params->values[PARAM_STOP] && !grammar_ends_it &&
         !params_flag(params, PARAM_IGNORE_EOS, false))
         add_model_stops(model, &spec);
-    if (params->values[PARAM_SUFFIX] && !spec.guide &&
+    if (params->values[PARAM_SUFFIX] && !spec.mask_state &&
         !params_flag(params, PARAM_IGNORE_EOS, false))
         infill_add_ends(model, &spec.stop_tokens);
-    if (spec.guide && request->server->options->shared)
-        guide_ration(spec.guide);
+    if (spec.mask_state && request->server->options->shared)
+        mask_state_ration(spec.mask_state);
 
     request->prepared.reply = reply_new(&spec);
-    const char *failure = guide_failure(reply_outlook(request->prepared.reply));
+    const char *failure = mask_state_failure(reply_outlook(request->prepared.reply));
     return failure ? error_set(error, EINVAL, "%s", failure) : 0;
 }

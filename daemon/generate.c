@@ -1,11 +1,11 @@
 #include "daemon/generate.h"
 
-#include "base/clock.h"
-#include "base/encoding.h"
-#include "base/random.h"
+#include "common/base/clock.h"
+#include "common/base/encoding.h"
+#include "common/base/random.h"
 #include "daemon/demands.h"
 #include "daemon/relay.h"
-#include "model/tools.h"
+#include "libkv/chat/tools.h"
 
 static const struct defaults *defaults_of(const struct request *request)
 {
@@ -57,7 +57,8 @@ static const char *text_of(const struct params *params, enum param key, size_t *
     return value ? value->via.str.ptr ?: "" : NULL;
 }
 
-int generate_prepare(struct request *request, const struct recall *recall, struct error *error)
+int generate_prepare(struct request *request, const struct reply_cache *reply_cache,
+                     struct error *error)
 {
     const struct params *params = &request->params;
     const struct model *model = request->served->model;
@@ -68,8 +69,8 @@ int generate_prepare(struct request *request, const struct recall *recall, struc
     if ((r = params_chat(params, &chat, error)) < 0 ||
         (r = params_json(params, PARAM_BIT(FILES) | PARAM_BIT(KEEP), &keys, error)) < 0)
         return r;
-    if (recall)
-        recall_apply(recall, model, chat.messages);
+    if (reply_cache)
+        reply_cache_apply(reply_cache, model, chat.messages);
     params_tokens(params, &ids);
 
     struct input input = generate_limits(request);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/request.h"
-#include "session/recall.h"
+#include "libkv/session/reply_cache.h"
 
 extern const struct request_class generate_class;
 
@@ -12,7 +12,8 @@ extern const struct request_class generate_class;
 struct input generate_limits(const struct request *request);
 
 /* A class's `prepare`: the prompt and the reply. `recall` may be NULL. */
-int generate_prepare(struct request *request, const struct recall *recall, struct error *error);
+int generate_prepare(struct request *request, const struct reply_cache *reply_cache,
+                     struct error *error);
 
 /* Only the reply, for a prompt that is prepared. */
 int generate_prepare_reply(struct request *request, struct json_object *tools, struct error *error);

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "base/hub.h"
+#include "common/catalog/hub.h"
 #include "daemon/ops.h"
 #include "daemon/session/classes.h"
 #include "daemon/status.h"

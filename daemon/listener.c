@@ -6,7 +6,7 @@
 #include <sys/inotify.h>
 #include <systemd/sd-daemon.h>
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 
 enum { ACCEPT_RETRY_MS = 100 };
 

@@ -10,7 +10,7 @@
 #include <stdbool.h>
 #include <sys/stat.h>
 
-#include "wire/address.h"
+#include "common/wire/address.h"
 
 /* A zeroed struct is closed. */
 struct listener {

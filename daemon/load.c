@@ -3,11 +3,11 @@
 #include <errno.h>
 #include <malloc.h>
 
-#include "base/alloc.h"
-#include "base/catalog.h"
-#include "base/clock.h"
-#include "base/units.h"
-#include "base/utf8.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/units.h"
+#include "common/base/utf8.h"
+#include "common/catalog/catalog.h"
 #include "daemon/log.h"
 
 static bool is_loaded_from(const struct served_model *served, const char *path)

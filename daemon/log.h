@@ -4,7 +4,7 @@
 
 #include <sys/types.h>
 
-#include "base/macros.h"
+#include "common/base/macros.h"
 
 void log_line(const char *format, ...) PRINTF(1, 2);
 void log_error(const char *format, ...) PRINTF(1, 2);

@@ -4,7 +4,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 
-#include "base/machine.h"
+#include "common/base/machine.h"
 #include "daemon/config/check.h"
 #include "daemon/log.h"
 #include "daemon/server.h"

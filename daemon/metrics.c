@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "base/clock.h"
+#include "common/base/clock.h"
 #include "daemon/status.h"
 
 static const char *const tier_names[] = {"pool", "ram", "disk"};

@@ -2,8 +2,8 @@
  */
 #pragma once
 
-#include "base/histogram.h"
-#include "cache/cache.h"
+#include "common/base/histogram.h"
+#include "libkv/cache/cache.h"
 
 enum error_code {
     CODE_BAD_REQUEST,

@@ -7,10 +7,10 @@
 
 #include <errno.h>
 
-#include "base/alloc.h"
-#include "base/clock.h"
-#include "base/machine.h"
-#include "base/units.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/machine.h"
+#include "common/base/units.h"
 #include "daemon/load.h"
 #include "daemon/log.h"
 #include "daemon/session/classes.h"

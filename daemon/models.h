@@ -8,7 +8,7 @@
 
 #include "daemon/published.h"
 #include "daemon/server.h"
-#include "sched/residency.h"
+#include "libkv/sched/residency.h"
 
 /* Beyond this many, models that no request uses are forgotten, the least recently used first. */
 enum { MODELS_KEPT_MAX = ENGINE_RUNNERS_MAX - 1 };

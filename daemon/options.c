@@ -6,9 +6,9 @@
 #include <pthread.h>
 #include <stdio.h>
 
-#include "base/alloc.h"
-#include "base/file.h"
-#include "base/machine.h"
+#include "common/base/alloc.h"
+#include "common/base/file.h"
+#include "common/base/machine.h"
 #include "daemon/config/reader.h"
 
 /* getopt_long gives a setting's index plus this, which no letter reaches. */

@@ -3,8 +3,8 @@
 
 #include <sys/types.h>
 
-#include "base/buf.h"
-#include "engine/engine.h"
+#include "common/base/buf.h"
+#include "libkv/engine/engine.h"
 
 struct ids {
     id_t *ids;

@@ -4,10 +4,10 @@
 #include <inttypes.h>
 #include <limits.h>
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 #include "daemon/convert.h"
-#include "model/demand.h"
-#include "model/tools.h"
+#include "libkv/chat/constraints.h"
+#include "libkv/chat/tools.h"
 
 enum { NAME_SIZE_MAX = 128 };
 

@@ -1,8 +1,8 @@
 /* A request's keys, checked against what its operation takes. Values point into the frame. */
 #pragma once
 
-#include "engine/engine.h"
-#include "wire/frame.h"
+#include "common/wire/frame.h"
+#include "libkv/engine/engine.h"
 
 enum param {
     PARAM_VERSION,

@@ -1,12 +1,12 @@
 #include "daemon/plan.h"
 
-#include "base/alloc.h"
-#include "base/catalog.h"
-#include "base/file.h"
-#include "base/machine.h"
+#include "common/base/alloc.h"
+#include "common/base/file.h"
+#include "common/base/machine.h"
+#include "common/catalog/catalog.h"
 #include "daemon/status.h"
-#include "kernels/kv.h"
-#include "model/llama.h"
+#include "kernels/formats/kv.h"
+#include "libkv/model/arch/llama.h"
 
 struct plan {
     struct runner_config settings;

@@ -2,7 +2,7 @@
 
 #include <limits.h>
 
-#include "base/units.h"
+#include "common/base/units.h"
 
 static const struct limits private_limits = {1, INT_MAX, INT_MAX, INT_MAX, LIMIT_NONE, LIMIT_NONE};
 static const struct limits shared_limits = {1, 2048, 1024, 10000, "50%", "8G"};

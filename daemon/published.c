@@ -1,7 +1,7 @@
 #include "daemon/published.h"
 
-#include "base/alloc.h"
-#include "kernels/batch.h"
+#include "common/base/alloc.h"
+#include "kernels/ir/batch.h"
 
 struct prefix {
     struct list link;

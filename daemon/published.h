@@ -1,8 +1,8 @@
 /* The prefixes of one model that administrators have published to every tenant. */
 #pragma once
 
-#include "base/buf.h"
-#include "base/list.h"
+#include "common/base/buf.h"
+#include "common/base/list.h"
 
 /* They are named by the tenant and id of their pins. This copies the tokens. */
 void published_add(struct list *published, const void *tenant, int64_t id,

@@ -1,7 +1,7 @@
 #include "daemon/relay.h"
 
-#include "base/alloc.h"
-#include "base/clock.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
 #include "daemon/log.h"
 
 static void write_calls(struct writer *writer, const struct calls *calls)
@@ -91,19 +91,19 @@ static void write_piece(struct writer *writer, const char *key, const struct req
     writer_bytes(writer, key, buf_string(&bytes), bytes.size);
 }
 
-static void write_rivals(struct writer *writer, const struct request *request,
-                         const struct choice *choice)
+static void write_top_logprobs(struct writer *writer, const struct request *request,
+                               const struct sampled_token *sampled)
 {
     writer_open_array(writer, "pieces");
-    write_piece(writer, NULL, request, choice->token);
+    write_piece(writer, NULL, request, sampled->token);
     writer_close(writer);
     writer_open_array(writer, "top_logprobs");
     writer_open_array(writer, NULL);
-    for (int i = 0; i < request->generation.n_top && choice->top[i].token >= 0; i++) {
+    for (int i = 0; i < request->generation.n_top && sampled->top[i].token >= 0; i++) {
         writer_open_map(writer, NULL);
-        writer_int(writer, "token", choice->top[i].token);
-        writer_double(writer, "logprob", choice->top[i].logprob);
-        write_piece(writer, "piece", request, choice->top[i].token);
+        writer_int(writer, "token", sampled->top[i].token);
+        writer_double(writer, "logprob", sampled->top[i].logprob);
+        write_piece(writer, "piece", request, sampled->top[i].token);
         writer_close(writer);
     }
     writer_close(writer);
@@ -115,12 +115,12 @@ static void send_output(struct request *request, const struct engine_event *even
     struct generation *generation = &request->generation;
     const struct reply_text *text = &event->output.text;
     size_t first = generation->tokens.n;
-    if (event->output.has_choice) {
+    if (event->output.has_token) {
         if (generation->streams)
             count_token(request);
-        tokens_add(&generation->tokens, event->output.choice.token);
+        tokens_add(&generation->tokens, event->output.sampled.token);
         GROW(generation->logprobs, generation->logprobs_capacity, first + 1);
-        generation->logprobs[first] = event->output.choice.logprob;
+        generation->logprobs[first] = event->output.sampled.logprob;
     } else if (text->answer.size + text->reasoning.size + text->calls.n == 0) {
         return;
     }
@@ -133,8 +133,8 @@ static void send_output(struct request *request, const struct engine_event *even
     struct writer writer;
     connection_begin(&writer, request_recipient(request), "token");
     relay_write_output(&writer, generation, text, first);
-    if (generation->n_top >= 0 && event->output.has_choice)
-        write_rivals(&writer, request, &event->output.choice);
+    if (generation->n_top >= 0 && event->output.has_token)
+        write_top_logprobs(&writer, request, &event->output.sampled);
     connection_send(request_recipient(request), &writer);
 }
 

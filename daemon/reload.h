@@ -1,7 +1,7 @@
 /* Reading the settings again, off the event loop. A bad file leaves them as they are. */
 #pragma once
 
-#include "base/worker.h"
+#include "common/base/worker.h"
 #include "daemon/options.h"
 
 struct reload {

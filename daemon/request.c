@@ -6,11 +6,11 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "base/alloc.h"
-#include "base/clock.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
 #include "daemon/charge.h"
 #include "daemon/log.h"
-#include "session/store.h"
+#include "libkv/session/store.h"
 
 /* Slots beyond the queue's limit, so that a daemon that is busy can still say how busy. */
 enum { SPARE_SLOTS = 64 };
@@ -298,8 +298,9 @@ static void finish_store_work(struct task *task)
 {
     const struct request *request = CONTAINER_OF(task, struct request, task);
     if (atomic_exchange(&request->tenant->store_was_replaced, false))
-        engine_send_errand(request->server->engine,
-                           &(struct errand){ERRAND_RECHECK, .account = &request->tenant->account});
+        engine_send_cache_command(
+            request->server->engine,
+            &(struct cache_command){CACHE_COMMAND_RECHECK, .account = &request->tenant->account});
     finish_work(task);
 }
 
@@ -323,14 +324,15 @@ void request_run(struct request *request, enum work_lane lane, request_work *wor
     }
 }
 
-void request_send_errand(struct request *request, struct errand errand, request_step *next)
+void request_send_cache_command(struct request *request, struct cache_command command,
+                                request_step *next)
 {
-    errand.id = request->serial;
-    errand.account = &request->tenant->account;
-    errand.runner = request->served ? request->served->runner : NULL;
+    command.id = request->serial;
+    command.account = &request->tenant->account;
+    command.runner = request->served ? request->served->runner : NULL;
     request->state = REQUEST_AWAY;
     request->next = next;
-    engine_send_errand(request->server->engine, &errand);
+    engine_send_cache_command(request->server->engine, &command);
 }
 
 void request_find_model(struct request *request)
@@ -381,13 +383,13 @@ static void start_preparing(struct request *request)
                 prepare, proceed);
 }
 
-static void warn_of_tools(struct request *request, const struct dialect *dialect)
+static void warn_of_tools(struct request *request, const struct capabilities *capabilities)
 {
     const msgpack_object *tools = request->params.values[PARAM_TOOLS];
     if (!tools || tools->via.array.size == 0)
         return;
-    if ((request->params.values[PARAM_TOOL_CHOICE] || dialect->ignores_tools) &&
-        !dialect->knows_calls)
+    if ((request->params.values[PARAM_TOOL_CHOICE] || capabilities->ignores_tools) &&
+        !capabilities->knows_calls)
         request_warn(request, "this model's chat template has no known form of tool calls, so the "
                               "tools are described in the system message");
 }
@@ -398,7 +400,7 @@ static void on_model(struct model_wait *wait, struct served_model *served, int r
     struct request *request = CONTAINER_OF(wait, struct request, wait);
     request->served = served;
     if (served)
-        warn_of_tools(request, &served->model->dialect);
+        warn_of_tools(request, &served->model->capabilities);
     if (result == -ENOENT && request->without_model) {
         request->error = *error;
         TAKE(request->without_model)(request);

@@ -12,7 +12,7 @@
 #include "daemon/connection.h"
 #include "daemon/models.h"
 #include "daemon/params.h"
-#include "model/input.h"
+#include "libkv/chat/input.h"
 
 struct request;
 
@@ -170,7 +170,8 @@ void request_run(struct request *request, enum work_lane lane, request_work *wor
 void request_await_startup(struct request *request, request_step *next);
 
 /* `next` has `answer`. */
-void request_send_errand(struct request *request, struct errand errand, request_step *next);
+void request_send_cache_command(struct request *request, struct cache_command command,
+                                request_step *next);
 
 /* Runs the prepared tokens. The frame goes, and `params` with it. `next` has `generation`, and
  * comes even if the request was cut short or abandoned. */

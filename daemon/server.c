@@ -4,17 +4,17 @@
 #include <signal.h>
 #include <sys/statvfs.h>
 
-#include "base/alloc.h"
-#include "base/clock.h"
-#include "base/file.h"
-#include "base/units.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/file.h"
+#include "common/base/units.h"
 #include "daemon/connection.h"
 #include "daemon/log.h"
 #include "daemon/models.h"
 #include "daemon/relay.h"
 #include "daemon/session/classes.h"
 #include "daemon/session/expiry.h"
-#include "session/store.h"
+#include "libkv/session/store.h"
 
 enum { DRAIN_POLL_MS = 10 };
 

@@ -3,7 +3,7 @@
 
 #include <event2/event.h>
 
-#include "base/worker.h"
+#include "common/base/worker.h"
 #include "daemon/compute.h"
 #include "daemon/listener.h"
 #include "daemon/reload.h"

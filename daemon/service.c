@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <systemd/sd-daemon.h>
 
-#include "base/clock.h"
+#include "common/base/clock.h"
 #include "daemon/status.h"
 
 enum { STATUS_MS = 1000 };

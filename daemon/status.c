@@ -1,7 +1,7 @@
 #include "daemon/status.h"
 
-#include "base/clock.h"
-#include "base/encoding.h"
+#include "common/base/clock.h"
+#include "common/base/encoding.h"
 
 enum { REQUESTS_SHOWN = 256 };
 
@@ -251,7 +251,8 @@ static void proceed(struct request *request)
     if (engine_is_current(request->server->engine))
         send_status(request);
     else
-        request_send_errand(request, (struct errand){.kind = ERRAND_PINS}, send_status);
+        request_send_cache_command(request, (struct cache_command){.kind = CACHE_COMMAND_PINS},
+                                   send_status);
 }
 
 const struct request_class status_class = {

@@ -1,7 +1,7 @@
 #include "daemon/swap.h"
 
-#include "base/alloc.h"
-#include "base/clock.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
 #include "daemon/request.h"
 
 /* A tenant has work for a model. */

@@ -5,11 +5,11 @@
 #include <pwd.h>
 #include <sys/socket.h>
 
-#include "base/alloc.h"
-#include "base/units.h"
-#include "base/utf8.h"
+#include "common/base/alloc.h"
+#include "common/base/units.h"
+#include "common/base/utf8.h"
 #include "daemon/server.h"
-#include "session/store.h"
+#include "libkv/session/store.h"
 
 /* The owner's id and folder do not depend on its uid, so a state folder can move between users. */
 static struct tenant *tenant_new(struct server *server, uid_t uid)

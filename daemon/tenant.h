@@ -8,7 +8,7 @@
 #include "daemon/metrics.h"
 #include "daemon/policy.h"
 #include "daemon/session/workers.h"
-#include "session/memory_keys.h"
+#include "libkv/session/memory_keys.h"
 
 enum { TENANT_BYTES_MAX = 256 << 20 };
 

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "base/encoding.h"
+#include "common/base/encoding.h"
 
 /* The ids of the longest text would not fit one frame. */
 enum { IDS_PER_EVENT = 1 << 16 };

@@ -1,8 +1,13 @@
 # What the CUDA module has its own copy of.
 noinst_LTLIBRARIES += kernels/libprogram.la
-kernels_libprogram_la_SOURCES = kernels/batch.h kernels/format.c kernels/format.h \
-	kernels/kv.c kernels/kv.h kernels/minifloat.h kernels/program.c kernels/program.h \
-	kernels/quant.c kernels/quant.h kernels/tensor.c kernels/tensor.h
+kernels_libprogram_la_SOURCES = \
+	kernels/formats/format.c kernels/formats/format.h \
+	kernels/formats/kv.c kernels/formats/kv.h \
+	kernels/formats/minifloat.h \
+	kernels/formats/quant.c kernels/formats/quant.h \
+	kernels/ir/batch.h \
+	kernels/ir/program.c kernels/ir/program.h \
+	kernels/ir/tensor.c kernels/ir/tensor.h
 
 noinst_LTLIBRARIES += kernels/libkernels.la
 kernels_libkernels_la_LIBADD = kernels/libprogram.la -ldl

@@ -6,9 +6,9 @@
  */
 #pragma once
 
-#include "base/error.h"
-#include "kernels/batch.h"
-#include "kernels/program.h"
+#include "common/base/error.h"
+#include "kernels/ir/batch.h"
+#include "kernels/ir/program.h"
 
 #define BACKEND_NO_DRIVER "no NVIDIA driver is installed"
 
@@ -67,7 +67,7 @@ struct backend_class {
     void (*submit)(struct backend *backend, const struct batch *batch);
 
     /* Waits for the step, and gives a choice for each output. A failure ends the back end. */
-    int (*collect)(struct backend *backend, struct choice *choices, struct error *error);
+    int (*collect)(struct backend *backend, struct sampled_token *sampled, struct error *error);
 
     /* From BACKEND_BLANK it zeroes. Between steps, and done on return. A failure shows at the next
      * `collect`. */

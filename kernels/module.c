@@ -4,8 +4,8 @@
 #include <errno.h>
 #include <libgen.h>
 
-#include "base/alloc.h"
-#include "base/file.h"
+#include "common/base/alloc.h"
+#include "common/base/file.h"
 
 /* Relative to the program first, so that a build folder or a moved prefix uses its own. */
 static char *find_module(void)

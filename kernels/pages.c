@@ -1,6 +1,6 @@
 #include "kernels/pages.h"
 
-#include "base/machine.h"
+#include "common/base/machine.h"
 
 int pages_map(struct host_backend *host, int n_pages, size_t page_bytes, struct error *error)
 {

@@ -9,9 +9,21 @@ AM_TESTS_ENVIRONMENT = export CMOCKA_MESSAGE_OUTPUT=TAP BUILD_DIR='$(abs_builddi
 	SOURCE_DIR='$(abs_srcdir)' CC='$(CC)' SANITIZER_FLAGS='$(SANITIZER_FLAGS)';
 
 check_PROGRAMS += $(UNIT_TESTS)
-UNIT_TESTS = tests/unit/backend.test tests/unit/base.test tests/unit/cache.test \
-	tests/unit/client.test tests/unit/draft.test tests/unit/eviction.test tests/unit/fairness.test \
-	tests/unit/kv.test tests/unit/residency.test tests/unit/sampler.test tests/unit/scheduler.test
+UNIT_TESTS = \
+	tests/unit/backend.test \
+	tests/unit/base.test \
+	tests/unit/cache.test \
+	tests/unit/client.test \
+	tests/unit/draft.test \
+	tests/unit/eviction.test \
+	tests/unit/fairness.test \
+	tests/unit/hub.test \
+	tests/unit/kv.test \
+	tests/unit/residency.test \
+	tests/unit/sampler.test \
+	tests/unit/scheduler.test \
+	tests/unit/selftest.test \
+	tests/unit/template.test
 UNIT_LIBS = $(ENGINE_LIBS) $(CMOCKA_LIBS)
 tests_unit_backend_test_SOURCES = tests/unit/backend.c tests/support/trial.c tests/support/trial.h
 tests_unit_backend_test_LDADD = $(UNIT_LIBS)
@@ -21,6 +33,8 @@ tests_unit_cache_test_SOURCES = tests/unit/cache.c
 tests_unit_cache_test_LDADD = $(UNIT_LIBS)
 tests_unit_client_test_SOURCES = tests/unit/client.c
 tests_unit_client_test_LDADD = $(CLIENT_LIBS) $(CMOCKA_LIBS)
+tests_unit_hub_test_SOURCES = tests/unit/hub.c
+tests_unit_hub_test_LDADD = $(BASE_LIBS) $(CMOCKA_LIBS)
 tests_unit_kv_test_SOURCES = tests/unit/kv.c tests/support/trial.c tests/support/trial.h
 tests_unit_kv_test_LDADD = $(UNIT_LIBS)
 tests_unit_residency_test_SOURCES = tests/unit/residency.c
@@ -35,90 +49,110 @@ tests_unit_fairness_test_SOURCES = tests/unit/fairness.c tests/support/fake.c te
 tests_unit_fairness_test_LDADD = $(UNIT_LIBS)
 tests_unit_scheduler_test_SOURCES = tests/unit/scheduler.c tests/support/fake.c tests/support/fake.h
 tests_unit_scheduler_test_LDADD = $(UNIT_LIBS)
+tests_unit_selftest_test_SOURCES = tests/unit/selftest.c
+tests_unit_selftest_test_LDADD = $(UNIT_LIBS)
+tests_unit_template_test_SOURCES = tests/unit/template.c
+tests_unit_template_test_LDADD = $(UNIT_LIBS)
+
+# Programs that let the Python tests call one module.
+check_PROGRAMS += tests/chat/render tests/daemon/settings tests/grammar/match tests/model/tensor \
+	tests/tokenizer/tokenize
+tests_chat_render_SOURCES = tests/chat/render.c
+tests_chat_render_LDADD = $(ENGINE_LIBS)
+tests_daemon_settings_SOURCES = tests/daemon/settings.c $(OPTIONS_FILES)
+tests_daemon_settings_LDADD = $(BASE_LIBS) $(INIH_LIBS)
+tests_grammar_match_SOURCES = tests/grammar/match.c
+tests_grammar_match_LDADD = $(ENGINE_LIBS)
+tests_model_tensor_SOURCES = tests/model/tensor.c
+tests_model_tensor_LDADD = $(ENGINE_LIBS)
+tests_tokenizer_tokenize_SOURCES = tests/tokenizer/tokenize.c
+tests_tokenizer_tokenize_LDADD = $(ENGINE_LIBS)
+# Lets the program stand in for a sandbox that forbids JIT compilation.
+tests_tokenizer_tokenize_LDFLAGS = -Wl,--wrap=pcre2_jit_compile_8
 
 PYTHON_TESTS = \
-	tests/test_bundle.py \
-	tests/test_cache.py \
-	tests/test_cache_keys.py \
-	tests/test_changing_models.py \
-	tests/test_completions.py \
-	tests/test_config.py \
-	tests/test_cookbook.py \
-	tests/test_cuda.py \
-	tests/test_defaults.py \
-	tests/test_doctor.py \
-	tests/test_durability.py \
-	tests/test_erasure.py \
-	tests/test_expiry.py \
-	tests/test_fuzz.py \
-	tests/test_gateway.py \
-	tests/test_gateway_http.py \
-	tests/test_gateway_openai.py \
-	tests/test_gateway_port.py \
-	tests/test_gguf.py \
-	tests/test_gguf_tokenizer.py \
-	tests/test_haproxy.py \
-	tests/test_in_memory.py \
-	tests/test_infill.py \
-	tests/test_installed.py \
-	tests/test_invariance.py \
-	tests/test_isas.py \
-	tests/test_kv_types.py \
-	tests/test_kvctl.py \
-	tests/test_kvctl_bench.py \
-	tests/test_kvctl_chat.py \
-	tests/test_kvctl_encodings.py \
-	tests/test_kvctl_exports.py \
-	tests/test_kvctl_forms.py \
-	tests/test_kvctl_handover.py \
-	tests/test_kvctl_limits.py \
-	tests/test_kvctl_map.py \
-	tests/test_kvctl_measure.py \
-	tests/test_kvctl_sessions.py \
-	tests/test_kvctl_timeouts.py \
-	tests/test_loading.py \
-	tests/test_memory_limits.py \
-	tests/test_metrics.py \
-	tests/test_model_names.py \
-	tests/test_modelfile.py \
-	tests/test_models.py \
-	tests/test_ollama.py \
-	tests/test_prompts.py \
-	tests/test_protocol.py \
-	tests/test_pull.py \
-	tests/test_pull_faults.py \
-	tests/test_pull_gguf.py \
-	tests/test_pull_retries.py \
-	tests/test_pull_sharing.py \
-	tests/test_pull_system.py \
-	tests/test_pull_verdict.py \
-	tests/test_quotas.py \
-	tests/test_replies.py \
-	tests/test_schema.py \
-	tests/test_serving.py \
-	tests/test_session_costs.py \
-	tests/test_session_models.py \
-	tests/test_sessions.py \
-	tests/test_several_models.py \
-	tests/test_simt.py \
-	tests/test_soak.py \
-	tests/test_speculation.py \
-	tests/test_store_files.py \
-	tests/test_stored_formats.py \
-	tests/test_systemd.py \
-	tests/test_template.py \
-	tests/test_tenants.py \
-	tests/test_tokenizer.py \
-	tests/test_tools.py \
-	tests/test_top.py \
-	tests/test_units.py
+	tests/chat/test_infill.py \
+	tests/chat/test_prompts.py \
+	tests/chat/test_replies.py \
+	tests/chat/test_template.py \
+	tests/chat/test_tools.py \
+	tests/cuda/test_bundle.py \
+	tests/cuda/test_cuda.py \
+	tests/cuda/test_simt.py \
+	tests/daemon/test_changing_models.py \
+	tests/daemon/test_config.py \
+	tests/daemon/test_memory_limits.py \
+	tests/daemon/test_metrics.py \
+	tests/daemon/test_model_names.py \
+	tests/daemon/test_protocol.py \
+	tests/daemon/test_quotas.py \
+	tests/daemon/test_several_models.py \
+	tests/daemon/test_systemd.py \
+	tests/daemon/test_tenants.py \
+	tests/engine/test_cache.py \
+	tests/engine/test_serving.py \
+	tests/engine/test_soak.py \
+	tests/engine/test_speculation.py \
+	tests/fuzz/test_fuzz.py \
+	tests/gateway/test_gateway.py \
+	tests/gateway/test_gateway_http.py \
+	tests/gateway/test_gateway_openai.py \
+	tests/gateway/test_gateway_port.py \
+	tests/gateway/test_haproxy.py \
+	tests/grammar/test_schema.py \
+	tests/install/test_installed.py \
+	tests/install/test_units.py \
+	tests/kernels/test_invariance.py \
+	tests/kernels/test_isas.py \
+	tests/kernels/test_kv_types.py \
+	tests/kvctl/test_completions.py \
+	tests/kvctl/test_cookbook.py \
+	tests/kvctl/test_doctor.py \
+	tests/kvctl/test_kvctl.py \
+	tests/kvctl/test_kvctl_bench.py \
+	tests/kvctl/test_kvctl_chat.py \
+	tests/kvctl/test_kvctl_encodings.py \
+	tests/kvctl/test_kvctl_exports.py \
+	tests/kvctl/test_kvctl_forms.py \
+	tests/kvctl/test_kvctl_handover.py \
+	tests/kvctl/test_kvctl_limits.py \
+	tests/kvctl/test_kvctl_map.py \
+	tests/kvctl/test_kvctl_measure.py \
+	tests/kvctl/test_kvctl_sessions.py \
+	tests/kvctl/test_kvctl_timeouts.py \
+	tests/kvctl/test_top.py \
+	tests/model/test_defaults.py \
+	tests/model/test_gguf.py \
+	tests/model/test_loading.py \
+	tests/model/test_modelfile.py \
+	tests/model/test_models.py \
+	tests/model/test_ollama.py \
+	tests/pull/test_pull.py \
+	tests/pull/test_pull_faults.py \
+	tests/pull/test_pull_gguf.py \
+	tests/pull/test_pull_retries.py \
+	tests/pull/test_pull_sharing.py \
+	tests/pull/test_pull_system.py \
+	tests/pull/test_pull_verdict.py \
+	tests/sessions/test_cache_keys.py \
+	tests/sessions/test_durability.py \
+	tests/sessions/test_erasure.py \
+	tests/sessions/test_expiry.py \
+	tests/sessions/test_in_memory.py \
+	tests/sessions/test_session_costs.py \
+	tests/sessions/test_session_models.py \
+	tests/sessions/test_sessions.py \
+	tests/sessions/test_store_files.py \
+	tests/sessions/test_stored_formats.py \
+	tests/tokenizer/test_gguf_tokenizer.py \
+	tests/tokenizer/test_tokenizer.py
 TESTS += $(PYTHON_TESTS) $(UNIT_TESTS)
-CLEANFILES += tests/*.skipped
+CLEANFILES += tests/*/*.skipped
 
 # The soak at its full size, with its figures. `check` runs a short form.
 soak: kvserved$(EXEEXT)
 	$(AM_TESTS_ENVIRONMENT) SOAK=full $(PYTHON) -B -m pytest -qs -p no:cacheprovider \
-		$(srcdir)/tests/test_soak.py
+		$(srcdir)/tests/engine/test_soak.py
 
 .PHONY: soak
 
@@ -130,7 +164,7 @@ dist-hook:
 EXTRA_DIST += tests/conftest.py tests/data tests/driver.sh tests/isa tests/oracle tests/support \
 	$(PYTHON_TESTS)
 
-UNLISTED = $(filter-out $(PYTHON_TESTS:%=$(srcdir)/%),$(wildcard $(srcdir)/tests/test_*.py))
+UNLISTED = $(filter-out $(PYTHON_TESTS:%=$(srcdir)/%),$(wildcard $(srcdir)/tests/*/test_*.py))
 check-local:
 	@test -z '$(UNLISTED)' || { echo 'Add to PYTHON_TESTS: $(UNLISTED)' >&2; exit 1; }
 if !CAN_TEST

@@ -13,12 +13,12 @@ BASE = ["alloc", "buf", "encoding", "error", "file", "machine", "units", "utf8"]
 MODULE_SOURCES = [
     "kernels/cuda/*.cu",
     "kernels/cuda/*.c",
-    "kernels/format.c",
-    "kernels/quant.c",
-    "kernels/tensor.c",
-    "kernels/kv.c",
-    "kernels/program.c",
-    *(f"libkv/base/{name}.c" for name in BASE),
+    "kernels/formats/format.c",
+    "kernels/formats/quant.c",
+    "kernels/ir/tensor.c",
+    "kernels/formats/kv.c",
+    "kernels/ir/program.c",
+    *(f"common/base/{name}.c" for name in BASE),
 ]
 
 
@@ -31,7 +31,7 @@ def build_module(folder: Path, arch: str = "native") -> None:
     def compile_one(source: Path) -> Path:
         out = folder / ("-".join(source.relative_to(SOURCE).parts) + ".o")
         dialect = ["-std=c++17"] if source.suffix == ".cu" else ["-Xcompiler", "-std=gnu11"]
-        flags = ["-D_GNU_SOURCE", "-include", "config.h", "-I.", "-Ilibkv", *dialect]
+        flags = ["-D_GNU_SOURCE", "-include", "config.h", "-I.", *dialect]
         subprocess.run([*common, *flags, "-c", source, "-o", out], cwd=SOURCE, check=True)
         return out
 

@@ -24,10 +24,12 @@ SOURCES = [
     "tests/support/gguf_files.py",
     "tests/support/tiny.py",
     "kernels/*.[ch]",
+    "kernels/formats/*.[ch]",
+    "kernels/ir/*.[ch]",
     "kernels/cuda/**/*.[ch]",
     "kernels/cuda/**/*.cu",
     "kernels/cuda/**/*.cuh",
-    "libkv/base/*.[ch]",
+    "common/base/*.[ch]",
 ]
 
 

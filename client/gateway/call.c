@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/units.h"
 #include "client/gateway/sampling.h"
+#include "common/base/alloc.h"
+#include "common/base/units.h"
 
 enum { UNSENT_MAX = 64 << 10, CALL_BYTES_MAX = 32 << 20, ALL_BYTES_MAX = 256 << 20 };
 

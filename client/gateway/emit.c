@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/encoding.h"
-#include "client/kvctl/json.h"
+#include "client/common/json.h"
+#include "common/base/encoding.h"
 
 /* No value ends with one of these. The space is that after an event's "data:". */
 static void start_value(struct buf *out, const char *key)

@@ -5,10 +5,10 @@
  */
 #pragma once
 
-#include <kvclient.h>
+#include "client/lib/kvclient.h"
 
-#include "base/buf.h"
-#include "base/json.h"
+#include "common/base/buf.h"
+#include "common/base/json.h"
 
 void emit_object(struct buf *out, const char *key);
 void emit_end_object(struct buf *out);

@@ -1,8 +1,8 @@
 /* Why a request failed, in no API's words. Each API has a failure_writer for its own shape. */
 #pragma once
 
-#include "base/buf.h"
-#include "base/error.h"
+#include "common/base/buf.h"
+#include "common/base/error.h"
 
 enum fault {
     FAULT_INVALID,

@@ -6,8 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/encoding.h"
+#include "common/base/alloc.h"
+#include "common/base/encoding.h"
 
 /* json-c takes some 100 bytes for a value, and 800 for an object, however short their text. */
 enum { VALUES_MAX = 1 << 19, OBJECT_VALUES = 8 };

@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "client/common/json.h"
 #include "client/gateway/failure.h"
-#include "client/kvctl/json.h"
 
 struct fields {
     struct json_object *body;

@@ -12,9 +12,9 @@
 #include <string.h>
 #include <sys/epoll.h>
 
-#include "base/alloc.h"
-#include "base/list.h"
-#include "base/units.h"
+#include "common/base/alloc.h"
+#include "common/base/list.h"
+#include "common/base/units.h"
 
 #define JSON_TYPE "application/json"
 #define RETRY_AFTER_S "1"

@@ -6,10 +6,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/alloc.h"
-#include "base/encoding.h"
-#include "base/file.h"
-#include "base/hash.h"
+#include "common/base/alloc.h"
+#include "common/base/encoding.h"
+#include "common/base/file.h"
+#include "common/base/hash.h"
 
 #define BLANKS " \t\r\n"
 

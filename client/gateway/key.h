@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "base/error.h"
+#include "common/base/error.h"
 
 /* The caller frees. */
 char *key_default_path(void);

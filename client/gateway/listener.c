@@ -7,9 +7,9 @@
 #include <string.h>
 #include <systemd/sd-daemon.h>
 
-#include "base/alloc.h"
-#include "base/units.h"
 #include "client/gateway/port.h"
+#include "common/base/alloc.h"
+#include "common/base/units.h"
 
 /* Or the kernel would take megabytes for a client that has stopped reading, before we knew. */
 enum { UNSENT_BYTES = 64 << 10 };

@@ -4,7 +4,7 @@
 #include <netdb.h>
 #include <stdbool.h>
 
-#include "base/error.h"
+#include "common/base/error.h"
 
 struct listener {
     char host[NI_MAXHOST], port[NI_MAXSERV]; /* once it is open, as numbers */

@@ -2,11 +2,11 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/clock.h"
 #include "client/gateway/call.h"
 #include "client/gateway/emit.h"
 #include "client/gateway/sampling.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
 
 struct infill {
     struct call call;

@@ -3,7 +3,7 @@
 
 #include <event2/event.h>
 
-#include "base/macros.h"
+#include "common/base/macros.h"
 
 static inline struct event *loop_watch(struct event_base *base, int fd, short what,
                                        event_callback_fn callback, void *context)

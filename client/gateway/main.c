@@ -3,13 +3,13 @@
 #include <sys/resource.h>
 #include <systemd/sd-daemon.h>
 
-#include "base/alloc.h"
-#include "base/units.h"
 #include "client/gateway/emit.h"
 #include "client/gateway/gateway.h"
 #include "client/gateway/key.h"
 #include "client/gateway/listener.h"
 #include "client/gateway/models.h"
+#include "common/base/alloc.h"
+#include "common/base/units.h"
 
 #define DEFAULT_LISTEN "127.0.0.1:8090"
 

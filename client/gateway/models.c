@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/catalog.h"
-#include "base/clock.h"
-#include "base/utf8.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/utf8.h"
+#include "common/catalog/catalog.h"
 
 enum { FRESH_S = 5 };
 

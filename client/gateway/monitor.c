@@ -1,8 +1,8 @@
 /* /health and /metrics, each of which asks the daemon. */
 #include <string.h>
 
-#include "base/alloc.h"
 #include "client/gateway/gateway.h"
+#include "common/base/alloc.h"
 
 enum { HEALTH_MS = 2000, METRICS_MS = 10000 };
 

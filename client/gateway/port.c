@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 
 /* The columns of /proc/net/tcp and /proc/net/tcp6. */
 enum { COLUMN_ADDRESS = 1, COLUMN_STATE = 3, COLUMN_UID = 7, COLUMN_INODE = 9, N_COLUMNS };

@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "base/error.h"
+#include "common/base/error.h"
 
 /* An IPv4 address is held in its IPv6-mapped form. */
 struct endpoint {

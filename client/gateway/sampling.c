@@ -1,7 +1,7 @@
 #include "client/gateway/sampling.h"
 
-#include "base/clock.h"
-#include "base/random.h"
+#include "common/base/clock.h"
+#include "common/base/random.h"
 
 static void add_number(struct fields *fields, const char *name, const char *key,
                        kvc_request *request)

@@ -4,7 +4,7 @@
 #include <poll.h>
 #include <string.h>
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 
 enum { IDLE_MS = 60 * 1000, BACKLOG_MAX = 128 << 20 };
 

@@ -4,10 +4,10 @@
  */
 #pragma once
 
-#include "base/worker.h"
+#include "client/common/connect.h"
 #include "client/gateway/failure.h"
 #include "client/gateway/loop.h"
-#include "client/kvctl/connect.h"
+#include "common/base/worker.h"
 
 /* One request to the daemon. Its callbacks may free it, and never run within uplink_submit. */
 struct job {

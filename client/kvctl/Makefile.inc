@@ -1,28 +1,3 @@
-# What kvctl, kvctl-chat and kvctl-top share.
-noinst_LTLIBRARIES += client/kvctl/libkvctl.la
-client_kvctl_libkvctl_la_SOURCES = \
-	client/kvctl/cli.c client/kvctl/cli.h \
-	client/kvctl/complete/complete.c client/kvctl/complete/complete.h \
-	client/kvctl/complete/names.c client/kvctl/complete/names.h \
-	client/kvctl/connect.c client/kvctl/connect.h \
-	client/kvctl/decoder.c client/kvctl/decoder.h \
-	client/kvctl/handover.c client/kvctl/handover.h \
-	client/kvctl/input.c client/kvctl/input.h \
-	client/kvctl/json.c client/kvctl/json.h \
-	client/kvctl/launch.c client/kvctl/launch.h \
-	client/kvctl/output.c client/kvctl/output.h \
-	client/kvctl/programs.c client/kvctl/programs.h \
-	client/kvctl/prompt.c client/kvctl/prompt.h \
-	client/kvctl/report.c client/kvctl/report.h \
-	client/kvctl/settings.c client/kvctl/settings.h \
-	client/kvctl/stream.c client/kvctl/stream.h \
-	client/kvctl/table.c client/kvctl/table.h \
-	client/kvctl/text_stream.c client/kvctl/text_stream.h
-client_kvctl_libkvctl_la_CPPFLAGS = $(AM_CPPFLAGS) -DBINDIR='"$(bindir)"' \
-	-DPKGLIBEXECDIR='"$(pkglibexecdir)"'
-KVCTL_LIBS = client/kvctl/libkvctl.la client/lib/libclient.la libkv/libwire.la $(BASE_LIBS) \
-	$(MSGPACK_LIBS)
-
 bin_PROGRAMS += kvctl
 kvctl_SOURCES = \
 	client/kvctl/bench/bench.c \
@@ -70,22 +45,3 @@ kvctl_SOURCES = \
 	client/kvctl/template.c \
 	client/kvctl/tokenize.c
 kvctl_LDADD = $(KVCTL_LIBS)
-
-pkglibexec_PROGRAMS += kvctl-chat
-kvctl_chat_SOURCES = \
-	client/kvctl/chat/chat.c client/kvctl/chat/chat.h \
-	client/kvctl/chat/editor.c client/kvctl/chat/editor.h \
-	client/kvctl/chat/history.c client/kvctl/chat/history.h \
-	client/kvctl/chat/lines.c client/kvctl/chat/lines.h \
-	client/kvctl/chat/main.c \
-	client/kvctl/chat/slash.c client/kvctl/chat/slash.h
-kvctl_chat_LDADD = $(KVCTL_LIBS) $(EDIT_LIBS)
-
-pkglibexec_PROGRAMS += kvctl-top
-kvctl_top_SOURCES = \
-	client/kvctl/top/live.c client/kvctl/top/live.h \
-	client/kvctl/top/main.c \
-	client/kvctl/top/rates.c client/kvctl/top/rates.h \
-	client/kvctl/top/screen.c client/kvctl/top/screen.h \
-	client/kvctl/top/view.c client/kvctl/top/view.h
-kvctl_top_LDADD = $(KVCTL_LIBS) $(NCURSES_LIBS)

@@ -1,13 +1,13 @@
 /* kvctl cache: pinned prefixes, cache keys, and the pages that are cached. */
 #include <inttypes.h>
 
-#include "base/alloc.h"
-#include "base/units.h"
+#include "client/common/json.h"
+#include "client/common/prompt.h"
+#include "client/common/report.h"
+#include "client/common/table.h"
 #include "client/kvctl/commands.h"
-#include "client/kvctl/json.h"
-#include "client/kvctl/prompt.h"
-#include "client/kvctl/report.h"
-#include "client/kvctl/table.h"
+#include "common/base/alloc.h"
+#include "common/base/units.h"
 
 /* Makes the call, and prints its result: as JSON, or else by `print`, if there is one. */
 static int call(const struct cli *cli, kvc_request *request, int (*print)(const kvc_value *result))

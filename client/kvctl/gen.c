@@ -1,12 +1,12 @@
 /* kvctl gen: one reply, streamed. */
 #include <string.h>
 
+#include "client/common/handover.h"
+#include "client/common/json.h"
+#include "client/common/prompt.h"
+#include "client/common/report.h"
+#include "client/common/stream.h"
 #include "client/kvctl/commands.h"
-#include "client/kvctl/handover.h"
-#include "client/kvctl/json.h"
-#include "client/kvctl/prompt.h"
-#include "client/kvctl/report.h"
-#include "client/kvctl/stream.h"
 
 static const struct usage usage = {
     "gen",

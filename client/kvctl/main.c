@@ -1,9 +1,9 @@
 /* kvctl: finds the command and runs it. */
 #include <fcntl.h>
 
-#include "client/kvctl/cli.h"
+#include "client/common/cli.h"
+#include "client/common/programs.h"
 #include "client/kvctl/commands.h"
-#include "client/kvctl/programs.h"
 
 /* These are programs of their own, so that the others start without libedit, ncurses or libcurl. */
 static int chat_main(int argc, char **argv)

@@ -1,6 +1,6 @@
 /* kvctl metrics: the daemon's counts and histograms, as Prometheus reads them. */
+#include "client/common/connect.h"
 #include "client/kvctl/commands.h"
-#include "client/kvctl/connect.h"
 
 static const struct usage usage = {
     "metrics", .summary = "Prints the daemon's metrics, in Prometheus's text format."};

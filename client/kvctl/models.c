@@ -1,12 +1,12 @@
 /* kvctl models: a shared daemon's, or else those on this machine and those loaded. */
 #include <string.h>
 
-#include "base/catalog.h"
-#include "base/ollama.h"
-#include "base/units.h"
+#include "client/common/connect.h"
+#include "client/common/json.h"
 #include "client/kvctl/commands.h"
-#include "client/kvctl/connect.h"
-#include "client/kvctl/json.h"
+#include "common/base/units.h"
+#include "common/catalog/catalog.h"
+#include "common/catalog/ollama.h"
 
 static const struct usage usage = {
     "models", .summary = "Lists the models that can be used. Starts no private daemon."};

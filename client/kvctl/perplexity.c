@@ -8,10 +8,10 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/alloc.h"
+#include "client/common/connect.h"
+#include "client/common/input.h"
 #include "client/kvctl/commands.h"
-#include "client/kvctl/connect.h"
-#include "client/kvctl/input.h"
+#include "common/base/alloc.h"
 
 /* The shortest chunk has two counted tokens, which a standard error needs. */
 enum { CHUNK_MIN = 5, CHUNK_DEFAULT = 512, IN_FLIGHT_MAX = 8 };

@@ -1,10 +1,10 @@
 /* kvctl plan: the memory that a model, a context and a concurrency need, and what fits here. */
 #include <inttypes.h>
 
-#include "base/units.h"
+#include "client/common/connect.h"
+#include "client/common/json.h"
 #include "client/kvctl/commands.h"
-#include "client/kvctl/connect.h"
-#include "client/kvctl/json.h"
+#include "common/base/units.h"
 
 enum { MODEL, CONTEXT, CONCURRENCY, WEIGHTS, KV_TYPE };
 

@@ -2,11 +2,11 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/units.h"
+#include "client/common/connect.h"
+#include "client/common/json.h"
+#include "client/common/report.h"
 #include "client/kvctl/commands.h"
-#include "client/kvctl/connect.h"
-#include "client/kvctl/json.h"
-#include "client/kvctl/report.h"
+#include "common/base/units.h"
 
 static const struct usage usage = {
     "status", .summary = "Shows the daemon, its load, its models and its tenants."};

@@ -1,9 +1,9 @@
 /* kvctl stop: ends the daemon, and waits until another could take its place. */
 #include <errno.h>
 
+#include "client/common/connect.h"
+#include "client/common/json.h"
 #include "client/kvctl/commands.h"
-#include "client/kvctl/connect.h"
-#include "client/kvctl/json.h"
 
 static const struct usage usage = {"stop", .summary = "Stops the daemon, if one is running."};
 

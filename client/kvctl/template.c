@@ -1,7 +1,7 @@
 /* kvctl template: the exact prompt that the chat template makes. */
+#include "client/common/input.h"
+#include "client/common/settings.h"
 #include "client/kvctl/commands.h"
-#include "client/kvctl/input.h"
-#include "client/kvctl/settings.h"
 
 static const struct usage usage = {
     "template",

@@ -2,10 +2,10 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/units.h"
+#include "client/common/connect.h"
+#include "client/common/input.h"
 #include "client/kvctl/commands.h"
-#include "client/kvctl/connect.h"
-#include "client/kvctl/input.h"
+#include "common/base/units.h"
 
 enum { MODEL, DECODE };
 

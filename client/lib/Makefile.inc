@@ -6,7 +6,7 @@ client_lib_libclient_la_SOURCES = \
 	client/lib/request.c client/lib/request.h \
 	client/lib/session.c \
 	client/lib/tools.c
-CLIENT_LIBS = client/lib/libclient.la libkv/libwire.la libkv/base/libcore.la $(MSGPACK_LIBS)
+CLIENT_LIBS = client/lib/libclient.la common/libwire.la common/libcore.la $(MSGPACK_LIBS)
 
 lib_LTLIBRARIES = libkvclient.la
 libkvclient_la_SOURCES =

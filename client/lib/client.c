@@ -1,15 +1,15 @@
 /* A connection: buffers on a non-blocking socket, and the calls that wait, built on those that do
  * not. */
-#include "kvclient.h"
+#include "client/lib/kvclient.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 
-#include "base/clock.h"
 #include "client/lib/event.h"
 #include "client/lib/request.h"
-#include "wire/address.h"
+#include "common/base/clock.h"
+#include "common/wire/address.h"
 
 enum { READ_BYTES = 64 << 10, UNSENT_DATA_MAX = 1 << 20, GREETINGS_MAX = 3 };
 

@@ -1,9 +1,9 @@
 /* The inside of an event, for the client that receives it. */
 #pragma once
 
-#include "base/list.h"
-#include "kvclient.h"
-#include "wire/frame.h"
+#include "client/lib/kvclient.h"
+#include "common/base/list.h"
+#include "common/wire/frame.h"
 
 struct kvc_event {
     struct list link;

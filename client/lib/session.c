@@ -1,5 +1,5 @@
 /* The operations on sessions, each as one call. */
-#include "kvclient.h"
+#include "client/lib/kvclient.h"
 
 /* Hands on the members of one array in each event. */
 struct visit {

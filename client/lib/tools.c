@@ -1,5 +1,5 @@
 /* The parts of a request that a loop of tool calls needs. They use only the public interface. */
-#include "kvclient.h"
+#include "client/lib/kvclient.h"
 
 static void begin_function(kvc_request *request)
 {

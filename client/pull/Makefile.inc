@@ -13,12 +13,5 @@ kvctl_pull_SOURCES = \
 	client/pull/store.c client/pull/store.h \
 	client/pull/system.c client/pull/system.h \
 	client/pull/templates.c client/pull/templates.h \
-	client/pull/verdict.c client/pull/verdict.h \
-	client/service.h
+	client/pull/verdict.c client/pull/verdict.h
 kvctl_pull_LDADD = $(ENGINE_LIBS) $(CURL_LIBS)
-
-check_PROGRAMS += tests/unit/hub.test
-tests_unit_hub_test_SOURCES = tests/unit/hub.c
-tests_unit_hub_test_LDADD = $(BASE_LIBS) $(CMOCKA_LIBS)
-
-TESTS += tests/unit/hub.test

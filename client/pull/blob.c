@@ -13,11 +13,11 @@
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 
-#include "base/alloc.h"
-#include "base/clock.h"
-#include "base/file.h"
-#include "base/units.h"
 #include "client/pull/download.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/file.h"
+#include "common/base/units.h"
 
 enum { COPY_CHUNK_SIZE = 1 << 30 };
 /* The depths of CACHE/REPO/blobs/ETAG. */

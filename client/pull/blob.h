@@ -6,8 +6,8 @@
  */
 #pragma once
 
-#include "base/error.h"
 #include "client/pull/progress.h"
+#include "common/base/error.h"
 
 /*
  * Returns a descriptor that holds the lock of the blob `etag`, in the folder `locks`. The lock is

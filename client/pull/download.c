@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/file.h"
-#include "base/hash.h"
+#include "common/base/alloc.h"
+#include "common/base/file.h"
+#include "common/base/hash.h"
 
 /* Between calls, the partial file holds `done` bytes, and `hash` has taken exactly those. */
 struct download {

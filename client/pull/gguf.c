@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/hub_gguf.h"
 #include "client/pull/verdict.h"
+#include "common/base/alloc.h"
+#include "common/catalog/hub_gguf.h"
 
 void gguf_plan_free(struct gguf_plan *plan)
 {

@@ -6,10 +6,10 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/alloc.h"
-#include "base/buf.h"
-#include "base/clock.h"
 #include "client/pull/settings.h"
+#include "common/base/alloc.h"
+#include "common/base/buf.h"
+#include "common/base/clock.h"
 
 enum { REDIRECTS_MAX = 10, IGNORED_BODY_MAX = 1 << 20, RECEIVE_BUFFER_SIZE = 512 << 10 };
 

@@ -9,7 +9,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/error.h"
+#include "common/base/error.h"
 
 enum http_header {
     /* The hub's own. Along a chain of redirects, the first of each is kept. */

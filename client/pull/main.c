@@ -6,16 +6,16 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/catalog.h"
-#include "base/file.h"
-#include "base/json.h"
-#include "base/ollama.h"
+#include "client/common/service.h"
 #include "client/pull/blob.h"
 #include "client/pull/pull.h"
 #include "client/pull/system.h"
 #include "client/pull/verdict.h"
-#include "client/service.h"
+#include "common/base/alloc.h"
+#include "common/base/file.h"
+#include "common/base/json.h"
+#include "common/catalog/catalog.h"
+#include "common/catalog/ollama.h"
 
 #define USAGE "usage: kvctl pull [--force] [--json] [-q|--quiet] [--system] [ID[:TAG][@REVISION]]\n"
 

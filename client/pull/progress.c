@@ -5,10 +5,10 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
-#include "base/buf.h"
-#include "base/clock.h"
-#include "base/file.h"
-#include "base/units.h"
+#include "common/base/buf.h"
+#include "common/base/clock.h"
+#include "common/base/file.h"
+#include "common/base/units.h"
 
 enum { REDRAW_NS = 100 * NS_PER_MS, RATE_MEMORY_S = 5 };
 enum { NAME_COLUMNS = 32, FIGURES_COLUMNS = 40, BAR_COLUMNS_MIN = 8, BAR_COLUMNS_MAX = 40 };

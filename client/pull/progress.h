@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/macros.h"
+#include "common/base/macros.h"
 
 struct progress {
     enum { PROGRESS_QUIET, PROGRESS_LINES, PROGRESS_BAR } style;

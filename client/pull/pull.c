@@ -4,14 +4,14 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/file.h"
-#include "base/hub_gguf.h"
 #include "client/pull/gguf.h"
 #include "client/pull/settings.h"
 #include "client/pull/system.h"
 #include "client/pull/templates.h"
 #include "client/pull/verdict.h"
+#include "common/base/alloc.h"
+#include "common/base/file.h"
+#include "common/catalog/hub_gguf.h"
 
 enum { CONFIG, TOKENIZER };
 

@@ -6,8 +6,8 @@
  */
 #pragma once
 
-#include "base/hub.h"
 #include "client/pull/progress.h"
+#include "common/catalog/hub.h"
 
 /* A zeroed struct is empty. */
 struct pull_result {

@@ -4,10 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/buf.h"
-#include "base/json.h"
-#include "base/units.h"
+#include "common/base/alloc.h"
+#include "common/base/buf.h"
+#include "common/base/json.h"
+#include "common/base/units.h"
 
 enum { LISTING_MAX = 16 << 20 };
 

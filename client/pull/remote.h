@@ -5,9 +5,9 @@
  */
 #pragma once
 
-#include "base/hub.h"
 #include "client/pull/http.h"
 #include "client/pull/retry.h"
+#include "common/catalog/hub.h"
 
 enum remote_presence {
     REMOTE_PRESENT,

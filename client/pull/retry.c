@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <poll.h>
 
-#include "base/clock.h"
+#include "common/base/clock.h"
 
 enum { FIRST_PAUSE_MS = 250, DOUBLINGS_MAX = 5, OUTAGE_MAX_S = 60 };
 /* One stalled attempt can take half of OUTAGE_MAX_S, so attempts are counted as well. */

@@ -6,8 +6,8 @@
  */
 #pragma once
 
-#include "base/error.h"
 #include "client/pull/progress.h"
+#include "common/base/error.h"
 
 /* One run of failures. Zero it to start, and again after progress. */
 struct retry {

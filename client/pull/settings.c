@@ -4,10 +4,10 @@
 #include <errno.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/file.h"
-#include "base/hub.h"
-#include "base/units.h"
+#include "common/base/alloc.h"
+#include "common/base/file.h"
+#include "common/base/units.h"
+#include "common/catalog/hub.h"
 
 enum { DEFAULT_STALL_MS = 30 * 1000, TOKEN_FILE_MAX = 16 << 10 };
 

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/error.h"
+#include "common/base/error.h"
 
 #define SETTINGS_ENDPOINT "https://huggingface.co"
 

@@ -9,14 +9,14 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
-#include "base/alloc.h"
-#include "base/clock.h"
-#include "base/file.h"
-#include "base/ollama.h"
-#include "base/units.h"
+#include "client/common/service.h"
 #include "client/pull/blob.h"
 #include "client/pull/download.h"
-#include "client/service.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/file.h"
+#include "common/base/units.h"
+#include "common/catalog/ollama.h"
 
 struct store store_make(struct remote *remote)
 {

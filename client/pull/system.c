@@ -6,9 +6,9 @@
 #include <pwd.h>
 #include <sys/stat.h>
 
-#include "base/alloc.h"
-#include "base/file.h"
-#include "client/service.h"
+#include "client/common/service.h"
+#include "common/base/alloc.h"
+#include "common/base/file.h"
 
 /* Files that are made in a set-group-ID folder get the folder's group. */
 enum { RESTRICTED_FOLDER_MODE = S_ISGID | 0750, RESTRICTED_FILE_MODE = 0640 };

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <fnmatch.h>
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 
 #define FOLDER "additional_chat_templates/"
 

@@ -8,9 +8,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/file.h"
-#include "model/model.h"
+#include "common/base/alloc.h"
+#include "common/base/file.h"
+#include "libkv/model/model.h"
 
 /* A GGUF header does not state its size, so ever larger parts of the file are tried. */
 enum { FIRST_PART_SIZE = 64 << 10, PART_GROWTH = 4, HEADER_MAX = 256 << 20 };
@@ -19,9 +19,9 @@ enum { OPEN_FOLDERS_MAX = 8 };
 static int load(const char *path, struct error *error)
 {
     CLEANUP(model_freep) struct model *model = NULL;
-    CLEANUP(model_close_network) struct network network = {0};
+    CLEANUP(model_close_weights) struct model_weights weights = {0};
     int r = model_load(path, NULL, &model, error);
-    return r < 0 ? r : model_open_network(model, &network, error);
+    return r < 0 ? r : model_open_weights(model, &weights, error);
 }
 
 /*

@@ -4,8 +4,8 @@
 #include <grp.h>
 #include <pwd.h>
 
-#include "base/alloc.h"
-#include "base/units.h"
+#include "common/base/alloc.h"
+#include "common/base/units.h"
 #include "daemon/config/trim.h"
 
 /* A group's entry lists its members, and so can be large. */

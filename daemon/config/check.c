@@ -2,20 +2,20 @@
 
 #include <stdio.h>
 
-#include "base/catalog.h"
+#include "common/catalog/catalog.h"
 #include "daemon/log.h"
-#include "model/model.h"
+#include "libkv/model/model.h"
 
 static int check_model(const char *ref, struct error *error)
 {
     CLEANUP(freep) char *path = NULL;
     CLEANUP(model_freep) struct model *model = NULL;
-    CLEANUP(model_close_network) struct network network = {0};
+    CLEANUP(model_close_weights) struct model_weights weights = {0};
     int r;
     if ((r = catalog_resolve(ref, &path, error)) < 0 ||
         (r = model_load(path, NULL, &model, error)) < 0)
         return r;
-    return model_open_network(model, &network, error);
+    return model_open_weights(model, &weights, error);
 }
 
 bool config_check(const struct options *options)

@@ -11,9 +11,9 @@
 #include <libgen.h>
 #include <strings.h>
 
-#include "base/alloc.h"
-#include "base/file.h"
-#include "base/ollama.h"
+#include "common/base/alloc.h"
+#include "common/base/file.h"
+#include "common/catalog/ollama.h"
 #include "daemon/config/account.h"
 #include "daemon/config/trim.h"
 

@@ -4,8 +4,8 @@
 #include <limits.h>
 #include <strings.h>
 
-#include "base/alloc.h"
-#include "base/units.h"
+#include "common/base/alloc.h"
+#include "common/base/units.h"
 #include "daemon/config/account.h"
 
 #define FIELD(kind_, name) .kind = SETTING_##kind_, .offset = offsetof(struct options, name)

@@ -4,8 +4,8 @@
 #include <errno.h>
 #include <stdio.h>
 
-#include "base/alloc.h"
-#include "base/catalog.h"
+#include "common/base/alloc.h"
+#include "common/catalog/catalog.h"
 
 #define SNAPSHOTS "/snapshots/"
 

@@ -1,12 +1,12 @@
 #include "daemon/session/cache.h"
 
-#include "base/alloc.h"
-#include "base/clock.h"
-#include "cache/retention.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
 #include "daemon/session/classes.h"
 #include "daemon/session/expiry.h"
 #include "daemon/status.h"
-#include "session/stored_keys.h"
+#include "libkv/cache/retention.h"
+#include "libkv/session/stored_keys.h"
 
 struct listing {
     struct stored_pin *pins;
@@ -158,20 +158,21 @@ static void measure_disk(struct request *request)
     listing->pin_sizes = request->answer.record;
     request->answer.record = (struct buf){0};
     memory_keys_list(&request->tenant->memory_keys, &listing->keys);
-    struct errand errand = {.kind = ERRAND_MEASURE};
+    struct cache_command command = {.kind = CACHE_COMMAND_MEASURE};
     for (size_t i = 0; i < listing->keys.n; i++) {
         const struct key_summary *key = &listing->keys.items[i];
         for (size_t j = 0; j < key->pages.n; j++)
-            keys_add(&errand.keys, &key->pages.items[j]);
+            keys_add(&command.keys, &key->pages.items[j]);
         /* The key may be another daemon's, or from a restored backup. */
         expiry_note_key(request->server, request->tenant, key->used_ms);
     }
-    request_send_errand(request, errand, send_list);
+    request_send_cache_command(request, command, send_list);
 }
 
 static void measure_pins(struct request *request)
 {
-    request_send_errand(request, (struct errand){.kind = ERRAND_PINS}, measure_disk);
+    request_send_cache_command(request, (struct cache_command){.kind = CACHE_COMMAND_PINS},
+                               measure_disk);
 }
 
 static void read_list(struct request *request)

@@ -2,7 +2,7 @@
 #include <errno.h>
 
 #include "daemon/session/classes.h"
-#include "session/stored_keys.h"
+#include "libkv/session/stored_keys.h"
 
 struct clearing {
     char *key; /* or NULL */
@@ -35,16 +35,16 @@ static void answer(struct request *request)
 static void erase_pages(struct request *request)
 {
     struct clearing *clearing = request->own;
-    struct errand errand = {ERRAND_CLEAR, .keys = keys_copy(&clearing->orphans),
-                            .all = params_flag(&request->params, PARAM_ALL, false)};
+    struct cache_command command = {CACHE_COMMAND_CLEAR, .keys = keys_copy(&clearing->orphans),
+                                    .all = params_flag(&request->params, PARAM_ALL, false)};
     if (clearing->key) {
-        errand.kind = ERRAND_ERASE;
-        errand.owner = recall_owner(clearing->key);
+        command.kind = CACHE_COMMAND_ERASE;
+        command.owner = reply_cache_owner(clearing->key);
         clearing->had_key |= memory_keys_remove(&request->tenant->memory_keys, clearing->key);
     } else {
         memory_keys_free(&request->tenant->memory_keys);
     }
-    request_send_errand(request, errand, answer);
+    request_send_cache_command(request, command, answer);
 }
 
 static int remove_keys(struct request *request, struct error *error)
@@ -75,7 +75,8 @@ static void start(struct request *request)
     ((struct clearing *)request->own)->key = params_string(&request->params, PARAM_CACHE_KEY);
     request->committed = true;
     /* On a full disk, pages first make room for the store's journal. */
-    request_send_errand(request, (struct errand){.kind = ERRAND_TRIM}, start_removing);
+    request_send_cache_command(request, (struct cache_command){.kind = CACHE_COMMAND_TRIM},
+                               start_removing);
 }
 
 static void destroy(struct request *request)

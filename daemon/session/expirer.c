@@ -14,12 +14,12 @@
 #include <sys/stat.h>
 #include <sys/timerfd.h>
 
-#include "base/alloc.h"
-#include "base/clock.h"
-#include "base/units.h"
-#include "cache/retention.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/units.h"
 #include "daemon/log.h"
-#include "session/stored_keys.h"
+#include "libkv/cache/retention.h"
+#include "libkv/session/stored_keys.h"
 
 /* One pass over a state folder. */
 struct pass {

@@ -2,12 +2,12 @@
 
 #include <sys/timerfd.h>
 
-#include "base/alloc.h"
-#include "base/clock.h"
-#include "cache/retention.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
 #include "daemon/log.h"
 #include "daemon/session/expirer.h"
-#include "session/stored_keys.h"
+#include "libkv/cache/retention.h"
+#include "libkv/session/stored_keys.h"
 
 struct expiry {
     struct server *server;
@@ -107,9 +107,9 @@ static void judge_or_complete(struct request *request)
 
 static void exchange_verdicts(struct request *request)
 {
-    struct errand errand = {ERRAND_UNCHECKED, .record = request->answer.record};
+    struct cache_command command = {CACHE_COMMAND_UNCHECKED, .record = request->answer.record};
     request->answer.record = (struct buf){0};
-    request_send_errand(request, errand, judge_or_complete);
+    request_send_cache_command(request, command, judge_or_complete);
 }
 
 static void audit_if_needed(struct request *request)
@@ -121,8 +121,9 @@ static void erase_orphans(struct request *request)
 {
     const struct keys *orphans = &((struct review *)request->own)->orphans;
     if (orphans->n > 0)
-        request_send_errand(request, (struct errand){ERRAND_ERASE, .keys = keys_copy(orphans)},
-                            audit_if_needed);
+        request_send_cache_command(
+            request, (struct cache_command){CACHE_COMMAND_ERASE, .keys = keys_copy(orphans)},
+            audit_if_needed);
     else
         audit_if_needed(request);
 }
@@ -200,11 +201,12 @@ static bool start_request(struct expiry *expiry)
         tenant->oldest_key_ms = memory_keys_expire(&tenant->memory_keys, expiry->cutoff_ms);
         note(expiry, tenant->oldest_key_ms, false);
         /* On a full disk, pages first make room for the store's journal. */
-        request_send_errand(request, (struct errand){.kind = ERRAND_TRIM}, start_keys);
+        request_send_cache_command(request, (struct cache_command){.kind = CACHE_COMMAND_TRIM},
+                                   start_keys);
     } else { /* Only a shared daemon has looked in every store. */
-        struct errand errand = {ERRAND_EXPIRE, .cutoff_ms = expiry->cutoff_ms,
-                                .all = expiry->audits && server->options->shared};
-        request_send_errand(request, errand, note_files);
+        struct cache_command command = {CACHE_COMMAND_EXPIRE, .cutoff_ms = expiry->cutoff_ms,
+                                        .all = expiry->audits && server->options->shared};
+        request_send_cache_command(request, command, note_files);
     }
     return true;
 }

@@ -42,9 +42,9 @@ static void read_page(struct request *request)
         return;
     }
     size_t i = export->n_asked++;
-    struct errand errand = {ERRAND_READ, .key = export->own.items[i],
-                            .alias = export->exported.items[i]};
-    request_send_errand(request, errand, send_page);
+    struct cache_command command = {CACHE_COMMAND_READ, .key = export->own.items[i],
+                                    .alias = export->exported.items[i]};
+    request_send_cache_command(request, command, send_page);
 }
 
 /* The export has left the queue, so its text may have been rewound or removed since. */
@@ -64,7 +64,7 @@ static void start_pages(struct request *request)
 {
     enum finish finish = request->generation.result.finish;
     request->committed = false;
-    visit_let_go(request, ERRAND_ERASE);
+    visit_let_go(request, CACHE_COMMAND_ERASE);
     if (finish_is_complete(finish) && !request->unwanted) {
         read_page(request);
     } else {

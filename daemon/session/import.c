@@ -4,12 +4,12 @@
  */
 #include <errno.h>
 
-#include "base/alloc.h"
-#include "cache/record.h"
+#include "common/base/alloc.h"
 #include "daemon/charge.h"
 #include "daemon/session/classes.h"
 #include "daemon/session/visit.h"
-#include "session/holds.h"
+#include "libkv/cache/record.h"
+#include "libkv/session/holds.h"
 
 enum { BACKLOG_BYTES = 8 << 20, TRANSCRIPT_BYTES_MAX = 512 << 20 };
 
@@ -189,19 +189,19 @@ static bool offer_page(struct request *request)
         return false;
     }
     msgpack_object_bin page = import->params.values[PARAM_PAGE]->via.bin;
-    struct errand errand = {.kind = ERRAND_WRITE, .owner = import->visit.session.id};
+    struct cache_command command = {.kind = CACHE_COMMAND_WRITE, .owner = import->visit.session.id};
     if (page.size == sizeof(struct record) + request->served->runner->info.page_bytes)
-        memcpy(&errand.alias, page.ptr + offsetof(struct record, key), sizeof errand.alias);
-    bool is_expected = find_place(import, &errand.alias);
+        memcpy(&command.alias, page.ptr + offsetof(struct record, key), sizeof command.alias);
+    bool is_expected = find_place(import, &command.alias);
     if (!is_expected || import->place < import->n_public) {
         ++*(is_expected ? &import->n_published : &import->n_refused);
         return false;
     }
-    errand.key = import->own.items[import->place];
-    buf_add(&errand.record, page.ptr, page.size);
-    keys_add(&import->offered, &errand.key);
+    command.key = import->own.items[import->place];
+    buf_add(&command.record, page.ptr, page.size);
+    keys_add(&import->offered, &command.key);
     request->undo = undo;
-    request_send_errand(request, errand, count_page);
+    request_send_cache_command(request, command, count_page);
     return true;
 }
 
@@ -269,8 +269,9 @@ static void hold_pages(struct request *request)
 {
     const struct import *import = request->own;
     request->undo = NULL;
-    request_send_errand(request, (struct errand){ERRAND_HOLD, .keys = keys_copy(&import->accepted)},
-                        answer);
+    request_send_cache_command(
+        request, (struct cache_command){CACHE_COMMAND_HOLD, .keys = keys_copy(&import->accepted)},
+        answer);
 }
 
 /* Returns true if that ended the step. */

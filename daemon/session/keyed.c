@@ -1,11 +1,11 @@
 /* `generate` under a cache key. Whatever goes wrong with the store, the reply is still given. */
-#include "base/clock.h"
-#include "cache/retention.h"
+#include "common/base/clock.h"
 #include "daemon/generate.h"
 #include "daemon/session/classes.h"
 #include "daemon/session/expiry.h"
 #include "daemon/session/visit.h"
-#include "session/stored_keys.h"
+#include "libkv/cache/retention.h"
+#include "libkv/session/stored_keys.h"
 
 struct keyed {
     struct visit visit; /* to no session; it has the orphans */
@@ -13,8 +13,8 @@ struct keyed {
     int64_t owner, ttl_ms;
     bool in_memory;
     size_t n_messages;
-    struct recall recall; /* Once the prompt is made, only the replies that are in it. */
-    struct recollection reply;
+    struct reply_cache reply_cache; /* Once the prompt is made, only the replies that are in it. */
+    struct cached_reply reply;
     int64_t used_ms;
 };
 
@@ -24,7 +24,8 @@ static int load(struct request *request, struct error *error)
     struct store *store = request->tenant->store;
     if (store_exists(store)) {
         store_begin(store, false);
-        stored_keys_load(store, keyed->owner, retention_cutoff_ms(keyed->ttl_ms), &keyed->recall);
+        stored_keys_load(store, keyed->owner, retention_cutoff_ms(keyed->ttl_ms),
+                         &keyed->reply_cache);
         store_end(store, error);
     }
     return 0;
@@ -34,7 +35,7 @@ static int load(struct request *request, struct error *error)
 static void add_replies_in_memory(struct request *request)
 {
     struct keyed *keyed = request->own;
-    memory_keys_load(&request->tenant->memory_keys, keyed->name, &keyed->recall);
+    memory_keys_load(&request->tenant->memory_keys, keyed->name, &keyed->reply_cache);
     request_find_model(request);
 }
 
@@ -43,7 +44,7 @@ static void start(struct request *request)
     struct keyed *keyed = request->own;
     const msgpack_object *messages = request->params.values[PARAM_MESSAGES];
     keyed->name = params_string(&request->params, PARAM_CACHE_KEY);
-    keyed->owner = recall_owner(keyed->name);
+    keyed->owner = reply_cache_owner(keyed->name);
     keyed->ttl_ms = request->server->options->kv_ttl_ms;
     keyed->in_memory = params_in_memory(&request->params);
     keyed->n_messages = messages ? messages->via.array.size : 0;
@@ -53,12 +54,12 @@ static void start(struct request *request)
 
 static int prepare(struct request *request, struct error *error)
 {
-    return generate_prepare(request, &((struct keyed *)request->own)->recall, error);
+    return generate_prepare(request, &((struct keyed *)request->own)->reply_cache, error);
 }
 
 static struct key_turn turn_of(const struct keyed *keyed)
 {
-    return (struct key_turn){keyed->name, keyed->used_ms, &keyed->recall,
+    return (struct key_turn){keyed->name, keyed->used_ms, &keyed->reply_cache,
                              keyed->n_messages > 0 ? &keyed->reply : NULL};
 }
 
@@ -66,7 +67,7 @@ static int describe_reply(struct request *request, struct error *error)
 {
     struct keyed *keyed = request->own;
     CLEANUP(json_object_putp) struct json_object *message = generate_message(request);
-    keyed->reply = recollection_of(request->served->model, keyed->n_messages, message,
+    keyed->reply = cached_reply_of(request->served->model, keyed->n_messages, message,
                                    &request->generation.tokens);
     keyed->reply.used_ms = keyed->used_ms = clock_unix_ms();
     return 0;
@@ -95,7 +96,7 @@ static void answer_kept(struct request *request)
     if (keyed->in_memory)
         memory_keys_keep(&request->tenant->memory_keys, &turn);
     expiry_note_key(request->server, request->tenant, keyed->used_ms);
-    visit_let_go(request, ERRAND_RELEASE);
+    visit_let_go(request, CACHE_COMMAND_RELEASE);
     generate_answer(request, NULL);
 }
 
@@ -114,7 +115,7 @@ static void conclude(struct request *request)
 static void proceed(struct request *request)
 {
     struct keyed *keyed = request->own;
-    recall_keep_applied(&keyed->recall);
+    reply_cache_keep_applied(&keyed->reply_cache);
     generate_submit(request, (struct job_spec){.owner = keyed->owner, .is_cache_key = true},
                     conclude);
 }
@@ -122,8 +123,8 @@ static void proceed(struct request *request)
 static void destroy(struct request *request)
 {
     struct keyed *keyed = request->own;
-    recall_free(&keyed->recall);
-    recollection_free(&keyed->reply);
+    reply_cache_free(&keyed->reply_cache);
+    cached_reply_free(&keyed->reply);
     free(keyed->name);
     visit_destroy(request);
 }

@@ -1,10 +1,10 @@
 /* Listing sessions, and the operations on one that need no model: show, fork, rewind, rm, unpin. */
 #include <errno.h>
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 #include "daemon/session/classes.h"
 #include "daemon/session/visit.h"
-#include "session/holds.h"
+#include "libkv/session/holds.h"
 
 enum { SESSIONS_PER_EVENT = 1024 };
 
@@ -152,10 +152,10 @@ static int store_removal(struct request *request, struct error *error)
 static void erase_all_pages(struct request *request)
 {
     struct visit *visit = request->own;
-    struct errand errand = {ERRAND_ERASE, .owner = visit->session.id,
-                            .keys = keys_copy(&visit->orphans)};
+    struct cache_command command = {CACHE_COMMAND_ERASE, .owner = visit->session.id,
+                                    .keys = keys_copy(&visit->orphans)};
     keys_free(&visit->orphans);
-    request_send_errand(request, errand, visit_answer);
+    request_send_cache_command(request, command, visit_answer);
 }
 
 static void remove_session(struct request *request)
@@ -184,8 +184,8 @@ static int store_unpinned(struct request *request, struct error *error)
 static void release_pin(struct request *request)
 {
     const struct session *session = &((struct visit *)request->own)->session;
-    request_send_errand(request, (struct errand){ERRAND_RELEASE, .owner = session->id},
-                        visit_answer);
+    request_send_cache_command(
+        request, (struct cache_command){CACHE_COMMAND_RELEASE, .owner = session->id}, visit_answer);
 }
 
 static void unpin_session(struct request *request)

@@ -1,15 +1,15 @@
 /* Hard pins, of a session or of a prefix. One is stored once the engine has taken it. */
 #include <errno.h>
 
-#include "base/alloc.h"
-#include "base/clock.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
 #include "daemon/charge.h"
 #include "daemon/session/cache.h"
 #include "daemon/session/classes.h"
 #include "daemon/session/visit.h"
-#include "model/tools.h"
-#include "session/holds.h"
-#include "session/prompt.h"
+#include "libkv/chat/tools.h"
+#include "libkv/session/holds.h"
+#include "libkv/session/prompt.h"
 
 #define INPUT_KEYS                                                                        \
     (PARAM_BIT(MESSAGES) | PARAM_BIT(TOOLS) | PARAM_BIT(TOOL_CHOICE) | PARAM_BIT(THINK) | \
@@ -49,7 +49,7 @@ static int record_pages(struct request *request, struct error *error)
 static void give_up(struct request *request)
 {
     const struct job_result *result = &request->generation.result;
-    visit_let_go(request, ERRAND_ERASE);
+    visit_let_go(request, CACHE_COMMAND_ERASE);
     if (result->refused_pin.bytes) {
         request_fail(request, -EDQUOT, visit_pin_refusal(request).message);
         return;
@@ -62,7 +62,7 @@ static void succeed(struct request *request)
 {
     struct pinning *pinning = request->own;
     pinning->visit.loose_pin = 0;
-    visit_let_go(request, ERRAND_ERASE);
+    visit_let_go(request, CACHE_COMMAND_ERASE);
     pinning->answer(request);
 }
 
@@ -371,11 +371,11 @@ static int remove_pin(struct request *request, struct error *error)
 static void erase_pages(struct request *request)
 {
     struct pinning *pinning = request->own;
-    struct errand errand = {ERRAND_ERASE, .owner = pinning->owner,
-                            .keys = keys_copy(&pinning->visit.orphans)};
+    struct cache_command command = {CACHE_COMMAND_ERASE, .owner = pinning->owner,
+                                    .keys = keys_copy(&pinning->visit.orphans)};
     keys_free(&pinning->visit.orphans);
     models_unpublish(request->server->models, request->tenant, pinning->owner);
-    request_send_errand(request, errand, request_answer_plainly);
+    request_send_cache_command(request, command, request_answer_plainly);
 }
 
 static void unpin_prefix(struct request *request)

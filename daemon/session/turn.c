@@ -1,10 +1,10 @@
 /* `generate` in a session. The turn is stored whole, before `done`, or not at all. */
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 #include "daemon/generate.h"
 #include "daemon/session/classes.h"
 #include "daemon/session/visit.h"
-#include "session/holds.h"
-#include "session/prompt.h"
+#include "libkv/session/holds.h"
+#include "libkv/session/prompt.h"
 
 struct turn {
     struct visit visit;
@@ -132,7 +132,7 @@ static void answer_stored(struct request *request)
     if (turn->removes_text) {
         visit_erase(request, answer);
     } else {
-        visit_let_go(request, ERRAND_ERASE);
+        visit_let_go(request, CACHE_COMMAND_ERASE);
         answer(request);
     }
 }

@@ -2,16 +2,16 @@
 
 #include <errno.h>
 
-#include "base/alloc.h"
-#include "base/units.h"
-#include "cache/disk.h"
+#include "common/base/alloc.h"
+#include "common/base/units.h"
 #include "daemon/charge.h"
 #include "daemon/convert.h"
 #include "daemon/session/affinity.h"
 #include "daemon/session/classes.h"
 #include "daemon/status.h"
-#include "session/holds.h"
-#include "session/prompt.h"
+#include "libkv/cache/disk.h"
+#include "libkv/session/holds.h"
+#include "libkv/session/prompt.h"
 
 enum { BYTES_PER_EVENT = 256 << 10 };
 
@@ -104,7 +104,8 @@ static void trim_disk(struct request *request)
 {
     const struct visit *visit = request->own;
     if (visit->disk_is_short)
-        request_send_errand(request, (struct errand){.kind = ERRAND_TRIM}, visit->with_room);
+        request_send_cache_command(request, (struct cache_command){.kind = CACHE_COMMAND_TRIM},
+                                   visit->with_room);
     else
         visit->with_room(request);
 }
@@ -160,21 +161,22 @@ void visit_check_room(struct request *request, size_t n_bytes)
     store_check_room(request->tenant->store, &visit->limits, visit->session.revision == 0, n_bytes);
 }
 
-static void send_errand(const struct request *request, struct errand errand)
+static void send_cache_command(const struct request *request, struct cache_command command)
 {
-    errand.account = &request->tenant->account;
+    command.account = &request->tenant->account;
     if (request->server->stopping)
-        keys_free(&errand.keys);
+        keys_free(&command.keys);
     else
-        engine_send_errand(request->server->engine, &errand);
+        engine_send_cache_command(request->server->engine, &command);
 }
 
 void visit_destroy(struct request *request)
 {
     struct visit *visit = request->own;
     if (visit->loose_pin)
-        send_errand(request, (struct errand){ERRAND_RELEASE, .owner = visit->loose_pin});
-    visit_let_go(request, ERRAND_ERASE);
+        send_cache_command(
+            request, (struct cache_command){CACHE_COMMAND_RELEASE, .owner = visit->loose_pin});
+    visit_let_go(request, CACHE_COMMAND_ERASE);
     queue_leave(&visit->ticket);
     session_free(&visit->session);
     transcript_free(&visit->transcript);
@@ -288,13 +290,14 @@ int visit_end_storing(struct request *request, struct error *error)
     return r;
 }
 
-void visit_let_go(struct request *request, enum errand_kind kind)
+void visit_let_go(struct request *request, enum cache_command_kind kind)
 {
     struct visit *visit = request->own;
     if (visit->orphans_are_guessed)
-        kind = ERRAND_RELEASE;
+        kind = CACHE_COMMAND_RELEASE;
     if (visit->orphans.n > 0)
-        send_errand(request, (struct errand){kind, .keys = keys_copy(&visit->orphans)});
+        send_cache_command(request,
+                           (struct cache_command){kind, .keys = keys_copy(&visit->orphans)});
     keys_free(&visit->orphans);
 }
 
@@ -310,16 +313,17 @@ void visit_erase(struct request *request, request_step *next)
 {
     struct visit *visit = request->own;
     if (visit->orphans_are_guessed)
-        visit_let_go(request, ERRAND_RELEASE);
+        visit_let_go(request, CACHE_COMMAND_RELEASE);
     if (visit->orphans.n == 0 && !visit->drops_pin) {
         next(request);
         return;
     }
-    struct errand errand = {ERRAND_ERASE, .owner = visit->drops_pin ? visit->session.id : 0,
-                            .keys = visit->orphans};
+    struct cache_command command = {CACHE_COMMAND_ERASE,
+                                    .owner = visit->drops_pin ? visit->session.id : 0,
+                                    .keys = visit->orphans};
     visit->orphans = (struct keys){0};
     visit->erased = next;
-    request_send_errand(request, errand, pin_again);
+    request_send_cache_command(request, command, pin_again);
 }
 
 void visit_make_keys(const struct request *request, int n_public, struct keys *own,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/session/queue.h"
-#include "session/store.h"
+#include "libkv/session/store.h"
 
 enum visit_kind {
     VISIT_LOOK,   /* at a session that exists, without queueing */
@@ -82,7 +82,7 @@ void visit_make_keys(const struct request *request, int n_public, struct keys *o
                      struct keys *exported);
 
 /* Sends the orphans on an errand that needs no answer. */
-void visit_let_go(struct request *request, enum errand_kind kind);
+void visit_let_go(struct request *request, enum cache_command_kind kind);
 
 /* Erases the orphans from every tier, and waits for that. */
 void visit_erase(struct request *request, request_step *next);

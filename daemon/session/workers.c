@@ -3,8 +3,8 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 
-#include "base/alloc.h"
-#include "base/clock.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
 #include "daemon/server.h"
 
 enum { THREADS_MAX = 32, SLOW_TASK_MS = 10, STACK_BYTES = 1 << 20 };

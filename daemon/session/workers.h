@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "base/worker.h"
+#include "common/base/worker.h"
 
 struct server;
 

@@ -6,8 +6,8 @@
  */
 #include "kernels/cpu/attention.h"
 
-#include "base/alloc.h"
-#include "base/machine.h"
+#include "common/base/alloc.h"
+#include "common/base/machine.h"
 
 enum { SPAN_TOKENS = 16, TASKS_PER_THREAD = 4 };
 

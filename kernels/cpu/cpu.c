@@ -1,8 +1,8 @@
 /* The CPU back end: runs a plan's stages on a batch, each as one job of the thread pool. */
 #include <assert.h>
 
-#include "base/alloc.h"
-#include "base/machine.h"
+#include "common/base/alloc.h"
+#include "common/base/machine.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/plan.h"
 #include "kernels/cpu/sampler.h"
@@ -35,7 +35,7 @@ struct cpu {
     /* The running step. */
     const struct batch *batch;
     const struct stage *stage;
-    struct choice *choices;
+    struct sampled_token *sampled;
     int n_rows, rows_per_task;
 };
 
@@ -142,7 +142,7 @@ static void run_attend(struct cpu *cpu)
 static void sample_task(void *context, int row, int thread)
 {
     const struct cpu *cpu = context;
-    cpu->choices[row] = sampler_choose(cpu->samplers[thread], &cpu->batch->outputs[row],
+    cpu->sampled[row] = sampler_choose(cpu->samplers[thread], &cpu->batch->outputs[row],
                                        row_at(cpu->buffers[cpu->stage->parts[0].op.in], row));
 }
 
@@ -162,7 +162,7 @@ static void cpu_submit(struct backend *backend, const struct batch *batch)
 }
 
 /* The caller's thread is one of the pool's, so the work happens while it waits. */
-static int cpu_collect(struct backend *backend, struct choice *choices, struct error *error)
+static int cpu_collect(struct backend *backend, struct sampled_token *sampled, struct error *error)
 {
     static void (*const run[])(struct cpu *) = {
         [STAGE_ROWS] = run_rows,
@@ -171,7 +171,7 @@ static int cpu_collect(struct backend *backend, struct choice *choices, struct e
         [STAGE_SAMPLE] = run_sample,
     };
     struct cpu *cpu = CONTAINER_OF(backend, struct cpu, host.backend);
-    cpu->choices = choices;
+    cpu->sampled = sampled;
     for (int i = 0; i < cpu->plan.n_stages; i++) {
         cpu->stage = &cpu->plan.stages[i];
         cpu->n_rows = cpu->stage->per_output ? cpu->batch->n_outputs : cpu->batch->n_tokens;
@@ -257,7 +257,7 @@ static int cpu_open(const struct program *program, const struct backend_config *
 
     int n_logits = program->buffers[program->ops[program->n_ops - 1].in].width;
     for (int i = 0; i < config->n_threads; i++)
-        cpu->samplers[i] = sampler_new(cpu->loops, n_logits, program->n_choices);
+        cpu->samplers[i] = sampler_new(cpu->loops, n_logits, program->vocab_size);
 
     r = pages_map(&cpu->host, config->n_pages,
                   attention_page_bytes(program, config->kv_type, cpu->loops), error);

@@ -7,10 +7,10 @@
  */
 #pragma once
 
-#include "base/error.h"
-#include "kernels/batch.h"
-#include "kernels/kv.h"
-#include "kernels/tensor.h"
+#include "common/base/error.h"
+#include "kernels/formats/kv.h"
+#include "kernels/ir/batch.h"
+#include "kernels/ir/tensor.h"
 
 enum {
     LANES_MAX = 16,

@@ -1,6 +1,6 @@
 #include "kernels/cpu/matrix.h"
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 
 /* What a packing task writes before it gives its source back. */
 enum { BAND_BYTES = 256 << 10 };

@@ -2,8 +2,8 @@
 
 #include <assert.h>
 
-#include "base/alloc.h"
-#include "base/machine.h"
+#include "common/base/alloc.h"
+#include "common/base/machine.h"
 
 struct planner {
     struct plan *plan;

@@ -9,7 +9,7 @@
 #pragma once
 
 #include "kernels/cpu/matrix.h"
-#include "kernels/program.h"
+#include "kernels/ir/program.h"
 
 enum { STAGE_PARTS_MAX = 8 };
 

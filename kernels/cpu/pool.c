@@ -8,8 +8,8 @@
 #include <stdbool.h>
 #include <sys/syscall.h>
 
-#include "base/alloc.h"
-#include "base/clock.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
 
 /* Longer than the gaps within and between steps; short enough to be no load when idle. */
 enum { SPIN_NS = 200 * 1000, SPINS_PER_CLOCK_READ = 64 };

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "base/error.h"
+#include "common/base/error.h"
 
 struct pool;
 

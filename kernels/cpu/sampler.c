@@ -3,30 +3,30 @@
 
 #include <float.h>
 
-#include "base/alloc.h"
-#include "base/bits.h"
-#include "base/random.h"
+#include "common/base/alloc.h"
+#include "common/base/bits.h"
+#include "common/base/random.h"
 
 /* Weights are positive, so their bits sort as they do, and a floor is found a digit at a time. */
 enum { DIGIT_BITS = 10, N_DIGITS = 1 << DIGIT_BITS, WEIGHT_BITS = 30 };
 
 struct sampler {
     const struct loops *loops;
-    int n_logits, n_choices;
+    int n_logits, vocab_size;
     float *weights, *candidates; /* [n_logits]; [n_choices] */
     int32_t *counts;             /* [n_choices], zero between calls */
 };
 
-struct sampler *sampler_new(const struct loops *loops, int n_logits, int n_choices)
+struct sampler *sampler_new(const struct loops *loops, int n_logits, int vocab_size)
 {
     struct sampler *sampler = xmalloc(sizeof *sampler);
     *sampler = (struct sampler){
         .loops = loops,
         .n_logits = n_logits,
-        .n_choices = n_choices,
+        .vocab_size = vocab_size,
         .weights = xcalloc(n_logits, sizeof(float)),
-        .candidates = xcalloc(n_choices, sizeof(float)),
-        .counts = xcalloc(n_choices, sizeof(int32_t)),
+        .candidates = xcalloc(vocab_size, sizeof(float)),
+        .counts = xcalloc(vocab_size, sizeof(int32_t)),
     };
     return sampler;
 }
@@ -53,13 +53,13 @@ static const float *penalise(struct sampler *sampler, const struct batch_output 
     int32_t *counts = sampler->counts;
     for (int i = batch_first_seen(output); i < output->n_history; i++) {
         int32_t token = output->history[i];
-        if (token < sampler->n_choices)
+        if (token < sampler->vocab_size)
             counts[token] = MAX(counts[token], 1) + (i >= batch_first_counted(output));
     }
-    memcpy(sampler->weights, logits, sampler->n_choices * sizeof *logits);
+    memcpy(sampler->weights, logits, sampler->vocab_size * sizeof *logits);
     for (int i = batch_first_seen(output); i < output->n_history; i++) {
         int32_t token = output->history[i];
-        if (token < sampler->n_choices && counts[token]) {
+        if (token < sampler->vocab_size && counts[token]) {
             sampler->weights[token] = sampling_penalise(sampling, logits[token], counts[token] - 1);
             counts[token] = 0;
         }
@@ -73,7 +73,7 @@ static const float *apply_mask(struct sampler *sampler, const uint32_t *mask, co
     if (!mask)
         return scores;
     float *out = sampler->weights;
-    int n = sampler->n_choices, first = 0;
+    int n = sampler->vocab_size, first = 0;
     for (; first + BITS_PER_WORD <= n; first += BITS_PER_WORD) {
         uint32_t word = mask[first / BITS_PER_WORD];
         if (word == 0) {
@@ -94,9 +94,9 @@ static const float *apply_mask(struct sampler *sampler, const uint32_t *mask, co
 /* The first token from `start` on whose weight is at least `floor`, or n_choices. */
 static int next_from(const struct sampler *sampler, int start, float floor)
 {
-    if (start < sampler->n_choices && sampler->weights[start] >= floor)
+    if (start < sampler->vocab_size && sampler->weights[start] >= floor)
         return start;
-    return sampler->loops->find(sampler->weights, start, sampler->n_choices, floor);
+    return sampler->loops->find(sampler->weights, start, sampler->vocab_size, floor);
 }
 
 /* Copies the weights that are at least `floor` to `candidates`, and counts them. */
@@ -104,7 +104,7 @@ static int gather(struct sampler *sampler, float floor, double *total)
 {
     int n = 0;
     *total = 0;
-    for (int i = 0; (i = next_from(sampler, i, floor)) < sampler->n_choices; i++)
+    for (int i = 0; (i = next_from(sampler, i, floor)) < sampler->vocab_size; i++)
         *total += sampler->candidates[n++] = sampler->weights[i];
     return n;
 }
@@ -151,13 +151,13 @@ static int32_t draw(struct sampler *sampler, const struct batch_output *output, 
 {
     const struct sampling *sampling = &output->sampling;
     float floor = FLT_MIN;
-    if (sampling->top_k > 0 && sampling->top_k < sampler->n_choices) {
+    if (sampling->top_k > 0 && sampling->top_k < sampler->vocab_size) {
         floor = top_k_floor(sampler, sampling->top_k);
         gather(sampler, floor, &total);
     }
     if (sampling->top_p < 1) {
         /* All the weights under this together are less than what top_p leaves out. */
-        float negligible = (float)((1 - sampling->top_p) * total / sampler->n_choices);
+        float negligible = (float)((1 - sampling->top_p) * total / sampler->vocab_size);
         double ignored;
         int n = gather(sampler, fminf(fmaxf(floor, negligible), 1), &ignored);
         floor = select_floor(sampler->candidates, n, true, sampling->top_p * total);
@@ -167,7 +167,7 @@ static int32_t draw(struct sampler *sampler, const struct batch_output *output, 
 
     double target = random_unit_at(sampling->seed, output->n_history) * total, sum = 0;
     int token = 0;
-    for (int i = 0; sum <= target && (i = next_from(sampler, i, floor)) < sampler->n_choices; i++)
+    for (int i = 0; sum <= target && (i = next_from(sampler, i, floor)) < sampler->vocab_size; i++)
         sum += sampler->weights[token = i];
     return token;
 }
@@ -177,12 +177,12 @@ static int32_t choose(struct sampler *sampler, const struct batch_output *output
 {
     const struct loops *loops = sampler->loops;
     float temperature = output->sampling.temperature;
-    int n = sampler->n_choices;
+    int n = sampler->vocab_size;
 
     const float *scores = apply_mask(sampler, output->mask, penalise(sampler, output, logits));
     float peak = scores == logits && n == sampler->n_logits ? raw_peak : loops->peak(scores, n);
     if (isnan(peak))
-        return CHOICE_NOT_FINITE;
+        return TOKEN_NOT_FINITE;
     if (temperature < SAMPLING_GREEDY_BELOW)
         return loops->find(scores, 0, n, peak);
     return draw(sampler, output,
@@ -191,11 +191,11 @@ static int32_t choose(struct sampler *sampler, const struct batch_output *output
 
 /* Fills `top` with logits. Few tokens beat the last so far, and the search passes over the rest. */
 static void list_top(const struct sampler *sampler, const float *logits, int n_top,
-                     struct rival *top)
+                     struct top_logprob *top)
 {
     for (int i = 0; i < n_top; i++)
-        top[i] = (struct rival){-1, -INFINITY};
-    for (int token = 0, n = sampler->n_choices;; token++) {
+        top[i] = (struct top_logprob){-1, -INFINITY};
+    for (int token = 0, n = sampler->vocab_size;; token++) {
         token =
             sampler->loops->find(logits, token, n, nextafterf(top[n_top - 1].logprob, INFINITY));
         if (token == n)
@@ -203,27 +203,27 @@ static void list_top(const struct sampler *sampler, const float *logits, int n_t
         int place = n_top - 1;
         for (; place > 0 && top[place - 1].logprob < logits[token]; place--)
             top[place] = top[place - 1];
-        top[place] = (struct rival){token, logits[token]};
+        top[place] = (struct top_logprob){token, logits[token]};
     }
 }
 
-struct choice sampler_choose(struct sampler *sampler, const struct batch_output *output,
-                             const float *logits)
+struct sampled_token sampler_choose(struct sampler *sampler, const struct batch_output *output,
+                                    const float *logits)
 {
     const struct loops *loops = sampler->loops;
     float peak = loops->peak(logits, sampler->n_logits);
     if (isnan(peak))
-        return (struct choice){.token = CHOICE_NOT_FINITE};
+        return (struct sampled_token){.token = TOKEN_NOT_FINITE};
 
-    struct choice choice = {0};
-    choice.token = output->score ? *output->score : choose(sampler, output, logits, peak);
-    if (choice.token != CHOICE_NOT_FINITE && (output->score || output->sampling.logprobs)) {
+    struct sampled_token sampled = {0};
+    sampled.token = output->score ? *output->score : choose(sampler, output, logits, peak);
+    if (sampled.token != TOKEN_NOT_FINITE && (output->score || output->sampling.logprobs)) {
         float sum = loops->exponentiate(logits, peak, 1, sampler->n_logits, sampler->weights);
-        choice.logprob = logits[choice.token] - peak - logf(sum);
+        sampled.logprob = logits[sampled.token] - peak - logf(sum);
         if (output->sampling.n_top > 0)
-            list_top(sampler, logits, output->sampling.n_top, choice.top);
+            list_top(sampler, logits, output->sampling.n_top, sampled.top);
         for (int i = 0; i < output->sampling.n_top; i++)
-            choice.top[i].logprob = choice.top[i].logprob - peak - logf(sum);
+            sampled.top[i].logprob = sampled.top[i].logprob - peak - logf(sum);
     }
-    return choice;
+    return sampled;
 }

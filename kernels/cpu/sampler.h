@@ -6,8 +6,8 @@
 /* Scratch memory, for one thread. */
 struct sampler;
 
-struct sampler *sampler_new(const struct loops *loops, int n_logits, int n_choices);
+struct sampler *sampler_new(const struct loops *loops, int n_logits, int vocab_size);
 void sampler_free(struct sampler *sampler);
 
-struct choice sampler_choose(struct sampler *sampler, const struct batch_output *output,
-                             const float *logits);
+struct sampled_token sampler_choose(struct sampler *sampler, const struct batch_output *output,
+                                    const float *logits);

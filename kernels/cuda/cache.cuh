@@ -1,6 +1,6 @@
 /*
- * The KV cache on the card: where a head is, storing it with the bits that kernels/kv.h defines,
- * and widening it again.
+ * The KV cache on the card: where a head is, storing it with the bits that kernels/formats/kv.h
+ * defines, and widening it again.
  *
  * A page is [layer][kv head][keys, values], and each of those is a slab of PAGE_TOKENS heads. A
  * slab has all their codes, then their scales, then their blocks' scales, so that all is aligned.
@@ -8,7 +8,7 @@
 #pragma once
 
 #include "kernels/cuda/common.cuh"
-#include "kernels/kv.h"
+#include "kernels/formats/kv.h"
 
 /* The keys' slab. The values' follows it. */
 DEVICE uint8_t *slab_at(const heads &h, const int32_t *pages, int kv_head, int position)

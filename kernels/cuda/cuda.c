@@ -8,7 +8,7 @@
 #include <assert.h>
 #include <pthread.h>
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 #include "kernels/cuda/profile.h"
 #include "kernels/cuda/stream.h"
 #include "kernels/cuda/transfer.h"
@@ -34,8 +34,8 @@ struct cuda {
     struct stream stream;
     struct transfers transfers;
     struct upload upload;
-    void *pinned;           /* for the upload */
-    struct choice *choices; /* pinned */
+    void *pinned;                  /* for the upload */
+    struct sampled_token *sampled; /* pinned */
     struct bucket buckets[BUCKETS_MAX];
     int n_buckets;
     struct profile *profile; /* or NULL */
@@ -95,8 +95,8 @@ static int start_step(struct cuda *cuda, const struct batch *batch, struct error
     else
         TRY(launch_all(cuda, &in, error));
     if (batch->n_outputs)
-        TRY_CUDA(cudaMemcpyAsync(cuda->choices, cuda->plan.choices,
-                                 batch->n_outputs * sizeof *cuda->choices, cudaMemcpyDeviceToHost,
+        TRY_CUDA(cudaMemcpyAsync(cuda->sampled, cuda->plan.sampled,
+                                 batch->n_outputs * sizeof *cuda->sampled, cudaMemcpyDeviceToHost,
                                  cuda->stream.cuda));
     return 0;
 }
@@ -109,7 +109,7 @@ static void cuda_submit(struct backend *backend, const struct batch *batch)
         cuda->result = start_step(cuda, batch, &cuda->error);
 }
 
-static int cuda_collect(struct backend *backend, struct choice *choices, struct error *error)
+static int cuda_collect(struct backend *backend, struct sampled_token *sampled, struct error *error)
 {
     struct cuda *cuda = CONTAINER_OF(backend, struct cuda, backend);
     if (cuda->result < 0) {
@@ -118,7 +118,7 @@ static int cuda_collect(struct backend *backend, struct choice *choices, struct 
     }
     TRY_CUDA(cudaStreamSynchronize(cuda->stream.cuda));
     for (int i = 0; i < cuda->n_outputs; i++)
-        choices[i] = cuda->choices[i];
+        sampled[i] = cuda->sampled[i];
     return cuda->profile ? profile_collect(cuda->profile, error) : 0;
 }
 
@@ -166,7 +166,7 @@ static int group_of(const struct program *program)
 
 static size_t upload_bytes(const struct program *program, const struct backend_config *config)
 {
-    return upload_capacity(config, group_of(program), program->n_choices) * sizeof(int32_t);
+    return upload_capacity(config, group_of(program), program->vocab_size) * sizeof(int32_t);
 }
 
 static int allocate(struct cuda *cuda, const struct program *program, struct error *error)
@@ -181,7 +181,7 @@ static int allocate(struct cuda *cuda, const struct program *program, struct err
     TRY_CUDA(cudaMalloc(&cuda->workspace, WORKSPACE_BYTES));
     TRY_CUDA(cudaMalloc((void **)&cuda->upload.device, upload_bytes(program, config)));
     TRY_CUDA(cudaMallocHost(&cuda->pinned, MIN(upload_bytes(program, config), PINNED_MAX)));
-    TRY_CUDA(cudaMallocHost((void **)&cuda->choices, config->max_outputs * sizeof *cuda->choices));
+    TRY_CUDA(cudaMallocHost((void **)&cuda->sampled, config->max_outputs * sizeof *cuda->sampled));
     /* The padding of operands is never written, and must be zero. */
     TRY_CUDA(cudaMemsetAsync(regions->scratch, 0, sizes.scratch_bytes, cuda->stream.cuda));
     return cuda_plan_build(&cuda->plan, program, config, *regions, error);
@@ -233,7 +233,7 @@ static void cuda_close(struct backend *backend)
     for (size_t i = 0; i < ARRAY_SIZE(on_device); i++)
         cudaFree(on_device[i]);
     cudaFreeHost(cuda->pinned);
-    cudaFreeHost(cuda->choices);
+    cudaFreeHost(cuda->sampled);
     cudaGetLastError();
     pthread_mutex_unlock(&capture_lock);
     cuda_plan_free(&cuda->plan);
@@ -251,8 +251,8 @@ static int cuda_open(const struct program *program, const struct backend_config 
         .config = *config,
         .upload = {.host = xmalloc(upload_bytes(program, config)),
                    .group = group_of(program),
-                   .n_choices = program->n_choices,
-                   .counts = xcalloc(program->n_choices, sizeof(int32_t))},
+                   .vocab_size = program->vocab_size,
+                   .counts = xcalloc(program->vocab_size, sizeof(int32_t))},
     };
     int r = set_up(cuda, program, error);
     if (r < 0)

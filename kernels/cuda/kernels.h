@@ -12,8 +12,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "kernels/batch.h"
 #include "kernels/cuda/layout.h"
+#include "kernels/ir/batch.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -140,8 +140,8 @@ struct attend_args {
 struct sample_args {
     struct sums logits;
     float *scores; /* scratch, with the same stride */
-    int n_logits, n_choices;
-    struct choice *choices;
+    int n_logits, vocab_size;
+    struct sampled_token *sampled;
 };
 
 /*

@@ -16,7 +16,7 @@
  */
 #pragma once
 
-#include "kernels/quant.h"
+#include "kernels/formats/quant.h"
 
 enum { COLUMN_UNIT = 64, TILE_ROWS = 16, LANE_COLUMNS = 16 };
 

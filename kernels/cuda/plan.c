@@ -2,8 +2,8 @@
 
 #include <errno.h>
 
-#include "base/alloc.h"
-#include "kernels/kv.h"
+#include "common/base/alloc.h"
+#include "kernels/formats/kv.h"
 
 enum { ALIGNMENT = 256, STAGING_MAX = 32 << 20 };
 
@@ -270,10 +270,10 @@ static void plan_select(struct planner *p, const struct op *op)
 static void plan_sample(struct planner *p, const struct op *op)
 {
     struct sums logits = p->bindings[op->in].sums;
-    p->plan->choices = scratch(p, p->config->max_outputs * sizeof(struct choice));
+    p->plan->sampled = scratch(p, p->config->max_outputs * sizeof(struct sampled_token));
     add_launch(p, LAUNCH_SAMPLE, op->in)->sample = (struct sample_args){
         logits, scratch(p, (size_t)p->config->max_outputs * logits.stride * sizeof(float)),
-        width_of(p, op->in), p->program->n_choices, p->plan->choices};
+        width_of(p, op->in), p->program->vocab_size, p->plan->sampled};
 }
 
 /* False if the operations are not in an order that the kernels fuse. */

@@ -52,7 +52,7 @@ struct cuda_plan {
     int n_centres;
 
     size_t weight_bytes, scratch_bytes, page_bytes;
-    struct choice *choices;
+    struct sampled_token *sampled;
     void *staging; /* for tensors on their way in, and for bands of widened weights */
     size_t staging_bytes;
 };

@@ -2,7 +2,7 @@
 
 #include <assert.h>
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 
 struct profile {
     struct total {

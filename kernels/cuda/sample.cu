@@ -172,7 +172,8 @@ DEVICE int find_first(const float *scores, int n, float wanted, int after)
 }
 
 /* Each round finds the next in order after the last. */
-DEVICE void list_top(const float *logits, int n, float peak, float log_sum, int n_top, choice *out)
+DEVICE void list_top(const float *logits, int n, float peak, float log_sum, int n_top,
+                     sampled_token *out)
 {
     float last = INFINITY;
     for (int place = 0, token = -1; place < n_top; place++) {
@@ -212,31 +213,31 @@ static __global__ void __launch_bounds__(SAMPLE_THREADS, 1) sample(sample_args a
     const float *logits = a.logits.data + (size_t)blockIdx.x * a.logits.stride, *scores = logits;
     float *scratch = a.scores + (size_t)blockIdx.x * a.logits.stride;
     if (o.n_history > 0) {
-        penalise(o, in.words, logits, scratch, a.n_choices);
+        penalise(o, in.words, logits, scratch, a.vocab_size);
         scores = scratch;
     }
     if (o.mask) {
-        apply_mask(in.words + o.mask, scores, scratch, a.n_choices);
+        apply_mask(in.words + o.mask, scores, scratch, a.vocab_size);
         scores = scratch;
     }
     float raw_peak = find_peak(logits, a.n_logits);
     float peak =
-        scores == logits && a.n_choices == a.n_logits ? raw_peak : find_peak(scores, a.n_choices);
+        scores == logits && a.vocab_size == a.n_logits ? raw_peak : find_peak(scores, a.vocab_size);
 
-    int token = CHOICE_NOT_FINITE;
+    int token = TOKEN_NOT_FINITE;
     float logprob = 0;
     if (fabsf(raw_peak) < INFINITY && fabsf(peak) < INFINITY)
-        token = o.score >= 0 ? o.score : choose(o, scores, peak, scratch, a.n_choices);
+        token = o.score >= 0 ? o.score : choose(o, scores, peak, scratch, a.vocab_size);
     if (o.logprobs && token >= 0) {
         float sum = 0;
         for_each(logits, a.n_logits, [&](int, float logit) { sum += __expf(logit - raw_peak); });
         float log_sum = logf(block_reduce<Add>(sum));
         logprob = logits[token] - raw_peak - log_sum;
-        list_top(logits, a.n_choices, raw_peak, log_sum, o.n_top, &a.choices[blockIdx.x]);
+        list_top(logits, a.vocab_size, raw_peak, log_sum, o.n_top, &a.sampled[blockIdx.x]);
     }
     if (threadIdx.x == 0) {
-        a.choices[blockIdx.x].token = token;
-        a.choices[blockIdx.x].logprob = logprob;
+        a.sampled[blockIdx.x].token = token;
+        a.sampled[blockIdx.x].logprob = logprob;
     }
 }
 

@@ -1,6 +1,6 @@
 #include "kernels/cuda/stream.h"
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 
 /* Up to here the GEMV is used. It goes further for weights that cuBLAS would need widened. */
 enum { GEMV_ROWS_MAX = GEMV_ROWS, GEMV_ROWS_MAX_QUANTISED = 4 * GEMV_ROWS };

@@ -1,11 +1,11 @@
 #include "kernels/cuda/upload.h"
 
-#include "base/bits.h"
-#include "base/random.h"
+#include "common/base/bits.h"
+#include "common/base/random.h"
 
 #define WORDS(type, n) ((size_t)(n) * (sizeof(type) / sizeof(int32_t)))
 
-size_t upload_capacity(const struct backend_config *config, int group, int n_choices)
+size_t upload_capacity(const struct backend_config *config, int group, int vocab_size)
 {
     size_t n_items = 3 * config->max_seqs + SPARE_SPLITS_MAX +
                      (size_t)config->max_tokens * group / PREFILL_QUERIES;
@@ -13,7 +13,7 @@ size_t upload_capacity(const struct backend_config *config, int group, int n_cho
            WORDS(struct output_info, config->max_outputs) +
            (size_t)config->max_seqs * DIV_UP(config->context, PAGE_TOKENS) +
            (size_t)config->max_outputs *
-               (MIN(config->context, n_choices) + bits_n_words(n_choices));
+               (MIN(config->context, vocab_size) + bits_n_words(vocab_size));
 }
 
 /* Zeroed room for `n_words`, on both sides. */
@@ -30,13 +30,13 @@ static int write_history(struct upload *upload, const struct batch_output *outpu
     /* A count is one more than the token's times in the reply, so that zero means unseen. */
     int32_t *counts = upload->counts;
     for (int i = batch_first_seen(output); i < output->n_history; i++)
-        if (output->history[i] < upload->n_choices)
+        if (output->history[i] < upload->vocab_size)
             counts[output->history[i]] =
                 MAX(counts[output->history[i]], 1) + (i >= batch_first_counted(output));
     int n = 0;
     for (int i = batch_first_seen(output); i < output->n_history; i++) {
         int32_t token = output->history[i];
-        if (token < upload->n_choices && counts[token]) {
+        if (token < upload->vocab_size && counts[token]) {
             uint32_t n_replied = MIN(counts[token] - 1, (1 << HISTORY_COUNT_BITS) - 1);
             upload->host[upload->n_words + n++] =
                 (int32_t)((uint32_t)token << HISTORY_COUNT_BITS | n_replied);
@@ -71,7 +71,7 @@ static struct output_info describe_output(struct upload *upload, const struct ba
         info.n_history = write_history(upload, output);
     if (output->mask) {
         info.mask = (int32_t)upload->n_words;
-        upload->n_words += bits_n_words(upload->n_choices);
+        upload->n_words += bits_n_words(upload->vocab_size);
         memcpy(upload->host + info.mask, output->mask,
                (upload->n_words - info.mask) * sizeof *output->mask);
     }

@@ -3,8 +3,8 @@
  *
  * It is the specification of each operation, and other back ends are tested against it.
  */
-#include "base/alloc.h"
-#include "kernels/kv.h"
+#include "common/base/alloc.h"
+#include "kernels/formats/kv.h"
 #include "kernels/pages.h"
 #include "kernels/ref/sample.h"
 
@@ -225,7 +225,7 @@ static void ref_submit(struct backend *backend, const struct batch *batch)
     CONTAINER_OF(backend, struct ref, host.backend)->batch = batch;
 }
 
-static int ref_collect(struct backend *backend, struct choice *choices, struct error *error)
+static int ref_collect(struct backend *backend, struct sampled_token *sampled, struct error *error)
 {
     static void (*const by_row[])(struct ref *, const struct op *, int) = {
         [OP_EMBED] = embed, [OP_NORM] = norm,     [OP_GATE] = gate,         [OP_ROPE] = rope,
@@ -241,9 +241,9 @@ static int ref_collect(struct backend *backend, struct choice *choices, struct e
         }
         for (int row = 0; row < rows_of(ref, op->out ? op->out : op->in); row++) {
             if (op->kind == OP_SAMPLE)
-                choices[row] =
+                sampled[row] =
                     ref_sample(&ref->batch->outputs[row], row_of(ref, op->in, row),
-                               width_of(ref, op->in), program->n_choices, ref->candidates);
+                               width_of(ref, op->in), program->vocab_size, ref->candidates);
             else
                 by_row[op->kind](ref, op, row);
         }
@@ -300,7 +300,7 @@ static int ref_open(const struct program *program, const struct backend_config *
         .layer_offsets = xcalloc(program->n_layers + 1, sizeof(size_t)),
         .centres = xcalloc(program->n_layers, sizeof(float *)),
         .scores = xcalloc(config->context, sizeof(double)),
-        .candidates = xcalloc(program->n_choices, sizeof(struct ref_candidate)),
+        .candidates = xcalloc(program->vocab_size, sizeof(struct ref_candidate)),
     };
     size_t widest = 0, largest = 0;
     for (int i = 0; i < program->n_buffers; i++) {

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/bits.h"
-#include "base/random.h"
+#include "common/base/bits.h"
+#include "common/base/random.h"
 
 static int heaviest_first(const void *left, const void *right)
 {
@@ -85,34 +85,34 @@ static int32_t choose(const struct batch_output *output, const float *logits, in
 }
 
 static void list_top(const float *logits, int n, double log_total, struct ref_candidate *candidates,
-                     int n_top, struct rival *top)
+                     int n_top, struct top_logprob *top)
 {
     for (int i = 0; i < n; i++)
         candidates[i] = (struct ref_candidate){.token = i, .weight = logits[i]};
     qsort(candidates, n, sizeof *candidates, heaviest_first);
     for (int i = 0; i < n_top; i++)
-        top[i] =
-            i < n ? (struct rival){candidates[i].token, (float)(candidates[i].weight - log_total)}
-                  : (struct rival){.token = -1};
+        top[i] = i < n ? (struct top_logprob){candidates[i].token,
+                                              (float)(candidates[i].weight - log_total)}
+                       : (struct top_logprob){.token = -1};
 }
 
-struct choice ref_sample(const struct batch_output *output, const float *logits, int n_logits,
-                         int n_choices, struct ref_candidate *scratch)
+struct sampled_token ref_sample(const struct batch_output *output, const float *logits,
+                                int n_logits, int vocab_size, struct ref_candidate *scratch)
 {
     double peak = -INFINITY, sum = 0;
     for (int i = 0; i < n_logits; i++) {
         if (!isfinite(logits[i]))
-            return (struct choice){.token = CHOICE_NOT_FINITE};
+            return (struct sampled_token){.token = TOKEN_NOT_FINITE};
         peak = fmax(peak, logits[i]);
     }
     for (int i = 0; i < n_logits; i++)
         sum += exp(logits[i] - peak);
 
-    struct choice choice = {0};
-    choice.token = output->score ? *output->score : choose(output, logits, n_choices, scratch);
+    struct sampled_token sampled = {0};
+    sampled.token = output->score ? *output->score : choose(output, logits, vocab_size, scratch);
     if (output->score || output->sampling.logprobs)
-        choice.logprob = (float)(logits[choice.token] - peak - log(sum));
+        sampled.logprob = (float)(logits[sampled.token] - peak - log(sum));
     if (output->sampling.logprobs && output->sampling.n_top > 0)
-        list_top(logits, n_choices, peak + log(sum), scratch, output->sampling.n_top, choice.top);
-    return choice;
+        list_top(logits, vocab_size, peak + log(sum), scratch, output->sampling.n_top, sampled.top);
+    return sampled;
 }

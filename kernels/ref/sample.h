@@ -1,7 +1,7 @@
 /* Sampling as batch.h describes it, by the plainest means. */
 #pragma once
 
-#include "kernels/batch.h"
+#include "kernels/ir/batch.h"
 
 struct ref_candidate {
     double weight;
@@ -9,5 +9,5 @@ struct ref_candidate {
 };
 
 /* `scratch` has room for n_choices. */
-struct choice ref_sample(const struct batch_output *output, const float *logits, int n_logits,
-                         int n_choices, struct ref_candidate *scratch);
+struct sampled_token ref_sample(const struct batch_output *output, const float *logits,
+                                int n_logits, int vocab_size, struct ref_candidate *scratch);

@@ -1,8 +1,8 @@
-#include "cache/cache.h"
+#include "libkv/cache/cache.h"
 
 #include <assert.h>
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 
 struct cache {
     struct cache_config config;

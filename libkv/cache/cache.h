@@ -11,9 +11,9 @@
  */
 #pragma once
 
-#include "base/list.h"
-#include "cache/account.h"
-#include "cache/index.h"
+#include "common/base/list.h"
+#include "libkv/cache/account.h"
+#include "libkv/cache/index.h"
 
 enum tier { TIER_POOL, TIER_RAM, TIER_DISK, N_TIERS };
 

@@ -1,4 +1,4 @@
-#include "cache/disk.h"
+#include "libkv/cache/disk.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -10,8 +10,8 @@
 #include <sys/statvfs.h>
 #include <sys/sysmacros.h>
 
-#include "base/clock.h"
-#include "base/file.h"
+#include "common/base/clock.h"
+#include "common/base/file.h"
 
 /* The least is room for the largest turn, in the store and its log, while pages are being saved. */
 enum { RESERVE_SHARE = 20, RESERVE_BYTES_MIN = 64 << 20, RESERVE_BYTES_MAX = 1 << 30 };

@@ -8,8 +8,8 @@
  */
 #pragma once
 
-#include "base/error.h"
-#include "cache/key.h"
+#include "common/base/error.h"
+#include "libkv/cache/key.h"
 
 struct disk_file {
     struct page_key key;

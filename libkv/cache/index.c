@@ -1,6 +1,6 @@
-#include "cache/index.h"
+#include "libkv/cache/index.h"
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 
 void index_free(struct index *index)
 {

@@ -1,7 +1,7 @@
 /* A hash table from page keys to entries that its user owns. */
 #pragma once
 
-#include "cache/key.h"
+#include "libkv/cache/key.h"
 
 struct index_entry {
     struct page_key key;

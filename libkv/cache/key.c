@@ -1,6 +1,6 @@
-#include "cache/key.h"
+#include "libkv/cache/key.h"
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 
 struct page_key key_extend(struct hash *hash, const struct page_key *parent, const void *bytes,
                            size_t size)

@@ -9,9 +9,9 @@
 
 #include <string.h>
 
-#include "base/buf.h"
-#include "base/hash.h"
-#include "kernels/batch.h"
+#include "common/base/buf.h"
+#include "common/base/hash.h"
+#include "kernels/ir/batch.h"
 
 struct page_key {
     uint8_t bytes[HASH_SIZE_MAX];

@@ -1,4 +1,4 @@
-#include "cache/record.h"
+#include "libkv/cache/record.h"
 
 static const char magic[16] = "kvserved page 1";
 

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "base/checksum.h"
-#include "cache/key.h"
+#include "common/base/checksum.h"
+#include "libkv/cache/key.h"
 
 struct record {
     struct checksum checksum; /* of all that follows */

@@ -1,7 +1,7 @@
-#include "cache/retention.h"
+#include "libkv/cache/retention.h"
 
-#include "base/alloc.h"
-#include "base/clock.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
 
 enum { SLACK_SHARE = 64, SLACK_MS_MAX = 60 * 1000 };
 

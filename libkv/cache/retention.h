@@ -9,7 +9,7 @@
  */
 #pragma once
 
-#include "cache/tiers.h"
+#include "libkv/cache/tiers.h"
 
 /* How much early anything may expire, so that expiry goes in batches and times are seldom stored.
  */

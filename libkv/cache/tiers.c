@@ -1,13 +1,13 @@
-#include "cache/tiers.h"
+#include "libkv/cache/tiers.h"
 
 #include <errno.h>
 #include <pthread.h>
 
-#include "base/alloc.h"
-#include "base/clock.h"
-#include "cache/disk.h"
-#include "cache/record.h"
-#include "cache/retention.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "libkv/cache/disk.h"
+#include "libkv/cache/record.h"
+#include "libkv/cache/retention.h"
 
 enum { BLOCK_BYTES = 4096 };
 

@@ -11,8 +11,8 @@
  */
 #pragma once
 
-#include "base/error.h"
-#include "cache/cache.h"
+#include "common/base/error.h"
+#include "libkv/cache/cache.h"
 
 struct tiers_config {
     const char *folder; /* borrowed */

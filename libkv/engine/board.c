@@ -1,6 +1,6 @@
-#include "engine/board.h"
+#include "libkv/engine/board.h"
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 
 void board_init(struct board *board)
 {
@@ -33,11 +33,11 @@ static struct runner_status status_of(const struct lane *lane, int n_pages)
 }
 
 void board_post(struct board *board, struct runner *const *runners, int n_runners,
-                const struct engine_status *totals, uint64_t n_errands)
+                const struct engine_status *totals, uint64_t n_cache_commands)
 {
     pthread_mutex_lock(&board->lock);
     board->totals = *totals;
-    board->n_errands = n_errands;
+    board->n_cache_commands = n_cache_commands;
     board->n_notices = 0;
     for (int i = 0; i < n_runners; i++) {
         const struct scheduler *s = &runners[i]->scheduler;
@@ -56,11 +56,11 @@ void board_post(struct board *board, struct runner *const *runners, int n_runner
     pthread_mutex_unlock(&board->lock);
 }
 
-struct engine_status board_totals(struct board *board, uint64_t *n_errands)
+struct engine_status board_totals(struct board *board, uint64_t *n_cache_commands)
 {
     pthread_mutex_lock(&board->lock);
     struct engine_status totals = board->totals;
-    *n_errands = board->n_errands;
+    *n_cache_commands = board->n_cache_commands;
     pthread_mutex_unlock(&board->lock);
     return totals;
 }

@@ -1,15 +1,15 @@
-#include "engine/engine.h"
+#include "libkv/engine/engine.h"
 
 #include <assert.h>
 #include <errno.h>
 #include <poll.h>
 
-#include "base/alloc.h"
-#include "base/clock.h"
-#include "engine/board.h"
-#include "engine/errand.h"
-#include "engine/job.h"
-#include "sched/share.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "libkv/engine/board.h"
+#include "libkv/engine/cache_command.h"
+#include "libkv/engine/job.h"
+#include "libkv/sched/share.h"
 
 /* A stalled scheduler is looked at this often, in case the disk never answers. */
 enum { STALL_POLL_MS = 250 };
@@ -22,9 +22,9 @@ enum { RUNNER_SLOTS = 4 * ENGINE_RUNNERS_MAX };
 struct command {
     struct task task;
     struct engine *engine;
-    enum { ADD_RUNNER, DROP_RUNNER, SLEEP, WAKE, SUBMIT, CANCEL, PAUSE, ERRAND, STOP } kind;
+    enum { ADD_RUNNER, DROP_RUNNER, SLEEP, WAKE, SUBMIT, CANCEL, PAUSE, CACHE_COMMAND, STOP } kind;
     struct job_spec spec; /* Each kind reads the fields that it needs. */
-    struct errand errand;
+    struct cache_command cache_command;
     enum finish finish;
     struct backend *backend;
 };
@@ -33,7 +33,7 @@ struct engine {
     pthread_t thread;
     struct mailbox tasks; /* commands, and moves that have run */
     struct mailbox *events;
-    uint64_t n_errands_sent; /* the owner's own */
+    uint64_t n_cache_commands_sent; /* the owner's own */
 
     /* The engine thread's own. */
     struct runner_commons commons;
@@ -42,7 +42,7 @@ struct engine {
     int n_runners, n_schedulers;
     struct list jobs[JOB_BUCKETS]; /* by id */
     struct list unposted;
-    uint64_t n_errands;
+    uint64_t n_cache_commands;
     struct engine_status totals; /* Its counts of pages and preemptions are of closed runners. */
     int64_t job_ns;              /* how long a job has lately taken, from admission */
     bool has_newcomers, stopping;
@@ -139,11 +139,11 @@ static void obey(struct task *task)
         else if (job)
             scheduler_add(&job->spec.runner->scheduler, &job->seq);
         break;
-    case ERRAND:
-        engine->n_errands++;
-        errand_start(&command->errand,
-                     &(struct errand_place){&engine->commons, engine->runners, engine->n_runners,
-                                            &engine->unposted});
+    case CACHE_COMMAND:
+        engine->n_cache_commands++;
+        cache_command_start(&command->cache_command,
+                            &(struct cache_command_place){&engine->commons, engine->runners,
+                                                          engine->n_runners, &engine->unposted});
         break;
     case STOP:
         start_stopping(engine);
@@ -156,7 +156,7 @@ static void publish(struct engine *engine)
 {
     engine->totals.pinned_bytes = engine->commons.budget.pinned_bytes;
     board_post(&engine->board, engine->runners, engine->n_runners, &engine->totals,
-               engine->n_errands);
+               engine->n_cache_commands);
     mailbox_post_all(engine->events, &engine->unposted);
 }
 
@@ -182,15 +182,15 @@ static void tell_places(struct engine *engine, const struct scheduler *s, int64_
 static void deliver(struct engine *engine, const struct runner *runner)
 {
     const struct scheduler *s = &runner->scheduler;
-    const struct choice *choices = runner->choices;
+    const struct sampled_token *sampled = runner->sampled;
     for (int i = 0; i < s->batch.n_seqs; i++) {
         struct job *job = job_of(s->planned[i]);
         int64_t admitted_ns = job->admitted_ns;
         int n_outputs = job->seq.n_outputs;
-        if (job_advance(job, choices, &engine->unposted))
+        if (job_advance(job, sampled, &engine->unposted))
             engine->job_ns +=
                 (clock_ns() - admitted_ns - engine->job_ns) / (engine->job_ns ? 8 : 1);
-        choices += n_outputs;
+        sampled += n_outputs;
     }
 }
 
@@ -398,17 +398,17 @@ void engine_pause(struct engine *engine, uint64_t id, bool paused)
     send_command(engine, (struct command){.kind = PAUSE, .spec = {.id = id, .paused = paused}});
 }
 
-void engine_send_errand(struct engine *engine, const struct errand *errand)
+void engine_send_cache_command(struct engine *engine, const struct cache_command *cache_command)
 {
-    send_command(engine, (struct command){.kind = ERRAND, .errand = *errand});
-    engine->n_errands_sent++;
+    send_command(engine, (struct command){.kind = CACHE_COMMAND, .cache_command = *cache_command});
+    engine->n_cache_commands_sent++;
 }
 
 bool engine_is_current(struct engine *engine)
 {
-    uint64_t n_errands;
-    board_totals(&engine->board, &n_errands);
-    return n_errands == engine->n_errands_sent;
+    uint64_t n_cache_commands;
+    board_totals(&engine->board, &n_cache_commands);
+    return n_cache_commands == engine->n_cache_commands_sent;
 }
 
 struct engine_status engine_status(struct engine *engine, const struct account *account)

@@ -7,11 +7,11 @@
  */
 #pragma once
 
-#include "base/histogram.h"
-#include "base/mailbox.h"
-#include "engine/event.h"
-#include "engine/pins.h"
-#include "engine/runner.h"
+#include "common/base/histogram.h"
+#include "common/base/mailbox.h"
+#include "libkv/engine/event.h"
+#include "libkv/engine/pins.h"
+#include "libkv/engine/runner.h"
 
 enum { ENGINE_RUNNERS_MAX = 64 };
 
@@ -39,28 +39,30 @@ struct job_spec {
 };
 
 /* Work on the cache that is not a job's. */
-enum errand_kind {
-    ERRAND_HOLD,    /* `keys`, in every tier */
-    ERRAND_RELEASE, /* `keys` become ordinary pages, and `owner` has no pin */
+enum cache_command_kind {
+    CACHE_COMMAND_HOLD,    /* `keys`, in every tier */
+    CACHE_COMMAND_RELEASE, /* `keys` become ordinary pages, and `owner` has no pin */
     /* `keys` from every tier and from the history. Any `owner` then has no pin, no history, and no
      * page that is not held. Counts the pages. */
-    ERRAND_ERASE,
-    ERRAND_CLEAR,   /* `keys`, and the pages that are not held, or `all`. Counts them. */
-    ERRAND_RECHECK, /* The store was replaced, so the audit must judge each held page again. */
-    ERRAND_TRIM,    /* Anyone's pages leave the disk until it has room for transcripts. */
-    ERRAND_PINS,    /* Answers with a record that is an array of struct pin_size. */
-    ERRAND_READ,    /* Answers with the record of `runner`'s page `key`, if any tier has it. */
-    ERRAND_WRITE,   /* Counts 1 if `record` is sound and a tier takes it. */
+    CACHE_COMMAND_ERASE,
+    CACHE_COMMAND_CLEAR,   /* `keys`, and the pages that are not held, or `all`. Counts them. */
+    CACHE_COMMAND_RECHECK, /* The store was replaced, so the audit must judge each held page again.
+                            */
+    CACHE_COMMAND_TRIM,    /* Anyone's pages leave the disk until it has room for transcripts. */
+    CACHE_COMMAND_PINS,    /* Answers with a record that is an array of struct pin_size. */
+    CACHE_COMMAND_READ,  /* Answers with the record of `runner`'s page `key`, if any tier has it. */
+    CACHE_COMMAND_WRITE, /* Counts 1 if `record` is sound and a tier takes it. */
 
     /* These answer with a record from their namesakes in retention.h. */
-    ERRAND_MEASURE,   /* `keys`, and the tenant's files that are not held */
-    ERRAND_UNCHECKED, /* Applies the verdicts in `record`, and lists the next pages to check. */
-    ERRAND_EXPIRE,    /* everyone's files; with `all`, held ones that are unchecked too */
+    CACHE_COMMAND_MEASURE,   /* `keys`, and the tenant's files that are not held */
+    CACHE_COMMAND_UNCHECKED, /* Applies the verdicts in `record`, and lists the next pages to check.
+                              */
+    CACHE_COMMAND_EXPIRE,    /* everyone's files; with `all`, held ones that are unchecked too */
 };
 
 /* The engine takes over `keys` and `record`. */
-struct errand {
-    enum errand_kind kind;
+struct cache_command {
+    enum cache_command_kind kind;
     uint64_t id; /* for the answer; 0 for none */
     struct runner *runner;
     struct account *account; /* It touches no other's pages, pins or history. */
@@ -124,7 +126,7 @@ void engine_submit(struct engine *engine, const struct job_spec *spec);
 void engine_cancel(struct engine *engine, uint64_t id, enum finish finish);
 void engine_pause(struct engine *engine, uint64_t id, bool paused);
 
-void engine_send_errand(struct engine *engine, const struct errand *errand);
+void engine_send_cache_command(struct engine *engine, const struct cache_command *command);
 
 /* Whether the statuses show what every errand that has been sent did to the pools. */
 bool engine_is_current(struct engine *engine);

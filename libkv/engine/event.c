@@ -1,6 +1,6 @@
-#include "engine/event.h"
+#include "libkv/engine/event.h"
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 
 struct engine_event *engine_event_add(struct list *events, enum event_kind kind, uint64_t id)
 {

@@ -1,9 +1,9 @@
 /* What the engine tells its owner. */
 #pragma once
 
-#include "engine/history.h"
-#include "engine/pins.h"
-#include "text/reply.h"
+#include "libkv/chat/reply.h"
+#include "libkv/engine/history.h"
+#include "libkv/engine/pins.h"
 
 enum finish { FINISH_STOP, FINISH_LENGTH, FINISH_CANCELLED, FINISH_TIMEOUT, FINISH_TOOL_CALLS };
 #define FINISH_NAMES "stop", "length", "cancelled", "timeout", "tool_calls"
@@ -53,8 +53,8 @@ struct engine_event {
             int n_computed, n_prompt;
         } progress;
         struct {
-            struct choice choice;
-            bool has_choice; /* If not, this is only text that was held back. */
+            struct sampled_token sampled;
+            bool has_token; /* If not, this is only text that was held back. */
             struct reply_text text;
         } output;
         struct job_result done;

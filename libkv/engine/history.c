@@ -1,6 +1,6 @@
-#include "engine/history.h"
+#include "libkv/engine/history.h"
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 
 enum { ENTRIES_MAX = 512, TOKENS_MAX = 1 << 21 };
 

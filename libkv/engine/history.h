@@ -1,7 +1,7 @@
 /* The tokens of a model's latest requests, kept in memory to say why a prompt missed the cache. */
 #pragma once
 
-#include "sched/sequence.h"
+#include "libkv/sched/sequence.h"
 
 enum miss {
     MISS_NONE,

@@ -1,10 +1,10 @@
-#include "engine/job.h"
+#include "libkv/engine/job.h"
 
 #include <errno.h>
 
-#include "base/alloc.h"
-#include "base/clock.h"
-#include "sched/draft.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "libkv/sched/draft.h"
 
 /* A priority is a head start, so whoever has waited that much longer still goes first. */
 static const int64_t handicap_s[] = {
@@ -25,7 +25,7 @@ static void set_mask(struct job *job)
 {
     struct sequence *seq = &job->seq;
     seq->mask = reply_mask(job->spec.reply);
-    seq->mask_moved = reply_outlook(job->spec.reply) == GUIDE_MOVED;
+    seq->mask_moved = reply_outlook(job->spec.reply) == MASK_MOVED;
     if (!job->bans)
         return;
     seq->mask_moved = ban_mask_update(job->bans, &seq->tokens, seq->n_prompt, seq->mask);
@@ -61,7 +61,7 @@ struct job *job_new(const struct job_spec *spec)
     if (spec->reply) {
         const struct model *model = runner->model;
         job->bans = ban_mask_new(&model->config.defaults.bans, &model->config.end_tokens,
-                                 model_n_choices(model));
+                                 model_vocab_size(model));
         set_mask(job);
         job->seq.mask_moved = false;
     }
@@ -151,7 +151,7 @@ static void conclude(struct job *job, enum finish finish, struct engine_event *o
 /* Returns true if that has ended the job. */
 static bool update_mask(struct job *job, struct list *events)
 {
-    const char *failure = guide_failure(reply_outlook(job->spec.reply));
+    const char *failure = mask_state_failure(reply_outlook(job->spec.reply));
     if (failure) {
         struct error error;
         job_fail(job, error_set(&error, EINVAL, "%s", failure), &error, events);
@@ -163,7 +163,7 @@ static bool update_mask(struct job *job, struct list *events)
 
 static bool accept_token(struct job *job, struct engine_event *output, struct list *events)
 {
-    int32_t token = output->output.choice.token;
+    int32_t token = output->output.sampled.token;
     if ((int)job->seq.tokens.n == job->seq.n_prompt)
         job->n_steps = job->spec.runner->commons->n_steps - job->spec.arrival_step;
     tokens_add(&job->seq.tokens, token);
@@ -176,10 +176,10 @@ static bool accept_token(struct job *job, struct engine_event *output, struct li
     return true;
 }
 
-bool job_advance(struct job *job, const struct choice *choices, struct list *events)
+bool job_advance(struct job *job, const struct sampled_token *sampled, struct list *events)
 {
     for (int i = 0; i < job->seq.n_outputs; i++) {
-        if (choices[i].token == CHOICE_NOT_FINITE) {
+        if (sampled[i].token == TOKEN_NOT_FINITE) {
             job_fail(job, -EIO,
                      &(struct error){"the model gave logits that are not finite; its weights may "
                                      "be damaged"},
@@ -187,8 +187,8 @@ bool job_advance(struct job *job, const struct choice *choices, struct list *eve
             return true;
         }
         struct engine_event *event = engine_event_add(events, EVENT_OUTPUT, job->spec.id);
-        event->output.choice = choices[i];
-        event->output.has_choice = true;
+        event->output.sampled = sampled[i];
+        event->output.has_token = true;
         if (job->spec.score)
             continue;
         if (accept_token(job, event, events))

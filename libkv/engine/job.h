@@ -1,7 +1,7 @@
 /* A request inside the engine thread: its sequence, its reply, and the events that they give. */
 #pragma once
 
-#include "engine/engine.h"
+#include "libkv/engine/engine.h"
 
 struct job {
     struct list link;
@@ -24,7 +24,7 @@ void job_note_queued(struct job *job, int position, int64_t wait_ns, int64_t now
                      struct list *events);
 
 /* After a step that it was in, with the choices for its outputs. True if that ended the job. */
-bool job_advance(struct job *job, const struct choice *choices, struct list *events);
+bool job_advance(struct job *job, const struct sampled_token *sampled, struct list *events);
 
 void job_finish(struct job *job, enum finish finish, struct list *events);
 void job_fail(struct job *job, int result, const struct error *error, struct list *events);

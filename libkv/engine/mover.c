@@ -1,8 +1,8 @@
-#include "engine/mover.h"
+#include "libkv/engine/mover.h"
 
-#include "base/alloc.h"
-#include "base/clock.h"
-#include "cache/record.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "libkv/cache/record.h"
 
 /* A request waits for its loads, and two threads keep both a disk and the memory busy. */
 enum { SAVER, FIRST_LOADER, N_LANES = FIRST_LOADER + 2 };

@@ -6,9 +6,9 @@
  */
 #pragma once
 
-#include "base/worker.h"
-#include "cache/tiers.h"
+#include "common/base/worker.h"
 #include "kernels/backend.h"
+#include "libkv/cache/tiers.h"
 
 struct mover;
 struct save;

@@ -1,6 +1,6 @@
-#include "engine/pins.h"
+#include "libkv/engine/pins.h"
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 
 struct pin {
     struct list link;

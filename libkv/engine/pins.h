@@ -1,7 +1,7 @@
 /* Hard pins: sets of pages that stay in their pools, within a budget. */
 #pragma once
 
-#include "cache/cache.h"
+#include "libkv/cache/cache.h"
 
 /* Zeroed, or what some pins would have taken and may not. */
 struct pin_excess {

@@ -1,14 +1,14 @@
-#include "engine/runner.h"
+#include "libkv/engine/runner.h"
 
 #include <errno.h>
 #include <inttypes.h>
 #include <sys/stat.h>
 
-#include "base/alloc.h"
-#include "base/clock.h"
-#include "base/machine.h"
-#include "base/mapping.h"
-#include "engine/pins.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/machine.h"
+#include "common/base/mapping.h"
+#include "libkv/engine/pins.h"
 
 /* Raise this whenever a change to the kernels changes a bit of what the cache stores. */
 enum { NUMERICS_VERSION = 1 };
@@ -22,7 +22,7 @@ static struct page_key root_of(const struct runner *runner, const struct runner_
                                const char *memo)
 {
     static const char *const kv_types[] = {KV_TYPE_NAMES}, *const weights[] = {WEIGHTS_NAMES};
-    struct checksum contents = fingerprint_program(&runner->network.program, memo);
+    struct checksum contents = fingerprint_program(&runner->weights.program, memo);
     CLEANUP(freep)
     char *identity =
         xasprintf("%d %s %s %s %s %s", NUMERICS_VERSION, config->backend->name, config->isa,
@@ -71,12 +71,12 @@ static int open_weights(struct runner *runner, const struct runner_config *confi
                         struct error *error)
 {
     const struct model *model = runner->model;
-    const struct program *program = &runner->network.program;
+    const struct program *program = &runner->weights.program;
     struct backend_config sizes = runner_backend_config(config, model->config.context);
     CLEANUP(backend_closep) struct backend *backend = NULL;
     CLEANUP(freep) char *memo = xasprintf("%s/%016" PRIx64, runner->commons->memo_folder, stamp);
     int r;
-    if ((r = model_open_network(model, &runner->network, error)) >= 0 &&
+    if ((r = model_open_weights(model, &runner->weights, error)) >= 0 &&
         (r = runner_choose_sizes(program, config, &sizes, limits, &out->info, error)) >= 0 &&
         (r = config->backend->open(program, &sizes, &backend, error)) >= 0) {
         mkdir(runner->commons->memo_folder, 0700);
@@ -113,7 +113,7 @@ int runner_open(const struct model *model, const struct runner_config *config,
     runner->backend = opened.backend;
     runner->info = opened.info;
     runner->root = opened.root;
-    runner->choices = xcalloc(config->max_seqs, sizeof *runner->choices);
+    runner->sampled = xcalloc(config->max_seqs, sizeof *runner->sampled);
     runner->cache =
         cache_new(&(struct cache_config){runner->info.n_pages, runner->info.page_bytes,
                                          &commons->budget, &mover_hooks, &runner->port});
@@ -122,7 +122,7 @@ int runner_open(const struct model *model, const struct runner_config *config,
                       .saves = xcalloc(runner->info.n_pages, sizeof(struct save *))};
     scheduler_init(&runner->scheduler,
                    &(struct scheduler_config){config->max_seqs, config->max_tokens,
-                                              program_attention_span(&runner->network.program),
+                                              program_attention_span(&runner->weights.program),
                                               config->speculates},
                    runner->cache);
     *out = TAKE(runner);
@@ -145,7 +145,7 @@ void runner_finish_sleep(struct runner *runner)
         continue;
     backend_close(TAKE(runner->backend));
     runner->port.backend = NULL;
-    model_close_network(&runner->network);
+    model_close_weights(&runner->weights);
 }
 
 int runner_reopen(struct runner *runner, const struct runner_config *config,
@@ -158,7 +158,7 @@ int runner_reopen(struct runner *runner, const struct runner_config *config,
         r = error_set(error, EBUSY, "%s changed while the request waited for it; try again", path);
     if (r < 0) {
         backend_close(opened.backend);
-        model_close_network(&runner->network);
+        model_close_weights(&runner->weights);
         return r;
     }
     *out = opened.backend;
@@ -197,8 +197,8 @@ void runner_close(struct runner *runner)
     cache_free(runner->cache);
     free(runner->port.saves);
     backend_close(runner->backend);
-    model_close_network(&runner->network);
-    free(runner->choices);
+    model_close_weights(&runner->weights);
+    free(runner->sampled);
     free(runner);
 }
 
@@ -221,7 +221,7 @@ int runner_step(struct runner *runner, struct error *error)
     struct scheduler *scheduler = &runner->scheduler;
     int64_t start = clock_ns();
     runner->backend->class->submit(runner->backend, &scheduler->batch);
-    int r = runner->backend->class->collect(runner->backend, runner->choices, error);
+    int r = runner->backend->class->collect(runner->backend, runner->sampled, error);
     if (r < 0)
         return r;
     pace_observe(&runner->pace, scheduler, clock_ns() - start);

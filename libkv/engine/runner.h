@@ -9,11 +9,11 @@
  */
 #pragma once
 
-#include "engine/history.h"
-#include "engine/mover.h"
-#include "engine/sizing.h"
-#include "model/model.h"
-#include "sched/pace.h"
+#include "libkv/engine/history.h"
+#include "libkv/engine/mover.h"
+#include "libkv/engine/sizing.h"
+#include "libkv/model/model.h"
+#include "libkv/sched/pace.h"
 
 /* What the runners of an engine share. */
 struct runner_commons {
@@ -31,7 +31,7 @@ struct runner {
     struct page_key root;
 
     struct runner_commons *commons;
-    struct network network;
+    struct model_weights weights;
     struct backend *backend;
     struct port port;
     struct cache *cache;
@@ -39,11 +39,11 @@ struct runner {
     struct history history;
     struct pace pace;
     int64_t target_ns;
-    int64_t told_ns;        /* when those who wait were last told their places */
-    int64_t stalled_ns;     /* since when its scheduler is stalled; or 0 */
-    bool sleeps;            /* Its back end is closed once its pages have stopped moving. */
-    bool dropped;           /* It is closed once its pages have stopped moving. */
-    struct choice *choices; /* [max_seqs] */
+    int64_t told_ns;               /* when those who wait were last told their places */
+    int64_t stalled_ns;            /* since when its scheduler is stalled; or 0 */
+    bool sleeps;                   /* Its back end is closed once its pages have stopped moving. */
+    bool dropped;                  /* It is closed once its pages have stopped moving. */
+    struct sampled_token *sampled; /* [max_seqs] */
 
     /* After waking, until the sequences of its first step have their KV pages back. */
     atomic_bool is_restoring;

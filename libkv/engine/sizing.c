@@ -1,12 +1,12 @@
-#include "engine/sizing.h"
+#include "libkv/engine/sizing.h"
 
 #include <assert.h>
 #include <errno.h>
 #include <math.h>
 
-#include "base/machine.h"
-#include "base/units.h"
-#include "model/config.h"
+#include "common/base/machine.h"
+#include "common/base/units.h"
+#include "libkv/model/load/config.h"
 
 enum { PAGES_MAX = 1 << 22 };
 

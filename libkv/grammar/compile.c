@@ -2,14 +2,14 @@
  * A rule stands for a set of schemas that must all hold. Each set is compiled once, which is what
  * closes a recursive reference. An anyOf in a set splits it, into a set for each alternative.
  */
-#include "grammar/compile.h"
+#include "libkv/grammar/compile.h"
 
 #include <errno.h>
 #include <math.h>
 
-#include "base/alloc.h"
-#include "grammar/schema.h"
-#include "grammar/validate.h"
+#include "common/base/alloc.h"
+#include "libkv/grammar/schema.h"
+#include "libkv/grammar/validate.h"
 
 struct compiler {
     struct grammar *grammar;
@@ -106,7 +106,7 @@ static int32_t compile_values(struct compiler *c, const struct schemas *set,
             is_valid = set->items[j] == list || validate(&c->all, &alone, value, c->work);
         }
         CLEANUP(buf_free) struct buf text = {0};
-        json_spell(&text, value);
+        json_dumps(&text, value);
         *c->work -= 4 + (int64_t)text.size / 4;
         if (is_valid)
             grammar_offer(c->grammar, menu, text.data, text.size, RULE_NONE);
@@ -206,7 +206,7 @@ static int32_t compile_members(struct compiler *c, const struct schemas *set,
         CLEANUP(buf_free) struct buf text = {0};
         CLEANUP(json_object_putp) struct json_object *key = json_object_new_string(name);
         buf_add_string(&text, ", ");
-        json_spell(&text, key);
+        json_dumps(&text, key);
         buf_add_string(&text, ": ");
         *c->work -= 16 + (int64_t)text.size / 2;
         if (is_spent(c))

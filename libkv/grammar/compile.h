@@ -6,9 +6,9 @@
  */
 #pragma once
 
-#include "base/buf.h"
-#include "base/json.h"
-#include "grammar/grammar.h"
+#include "common/base/buf.h"
+#include "common/base/json.h"
+#include "libkv/grammar/grammar.h"
 
 struct compile_options {
     bool only_objects;

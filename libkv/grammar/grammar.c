@@ -1,9 +1,9 @@
-#include "grammar/grammar.h"
+#include "libkv/grammar/grammar.h"
 
 #include <errno.h>
 #include <string.h>
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 
 enum { TOO_HIGH = GRAMMAR_DEPTH_MAX + 1 };
 

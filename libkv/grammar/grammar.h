@@ -6,8 +6,8 @@
  */
 #pragma once
 
-#include "base/error.h"
-#include "grammar/number.h"
+#include "common/base/error.h"
+#include "libkv/grammar/number.h"
 
 enum {
     GRAMMAR_DEPTH_MAX = 48, /* of the rules that nest, in any text */

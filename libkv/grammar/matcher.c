@@ -1,9 +1,9 @@
-#include "grammar/matcher.h"
+#include "libkv/grammar/matcher.h"
 
 #include <string.h>
 
-#include "base/alloc.h"
-#include "grammar/quoted.h"
+#include "common/base/alloc.h"
+#include "libkv/grammar/quoted.h"
 
 /* What follows a whole text. No rule reads it, so it passes through all that may end. */
 enum { END_OF_TEXT = 256 };

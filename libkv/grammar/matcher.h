@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "grammar/grammar.h"
+#include "libkv/grammar/grammar.h"
 
 /* It has no padding, and what its kind does not use is zero. */
 struct level {

@@ -2,13 +2,13 @@
  * The bounds become inclusive decimals, and a number's digits are compared with theirs as they
  * come. A decimal that reads back as the bound will do for it, since rounding keeps order.
  */
-#include "grammar/number.h"
+#include "libkv/grammar/number.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 
 /* Numbers this long have no fraction, which a double would round away, and maybe out of bounds. */
 #define WHOLE_FROM 1e15L

@@ -1,9 +1,9 @@
-#include "grammar/pointer.h"
+#include "libkv/grammar/pointer.h"
 
 #include <ctype.h>
 #include <json-c/json_pointer.h>
 
-#include "base/buf.h"
+#include "common/base/buf.h"
 
 bool pointer_resolve(struct json_object *root, const char *reference, struct json_object **out)
 {

@@ -1,7 +1,7 @@
 /* JSON Pointers as the fragments of references: "#/$defs/a~1b%20c". */
 #pragma once
 
-#include "base/json.h"
+#include "common/base/json.h"
 
 /* False if the reference is to another document, or there is no such place. *out is borrowed. */
 bool pointer_resolve(struct json_object *root, const char *reference, struct json_object **out);

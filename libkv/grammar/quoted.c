@@ -1,4 +1,4 @@
-#include "grammar/quoted.h"
+#include "libkv/grammar/quoted.h"
 
 enum {
     BETWEEN = QUOTED_BETWEEN,

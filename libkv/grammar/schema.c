@@ -1,12 +1,12 @@
-#include "grammar/schema.h"
+#include "libkv/grammar/schema.h"
 
 #include <errno.h>
 #include <json-c/linkhash.h>
 #include <math.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "grammar/pointer.h"
+#include "common/base/alloc.h"
+#include "libkv/grammar/pointer.h"
 
 enum { SCHEMAS_MAX = 1 << 15, STEPS_MAX = 32, IGNORED_BYTES_MAX = 200 };
 

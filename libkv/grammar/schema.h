@@ -1,9 +1,9 @@
 /* A JSON Schema (2020-12) with its keywords checked and its references resolved. */
 #pragma once
 
-#include "base/buf.h"
-#include "base/json.h"
-#include "grammar/number.h"
+#include "common/base/buf.h"
+#include "common/base/json.h"
+#include "libkv/grammar/number.h"
 
 enum {
     TYPE_NULL = 1,

@@ -1,8 +1,8 @@
-#include "grammar/validate.h"
+#include "libkv/grammar/validate.h"
 
 #include <math.h>
 
-#include "base/utf8.h"
+#include "common/base/utf8.h"
 
 static unsigned type_of(struct json_object *value)
 {

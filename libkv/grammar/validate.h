@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "grammar/schema.h"
+#include "libkv/grammar/schema.h"
 
 enum { BYTES_PER_WORK = 16 };
 

@@ -1,6 +1,6 @@
-#include "model/defaults.h"
+#include "libkv/model/defaults.h"
 
-#include "model/config.h"
+#include "libkv/model/load/config.h"
 
 /* Phrases and n-grams are looked for at every token, on the engine thread. */
 enum { PHRASE_IDS_MAX = 1 << 18, NGRAM_SIZE_MAX = 1024 };

@@ -1,10 +1,10 @@
 /* How a model's own files say that it should generate. A request's own values win. */
 #pragma once
 
-#include "kernels/batch.h"
-#include "model/reader.h"
-#include "text/bans.h"
-#include "text/stops.h"
+#include "kernels/ir/batch.h"
+#include "libkv/chat/bans.h"
+#include "libkv/chat/stops.h"
+#include "libkv/model/load/reader.h"
 
 #define SAMPLING_LLAMA_CPP \
     ((struct sampling){    \

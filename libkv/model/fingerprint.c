@@ -1,8 +1,8 @@
-#include "model/fingerprint.h"
+#include "libkv/model/fingerprint.h"
 
 #include <fcntl.h>
 
-#include "base/file.h"
+#include "common/base/file.h"
 
 /* Read and given back at a time, so that the weights are never resident twice. */
 enum { BAND_BYTES = 4 << 20 };

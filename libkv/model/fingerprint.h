@@ -1,9 +1,9 @@
 /* What a model is, by its contents: the same in any folder or machine, and never for another. */
 #pragma once
 
-#include "base/checksum.h"
-#include "kernels/program.h"
-#include "text/tokenizer/tokenizer.h"
+#include "common/base/checksum.h"
+#include "kernels/ir/program.h"
+#include "libkv/tokenizer/tokenizer.h"
 
 /* Of what each id means. */
 struct checksum fingerprint_tokenizer(const struct tokenizer *tokenizer);

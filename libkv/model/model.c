@@ -1,4 +1,4 @@
-#include "model/model.h"
+#include "libkv/model/model.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -6,18 +6,18 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/alloc.h"
-#include "base/file.h"
-#include "base/random.h"
-#include "grammar/lexicon.h"
-#include "model/gguf/keys.h"
-#include "model/gguf/shards.h"
-#include "model/infill.h"
-#include "model/llama.h"
+#include "common/base/alloc.h"
+#include "common/base/file.h"
+#include "common/base/random.h"
+#include "libkv/chat/infill.h"
+#include "libkv/grammar/token_trie.h"
+#include "libkv/model/arch/llama.h"
+#include "libkv/model/load/gguf_keys.h"
+#include "libkv/model/load/gguf_shards.h"
 
-struct lazy_lexicon {
+struct lazy_token_trie {
     pthread_mutex_t lock;
-    struct lexicon *lexicon;
+    struct token_trie *token_trie;
 };
 
 /* Some folders list only the end of text, though their template ends each turn otherwise. */
@@ -98,7 +98,7 @@ int model_load(const char *path, const char *chat_template, struct model **out, 
 {
     CLEANUP(model_freep) struct model *model = xcalloc(1, sizeof *model);
     model->lazy =
-        xmemdup(&(struct lazy_lexicon){.lock = PTHREAD_MUTEX_INITIALIZER}, sizeof *model->lazy);
+        xmemdup(&(struct lazy_token_trie){.lock = PTHREAD_MUTEX_INITIALIZER}, sizeof *model->lazy);
     model->path = xstrdup(path);
     model->is_gguf = !file_is_folder(path);
     model->stamp = model_stamp(path);
@@ -109,7 +109,7 @@ int model_load(const char *path, const char *chat_template, struct model **out, 
     add_end_tokens(model);
     infill_complete_marks(model);
     model->tokenizer_fingerprint = checksum_hex(fingerprint_tokenizer(model->tokenizer));
-    model->dialect = dialect_probe(model->chat, model->tokenizer);
+    model->capabilities = capabilities_probe(model->chat, model->tokenizer);
     model->reasons = tokenizer_find_added(model->tokenizer, REPLY_THINK_CLOSE) >= 0 ||
                      chat_mentions(model->chat, REPLY_THINK_OPEN) ||
                      chat_mentions(model->chat, REPLY_THINK_CLOSE);
@@ -121,7 +121,7 @@ void model_free(struct model *model)
 {
     if (!model)
         return;
-    lexicon_free(model->lazy->lexicon);
+    token_trie_free(model->lazy->token_trie);
     free(model->lazy);
     chat_free(model->chat);
     tokenizer_free(model->tokenizer);
@@ -214,7 +214,7 @@ bool model_has_tokens(const struct model *model, const struct tokens *ids)
     return true;
 }
 
-int model_n_choices(const struct model *model)
+int model_vocab_size(const struct model *model)
 {
     return MIN(tokenizer_size(model->tokenizer), model->config.n_vocab);
 }
@@ -223,7 +223,7 @@ int model_n_choices(const struct model *model)
 static void spell_token(const void *context, int32_t token, bool first, struct buf *out)
 {
     const struct model *model = context;
-    const char *mark = call_mark(&model->dialect.syntax, token);
+    const char *mark = call_mark(&model->capabilities.syntax, token);
     size_t start = out->size;
     if (mark) {
         buf_add_string(out, mark);
@@ -236,14 +236,14 @@ static void spell_token(const void *context, int32_t token, bool first, struct b
     }
 }
 
-const struct lexicon *model_lexicon(const struct model *model)
+const struct token_trie *model_token_trie(const struct model *model)
 {
-    struct lazy_lexicon *lazy = model->lazy;
+    struct lazy_token_trie *lazy = model->lazy;
     pthread_mutex_lock(&lazy->lock);
-    if (!lazy->lexicon)
-        lazy->lexicon = lexicon_new(model_n_choices(model), spell_token, model);
+    if (!lazy->token_trie)
+        lazy->token_trie = token_trie_new(model_vocab_size(model), spell_token, model);
     pthread_mutex_unlock(&lazy->lock);
-    return lazy->lexicon;
+    return lazy->token_trie;
 }
 
 static bool has_tensor(const void *files, const char *name)
@@ -257,28 +257,28 @@ static int get_tensor(const void *files, const char *name, int n_rows, int n_col
     return safetensors_get(files, name, n_rows, n_columns, out, error);
 }
 
-int model_open_network(const struct model *model, struct network *out, struct error *error)
+int model_open_weights(const struct model *model, struct model_weights *out, struct error *error)
 {
-    CLEANUP(model_close_network) struct network network = {0};
-    int n_choices = tokenizer_size(model->tokenizer);
-    int r = model->is_gguf ? gguf_model_open(model->weights_path, &network.gguf, error)
-                           : safetensors_open(model->weights_path, &network.files, error);
+    CLEANUP(model_close_weights) struct model_weights weights = {0};
+    int vocab_size = tokenizer_size(model->tokenizer);
+    int r = model->is_gguf ? gguf_model_open(model->weights_path, &weights.gguf, error)
+                           : safetensors_open(model->weights_path, &weights.files, error);
     if (r < 0)
         return r;
-    struct tensor_source source = {has_tensor, get_tensor, network.files};
+    struct tensor_source source = {has_tensor, get_tensor, weights.files};
     r = model->is_gguf
-            ? gguf_model_build(network.gguf, &model->config, n_choices, &network.program, error)
-            : llama_build(&model->config, &source, n_choices, &network.program, error);
+            ? gguf_model_build(weights.gguf, &model->config, vocab_size, &weights.program, error)
+            : llama_build(&model->config, &source, vocab_size, &weights.program, error);
     if (r < 0)
         return r;
-    *out = network;
-    network = (struct network){0};
+    *out = weights;
+    weights = (struct model_weights){0};
     return 0;
 }
 
-void model_close_network(struct network *network)
+void model_close_weights(struct model_weights *weights)
 {
-    program_free(&network->program);
-    safetensors_close(TAKE(network->files));
-    gguf_model_close(TAKE(network->gguf));
+    program_free(&weights->program);
+    safetensors_close(TAKE(weights->files));
+    gguf_model_close(TAKE(weights->gguf));
 }

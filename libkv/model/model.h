@@ -7,15 +7,15 @@
  */
 #pragma once
 
-#include "model/config.h"
-#include "model/dialect.h"
-#include "model/fingerprint.h"
-#include "model/gguf/tensors.h"
-#include "model/modelfile.h"
-#include "model/safetensors.h"
-#include "text/reply.h"
-#include "text/template/chat.h"
-#include "text/tokenizer/tokenizer.h"
+#include "libkv/chat/capabilities.h"
+#include "libkv/chat/reply.h"
+#include "libkv/chat/template.h"
+#include "libkv/model/fingerprint.h"
+#include "libkv/model/load/config.h"
+#include "libkv/model/load/gguf_tensors.h"
+#include "libkv/model/load/safetensors.h"
+#include "libkv/model/modelfile.h"
+#include "libkv/tokenizer/tokenizer.h"
 
 struct model {
     char *path;
@@ -26,15 +26,15 @@ struct model {
     struct tokenizer *tokenizer;
     struct checksum_text tokenizer_fingerprint;
     struct chat *chat;
-    struct dialect dialect;
+    struct capabilities capabilities;
     struct preamble preamble;
     struct infill_marks infill;
     bool reasons; /* Its replies may start with a block of reasoning. */
-    struct lazy_lexicon *lazy;
+    struct lazy_token_trie *lazy;
 };
 
 /* The model's weights, mapped, and the program over them. */
-struct network {
+struct model_weights {
     struct safetensors *files; /* or else */
     struct gguf_model *gguf;
     struct program program;
@@ -64,10 +64,10 @@ struct tokens model_without_end(const struct model *model, struct tokens ids);
 bool model_has_tokens(const struct model *model, const struct tokens *ids);
 
 /* The ids that can be chosen are those under this. */
-int model_n_choices(const struct model *model);
+int model_vocab_size(const struct model *model);
 
 /* It is made when it is first asked for, which takes up to a tenth of a second. */
-const struct lexicon *model_lexicon(const struct model *model);
+const struct token_trie *model_token_trie(const struct model *model);
 
-int model_open_network(const struct model *model, struct network *out, struct error *error);
-void model_close_network(struct network *network);
+int model_open_weights(const struct model *model, struct model_weights *out, struct error *error);
+void model_close_weights(struct model_weights *weights);

@@ -1,9 +1,9 @@
-#include "model/modelfile.h"
+#include "libkv/model/modelfile.h"
 
-#include "base/file.h"
-#include "model/gguf/keys.h"
-#include "model/messages.h"
-#include "text/template/conversation.h"
+#include "common/base/file.h"
+#include "libkv/chat/conversation.h"
+#include "libkv/chat/messages.h"
+#include "libkv/model/load/gguf_keys.h"
 
 #define SAMPLING_OLLAMA \
     ((struct sampling){.temperature = 0.8F, .top_k = 40, .top_p = 0.9F, .repeat_penalty = 1})

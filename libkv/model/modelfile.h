@@ -1,9 +1,9 @@
 /* What an Ollama model's Modelfile adds to its weights, from the layers of its manifest. */
 #pragma once
 
-#include "base/gguf.h"
-#include "base/ollama.h"
-#include "model/config.h"
+#include "common/catalog/ollama.h"
+#include "common/gguf/gguf.h"
+#include "libkv/model/load/config.h"
 
 /*
  * Applies the PARAMETER lines to a configuration that was read from the GGUF file `weights`.

@@ -1,4 +1,4 @@
-#include "sched/admit.h"
+#include "libkv/sched/admit.h"
 
 #include <math.h>
 

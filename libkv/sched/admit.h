@@ -1,7 +1,7 @@
 /* The scheduler's first half of a plan: who runs, with which pages. */
 #pragma once
 
-#include "sched/scheduler.h"
+#include "libkv/sched/scheduler.h"
 
 /* Gives the running the pages that they need, and admits whom it can. Either may preempt. */
 void admit_sequences(struct scheduler *s);

@@ -1,4 +1,4 @@
-#include "sched/draft.h"
+#include "libkv/sched/draft.h"
 
 /*
  * What a step costs before its first token, in work, since it waits for the weights. That is nearer

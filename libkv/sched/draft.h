@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "sched/scheduler.h"
+#include "libkv/sched/scheduler.h"
 
 /* For a plan of nothing but decodes. It may grow to `work`, or else to `least_total` tokens. */
 void draft_plan(struct scheduler *s, double work, int least_total);

@@ -1,10 +1,10 @@
-#include "sched/lookup.h"
+#include "libkv/sched/lookup.h"
 
 #include <stdbool.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/random.h"
+#include "common/base/alloc.h"
+#include "common/base/random.h"
 
 /* A pair finds a match early. Where pairs are common, the longer n-gram finds the right one. */
 enum { SHORT_GRAM = 2, LONG_GRAM = 6, MATCH_MAX = SHORT_GRAM << (LOOKUP_CLASSES - 1) };

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "base/buf.h"
+#include "common/base/buf.h"
 
 enum { LOOKUP_CLASSES = 5 }; /* of matches: from 2, 4, 8, 16 and 32 tokens */
 

@@ -1,4 +1,4 @@
-#include "sched/pace.h"
+#include "libkv/sched/pace.h"
 
 #include <math.h>
 

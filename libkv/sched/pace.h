@@ -1,7 +1,7 @@
 /* How much work a step may hold, learnt from how long steps take. The caller reads the clock. */
 #pragma once
 
-#include "sched/scheduler.h"
+#include "libkv/sched/scheduler.h"
 
 enum {
     PACE_QUIET_MS = 500,     /* This bounds the wait of a newcomer or a cancel. */

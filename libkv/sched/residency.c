@@ -1,9 +1,9 @@
-#include "sched/residency.h"
+#include "libkv/sched/residency.h"
 
 #include <math.h>
 
-#include "base/clock.h"
-#include "base/macros.h"
+#include "common/base/clock.h"
+#include "common/base/macros.h"
 
 /* A turn lasts this long, or this many times what loading and restoring took if that is longer. */
 enum { TURN_MS_MIN = 1000, TURN_PER_LOAD = 2 };

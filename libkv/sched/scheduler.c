@@ -1,11 +1,11 @@
-#include "sched/scheduler.h"
+#include "libkv/sched/scheduler.h"
 
 #include <assert.h>
 #include <math.h>
 
-#include "base/alloc.h"
-#include "sched/admit.h"
-#include "sched/draft.h"
+#include "common/base/alloc.h"
+#include "libkv/sched/admit.h"
+#include "libkv/sched/draft.h"
 
 /* The fewest tokens that prompts get in a step, however long that takes. */
 enum { PROMPT_TOKENS_MIN = 4 };

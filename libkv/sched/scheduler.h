@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "sched/sequence.h"
+#include "libkv/sched/sequence.h"
 
 struct scheduler_config {
     int max_seqs, max_tokens; /* in a step; the second is at least the first */

@@ -1,6 +1,6 @@
-#include "sched/sequence.h"
+#include "libkv/sched/sequence.h"
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 
 void sequence_init(struct sequence *seq, int max_size)
 {

@@ -9,8 +9,8 @@
  */
 #pragma once
 
-#include "cache/cache.h"
-#include "sched/lookup.h"
+#include "libkv/cache/cache.h"
+#include "libkv/sched/lookup.h"
 
 enum sequence_state { SEQUENCE_WAITING, SEQUENCE_RUNNING, SEQUENCE_PAUSED };
 

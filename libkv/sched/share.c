@@ -1,4 +1,4 @@
-#include "sched/share.h"
+#include "libkv/sched/share.h"
 
 static bool holds_first(const struct scheduler *own, struct scheduler *const *all, int n)
 {

@@ -1,7 +1,7 @@
 /* Moves memory between the models that share one budget. */
 #pragma once
 
-#include "sched/scheduler.h"
+#include "libkv/sched/scheduler.h"
 
 /*
  * Call before planning a step of `own`, which is one of `all`. Other models give up pages that they

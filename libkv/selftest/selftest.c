@@ -6,12 +6,12 @@
  * at least three times what that changes. The smaller KV types would magnify it, so they have cases
  * of their own, where nothing is rounded before the store.
  */
-#include "selftest/selftest.h"
+#include "libkv/selftest/selftest.h"
 
 #include <errno.h>
 
-#include "selftest/specimen.h"
-#include "selftest/trial.h"
+#include "libkv/selftest/comparison.h"
+#include "libkv/selftest/test_model.h"
 
 /* Floats; bf16 that is quantised at load; several formats in one model; and each of a file's. */
 enum matrices { BF16, F16, Q8_0, Q4_0, MIXED, STORED, N_MATRICES };
@@ -50,18 +50,18 @@ static const struct sampling samplings[] = {
 
 struct test {
     const char *name;
-    struct specimen_shape shape;
+    struct test_model_shape shape;
     int n_prompt;
     float tolerances[N_MATRICES]; /* 0: not run with such weights */
-    enum trial_phase judged;
+    enum comparison_phase judged;
     int first_sampling, n_samplings;
     enum kv_type kv_type;
     bool brief, scores, masks, transfers;
 };
 
 enum {
-    ROTATED = SPECIMEN_ATTENTION | SPECIMEN_ROPE,
-    WHOLE = ROTATED | SPECIMEN_MLP,
+    ROTATED = TEST_MODEL_ATTENTION | TEST_MODEL_ROPE,
+    WHOLE = ROTATED | TEST_MODEL_MLP,
     N_VOCAB = 203,
     WIDTH = 96,
 };
@@ -73,10 +73,10 @@ enum {
 /* The last three arguments are the query heads, the KV heads and their size. */
 #define SHAPE(parts, n_layers, ...) {parts, n_layers, N_VOCAB, WIDTH, .attention = {__VA_ARGS__}}
 #define SAMPLER(name, n_vocab, first, n, ...)                                          \
-    {name, {SPECIMEN_EXACT, 1, n_vocab, WIDTH, .attention = {1, 1, 64}}, 100, {[F16] = 0.01F}, \
+    {name, {TEST_MODEL_EXACT, 1, n_vocab, WIDTH, .attention = {1, 1, 64}}, 100, {[F16] = 0.01F}, \
      .first_sampling = (first), .n_samplings = (n), __VA_ARGS__}
 #define CACHE(name, type, dim, n_prompt)                                                       \
-    {name, SHAPE(SPECIMEN_EXACT | SPECIMEN_ATTENTION | SPECIMEN_BIASES, 1, 2, 2, dim), n_prompt, \
+    {name, SHAPE(TEST_MODEL_EXACT | TEST_MODEL_ATTENTION | TEST_MODEL_BIASES, 1, 2, 2, dim), n_prompt, \
      {[F16] = 0.015F}, .kv_type = (type), .brief = (n_prompt) == 0, .transfers = true}
 /* The least that has whole blocks of every format, and a step of more outputs than a GEMV takes. */
 #define BLOCKS(name, parts, kind, tolerance) \
@@ -85,27 +85,28 @@ enum {
 
 static const struct test full_tests[] = {
     {"embed, norm, output", SHAPE(0, 1, 1, 1, 64), 20, .tolerances = PLAIN},
-    {"gate", SHAPE(SPECIMEN_MLP, 1, 1, 1, 64), 20, .tolerances = PLAIN},
+    {"gate", SHAPE(TEST_MODEL_MLP, 1, 1, 1, 64), 20, .tolerances = PLAIN},
     {"wide products",
-     {SPECIMEN_MLP, 1, N_VOCAB, 2080, .attention = {1, 1, 64}},
+     {TEST_MODEL_MLP, 1, N_VOCAB, 2080, .attention = {1, 1, 64}},
      2,
      .tolerances = PLAIN},
-    {"prefill, heads of 64", SHAPE(SPECIMEN_ATTENTION, 1, 6, 2, 64), 200, ATTENDED,
-     .judged = TRIAL_PREFILL},
-    {"prefill, heads of 128", SHAPE(SPECIMEN_ATTENTION, 1, 4, 1, 128), 150, ATTENDED,
-     .judged = TRIAL_PREFILL},
-    {"decode, heads of 64", SHAPE(SPECIMEN_ATTENTION, 1, 4, 2, 64), TRIAL_PROMPT_MAX, ATTENDED,
-     .judged = TRIAL_DECODE},
-    {"decode, heads of 128", SHAPE(SPECIMEN_ATTENTION, 1, 4, 1, 128), 300, ATTENDED,
-     .judged = TRIAL_DECODE},
-    {"banded products", SHAPE(SPECIMEN_ATTENTION, 1, 4, 4, 64), 40, .tolerances = {[Q8_0] = 0.2F}},
-    BLOCKS("stored output matrix", SPECIMEN_EXACT, STORED, 0.04F),
+    {"prefill, heads of 64", SHAPE(TEST_MODEL_ATTENTION, 1, 6, 2, 64), 200, ATTENDED,
+     .judged = COMPARISON_PREFILL},
+    {"prefill, heads of 128", SHAPE(TEST_MODEL_ATTENTION, 1, 4, 1, 128), 150, ATTENDED,
+     .judged = COMPARISON_PREFILL},
+    {"decode, heads of 64", SHAPE(TEST_MODEL_ATTENTION, 1, 4, 2, 64), COMPARISON_PROMPT_MAX,
+     ATTENDED, .judged = COMPARISON_DECODE},
+    {"decode, heads of 128", SHAPE(TEST_MODEL_ATTENTION, 1, 4, 1, 128), 300, ATTENDED,
+     .judged = COMPARISON_DECODE},
+    {"banded products", SHAPE(TEST_MODEL_ATTENTION, 1, 4, 4, 64), 40,
+     .tolerances = {[Q8_0] = 0.2F}},
+    BLOCKS("stored output matrix", TEST_MODEL_EXACT, STORED, 0.04F),
     {"rope", SHAPE(ROTATED, 1, 2, 2, 64), 100, .tolerances = ATTENDED},
-    {"qk norm", SHAPE(ROTATED | SPECIMEN_QK_NORM, 1, 2, 1, 128), 40, .tolerances = ATTENDED},
-    {"biases", SHAPE(WHOLE | SPECIMEN_BIASES, 1, 7, 1, 64), 40, .tolerances = ATTENDED},
+    {"qk norm", SHAPE(ROTATED | TEST_MODEL_QK_NORM, 1, 2, 1, 128), 40, .tolerances = ATTENDED},
+    {"biases", SHAPE(WHOLE | TEST_MODEL_BIASES, 1, 7, 1, 64), 40, .tolerances = ATTENDED},
     {"scoring", SHAPE(0, 1, 1, 1, 64), 20, {[F16] = 0.006F}, .scores = true},
     {"page transfers",
-     SHAPE(SPECIMEN_ATTENTION, 1, 2, 2, 64),
+     SHAPE(TEST_MODEL_ATTENTION, 1, 2, 2, 64),
      20,
      {[F16] = 0.015F},
      .transfers = true},
@@ -128,20 +129,20 @@ static const struct test full_tests[] = {
     SAMPLER("masks", 4099, 0, 8, .masks = true),
     {"model", SHAPE(WHOLE, 2, 4, 2, 64), 100, .tolerances = {0.12F, 0.03F, 0.3F, 0.35F}},
     BLOCKS("stored model", WHOLE, STORED, 0.4F),
-    BLOCKS("stored model", WHOLE | SPECIMEN_MIXED, MIXED, 0.3F),
+    BLOCKS("stored model", WHOLE | TEST_MODEL_MIXED, MIXED, 0.3F),
     {0},
 };
 
 static const struct test quick_tests[] = {
-    {"model, heads of 64", SHAPE(WHOLE | SPECIMEN_BIASES, 2, 2, 1, 64), 280,
+    {"model, heads of 64", SHAPE(WHOLE | TEST_MODEL_BIASES, 2, 2, 1, 64), 280,
      .tolerances = {[BF16] = 0.12F}, .scores = true, .transfers = true},
-    {"model, heads of 128", SHAPE(WHOLE | SPECIMEN_QK_NORM, 1, 2, 1, 128), 40,
+    {"model, heads of 128", SHAPE(WHOLE | TEST_MODEL_QK_NORM, 1, 2, 1, 128), 40,
      .tolerances = {[Q4_0] = 0.3F}}, /* Its first and last matrices are q8_0. */
-    BLOCKS("stored model", WHOLE | SPECIMEN_MIXED, MIXED, 0.3F),
+    BLOCKS("stored model", WHOLE | TEST_MODEL_MIXED, MIXED, 0.3F),
     SAMPLER("sampling", 67, 0, ARRAY_SIZE(samplings), .masks = true),
     /* Of its few draws, one may fall on an edge. */
     {"sampling, many tokens",
-     {SPECIMEN_EXACT, 1, 4099, 32, .attention = {1, 1, 64}},
+     {TEST_MODEL_EXACT, 1, 4099, 32, .attention = {1, 1, 64}},
      0,
      {[F16] = 0.05F},
      .n_samplings = 4,
@@ -161,12 +162,12 @@ static int run_test(const struct test *test, const struct weighting *weighting,
                     const struct backend_class *class, struct backend_config config,
                     struct buf *table, struct error *error)
 {
-    CLEANUP(specimen_destroy) struct specimen specimen;
-    specimen_init(&specimen, test->shape, weighting->format);
+    CLEANUP(test_model_destroy) struct test_model test_model;
+    test_model_init(&test_model, test->shape, weighting->format);
     config.weights = weighting->weights;
     config.kv_type = test->kv_type;
-    struct trial trial = {
-        .program = &specimen.program,
+    struct comparison comparison = {
+        .program = &test_model.program,
         .n_prompt = test->n_prompt,
         .judged = test->judged,
         .tolerance = test->tolerances[weighting->kind],
@@ -178,16 +179,16 @@ static int run_test(const struct test *test, const struct weighting *weighting,
         .n_samplings = test->n_samplings,
     };
     float difference;
-    int r = trial_run(&trial, class, &config, &difference, error);
+    int r = comparison_run(&comparison, class, &config, &difference, error);
     if (r < 0)
         difference = NAN;
-    else if (difference > trial.tolerance)
+    else if (difference > comparison.tolerance)
         r = error_set(error, EDOM, "its results differ from ref's by %.3g, and may by %g",
-                      difference, trial.tolerance);
+                      difference, comparison.tolerance);
 
     const char *format = weighting->name ?: format_name(weighting->format);
     if (table)
-        buf_printf(table, ROW_FORMAT(".5f"), test->name, format, difference, trial.tolerance,
+        buf_printf(table, ROW_FORMAT(".5f"), test->name, format, difference, comparison.tolerance,
                    r < 0 ? "FAILED" : "ok");
     if (r < 0)
         return error_wrap(error, r, "the %s back end failed its self-test at \"%s\" in %s",

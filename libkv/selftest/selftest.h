@@ -1,7 +1,7 @@
 /* Compares a back end with `ref`, so that a wrong kernel is an error and never gibberish. */
 #pragma once
 
-#include "base/buf.h"
+#include "common/base/buf.h"
 #include "kernels/backend.h"
 
 /*

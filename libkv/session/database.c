@@ -3,7 +3,7 @@
  * a write-ahead log. So a commit is in the file that the path names, that file alone is a whole
  * copy, an idle database holds no descriptor, and hosts that share it need no shared memory.
  */
-#include "session/database.h"
+#include "libkv/session/database.h"
 
 #include <endian.h>
 #include <errno.h>
@@ -12,9 +12,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/file.h"
-#include "session/dbfile.h"
+#include "common/base/alloc.h"
+#include "common/base/file.h"
+#include "libkv/session/dbfile.h"
 
 /* Another daemon may share the folder, and a backup locks writers out while it reads. */
 enum { BUSY_TIMEOUT_MS = 60 * 1000 };

@@ -1,5 +1,5 @@
 /* The offsets here are those of SQLite's file format, which is stable and documented. */
-#include "session/dbfile.h"
+#include "libkv/session/dbfile.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 
 enum {
     HEADER_BYTES = 100,

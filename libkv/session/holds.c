@@ -1,9 +1,9 @@
-#include "session/holds.h"
+#include "libkv/session/holds.h"
 
 #include <string.h>
 
-#include "base/alloc.h"
-#include "session/database.h"
+#include "common/base/alloc.h"
+#include "libkv/session/database.h"
 
 static int by_bytes(const void *a, const void *b)
 {

@@ -1,7 +1,7 @@
 /* Which KV pages each session, pin and cache key holds. Call these within a transaction. */
 #pragma once
 
-#include "session/store.h"
+#include "libkv/session/store.h"
 
 /* Sorted. The caller frees them. */
 struct keys store_holds_of(struct store *store, int64_t owner);

@@ -1,6 +1,6 @@
-#include "session/memory_keys.h"
+#include "libkv/session/memory_keys.h"
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 
 static struct memory_key *find(const struct memory_keys *keys, const char *name)
 {
@@ -21,7 +21,7 @@ static void drop(struct memory_keys *keys, struct memory_key *key)
 {
     struct memory_key taken = take(keys, key);
     free(taken.name);
-    recall_free(&taken.replies);
+    reply_cache_free(&taken.replies);
 }
 
 void memory_keys_free(struct memory_keys *keys)
@@ -32,36 +32,36 @@ void memory_keys_free(struct memory_keys *keys)
     *keys = (struct memory_keys){0};
 }
 
-void memory_keys_load(const struct memory_keys *keys, const char *name, struct recall *out)
+void memory_keys_load(const struct memory_keys *keys, const char *name, struct reply_cache *out)
 {
     const struct memory_key *key = find(keys, name);
     for (size_t i = 0; key && i < key->replies.n; i++)
-        recall_add(out, &key->replies.items[i]);
+        reply_cache_add(out, &key->replies.items[i]);
 }
 
-static size_t bytes_of(const struct recall *replies)
+static size_t bytes_of(const struct reply_cache *replies)
 {
     size_t bytes = 0;
     for (size_t i = 0; i < replies->n; i++)
-        bytes += recollection_bytes(&replies->items[i]);
+        bytes += cached_reply_bytes(&replies->items[i]);
     return bytes;
 }
 
-static void drop_reply(struct recall *replies, size_t index)
+static void drop_reply(struct reply_cache *replies, size_t index)
 {
-    struct recollection *item = &replies->items[index];
-    recollection_free(item);
+    struct cached_reply *item = &replies->items[index];
+    cached_reply_free(item);
     memmove(item, item + 1, (--replies->n - index) * sizeof *item);
 }
 
-static void trim_replies(struct recall *replies)
+static void trim_replies(struct reply_cache *replies)
 {
-    for (size_t bytes = bytes_of(replies); replies->n > 0 && bytes > RECALL_BYTES_MAX;) {
+    for (size_t bytes = bytes_of(replies); replies->n > 0 && bytes > REPLY_CACHE_BYTES_MAX;) {
         size_t oldest = 0;
         for (size_t i = 1; i < replies->n; i++)
             if (replies->items[i].used_ms < replies->items[oldest].used_ms)
                 oldest = i;
-        bytes -= recollection_bytes(&replies->items[oldest]);
+        bytes -= cached_reply_bytes(&replies->items[oldest]);
         drop_reply(replies, oldest);
     }
 }
@@ -73,15 +73,15 @@ void memory_keys_keep(struct memory_keys *keys, const struct key_turn *turn)
         old ? take(keys, old) : (struct memory_key){.name = xstrdup(turn->name)};
     key.used_ms = turn->used_ms;
     for (size_t i = 0; i < turn->resent->n; i++) {
-        struct recollection *own = recall_find(&key.replies, &turn->resent->items[i].digest);
+        struct cached_reply *own = reply_cache_find(&key.replies, &turn->resent->items[i].digest);
         if (own)
             own->used_ms = turn->used_ms;
     }
     if (turn->reply) {
-        recall_add(&key.replies, turn->reply);
+        reply_cache_add(&key.replies, turn->reply);
         trim_replies(&key.replies);
     }
-    if (keys->n == RECALL_KEYS_MAX)
+    if (keys->n == REPLY_CACHE_KEYS_MAX)
         drop(keys, &keys->items[0]);
     GROW(keys->items, keys->capacity, keys->n + 1);
     keys->items[keys->n++] = key;

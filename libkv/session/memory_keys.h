@@ -1,14 +1,14 @@
 /* A tenant's cache keys whose requests must leave nothing on disk. Such a key holds no pages. */
 #pragma once
 
-#include "session/recall.h"
+#include "libkv/session/reply_cache.h"
 
 /* A zeroed struct is empty. */
 struct memory_keys {
     struct memory_key {
         char *name;
         int64_t used_ms;
-        struct recall replies;
+        struct reply_cache replies;
     } * items; /* the least recently used first */
     size_t n, capacity;
 };
@@ -16,7 +16,7 @@ struct memory_keys {
 void memory_keys_free(struct memory_keys *keys);
 
 /* Adds copies of the key's replies to `out`. */
-void memory_keys_load(const struct memory_keys *keys, const char *name, struct recall *out);
+void memory_keys_load(const struct memory_keys *keys, const char *name, struct reply_cache *out);
 void memory_keys_keep(struct memory_keys *keys, const struct key_turn *turn);
 
 /* False if there is no such key. */

@@ -1,10 +1,10 @@
-#include "session/prompt.h"
+#include "libkv/session/prompt.h"
 
 #include <errno.h>
 
-#include "base/alloc.h"
-#include "model/messages.h"
-#include "model/splice.h"
+#include "common/base/alloc.h"
+#include "libkv/chat/messages.h"
+#include "libkv/chat/splice.h"
 
 /* The distance between the places at which a transcript may be cut: about a quarter of the context.
  */

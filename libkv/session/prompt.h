@@ -1,8 +1,8 @@
 /* From a transcript to tokens. It is rendered whole each time, since templates rewrite history. */
 #pragma once
 
-#include "model/input.h"
-#include "session/transcript.h"
+#include "libkv/chat/input.h"
+#include "libkv/session/transcript.h"
 
 /*
  * As input_encode, with the transcript for the input's messages.

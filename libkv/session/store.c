@@ -1,15 +1,15 @@
-#include "session/store.h"
+#include "libkv/session/store.h"
 
 #include <endian.h>
 #include <errno.h>
 #include <limits.h>
 #include <sys/random.h>
 
-#include "base/alloc.h"
-#include "base/clock.h"
-#include "base/units.h"
-#include "session/database.h"
-#include "session/holds.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/units.h"
+#include "libkv/session/database.h"
+#include "libkv/session/holds.h"
 
 /*
  * Users keep these files. A released migration never changes; a change is a new one.

@@ -7,8 +7,8 @@
  */
 #pragma once
 
-#include "cache/key.h"
-#include "session/transcript.h"
+#include "libkv/cache/key.h"
+#include "libkv/session/transcript.h"
 
 /* Sessions and pins both own pages, by an id that no other has. */
 struct session {

@@ -1,9 +1,9 @@
-#include "session/stored_keys.h"
+#include "libkv/session/stored_keys.h"
 
-#include "base/alloc.h"
-#include "cache/retention.h"
-#include "session/database.h"
-#include "session/holds.h"
+#include "common/base/alloc.h"
+#include "libkv/cache/retention.h"
+#include "libkv/session/database.h"
+#include "libkv/session/holds.h"
 
 /* recollection_bytes, given RECALL_REPLY_OVERHEAD_BYTES as the first parameter. */
 #define REPLY_BYTES "?1 + coalesce(length(ids), 0) + coalesce(length(CAST(calls AS BLOB)), 0)"
@@ -13,7 +13,8 @@ static char *copy_of(const char *text)
     return text ? xstrdup(text) : NULL;
 }
 
-void stored_keys_load(struct store *store, int64_t owner, int64_t cutoff_ms, struct recall *out)
+void stored_keys_load(struct store *store, int64_t owner, int64_t cutoff_ms,
+                      struct reply_cache *out)
 {
     CLEANUP(query_end)
     struct query query = QUERY(store_database(store),
@@ -25,12 +26,12 @@ void stored_keys_load(struct store *store, int64_t owner, int64_t cutoff_ms, str
         const void *digest = query_blob(&query, 0, &size);
         if (size != sizeof(struct checksum))
             continue;
-        CLEANUP(recollection_free)
-        struct recollection item = {.ids = query_tokens(&query, 1),
+        CLEANUP(cached_reply_free)
+        struct cached_reply item = {.ids = query_tokens(&query, 1),
                                     .calls = copy_of(query_text(&query, 2)),
                                     .used_ms = query_int(&query, 3)};
         memcpy(&item.digest, digest, size);
-        recall_add(out, &item);
+        reply_cache_add(out, &item);
     }
 }
 
@@ -55,7 +56,7 @@ static bool trim_keys(struct store *store, int n_kept, struct keys *orphans)
     return had_more;
 }
 
-static void add_reply(struct database *db, int64_t owner, const struct recollection *reply)
+static void add_reply(struct database *db, int64_t owner, const struct cached_reply *reply)
 {
     CLEANUP(buf_free) struct buf ids = database_blob_of(&reply->ids);
     EXECUTE(db,
@@ -67,22 +68,23 @@ static void add_reply(struct database *db, int64_t owner, const struct recollect
             "DELETE FROM replies WHERE rowid IN (SELECT place FROM (SELECT rowid AS place,"
             " sum(" REPLY_BYTES ") OVER (ORDER BY rowid DESC) AS total"
             " FROM replies WHERE owner = ?2) WHERE total > ?3)",
-            SQL_INT(RECALL_REPLY_OVERHEAD_BYTES), SQL_INT(owner), SQL_INT(RECALL_BYTES_MAX));
+            SQL_INT(REPLY_CACHE_REPLY_OVERHEAD_BYTES), SQL_INT(owner),
+            SQL_INT(REPLY_CACHE_BYTES_MAX));
 }
 
 void stored_keys_keep(struct store *store, const struct key_turn *turn, int64_t slack_ms,
                       const struct keys *pages, struct keys *orphans)
 {
     struct database *db = store_database(store);
-    int64_t owner = recall_owner(turn->name);
+    int64_t owner = reply_cache_owner(turn->name);
     EXECUTE(db,
             "INSERT OR REPLACE INTO cache_keys (id, recency, used_ms, name)"
             " VALUES (?, (SELECT coalesce(max(recency), 0) + 1 FROM cache_keys), ?, ?)",
             SQL_INT(owner), SQL_INT(turn->used_ms), SQL_TEXT(turn->name));
     store_hold(store, owner, pages, orphans);
-    trim_keys(store, RECALL_KEYS_MAX, orphans);
+    trim_keys(store, REPLY_CACHE_KEYS_MAX, orphans);
     for (size_t i = 0; i < turn->resent->n; i++) {
-        const struct recollection *resent = &turn->resent->items[i];
+        const struct cached_reply *resent = &turn->resent->items[i];
         if (turn->used_ms - resent->used_ms > slack_ms)
             EXECUTE(db, "UPDATE replies SET used_ms = ? WHERE owner = ? AND digest = ?",
                     SQL_INT(turn->used_ms), SQL_INT(owner),
@@ -100,7 +102,8 @@ bool stored_keys_exist(struct store *store)
 bool stored_keys_remove(struct store *store, const char *name, struct keys *orphans)
 {
     store_scrub_at_end(store);
-    return name ? remove_key(store, recall_owner(name), orphans) : trim_keys(store, 0, orphans);
+    return name ? remove_key(store, reply_cache_owner(name), orphans)
+                : trim_keys(store, 0, orphans);
 }
 
 void stored_keys_list(struct store *store, struct key_summaries *out)
@@ -112,7 +115,7 @@ void stored_keys_list(struct store *store, struct key_summaries *out)
               "SELECT id, name, used_ms, (SELECT count(*) FROM replies WHERE owner = id),"
               " (SELECT sum(" REPLY_BYTES ") FROM replies WHERE owner = id)"
               " FROM cache_keys ORDER BY recency DESC",
-              SQL_INT(RECALL_REPLY_OVERHEAD_BYTES));
+              SQL_INT(REPLY_CACHE_REPLY_OVERHEAD_BYTES));
     while (query_next(&query)) {
         GROW(out->items, out->capacity, out->n + 1);
         out->items[out->n++] =

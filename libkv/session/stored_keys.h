@@ -4,13 +4,14 @@
  */
 #pragma once
 
-#include "session/recall.h"
-#include "session/store.h"
+#include "libkv/session/reply_cache.h"
+#include "libkv/session/store.h"
 
 /* These go in a transaction. */
 
 /* Adds the key's replies that were used after `cutoff_ms`. */
-void stored_keys_load(struct store *store, int64_t owner, int64_t cutoff_ms, struct recall *out);
+void stored_keys_load(struct store *store, int64_t owner, int64_t cutoff_ms,
+                      struct reply_cache *out);
 
 /* A resent reply's time is rewritten only if it is more than `slack_ms` behind. */
 void stored_keys_keep(struct store *store, const struct key_turn *turn, int64_t slack_ms,

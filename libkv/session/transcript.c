@@ -1,10 +1,10 @@
-#include "session/transcript.h"
+#include "libkv/session/transcript.h"
 
 #include <errno.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "text/template/conversation.h"
+#include "common/base/alloc.h"
+#include "libkv/chat/conversation.h"
 
 static int charge(const struct meter *meter, size_t n_bytes, struct error *error)
 {

@@ -6,9 +6,9 @@
  */
 #pragma once
 
-#include "base/buf.h"
-#include "base/checksum.h"
-#include "base/json.h"
+#include "common/base/buf.h"
+#include "common/base/checksum.h"
+#include "common/base/json.h"
 
 /* Of a message as JSON; so that it, with its ids, always fits a frame. */
 enum { TRANSCRIPT_MESSAGE_MAX = 20 << 20 };

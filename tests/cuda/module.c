@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "selftest/selftest.h"
+#include "libkv/selftest/selftest.h"
 
 int module_load_cuda(const struct backend_class **out, struct error *error)
 {

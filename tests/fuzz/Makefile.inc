@@ -8,7 +8,7 @@ FUZZ_CFLAGS = -O1 -g1 -fsanitize-ignorelist=$(FUZZ_IGNORE) -fsanitize-coverage-i
 
 check_LTLIBRARIES += tests/fuzz/libfuzz.la
 tests_fuzz_libfuzz_la_SOURCES = tests/fuzz/fuzz.c tests/fuzz/fuzz.h tests/fuzz/replay.c
-FUZZ_LIBS = tests/fuzz/libfuzz.la libkv/libwire.la $(ENGINE_LIBS) $(MSGPACK_LIBS)
+FUZZ_LIBS = tests/fuzz/libfuzz.la common/libwire.la $(ENGINE_LIBS) $(MSGPACK_LIBS)
 
 check_PROGRAMS += tests/fuzz/config tests/fuzz/frame tests/fuzz/gguf tests/fuzz/import \
 	tests/fuzz/reply tests/fuzz/safetensors tests/fuzz/schema tests/fuzz/template tests/fuzz/tokenizer

@@ -1,7 +1,7 @@
 /* kvserved.conf, read as at the start and as at a reload, then asked about a user. */
 #include <errno.h>
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 #include "daemon/policy.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/file.h"
-#include "base/utf8.h"
+#include "common/base/alloc.h"
+#include "common/base/file.h"
+#include "common/base/utf8.h"
 
 static char *folder;
 

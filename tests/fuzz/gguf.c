@@ -1,8 +1,8 @@
 /* An input is one file, which is loaded as the daemon would and then used. */
 #include <string.h>
 
-#include "base/alloc.h"
-#include "model/model.h"
+#include "common/base/alloc.h"
+#include "libkv/model/model.h"
 #include "tests/fuzz/fuzz.h"
 
 #define NAME "a.gguf"
@@ -62,18 +62,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     CLEANUP(freep) char *path = xasprintf("%s/" NAME, fuzz_folder());
     CLEANUP(gguf_closep) struct gguf *file = NULL;
     CLEANUP(model_freep) struct model *model = NULL;
-    CLEANUP(model_close_network) struct network network = {0};
+    CLEANUP(model_close_weights) struct model_weights weights = {0};
     if (!fuzz_passed(gguf_open(path, &file, &error), &error))
         return 0;
     check_keys(file);
     if (!fuzz_passed(model_load(path, NULL, &model, &error), &error))
         return 0;
     check_text(model);
-    if (!fuzz_passed(model_open_network(model, &network, &error), &error))
+    if (!fuzz_passed(model_open_weights(model, &weights, &error), &error))
         return 0;
-    for (int i = 0; i < network.program.n_ops; i++) {
-        check_tensor(gguf_model_keys(network.gguf), network.program.ops[i].weight);
-        check_tensor(gguf_model_keys(network.gguf), network.program.ops[i].bias);
+    for (int i = 0; i < weights.program.n_ops; i++) {
+        check_tensor(gguf_model_keys(weights.gguf), weights.program.ops[i].weight);
+        check_tensor(gguf_model_keys(weights.gguf), weights.program.ops[i].bias);
     }
     return 0;
 }

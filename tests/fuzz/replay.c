@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/file.h"
+#include "common/base/alloc.h"
+#include "common/base/file.h"
 #include "tests/fuzz/fuzz.h"
 
 int main(int argc, char **argv)

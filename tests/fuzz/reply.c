@@ -4,9 +4,9 @@
  */
 #include <string.h>
 
-#include "base/utf8.h"
+#include "common/base/utf8.h"
+#include "libkv/chat/call_reader.h"
 #include "tests/fuzz/fuzz.h"
-#include "text/call_reader.h"
 
 struct outcome {
     struct buf text;

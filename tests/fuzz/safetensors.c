@@ -2,13 +2,13 @@
  * Parts: an index of shards, which may be empty; then a file. If the file starts with a brace, it
  * is a header and the data as two parts, so that the size in front stays right as they change.
  */
-#include "model/safetensors.h"
+#include "libkv/model/load/safetensors.h"
 
 #include <endian.h>
 #include <string.h>
 
-#include "base/hub.h"
-#include "base/json.h"
+#include "common/base/json.h"
+#include "common/catalog/hub.h"
 #include "tests/fuzz/fuzz.h"
 
 static struct error error;

@@ -4,11 +4,11 @@
  */
 #include <string.h>
 
-#include "base/bits.h"
-#include "base/random.h"
-#include "grammar/compile.h"
-#include "grammar/lexicon.h"
-#include "grammar/validate.h"
+#include "common/base/bits.h"
+#include "common/base/random.h"
+#include "libkv/grammar/compile.h"
+#include "libkv/grammar/token_trie.h"
+#include "libkv/grammar/validate.h"
 #include "tests/fuzz/fuzz.h"
 
 static const char *const pieces[] = {
@@ -57,15 +57,15 @@ static void check_whole(struct json_object *schema, const struct buf *text)
 
 static void wander(const struct grammar *grammar, struct json_object *schema, struct part picks)
 {
-    static struct lexicon *lexicon;
-    lexicon = lexicon ?: lexicon_new(N_TOKENS, spell, NULL);
+    static struct token_trie *token_trie;
+    token_trie = token_trie ?: token_trie_new(N_TOKENS, spell, NULL);
     CLEANUP(matcher_destroy) struct matcher matcher;
     CLEANUP(buf_free) struct buf text = {0};
     matcher_init(&matcher, grammar);
     for (size_t step = 0; step < STEPS_MAX && matcher.ways.n <= WAYS_CHECKED_MAX; step++) {
         uint32_t mask[DIV_UP(N_TOKENS, BITS_PER_WORD)];
         int32_t allowed[N_TOKENS], n = 0;
-        lexicon_fill_mask(lexicon, &matcher, false, mask);
+        token_trie_fill_mask(token_trie, &matcher, false, mask);
         for (int32_t token = 0; token < (int32_t)N_TOKENS; token++) {
             REQUIRE(bits_has(mask, token) == can_read(&matcher, token));
             if (bits_has(mask, token))

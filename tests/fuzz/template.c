@@ -1,8 +1,8 @@
 /* Parts: chat_template.jinja, then {messages, tools, think} as JSON, then tokenizer_config.json. */
 #include <string.h>
 
+#include "libkv/chat/template_private.h"
 #include "tests/fuzz/fuzz.h"
-#include "text/template/chat_private.h"
 
 static struct error error;
 

@@ -1,9 +1,9 @@
 /* Parts: a text to encode, tokenizer.json, tokenizer_config.json and special_tokens_map.json. */
-#include "text/tokenizer/tokenizer.h"
+#include "libkv/tokenizer/tokenizer.h"
 
 #include <string.h>
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 #include "tests/fuzz/fuzz.h"
 
 static struct error error;

@@ -1,7 +1,7 @@
 /* The stand-in cuBLAS: column-major products of bf16 or f16 matrices, summed and stored as f32. */
 #include <cublas_v2.h>
 
-#include "kernels/format.h"
+#include "kernels/formats/format.h"
 #include "tests/simt/card.h"
 #include "tests/simt/dot.h"
 #include "tests/simt/memory.h"

@@ -12,7 +12,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "base/random.h"
+#include "common/base/random.h"
 #include "tests/simt/async.h"
 #include "tests/simt/card.h"
 #include "tests/simt/fibre.h"

@@ -9,7 +9,7 @@
 #include <cuda_runtime_api.h>
 #include <stdbool.h>
 
-#include "base/macros.h"
+#include "common/base/macros.h"
 #include "tests/simt/simt.h"
 
 /* Memory that is full of this reads as NaN in every float format. */

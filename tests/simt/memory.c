@@ -9,7 +9,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "base/list.h"
+#include "common/base/list.h"
 #include "tests/simt/card.h"
 #include "tests/simt/sanitizer.h"
 #include "tests/simt/stream.h"

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/macros.h"
+#include "common/base/macros.h"
 #include "tests/simt/samples.h"
 
 enum { N = SAMPLES_N_THREADS };

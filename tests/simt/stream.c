@@ -9,8 +9,8 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "base/clock.h"
-#include "base/list.h"
+#include "common/base/clock.h"
+#include "common/base/list.h"
 #include "tests/simt/card.h"
 #include "tests/simt/memory.h"
 

@@ -4,7 +4,7 @@
  * One warp runs at a time, so all share the buffers. The layouts are the PTX ISA's: lane l holds
  * columns 2 (l % 4) and the next, of row l / 4, in each 8 x 8 tile.
  */
-#include "kernels/format.h"
+#include "kernels/formats/format.h"
 #include "tests/simt/block.h"
 #include "tests/simt/dot.h"
 

@@ -1,6 +1,6 @@
 #include "tests/support/fake.h"
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 #include "tests/support/unit.h"
 
 static const struct fake_record *find_record(const struct fake_model *model,

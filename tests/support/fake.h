@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "sched/scheduler.h"
+#include "libkv/sched/scheduler.h"
 
 struct slots {
     uint64_t hashes[PAGE_TOKENS];

@@ -3,9 +3,9 @@
 
 #include <math.h>
 
-#include "base/bits.h"
-#include "base/macros.h"
-#include "kernels/batch.h"
+#include "common/base/bits.h"
+#include "common/base/macros.h"
+#include "kernels/ir/batch.h"
 #include "tests/support/unit.h"
 
 #define PICK(random, ...) \
@@ -37,10 +37,11 @@ static inline const uint32_t *random_mask(uint64_t *random, uint32_t *room, int 
 }
 
 /* Whichever token each has drawn. */
-static inline void assert_chose_fairly(const struct batch_output *output, const struct choice *got,
-                                       const struct choice *expected)
+static inline void assert_chose_fairly(const struct batch_output *output,
+                                       const struct sampled_token *got,
+                                       const struct sampled_token *expected)
 {
-    if (expected->token == CHOICE_NOT_FINITE || output->score)
+    if (expected->token == TOKEN_NOT_FINITE || output->score)
         return;
     assert_true(!output->mask || bits_has(output->mask, got->token));
     for (int i = 0; output->sampling.logprobs && i < output->sampling.n_top; i++) {

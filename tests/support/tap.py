@@ -41,7 +41,7 @@ class Tap:
 
 
 def main():
-    record = Path("tests", Path(sys.argv[-1]).stem + ".skipped")
+    record = Path(*Path(sys.argv[-1]).parts[-3:]).with_suffix(".skipped")
     only = set(record.read_text().splitlines()) if os.environ.get("ONLY_SKIPPED") else None
     # pytest's own report goes to stderr, which the driver keeps in the log.
     with os.fdopen(os.dup(1), "w") as out:

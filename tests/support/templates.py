@@ -112,13 +112,13 @@ def digest(text):
 
 
 class Renderer:
-    """tests/render, and a model folder that holds only special tokens."""
+    """tests/chat/render, and a model folder that holds only special tokens."""
 
     def __init__(self, folder):
         self.folder = folder
         (folder / "tokenizer_config.json").write_text(json.dumps(TOKENS))
         self.process = subprocess.Popen(
-            [BUILD / "tests" / "render"],
+            [BUILD / "tests/chat/render"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**os.environ, "TZ": "UTC"},

@@ -1,4 +1,4 @@
-"""The C tokenizer as a Python object, by way of the program tests/tokenize."""
+"""The C tokenizer as a Python object, by way of the program tests/tokenizer/tokenize."""
 
 import struct
 import subprocess
@@ -13,7 +13,7 @@ class Refused(Exception):
 
 class Tokenizer:
     def __init__(self, folder, jit=True):
-        command = [BUILD / "tests" / "tokenize", folder, *([] if jit else ["--no-jit"])]
+        command = [BUILD / "tests/tokenizer/tokenize", folder, *([] if jit else ["--no-jit"])]
         self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         try:
             self.size, self.bos, self.eos = array("i", self.receive())

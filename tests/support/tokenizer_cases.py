@@ -1,4 +1,4 @@
-"""Texts that both tests/test_tokenizer.py and its oracle tokenise."""
+"""Texts that both tests/tokenizer/test_tokenizer.py and its oracle tokenise."""
 
 import hashlib
 import json

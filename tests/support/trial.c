@@ -1,7 +1,7 @@
 #include "tests/support/trial.h"
 
-#include "base/alloc.h"
-#include "model/llama.h"
+#include "common/base/alloc.h"
+#include "libkv/model/arch/llama.h"
 
 static bool has_tensor(const void *context, const char *name)
 {
@@ -113,7 +113,7 @@ void trial_run_chunks(struct trial *trial, struct backend *backend, int chunk, r
         int32_t tokens[N_SEQS * N_ROWS_MAX];
         struct batch_seq seqs[N_SEQS];
         struct batch_output outputs[ARRAY_SIZE(tokens)];
-        struct choice choices[ARRAY_SIZE(tokens)], *places[ARRAY_SIZE(tokens)] = {0};
+        struct sampled_token sampled[ARRAY_SIZE(tokens)], *places[ARRAY_SIZE(tokens)] = {0};
         struct batch batch = {tokens, seqs, outputs, .n_tokens = 0};
         for (int s = 0; s < N_SEQS; s++) {
             int n = 1 + (int)random_below(&trial->random, chunk);
@@ -132,9 +132,9 @@ void trial_run_chunks(struct trial *trial, struct backend *backend, int chunk, r
             return;
         struct error error;
         backend->class->submit(backend, &batch);
-        assert_int_equal(backend->class->collect(backend, choices, &error), 0);
+        assert_int_equal(backend->class->collect(backend, sampled, &error), 0);
         for (int row = 0; row < batch.n_outputs && places[row]; row++)
-            *places[row] = choices[row];
+            *places[row] = sampled[row];
     }
 }
 

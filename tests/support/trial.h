@@ -32,7 +32,7 @@ static inline bool trial_has_qk_norm(uint64_t seed)
     return seed % 3 != 0;
 }
 
-typedef struct choice results[N_SEQS][LENGTH_MAX];
+typedef struct sampled_token results[N_SEQS][LENGTH_MAX];
 
 /* A tensor_source's `get`. The last token's embedding is NaN. */
 int trial_make_tensor(const void *context, const char *name, int n_rows, int n_columns,

@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "base/random.h"
+#include "common/base/random.h"
 
 static inline uint32_t random_below(uint64_t *state, uint32_t bound)
 {

@@ -1,7 +1,7 @@
 /* The cpu back end, with each instruction set, against ref and against itself, on random shapes. */
 #include <stdio.h>
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 #include "kernels/cpu/loops.h"
 #include "tests/support/trial.h"
 
@@ -203,7 +203,7 @@ static void what_a_page_held_before_does_not_matter(void **state)
             CLEANUP(backend_closep)
             struct backend *backend = trial_open(&trial, &backend_cpu, *isa, quantise, 2);
             trial_run_chunks(&poisoned, backend, N_ROWS_MAX, got);
-            assert_int_equal(got[1][poisoned.lengths[1] - 1].token, CHOICE_NOT_FINITE);
+            assert_int_equal(got[1][poisoned.lengths[1] - 1].token, TOKEN_NOT_FINITE);
             memset(got, 0, sizeof got);
             trial_run_chunks(&trial, backend, 9, got);
             assert_memory_equal(expected, got, sizeof got);
@@ -213,7 +213,7 @@ static void what_a_page_held_before_does_not_matter(void **state)
 
 /* Runs a stretch of the first sequence, and scores the token that follows each row. */
 static void score(struct trial *trial, struct backend *backend, const int32_t *pages, int position,
-                  struct choice out[N_SCORED])
+                  struct sampled_token out[N_SCORED])
 {
     int32_t *tokens = trial->tokens[0] + position;
     struct batch_seq seq = {0, N_SCORED, position, pages};
@@ -232,7 +232,7 @@ static void assert_pages_move(struct trial *trial, const struct backend_class *c
                               const char *isa)
 {
     static const int32_t original[] = {0, 1, 2}, forked[] = {0, 3, 4}, moved[] = {7, 5, 6};
-    struct choice expected[N_SCORED], got[N_SCORED];
+    struct sampled_token expected[N_SCORED], got[N_SCORED];
     CLEANUP(backend_closep) struct backend *first = trial_open(trial, class, isa, false, 1);
     CLEANUP(backend_closep) struct backend *second = trial_open(trial, class, isa, false, 2);
     score(trial, first, original, 0, got);

@@ -5,12 +5,12 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/encoding.h"
-#include "base/file.h"
-#include "base/machine.h"
-#include "base/units.h"
-#include "base/utf8.h"
+#include "common/base/alloc.h"
+#include "common/base/encoding.h"
+#include "common/base/file.h"
+#include "common/base/machine.h"
+#include "common/base/units.h"
+#include "common/base/utf8.h"
 #include "tests/support/unit.h"
 
 static void sizes_and_durations(void **state)

@@ -1,5 +1,5 @@
 /* The order in which the cache gives pages up. */
-#include "cache/cache.h"
+#include "libkv/cache/cache.h"
 #include "tests/support/unit.h"
 
 static struct account account = {.weight = 1};

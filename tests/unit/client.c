@@ -1,13 +1,13 @@
 /* libkvclient against a socket whose other end this test plays, by writing events ahead of time. */
+#include "client/lib/kvclient.h"
 #include <errno.h>
-#include <kvclient.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
 
+#include "common/wire/address.h"
+#include "common/wire/writer.h"
 #include "tests/support/unit.h"
-#include "wire/address.h"
-#include "wire/writer.h"
 
 enum { PAGE_BYTES = 64 << 10, MANY_PAGES = 200 };
 

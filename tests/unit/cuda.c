@@ -1,8 +1,8 @@
 /* The CUDA back end under the SIMT harness: against ref, against itself, and by its own rules. */
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 #include "kernels/cuda/upload.h"
 #include "kernels/ref/sample.h"
-#include "selftest/specimen.h"
+#include "libkv/selftest/test_model.h"
 #include "tests/cuda/direct.h"
 #include "tests/simt/simt.h"
 #include "tests/support/sampling.h"
@@ -137,14 +137,15 @@ static void mixed_and_interleaved_matrices_agree_with_their_values(void **state)
 static void quantised_weights_take_about_their_size_in_the_file(void **state)
 {
     for (int format = FORMAT_Q8_0; format < N_FORMATS; format++) {
-        CLEANUP(specimen_destroy) struct specimen specimen;
-        specimen_init(&specimen, (struct specimen_shape){0, 1, 256, 256, {4, 1, 64}, 256}, format);
+        CLEANUP(test_model_destroy) struct test_model test_model;
+        test_model_init(&test_model, (struct test_model_shape){0, 1, 256, 256, {4, 1, 64}, 256},
+                        format);
         size_t size = 0;
-        for (const struct tensor *t = specimen.tensors; t < specimen.tensors + specimen.n_tensors;
-             t++)
+        for (const struct tensor *t = test_model.tensors;
+             t < test_model.tensors + test_model.n_tensors; t++)
             size += t->n_rows * tensor_row_bytes(t);
         struct backend_config config = {.max_tokens = 1, .max_seqs = 1, .max_outputs = 1};
-        assert_in_range(backend_cuda.measure(&specimen.program, &config).weight_bytes, size,
+        assert_in_range(backend_cuda.measure(&test_model.program, &config).weight_bytes, size,
                         size + size / 25);
     }
 }
@@ -175,7 +176,7 @@ static void a_later_nan_reaches_no_earlier_row(void **state)
     trial_run(&trial, &backend_cuda, NULL, WEIGHTS_NATIVE, 1, N_ROWS_MAX, got);
     for (int s = 0; s < N_SEQS; s++)
         for (int i = 0; i < trial.lengths[s]; i++)
-            assert_int_equal(got[s][i].token == CHOICE_NOT_FINITE, s == 0 && i >= 20);
+            assert_int_equal(got[s][i].token == TOKEN_NOT_FINITE, s == 0 && i >= 20);
 }
 
 static void a_decode_step_is_one_upload_one_graph_and_one_wait(void **state)
@@ -199,14 +200,14 @@ static void a_decode_step_is_one_upload_one_graph_and_one_wait(void **state)
 
 static void run_once(const struct backend_class *class, const struct program *program,
                      const struct backend_config *config, const struct batch *batch,
-                     struct choice *choices, struct simt_counters *step)
+                     struct sampled_token *sampled, struct simt_counters *step)
 {
     CLEANUP(backend_closep) struct backend *backend = NULL;
     struct error error;
     assert_int_equal(class->open(program, config, &backend, &error), 0);
     struct simt_counters before = simt_get_counters();
     class->submit(backend, batch);
-    assert_int_equal(class->collect(backend, choices, &error), 0);
+    assert_int_equal(class->collect(backend, sampled, &error), 0);
     *step = simt_get_counters();
     step->n_graph_launches -= before.n_graph_launches;
     step->n_products -= before.n_products;
@@ -218,10 +219,11 @@ static void long_histories_arrive_without_being_pinned(void **state)
 {
     enum { N_TOKENS = 30000, N_OUTPUTS = 50 };
     static int32_t history[2 * N_TOKENS];
-    CLEANUP(specimen_destroy) struct specimen specimen;
-    specimen_init(&specimen, (struct specimen_shape){0, 1, N_TOKENS, 32, .attention = {1, 1, 64}},
-                  FORMAT_F16);
-    int n = specimen.program.n_choices;
+    CLEANUP(test_model_destroy) struct test_model test_model;
+    test_model_init(&test_model,
+                    (struct test_model_shape){0, 1, N_TOKENS, 32, .attention = {1, 1, 64}},
+                    FORMAT_F16);
+    int n = test_model.program.vocab_size;
     for (int i = 0; i < 2 * n; i++)
         history[i] = i % n;
     struct batch_output outputs[N_OUTPUTS];
@@ -234,11 +236,11 @@ static void long_histories_arrive_without_being_pinned(void **state)
                                     .context = N_TOKENS,
                                     .n_pages = 1};
     struct batch batch = {history, &(struct batch_seq){0, 1, 0, history}, outputs, 1, 1, N_OUTPUTS};
-    struct choice choices[N_OUTPUTS];
+    struct sampled_token sampled[N_OUTPUTS];
     struct simt_counters step;
-    run_once(&backend_cuda, &specimen.program, &config, &batch, choices, &step);
+    run_once(&backend_cuda, &test_model.program, &config, &batch, sampled, &step);
     for (int i = 0; i < N_OUTPUTS; i++)
-        assert_int_equal(choices[i].token, i);
+        assert_int_equal(sampled[i].token, i);
     assert_int_equal(step.n_pageable_uploads, 1);
     assert_in_range(step.pinned_bytes, 1, 5 << 20);
 }
@@ -247,10 +249,11 @@ static void long_histories_arrive_without_being_pinned(void **state)
 static void q8_0_products_are_widened_in_bands(void **state)
 {
     enum { N = 33, N_MATRICES = 5 };
-    CLEANUP(specimen_destroy) struct specimen specimen;
-    specimen_init(&specimen,
-                  (struct specimen_shape){SPECIMEN_ATTENTION, 1, 50, 96, .attention = {3, 3, 64}},
-                  FORMAT_BF16);
+    CLEANUP(test_model_destroy) struct test_model test_model;
+    test_model_init(
+        &test_model,
+        (struct test_model_shape){TEST_MODEL_ATTENTION, 1, 50, 96, .attention = {3, 3, 64}},
+        FORMAT_BF16);
     int32_t tokens[N];
     struct batch_output outputs[N];
     for (int i = 0; i < N; i++) {
@@ -264,10 +267,10 @@ static void q8_0_products_are_widened_in_bands(void **state)
                                     .context = N,
                                     .n_pages = 3};
     struct batch batch = {tokens, &(struct batch_seq){0, N, 0, tokens}, outputs, N, 1, N};
-    struct choice expected[N], got[N];
+    struct sampled_token expected[N], got[N];
     struct simt_counters step;
-    run_once(&backend_ref, &specimen.program, &config, &batch, expected, &step);
-    run_once(&backend_cuda, &specimen.program, &config, &batch, got, &step);
+    run_once(&backend_ref, &test_model.program, &config, &batch, expected, &step);
+    run_once(&backend_cuda, &test_model.program, &config, &batch, got, &step);
     assert_int_equal(step.n_products, N_MATRICES + 1);
     for (int i = 0; i < N; i++)
         assert_true(fabsf(got[i].logprob - expected[i].logprob) < 6e-2F);
@@ -277,10 +280,10 @@ static void q8_0_products_are_widened_in_bands(void **state)
 static void short_runs_with_an_output_for_each_row_are_one_graph(void **state)
 {
     enum { RUN = 11, N = 3 * RUN };
-    CLEANUP(specimen_destroy) struct specimen specimen;
-    unsigned parts = SPECIMEN_ATTENTION | SPECIMEN_ROPE;
-    specimen_init(&specimen, (struct specimen_shape){parts, 1, 50, 64, {2, 1, 64}, 32},
-                  FORMAT_Q5_0);
+    CLEANUP(test_model_destroy) struct test_model test_model;
+    unsigned parts = TEST_MODEL_ATTENTION | TEST_MODEL_ROPE;
+    test_model_init(&test_model, (struct test_model_shape){parts, 1, 50, 64, {2, 1, 64}, 32},
+                    FORMAT_Q5_0);
     int32_t tokens[N];
     struct batch_output outputs[N];
     for (int i = 0; i < N; i++) {
@@ -292,10 +295,10 @@ static void short_runs_with_an_output_for_each_row_are_one_graph(void **state)
     struct batch_seq seqs[] = {
         {0, RUN, 0, tokens}, {RUN, RUN, 0, tokens + 1}, {2 * RUN, RUN, 0, tokens + 2}};
     struct batch batch = {tokens, seqs, outputs, N, ARRAY_SIZE(seqs), N};
-    struct choice expected[N], got[N];
+    struct sampled_token expected[N], got[N];
     struct simt_counters step;
-    run_once(&backend_ref, &specimen.program, &config, &batch, expected, &step);
-    run_once(&backend_cuda, &specimen.program, &config, &batch, got, &step);
+    run_once(&backend_ref, &test_model.program, &config, &batch, expected, &step);
+    run_once(&backend_cuda, &test_model.program, &config, &batch, got, &step);
     assert_int_equal(step.n_graph_launches, 1);
     for (int i = 0; i < N; i++)
         assert_true(fabsf(got[i].logprob - expected[i].logprob) < 6e-2F);
@@ -303,20 +306,21 @@ static void short_runs_with_an_output_for_each_row_are_one_graph(void **state)
 
 static void sample_some(int n_logits, int n_outputs, cudaStream_t stream)
 {
-    int n_choices = n_logits - 6, n_different = 0;
+    int vocab_size = n_logits - 6, n_different = 0;
     uint64_t random = n_logits;
     CLEANUP(freep) float *logits = xcalloc((size_t)n_outputs * n_logits, sizeof *logits);
     CLEANUP(freep) struct batch_output *outputs = xcalloc(n_outputs, sizeof *outputs);
-    CLEANUP(freep) struct choice *choices = xcalloc(n_outputs, sizeof *choices);
-    CLEANUP(freep) struct ref_candidate *scratch = xcalloc(n_choices, sizeof *scratch);
-    CLEANUP(freep) uint32_t *masks = xcalloc(n_outputs, bits_n_words(n_choices) * sizeof *masks);
+    CLEANUP(freep) struct sampled_token *sampled = xcalloc(n_outputs, sizeof *sampled);
+    CLEANUP(freep) struct ref_candidate *scratch = xcalloc(vocab_size, sizeof *scratch);
+    CLEANUP(freep) uint32_t *masks = xcalloc(n_outputs, bits_n_words(vocab_size) * sizeof *masks);
     int32_t history[300];
     for (size_t i = 0; i < ARRAY_SIZE(history); i++)
         history[i] = (int32_t)random_below(&random, n_logits);
     for (int row = 0; row < n_outputs; row++) {
         outputs[row] =
             (struct batch_output){row, random_sampling(&random), history, 300, .n_prompt = 100};
-        outputs[row].mask = random_mask(&random, masks + row * bits_n_words(n_choices), n_choices);
+        outputs[row].mask =
+            random_mask(&random, masks + row * bits_n_words(vocab_size), vocab_size);
         outputs[row].score = row % 10 == 0 ? &history[row] : NULL;
         outputs[row].sampling.logprobs = row % 20 != 10;
         random_logits(&random, logits + row * n_logits, n_logits);
@@ -324,10 +328,10 @@ static void sample_some(int n_logits, int n_outputs, cudaStream_t stream)
     logits[7] = NAN;
 
     struct backend_config config = {.max_outputs = n_outputs, .context = 300};
-    size_t size = upload_capacity(&config, 1, n_choices) * sizeof(int32_t);
+    size_t size = upload_capacity(&config, 1, vocab_size) * sizeof(int32_t);
     CLEANUP(freep) int32_t *words = xcalloc(size, 1);
-    CLEANUP(freep) int32_t *counts = xcalloc(n_choices, sizeof *counts);
-    struct upload upload = {words, on_device(words, size, stream), 0, 1, n_choices, counts, 0};
+    CLEANUP(freep) int32_t *counts = xcalloc(vocab_size, sizeof *counts);
+    struct upload upload = {words, on_device(words, size, stream), 0, 1, vocab_size, counts, 0};
     struct step_input in = upload_write(
         &upload,
         &(struct batch){.seqs = &(struct batch_seq){0}, .outputs = outputs, .n_outputs = n_outputs},
@@ -338,22 +342,22 @@ static void sample_some(int n_logits, int n_outputs, cudaStream_t stream)
     struct sample_args args = {{on_device(logits, size, stream), NULL, n_logits},
                                on_device(logits, size, stream),
                                n_logits,
-                               n_choices,
-                               on_device(choices, n_outputs * sizeof *choices, stream)};
+                               vocab_size,
+                               on_device(sampled, n_outputs * sizeof *sampled, stream)};
     assert_int_equal(kernel_sample(&args, &in, stream), cudaSuccess);
-    from_device(choices, args.choices, n_outputs * sizeof *choices, stream);
+    from_device(sampled, args.sampled, n_outputs * sizeof *sampled, stream);
     assert_false(cudaFree(args.logits.data) || cudaFree(args.scores) || cudaFree(upload.device));
 
     for (int row = 0; row < n_outputs; row++) {
-        struct choice expected =
-            ref_sample(&outputs[row], logits + row * n_logits, n_logits, n_choices, scratch);
-        assert_true(!outputs[row].score || choices[row].token == expected.token);
-        assert_chose_fairly(&outputs[row], &choices[row], &expected);
-        n_different += choices[row].token != expected.token;
-        if (choices[row].token == expected.token)
-            assert_true(fabsf(choices[row].logprob - expected.logprob) < 1e-4F);
+        struct sampled_token expected =
+            ref_sample(&outputs[row], logits + row * n_logits, n_logits, vocab_size, scratch);
+        assert_true(!outputs[row].score || sampled[row].token == expected.token);
+        assert_chose_fairly(&outputs[row], &sampled[row], &expected);
+        n_different += sampled[row].token != expected.token;
+        if (sampled[row].token == expected.token)
+            assert_true(fabsf(sampled[row].logprob - expected.logprob) < 1e-4F);
     }
-    assert_int_equal(choices[0].token, CHOICE_NOT_FINITE);
+    assert_int_equal(sampled[0].token, TOKEN_NOT_FINITE);
     assert_in_range(n_different, 0, n_outputs / 200); /* where a sum lands on a boundary */
 }
 

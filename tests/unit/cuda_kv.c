@@ -1,12 +1,12 @@
 /*
- * The KV types on CUDA, under the SIMT harness, against kernels/kv.c.
+ * The KV types on CUDA, under the SIMT harness, against kernels/formats/kv.c.
  *
  * In a whole model, rounding before the store changes some codes, and a bound that allows for that
  * would hide faults. So here the kernels are given the very floats that kv.c is.
  */
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 #include "kernels/cuda/upload.h"
-#include "kernels/kv.h"
+#include "kernels/formats/kv.h"
 #include "tests/cuda/direct.h"
 
 enum {

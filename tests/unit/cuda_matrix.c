@@ -1,5 +1,5 @@
 /* A matrix on the emulated card, in each format: every value that each kernel finds in it. */
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 #include "kernels/cuda/kernels.h"
 #include "tests/cuda/direct.h"
 #include "tests/support/trial.h"

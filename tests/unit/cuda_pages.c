@@ -3,9 +3,9 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 #include "kernels/backend.h"
-#include "selftest/specimen.h"
+#include "libkv/selftest/test_model.h"
 #include "tests/simt/simt.h"
 #include "tests/support/unit.h"
 
@@ -20,7 +20,7 @@ static const struct backend_config config = {.max_tokens = N_PROMPT,
                                              .device = 1};
 
 struct rig {
-    struct specimen specimen;
+    struct test_model test_model;
     struct backend *backend;
     size_t page_bytes;
     atomic_int n_movers;
@@ -31,7 +31,7 @@ static struct backend *open_backend(const struct rig *rig)
 {
     struct backend *backend = NULL;
     struct error error;
-    assert_int_equal(backend_cuda.open(&rig->specimen.program, &config, &backend, &error), 0);
+    assert_int_equal(backend_cuda.open(&rig->test_model.program, &config, &backend, &error), 0);
     return backend;
 }
 
@@ -42,10 +42,11 @@ static int set_up(void **state)
     settings.fail_after = -1;
     simt_set_settings(settings);
     struct rig *rig = *state = xcalloc(1, sizeof *rig);
-    specimen_init(&rig->specimen,
-                  (struct specimen_shape){SPECIMEN_ATTENTION, 2, 16, 32, .attention = {1, 1, 64}},
-                  FORMAT_F16);
-    rig->page_bytes = backend_cuda.measure(&rig->specimen.program, &config).page_bytes;
+    test_model_init(
+        &rig->test_model,
+        (struct test_model_shape){TEST_MODEL_ATTENTION, 2, 16, 32, .attention = {1, 1, 64}},
+        FORMAT_F16);
+    rig->page_bytes = backend_cuda.measure(&rig->test_model.program, &config).page_bytes;
     rig->backend = open_backend(rig);
     return 0;
 }
@@ -54,13 +55,13 @@ static int tear_down(void **state)
 {
     struct rig *rig = *state;
     backend_close(rig->backend);
-    specimen_destroy(&rig->specimen);
+    test_model_destroy(&rig->test_model);
     free(rig);
     return simt_get_counters().n_live_allocations != 0;
 }
 
 static int step(struct backend *backend, int position, int n, const int32_t *pages,
-                struct choice *choice, struct error *error)
+                struct sampled_token *sampled, struct error *error)
 {
     int32_t tokens[N_PROMPT];
     for (int i = 0; i < n; i++)
@@ -68,16 +69,16 @@ static int step(struct backend *backend, int position, int n, const int32_t *pag
     struct batch_seq seq = {0, n, position, pages};
     struct batch_output output = {n - 1, .sampling = {.repeat_penalty = 1, .logprobs = true}};
     backend_cuda.submit(backend, &(struct batch){tokens, &seq, &output, n, 1, 1});
-    return backend_cuda.collect(backend, choice, error);
+    return backend_cuda.collect(backend, sampled, error);
 }
 
 static float logprob_after(struct backend *backend, int position, int n, const int32_t *pages)
 {
-    struct choice choice;
+    struct sampled_token sampled;
     struct error error;
-    assert_int_equal(step(backend, position, n, pages, &choice, &error), 0);
-    assert_true(choice.token >= 0);
-    return choice.logprob;
+    assert_int_equal(step(backend, position, n, pages, &sampled, &error), 0);
+    assert_true(sampled.token >= 0);
+    return sampled.logprob;
 }
 
 static void a_sequence_goes_on_from_copies_of_its_pages(void **state)
@@ -188,9 +189,9 @@ static void a_lost_card_fails_transfers_and_the_step_after_a_copy(void **state)
     assert_false(backend_cuda.write_page(rig->backend, 0, bytes));
 
     simt_set_settings(sound);
-    struct choice choice;
+    struct sampled_token sampled;
     struct error error;
-    assert_true(step(rig->backend, 0, 1, &(int32_t){0}, &choice, &error) < 0);
+    assert_true(step(rig->backend, 0, 1, &(int32_t){0}, &sampled, &error) < 0);
     assert_non_null(strstr(error.message, "illegal memory access"));
 }
 

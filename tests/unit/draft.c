@@ -1,9 +1,9 @@
 /* When drafts are made, how long they are, and who pays. unit/scheduler.c has them in a crowd. */
-#include "sched/draft.h"
+#include "libkv/sched/draft.h"
 
 #include <math.h>
 
-#include "sched/pace.h"
+#include "libkv/sched/pace.h"
 #include "tests/support/fake.h"
 #include "tests/support/unit.h"
 

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 #include "tests/support/fake.h"
 #include "tests/support/unit.h"
 

@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/catalog.h"
-#include "base/file.h"
+#include "common/base/alloc.h"
+#include "common/base/file.h"
+#include "common/catalog/catalog.h"
 
 #define COMMIT "0123456789abcdef0123456789abcdef01234567"
 #define DIGEST COMMIT "0123456789abcdef01234567"

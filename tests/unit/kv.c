@@ -1,5 +1,5 @@
 /* The KV types: their number formats against other libraries', and what they cost a model. */
-#include "kernels/kv.h"
+#include "kernels/formats/kv.h"
 #include "tests/support/trial.h"
 
 struct step {

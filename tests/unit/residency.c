@@ -1,8 +1,8 @@
 /* Models that take turns in memory, against a simulated clock. */
-#include "sched/residency.h"
+#include "libkv/sched/residency.h"
 
-#include "base/clock.h"
-#include "base/macros.h"
+#include "common/base/clock.h"
+#include "common/base/macros.h"
 #include "tests/support/unit.h"
 
 enum { N = 12, TICK_MS = 10 };

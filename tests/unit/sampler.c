@@ -3,21 +3,21 @@
 #include "kernels/ref/sample.h"
 #include "tests/support/sampling.h"
 
-enum { N_LOGITS = 1003, N_CHOICES = 997, N_TRIALS = 3000 };
+enum { N_LOGITS = 1003, VOCAB_SIZE = 997, N_TRIALS = 3000 };
 
-static void assert_scored(struct choice choice, int32_t token, const float *logits)
+static void assert_scored(struct sampled_token sampled, int32_t token, const float *logits)
 {
     double sum = 0;
     for (int i = 0; i < N_LOGITS; i++)
         sum += exp((double)logits[i] - logits[token]);
-    assert_int_equal(choice.token, token);
-    assert_true(fabs(choice.logprob + log(sum)) < 1e-4);
+    assert_int_equal(sampled.token, token);
+    assert_true(fabs(sampled.logprob + log(sum)) < 1e-4);
 }
 
 static void compare(const struct loops *loops)
 {
-    static struct ref_candidate scratch[N_CHOICES];
-    struct sampler *sampler = sampler_new(loops, N_LOGITS, N_CHOICES);
+    static struct ref_candidate scratch[VOCAB_SIZE];
+    struct sampler *sampler = sampler_new(loops, N_LOGITS, VOCAB_SIZE);
     uint64_t random = 0;
     int n_different = 0;
     for (int trial = 0; trial < N_TRIALS; trial++) {
@@ -26,13 +26,13 @@ static void compare(const struct loops *loops)
         int32_t history[600];
         for (size_t i = 0; i < ARRAY_SIZE(history); i++)
             history[i] = (int32_t)random_below(&random, N_LOGITS);
-        uint32_t mask[DIV_UP(N_CHOICES, BITS_PER_WORD)] = {0};
+        uint32_t mask[DIV_UP(VOCAB_SIZE, BITS_PER_WORD)] = {0};
         struct batch_output output = {0, random_sampling(&random), history, 600, .n_prompt = 200};
-        output.mask = random_mask(&random, mask, N_CHOICES);
+        output.mask = random_mask(&random, mask, VOCAB_SIZE);
 
-        struct choice expected = ref_sample(&output, logits, N_LOGITS, N_CHOICES, scratch);
-        struct choice got = sampler_choose(sampler, &output, logits);
-        assert_in_range(got.token, 0, N_CHOICES - 1);
+        struct sampled_token expected = ref_sample(&output, logits, N_LOGITS, VOCAB_SIZE, scratch);
+        struct sampled_token got = sampler_choose(sampler, &output, logits);
+        assert_in_range(got.token, 0, VOCAB_SIZE - 1);
         assert_chose_fairly(&output, &got, &expected);
         if (got.token == expected.token)
             assert_true(fabsf(got.logprob - expected.logprob) < 1e-4F);
@@ -42,15 +42,15 @@ static void compare(const struct loops *loops)
         struct batch_output scored = output;
         scored.score = &history[0];
         scored.sampling.logprobs = trial % 2;
-        assert_scored(ref_sample(&scored, logits, N_LOGITS, N_CHOICES, scratch), history[0],
+        assert_scored(ref_sample(&scored, logits, N_LOGITS, VOCAB_SIZE, scratch), history[0],
                       logits);
         assert_scored(sampler_choose(sampler, &scored, logits), history[0], logits);
 
         logits[random_below(&random, N_LOGITS)] = PICK(&random, NAN, INFINITY, -INFINITY);
-        assert_int_equal(sampler_choose(sampler, &output, logits).token, CHOICE_NOT_FINITE);
-        assert_int_equal(sampler_choose(sampler, &scored, logits).token, CHOICE_NOT_FINITE);
-        assert_int_equal(ref_sample(&scored, logits, N_LOGITS, N_CHOICES, scratch).token,
-                         CHOICE_NOT_FINITE);
+        assert_int_equal(sampler_choose(sampler, &output, logits).token, TOKEN_NOT_FINITE);
+        assert_int_equal(sampler_choose(sampler, &scored, logits).token, TOKEN_NOT_FINITE);
+        assert_int_equal(ref_sample(&scored, logits, N_LOGITS, VOCAB_SIZE, scratch).token,
+                         TOKEN_NOT_FINITE);
     }
     /* Where a sum lands within rounding of a boundary, either side is right. */
     assert_in_range(n_different, 0, N_TRIALS / 1000);

@@ -2,11 +2,11 @@
  * A seeded simulation of schedulers and caches, with requests that come, pause and go at random,
  * sessions and pins, drafts, and a lower tier that is slow and sometimes fails.
  */
-#include "base/alloc.h"
-#include "engine/pins.h"
-#include "sched/draft.h"
-#include "sched/pace.h"
-#include "sched/share.h"
+#include "common/base/alloc.h"
+#include "libkv/engine/pins.h"
+#include "libkv/sched/draft.h"
+#include "libkv/sched/pace.h"
+#include "libkv/sched/share.h"
 #include "tests/support/fake.h"
 #include "tests/support/unit.h"
 

@@ -1,9 +1,9 @@
 /* The self-test passes the cpu back end, and finds faults planted in it in the right row. */
-#include "selftest/selftest.h"
+#include "libkv/selftest/selftest.h"
 
 #include <errno.h>
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 #include "tests/support/unit.h"
 
 /* A fault spoils a copy of the program, or of each batch; or else it is one of the flags. */
@@ -78,9 +78,10 @@ static void faulty_submit(struct backend *backend, const struct batch *batch)
     backend_cpu.submit(faulty->cpu, &faulty->batch);
 }
 
-static int faulty_collect(struct backend *backend, struct choice *choices, struct error *error)
+static int faulty_collect(struct backend *backend, struct sampled_token *sampled,
+                          struct error *error)
 {
-    return backend_cpu.collect(cpu_of(backend), choices, error);
+    return backend_cpu.collect(cpu_of(backend), sampled, error);
 }
 
 static void faulty_copy_page(struct backend *backend, int from, int to)

@@ -4,8 +4,8 @@
 #include <cublas_v2.h>
 #include <pthread.h>
 
-#include "base/macros.h"
-#include "kernels/format.h"
+#include "common/base/macros.h"
+#include "kernels/formats/format.h"
 #include "tests/simt/samples.h"
 #include "tests/simt/simt.h"
 

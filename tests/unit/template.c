@@ -2,9 +2,9 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "libkv/chat/template_private.h"
+#include "libkv/jinja/dict.h"
 #include "tests/support/unit.h"
-#include "text/template/chat_private.h"
-#include "text/template/dict.h"
 
 enum { N_THREADS = 4, N_RENDERINGS = 200 };
 

@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/clock.h"
-#include "base/hash.h"
-#include "base/random.h"
+#include "common/base/clock.h"
+#include "common/base/hash.h"
+#include "common/base/random.h"
 
 enum { CACHE_KEY_MAX = 128 };
 

@@ -1,10 +1,10 @@
 /* POST /v1/completions */
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/utf8.h"
 #include "client/gateway/openai/common.h"
 #include "client/gateway/sampling.h"
+#include "common/base/alloc.h"
+#include "common/base/utf8.h"
 
 enum { DEFAULT_MAX_TOKENS = 16 };
 

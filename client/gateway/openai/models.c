@@ -1,10 +1,10 @@
 /* GET /v1/models and /v1/models/ID */
 #include <string.h>
 
-#include "base/alloc.h"
 #include "client/gateway/emit.h"
 #include "client/gateway/gateway.h"
 #include "client/gateway/models.h"
+#include "common/base/alloc.h"
 
 struct listing {
     const struct models *models;

@@ -5,15 +5,15 @@
 #include <libgen.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/file.h"
+#include "client/common/json.h"
 #include "client/kvctl/bench/chart.h"
 #include "client/kvctl/bench/compare.h"
 #include "client/kvctl/bench/results.h"
 #include "client/kvctl/bench/summary.h"
 #include "client/kvctl/bench/sweep.h"
 #include "client/kvctl/commands.h"
-#include "client/kvctl/json.h"
+#include "common/base/alloc.h"
+#include "common/base/file.h"
 
 /* Each form that the results can take. */
 struct forms {

@@ -3,9 +3,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/alloc.h"
 #include "client/kvctl/bench/curves.h"
 #include "client/kvctl/bench/results.h"
+#include "common/base/alloc.h"
 
 enum { BARS_LEFT = 270, BAR_LENGTH = 410, BAR_HEIGHT = 17, PAIR_HEIGHT = 54 };
 enum { CAPTION_MAX = 110 }; /* characters that fit on a line in a wide font */

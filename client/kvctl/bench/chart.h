@@ -1,8 +1,8 @@
 /* Charts, as SVG documents. */
 #pragma once
 
-#include "base/buf.h"
-#include "base/json.h"
+#include "common/base/buf.h"
+#include "common/base/json.h"
 
 /* The sweep as curves, and each technique's gain as a pair of bars. */
 void chart_run(struct json_object *results, struct buf *out);

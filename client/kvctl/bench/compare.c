@@ -1,8 +1,8 @@
 #include "client/kvctl/bench/compare.h"
 
-#include "base/alloc.h"
+#include "client/common/table.h"
 #include "client/kvctl/bench/results.h"
-#include "client/kvctl/table.h"
+#include "common/base/alloc.h"
 
 static const struct {
     const char *group, *key;

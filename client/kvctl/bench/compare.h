@@ -1,8 +1,8 @@
 /* Two runs side by side: what differed in their set-ups, and the cells that both measured. */
 #pragma once
 
-#include "base/buf.h"
-#include "base/json.h"
+#include "common/base/buf.h"
+#include "common/base/json.h"
 
 /* The caller owns the result, whose `cells` are entries as in results.h. */
 struct json_object *compare_runs(struct json_object *old, struct json_object *new);

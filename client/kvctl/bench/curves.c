@@ -1,7 +1,7 @@
 #include "client/kvctl/bench/curves.h"
 
-#include "base/alloc.h"
 #include "client/kvctl/bench/results.h"
+#include "common/base/alloc.h"
 
 enum { PLOT_HEIGHT = 150, PLOT_LEFT = 52, PLOT_RIGHT = 14, TICKS_MAX = 5 };
 

@@ -1,8 +1,8 @@
 /* A sweep as curves: for each workload, throughput and latency against load, a line a context. */
 #pragma once
 
-#include "base/json.h"
 #include "client/kvctl/bench/svg.h"
+#include "common/base/json.h"
 
 /* How many loads, which are pairs of concurrency and rate, the run has measured. */
 int curves_count_loads(struct json_object *results);

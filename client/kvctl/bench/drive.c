@@ -11,9 +11,9 @@
 #include <poll.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/clock.h"
-#include "base/random.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/random.h"
 
 enum { LOOK_MIN_NS = 2 * NS_PER_MS, LOOK_MAX_NS = 100 * NS_PER_MS };
 enum { ERROR_PAUSE_NS = 100 * NS_PER_MS, CANCEL_PATIENCE_S = 60 };

@@ -2,9 +2,9 @@
 
 #include <math.h>
 
-#include "base/alloc.h"
-#include "base/clock.h"
 #include "client/kvctl/bench/results.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
 
 static const char *const outcome_names[] = {"done", "error", "timeout", "cut"};
 

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/units.h"
+#include "common/base/alloc.h"
+#include "common/base/units.h"
 
 enum { LIST_MAX = 8, CONTEXT_MIN = 64, CONTEXT_MAX = 1 << 20, CONCURRENCY_MAX = 4096 };
 enum { DAY_MS = 24 * 3600 * 1000 };

@@ -1,8 +1,8 @@
 /* The command line of kvctl bench, and the sweep of cells that it asks for. */
 #pragma once
 
+#include "client/common/cli.h"
 #include "client/kvctl/bench/cell.h"
-#include "client/kvctl/cli.h"
 
 enum { REQUESTS_MAX = 1000 * 1000 };
 

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/units.h"
-#include "client/kvctl/input.h"
+#include "client/common/input.h"
+#include "common/base/units.h"
 
 #define FORMAT "kvserved-bench"
 

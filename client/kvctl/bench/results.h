@@ -6,9 +6,9 @@
 
 #include <math.h>
 
-#include "base/json.h"
+#include "client/common/cli.h"
 #include "client/kvctl/bench/cell.h"
-#include "client/kvctl/cli.h"
+#include "common/base/json.h"
 
 #define OUTPUT_RATE "/throughput/output_tokens"
 

@@ -5,11 +5,11 @@
 #include <string.h>
 #include <sys/utsname.h>
 
-#include "base/alloc.h"
-#include "base/encoding.h"
-#include "base/machine.h"
+#include "client/common/json.h"
 #include "client/kvctl/bench/results.h"
-#include "client/kvctl/json.h"
+#include "common/base/alloc.h"
+#include "common/base/encoding.h"
+#include "common/base/machine.h"
 
 enum { WARMING_TOKENS = 8 };
 

@@ -1,9 +1,9 @@
 /* What is measured: the machine, the daemon and the model, and which cells they have room for. */
 #pragma once
 
-#include "base/json.h"
+#include "client/common/connect.h"
 #include "client/kvctl/bench/workload.h"
-#include "client/kvctl/connect.h"
+#include "common/base/json.h"
 
 struct subject {
     kvc_client *client;

@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/units.h"
+#include "client/common/table.h"
 #include "client/kvctl/bench/results.h"
-#include "client/kvctl/table.h"
+#include "common/base/units.h"
 
 /* Names and messages may come from a file, so they are escaped. */
 PRINTF(2, 3) static void add_line(struct buf *out, const char *format, ...)

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/utf8.h"
+#include "common/base/utf8.h"
 
 /* The light colours are attributes, so that a viewer without style sheets still has them. */
 #define PAPER "#ffffff"

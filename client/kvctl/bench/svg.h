@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-#include "base/buf.h"
+#include "common/base/buf.h"
 
 enum { SVG_WIDTH = 880, SVG_MARGIN = 24 };
 

@@ -4,12 +4,12 @@
 #include <signal.h>
 #include <sys/signalfd.h>
 
-#include "base/alloc.h"
-#include "base/clock.h"
-#include "base/random.h"
 #include "client/kvctl/bench/drive.h"
 #include "client/kvctl/bench/figures.h"
 #include "client/kvctl/bench/results.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/random.h"
 
 /* A blocked signal would be pending even if it were ignored, as under nohup. */
 static sigset_t fatal_signals(void)

@@ -1,8 +1,8 @@
 /* Measures the cells that the options ask for, one after another. */
 #pragma once
 
-#include "base/json.h"
 #include "client/kvctl/bench/options.h"
+#include "common/base/json.h"
 
 /*
  * Returns an exit status. Once cells have begun, *results is set however the run ends. From then on

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "base/random.h"
+#include "common/base/random.h"
 
 enum { CHAT_TURNS = 4, PRESSURE_REPLIES = 4, SALT_TOKENS = 12 };
 

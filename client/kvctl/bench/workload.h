@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "base/buf.h"
 #include "client/kvctl/bench/cell.h"
+#include "common/base/buf.h"
 
 struct work {
     struct cell cell;

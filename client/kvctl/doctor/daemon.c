@@ -5,11 +5,11 @@
 #include <string.h>
 #include <sys/time.h>
 
-#include "base/alloc.h"
-#include "base/catalog.h"
+#include "client/common/service.h"
 #include "client/kvctl/doctor/doctor.h"
-#include "client/service.h"
-#include "wire/address.h"
+#include "common/base/alloc.h"
+#include "common/catalog/catalog.h"
+#include "common/wire/address.h"
 
 static kvc_client *waiting;
 static volatile sig_atomic_t timed_out;

@@ -5,10 +5,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/encoding.h"
-#include "base/file.h"
+#include "client/common/json.h"
 #include "client/kvctl/commands.h"
-#include "client/kvctl/json.h"
+#include "common/base/encoding.h"
+#include "common/base/file.h"
 
 enum { TIMEOUT_S = 60 };
 

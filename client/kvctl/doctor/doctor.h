@@ -1,7 +1,7 @@
 /* What the checks of `kvctl doctor` share. They change nothing, and start no private daemon. */
 #pragma once
 
-#include "client/kvctl/connect.h"
+#include "client/common/connect.h"
 
 enum verdict { VERDICT_OK, VERDICT_WARNING, VERDICT_PROBLEM };
 

@@ -2,9 +2,9 @@
 #include <glob.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/file.h"
 #include "client/kvctl/doctor/doctor.h"
+#include "common/base/alloc.h"
+#include "common/base/file.h"
 
 #define DRIVER "/sys/module/nvidia"
 

@@ -6,12 +6,12 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/alloc.h"
-#include "base/file.h"
+#include "client/common/programs.h"
+#include "client/common/service.h"
 #include "client/kvctl/doctor/doctor.h"
-#include "client/kvctl/programs.h"
-#include "client/service.h"
-#include "wire/address.h"
+#include "common/base/alloc.h"
+#include "common/base/file.h"
+#include "common/wire/address.h"
 
 static void check_own_folder(struct doctor *doctor)
 {

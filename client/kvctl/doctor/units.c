@@ -2,10 +2,10 @@
 #include <pwd.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/file.h"
+#include "client/common/programs.h"
 #include "client/kvctl/doctor/doctor.h"
-#include "client/kvctl/programs.h"
+#include "common/base/alloc.h"
+#include "common/base/file.h"
 
 struct manager {
     const char *scope, *systemctl, *journalctl; /* a flag, and the commands to advise */

@@ -4,10 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/clock.h"
-#include "base/utf8.h"
-#include "client/kvctl/report.h"
+#include "client/common/report.h"
+#include "common/base/alloc.h"
+#include "common/base/clock.h"
+#include "common/base/utf8.h"
 
 void answers_free(struct answers *answers)
 {

@@ -1,6 +1,6 @@
 #include "client/kvctl/map/line.h"
 
-#include "base/alloc.h"
+#include "common/base/alloc.h"
 
 struct line *line_new(int64_t number)
 {

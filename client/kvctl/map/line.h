@@ -1,9 +1,9 @@
 /* One line of map's input, on its way from stdin to the daemon to stdout. */
 #pragma once
 
-#include "base/list.h"
-#include "client/kvctl/connect.h"
-#include "client/kvctl/json.h"
+#include "client/common/connect.h"
+#include "client/common/json.h"
+#include "common/base/list.h"
 
 struct line {
     struct list link, in_stage; /* for window.c */

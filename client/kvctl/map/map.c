@@ -8,10 +8,10 @@
 #include <limits.h>
 #include <poll.h>
 
-#include "base/clock.h"
 #include "client/kvctl/commands.h"
 #include "client/kvctl/map/answers.h"
 #include "client/kvctl/map/window.h"
+#include "common/base/clock.h"
 
 /* Progress comes back a little after an answer, which a later filter may be about to print. */
 enum { REDRAW_NS = 500 * NS_PER_MS, SETTLE_NS = 30 * NS_PER_MS };

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "client/kvctl/input.h"
+#include "client/common/input.h"
 
 /* A trial that is still waiting for its turn by then has been accepted. */
 enum { TRIAL_MS = 500 };

@@ -1,9 +1,9 @@
 /* Map's input: cutting stdin into lines without waiting for it, and the request for each. */
 #pragma once
 
+#include "client/common/prompt.h"
+#include "client/common/text_stream.h"
 #include "client/kvctl/map/line.h"
-#include "client/kvctl/prompt.h"
-#include "client/kvctl/text_stream.h"
 
 struct questions {
     struct prompt instruction;

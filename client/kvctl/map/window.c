@@ -8,7 +8,7 @@
 #include <poll.h>
 #include <string.h>
 
-#include "base/clock.h"
+#include "common/base/clock.h"
 
 enum { LINES_MAX = 4096, HELD_BYTES_MAX = 32 << 20 };
 enum { WAITING_MAX = 128, WAITING_BYTES_MAX = 64 << 10, WAITING_MIN = 2 };

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "client/kvctl/connect.h"
+#include "client/common/connect.h"
 
 #define ARCHIVE_FORMAT "kvserved-session"
 

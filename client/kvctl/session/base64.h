@@ -1,7 +1,7 @@
 /* Base64, as in RFC 4648. */
 #pragma once
 
-#include "base/buf.h"
+#include "common/base/buf.h"
 
 void base64_encode(struct buf *out, const unsigned char *bytes, size_t size);
 

@@ -8,8 +8,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/alloc.h"
-#include "base/file.h"
+#include "common/base/alloc.h"
+#include "common/base/file.h"
 
 static const char *volatile unfinished;
 

@@ -1,7 +1,7 @@
 /* Output that replaces a file whole or not at all, and that only its owner can read. */
 #pragma once
 
-#include "client/kvctl/output.h"
+#include "client/common/output.h"
 
 struct destination {
     const char *name;

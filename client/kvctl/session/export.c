@@ -1,5 +1,5 @@
 /* Writes an export as its frames come. The pages are last, so that a reader can pass them on. */
-#include "client/kvctl/json.h"
+#include "client/common/json.h"
 #include "client/kvctl/session/archive.h"
 #include "client/kvctl/session/base64.h"
 #include "client/kvctl/session/destination.h"

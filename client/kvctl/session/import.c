@@ -8,11 +8,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/file.h"
 #include "client/kvctl/session/archive.h"
 #include "client/kvctl/session/base64.h"
 #include "client/kvctl/session/reader.h"
+#include "common/base/alloc.h"
+#include "common/base/file.h"
 
 enum { BATCH_BYTES = 256 << 10 };
 

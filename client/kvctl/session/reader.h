@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "client/kvctl/json.h"
-#include "client/kvctl/text_stream.h"
+#include "client/common/json.h"
+#include "client/common/text_stream.h"
 
 struct reader {
     struct text_stream stream;

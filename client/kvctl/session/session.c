@@ -2,14 +2,14 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/alloc.h"
-#include "base/file.h"
-#include "base/units.h"
+#include "client/common/handover.h"
+#include "client/common/json.h"
+#include "client/common/table.h"
 #include "client/kvctl/commands.h"
-#include "client/kvctl/handover.h"
-#include "client/kvctl/json.h"
 #include "client/kvctl/session/archive.h"
-#include "client/kvctl/table.h"
+#include "common/base/alloc.h"
+#include "common/base/file.h"
+#include "common/base/units.h"
 
 enum { CONTINUE, KV, OUTPUT, MODEL, N_FLAGS };
 

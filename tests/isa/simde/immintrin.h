@@ -6,7 +6,7 @@
 #define SIMDE_NO_INLINE
 #include <simde/x86/avx512.h>
 
-#include "kernels/format.h"
+#include "kernels/formats/format.h"
 
 typedef int8_t chars __attribute__((vector_size(16)));
 

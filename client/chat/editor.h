@@ -1,0 +1,23 @@
+/*
+ * Lines from a terminal, with libedit. It draws on stderr. A line may hold newlines that were
+ * pasted, or typed with Alt-Enter.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "common/base/buf.h"
+
+struct editor;
+
+enum editor_result { EDITOR_LINE, EDITOR_INTERRUPT, EDITOR_END };
+
+/* One at a time. NULL if the terminal cannot be set up. */
+struct editor *editor_new(void);
+void editor_free(struct editor *editor);
+
+/* Adds the line, without its last newline. */
+enum editor_result editor_read(struct editor *editor, const char *prompt, struct buf *out);
+
+/* Adds to the history, which is only in memory. */
+void editor_remember(struct editor *editor, const char *text);

@@ -1,0 +1,39 @@
+/* Whole files and folders. Every error names the path. */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+#include "common/base/buf.h"
+#include "common/base/error.h"
+
+/* Appends all that `fd` gives. More than `limit` bytes is -EFBIG. `name` is for messages. */
+int file_read_fd(int fd, const char *name, size_t limit, struct buf *out, struct error *error);
+int file_read(const char *path, size_t limit, struct buf *out, struct error *error);
+
+/*
+ * Reads a UTF-8 file into an empty `out`, without its byte-order mark. Refuses other bytes, with
+ * their offset, and a Git LFS pointer.
+ */
+int file_read_text(const char *path, size_t limit, struct buf *out, struct error *error);
+
+/* Fails, with the cure, if these first bytes of `path` are a Git LFS pointer. */
+int file_refuse_lfs(const char *path, const void *bytes, size_t size, struct error *error);
+
+/* Returns 0 or a negative errno. */
+int file_write_all(int fd, const void *bytes, size_t size);
+
+/* Like mkdir -p. */
+int file_make_folders(const char *path, mode_t mode, struct error *error);
+
+bool file_exists(const char *path);
+bool file_is_folder(const char *path);
+
+/* The variable's value, or NULL if it is unset or empty. */
+const char *file_env(const char *name);
+
+/* The variable as a path, with a leading ~ expanded, or NULL. The caller frees. */
+char *file_env_path(const char *name);
+
+/* $variable/name, or else ~/fallback/name, as the XDG specification has it. The caller frees. */
+char *file_xdg_path(const char *variable, const char *fallback, const char *name);

@@ -1,0 +1,21 @@
+libkv_libkv_la_SOURCES += \
+	libkv/chat/bans.c libkv/chat/bans.h \
+	libkv/chat/call.c libkv/chat/call.h \
+	libkv/chat/call_join.c libkv/chat/call_join.h \
+	libkv/chat/call_reader.c libkv/chat/call_reader.h \
+	libkv/chat/capabilities.c libkv/chat/capabilities.h \
+	libkv/chat/constraints.c libkv/chat/constraints.h \
+	libkv/chat/conversation.c libkv/chat/conversation.h \
+	libkv/chat/fold.c libkv/chat/fold.h \
+	libkv/chat/infill.c libkv/chat/infill.h \
+	libkv/chat/input.c libkv/chat/input.h \
+	libkv/chat/messages.h \
+	libkv/chat/reply.c libkv/chat/reply.h \
+	libkv/chat/splice.c libkv/chat/splice.h \
+	libkv/chat/stops.c libkv/chat/stops.h \
+	libkv/chat/template.c libkv/chat/template.h \
+	libkv/chat/template_load.c \
+	libkv/chat/template_private.h \
+	libkv/chat/tool_fallback.c libkv/chat/tool_fallback.h \
+	libkv/chat/tools.c libkv/chat/tools.h \
+	libkv/chat/truncate.c libkv/chat/truncate.h

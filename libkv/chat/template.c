@@ -1,0 +1,114 @@
+/* Renders a conversation with the variables that transformers' apply_chat_template passes. */
+#include <ctype.h>
+#include <errno.h>
+
+#include "libkv/chat/conversation.h"
+#include "libkv/chat/template_private.h"
+#include "libkv/jinja/dict.h"
+
+/* Some templates scan the whole conversation for each message: this allows them thousands. */
+enum { STEPS_MAX = 500 * 1000 * 1000, MEMORY_BYTES_MAX = 512 << 20 };
+
+struct job {
+    const struct chat *chat;
+    const struct template *template;
+    const struct chat_input *input;
+    struct prompt *out;
+};
+
+bool chat_mentions(const struct chat *chat, const char *text)
+{
+    for (size_t i = 0; i < N_CHAT_TEMPLATES; i++) {
+        const struct buf *source = &chat->templates[i].source;
+        if (memmem(buf_string(source), source->size, text, strlen(text)))
+            return true;
+    }
+    return false;
+}
+
+static struct dict *make_inputs(struct vm *vm, const struct job *job)
+{
+    const struct chat_input *input = job->input;
+    struct dict *inputs = dict_new(vm);
+    for (size_t i = 0; i < job->chat->n_tokens; i++) {
+        const struct chat_token *token = &job->chat->tokens[i];
+        dict_set_name(vm, inputs, token->name,
+                      value_string(str_new(vm, buf_string(&token->text), token->text.size, true)));
+    }
+    dict_set_name(vm, inputs, "messages", conversation_import_messages(vm, input->messages));
+    dict_set_name(vm, inputs, "tools", conversation_import(vm, input->tools));
+    dict_set_name(vm, inputs, "documents", NONE);
+    dict_set_name(vm, inputs, "add_generation_prompt", value_bool(true));
+    if (input->think != THINK_DEFAULT) {
+        struct value on = value_bool(input->think == THINK_ON);
+        dict_set_name(vm, inputs, "enable_thinking", on);
+        /* Other templates keep a message's reasoning under this name, and would print ours. */
+        if (template_takes(vm, job->template, "thinking"))
+            dict_set_name(vm, inputs, "thinking", on);
+    }
+    return inputs;
+}
+
+/* If the template's own text ends by opening a block of reasoning, makes that block empty. */
+static struct str *close_reasoning(struct vm *vm, struct str *text)
+{
+    static const char opener[] = "<think>";
+    size_t end = text->size;
+    while (end && isspace((unsigned char)text->bytes[end - 1]))
+        end--;
+    if (end < strlen(opener))
+        return text;
+    const struct str *tail = str_sub(vm, text, end - strlen(opener), end);
+    if (!str_is(tail, opener) || !str_all_trusted(vm, tail))
+        return text;
+    return str_concat(vm, text, str_literal(vm, end < text->size ? "\n</think>\n\n" : "</think>"));
+}
+
+static void render(struct vm *vm, void *context)
+{
+    const struct job *job = context;
+    struct str *text = template_render(vm, job->template, make_inputs(vm, job));
+    if (job->input->think == THINK_OFF && !template_takes(vm, job->template, "enable_thinking") &&
+        !template_takes(vm, job->template, "thinking"))
+        text = close_reasoning(vm, text);
+
+    buf_add(&job->out->text, text->bytes, text->size);
+    buf_add(&job->out->trusted, text->origins, text->size);
+}
+
+struct vm_settings chat_settings(void)
+{
+    return (struct vm_settings){STEPS_MAX, MEMORY_BYTES_MAX, CHAT_PROMPT_MAX, time(NULL)};
+}
+
+int chat_render_with(const struct chat *chat, const struct chat_input *input,
+                     const struct vm_settings *settings, struct prompt *out, struct error *error)
+{
+    const struct chat_template *tool_use = &chat->templates[CHAT_TOOL_USE];
+    const struct chat_template *template =
+        input->tools && tool_use->origin ? tool_use : &chat->templates[CHAT_DEFAULT];
+    static const char cure[] =
+        "send the prompt as it is with --raw, or start kvserved with --chat-template FILE";
+    if (!template->origin && chat->absence)
+        return error_set(error, EINVAL, "%s; %s", chat->absence, cure);
+    if (!template->origin)
+        return error_set(error, EINVAL, "the model has no %schat template; %s",
+                         tool_use->origin ? "default " : "", cure);
+    if (!template->parsed)
+        return error_set(error, EINVAL, "the model's chat template is unusable (%.600s); %s",
+                         template->failure.message, cure);
+    int r = conversation_check(input->messages, input->tools, error);
+    if (r < 0)
+        return r;
+
+    CLEANUP(vm_free) struct vm vm = {.settings = *settings};
+    r = vm_run(&vm, render, &(struct job){chat, template->parsed, input, out}, error);
+    return r == -EINVAL ? error_wrap(error, r, "chat template") : r;
+}
+
+int chat_render(const struct chat *chat, const struct chat_input *input, struct prompt *out,
+                struct error *error)
+{
+    struct vm_settings settings = chat_settings();
+    return chat_render_with(chat, input, &settings, out, error);
+}

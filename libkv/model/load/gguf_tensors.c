@@ -1,0 +1,269 @@
+#include "libkv/model/load/gguf_tensors.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "common/base/alloc.h"
+#include "common/base/machine.h"
+#include "libkv/model/arch/llama.h"
+#include "libkv/model/load/gguf_shards.h"
+
+enum { SIDE_MAX = 1 << 30 };
+
+struct entry {
+    const struct gguf_tensor *info;
+    const struct gguf *file;
+    struct tensor
+        tensor;  /* without data unless it is a vector or matrix in a format that we read */
+    float *copy; /* what `tensor` holds, if that is not the file's bytes */
+    bool is_used;
+};
+
+struct gguf_model {
+    struct shards shards;
+    struct entry *entries; /* sorted by name */
+    size_t n_entries;
+};
+
+/* N_FORMATS if it is none of them. */
+static int format_of(uint32_t type)
+{
+    int format = 0;
+    while (format < N_FORMATS && strcasecmp(gguf_type_name(type) ?: "", format_name(format)) != 0)
+        format++;
+    return format;
+}
+
+static int locate(struct entry *entry, struct error *error)
+{
+    const struct gguf *file = entry->file;
+    const struct gguf_tensor *info = entry->info;
+    uint64_t n_columns = info->dims[0], n_rows = info->dims[1];
+    int format = format_of(info->type);
+    if (format == N_FORMATS || info->dims[2] != 1 || info->dims[3] != 1)
+        return 0;
+    if (n_rows == 0 || n_rows >= SIDE_MAX || n_columns == 0 || n_columns >= SIDE_MAX ||
+        n_columns % format_shape(format).block || info->offset > INT64_MAX)
+        return error_set(error, EINVAL, "%s is damaged: %.100s has an impossible shape or place",
+                         file->path, info->name);
+
+    uint64_t start = file->data_start + info->offset;
+    uint64_t end = start + n_rows * format_row_bytes(format, (int)n_columns);
+    if (end > file->size)
+        return error_set(error, EINVAL,
+                         "%s is truncated: it has %zu bytes, and %.100s ends at %" PRIu64
+                         "; download it again",
+                         file->path, file->size, info->name, end);
+    entry->tensor =
+        (struct tensor){file->bytes + start, format, (int)n_rows, (int)n_columns, .mapped = true};
+    return 0;
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(((const struct entry *)a)->info->name, ((const struct entry *)b)->info->name);
+}
+
+static int add_entries(struct gguf_model *model, const struct gguf *file, struct error *error)
+{
+    model->entries = xreallocarray(model->entries, model->n_entries + file->n_tensors + 1,
+                                   sizeof *model->entries);
+    int r = 0;
+    for (size_t i = 0; r >= 0 && i < file->n_tensors; i++) {
+        model->entries[model->n_entries] = (struct entry){.info = &file->tensors[i], .file = file};
+        r = locate(&model->entries[model->n_entries++], error);
+    }
+    return r;
+}
+
+int gguf_model_open(const char *path, struct gguf_model **out, struct error *error)
+{
+    CLEANUP(gguf_model_closep) struct gguf_model *model = xcalloc(1, sizeof *model);
+    int r = shards_open(path, &model->shards, error);
+    if (r < 0)
+        return r;
+    for (int i = 0; i < model->shards.n; i++)
+        if ((r = add_entries(model, model->shards.files[i], error)) < 0)
+            return r;
+    if (model->n_entries > 0)
+        qsort(model->entries, model->n_entries, sizeof *model->entries, by_name);
+    for (size_t i = 1; i < model->n_entries; i++)
+        if (by_name(&model->entries[i - 1], &model->entries[i]) == 0)
+            return error_set(error, EINVAL, "%s is damaged: it has the tensor %.100s twice", path,
+                             model->entries[i].info->name);
+    *out = TAKE(model);
+    return 0;
+}
+
+void gguf_model_close(struct gguf_model *model)
+{
+    if (!model)
+        return;
+    for (size_t i = 0; i < model->n_entries; i++)
+        free(model->entries[i].copy);
+    free(model->entries);
+    shards_free(&model->shards);
+    free(model);
+}
+
+const struct gguf *gguf_model_keys(const struct gguf_model *model)
+{
+    return model->shards.files[0];
+}
+
+bool gguf_model_has_weights(const struct gguf_model *model)
+{
+    return model->n_entries > 0;
+}
+
+static struct entry *find(const struct gguf_model *model, const char *name)
+{
+    struct entry key = {.info = &(struct gguf_tensor){.name = (char *)name}};
+    return bsearch(&key, model->entries, model->n_entries, sizeof key, by_name);
+}
+
+const struct gguf_tensor *gguf_model_find(const struct gguf_model *model, const char *name)
+{
+    const struct entry *entry = find(model, name);
+    return entry ? entry->info : NULL;
+}
+
+static int refuse_type(const struct entry *entry, struct error *error)
+{
+    char number[32];
+    snprintf(number, sizeof number, "type %u", entry->info->type);
+    CLEANUP(buf_free) struct buf supported = {0};
+    for (uint32_t type = 0; type < GGUF_N_TYPES; type++)
+        if (format_of(type) < N_FORMATS)
+            buf_printf(&supported, " %s", gguf_type_name(type));
+    return error_set(error, ENOTSUP,
+                     "%s holds %s as %s, which is not supported; these are:%s. Use the model's "
+                     "Q4_K_M, Q5_K_M, Q6_K or Q8_0 file",
+                     entry->file->path, entry->info->name,
+                     gguf_type_name(entry->info->type) ?: number, supported.data);
+}
+
+int gguf_model_get(struct gguf_model *model, const char *name, int n_rows, int n_columns,
+                   const struct tensor **out, struct error *error)
+{
+    struct entry *entry = find(model, name);
+    if (!entry)
+        return error_set(error, EINVAL, "%s lacks the tensor %s", gguf_model_keys(model)->path,
+                         name);
+    const struct tensor *tensor = &entry->tensor;
+    if (format_of(entry->info->type) == N_FORMATS)
+        return refuse_type(entry, error);
+    if (!tensor->data)
+        return error_set(error, EINVAL, "%s holds %s in %d dimensions, not as a vector or a matrix",
+                         entry->file->path, name, entry->info->n_dims);
+    if (tensor->n_rows != n_rows || tensor->n_columns != n_columns)
+        return error_set(error, EINVAL, "%s holds %s as %d x %d, but its keys make it %d x %d",
+                         entry->file->path, name, tensor->n_rows, tensor->n_columns, n_rows,
+                         n_columns);
+    entry->is_used = true;
+    *out = tensor;
+    return 0;
+}
+
+/* What follows serves llama_build, which asks for tensors by their Hugging Face names. */
+
+struct source {
+    struct gguf_model *model;
+    int interleaved; /* of Q and K: see struct tensor */
+};
+
+struct name {
+    char text[128];
+};
+
+static struct name translate(const char *name)
+{
+    static const char *const parts[][2] = {
+        {"model.embed_tokens.", "token_embd."},
+        {"model.norm.", "output_norm."},
+        {"lm_head.", "output."},
+        {"model.layers.", "blk."},
+        {"input_layernorm.", "attn_norm."},
+        {"post_attention_layernorm.", "ffn_norm."},
+        {"self_attn.o_proj.", "attn_output."},
+        {"self_attn.", "attn_"},
+        {"mlp.", "ffn_"},
+        {"_proj.", "."},
+    };
+    struct name out; /* Each part gets shorter, and llama_build's names fit. */
+    char *end = out.text;
+    while (*name) {
+        size_t i = 0;
+        while (i < ARRAY_SIZE(parts) && strncmp(name, parts[i][0], strlen(parts[i][0])) != 0)
+            i++;
+        if (i < ARRAY_SIZE(parts)) {
+            end = stpcpy(end, parts[i][1]);
+            name += strlen(parts[i][0]);
+        } else {
+            *end++ = *name++;
+        }
+    }
+    *end = '\0';
+    return out;
+}
+
+/* A vector has no rows for `interleaved` to move, so it is put in order in a copy. */
+static void deinterleave(struct entry *entry, int run)
+{
+    int n = entry->tensor.n_columns;
+    CLEANUP(freep) float *stored = xcalloc(n, sizeof *stored);
+    tensor_read_row(&entry->tensor, 0, stored);
+    struct tensor column = {stored, FORMAT_F32, n, 1, .interleaved = run};
+    entry->copy = xcalloc(n, sizeof *entry->copy);
+    for (int i = 0; i < n; i++)
+        tensor_read_row(&column, i, &entry->copy[i]);
+    entry->tensor = (struct tensor){entry->copy, FORMAT_F32, 1, n, .mapped = false};
+}
+
+static bool has_tensor(const void *context, const char *name)
+{
+    return find(((const struct source *)context)->model, translate(name).text) != NULL;
+}
+
+static int get_tensor(const void *context, const char *name, int n_rows, int n_columns,
+                      const struct tensor **out, struct error *error)
+{
+    const struct source *source = context;
+    struct name own = translate(name);
+    int r = gguf_model_get(source->model, own.text, n_rows, n_columns, out, error);
+    if (r < 0 || !source->interleaved || !(strstr(name, ".q_proj.") || strstr(name, ".k_proj.")))
+        return r;
+    struct entry *entry = find(source->model, own.text);
+    if (n_rows == 1)
+        deinterleave(entry, source->interleaved);
+    else
+        entry->tensor.interleaved = source->interleaved;
+    return 0;
+}
+
+int gguf_model_build(struct gguf_model *model, const struct config *config, int vocab_size,
+                     struct program *out, struct error *error)
+{
+    const struct gguf *first = gguf_model_keys(model);
+    if (!gguf_model_has_weights(model))
+        return error_set(error, EINVAL, "%s has no weights, only a vocabulary", first->path);
+    struct source source = {model,
+                            strcmp(config->family, "llama") == 0 ? config->attention.head_dim : 0};
+    CLEANUP(program_free) struct program program = {0};
+    int r = llama_build(config, &(struct tensor_source){has_tensor, get_tensor, &source},
+                        vocab_size, &program, error);
+    if (r < 0)
+        return r;
+    for (const struct entry *it = model->entries; it < model->entries + model->n_entries; it++)
+        if (!it->is_used && strcmp(it->info->name, GGUF_ROPE_DIVISORS) != 0)
+            return error_set(
+                error, ENOTSUP,
+                "%s has the tensor %.100s, so it is a kind of %s that is not supported",
+                it->file->path, it->info->name, config->family);
+
+    machine_release(first->header, first->header_size); /* No key is read after this. */
+    *out = program;
+    program = (struct program){0};
+    return 0;
+}

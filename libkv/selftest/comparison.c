@@ -1,0 +1,223 @@
+#include "libkv/selftest/comparison.h"
+
+#include <errno.h>
+
+#include "common/base/alloc.h"
+#include "common/base/bits.h"
+#include "common/base/random.h"
+
+enum {
+    N_SEQS = 19,
+    N_BRIEF_SEQS = 5, /* those with prompts */
+    CHUNK = 75,       /* of the long prompt: it ends inside a page */
+    DRAFT_ROWS = 4,
+    N_ROWS_MAX = 80,
+    N_MASKS = 8,
+    MOVED_SEQ = 3, /* It has a full page and a partial one. */
+    SEQ_PAGES = DIV_UP(COMPARISON_PROMPT_MAX + 32, PAGE_TOKENS),
+};
+
+/* How many rows each sequence has in a batch. Sequence 0 is the long one. */
+typedef int step[N_SEQS];
+
+static const step short_prompts[] = {{0, 1}, {0, 0, 3}, {0, 1, 9, 18, 2}};
+
+/* Batches of this many sequences decode. Sizes recur, since a graph is recorded and replayed. */
+static const int decodes[] = {1, 1, 3, 3, N_SEQS, N_SEQS, 7, 2, 13, 1};
+
+/* Decodes that have guessed at their next tokens. */
+static const step drafts = {DRAFT_ROWS, 1, 2};
+
+struct run {
+    const struct comparison *comparison;
+    const struct backend_config *config;
+    struct backend *subject, *ref;
+    int32_t history[N_SEQS][SEQ_PAGES * PAGE_TOKENS], pages[N_SEQS][SEQ_PAGES];
+    int lengths[N_SEQS];
+
+    struct batch batch;
+    int32_t tokens[N_ROWS_MAX];
+    struct batch_seq seqs[N_SEQS];
+    struct batch_output outputs[N_ROWS_MAX];
+    enum comparison_phase phases[N_ROWS_MAX]; /* of each output */
+
+    uint32_t *masks; /* N_MASKS of them, which overlap; or NULL */
+
+    int n_pages, n_outputs, n_other_tokens;
+    float worst;
+};
+
+static struct sampling next_sampling(struct run *run)
+{
+    const struct comparison *comparison = run->comparison;
+    struct sampling sampling = SAMPLING_NEUTRAL;
+    sampling.temperature = 0;
+    if (comparison->n_samplings > 0)
+        sampling = comparison->samplings[run->n_outputs % comparison->n_samplings];
+    sampling.seed = random_mix(++run->n_outputs);
+    sampling.logprobs = true;
+    return sampling;
+}
+
+/* Pairs are swapped, so that no sequence's pages are in order. */
+static int new_page(struct run *run)
+{
+    return run->n_pages++ ^ 1;
+}
+
+static void add_rows(struct run *run, int seq, int n_rows)
+{
+    const struct program *program = run->comparison->program;
+    struct batch *batch = &run->batch;
+    run->seqs[batch->n_seqs++] =
+        (struct batch_seq){batch->n_tokens, n_rows, run->lengths[seq], run->pages[seq]};
+    for (int n_left = n_rows - 1; n_left >= 0; n_left--) {
+        int position = run->lengths[seq]++, row = batch->n_tokens++;
+        if (position % PAGE_TOKENS == 0)
+            run->pages[seq][position / PAGE_TOKENS] = new_page(run);
+        run->tokens[row] = run->history[seq][position] =
+            (int32_t)(random_at(seq, position) % program->vocab_size);
+        if (n_left % 3 == 1)
+            continue; /* Some rows have no output, so that selecting matters. */
+        run->phases[batch->n_outputs] =
+            n_rows > DRAFT_ROWS ? COMPARISON_PREFILL : COMPARISON_DECODE;
+        run->outputs[batch->n_outputs++] = (struct batch_output){
+            .row = row,
+            .sampling = next_sampling(run),
+            .history = run->history[seq],
+            .n_history = position + 1,
+            .n_prompt = position / 3,
+            .score = run->comparison->scores && position % 4 == 2 ? &run->history[seq][position - 1]
+                                                                  : NULL,
+            .mask = run->masks && position % 3 ? run->masks + position % N_MASKS : NULL,
+        };
+    }
+}
+
+/* Rounding may turn a near tie, so `ref` is made to prefer the subject's token by the tolerance. */
+static void favour(struct batch_output *output, const struct sampled_token *sampled,
+                   float tolerance)
+{
+    output->sampling.presence_penalty = -tolerance;
+    output->history = &sampled->token;
+    output->n_history = sampled->token >= 0;
+    output->n_prompt = 0;
+}
+
+/* Rivals are judged by their logprobs alone, since near ties may come in either order. */
+static void judge(struct run *run, struct sampled_token got, struct sampled_token expected,
+                  int n_top)
+{
+    float difference = fabsf(got.logprob - expected.logprob);
+    for (int i = 0; i < n_top; i++) {
+        float top_logprob = fabsf(got.top[i].logprob - expected.top[i].logprob);
+        difference = isnan(top_logprob) || top_logprob > difference ? top_logprob : difference;
+    }
+    if (got.token == expected.token)
+        run->worst = fmaxf(run->worst, isnan(difference) ? INFINITY : difference);
+    else if (run->comparison->n_samplings > 0 && got.token >= 0)
+        run->n_other_tokens++; /* A rare draw falls on the very edge between two tokens. */
+    else
+        run->worst = INFINITY;
+}
+
+static int compute(struct backend *backend, const struct batch *batch,
+                   struct sampled_token *sampled, struct error *error)
+{
+    backend->class->submit(backend, batch);
+    return backend->class->collect(backend, sampled, error);
+}
+
+static int run_step(struct run *run, const step rows, struct error *error)
+{
+    const struct comparison *comparison = run->comparison;
+    run->batch = (struct batch){run->tokens, run->seqs, run->outputs, .n_tokens = 0};
+    for (int seq = 0; seq < N_SEQS; seq++)
+        if (rows[seq] > 0)
+            add_rows(run, seq, rows[seq]);
+
+    struct sampled_token got[N_ROWS_MAX], expected[N_ROWS_MAX];
+    int r = compute(run->subject, &run->batch, got, error);
+    if (r < 0)
+        return r;
+    for (int i = 0; comparison->n_samplings == 0 && i < run->batch.n_outputs; i++)
+        favour(&run->outputs[i], &got[i], comparison->tolerance);
+    r = compute(run->ref, &run->batch, expected, error);
+    for (int i = 0; r >= 0 && i < run->batch.n_outputs; i++)
+        if (comparison->judged == COMPARISON_BOTH || comparison->judged == run->phases[i])
+            judge(run, got[i], expected[i], run->outputs[i].sampling.n_top);
+    return r;
+}
+
+static bool move_page(const struct run *run, struct backend *backend, int from, int via, int to)
+{
+    const struct backend_class *class = backend->class;
+    CLEANUP(freep)
+    void *bytes = xmalloc(class->measure(run->comparison->program, run->config).page_bytes);
+    class->copy_page(backend, from, via);
+    return class->read_page(backend, via, bytes) && class->write_page(backend, to, bytes);
+}
+
+static int move_pages(struct run *run, struct error *error)
+{
+    for (int i = 0; i < DIV_UP(run->lengths[MOVED_SEQ], PAGE_TOKENS); i++) {
+        int32_t *page = &run->pages[MOVED_SEQ][i], via = new_page(run), to = new_page(run);
+        if (!move_page(run, run->subject, *page, via, to) ||
+            !move_page(run, run->ref, *page, via, to))
+            return error_set(error, ENOTRECOVERABLE, "a page could not be moved");
+        *page = to;
+    }
+    return 0;
+}
+
+static int run_steps(struct run *run, struct error *error)
+{
+    int r = 0, n_left;
+    for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(short_prompts); i++)
+        r = run_step(run, short_prompts[i], error);
+    if (r >= 0 && run->comparison->transfers)
+        r = move_pages(run, error);
+    while (r >= 0 && (n_left = run->comparison->n_prompt - run->lengths[0]) > 0)
+        r = run_step(run, (step){MIN(n_left, CHUNK), 1}, error);
+    if (run->comparison->brief)
+        return r;
+    for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(decodes); i++) {
+        step rows = {0};
+        for (int seq = 0; seq < decodes[i]; seq++)
+            rows[seq] = 1;
+        r = run_step(run, rows, error);
+    }
+    return r < 0 ? r : run_step(run, drafts, error);
+}
+
+int comparison_run(const struct comparison *comparison, const struct backend_class *class,
+                   const struct backend_config *config, float *difference, struct error *error)
+{
+    struct backend_config sized = *config;
+    sized.max_tokens = sized.max_outputs = N_ROWS_MAX;
+    sized.max_seqs = comparison->brief ? N_BRIEF_SEQS : N_SEQS;
+    sized.context = SEQ_PAGES * PAGE_TOKENS;
+    sized.n_pages = SEQ_PAGES + 2 * N_SEQS;
+
+    CLEANUP(backend_closep) struct backend *subject = NULL;
+    CLEANUP(backend_closep) struct backend *ref = NULL;
+    int r = class->open(comparison->program, &sized, &subject, error);
+    if (r >= 0)
+        r = backend_ref.open(comparison->program, &sized, &ref, error);
+    if (r < 0)
+        return r;
+
+    CLEANUP(freep) struct run *run = xcalloc(1, sizeof *run);
+    run->comparison = comparison;
+    run->config = &sized;
+    run->subject = subject;
+    run->ref = ref;
+    int n_words = bits_n_words(comparison->program->vocab_size) + N_MASKS;
+    CLEANUP(freep) uint32_t *masks = xcalloc(n_words, sizeof *masks);
+    for (int i = 0; i < n_words; i++)
+        masks[i] = (uint32_t)(random_at(0, i) & random_at(1, i));
+    run->masks = comparison->masks ? masks : NULL;
+    r = run_steps(run, error);
+    *difference = fmaxf(run->worst, (float)run->n_other_tokens / (float)run->n_outputs);
+    return r;
+}

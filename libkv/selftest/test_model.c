@@ -1,0 +1,150 @@
+#include "libkv/selftest/test_model.h"
+
+#include <assert.h>
+
+#include "common/base/alloc.h"
+#include "common/base/random.h"
+#include "libkv/model/arch/llama.h"
+
+enum { MLP_WIDTH = 160, N_PADDING_TOKENS = 3 };
+
+/* How much larger than its input a matrix's result is. */
+static float gain_of(unsigned parts, const char *name)
+{
+    if (strstr(name, "o_proj"))
+        return parts & TEST_MODEL_ATTENTION ? 1 : 0;
+    if (strstr(name, "down_proj"))
+        return parts & TEST_MODEL_MLP ? 1 : 0;
+    /* Flat attention would average a long context to nothing, and flat logits would hide faults. */
+    return strstr(name, "q_proj") || strstr(name, "lm_head") ? 2 : 1;
+}
+
+/* Values are uniform within `radius` of `centre`, then if `step` is set odd multiples of it. */
+struct spread {
+    float centre, radius, step;
+};
+
+static struct spread spread_of(unsigned parts, const char *name, int n_columns)
+{
+    bool exact = parts & TEST_MODEL_EXACT;
+    if (strstr(name, "norm"))
+        return (struct spread){.centre = 1, .radius = exact ? 0 : 0.5F};
+    if (strstr(name, "embed"))
+        return (struct spread){.radius = 1, .step = exact ? 1 : 0};
+    if (strstr(name, "bias"))
+        return (struct spread){.radius = 0.5F, .step = exact ? 0x1p-9F : 0};
+    return (struct spread){.radius = gain_of(parts, name) * sqrtf(3.0F / (float)n_columns),
+                           .step = exact ? 0x1p-9F : 0};
+}
+
+static bool has_tensor(const void *context, const char *name)
+{
+    return true;
+}
+
+static void *make_floats(uint64_t seed, enum format format, int n, struct spread spread)
+{
+    uint16_t *data = xcalloc(n, sizeof *data);
+    for (int i = 0; i < n; i++) {
+        float value = spread.centre + spread.radius * (2 * (float)random_unit_at(seed, i) - 1);
+        if (spread.step > 0 && spread.radius > 0)
+            value = (2 * floorf(value / (2 * spread.step)) + 1) * spread.step;
+        data[i] = format == FORMAT_F16 ? f16_from_f32(value) : f32_to_bits(value) >> 16;
+    }
+    return data;
+}
+
+/* Every bit is random but those of a block's scale and min, which centre it in about `radius`. */
+static void *make_blocks(uint64_t seed, enum format format, size_t size, float radius)
+{
+    struct block_shape shape = format_shape(format);
+    float half_range = (float)(1 << (shape.bits - 1));
+    float usual_group_scale = format == FORMAT_Q6_K ? 74 : shape.group < shape.block ? 50 : 1;
+    size_t scale_offset = format == FORMAT_Q6_K ? shape.block_bytes - sizeof(uint16_t) : 0;
+    uint8_t *data = xmalloc(size);
+    for (size_t i = 0; i < size; i++)
+        data[i] = (uint8_t)random_at(seed, i);
+    for (size_t at = 0; at < size; at += shape.block_bytes) {
+        float scale = (0.5F + (float)random_unit_at(seed, size + at)) * radius / half_range /
+                      usual_group_scale;
+        float min = (half_range - 0.5F) * scale;
+        uint16_t halves[] = {f16_from_f32(scale), f16_from_f32(format == FORMAT_Q5_1 ? -min : min)};
+        memcpy(data + at + scale_offset, halves, (1 + shape.has_min) * sizeof *halves);
+    }
+    return data;
+}
+
+static enum format format_of(const struct test_model *test_model, const char *name, int n_rows)
+{
+    static const struct {
+        const char *name;
+        enum format format;
+    } mixture[] = {
+        {"embed", FORMAT_Q4_K},   {"q_proj", FORMAT_Q4_K},    {"k_proj", FORMAT_Q5_K},
+        {"v_proj", FORMAT_Q6_K},  {"o_proj", FORMAT_Q5_0},    {"gate_proj", FORMAT_Q4_0},
+        {"up_proj", FORMAT_Q8_0}, {"down_proj", FORMAT_Q5_1},
+    };
+    unsigned parts = test_model->shape.parts;
+    if (n_rows == 1 || (parts & TEST_MODEL_EXACT && strstr(name, "embed")))
+        return format_is_quantised(test_model->format) ? FORMAT_BF16 : test_model->format;
+    for (size_t i = 0; parts & TEST_MODEL_MIXED && i < ARRAY_SIZE(mixture); i++)
+        if (strstr(name, mixture[i].name))
+            return mixture[i].format;
+    return test_model->format;
+}
+
+static int make_tensor(const void *context, const char *name, int n_rows, int n_columns,
+                       const struct tensor **out, struct error *error)
+{
+    struct test_model *test_model = (struct test_model *)context;
+    struct spread spread = spread_of(test_model->shape.parts, name, n_columns);
+    enum format format = format_of(test_model, name, n_rows);
+    uint64_t seed = test_model->n_tensors;
+    void *data =
+        format_is_quantised(format)
+            ? make_blocks(seed, format, n_rows * format_row_bytes(format, n_columns), spread.radius)
+            : make_floats(seed, format, n_rows * n_columns, spread);
+    assert(test_model->n_tensors < (int)ARRAY_SIZE(test_model->tensors));
+    struct tensor *tensor = &test_model->tensors[test_model->n_tensors++];
+    *tensor = (struct tensor){data, format, n_rows, n_columns, false, 0};
+    *out = tensor;
+    return 0;
+}
+
+void test_model_init(struct test_model *test_model, struct test_model_shape shape,
+                     enum format format)
+{
+    *test_model = (struct test_model){.shape = shape, .format = format};
+    bool biased = shape.parts & TEST_MODEL_BIASES;
+    struct config config = {
+        .n_layers = shape.n_layers,
+        .n_vocab = shape.n_vocab,
+        .width = shape.width,
+        .mlp_width = shape.mlp_width ?: MLP_WIDTH,
+        .attention = shape.attention,
+        .qkv_bias = biased,
+        .output_bias = biased,
+        .mlp_bias = biased,
+        .qk_norm = shape.parts & TEST_MODEL_QK_NORM,
+        /* Either lost in rounding, or large enough to be missed. */
+        .norm_epsilon = shape.parts & TEST_MODEL_EXACT ? 1e-12F : 0.1F,
+        .rope = {.theta = 1e4, .factor = 1},
+    };
+    struct tensor_source source = {has_tensor, make_tensor, test_model};
+    struct program *program = &test_model->program;
+    struct error error;
+    if (llama_build(&config, &source, shape.n_vocab - N_PADDING_TOKENS, program, &error) < 0)
+        abort(); /* Only the source can fail, and this one does not. */
+
+    if (shape.parts & TEST_MODEL_ROPE)
+        program->rope_gain = 1.1F; /* as with YaRN */
+    else
+        memset(program->rope_frequencies, 0, sizeof program->rope_frequencies);
+}
+
+void test_model_destroy(struct test_model *test_model)
+{
+    program_free(&test_model->program);
+    for (int i = 0; i < test_model->n_tensors; i++)
+        free((void *)test_model->tensors[i].data);
+}

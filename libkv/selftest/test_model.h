@@ -1,0 +1,46 @@
+/*
+ * A small model with random weights, the same on every machine.
+ *
+ * A back end need run only what llama_build makes, so operations are isolated through the weights:
+ * a part that is left out is still computed, but what it adds to the residual is zero.
+ */
+#pragma once
+
+#include "kernels/ir/program.h"
+
+enum test_model_part {
+    TEST_MODEL_MLP = 1 << 0,
+    TEST_MODEL_ATTENTION = 1 << 1,
+    TEST_MODEL_ROPE = 1 << 2,
+    TEST_MODEL_QK_NORM = 1 << 3,
+    TEST_MODEL_BIASES = 1 << 4,
+    /*
+     * No back end's rounding changes the first layer's keys and values before RoPE, so that all
+     * cache the same codes; nor, if this is alone, the logits, so that draws can be compared.
+     */
+    TEST_MODEL_EXACT = 1 << 5,
+    TEST_MODEL_MIXED = 1 << 6, /* The matrices are in every quantised format, and in `format`. */
+};
+
+struct test_model_shape {
+    unsigned parts;
+    int n_layers, n_vocab, width;
+    struct layer_shape attention;
+    int mlp_width; /* 0 for the usual one */
+};
+
+struct test_model {
+    struct test_model_shape shape;
+    enum format format;
+    struct program program;
+    struct tensor tensors[40];
+    int n_tensors;
+};
+
+/*
+ * `format` is any but f32. If it is quantised, vectors are bf16, and so are exact embeddings. The
+ * program points into *specimen, which must not move.
+ */
+void test_model_init(struct test_model *test_model, struct test_model_shape shape,
+                     enum format format);
+void test_model_destroy(struct test_model *test_model);

@@ -1,8 +1,0 @@
-/* Regular expressions in Oniguruma's syntax, which tokenizer.json uses, rewritten for PCRE2. */
-#pragma once
-
-#include "base/buf.h"
-#include "base/error.h"
-
-/* Appends a pattern for the options UTF, UCP and MULTILINE. Refuses what might match otherwise. */
-int dialect_translate(const char *source, size_t size, struct buf *out, struct error *error);

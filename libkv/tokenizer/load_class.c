@@ -1,0 +1,107 @@
+/*
+ * What tokenizer_config.json changes in the pipeline of tokenizer.json.
+ *
+ * transformers' Llama classes take only the vocabulary, merges and post-processor from
+ * tokenizer.json, and build the other steps from `legacy` and `add_prefix_space`.
+ */
+#include <errno.h>
+
+#include "common/base/alloc.h"
+#include "libkv/tokenizer/load.h"
+
+#define METASPACE "\xe2\x96\x81"
+
+static bool is_class(const char *name, const char *class)
+{
+    size_t size = strlen(class);
+    return name && strncmp(name, class, size) == 0 &&
+           (!name[size] || strcmp(name + size, "Fast") == 0);
+}
+
+static bool stage_mentions(const struct load *load, const char *stage, const char *text)
+{
+    return strstr(json_object_to_json_string(json_get(load->root, stage)), text) != NULL;
+}
+
+static void set_stage(struct load *load, const char *stage, const char *json)
+{
+    json_object_object_add(load->root, stage, json ? json_tokener_parse(json) : NULL);
+}
+
+static void use_llama_steps(struct load *load, const char *prepend_scheme, bool strips)
+{
+    CLEANUP(freep)
+    char *splitter = xasprintf("{\"type\": \"Metaspace\", \"replacement\": \"" METASPACE
+                               "\", \"prepend_scheme\": \"%s\", \"split\": false}",
+                               prepend_scheme);
+    CLEANUP(freep)
+    char *decoder = xasprintf(
+        "{\"type\": \"Sequence\", \"decoders\": ["
+        "{\"type\": \"Replace\", \"pattern\": {\"String\": \"" METASPACE "\"}, \"content\": \" \"},"
+        "{\"type\": \"ByteFallback\"}, {\"type\": \"Fuse\"},"
+        "{\"type\": \"Strip\", \"content\": \" \", \"start\": %d, \"stop\": 0}]}",
+        strips);
+    set_stage(load, "normalizer", NULL);
+    set_stage(load, "pre_tokenizer", splitter);
+    set_stage(load, "decoder", decoder);
+    struct bpe *bpe = &load->tokenizer->bpe;
+    bpe->byte_fallback = bpe->fuse_unk = true;
+    bpe->ignore_merges = false;
+}
+
+static int refuse(const char *key, struct error *error)
+{
+    return error_set(error, ENOTSUP, "%s is not supported; remove it to run without it", key);
+}
+
+static int refuse_unsupported(const struct load *load, const struct json_object *config,
+                              bool is_mistral)
+{
+    static const char forced_cleanup[] =
+        "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output";
+    bool splits = false, cleans = false, forces = false, fixes_regex = false;
+    int r = FIELD_FLAGS(config, load->error, {"split_special_tokens", &splits},
+                        {"clean_up_tokenization_spaces", &cleans}, {forced_cleanup, &forces},
+                        {"fix_mistral_regex", &fixes_regex});
+    if (r < 0)
+        return r;
+    if (splits)
+        return refuse("split_special_tokens", load->error);
+    if (cleans && forces)
+        return refuse(forced_cleanup, load->error);
+    if (json_length(json_get(config, "fast_tokenizer_files")) > 0)
+        return refuse("fast_tokenizer_files", load->error);
+    /* The fixed pattern is the one that tells upper from lower case. */
+    if (fixes_regex && is_mistral && stage_mentions(load, "pre_tokenizer", "\"Regex\"") &&
+        !stage_mentions(load, "pre_tokenizer", "p{Lu}"))
+        return error_set(load->error, ENOTSUP,
+                         "fix_mistral_regex asks for a pattern that tokenizer.json lacks; load "
+                         "and save the tokenizer with transformers, which writes that pattern");
+    return 0;
+}
+
+int load_class(struct load *load, const struct json_object *config, const struct json_object *model)
+{
+    const char *class =
+        json_get_string(config, "tokenizer_class") ?: json_get_string(model, "tokenizer_class");
+    const char *type = json_get_string(model, "model_type") ?: "";
+    /* For Mistral's models, transformers takes tokenizer.json as it is, whatever the class. */
+    bool is_mistral = strcmp(type, "mistral") == 0;
+    bool is_byte_level = stage_mentions(load, "pre_tokenizer", "\"ByteLevel\"") ||
+                         stage_mentions(load, "decoder", "\"ByteLevel\"");
+    bool is_legacy = false, prepends = !is_byte_level;
+    int r =
+        FIELD_FLAGS(config, load->error, {"legacy", &is_legacy}, {"add_prefix_space", &prepends});
+    if (r < 0 || (r = refuse_unsupported(load, config, is_mistral)) < 0 || is_mistral)
+        return r;
+
+    if (is_byte_level) {
+        bool is_qwen = is_class(class, "Qwen2Tokenizer") || strcmp(type, "qwen2") == 0;
+        return is_qwen && prepends ? refuse("add_prefix_space", load->error) : 0;
+    }
+    if (is_class(class, "LlamaTokenizer"))
+        use_llama_steps(load, !prepends ? "never" : is_legacy ? "always" : "first", prepends);
+    else if (is_class(class, "CodeLlamaTokenizer"))
+        use_llama_steps(load, prepends ? "first" : "never", true);
+    return 0;
+}

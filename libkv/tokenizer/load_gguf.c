@@ -1,0 +1,212 @@
+/* A tokenizer from the keys of a GGUF file, read in place: byte-level BPE, or SentencePiece. */
+#include <errno.h>
+
+#include "common/base/utf8.h"
+#include "common/gguf/gguf.h"
+#include "libkv/tokenizer/parts.h"
+#include "libkv/tokenizer/presets.h"
+
+#define METASPACE "\xe2\x96\x81"
+
+/* Finding a piece's rules takes time in the square of its size. */
+enum { PIECE_SIZE_MAX = 1024 };
+
+enum token_type { NORMAL = 1, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE };
+
+struct load {
+    struct tokenizer *tokenizer;
+    struct gguf_reader reader;
+    struct gguf_array tokens, types;
+    bool adds_bos;
+};
+
+static double next_type(struct gguf_array *types)
+{
+    return types->n > 0 ? gguf_next_number(types) : NORMAL;
+}
+
+/* Unused ids, which pad a vocabulary to the size of its model, get no token. */
+static int read_tokens(struct load *load, struct error *error)
+{
+    struct gguf_array tokens = load->tokens, types = load->types;
+    vocab_reserve(&load->tokenizer->vocab, tokens.n);
+    for (int64_t id = 0; tokens.n > 0; id++) {
+        size_t size;
+        const char *spelling = gguf_next_string(&tokens, &size);
+        double type = next_type(&types);
+        if (type == UNUSED || size == 0)
+            continue;
+        if (utf8_valid_prefix(spelling, size) < size)
+            return error_set(error, EINVAL, "token %d is not valid UTF-8", (int)id);
+        int r = vocab_add(&load->tokenizer->vocab, spelling, size, id, TOKEN_MODEL, error);
+        if (r >= 0 && (type == UNKNOWN || type == CONTROL || type == USER_DEFINED))
+            r = tokenizer_declare(load->tokenizer, spelling, size,
+                                  (struct added_options){.special = type != USER_DEFINED}, error);
+        if (r < 0)
+            return r;
+    }
+    return load->tokenizer->vocab.n_tokens ? 0 : error_set(error, EINVAL, "it has no tokens");
+}
+
+static int read_merges(struct bpe *bpe, struct gguf_array merges, struct error *error)
+{
+    int r = merges_reserve(&bpe->merges, merges.n, error);
+    CLEANUP(buf_free) struct buf joined = {0};
+    for (size_t index = 0, size; r >= 0 && merges.n > 0; index++) {
+        const char *pair = gguf_next_string(&merges, &size);
+        const char *space = size > 0 ? memchr(pair + 1, ' ', size - 1) : NULL;
+        if (!space)
+            return error_set(error, EINVAL, "merge %zu is not two tokens", index);
+        size_t cut = space - pair;
+        buf_truncate(&joined, 0);
+        buf_add(&joined, pair, cut);
+        buf_add(&joined, space + 1, size - cut - 1);
+        if ((r = merges_add(&bpe->merges, bpe->vocab, joined.data, joined.size, cut, error)) < 0)
+            error_prepend(error, "merge %zu", index);
+    }
+    return r;
+}
+
+static int load_byte_level(struct load *load, struct error *error)
+{
+    const char *name = gguf_string(&load->reader, "pre", NULL);
+    struct gguf_array merges = gguf_strings(&load->reader, "merges");
+    if (load->reader.result < 0)
+        return load->reader.result;
+    if (!name)
+        return error_set(error, ENOTSUP,
+                         "it does not name its pre-tokenizer, as files from before May 2024 do "
+                         "not; use a newer conversion");
+    int r = presets_apply(load->tokenizer, name, &load->adds_bos, error);
+    if (r < 0 || (r = read_tokens(load, error)) < 0)
+        return r;
+    return read_merges(&load->tokenizer->bpe, merges, error);
+}
+
+/* The next place after `cut` where a token is two others side by side; or else its size. */
+static size_t next_cut(const struct vocab *vocab, int32_t id, size_t cut)
+{
+    const char *spelling = vocab_spelling(vocab, id);
+    size_t size = vocab->tokens[id].size;
+    while (++cut < size)
+        if (!utf8_is_continuation(spelling[cut]) &&
+            vocab_find(vocab, spelling, cut, TOKEN_MODEL) >= 0 &&
+            vocab_find(vocab, spelling + cut, size - cut, TOKEN_MODEL) >= 0)
+            break;
+    return cut;
+}
+
+/*
+ * SentencePiece joins whichever neighbours make the piece with the best score. So a piece is one
+ * rule for each way of cutting it in two. Returns how many there are; adds them if `merges` is set.
+ */
+static int derive_merges(const struct load *load, struct gguf_array scores, struct merges *merges,
+                         struct error *error)
+{
+    const struct vocab *vocab = &load->tokenizer->vocab;
+    struct gguf_array types = load->types;
+    int n = 0;
+    for (int32_t id = 0; id < (int32_t)vocab->n_ids; id++) {
+        float score = scores.n > 0 ? (float)gguf_next_number(&scores) : 0;
+        size_t size = vocab->tokens[id].size;
+        if (next_type(&types) != NORMAL || size == 0)
+            continue;
+        if (size > PIECE_SIZE_MAX)
+            return error_set(error, EINVAL, "token %d is too long, at %zu bytes", id, size);
+        for (size_t cut = 0; (cut = next_cut(vocab, id, cut)) < size; n++) {
+            int r = merges ? merges_add_scored(merges, vocab, id, cut, score, error) : 0;
+            if (r < 0)
+                return r;
+        }
+    }
+    return n;
+}
+
+static int add_piece_steps(struct tokenizer *tokenizer, bool prepends, struct error *error)
+{
+    if (prepends)
+        buf_add_string(&normalizer_add(&tokenizer->normalizer, NORMALIZER_PREPEND)->content, " ");
+    struct decoder *decoder = &tokenizer->decoder;
+    int r = splitter_add_metaspace(&tokenizer->splitter, 0x2581, SPLITTER_NEVER, false, error);
+    if (r < 0 || (r = decoder_add(decoder, DECODER_REPLACE, METASPACE, " ", error)) < 0 ||
+        (r = decoder_add(decoder, DECODER_BYTE_FALLBACK, NULL, NULL, error)) < 0 ||
+        (r = decoder_add(decoder, DECODER_FUSE, NULL, NULL, error)) < 0)
+        return r;
+    return prepends ? decoder_add(decoder, DECODER_STRIP, " ", NULL, error) : 0;
+}
+
+static int load_sentencepiece(struct load *load, struct error *error)
+{
+    struct bpe *bpe = &load->tokenizer->bpe;
+    struct gguf_array scores = gguf_numbers(&load->reader, "scores");
+    bool prepends = gguf_number(&load->reader, "add_space_prefix", true, 0, 1) > 0;
+    if (scores.n > 0 && scores.n < load->tokens.n)
+        GGUF_FAIL(&load->reader, EINVAL, "it has %zu tokens but %zu scores", load->tokens.n,
+                  scores.n);
+    load->adds_bos = bpe->byte_fallback = bpe->fuse_unk = true;
+    int r = load->reader.result;
+    if (r < 0 || (r = read_tokens(load, error)) < 0 ||
+        (r = derive_merges(load, scores, NULL, error)) < 0 ||
+        (r = merges_reserve(&bpe->merges, r, error)) < 0 ||
+        (r = derive_merges(load, scores, &bpe->merges, error)) < 0)
+        return r;
+    return add_piece_steps(load->tokenizer, prepends, error);
+}
+
+/* The id under `key`, or -1. Some converters typed these as ordinary, though they are tags. */
+static int32_t read_role(struct load *load, const char *key, int32_t usual)
+{
+    const struct vocab *vocab = &load->tokenizer->vocab;
+    int32_t id = (int32_t)fmin(gguf_number(&load->reader, key, usual, -1, INFINITY), INT32_MAX);
+    if (load->reader.result < 0 || !vocab_is(vocab, id, TOKEN_MODEL))
+        return -1;
+    const char *spelling = vocab_spelling(vocab, id);
+    size_t size = vocab->tokens[id].size;
+    if (spelling[0] == '<' && spelling[size - 1] == '>' && !vocab_is(vocab, id, TOKEN_SPECIAL)) {
+        int r = tokenizer_declare(load->tokenizer, spelling, size,
+                                  (struct added_options){.special = true}, load->reader.error);
+        load->reader.result = MIN(r, 0);
+    }
+    return id;
+}
+
+static int read_tokenizer(struct load *load, struct error *error)
+{
+    struct gguf_reader *reader = &load->reader;
+    const char *model = gguf_string(reader, "model", NULL) ?: "none";
+    bool has_pieces = strcmp(model, "llama") == 0;
+    load->tokens = gguf_strings(reader, "tokens");
+    load->types = gguf_numbers(reader, "token_type");
+    if (!has_pieces && strcmp(model, "gpt2") != 0)
+        GGUF_FAIL(
+            reader, ENOTSUP,
+            "the tokenizer '%.64s' is not supported; llama (SentencePiece) and gpt2 (BPE) are",
+            model);
+    if (load->types.n > 0 && load->types.n < load->tokens.n)
+        GGUF_FAIL(reader, EINVAL, "it has %zu tokens but %zu types", load->tokens.n, load->types.n);
+    int r = reader->result;
+    if (r < 0 || (r = (has_pieces ? load_sentencepiece : load_byte_level)(load, error)) < 0)
+        return r;
+
+    struct tokenizer *tokenizer = load->tokenizer;
+    int32_t bos = read_role(load, "bos_token_id", has_pieces ? 1 : -1);
+    tokenizer->bos = gguf_number(reader, "add_bos_token", load->adds_bos, 0, 1) > 0 ? bos : -1;
+    tokenizer->eos = read_role(load, "eos_token_id", has_pieces ? 2 : -1);
+    read_role(load, "eot_token_id", -1);
+    read_role(load, "eom_token_id", -1);
+    if (has_pieces)
+        tokenizer->bpe.unk = read_role(load, "unknown_token_id", 0);
+    return reader->result ?: tokenizer_finish(tokenizer, error);
+}
+
+int tokenizer_load_gguf(const struct gguf *file, struct tokenizer **out, struct error *error)
+{
+    *out = NULL;
+    CLEANUP(tokenizer_freep) struct tokenizer *tokenizer = tokenizer_new();
+    struct load load = {.tokenizer = tokenizer, .reader = {file, "tokenizer.ggml", error, 0}};
+    int r = read_tokenizer(&load, error);
+    if (r < 0)
+        return error_wrap(error, r, "%s", file->path);
+    *out = TAKE(tokenizer);
+    return 0;
+}

@@ -1,0 +1,80 @@
+/* The names are llama.cpp's. Where it only approximates a tokenizer.json, these follow that. */
+#include "libkv/tokenizer/presets.h"
+
+#include <errno.h>
+
+#define CONTRACTIONS "(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+#define LEAD "[^\\r\\n\\p{L}\\p{N}]?"
+#define SYMBOLS " ?[^\\s\\p{L}\\p{N}]+"
+#define SPACES "\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"
+#define UPPER "[\\p{Lu}\\p{Lt}\\p{Lm}\\p{Lo}\\p{M}]"
+#define LOWER "[\\p{Ll}\\p{Lm}\\p{Lo}\\p{M}]"
+
+#define LLAMA3 CONTRACTIONS "|" LEAD "\\p{L}+|\\p{N}{1,3}|" SYMBOLS "[\\r\\n]*|" SPACES
+#define QWEN2 CONTRACTIONS "|" LEAD "\\p{L}+|\\p{N}|" SYMBOLS "[\\r\\n]*|" SPACES
+#define TEKKEN \
+    LEAD UPPER "*" LOWER "+|" LEAD UPPER "+" LOWER "*|\\p{N}|" SYMBOLS "[\\r\\n/]*|" SPACES
+
+static const struct preset {
+    const char *names[10]; /* the usual one, then its aliases */
+    const char *regexes[5];
+    bool then_gpt2; /* GPT-2's pattern follows them. */
+    bool composes, ignores_merges, adds_bos;
+} presets[] = {
+    {{"gpt-2", "phi-2", "gigachat", "a.x-4.0", "mellum", "mpt", "olmo", "jais", "trillion",
+      "exaone4"},
+     .then_gpt2 = true},
+    {{"llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "pixtral", "midm-2.0", "lfm2"},
+     {LLAMA3},
+     .ignores_merges = true,
+     .adds_bos = true},
+    {{"smaug-bpe", "dbrx"}, .regexes = {LLAMA3}},
+    {{"qwen2", "deepseek-r1-qwen"}, {QWEN2}, .composes = true},
+    {{"stablelm2", "megrez", "kormo"}, .regexes = {QWEN2}},
+    {{"smollm"}, {"\\p{N}"}, .then_gpt2 = true},
+    {{"starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b"},
+     {"\\p{N}"},
+     .then_gpt2 = true},
+    {{"tekken"}, {TEKKEN}, .ignores_merges = true, .adds_bos = true},
+    {{"deepseek-coder"},
+     .regexes = {"[\\r\\n]", "\\s?\\p{L}+", "\\s?\\p{P}+", "[\\u0800-\\u9fa5\\uac00-\\ud7ff]+",
+                 "\\p{N}"}},
+};
+
+static const struct preset *find(const char *name)
+{
+    for (const struct preset *it = presets; it < presets + ARRAY_SIZE(presets); it++)
+        for (size_t i = 0; i < ARRAY_SIZE(it->names) && it->names[i]; i++)
+            if (strcmp(name, it->names[i]) == 0)
+                return it;
+    return NULL;
+}
+
+static int refuse(const char *name, struct error *error)
+{
+    CLEANUP(buf_free) struct buf names = {0};
+    for (size_t i = 0; i < ARRAY_SIZE(presets); i++)
+        buf_printf(&names, " %s", presets[i].names[0]);
+    return error_set(error, ENOTSUP, "the pre-tokenizer '%.64s' is not supported; these are:%s",
+                     name, names.data);
+}
+
+int presets_apply(struct tokenizer *tokenizer, const char *name, bool *adds_bos,
+                  struct error *error)
+{
+    const struct preset *preset = find(name);
+    if (!preset)
+        return refuse(name, error);
+    *adds_bos = preset->adds_bos;
+    tokenizer->bpe.ignore_merges = preset->ignores_merges;
+    if (preset->composes)
+        normalizer_add(&tokenizer->normalizer, NORMALIZER_FORM)->form = UNICODE_COMPOSED;
+    for (size_t i = 0; i < ARRAY_SIZE(preset->regexes) && preset->regexes[i]; i++) {
+        int r = splitter_add_regex(&tokenizer->splitter, preset->regexes[i], SPLITTER_ISOLATED,
+                                   false, error);
+        if (r < 0)
+            return r;
+    }
+    int r = splitter_add_byte_level(&tokenizer->splitter, SPLITTER_NEVER, preset->then_gpt2, error);
+    return r < 0 ? r : decoder_add(&tokenizer->decoder, DECODER_BYTE_LEVEL, NULL, NULL, error);
+}

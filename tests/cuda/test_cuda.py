@@ -1,0 +1,284 @@
+"""The whole daemon on CUDA, under the SIMT harness; and what nvcc made of the kernels."""
+
+import contextlib
+import json
+import os
+import random
+import re
+import subprocess
+
+import jsonschema
+import pytest
+
+from support import gguf_files, schemas, sessions, tiny
+from support import model_cases as cases
+from support.daemon import run_daemon
+from support.drafts import is_tested
+from support.paths import BUILD, DATA, SANITIZED
+
+DAEMON = BUILD / "tests" / "kvserved-simt"
+pytestmark = pytest.mark.skipif(not DAEMON.exists(), reason="built without CUDA")
+
+EXPECTED = json.loads((DATA / "models.json").read_text())
+SMALL = ["--backend", "cuda", "--max-seqs", 4, "--step-tokens", 24]
+ASK = {"max_tokens": 12, "logprobs": True, "ignore_eos": True}
+
+
+@pytest.fixture
+def serve(monkeypatch):
+    monkeypatch.setenv("SIMT_SKIP_SELF_TEST", "1")
+    with contextlib.ExitStack() as stack:
+
+        def run(*flags, status=0, clock=None):
+            env = clock and os.environ | clock.env
+            daemon = stack.enter_context(run_daemon(DAEMON, *SMALL, *flags, status=status, env=env))
+            if clock:
+                stack.callback(clock.run)  # A daemon needs its timers to stop.
+            return daemon
+
+        yield run
+
+
+def assert_agree(got, expected, tolerance):
+    """Up to and including the first token that differs, where both are then as likely."""
+    pairs = list(zip(got["tokens"], expected["tokens"], strict=True))
+    n = next((i + 1 for i, (a, b) in enumerate(pairs) if a != b), len(pairs))
+    assert got["logprobs"][:n] == pytest.approx(expected["logprobs"][:n], abs=tolerance)
+    return n
+
+
+@pytest.mark.parametrize(
+    ("name", "tolerance"),
+    [("qwen2-yarn", 0.02), ("llama-mqa-biased", 0.15), ("smollm2-tied", 0.15), ("qwen3", 0.15)],
+)
+def test_logprobs_are_transformers(serve, tmp_path, name, tolerance):
+    folder = tiny.write_model(tmp_path, *cases.TINY[name])
+    client = serve("--model", folder, "--kv-memory", "1M").connect()
+    replies = EXPECTED[name][:2]
+    asks = [ASK | {"tokens": tiny.random_ids(reply["prompt"], reply["size"])} for reply in replies]
+    results = client.generate_all(asks)
+    assert sum(assert_agree(*pair, tolerance) for pair in zip(results, replies, strict=True)) > 12
+
+
+def test_masks_hold_beside_a_stream_without_one(serve, tmp_path):
+    client = serve("--model", schemas.write_speller(tmp_path), "--kv-memory", "1M").connect()
+    drawn = [schemas.random_schema(random.Random(seed)) for seed in range(12)]
+    asks = [
+        {"prompt": "?", "schema": s, "seed": i, "temperature": 3, "max_tokens": 30}
+        for i, s in enumerate(drawn)
+    ]
+    _, *results = client.generate_all([ASK | {"prompt": "!"}, *asks])
+    whole = [(r["text"], s) for r, s in zip(results, drawn, strict=True) if r["finish"] == "stop"]
+    assert len(whole) > 6
+    for text, schema in whole:
+        jsonschema.Draft202012Validator(schema).validate(json.loads(text))
+
+
+def test_a_gguf_file_of_every_format_stays_quantised_and_gives_refs_reply(serve, tmp_path):
+    """ref gets the same values as floats, since it would round activations and a card does not."""
+    changes = {"hidden_size": 256, "intermediate_size": 64, "num_hidden_layers": 1, "head_dim": 16}
+    folder = tiny.write_model(tmp_path / "model", changes | {"tie_word_embeddings": True})
+    keys, tensors = gguf_files.convert(folder)
+    modules = ["ffn_gate", "ffn_up", "ffn_down", "attn_output", "attn_q", "attn_k"]
+    names = [*(f"blk.0.{module}.weight" for module in modules), "token_embd.weight"]
+    floats = dict(tensors)
+    for name, kind in zip(names, gguf_files.QUANTISED, strict=True):
+        shape = tensors[name][1]
+        size = 1 if "attn_q" in name else 3  # Sharp attention magnifies bf16's rounding tenfold.
+        tensors[name] = gguf_files.random_blocks(name, kind, shape, size / shape[1] ** 0.5)
+        path = gguf_files.write(tmp_path / "mixed.gguf", keys, tensors)
+        floats[name] = 0, shape, subprocess.check_output([BUILD / "tests/model/tensor", path, name])
+    twin = gguf_files.write(tmp_path / "floats.gguf", keys, floats)
+
+    flags = ["--kv-memory", "1M", "--step-tokens", 40]
+    asks = [ASK | {"tokens": tiny.random_ids(f"p{n}", n), "temperature": 0} for n in (36, 2, 3)]
+    expected = serve(*flags, "--model", twin, "--backend", "ref").connect().generate_all(asks)
+    daemon = serve(*flags, "--model", path, "--profile")
+    results = daemon.connect().generate_all(asks)
+    assert sum(assert_agree(*pair, 0.06) for pair in zip(results, expected, strict=True)) > 12
+    sessions.stop(daemon)
+    products = set(re.findall(r"profile: (gem[mv] \w+) ", daemon.log()))
+    assert products == {"gemm mixed", "gemv mixed", "gemv q5_0", "gemv q5_1", "gemv q6_k"}
+
+
+def test_prefix_hits_and_preemption(serve, tmp_path):
+    folder = tiny.write_model(tmp_path, {"num_key_value_heads": 1}, "F16")
+    page_bytes = 2 * 2 * 16 * 64 * 2
+    client = serve("--model", folder, "--kv-memory", 7 * page_bytes).connect()
+    shared = tiny.random_ids("shared", 16)
+    asks = [ASK | {"tokens": [*shared, i], "max_tokens": 40} for i in range(3)]
+    alone = [client.generate(**ask, cache=False) for ask in asks]
+    client.generate(**asks[0] | {"max_tokens": 1})
+    together = client.generate_all(asks)
+    assert [result["usage"]["cached_tokens"] for result in together] == [16] * 3
+    assert sum(assert_agree(*pair, 0.02) for pair in zip(together, alone, strict=True)) > 80
+
+    status = client.call("status")
+    assert (status["backend"], status["isa"], status["kv"]["pages"]) == ("cuda", "sm_86", 7)
+    assert status["preemptions"] > 0 and 0 < status["device"]["busy"] <= 1
+
+
+def test_a_reply_with_drafts_is_refs_without(serve, tmp_path, clock):
+    folder = tiny.write_stammerer(tmp_path, {"num_key_value_heads": 1}, "F16")
+    flags = ["--model", folder, "--kv-memory", "1M"]
+    ask = ASK | {"tokens": [0, 1, 2, 3, 4] * 2 + [9, 0], "max_tokens": 30, "temperature": 0}
+    expected = serve(*flags, "--backend", "ref", "--speculate", "off").connect().generate(**ask)
+    # The clock stands still, since a slow step would leave no budget for drafts.
+    result = serve(*flags, clock=clock).connect().generate(**ask)
+    assert assert_agree(result, expected, 0.02) == 30 and is_tested([result])
+
+
+KV_TYPES = [("nvfp4", 38, 0.2), ("fp8", 66, 0.1), ("q8", 66, 0.05)]
+
+
+@pytest.mark.parametrize(("kv_type", "head_bytes", "tolerance"), KV_TYPES[: 1 if SANITIZED else 3])
+def test_a_smaller_kv_type_gives_refs_reply(
+    serve, tmp_path, monkeypatch, kv_type, head_bytes, tolerance
+):
+    """Rounding before the store changes some codes. unit/cuda_kv.c has the tight bounds."""
+    changes = {"model_type": "qwen2", "num_key_value_heads": 1, "head_dim": 64}
+    flags = ["--model", tiny.write_model(tmp_path, changes, "F16"), "--kv-memory", "1M"]
+    flags += ["--kv-type", kv_type]
+    ask = ASK | {"tokens": tiny.random_ids("prompt", 30)}
+    expected = serve(*flags, "--backend", "ref").connect().generate(**ask)
+    monkeypatch.delenv("SIMT_SKIP_SELF_TEST")  # which has cases for the type in use
+    client = serve(*flags).connect()
+    cold, warm = client.generate(**ask), client.generate(**ask)
+    assert warm["usage"]["cached_tokens"] >= 16
+    assert assert_agree(cold, expected, tolerance) + assert_agree(warm, expected, tolerance) > 8
+    assert client.call("status")["kv"]["page_bytes"] == 2 * 2 * 16 * head_bytes
+
+
+def test_the_pool_is_sized_from_free_memory(serve, model):
+    status = serve("--model", model).connect().call("status")
+    pool = status["kv"]["pages"] * status["kv"]["page_bytes"]
+    assert 0.7 < pool / status["device"]["memory_bytes"] < 0.9
+    assert 0 < status["models"][0]["scratch_bytes"] < status["device"]["memory_bytes"] - pool
+
+
+def test_a_model_that_does_not_fit_is_refused_with_numbers_and_flags(serve, model):
+    error = serve("--kv-memory", "1G").connect().call("generate", model=str(model), tokens=[1])
+    assert all(word in error["message"] for word in ["1.0 GiB for KV", "256 MiB", "--kv-memory"])
+
+
+def test_profile(serve, model):
+    daemon = serve("--model", model, "--profile", "--kv-memory", "1M")
+    daemon.connect().generate(tokens=[1] * 9, max_tokens=2, ignore_eos=True)
+    daemon.process.terminate()
+    daemon.process.wait()
+    calls = dict(re.findall(r"profile: (\w+) (\d+) ", daemon.log()))
+    assert (calls["prefill"], calls["decode"], calls["sample"]) == ("2", "2", "2")
+
+
+def test_on_every_target_no_kernel_spills_or_outgrows_a_consumer_cards_shared_memory():
+    reports = "".join(path.read_text() for path in (BUILD / "kernels" / "cuda").glob("*.ptxas"))
+    names = {arch: [] for arch in re.findall(r"code=(sm_\d+)", (BUILD / "Makefile").read_text())}
+    for report in reports.split("Compiling entry function")[1:]:
+        name, arch = re.match(r" '(\w+)' for '(\w+)'", report).groups()
+        names[arch].append(name)
+        assert " 0 bytes spill stores, 0 bytes spill loads" in report
+        # An array that is not in registers is as slow. The embedding's is in sinf, for huge angles.
+        assert " 0 bytes stack frame" in report or "embed" in name
+        # Only attention has dynamic shared memory, which a static_assert holds to 99 KiB.
+        static = sum(map(int, re.findall(r"(\d+) bytes smem", report)))
+        assert static <= (0 if "attend" in name else 48 << 10)
+    assert {len(kernels) for kernels in names.values()} == {19}
+
+
+def start(tmp_path, *flags, **variables):
+    command = [DAEMON, "--socket", "s", "--state-dir", ".", "--idle-exit", "1ms", *flags]
+    env = os.environ | variables
+    return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("variables", "flags", "words"),
+    [
+        ({"SIMT_DRIVER_VERSION": "0"}, [], "no NVIDIA driver"),
+        ({"SIMT_DRIVER_VERSION": "11040"}, [], "supports CUDA 11.4"),
+        ({"SIMT_N_DEVICES": "0"}, [], "no card"),
+        ({"SIMT_CAPABILITY": "75"}, [], "capability 7.5"),
+        ({}, ["--device", "1"], "numbered 0 to 0"),
+    ],
+)
+def test_auto_explains_and_a_named_back_end_never_falls_back(tmp_path, variables, flags, words):
+    named = start(tmp_path, "--backend", "cuda", *flags, **variables)
+    assert (named.returncode, words in named.stderr) == (1, True)
+    auto = start(tmp_path, *flags, **variables)
+    assert (auto.returncode, words in auto.stderr, "back end cpu" in auto.stderr) == (0, True, True)
+
+
+def test_a_card_that_fails_at_the_start_is_an_error_even_for_auto(tmp_path):
+    result = start(tmp_path, SIMT_FAIL_AFTER="3")
+    assert (result.returncode, "card cannot be used" in result.stderr) == (1, True)
+
+
+def test_a_sticky_error_fails_the_requests_and_ends_the_daemon(serve, model, monkeypatch):
+    monkeypatch.setenv("SIMT_FAIL_AFTER", "60")
+    client = serve("--model", model, "--kv-memory", "1M", status=1).connect()
+    for result in client.generate_all([{"tokens": [1], "ignore_eos": True}] * 2):
+        assert (result["code"], "CUDA failed" in result["message"]) == ("internal", True)
+        assert client.events[result["id"]][0]["event"] == "token"
+
+
+@pytest.mark.skipif(SANITIZED, reason="too slow; the quick form is run above")
+def test_the_whole_self_test(tmp_path):
+    result = start(tmp_path, "--self-test", SIMT_ORDER="shuffled")
+    assert (result.returncode, "back end cuda" in result.stderr) == (0, True), result.stdout
+    assert result.stdout.count(" ok") > 10
+
+
+def test_the_real_module_exports_only_its_class():
+    symbols = subprocess.check_output(["nm", "-D", "--defined-only", BUILD / ".libs" / "cuda.so"])
+    assert symbols.split()[2::3] == [b"backend_cuda"]
+
+
+def test_a_sticky_error_while_loading_ends_the_daemon_too(serve, tmp_path, monkeypatch):
+    monkeypatch.setenv("SIMT_FAIL_AFTER", "60")
+    folder = tiny.write_model(tmp_path, {"num_hidden_layers": 10})
+    client = serve("--kv-memory", "8M", status=1).connect()
+    assert "CUDA failed" in client.call("generate", model=str(folder), tokens=[1])["message"]
+
+
+def test_the_real_module_is_loaded_and_a_missing_cublas_is_named(tmp_path):
+    """Beside a driver that is an empty library, so that the daemon gets as far as the module."""
+
+    def complaint():
+        env = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
+        command = [BUILD / "kvserved", "--backend", "cuda", "--self-test"]
+        result = subprocess.run(command, env=env, capture_output=True, text=True)
+        assert result.returncode == 1
+        return result.stderr
+
+    compile_empty = ["cc", "-shared", "-x", "c", "/dev/null", "-o", tmp_path / "libcuda.so.1"]
+    subprocess.run(compile_empty, check=True)
+    assert "driver" in complaint() and "cannot load" not in complaint()
+    for major in (12, 13):
+        (tmp_path / f"libcublas.so.{major}").write_text("")
+    assert "cuBLAS is missing" in complaint()
+
+
+def test_a_session_moves_through_every_tier_and_to_another_daemon(serve, tmp_path):
+    folder = tiny.write_talker(tmp_path / "model", {"num_key_value_heads": 1}, dtype="F16")
+    flags = ["--model", folder, "--kv-memory", 12 * 2 * 2 * 16 * 64 * 2]
+    kept = [*flags, "--state-dir", tmp_path / "state"]
+    short = {"messages": [sessions.user("hi")], "max_tokens": 5, "temperature": 0}
+    expected = sessions.talk(serve(*flags).connect(), "a", range(5), **short)
+
+    daemon = serve(*kept)
+    client = daemon.connect()
+    results = sessions.talk(client, "a", range(2), **short)
+    sessions.flood(client, 1, size=12 * 16 - 2)
+    results.append(sessions.turn(client, "a", 2, **short))
+    sessions.stop(daemon)
+    client = serve(*kept).connect()
+    results.append(sessions.turn(client, "a", 3, **short))
+    other = serve(*flags).connect()
+    n_pages = sessions.import_(other, "a", sessions.export(client, "a", kv=True))["pages"]
+    results.append(sessions.turn(other, "a", 4, **short))
+
+    for i, tier in enumerate(["pool", "ram", "disk"]):
+        assert results[i + 1]["explain"][f"{tier}_tokens"] == sessions.n_computed(results[i])
+    assert results[4]["usage"]["cached_tokens"] == 16 * n_pages > 100
+    assert sessions.bits(results[:4]) == sessions.bits(expected[:4])
+    assert assert_agree(results[4], expected[4], 0.02) == 5  # Its batches were cut otherwise.

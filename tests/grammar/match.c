@@ -1,0 +1,43 @@
+/*
+ * Reads {"schema": ..., "texts": [...]} on each line, and prints a character for each text: 1 if
+ * the grammar has it, ~ if it has only longer ones that start so, and 0 otherwise. Or else, the
+ * error.
+ */
+#include <stdio.h>
+
+#include "libkv/grammar/compile.h"
+#include "libkv/grammar/matcher.h"
+
+static char judge(const struct grammar *grammar, struct json_object *text)
+{
+    CLEANUP(matcher_destroy) struct matcher matcher;
+    matcher_init(&matcher, grammar);
+    matcher_read(&matcher, json_object_get_string(text), json_object_get_string_len(text));
+    return (char)(matcher_is_whole(&matcher) ? '1' : matcher.ways.n ? '~' : '0');
+}
+
+static int answer(const char *line, size_t size, struct error *error)
+{
+    CLEANUP(json_object_putp) struct json_object *question = NULL;
+    CLEANUP(grammar_freep) struct grammar *grammar = grammar_new();
+    struct compile_options options = {.work = &(int64_t){COMPILE_WORK}};
+    int r;
+    if ((r = json_parse(line, size, &question, error)) < 0 ||
+        (r = compile_schema(grammar, json_get(question, "schema"), options, error)) < 0 ||
+        (r = grammar_finish(grammar, r, error)) < 0)
+        return r;
+    struct json_object *texts = json_get(question, "texts");
+    for (size_t i = 0; i < json_length(texts); i++)
+        putchar(judge(grammar, json_object_array_get_idx(texts, i)));
+    return 0;
+}
+
+int main(void)
+{
+    CLEANUP(freep) char *line = NULL;
+    struct error error;
+    size_t capacity = 0;
+    for (ssize_t size; (size = getline(&line, &capacity, stdin)) > 0;)
+        puts(answer(line, size - 1, &error) < 0 ? error.message : "");
+    return 0;
+}
