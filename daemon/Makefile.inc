@@ -4,51 +4,51 @@ OPTIONS_FILES = \
 	daemon/config/reader.c daemon/config/reader.h \
 	daemon/config/settings.c daemon/config/settings.h \
 	daemon/config/trim.h \
-	daemon/options.c daemon/options.h \
-	daemon/policy.c daemon/policy.h
+	daemon/config/options.c daemon/config/options.h \
+	daemon/config/policy.c daemon/config/policy.h
 kvserved_SOURCES = $(OPTIONS_FILES) \
-	daemon/charge.c daemon/charge.h \
-	daemon/compute.c daemon/compute.h \
+	daemon/request/charge.c daemon/request/charge.h \
+	daemon/config/compute.c daemon/config/compute.h \
 	daemon/config/check.c daemon/config/check.h \
-	daemon/connection.c daemon/connection.h \
-	daemon/convert.c daemon/convert.h \
-	daemon/demands.c daemon/demands.h \
-	daemon/generate.c daemon/generate.h \
-	daemon/hello.c daemon/hello.h \
-	daemon/listener.c daemon/listener.h \
-	daemon/load.c daemon/load.h \
-	daemon/log.c daemon/log.h \
+	daemon/net/connection.c daemon/net/connection.h \
+	daemon/net/convert.c daemon/net/convert.h \
+	daemon/ops/generate_reply.c daemon/ops/generate_reply.h \
+	daemon/ops/generate.c daemon/ops/generate.h \
+	daemon/ops/hello.c daemon/ops/hello.h \
+	daemon/net/listener.c daemon/net/listener.h \
+	daemon/models/load.c daemon/models/load.h \
+	daemon/core/log.c daemon/core/log.h \
 	daemon/main.c \
-	daemon/metrics.c daemon/metrics.h \
-	daemon/models.c daemon/models.h \
-	daemon/ops.c daemon/ops.h \
-	daemon/params.c daemon/params.h \
-	daemon/plan.c daemon/plan.h \
-	daemon/published.c daemon/published.h \
-	daemon/relay.c daemon/relay.h \
+	daemon/ops/metrics.c daemon/ops/metrics.h \
+	daemon/models/models.c daemon/models/models.h \
+	daemon/request/dispatch.c daemon/request/dispatch.h \
+	daemon/request/params.c daemon/request/params.h \
+	daemon/ops/plan.c daemon/ops/plan.h \
+	daemon/models/published.c daemon/models/published.h \
+	daemon/request/relay.c daemon/request/relay.h \
 	daemon/reload.c daemon/reload.h \
-	daemon/request.c daemon/request.h \
-	daemon/score.c daemon/score.h \
+	daemon/request/request.c daemon/request/request.h \
+	daemon/ops/score.c daemon/ops/score.h \
 	daemon/server.c daemon/server.h \
-	daemon/service.c daemon/service.h \
-	daemon/session/affinity.c daemon/session/affinity.h \
-	daemon/session/cache.c daemon/session/cache.h \
-	daemon/session/classes.h \
-	daemon/session/clear.c \
-	daemon/session/expirer.c daemon/session/expirer.h \
-	daemon/session/expiry.c daemon/session/expiry.h \
-	daemon/session/export.c \
-	daemon/session/import.c \
-	daemon/session/keyed.c \
-	daemon/session/manage.c \
-	daemon/session/pin.c \
-	daemon/session/queue.c daemon/session/queue.h \
-	daemon/session/turn.c \
-	daemon/session/visit.c daemon/session/visit.h \
-	daemon/session/workers.c daemon/session/workers.h \
-	daemon/status.c daemon/status.h \
-	daemon/swap.c daemon/swap.h \
-	daemon/tenant.c daemon/tenant.h \
-	daemon/text.c daemon/text.h
+	daemon/systemd.c daemon/systemd.h \
+	daemon/sessions/affinity.c daemon/sessions/affinity.h \
+	daemon/ops/cache_list.c daemon/ops/cache_list.h \
+	daemon/ops/classes.h \
+	daemon/ops/cache_clear.c \
+	daemon/expiry/expirer.c daemon/expiry/expirer.h \
+	daemon/expiry/expiry.c daemon/expiry/expiry.h \
+	daemon/ops/session_export.c \
+	daemon/ops/session_import.c \
+	daemon/ops/generate_keyed.c \
+	daemon/ops/manage.c \
+	daemon/ops/pin.c \
+	daemon/sessions/queue.c daemon/sessions/queue.h \
+	daemon/ops/generate_session.c \
+	daemon/sessions/session_op.c daemon/sessions/session_op.h \
+	daemon/tenants/store_workers.c daemon/tenants/store_workers.h \
+	daemon/ops/status.c daemon/ops/status.h \
+	daemon/models/swap.c daemon/models/swap.h \
+	daemon/tenants/tenant.c daemon/tenants/tenant.h \
+	daemon/ops/text.c daemon/ops/text.h
 kvserved_LDADD = common/libwire.la $(ENGINE_LIBS) $(EVENT_LIBS) $(INIH_LIBS) $(MSGPACK_LIBS) \
 	$(SYSTEMD_LIBS)

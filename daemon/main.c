@@ -6,9 +6,9 @@
 
 #include "common/base/machine.h"
 #include "daemon/config/check.h"
-#include "daemon/log.h"
+#include "daemon/core/log.h"
+#include "daemon/expiry/expirer.h"
 #include "daemon/server.h"
-#include "daemon/session/expirer.h"
 
 enum { EXIT_USAGE = 2 };
 

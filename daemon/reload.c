@@ -1,8 +1,8 @@
 #include "daemon/reload.h"
 
-#include "daemon/connection.h"
-#include "daemon/log.h"
-#include "daemon/models.h"
+#include "daemon/core/log.h"
+#include "daemon/models/models.h"
+#include "daemon/net/connection.h"
 
 static void read_settings(struct task *task)
 {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/base/worker.h"
-#include "daemon/options.h"
+#include "daemon/config/options.h"
 
 struct reload {
     int argc;

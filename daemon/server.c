@@ -8,12 +8,12 @@
 #include "common/base/clock.h"
 #include "common/base/file.h"
 #include "common/base/units.h"
-#include "daemon/connection.h"
-#include "daemon/log.h"
-#include "daemon/models.h"
-#include "daemon/relay.h"
-#include "daemon/session/classes.h"
-#include "daemon/session/expiry.h"
+#include "daemon/core/log.h"
+#include "daemon/expiry/expiry.h"
+#include "daemon/models/models.h"
+#include "daemon/net/connection.h"
+#include "daemon/ops/classes.h"
+#include "daemon/request/relay.h"
 #include "libkv/session/store.h"
 
 enum { DRAIN_POLL_MS = 10 };

@@ -4,11 +4,11 @@
 #include <event2/event.h>
 
 #include "common/base/worker.h"
-#include "daemon/compute.h"
-#include "daemon/listener.h"
+#include "daemon/config/compute.h"
+#include "daemon/net/listener.h"
 #include "daemon/reload.h"
-#include "daemon/service.h"
-#include "daemon/tenant.h"
+#include "daemon/systemd.h"
+#include "daemon/tenants/tenant.h"
 
 /* A long text has its own thread, so that it holds up no short one. So has whatever looks up a
  * user's name, which may wait on a network. */

@@ -1,7 +1,7 @@
 /* Users and groups, from the names or numbers that settings give. Any thread may call these. */
 #pragma once
 
-#include "daemon/options.h"
+#include "daemon/config/options.h"
 
 /* A number is taken as it is: it need not have a name. */
 int account_find(const char *name, bool is_group, id_t *id, struct error *error);

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "common/catalog/catalog.h"
-#include "daemon/log.h"
+#include "daemon/core/log.h"
 #include "libkv/model/model.h"
 
 static int check_model(const char *ref, struct error *error)

@@ -1,7 +1,7 @@
 /* The table of settings, and how a value of each is read. Flags and the file share it. */
 #pragma once
 
-#include "daemon/options.h"
+#include "daemon/config/options.h"
 
 enum setting_kind {
     SETTING_MODEL, /* These three add to a list. */

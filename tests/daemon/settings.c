@@ -11,7 +11,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "daemon/policy.h"
+#include "daemon/config/policy.h"
 
 static void print_value(const struct setting *setting, const struct options *options)
 {

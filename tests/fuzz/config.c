@@ -2,7 +2,7 @@
 #include <errno.h>
 
 #include "common/base/alloc.h"
-#include "daemon/policy.h"
+#include "daemon/config/policy.h"
 #include "tests/fuzz/fuzz.h"
 
 static struct error error;

@@ -1,6 +1,6 @@
 /* The body of a frame, read as a request that may have any key. */
-#include "daemon/convert.h"
-#include "daemon/params.h"
+#include "daemon/net/convert.h"
+#include "daemon/request/params.h"
 #include "tests/fuzz/fuzz.h"
 
 #define ALL_PARAMS ((UINT64_C(1) << N_PARAMS) - 1)

@@ -2,7 +2,7 @@
  * An input is read both as a file by `kvctl session import`, whose frames go to the daemon's reader
  * of messages, and as one such frame. The linker puts the __wrap_ functions where the socket is.
  */
-#include "daemon/session/import.c" // NOLINT(bugprone-suspicious-include): add_messages is static.
+#include "daemon/ops/session_import.c" // NOLINT(bugprone-suspicious-include): add_messages is static.
 
 #include "client/kvctl/session/archive.h"
 #include "client/lib/request.h"
