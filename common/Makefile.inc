@@ -25,6 +25,7 @@ common_libbase_la_SOURCES = \
 	common/base/hash.c common/base/hash.h \
 	common/base/histogram.h \
 	common/base/json.c common/base/json.h \
+	common/base/json_writer.c common/base/json_writer.h \
 	common/base/machine.c common/base/machine.h \
 	common/base/mailbox.c common/base/mailbox.h \
 	common/base/mapping.c common/base/mapping.h \

@@ -1,9 +1,9 @@
 #include "common/base/json.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <limits.h>
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "common/base/alloc.h"
@@ -12,7 +12,7 @@
 
 enum { JSON_FILE_MAX = 256 << 20 };
 
-static int syntax_error(const char *text, size_t offset, const char *cause, struct error *error)
+int json_syntax_error(const char *text, size_t offset, const char *cause, struct error *error)
 {
     size_t line = 1, column = 1;
     for (size_t i = 0; i < offset; i++) {
@@ -34,8 +34,9 @@ static long escape_at(const char *text, size_t size, size_t at)
 }
 
 /*
- * json-c takes a character such as U+1D800 for a surrogate, if it is escaped. So those become UTF-8
- * in `out`, which stays empty if there are none.
+ * Works around a json-c bug: it mistakes escaped characters such as U+1D800, whose low 16 bits look
+ * like a surrogate, for lone surrogates. Copies the text to `out` with those escapes turned into
+ * UTF-8, or leaves `out` empty if the text has none.
  */
 static void unescape_lookalikes(const char *text, size_t size, struct buf *out)
 {
@@ -55,55 +56,127 @@ static void unescape_lookalikes(const char *text, size_t size, struct buf *out)
         buf_add(out, text + n_copied, size - n_copied);
 }
 
-int json_parse(const char *text, size_t size, struct json_object **out, struct error *error)
+void json_parser_init(struct json_parser *parser, const struct json_limits *limits)
 {
-    *out = NULL;
-    if (size > INT_MAX)
-        return error_set(error, EFBIG, "%zu bytes of JSON are too many", size);
-    CLEANUP(buf_free) struct buf mended = {0};
-    unescape_lookalikes(text, size, &mended);
-    text = mended.data ?: text;
-    size = mended.size ?: size;
-    struct json_tokener *tokener = json_tokener_new_ex(JSON_DEPTH_MAX);
-    if (!tokener)
-        return error_set(error, ENOMEM, "out of memory");
-
-    CLEANUP(json_object_putp)
-    struct json_object *value = json_tokener_parse_ex(tokener, text, (int)size);
-    size_t end = json_tokener_get_parse_end(tokener);
-    if (json_tokener_get_error(tokener) == json_tokener_continue)
-        value = json_tokener_parse_ex(tokener, "", 1); /* A NUL tells it that the input is over. */
-    enum json_tokener_error status = json_tokener_get_error(tokener);
-    json_tokener_free(tokener);
-
-    if (status != json_tokener_success)
-        return syntax_error(text, end, json_tokener_error_desc(status), error);
-    if (end < size)
-        return syntax_error(text, end, "more follows the value", error);
-    *out = TAKE(value);
-    return 0;
+    assert(limits->max_bytes <= INT_MAX);
+    *parser = (struct json_parser){json_tokener_new_ex(limits->max_depth),
+                                   .max_bytes = limits->max_bytes};
+    if (!parser->tokener)
+        abort();
 }
 
-/* Marks inside strings count too, so that no dialect of quotes or comments can hide a value. */
-int json_parse_given(const char *text, size_t size, int64_t *n_values_left,
-                     struct json_object **out, struct error *error)
+void json_parser_free(struct json_parser *parser)
 {
-    *out = NULL;
-    for (size_t at = 0; at < size; at++)
-        *n_values_left -= text[at] == ',' || text[at] == '[' || text[at] == '{';
-    if (*n_values_left < 0)
-        return error_set(error, E2BIG, "JSON text may hold %d commas and opening brackets in all",
-                         JSON_GIVEN_VALUES_MAX);
+    json_tokener_free(parser->tokener);
+    json_object_put(parser->value);
+}
 
+enum json_status json_parser_feed(struct json_parser *parser, const char *text, size_t size)
+{
+    parser->value = json_tokener_parse_ex(parser->tokener, text, (int)MIN(size, INT_MAX));
+    parser->n_bytes += json_tokener_get_parse_end(parser->tokener);
+    enum json_tokener_error status = json_tokener_get_error(parser->tokener);
+    if (status == json_tokener_continue)
+        return parser->n_bytes > parser->max_bytes ? JSON_TOO_LONG : JSON_INCOMPLETE;
+    if (status == json_tokener_success)
+        return JSON_COMPLETE;
+    parser->syntax_error = json_tokener_error_desc(status);
+    return JSON_MALFORMED;
+}
+
+/*
+ * An upper bound on the values below the root. json-c also accepts comments and single quotes,
+ * which could hide values inside what looks like a string, so after either of those no string is
+ * skipped.
+ */
+static int64_t count_values(const char *text, size_t size, const struct json_limits *limits)
+{
+    int64_t n = 0;
+    bool skips_strings = !limits->counts_in_strings;
+    for (size_t at = 0; at < size; at++) {
+        char byte = text[at];
+        n += byte == '{' ? 1 + limits->object_surcharge : byte == ',' || byte == '[';
+        skips_strings &= byte != '/' && byte != '\'';
+        if (byte == '"' && skips_strings)
+            for (at++; at < size && text[at] != '"'; at++)
+                at += text[at] == '\\';
+    }
+    return n;
+}
+
+static int check_keys(const char *text, size_t size, struct error *error)
+{
     bool has_nul = false; /* in the latest string */
     for (size_t at = 0, n_quotes = 0; at < size; at += 1 + (text[at] == '\\')) {
         if (text[at] == '"' && n_quotes++ % 2 == 0)
             has_nul = false;
         has_nul |= escape_at(text, size, at) == 0;
         if (has_nul && text[at] == ':' && n_quotes % 2 == 0)
-            return syntax_error(text, at, "a key holds a NUL", error);
+            return json_syntax_error(text, at, "a key holds a NUL", error);
     }
-    return json_parse(text, size, out, error);
+    return 0;
+}
+
+int json_parse_bounded(const char *text, size_t size, const struct json_limits *limits,
+                       struct json_object **out, struct error *error)
+{
+    *out = NULL;
+    if (size > limits->max_bytes)
+        return error_set(error, EFBIG, "%zu bytes of JSON are too many", size);
+    if (limits->n_values_left && (*limits->n_values_left -= count_values(text, size, limits)) < 0)
+        return error_set(error, E2BIG, "the JSON text has too many values");
+    int r = limits->refuses_nul_in_key ? check_keys(text, size, error) : 0;
+    if (r < 0)
+        return r;
+
+    CLEANUP(buf_free) struct buf mended = {0};
+    unescape_lookalikes(text, size, &mended);
+    text = mended.data ?: text;
+    size = mended.size ?: size;
+
+    CLEANUP(json_parser_free) struct json_parser parser;
+    json_parser_init(&parser, limits);
+    enum json_status status = json_parser_feed(&parser, text, size);
+    size_t end = parser.n_bytes;
+    if (status == JSON_INCOMPLETE) /* A NUL tells json-c that the input is over. */
+        status = json_parser_feed(&parser, "", 1);
+    if (status != JSON_COMPLETE)
+        return json_syntax_error(text, end, parser.syntax_error ?: "unexpected end of data", error);
+    if (end < size)
+        return json_syntax_error(text, end, "more follows the value", error);
+    *out = TAKE(parser.value);
+    return 0;
+}
+
+int json_parse(const char *text, size_t size, struct json_object **out, struct error *error)
+{
+    static const struct json_limits limits = {.max_bytes = INT_MAX, .max_depth = JSON_DEPTH_MAX};
+    return json_parse_bounded(text, size, &limits, out, error);
+}
+
+int json_parse_embedded(const char *text, size_t size, int64_t *n_values_left,
+                        struct json_object **out, struct error *error)
+{
+    const struct json_limits limits = {
+        .max_bytes = INT_MAX,
+        .max_depth = JSON_DEPTH_MAX,
+        .n_values_left = n_values_left,
+        .counts_in_strings = true,
+        .refuses_nul_in_key = true,
+    };
+    int r = json_parse_bounded(text, size, &limits, out, error);
+    if (r == -E2BIG)
+        error_format(error, "JSON text may hold %d commas and opening brackets in all",
+                     JSON_EMBEDDED_VALUES_MAX);
+    return r;
+}
+
+struct json_object *json_literal(const char *text)
+{
+    struct json_object *value;
+    if (json_parse(text, strlen(text), &value, &(struct error){0}) < 0)
+        abort();
+    return value;
 }
 
 int json_load(const char *path, struct json_object **out, struct error *error)
@@ -189,54 +262,6 @@ size_t json_weight(struct json_object *value)
             weight += strlen(key) + json_weight(member);
     }
     return weight;
-}
-
-static void spell_double(struct buf *out, double value)
-{
-    char text[32];
-    for (int n_digits = 15; n_digits <= 17; n_digits++) {
-        snprintf(text, sizeof text, "%.*g", n_digits, value);
-        if (strtod(text, NULL) == value)
-            break;
-    }
-    buf_printf(out, "%s%s", text, strpbrk(text, ".en") ? "" : ".0");
-}
-
-static void spell_members(struct buf *out, struct json_object *object)
-{
-    const char *separator = "";
-    json_object_object_foreach (object, name, member) {
-        CLEANUP(json_object_putp) struct json_object *key = json_object_new_string(name);
-        buf_add_string(out, separator);
-        json_dumps(out, key);
-        buf_add_string(out, ": ");
-        json_dumps(out, member);
-        separator = ", ";
-    }
-}
-
-void json_dumps(struct buf *out, struct json_object *value)
-{
-    switch (json_object_get_type(value)) {
-    case json_type_double:
-        spell_double(out, json_object_get_double(value));
-        break;
-    case json_type_array:
-        buf_add_string(out, "[");
-        for (size_t i = 0; i < json_length(value); i++) {
-            buf_add_string(out, i ? ", " : "");
-            json_dumps(out, json_object_array_get_idx(value, i));
-        }
-        buf_add_string(out, "]");
-        break;
-    case json_type_object:
-        buf_add_string(out, "{");
-        spell_members(out, value);
-        buf_add_string(out, "}");
-        break;
-    default:
-        buf_add_string(out, json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE));
-    }
 }
 
 size_t json_length(const struct json_object *array)

@@ -179,12 +179,13 @@ int hub_read_shards(const char *folder, struct hub_shards *out, struct error *er
         return error_set(error, EINVAL, "%s/" HUB_INDEX " has no weight_map", folder);
 
     json_object_object_foreach (map, tensor, file) {
-        if (!is_shard(file))
+        if (!is_shard(file)) {
+            CLEANUP(freep) char *text = json_to_string(file, JSON_MINIMAL);
             return error_set(error, EINVAL,
                              "%s/" HUB_INDEX " names %.200s, which is not a plain "
                              "NAME.safetensors beside it",
-                             folder,
-                             json_object_to_json_string_ext(file, JSON_C_TO_STRING_NOSLASHESCAPE));
+                             folder, text);
+        }
         (void)tensor;
         add_shard(out, json_object_get_string(file));
         if (out->n > SHARDS_MAX)

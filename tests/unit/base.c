@@ -1,4 +1,4 @@
-/* Sizes, encodings, error sentences and control groups. */
+/* Sizes, encodings, error messages, JSON and control groups. */
 #include <errno.h>
 #include <ftw.h>
 #include <libgen.h>
@@ -8,6 +8,7 @@
 #include "common/base/alloc.h"
 #include "common/base/encoding.h"
 #include "common/base/file.h"
+#include "common/base/json.h"
 #include "common/base/machine.h"
 #include "common/base/units.h"
 #include "common/base/utf8.h"
@@ -76,6 +77,95 @@ static void sentences_are_valid_text(void **state)
     assert_string_equal(error.message, "out: in?");
 }
 
+static void assert_written(struct json_object *value, enum json_layout layout, const char *expected)
+{
+    CLEANUP(freep) char *text = json_to_string(value, layout);
+    assert_string_equal(text, expected);
+}
+
+static void json_layouts_keep_their_bytes(void **state)
+{
+    CLEANUP(json_object_putp)
+    struct json_object *value =
+        json_literal("{\"a/\": [1.50, 2e0, {}], \"b\": \"\\u009b\\u00a0\"}");
+    assert_written(value, JSON_COMPACT, "{\"a/\":[1.50,2e0,{}],\"b\":\"\\u009b\xc2\xa0\"}");
+    assert_written(value, JSON_MINIMAL, "{\"a/\":[1.50,2e0,{}],\"b\":\"\xc2\x9b\xc2\xa0\"}");
+    assert_written(value, JSON_PYTHON, "{\"a/\": [1.5, 2.0, {}], \"b\": \"\xc2\x9b\xc2\xa0\"}");
+    assert_written(value, JSON_INDENTED,
+                   "{\n \"a/\": [\n  1.5,\n  2.0,\n  {}],\n \"b\": \"\xc2\x9b\xc2\xa0\"}");
+
+    CLEANUP(json_writer_free) struct json_writer writer = {0};
+    json_begin_object(&writer, NULL);
+    json_write_text(&writer, "\n", "\xff\0", 2);
+    json_write_float(&writer, "whole", -2);
+    json_write_string(&writer, "none", NULL);
+    json_end_object(&writer);
+    assert_string_equal(writer.text.data,
+                        "{\"\\n\":\"" UTF8_REPLACEMENT "\\u0000\",\"whole\":-2.0,\"none\":null}");
+}
+
+static struct json_object *random_json(uint64_t *random, int depth)
+{
+    char bytes[8] = {0};
+    uint32_t size = random_below(random, sizeof bytes), kind = random_below(random, depth ? 8 : 6);
+    for (uint32_t i = 0; i < size; i++)
+        bytes[i] = (char)random_below(random, 256);
+    uint64_t bits = random_at(*random, 0);
+    if (kind < 2)
+        return kind ? json_object_new_boolean(size % 2) : NULL;
+    if (kind < 4)
+        return kind == 2 ? json_object_new_int64((int64_t)bits) : json_object_new_uint64(bits);
+    if (kind < 6)
+        return kind == 4 ? json_object_new_double((double)bits / 7)
+                         : json_object_new_string_len(bytes, (int)size);
+    struct json_object *value = kind == 6 ? json_object_new_array() : json_object_new_object();
+    for (uint32_t i = 0; i < size; i++) {
+        if (kind == 6)
+            json_object_array_add(value, random_json(random, depth - 1));
+        else
+            json_object_object_add(value, bytes + i, random_json(random, depth - 1));
+    }
+    return value;
+}
+
+/* Stored sessions hold json-c's own output. */
+static void json_writer_agrees_with_json_c(void **state)
+{
+    uint64_t random = 0;
+    for (int trial = 0; trial < 10000; trial++) {
+        CLEANUP(json_object_putp) struct json_object *value = random_json(&random, 3);
+        assert_written(value, JSON_MINIMAL,
+                       json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE));
+        assert_written(value, JSON_SPACED, json_object_to_json_string(value));
+    }
+}
+
+static void json_limits_are_enforced(void **state)
+{
+    static const struct {
+        const char *text;
+        int result;
+    } cases[] = {
+        {"[[1, 2], 3]", 0},
+        {"[\",,,,,,\"]", 0},
+        {"[1, 2, 3, 4, 5]", -E2BIG},
+        {"[{}, {}]", -E2BIG},
+        {"[/*\"*/1,2,3,4,5]", -E2BIG},
+        {"[[[1]]]", -EINVAL},
+        {"{\"\\u0000\": 1}", -EINVAL},
+        {"[1] 2", -EINVAL},
+        {"\"more than twenty bytes\"", -EFBIG},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        struct json_limits limits = {20, 3, &(int64_t){4}, 1, .refuses_nul_in_key = true};
+        CLEANUP(json_object_putp) struct json_object *value = NULL;
+        struct error error;
+        assert_int_equal(
+            json_parse_bounded(cases[i].text, strlen(cases[i].text), &limits, &value, &error),
+            cases[i].result);
+    }
+}
+
 static void put(const char *root, const char *name, const char *text)
 {
     CLEANUP(freep) char *path = xasprintf("%s/%s", root, name);
@@ -124,6 +214,9 @@ int main(void)
         cmocka_unit_test(every_character_round_trips_but_surrogates),
         cmocka_unit_test(any_bytes_become_valid_text),
         cmocka_unit_test(sentences_are_valid_text),
+        cmocka_unit_test(json_layouts_keep_their_bytes),
+        cmocka_unit_test(json_writer_agrees_with_json_c),
+        cmocka_unit_test(json_limits_are_enforced),
         cmocka_unit_test(the_tightest_control_group_counts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
