@@ -18,6 +18,15 @@ static bool is_class(const char *name, const char *class)
            (!name[size] || strcmp(name + size, "Fast") == 0);
 }
 
+static bool is_mistral_type(const char *model_type)
+{
+    static const char *const types[] = {"mistral", "mistral3", "ministral", "ministral3"};
+    for (size_t i = 0; i < ARRAY_SIZE(types); i++)
+        if (strcmp(model_type, types[i]) == 0)
+            return true;
+    return false;
+}
+
 static bool stage_mentions(const struct load *load, const char *stage, const char *text)
 {
     return strstr(json_object_to_json_string(json_get(load->root, stage)), text) != NULL;
@@ -85,14 +94,15 @@ int load_class(struct load *load, const struct json_object *config, const struct
     const char *class =
         json_get_string(config, "tokenizer_class") ?: json_get_string(model, "tokenizer_class");
     const char *type = json_get_string(model, "model_type") ?: "";
-    /* For Mistral's models, transformers takes tokenizer.json as it is, whatever the class. */
-    bool is_mistral = strcmp(type, "mistral") == 0;
+    bool is_mistral = is_mistral_type(type);
+    /* For these model types, transformers takes tokenizer.json as it is, whatever the class. */
+    bool ignores_class = is_mistral || strcmp(type, "phi3") == 0 || strcmp(type, "granite") == 0;
     bool is_byte_level = stage_mentions(load, "pre_tokenizer", "\"ByteLevel\"") ||
                          stage_mentions(load, "decoder", "\"ByteLevel\"");
     bool is_legacy = false, prepends = !is_byte_level;
     int r =
         FIELD_FLAGS(config, load->error, {"legacy", &is_legacy}, {"add_prefix_space", &prepends});
-    if (r < 0 || (r = refuse_unsupported(load, config, is_mistral)) < 0 || is_mistral)
+    if (r < 0 || (r = refuse_unsupported(load, config, is_mistral)) < 0 || ignores_class)
         return r;
 
     if (is_byte_level) {

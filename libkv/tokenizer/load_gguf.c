@@ -196,7 +196,12 @@ static int read_tokenizer(struct load *load, struct error *error)
     read_role(load, "eom_token_id", -1);
     if (has_pieces)
         tokenizer->bpe.unk = read_role(load, "unknown_token_id", 0);
-    return reader->result ?: tokenizer_finish(tokenizer, error);
+    if (reader->result < 0)
+        return reader->result;
+
+    struct gguf_reader general = {reader->file, "general", error, 0};
+    presets_restore_options(tokenizer, gguf_string(&general, "architecture", NULL) ?: "");
+    return general.result ?: tokenizer_finish(tokenizer, error);
 }
 
 int tokenizer_load_gguf(const struct gguf *file, struct tokenizer **out, struct error *error)

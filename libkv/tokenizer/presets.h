@@ -1,8 +1,17 @@
-/* The pre-tokenizers of byte-level BPE, which a GGUF file names but does not describe. */
+/* The parts of a tokenizer that a GGUF file names or implies, but does not describe. */
 #pragma once
 
 #include "libkv/tokenizer/parts.h"
 
-/* Adds the steps of the one called `name`, and says whether its kind usually adds a BOS. */
+/*
+ * Adds the pipeline of the byte-level pre-tokenizer `name`, the value of tokenizer.ggml.pre. Sets
+ * *adds_bos to the default for a file that has no add_bos_token.
+ */
 int presets_apply(struct tokenizer *tokenizer, const char *name, bool *adds_bos,
                   struct error *error);
+
+/*
+ * Restores the options of a model family's tokenizer.json that conversion to GGUF loses.
+ * `architecture` is the value of general.architecture. Call after declaring every added token.
+ */
+void presets_restore_options(struct tokenizer *tokenizer, const char *architecture);

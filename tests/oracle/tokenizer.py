@@ -4,6 +4,7 @@ Each has the pipeline of a published family and a vocabulary trained on the text
 Run as: PYTHONPATH=tests python tests/oracle/tokenizer.py
 """
 
+import copy
 import json
 import tempfile
 from pathlib import Path
@@ -34,6 +35,10 @@ LLAMA3 = CONTRACTIONS + "|" + LEAD + r"\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n
 QWEN = LLAMA3.replace("{1,3}", "")
 TEKKEN = (
     f"{LEAD}{UPPER}*{LOWER}+|{LEAD}{UPPER}+{LOWER}*|" r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + SPACES
+)
+GPT4O = (
+    f"{LEAD}{UPPER}*{LOWER}+{CONTRACTIONS}?|{LEAD}{UPPER}+{LOWER}*{CONTRACTIONS}?|"
+    r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + SPACES
 )
 DEEPSEEK = [
     r"\p{N}{1,3}",
@@ -218,6 +223,31 @@ def variants():
         yield f"added lowercase {normalized}", "gpt2", patch | {"normalizer": step("Lowercase")}
 
 
+def conversions():
+    """Pipelines that a GGUF file gives only by name: a name, a family, what to change in it, and
+    the architecture and pre-tokenizer that llama.cpp's converter writes for the model."""
+    plain = [token(content) for content in ["<unk>", "<s>", "<|endoftext|>"]]
+    chat = ["</s>", "<|im_end|>", "<|assistant|>"]
+    phi3 = {"added_tokens": plain + [token(content, rstrip=True) for content in chat]}
+    chat = ["<|endoftext|>", "<|im_end|>", "<|im_sep|>"]
+    phi4 = {"added_tokens": [token(content, lstrip=True, rstrip=True) for content in chat]}
+    gpt4o = splits(split(GPT4O, "Removed", True), byte_level())
+    cl100k = splits(split(LLAMA3, "Removed", True), byte_level())
+    # A word that no merge makes is in the vocabulary of the family llama3.
+    merged = {"model": {"ignore_merges": False}, "post_processor": None}
+    yield "gpt-4o", "llama3", gpt4o | merged, "llama", "gpt-4o"
+    yield "smaug", "llama3", merged, "llama", "smaug-bpe"
+    yield "smollm3", "llama3", {"post_processor": None}, "smollm3", "smaug-bpe"
+    yield "refact", "smollm2", {}, "granite", "refact"
+    yield "granite 4", "llama3", cl100k | merged, "granite", "dbrx"
+    yield "granite docling", "gpt2", {}, "llama", "granite-docling"
+    yield "ministral 3", "tekken", {}, "mistral3", "tekken"
+    yield "phi-3", "llama2", phi3, "phi3", None
+    yield "phi-4", "llama3", cl100k | merged | phi4, "phi3", "dbrx"
+    yield "phi-4-mini", "llama3", gpt4o | merged | phi3, "phi3", "gpt-4o"
+    yield "phi with other tokens", "qwen3", {}, "phi3", "qwen2"
+
+
 def configs():
     """Files beside the Llama 2 tokenizer.json, for transformers to read."""
     end = {"content": "<end>", "lstrip": True, "normalized": False}
@@ -252,6 +282,10 @@ def classes():
         "no class": ("llama2", "llama", {"legacy": False}),
         "mistral": ("mistral", "mistral", llama | {"legacy": True}),
         "older mistral": ("llama2", "mistral", llama | {"legacy": False}),
+        "phi3": ("llama2", "phi3", llama | {"legacy": False}),
+        "mistral3": ("llama2", "mistral3", llama | {"legacy": False}),
+        "granite": ("llama2", "granite", llama | {"legacy": False}),
+        "granite digits": ("smollm2", "granite", {"tokenizer_class": "GPT2Tokenizer"}),
         "byte level": ("deepseek", "llama", llama | {"legacy": False, "add_prefix_space": True}),
     }
     for name, (family, kind, config) in rows.items():
@@ -319,12 +353,18 @@ def write_rows(name, rows):
     (OUT / name).write_text("{\n" + lines + "\n}\n")
 
 
+def number_added_tokens(document):
+    """Writes into `document` the ids that `tokenizers` gives its added tokens."""
+    tokenizer = Tokenizer.from_str(compact(document))
+    for added in document["added_tokens"]:
+        added["id"] = tokenizer.token_to_id(added["content"])
+    return tokenizer
+
+
 def main():
     documents, expected = families(), {}
     for name, document in documents.items():
-        tokenizer = Tokenizer.from_str(compact(document))
-        for added in document["added_tokens"]:
-            added["id"] = tokenizer.token_to_id(added["content"])
+        tokenizer = number_added_tokens(document)
         (OUT / name).mkdir(parents=True, exist_ok=True)
         text = compact(document, ensure_ascii=False) + "\n"
         (OUT / name / "tokenizer.json").write_text(text, encoding="utf-8")
@@ -337,6 +377,12 @@ def main():
         tokenizer = Tokenizer.from_str(compact(cases.patched(documents[family], patch)))
         digests = cases.digest_all(*functions(tokenizer))
         rows[name] = {"family": family, "patch": patch, "digests": digests}
+    for name, family, patch, architecture, pre in conversions():
+        patch = copy.deepcopy(patch)
+        tokenizer = number_added_tokens(cases.patched(documents[family], patch))
+        digests = cases.digest_all(*functions(tokenizer))
+        gguf = {"architecture": architecture, "pre": pre}
+        rows[name] = {"family": family, "patch": patch, "digests": digests, "gguf": gguf}
     write_rows("variants.json", rows)
     rows = {name: describe_config(documents["llama2"], files) for name, files in configs().items()}
     write_rows("configs.json", rows)

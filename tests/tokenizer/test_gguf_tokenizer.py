@@ -13,10 +13,11 @@ from support.paths import DATA, PUBLIC, SOURCE
 from support.tokenizer import Refused, Tokenizer
 
 FAMILIES = json.loads((DATA / "tokenizer/families.json").read_text())
+VARIANTS = json.loads((DATA / "tokenizer/variants.json").read_text())
 PIECES = json.loads((DATA / "gguf.json").read_text())["pieces"]
 # The family of oracle/tokenizer.py that has each pre-tokenizer. None is SentencePiece.
-TWINS = {"gpt-2": "gpt2", "llama-bpe": "llama3", "qwen2": "qwen3", "tekken": "tekken"}
-TWINS |= {"smollm": "smollm2", "starcoder": "smollm2", None: "llama2"}
+FAMILY_OF = {"gpt-2": "gpt2", "llama-bpe": "llama3", "qwen2": "qwen3", "tekken": "tekken"}
+FAMILY_OF |= {"smollm": "smollm2", "starcoder": "smollm2", None: "llama2"}
 
 
 def document_of(family):
@@ -24,7 +25,7 @@ def document_of(family):
 
 
 def keys_of(pre):
-    return files.tokenizer_keys(document_of(TWINS[pre]), pre)
+    return files.tokenizer_keys(document_of(FAMILY_OF[pre]), pre)
 
 
 @pytest.fixture
@@ -38,14 +39,23 @@ def load(tmp_path):
         yield load
 
 
-@pytest.mark.parametrize("pre", TWINS)
+@pytest.mark.parametrize("pre", FAMILY_OF)
 def test_pre_tokenizer_matches_tokenizers(load, pre):
-    expected = FAMILIES[TWINS[pre]]
+    expected = FAMILIES[FAMILY_OF[pre]]
     tokenizer = load(keys_of(pre), bos_token_id=expected["bos"] if expected["bos"] >= 0 else None)
     assert (tokenizer.size, tokenizer.bos) == (expected["size"], expected["bos"])
     assert tokenizer.special() == expected["special"]
     assert [tokenizer.encode(text) for text in tokenizer_cases.TEXTS] == expected["ids"]
     assert tokenizer_cases.digest_all(tokenizer.encode, tokenizer.decode) == expected["digests"]
+
+
+@pytest.mark.parametrize("name", [name for name in VARIANTS if "gguf" in VARIANTS[name]])
+def test_converted_tokenizer_matches_its_tokenizer_json(load, name):
+    variant = VARIANTS[name]
+    document = tokenizer_cases.patched(document_of(variant["family"]), variant["patch"])
+    keys = files.tokenizer_keys(document, variant["gguf"]["pre"])
+    tokenizer = load(keys | {"general.architecture": variant["gguf"]["architecture"]})
+    assert tokenizer_cases.digest_all(tokenizer.encode, tokenizer.decode) == variant["digests"]
 
 
 @pytest.mark.parametrize("scoring", gguf_cases.SCORINGS)
