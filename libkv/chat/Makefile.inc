@@ -4,12 +4,14 @@ libkv_libkv_la_SOURCES += \
 	libkv/chat/call_join.c libkv/chat/call_join.h \
 	libkv/chat/call_reader.c libkv/chat/call_reader.h \
 	libkv/chat/capabilities.c libkv/chat/capabilities.h \
+	libkv/chat/chat_model.c libkv/chat/chat_model.h \
 	libkv/chat/constraints.c libkv/chat/constraints.h \
 	libkv/chat/conversation.c libkv/chat/conversation.h \
 	libkv/chat/fold.c libkv/chat/fold.h \
 	libkv/chat/infill.c libkv/chat/infill.h \
 	libkv/chat/input.c libkv/chat/input.h \
 	libkv/chat/messages.h \
+	libkv/chat/preamble.c libkv/chat/preamble.h \
 	libkv/chat/reply.c libkv/chat/reply.h \
 	libkv/chat/splice.c libkv/chat/splice.h \
 	libkv/chat/stops.c libkv/chat/stops.h \

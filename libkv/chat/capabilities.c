@@ -24,18 +24,18 @@
 
 enum outcome { REFUSED, DROPPED, PRINTED, PRINTED_AS_DATA };
 
-static int render(const struct chat *chat, const char *messages, const char *tools,
+static int render(const struct chat_template *chat, const char *messages, const char *tools,
                   struct prompt *out)
 {
     struct chat_input input = {json_tokener_parse(messages),
                                .tools = tools ? json_tokener_parse(tools) : NULL};
-    int r = chat_render(chat, &input, out, &(struct error){0});
+    int r = chat_template_render(chat, &input, out, &(struct error){0});
     json_object_put(input.messages);
     json_object_put(input.tools);
     return r;
 }
 
-static enum outcome try(const struct chat *chat, const char *messages, const char *tools)
+static enum outcome try(const struct chat_template *chat, const char *messages, const char *tools)
 {
     CLEANUP(prompt_free) struct prompt prompt = {0};
     int r = render(chat, messages, tools, &prompt);
@@ -60,7 +60,7 @@ static bool opens_with(const char *text, const char *end, enum call_form form,
     return true;
 }
 
-static bool probe_calls(const struct chat *chat, struct call_syntax *out)
+static bool probe_calls(const struct chat_template *chat, struct call_syntax *out)
 {
     CLEANUP(prompt_free) struct prompt prompt = {0};
     render(chat, ROUND(CALL), "[" TOOL "]", &prompt);
@@ -82,7 +82,8 @@ static bool probe_calls(const struct chat *chat, struct call_syntax *out)
            (call > text && call[-1] == '[' && opens_with(text, call - 1, CALL_MISTRAL, out));
 }
 
-struct capabilities capabilities_probe(const struct chat *chat, const struct tokenizer *tokenizer)
+struct capabilities capabilities_probe(const struct chat_template *chat,
+                                       const struct tokenizer *tokenizer)
 {
     struct capabilities capabilities = {
         .joins_parts = try(chat, "[" PARTS "]", NULL) != PRINTED &&

@@ -20,7 +20,8 @@ struct capabilities {
     struct call_syntax syntax;
 };
 
-struct capabilities capabilities_probe(const struct chat *chat, const struct tokenizer *tokenizer);
+struct capabilities capabilities_probe(const struct chat_template *chat,
+                                       const struct tokenizer *tokenizer);
 
 /*
  * Changes the messages in place. Under `uses_calls`, or if the template would drop the tools, it

@@ -149,7 +149,7 @@ static int compile_all(struct builder *b, bool with_answer, bool with_calls)
                  : 0;
 }
 
-static struct call_reader *reader_for(const struct model *model,
+static struct call_reader *reader_for(const struct chat_model *model,
                                       const struct constraints *constraints, bool has_form)
 {
     struct call_rules rules = {.syntax = model->capabilities.syntax,
@@ -167,7 +167,7 @@ static struct call_reader *reader_for(const struct model *model,
     return call_reader_new(&rules);
 }
 
-int constraints_prepare(const struct model *model, const struct constraints *constraints,
+int constraints_prepare(const struct chat_model *model, const struct constraints *constraints,
                         struct reply_spec *spec, struct buf *ignored, struct error *error)
 {
     bool has_tools = json_length(constraints->tools) > 0,
@@ -180,7 +180,7 @@ int constraints_prepare(const struct model *model, const struct constraints *con
 
     bool may_call = must_call || (has_tools && constraints->tool_choice == TOOL_AUTO);
     bool has_form = !must_call && (constraints->schema || constraints->choices);
-    int n_tokens = model_vocab_size(model);
+    int n_tokens = chat_model_vocab_size(model);
     if (must_call || has_form || (may_call && has_strict(constraints->tools))) {
         CLEANUP(grammar_freep) struct grammar *grammar = grammar_new();
         struct builder builder = {
@@ -188,7 +188,7 @@ int constraints_prepare(const struct model *model, const struct constraints *con
         int r = compile_all(&builder, has_form, may_call);
         if (r < 0)
             return r;
-        spec->mask_state = mask_state_new(n_tokens, model_token_trie(model), TAKE(grammar));
+        spec->mask_state = mask_state_new(n_tokens, chat_model_token_trie(model), TAKE(grammar));
         spec->guidance = must_call || has_form ? GUIDE_ANSWER : GUIDE_CALLS;
     } else if (constraints->tool_choice == TOOL_NONE &&
                model->capabilities.syntax.tokens[TAG_OPEN] >= 0) {

@@ -2,7 +2,8 @@
  */
 #pragma once
 
-#include "libkv/model/model.h"
+#include "libkv/chat/chat_model.h"
+#include "libkv/chat/reply.h"
 
 enum tool_choice { TOOL_AUTO, TOOL_NONE, TOOL_REQUIRED, TOOL_UNREAD /* Calls stay in the text. */ };
 #define TOOL_CHOICE_NAMES "auto", "none", "required"
@@ -22,5 +23,5 @@ struct constraints {
  * Fills in the reader and the guide of `spec`. Keywords of tools that are not strict may go
  * unenforced, and are then named in `ignored`.
  */
-int constraints_prepare(const struct model *model, const struct constraints *constraints,
+int constraints_prepare(const struct chat_model *model, const struct constraints *constraints,
                         struct reply_spec *spec, struct buf *ignored, struct error *error);

@@ -117,7 +117,7 @@ static struct json_object *with_mark(struct json_object *message, size_t index)
  * Templates may trim, escape or edit an instruction, so its own text cannot be looked for. This
  * renders marks instead, sets `lost` where one is missing, and returns whether any is.
  */
-static bool find_lost(const struct chat *chat, struct chat_input input, bool *lost)
+static bool find_lost(const struct chat_template *chat, struct chat_input input, bool *lost)
 {
     struct json_object *messages = input.messages;
     size_t n = json_length(messages);
@@ -129,7 +129,7 @@ static bool find_lost(const struct chat *chat, struct chat_input input, bool *lo
     }
     input.messages = marked;
     CLEANUP(prompt_free) struct prompt trial = {0};
-    if (chat_render(chat, &input, &trial, &(struct error){0}) < 0)
+    if (chat_template_render(chat, &input, &trial, &(struct error){0}) < 0)
         return false;
     const char *at = buf_string(&trial.text), *end = at + trial.text.size;
     while ((at = memmem(at, end - at, MARK, strlen(MARK)))) {
@@ -167,10 +167,10 @@ static size_t count_instructions(const struct json_object *messages)
 
 /* Renders, and if the template has silently dropped instructions, renders again with them folded.
  */
-static int render_checked(const struct chat *chat, bool knows_system, struct chat_input input,
-                          struct prompt *out, struct error *error)
+static int render_checked(const struct chat_template *chat, bool knows_system,
+                          struct chat_input input, struct prompt *out, struct error *error)
 {
-    int r = chat_render(chat, &input, out, error);
+    int r = chat_template_render(chat, &input, out, error);
     size_t n_instructions = r < 0 ? 0 : count_instructions(input.messages);
     if (n_instructions == 0 ||
         (knows_system && n_instructions == 1 && messages_instruct(input.messages, 0) &&
@@ -182,10 +182,10 @@ static int render_checked(const struct chat *chat, bool knows_system, struct cha
     CLEANUP(json_object_putp) struct json_object *folded = fold(input.messages, lost);
     input.messages = folded;
     prompt_free(out);
-    return chat_render(chat, &input, out, error);
+    return chat_template_render(chat, &input, out, error);
 }
 
-int fold_render(const struct chat *chat, bool knows_system, struct chat_input input,
+int fold_render(const struct chat_template *chat, bool knows_system, struct chat_input input,
                 struct prompt *out, struct error *error)
 {
     struct json_object *messages = input.messages;

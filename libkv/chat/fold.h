@@ -13,5 +13,5 @@
  * that no user turn follows goes after the user's last words. The messages are not changed.
  * `knows_system` says that the template prints a leading system message in the simplest case.
  */
-int fold_render(const struct chat *chat, bool knows_system, struct chat_input input,
+int fold_render(const struct chat_template *chat, bool knows_system, struct chat_input input,
                 struct prompt *out, struct error *error);

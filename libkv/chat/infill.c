@@ -20,25 +20,48 @@ static const char *const file_marks[] = {"<|file_sep|>", "<file_sep>", NULL};
 static const char *const other_ends[] = {"<|fim_pad|>", "<fim_pad>", "▁<EOT>", "<|endoftext|>",
                                          NULL};
 
-static int32_t find(const struct model *model, const char *spelling)
+int infill_load_marks_gguf(const struct gguf *file, struct infill_marks *out, struct error *error)
+{
+    const struct {
+        int32_t *id;
+        const char *key, *old_key;
+    } marks[] = {
+        {&out->prefix, "fim_pre_token_id", "prefix_token_id"},
+        {&out->suffix, "fim_suf_token_id", "suffix_token_id"},
+        {&out->middle, "fim_mid_token_id", "middle_token_id"},
+        {&out->repository, "fim_rep_token_id", NULL},
+        {&out->file, "fim_sep_token_id", NULL},
+        {&out->padding, "fim_pad_token_id", NULL},
+    };
+    struct gguf_reader reader = {file, "tokenizer.ggml", error, 0};
+    for (size_t i = 0; i < ARRAY_SIZE(marks); i++) {
+        double id =
+            marks[i].old_key ? gguf_number(&reader, marks[i].old_key, -1, -1, INFINITY) : -1;
+        id = gguf_number(&reader, marks[i].key, id, -1, INFINITY);
+        *marks[i].id = id < INT32_MAX ? (int32_t)id : -1;
+    }
+    return reader.result < 0 ? error_wrap(error, reader.result, "%s", file->path) : 0;
+}
+
+static int32_t find(const struct chat_model *model, const char *spelling)
 {
     return spelling ? tokenizer_find_added(model->tokenizer, spelling) : -1;
 }
 
-static int32_t find_any(const struct model *model, const char *const *spellings)
+static int32_t find_any(const struct chat_model *model, const char *const *spellings)
 {
     while (*spellings && find(model, *spellings) < 0)
         spellings++;
     return find(model, *spellings);
 }
 
-void infill_complete_marks(struct model *model)
+void infill_complete_marks(struct chat_model *model)
 {
     struct infill_marks *marks = &model->infill;
     int32_t *const all[] = {&marks->prefix,     &marks->suffix, &marks->middle,
                             &marks->repository, &marks->file,   &marks->padding};
     for (size_t i = 0; i < ARRAY_SIZE(all); i++)
-        if (*all[i] >= model_vocab_size(model))
+        if (*all[i] >= chat_model_vocab_size(model))
             *all[i] = -1;
     if (marks->repository < 0)
         marks->repository = find_any(model, repository_marks);
@@ -71,7 +94,7 @@ static void add_range(struct tokens *out, const struct tokens *from, size_t firs
         tokens_add(out, from->ids[first++]);
 }
 
-void infill_add_ends(const struct model *model, struct tokens *out)
+void infill_add_ends(const struct chat_model *model, struct tokens *out)
 {
     const struct infill_marks *marks = &model->infill;
     add_known(out, marks->prefix);
@@ -84,7 +107,7 @@ void infill_add_ends(const struct model *model, struct tokens *out)
         add_known(out, find(model, *end));
 }
 
-static int encode(const struct model *model, const char *text, size_t size, struct tokens *out,
+static int encode(const struct chat_model *model, const char *text, size_t size, struct tokens *out,
                   struct error *error)
 {
     CLEANUP(freep) char *untrusted = xcalloc(size + 1, 1);
@@ -92,8 +115,8 @@ static int encode(const struct model *model, const char *text, size_t size, stru
 }
 
 /* Without the space that some tokenizers put before all text: that goes to a newline instead. */
-static int encode_bare(const struct model *model, const char *text, size_t size, struct tokens *out,
-                       struct error *error)
+static int encode_bare(const struct chat_model *model, const char *text, size_t size,
+                       struct tokens *out, struct error *error)
 {
     CLEANUP(tokens_free) struct tokens lead = {0};
     CLEANUP(tokens_free) struct tokens all = {0};
@@ -108,7 +131,7 @@ static int encode_bare(const struct model *model, const char *text, size_t size,
     return r;
 }
 
-static int encode_file(const struct model *model, const char *name, struct json_object *text,
+static int encode_file(const struct chat_model *model, const char *name, struct json_object *text,
                        struct tokens *out, struct error *error)
 {
     int32_t mark = model->infill.file;
@@ -124,8 +147,8 @@ static int encode_file(const struct model *model, const char *name, struct json_
 
 /* A repository that ends with the head of the file being written. `starts` gets each file's place.
  */
-static int encode_files(const struct model *model, struct json_object *files, struct tokens *out,
-                        size_t *starts, struct error *error)
+static int encode_files(const struct chat_model *model, struct json_object *files,
+                        struct tokens *out, size_t *starts, struct error *error)
 {
     int32_t mark = model->infill.repository;
     size_t n = json_length(files);
@@ -163,7 +186,7 @@ static void drop_files(struct tokens *context, const size_t *starts, size_t n_fi
         context->ids[context->n++] = context->ids[i];
 }
 
-int infill_encode(const struct model *model, const struct input *input, struct encoded *out,
+int infill_encode(const struct chat_model *model, const struct input *input, struct encoded *out,
                   struct error *error)
 {
     const struct infill_marks *marks = &model->infill;

@@ -32,7 +32,7 @@ static bool ends_with_tag(const struct prompt *prompt, const char *tag)
     return end >= size && has_own_text_at(prompt, end - size, tag, size);
 }
 
-static struct chat_input adapt(const struct model *model, struct chat_input chat)
+static struct chat_input adapt(const struct chat_model *model, struct chat_input chat)
 {
     const struct preamble *preamble = &model->preamble;
     if ((preamble->system || preamble->examples) &&
@@ -45,9 +45,9 @@ static struct chat_input adapt(const struct model *model, struct chat_input chat
  * The BOS that every chat prompt must start with, or -1. In a folder, the template alone decides.
  * llama.cpp adds a GGUF file's BOS itself, so exporters often take it out of the template.
  */
-static int32_t chat_bos(const struct model *model)
+static int32_t chat_bos(const struct chat_model *model)
 {
-    return model->is_gguf ? tokenizer_bos(model->tokenizer) : -1;
+    return model->forces_bos ? tokenizer_bos(model->tokenizer) : -1;
 }
 
 /* Replaces however many BOS the template starts with, and white space before them, by one. */
@@ -71,32 +71,33 @@ static void spell_one_bos(const struct tokenizer *tokenizer, int32_t bos, struct
     *prompt = result;
 }
 
-static int render_text(const struct model *model, const struct chat_input *adapted,
+static int render_text(const struct chat_model *model, const struct chat_input *adapted,
                        struct prompt *out, struct error *error)
 {
-    int r = fold_render(model->chat, !model->capabilities.lacks_system, *adapted, out, error);
+    int r = fold_render(model->template, !model->capabilities.lacks_system, *adapted, out, error);
     if (r >= 0 && tokenizer_is_added(model->tokenizer, chat_bos(model)))
         spell_one_bos(model->tokenizer, chat_bos(model), out);
     return r;
 }
 
-int input_render(const struct model *model, struct chat_input chat, struct prompt *out,
+int input_render(const struct chat_model *model, struct chat_input chat, struct prompt *out,
                  struct error *error)
 {
     chat = adapt(model, chat);
     return render_text(model, &chat, out, error);
 }
 
-static int render(const struct model *model, const struct chat_input *chat, struct encoded *out,
-                  size_t *n_bytes, struct error *error)
+static int render(const struct chat_model *model, const struct chat_input *chat,
+                  struct encoded *out, size_t *n_bytes, struct error *error)
 {
     CLEANUP(prompt_free) struct prompt prompt = {0};
     int r = render_text(model, chat, &prompt, error);
     if (r < 0)
         return r;
-    out->start = !model->reasons || ends_with_tag(&prompt, REPLY_THINK_CLOSE) ? REPLY_ANSWERING
-                 : ends_with_tag(&prompt, REPLY_THINK_OPEN)                   ? REPLY_REASONING
-                                                                              : REPLY_UNDECIDED;
+    out->start = !model->has_reasoning || ends_with_tag(&prompt, REPLY_THINK_CLOSE)
+                     ? REPLY_ANSWERING
+                 : ends_with_tag(&prompt, REPLY_THINK_OPEN) ? REPLY_REASONING
+                                                            : REPLY_UNDECIDED;
     out->tokens.n = 0;
     /* A BOS that is no added token cannot be spelt as text. */
     if (chat_bos(model) >= 0 && !tokenizer_is_added(model->tokenizer, chat_bos(model)))
@@ -105,8 +106,8 @@ static int render(const struct model *model, const struct chat_input *chat, stru
     return splice_encode(model->tokenizer, &prompt, chat->messages, &out->tokens, error);
 }
 
-static int encode_chat(const struct model *model, const struct input *input, struct encoded *out,
-                       struct error *error)
+static int encode_chat(const struct chat_model *model, const struct input *input,
+                       struct encoded *out, struct error *error)
 {
     size_t n_bytes;
     struct chat_input chat = adapt(model, input->chat);
@@ -130,8 +131,8 @@ static int encode_chat(const struct model *model, const struct input *input, str
     return r;
 }
 
-static int encode_plain(const struct model *model, const struct input *input, struct encoded *out,
-                        struct error *error)
+static int encode_plain(const struct chat_model *model, const struct input *input,
+                        struct encoded *out, struct error *error)
 {
     struct tokens *tokens = &out->tokens;
     int32_t bos = tokenizer_bos(model->tokenizer);
@@ -158,17 +159,17 @@ static int encode_plain(const struct model *model, const struct input *input, st
     return 0;
 }
 
-static const char *how_to_widen(const struct config *config, const struct input *input)
+static const char *how_to_widen(const struct context_limits *limits, const struct input *input)
 {
-    if (input->context >= config->context)
-        return config->has_num_ctx ? ", or raise num_ctx in its Modelfile" : "";
-    if (!input->max_tokens && input->context == config->defaults.max_total)
+    if (input->context >= limits->context)
+        return limits->has_num_ctx ? ", or raise num_ctx in its Modelfile" : "";
+    if (!input->max_tokens && input->context == limits->max_total)
         return ", or replace the max_length of its files by giving -n or max_tokens";
     return ", or raise kvserved's --context or --kv-memory";
 }
 
-static int check(const struct model *model, const struct input *input, const struct tokens *tokens,
-                 struct error *error)
+static int check(const struct chat_model *model, const struct input *input,
+                 const struct tokens *tokens, struct error *error)
 {
     if (tokens->n == 0)
         return error_set(error, EINVAL, "the prompt is empty");
@@ -181,15 +182,15 @@ static int check(const struct model *model, const struct input *input, const str
             tokens->n, input->context,
             input->truncate ? " (truncation cuts no system message or instruction)"
                             : ", or use --truncate",
-            how_to_widen(&model->config, input));
+            how_to_widen(&model->limits, input));
     for (size_t i = 0; i < tokens->n; i++)
-        if (tokens->ids[i] < 0 || tokens->ids[i] >= model->config.n_vocab)
+        if (tokens->ids[i] < 0 || tokens->ids[i] >= model->n_embeddings)
             return error_set(error, EINVAL, "the token id %d is outside the model's %d",
-                             tokens->ids[i], model->config.n_vocab);
+                             tokens->ids[i], model->n_embeddings);
     return 0;
 }
 
-int input_encode(const struct model *model, const struct input *input, struct encoded *out,
+int input_encode(const struct chat_model *model, const struct input *input, struct encoded *out,
                  struct error *error)
 {
     *out = (struct encoded){0};

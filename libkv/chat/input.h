@@ -2,7 +2,8 @@
  */
 #pragma once
 
-#include "libkv/model/model.h"
+#include "libkv/chat/chat_model.h"
+#include "libkv/chat/reply.h"
 
 /* Exactly one of chat.messages, text and ids is set. The messages may be changed. */
 struct input {
@@ -33,11 +34,11 @@ struct encoded {
  * prompt that does not is cut from its oldest part until it leaves room for `max_tokens`, up to
  * half of the context; or without that, for a quarter.
  */
-int input_encode(const struct model *model, const struct input *input, struct encoded *out,
+int input_encode(const struct chat_model *model, const struct input *input, struct encoded *out,
                  struct error *error);
 
 /* The text of a chat's prompt, into an empty `out`. The messages may be changed. */
-int input_render(const struct model *model, struct chat_input chat, struct prompt *out,
+int input_render(const struct chat_model *model, struct chat_input chat, struct prompt *out,
                  struct error *error);
 
 /* The tokens that truncation leaves. */

@@ -10,13 +10,13 @@
 enum { STEPS_MAX = 500 * 1000 * 1000, MEMORY_BYTES_MAX = 512 << 20 };
 
 struct job {
-    const struct chat *chat;
+    const struct chat_template *chat;
     const struct template *template;
     const struct chat_input *input;
     struct prompt *out;
 };
 
-bool chat_mentions(const struct chat *chat, const char *text)
+bool chat_template_mentions(const struct chat_template *chat, const char *text)
 {
     for (size_t i = 0; i < N_CHAT_TEMPLATES; i++) {
         const struct buf *source = &chat->templates[i].source;
@@ -76,16 +76,17 @@ static void render(struct vm *vm, void *context)
     buf_add(&job->out->trusted, text->origins, text->size);
 }
 
-struct vm_settings chat_settings(void)
+struct vm_settings chat_template_settings(void)
 {
     return (struct vm_settings){STEPS_MAX, MEMORY_BYTES_MAX, CHAT_PROMPT_MAX, time(NULL)};
 }
 
-int chat_render_with(const struct chat *chat, const struct chat_input *input,
-                     const struct vm_settings *settings, struct prompt *out, struct error *error)
+int chat_template_render_with(const struct chat_template *chat, const struct chat_input *input,
+                              const struct vm_settings *settings, struct prompt *out,
+                              struct error *error)
 {
-    const struct chat_template *tool_use = &chat->templates[CHAT_TOOL_USE];
-    const struct chat_template *template =
+    const struct named_template *tool_use = &chat->templates[CHAT_TOOL_USE];
+    const struct named_template *template =
         input->tools && tool_use->origin ? tool_use : &chat->templates[CHAT_DEFAULT];
     static const char cure[] =
         "send the prompt as it is with --raw, or start kvserved with --chat-template FILE";
@@ -106,9 +107,9 @@ int chat_render_with(const struct chat *chat, const struct chat_input *input,
     return r == -EINVAL ? error_wrap(error, r, "chat template") : r;
 }
 
-int chat_render(const struct chat *chat, const struct chat_input *input, struct prompt *out,
-                struct error *error)
+int chat_template_render(const struct chat_template *chat, const struct chat_input *input,
+                         struct prompt *out, struct error *error)
 {
-    struct vm_settings settings = chat_settings();
-    return chat_render_with(chat, input, &settings, out, error);
+    struct vm_settings settings = chat_template_settings();
+    return chat_template_render_with(chat, input, &settings, out, error);
 }

@@ -13,15 +13,15 @@
 
 static const char *const template_names[N_CHAT_TEMPLATES] = {"default", "tool_use"};
 
-static void clear(struct chat_template *template)
+static void clear(struct named_template *template)
 {
     free(template->origin);
     buf_free(&template->source);
     template_free(template->parsed);
-    *template = (struct chat_template){0};
+    *template = (struct named_template){0};
 }
 
-void chat_free(struct chat *chat)
+void chat_template_free(struct chat_template *chat)
 {
     if (!chat)
         return;
@@ -36,7 +36,7 @@ void chat_free(struct chat *chat)
 }
 
 /* A later file overrides an earlier one, even with null. */
-static void set_token(struct chat *chat, const char *name, struct json_object *token)
+static void set_token(struct chat_template *chat, const char *name, struct json_object *token)
 {
     for (size_t i = 0; i < chat->n_tokens; i++) {
         if (strcmp(chat->tokens[i].name, name) == 0) {
@@ -56,7 +56,7 @@ static void set_token(struct chat *chat, const char *name, struct json_object *t
     buf_add(&added->text, json_object_get_string(token), json_object_get_string_len(token));
 }
 
-static void add_tokens(struct chat *chat, struct json_object *file)
+static void add_tokens(struct chat_template *chat, struct json_object *file)
 {
     if (!file)
         return;
@@ -72,7 +72,7 @@ static void add_tokens(struct chat *chat, struct json_object *file)
     }
 }
 
-static int load_tokens(struct chat *chat, const char *folder, struct json_object *config,
+static int load_tokens(struct chat_template *chat, const char *folder, struct json_object *config,
                        struct error *error)
 {
     /* A configuration that lists its added tokens is new enough to be the whole truth. */
@@ -92,14 +92,14 @@ static int load_tokens(struct chat *chat, const char *folder, struct json_object
     return 0;
 }
 
-static int parse(struct chat_template *template)
+static int parse(struct named_template *template)
 {
     int r = template_parse(buf_string(&template->source), template->source.size, &template->parsed,
                            &template->failure);
     return r < 0 ? error_wrap(&template->failure, r, "%s", template->origin) : 0;
 }
 
-static int load_file(struct chat_template *template, const char *path)
+static int load_file(struct named_template *template, const char *path)
 {
     clear(template);
     template->origin = xstrdup(path);
@@ -108,7 +108,7 @@ static int load_file(struct chat_template *template, const char *path)
 }
 
 /* Returns whether the model has any. */
-static bool load_files(struct chat *chat, const char *folder)
+static bool load_files(struct chat_template *chat, const char *folder)
 {
     static const struct {
         const char *name;
@@ -129,7 +129,7 @@ static bool load_files(struct chat *chat, const char *folder)
     return found;
 }
 
-static void load_string(struct chat_template *template, struct json_object *source,
+static void load_string(struct named_template *template, struct json_object *source,
                         const char *origin)
 {
     clear(template);
@@ -144,7 +144,7 @@ static void load_string(struct chat_template *template, struct json_object *sour
 }
 
 /* `member` is one template, a list of {name, template}, or an object of them by name. */
-static void load_member(struct chat *chat, struct json_object *member, const char *origin)
+static void load_member(struct chat_template *chat, struct json_object *member, const char *origin)
 {
     if (!json_object_is_type(member, json_type_array) &&
         !json_object_is_type(member, json_type_object)) {
@@ -165,11 +165,11 @@ static void load_member(struct chat *chat, struct json_object *member, const cha
 }
 
 /* The file in which processors used to keep theirs. */
-static void load_legacy(struct chat *chat, const char *folder)
+static void load_legacy(struct chat_template *chat, const char *folder)
 {
     static const char name[] = "chat_template.json";
     CLEANUP(freep) char *path = xasprintf("%s/%s", folder, name);
-    struct chat_template *template = &chat->templates[CHAT_DEFAULT];
+    struct named_template *template = &chat->templates[CHAT_DEFAULT];
     CLEANUP(json_object_putp) struct json_object *file = NULL;
     if (json_load_object(folder, name, false, &file, &template->failure) < 0)
         template->origin = xstrdup(name);
@@ -177,7 +177,7 @@ static void load_legacy(struct chat *chat, const char *folder)
         load_member(chat, json_get(file, "chat_template"), path);
 }
 
-static int load_override(struct chat *chat, const char *path, struct error *error)
+static int load_override(struct chat_template *chat, const char *path, struct error *error)
 {
     int r = load_file(&chat->templates[CHAT_DEFAULT], path);
     if (r < 0)
@@ -185,11 +185,12 @@ static int load_override(struct chat *chat, const char *path, struct error *erro
     return r;
 }
 
-int chat_load(const char *folder, const char *override, struct chat **out, struct error *error)
+int chat_template_load(const char *folder, const char *override, struct chat_template **out,
+                       struct error *error)
 {
     static const char config_name[] = "tokenizer_config.json";
     *out = NULL;
-    CLEANUP(chat_freep) struct chat *chat = xcalloc(1, sizeof *chat);
+    CLEANUP(chat_template_freep) struct chat_template *chat = xcalloc(1, sizeof *chat);
     CLEANUP(json_object_putp) struct json_object *config = NULL;
     int r = json_load_object(folder, config_name, false, &config, error);
     if (r == 0)
@@ -211,11 +212,11 @@ int chat_load(const char *folder, const char *override, struct chat **out, struc
     return 0;
 }
 
-int chat_from_config(struct json_object *config, const char *origin, const char *override,
-                     struct chat **out, struct error *error)
+static int load_config(struct json_object *config, const char *origin, const char *override,
+                       struct chat_template **out, struct error *error)
 {
     *out = NULL;
-    CLEANUP(chat_freep) struct chat *chat = xcalloc(1, sizeof *chat);
+    CLEANUP(chat_template_freep) struct chat_template *chat = xcalloc(1, sizeof *chat);
     add_tokens(chat, config);
     int r = override ? load_override(chat, override, error) : 0;
     if (r < 0)
@@ -226,7 +227,46 @@ int chat_from_config(struct json_object *config, const char *origin, const char 
     return 0;
 }
 
-void chat_explain_absence(struct chat *chat, const char *reason)
+static void copy_template(struct gguf_reader *reader, const char *key, struct json_object *into,
+                          const char *name)
+{
+    size_t size;
+    const char *source = gguf_string(reader, key, &size);
+    if (size > 0)
+        json_object_object_add(into, name, json_object_new_string_len(source, (int)size));
+}
+
+int chat_template_load_gguf(const struct gguf *file, const struct tokenizer *tokenizer,
+                            const char *override, struct chat_template **out, struct error *error)
+{
+    static const char *const roles[][2] = {
+        {"bos_token", "ggml.bos_token_id"},     {"eos_token", "ggml.eos_token_id"},
+        {"unk_token", "ggml.unknown_token_id"}, {"sep_token", "ggml.seperator_token_id"},
+        {"pad_token", "ggml.padding_token_id"}, {"mask_token", "ggml.mask_token_id"},
+    };
+    struct gguf_reader reader = {file, "tokenizer", error, 0};
+    CLEANUP(json_object_putp) struct json_object *config = json_object_new_object();
+    const int32_t usual[ARRAY_SIZE(roles)] = {
+        tokenizer_bos(tokenizer), tokenizer_eos(tokenizer), -1, -1, -1, -1};
+    for (size_t i = 0; i < ARRAY_SIZE(roles); i++) {
+        CLEANUP(buf_free) struct buf text = {0};
+        double id = gguf_number(&reader, roles[i][1], usual[i], -1, INFINITY);
+        tokenizer_decode(tokenizer, (int32_t)fmin(id, INT32_MAX), false, &text);
+        if (text.size > 0 && utf8_valid_prefix(text.data, text.size) == text.size)
+            json_object_object_add(config, roles[i][0],
+                                   json_object_new_string_len(text.data, (int)text.size));
+    }
+
+    struct json_object *templates = json_object_new_object();
+    json_object_object_add(config, "chat_template", templates);
+    copy_template(&reader, "chat_template", templates, "default");
+    copy_template(&reader, "chat_template.tool_use", templates, "tool_use");
+    if (reader.result < 0)
+        return error_wrap(error, reader.result, "%s", file->path);
+    return load_config(config, file->path, override, out, error);
+}
+
+void chat_template_explain_absence(struct chat_template *chat, const char *reason)
 {
     chat->absence = reason;
 }

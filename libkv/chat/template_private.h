@@ -5,7 +5,7 @@
 #include "libkv/chat/template.h"
 #include "libkv/jinja/template.h"
 
-struct chat_template {
+struct named_template {
     char *origin; /* where it came from, for errors; NULL if there is no such template */
     struct buf source;
     struct template *parsed; /* or NULL, and `failure` says why */
@@ -19,15 +19,16 @@ struct chat_token {
 
 enum { CHAT_DEFAULT, CHAT_TOOL_USE, N_CHAT_TEMPLATES };
 
-struct chat {
-    struct chat_template templates[N_CHAT_TEMPLATES];
+struct chat_template {
+    struct named_template templates[N_CHAT_TEMPLATES];
     struct chat_token *tokens; /* bos_token and its kin */
     size_t n_tokens, capacity;
     const char *absence; /* why there is no default template; or NULL */
 };
 
 /* The limits that chat_render applies, and the present time. */
-struct vm_settings chat_settings(void);
+struct vm_settings chat_template_settings(void);
 
-int chat_render_with(const struct chat *chat, const struct chat_input *input,
-                     const struct vm_settings *settings, struct prompt *out, struct error *error);
+int chat_template_render_with(const struct chat_template *chat, const struct chat_input *input,
+                              const struct vm_settings *settings, struct prompt *out,
+                              struct error *error);

@@ -3,6 +3,7 @@ libkv_libkv_la_SOURCES += \
 	libkv/model/fingerprint.c libkv/model/fingerprint.h \
 	libkv/model/model.c libkv/model/model.h \
 	libkv/model/modelfile.c libkv/model/modelfile.h \
+	libkv/model/weights.c libkv/model/weights.h \
 	libkv/model/arch/llama.c libkv/model/arch/llama.h \
 	libkv/model/arch/rope.c libkv/model/arch/rope.h \
 	libkv/model/load/config.c libkv/model/load/config.h \

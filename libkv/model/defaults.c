@@ -1,8 +1,8 @@
 #include "libkv/model/defaults.h"
 
-#include "libkv/model/load/config.h"
+#include "libkv/model/load/gguf_keys.h"
 
-/* Phrases and n-grams are looked for at every token, on the engine thread. */
+/* The engine thread searches for banned phrases and n-grams at every token, so both are bounded. */
 enum { PHRASE_IDS_MAX = 1 << 18, NGRAM_SIZE_MAX = 1024 };
 
 enum { TRANSFORMERS_TOP_K = 50, TRANSFORMERS_MAX_LENGTH = 20, LLAMA_CPP_LAST_N = 64 };
@@ -33,6 +33,7 @@ static const struct unsupported_key unsupported[] = {
 
 void defaults_free(struct defaults *defaults)
 {
+    tokens_free(&defaults->end_tokens);
     stops_free(&defaults->stops);
     bans_free(&defaults->bans);
 }
@@ -77,7 +78,7 @@ static void read_bad_words(struct json_reader *reader, const struct json_object 
     for (size_t i = 0; i < json_length(words); i++) {
         CLEANUP(tokens_free) struct tokens word = {0};
         read_ids(reader, json_object_array_get_idx(words, i), "bad_words_ids", &word);
-        /* transformers never takes an end token alone for a bad word. */
+        /* transformers ignores a bad word that is a single end token. */
         if (word.n == 1 && !tokens_have(ends, word.ids[0]))
             tokens_add(&bans->always, word.ids[0]);
         if (word.n < 2)
@@ -121,9 +122,20 @@ void defaults_read_stops(struct json_reader *reader, const struct json_object *j
     }
 }
 
-void defaults_read_generation(struct json_reader *reader, const struct json_object *json,
-                              const struct tokens *ends, struct defaults *out)
+static void read_end_tokens(const struct json_object *json, struct tokens *out)
 {
+    struct json_object *value = json_get(json, "eos_token_id");
+    if (json_object_is_type(value, json_type_int))
+        tokens_add(out, json_object_get_int(value));
+    for (size_t i = 0; i < json_length(value); i++)
+        if (json_object_is_type(json_object_array_get_idx(value, i), json_type_int))
+            tokens_add(out, json_object_get_int(json_object_array_get_idx(value, i)));
+}
+
+static void read_generation(struct json_reader *reader, const struct json_object *json,
+                            struct defaults *out)
+{
+    read_end_tokens(json, &out->end_tokens);
     reader_refuse(reader, json, unsupported, ARRAY_SIZE(unsupported));
     struct sampling usual = SAMPLING_NEUTRAL;
     usual.top_k = TRANSFORMERS_TOP_K;
@@ -134,12 +146,31 @@ void defaults_read_generation(struct json_reader *reader, const struct json_obje
                                                   : read_sampling(reader, json, SAMPLING_LLAMA_CPP);
 
     out->max_tokens = read_length(reader, json, "max_new_tokens");
-    /* Old releases of transformers saved their default, which the model's makers did not choose. */
+    /* Old releases of transformers saved their own default of 20, which nobody chose. */
     int max_length = read_length(reader, json, "max_length");
     if (!out->max_tokens && max_length != TRANSFORMERS_MAX_LENGTH)
         out->max_total = max_length;
     defaults_read_stops(reader, json, "stop_strings", &out->stops);
-    read_bans(reader, json, ends, &out->bans);
+    read_bans(reader, json, &out->end_tokens, &out->bans);
+}
+
+int defaults_load(const char *folder, struct defaults *out, struct error *error)
+{
+    CLEANUP(json_object_putp) struct json_object *config = NULL;
+    CLEANUP(json_object_putp) struct json_object *generation = NULL;
+    int r;
+    if ((r = json_load_object(folder, "config.json", true, &config, error)) < 0 ||
+        (r = json_load_object(folder, "generation_config.json", false, &generation, error)) < 0)
+        return r;
+
+    struct json_reader reader = {.error = error};
+    read_generation(&reader, generation ?: config, out);
+    if (reader.result < 0)
+        return error_wrap(error, reader.result, "%s/%sconfig.json", folder,
+                          generation ? "generation_" : "");
+    if (generation)
+        read_end_tokens(config, &out->end_tokens);
+    return 0;
 }
 
 void defaults_set_windowed(struct defaults *defaults, struct sampling sampling, int last_n)
@@ -148,9 +179,64 @@ void defaults_set_windowed(struct defaults *defaults, struct sampling sampling, 
         sampling.repeat_penalty = 1;
         sampling.presence_penalty = sampling.frequency_penalty = 0;
     }
-    /* A model that states neither penalties nor a window leaves a request's penalties unbounded. */
+    /* If the model states neither penalties nor a window, a request's penalties get no window. */
     if (last_n == DEFAULTS_LAST_N_UNSTATED)
         last_n = sampling_has_penalties(&sampling) ? LLAMA_CPP_LAST_N : 0;
     sampling.penalty_window = last_n < 0 ? CONTEXT_MAX : last_n;
     defaults->sampling = defaults->if_sampled = sampling;
+}
+
+int defaults_read_gguf_sampling(struct gguf_reader *reader, struct sampling *sampling)
+{
+    static const struct unsupported_key samplers[] = {{"mirostat", 0}, {"xtc_probability", 0}};
+    static const char usual_sequence[] =
+        "penalties;dry;top_n_sigma;top_k;typ_p;top_p;min_p;xtc;temperature";
+    reader->prefix = "general.sampling";
+    gguf_refuse(reader, samplers, ARRAY_SIZE(samplers));
+    const char *sequence = gguf_string(reader, "sequence", NULL) ?: "";
+    if (*sequence && strcmp(sequence, usual_sequence) != 0)
+        GGUF_FAIL(reader, ENOTSUP,
+                  "general.sampling.sequence is not supported; use a file without that key");
+
+    struct sampling *s = sampling;
+    s->temperature = (float)gguf_number(reader, "temp", s->temperature, 0, 100);
+    s->top_k = (int)fmax(gguf_number(reader, "top_k", s->top_k, -1, INT32_MAX), 0);
+    s->top_p = (float)gguf_number(reader, "top_p", s->top_p, 0, 1);
+    s->min_p = (float)gguf_number(reader, "min_p", s->min_p, 0, 1);
+    s->repeat_penalty = (float)gguf_number(reader, "penalty_repeat", s->repeat_penalty, 0.01, 100);
+    return (int)gguf_number(reader, "penalty_last_n", DEFAULTS_LAST_N_UNSTATED, -1, INT32_MAX);
+}
+
+static void add_token(struct tokens *out, double id)
+{
+    if (id >= 0 && id < N_VOCAB_MAX)
+        tokens_add(out, (int32_t)id);
+}
+
+/* The tokenizer reads eos_token_id; these are the other ids that end a reply. */
+static void read_gguf_end_tokens(struct gguf_reader *reader, struct tokens *out)
+{
+    reader->prefix = "tokenizer.ggml";
+    add_token(out, gguf_number(reader, "eot_token_id", -1, -1, INFINITY));
+    add_token(out, gguf_number(reader, "eom_token_id", -1, -1, INFINITY));
+    for (struct gguf_array ids = gguf_numbers(reader, "eos_token_ids"); ids.n > 0;)
+        add_token(out, gguf_next_number(&ids));
+}
+
+int defaults_load_gguf(const struct gguf *file, bool has_weights, struct defaults *out,
+                       struct error *error)
+{
+    /* A prompt that ends with EOS asks for the start of another text, and not for a reply. */
+    static const struct unsupported_key closes_prompts = {"add_eos_token", false};
+    struct gguf_reader reader = {.file = file, .error = error};
+    struct sampling sampling = SAMPLING_LLAMA_CPP;
+    int last_n = defaults_read_gguf_sampling(&reader, &sampling);
+    defaults_set_windowed(out, sampling, last_n);
+    reader.prefix = "tokenizer.ggml";
+    if (has_weights)
+        gguf_refuse(&reader, &closes_prompts, 1);
+    for (struct gguf_array ids = gguf_numbers(&reader, "suppress_tokens"); ids.n > 0;)
+        add_token(&out->bans.always, gguf_next_number(&ids));
+    read_gguf_end_tokens(&reader, &out->end_tokens);
+    return reader.result < 0 ? error_wrap(error, reader.result, "%s", file->path) : 0;
 }

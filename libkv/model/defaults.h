@@ -1,6 +1,10 @@
-/* How a model's own files say that it should generate. A request's own values win. */
+/*
+ * Generation defaults: the sampling parameters, limits, stop strings and banned tokens that a
+ * model's own files give. A request's own values override them.
+ */
 #pragma once
 
+#include "common/gguf/gguf.h"
 #include "kernels/ir/batch.h"
 #include "libkv/chat/bans.h"
 #include "libkv/chat/stops.h"
@@ -12,10 +16,13 @@
 
 struct defaults {
     struct sampling sampling;
-    struct sampling if_sampled; /* in place of `sampling`, for a request with the key `sample` */
+    struct sampling if_sampled; /* replaces `sampling` for a request with the key `sample` */
     bool has_seed;
     uint64_t seed;
-    int max_tokens, max_total; /* of the reply; of the prompt and the reply. 0 is no limit. */
+    int max_tokens;           /* of the reply; 0 is no limit */
+    int max_total;            /* of the prompt and the reply together; 0 is no limit */
+    bool has_num_ctx;         /* A Modelfile has made the context shorter than the weights allow. */
+    struct tokens end_tokens; /* as the files list them; `struct chat_model` has the full set */
     struct stops stops;
     struct bans bans;
 };
@@ -23,19 +30,27 @@ struct defaults {
 void defaults_free(struct defaults *defaults);
 
 /*
- * Reads generation_config.json, or config.json in its absence, as transformers does. `ends` are the
- * ids that the same file gives as eos_token_id.
+ * Reads the folder's generation_config.json, or config.json in its absence, as transformers does.
+ * `out` starts zeroed, and must be freed even on failure.
  */
-void defaults_read_generation(struct json_reader *reader, const struct json_object *json,
-                              const struct tokens *ends, struct defaults *out);
+int defaults_load(const char *folder, struct defaults *out, struct error *error);
 
-/* Adds the stop strings under `key`, which is one string or a list. */
+/* As defaults_load, from a GGUF file. `has_weights` is false if the file is only a vocabulary. */
+int defaults_load_gguf(const struct gguf *file, bool has_weights, struct defaults *out,
+                       struct error *error);
+
+/* Adds the stop strings under `key`, whose value is one string or a list. */
 void defaults_read_stops(struct json_reader *reader, const struct json_object *json,
                          const char *key, struct stops *out);
 
 /*
- * Sets the sampling of a GGUF file or a Modelfile. There, penalties count the last `last_n` tokens:
- * none if that is 0, all if it is -1, and 64 if it is DEFAULTS_LAST_N_UNSTATED.
+ * llama.cpp and Ollama apply penalties to a window of the last `last_n` tokens: 0 turns penalties
+ * off, -1 is the whole context, and DEFAULTS_LAST_N_UNSTATED is llama.cpp's default of 64.
  */
 enum { DEFAULTS_LAST_N_UNSTATED = -2 };
+
+/* Overwrites the members of `sampling` that the GGUF file states. Returns the file's `last_n`. */
+int defaults_read_gguf_sampling(struct gguf_reader *reader, struct sampling *sampling);
+
+/* Sets both kinds of sampling to `sampling`, with the penalty window that `last_n` gives. */
 void defaults_set_windowed(struct defaults *defaults, struct sampling sampling, int last_n);

@@ -3,7 +3,8 @@
 #include "common/base/file.h"
 #include "libkv/chat/conversation.h"
 #include "libkv/chat/messages.h"
-#include "libkv/model/load/gguf_keys.h"
+#include "libkv/chat/template.h"
+#include "libkv/model/load/config.h"
 
 #define SAMPLING_OLLAMA \
     ((struct sampling){.temperature = 0.8F, .top_k = 40, .top_p = 0.9F, .repeat_penalty = 1})
@@ -15,7 +16,7 @@ static const char *const applied[] = {
 
 static const struct unsupported_key unsupported[] = {{"typical_p", 1}};
 
-/* These tune only how Ollama runs a model, or Ollama itself has ceased to read them. */
+/* Parameters that do not affect replies, or that Ollama itself ignores. */
 static const char *const ignored[] = {
     "num_keep",
     "num_batch",
@@ -48,7 +49,7 @@ static bool is_among(const char *name, const char *const *names, size_t n)
     return n > 0;
 }
 
-static void refuse_the_rest(struct json_reader *reader, struct json_object *json)
+static void refuse_unknown(struct json_reader *reader, struct json_object *json)
 {
     reader_refuse(reader, json, unsupported, ARRAY_SIZE(unsupported));
     json_object_object_foreach (json, name, value) {
@@ -80,25 +81,24 @@ static void read_sampling(struct json_reader *reader, const struct json_object *
         (int)fmax(reader_number(reader, json, "top_k", sampling->top_k, -INFINITY, INT32_MAX), 0);
 }
 
-static void read_limits(struct json_reader *reader, const struct json_object *json,
-                        struct config *config)
+static void read_limits(struct json_reader *reader, const struct json_object *json, int *context,
+                        struct defaults *defaults)
 {
-    struct defaults *defaults = &config->defaults;
     defaults->has_seed = reader_number(reader, json, "seed", -1, -INFINITY, INFINITY) >= 0;
     defaults->seed = json_object_get_uint64(json_get(json, "seed"));
     defaults_read_stops(reader, json, "stop", &defaults->stops);
 
-    /* Ollama's -1 and -2 mean no limit, and the end of the context. */
+    /* In Ollama, -1 means no limit and -2 means until the context is full. Both are 0 here. */
     double n_predict = reader_number(reader, json, "num_predict", 0, -2, INFINITY);
     defaults->max_tokens = (int)fmin(fmax(n_predict, 0), CONTEXT_MAX);
-    double context = reader_number(reader, json, "num_ctx", 0, -1, INFINITY);
-    config->has_num_ctx = context > 0 && context < config->context;
-    if (config->has_num_ctx)
-        config->context = (int)fmax(context, 2);
+    double num_ctx = reader_number(reader, json, "num_ctx", 0, -1, INFINITY);
+    defaults->has_num_ctx = num_ctx > 0 && num_ctx < *context;
+    if (defaults->has_num_ctx)
+        *context = (int)fmax(num_ctx, 2);
 }
 
 int modelfile_apply_parameters(const struct ollama_layers *layers, const struct gguf *weights,
-                               struct config *config, struct error *error)
+                               int *context, struct defaults *defaults, struct error *error)
 {
     const char *path = layers->paths[OLLAMA_PARAMETERS];
     CLEANUP(json_object_putp) struct json_object *json = NULL;
@@ -108,16 +108,16 @@ int modelfile_apply_parameters(const struct ollama_layers *layers, const struct 
 
     struct gguf_reader file = {.file = weights, .error = error};
     struct sampling sampling = SAMPLING_OLLAMA;
-    int last_n = gguf_read_sampling(&file, &sampling);
+    int last_n = defaults_read_gguf_sampling(&file, &sampling);
     struct json_reader reader = {error, file.result};
     if (json_object_is_type(json, json_type_object))
-        refuse_the_rest(&reader, json);
+        refuse_unknown(&reader, json);
     else if (json)
         READER_FAIL(&reader, "%s does not hold a JSON object", path);
     read_sampling(&reader, json, &sampling);
     last_n = (int)reader_number(&reader, json, "repeat_last_n", last_n, -1, INT32_MAX);
-    defaults_set_windowed(&config->defaults, sampling, last_n);
-    read_limits(&reader, json, config);
+    defaults_set_windowed(defaults, sampling, last_n);
+    read_limits(&reader, json, context, defaults);
     return reader.result < 0 ? error_wrap(error, reader.result, "the Modelfile's PARAMETER lines")
                              : 0;
 }
@@ -148,33 +148,4 @@ int modelfile_read_preamble(const struct ollama_layers *layers, struct preamble 
     if (examples && (r = read_examples(examples, &out->examples, error)) < 0)
         return error_wrap(error, r, "the Modelfile's MESSAGE lines");
     return 0;
-}
-
-void preamble_free(struct preamble *preamble)
-{
-    json_object_put(TAKE(preamble->system));
-    json_object_put(TAKE(preamble->examples));
-}
-
-/* Threads share a model, and json-c's reference counts are not atomic. */
-static void add_copy(struct json_object *array, struct json_object *message)
-{
-    struct json_object *copy = NULL;
-    json_object_deep_copy(message, &copy, NULL);
-    json_object_array_add(array, copy);
-}
-
-void preamble_insert(const struct preamble *preamble, struct json_object *messages)
-{
-    CLEANUP(json_object_putp) struct json_object *all = json_object_new_array();
-    size_t next = 0;
-    while (messages_instruct(messages, next))
-        messages_add_shared(all, messages, next++);
-    if (next == 0 && preamble->system)
-        add_copy(all, preamble->system);
-    for (size_t i = 0; i < json_length(preamble->examples); i++)
-        add_copy(all, json_object_array_get_idx(preamble->examples, i));
-    while (next < json_length(messages))
-        messages_add_shared(all, messages, next++);
-    messages_replace(messages, all);
 }

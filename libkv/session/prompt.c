@@ -14,7 +14,7 @@ enum { STEP_BYTES_PER_CONTEXT_TOKEN = 1 };
 enum { COUNTED_VALUES_MAX = 1 << 16 };
 
 struct source {
-    const struct model *model;
+    const struct chat_model *model;
     const struct transcript *transcript;
     size_t n_instructions; /* leading messages that are never dropped */
 };
@@ -25,7 +25,7 @@ struct excerpt {
     struct tokens *replies; /* [message]: the ids that it is marked with, borrowed */
 };
 
-static struct source source_of(const struct model *model, const struct transcript *transcript)
+static struct source source_of(const struct chat_model *model, const struct transcript *transcript)
 {
     struct source source = {model, transcript, 0};
     while (source.n_instructions < transcript->n_messages &&
@@ -62,10 +62,10 @@ static void excerpt_free(struct excerpt *excerpt)
 static struct tokens reply_ids(const struct source *source, size_t index)
 {
     struct generated generated = transcript_generated(source->transcript, index);
-    struct tokens ids = model_without_end(source->model, generated.ids);
+    struct tokens ids = chat_model_strip_end(source->model, generated.ids);
     bool is_usable = transcript_entry(source->transcript, index)->speaker == SPEAKER_ASSISTANT &&
                      strcmp(generated.tokenizer, source->model->tokenizer_fingerprint.text) == 0 &&
-                     model_has_tokens(source->model, &ids);
+                     chat_model_has_tokens(source->model, &ids);
     return is_usable ? ids : (struct tokens){0};
 }
 
@@ -196,7 +196,7 @@ static int choose_cut(const struct source *source, const struct input *input, st
     return 0;
 }
 
-int prompt_for_reply(const struct model *model, const struct transcript *transcript,
+int prompt_for_reply(const struct chat_model *model, const struct transcript *transcript,
                      struct input input, struct encoded *out, struct error *error)
 {
     struct source source = source_of(model, transcript);
@@ -227,7 +227,7 @@ static void go_on(struct json_object *messages, const char *text)
                            json_object_new_string_len(longer.data, (int)longer.size));
 }
 
-int prompt_for_prefix(const struct model *model, const struct transcript *transcript,
+int prompt_for_prefix(const struct chat_model *model, const struct transcript *transcript,
                       struct input input, struct tokens *out, struct error *error)
 {
     static const char *const endings[] = {"A", "1"};

@@ -11,9 +11,9 @@
  * one turn after another keeps the same start, and finds it in the cache. For a very long
  * transcript, the number of tokens dropped is an estimate.
  */
-int prompt_for_reply(const struct model *model, const struct transcript *transcript,
+int prompt_for_reply(const struct chat_model *model, const struct transcript *transcript,
                      struct input input, struct encoded *out, struct error *error);
 
 /* What every prompt starts with in which the user goes on, in a last message or a new one. */
-int prompt_for_prefix(const struct model *model, const struct transcript *transcript,
+int prompt_for_prefix(const struct chat_model *model, const struct transcript *transcript,
                       struct input input, struct tokens *out, struct error *error);

@@ -64,7 +64,7 @@ static void spell_call(struct buf *out, struct json_object *call, struct tools_b
     json_dumps(out, canonical);
 }
 
-static struct checksum digest_of(const struct model *model, size_t index,
+static struct checksum digest_of(const struct chat_model *model, size_t index,
                                  struct json_object *message, struct tools_budget *budget)
 {
     struct json_object *content = json_get(message, "content"),
@@ -107,7 +107,7 @@ struct cached_reply *reply_cache_find(const struct reply_cache *reply_cache,
                           : NULL;
 }
 
-void reply_cache_apply(const struct reply_cache *reply_cache, const struct model *model,
+void reply_cache_apply(const struct reply_cache *reply_cache, const struct chat_model *model,
                        struct json_object *messages)
 {
     struct tools_budget budget = TOOLS_BUDGET;
@@ -117,7 +117,7 @@ void reply_cache_apply(const struct reply_cache *reply_cache, const struct model
             continue;
         struct checksum digest = digest_of(model, i, message, &budget);
         struct cached_reply *known = reply_cache_find(reply_cache, &digest);
-        if (known && model_has_tokens(model, &known->ids)) {
+        if (known && chat_model_has_tokens(model, &known->ids)) {
             restore_calls(json_get(message, "tool_calls"), known->calls);
             splice_mark(message, &known->ids);
             known->is_applied = true;
@@ -151,10 +151,10 @@ void key_summaries_free(struct key_summaries *keys)
     free(keys->items);
 }
 
-struct cached_reply cached_reply_of(const struct model *model, size_t index,
+struct cached_reply cached_reply_of(const struct chat_model *model, size_t index,
                                     struct json_object *message, const struct tokens *ids)
 {
-    struct tokens body = model_without_end(model, *ids);
+    struct tokens body = chat_model_strip_end(model, *ids);
     struct json_object *calls = json_get(message, "tool_calls");
     struct cached_reply item = {
         .digest = digest_of(model, index, message, &TOOLS_BUDGET),

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "libkv/cache/key.h"
-#include "libkv/model/model.h"
+#include "libkv/chat/chat_model.h"
 
 enum {
     REPLY_CACHE_KEYS_MAX = 64,
@@ -26,7 +26,7 @@ struct cached_reply {
 };
 
 /* `message` was generated as `ids`, after `index` others. */
-struct cached_reply cached_reply_of(const struct model *model, size_t index,
+struct cached_reply cached_reply_of(const struct chat_model *model, size_t index,
                                     struct json_object *message, const struct tokens *ids);
 size_t cached_reply_bytes(const struct cached_reply *item);
 void cached_reply_free(struct cached_reply *item);
@@ -48,7 +48,7 @@ struct cached_reply *reply_cache_find(const struct reply_cache *reply_cache,
 int64_t reply_cache_owner(const char *key);
 
 /* Marks the messages that it knows for splicing. They then borrow from `recall`. */
-void reply_cache_apply(const struct reply_cache *reply_cache, const struct model *model,
+void reply_cache_apply(const struct reply_cache *reply_cache, const struct chat_model *model,
                        struct json_object *messages);
 
 /* Keeps only the digests and times, and only of the replies that were applied. */

@@ -35,9 +35,9 @@ static int64_t get_integer(struct json_object *request, const char *key, int64_t
 static void serve(struct json_object *request, struct json_object *answer)
 {
     struct error error;
-    CLEANUP(chat_freep) struct chat *chat = NULL;
-    int r = chat_load(json_get_string(request, "folder"), json_get_string(request, "override"),
-                      &chat, &error);
+    CLEANUP(chat_template_freep) struct chat_template *chat = NULL;
+    int r = chat_template_load(json_get_string(request, "folder"),
+                               json_get_string(request, "override"), &chat, &error);
     if (r < 0) {
         add_failure(answer, "load", r, &error);
         return;
@@ -47,14 +47,14 @@ static void serve(struct json_object *request, struct json_object *answer)
                                .think = THINK_DEFAULT};
     if (json_get(request, "think"))
         input.think = json_get_bool(request, "think", false) ? THINK_ON : THINK_OFF;
-    struct vm_settings settings = chat_settings();
+    struct vm_settings settings = chat_template_settings();
     settings.now = get_integer(request, "now", settings.now);
     settings.max_steps = get_integer(request, "max_steps", (int64_t)settings.max_steps);
     settings.max_memory_bytes =
         get_integer(request, "max_memory_bytes", (int64_t)settings.max_memory_bytes);
 
     CLEANUP(prompt_free) struct prompt prompt = {0};
-    r = chat_render_with(chat, &input, &settings, &prompt, &error);
+    r = chat_template_render_with(chat, &input, &settings, &prompt, &error);
     if (r < 0) {
         add_failure(answer, "render", r, &error);
         return;
@@ -65,7 +65,7 @@ static void serve(struct json_object *request, struct json_object *answer)
     add_bytes(answer, "trusted", &prompt.trusted);
     const char *sought = json_get_string(request, "mentions");
     json_object_object_add(answer, "mentions",
-                           json_object_new_boolean(sought && chat_mentions(chat, sought)));
+                           json_object_new_boolean(sought && chat_template_mentions(chat, sought)));
 }
 
 static void *serve_all(void *unused)

@@ -28,8 +28,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     fuzz_write("chat_template.jinja", fuzz_take(&input));
     CLEANUP(json_object_putp) struct json_object *request = read_request(fuzz_take(&input));
     fuzz_write("tokenizer_config.json", fuzz_take(&input));
-    CLEANUP(chat_freep) struct chat *chat = NULL;
-    if (!fuzz_passed(chat_load(fuzz_folder(), NULL, &chat, &error), &error))
+    CLEANUP(chat_template_freep) struct chat_template *chat = NULL;
+    if (!fuzz_passed(chat_template_load(fuzz_folder(), NULL, &chat, &error), &error))
         return 0;
 
     struct chat_input given = {json_get(request, "messages"), json_get(request, "tools"),
@@ -37,7 +37,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (json_get(request, "think"))
         given.think = json_get_bool(request, "think", false) ? THINK_ON : THINK_OFF;
     CLEANUP(prompt_free) struct prompt prompt = {0};
-    if (fuzz_passed(chat_render_with(chat, &given, &limits, &prompt, &error), &error)) {
+    if (fuzz_passed(chat_template_render_with(chat, &given, &limits, &prompt, &error), &error)) {
         REQUIRE(prompt.text.size <= limits.max_text_bytes);
         REQUIRE(prompt.trusted.size == prompt.text.size);
         REQUIRE(fuzz_is_utf8(prompt.text.data, prompt.text.size));

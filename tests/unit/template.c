@@ -34,7 +34,7 @@ static void *work(void *worker)
 {
     for (int i = 0; i < N_RENDERINGS; i++) {
         struct error error;
-        CLEANUP(vm_free) struct vm vm = {.settings = chat_settings()};
+        CLEANUP(vm_free) struct vm vm = {.settings = chat_template_settings()};
         vm_run(&vm, render_once, worker, &error);
     }
     return NULL;

@@ -5,6 +5,7 @@
 
 #include "common/base/json.h"
 #include "common/catalog/hub.h"
+#include "libkv/model/load/reader.h"
 
 enum window_use { WINDOW_NEVER, WINDOW_IF_SET, WINDOW_IF_SWITCHED_ON };
 
@@ -173,16 +174,6 @@ static double read_window(struct json_reader *reader, const struct json_object *
     return used ? reader_number(reader, json, "sliding_window", usual, 2, INFINITY) : INFINITY;
 }
 
-static void read_end_tokens(const struct json_object *json, struct tokens *out)
-{
-    struct json_object *value = json_get(json, "eos_token_id");
-    if (json_object_is_type(value, json_type_int))
-        tokens_add(out, json_object_get_int(value));
-    for (size_t i = 0; i < json_length(value); i++)
-        if (json_object_is_type(json_object_array_get_idx(value, i), json_type_int))
-            tokens_add(out, json_object_get_int(json_object_array_get_idx(value, i)));
-}
-
 /* A folder of GGUF files is no model, since it may hold several. */
 static int suggest_gguf(const char *folder, int result, struct error *error)
 {
@@ -202,18 +193,16 @@ static int suggest_gguf(const char *folder, int result, struct error *error)
 int config_load(const char *folder, struct config *out, struct error *error)
 {
     CLEANUP(json_object_putp) struct json_object *json = NULL;
-    CLEANUP(json_object_putp) struct json_object *generation = NULL;
     int r = json_load_object(folder, "config.json", true, &json, error);
     if (r == -ENOENT)
         return suggest_gguf(folder, r, error);
-    if (r < 0 ||
-        (r = json_load_object(folder, "generation_config.json", false, &generation, error)) < 0)
+    if (r < 0)
         return r;
 
     struct json_reader reader = {.error = error};
     const struct family *family = read_family(&reader, json);
     reader_refuse(&reader, json, unsupported, ARRAY_SIZE(unsupported));
-    CLEANUP(config_free) struct config config = {.family = family->name};
+    struct config config = {.family = family->name};
     read_shape(&reader, json, family, &config);
     double context =
         reader_number(&reader, json, "max_position_embeddings", family->context, 2, INFINITY);
@@ -225,21 +214,6 @@ int config_load(const char *folder, struct config *out, struct error *error)
     if (reader.result < 0)
         return error_wrap(error, reader.result, "%s/config.json", folder);
 
-    /* As in transformers, config.json says how to generate only where the other file is missing. */
-    read_end_tokens(generation ?: json, &config.end_tokens);
-    defaults_read_generation(&reader, generation ?: json, &config.end_tokens, &config.defaults);
-    if (reader.result < 0)
-        return error_wrap(error, reader.result, "%s/%sconfig.json", folder,
-                          generation ? "generation_" : "");
-    if (generation)
-        read_end_tokens(json, &config.end_tokens);
     *out = config;
-    config = (struct config){0};
     return 0;
-}
-
-void config_free(struct config *config)
-{
-    defaults_free(&config->defaults);
-    tokens_free(&config->end_tokens);
 }

@@ -1,18 +1,11 @@
-/* What config.json and generation_config.json say, checked, with transformers' defaults. */
+/* A model's architecture, as config.json or the GGUF keys give it, checked, with transformers'
+ * defaults. */
 #pragma once
 
-#include "common/base/buf.h"
 #include "common/base/error.h"
 #include "libkv/model/arch/rope.h"
-#include "libkv/model/defaults.h"
 
-enum { CONTEXT_MAX = 1 << 21 };
-
-/* The ids of the control tokens for filling in the middle. Each may be -1. */
-struct infill_marks {
-    int32_t prefix, suffix, middle; /* Without the last, the suffix goes first. */
-    int32_t repository, file, padding;
-};
+enum { CONTEXT_MAX = 1 << 21, N_VOCAB_MAX = 1 << 22 };
 
 struct config {
     const char *family;
@@ -22,12 +15,7 @@ struct config {
     enum format format; /* that the weights are said to have */
     float norm_epsilon;
     struct rope rope;
-    int context;      /* no longer than a sliding window that is in use */
-    bool has_num_ctx; /* A Modelfile has made the context shorter than the weights allow. */
-
-    struct defaults defaults;
-    struct tokens end_tokens;
+    int context; /* no longer than a sliding window that is in use */
 };
 
 int config_load(const char *folder, struct config *out, struct error *error);
-void config_free(struct config *config);

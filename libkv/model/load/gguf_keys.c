@@ -2,18 +2,14 @@
 
 #include <errno.h>
 
-#include "common/base/utf8.h"
-
 #define CURE "; use a file without that key"
-
-enum { N_VOCAB_MAX = 1 << 22 };
 
 static int count(struct gguf_reader *reader, const char *key, double fallback, int max)
 {
     return (int)gguf_number(reader, key, fallback, 1, max);
 }
 
-static void refuse(struct gguf_reader *reader, const struct unsupported_key *keys, size_t n)
+void gguf_refuse(struct gguf_reader *reader, const struct unsupported_key *keys, size_t n)
 {
     for (const struct unsupported_key *key = keys; key < keys + n; key++) {
         double value = gguf_number(reader, key->name, key->neutral, -INFINITY, INFINITY);
@@ -140,7 +136,7 @@ static void refuse_variations(struct gguf_reader *reader, int head_dim)
         {"logit_scale", 1},
         {"rope.scaling.alpha", 0},
     };
-    refuse(reader, unsupported, ARRAY_SIZE(unsupported));
+    gguf_refuse(reader, unsupported, ARRAY_SIZE(unsupported));
     double scale = gguf_number(reader, "attention.scale", 0, 0, INFINITY);
     if (scale > 0 && fabs(scale * sqrt(head_dim) - 1) > 1e-4)
         GGUF_FAIL(reader, ENOTSUP, "%s.attention.scale is %g, which is not supported" CURE,
@@ -161,134 +157,19 @@ static void read_network(struct gguf_reader *reader, const struct gguf_model *mo
     config->context = (int)fmin(window > 0 ? fmin(context, fmax(window, 2)) : context, CONTEXT_MAX);
 }
 
-int gguf_read_sampling(struct gguf_reader *reader, struct sampling *sampling)
-{
-    static const struct unsupported_key unsupported[] = {{"mirostat", 0}, {"xtc_probability", 0}};
-    static const char usual_sequence[] =
-        "penalties;dry;top_n_sigma;top_k;typ_p;top_p;min_p;xtc;temperature";
-    reader->prefix = "general.sampling";
-    refuse(reader, unsupported, ARRAY_SIZE(unsupported));
-    const char *sequence = gguf_string(reader, "sequence", NULL) ?: "";
-    if (*sequence && strcmp(sequence, usual_sequence) != 0)
-        GGUF_FAIL(reader, ENOTSUP, "general.sampling.sequence is not supported" CURE);
-
-    struct sampling *s = sampling;
-    s->temperature = (float)gguf_number(reader, "temp", s->temperature, 0, 100);
-    s->top_k = (int)fmax(gguf_number(reader, "top_k", s->top_k, -1, INT32_MAX), 0);
-    s->top_p = (float)gguf_number(reader, "top_p", s->top_p, 0, 1);
-    s->min_p = (float)gguf_number(reader, "min_p", s->min_p, 0, 1);
-    s->repeat_penalty = (float)gguf_number(reader, "penalty_repeat", s->repeat_penalty, 0.01, 100);
-    return (int)gguf_number(reader, "penalty_last_n", DEFAULTS_LAST_N_UNSTATED, -1, INT32_MAX);
-}
-
-static void add_token(struct tokens *out, double id)
-{
-    if (id >= 0 && id < N_VOCAB_MAX)
-        tokens_add(out, (int32_t)id);
-}
-
-/* Other than eos_token_id, which is the tokenizer's. */
-static void read_end_tokens(struct gguf_reader *reader, struct tokens *out)
-{
-    reader->prefix = "tokenizer.ggml";
-    add_token(out, gguf_number(reader, "eot_token_id", -1, -1, INFINITY));
-    add_token(out, gguf_number(reader, "eom_token_id", -1, -1, INFINITY));
-    for (struct gguf_array ids = gguf_numbers(reader, "eos_token_ids"); ids.n > 0;)
-        add_token(out, gguf_next_number(&ids));
-}
-
-static void read_defaults(struct gguf_reader *reader, bool generates, struct defaults *out)
-{
-    /* A prompt that ends with EOS asks for the start of another text, and not for a reply. */
-    static const struct unsupported_key closes_prompts = {"add_eos_token", false};
-    struct sampling sampling = SAMPLING_LLAMA_CPP;
-    int last_n = gguf_read_sampling(reader, &sampling);
-    defaults_set_windowed(out, sampling, last_n);
-    reader->prefix = "tokenizer.ggml";
-    refuse(reader, &closes_prompts, generates);
-    for (struct gguf_array ids = gguf_numbers(reader, "suppress_tokens"); ids.n > 0;)
-        add_token(&out->bans.always, gguf_next_number(&ids));
-}
-
 int gguf_read_config(struct gguf_model *model, struct config *out, struct error *error)
 {
     struct gguf_reader reader = {.file = gguf_model_keys(model), .error = error};
     size_t n_tokens = gguf_strings(&reader, "tokenizer.ggml.tokens").n;
-    CLEANUP(config_free)
     struct config config = {
         .family = "", .n_vocab = (int)MAX(MIN(n_tokens, N_VOCAB_MAX), 1), .context = CONTEXT_MAX};
     if (gguf_model_has_weights(model))
         read_network(&reader, model, &config);
-    read_defaults(&reader, gguf_model_has_weights(model), &config.defaults);
-    read_end_tokens(&reader, &config.end_tokens);
     if (reader.result < 0)
         return error_wrap(error, reader.result, "%s", reader.file->path);
     int r = read_divisors(model, &config, error);
     if (r < 0)
         return r;
     *out = config;
-    config = (struct config){0};
     return 0;
-}
-
-int gguf_read_infill(const struct gguf *file, struct infill_marks *out, struct error *error)
-{
-    const struct {
-        int32_t *id;
-        const char *key, *old_key;
-    } marks[] = {
-        {&out->prefix, "fim_pre_token_id", "prefix_token_id"},
-        {&out->suffix, "fim_suf_token_id", "suffix_token_id"},
-        {&out->middle, "fim_mid_token_id", "middle_token_id"},
-        {&out->repository, "fim_rep_token_id", NULL},
-        {&out->file, "fim_sep_token_id", NULL},
-        {&out->padding, "fim_pad_token_id", NULL},
-    };
-    struct gguf_reader reader = {file, "tokenizer.ggml", error, 0};
-    for (size_t i = 0; i < ARRAY_SIZE(marks); i++) {
-        double id =
-            marks[i].old_key ? gguf_number(&reader, marks[i].old_key, -1, -1, INFINITY) : -1;
-        id = gguf_number(&reader, marks[i].key, id, -1, INFINITY);
-        *marks[i].id = id < N_VOCAB_MAX ? (int32_t)id : -1;
-    }
-    return reader.result < 0 ? error_wrap(error, reader.result, "%s", file->path) : 0;
-}
-
-static void copy_template(struct gguf_reader *reader, const char *key, struct json_object *into,
-                          const char *name)
-{
-    size_t size;
-    const char *source = gguf_string(reader, key, &size);
-    if (size > 0)
-        json_object_object_add(into, name, json_object_new_string_len(source, (int)size));
-}
-
-int gguf_read_chat(const struct gguf *file, const struct tokenizer *tokenizer, const char *override,
-                   struct chat **out, struct error *error)
-{
-    static const char *const roles[][2] = {
-        {"bos_token", "ggml.bos_token_id"},     {"eos_token", "ggml.eos_token_id"},
-        {"unk_token", "ggml.unknown_token_id"}, {"sep_token", "ggml.seperator_token_id"},
-        {"pad_token", "ggml.padding_token_id"}, {"mask_token", "ggml.mask_token_id"},
-    };
-    struct gguf_reader reader = {file, "tokenizer", error, 0};
-    CLEANUP(json_object_putp) struct json_object *config = json_object_new_object();
-    const int32_t usual[ARRAY_SIZE(roles)] = {
-        tokenizer_bos(tokenizer), tokenizer_eos(tokenizer), -1, -1, -1, -1};
-    for (size_t i = 0; i < ARRAY_SIZE(roles); i++) {
-        CLEANUP(buf_free) struct buf text = {0};
-        double id = gguf_number(&reader, roles[i][1], usual[i], -1, INFINITY);
-        tokenizer_decode(tokenizer, (int32_t)fmin(id, INT32_MAX), false, &text);
-        if (text.size > 0 && utf8_valid_prefix(text.data, text.size) == text.size)
-            json_object_object_add(config, roles[i][0],
-                                   json_object_new_string_len(text.data, (int)text.size));
-    }
-
-    struct json_object *templates = json_object_new_object();
-    json_object_object_add(config, "chat_template", templates);
-    copy_template(&reader, "chat_template", templates, "default");
-    copy_template(&reader, "chat_template.tool_use", templates, "tool_use");
-    if (reader.result < 0)
-        return error_wrap(error, reader.result, "%s", file->path);
-    return chat_from_config(config, file->path, override, out, error);
 }

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "common/base/alloc.h"
+#include "common/base/buf.h"
 #include "common/base/machine.h"
 #include "libkv/model/arch/llama.h"
 #include "libkv/model/load/gguf_shards.h"
