@@ -3,17 +3,18 @@
 #include <assert.h>
 
 #include "common/base/alloc.h"
+#include "libkv/cache/eviction.h"
 
 struct cache {
     struct cache_config config;
     struct page *pages; /* Those from n_touched on have never been used, and are in no list. */
     int n_touched, n_committed, n_referenced, n_pinned;
-    int n_by_use[N_USES]; /* of the committed pages */
+    int n_by_state[N_PAGE_STATES]; /* of the committed pages */
     uint64_t n_evictions;
-    struct list uncommitted, free, holders;
-    struct holding **holdings;
-    size_t n_holdings, capacity;
-    struct index index;
+    struct list uncommitted, free, tenants;
+    struct tenant_kv_usage **all_tenants;
+    size_t n_all_tenants, capacity;
+    struct prefix_index index;
 };
 
 struct cache *cache_new(const struct cache_config *config)
@@ -23,7 +24,7 @@ struct cache *cache_new(const struct cache_config *config)
     cache->pages = xcalloc(config->n_pages, sizeof *cache->pages);
     list_init(&cache->uncommitted);
     list_init(&cache->free);
-    list_init(&cache->holders);
+    list_init(&cache->tenants);
     return cache;
 }
 
@@ -31,11 +32,11 @@ void cache_free(struct cache *cache)
 {
     if (!cache)
         return;
-    for (size_t i = 0; i < cache->n_holdings; i++)
-        free(cache->holdings[i]);
-    free(cache->holdings);
+    for (size_t i = 0; i < cache->n_all_tenants; i++)
+        free(cache->all_tenants[i]);
+    free(cache->all_tenants);
     free(cache->pages);
-    index_free(&cache->index);
+    prefix_index_free(&cache->index);
     free(cache);
 }
 
@@ -44,28 +45,28 @@ const struct cache_config *cache_config(const struct cache *cache)
     return &cache->config;
 }
 
-struct page *cache_page(const struct cache *cache, int32_t page)
+struct page *cache_page(const struct cache *cache, int32_t id)
 {
-    return &cache->pages[page];
+    return &cache->pages[id];
 }
 
-static int32_t number_of(const struct cache *cache, const struct page *page)
+static int32_t page_id(const struct cache *cache, const struct page *page)
 {
     return (int32_t)(page - cache->pages);
 }
 
-struct holding *cache_holding(struct cache *cache, struct account *account)
+struct tenant_kv_usage *cache_tenant_usage(struct cache *cache, struct account *account)
 {
-    for (size_t i = 0; i < cache->n_holdings; i++)
-        if (cache->holdings[i]->account == account)
-            return cache->holdings[i];
-    struct holding *holding = xcalloc(1, sizeof *holding);
-    holding->account = account;
-    list_init(&holding->link);
-    for (int i = 0; i < N_WORTHS; i++)
-        list_init(&holding->idle[i]);
-    GROW(cache->holdings, cache->capacity, cache->n_holdings + 1);
-    return cache->holdings[cache->n_holdings++] = holding;
+    for (size_t i = 0; i < cache->n_all_tenants; i++)
+        if (cache->all_tenants[i]->account == account)
+            return cache->all_tenants[i];
+    struct tenant_kv_usage *tenant = xcalloc(1, sizeof *tenant);
+    tenant->account = account;
+    list_init(&tenant->link);
+    for (int i = 0; i < N_EVICTION_PRIORITIES; i++)
+        list_init(&tenant->idle[i]);
+    GROW(cache->all_tenants, cache->capacity, cache->n_all_tenants + 1);
+    return cache->all_tenants[cache->n_all_tenants++] = tenant;
 }
 
 bool cache_has_pins(const struct cache *cache)
@@ -82,10 +83,10 @@ struct cache_counts cache_count(const struct cache *cache)
 {
     return (struct cache_counts){
         .pages = cache->config.n_pages,
-        .free = cache->config.n_pages - cache->n_committed + cache->n_by_use[USE_FREE],
-        .cached = cache->n_by_use[USE_CACHED],
-        .pinned = cache->n_by_use[USE_PINNED],
-        .active = cache->n_by_use[USE_ACTIVE],
+        .free = cache->config.n_pages - cache->n_committed + cache->n_by_state[PAGE_FREE],
+        .cached = cache->n_by_state[PAGE_CACHED],
+        .pinned = cache->n_by_state[PAGE_PINNED],
+        .active = cache->n_by_state[PAGE_ACTIVE],
         .committed = cache->n_committed,
     };
 }
@@ -96,14 +97,14 @@ size_t cache_committed_bytes(const struct cache *cache)
 }
 
 /* How many pages these bytes pay for, in a cache that has `n` already. */
-static int n_more(const struct cache *cache, size_t bytes, int n)
+static int pages_for_bytes(const struct cache *cache, size_t bytes, int n)
 {
     return (int)MIN(bytes / cache->config.page_bytes, (size_t)(cache->config.n_pages - n));
 }
 
 static int n_committable(const struct cache *cache)
 {
-    return n_more(cache, cache->config.budget->free_bytes, cache->n_committed);
+    return pages_for_bytes(cache, cache->config.budget->free_bytes, cache->n_committed);
 }
 
 int cache_available(const struct cache *cache)
@@ -111,135 +112,98 @@ int cache_available(const struct cache *cache)
     return cache->n_committed - cache->n_referenced + n_committable(cache);
 }
 
-int cache_spare(const struct cache *cache)
+int cache_available_without_eviction(const struct cache *cache)
 {
-    return cache->n_by_use[USE_FREE] + n_committable(cache);
+    return cache->n_by_state[PAGE_FREE] + n_committable(cache);
 }
 
 int cache_capacity(const struct cache *cache)
 {
     const struct cache_budget *budget = cache->config.budget;
-    return n_more(cache, budget->total_bytes - budget->pinned_bytes, cache->n_pinned);
+    return pages_for_bytes(cache, budget->total_bytes - budget->pinned_bytes, cache->n_pinned);
 }
 
-int cache_protected(const struct cache *cache, const struct holding *from)
+int cache_protected(const struct cache *cache, const struct tenant_kv_usage *from)
 {
-    int64_t weights = from->account->weight, n_all = cache->n_committed + n_committable(cache);
-    list_for_each (struct holding, other, &cache->holders, link)
-        weights += other == from ? 0 : other->account->weight;
-    int n = 0;
-    list_for_each (struct holding, other, &cache->holders, link) {
-        int n_over = other->n_pages - (int)(n_all * other->account->weight / weights);
-        n += other == from || other->is_backlogged ? 0 : MAX(other->n_idle - MAX(n_over, 0), 0);
-    }
-    return n;
+    return eviction_count_protected(&cache->tenants, from,
+                                    cache->n_committed + n_committable(cache));
 }
 
-static enum use use_of(const struct page *page)
+static enum page_state state_of(const struct page *page)
 {
-    return page->n_references > page->n_pins ? USE_ACTIVE
-           : page->n_pins || page->held      ? USE_PINNED
-           : page->n_keyed                   ? USE_CACHED
-                                             : USE_FREE;
+    return page->n_references > page->n_pins ? PAGE_ACTIVE
+           : page->n_pins || page->held      ? PAGE_PINNED
+           : page->n_key_tokens              ? PAGE_CACHED
+                                             : PAGE_FREE;
 }
 
-static bool is_whole(const struct page *page)
+static bool is_complete(const struct page *page)
 {
-    return page->n_keyed && page->n_filled == page->n_keyed;
+    return page->n_key_tokens && page->n_filled == page->n_key_tokens;
 }
 
-static void count(struct cache *cache, const struct page *page, int change)
+static void update_counts(struct cache *cache, const struct page *page, int change)
 {
-    struct holding *holding = page->holding;
-    cache->n_by_use[use_of(page)] += change;
+    struct tenant_kv_usage *tenant = page->tenant;
+    cache->n_by_state[state_of(page)] += change;
     cache->n_referenced += page->n_references > 0 ? change : 0;
-    if (!holding)
+    if (!tenant)
         return;
-    holding->n_by_use[use_of(page)] += change;
-    holding->n_idle += page->n_references > 0 ? 0 : change;
-    if ((holding->n_pages += change) == 0)
-        list_remove(&holding->link);
-    else if (list_empty(&holding->link))
-        list_insert_before(&cache->holders, &holding->link);
+    tenant->n_by_state[state_of(page)] += change;
+    tenant->n_idle += page->n_references > 0 ? 0 : change;
+    if ((tenant->n_pages += change) == 0)
+        list_remove(&tenant->link);
+    else if (list_empty(&tenant->link))
+        list_insert_before(&cache->tenants, &tenant->link);
 }
 
 /* Whatever changes a page's use comes between this and `place`. */
-static struct page *lift(struct cache *cache, int32_t number)
+static struct page *begin_update(struct cache *cache, int32_t id)
 {
-    struct page *page = &cache->pages[number];
-    count(cache, page, -1);
+    struct page *page = &cache->pages[id];
+    update_counts(cache, page, -1);
     list_remove(&page->link);
     return page;
 }
 
-static void wipe(struct cache *cache, struct page *page)
+static void reset_page(struct cache *cache, struct page *page)
 {
-    if (page->saving == PAGE_SAVING)
-        cache->config.hooks->revoke(cache->config.context, number_of(cache, page));
-    if (page->n_keyed)
-        index_remove(&cache->index, &page->entry);
+    if (page->save_state == PAGE_SAVING)
+        cache->config.hooks->cancel_save(cache->config.context, page_id(cache, page));
+    if (page->n_key_tokens)
+        prefix_index_remove(&cache->index, &page->entry);
     *page = (struct page){0};
     list_init(&page->link);
 }
 
-static void place(struct cache *cache, struct page *page, int worth)
+static void end_update(struct cache *cache, struct page *page, int eviction_priority)
 {
-    if (page->n_references == 0 && is_whole(page) && !page->doomed) {
-        int own = page->held ? WORTH_HELD + page->worth % 2 : page->worth;
-        list_insert_before(&page->holding->idle[MAX(worth, own)], &page->link);
+    if (page->n_references == 0 && is_complete(page) && !page->free_on_release) {
+        int own = page->held ? EVICTION_PRIORITY_HELD + page->eviction_priority % 2
+                             : page->eviction_priority;
+        list_insert_before(&page->tenant->idle[MAX(eviction_priority, own)], &page->link);
     } else if (page->n_references == 0) {
-        wipe(cache, page);
+        reset_page(cache, page);
         list_insert_before(&cache->free, &page->link);
     }
-    count(cache, page, 1);
-}
-
-static void start_looking(struct cache *cache)
-{
-    list_for_each (struct holding, holding, &cache->holders, link) {
-        holding->last_seen = NULL;
-        holding->worth_seen = holding->n_seen = 0;
-    }
-}
-
-/* The page that would be evicted after those seen, if `taker` had been given `n_taken` more. */
-static struct page *next_victim(struct cache *cache, const struct holding *taker, int n_taken)
-{
-    struct holding *richest = NULL;
-    double most = 0;
-    list_for_each (struct holding, holding, &cache->holders, link) {
-        int n = holding->n_pages - holding->n_seen + (holding == taker ? n_taken : 0);
-        double share = (double)n / holding->account->weight;
-        if (holding->n_seen < holding->n_idle && share > most) {
-            richest = holding;
-            most = share;
-        }
-    }
-    if (!richest)
-        return NULL;
-    struct list *list = &richest->idle[richest->worth_seen];
-    struct list *link = richest->last_seen ? richest->last_seen->link.next : list->next;
-    for (; link == list; link = list->next)
-        list = &richest->idle[++richest->worth_seen];
-    richest->n_seen++;
-    return richest->last_seen = CONTAINER_OF(link, struct page, link);
+    update_counts(cache, page, 1);
 }
 
 /* Lifts and empties a committed page that is not in use: a free one, or else by eviction. */
-static struct page *take_committed(struct cache *cache)
+static struct page *reclaim_page(struct cache *cache)
 {
     struct page *page = list_last(&cache->free, struct page, link);
     if (!page) {
-        start_looking(cache);
-        page = next_victim(cache, NULL, 0);
+        eviction_start(&cache->tenants);
+        page = eviction_next(&cache->tenants, NULL, 0);
         cache->n_evictions += page != NULL;
     }
     if (page)
-        wipe(cache, lift(cache, number_of(cache, page)));
+        reset_page(cache, begin_update(cache, page_id(cache, page)));
     return page;
 }
 
-static struct page *commit(struct cache *cache)
+static struct page *commit_page(struct cache *cache)
 {
     cache->config.budget->free_bytes -= cache->config.page_bytes;
     cache->n_committed++;
@@ -247,114 +211,116 @@ static struct page *commit(struct cache *cache)
     if (page)
         list_remove(&page->link);
     else
-        wipe(cache, page = &cache->pages[cache->n_touched++]);
+        reset_page(cache, page = &cache->pages[cache->n_touched++]);
     return page;
 }
 
-int32_t cache_allocate(struct cache *cache, struct holding *holding)
+int32_t cache_allocate(struct cache *cache, struct tenant_kv_usage *tenant)
 {
     bool grow = list_empty(&cache->free) && n_committable(cache) > 0;
-    struct page *page = grow ? commit(cache) : take_committed(cache);
+    struct page *page = grow ? commit_page(cache) : reclaim_page(cache);
     assert(page);
-    page->holding = holding;
+    page->tenant = tenant;
     page->n_references = 1;
-    place(cache, page, 0);
-    return number_of(cache, page);
+    end_update(cache, page, 0);
+    return page_id(cache, page);
 }
 
-void cache_publish(struct cache *cache, int32_t page, const struct page_key *key, int n_tokens)
+void cache_set_key(struct cache *cache, int32_t id, const struct page_key *key, int n_tokens)
 {
-    struct page *own = &cache->pages[page];
-    assert(own->n_references > 0);
-    if (own->n_keyed || index_find(&cache->index, key))
+    struct page *page = &cache->pages[id];
+    assert(page->n_references > 0);
+    if (page->n_key_tokens || prefix_index_find(&cache->index, key))
         return;
-    own->entry.key = *key;
-    own->n_keyed = (uint8_t)n_tokens;
-    index_add(&cache->index, &own->entry);
+    page->entry.key = *key;
+    page->n_key_tokens = (uint8_t)n_tokens;
+    prefix_index_add(&cache->index, &page->entry);
 }
 
 int32_t cache_find(const struct cache *cache, const struct page_key *key)
 {
-    struct index_entry *entry = index_find(&cache->index, key);
-    return entry ? number_of(cache, CONTAINER_OF(entry, struct page, entry)) : CACHE_MISS;
+    struct prefix_entry *entry = prefix_index_find(&cache->index, key);
+    return entry ? page_id(cache, CONTAINER_OF(entry, struct page, entry)) : CACHE_MISS;
 }
 
-void cache_retain(struct cache *cache, int32_t page)
+void cache_retain(struct cache *cache, int32_t id)
 {
-    struct page *own = lift(cache, page);
-    assert(own->n_references > 0 || own->n_keyed);
-    own->n_references++;
-    own->awaited = false;
-    if (own->saving == PAGE_SETTLED) /* By its next eviction the copy may be gone. */
-        own->saving = PAGE_UNSAVED;
-    place(cache, own, 0);
+    struct page *page = begin_update(cache, id);
+    assert(page->n_references > 0 || page->n_key_tokens);
+    page->n_references++;
+    page->save_awaited = false;
+    if (page->save_state == PAGE_SAVE_DONE) /* By its next eviction the copy may be gone. */
+        page->save_state = PAGE_UNSAVED;
+    end_update(cache, page, 0);
 }
 
-void cache_release(struct cache *cache, int32_t page, int worth)
+void cache_release(struct cache *cache, int32_t id, int eviction_priority)
 {
-    struct page *own = lift(cache, page);
-    assert(own->n_references > own->n_pins);
-    own->n_references--;
-    place(cache, own, worth);
+    struct page *page = begin_update(cache, id);
+    assert(page->n_references > page->n_pins);
+    page->n_references--;
+    end_update(cache, page, eviction_priority);
 }
 
-void cache_value(struct cache *cache, int32_t page, int worth)
+void cache_raise_priority(struct cache *cache, int32_t id, int eviction_priority)
 {
-    cache->pages[page].worth = (uint8_t)MAX(cache->pages[page].worth, worth);
+    cache->pages[id].eviction_priority =
+        (uint8_t)MAX(cache->pages[id].eviction_priority, eviction_priority);
 }
 
-void cache_note_use(struct cache *cache, int32_t page, const struct page_use *use)
+void cache_note_use(struct cache *cache, int32_t id, const struct page_use *use)
 {
-    struct page_use *own = &cache->pages[page].use;
-    int64_t used_ms = MAX(own->used_ms, use->used_ms);
-    if (!own->owner)
-        *own = *use;
-    own->used_ms = used_ms;
+    struct page_use *known = &cache->pages[id].use;
+    int64_t used_ms = MAX(known->used_ms, use->used_ms);
+    if (!known->owner)
+        *known = *use;
+    known->used_ms = used_ms;
 }
 
-static void add_pins(struct cache *cache, int32_t page, int n)
+static void add_pins(struct cache *cache, int32_t id, int n)
 {
-    struct page *own = lift(cache, page);
-    int change = (own->n_pins + n > 0) - (own->n_pins > 0);
-    own->n_pins += n;
-    own->n_references += n;
+    struct page *page = begin_update(cache, id);
+    int change = (page->n_pins + n > 0) - (page->n_pins > 0);
+    page->n_pins += n;
+    page->n_references += n;
     cache->n_pinned += change;
-    own->holding->account->pinned_bytes += change * (ptrdiff_t)cache->config.page_bytes;
+    page->tenant->account->pinned_bytes += change * (ptrdiff_t)cache->config.page_bytes;
     cache->config.budget->pinned_bytes += change * (ptrdiff_t)cache->config.page_bytes;
-    place(cache, own, 0);
+    end_update(cache, page, 0);
 }
 
-void cache_pin(struct cache *cache, int32_t page)
+void cache_pin(struct cache *cache, int32_t id)
 {
-    add_pins(cache, page, 1);
+    add_pins(cache, id, 1);
 }
 
-void cache_unpin(struct cache *cache, int32_t page)
+void cache_unpin(struct cache *cache, int32_t id)
 {
-    add_pins(cache, page, -1);
+    add_pins(cache, id, -1);
 }
 
 static void save(struct cache *cache, struct page *page)
 {
-    if (page->saving != PAGE_UNSAVED || !is_whole(page) || page->secret || page->doomed)
+    if (page->save_state != PAGE_UNSAVED || !is_complete(page) || page->pool_only ||
+        page->free_on_release)
         return;
-    bool started = cache->config.hooks->save(cache->config.context, number_of(cache, page));
-    page->saving = started ? PAGE_SAVING : PAGE_SETTLED;
+    bool started = cache->config.hooks->save(cache->config.context, page_id(cache, page));
+    page->save_state = started ? PAGE_SAVING : PAGE_SAVE_DONE;
 }
 
-void cache_hold(struct cache *cache, int32_t page, bool held)
+void cache_hold(struct cache *cache, int32_t id, bool held)
 {
-    struct page *own = lift(cache, page);
+    struct page *page = begin_update(cache, id);
     /* A save that was not for a holder may stop short of the disk. */
-    if (held && !own->held && own->saving == PAGE_SAVING)
-        cache->config.hooks->revoke(cache->config.context, page);
-    if (own->saving == PAGE_SETTLED || (held && !own->held))
-        own->saving = PAGE_UNSAVED;
-    own->held = held;
-    own->doomed &= !held;
-    place(cache, own, 0);
+    if (held && !page->held && page->save_state == PAGE_SAVING)
+        cache->config.hooks->cancel_save(cache->config.context, id);
+    if (page->save_state == PAGE_SAVE_DONE || (held && !page->held))
+        page->save_state = PAGE_UNSAVED;
+    page->held = held;
+    page->free_on_release &= !held;
+    end_update(cache, page, 0);
     if (held)
-        save(cache, own);
+        save(cache, page);
 }
 
 void cache_save_held(struct cache *cache)
@@ -364,45 +330,45 @@ void cache_save_held(struct cache *cache)
             cache_hold(cache, i, true);
 }
 
-void cache_drop(struct cache *cache, int32_t page)
+void cache_drop(struct cache *cache, int32_t id)
 {
-    struct page *own = lift(cache, page);
-    own->doomed = true;
-    if (own->saving == PAGE_SAVING) {
-        cache->config.hooks->revoke(cache->config.context, page);
-        own->saving = PAGE_UNSAVED;
+    struct page *page = begin_update(cache, id);
+    page->free_on_release = true;
+    if (page->save_state == PAGE_SAVING) {
+        cache->config.hooks->cancel_save(cache->config.context, id);
+        page->save_state = PAGE_UNSAVED;
     }
-    place(cache, own, 0);
+    end_update(cache, page, 0);
 }
 
 /* An `owner` of 0 stands for any. */
-static int clear(struct cache *cache, struct holding *holding, bool all, int64_t owner)
+static int clear(struct cache *cache, struct tenant_kv_usage *tenant, bool all, int64_t owner)
 {
-    int n_before = holding->n_pages;
+    int n_before = tenant->n_pages;
     for (int i = 0; i < cache->n_touched; i++) {
         const struct page *page = &cache->pages[i];
-        if (page->holding == holding && !page->n_pins && (all || !page->held) &&
+        if (page->tenant == tenant && !page->n_pins && (all || !page->held) &&
             (!owner || page->use.owner == owner))
             cache_drop(cache, i);
     }
-    return n_before - holding->n_pages;
+    return n_before - tenant->n_pages;
 }
 
-int cache_clear(struct cache *cache, struct holding *holding, bool all)
+int cache_clear(struct cache *cache, struct tenant_kv_usage *tenant, bool all)
 {
-    return clear(cache, holding, all, 0);
+    return clear(cache, tenant, all, 0);
 }
 
-int cache_clear_owner(struct cache *cache, struct holding *holding, int64_t owner)
+int cache_clear_owner(struct cache *cache, struct tenant_kv_usage *tenant, int64_t owner)
 {
-    return clear(cache, holding, false, owner);
+    return clear(cache, tenant, false, owner);
 }
 
-void cache_disown(struct cache *cache, const struct holding *holding, int64_t used_ms)
+void cache_unhold_until(struct cache *cache, const struct tenant_kv_usage *tenant, int64_t used_ms)
 {
     for (int i = 0; i < cache->n_touched; i++) {
         struct page *page = &cache->pages[i];
-        if (page->use.used_ms > used_ms || (holding && page->holding != holding))
+        if (page->use.used_ms > used_ms || (tenant && page->tenant != tenant))
             continue;
         page->use.used_ms = 0;
         if (page->held)
@@ -412,85 +378,88 @@ void cache_disown(struct cache *cache, const struct holding *holding, int64_t us
 
 bool cache_shrink(struct cache *cache)
 {
-    struct page *page = take_committed(cache);
+    struct page *page = reclaim_page(cache);
     if (!page)
         return false;
     list_insert_before(&cache->uncommitted, &page->link);
     cache->n_committed--;
     cache->config.budget->free_bytes += cache->config.page_bytes;
-    cache->config.hooks->release_memory(cache->config.context, number_of(cache, page));
+    cache->config.hooks->release_memory(cache->config.context, page_id(cache, page));
     return true;
 }
 
-void cache_blank(struct cache *cache, int32_t page)
+void cache_zero_page(struct cache *cache, int32_t id)
 {
-    cache->config.hooks->copy(cache->config.context, CACHE_MISS, page);
+    cache->config.hooks->copy(cache->config.context, CACHE_MISS, id);
 }
 
-bool cache_fill(struct cache *cache, int32_t page, const struct page_key *key, int n_tokens)
+bool cache_fill(struct cache *cache, int32_t id, const struct page_key *key, int n_tokens)
 {
     const struct cache_hooks *hooks = cache->config.hooks;
     int32_t from = cache_find(cache, key);
-    if (from != CACHE_MISS && is_whole(&cache->pages[from])) {
-        hooks->copy(cache->config.context, from, page);
-        cache->pages[page].n_filled = (uint8_t)n_tokens;
+    if (from != CACHE_MISS && is_complete(&cache->pages[from])) {
+        hooks->copy(cache->config.context, from, id);
+        cache->pages[id].n_filled = (uint8_t)n_tokens;
         return true;
     }
     if (!hooks->is_stored(cache->config.context, key))
         return false;
-    cache_start_load(cache, page);
-    hooks->load(cache->config.context, page, key, n_tokens);
+    cache_start_load(cache, id);
+    hooks->load(cache->config.context, id, key, n_tokens);
     return true;
 }
 
-void cache_start_load(struct cache *cache, int32_t page)
+void cache_start_load(struct cache *cache, int32_t id)
 {
-    cache_retain(cache, page);
-    cache->pages[page].loading = true;
+    cache_retain(cache, id);
+    cache->pages[id].loading = true;
 }
 
-void cache_loaded(struct cache *cache, int32_t page, int n_tokens, enum tier source)
+void cache_loaded(struct cache *cache, int32_t id, int n_tokens, enum tier source)
 {
-    struct page *own = &cache->pages[page];
-    own->loading = false;
-    own->n_filled = (uint8_t)n_tokens;
-    own->source = n_tokens ? source : TIER_POOL;
-    cache_release(cache, page, 0);
+    struct page *page = &cache->pages[id];
+    page->loading = false;
+    page->n_filled = (uint8_t)n_tokens;
+    page->source = n_tokens ? source : TIER_POOL;
+    cache_release(cache, id, 0);
 }
 
-void cache_swap(struct cache *cache, int32_t page, bool worthwhile)
+void cache_swap_out(struct cache *cache, int32_t id, bool should_save)
 {
-    struct page *own = &cache->pages[page];
-    own->awaited = worthwhile;
-    if (worthwhile)
-        save(cache, own);
-    else if (own->saving == PAGE_UNSAVED && !own->held)
-        own->saving = PAGE_SETTLED;
+    struct page *page = &cache->pages[id];
+    page->save_awaited = should_save;
+    if (should_save)
+        save(cache, page);
+    else if (page->save_state == PAGE_UNSAVED && !page->held)
+        page->save_state = PAGE_SAVE_DONE;
 }
 
-bool cache_prepare(struct cache *cache, const struct holding *holding, int n, bool hurry)
+bool cache_save_victims(struct cache *cache, const struct tenant_kv_usage *tenant, int n,
+                        bool only_awaited)
 {
     bool ready = true;
-    start_looking(cache);
+    eviction_start(&cache->tenants);
     struct page *page;
-    for (int i = cache_spare(cache); i < n && (page = next_victim(cache, holding, i)); i++) {
+    for (int i = cache_available_without_eviction(cache);
+         i < n && (page = eviction_next(&cache->tenants, tenant, i)); i++) {
         save(cache, page);
-        ready &= page->saving != PAGE_SAVING || (hurry && !page->awaited && !page->held);
+        ready &=
+            page->save_state != PAGE_SAVING || (only_awaited && !page->save_awaited && !page->held);
     }
     return ready;
 }
 
-void cache_saved(struct cache *cache, int32_t page)
+void cache_saved(struct cache *cache, int32_t id)
 {
-    cache->pages[page].saving = PAGE_SETTLED;
+    cache->pages[id].save_state = PAGE_SAVE_DONE;
 }
 
 /* The list's length, or -1 if one of its pages does not belong in it. */
-static int count_unused(const struct list *list, bool whole)
+static int count_unused(const struct list *list, bool complete)
 {
     int n = 0;
     list_for_each (struct page, page, list, link) {
-        if (page->n_references != 0 || is_whole(page) != whole)
+        if (page->n_references != 0 || is_complete(page) != complete)
             return -1;
         n++;
     }
@@ -499,31 +468,31 @@ static int count_unused(const struct list *list, bool whole)
 
 bool cache_is_consistent(const struct cache *cache, const int *references)
 {
-    int n_by_use[N_USES] = {[USE_FREE] = cache->n_committed - cache->config.n_pages};
+    int n_by_state[N_PAGE_STATES] = {[PAGE_FREE] = cache->n_committed - cache->config.n_pages};
     int n_referenced = 0, n_pinned = 0, n_idle = 0;
     for (int i = 0; i < cache->config.n_pages; i++) {
         const struct page *page = &cache->pages[i];
         if (page->n_references != references[i] ||
-            (page->n_keyed > 0) != (cache_find(cache, &page->entry.key) == i))
+            (page->n_key_tokens > 0) != (cache_find(cache, &page->entry.key) == i))
             return false;
-        n_by_use[use_of(page)]++;
+        n_by_state[state_of(page)]++;
         n_referenced += page->n_references > 0;
         n_pinned += page->n_pins > 0;
     }
-    int n_held = 0;
-    list_for_each (struct holding, holding, &cache->holders, link) {
+    int n_tenant_pages = 0;
+    list_for_each (struct tenant_kv_usage, tenant, &cache->tenants, link) {
         int n = 0;
-        for (int i = 0; i < N_WORTHS; i++)
-            n += count_unused(&holding->idle[i], true);
-        if (n != holding->n_idle)
+        for (int i = 0; i < N_EVICTION_PRIORITIES; i++)
+            n += count_unused(&tenant->idle[i], true);
+        if (n != tenant->n_idle)
             return false;
         n_idle += n;
-        n_held += holding->n_pages;
+        n_tenant_pages += tenant->n_pages;
     }
-    return memcmp(n_by_use, cache->n_by_use, sizeof n_by_use) == 0 &&
-           n_held == n_idle + n_referenced && n_referenced == cache->n_referenced &&
+    return memcmp(n_by_state, cache->n_by_state, sizeof n_by_state) == 0 &&
+           n_tenant_pages == n_idle + n_referenced && n_referenced == cache->n_referenced &&
            n_pinned == cache->n_pinned &&
-           n_idle == cache->n_committed - n_referenced - n_by_use[USE_FREE] &&
-           count_unused(&cache->free, false) == n_by_use[USE_FREE] &&
+           n_idle == cache->n_committed - n_referenced - n_by_state[PAGE_FREE] &&
+           count_unused(&cache->free, false) == n_by_state[PAGE_FREE] &&
            count_unused(&cache->uncommitted, false) == cache->n_touched - cache->n_committed;
 }

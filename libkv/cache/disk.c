@@ -85,14 +85,14 @@ void disk_list(const char *folder, void (*found)(void *context, const struct dis
     closedir(names);
 }
 
-int64_t disk_room(const char *folder)
+int64_t disk_available_bytes(const char *folder)
 {
     struct statvfs info;
     if (statvfs(folder, &info) < 0 || info.f_blocks == 0)
         return INT64_MAX / 2; /* Then writing will tell. */
     int64_t size = (int64_t)(info.f_blocks * info.f_frsize);
-    int64_t least = MIN(size / TINY_DISK_SHARE, RESERVE_BYTES_MIN);
-    int64_t reserve = MAX(least, MIN(size / RESERVE_SHARE, RESERVE_BYTES_MAX));
+    int64_t min_reserve = MIN(size / TINY_DISK_SHARE, RESERVE_BYTES_MIN);
+    int64_t reserve = MAX(min_reserve, MIN(size / RESERVE_SHARE, RESERVE_BYTES_MAX));
     return (int64_t)(info.f_bavail * info.f_frsize) - reserve;
 }
 

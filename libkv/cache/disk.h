@@ -32,7 +32,7 @@ void disk_list(const char *folder, void (*found)(void *context, const struct dis
                void *context);
 
 /* What may be written before the cache starts to crowd out transcripts. May be negative. */
-int64_t disk_room(const char *folder);
+int64_t disk_available_bytes(const char *folder);
 
 int disk_write(const char *folder, const struct disk_file *file, const void *bytes, bool held,
                int64_t used_ms, struct error *error);
@@ -51,3 +51,6 @@ struct disk_status disk_examine(const char *folder, const struct disk_file *file
 void disk_set_used(const char *folder, const struct disk_file *file, int64_t used_ms);
 void disk_hold(const char *folder, const struct disk_file *file, bool held);
 int disk_remove(const char *folder, const struct disk_file *file, struct error *error);
+
+/* Old names. */
+#define disk_room disk_available_bytes

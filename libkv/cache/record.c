@@ -22,7 +22,7 @@ void record_seal(struct buf *buf)
     ((struct record *)buf->data)->checksum = checksum_of(buf);
 }
 
-bool record_is_sound(const struct buf *buf, const struct page_key *key, size_t page_bytes)
+bool record_is_valid(const struct buf *buf, const struct page_key *key, size_t page_bytes)
 {
     const struct record *record = record_in(buf, page_bytes);
     if (!record || memcmp(record->magic, magic, sizeof magic) != 0 || !key_equal(&record->key, key))

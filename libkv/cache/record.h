@@ -24,4 +24,4 @@ static inline const struct record *record_in(const struct buf *buf, size_t page_
     return buf->size == sizeof(struct record) + page_bytes ? (struct record *)buf->data : NULL;
 }
 
-bool record_is_sound(const struct buf *buf, const struct page_key *key, size_t page_bytes);
+bool record_is_valid(const struct buf *buf, const struct page_key *key, size_t page_bytes);

@@ -49,7 +49,8 @@ struct tier_usage tiers_usage(struct tiers *tiers, const struct account *account
 bool tiers_has(struct tiers *tiers, const struct page_key *key);
 
 /* Counts as a use of the page, and says whether tiers_put would add anything. */
-bool tiers_want(struct tiers *tiers, const struct page_key *key, bool held, int64_t used_ms);
+bool tiers_touch_and_check(struct tiers *tiers, const struct page_key *key, bool held,
+                           int64_t used_ms);
 
 /* Whether the page is on disk, and then its size there. */
 uint64_t tiers_disk_bytes(struct tiers *tiers, const struct page_key *key);

@@ -7,8 +7,8 @@
 #include "libkv/cache/record.h"
 #include "libkv/cache/retention.h"
 
-struct trip {
-    struct move move;
+struct pending_command {
+    struct offload_op op;
     struct cache_command command;
     struct list *events;
     int32_t page; /* that it reads or writes, and has a reference to; or CACHE_MISS */
@@ -16,34 +16,34 @@ struct trip {
     struct error error;
 };
 
-static struct trip *trip_of(struct move *move)
+static struct pending_command *pending_of(struct offload_op *op)
 {
-    return CONTAINER_OF(move, struct trip, move);
+    return CONTAINER_OF(op, struct pending_command, op);
 }
 
-static void answer(struct move *move)
+static void send_answer(struct offload_op *op)
 {
-    struct trip *trip = trip_of(move);
-    struct cache_command *command = &trip->command;
-    if (command->id && trip->result < 0) {
-        engine_event_add_failure(trip->events, EVENT_FAILED, command->id, -EIO, &trip->error);
+    struct pending_command *pending = pending_of(op);
+    struct cache_command *command = &pending->command;
+    if (command->id && pending->result < 0) {
+        engine_event_add_failure(pending->events, EVENT_FAILED, command->id, -EIO, &pending->error);
     } else if (command->id) {
-        struct engine_event *event = engine_event_add(trip->events, EVENT_ANSWER, command->id);
-        event->answer.count = trip->result;
+        struct engine_event *event = engine_event_add(pending->events, EVENT_ANSWER, command->id);
+        event->answer.count = pending->result;
         event->answer.record = command->record;
         command->record = (struct buf){0};
     }
     keys_free(&command->keys);
     buf_free(&command->record);
-    free(trip);
+    free(pending);
 }
 
 /* Returns how many pages it has freed. */
 static int change_pool(const struct cache_command *command, struct runner *runner)
 {
     struct cache *cache = runner->cache;
-    struct holding *holding = cache_holding(cache, command->account);
-    int n_before = holding->n_pages;
+    struct tenant_kv_usage *tenant = cache_tenant_usage(cache, command->account);
+    int n_before = tenant->n_pages;
     struct page_use use = {.used_ms = clock_unix_ms()};
     for (size_t i = 0; i < command->keys.n; i++) {
         int32_t page = cache_find(cache, &command->keys.items[i]);
@@ -58,21 +58,21 @@ static int change_pool(const struct cache_command *command, struct runner *runne
     if (command->kind == CACHE_COMMAND_ERASE) {
         history_forget(&runner->history, command->account, command->owner, &command->keys);
         if (command->owner)
-            cache_clear_owner(cache, holding, command->owner);
+            cache_clear_owner(cache, tenant, command->owner);
     } else if (command->kind == CACHE_COMMAND_CLEAR) {
         history_clear(&runner->history, command->account);
-        cache_clear(cache, holding, command->all);
+        cache_clear(cache, tenant, command->all);
     } else if (command->kind == CACHE_COMMAND_RECHECK) {
-        cache_disown(cache, holding, use.used_ms);
+        cache_unhold_until(cache, tenant, use.used_ms);
     }
-    return n_before - holding->n_pages;
+    return n_before - tenant->n_pages;
 }
 
-static void change_tiers(struct move *move, struct buf *scratch)
+static void change_tiers(struct offload_op *op, struct buf *scratch)
 {
-    struct trip *trip = trip_of(move);
-    const struct cache_command *command = &trip->command;
-    struct tiers *tiers = mover_tiers(move->mover);
+    struct pending_command *pending = pending_of(op);
+    const struct cache_command *command = &pending->command;
+    struct tiers *tiers = offloader_tiers(op->offloader);
     int r = 0;
     /* Whoever waits for an erasure must find another daemon's files gone too. */
     if (command->id &&
@@ -83,19 +83,20 @@ static void change_tiers(struct move *move, struct buf *scratch)
     else if (command->kind == CACHE_COMMAND_RECHECK)
         tiers_uncheck(tiers, command->account);
     else if (command->kind == CACHE_COMMAND_CLEAR)
-        r = retention_clear(tiers, command->account, &command->keys, command->all, &trip->error);
+        r = retention_clear(tiers, command->account, &command->keys, command->all, &pending->error);
     else if (command->kind == CACHE_COMMAND_ERASE)
-        r = retention_erase(tiers, command->account, command->owner, &command->keys, &trip->error);
+        r = retention_erase(tiers, command->account, command->owner, &command->keys,
+                            &pending->error);
     else
         for (size_t i = 0; i < command->keys.n; i++)
             tiers_hold(tiers, &command->keys.items[i], command->kind == CACHE_COMMAND_HOLD);
-    trip->result = r < 0 ? r : trip->result + r;
+    pending->result = r < 0 ? r : pending->result + r;
 }
 
-static void run_retention(struct move *move, struct buf *scratch)
+static void run_retention(struct offload_op *op, struct buf *scratch)
 {
-    struct cache_command *command = &trip_of(move)->command;
-    struct tiers *tiers = mover_tiers(move->mover);
+    struct cache_command *command = &pending_of(op)->command;
+    struct tiers *tiers = offloader_tiers(op->offloader);
     if (command->kind == CACHE_COMMAND_MEASURE) {
         retention_measure(tiers, command->account, &command->keys, &command->record);
     } else if (command->kind == CACHE_COMMAND_UNCHECKED) {
@@ -107,140 +108,149 @@ static void run_retention(struct move *move, struct buf *scratch)
     }
 }
 
-static void give_saver(struct trip *trip, const struct cache_command_place *place,
-                       void (*run)(struct move *move, struct buf *scratch))
+static void run_on_saver(struct pending_command *pending,
+                         const struct cache_command_context *context,
+                         void (*run)(struct offload_op *op, struct buf *scratch))
 {
-    trip->move = (struct move){.run = run, .finish = answer, .owner = trip->command.account};
-    mover_give_saver(place->commons->mover, &trip->move);
+    pending->op =
+        (struct offload_op){.run = run, .finish = send_answer, .owner = pending->command.account};
+    offloader_run_on_saver(context->shared->offloader, &pending->op);
 }
 
-static void start_change(struct trip *trip, const struct cache_command_place *place)
+static void start_change(struct pending_command *pending,
+                         const struct cache_command_context *context)
 {
-    if (trip->command.owner)
-        pins_remove(&place->commons->pins, trip->command.account, trip->command.owner);
-    for (int i = 0; i < place->n_runners; i++)
-        trip->result += change_pool(&trip->command, place->runners[i]);
-    give_saver(trip, place, change_tiers);
+    if (pending->command.owner)
+        pins_remove(&context->shared->pins, pending->command.account, pending->command.owner);
+    for (int i = 0; i < context->n_runners; i++)
+        pending->result += change_pool(&pending->command, context->runners[i]);
+    run_on_saver(pending, context, change_tiers);
 }
 
-static void run_read(struct move *move, struct buf *scratch)
+static void run_read(struct offload_op *op, struct buf *scratch)
 {
-    struct trip *trip = trip_of(move);
-    struct cache_command *command = &trip->command;
-    const struct port *port = move->port;
-    if (trip->page == CACHE_MISS) {
-        trip->result = tiers_get(mover_tiers(move->mover), &command->key, 0, port->page_bytes,
-                                 &command->record) >= 0;
+    struct pending_command *pending = pending_of(op);
+    struct cache_command *command = &pending->command;
+    const struct offload_pool *pool = op->pool;
+    if (pending->page == CACHE_MISS) {
+        pending->result = tiers_get(offloader_tiers(op->offloader), &command->key, 0,
+                                    pool->page_bytes, &command->record) >= 0;
     } else {
-        struct record *record = record_start(&command->record, &command->key, port->page_bytes);
-        trip->result = port->backend->class->read_page(port->backend, trip->page, record->bytes);
+        struct record *record = record_start(&command->record, &command->key, pool->page_bytes);
+        pending->result =
+            pool->backend->class->read_page(pool->backend, pending->page, record->bytes);
     }
     ((struct record *)command->record.data)->key = command->alias;
     record_seal(&command->record);
 }
 
-static void finish_read(struct move *move)
+static void finish_read(struct offload_op *op)
 {
-    if (trip_of(move)->page != CACHE_MISS)
-        cache_release(move->port->cache, trip_of(move)->page, 0);
-    answer(move);
+    if (pending_of(op)->page != CACHE_MISS)
+        cache_release(op->pool->cache, pending_of(op)->page, 0);
+    send_answer(op);
 }
 
-static void start_read(struct trip *trip)
+static void start_read(struct pending_command *pending)
 {
-    struct port *port = &trip->command.runner->port;
-    trip->page = cache_find(port->cache, &trip->command.key);
-    if (trip->page != CACHE_MISS && cache_page(port->cache, trip->page)->n_filled < PAGE_TOKENS)
-        trip->page = CACHE_MISS;
-    if (trip->page != CACHE_MISS)
-        cache_retain(port->cache, trip->page);
-    trip->move = (struct move){run_read, finish_read, .port = port, .owner = trip->command.account};
-    mover_give_loader(port->mover, &trip->move);
+    struct offload_pool *pool = &pending->command.runner->pool;
+    pending->page = cache_find(pool->cache, &pending->command.key);
+    if (pending->page != CACHE_MISS &&
+        cache_page(pool->cache, pending->page)->n_filled < PAGE_TOKENS)
+        pending->page = CACHE_MISS;
+    if (pending->page != CACHE_MISS)
+        cache_retain(pool->cache, pending->page);
+    pending->op =
+        (struct offload_op){run_read, finish_read, .pool = pool, .owner = pending->command.account};
+    offloader_run_on_loader(pool->offloader, &pending->op);
 }
 
-static void run_write(struct move *move, struct buf *scratch)
+static void run_write(struct offload_op *op, struct buf *scratch)
 {
-    struct trip *trip = trip_of(move);
-    const struct buf *record = &trip->command.record;
-    const struct port *port = move->port;
-    trip->result = record_is_sound(record, &trip->command.alias, port->page_bytes) &&
-                   (trip->page == CACHE_MISS ||
-                    port->backend->class->write_page(port->backend, trip->page,
-                                                     record_in(record, port->page_bytes)->bytes));
+    struct pending_command *pending = pending_of(op);
+    const struct buf *record = &pending->command.record;
+    const struct offload_pool *pool = op->pool;
+    pending->result =
+        record_is_valid(record, &pending->command.alias, pool->page_bytes) &&
+        (pending->page == CACHE_MISS ||
+         pool->backend->class->write_page(pool->backend, pending->page,
+                                          record_in(record, pool->page_bytes)->bytes));
 }
 
 /* It is held only once its session is stored, but must last until then. */
-static void finish_write(struct move *move)
+static void finish_write(struct offload_op *op)
 {
-    struct trip *trip = trip_of(move);
-    struct cache *cache = move->port->cache;
-    if (trip->page != CACHE_MISS) {
-        cache_loaded(cache, trip->page, trip->result ? PAGE_TOKENS : 0, TIER_POOL);
-        cache_swap(cache, trip->page, true);
-        cache_release(cache, trip->page, N_WORTHS - 1);
+    struct pending_command *pending = pending_of(op);
+    struct cache *cache = op->pool->cache;
+    if (pending->page != CACHE_MISS) {
+        cache_loaded(cache, pending->page, pending->result ? PAGE_TOKENS : 0, TIER_POOL);
+        cache_swap_out(cache, pending->page, true);
+        cache_release(cache, pending->page, EVICTION_PRIORITY_MAX);
     }
-    answer(move);
+    send_answer(op);
 }
 
 /* A sleeping runner has no pool, so its page goes straight to the lower tiers. */
-static void write_to_tiers(struct move *move, struct buf *scratch)
+static void write_to_tiers(struct offload_op *op, struct buf *scratch)
 {
-    struct trip *trip = trip_of(move);
-    struct cache_command *command = &trip->command;
-    struct tiers *tiers = mover_tiers(move->mover);
-    if (!record_is_sound(&command->record, &command->alias, command->runner->info.page_bytes))
+    struct pending_command *pending = pending_of(op);
+    struct cache_command *command = &pending->command;
+    struct tiers *tiers = offloader_tiers(op->offloader);
+    if (!record_is_valid(&command->record, &command->alias, command->runner->info.page_bytes))
         return;
     ((struct record *)command->record.data)->key = command->key;
     record_seal(&command->record);
     tiers_put(tiers, command->account, &command->record, false,
               &(struct page_use){command->owner, .used_ms = clock_unix_ms()});
-    trip->result = tiers_has(tiers, &command->key);
+    pending->result = tiers_has(tiers, &command->key);
 }
 
 /* A page that the pool has already stays as it is, and the record is only checked. */
-static void start_write(struct trip *trip, const struct cache_command_place *place)
+static void start_write(struct pending_command *pending,
+                        const struct cache_command_context *context)
 {
-    struct port *port = &trip->command.runner->port;
-    trip->move =
-        (struct move){run_write, finish_write, .port = port, .owner = trip->command.account};
-    if (trip->command.runner->sleeps) {
-        give_saver(trip, place, write_to_tiers);
+    struct offload_pool *pool = &pending->command.runner->pool;
+    pending->op = (struct offload_op){run_write, finish_write, .pool = pool,
+                                      .owner = pending->command.account};
+    if (pending->command.runner->asleep) {
+        run_on_saver(pending, context, write_to_tiers);
         return;
     }
-    if (cache_find(port->cache, &trip->command.key) == CACHE_MISS) {
-        for (int i = 0; i < place->n_runners; i++)
-            while (cache_available(port->cache) == 0 && cache_shrink(place->runners[i]->cache))
+    if (cache_find(pool->cache, &pending->command.key) == CACHE_MISS) {
+        for (int i = 0; i < context->n_runners; i++)
+            while (cache_available(pool->cache) == 0 && cache_shrink(context->runners[i]->cache))
                 continue;
-        if (cache_available(port->cache) == 0) {
-            answer(&trip->move);
+        if (cache_available(pool->cache) == 0) {
+            send_answer(&pending->op);
             return;
         }
-        trip->page = cache_allocate(
-            port->cache,
-            scheduler_lane(&trip->command.runner->scheduler, trip->command.account)->holding);
-        cache_note_use(port->cache, trip->page,
-                       &(struct page_use){trip->command.owner, .used_ms = clock_unix_ms()});
-        cache_publish(port->cache, trip->page, &trip->command.key, PAGE_TOKENS);
-        cache_start_load(port->cache, trip->page);
+        pending->page = cache_allocate(
+            pool->cache,
+            scheduler_queue(&pending->command.runner->scheduler, pending->command.account)->tenant);
+        cache_note_use(pool->cache, pending->page,
+                       &(struct page_use){pending->command.owner, .used_ms = clock_unix_ms()});
+        cache_set_key(pool->cache, pending->page, &pending->command.key, PAGE_TOKENS);
+        cache_start_load(pool->cache, pending->page);
     }
-    mover_give_loader(port->mover, &trip->move);
+    offloader_run_on_loader(pool->offloader, &pending->op);
 }
 
 void cache_command_start(const struct cache_command *command,
-                         const struct cache_command_place *place)
+                         const struct cache_command_context *context)
 {
-    struct trip *trip = xmalloc(sizeof *trip);
-    *trip = (struct trip){.command = *command, .events = place->events, .page = CACHE_MISS};
+    struct pending_command *pending = xmalloc(sizeof *pending);
+    *pending = (struct pending_command){
+        .command = *command, .events = context->events, .page = CACHE_MISS};
     if (command->kind == CACHE_COMMAND_PINS) {
-        pins_list(&place->commons->pins, command->account, &trip->command.record);
-        answer(&trip->move);
+        pins_list(&context->shared->pins, command->account, &pending->command.record);
+        send_answer(&pending->op);
     } else if (command->kind == CACHE_COMMAND_READ) {
-        start_read(trip);
+        start_read(pending);
     } else if (command->kind == CACHE_COMMAND_WRITE) {
-        start_write(trip, place);
+        start_write(pending, context);
     } else if (command->kind >= CACHE_COMMAND_MEASURE) {
-        give_saver(trip, place, run_retention);
+        run_on_saver(pending, context, run_retention);
     } else {
-        start_change(trip, place);
+        start_change(pending, context);
     }
 }

@@ -4,12 +4,12 @@
 
 #include "libkv/engine/engine.h"
 
-struct cache_command_place {
-    struct runner_commons *commons;
+struct cache_command_context {
+    struct runner_shared *shared;
     struct runner *const *runners;
     int n_runners;
     struct list *events; /* for the answer, now or later */
 };
 
 void cache_command_start(const struct cache_command *command,
-                         const struct cache_command_place *place);
+                         const struct cache_command_context *context);

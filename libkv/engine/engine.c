@@ -6,10 +6,10 @@
 
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
-#include "libkv/engine/board.h"
 #include "libkv/engine/cache_command.h"
 #include "libkv/engine/job.h"
-#include "libkv/sched/share.h"
+#include "libkv/engine/stats_snapshot.h"
+#include "libkv/sched/rebalance.h"
 
 /* A stalled scheduler is looked at this often, in case the disk never answers. */
 enum { STALL_POLL_MS = 250 };
@@ -36,21 +36,21 @@ struct engine {
     uint64_t n_cache_commands_sent; /* the owner's own */
 
     /* The engine thread's own. */
-    struct runner_commons commons;
+    struct runner_shared shared;
     struct runner *runners[RUNNER_SLOTS];
     struct scheduler *schedulers[RUNNER_SLOTS]; /* of the runners that are awake */
     int n_runners, n_schedulers;
     struct list jobs[JOB_BUCKETS]; /* by id */
-    struct list unposted;
+    struct list pending_events;
     uint64_t n_cache_commands;
     struct engine_status totals; /* Its counts of pages and preemptions are of closed runners. */
-    int64_t job_ns;              /* how long a job has lately taken, from admission */
-    bool has_newcomers, stopping;
+    int64_t mean_job_ns;         /* how long a job has lately taken, from admission */
+    bool has_new_jobs, stopping;
     struct error failure; /* Once a back end is lost, every job gets this. */
 
-    struct board board;
-    atomic_uint_least64_t pulse; /* goes up with each step, move and rest */
-    atomic_bool is_resting;      /* It has nothing to do. */
+    struct stats_snapshot snapshot;
+    atomic_uint_least64_t heartbeat; /* goes up with each step, move and rest */
+    atomic_bool is_idle;             /* It has nothing to do. */
 };
 
 static struct job *job_of(struct sequence *seq)
@@ -76,7 +76,7 @@ static void list_schedulers(struct engine *engine)
 {
     engine->n_schedulers = 0;
     for (int i = 0; i < engine->n_runners; i++)
-        if (!engine->runners[i]->sleeps)
+        if (!engine->runners[i]->asleep)
             engine->schedulers[engine->n_schedulers++] = &engine->runners[i]->scheduler;
 }
 
@@ -86,8 +86,8 @@ static void close_runner(struct engine *engine, int i)
     engine->runners[i] = engine->runners[--engine->n_runners];
     engine->totals.n_evictions += cache_evictions(runner->cache);
     engine->totals.n_preemptions += runner->scheduler.n_preemptions;
-    pins_remove_from(&engine->commons.pins, runner->cache);
-    engine->commons.budget.free_bytes += cache_committed_bytes(runner->cache);
+    pins_remove_from(&engine->shared.pins, runner->cache);
+    engine->shared.budget.free_bytes += cache_committed_bytes(runner->cache);
     runner_close(runner);
 }
 
@@ -96,12 +96,12 @@ static void start_stopping(struct engine *engine)
     engine->stopping = true;
     for (int i = 0; i < JOB_BUCKETS; i++)
         list_for_each (struct job, job, &engine->jobs[i], link)
-            job_finish(job, FINISH_CANCELLED, &engine->unposted);
+            job_finish(job, FINISH_CANCELLED, &engine->pending_events);
     for (int i = 0; i < engine->n_runners && !*engine->failure.message; i++)
         cache_save_held(engine->runners[i]->cache);
 }
 
-static void obey(struct task *task)
+static void run_command(struct task *task)
 {
     CLEANUP(freep) struct command *command = CONTAINER_OF(task, struct command, task);
     struct engine *engine = command->engine;
@@ -124,14 +124,14 @@ static void obey(struct task *task)
         break;
     case SUBMIT:
         job = job_new(spec);
-        engine->has_newcomers = true;
+        engine->has_new_jobs = true;
         list_insert_before(&engine->jobs[spec->id % JOB_BUCKETS], &job->link);
         if (*engine->failure.message)
-            job_fail(job, -EIO, &engine->failure, &engine->unposted);
+            job_fail(job, -EIO, &engine->failure, &engine->pending_events);
         break;
     case CANCEL:
         if (job)
-            job_finish(job, command->finish, &engine->unposted);
+            job_finish(job, command->finish, &engine->pending_events);
         break;
     case PAUSE:
         if (job && spec->paused)
@@ -142,8 +142,9 @@ static void obey(struct task *task)
     case CACHE_COMMAND:
         engine->n_cache_commands++;
         cache_command_start(&command->cache_command,
-                            &(struct cache_command_place){&engine->commons, engine->runners,
-                                                          engine->n_runners, &engine->unposted});
+                            &(struct cache_command_context){&engine->shared, engine->runners,
+                                                            engine->n_runners,
+                                                            &engine->pending_events});
         break;
     case STOP:
         start_stopping(engine);
@@ -154,10 +155,10 @@ static void obey(struct task *task)
 /* The status goes first, so that whoever has seen an event sees a status at least as new. */
 static void publish(struct engine *engine)
 {
-    engine->totals.pinned_bytes = engine->commons.budget.pinned_bytes;
-    board_post(&engine->board, engine->runners, engine->n_runners, &engine->totals,
-               engine->n_cache_commands);
-    mailbox_post_all(engine->events, &engine->unposted);
+    engine->totals.pinned_bytes = engine->shared.budget.pinned_bytes;
+    stats_snapshot_update(&engine->snapshot, engine->runners, engine->n_runners, &engine->totals,
+                          engine->n_cache_commands);
+    mailbox_post_all(engine->events, &engine->pending_events);
 }
 
 static void note_admissions(const struct scheduler *s)
@@ -167,29 +168,30 @@ static void note_admissions(const struct scheduler *s)
         job_of(seq)->admitted_ns = job_of(seq)->admitted_ns ?: now;
 }
 
-static void tell_places(struct engine *engine, const struct scheduler *s, int64_t now)
+static void notify_queue_positions(struct engine *engine, const struct scheduler *s, int64_t now)
 {
-    list_for_each (struct lane, lane, &s->busy, link) {
+    list_for_each (struct tenant_queue, queue, &s->queues.active, link) {
         int index = 0;
-        list_for_each (struct sequence, seq, &lane->waiting, link) {
-            int position = 1 + scheduler_count_ahead(s, lane, index++);
-            job_note_queued(job_of(seq), position, engine->job_ns * position / MAX(s->n_running, 1),
-                            now, &engine->unposted);
+        list_for_each (struct sequence, seq, &queue->waiting, link) {
+            int position = 1 + fair_queue_count_ahead(&s->queues, queue, index++);
+            job_note_queued(job_of(seq), position,
+                            engine->mean_job_ns * position / MAX(s->n_running, 1), now,
+                            &engine->pending_events);
         }
     }
 }
 
-static void deliver(struct engine *engine, const struct runner *runner)
+static void process_outputs(struct engine *engine, const struct runner *runner)
 {
     const struct scheduler *s = &runner->scheduler;
     const struct sampled_token *sampled = runner->sampled;
     for (int i = 0; i < s->batch.n_seqs; i++) {
-        struct job *job = job_of(s->planned[i]);
+        struct job *job = job_of(s->scheduled[i]);
         int64_t admitted_ns = job->admitted_ns;
         int n_outputs = job->seq.n_outputs;
-        if (job_advance(job, sampled, &engine->unposted))
-            engine->job_ns +=
-                (clock_ns() - admitted_ns - engine->job_ns) / (engine->job_ns ? 8 : 1);
+        if (job_advance(job, sampled, &engine->pending_events))
+            engine->mean_job_ns +=
+                (clock_ns() - admitted_ns - engine->mean_job_ns) / (engine->mean_job_ns ? 8 : 1);
         sampled += n_outputs;
     }
 }
@@ -199,64 +201,65 @@ static bool step(struct engine *engine, struct runner *runner)
 {
     struct scheduler *s = &runner->scheduler;
     runner_watch_restore(runner);
-    if (runner->sleeps && engine->has_newcomers)
-        tell_places(engine, s, clock_ns());
-    if (runner->sleeps || !scheduler_first(s) || *engine->failure.message)
+    if (runner->asleep && engine->has_new_jobs)
+        notify_queue_positions(engine, s, clock_ns());
+    if (runner->asleep || !scheduler_best_ranked(s) || *engine->failure.message)
         return false;
-    share_memory(s, engine->schedulers, engine->n_schedulers);
-    runner_plan(runner, pace_budget(&runner->pace, engine->schedulers, engine->n_schedulers));
-    struct sequence *misfit = scheduler_misfit(s);
-    if (misfit)
-        job_refuse(job_of(misfit), &engine->unposted);
+    rebalance_memory(s, engine->schedulers, engine->n_schedulers);
+    runner_plan(runner,
+                step_budget_work(&runner->step_budget, engine->schedulers, engine->n_schedulers));
+    struct sequence *unschedulable = scheduler_unschedulable(s);
+    if (unschedulable)
+        job_end_unschedulable(job_of(unschedulable), &engine->pending_events);
     note_admissions(s);
     int64_t now = clock_ns();
-    if (engine->has_newcomers || now - runner->told_ns > NS_PER_S / 4)
-        tell_places(engine, s, runner->told_ns = now);
+    if (engine->has_new_jobs || now - runner->notified_ns > NS_PER_S / 4)
+        notify_queue_positions(engine, s, runner->notified_ns = now);
     if (s->batch.n_tokens == 0)
-        return misfit;
+        return unschedulable;
     publish(engine);
 
     int64_t start = clock_ns();
     if (runner_step(runner, &engine->failure) >= 0) {
         engine->totals.busy_ns += clock_ns() - start;
-        engine->commons.n_steps++;
-        engine->pulse++;
+        engine->shared.n_steps++;
+        engine->heartbeat++;
         histogram_add(&engine->totals.batch_tokens, s->batch.n_tokens);
         histogram_add(&engine->totals.batch_seqs, s->batch.n_seqs);
-        deliver(engine, runner);
+        process_outputs(engine, runner);
         return true;
     }
     for (int i = 0; i < JOB_BUCKETS; i++)
         list_for_each (struct job, job, &engine->jobs[i], link)
-            job_fail(job, -EIO, &engine->failure, &engine->unposted);
-    engine_event_add_failure(&engine->unposted, EVENT_BROKEN, 0, -EIO, &engine->failure);
+            job_fail(job, -EIO, &engine->failure, &engine->pending_events);
+    engine_event_add_failure(&engine->pending_events, EVENT_BROKEN, 0, -EIO, &engine->failure);
     return false;
 }
 
 static bool has_sequences(const struct engine *engine)
 {
     for (int i = 0; i < engine->n_schedulers; i++)
-        if (scheduler_first(engine->schedulers[i]))
+        if (scheduler_best_ranked(engine->schedulers[i]))
             return true;
     return false;
 }
 
 static void wait_for_tasks(struct engine *engine)
 {
-    bool rests = !has_sequences(engine);
+    bool is_idle = !has_sequences(engine);
     publish(engine);
-    engine->is_resting = rests;
-    poll(&(struct pollfd){engine->tasks.fd, POLLIN, 0}, 1, rests ? -1 : STALL_POLL_MS);
-    engine->pulse += rests;
-    engine->is_resting = false;
+    engine->is_idle = is_idle;
+    poll(&(struct pollfd){engine->tasks.fd, POLLIN, 0}, 1, is_idle ? -1 : STALL_POLL_MS);
+    engine->heartbeat += is_idle;
+    engine->is_idle = false;
 }
 
 /* Sessions that went with the old folder hold nothing. The others hold again at their next turn. */
 static void note_lost_folder(struct engine *engine)
 {
-    int64_t lost_ms = tiers_take_loss(mover_tiers(engine->commons.mover));
+    int64_t lost_ms = tiers_take_loss(offloader_tiers(engine->shared.offloader));
     for (int i = 0; lost_ms && i < engine->n_runners; i++) {
-        cache_disown(engine->runners[i]->cache, NULL, lost_ms);
+        cache_unhold_until(engine->runners[i]->cache, NULL, lost_ms);
         cache_save_held(engine->runners[i]->cache);
     }
 }
@@ -267,21 +270,21 @@ static void finish_tasks(struct engine *engine)
     list_init(&tasks);
     mailbox_take(&engine->tasks, false, &tasks);
     list_for_each (struct task, task, &tasks, link) {
-        engine->pulse += task->finish != obey;
+        engine->heartbeat += task->finish != run_command;
         task->finish(task);
     }
     note_lost_folder(engine);
     for (int i = engine->n_runners; i-- > 0;) {
         struct runner *runner = engine->runners[i];
-        if (runner->port.n_moves > 0)
+        if (runner->pool.n_pending_ops > 0)
             continue;
-        if (runner->sleeps && runner->backend) {
+        if (runner->asleep && runner->backend) {
             runner_finish_sleep(runner);
-            engine_event_add(&engine->unposted, EVENT_CLOSED, 0);
+            engine_event_add(&engine->pending_events, EVENT_CLOSED, 0);
         }
         if (runner->dropped) {
             close_runner(engine, i);
-            engine_event_add(&engine->unposted, EVENT_CLOSED, 0);
+            engine_event_add(&engine->pending_events, EVENT_CLOSED, 0);
         }
     }
     list_schedulers(engine);
@@ -290,16 +293,16 @@ static void finish_tasks(struct engine *engine)
 static void *engine_main(void *argument)
 {
     struct engine *engine = argument;
-    const struct mover *mover = engine->commons.mover;
+    const struct offloader *offloader = engine->shared.offloader;
     pthread_setname_np(pthread_self(), "engine");
-    for (bool busy = false; !engine->stopping || !mover_is_idle(mover);) {
+    for (bool busy = false; !engine->stopping || !offloader_is_idle(offloader);) {
         if (!busy)
             wait_for_tasks(engine);
         finish_tasks(engine);
         busy = false;
-        for (int i = 0; i < engine->n_runners && mover_is_ready(mover); i++)
+        for (int i = 0; i < engine->n_runners && offloader_is_ready(offloader); i++)
             busy |= step(engine, engine->runners[i]);
-        engine->has_newcomers = false;
+        engine->has_new_jobs = false;
     }
     publish(engine);
     return NULL;
@@ -307,7 +310,7 @@ static void *engine_main(void *argument)
 
 static void send_command(struct engine *engine, struct command command)
 {
-    command.task.finish = obey;
+    command.task.finish = run_command;
     command.engine = engine;
     struct command *copy = xmemdup(&command, sizeof command);
     mailbox_post(&engine->tasks, &copy->task.link);
@@ -315,11 +318,11 @@ static void send_command(struct engine *engine, struct command command)
 
 static void engine_free(struct engine *engine)
 {
-    mover_stop(engine->commons.mover);
+    offloader_stop(engine->shared.offloader);
     while (engine->n_runners > 0)
         close_runner(engine, 0);
     mailbox_destroy(&engine->tasks);
-    board_destroy(&engine->board);
+    stats_snapshot_destroy(&engine->snapshot);
     free(engine);
 }
 
@@ -328,17 +331,17 @@ int engine_start(const struct engine_config *config, struct mailbox *events, str
 {
     struct engine *engine = xcalloc(1, sizeof *engine);
     engine->events = events;
-    engine->commons.budget = (struct cache_budget){config->kv_bytes, config->kv_bytes, 0};
-    engine->commons.memo_folder = config->memo_folder;
-    list_init(&engine->commons.pins);
+    engine->shared.budget = (struct cache_budget){config->kv_bytes, config->kv_bytes, 0};
+    engine->shared.memo_folder = config->memo_folder;
+    list_init(&engine->shared.pins);
     for (int i = 0; i < JOB_BUCKETS; i++)
         list_init(&engine->jobs[i]);
-    list_init(&engine->unposted);
-    board_init(&engine->board);
+    list_init(&engine->pending_events);
+    stats_snapshot_init(&engine->snapshot);
 
     int r = mailbox_init(&engine->tasks, error);
     if (r >= 0)
-        r = mover_start(&config->tiers, &engine->tasks, &engine->commons.mover, error);
+        r = offloader_start(&config->tiers, &engine->tasks, &engine->shared.offloader, error);
     if (r >= 0 && (errno = pthread_create(&engine->thread, NULL, engine_main, engine)))
         r = error_errno(error, "cannot start the engine's thread");
     if (r < 0)
@@ -357,9 +360,9 @@ void engine_stop(struct engine *engine)
     engine_free(engine);
 }
 
-struct runner_commons *engine_commons(struct engine *engine)
+struct runner_shared *engine_shared(struct engine *engine)
 {
-    return &engine->commons;
+    return &engine->shared;
 }
 
 void engine_add_runner(struct engine *engine, struct runner *runner)
@@ -404,38 +407,38 @@ void engine_send_cache_command(struct engine *engine, const struct cache_command
     engine->n_cache_commands_sent++;
 }
 
-bool engine_is_current(struct engine *engine)
+bool engine_stats_are_current(struct engine *engine)
 {
     uint64_t n_cache_commands;
-    board_totals(&engine->board, &n_cache_commands);
+    stats_snapshot_totals(&engine->snapshot, &n_cache_commands);
     return n_cache_commands == engine->n_cache_commands_sent;
 }
 
 struct engine_status engine_status(struct engine *engine, const struct account *account)
 {
-    struct engine_status status = board_totals(&engine->board, &(uint64_t){0});
+    struct engine_status status = stats_snapshot_totals(&engine->snapshot, &(uint64_t){0});
     if (account)
         status.pinned_bytes = account->pinned_bytes;
     for (enum tier tier = TIER_RAM; tier < N_TIERS; tier++)
-        status.tiers[tier] = tiers_usage(mover_tiers(engine->commons.mover), account, tier);
+        status.tiers[tier] = tiers_usage(offloader_tiers(engine->shared.offloader), account, tier);
     return status;
 }
 
 struct runner_status engine_runner_status(struct engine *engine, const struct runner *runner,
                                           const struct account *account)
 {
-    return board_find(&engine->board, runner, account);
+    return stats_snapshot_runner(&engine->snapshot, runner, account);
 }
 
 uint64_t engine_steps(const struct engine *engine)
 {
-    return engine->commons.n_steps;
+    return engine->shared.n_steps;
 }
 
-bool engine_is_alive(const struct engine *engine, uint64_t *pulse)
+bool engine_is_alive(const struct engine *engine, uint64_t *heartbeat)
 {
-    uint64_t earlier = *pulse;
-    *pulse = engine->pulse;
-    return *pulse != earlier ||
-           (engine->is_resting && poll(&(struct pollfd){engine->tasks.fd, POLLIN, 0}, 1, 0) == 0);
+    uint64_t earlier = *heartbeat;
+    *heartbeat = engine->heartbeat;
+    return *heartbeat != earlier ||
+           (engine->is_idle && poll(&(struct pollfd){engine->tasks.fd, POLLIN, 0}, 1, 0) == 0);
 }

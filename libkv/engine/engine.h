@@ -9,8 +9,8 @@
 
 #include "common/base/histogram.h"
 #include "common/base/mailbox.h"
+#include "libkv/cache/pins.h"
 #include "libkv/engine/event.h"
-#include "libkv/engine/pins.h"
 #include "libkv/engine/runner.h"
 
 enum { ENGINE_RUNNERS_MAX = 64 };
@@ -107,7 +107,7 @@ int engine_start(const struct engine_config *config, struct mailbox *events, str
 void engine_stop(struct engine *engine);
 
 /* For runner_open. */
-struct runner_commons *engine_commons(struct engine *engine);
+struct runner_shared *engine_shared(struct engine *engine);
 
 /* The engine takes over the runner. */
 void engine_add_runner(struct engine *engine, struct runner *runner);
@@ -129,7 +129,7 @@ void engine_pause(struct engine *engine, uint64_t id, bool paused);
 void engine_send_cache_command(struct engine *engine, const struct cache_command *command);
 
 /* Whether the statuses show what every errand that has been sent did to the pools. */
-bool engine_is_current(struct engine *engine);
+bool engine_stats_are_current(struct engine *engine);
 
 /* Pins, tiers and runners are as one tenant has them, or for NULL as they are. */
 struct engine_status engine_status(struct engine *engine, const struct account *account);
@@ -139,4 +139,11 @@ struct runner_status engine_runner_status(struct engine *engine, const struct ru
 uint64_t engine_steps(const struct engine *engine);
 
 /* Whether it has nothing to do, or has made progress since *pulse, which this updates. */
-bool engine_is_alive(const struct engine *engine, uint64_t *pulse);
+bool engine_is_alive(const struct engine *engine, uint64_t *heartbeat);
+
+/* Old names. */
+#define engine_commons engine_shared
+#define runner_commons runner_shared
+#define engine_is_current engine_stats_are_current
+#define runner_room runner_available_bytes
+#define runner_refuse_change runner_files_changed_error

@@ -1,9 +1,9 @@
 /* What the engine tells its owner. */
 #pragma once
 
+#include "libkv/cache/pins.h"
 #include "libkv/chat/reply.h"
 #include "libkv/engine/history.h"
-#include "libkv/engine/pins.h"
 
 enum finish { FINISH_STOP, FINISH_LENGTH, FINISH_CANCELLED, FINISH_TIMEOUT, FINISH_TOOL_CALLS };
 #define FINISH_NAMES "stop", "length", "cancelled", "timeout", "tool_calls"

@@ -30,15 +30,16 @@ static void drop(struct history *history, struct entry *entry)
 
 void history_add(struct history *history, const struct sequence *seq, int64_t owner)
 {
-    if (!seq->shared || seq->n_reached == 0)
+    if (!seq->use_cache || seq->n_computed_max == 0)
         return;
     list_for_each (struct entry, old, &history->entries, link) {
-        if (history->n_entries < ENTRIES_MAX && history->n_tokens + seq->n_reached <= TOKENS_MAX)
+        if (history->n_entries < ENTRIES_MAX &&
+            history->n_tokens + seq->n_computed_max <= TOKENS_MAX)
             break;
         drop(history, old);
     }
     struct entry *entry = xmalloc(sizeof *entry);
-    *entry = (struct entry){.account = seq->account, .owner = owner, .n = seq->n_reached};
+    *entry = (struct entry){.account = seq->account, .owner = owner, .n = seq->n_computed_max};
     entry->ids = xmemdup(seq->tokens.ids, entry->n * sizeof *entry->ids);
     int n_full = entry->n / PAGE_TOKENS;
     if (n_full > 0)
@@ -112,10 +113,10 @@ static struct snippet snippet_at(const int32_t *ids, int size, int position)
 
 struct explanation history_explain(const struct history *history, const struct sequence *seq)
 {
-    if (!seq->shared)
+    if (!seq->use_cache)
         return (struct explanation){.miss = MISS_DISABLED};
     const struct entry *nearest = NULL;
-    int position = 0, n_computed_before = 0, n_reused = sequence_reused(seq);
+    int position = 0, n_computed_before = 0, n_reused = sequence_n_cached(seq);
     list_for_each (struct entry, entry, &history->entries, link) {
         if (entry->account != seq->account)
             continue;

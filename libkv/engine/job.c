@@ -7,12 +7,12 @@
 #include "libkv/sched/draft.h"
 
 /* A priority is a head start, so whoever has waited that much longer still goes first. */
-static const int64_t handicap_s[] = {
+static const int64_t priority_delay_s[] = {
     [PRIORITY_INTERACTIVE] = 0, [PRIORITY_NORMAL] = 30, [PRIORITY_BATCH] = 300};
 
-static const int worths[] = {[PRIORITY_INTERACTIVE] = WORTH_INTERACTIVE,
-                             [PRIORITY_NORMAL] = WORTH_NORMAL,
-                             [PRIORITY_BATCH] = WORTH_BATCH};
+static const int eviction_priorities[] = {[PRIORITY_INTERACTIVE] = EVICTION_PRIORITY_INTERACTIVE,
+                                          [PRIORITY_NORMAL] = EVICTION_PRIORITY_NORMAL,
+                                          [PRIORITY_BATCH] = EVICTION_PRIORITY_BATCH};
 
 static struct page_use use_now(const struct job_spec *spec)
 {
@@ -25,10 +25,10 @@ static void set_mask(struct job *job)
 {
     struct sequence *seq = &job->seq;
     seq->mask = reply_mask(job->spec.reply);
-    seq->mask_moved = reply_outlook(job->spec.reply) == MASK_MOVED;
+    seq->mask_changed = reply_outlook(job->spec.reply) == MASK_CHANGED;
     if (!job->bans)
         return;
-    seq->mask_moved = ban_mask_update(job->bans, &seq->tokens, seq->n_prompt, seq->mask);
+    seq->mask_changed = ban_mask_update(job->bans, &seq->tokens, seq->n_prompt, seq->mask);
     seq->mask = ban_mask_bits(job->bans);
 }
 
@@ -39,14 +39,14 @@ struct job *job_new(const struct job_spec *spec)
     job->spec = *spec;
     job->spec.prompt = (struct tokens){0};
     job->seq = (struct sequence){
-        .rank = spec->arrival_ns + handicap_s[spec->priority] * NS_PER_S,
+        .rank = spec->arrival_ns + priority_delay_s[spec->priority] * NS_PER_S,
         .account = spec->account,
         .chain = {runner->root, spec->account->id, spec->n_public},
         .use = use_now(spec),
-        .shared = spec->use_cache,
-        .worth = worths[spec->priority],
-        .seals = spec->owner != 0,
-        .scores = spec->score,
+        .use_cache = spec->use_cache,
+        .eviction_priority = eviction_priorities[spec->priority],
+        .keeps_partial_page = spec->owner != 0,
+        .is_scoring = spec->score,
         .sampling = spec->sampling,
         .tokens = spec->prompt,
     };
@@ -63,7 +63,7 @@ struct job *job_new(const struct job_spec *spec)
         job->bans = ban_mask_new(&model->config.defaults.bans, &model->config.end_tokens,
                                  model_vocab_size(model));
         set_mask(job);
-        job->seq.mask_moved = false;
+        job->seq.mask_changed = false;
     }
     if (!spec->paused)
         scheduler_add(&runner->scheduler, &job->seq);
@@ -83,11 +83,11 @@ static void job_free(struct job *job)
 void job_note_queued(struct job *job, int position, int64_t wait_ns, int64_t now_ns,
                      struct list *events)
 {
-    if (job->admitted_ns || position == job->told_position ||
-        (job->told_position && now_ns - job->told_ns < NS_PER_S))
+    if (job->admitted_ns || position == job->notified_position ||
+        (job->notified_position && now_ns - job->notified_ns < NS_PER_S))
         return;
-    job->told_position = position;
-    job->told_ns = now_ns;
+    job->notified_position = position;
+    job->notified_ns = now_ns;
     struct engine_event *event = engine_event_add(events, EVENT_QUEUED, job->spec.id);
     event->queued.position = position;
     event->queued.wait_ns = wait_ns;
@@ -102,10 +102,10 @@ static void note_progress(const struct job *job, struct list *events)
     event->progress.n_prompt = job->seq.n_prompt;
 }
 
-static void keep_pages(struct job *job, struct job_result *result)
+static void hold_pages(struct job *job, struct job_result *result)
 {
     struct runner *runner = job->spec.runner;
-    sequence_seal(&job->seq, runner->cache, runner->scheduler.hash, &result->keys);
+    sequence_finalize_keys(&job->seq, runner->cache, runner->scheduler.hash, &result->keys);
     if (!finish_is_complete(result->finish) || job->spec.in_memory)
         return;
     for (size_t i = 0; i < result->keys.n; i++) {
@@ -117,13 +117,13 @@ static void keep_pages(struct job *job, struct job_result *result)
     }
     if (!job->spec.pin)
         return;
-    result->refused_pin = pins_set(&runner->commons->pins, job->spec.account, job->spec.owner,
+    result->refused_pin = pins_set(&runner->shared->pins, job->spec.account, job->spec.owner,
                                    runner->cache, &result->keys, runner->info.pin_bytes);
 }
 
 /* `output` takes the text that was held back. */
-static void conclude(struct job *job, enum finish finish, struct engine_event *output,
-                     struct list *events)
+static void complete_job(struct job *job, enum finish finish, struct engine_event *output,
+                         struct list *events)
 {
     struct history *history = &job->spec.runner->history;
     if (job->spec.reply)
@@ -136,7 +136,7 @@ static void conclude(struct job *job, enum finish finish, struct engine_event *o
     memcpy(result->n_reused, job->seq.n_reused, sizeof result->n_reused);
     result->n_drafted = job->seq.n_drafted;
     result->n_accepted = job->seq.n_accepted;
-    if (job->spec.explain && job->seq.n_reached >= job->seq.n_prompt) {
+    if (job->spec.explain && job->seq.n_computed_max >= job->seq.n_prompt) {
         struct explanation explanation = history_explain(history, &job->seq);
         explanation.n_steps = (int)job->n_steps;
         result->explanation = xmemdup(&explanation, sizeof explanation);
@@ -144,7 +144,7 @@ static void conclude(struct job *job, enum finish finish, struct engine_event *o
     history_add(history, &job->seq, job->spec.owner);
     job->seq.use = use_now(&job->spec);
     if (job->spec.owner && job->spec.use_cache)
-        keep_pages(job, result);
+        hold_pages(job, result);
     job_free(job);
 }
 
@@ -165,14 +165,14 @@ static bool accept_token(struct job *job, struct engine_event *output, struct li
 {
     int32_t token = output->output.sampled.token;
     if ((int)job->seq.tokens.n == job->seq.n_prompt)
-        job->n_steps = job->spec.runner->commons->n_steps - job->spec.arrival_step;
+        job->n_steps = job->spec.runner->shared->n_steps - job->spec.arrival_step;
     tokens_add(&job->seq.tokens, token);
     bool stop = model_is_end_token(job->spec.runner->model, token)
                     ? !job->spec.ignore_eos
                     : job->spec.reply && reply_add(job->spec.reply, token, &output->output.text);
     if (!stop && (int)job->seq.tokens.n < job->max_size)
         return job->spec.reply && update_mask(job, events);
-    conclude(job, stop ? FINISH_STOP : FINISH_LENGTH, output, events);
+    complete_job(job, stop ? FINISH_STOP : FINISH_LENGTH, output, events);
     return true;
 }
 
@@ -193,10 +193,10 @@ bool job_advance(struct job *job, const struct sampled_token *sampled, struct li
             continue;
         if (accept_token(job, event, events))
             return true;
-        if (!draft_confirm(&job->spec.runner->scheduler, &job->seq))
+        if (!draft_accept(&job->spec.runner->scheduler, &job->seq))
             return false;
     }
-    bool ended = sequence_gap(&job->seq) == 0;
+    bool ended = sequence_n_uncomputed(&job->seq) == 0;
     if (ended)
         job_finish(job, FINISH_STOP, events);
     else
@@ -206,7 +206,7 @@ bool job_advance(struct job *job, const struct sampled_token *sampled, struct li
 
 void job_finish(struct job *job, enum finish finish, struct list *events)
 {
-    conclude(job, finish, engine_event_add(events, EVENT_OUTPUT, job->spec.id), events);
+    complete_job(job, finish, engine_event_add(events, EVENT_OUTPUT, job->spec.id), events);
 }
 
 void job_fail(struct job *job, int result, const struct error *error, struct list *events)
@@ -215,7 +215,7 @@ void job_fail(struct job *job, int result, const struct error *error, struct lis
     job_free(job);
 }
 
-void job_refuse(struct job *job, struct list *events)
+void job_end_unschedulable(struct job *job, struct list *events)
 {
     const struct runner *runner = job->spec.runner;
     if ((int)job->seq.tokens.n > job->seq.n_prompt) {

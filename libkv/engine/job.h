@@ -10,9 +10,9 @@ struct job {
     struct ban_mask *bans; /* or NULL */
     int max_size;          /* of the sequence */
     int64_t admitted_ns;
-    uint64_t n_steps;  /* of the engine, from its arrival to its first token */
-    int64_t told_ns;   /* when it last heard its place in the queue, */
-    int told_position; /* and what */
+    uint64_t n_steps;      /* of the engine, from its arrival to its first token */
+    int64_t notified_ns;   /* when it last heard its place in the queue, */
+    int notified_position; /* and what */
 };
 
 /* All of these append their events to `events`. Those that end the job also free it. */
@@ -30,4 +30,4 @@ void job_finish(struct job *job, enum finish finish, struct list *events);
 void job_fail(struct job *job, int result, const struct error *error, struct list *events);
 
 /* Ends a job that pins leave no room for. */
-void job_refuse(struct job *job, struct list *events);
+void job_end_unschedulable(struct job *job, struct list *events);

@@ -8,18 +8,18 @@
 #include "common/base/clock.h"
 #include "common/base/machine.h"
 #include "common/base/mapping.h"
-#include "libkv/engine/pins.h"
+#include "libkv/cache/pins.h"
 
 /* Raise this whenever a change to the kernels changes a bit of what the cache stores. */
 enum { NUMERICS_VERSION = 1 };
 
 /* How long a newcomer waits for a slow disk to take the pages that are in its way. */
-enum { PATIENCE_MS = 2000 };
+enum { SAVE_WAIT_MS_MAX = 2000 };
 
 DEFINE_CLEANUP(struct runner *, runner_close)
 
-static struct page_key root_of(const struct runner *runner, const struct runner_config *config,
-                               const char *memo)
+static struct page_key root_key(const struct runner *runner, const struct runner_config *config,
+                                const char *memo)
 {
     static const char *const kv_types[] = {KV_TYPE_NAMES}, *const weights[] = {WEIGHTS_NAMES};
     struct checksum contents = fingerprint_program(&runner->weights.program, memo);
@@ -31,7 +31,7 @@ static struct page_key root_of(const struct runner *runner, const struct runner_
     return key_extend(hash, &(struct page_key){0}, identity, strlen(identity));
 }
 
-int runner_refuse_change(const char *path, struct error *error)
+int runner_files_changed_error(const char *path, struct error *error)
 {
     return error_set(error, EBUSY, "%s changed while it was loading; try again", path);
 }
@@ -74,13 +74,13 @@ static int open_weights(struct runner *runner, const struct runner_config *confi
     const struct program *program = &runner->weights.program;
     struct backend_config sizes = runner_backend_config(config, model->config.context);
     CLEANUP(backend_closep) struct backend *backend = NULL;
-    CLEANUP(freep) char *memo = xasprintf("%s/%016" PRIx64, runner->commons->memo_folder, stamp);
+    CLEANUP(freep) char *memo = xasprintf("%s/%016" PRIx64, runner->shared->memo_folder, stamp);
     int r;
     if ((r = model_open_weights(model, &runner->weights, error)) >= 0 &&
         (r = runner_choose_sizes(program, config, &sizes, limits, &out->info, error)) >= 0 &&
         (r = config->backend->open(program, &sizes, &backend, error)) >= 0) {
-        mkdir(runner->commons->memo_folder, 0700);
-        out->root = root_of(runner, config, stamp ? memo : NULL);
+        mkdir(runner->shared->memo_folder, 0700);
+        out->root = root_key(runner, config, stamp ? memo : NULL);
         r = detach_from_files(program, config->backend, error);
     }
     if (r == -ENOMEM && !program->n_ops && limits.taken_bytes)
@@ -88,7 +88,7 @@ static int open_weights(struct runner *runner, const struct runner_config *confi
     if (r != -ENOTRECOVERABLE && (model_stamp(model->path) != stamp || any_read_failed(program))) {
         unlink(memo);
         return model_stamp(model->path) != stamp
-                   ? runner_refuse_change(model->path, error)
+                   ? runner_files_changed_error(model->path, error)
                    : error_set(error, EIO, "the weights in %s could not be read", model->path);
     }
     out->backend = r < 0 ? NULL : TAKE(backend);
@@ -96,13 +96,13 @@ static int open_weights(struct runner *runner, const struct runner_config *confi
 }
 
 int runner_open(const struct model *model, const struct runner_config *config,
-                struct runner_commons *commons, struct runner_limits limits, struct runner **out,
+                struct runner_shared *shared, struct runner_limits limits, struct runner **out,
                 struct error *error)
 {
     CLEANUP(runner_closep) struct runner *runner = xmalloc(sizeof *runner);
     *runner = (struct runner){.model = model,
-                              .commons = commons,
-                              .pace.shared = config->shared,
+                              .shared = shared,
+                              .step_budget.multi_tenant = config->shared,
                               .target_ns = config->target_ns};
     history_init(&runner->history);
     struct opened opened = {0};
@@ -116,10 +116,10 @@ int runner_open(const struct model *model, const struct runner_config *config,
     runner->sampled = xcalloc(config->max_seqs, sizeof *runner->sampled);
     runner->cache =
         cache_new(&(struct cache_config){runner->info.n_pages, runner->info.page_bytes,
-                                         &commons->budget, &mover_hooks, &runner->port});
-    runner->port =
-        (struct port){commons->mover, runner->backend, runner->cache, runner->info.page_bytes,
-                      .saves = xcalloc(runner->info.n_pages, sizeof(struct save *))};
+                                         &shared->budget, &offloader_hooks, &runner->pool});
+    runner->pool = (struct offload_pool){
+        shared->offloader, runner->backend, runner->cache, runner->info.page_bytes,
+        .saves = xcalloc(runner->info.n_pages, sizeof(struct save *))};
     scheduler_init(&runner->scheduler,
                    &(struct scheduler_config){config->max_seqs, config->max_tokens,
                                               program_attention_span(&runner->weights.program),
@@ -131,9 +131,9 @@ int runner_open(const struct model *model, const struct runner_config *config,
 
 void runner_start_sleep(struct runner *runner)
 {
-    runner->sleeps = true;
+    runner->asleep = true;
     runner->is_restoring = false;
-    pins_remove_from(&runner->commons->pins, runner->cache);
+    pins_remove_from(&runner->shared->pins, runner->cache);
     while (runner->scheduler.n_running > 0)
         scheduler_preempt(&runner->scheduler);
     cache_save_held(runner->cache);
@@ -144,7 +144,7 @@ void runner_finish_sleep(struct runner *runner)
     while (cache_shrink(runner->cache))
         continue;
     backend_close(TAKE(runner->backend));
-    runner->port.backend = NULL;
+    runner->pool.backend = NULL;
     model_close_weights(&runner->weights);
 }
 
@@ -167,23 +167,24 @@ int runner_reopen(struct runner *runner, const struct runner_config *config,
 
 void runner_wake(struct runner *runner, struct backend *backend)
 {
-    runner->backend = runner->port.backend = backend;
-    runner->sleeps = false;
+    runner->backend = runner->pool.backend = backend;
+    runner->asleep = false;
     runner->woken_ns = clock_ns();
     runner->first_step = 0;
-    runner->stalled_ns = 0;
+    runner->save_wait_start_ns = 0;
 }
 
 void runner_watch_restore(struct runner *runner)
 {
     const struct scheduler *s = &runner->scheduler;
-    if (runner->sleeps || !runner->is_restoring)
+    if (runner->asleep || !runner->is_restoring)
         return;
     if (!runner->first_step && s->n_running > 0)
         runner->first_step = s->n_steps;
     bool is_behind = !runner->first_step && s->n_waiting > 0;
     list_for_each (struct sequence, seq, &s->running, link)
-        is_behind |= seq->admitted_step <= runner->first_step && seq->n_computed < seq->n_reached;
+        is_behind |=
+            seq->admitted_step <= runner->first_step && seq->n_computed < seq->n_computed_max;
     runner->restore_ns = clock_ns() - runner->woken_ns;
     runner->is_restoring = is_behind;
 }
@@ -195,7 +196,7 @@ void runner_close(struct runner *runner)
     scheduler_destroy(&runner->scheduler);
     history_free(&runner->history);
     cache_free(runner->cache);
-    free(runner->port.saves);
+    free(runner->pool.saves);
     backend_close(runner->backend);
     model_close_weights(&runner->weights);
     free(runner->sampled);
@@ -205,15 +206,17 @@ void runner_close(struct runner *runner)
 void runner_plan(struct runner *runner, double work)
 {
     struct scheduler *scheduler = &runner->scheduler;
-    double ns_per_work = runner->pace.ns_per_work > 0 ? runner->pace.ns_per_work : INFINITY;
+    double ns_per_work =
+        runner->step_budget.ns_per_work > 0 ? runner->step_budget.ns_per_work : INFINITY;
     int64_t now = clock_ns();
     scheduler->costs = (struct scheduler_costs){
-        .swap = (runner->port.save_ns + runner->port.load_ns) / ns_per_work,
-        .target = (double)runner->target_ns / ns_per_work,
-        .impatient = runner->stalled_ns && now - runner->stalled_ns > PATIENCE_MS * NS_PER_MS,
+        .swap_work = (runner->pool.save_ns + runner->pool.load_ns) / ns_per_work,
+        .ttft_target_work = (double)runner->target_ns / ns_per_work,
+        .skip_save_wait = runner->save_wait_start_ns &&
+                          now - runner->save_wait_start_ns > SAVE_WAIT_MS_MAX * NS_PER_MS,
     };
     scheduler_plan(scheduler, work);
-    runner->stalled_ns = scheduler->stalled ? runner->stalled_ns ?: now : 0;
+    runner->save_wait_start_ns = scheduler->waits_for_saves ? runner->save_wait_start_ns ?: now : 0;
 }
 
 int runner_step(struct runner *runner, struct error *error)
@@ -224,7 +227,7 @@ int runner_step(struct runner *runner, struct error *error)
     int r = runner->backend->class->collect(runner->backend, runner->sampled, error);
     if (r < 0)
         return r;
-    pace_observe(&runner->pace, scheduler, clock_ns() - start);
+    step_budget_observe(&runner->step_budget, scheduler, clock_ns() - start);
     scheduler_advance(scheduler);
     return 0;
 }

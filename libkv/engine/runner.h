@@ -9,18 +9,18 @@
  */
 #pragma once
 
+#include "libkv/cache/offloader.h"
 #include "libkv/engine/history.h"
-#include "libkv/engine/mover.h"
 #include "libkv/engine/sizing.h"
 #include "libkv/model/model.h"
-#include "libkv/sched/pace.h"
+#include "libkv/sched/step_budget.h"
 
 /* What the runners of an engine share. */
-struct runner_commons {
+struct runner_shared {
     struct cache_budget budget;
     struct list pins;
     atomic_uint_least64_t n_steps; /* that have ended */
-    struct mover *mover;
+    struct offloader *offloader;
     const char *memo_folder; /* for fingerprints */
 };
 
@@ -30,18 +30,18 @@ struct runner {
 
     struct page_key root;
 
-    struct runner_commons *commons;
+    struct runner_shared *shared;
     struct model_weights weights;
     struct backend *backend;
-    struct port port;
+    struct offload_pool pool;
     struct cache *cache;
     struct scheduler scheduler;
     struct history history;
-    struct pace pace;
+    struct step_budget step_budget;
     int64_t target_ns;
-    int64_t told_ns;               /* when those who wait were last told their places */
-    int64_t stalled_ns;            /* since when its scheduler is stalled; or 0 */
-    bool sleeps;                   /* Its back end is closed once its pages have stopped moving. */
+    int64_t notified_ns;           /* when those who wait were last told their places */
+    int64_t save_wait_start_ns;    /* since when its scheduler is stalled; or 0 */
+    bool asleep;                   /* Its back end is closed once its pages have stopped moving. */
     bool dropped;                  /* It is closed once its pages have stopped moving. */
     struct sampled_token *sampled; /* [max_seqs] */
 
@@ -54,12 +54,12 @@ struct runner {
 
 /* Borrows the model and the commons. -EAGAIN if it might fit with fewer other models. */
 int runner_open(const struct model *model, const struct runner_config *config,
-                struct runner_commons *commons, struct runner_limits limits, struct runner **out,
+                struct runner_shared *shared, struct runner_limits limits, struct runner **out,
                 struct error *error);
 void runner_close(struct runner *runner);
 
 /* The error for a model whose files changed while they were read. */
-int runner_refuse_change(const char *path, struct error *error);
+int runner_files_changed_error(const char *path, struct error *error);
 
 /* Preempts its sequences, drops its pins, and starts to save the pages that are worth it. */
 void runner_start_sleep(struct runner *runner);

@@ -41,23 +41,24 @@ void runner_limits_add(struct runner_limits *limits, const struct runner_info *i
     limits->n_to_come -= limits->n_to_come > 0;
 }
 
-static uint64_t less(uint64_t bytes, uint64_t taken)
+static uint64_t minus(uint64_t bytes, uint64_t taken)
 {
     return bytes - MIN(taken, bytes);
 }
 
-uint64_t runner_room(const struct backend_device *card, struct backend_needs needs,
-                     uint64_t host_bytes, uint64_t address_bytes)
+uint64_t runner_available_bytes(const struct backend_device *card, struct backend_needs needs,
+                                uint64_t host_bytes, uint64_t address_bytes)
 {
     /* cuBLAS, graphs and the desktop need some of the card too. */
     if (card->total_bytes)
-        return less(card->free_bytes - card->free_bytes / 10, needs.scratch_bytes);
-    return MIN(host_bytes, less(address_bytes, needs.scratch_bytes + HEAP_RESERVE_BYTES));
+        return minus(card->free_bytes - card->free_bytes / 10, needs.scratch_bytes);
+    return MIN(host_bytes, minus(address_bytes, needs.scratch_bytes + HEAP_RESERVE_BYTES));
 }
 
 /* For a list of advice: the values of --weights that would shrink this model, if any would. */
-static const char *smaller_weights(const struct program *program, const struct backend_class *class,
-                                   struct backend_config config)
+static const char *quantisation_advice(const struct program *program,
+                                       const struct backend_class *class,
+                                       struct backend_config config)
 {
     size_t size = class->measure(program, &config).weight_bytes;
     config.weights = WEIGHTS_Q8_0;
@@ -82,13 +83,13 @@ struct sizing {
     struct runner_limits limits;
     struct backend_needs needs;
     struct backend_device card;
-    const char *smaller; /* from smaller_weights */
-    uint64_t least_pool; /* in bytes */
+    const char *advice;      /* from smaller_weights */
+    uint64_t min_pool_bytes; /* in bytes */
     struct error *error;
 };
 
 /* Others are unloaded only for a model that could then be loaded. */
-static int shortage(const struct sizing *s)
+static int shortage_errno(const struct sizing *s)
 {
     uint64_t most = MIN(s->limits.host_bytes, s->card.total_bytes ?: UINT64_MAX);
     return s->limits.taken_bytes && s->needs.weight_bytes <= most ? EAGAIN : ENOMEM;
@@ -96,18 +97,18 @@ static int shortage(const struct sizing *s)
 
 static int size_on_card(const struct sizing *s, uint64_t *pool)
 {
-    uint64_t room = runner_room(&s->card, s->needs, 0, 0);
-    if (s->needs.weight_bytes + s->least_pool > room)
-        return error_set(s->error, shortage(s),
-                         "the model needs %s for weights, %s for a step and %s for KV, and the %s "
-                         "has %s free of %s; try %sa smaller --step-tokens or --kv-memory, which "
-                         "each loaded model takes for itself, or --backend cpu",
-                         units_size(s->needs.weight_bytes).text,
-                         units_size(s->needs.scratch_bytes).text, units_size(s->least_pool).text,
-                         s->card.name, units_size(s->card.free_bytes).text,
-                         units_size(s->card.total_bytes).text, s->smaller);
-    uint64_t share = (room - s->needs.weight_bytes) / (1 + s->limits.n_to_come);
-    *pool = MAX(MIN(s->config->kv_bytes, share), s->least_pool);
+    uint64_t available = runner_available_bytes(&s->card, s->needs, 0, 0);
+    if (s->needs.weight_bytes + s->min_pool_bytes > available)
+        return error_set(
+            s->error, shortage_errno(s),
+            "the model needs %s for weights, %s for a step and %s for KV, and the %s "
+            "has %s free of %s; try %sa smaller --step-tokens or --kv-memory, which "
+            "each loaded model takes for itself, or --backend cpu",
+            units_size(s->needs.weight_bytes).text, units_size(s->needs.scratch_bytes).text,
+            units_size(s->min_pool_bytes).text, s->card.name, units_size(s->card.free_bytes).text,
+            units_size(s->card.total_bytes).text, s->advice);
+    uint64_t share = (available - s->needs.weight_bytes) / (1 + s->limits.n_to_come);
+    *pool = MAX(MIN(s->config->kv_bytes, share), s->min_pool_bytes);
     return 0;
 }
 
@@ -118,32 +119,34 @@ static int size_on_card(const struct sizing *s, uint64_t *pool)
 static int size_on_host(const struct sizing *s, uint64_t *pool)
 {
     const struct runner_config *config = s->config;
-    uint64_t weights = s->needs.weight_bytes, host = less(runner_host_memory(), config->ram_bytes);
-    *pool = MAX(MIN(config->kv_bytes, less(host, weights)), s->least_pool);
+    uint64_t weights = s->needs.weight_bytes, host = minus(runner_host_memory(), config->ram_bytes);
+    *pool = MAX(MIN(config->kv_bytes, minus(host, weights)), s->min_pool_bytes);
     uint64_t pools = MIN(config->kv_bytes, s->limits.pool_bytes + *pool);
     if (config->fit_kv && s->limits.taken_bytes && s->limits.taken_bytes + weights + pools > host)
-        return error_set(s->error, shortage(s), "the model does not fit beside the loaded models");
+        return error_set(s->error, shortage_errno(s),
+                         "the model does not fit beside the loaded models");
 
-    uint64_t room = runner_room(&s->card, s->needs, UINT64_MAX, machine_address_room());
-    if (weights + (s->limits.taken_bytes ? *pool : s->least_pool) > room)
-        return error_set(s->error, shortage(s),
+    uint64_t available =
+        runner_available_bytes(&s->card, s->needs, UINT64_MAX, machine_address_room());
+    if (weights + (s->limits.taken_bytes ? *pool : s->min_pool_bytes) > available)
+        return error_set(s->error, shortage_errno(s),
                          "the model needs %s for weights and %s for KV, and the limit of `ulimit "
                          "-v` or `ulimit -d` leaves %s; raise it, or try %sa smaller --kv-memory",
-                         units_size(weights).text, units_size(s->least_pool).text,
-                         units_size(room).text, s->smaller);
-    *pool = MIN(*pool, room - weights);
+                         units_size(weights).text, units_size(s->min_pool_bytes).text,
+                         units_size(available).text, s->advice);
+    *pool = MIN(*pool, available - weights);
     return 0;
 }
 
 static int check_budgets(const struct sizing *s)
 {
-    uint64_t budget = less(s->limits.host_bytes, s->limits.taken_bytes);
+    uint64_t budget = minus(s->limits.host_bytes, s->limits.taken_bytes);
     if (s->needs.weight_bytes > budget)
-        return error_set(s->error, shortage(s),
+        return error_set(s->error, shortage_errno(s),
                          "the weights need %s of memory, and there is %s for them; try %sa smaller "
                          "model, or kvserved's --model-memory",
                          units_size(s->needs.weight_bytes).text, units_size(budget).text,
-                         s->smaller);
+                         s->advice);
     if (s->needs.page_bytes > s->config->kv_bytes)
         return error_set(s->error, ENOMEM, "--kv-memory is %s, and one page of %d tokens needs %s",
                          units_size(s->config->kv_bytes).text, PAGE_TOKENS,
@@ -157,12 +160,12 @@ int runner_choose_sizes(const struct program *program, const struct runner_confi
 {
     const struct backend_class *class = config->backend;
     struct sizing s = {config, limits, class->measure(program, backend),
-                       .smaller = smaller_weights(program, class, *backend), .error = error};
+                       .advice = quantisation_advice(program, class, *backend), .error = error};
     size_t page_bytes = s.needs.page_bytes;
     assert(page_bytes > 0);
-    s.least_pool = info->n_pages    ? info->n_pages * page_bytes
-                   : config->fit_kv ? page_bytes
-                                    : config->kv_bytes;
+    s.min_pool_bytes = info->n_pages    ? info->n_pages * page_bytes
+                       : config->fit_kv ? page_bytes
+                                        : config->kv_bytes;
     uint64_t pool = 0;
     int r = class->describe ? class->describe(backend, &s.card, error) : 0;
     if (r < 0 || (s.card.total_bytes && (r = size_on_card(&s, &pool)) < 0) ||

@@ -49,8 +49,8 @@ uint64_t runner_host_memory(void);
  * What there is for weights and pages: on the card or, if that is zeroed, the less of `host_bytes`
  * and what `address_bytes` of free address space leave.
  */
-uint64_t runner_room(const struct backend_device *card, struct backend_needs needs,
-                     uint64_t host_bytes, uint64_t address_bytes);
+uint64_t runner_available_bytes(const struct backend_device *card, struct backend_needs needs,
+                                uint64_t host_bytes, uint64_t address_bytes);
 
 /* About how large the model's files are, which stay mapped beside the packed weights. */
 uint64_t runner_file_bytes(const struct program *program);

@@ -5,7 +5,7 @@ libkv_libkv_la_SOURCES += \
 	libkv/grammar/matcher.c libkv/grammar/matcher.h \
 	libkv/grammar/number.c libkv/grammar/number.h \
 	libkv/grammar/pointer.c libkv/grammar/pointer.h \
-	libkv/grammar/quoted.c libkv/grammar/quoted.h \
 	libkv/grammar/schema.c libkv/grammar/schema.h \
+	libkv/grammar/string_dfa.c libkv/grammar/string_dfa.h \
 	libkv/grammar/token_trie.c libkv/grammar/token_trie.h \
 	libkv/grammar/validate.c libkv/grammar/validate.h

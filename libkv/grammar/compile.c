@@ -23,7 +23,7 @@ struct compiler {
     int64_t *work;
 };
 
-static bool is_spent(const struct compiler *c)
+static bool is_over_budget(const struct compiler *c)
 {
     return *c->work <= 0 || c->grammar->n_rules >= GRAMMAR_RULES_MAX;
 }
@@ -72,46 +72,46 @@ static int32_t rule_for(struct compiler *c, struct schemas set)
         free(set.items);
         return json_object_get_int(known);
     }
-    int32_t rule = grammar_add(c->grammar, (struct rule){.kind = RULE_EITHER});
+    int32_t rule = grammar_add(c->grammar, (struct rule){.kind = RULE_ALTERNATION});
     json_object_object_add(c->known, buf_string(&name), json_object_new_int(rule));
     GROW(c->pending, c->capacity, c->n_pending + 1);
     c->pending[c->n_pending++] = (struct pending){set, rule};
     return rule;
 }
 
-static void split(struct compiler *c, const struct schemas *set, const struct schema *fork,
-                  int32_t rule)
+static void split_any_of(struct compiler *c, const struct schemas *set,
+                         const struct schema *branching, int32_t rule)
 {
-    for (size_t i = 0; i < fork->any_of.n && !is_spent(c); i++) {
+    for (size_t i = 0; i < branching->any_of.n && !is_over_budget(c); i++) {
         struct schemas branch = {0};
         for (size_t j = 0; j < set->n; j++)
-            if (set->items[j] != fork)
+            if (set->items[j] != branching)
                 schemas_add(&branch, set->items[j]);
-        include(c, &branch, fork->any_of.items[i]);
+        include(c, &branch, branching->any_of.items[i]);
         grammar_add_part(c->grammar, rule, rule_for(c, branch));
     }
 }
 
 /* Those of a list's values that satisfy the rest of the set. Its schemas' conditions are in it. */
 static int32_t compile_values(struct compiler *c, const struct schemas *set,
-                              const struct schema *list)
+                              const struct schema *enumeration)
 {
-    int32_t menu = grammar_menu(c->grammar);
-    for (size_t i = 0; i < json_length(list->values) && !is_spent(c); i++) {
-        struct json_object *value = json_object_array_get_idx(list->values, i);
+    int32_t literals = grammar_literal_set(c->grammar);
+    for (size_t i = 0; i < json_length(enumeration->values) && !is_over_budget(c); i++) {
+        struct json_object *value = json_object_array_get_idx(enumeration->values, i);
         bool is_valid = true;
         for (size_t j = 0; j < set->n && is_valid; j++) {
             struct schema alone = *set->items[j];
             alone.all_of.n = 0;
-            is_valid = set->items[j] == list || validate(&c->all, &alone, value, c->work);
+            is_valid = set->items[j] == enumeration || validate(&c->all, &alone, value, c->work);
         }
         CLEANUP(buf_free) struct buf text = {0};
-        json_dumps(&text, value);
+        json_append(&text, value, JSON_PYTHON);
         *c->work -= 4 + (int64_t)text.size / 4;
         if (is_valid)
-            grammar_offer(c->grammar, menu, text.data, text.size, RULE_NONE);
+            grammar_add_literal(c->grammar, literals, text.data, text.size, RULE_NONE);
     }
-    return menu;
+    return literals;
 }
 
 static void narrow(struct count_range *range, struct count_range other)
@@ -155,7 +155,7 @@ static int32_t compile_array(struct compiler *c, const struct schemas *set,
     int32_t items = grammar_repeat(c->grammar, ", ", merged->n_items.min, merged->n_items.max);
     for (size_t index = 0; index <= merged->prefix_items.n; index++) {
         struct schemas item = {0};
-        for (size_t i = 0; i < set->n && !is_spent(c); i++, --*c->work)
+        for (size_t i = 0; i < set->n && !is_over_budget(c); i++, --*c->work)
             include(c, &item, schema_of_item(set->items[i], index));
         grammar_add_part(c->grammar, items, rule_for(c, item));
     }
@@ -166,7 +166,7 @@ static int32_t compile_array(struct compiler *c, const struct schemas *set,
 static int32_t rule_for_member(struct compiler *c, const struct schemas *set, const char *name)
 {
     struct schemas member = {0};
-    for (size_t i = 0; i < set->n && spend_on(c->work, name ?: ""); i++)
+    for (size_t i = 0; i < set->n && charge_name_lookup(c->work, name ?: ""); i++)
         include(c, &member,
                 name ? schema_of_property(&c->all, set->items[i], name)
                      : set->items[i]->additional);
@@ -181,14 +181,14 @@ static struct json_object *list_members(struct compiler *c, const struct schemas
         if (!set->items[i]->properties)
             continue;
         json_object_object_foreach (set->items[i]->properties, name, index)
-            if (index && spend_on(c->work, name))
+            if (index && charge_name_lookup(c->work, name))
                 json_object_object_add(members, name, json_object_new_boolean(false));
     }
     for (size_t i = 0; i < set->n; i++) {
         struct json_object *required = set->items[i]->required;
         for (size_t j = 0; j < json_length(required); j++) {
             const char *name = json_object_get_string(json_object_array_get_idx(required, j));
-            if (spend_on(c->work, name))
+            if (charge_name_lookup(c->work, name))
                 json_object_object_add(members, name, json_object_new_boolean(true));
         }
     }
@@ -200,30 +200,30 @@ static struct json_object *list_members(struct compiler *c, const struct schemas
 static int32_t compile_members(struct compiler *c, const struct schemas *set,
                                struct json_object *members)
 {
-    int32_t walk = grammar_add(c->grammar, (struct rule){.kind = RULE_ENTRIES});
+    int32_t automaton = grammar_add(c->grammar, (struct rule){.kind = RULE_AUTOMATON});
     uint32_t index = 0, earliest = 0;
     json_object_object_foreach (members, name, required) {
         CLEANUP(buf_free) struct buf text = {0};
         CLEANUP(json_object_putp) struct json_object *key = json_object_new_string(name);
         buf_add_string(&text, ", ");
-        json_dumps(&text, key);
+        json_append(&text, key, JSON_PYTHON);
         buf_add_string(&text, ": ");
         *c->work -= 16 + (int64_t)text.size / 2;
-        if (is_spent(c))
+        if (is_over_budget(c))
             break;
-        struct entry entry = {.next = index + 1,
-                              .then = rule_for_member(c, set, name),
-                              .required = json_object_get_boolean(required)};
+        struct transition transition = {.next = index + 1,
+                                        .then = rule_for_member(c, set, name),
+                                        .required = json_object_get_boolean(required)};
         if (earliest == 0)
-            grammar_add_entry(c->grammar, walk, text.data + 2, text.size - 2, entry);
-        entry.from = MAX(earliest, 1);
-        entry.to = index++;
-        if (entry.from <= entry.to)
-            grammar_add_entry(c->grammar, walk, text.data, text.size, entry);
-        earliest = entry.required ? index : earliest;
+            grammar_add_transition(c->grammar, automaton, text.data + 2, text.size - 2, transition);
+        transition.from = MAX(earliest, 1);
+        transition.to = index++;
+        if (transition.from <= transition.to)
+            grammar_add_transition(c->grammar, automaton, text.data, text.size, transition);
+        earliest = transition.required ? index : earliest;
     }
-    c->grammar->rules[walk].min = earliest;
-    return walk;
+    c->grammar->rules[automaton].min = earliest;
+    return automaton;
 }
 
 static int32_t compile_any_members(struct compiler *c, const struct schemas *set)
@@ -269,25 +269,25 @@ static void compile_types(struct compiler *c, const struct schemas *set, int32_t
         *c->work -= 64;
     }
     if (merged.types & TYPE_BOOLEAN) {
-        int32_t menu = grammar_text(grammar, "true");
-        grammar_offer(grammar, menu, "false", sizeof "false" - 1, RULE_NONE);
-        grammar_add_part(grammar, rule, menu);
+        int32_t literals = grammar_literal(grammar, "true");
+        grammar_add_literal(grammar, literals, "false", sizeof "false" - 1, RULE_NONE);
+        grammar_add_part(grammar, rule, literals);
     }
     if (merged.types & TYPE_NULL)
-        grammar_add_part(grammar, rule, grammar_text(grammar, "null"));
+        grammar_add_part(grammar, rule, grammar_literal(grammar, "null"));
 }
 
 static void compile_set(struct compiler *c, const struct schemas *set, int32_t rule)
 {
-    const struct schema *list = NULL, *fork = NULL;
+    const struct schema *enumeration = NULL, *branching = NULL;
     for (size_t i = set->n; i-- > 0;) {
-        list = set->items[i]->values ? set->items[i] : list;
-        fork = set->items[i]->any_of.n ? set->items[i] : fork;
+        enumeration = set->items[i]->values ? set->items[i] : enumeration;
+        branching = set->items[i]->any_of.n ? set->items[i] : branching;
     }
-    if (list)
-        grammar_add_part(c->grammar, rule, compile_values(c, set, list));
-    else if (fork)
-        split(c, set, fork, rule);
+    if (enumeration)
+        grammar_add_part(c->grammar, rule, compile_values(c, set, enumeration));
+    else if (branching)
+        split_any_of(c, set, branching, rule);
     else
         compile_types(c, set, rule);
 }
@@ -312,14 +312,14 @@ int32_t compile_schema(struct grammar *grammar, struct json_object *json,
     int32_t rule = rule_for(&c, root);
     for (size_t i = 0; i < c.n_pending; i++) {
         struct pending next = c.pending[i];
-        if (!is_spent(&c))
+        if (!is_over_budget(&c))
             compile_set(&c, &next.set, next.rule);
         free(next.set.items);
     }
     free(c.pending);
     json_object_put(c.known);
     schemas_free(&c.all);
-    return is_spent(&c)
+    return is_over_budget(&c)
                ? error_set(error, E2BIG, "it is too large, or its alternatives multiply too much")
                : rule;
 }

@@ -10,8 +10,8 @@
 #include "libkv/grammar/number.h"
 
 enum {
-    GRAMMAR_DEPTH_MAX = 48, /* of the rules that nest, in any text */
-    GRAMMAR_WAYS_MAX = 256, /* in which a text is read at once */
+    GRAMMAR_DEPTH_MAX = 48,   /* of the rules that nest, in any text */
+    GRAMMAR_STACKS_MAX = 256, /* in which a text is read at once */
     GRAMMAR_RULES_MAX = 1 << 16,
     RULE_NONE = -1,
 };
@@ -19,16 +19,16 @@ enum {
 #define COUNT_ANY UINT32_MAX
 
 enum rule_kind {
-    RULE_EITHER,  /* one of `parts`; with none, no text at all */
-    RULE_SERIES,  /* each of `parts` in turn */
-    RULE_REPEAT,  /* `min` to `max` items: `parts` in turn, and then the last again and again */
-    RULE_ENTRIES, /* a walk over `entries`, from place 0 to any place from `min` on */
-    RULE_STRING,  /* a JSON string of `min` to `max` characters */
+    RULE_ALTERNATION, /* one of `parts`; with none, no text at all */
+    RULE_SEQUENCE,    /* each of `parts` in turn */
+    RULE_REPEAT,      /* `min` to `max` items: `parts` in turn, and then the last again and again */
+    RULE_AUTOMATON,   /* a walk over `entries`, from place 0 to any place from `min` on */
+    RULE_STRING,      /* a JSON string of `min` to `max` characters */
     RULE_NUMBER,
 };
 
 /* At the places `from` to `to`, a text and maybe a rule after it lead to the place `next`. */
-struct entry {
+struct transition {
     char *text;
     uint32_t size, from, to, next;
     int32_t then;
@@ -39,11 +39,11 @@ struct rule {
     enum rule_kind kind;
     bool nests;
     int32_t *parts, separator;
-    struct entry *entries; /* sorted, when the grammar is finished */
-    size_t n, capacity;    /* of either */
+    struct transition *transitions; /* sorted, when the grammar is finished */
+    size_t n, capacity;             /* of either */
     uint32_t min, max;
     struct number_range *numbers;
-    int height; /* the least depth that a text of it needs; over the limit if it has none */
+    int min_depth; /* the least depth that a text of it needs; over the limit if it has none */
 };
 
 struct grammar {
@@ -61,15 +61,15 @@ int32_t grammar_add(struct grammar *grammar, struct rule rule);
 void grammar_add_part(struct grammar *grammar, int32_t rule, int32_t part);
 
 /* Copies the text, which is not empty. `entry` has the rest. */
-void grammar_add_entry(struct grammar *grammar, int32_t rule, const char *text, size_t size,
-                       struct entry entry);
+void grammar_add_transition(struct grammar *grammar, int32_t rule, const char *text, size_t size,
+                            struct transition transition);
 
 /* A rule for any one of the texts that are then added to it, each with a rule after it or none. */
-int32_t grammar_menu(struct grammar *grammar);
-void grammar_offer(struct grammar *grammar, int32_t menu, const char *text, size_t size,
-                   int32_t then);
+int32_t grammar_literal_set(struct grammar *grammar);
+void grammar_add_literal(struct grammar *grammar, int32_t literals, const char *text, size_t size,
+                         int32_t then);
 
-int32_t grammar_text(struct grammar *grammar, const char *text);
+int32_t grammar_literal(struct grammar *grammar, const char *text);
 
 /* `rule` between two texts, of which either may be empty. */
 int32_t grammar_enclose(struct grammar *grammar, const char *open, int32_t rule, const char *close);
@@ -83,5 +83,12 @@ int grammar_finish(struct grammar *grammar, int32_t root, struct error *error);
 /* Whether a rule has a text that can stand at this depth. */
 static inline bool grammar_fits(const struct grammar *grammar, int32_t rule, int depth)
 {
-    return rule == RULE_NONE || depth + grammar->rules[rule].height <= GRAMMAR_DEPTH_MAX;
+    return rule == RULE_NONE || depth + grammar->rules[rule].min_depth <= GRAMMAR_DEPTH_MAX;
 }
+
+/* Old names. */
+#define RULE_EITHER RULE_ALTERNATION
+#define RULE_SERIES RULE_SEQUENCE
+#define grammar_menu grammar_literal_set
+#define grammar_offer grammar_add_literal
+#define grammar_text grammar_literal

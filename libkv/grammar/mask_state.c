@@ -7,14 +7,15 @@
 #include "libkv/grammar/token_trie.h"
 
 /* In the matcher's work: what may be saved up, and what each token adds to that. */
-struct ration {
-    int64_t most, per_token;
+struct work_budget {
+    int64_t max, per_token;
 };
 
-static const struct ration generous = {64 << 20, 64 << 20}, strict = {2 << 20, 64 << 10};
+static const struct work_budget default_budget = {64 << 20, 64 << 20},
+                                limited_budget = {2 << 20, 64 << 10};
 
 struct mask_state {
-    struct ration ration;
+    struct work_budget budget;
     const struct token_trie *token_trie;
     struct grammar *grammar;
     struct matcher matcher;
@@ -27,123 +28,118 @@ struct mask_state {
 struct mask_state *mask_state_new(int n_tokens, const struct token_trie *token_trie,
                                   struct grammar *grammar)
 {
-    struct mask_state *mask_state = xmalloc(sizeof *mask_state);
-    size_t size = bits_n_words(n_tokens) * sizeof *mask_state->mask;
-    *mask_state = (struct mask_state){generous,
-                                      token_trie,
-                                      grammar,
-                                      .n_tokens = n_tokens,
-                                      .mask_bytes = size,
-                                      .mask = xcalloc(size, 1),
-                                      .next = xcalloc(size, 1)};
+    struct mask_state *state = xmalloc(sizeof *state);
+    size_t size = bits_n_words(n_tokens) * sizeof *state->mask;
+    *state =
+        (struct mask_state){default_budget,          token_trie,         grammar,
+                            .n_tokens = n_tokens,    .mask_bytes = size, .mask = xcalloc(size, 1),
+                            .next = xcalloc(size, 1)};
     if (grammar)
-        matcher_init(&mask_state->matcher, grammar);
-    mask_state->matcher.work = generous.most;
-    return mask_state;
+        matcher_init(&state->matcher, grammar);
+    state->matcher.work = default_budget.max;
+    return state;
 }
 
-void mask_state_ration(struct mask_state *mask_state)
+void mask_state_limit_work(struct mask_state *state)
 {
-    mask_state->ration = strict;
-    mask_state->matcher.work = strict.most;
+    state->budget = limited_budget;
+    state->matcher.work = limited_budget.max;
 }
 
-const char *mask_state_failure(enum mask_state_outlook outlook)
+const char *mask_state_failure(enum mask_status status)
 {
-    if (outlook == MASK_STUCK)
+    if (status == MASK_STUCK)
         return "the model has no token for a character that the reply needs";
-    if (outlook == MASK_BROKEN)
+    if (status == MASK_VIOLATED)
         return "the model wrote arguments for a strict tool that its parameters do not allow; with "
                "a tool_choice of required it cannot";
-    if (outlook == MASK_SPENT)
+    if (status == MASK_OVER_BUDGET)
         return "the schema takes too long to enforce; give it fewer alternatives that start alike, "
                "or shorter enums";
     return NULL;
 }
 
-void mask_state_free(struct mask_state *mask_state)
+void mask_state_free(struct mask_state *state)
 {
-    if (!mask_state)
+    if (!state)
         return;
-    matcher_destroy(&mask_state->matcher);
-    grammar_free(mask_state->grammar);
-    free(mask_state->mask);
-    free(mask_state->next);
-    free(mask_state);
+    matcher_destroy(&state->matcher);
+    grammar_free(state->grammar);
+    free(state->mask);
+    free(state->next);
+    free(state);
 }
 
-const uint32_t *mask_state_mask(const struct mask_state *mask_state)
+const uint32_t *mask_state_mask(const struct mask_state *state)
 {
-    return mask_state->mask;
+    return state->mask;
 }
 
-void mask_state_restart(struct mask_state *mask_state)
+void mask_state_reset(struct mask_state *state)
 {
-    int64_t work = mask_state->matcher.work;
-    matcher_destroy(&mask_state->matcher);
-    matcher_init(&mask_state->matcher, mask_state->grammar);
-    mask_state->matcher.work = MIN(work + mask_state->ration.per_token, mask_state->ration.most);
-    mask_state->is_current = false;
+    int64_t work = state->matcher.work;
+    matcher_destroy(&state->matcher);
+    matcher_init(&state->matcher, state->grammar);
+    state->matcher.work = MIN(work + state->budget.per_token, state->budget.max);
+    state->is_current = false;
 }
 
-bool mask_state_read(struct mask_state *mask_state, const char *bytes, size_t size)
+bool mask_state_accept(struct mask_state *state, const char *bytes, size_t size)
 {
-    mask_state->is_current &= !matcher_read(&mask_state->matcher, bytes, size);
-    return mask_state->matcher.ways.n > 0;
+    state->is_current &= !matcher_accept(&state->matcher, bytes, size);
+    return state->matcher.stacks.n > 0;
 }
 
-static void change(struct mask_state *mask_state, void (*edit)(uint32_t *, uint32_t),
-                   const struct tokens *tokens)
+static void edit_next(struct mask_state *state, void (*edit)(uint32_t *, uint32_t),
+                      const struct tokens *tokens)
 {
     for (size_t i = 0; i < tokens->n; i++)
-        if (tokens->ids[i] >= 0 && tokens->ids[i] < mask_state->n_tokens)
-            edit(mask_state->next, tokens->ids[i]);
+        if (tokens->ids[i] >= 0 && tokens->ids[i] < state->n_tokens)
+            edit(state->next, tokens->ids[i]);
 }
 
-static enum mask_state_outlook settle(struct mask_state *mask_state)
+static enum mask_status commit_mask(struct mask_state *state)
 {
-    if (memcmp(mask_state->mask, mask_state->next, mask_state->mask_bytes) == 0)
-        return MASK_STEADY;
-    memcpy(mask_state->mask, mask_state->next, mask_state->mask_bytes);
-    return MASK_MOVED;
+    if (memcmp(state->mask, state->next, state->mask_bytes) == 0)
+        return MASK_UNCHANGED;
+    memcpy(state->mask, state->next, state->mask_bytes);
+    return MASK_CHANGED;
 }
 
-static bool allows_any(const struct mask_state *mask_state)
+static bool allows_any(const struct mask_state *state)
 {
     uint32_t any = 0;
-    for (int i = 0; i < bits_n_words(mask_state->n_tokens); i++)
-        any |= mask_state->next[i];
+    for (int i = 0; i < bits_n_words(state->n_tokens); i++)
+        any |= state->next[i];
     return any != 0;
 }
 
-enum mask_state_outlook mask_state_follow(struct mask_state *mask_state, bool first,
-                                          const struct tokens *extras, const struct tokens *ends)
+enum mask_status mask_state_update(struct mask_state *state, bool first,
+                                   const struct tokens *extras, const struct tokens *ends)
 {
-    bool is_plain = !first && extras->n == 0;
-    if (mask_state->matcher.work <= 0)
-        return MASK_SPENT;
-    mask_state->matcher.work =
-        MIN(mask_state->matcher.work + mask_state->ration.per_token, mask_state->ration.most);
-    if (is_plain && mask_state->is_current)
-        return MASK_STEADY;
-    mask_state->is_current = is_plain;
-    bool is_whole = matcher_is_whole(&mask_state->matcher);
-    token_trie_fill_mask(mask_state->token_trie, &mask_state->matcher, first, mask_state->next);
-    if (mask_state->matcher.work <= 0)
-        return MASK_SPENT;
-    if (!allows_any(mask_state))
-        return is_whole ? MASK_DONE : MASK_STUCK;
-    change(mask_state, bits_add, extras);
-    if (is_whole)
-        change(mask_state, bits_add, ends);
-    return settle(mask_state);
+    bool is_grammar_only = !first && extras->n == 0;
+    if (state->matcher.work <= 0)
+        return MASK_OVER_BUDGET;
+    state->matcher.work = MIN(state->matcher.work + state->budget.per_token, state->budget.max);
+    if (is_grammar_only && state->is_current)
+        return MASK_UNCHANGED;
+    state->is_current = is_grammar_only;
+    bool is_complete = matcher_is_complete(&state->matcher);
+    token_trie_fill_mask(state->token_trie, &state->matcher, first, state->next);
+    if (state->matcher.work <= 0)
+        return MASK_OVER_BUDGET;
+    if (!allows_any(state))
+        return is_complete ? MASK_DONE : MASK_STUCK;
+    edit_next(state, bits_add, extras);
+    if (is_complete)
+        edit_next(state, bits_add, ends);
+    return commit_mask(state);
 }
 
-enum mask_state_outlook mask_state_forbid(struct mask_state *mask_state,
-                                          const struct tokens *tokens)
+enum mask_status mask_state_forbid(struct mask_state *state, const struct tokens *tokens)
 {
-    mask_state->is_current = false;
-    memset(mask_state->next, 0xff, mask_state->mask_bytes);
-    change(mask_state, bits_remove, tokens);
-    return settle(mask_state);
+    state->is_current = false;
+    memset(state->next, 0xff, state->mask_bytes);
+    edit_next(state, bits_remove, tokens);
+    return commit_mask(state);
 }

@@ -3,71 +3,71 @@
 #include <string.h>
 
 #include "common/base/alloc.h"
-#include "libkv/grammar/quoted.h"
+#include "libkv/grammar/string_dfa.h"
 
 /* What follows a whole text. No rule reads it, so it passes through all that may end. */
 enum { END_OF_TEXT = 256 };
 
-enum { SWEEP_SLACK = 1024 };
+enum { GC_SLACK = 1024 };
 
-static int32_t append(struct levels *levels, struct level level)
+static int32_t append(struct frames *frames, struct frame frame)
 {
-    if (levels->n == levels->capacity)
-        GROW(levels->items, levels->capacity, levels->n + 1);
-    levels->items[levels->n] = level;
-    return (int32_t)levels->n++;
+    if (frames->n == frames->capacity)
+        GROW(frames->items, frames->capacity, frames->n + 1);
+    frames->items[frames->n] = frame;
+    return (int32_t)frames->n++;
 }
 
-static void keep(struct matcher *m, struct level way)
+static void emit_stack(struct matcher *m, struct frame stack)
 {
-    if (m->ways.n < m->n_ways_max)
-        append(&m->ways, way);
+    if (m->stacks.n < m->n_stacks_max)
+        append(&m->stacks, stack);
 }
 
-static struct level start_of(const struct matcher *m, int32_t rule, int32_t below, int depth)
+static struct frame start_frame(const struct matcher *m, int32_t rule, int32_t parent, int depth)
 {
-    return (struct level){rule, below, .depth = depth + m->grammar->rules[rule].nests};
+    return (struct frame){rule, parent, .depth = depth + m->grammar->rules[rule].nests};
 }
 
-static void feed(struct matcher *m, struct level level, int byte);
+static void feed(struct matcher *m, struct frame frame, int byte);
 
 /* The level's rule ends before this byte. */
-static void feed_below(struct matcher *m, const struct level *level, int byte)
+static void feed_parent(struct matcher *m, const struct frame *frame, int byte)
 {
-    if (level->below != RULE_NONE)
-        feed(m, m->arena.items[level->below], byte);
+    if (frame->parent != RULE_NONE)
+        feed(m, m->arena.items[frame->parent], byte);
     else if (byte == END_OF_TEXT)
-        keep(m, *level);
+        emit_stack(m, *frame);
 }
 
 /* The byte starts `rule`, after which `after` goes on. */
-static void feed_part(struct matcher *m, struct level after, int32_t rule, int byte)
+static void feed_part(struct matcher *m, struct frame after, int32_t rule, int byte)
 {
-    size_t n_ways = m->ways.n, n_arena = m->arena.n;
-    feed(m, start_of(m, rule, append(&m->arena, after), after.depth), byte);
-    if (m->ways.n == n_ways)
+    size_t n_stacks = m->stacks.n, n_arena = m->arena.n;
+    feed(m, start_frame(m, rule, append(&m->arena, after), after.depth), byte);
+    if (m->stacks.n == n_stacks)
         m->arena.n = n_arena;
 }
 
-static void feed_repeat(struct matcher *m, const struct rule *rule, struct level level, int byte)
+static void feed_repeat(struct matcher *m, const struct rule *rule, struct frame frame, int byte)
 {
-    int32_t item = rule->parts[MIN(level.count, rule->n - 1)];
-    if (level.count >= rule->min && !level.state)
-        feed_below(m, &level, byte);
-    if (level.count == rule->max || !grammar_fits(m->grammar, item, level.depth))
+    int32_t item = rule->parts[MIN(frame.count, rule->n - 1)];
+    if (frame.count >= rule->min && !frame.state)
+        feed_parent(m, &frame, byte);
+    if (frame.count == rule->max || !grammar_fits(m->grammar, item, frame.depth))
         return;
-    level.state = level.count > 0 && !level.state;
-    level.count += !level.state;
-    feed_part(m, level, level.state ? rule->separator : item, byte);
+    frame.state = frame.count > 0 && !frame.state;
+    frame.count += !frame.state;
+    feed_part(m, frame, frame.state ? rule->separator : item, byte);
 }
 
 /* Of the level's entries, the first whose next byte is at least this. */
-static uint32_t first_from(const struct rule *rule, const struct level *level, int byte)
+static uint32_t lower_bound(const struct rule *rule, const struct frame *frame, int byte)
 {
-    uint32_t low = level->first, high = level->end;
+    uint32_t low = frame->first, high = frame->end;
     while (low < high) {
         uint32_t middle = (low + high) / 2;
-        if ((uint8_t)rule->entries[middle].text[level->state] < byte)
+        if ((uint8_t)rule->transitions[middle].text[frame->state] < byte)
             low = middle + 1;
         else
             high = middle;
@@ -75,77 +75,78 @@ static uint32_t first_from(const struct rule *rule, const struct level *level, i
     return low;
 }
 
-static void feed_entries(struct matcher *m, const struct rule *rule, struct level level, int byte)
+static void feed_automaton(struct matcher *m, const struct rule *rule, struct frame frame, int byte)
 {
-    if (level.state == 0 && level.count >= rule->min)
-        feed_below(m, &level, byte);
-    if (level.state == 0)
-        level.end = (uint32_t)rule->n;
-    level.first = first_from(rule, &level, byte);
-    level.end = first_from(rule, &level, byte + 1);
-    level.state++;
+    if (frame.state == 0 && frame.count >= rule->min)
+        feed_parent(m, &frame, byte);
+    if (frame.state == 0)
+        frame.end = (uint32_t)rule->n;
+    frame.first = lower_bound(rule, &frame, byte);
+    frame.end = lower_bound(rule, &frame, byte + 1);
+    frame.state++;
 
     /* Those that end here come first. */
-    for (; level.first < level.end; level.first++, m->work--) {
-        const struct entry *entry = &rule->entries[level.first];
-        if (level.count < entry->from || level.count > entry->to ||
-            !grammar_fits(m->grammar, entry->then, level.depth))
+    for (; frame.first < frame.end; frame.first++, m->work--) {
+        const struct transition *transition = &rule->transitions[frame.first];
+        if (frame.count < transition->from || frame.count > transition->to ||
+            !grammar_fits(m->grammar, transition->then, frame.depth))
             continue;
-        if (entry->size > level.state) {
-            keep(m, level);
+        if (transition->size > frame.state) {
+            emit_stack(m, frame);
             return;
         }
-        struct level after = {level.rule, level.below, level.depth, .count = entry->next};
-        keep(m, entry->then == RULE_NONE
-                    ? after
-                    : start_of(m, entry->then, append(&m->arena, after), level.depth));
+        struct frame after = {frame.rule, frame.parent, frame.depth, .count = transition->next};
+        emit_stack(m,
+                   transition->then == RULE_NONE
+                       ? after
+                       : start_frame(m, transition->then, append(&m->arena, after), frame.depth));
     }
 }
 
-static void feed_string(struct matcher *m, const struct rule *rule, struct level level, int byte)
+static void feed_string(struct matcher *m, const struct rule *rule, struct frame frame, int byte)
 {
-    if (level.state == QUOTED_END)
-        feed_below(m, &level, byte);
-    uint8_t next = byte == END_OF_TEXT ? QUOTED_START : quoted_next[level.state][byte];
-    bool starts_character = level.state == QUOTED_BETWEEN && next != QUOTED_END;
-    if (next == QUOTED_START || (starts_character && level.count == rule->max) ||
-        (next == QUOTED_END && level.count < rule->min))
+    if (frame.state == STRING_END)
+        feed_parent(m, &frame, byte);
+    uint8_t next = byte == END_OF_TEXT ? STRING_START : string_dfa_next[frame.state][byte];
+    bool starts_character = frame.state == STRING_BOUNDARY && next != STRING_END;
+    if (next == STRING_START || (starts_character && frame.count == rule->max) ||
+        (next == STRING_END && frame.count < rule->min))
         return;
-    level.count += starts_character && (level.count < rule->min || rule->max != COUNT_ANY);
-    level.state = next;
-    keep(m, level);
+    frame.count += starts_character && (frame.count < rule->min || rule->max != COUNT_ANY);
+    frame.state = next;
+    emit_stack(m, frame);
 }
 
-static void feed(struct matcher *m, struct level level, int byte)
+static void feed(struct matcher *m, struct frame frame, int byte)
 {
-    const struct rule *rule = &m->grammar->rules[level.rule];
+    const struct rule *rule = &m->grammar->rules[frame.rule];
     m->work--;
     switch (rule->kind) {
-    case RULE_EITHER:
+    case RULE_ALTERNATION:
         for (size_t i = 0; i < rule->n; i++)
-            if (grammar_fits(m->grammar, rule->parts[i], level.depth))
-                feed(m, start_of(m, rule->parts[i], level.below, level.depth), byte);
+            if (grammar_fits(m->grammar, rule->parts[i], frame.depth))
+                feed(m, start_frame(m, rule->parts[i], frame.parent, frame.depth), byte);
         break;
-    case RULE_SERIES:
-        if (level.count++ == rule->n)
-            feed_below(m, &level, byte);
+    case RULE_SEQUENCE:
+        if (frame.count++ == rule->n)
+            feed_parent(m, &frame, byte);
         else
-            feed_part(m, level, rule->parts[level.count - 1], byte);
+            feed_part(m, frame, rule->parts[frame.count - 1], byte);
         break;
     case RULE_REPEAT:
-        feed_repeat(m, rule, level, byte);
+        feed_repeat(m, rule, frame, byte);
         break;
-    case RULE_ENTRIES:
-        feed_entries(m, rule, level, byte);
+    case RULE_AUTOMATON:
+        feed_automaton(m, rule, frame, byte);
         break;
     case RULE_STRING:
-        feed_string(m, rule, level, byte);
+        feed_string(m, rule, frame, byte);
         break;
     case RULE_NUMBER:
-        if (number_may_end(rule->numbers, &level.number))
-            feed_below(m, &level, byte);
-        if (number_take(rule->numbers, &level.number, byte))
-            keep(m, level);
+        if (number_may_end(rule->numbers, &frame.number))
+            feed_parent(m, &frame, byte);
+        if (number_take(rule->numbers, &frame.number, byte))
+            emit_stack(m, frame);
         break;
     }
 }
@@ -153,102 +154,102 @@ static void feed(struct matcher *m, struct level level, int byte)
 void matcher_init(struct matcher *matcher, const struct grammar *grammar)
 {
     *matcher = (struct matcher){.grammar = grammar, .work = INT64_MAX};
-    append(&matcher->ways, start_of(matcher, grammar->root, RULE_NONE, 0));
+    append(&matcher->stacks, start_frame(matcher, grammar->root, RULE_NONE, 0));
 }
 
 void matcher_destroy(struct matcher *matcher)
 {
-    free(matcher->ways.items);
+    free(matcher->stacks.items);
     free(matcher->arena.items);
 }
 
-struct position matcher_branch(struct matcher *matcher, size_t way)
+struct stack_set matcher_branch(struct matcher *matcher, size_t stack)
 {
-    size_t first = append(&matcher->ways, matcher->ways.items[way]);
-    return (struct position){first, first + 1, matcher->arena.n};
+    size_t first = append(&matcher->stacks, matcher->stacks.items[stack]);
+    return (struct stack_set){first, first + 1, matcher->arena.n};
 }
 
-struct position matcher_step(struct matcher *matcher, struct position from, int byte)
+struct stack_set matcher_step(struct matcher *matcher, struct stack_set from, int byte)
 {
     matcher_rewind(matcher, from);
-    matcher->n_ways_max = from.end + GRAMMAR_WAYS_MAX;
+    matcher->n_stacks_max = from.end + GRAMMAR_STACKS_MAX;
     for (size_t i = from.first; i < from.end; i++)
-        feed(matcher, matcher->ways.items[i], byte);
-    return (struct position){from.end, matcher->ways.n, matcher->arena.n};
+        feed(matcher, matcher->stacks.items[i], byte);
+    return (struct stack_set){from.end, matcher->stacks.n, matcher->arena.n};
 }
 
-bool matcher_is_whole(struct matcher *matcher)
+bool matcher_is_complete(struct matcher *matcher)
 {
-    struct position here = matcher_position(matcher);
-    struct position after = matcher_step(matcher, here, END_OF_TEXT);
+    struct stack_set here = matcher_stacks(matcher);
+    struct stack_set after = matcher_step(matcher, here, END_OF_TEXT);
     matcher_rewind(matcher, here);
     return after.first < after.end;
 }
 
-static bool are_alike(const struct matcher *m, const struct level *a, const struct level *b)
+static bool stacks_equal(const struct matcher *m, const struct frame *a, const struct frame *b)
 {
-    for (;; a = &m->arena.items[a->below], b = &m->arena.items[b->below]) {
+    for (;; a = &m->arena.items[a->parent], b = &m->arena.items[b->parent]) {
         if (a->rule != b->rule || a->count != b->count || a->state != b->state ||
             a->first != b->first || a->end != b->end)
             return false;
-        if (a->below == b->below || a->below == RULE_NONE || b->below == RULE_NONE)
-            return a->below == b->below;
+        if (a->parent == b->parent || a->parent == RULE_NONE || b->parent == RULE_NONE)
+            return a->parent == b->parent;
     }
 }
 
-static void add_once(struct matcher *m, struct levels *ways, const struct level *way)
+static void add_unique(struct matcher *m, struct frames *stacks, const struct frame *stack)
 {
-    if (ways->n == GRAMMAR_WAYS_MAX)
+    if (stacks->n == GRAMMAR_STACKS_MAX)
         return;
-    m->work -= (int64_t)ways->n;
-    for (size_t i = 0; i < ways->n; i++)
-        if (are_alike(m, &ways->items[i], way))
+    m->work -= (int64_t)stacks->n;
+    for (size_t i = 0; i < stacks->n; i++)
+        if (stacks_equal(m, &stacks->items[i], stack))
             return;
-    append(ways, *way);
+    append(stacks, *stack);
 }
 
 /* Drops the levels that no way stands on. A level lies after the one below it. */
-static void sweep(struct matcher *m)
+static void collect_garbage(struct matcher *m)
 {
-    CLEANUP(freep) int32_t *places = xcalloc(m->arena.n, sizeof *places);
-    struct level *levels = m->arena.items;
-    for (size_t i = 0; i < m->ways.n; i++)
-        for (int32_t at = m->ways.items[i].below; at != RULE_NONE; at = levels[at].below)
-            places[at] = 1;
+    CLEANUP(freep) int32_t *new_indices = xcalloc(m->arena.n, sizeof *new_indices);
+    struct frame *frames = m->arena.items;
+    for (size_t i = 0; i < m->stacks.n; i++)
+        for (int32_t at = m->stacks.items[i].parent; at != RULE_NONE; at = frames[at].parent)
+            new_indices[at] = 1;
     m->n_kept = 0;
     for (size_t i = 0; i < m->arena.n; i++) {
-        if (!places[i])
+        if (!new_indices[i])
             continue;
-        if (levels[i].below != RULE_NONE)
-            levels[i].below = places[levels[i].below];
-        places[i] = (int32_t)m->n_kept;
-        levels[m->n_kept++] = levels[i];
+        if (frames[i].parent != RULE_NONE)
+            frames[i].parent = new_indices[frames[i].parent];
+        new_indices[i] = (int32_t)m->n_kept;
+        frames[m->n_kept++] = frames[i];
     }
     m->arena.n = m->n_kept;
-    for (size_t i = 0; i < m->ways.n; i++)
-        if (m->ways.items[i].below != RULE_NONE)
-            m->ways.items[i].below = places[m->ways.items[i].below];
+    for (size_t i = 0; i < m->stacks.n; i++)
+        if (m->stacks.items[i].parent != RULE_NONE)
+            m->stacks.items[i].parent = new_indices[m->stacks.items[i].parent];
 }
 
 /* Each way is read alone, as it is for a mask, so that the same ones are dropped. */
-bool matcher_read(struct matcher *matcher, const char *bytes, size_t size)
+bool matcher_accept(struct matcher *matcher, const char *bytes, size_t size)
 {
-    struct levels next = {0};
-    size_t n_ways = matcher->ways.n;
-    for (size_t way = 0; way < n_ways && matcher->work > 0; way++) {
-        struct position at = matcher_branch(matcher, way);
+    struct frames next = {0};
+    size_t n_stacks = matcher->stacks.n;
+    for (size_t stack = 0; stack < n_stacks && matcher->work > 0; stack++) {
+        struct stack_set at = matcher_branch(matcher, stack);
         for (size_t i = 0; i < size; i++)
             at = matcher_step(matcher, at, (uint8_t)bytes[i]);
         for (size_t i = at.first; i < at.end; i++)
-            add_once(matcher, &next, &matcher->ways.items[i]);
-        matcher->ways.n = n_ways;
+            add_unique(matcher, &next, &matcher->stacks.items[i]);
+        matcher->stacks.n = n_stacks;
     }
-    bool changed = next.n != n_ways;
+    bool changed = next.n != n_stacks;
     for (size_t i = 0; i < next.n && !changed; i++)
-        changed = !are_alike(matcher, &next.items[i], &matcher->ways.items[i]);
-    free(matcher->ways.items);
-    matcher->ways = next;
-    if (matcher->arena.n > 2 * matcher->n_kept + SWEEP_SLACK)
-        sweep(matcher);
+        changed = !stacks_equal(matcher, &next.items[i], &matcher->stacks.items[i]);
+    free(matcher->stacks.items);
+    matcher->stacks = next;
+    if (matcher->arena.n > 2 * matcher->n_kept + GC_SLACK)
+        collect_garbage(matcher);
     return changed;
 }

@@ -11,8 +11,8 @@
 #include "libkv/grammar/grammar.h"
 
 /* It has no padding, and what its kind does not use is zero. */
-struct level {
-    int32_t rule, below; /* The second is in the arena, or is RULE_NONE. */
+struct frame {
+    int32_t rule, parent; /* The second is in the arena, or is RULE_NONE. */
     int32_t depth;
     union {
         struct {
@@ -24,21 +24,21 @@ struct level {
     };
 };
 
-struct levels {
-    struct level *items;
+struct frames {
+    struct frame *items;
     size_t n, capacity;
 };
 
 struct matcher {
     const struct grammar *grammar;
-    struct levels ways, arena;
-    int64_t work;      /* It counts down, in steps of some nanoseconds. */
-    size_t n_ways_max; /* during a step */
-    size_t n_kept;     /* of the arena, when it was last swept */
+    struct frames stacks, arena;
+    int64_t work;        /* It counts down, in steps of some nanoseconds. */
+    size_t n_stacks_max; /* during a step */
+    size_t n_kept;       /* of the arena, when it was last swept */
 };
 
 /* Some ways, with the size that the arena had when they were made. */
-struct position {
+struct stack_set {
     size_t first, end, n_arena;
 };
 
@@ -49,26 +49,26 @@ void matcher_destroy(struct matcher *matcher);
  * Reads on for good. With no way left, the text is not the grammar's. Returns whether the ways have
  * changed, which in a string without limits they do not.
  */
-bool matcher_read(struct matcher *matcher, const char *bytes, size_t size);
+bool matcher_accept(struct matcher *matcher, const char *bytes, size_t size);
 
-bool matcher_is_whole(struct matcher *matcher);
+bool matcher_is_complete(struct matcher *matcher);
 
 /* For trying bytes. */
 
-static inline struct position matcher_position(const struct matcher *matcher)
+static inline struct stack_set matcher_stacks(const struct matcher *matcher)
 {
-    return (struct position){0, matcher->ways.n, matcher->arena.n};
+    return (struct stack_set){0, matcher->stacks.n, matcher->arena.n};
 }
 
 /* Forgets all that was made after `position`. */
-static inline void matcher_rewind(struct matcher *matcher, struct position position)
+static inline void matcher_rewind(struct matcher *matcher, struct stack_set position)
 {
-    matcher->ways.n = position.end;
+    matcher->stacks.n = position.end;
     matcher->arena.n = position.n_arena;
 }
 
 /* Appends a copy of one way, to be read on alone. */
-struct position matcher_branch(struct matcher *matcher, size_t way);
+struct stack_set matcher_branch(struct matcher *matcher, size_t stack);
 
 /* Rewinds to `from`, and appends the ways that this byte leads to. */
-struct position matcher_step(struct matcher *matcher, struct position from, int byte);
+struct stack_set matcher_step(struct matcher *matcher, struct stack_set from, int byte);

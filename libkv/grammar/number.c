@@ -48,7 +48,7 @@ static struct decimal decimal_of(long double value)
 }
 
 /* The least number that a lower bound allows. */
-static long double least(struct bound bound, bool fractions, double step)
+static long double inclusive_minimum(struct bound bound, bool fractions, double step)
 {
     long double value = bound.value;
     if (isinf(value))
@@ -71,11 +71,11 @@ static struct side side_of(long double low, long double high)
 struct number_range *number_range_new(struct bound low, struct bound high, bool fractions)
 {
     struct bound mirrored = {-high.value, high.exclusive};
-    long double from = least(low, fractions, USUAL_STEP),
-                to = -least(mirrored, fractions, USUAL_STEP);
+    long double from = inclusive_minimum(low, fractions, USUAL_STEP),
+                to = -inclusive_minimum(mirrored, fractions, USUAL_STEP);
     if (to - from < 1000 * USUAL_STEP) {
-        from = least(low, fractions, 0);
-        to = -least(mirrored, fractions, 0);
+        from = inclusive_minimum(low, fractions, 0);
+        to = -inclusive_minimum(mirrored, fractions, 0);
     }
     if (from > to || from == INFINITY || to == -INFINITY)
         return NULL;

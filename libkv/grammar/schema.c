@@ -8,7 +8,7 @@
 #include "common/base/alloc.h"
 #include "libkv/grammar/pointer.h"
 
-enum { SCHEMAS_MAX = 1 << 15, STEPS_MAX = 32, IGNORED_BYTES_MAX = 200 };
+enum { SCHEMAS_MAX = 1 << 15, CHAIN_DEPTH_MAX = 32, IGNORED_BYTES_MAX = 200 };
 
 struct reader {
     struct json_object *root;
@@ -38,7 +38,7 @@ void schemas_free(struct schemas *all)
         free(schema->prefix_items.items);
         free(schema->all_of.items);
         free(schema->any_of.items);
-        free(schema->place);
+        free(schema->path);
         free(schema);
     }
     free(all->items);
@@ -53,7 +53,7 @@ struct schema *schema_of_property(const struct schemas *all, const struct schema
 }
 
 /* It allows anything. Takes over `place`. */
-static struct schema *schema_new(struct schemas *all, char *place)
+static struct schema *schema_new(struct schemas *all, char *path)
 {
     struct schema *schema = xmalloc(sizeof *schema);
     *schema = (struct schema){
@@ -63,7 +63,7 @@ static struct schema *schema_new(struct schemas *all, char *place)
         .maximum.value = INFINITY,
         .length.max = UINT32_MAX,
         .n_items.max = UINT32_MAX,
-        .place = place,
+        .path = path,
     };
     schemas_add(all, schema);
     return schema;
@@ -72,25 +72,25 @@ static struct schema *schema_new(struct schemas *all, char *place)
 /* For a keyword that is kept apart, as one more condition. */
 static struct schema *add_condition(struct reader *r)
 {
-    struct schema *condition = schema_new(r->all, xstrdup(r->schema->place));
+    struct schema *condition = schema_new(r->all, xstrdup(r->schema->path));
     schemas_add(&r->schema->all_of, condition);
     return condition;
 }
 
 static int refuse(const struct reader *r, const char *problem)
 {
-    return error_set(r->error, EINVAL, "'%.64s' at %s %s", r->keyword, r->schema->place, problem);
+    return error_set(r->error, EINVAL, "'%.64s' at %s %s", r->keyword, r->schema->path, problem);
 }
 
 #define REQUIRE(r, condition, what) ((condition) ? 0 : refuse(r, "must be " what))
 
 /* Its keywords are read later, so a long chain of references takes no stack. Takes over `place`. */
-static int find(struct reader *r, struct json_object *json, char *place, struct schema **out)
+static int schema_for(struct reader *r, struct json_object *json, char *path, struct schema **out)
 {
-    CLEANUP(freep) char *owned = place;
+    CLEANUP(freep) char *owned = path;
     if (!json_object_is_type(json, json_type_object) &&
         !json_object_is_type(json, json_type_boolean))
-        return error_set(r->error, EINVAL, "%s must be a schema: an object, true or false", place);
+        return error_set(r->error, EINVAL, "%s must be a schema: an object, true or false", path);
     if (r->all->n >= SCHEMAS_MAX)
         return error_set(r->error, E2BIG, "it has over %d parts", SCHEMAS_MAX);
     void *known;
@@ -106,7 +106,7 @@ static int find(struct reader *r, struct json_object *json, char *place, struct 
 
 static int read_one(struct reader *r, struct schema **out)
 {
-    return find(r, r->value, xasprintf("%.200s/%s", r->schema->place, r->keyword), out);
+    return schema_for(r, r->value, xasprintf("%.200s/%s", r->schema->path, r->keyword), out);
 }
 
 static int read_list(struct reader *r, struct schemas *out)
@@ -114,8 +114,8 @@ static int read_list(struct reader *r, struct schemas *out)
     int result = REQUIRE(r, json_length(r->value) > 0, "an array of schemas");
     for (size_t i = 0; result >= 0 && i < json_length(r->value); i++) {
         struct schema *schema;
-        char *place = xasprintf("%.200s/%s/%zu", r->schema->place, r->keyword, i);
-        if ((result = find(r, json_object_array_get_idx(r->value, i), place, &schema)) >= 0)
+        char *path = xasprintf("%.200s/%s/%zu", r->schema->path, r->keyword, i);
+        if ((result = schema_for(r, json_object_array_get_idx(r->value, i), path, &schema)) >= 0)
             schemas_add(out, schema);
     }
     return result;
@@ -224,8 +224,8 @@ static int read_properties(struct reader *r)
     r->schema->properties = json_object_new_object();
     json_object_object_foreach (r->value, name, json) {
         struct schema *schema;
-        int result =
-            find(r, json, xasprintf("%.200s/properties/%.64s", r->schema->place, name), &schema);
+        int result = schema_for(
+            r, json, xasprintf("%.200s/properties/%.64s", r->schema->path, name), &schema);
         if (result < 0)
             return result;
         json_object_object_add(r->schema->properties, name, json_object_new_int(schema->index));
@@ -268,7 +268,7 @@ static int read_reference(struct reader *r)
     struct schema *schema;
     if (!reference || !pointer_resolve(r->root, reference, &target))
         return refuse(r, "must point to a part of this schema, as \"#/$defs/NAME\" does");
-    int result = find(r, target, xasprintf("%.200s", reference), &schema);
+    int result = schema_for(r, target, xasprintf("%.200s", reference), &schema);
     if (result >= 0)
         schemas_add(&r->schema->all_of, schema);
     return result;
@@ -302,7 +302,7 @@ static const struct keyword {
 };
 
 /* Whether the keyword, with this value, rules nothing out. */
-static bool is_harmless(const struct reader *r)
+static bool is_annotation(const struct reader *r)
 {
     static const char *const annotations[] = {"$schema",
                                               "$comment",
@@ -343,7 +343,7 @@ static int read_keyword(struct reader *r)
             return it->read(r);
         }
     }
-    if (is_harmless(r))
+    if (is_annotation(r))
         return 0;
     if (strcmp(r->keyword, "oneOf") != 0)
         return refuse(r, "cannot be enforced; see the keywords in kvserved-protocol(7)");
@@ -378,20 +378,20 @@ static int read_schema(struct reader *r)
 }
 
 /* False if a chain of conditions on one value is longer than `n_left`, as a cycle is. */
-static bool count_steps(struct schema *schema, int n_left)
+static bool measure_chain(struct schema *schema, int n_left)
 {
-    if (schema->n_steps > 0 || n_left == 0)
-        return schema->n_steps > 0 && schema->n_steps <= n_left;
-    int n_steps = 0;
+    if (schema->chain_depth > 0 || n_left == 0)
+        return schema->chain_depth > 0 && schema->chain_depth <= n_left;
+    int chain_depth = 0;
     const struct schemas *lists[] = {&schema->all_of, &schema->any_of};
     for (size_t list = 0; list < ARRAY_SIZE(lists); list++) {
         for (size_t i = 0; i < lists[list]->n; i++) {
-            if (!count_steps(lists[list]->items[i], n_left - 1))
+            if (!measure_chain(lists[list]->items[i], n_left - 1))
                 return false;
-            n_steps = MAX(n_steps, lists[list]->items[i]->n_steps);
+            chain_depth = MAX(chain_depth, lists[list]->items[i]->chain_depth);
         }
     }
-    schema->n_steps = n_steps + 1;
+    schema->chain_depth = chain_depth + 1;
     return true;
 }
 
@@ -399,17 +399,17 @@ int schemas_read(struct json_object *json, struct buf *ignored, struct schemas *
                  struct error *error)
 {
     struct reader r = {json, out, lh_kptr_table_new(16, NULL), ignored, .error = error};
-    int result = find(&r, json, xstrdup("#"), &r.schema);
+    int result = schema_for(&r, json, xstrdup("#"), &r.schema);
     for (size_t i = 0; result >= 0 && i < out->n; i++) {
         r.schema = out->items[i];
         result = read_schema(&r);
     }
     lh_table_free(r.known);
     for (size_t i = 0; result >= 0 && i < out->n; i++)
-        if (!count_steps(out->items[i], STEPS_MAX))
+        if (!measure_chain(out->items[i], CHAIN_DEPTH_MAX))
             return error_set(error, EINVAL,
                              "'$ref', 'allOf' and 'anyOf' at %s go in a circle, or over %d deep, "
                              "with no array or object between",
-                             out->items[i]->place, STEPS_MAX);
+                             out->items[i]->path, CHAIN_DEPTH_MAX);
     return result;
 }

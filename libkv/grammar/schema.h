@@ -41,8 +41,8 @@ struct schema {
 
     /* For reading. */
     struct json_object *source;
-    char *place;
-    int n_steps; /* the longest chain of all_of and any_of from it, once that is known */
+    char *path;
+    int chain_depth; /* the longest chain of all_of and any_of from it, once that is known */
 };
 
 /*

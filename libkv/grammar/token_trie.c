@@ -4,7 +4,7 @@
 
 #include "common/base/alloc.h"
 #include "common/base/bits.h"
-#include "libkv/grammar/quoted.h"
+#include "libkv/grammar/string_dfa.h"
 
 /* Plain tokens of up to so many characters have a set for each length. The rest are few. */
 enum { SHORT_MAX = 16 };
@@ -29,7 +29,7 @@ struct token_trie {
     uint32_t *stripped; /* those that lose a space at the start of a text; or NULL */
 };
 
-struct word {
+struct token_text {
     uint64_t head; /* the first bytes, which settle most comparisons */
     uint32_t offset, size;
     int32_t token;
@@ -37,29 +37,29 @@ struct word {
 
 static int by_bytes(const void *left, const void *right, void *text)
 {
-    const struct word *a = left, *b = right;
+    const struct token_text *a = left, *b = right;
     if (a->head != b->head)
         return a->head < b->head ? -1 : 1;
     return memcmp((char *)text + a->offset, (char *)text + b->offset, MIN(a->size, b->size))
                ?: (int)a->size - (int)b->size;
 }
 
-static struct trie trie_of(const struct word *words, size_t n_words, const char *text)
+static struct trie build_trie(const struct token_text *items, size_t n_items, const char *text)
 {
     struct trie trie = {0};
     uint32_t path[TOKEN_TRIE_TOKEN_MAX], depth = 0;
-    for (const struct word *word = words; word < words + n_words; word++) {
-        const uint8_t *bytes = (const uint8_t *)text + word->offset;
+    for (const struct token_text *item = items; item < items + n_items; item++) {
+        const uint8_t *bytes = (const uint8_t *)text + item->offset;
         uint32_t n_shared = 0;
-        while (n_shared < MIN(depth, word->size - 1) &&
+        while (n_shared < MIN(depth, item->size - 1) &&
                trie.nodes[path[n_shared]].byte == bytes[n_shared])
             n_shared++;
-        GROW(trie.nodes, trie.capacity, trie.n + word->size);
-        for (depth = n_shared; depth < word->size; depth++) {
+        GROW(trie.nodes, trie.capacity, trie.n + item->size);
+        for (depth = n_shared; depth < item->size; depth++) {
             path[depth] = (uint32_t)trie.n++;
             trie.nodes[path[depth]] = (struct node){bytes[depth], (uint8_t)depth, .token = -1};
         }
-        trie.nodes[trie.n - 1].token = word->token;
+        trie.nodes[trie.n - 1].token = item->token;
         for (uint32_t i = 0; i < depth; i++)
             trie.nodes[path[i]].end = (uint32_t)trie.n;
     }
@@ -67,120 +67,120 @@ static struct trie trie_of(const struct word *words, size_t n_words, const char 
     return trie;
 }
 
-enum { CLOSING = -1, NEVER_QUOTED = -2 };
+enum { CLOSING = -1, NOT_IN_STRING = -2 };
 
 /* The characters that a plain token starts, or else what it is. */
 static int plain_length(const char *bytes, size_t size)
 {
-    int state = QUOTED_BETWEEN, length = 0;
+    int state = STRING_BOUNDARY, length = 0;
     for (size_t i = 0; i < size; i++) {
-        length += state == QUOTED_BETWEEN;
-        state = quoted_next[state][(uint8_t)bytes[i]];
-        if (state == QUOTED_START)
-            return NEVER_QUOTED;
-        if (state == QUOTED_END)
+        length += state == STRING_BOUNDARY;
+        state = string_dfa_next[state][(uint8_t)bytes[i]];
+        if (state == STRING_START)
+            return NOT_IN_STRING;
+        if (state == STRING_END)
             return CLOSING;
     }
     return length;
 }
 
-static uint32_t *plain_up_to(const struct token_trie *token_trie, uint32_t length)
+static uint32_t *plain_up_to(const struct token_trie *vocab, uint32_t length)
 {
-    return token_trie->plain + (size_t)MIN(length, SHORT_MAX) * token_trie->n_words;
+    return vocab->plain + (size_t)MIN(length, SHORT_MAX) * vocab->n_words;
 }
 
 /* Moves the closing words to the front, in order, and counts them. */
-static size_t sort_out_plain(struct token_trie *token_trie, struct word *words, size_t n,
-                             const char *text)
+static size_t classify_for_strings(struct token_trie *vocab, struct token_text *items, size_t n,
+                                   const char *text)
 {
     size_t n_closing = 0;
     for (size_t i = 0; i < n; i++) {
-        int32_t token = words[i].token;
-        int length = plain_length(text + words[i].offset, words[i].size);
-        token_trie->lengths[token] = (uint8_t)MAX(length, 0);
+        int32_t token = items[i].token;
+        int length = plain_length(text + items[i].offset, items[i].size);
+        vocab->lengths[token] = (uint8_t)MAX(length, 0);
         if (length > SHORT_MAX)
-            tokens_add(&token_trie->long_plain, token);
+            tokens_add(&vocab->long_plain, token);
         else if (length > 0)
-            bits_add(plain_up_to(token_trie, length), token);
+            bits_add(plain_up_to(vocab, length), token);
         else if (length == CLOSING)
-            words[n_closing++] = words[i];
+            items[n_closing++] = items[i];
     }
-    for (int i = token_trie->n_words; i < (SHORT_MAX + 1) * token_trie->n_words; i++)
-        token_trie->plain[i] |= token_trie->plain[i - token_trie->n_words];
+    for (int i = vocab->n_words; i < (SHORT_MAX + 1) * vocab->n_words; i++)
+        vocab->plain[i] |= vocab->plain[i - vocab->n_words];
     return n_closing;
 }
 
-static struct word word_of(int32_t token, const struct buf *text, size_t offset)
+static struct token_text token_text_of(int32_t token, const struct buf *text, size_t offset)
 {
-    struct word word = {0, (uint32_t)offset, (uint32_t)(text->size - offset), token};
-    for (size_t i = 0; i < sizeof word.head; i++)
-        word.head = word.head << 8 | (i < word.size ? (uint8_t)text->data[offset + i] : 0);
-    return word;
+    struct token_text item = {0, (uint32_t)offset, (uint32_t)(text->size - offset), token};
+    for (size_t i = 0; i < sizeof item.head; i++)
+        item.head = item.head << 8 | (i < item.size ? (uint8_t)text->data[offset + i] : 0);
+    return item;
 }
 
-struct token_trie *token_trie_new(int n_tokens, token_trie_speller *spell, const void *context)
+struct token_trie *token_trie_new(int n_tokens, token_decoder *decode, const void *context)
 {
     int n_words = bits_n_words(n_tokens);
-    struct token_trie *token_trie = xmalloc(sizeof *token_trie);
-    *token_trie = (struct token_trie){n_tokens, n_words,
-                                      .plain = xcalloc(SHORT_MAX + 1, n_words * sizeof(uint32_t)),
-                                      .lengths = xcalloc(n_tokens, 1)};
+    struct token_trie *vocab = xmalloc(sizeof *vocab);
+    *vocab = (struct token_trie){n_tokens, n_words,
+                                 .plain = xcalloc(SHORT_MAX + 1, n_words * sizeof(uint32_t)),
+                                 .lengths = xcalloc(n_tokens, 1)};
     CLEANUP(buf_free) struct buf text = {0};
     CLEANUP(buf_free) struct buf as_first = {0};
-    CLEANUP(freep) struct word *words = xcalloc(n_tokens, sizeof *words);
+    CLEANUP(freep) struct token_text *items = xcalloc(n_tokens, sizeof *items);
     size_t n = 0;
     for (int32_t token = 0; token < n_tokens; token++) {
         size_t offset = text.size;
-        spell(context, token, false, &text);
+        decode(context, token, false, &text);
         if (text.size == offset || text.size - offset > TOKEN_TRIE_TOKEN_MAX)
             continue;
-        words[n++] = word_of(token, &text, offset);
+        items[n++] = token_text_of(token, &text, offset);
         buf_truncate(&as_first, 0);
-        spell(context, token, true, &as_first);
+        decode(context, token, true, &as_first);
         if (as_first.size == text.size - offset)
             continue;
         if (text.data[offset] != ' ' || as_first.size != text.size - offset - 1) {
             n--; /* It changes in some other way, which a mask could not foresee. */
             continue;
         }
-        token_trie->stripped = token_trie->stripped ?: xcalloc(n_words, sizeof(uint32_t));
-        bits_add(token_trie->stripped, token);
+        vocab->stripped = vocab->stripped ?: xcalloc(n_words, sizeof(uint32_t));
+        bits_add(vocab->stripped, token);
     }
-    qsort_r(words, n, sizeof *words, by_bytes, text.data);
-    token_trie->all = trie_of(words, n, buf_string(&text));
-    token_trie->closing =
-        trie_of(words, sort_out_plain(token_trie, words, n, buf_string(&text)), buf_string(&text));
-    return token_trie;
+    qsort_r(items, n, sizeof *items, by_bytes, text.data);
+    vocab->all = build_trie(items, n, buf_string(&text));
+    vocab->closing = build_trie(items, classify_for_strings(vocab, items, n, buf_string(&text)),
+                                buf_string(&text));
+    return vocab;
 }
 
-void token_trie_free(struct token_trie *token_trie)
+void token_trie_free(struct token_trie *vocab)
 {
-    if (!token_trie)
+    if (!vocab)
         return;
-    free(token_trie->all.nodes);
-    free(token_trie->closing.nodes);
-    free(token_trie->plain);
-    tokens_free(&token_trie->long_plain);
-    free(token_trie->lengths);
-    free(token_trie->stripped);
-    free(token_trie);
+    free(vocab->all.nodes);
+    free(vocab->closing.nodes);
+    free(vocab->plain);
+    tokens_free(&vocab->long_plain);
+    free(vocab->lengths);
+    free(vocab->stripped);
+    free(vocab);
 }
 
-int token_trie_size(const struct token_trie *token_trie)
+int token_trie_size(const struct token_trie *vocab)
 {
-    return token_trie->n_tokens;
+    return vocab->n_tokens;
 }
 
 /* Adds the tokens that one way can read, among the nodes from `first` to `end`. */
 static void walk(const struct node *first, const struct node *end, const struct trie *trie,
-                 struct matcher *matcher, size_t way, uint32_t *mask)
+                 struct matcher *matcher, size_t stack, uint32_t *mask)
 {
     if (first == end)
         return;
-    struct position here = matcher_position(matcher), path[TOKEN_TRIE_TOKEN_MAX + 1];
-    path[first->depth] = matcher_branch(matcher, way);
+    struct stack_set here = matcher_stacks(matcher), path[TOKEN_TRIE_TOKEN_MAX + 1];
+    path[first->depth] = matcher_branch(matcher, stack);
     for (const struct node *node = first; node < end && matcher->work > 0;) {
-        struct position next = matcher_step(matcher, path[node->depth], node->byte);
+        struct stack_set next = matcher_step(matcher, path[node->depth], node->byte);
         if (next.first == next.end) {
             node = &trie->nodes[node->end];
             continue;
@@ -192,50 +192,49 @@ static void walk(const struct node *first, const struct node *end, const struct 
     matcher_rewind(matcher, here);
 }
 
-static void add_plain(const struct token_trie *token_trie, uint32_t room, uint32_t *mask)
+static void add_plain(const struct token_trie *vocab, uint32_t max_length, uint32_t *mask)
 {
-    const uint32_t *plain = plain_up_to(token_trie, room);
-    for (int i = 0; i < token_trie->n_words; i++)
+    const uint32_t *plain = plain_up_to(vocab, max_length);
+    for (int i = 0; i < vocab->n_words; i++)
         mask[i] |= plain[i];
-    for (size_t i = 0; i < token_trie->long_plain.n; i++)
-        if (token_trie->lengths[token_trie->long_plain.ids[i]] <= room)
-            bits_add(mask, token_trie->long_plain.ids[i]);
+    for (size_t i = 0; i < vocab->long_plain.n; i++)
+        if (vocab->lengths[vocab->long_plain.ids[i]] <= max_length)
+            bits_add(mask, vocab->long_plain.ids[i]);
 }
 
 /* Tokens that lose their space are judged again, without it. */
-static void strip_spaces(const struct token_trie *token_trie, struct matcher *matcher,
-                         uint32_t *mask)
+static void strip_spaces(const struct token_trie *vocab, struct matcher *matcher, uint32_t *mask)
 {
-    CLEANUP(freep) uint32_t *bare = xcalloc(token_trie->n_words, sizeof *bare);
-    const struct trie *trie = &token_trie->all;
+    CLEANUP(freep) uint32_t *without_space = xcalloc(vocab->n_words, sizeof *without_space);
+    const struct trie *trie = &vocab->all;
     for (const struct node *top = trie->nodes; top < trie->nodes + trie->n;
          top = &trie->nodes[top->end]) {
         if (top->byte == ' ' && top->token >= 0)
-            bits_add(bare, top->token);
-        for (size_t way = 0; top->byte == ' ' && way < matcher->ways.n; way++)
-            walk(top + 1, &trie->nodes[top->end], trie, matcher, way, bare);
+            bits_add(without_space, top->token);
+        for (size_t stack = 0; top->byte == ' ' && stack < matcher->stacks.n; stack++)
+            walk(top + 1, &trie->nodes[top->end], trie, matcher, stack, without_space);
     }
-    for (int i = 0; i < token_trie->n_words; i++)
-        mask[i] = (mask[i] & ~token_trie->stripped[i]) | (bare[i] & token_trie->stripped[i]);
+    for (int i = 0; i < vocab->n_words; i++)
+        mask[i] = (mask[i] & ~vocab->stripped[i]) | (without_space[i] & vocab->stripped[i]);
 }
 
-void token_trie_fill_mask(const struct token_trie *token_trie, struct matcher *matcher, bool first,
+void token_trie_fill_mask(const struct token_trie *vocab, struct matcher *matcher, bool first,
                           uint32_t *mask)
 {
-    uint32_t room = 0;
-    memset(mask, 0, token_trie->n_words * sizeof *mask);
-    for (size_t way = 0; way < matcher->ways.n; way++) {
-        const struct level *top = &matcher->ways.items[way];
+    uint32_t max_length = 0;
+    memset(mask, 0, vocab->n_words * sizeof *mask);
+    for (size_t stack = 0; stack < matcher->stacks.n; stack++) {
+        const struct frame *top = &matcher->stacks.items[stack];
         const struct rule *rule = &matcher->grammar->rules[top->rule];
-        const struct trie *trie = &token_trie->all;
-        if (rule->kind == RULE_STRING && top->state == QUOTED_BETWEEN) {
-            room = MAX(room, rule->max - top->count);
-            trie = &token_trie->closing;
+        const struct trie *trie = &vocab->all;
+        if (rule->kind == RULE_STRING && top->state == STRING_BOUNDARY) {
+            max_length = MAX(max_length, rule->max - top->count);
+            trie = &vocab->closing;
         }
-        walk(trie->nodes, trie->nodes + trie->n, trie, matcher, way, mask);
+        walk(trie->nodes, trie->nodes + trie->n, trie, matcher, stack, mask);
     }
-    if (room > 0)
-        add_plain(token_trie, room, mask);
-    if (first && token_trie->stripped)
-        strip_spaces(token_trie, matcher, mask);
+    if (max_length > 0)
+        add_plain(vocab, max_length, mask);
+    if (first && vocab->stripped)
+        strip_spaces(vocab, matcher, mask);
 }

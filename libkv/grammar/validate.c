@@ -53,11 +53,11 @@ static bool has_valid_members(const struct schemas *all, const struct schema *sc
 {
     for (size_t i = 0; i < json_length(schema->required); i++) {
         const char *name = json_object_get_string(json_object_array_get_idx(schema->required, i));
-        if (!spend_on(work, name) || !json_object_object_get_ex(object, name, NULL))
+        if (!charge_name_lookup(work, name) || !json_object_object_get_ex(object, name, NULL))
             return false;
     }
     json_object_object_foreach (object, name, member)
-        if (!spend_on(work, name) ||
+        if (!charge_name_lookup(work, name) ||
             !validate(all, schema_of_property(all, schema, name), member, work))
             return false;
     return true;

@@ -11,11 +11,11 @@
 #include "libkv/sched/scheduler.h"
 
 /* For a plan of nothing but decodes. It may grow to `work`, or else to `least_total` tokens. */
-void draft_plan(struct scheduler *s, double work, int least_total);
+void draft_plan(struct scheduler *s, double work, int min_batch_tokens);
 
 /*
  * After scheduler_advance, each time that the owner has appended a choice and wants more. True if
  * that token was drafted, and left the mask as it was. It is then computed, and the sequence's next
  * choice is good too.
  */
-bool draft_confirm(struct scheduler *s, struct sequence *seq);
+bool draft_accept(struct scheduler *s, struct sequence *seq);

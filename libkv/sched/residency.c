@@ -12,18 +12,18 @@ enum { TURN_MS_MIN = 1000, TURN_PER_LOAD = 2 };
 enum { ANTICIPATION_MS_MAX = 200 };
 
 /* A newly wanted model is raised to the least virtual time, so that idling earns no credit. */
-static void admit_newcomers(struct residency *const *models, int n)
+static void update_backlogged(struct residency *const *models, int n)
 {
-    double least = INFINITY, most = 0;
+    double lowest = INFINITY, highest = 0;
     for (int i = 0; i < n; i++) {
-        if (models[i]->was_wanted && models[i]->weight > 0)
-            least = fmin(least, models[i]->virtual_ns);
-        most = fmax(most, models[i]->virtual_ns);
+        if (models[i]->was_backlogged && models[i]->weight > 0)
+            lowest = fmin(lowest, models[i]->virtual_ns);
+        highest = fmax(highest, models[i]->virtual_ns);
     }
     for (int i = 0; i < n; i++) {
-        if (!models[i]->was_wanted && models[i]->weight > 0)
-            models[i]->virtual_ns = fmax(models[i]->virtual_ns, fmin(least, most));
-        models[i]->was_wanted = models[i]->weight > 0;
+        if (!models[i]->was_backlogged && models[i]->weight > 0)
+            models[i]->virtual_ns = fmax(models[i]->virtual_ns, fmin(lowest, highest));
+        models[i]->was_backlogged = models[i]->weight > 0;
     }
 }
 
@@ -31,15 +31,15 @@ void residency_charge(struct residency *const *models, int n, int64_t elapsed_ns
 {
     bool was_contended = false;
     for (int i = 0; i < n; i++)
-        was_contended |= models[i]->was_wanted && residency_is_waiting(models[i]);
+        was_contended |= models[i]->was_backlogged && residency_is_waiting(models[i]);
     for (int i = 0; was_contended && i < n; i++)
         if (models[i]->is_resident && models[i]->weight > 0)
             models[i]->virtual_ns += (double)elapsed_ns / models[i]->weight;
-    admit_newcomers(models, n);
+    update_backlogged(models, n);
 }
 
 /* Its virtual time after one more turn, which lets the heavier of two equals go first. */
-static double finish_time(const struct residency *model)
+static double virtual_finish(const struct residency *model)
 {
     return model->virtual_ns + (double)(TURN_MS_MIN * NS_PER_MS) / model->weight;
 }
@@ -49,7 +49,7 @@ struct residency *residency_next(struct residency *const *models, int n)
     struct residency *next = NULL;
     for (int i = 0; i < n; i++)
         if (residency_is_waiting(models[i]) &&
-            (!next || finish_time(models[i]) < finish_time(next)))
+            (!next || virtual_finish(models[i]) < virtual_finish(next)))
             next = models[i];
     return next;
 }
@@ -70,7 +70,7 @@ static bool may_replace(const struct residency *next, const struct residency *mo
 }
 
 /* Idle models go first, least recently used first; then the busy model that has had most. */
-static bool goes_before(const struct residency *a, const struct residency *b)
+static bool evicts_before(const struct residency *a, const struct residency *b)
 {
     if ((a->weight > 0) != (b->weight > 0))
         return b->weight > 0;
@@ -84,7 +84,7 @@ struct residency *residency_victim(struct residency *const *models, int n,
     for (int i = 0; i < n; i++)
         if (models[i]->is_resident &&
             (models[i]->weight == 0 || may_replace(next, models[i], now_ns)) &&
-            (!victim || goes_before(models[i], victim)))
+            (!victim || evicts_before(models[i], victim)))
             victim = models[i];
     return victim && may_replace(next, victim, now_ns) ? victim : NULL;
 }

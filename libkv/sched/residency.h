@@ -23,7 +23,7 @@ struct residency {
     int64_t used_ns;     /* when a request last ended */
 
     double virtual_ns; /* It starts at 0. */
-    bool was_wanted;
+    bool was_backlogged;
 };
 
 static inline bool residency_is_waiting(const struct residency *model)

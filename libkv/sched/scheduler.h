@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "libkv/sched/fair_queue.h"
 #include "libkv/sched/sequence.h"
 
 struct scheduler_config {
@@ -18,21 +19,9 @@ struct scheduler_config {
 
 /* What the owner has measured, in the unit of work. It may change these at any time. */
 struct scheduler_costs {
-    double swap;    /* of moving a page down a tier and back */
-    double target;  /* what fits in the first-token target; 0 for plain LRU eviction */
-    bool impatient; /* The tiers are too slow to wait for. */
-};
-
-/* A tenant's place in one scheduler. */
-struct lane {
-    struct list link; /* among the busy or the resting */
-    struct holding *holding;
-    struct list waiting; /* in order of rank */
-    int n_running, n_waiting;
-    double served; /* tokens computed for the first time, over its weight */
-    double due;    /* the same, once its running prompts are computed */
-    uint64_t n_preemptions;
-    bool hungry, passed_over;
+    double swap_work;        /* of moving a page down a tier and back */
+    double ttft_target_work; /* what fits in the first-token target; 0 for plain LRU eviction */
+    bool skip_save_wait;     /* The tiers are too slow to wait for. */
 };
 
 /* Others may read these fields. */
@@ -42,30 +31,29 @@ struct scheduler {
     struct cache *cache;
     struct hash *hash;
     struct list running; /* in order of rank */
-    struct list busy, resting;
-    double least_served; /* of the hungry. Others are raised to it, and so bank no credit. */
+    struct fair_queue queues;
     int n_running, n_waiting;
     uint64_t n_steps, n_preemptions;
-    bool express;       /* The last step was all for one newcomer. */
-    bool stalled;       /* The first that waits does so only for others' pages to be saved. */
-    double next_prompt; /* the tokens that a conversation's next turn is expected to add */
+    bool was_express;        /* The last step was all for one newcomer. */
+    bool waits_for_saves;    /* The first that waits does so only for others' pages to be saved. */
+    double mean_turn_tokens; /* the tokens that a conversation's next turn is expected to add */
 
     struct batch batch;
-    struct sequence **planned; /* [batch.n_seqs]; the outputs are in the same order */
-    double work;               /* of the batch, in tokens at position 0 */
-    int n_draft;               /* of its tokens */
+    struct sequence **scheduled; /* [batch.n_seqs]; the outputs are in the same order */
+    double work;                 /* of the batch, in tokens at position 0 */
+    int n_draft;                 /* of its tokens */
 };
 
 void scheduler_init(struct scheduler *s, const struct scheduler_config *config,
                     struct cache *cache);
 void scheduler_destroy(struct scheduler *s);
 
-static inline double scheduler_work(const struct scheduler *s, int position)
+static inline double scheduler_token_work(const struct scheduler *s, int position)
 {
     return 1 + position / s->config.attention_span;
 }
 
-struct lane *scheduler_lane(struct scheduler *s, struct account *account);
+struct tenant_queue *scheduler_queue(struct scheduler *s, struct account *account);
 
 /* Queues a new sequence, or a paused one. */
 void scheduler_add(struct scheduler *s, struct sequence *seq);
@@ -78,20 +66,16 @@ void scheduler_remove(struct scheduler *s, struct sequence *seq, bool ended);
 void scheduler_preempt(struct scheduler *s);
 
 /* The waiting sequence that is next to be admitted; or NULL. */
-struct sequence *scheduler_next(const struct scheduler *s);
-
-/* About how many will be admitted before a waiting sequence, which is number `index` of its lane.
- */
-int scheduler_count_ahead(const struct scheduler *s, const struct lane *lane, int index);
+struct sequence *scheduler_next_waiting(const struct scheduler *s);
 
 /* The best ranked of that one and the running; or NULL. */
-struct sequence *scheduler_first(const struct scheduler *s);
+struct sequence *scheduler_best_ranked(const struct scheduler *s);
 
 /* The next, if pins leave too little of the pool for it ever to run; or NULL. */
-struct sequence *scheduler_misfit(struct scheduler *s);
+struct sequence *scheduler_unschedulable(struct scheduler *s);
 
 /* The pages that the next plan would take if it could. */
-int scheduler_demand(struct scheduler *s);
+int scheduler_pages_wanted(struct scheduler *s);
 
 /* Fills `batch`, which may be empty. Prompts get what is left of `work`, and never nothing. */
 void scheduler_plan(struct scheduler *s, double work);

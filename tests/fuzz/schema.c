@@ -16,11 +16,11 @@ static const char *const pieces[] = {
     "a\xf0\x9f", "12",   ".5",  "}]",  ", ", "null", "\"\"",  "seventeen letters",
     "a"};
 
-enum { N_TOKENS = 256 + ARRAY_SIZE(pieces), STEPS_MAX = 60, WAYS_CHECKED_MAX = 8 };
+enum { N_TOKENS = 256 + ARRAY_SIZE(pieces), STEPS_MAX = 60, STACKS_CHECKED_MAX = 8 };
 
 static struct error error;
 
-static void spell(const void *context, int32_t token, bool first, struct buf *out)
+static void decode(const void *context, int32_t token, bool first, struct buf *out)
 {
     if (token < 256)
         buf_add(out, &(uint8_t){(uint8_t)token}, 1);
@@ -32,7 +32,7 @@ static bool can_read(struct matcher *matcher, int32_t token)
 {
     char byte = (char)token;
     const char *bytes = token < 256 ? &byte : pieces[token - 256];
-    struct position here = matcher_position(matcher), at = here;
+    struct stack_set here = matcher_stacks(matcher), at = here;
     for (size_t i = 0; i < (token < 256 ? 1 : strlen(bytes)); i++)
         at = matcher_step(matcher, at, (uint8_t)bytes[i]);
     matcher_rewind(matcher, here);
@@ -40,7 +40,7 @@ static bool can_read(struct matcher *matcher, int32_t token)
 }
 
 /* json-c cuts a key at a NUL and clamps a long integer, so such a text is not judged. */
-static void check_whole(struct json_object *schema, const struct buf *text)
+static void check_complete(struct json_object *schema, const struct buf *text)
 {
     CLEANUP(json_object_putp) struct json_object *value = NULL;
     CLEANUP(schemas_free) struct schemas all = {0};
@@ -55,14 +55,15 @@ static void check_whole(struct json_object *schema, const struct buf *text)
             strstr(text->data, "\\u0000"));
 }
 
-static void wander(const struct grammar *grammar, struct json_object *schema, struct part picks)
+static void random_walk(const struct grammar *grammar, struct json_object *schema,
+                        struct part picks)
 {
     static struct token_trie *token_trie;
-    token_trie = token_trie ?: token_trie_new(N_TOKENS, spell, NULL);
+    token_trie = token_trie ?: token_trie_new(N_TOKENS, decode, NULL);
     CLEANUP(matcher_destroy) struct matcher matcher;
     CLEANUP(buf_free) struct buf text = {0};
     matcher_init(&matcher, grammar);
-    for (size_t step = 0; step < STEPS_MAX && matcher.ways.n <= WAYS_CHECKED_MAX; step++) {
+    for (size_t step = 0; step < STEPS_MAX && matcher.stacks.n <= STACKS_CHECKED_MAX; step++) {
         uint32_t mask[DIV_UP(N_TOKENS, BITS_PER_WORD)];
         int32_t allowed[N_TOKENS], n = 0;
         token_trie_fill_mask(token_trie, &matcher, false, mask);
@@ -71,19 +72,19 @@ static void wander(const struct grammar *grammar, struct json_object *schema, st
             if (bits_has(mask, token))
                 allowed[n++] = token;
         }
-        bool is_whole = matcher_is_whole(&matcher);
-        REQUIRE(n > 0 || is_whole);
-        if (is_whole)
-            check_whole(schema, &text);
+        bool is_complete = matcher_is_complete(&matcher);
+        REQUIRE(n > 0 || is_complete);
+        if (is_complete)
+            check_complete(schema, &text);
         if (n == 0)
             return;
         size_t start = text.size;
-        spell(
+        decode(
             NULL,
             allowed[(step < picks.size ? (uint8_t)picks.bytes[step] : random_at(picks.size, step)) %
                     n],
             false, &text);
-        matcher_read(&matcher, text.data + start, text.size - start);
+        matcher_accept(&matcher, text.data + start, text.size - start);
     }
 }
 
@@ -98,6 +99,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct compile_options options = {.work = &(int64_t){COMPILE_WORK / 100}};
     int32_t rule = compile_schema(grammar, schema, options, &error);
     if (fuzz_passed(rule, &error) && fuzz_passed(grammar_finish(grammar, rule, &error), &error))
-        wander(grammar, schema, input);
+        random_walk(grammar, schema, input);
     return 0;
 }

@@ -12,8 +12,8 @@ static char judge(const struct grammar *grammar, struct json_object *text)
 {
     CLEANUP(matcher_destroy) struct matcher matcher;
     matcher_init(&matcher, grammar);
-    matcher_read(&matcher, json_object_get_string(text), json_object_get_string_len(text));
-    return (char)(matcher_is_whole(&matcher) ? '1' : matcher.ways.n ? '~' : '0');
+    matcher_accept(&matcher, json_object_get_string(text), json_object_get_string_len(text));
+    return (char)(matcher_is_complete(&matcher) ? '1' : matcher.stacks.n ? '~' : '0');
 }
 
 static int answer(const char *line, size_t size, struct error *error)

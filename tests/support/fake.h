@@ -13,16 +13,16 @@ struct slots {
     uint64_t hashes[PAGE_TOKENS];
 };
 
-struct fake_move {
+struct fake_transfer {
     struct page_key key;
-    enum { MOVE_NONE, MOVE_SAVE, MOVE_LOAD } kind;
+    enum { TRANSFER_NONE, TRANSFER_SAVE, TRANSFER_LOAD } kind;
     int n_tokens;
 };
 
 struct fake_model {
     struct scheduler scheduler;
     struct slots *pages;
-    struct fake_move *moves; /* [page] */
+    struct fake_transfer *transfers; /* [page] */
     bool has_tier;
     struct fake_record {
         struct page_key key;
@@ -40,6 +40,6 @@ void fake_close(struct fake_model *model);
 void fake_compute(struct fake_model *model);
 
 /* Ends the page's move, if it has one. */
-void fake_finish_move(struct fake_model *model, int32_t page, bool succeeds);
-void fake_finish_moves(struct fake_model *model);
-bool fake_is_moving(const struct fake_model *model);
+void fake_finish_transfer(struct fake_model *model, int32_t page, bool succeeds);
+void fake_finish_transfers(struct fake_model *model);
+bool fake_has_transfers(const struct fake_model *model);

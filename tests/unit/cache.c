@@ -18,13 +18,13 @@ static int32_t find(const struct cache *cache, int n)
 static int32_t add(struct cache *cache, int n)
 {
     struct page_key own = key(n);
-    int32_t page = cache_allocate(cache, cache_holding(cache, &account));
-    cache_publish(cache, page, &own, PAGE_TOKENS);
+    int32_t page = cache_allocate(cache, cache_tenant_usage(cache, &account));
+    cache_set_key(cache, page, &own, PAGE_TOKENS);
     cache_page(cache, page)->n_filled = PAGE_TOKENS;
     return page;
 }
 
-static void the_least_recently_used_goes_first(void **state)
+static void eviction_is_least_recently_used_first(void **state)
 {
     struct cache_budget budget = {3, 3, 0};
     struct cache *cache = cache_new(&(struct cache_config){8, 1, .budget = &budget});
@@ -37,13 +37,13 @@ static void the_least_recently_used_goes_first(void **state)
     for (int i = 0; i < 3; i++) {
         int32_t victim = find(cache, order[i]);
         assert_int_equal(cache_available(cache), 3 - i);
-        assert_int_equal(cache_allocate(cache, cache_holding(cache, &account)), victim);
+        assert_int_equal(cache_allocate(cache, cache_tenant_usage(cache, &account)), victim);
         assert_int_equal(find(cache, order[i]), CACHE_MISS);
     }
     cache_free(cache);
 }
 
-static void a_second_copy_is_not_kept(void **state)
+static void a_duplicate_page_is_not_cached(void **state)
 {
     struct cache_budget budget = {8, 8, 0};
     struct cache *cache = cache_new(&(struct cache_config){8, 1, .budget = &budget});
@@ -52,13 +52,13 @@ static void a_second_copy_is_not_kept(void **state)
     cache_release(cache, second, 0);
     assert_int_equal(find(cache, 1), first);
     assert_int_equal(cache_count(cache).cached, 1);
-    assert_int_equal(cache_allocate(cache, cache_holding(cache, &account)),
+    assert_int_equal(cache_allocate(cache, cache_tenant_usage(cache, &account)),
                      second); /* before any more memory is committed */
     assert_int_equal(budget.free_bytes, 6);
     cache_free(cache);
 }
 
-static void the_check_sees_a_lost_reference(void **state)
+static void the_consistency_check_finds_a_leaked_reference(void **state)
 {
     struct cache_budget budget = {2, 2, 0};
     struct cache *cache = cache_new(&(struct cache_config){2, 1, .budget = &budget});
@@ -71,9 +71,9 @@ static void the_check_sees_a_lost_reference(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_least_recently_used_goes_first),
-        cmocka_unit_test(a_second_copy_is_not_kept),
-        cmocka_unit_test(the_check_sees_a_lost_reference),
+        cmocka_unit_test(eviction_is_least_recently_used_first),
+        cmocka_unit_test(a_duplicate_page_is_not_cached),
+        cmocka_unit_test(the_consistency_check_finds_a_leaked_reference),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,18 +3,18 @@
 
 #include <math.h>
 
-#include "libkv/sched/pace.h"
+#include "libkv/sched/step_budget.h"
 #include "tests/support/fake.h"
 #include "tests/support/unit.h"
 
 enum { N_PAGES = 1000, N_SEQS = 8, SIZE = 1500, PERIOD = 37 };
 
-struct stage {
+struct sim {
     struct account accounts[2];
     struct cache_budget budget;
     struct fake_model model;
     struct scheduler *s;
-    struct pace pace;
+    struct step_budget step_budget;
     struct sequence seqs[N_SEQS];
     int n_seqs;
 };
@@ -22,154 +22,154 @@ struct stage {
 /* A text, as the token at each position. */
 typedef int32_t text(int position);
 
-static int32_t refrain(int position)
+static int32_t periodic_text(int position)
 {
     return position % PERIOD;
 }
 
-static int32_t novelty(int position)
+static int32_t unique_text(int position)
 {
     return position;
 }
 
 /* Every pair of tokens has been seen before, and says nothing about the next. */
-static int32_t babble(int position)
+static int32_t random_text(int position)
 {
     return (int32_t)(random_at(1, position) % 12);
 }
 
-static void open_stage(struct stage *stage, int max_seqs)
+static void sim_open(struct sim *sim, int max_seqs)
 {
-    *stage = (struct stage){.accounts = {{.id = 0, .weight = 1}, {.id = 1, .weight = 2}},
-                            .budget = {N_PAGES, N_PAGES, 0},
-                            .s = &stage->model.scheduler};
-    fake_open(&stage->model, &(struct scheduler_config){max_seqs, 512, INFINITY, true}, N_PAGES, 1,
-              &stage->budget);
+    *sim = (struct sim){.accounts = {{.id = 0, .weight = 1}, {.id = 1, .weight = 2}},
+                        .budget = {N_PAGES, N_PAGES, 0},
+                        .s = &sim->model.scheduler};
+    fake_open(&sim->model, &(struct scheduler_config){max_seqs, 512, INFINITY, true}, N_PAGES, 1,
+              &sim->budget);
 }
 
-static void close_stage(struct stage *stage)
+static void sim_close(struct sim *sim)
 {
-    for (int i = 0; i < stage->n_seqs; i++)
-        sequence_destroy(&stage->seqs[i]);
-    fake_close(&stage->model);
+    for (int i = 0; i < sim->n_seqs; i++)
+        sequence_destroy(&sim->seqs[i]);
+    fake_close(&sim->model);
 }
 
-static struct sequence *add(struct stage *stage, int tenant, text *prompt, int n_prompt)
+static struct sequence *add(struct sim *sim, int tenant, text *prompt, int n_prompt)
 {
-    struct sequence *seq = &stage->seqs[stage->n_seqs++];
-    *seq = (struct sequence){.rank = stage->n_seqs, .account = &stage->accounts[tenant]};
-    seq->chain.root.bytes[0] = (uint8_t)stage->n_seqs;
+    struct sequence *seq = &sim->seqs[sim->n_seqs++];
+    *seq = (struct sequence){.rank = sim->n_seqs, .account = &sim->accounts[tenant]};
+    seq->chain.root.bytes[0] = (uint8_t)sim->n_seqs;
     for (int i = 0; i < n_prompt; i++)
         tokens_add(&seq->tokens, prompt(i));
     sequence_init(seq, SIZE);
-    scheduler_add(stage->s, seq);
+    scheduler_add(sim->s, seq);
     return seq;
 }
 
 /* All go on with one text. A step takes 20 ms, and 1 ms for each token. */
-static void step(struct stage *stage, text *reply, double work)
+static void step(struct sim *sim, text *reply, double work)
 {
-    struct scheduler *s = stage->s;
+    struct scheduler *s = sim->s;
     scheduler_plan(s, work);
-    fake_compute(&stage->model);
-    pace_observe(&stage->pace, s, (20 + s->batch.n_tokens) * INT64_C(1000000));
+    fake_compute(&sim->model);
+    step_budget_observe(&sim->step_budget, s, (20 + s->batch.n_tokens) * INT64_C(1000000));
     scheduler_advance(s);
     for (int i = 0; i < s->batch.n_seqs; i++) {
-        struct sequence *seq = s->planned[i];
-        for (bool more = sequence_gap(seq) == 0; more; more = draft_confirm(s, seq))
+        struct sequence *seq = s->scheduled[i];
+        for (bool more = sequence_n_uncomputed(seq) == 0; more; more = draft_accept(s, seq))
             tokens_add(&seq->tokens, reply((int)seq->tokens.n));
     }
 }
 
 /* Returns the rows that were drafted on the way. */
-static int run(struct stage *stage, text *reply, double work, int n_steps)
+static int run(struct sim *sim, text *reply, double work, int n_steps)
 {
     int n = 0;
-    for (int i = 0; i < n_steps; i++, n += stage->s->n_draft)
-        step(stage, reply, work);
+    for (int i = 0; i < n_steps; i++, n += sim->s->n_draft)
+        step(sim, reply, work);
     return n;
 }
 
-static void a_copy_goes_a_page_at_a_step(void **state)
+static void copied_text_is_drafted_a_page_per_step(void **state)
 {
-    CLEANUP(close_stage) struct stage stage;
-    open_stage(&stage, 64);
-    struct sequence *seq = add(&stage, 0, refrain, PERIOD);
-    run(&stage, refrain, INFINITY, 20);
-    assert_int_equal(run(&stage, refrain, INFINITY, 10), 10 * (PAGE_TOKENS - 1));
+    CLEANUP(sim_close) struct sim sim;
+    sim_open(&sim, 64);
+    struct sequence *seq = add(&sim, 0, periodic_text, PERIOD);
+    run(&sim, periodic_text, INFINITY, 20);
+    assert_int_equal(run(&sim, periodic_text, INFINITY, 10), 10 * (PAGE_TOKENS - 1));
     assert_int_equal(seq->n_accepted, seq->n_drafted);
     assert_int_equal(seq->tokens.n, PERIOD + 30 + seq->n_accepted);
 }
 
 static void drafts_stop_when_they_miss_and_start_again(void **state)
 {
-    CLEANUP(close_stage) struct stage stage;
-    open_stage(&stage, 64);
-    struct sequence *seq = add(&stage, 0, babble, 300);
-    run(&stage, babble, INFINITY, 100);
+    CLEANUP(sim_close) struct sim sim;
+    sim_open(&sim, 64);
+    struct sequence *seq = add(&sim, 0, random_text, 300);
+    run(&sim, random_text, INFINITY, 100);
     assert_true(seq->n_drafted > seq->n_accepted);
     /* One guess in 12 is right. Drafting each would make 500. */
-    assert_in_range(run(&stage, babble, INFINITY, 500), 0, 100);
-    run(&stage, novelty, INFINITY, 2);
-    assert_int_equal(run(&stage, novelty, INFINITY, 50), 0);
-    run(&stage, refrain, INFINITY, PERIOD + 30);
-    assert_int_equal(run(&stage, refrain, INFINITY, 1), PAGE_TOKENS - 1);
+    assert_in_range(run(&sim, random_text, INFINITY, 500), 0, 100);
+    run(&sim, unique_text, INFINITY, 2);
+    assert_int_equal(run(&sim, unique_text, INFINITY, 50), 0);
+    run(&sim, periodic_text, INFINITY, PERIOD + 30);
+    assert_int_equal(run(&sim, periodic_text, INFINITY, 1), PAGE_TOKENS - 1);
 }
 
-static void drafts_give_way_to_prompts_and_to_a_full_batch(void **state)
+static void drafts_yield_to_prefill_and_to_a_full_batch(void **state)
 {
-    CLEANUP(close_stage) struct stage stage;
-    open_stage(&stage, N_SEQS);
-    add(&stage, 0, refrain, 2 * PERIOD);
-    assert_true(run(&stage, refrain, INFINITY, 10) > 0);
-    const struct sequence *prompt = add(&stage, 0, refrain, 300);
+    CLEANUP(sim_close) struct sim sim;
+    sim_open(&sim, N_SEQS);
+    add(&sim, 0, periodic_text, 2 * PERIOD);
+    assert_true(run(&sim, periodic_text, INFINITY, 10) > 0);
+    const struct sequence *prompt = add(&sim, 0, periodic_text, 300);
     while (prompt->n_computed < prompt->n_prompt)
-        assert_int_equal(run(&stage, refrain, 30, 1), 0);
-    assert_true(run(&stage, refrain, INFINITY, 10) > 0);
-    while (stage.n_seqs < N_SEQS)
-        add(&stage, 0, refrain, 2 * PERIOD);
-    assert_int_equal(run(&stage, refrain, INFINITY, 10), 0);
+        assert_int_equal(run(&sim, periodic_text, 30, 1), 0);
+    assert_true(run(&sim, periodic_text, INFINITY, 10) > 0);
+    while (sim.n_seqs < N_SEQS)
+        add(&sim, 0, periodic_text, 2 * PERIOD);
+    assert_int_equal(run(&sim, periodic_text, INFINITY, 10), 0);
 }
 
-static void drafts_keep_to_the_pace_and_do_not_set_it(void **state)
+static void drafts_keep_the_step_budget_and_do_not_raise_it(void **state)
 {
-    CLEANUP(close_stage) struct stage stage;
-    open_stage(&stage, 64);
+    CLEANUP(sim_close) struct sim sim;
+    sim_open(&sim, 64);
     for (int i = 0; i < 2; i++)
-        add(&stage, i, refrain, 2 * PERIOD);
-    run(&stage, refrain, INFINITY, 2);
-    double budget = pace_budget(&stage.pace, &stage.s, 1);
+        add(&sim, i, periodic_text, 2 * PERIOD);
+    run(&sim, periodic_text, INFINITY, 2);
+    double budget = step_budget_work(&sim.step_budget, &sim.s, 1);
     int longest = 0;
     for (int i = 0; i < 20; i++) {
-        step(&stage, refrain, 9.5);
-        longest = MAX(longest, stage.s->batch.n_tokens);
+        step(&sim, periodic_text, 9.5);
+        longest = MAX(longest, sim.s->batch.n_tokens);
     }
     assert_int_equal(longest, 9);
-    run(&stage, refrain, INFINITY, 20);
-    assert_true(stage.s->n_draft > 9);
-    assert_true(pace_budget(&stage.pace, &stage.s, 1) == budget);
+    run(&sim, periodic_text, INFINITY, 20);
+    assert_true(sim.s->n_draft > 9);
+    assert_true(step_budget_work(&sim.step_budget, &sim.s, 1) == budget);
 
     /* Streams that got used to a crowd's gaps forget them, though every step has a draft. */
-    stage.seqs[0].usual_gap_ns = stage.seqs[1].usual_gap_ns = 500000000;
-    run(&stage, refrain, INFINITY, 40);
-    assert_in_range(stage.seqs[0].usual_gap_ns, 22000000, 60000000);
+    sim.seqs[0].usual_itl_ns = sim.seqs[1].usual_itl_ns = 500000000;
+    run(&sim, periodic_text, INFINITY, 40);
+    assert_in_range(sim.seqs[0].usual_itl_ns, 22000000, 60000000);
 }
 
-static void tenants_take_turns_and_pay_for_every_row_once(void **state)
+static void tenants_share_draft_rows_and_are_charged_once_for_each(void **state)
 {
-    CLEANUP(close_stage) struct stage stage;
-    open_stage(&stage, N_SEQS);
-    struct sequence *a = add(&stage, 0, refrain, 2 * PERIOD),
-                    *b = add(&stage, 1, refrain, 2 * PERIOD);
-    run(&stage, refrain, INFINITY, 30);
+    CLEANUP(sim_close) struct sim sim;
+    sim_open(&sim, N_SEQS);
+    struct sequence *a = add(&sim, 0, periodic_text, 2 * PERIOD),
+                    *b = add(&sim, 1, periodic_text, 2 * PERIOD);
+    run(&sim, periodic_text, INFINITY, 30);
     assert_true(a->n_accepted > 50 && a->n_accepted == b->n_accepted);
 
     /* The first tenant, who weighs least, is the one that others are levelled with. */
     for (int i = 0; i < 10; i++) {
-        double served = a->lane->served;
+        double virtual_time = a->queue->virtual_time;
         int n_drafted = a->n_drafted;
-        step(&stage, i % 3 ? refrain : novelty, INFINITY);
-        assert_true(a->lane->served - served == 1 + a->n_drafted - n_drafted);
+        step(&sim, i % 3 ? periodic_text : unique_text, INFINITY);
+        assert_true(a->queue->virtual_time - virtual_time == 1 + a->n_drafted - n_drafted);
     }
     assert_true(a->n_drafted > a->n_accepted);
 }
@@ -177,11 +177,11 @@ static void tenants_take_turns_and_pay_for_every_row_once(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_copy_goes_a_page_at_a_step),
+        cmocka_unit_test(copied_text_is_drafted_a_page_per_step),
         cmocka_unit_test(drafts_stop_when_they_miss_and_start_again),
-        cmocka_unit_test(drafts_give_way_to_prompts_and_to_a_full_batch),
-        cmocka_unit_test(drafts_keep_to_the_pace_and_do_not_set_it),
-        cmocka_unit_test(tenants_take_turns_and_pay_for_every_row_once),
+        cmocka_unit_test(drafts_yield_to_prefill_and_to_a_full_batch),
+        cmocka_unit_test(drafts_keep_the_step_budget_and_do_not_raise_it),
+        cmocka_unit_test(tenants_share_draft_rows_and_are_charged_once_for_each),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -8,152 +8,154 @@
 
 static struct account account = {.weight = 1};
 
-struct bench {
+struct sim {
     struct cache_budget budget;
     struct fake_model model;
 };
 
-static void bench_open(struct bench *bench, int n_pages, double attention_span)
+static void sim_open(struct sim *sim, int n_pages, double attention_span)
 {
-    bench->budget = (struct cache_budget){n_pages, n_pages, 0};
-    fake_open(&bench->model, &(struct scheduler_config){8, 4096, attention_span, false}, n_pages, 1,
-              &bench->budget);
+    sim->budget = (struct cache_budget){n_pages, n_pages, 0};
+    fake_open(&sim->model, &(struct scheduler_config){8, 4096, attention_span, false}, n_pages, 1,
+              &sim->budget);
 }
 
-static void bench_close(struct bench *bench)
+static void sim_close(struct sim *sim)
 {
-    fake_close(&bench->model);
+    fake_close(&sim->model);
 }
 
 /* The first `n` tokens of text number `text`. */
-static void start(struct bench *bench, struct sequence *seq, int text, int n, int worth)
+static void start(struct sim *sim, struct sequence *seq, int text, int n, int eviction_priority)
 {
     static int64_t n_started;
-    *seq =
-        (struct sequence){.rank = n_started++, .account = &account, .shared = true, .worth = worth};
+    *seq = (struct sequence){.rank = n_started++,
+                             .account = &account,
+                             .use_cache = true,
+                             .eviction_priority = eviction_priority};
     for (int i = 0; i < n; i++)
         tokens_add(&seq->tokens, text);
     sequence_init(seq, n + 1);
-    scheduler_add(&bench->model.scheduler, seq);
+    scheduler_add(&sim->model.scheduler, seq);
 }
 
 /* Until all have their first token. */
-static void run(struct bench *bench)
+static void run(struct sim *sim)
 {
-    struct scheduler *s = &bench->model.scheduler;
-    while (scheduler_first(s)) {
+    struct scheduler *s = &sim->model.scheduler;
+    while (scheduler_best_ranked(s)) {
         scheduler_plan(s, INFINITY);
-        fake_compute(&bench->model);
+        fake_compute(&sim->model);
         scheduler_advance(s);
         for (int i = 0; i < s->batch.n_seqs; i++)
-            if (sequence_gap(s->planned[i]) == 0)
-                scheduler_remove(s, s->planned[i], true);
-        fake_finish_moves(&bench->model);
+            if (sequence_n_uncomputed(s->scheduled[i]) == 0)
+                scheduler_remove(s, s->scheduled[i], true);
+        fake_finish_transfers(&sim->model);
     }
 }
 
 /* Returns the tokens that it did not compute. */
-static int ask(struct bench *bench, int text, int n, int worth)
+static int run_request(struct sim *sim, int text, int n, int eviction_priority)
 {
     CLEANUP(sequence_destroy) struct sequence seq;
-    start(bench, &seq, text, n, worth);
-    run(bench);
-    return sequence_reused(&seq);
+    start(sim, &seq, text, n, eviction_priority);
+    run(sim);
+    return sequence_n_cached(&seq);
 }
 
-static void priority_outweighs_age(void **state)
+static void eviction_priority_outweighs_age(void **state)
 {
-    CLEANUP(bench_close) struct bench bench;
-    bench_open(&bench, 12, INFINITY);
-    ask(&bench, 1, 65, WORTH_INTERACTIVE);
-    ask(&bench, 2, 33, WORTH_NORMAL);
+    CLEANUP(sim_close) struct sim sim;
+    sim_open(&sim, 12, INFINITY);
+    run_request(&sim, 1, 65, EVICTION_PRIORITY_INTERACTIVE);
+    run_request(&sim, 2, 33, EVICTION_PRIORITY_NORMAL);
     for (int text = 3; text < 10; text++)
-        ask(&bench, text, 65, WORTH_BATCH);
-    assert_int_equal(ask(&bench, 1, 65, WORTH_BATCH), 64);
-    assert_int_equal(ask(&bench, 2, 33, WORTH_BATCH), 32);
-    assert_int_equal(ask(&bench, 3, 65, WORTH_BATCH), 0);
+        run_request(&sim, text, 65, EVICTION_PRIORITY_BATCH);
+    assert_int_equal(run_request(&sim, 1, 65, EVICTION_PRIORITY_BATCH), 64);
+    assert_int_equal(run_request(&sim, 2, 33, EVICTION_PRIORITY_BATCH), 32);
+    assert_int_equal(run_request(&sim, 3, 65, EVICTION_PRIORITY_BATCH), 0);
 }
 
-static void tail_drops_first_what_can_be_recomputed_in_time(void **state)
+static void tail_eviction_first_drops_pages_that_can_be_recomputed_within_the_target(void **state)
 {
     for (int tail = 0; tail < 2; tail++) {
-        CLEANUP(bench_close) struct bench bench;
-        bench_open(&bench, 21, INFINITY);
-        bench.model.scheduler.costs.target = tail ? 81 : 0;
+        CLEANUP(sim_close) struct sim sim;
+        sim_open(&sim, 21, INFINITY);
+        sim.model.scheduler.costs.ttft_target_work = tail ? 81 : 0;
         for (int text = 1; text <= 2; text++)
-            ask(&bench, text, 161, WORTH_NORMAL);
-        ask(&bench, 3, 161, WORTH_NORMAL);
+            run_request(&sim, text, 161, EVICTION_PRIORITY_NORMAL);
+        run_request(&sim, 3, 161, EVICTION_PRIORITY_NORMAL);
         /* Of 161 tokens, 161 + 0 - 81 are worth keeping. */
-        assert_int_equal(ask(&bench, 1, 161, WORTH_NORMAL), tail ? 80 : 0);
+        assert_int_equal(run_request(&sim, 1, 161, EVICTION_PRIORITY_NORMAL), tail ? 80 : 0);
     }
 }
 
 static void concurrent_prompts_compute_their_prefix_once(void **state)
 {
-    CLEANUP(bench_close) struct bench bench;
-    bench_open(&bench, 40, INFINITY); /* too small for two copies */
+    CLEANUP(sim_close) struct sim sim;
+    sim_open(&sim, 40, INFINITY); /* too small for two copies */
     struct sequence seqs[6];
     for (int i = 0; i < 6; i++)
-        start(&bench, &seqs[i], 1, 401 + i, WORTH_NORMAL);
-    scheduler_plan(&bench.model.scheduler, 100);
-    assert_int_equal(bench.model.scheduler.n_running, 6);
-    fake_compute(&bench.model);
-    scheduler_advance(&bench.model.scheduler);
-    scheduler_remove(&bench.model.scheduler, &seqs[0], true); /* The one that was computing it. */
-    run(&bench);
-    assert_int_equal(bench.model.n_computed, 400 + 2 + 3 + 4 + 5 + 6);
+        start(&sim, &seqs[i], 1, 401 + i, EVICTION_PRIORITY_NORMAL);
+    scheduler_plan(&sim.model.scheduler, 100);
+    assert_int_equal(sim.model.scheduler.n_running, 6);
+    fake_compute(&sim.model);
+    scheduler_advance(&sim.model.scheduler);
+    scheduler_remove(&sim.model.scheduler, &seqs[0], true); /* The one that was computing it. */
+    run(&sim);
+    assert_int_equal(sim.model.n_computed, 400 + 2 + 3 + 4 + 5 + 6);
     for (int i = 0; i < 6; i++)
         sequence_destroy(&seqs[i]);
 }
 
 /* A page at position p costs 16 (1 + p / 160) to compute. */
-static void a_preempted_page_is_swapped_only_if_that_is_cheaper(void **state)
+static void a_preempted_page_is_swapped_only_if_recomputing_costs_more(void **state)
 {
     static const struct {
         double cost;
         int n_swapped;
     } cases[] = {{1, 20}, {31, 10}, {100, 0}};
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
-        CLEANUP(bench_close) struct bench bench;
-        struct scheduler *s = &bench.model.scheduler;
-        bench_open(&bench, 21, 160);
-        bench.model.has_tier = true;
-        s->costs.swap = cases[i].cost;
+        CLEANUP(sim_close) struct sim sim;
+        struct scheduler *s = &sim.model.scheduler;
+        sim_open(&sim, 21, 160);
+        sim.model.has_tier = true;
+        s->costs.swap_work = cases[i].cost;
         CLEANUP(sequence_destroy) struct sequence victim;
         CLEANUP(sequence_destroy) struct sequence urgent;
-        start(&bench, &victim, 1, 321, WORTH_NORMAL);
+        start(&sim, &victim, 1, 321, EVICTION_PRIORITY_NORMAL);
         scheduler_plan(s, INFINITY);
-        fake_compute(&bench.model);
+        fake_compute(&sim.model);
         scheduler_advance(s);
         tokens_add(&victim.tokens, 1);
 
-        start(&bench, &urgent, 2, 321, WORTH_NORMAL);
+        start(&sim, &urgent, 2, 321, EVICTION_PRIORITY_NORMAL);
         scheduler_remove(s, &urgent, false);
         urgent.rank = -1;
         scheduler_add(s, &urgent);
-        run(&bench);
+        run(&sim);
         assert_int_equal(s->n_preemptions, 1);
-        assert_int_equal(bench.model.n_loads, cases[i].n_swapped);
+        assert_int_equal(sim.model.n_loads, cases[i].n_swapped);
     }
 }
 
-static void a_newcomer_gives_up_on_a_tier_that_hangs(void **state)
+static void admission_stops_waiting_for_a_tier_that_hangs(void **state)
 {
-    CLEANUP(bench_close) struct bench bench;
-    struct scheduler *s = &bench.model.scheduler;
-    bench_open(&bench, 11, INFINITY);
-    bench.model.has_tier = true;
-    ask(&bench, 1, 161, WORTH_NORMAL);
+    CLEANUP(sim_close) struct sim sim;
+    struct scheduler *s = &sim.model.scheduler;
+    sim_open(&sim, 11, INFINITY);
+    sim.model.has_tier = true;
+    run_request(&sim, 1, 161, EVICTION_PRIORITY_NORMAL);
     CLEANUP(sequence_destroy) struct sequence seq;
-    start(&bench, &seq, 2, 161, WORTH_NORMAL);
+    start(&sim, &seq, 2, 161, EVICTION_PRIORITY_NORMAL);
     scheduler_plan(s, INFINITY);
-    assert_true(s->stalled && s->n_running == 0);
-    s->costs.impatient = true;
+    assert_true(s->waits_for_saves && s->n_running == 0);
+    s->costs.skip_save_wait = true;
     scheduler_plan(s, INFINITY);
     assert_int_equal(s->batch.n_tokens, 161);
 }
 
-enum { N_TURNS = 2000, N_TALKERS = 40, TARGET_TOKENS = 1000 };
+enum { N_TURNS = 2000, N_CONVERSATIONS = 40, TARGET_TOKENS = 1000 };
 
 static int exponential(uint64_t *random, int mean)
 {
@@ -171,36 +173,36 @@ static int by_value(const void *a, const void *b)
  */
 static void play_trace(int n_pages, bool tail, int *computed)
 {
-    CLEANUP(bench_close) struct bench bench;
-    bench_open(&bench, n_pages, INFINITY);
-    bench.model.scheduler.costs.target = tail ? TARGET_TOKENS : 0;
+    CLEANUP(sim_close) struct sim sim;
+    sim_open(&sim, n_pages, INFINITY);
+    sim.model.scheduler.costs.ttft_target_work = tail ? TARGET_TOKENS : 0;
     struct {
         int text, size;
-    } talkers[N_TALKERS] = {0};
+    } conversations[N_CONVERSATIONS] = {0};
     uint64_t random = 1;
     for (int turn = 0; turn < N_TURNS; turn++) {
-        __typeof__(*talkers) *talker =
-            &talkers[random_below(&random, 1 + random_below(&random, N_TALKERS))];
-        if (talker->size == 0 || talker->size > 8000 || random_below(&random, 10) == 0)
-            *talker = (__typeof__(*talker)){turn, 0};
-        int n_prompt = talker->size + exponential(&random, 100);
-        talker->size = n_prompt + exponential(&random, 150);
+        __typeof__(*conversations) *conversation =
+            &conversations[random_below(&random, 1 + random_below(&random, N_CONVERSATIONS))];
+        if (conversation->size == 0 || conversation->size > 8000 || random_below(&random, 10) == 0)
+            *conversation = (__typeof__(*conversation)){turn, 0};
+        int n_prompt = conversation->size + exponential(&random, 100);
+        conversation->size = n_prompt + exponential(&random, 150);
 
-        struct scheduler *s = &bench.model.scheduler;
+        struct scheduler *s = &sim.model.scheduler;
         CLEANUP(sequence_destroy) struct sequence seq;
-        start(&bench, &seq, talker->text, talker->size, WORTH_NORMAL);
+        start(&sim, &seq, conversation->text, conversation->size, EVICTION_PRIORITY_NORMAL);
         seq.n_prompt = n_prompt; /* The reply is computed with it, to be quick. */
-        while (sequence_gap(&seq) > 0) {
+        while (sequence_n_uncomputed(&seq) > 0) {
             scheduler_plan(s, INFINITY);
             scheduler_advance(s);
         }
         scheduler_remove(s, &seq, true);
-        computed[turn] = n_prompt - sequence_reused(&seq);
+        computed[turn] = n_prompt - sequence_n_cached(&seq);
     }
     qsort(computed, N_TURNS, sizeof *computed, by_value);
 }
 
-static void tail_misses_the_target_less_often_than_lru(void **state)
+static void tail_eviction_misses_the_target_less_often_than_lru(void **state)
 {
     for (int n_pages = 1500; n_pages <= 4500; n_pages += 1500) {
         int n_late[2] = {0};
@@ -225,12 +227,12 @@ static void tail_misses_the_target_less_often_than_lru(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(priority_outweighs_age),
-        cmocka_unit_test(tail_drops_first_what_can_be_recomputed_in_time),
+        cmocka_unit_test(eviction_priority_outweighs_age),
+        cmocka_unit_test(tail_eviction_first_drops_pages_that_can_be_recomputed_within_the_target),
         cmocka_unit_test(concurrent_prompts_compute_their_prefix_once),
-        cmocka_unit_test(a_preempted_page_is_swapped_only_if_that_is_cheaper),
-        cmocka_unit_test(a_newcomer_gives_up_on_a_tier_that_hangs),
-        cmocka_unit_test(tail_misses_the_target_less_often_than_lru),
+        cmocka_unit_test(a_preempted_page_is_swapped_only_if_recomputing_costs_more),
+        cmocka_unit_test(admission_stops_waiting_for_a_tier_that_hangs),
+        cmocka_unit_test(tail_eviction_misses_the_target_less_often_than_lru),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

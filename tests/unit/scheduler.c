@@ -3,10 +3,10 @@
  * sessions and pins, drafts, and a lower tier that is slow and sometimes fails.
  */
 #include "common/base/alloc.h"
-#include "libkv/engine/pins.h"
+#include "libkv/cache/pins.h"
 #include "libkv/sched/draft.h"
-#include "libkv/sched/pace.h"
-#include "libkv/sched/share.h"
+#include "libkv/sched/rebalance.h"
+#include "libkv/sched/step_budget.h"
 #include "tests/support/fake.h"
 #include "tests/support/unit.h"
 
@@ -26,39 +26,39 @@ struct request {
     struct tokens ending; /* all of its tokens, once it has ended as a session's turn */
 };
 
-struct world {
+struct sim {
     uint64_t random;
     struct cache_budget budget;
     struct fake_model models[N_MODELS_MAX];
     struct scheduler *schedulers[N_MODELS_MAX];
     struct request requests[N_REQUESTS];
     int n_models, n_started, n_live, round;
-    uint64_t n_hits, n_finished, n_misfits, n_drafted, n_accepted, n_cut_drafts;
+    uint64_t n_hits, n_finished, n_unschedulable, n_drafted, n_accepted, n_cut_drafts;
     bool has_sessions;
     struct list pins;
     struct account accounts[N_TENANTS_MAX];
     int n_tenants;
 };
 
-static void start_request(struct world *world)
+static void start_request(struct sim *sim)
 {
-    uint64_t *random = &world->random;
-    struct request *request = &world->requests[world->n_started++];
+    uint64_t *random = &sim->random;
+    struct request *request = &sim->requests[sim->n_started++];
     /* It may go on from an earlier turn. */
-    const struct request *parent = &world->requests[random_below(random, world->n_started)];
+    const struct request *parent = &sim->requests[random_below(random, sim->n_started)];
     const struct tokens *earlier = &parent->ending;
     struct fake_model *model = request->model =
-        earlier->n ? parent->model : &world->models[random_below(random, world->n_models)];
+        earlier->n ? parent->model : &sim->models[random_below(random, sim->n_models)];
     int longest = cache_count(model->scheduler.cache).pages * PAGE_TOKENS;
     request->size = random_below(random, 10) ? 2 + (int)random_below(random, longest / 2) : longest;
-    request->seq.rank = world->round + 20 * (int64_t)random_below(random, 3);
-    request->seq.rank = request->seq.rank * N_REQUESTS + world->n_started;
-    request->seq.shared = random_below(random, 5);
-    request->seq.worth = 2 * (int)random_below(random, 3);
+    request->seq.rank = sim->round + 20 * (int64_t)random_below(random, 3);
+    request->seq.rank = request->seq.rank * N_REQUESTS + sim->n_started;
+    request->seq.use_cache = random_below(random, 5);
+    request->seq.eviction_priority = 2 * (int)random_below(random, 3);
     request->seq.account =
-        earlier->n ? parent->seq.account : &world->accounts[random_below(random, world->n_tenants)];
+        earlier->n ? parent->seq.account : &sim->accounts[random_below(random, sim->n_tenants)];
     request->seq.chain.tenant = request->seq.account->id;
-    request->seq.chain.root.bytes[0] = request->seq.shared ? 0 : world->n_started;
+    request->seq.chain.root.bytes[0] = request->seq.use_cache ? 0 : sim->n_started;
 
     /* Otherwise prompts start with one of a few common texts. */
     int n_prompt = 1 + (int)random_below(random, request->size - 1);
@@ -70,56 +70,56 @@ static void start_request(struct world *world)
     sequence_init(&request->seq, request->size);
     scheduler_add(&model->scheduler, &request->seq);
     request->live = true;
-    world->n_live++;
+    sim->n_live++;
 }
 
-static void hold_pages(struct world *world, struct request *request)
+static void hold_pages(struct sim *sim, struct request *request)
 {
     struct scheduler *s = &request->model->scheduler;
     CLEANUP(keys_free) struct keys keys = {0};
-    sequence_seal(&request->seq, s->cache, s->hash, &keys);
+    sequence_finalize_keys(&request->seq, s->cache, s->hash, &keys);
     for (size_t i = 0; i < keys.n; i++)
         if (cache_find(s->cache, &keys.items[i]) != CACHE_MISS)
             cache_hold(s->cache, cache_find(s->cache, &keys.items[i]), true);
-    if (random_below(&world->random, 4) == 0)
-        pins_set(&world->pins, request->seq.account, random_below(&world->random, 2), s->cache,
-                 &keys, PIN_BYTES);
+    if (random_below(&sim->random, 4) == 0)
+        pins_set(&sim->pins, request->seq.account, random_below(&sim->random, 2), s->cache, &keys,
+                 PIN_BYTES);
     for (size_t i = 0; i < request->seq.tokens.n; i++)
         tokens_add(&request->ending, request->seq.tokens.ids[i]);
 }
 
-static void end_request(struct world *world, struct request *request)
+static void end_request(struct sim *sim, struct request *request)
 {
-    world->n_hits += sequence_reused(&request->seq) > 0;
-    world->n_drafted += request->seq.n_drafted;
-    world->n_accepted += request->seq.n_accepted;
-    if (world->has_sessions && request->seq.shared && random_below(&world->random, 2))
-        hold_pages(world, request);
+    sim->n_hits += sequence_n_cached(&request->seq) > 0;
+    sim->n_drafted += request->seq.n_drafted;
+    sim->n_accepted += request->seq.n_accepted;
+    if (sim->has_sessions && request->seq.use_cache && random_below(&sim->random, 2))
+        hold_pages(sim, request);
     scheduler_remove(&request->model->scheduler, &request->seq, true);
     sequence_destroy(&request->seq);
     request->live = false;
-    world->n_live--;
+    sim->n_live--;
 }
 
-static void disturb(struct world *world)
+static void inject_events(struct sim *sim)
 {
-    uint64_t *random = &world->random;
-    while (world->n_started < N_REQUESTS && random_below(random, 12) == 0)
-        start_request(world);
-    for (int i = 0; i < world->n_models * N_PAGES; i++) {
-        struct fake_model *model = &world->models[i / N_PAGES];
+    uint64_t *random = &sim->random;
+    while (sim->n_started < N_REQUESTS && random_below(random, 12) == 0)
+        start_request(sim);
+    for (int i = 0; i < sim->n_models * N_PAGES; i++) {
+        struct fake_model *model = &sim->models[i / N_PAGES];
         if (i % N_PAGES < cache_count(model->scheduler.cache).pages && random_below(random, 3) == 0)
-            fake_finish_move(model, i % N_PAGES, random_below(random, 10));
+            fake_finish_transfer(model, i % N_PAGES, random_below(random, 10));
     }
     if (random_below(random, 200) == 0)
-        pins_remove(&world->pins, &world->accounts[random_below(random, world->n_tenants)],
+        pins_remove(&sim->pins, &sim->accounts[random_below(random, sim->n_tenants)],
                     random_below(random, 2));
-    struct request *request = &world->requests[random_below(random, N_REQUESTS)];
+    struct request *request = &sim->requests[random_below(random, N_REQUESTS)];
     if (!request->live)
         return;
     uint32_t roll = random_below(random, 40);
     if (roll == 0)
-        end_request(world, request);
+        end_request(sim, request);
     else if (roll < 10)
         scheduler_remove(&request->model->scheduler, &request->seq, false);
     else
@@ -127,10 +127,10 @@ static void disturb(struct world *world)
 }
 
 /* Whether its next page is being loaded, or computed by another. */
-static bool is_served(const struct scheduler *s, const struct sequence *seq)
+static bool page_is_filled_elsewhere(const struct scheduler *s, const struct sequence *seq)
 {
-    const struct page *page = cache_page(s->cache, seq->pages[seq->n_computed / PAGE_TOKENS]);
-    return page->loading || page->step == s->n_steps;
+    const struct page *page = cache_page(s->cache, seq->block_table[seq->n_computed / PAGE_TOKENS]);
+    return page->loading || page->write_step == s->n_steps;
 }
 
 static void check_plan(const struct scheduler *s)
@@ -140,9 +140,9 @@ static void check_plan(const struct scheduler *s)
     /* Every decode is in every step, and so is the best ranked prompt. */
     bool seen_prompt = false;
     list_for_each (struct sequence, seq, &s->running, link) {
-        assert_true(seq->n_planned > 0 || is_served(s, seq) ||
-                    (seen_prompt && sequence_gap(seq) > 1));
-        seen_prompt |= sequence_gap(seq) > 1 && seq->n_planned > 0;
+        assert_true(seq->n_scheduled > 0 || page_is_filled_elsewhere(s, seq) ||
+                    (seen_prompt && sequence_n_uncomputed(seq) > 1));
+        seen_prompt |= sequence_n_uncomputed(seq) > 1 && seq->n_scheduled > 0;
     }
 }
 
@@ -153,40 +153,42 @@ static void check_drafts(const struct scheduler *s)
     assert_true(s->config.speculates || s->n_draft == 0);
     list_for_each (struct sequence, seq, &s->running, link) {
         assert_int_equal(seq->n_pages, DIV_UP(seq->tokens.n, PAGE_TOKENS));
-        assert_true(s->n_draft == 0 || seq->n_planned == sequence_gap(seq) || is_served(s, seq));
+        assert_true(s->n_draft == 0 || seq->n_scheduled == sequence_n_uncomputed(seq) ||
+                    page_is_filled_elsewhere(s, seq));
         if (seq->n_draft == 0)
             continue;
-        const struct page *page = cache_page(s->cache, seq->pages[seq->n_pages - 1]);
-        assert_true(page->n_references == 1 && page->n_keyed == 0);
+        const struct page *page = cache_page(s->cache, seq->block_table[seq->n_pages - 1]);
+        assert_true(page->n_references == 1 && page->n_key_tokens == 0);
         assert_true((int)seq->tokens.n + seq->n_draft <= seq->n_pages * PAGE_TOKENS);
         assert_true((int)seq->tokens.n + seq->n_draft <
                     CONTAINER_OF(seq, struct request, seq)->size);
     }
 }
 
-static void check_pages(const struct world *world)
+static void check_pages(const struct sim *sim)
 {
     size_t committed = 0, pinned = 0;
-    for (const struct fake_model *model = world->models; model < world->models + world->n_models;
+    for (const struct fake_model *model = sim->models; model < sim->models + sim->n_models;
          model++) {
         int references[N_PAGES] = {0};
-        for (const struct request *it = world->requests; it < world->requests + N_REQUESTS; it++)
+        for (const struct request *it = sim->requests; it < sim->requests + N_REQUESTS; it++)
             for (int i = 0; it->live && it->model == model && i < it->seq.n_pages; i++) {
-                references[it->seq.pages[i]]++;
+                references[it->seq.block_table[i]]++;
                 assert_ptr_equal(
-                    cache_page(model->scheduler.cache, it->seq.pages[i])->holding->account,
+                    cache_page(model->scheduler.cache, it->seq.block_table[i])->tenant->account,
                     it->seq.account);
             }
         const struct cache *cache = model->scheduler.cache;
         for (int i = 0; i < cache_count(cache).pages; i++) {
-            references[i] += cache_page(cache, i)->n_pins + (model->moves[i].kind == MOVE_LOAD);
+            references[i] +=
+                cache_page(cache, i)->n_pins + (model->transfers[i].kind == TRANSFER_LOAD);
             pinned += cache_page(cache, i)->n_pins ? cache_config(cache)->page_bytes : 0;
         }
         assert_true(cache_is_consistent(model->scheduler.cache, references));
         committed += cache_committed_bytes(model->scheduler.cache);
     }
-    assert_int_equal(committed + world->budget.free_bytes, N_PAGES * 6);
-    assert_int_equal(pinned, world->budget.pinned_bytes);
+    assert_int_equal(committed + sim->budget.free_bytes, N_PAGES * 6);
+    assert_int_equal(pinned, sim->budget.pinned_bytes);
     assert_in_range(pinned, 0, PIN_BYTES);
 }
 
@@ -195,11 +197,11 @@ static void check_pages(const struct world *world)
  * every step of its model, unless pages are moving. As only so many can ever rank before a request,
  * each gets its turn.
  */
-static void check_nobody_starves(const struct world *world, const struct fake_model *model)
+static void check_nobody_starves(const struct sim *sim, const struct fake_model *model)
 {
     const struct request *best = NULL;
     int64_t worst_running = INT64_MIN, best_waiting = INT64_MAX;
-    for (const struct request *it = world->requests; it < world->requests + N_REQUESTS; it++) {
+    for (const struct request *it = sim->requests; it < sim->requests + N_REQUESTS; it++) {
         if (!it->live || it->seq.state == SEQUENCE_PAUSED)
             continue;
         if (!best || it->seq.rank < best->seq.rank)
@@ -209,99 +211,98 @@ static void check_nobody_starves(const struct world *world, const struct fake_mo
         else if (it->model == model)
             best_waiting = MIN(best_waiting, it->seq.rank);
     }
-    assert_true(worst_running < best_waiting || model->scheduler.stalled);
-    bool moving = false;
-    for (int i = 0; i < world->n_models; i++)
-        moving |= fake_is_moving(&world->models[i]);
-    assert_true(!best || best->model != model || best->seq.n_planned > 0 || moving);
+    assert_true(worst_running < best_waiting || model->scheduler.waits_for_saves);
+    bool has_transfers = false;
+    for (int i = 0; i < sim->n_models; i++)
+        has_transfers |= fake_has_transfers(&sim->models[i]);
+    assert_true(!best || best->model != model || best->seq.n_scheduled > 0 || has_transfers);
 }
 
 /* Replies mostly repeat themselves, and may stop at any token. */
-static void reply(struct world *world, struct request *request)
+static void reply(struct sim *sim, struct request *request)
 {
     struct sequence *seq = &request->seq;
     do {
-        bool repeats = seq->tokens.n >= 3 && random_below(&world->random, 8);
+        bool repeats = seq->tokens.n >= 3 && random_below(&sim->random, 8);
         tokens_add(&seq->tokens, repeats ? seq->tokens.ids[seq->tokens.n - 3]
-                                         : (int32_t)random_below(&world->random, 3));
-        if ((int)seq->tokens.n == request->size || random_below(&world->random, 200) == 0) {
-            world->n_cut_drafts += seq->n_draft > 0;
-            world->n_finished++;
-            end_request(world, request);
+                                         : (int32_t)random_below(&sim->random, 3));
+        if ((int)seq->tokens.n == request->size || random_below(&sim->random, 200) == 0) {
+            sim->n_cut_drafts += seq->n_draft > 0;
+            sim->n_finished++;
+            end_request(sim, request);
             return;
         }
-    } while (draft_confirm(&request->model->scheduler, seq));
-    assert_int_equal(sequence_gap(seq), 1);
+    } while (draft_accept(&request->model->scheduler, seq));
+    assert_int_equal(sequence_n_uncomputed(seq), 1);
 }
 
-static void step(struct world *world, struct fake_model *model)
+static void step(struct sim *sim, struct fake_model *model)
 {
     struct scheduler *s = &model->scheduler;
-    share_memory(s, world->schedulers, world->n_models);
-    scheduler_plan(s, random_below(&world->random, 60));
-    if (world->n_tenants == 1)
+    rebalance_memory(s, sim->schedulers, sim->n_models);
+    scheduler_plan(s, random_below(&sim->random, 60));
+    if (sim->n_tenants == 1)
         check_plan(s);
     check_drafts(s);
-    struct sequence *misfit = scheduler_misfit(s);
-    if (misfit) {
-        assert_true(world->budget.pinned_bytes > 0);
-        end_request(world, CONTAINER_OF(misfit, struct request, seq));
-        world->n_misfits++;
-    } else if (world->n_tenants == 1) {
-        check_nobody_starves(world, model);
+    struct sequence *unschedulable = scheduler_unschedulable(s);
+    if (unschedulable) {
+        assert_true(sim->budget.pinned_bytes > 0);
+        end_request(sim, CONTAINER_OF(unschedulable, struct request, seq));
+        sim->n_unschedulable++;
+    } else if (sim->n_tenants == 1) {
+        check_nobody_starves(sim, model);
     }
-    check_pages(world);
+    check_pages(sim);
     fake_compute(model);
-    pace_observe(&(struct pace){0}, s, 1);
+    step_budget_observe(&(struct step_budget){0}, s, 1);
     scheduler_advance(s);
     for (int i = 0; i < s->batch.n_seqs; i++)
-        if (sequence_gap(s->planned[i]) == 0)
-            reply(world, CONTAINER_OF(s->planned[i], struct request, seq));
-    check_pages(world);
+        if (sequence_n_uncomputed(s->scheduled[i]) == 0)
+            reply(sim, CONTAINER_OF(s->scheduled[i], struct request, seq));
+    check_pages(sim);
 }
 
-static void open_world(struct world *world, int n_models)
+static void sim_open(struct sim *sim, int n_models)
 {
-    world->budget = (struct cache_budget){N_PAGES * 6, N_PAGES * 6, 0};
-    list_init(&world->pins);
-    for (int i = 0; i < world->n_tenants; i++)
-        world->accounts[i] = (struct account){.id = i, .weight = 1 + i / 2, .pin_limit = PIN_BYTES};
-    for (; world->n_models < n_models; world->n_models++) {
-        struct fake_model *model = &world->models[world->n_models];
-        size_t page_bytes = 6 + 2 * world->n_models;
-        int max_seqs = 1 + (int)random_below(&world->random, 8);
-        struct scheduler_config config = {max_seqs,
-                                          max_seqs + (int)random_below(&world->random, 50), 100,
-                                          random_below(&world->random, 4) > 0};
-        fake_open(model, &config, (int)(world->budget.free_bytes / page_bytes), page_bytes,
-                  &world->budget);
-        model->has_tier = world->has_sessions;
-        model->scheduler.costs =
-            (struct scheduler_costs){.swap = 30, .target = 40 * random_below(&world->random, 2)};
-        world->schedulers[world->n_models] = &model->scheduler;
+    sim->budget = (struct cache_budget){N_PAGES * 6, N_PAGES * 6, 0};
+    list_init(&sim->pins);
+    for (int i = 0; i < sim->n_tenants; i++)
+        sim->accounts[i] = (struct account){.id = i, .weight = 1 + i / 2, .pin_limit = PIN_BYTES};
+    for (; sim->n_models < n_models; sim->n_models++) {
+        struct fake_model *model = &sim->models[sim->n_models];
+        size_t page_bytes = 6 + 2 * sim->n_models;
+        int max_seqs = 1 + (int)random_below(&sim->random, 8);
+        struct scheduler_config config = {max_seqs, max_seqs + (int)random_below(&sim->random, 50),
+                                          100, random_below(&sim->random, 4) > 0};
+        fake_open(model, &config, (int)(sim->budget.free_bytes / page_bytes), page_bytes,
+                  &sim->budget);
+        model->has_tier = sim->has_sessions;
+        model->scheduler.costs = (struct scheduler_costs){
+            .swap_work = 30, .ttft_target_work = 40 * random_below(&sim->random, 2)};
+        sim->schedulers[sim->n_models] = &model->scheduler;
     }
 }
 
 static void simulate(int n_models, int n_tenants, bool has_sessions)
 {
-    uint64_t n_preemptions = 0, n_hits = 0, n_finished = 0, n_misfits = 0, n_loads = 0,
+    uint64_t n_preemptions = 0, n_hits = 0, n_finished = 0, n_unschedulable = 0, n_loads = 0,
              n_copies = 0, n_drafted = 0, n_accepted = 0, n_cut_drafts = 0;
     for (uint64_t seed = 0; seed < 12; seed++) {
-        CLEANUP(freep) struct world *world = xcalloc(1, sizeof *world);
-        world->random = seed << 32;
-        world->has_sessions = has_sessions;
-        world->n_tenants = n_tenants;
-        open_world(world, n_models);
-        for (world->round = 1; world->n_started < N_REQUESTS || world->n_live; world->round++) {
-            assert_true(world->round < 100000);
-            disturb(world);
+        CLEANUP(freep) struct sim *sim = xcalloc(1, sizeof *sim);
+        sim->random = seed << 32;
+        sim->has_sessions = has_sessions;
+        sim->n_tenants = n_tenants;
+        sim_open(sim, n_models);
+        for (sim->round = 1; sim->n_started < N_REQUESTS || sim->n_live; sim->round++) {
+            assert_true(sim->round < 100000);
+            inject_events(sim);
             for (int i = 0; i < n_models; i++)
-                step(world, &world->models[i]);
+                step(sim, &sim->models[i]);
         }
-        for (struct fake_model *model = world->models; model < world->models + n_models; model++) {
+        for (struct fake_model *model = sim->models; model < sim->models + n_models; model++) {
             const struct scheduler *s = &model->scheduler;
-            fake_finish_moves(model);
-            pins_remove_from(&world->pins, s->cache);
+            fake_finish_transfers(model);
+            pins_remove_from(&sim->pins, s->cache);
             assert_int_equal(cache_count(s->cache).active + s->n_running + s->n_waiting, 0);
             n_preemptions += s->n_preemptions;
             n_loads += model->n_loads;
@@ -309,45 +310,45 @@ static void simulate(int n_models, int n_tenants, bool has_sessions)
             fake_close(model);
         }
         for (int i = 0; i < N_REQUESTS; i++)
-            tokens_free(&world->requests[i].ending);
-        n_hits += world->n_hits;
-        n_finished += world->n_finished;
-        n_misfits += world->n_misfits;
-        n_drafted += world->n_drafted;
-        n_accepted += world->n_accepted;
-        n_cut_drafts += world->n_cut_drafts;
+            tokens_free(&sim->requests[i].ending);
+        n_hits += sim->n_hits;
+        n_finished += sim->n_finished;
+        n_unschedulable += sim->n_unschedulable;
+        n_drafted += sim->n_drafted;
+        n_accepted += sim->n_accepted;
+        n_cut_drafts += sim->n_cut_drafts;
     }
     /* Or else the simulation has stopped reaching what it is for. */
     assert_true(n_preemptions > 100 && n_hits > 50 && n_finished > 500);
     assert_true(n_accepted > 1000 && n_drafted > n_accepted + 1000 && n_cut_drafts > 5);
-    assert_true(!has_sessions || (n_loads > 500 && n_copies > 0 && n_misfits > 10));
+    assert_true(!has_sessions || (n_loads > 500 && n_copies > 0 && n_unschedulable > 10));
 }
 
-static void pages_add_up_and_nobody_starves(void **state)
+static void invariants_hold_for_one_model(void **state)
 {
     simulate(1, 1, false);
 }
 
-static void nor_when_models_share_a_budget(void **state)
+static void invariants_hold_when_models_share_a_budget(void **state)
 {
     simulate(N_MODELS_MAX, 1, false);
 }
 
-static void nor_with_sessions_pins_and_a_lower_tier(void **state)
+static void invariants_hold_with_sessions_pins_and_a_lower_tier(void **state)
 {
     simulate(1, 1, true);
     simulate(N_MODELS_MAX, 1, true);
 }
 
 /* Rank then holds only within a tenant; unit/fairness.c has the rest. All must still finish. */
-static void nor_among_tenants_who_share_no_page(void **state)
+static void invariants_hold_for_several_tenants(void **state)
 {
     simulate(1, N_TENANTS_MAX, true);
     simulate(N_MODELS_MAX, N_TENANTS_MAX, true);
 }
 
 /* With a clock on which a token costs 1 ms, and 1 ms more for each 1000 before it. */
-static void steps_beside_a_stream_keep_to_the_pace(void **state)
+static void chunked_prefill_beside_a_stream_keeps_the_step_budget(void **state)
 {
     struct account account = {.weight = 1};
     struct cache_budget budget = {1000, 1000, 0};
@@ -362,18 +363,18 @@ static void steps_beside_a_stream_keep_to_the_pace(void **state)
         sequence_init(&seqs[i], 6000);
         scheduler_add(s, &seqs[i]);
     }
-    struct pace pace = {0};
-    for (int n_steps = 0; sequence_gap(prompt) > 100; n_steps++) {
-        scheduler_plan(s, pace_budget(&pace, (struct scheduler *[]){s}, 1));
+    struct step_budget step_budget = {0};
+    for (int n_steps = 0; sequence_n_uncomputed(prompt) > 100; n_steps++) {
+        scheduler_plan(s, step_budget_work(&step_budget, (struct scheduler *[]){s}, 1));
         double ms = 0;
         for (int i = 0; i < s->batch.n_seqs; i++)
             for (int t = 0; t < s->batch.seqs[i].n_rows; t++)
                 ms += 1 + (s->batch.seqs[i].position + t) / 1000.0;
-        if (prompt->n_planned != 4) /* the least that a prompt gets */
-            assert_in_range(ms, n_steps ? PACE_STREAMING_MS - 10 : 1, PACE_STREAMING_MS);
-        pace_observe(&pace, s, (int64_t)(ms * 1e6));
+        if (prompt->n_scheduled != 4) /* the least that a prompt gets */
+            assert_in_range(ms, n_steps ? STEP_STREAMING_MS - 10 : 1, STEP_STREAMING_MS);
+        step_budget_observe(&step_budget, s, (int64_t)(ms * 1e6));
         scheduler_advance(s);
-        assert_int_equal(sequence_gap(stream), 0);
+        assert_int_equal(sequence_n_uncomputed(stream), 0);
         tokens_add(&stream->tokens, 0);
     }
     sequence_destroy(stream);
@@ -383,11 +384,11 @@ static void steps_beside_a_stream_keep_to_the_pace(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(pages_add_up_and_nobody_starves),
-        cmocka_unit_test(nor_when_models_share_a_budget),
-        cmocka_unit_test(nor_with_sessions_pins_and_a_lower_tier),
-        cmocka_unit_test(nor_among_tenants_who_share_no_page),
-        cmocka_unit_test(steps_beside_a_stream_keep_to_the_pace),
+        cmocka_unit_test(invariants_hold_for_one_model),
+        cmocka_unit_test(invariants_hold_when_models_share_a_budget),
+        cmocka_unit_test(invariants_hold_with_sessions_pins_and_a_lower_tier),
+        cmocka_unit_test(invariants_hold_for_several_tenants),
+        cmocka_unit_test(chunked_prefill_beside_a_stream_keeps_the_step_budget),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,4 +1,4 @@
-#include "libkv/sched/lookup.h"
+#include "libkv/sched/prompt_lookup.h"
 
 #include <stdbool.h>
 #include <string.h>
@@ -13,23 +13,23 @@ enum { SHORT_GRAM = 2, LONG_GRAM = 6, MATCH_MAX = SHORT_GRAM << (LOOKUP_CLASSES 
 enum { SLOTS_MAX = 1 << 16 };
 
 /* A hit rate is over about so many guesses. */
-enum { MEMORY = 8 };
+enum { HIT_RATE_WINDOW = 8 };
 
 /* Between those of prose and of edited code. */
-static const float first_hit_rates[LOOKUP_CLASSES] = {0.3F, 0.55F, 0.75F, 0.9F, 0.95F};
+static const float initial_hit_rates[LOOKUP_CLASSES] = {0.3F, 0.55F, 0.75F, 0.9F, 0.95F};
 
-void lookup_destroy(struct lookup *lookup)
+void prompt_lookup_destroy(struct prompt_lookup *lookup)
 {
     free(lookup->ends);
 }
 
-static int class_of(int n_matched)
+static int match_class(int n_matched)
 {
     return 31 - __builtin_clz(MIN(n_matched, MATCH_MAX) / SHORT_GRAM);
 }
 
 /* Notes the `n` tokens before `end`, and returns where they, or a collision, last ended. */
-static int exchange(struct lookup *lookup, const int32_t *ids, int end, int n)
+static int index_ngram(struct prompt_lookup *lookup, const int32_t *ids, int end, int n)
 {
     if (end < n)
         return 0;
@@ -41,16 +41,16 @@ static int exchange(struct lookup *lookup, const int32_t *ids, int end, int n)
     return earlier < end ? earlier : 0;
 }
 
-static void score_guess(struct lookup *lookup, const int32_t *ids)
+static void score_proposal(struct prompt_lookup *lookup, const int32_t *ids)
 {
     bool hit = ids[lookup->source++] == ids[lookup->n_read];
-    float *rate = &lookup->hit_rates[class_of(lookup->n_matched)];
-    *rate += ((float)hit - *rate) / MEMORY;
+    float *rate = &lookup->hit_rates[match_class(lookup->n_matched)];
+    *rate += ((float)hit - *rate) / HIT_RATE_WINDOW;
     lookup->n_matched = hit ? lookup->n_matched + 1 : 0;
 }
 
 /* A tie keeps the match that it has been following. */
-static void consider(struct lookup *lookup, const int32_t *ids, int source)
+static void try_match(struct prompt_lookup *lookup, const int32_t *ids, int source)
 {
     int n = 0;
     while (n < MIN(source, MATCH_MAX) && ids[source - 1 - n] == ids[lookup->n_read - 1 - n])
@@ -61,29 +61,29 @@ static void consider(struct lookup *lookup, const int32_t *ids, int source)
     }
 }
 
-void lookup_read(struct lookup *lookup, const struct tokens *tokens, int n_prompt)
+void prompt_lookup_update(struct prompt_lookup *lookup, const struct tokens *tokens, int n_prompt)
 {
     if (!lookup->ends) { /* Only now, so that a long queue has none. */
         lookup->n_slots = (int)MIN(4 * tokens->capacity, SLOTS_MAX);
         lookup->ends = xcalloc(lookup->n_slots, sizeof *lookup->ends);
-        memcpy(lookup->hit_rates, first_hit_rates, sizeof first_hit_rates);
+        memcpy(lookup->hit_rates, initial_hit_rates, sizeof initial_hit_rates);
     }
     while (lookup->n_read < (int)tokens->n) {
         if (lookup->n_matched > 0)
-            score_guess(lookup, tokens->ids);
+            score_proposal(lookup, tokens->ids);
         int end = ++lookup->n_read;
-        int near = exchange(lookup, tokens->ids, end, SHORT_GRAM);
-        int far = exchange(lookup, tokens->ids, end, LONG_GRAM);
+        int short_match = index_ngram(lookup, tokens->ids, end, SHORT_GRAM);
+        int long_match = index_ngram(lookup, tokens->ids, end, LONG_GRAM);
         if (end >= n_prompt) {
-            consider(lookup, tokens->ids, near);
-            consider(lookup, tokens->ids, far);
+            try_match(lookup, tokens->ids, short_match);
+            try_match(lookup, tokens->ids, long_match);
         }
     }
 }
 
-double lookup_chance(const struct lookup *lookup, int position)
+double prompt_lookup_probability(const struct prompt_lookup *lookup, int position)
 {
     if (lookup->n_matched == 0)
         return 0;
-    return lookup->hit_rates[class_of(lookup->n_matched + position - lookup->n_read)];
+    return lookup->hit_rates[match_class(lookup->n_matched + position - lookup->n_read)];
 }

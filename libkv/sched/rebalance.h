@@ -8,4 +8,4 @@
  * are not using; and to the best ranked sequence of all, or to a model that they crowd out,
  * those that they are.
  */
-void share_memory(struct scheduler *own, struct scheduler *const *all, int n);
+void rebalance_memory(struct scheduler *own, struct scheduler *const *all, int n);

@@ -4,7 +4,7 @@
 #include "libkv/sched/scheduler.h"
 
 /* Gives the running the pages that they need, and admits whom it can. Either may preempt. */
-void admit_sequences(struct scheduler *s);
+void admission_run(struct scheduler *s);
 
 /* The one way in which a sequence changes state. */
-void admit_move(struct scheduler *s, struct sequence *seq, enum sequence_state state);
+void admission_set_state(struct scheduler *s, struct sequence *seq, enum sequence_state state);

@@ -1,4 +1,4 @@
-#include "libkv/engine/pins.h"
+#include "libkv/cache/pins.h"
 
 #include "common/base/alloc.h"
 

@@ -1,0 +1,54 @@
+#include "libkv/sched/rebalance.h"
+
+static bool has_best_ranked(const struct scheduler *own, struct scheduler *const *all, int n)
+{
+    for (int i = 0; i < n; i++)
+        if (scheduler_best_ranked(all[i]) &&
+            scheduler_best_ranked(all[i])->rank < scheduler_best_ranked(own)->rank)
+            return false;
+    return true;
+}
+
+/* A model that runs nothing need not wait for the whole of another's crowd. */
+static bool is_starved_by(const struct scheduler *own, const struct scheduler *other,
+                          const struct sequence *best)
+{
+    size_t wanted = DIV_UP(best->tokens.n, PAGE_TOKENS) * cache_config(own->cache)->page_bytes;
+    return own->n_running == 0 && other->n_running > 1 &&
+           2 * wanted < cache_committed_bytes(other->cache);
+}
+
+static void take_from(struct scheduler *own, struct scheduler *other, bool force)
+{
+    /* Evicting one of our own cached pages is fair only when the other has less memory. */
+    for (int n_wanted = scheduler_pages_wanted(own);
+         cache_available_without_eviction(own->cache) < n_wanted;)
+        if ((cache_available(own->cache) >= n_wanted &&
+             cache_committed_bytes(other->cache) <= cache_committed_bytes(own->cache)) ||
+            !cache_shrink(other->cache))
+            break;
+
+    /* Admission may preempt all of its own model's, but they may hold too little memory. */
+    struct sequence *best = scheduler_best_ranked(own);
+    if (!force && own->n_running > 0)
+        return;
+    int n_headroom = best->state == SEQUENCE_WAITING ? own->n_running : 0;
+    while (sequence_page_need(best, own->cache, own->hash).n_available + n_headroom >
+           cache_available(own->cache)) {
+        if (cache_shrink(other->cache))
+            continue;
+        if (other->n_running == 0 || !(force || is_starved_by(own, other, best)))
+            break;
+        scheduler_preempt(other);
+    }
+}
+
+void rebalance_memory(struct scheduler *own, struct scheduler *const *all, int n)
+{
+    if (!scheduler_best_ranked(own))
+        return;
+    for (int pass = 0; pass < (has_best_ranked(own, all, n) ? 2 : 1); pass++)
+        for (int i = 0; i < n; i++)
+            if (all[i] != own)
+                take_from(own, all[i], pass == 1);
+}
