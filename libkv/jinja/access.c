@@ -5,7 +5,7 @@
 
 static struct value missing(struct value object, struct str *name)
 {
-    return (struct value){.type = VALUE_UNDEFINED, .owner = object.type, .string = name};
+    return (struct value){.type = VALUE_UNDEFINED, .parent_type = object.type, .string = name};
 }
 
 struct value access_attribute(struct vm *vm, struct value object, struct str *name)
@@ -139,5 +139,5 @@ struct value access_slice(struct vm *vm, struct value object, struct value start
     size_t n = span > 0 ? (size_t)((span - 1) / llabs(stride) + 1) : 0;
     if (object.type == VALUE_STRING)
         return value_string_like(object, slice_string(vm, object.string, first, stride, n));
-    return value_array(object.type, array_window(vm, object.array, first, stride, n));
+    return value_array(object.type, array_slice(vm, object.array, first, stride, n));
 }

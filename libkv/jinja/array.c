@@ -34,8 +34,8 @@ struct value array_pair(struct vm *vm, struct value first, struct value second)
     return array_tuple(vm, (struct value[]){first, second}, 2);
 }
 
-struct array *array_window(struct vm *vm, const struct array *array, int64_t first, int64_t step,
-                           size_t n)
+struct array *array_slice(struct vm *vm, const struct array *array, int64_t first, int64_t step,
+                          size_t n)
 {
     uint64_t stride = (uint64_t)array->step;
     return VM_NEW(vm, struct array, .store = array->store, .n = n, .untrusted = array->untrusted,
@@ -45,13 +45,13 @@ struct array *array_window(struct vm *vm, const struct array *array, int64_t fir
 
 struct array *array_reversed(struct vm *vm, const struct array *array)
 {
-    return array_window(vm, array, (int64_t)array->n - 1, -1, array->n);
+    return array_slice(vm, array, (int64_t)array->n - 1, -1, array->n);
 }
 
 struct array *array_take(struct vm *vm, struct array *array, size_t n)
 {
-    struct array *taken = array_window(vm, array, 0, 1, n);
-    *array = *array_window(vm, array, (int64_t)n, 1, array->n - n);
+    struct array *taken = array_slice(vm, array, 0, 1, n);
+    *array = *array_slice(vm, array, (int64_t)n, 1, array->n - n);
     return taken;
 }
 
@@ -59,7 +59,7 @@ struct array *array_concat(struct vm *vm, const struct array *a, const struct ar
 {
     struct array *sum;
     if (a->store && a->step == 1 && a->n && (size_t)a->first + a->n == a->store->n) {
-        sum = array_window(vm, a, 0, 1, a->n);
+        sum = array_slice(vm, a, 0, 1, a->n);
     } else {
         sum = array_new(vm, a->n + b->n);
         array_add_all(vm, sum, a);
@@ -89,7 +89,7 @@ static bool precedes(const struct sorter *sorter, size_t a, size_t b)
                       array_at(sorter->keys, sorter->reverse ? a : b));
 }
 
-/* Not qsort, which is unstable and would leak its buffer when a comparison fails. */
+/* A merge sort, because qsort is unstable and would leak its buffer if a comparison failed. */
 static void merge_sort(const struct sorter *sorter, size_t *order, size_t n)
 {
     if (n < 2)

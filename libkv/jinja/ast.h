@@ -1,13 +1,16 @@
 /*
- * A parsed template. It never changes, so threads share it.
+ * The syntax tree of a template. It is immutable after parsing, so threads may share it.
  *
- * Variables' names are interned: two are the same name exactly when they are the same pointer.
+ * Variable names are interned, so names are compared by pointer.
  */
 #pragma once
 
 #include "libkv/jinja/binary.h"
 
-/* Each kind is shown with the fields that it uses. `items` and the bodies are lists. */
+/*
+ * Each kind is shown with the fields of struct node that it uses. `items`, `body` and `otherwise`
+ * are lists linked by `next`.
+ */
 enum node_kind {
     /* Expressions */
     NODE_CONSTANT,    /* value */
@@ -19,8 +22,8 @@ enum node_kind {
     NODE_INDEX,       /* left[right] */
     NODE_SLICE,       /* left[items], always three */
     NODE_CALL,        /* left(items) */
-    NODE_FILTER,      /* left | name(items), and builtin, which is NULL if there is no such */
-    NODE_TEST,        /* left is name(items), likewise */
+    NODE_FILTER,      /* left | name(items); `builtin` is NULL for an unknown filter */
+    NODE_TEST,        /* left is name(items); `builtin` is NULL for an unknown test */
     NODE_NOT,         /* not left */
     NODE_SIGN,        /* op left */
     NODE_BINARY,      /* left op right */
@@ -28,10 +31,10 @@ enum node_kind {
     NODE_AND,         /* left and right */
     NODE_OR,          /* left or right */
     NODE_CONDITIONAL, /* left if condition else right */
-    NODE_CAPTURE,     /* what body prints */
-    NODE_MACRO,       /* name(items) body, and uses; each item a NODE_KEYWORD, left its default */
+    NODE_CAPTURE,     /* the output of body, as a string */
+    NODE_MACRO,       /* macro name(items) body; items are NODE_KEYWORD, left the default */
 
-    /* Arguments, besides expressions */
+    /* Arguments of calls, other than plain expressions */
     NODE_KEYWORD,     /* name=left */
     NODE_SPLAT,       /* *left */
     NODE_SPLAT_NAMED, /* **left */
@@ -40,13 +43,13 @@ enum node_kind {
     NODE_PRINT, /* {{ right }} */
     NODE_SET,   /* set left = right; left is a variable, a tuple or an attribute */
     NODE_IF,    /* if condition: body, else: otherwise */
-    NODE_FOR,   /* for left in right if condition: body, else: otherwise; and recursive */
+    NODE_FOR,   /* for left in right if condition [recursive]: body, else: otherwise */
     NODE_WITH,  /* with items: body; each item a NODE_SET */
     NODE_BREAK,
     NODE_CONTINUE,
 };
 
-/* Variables that the interpreter binds by itself. */
+/* Variables that the interpreter binds without an assignment in the template. */
 enum implicit { IMPLICIT_CALLER, IMPLICIT_VARARGS, IMPLICIT_KWARGS, IMPLICIT_LOOP, N_IMPLICIT };
 
 struct node {
@@ -59,7 +62,7 @@ struct node {
         struct value value;
         enum binary_op op;
         const struct builtin *builtin;
-        unsigned uses; /* a bit for each implicit variable that the body reads */
+        unsigned uses; /* NODE_MACRO: a bit for each enum implicit that the body reads */
         bool recursive;
     };
 };
@@ -67,5 +70,5 @@ struct node {
 struct ast {
     struct node *body;
     struct str *implicit[N_IMPLICIT];
-    struct dict *inputs; /* for each variable, whether it is read before it is first assigned */
+    struct dict *inputs; /* variable name -> whether it is read before it is first assigned */
 };

@@ -97,7 +97,8 @@ static struct value apply_to_numbers(struct vm *vm, enum binary_op op, struct va
     if ((divides && !value_truth(b)) || (inverts && !value_truth(a)))
         vm_fail(vm, "division by zero");
     if (a.type == VALUE_FLOAT || b.type == VALUE_FLOAT || op == BINARY_DIVIDE || inverts) {
-        vm_charge(vm, divides ? 64 : 1); /* fmod is slow on operands that are far apart. */
+        /* fmod is slow on operands of very different magnitude. */
+        vm_charge(vm, divides ? 64 : 1);
         return value_float(apply_to_floats(op, value_as_float(vm, a), value_as_float(vm, b)));
     }
     int64_t result;

@@ -1,4 +1,4 @@
-/* The operators with two operands, as Python has them, but with integers of 64 bits. */
+/* Python's binary operators, with integers limited to 64 bits. */
 #pragma once
 
 #include "libkv/jinja/value.h"

@@ -12,7 +12,8 @@ static const struct builtin *find(const struct builtin *table, const struct str 
 
 const struct builtin *builtin_filter(const struct str *name)
 {
-    return find(filter_text_table, name) ?: find(filter_list_table, name) ?: find(filter_number_table, name);
+    const struct builtin *filter = find(filter_text_table, name) ?: find(filter_list_table, name);
+    return filter ?: find(filter_number_table, name);
 }
 
 const struct builtin *builtin_test(const struct str *name)

@@ -1,6 +1,6 @@
 /*
- * Filters, tests, methods and global functions. All are rows of tables, and are called alike:
- * builtin_call matches the arguments to the row's parameters, so no function counts its own.
+ * Filters, tests, methods and global functions. Each is a row of a table. builtin_call binds the
+ * arguments to the row's parameters, so no implementation has to check how many arguments it got.
  */
 #pragma once
 
@@ -18,20 +18,20 @@ struct args {
 
 struct call {
     struct vm *vm;
-    struct value self;                    /* what is filtered, tested or has the method */
-    struct value arg[BUILTIN_PARAMS_MAX]; /* ABSENT where an optional one was not given */
-    struct args rest;                     /* what "*" took */
+    struct value self;                    /* the value filtered or tested, or a method's object */
+    struct value arg[BUILTIN_PARAMS_MAX]; /* ABSENT for an optional argument that was not given */
+    struct args rest;                     /* the arguments that the parameter "*" collected */
     int variant;
 };
 
 struct builtin {
     const char *name;                       /* NULL ends a table */
     struct value (*run)(struct call *call); /* NULL for a method that the sandbox forbids */
-    const char *params; /* as in "old new count?"; a last "*" takes all other arguments */
-    int variant;        /* for rows that share a function */
+    const char *params; /* as in "old new count?": "?" is optional, a last "*" takes the rest */
+    int variant;        /* passed as call.variant, to tell apart rows that share a function */
 };
 
-/* A builtin as a value. */
+/* A builtin as a value: a global function, or a method bound to `self`. */
 struct function {
     const struct builtin *builtin;
     struct value self;
@@ -46,7 +46,7 @@ extern const struct builtin filter_text_table[], filter_list_table[], filter_num
     predicate_table[], method_string_table[], method_list_table[], method_dict_table[],
     loop_method_table[], global_table[], global_cycler_table[];
 
-/* NULL if there is none of that name. */
+/* Each look-up returns NULL for an unknown name. */
 const struct builtin *builtin_filter(const struct str *name);
 const struct builtin *builtin_test(const struct str *name);
 const struct builtin *builtin_global(const struct str *name);
@@ -57,7 +57,7 @@ struct value builtin_bind(struct vm *vm, const struct builtin *builtin, struct v
 struct value builtin_call(struct vm *vm, const struct builtin *builtin, struct value self,
                           const struct args *args);
 
-/* Calls a string's method, for the filters that are one in disguise. */
+/* Calls the string method `name`, for the filters and tests that wrap one. */
 struct value builtin_call_method(struct vm *vm, struct value string, const char *name,
                                  size_t n_args, const struct value *values);
 

@@ -1,4 +1,7 @@
-/* Every probe is charged, so keys chosen to collide meet the step limit like any slow template. */
+/*
+ * A small dict is searched linearly, and a larger one through an open-addressing hash table. Every
+ * probe is charged, so keys chosen to collide run into the step limit.
+ */
 #include "libkv/jinja/dict.h"
 
 #include <math.h>
@@ -13,7 +16,7 @@ struct dict *dict_new(struct vm *vm)
     return VM_NEW(vm, struct dict, .n = 0);
 }
 
-/* Equal keys hash alike, 1 and 1.0 and true among them. */
+/* Equal keys have equal hashes, including 1, 1.0 and true. */
 static uint64_t hash(struct vm *vm, struct value key)
 {
     uint64_t sum = 0;

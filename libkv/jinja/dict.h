@@ -1,4 +1,4 @@
-/* Dictionaries that keep the order of insertion, as Python's do. Nothing is ever removed. */
+/* Dictionaries that keep insertion order, as Python's do. Entries are never removed. */
 #pragma once
 
 #include "libkv/jinja/value.h"
@@ -10,7 +10,7 @@ struct dict_entry {
 struct dict {
     struct dict_entry *entries;
     size_t n, capacity;
-    uint32_t *slots; /* open addressing: an entry's index plus one. NULL while the dict is small */
+    uint32_t *slots; /* hash table of entry index + 1, or 0; NULL while the dict is small */
     size_t n_slots;
 };
 
@@ -19,7 +19,7 @@ void dict_set(struct vm *vm, struct dict *dict, struct value key, struct value v
 void dict_set_name(struct vm *vm, struct dict *dict, const char *name, struct value value);
 void dict_update(struct vm *vm, struct dict *dict, const struct dict *from);
 
-/* ABSENT if there is no such key. */
+/* Both look-ups return ABSENT for a missing key. */
 struct value dict_get(struct vm *vm, const struct dict *dict, struct value key);
 struct value dict_get_name(struct vm *vm, const struct dict *dict, const char *name);
 

@@ -1,4 +1,4 @@
-/* Evaluates expressions, left to right. While a node is at work, vm->line is its line. */
+/* Evaluates expressions, left to right. vm->line is the line of the node being evaluated. */
 #include <assert.h>
 
 #include "libkv/jinja/access.h"
@@ -6,7 +6,7 @@
 
 enum { N_ARGS_IN_PLACE = 4 };
 
-/* Most calls have a few positional arguments, and allocate nothing. */
+/* Arguments being collected. A call with only a few positional arguments allocates nothing. */
 struct arg_list {
     struct value *values, in_place[N_ARGS_IN_PLACE];
     size_t n, capacity;
@@ -21,11 +21,11 @@ static void add_positional(struct vm *vm, struct arg_list *list, struct value va
 
 static void add_named(struct vm *vm, struct arg_list *list, struct value name, struct value value)
 {
-    const struct str *spelling = value_as_string(vm, name);
+    const struct str *keyword = value_as_string(vm, name);
     if (!list->named)
         list->named = dict_new(vm);
     if (dict_get(vm, list->named, name).type != VALUE_ABSENT)
-        vm_fail(vm, "the argument '%.*s' is given twice", STR_ARG(spelling));
+        vm_fail(vm, "the argument '%.*s' is given twice", STR_ARG(keyword));
     dict_set(vm, list->named, name, value);
 }
 

@@ -31,7 +31,7 @@ void exec_assign(struct interp *interp, const struct node *target, struct value 
     vm_leave(interp->vm);
 }
 
-/* Walks a chain of `elif` without nesting, however long it is. */
+/* Follows a chain of `elif` by iteration, so that a long chain does not reach the depth limit. */
 static void exec_if(struct interp *interp, const struct node *node)
 {
     while (!value_truth(eval(interp, node->condition))) {
@@ -60,7 +60,7 @@ static void exec_with(struct interp *interp, const struct node *node)
 static void exec_simple(struct interp *interp, const struct node *node)
 {
     struct value value = eval(interp, node->right);
-    if (interp->flow != FLOW_ON) /* The value was a block, and a loop was left from inside it. */
+    if (interp->flow != FLOW_ON) /* A captured block ran `break` or `continue`. */
         return;
     if (node->kind == NODE_SET)
         exec_assign(interp, node->left, value);

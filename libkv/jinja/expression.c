@@ -1,4 +1,4 @@
-/* Parses expressions by recursive descent, with Jinja's precedence. The tightest comes first. */
+/* Parses expressions by recursive descent. Functions go from tightest precedence to loosest. */
 #include "libkv/jinja/builtin.h"
 #include "libkv/jinja/parser.h"
 
@@ -7,6 +7,7 @@ static struct node *constant(struct parser *parser, struct value value)
     struct node *node = parser_node(parser, NODE_CONSTANT, NULL);
     node->value = value;
     if (value.type == VALUE_STRING)
+        /* Cache the length here, because threads share the tree and must not write to it. */
         str_length(parser->vm, value.string);
     return node;
 }
@@ -17,7 +18,8 @@ static struct node *parse_literal(struct parser *parser)
     while (value.type == VALUE_STRING && parser->token->value.type == VALUE_STRING)
         value.string = str_concat(parser->vm, value.string, parser_take(parser)->value.string);
     if (value.type == VALUE_STRING)
-        value.string->room = NULL; /* Renderings must not write beside it. */
+        /* Threads share the literal, so str_concat must not extend it in place. */
+        value.string->buffer = NULL;
     return constant(parser, value);
 }
 
@@ -73,7 +75,7 @@ static struct node *parse_argument(struct parser *parser)
         return parser_node(parser, NODE_SPLAT, expression_parse(parser));
     if (parser_accept(parser, "**"))
         return parser_node(parser, NODE_SPLAT_NAMED, expression_parse(parser));
-    if (parser->token->kind != TOKEN_NAME || !str_is(parser->token[1].spelling, "="))
+    if (parser->token->kind != TOKEN_NAME || !str_is(parser->token[1].lexeme, "="))
         return expression_parse(parser);
     struct str *name = parser_name(parser);
     parser_expect(parser, "=");
@@ -82,7 +84,7 @@ static struct node *parse_argument(struct parser *parser)
     return node;
 }
 
-/* After the opening bracket. */
+/* Parses a call's arguments, starting after the opening bracket. */
 static struct node *parse_arguments(struct parser *parser, struct node *call)
 {
     for (struct node **tail = &call->items; parser_more(parser, !call->items, ")");)
@@ -159,7 +161,7 @@ struct node *expression_parse_filters(struct parser *parser, struct node *subjec
     return subject;
 }
 
-/* A test's one argument needs no brackets: `x is divisibleby 3`. */
+/* A test's single argument needs no brackets: `x is divisibleby 3`. */
 static bool sees_bare_argument(const struct parser *parser)
 {
     if (parser->token->kind == TOKEN_NAME)
@@ -206,7 +208,7 @@ static struct node *parse_filtered(struct parser *parser)
     }
 }
 
-/* Takes an operator of that precedence, if one is next, and gives its node. */
+/* If the next token is an operator of precedence `level`, consumes it and returns its node. */
 static struct node *accept_operator(struct parser *parser, enum binary_level level)
 {
     for (enum binary_op op = 0; op < N_BINARY_OPS; op++) {
@@ -225,7 +227,7 @@ static struct node *accept_operator(struct parser *parser, enum binary_level lev
     return NULL;
 }
 
-/* In Jinja all of these group to the left, even `**`. */
+/* In Jinja every arithmetic operator is left-associative, even `**`. */
 static struct node *parse_arithmetic(struct parser *parser, enum binary_level level)
 {
     if (level > LEVEL_POWER)

@@ -1,15 +1,15 @@
 /*
- * The filters that pick from, reorder or transform collections.
+ * The filters that select from, reorder or transform collections.
  *
- * Where Jinja gives a generator these give VALUE_ITERATOR, because templates can tell: one is true
- * even when it is empty. The items are computed at once all the same.
+ * Where Jinja returns a generator these return VALUE_ITERATOR, because templates can tell the
+ * difference: a generator is true even when it is empty. The items are still computed eagerly.
  */
 #include "libkv/jinja/access.h"
 #include "libkv/jinja/binary.h"
 #include "libkv/jinja/builtin.h"
 #include "libkv/jinja/unicode.h"
 
-static struct value fallback(struct call *call)
+static struct value default_value(struct call *call)
 {
     bool lacking = call->self.type == VALUE_UNDEFINED ||
                    (value_truth(call->arg[1]) && !value_truth(call->self));
@@ -82,9 +82,9 @@ static struct value sum(struct call *call)
     return total;
 }
 
-/* The attribute of each item, or `otherwise`, if that is given, where there is none. */
-static struct array *pluck(struct vm *vm, const struct array *all, struct value path,
-                           struct value otherwise)
+/* The attribute `path` of each item. `otherwise`, if given, replaces an undefined attribute. */
+static struct array *get_attributes(struct vm *vm, const struct array *all, struct value path,
+                                    struct value otherwise)
 {
     struct array *found = array_new(vm, all->n);
     for (size_t i = 0; i < all->n; i++)
@@ -92,7 +92,7 @@ static struct array *pluck(struct vm *vm, const struct array *all, struct value 
     return found;
 }
 
-static struct array *fold(struct vm *vm, struct array *keys, struct value case_sensitive)
+static struct array *fold_case(struct vm *vm, struct array *keys, struct value case_sensitive)
 {
     if (value_truth(case_sensitive))
         return keys;
@@ -109,10 +109,10 @@ static struct array *fold(struct vm *vm, struct array *keys, struct value case_s
 static struct array *keys_of(struct vm *vm, const struct array *all, struct value path,
                              struct value case_sensitive)
 {
-    return fold(vm, pluck(vm, all, path, ABSENT), case_sensitive);
+    return fold_case(vm, get_attributes(vm, all, path, ABSENT), case_sensitive);
 }
 
-/* The attribute may name several, with commas, so each key is a list. */
+/* `attribute` may name several attributes, separated by commas, so each sort key is a list. */
 static struct value sort(struct call *call)
 {
     struct vm *vm = call->vm;
@@ -128,7 +128,7 @@ static struct value sort(struct call *call)
         struct array *key = array_new(vm, paths->n);
         for (size_t j = 0; j < paths->n; j++)
             array_add(vm, key, access_path(vm, array_at(all, i), array_at(paths, j)));
-        array_add(vm, keys, value_array(VALUE_LIST, fold(vm, key, call->arg[1])));
+        array_add(vm, keys, value_array(VALUE_LIST, fold_case(vm, key, call->arg[1])));
     }
     return value_array(VALUE_LIST, array_sorted(vm, all, keys, value_truth(call->arg[0])));
 }
@@ -145,8 +145,8 @@ static struct value dictsort(struct call *call)
     return value_array(VALUE_LIST, array_sorted(vm, pairs, keys, value_truth(call->arg[2])));
 }
 
-/* The variant is the comparison that a better key passes. */
-static struct value extreme(struct call *call)
+/* The variant is the operator by which a better key compares to the best key so far. */
+static struct value min_or_max(struct call *call)
 {
     struct vm *vm = call->vm;
     const struct array *all = value_items(vm, call->self);
@@ -174,16 +174,17 @@ static struct value groupby(struct call *call)
 {
     struct vm *vm = call->vm;
     const struct array *all = value_items(vm, call->self);
-    all = array_sorted(vm, all, fold(vm, pluck(vm, all, call->arg[0], call->arg[1]), call->arg[2]),
-                       false);
-    struct array *names = pluck(vm, all, call->arg[0], call->arg[1]);
-    struct array *keys = fold(vm, names, call->arg[2]), *groups = array_new(vm, 0);
+    all = array_sorted(
+        vm, all, fold_case(vm, get_attributes(vm, all, call->arg[0], call->arg[1]), call->arg[2]),
+        false);
+    struct array *names = get_attributes(vm, all, call->arg[0], call->arg[1]);
+    struct array *keys = fold_case(vm, names, call->arg[2]), *groups = array_new(vm, 0);
 
     for (size_t from = 0, to; from < all->n; from = to) {
         for (to = from + 1;
              to < all->n && value_equal(vm, array_at(keys, from), array_at(keys, to));)
             to++;
-        struct array *members = array_window(vm, all, (int64_t)from, 1, to - from);
+        struct array *members = array_slice(vm, all, (int64_t)from, 1, to - from);
         struct value group =
             array_pair(vm, array_at(names, from), value_array(VALUE_LIST, members));
         group.array->is_group = true;
@@ -194,8 +195,8 @@ static struct value groupby(struct call *call)
 
 enum { BY_SIZE, BY_COUNT };
 
-/* `batch` is told the size of its rows, and `slice` how many to make. */
-static struct value divide(struct call *call)
+/* The argument of `batch` is the size of each row, and that of `slice` is the number of rows. */
+static struct value batch_or_slice(struct call *call)
 {
     struct vm *vm = call->vm;
     const struct array *all = value_items(vm, call->self);
@@ -209,7 +210,7 @@ static struct value divide(struct call *call)
     for (size_t i = 0, at = 0; i < n_rows; i++) {
         size_t size = by_size ? MIN(n, all->n - at) : full - (i >= all->n % n);
         struct array *row = array_new(vm, size);
-        array_add_all(vm, row, array_window(vm, all, (int64_t)at, 1, size));
+        array_add_all(vm, row, array_slice(vm, all, (int64_t)at, 1, size));
         while (value_is_given(call->arg[1]) && row->n < full)
             array_add(vm, row, call->arg[1]);
         array_add(vm, rows, value_array(VALUE_LIST, row));
@@ -218,7 +219,7 @@ static struct value divide(struct call *call)
     return value_array(VALUE_ITERATOR, rows);
 }
 
-/* `map` and `select` take anything false, even none, as empty. */
+/* `map` and `select` treat any false value, even none, as empty. */
 static struct array *items_if_any(const struct call *call)
 {
     return value_items(call->vm, value_truth(call->self) ? call->self : UNDEFINED);
@@ -243,7 +244,7 @@ static struct value map(struct call *call)
         if (path.type == VALUE_ABSENT)
             vm_fail(vm, "'map' needs a filter or an attribute");
         return value_array(VALUE_ITERATOR,
-                           pluck(vm, all, path, dict_get_name(vm, named, "default")));
+                           get_attributes(vm, all, path, dict_get_name(vm, named, "default")));
     }
     const struct builtin *filter = all->n ? named_builtin(vm, call->arg[0], false) : NULL;
     struct array *results = array_new(vm, all->n);
@@ -254,7 +255,7 @@ static struct value map(struct call *call)
 
 enum { SELECT = 0, REJECT = 1, BY_ATTRIBUTE = 2 };
 
-static struct value choose(struct call *call)
+static struct value select_or_reject(struct call *call)
 {
     struct vm *vm = call->vm;
     const struct array *all = items_if_any(call);
@@ -275,10 +276,10 @@ static struct value choose(struct call *call)
 
 const struct builtin filter_list_table[] = {
     {"attr", attr, "name", 0},
-    {"batch", divide, "linecount fill_with?", BY_SIZE},
+    {"batch", batch_or_slice, "linecount fill_with?", BY_SIZE},
     {"count", length, "", 0},
-    {"d", fallback, "default_value? boolean?", 0},
-    {"default", fallback, "default_value? boolean?", 0},
+    {"d", default_value, "default_value? boolean?", 0},
+    {"default", default_value, "default_value? boolean?", 0},
     {"dictsort", dictsort, "case_sensitive? by? reverse?", 0},
     {"first", first, "", 0},
     {"groupby", groupby, "attribute default? case_sensitive?", 0},
@@ -287,14 +288,14 @@ const struct builtin filter_list_table[] = {
     {"length", length, "", 0},
     {"list", list, "", 0},
     {"map", map, "filter? *", 0},
-    {"max", extreme, "case_sensitive? attribute?", BINARY_GREATER},
-    {"min", extreme, "case_sensitive? attribute?", BINARY_LESS},
-    {"reject", choose, "test? *", REJECT},
-    {"rejectattr", choose, "attribute test? *", REJECT | BY_ATTRIBUTE},
+    {"max", min_or_max, "case_sensitive? attribute?", BINARY_GREATER},
+    {"min", min_or_max, "case_sensitive? attribute?", BINARY_LESS},
+    {"reject", select_or_reject, "test? *", REJECT},
+    {"rejectattr", select_or_reject, "attribute test? *", REJECT | BY_ATTRIBUTE},
     {"reverse", reverse, "", 0},
-    {"select", choose, "test? *", SELECT},
-    {"selectattr", choose, "attribute test? *", SELECT | BY_ATTRIBUTE},
-    {"slice", divide, "slices fill_with?", BY_COUNT},
+    {"select", select_or_reject, "test? *", SELECT},
+    {"selectattr", select_or_reject, "attribute test? *", SELECT | BY_ATTRIBUTE},
+    {"slice", batch_or_slice, "slices fill_with?", BY_COUNT},
     {"sort", sort, "reverse? case_sensitive? attribute?", 0},
     {"sum", sum, "attribute? start?", 0},
     {"unique", unique, "case_sensitive? attribute?", 0},

@@ -1,4 +1,4 @@
-/* The filters that make numbers. A number read from users' text is as untrusted as that text. */
+/* The filters that produce numbers. A number parsed from untrusted text is untrusted. */
 #include <ctype.h>
 #include <errno.h>
 #include <math.h>
@@ -7,8 +7,11 @@
 #include "libkv/jinja/binary.h"
 #include "libkv/jinja/builtin.h"
 
-/* The string without its spaces and underscores, for strtod and strtoll. NULL if it is no use. */
-static const char *numeral(struct vm *vm, struct value string)
+/*
+ * The string without outer white space or underscores between digits, for strtod and strtoll.
+ * Returns NULL if the string is blank or contains a NUL.
+ */
+static const char *number_text(struct vm *vm, struct value string)
 {
     const struct str *str = builtin_call_method(vm, string, "strip", 0, NULL).string;
     char *text = str_to_c(vm, str), *next = text;
@@ -36,8 +39,8 @@ static bool read_float(struct vm *vm, struct value value, double *real)
         *real = value_as_float(vm, value);
         return true;
     }
-    const char *text = value.type == VALUE_STRING ? numeral(vm, value) : NULL;
-    if (!text || strpbrk(text, "xX(")) /* C reads more forms than Python does. */
+    const char *text = value.type == VALUE_STRING ? number_text(vm, value) : NULL;
+    if (!text || strpbrk(text, "xX(")) /* strtod also accepts hex floats and nan(...). */
         return false;
     char *end;
     *real = strtod(text, &end);
@@ -46,7 +49,7 @@ static bool read_float(struct vm *vm, struct value value, double *real)
 
 static bool read_integer(struct vm *vm, struct value string, int64_t base, int64_t *integer)
 {
-    const char *text = numeral(vm, string);
+    const char *text = number_text(vm, string);
     if (!text || base < 0 || base == 1 || base > 36)
         return false;
     if (text[0] == '0' && ((base == 2 && text[1] == 'b') || (base == 8 && text[1] == 'o')))
@@ -96,7 +99,7 @@ static struct value absolute(struct call *call)
     return binary_apply(call->vm, BINARY_MULTIPLY, value_int(sign), call->self);
 }
 
-/* To the nearest decimal, ties to even, judged on the exact value as printf does. */
+/* Rounds to `n_decimals` places, half to even. printf decides ties on the exact binary value. */
 static double round_common(struct vm *vm, double real, int n_decimals)
 {
     if (n_decimals < 0)
@@ -119,7 +122,7 @@ static struct value round_number(struct call *call)
     struct value result;
     if (method && (str_is(method, "ceil") || str_is(method, "floor"))) {
         double scale = pow(10, n_decimals);
-        /* Python passes through an integer here, which has no negative zero. */
+        /* Python goes through an integer here, so adding 0.0 removes a negative zero. */
         result = value_float(((str_is(method, "ceil") ? ceil : floor)(real * scale) + 0.0) / scale);
     } else if (method && !str_is(method, "common")) {
         vm_fail(vm, "the method of 'round' must be common, ceil or floor");

@@ -1,4 +1,4 @@
-/* The filters that make text. Most take any value, as it would print. */
+/* The filters that produce text. Most accept any value, and convert it as str() does. */
 #include "libkv/jinja/access.h"
 #include "libkv/jinja/format.h"
 #include "libkv/jinja/repr.h"
@@ -116,7 +116,9 @@ static struct value indent(struct call *call)
             str_add_part(&out, str, from, at);
             pending = false;
         } else if (code != '\r' || (at < str->size && str->bytes[at] != '\n')) {
-            /* Jinja appends "\n" before it splits, so a last "\r" vanishes like any before one. */
+            /*
+             * Jinja appends "\n" before splitting lines, so a final "\r" is dropped as in "\r\n".
+             */
             str_add_char(&out, '\n', str_trusted_at(str, from));
             str_add_repeated(&out, margin, blank);
             pending = !blank;
@@ -158,7 +160,7 @@ static struct value wordcount(struct call *call)
     return value_int(n);
 }
 
-/* transformers' version, which is json.dumps and escapes no HTML. */
+/* transformers' tojson, which is json.dumps. Unlike Jinja's own, it does not escape HTML. */
 static struct value tojson(struct call *call)
 {
     struct vm *vm = call->vm;

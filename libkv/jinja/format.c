@@ -1,4 +1,4 @@
-/* Both syntaxes are parsed into one `struct spec`, and written by the same code. */
+/* Both format syntaxes are parsed into a `struct spec`, and share the code that writes a field. */
 #include "libkv/jinja/format.h"
 
 #include <ctype.h>
@@ -23,7 +23,7 @@ struct scanner {
     size_t at;
 };
 
-/* Takes the next byte if it is one of `choices`, and gives it; else gives NUL. */
+/* Consumes and returns the next byte if it is one of `choices`; otherwise returns NUL. */
 static char accept(struct scanner *in, const char *choices)
 {
     char next = in->at < in->str->size ? in->str->bytes[in->at] : '\0';
@@ -31,7 +31,7 @@ static char accept(struct scanner *in, const char *choices)
     return next && strchr(choices, next) ? in->str->bytes[in->at++] : '\0';
 }
 
-/* Takes all up to one of `stops`, or the end. */
+/* Consumes and returns the text before the next of the bytes in `stops`, or to the end. */
 static struct str *accept_until(struct scanner *in, const char *stops)
 {
     size_t from = in->at;
@@ -42,7 +42,7 @@ static struct str *accept_until(struct scanner *in, const char *stops)
     return str_sub(in->vm, in->str, from, in->at);
 }
 
-/* -1 if there are no digits. */
+/* Consumes a decimal number. Returns -1 if there are no digits. */
 static int64_t accept_number(struct scanner *in)
 {
     int64_t number = -1;
@@ -58,7 +58,7 @@ static void add_padded(struct str_builder *out, const struct spec *spec, const c
     int64_t n = spec->width - (int64_t)(strlen(prefix) + str_length(out->vm, body));
     int64_t n_before = spec->align == '>' ? n : spec->align == '^' ? n / 2 : 0;
     str_add_repeated(out, fill, n_before);
-    str_add_glue(out, prefix);
+    str_add_untrusted(out, prefix);
     str_add_repeated(out, fill, spec->align == '=' ? n : 0);
     str_add(out, body);
     str_add_repeated(out, fill, spec->align == '=' ? 0 : n - n_before);
@@ -71,7 +71,7 @@ static void add_text(struct str_builder *out, const struct spec *spec, struct st
     add_padded(out, spec, "", text);
 }
 
-/* A number could spell anything in this way, so the result is never trusted. */
+/* The conversion 'c'. Numbers could form any text this way, so the result is never trusted. */
 static struct str *character(struct vm *vm, int64_t code)
 {
     if (code < 0 || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff))
@@ -261,7 +261,7 @@ struct value format_percent(struct vm *vm, struct value pattern, struct value ar
         else
             add_percent_field(&out, &percent);
     }
-    /* Python lets anything that might be a mapping go unused. */
+    /* Python does not report an unused argument if the argument could be a mapping. */
     bool optional = arguments.type == VALUE_DICT || arguments.type == VALUE_LIST ||
                     arguments.type == VALUE_UNDEFINED;
     if (!optional && percent.n_used < count_arguments(&percent))
@@ -304,7 +304,7 @@ static struct spec parse_brace_spec(struct vm *vm, struct str *text, bool number
     return spec;
 }
 
-/* A number if `name` is all digits, or else the name. */
+/* A field's key: an integer if `name` is all digits, and otherwise the string. */
 static struct value field_key(struct vm *vm, struct str *name)
 {
     struct scanner in = {vm, name, 0};
@@ -340,7 +340,7 @@ static struct value parse_field_value(struct scanner *in, struct braces *braces)
     return value;
 }
 
-/* After the opening brace. */
+/* Formats one replacement field, starting after its opening brace. */
 static void add_brace_field(struct str_builder *out, struct scanner *in, struct braces *braces)
 {
     struct vm *vm = in->vm;

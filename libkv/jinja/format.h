@@ -1,5 +1,4 @@
-/* Python's two ways to format a string. The pattern's bytes and the arguments keep their origins.
- */
+/* Python's % and str.format(). Bytes from the pattern and the arguments keep their origins. */
 #pragma once
 
 #include "libkv/jinja/builtin.h"

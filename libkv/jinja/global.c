@@ -1,9 +1,9 @@
-/* The functions that every template can call: Jinja's, and the two that transformers adds. */
+/* Jinja's global functions, and transformers' raise_exception and strftime_now. */
 #include "common/base/utf8.h"
 #include "libkv/jinja/builtin.h"
 #include "libkv/jinja/repr.h"
 
-enum { RANGE_MAX = 100000 }; /* the sandbox's */
+enum { RANGE_MAX = 100000 }; /* the limit of Jinja's sandbox */
 
 static struct value range(struct call *call)
 {
@@ -36,7 +36,7 @@ static void add_pairs(struct vm *vm, struct dict *dict, const struct array *pair
     }
 }
 
-/* The variant is the type: a dict or a namespace. */
+/* dict() and namespace(). The variant is the type of the result. */
 static struct value mapping(struct call *call)
 {
     struct vm *vm = call->vm;
@@ -52,11 +52,11 @@ static struct value mapping(struct call *call)
     return (struct value){.type = call->variant, .dict = dict};
 }
 
-/* A joiner's `self` is an iterator that holds what it gives next, and then what follows. */
+/* A joiner's `self` is an iterator over ("", separator), whose last item is never consumed. */
 static struct value call_joiner(struct call *call)
 {
-    struct array *answers = call->self.array;
-    return array_at(answers->n > 1 ? array_take(call->vm, answers, 1) : answers, 0);
+    struct array *results = call->self.array;
+    return array_at(results->n > 1 ? array_take(call->vm, results, 1) : results, 0);
 }
 
 static struct value joiner(struct call *call)
@@ -64,8 +64,8 @@ static struct value joiner(struct call *call)
     static const struct builtin builtin = {"joiner", call_joiner, "", 0};
     struct vm *vm = call->vm;
     struct value separator = value_or(call->arg[0], value_string(str_literal(vm, ", ")));
-    struct value answers = array_pair(vm, value_string(str_literal(vm, "")), separator);
-    return builtin_bind(vm, &builtin, value_array(VALUE_ITERATOR, answers.array));
+    struct value results = array_pair(vm, value_string(str_literal(vm, "")), separator);
+    return builtin_bind(vm, &builtin, value_array(VALUE_ITERATOR, results.array));
 }
 
 static struct value cycler(struct call *call)
@@ -103,15 +103,19 @@ static struct value raise_exception(struct call *call)
     vm_fail(call->vm, "%.*s", STR_ARG(message));
 }
 
-/* Python's time has no zone and has microseconds. Ours are always 0. */
+/*
+ * Translates a Python time format for strftime. transformers' datetime has no time zone, so %z and
+ * %Z print nothing. Our clock has no microseconds, so %f prints zeros.
+ */
 static const char *c_time_format(struct vm *vm, const struct str *format)
 {
     struct str_builder out = {.vm = vm};
-    str_add_glue(&out, " "); /* so that only failure makes strftime return 0 */
+    /* The leading space ensures that strftime returns 0 only on failure. */
+    str_add_untrusted(&out, " ");
     for (size_t at = 0; at < format->size; at++) {
         char next = format->bytes[at] == '%' && at + 1 < format->size ? format->bytes[++at] : '\0';
         if (next == 'f')
-            str_add_glue(&out, "000000");
+            str_add_untrusted(&out, "000000");
         else if (next != 'z' && next != 'Z')
             str_add_part(&out, format, next ? at - 1 : at, at + 1);
     }

@@ -1,30 +1,30 @@
-/* One rendering in progress: what the files that walk the tree share. */
+/* The state of one rendering, shared by the files of the tree-walking interpreter. */
 #pragma once
 
 #include "libkv/jinja/ast.h"
 #include "libkv/jinja/builtin.h"
 
-/* A `break` or `continue` on its way out. Statements do nothing more until a loop clears it. */
+/* A pending `break` or `continue`. No statement runs until the enclosing loop resets the flow. */
 enum flow { FLOW_ON, FLOW_BREAK, FLOW_CONTINUE };
 
 struct interp {
     struct vm *vm;
     const struct ast *ast;
-    const struct dict *inputs; /* the variables beyond the outermost scope */
-    struct scope *scope, *spare_scopes;
+    const struct dict *inputs; /* the caller's variables, looked up after all scopes */
+    struct scope *scope, *free_scopes;
     struct str_builder *out;
     enum flow flow;
 };
 
 /*
- * scope.c. Each turn of a loop, call of a macro and captured block has a scope; `if` has none.
- * Assignment is always to the innermost, and is gone when that ends.
+ * scope.c. Each loop iteration, macro call and captured block has its own scope; `if` has none.
+ * Assignment always binds in the innermost scope, and the binding ends with that scope.
  */
 
-/* Opens a scope inside `parent`, and returns the one to give to scope_leave. */
+/* Opens a scope inside `parent`. Returns the previous scope, to be passed to scope_leave. */
 struct scope *scope_enter(struct interp *interp, struct scope *parent);
 void scope_leave(struct interp *interp, struct scope *previous);
-/* The current scope, which will now outlive its scope_leave. */
+/* Returns the current scope, and keeps it alive after its scope_leave, for use by a closure. */
 struct scope *scope_keep(struct interp *interp);
 void scope_set(struct interp *interp, const struct str *name, struct value value);
 struct value scope_get(struct interp *interp, struct str *name);
@@ -40,7 +40,7 @@ void exec_assign(struct interp *interp, const struct node *target, struct value 
 
 /* loop.c */
 void loop_run(struct interp *interp, const struct node *node);
-/* ABSENT if a loop has no such attribute. */
+/* loop.index and the like. ABSENT for an unknown attribute. */
 struct value loop_attribute(struct loop *loop, const struct str *name);
 struct value loop_recurse(struct loop *loop, const struct args *args);
 

@@ -1,4 +1,4 @@
-/* The source is copied with a NUL after it, so looking ahead needs no check of its own. */
+/* The lexer works on a NUL-terminated copy of the source, so look-ahead needs no bounds check. */
 #include "libkv/jinja/lexer.h"
 
 #include <ctype.h>
@@ -15,8 +15,8 @@ struct lexer {
     size_t n_tokens, capacity;
 };
 
-/* Jinja reads every line ending as "\n", and drops the last. */
-static struct str *normalise(struct vm *vm, const char *source, size_t size)
+/* Jinja converts every line ending to "\n", and drops one newline at the end of the source. */
+static struct str *normalize_newlines(struct vm *vm, const char *source, size_t size)
 {
     char *text = vm_alloc(vm, size + 1, 1);
     size_t n = 0;
@@ -63,7 +63,10 @@ static bool is_sign(char byte)
     return byte == '-' || byte == '+';
 }
 
-/* If `closer` is at `at`, perhaps after a sign: the end of it and of what it trims. Else 0. */
+/*
+ * If `closer` is at offset `at`, optionally after a - or +, returns the offset after the closer and
+ * the white space that it trims. Otherwise returns 0.
+ */
 static size_t match_closer(const struct lexer *lexer, size_t at, const char *closer)
 {
     char sign = is_sign(lexer->text[at]) ? lexer->text[at++] : '\0';
@@ -76,7 +79,7 @@ static size_t match_closer(const struct lexer *lexer, size_t at, const char *clo
     return at + (block && !sign && lexer->text[at] == '\n');
 }
 
-/* If a block tag that holds only `word` opens at `at`: where its closer starts. Else 0. */
+/* If {% word %} starts at offset `at`, returns the offset of its closer; otherwise returns 0. */
 static size_t match_bare_tag(const struct lexer *lexer, size_t at, const char *word)
 {
     if (!starts(lexer, at, "{%"))
@@ -88,7 +91,7 @@ static size_t match_bare_tag(const struct lexer *lexer, size_t at, const char *w
     return match_closer(lexer, at, "%}") ? at : 0;
 }
 
-/* Emits the text before the tag that opens at `tag`, less what that tag strips. */
+/* Emits the text before the tag at offset `tag`, without the white space that the tag strips. */
 static void lex_text(struct lexer *lexer, size_t tag)
 {
     char sign = lexer->text[tag + 2];
@@ -118,7 +121,7 @@ static void lex_comment(struct lexer *lexer)
 
 static void lex_raw(struct lexer *lexer, size_t closer)
 {
-    /* Unlike other tags, this one keeps the newline after it. */
+    /* Unlike other block tags, `raw` keeps the newline after it. */
     size_t end = match_closer(lexer, closer, "%}");
     advance(lexer, lexer->text[closer] == '%' ? closer + 2 : end);
     size_t at = lexer->at;
@@ -135,7 +138,7 @@ static int digit_value(char byte)
     return isdigit(lower) ? lower - '0' : isxdigit(lower) ? lower - 'a' + 10 : INT8_MAX;
 }
 
-/* Adds the escape that follows a backslash, and returns its end. */
+/* Adds the character of the escape at `at`, just after a backslash. Returns the escape's end. */
 static size_t lex_escape(struct lexer *lexer, size_t at, struct str_builder *out)
 {
     static const char letters[] = "\\'\"abfnrtv", meanings[] = "\\'\"\a\b\f\n\r\t\v";
@@ -181,7 +184,7 @@ static size_t skip_digits(const char *text, size_t at, int base)
     return at;
 }
 
-/* The end of a fraction and an exponent at `at`, each optional. */
+/* Returns the offset after an optional fraction and an optional exponent at `at`. */
 static size_t skip_fraction(const char *text, size_t at)
 {
     if (text[at] == '.' && digit_value(text[at + 1]) < 10)
@@ -221,7 +224,9 @@ static bool is_name_char(int32_t code)
     return code == '_' || unicode_is_alnum(code);
 }
 
-/* Returns by how much the symbol deepens the nesting of brackets. */
+/*
+ * Emits an operator. Returns 1 for an opening bracket, -1 for a closing bracket, and otherwise 0.
+ */
 static int lex_symbol(struct lexer *lexer)
 {
     static const char *const pairs[] = {"//", "**", "==", "!=", ">=", "<="};
@@ -252,7 +257,7 @@ static void lex_tag(struct lexer *lexer)
         char first = lexer->text[lexer->at];
         size_t end = n_open > 0 ? 0 : match_closer(lexer, lexer->at, closer);
         if (end) {
-            emit(lexer, TOKEN_SYMBOL, end)->spelling = str_literal(lexer->vm, closer);
+            emit(lexer, TOKEN_SYMBOL, end)->lexeme = str_literal(lexer->vm, closer);
             return;
         }
         if (lexer->at == lexer->source->size) {
@@ -272,7 +277,7 @@ static void lex_tag(struct lexer *lexer)
 
 const struct token *lexer_split(struct vm *vm, const char *source, size_t size)
 {
-    struct lexer lexer = {.vm = vm, .source = normalise(vm, source, size)};
+    struct lexer lexer = {.vm = vm, .source = normalize_newlines(vm, source, size)};
     const char *text = lexer.text = lexer.source->bytes;
     size = lexer.source->size;
     vm->line = 1;

@@ -1,4 +1,4 @@
-/* A template's source to tokens, with Jinja's whitespace control, trim_blocks and lstrip_blocks. */
+/* Splits a template into tokens. Applies whitespace control, trim_blocks and lstrip_blocks. */
 #pragma once
 
 #include "libkv/jinja/value.h"
@@ -14,9 +14,9 @@ enum token_kind {
 struct token {
     enum token_kind kind;
     int line;
-    struct str *spelling;
+    struct str *lexeme;
     struct value value; /* of a literal */
 };
 
-/* The last token is TOKEN_END. They do not borrow from `source`, which is valid UTF-8. */
+/* Returns an array that ends with TOKEN_END. `source` must be valid UTF-8, and is copied. */
 const struct token *lexer_split(struct vm *vm, const char *source, size_t size);

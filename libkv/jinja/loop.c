@@ -1,19 +1,20 @@
 /*
  * The `for` statement and its `loop` object.
  *
- * A loop's filter runs as late as it can, as in Jinja, because the body may change a namespace
- * that the filter reads. Only attributes such as `last` and `length` make it look ahead.
+ * As in Jinja, the condition of `for ... if` is evaluated lazily, because the body may change a
+ * namespace that the condition reads. Only attributes such as `last` and `length` evaluate it
+ * ahead.
  */
 #include "libkv/jinja/interp.h"
 
 struct loop {
     struct interp *interp;
     const struct node *node;
-    struct scope *scope; /* around the statement */
+    struct scope *scope; /* the scope around the statement */
     int64_t depth;
     struct array *source;
-    size_t n_filtered;   /* of the source */
-    struct array *items; /* those that have passed so far */
+    size_t n_filtered;   /* items of `source` that the condition has tested */
+    struct array *items; /* the items that have passed the condition so far */
     size_t index;
     struct value last_changed;
 };
@@ -48,7 +49,7 @@ static void run(struct interp *interp, const struct node *node, struct scope *sc
                .source = source, .n_filtered = node->condition ? 0 : source->n,
                .items = node->condition ? array_new(vm, 0) : source);
 
-    /* In Jinja, only a turn that reaches the end of the body keeps `else` from running. */
+    /* In Jinja, `else` runs unless some iteration reaches the end of the body. */
     bool completed = false, broken = false;
     for (size_t i = 0; !broken && has_item(loop, i); i++) {
         struct scope *previous = scope_enter(interp, scope);
@@ -71,7 +72,7 @@ static void run(struct interp *interp, const struct node *node, struct scope *sc
 
 void loop_run(struct interp *interp, const struct node *node)
 {
-    /* The loop object can be stored, and then filter or recurse after the statement is over. */
+    /* A stored `loop` object may evaluate the condition, or recurse, after the statement ends. */
     struct scope *scope = node->condition || node->recursive ? scope_keep(interp) : interp->scope;
     run(interp, node, scope, eval(interp, node->right), 0);
 }

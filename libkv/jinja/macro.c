@@ -1,6 +1,7 @@
 /*
- * Macros. One sees the scope of its definition, as that is at the time of the call. It accepts
- * `caller` and surplus arguments only if its body mentions `caller`, `varargs` or `kwargs`.
+ * Macros. A macro is a closure over the scope that defines it, and sees that scope's bindings as
+ * they are at the time of the call. A macro accepts `caller` and surplus arguments only if its body
+ * mentions `caller`, `varargs` or `kwargs`.
  */
 #include "libkv/jinja/interp.h"
 
@@ -37,7 +38,7 @@ static void bind_parameters(struct interp *interp, const struct node *macro,
     }
 }
 
-/* Whether the parameters from the `first` on include `name`. */
+/* Whether `name` is a parameter of the macro at index `first` or later. */
 static bool has_parameter(struct vm *vm, const struct node *macro, size_t first, struct value name)
 {
     size_t i = 0;
@@ -90,7 +91,7 @@ static void bind_surplus_named(struct interp *interp, const struct node *macro,
 struct value macro_call(struct interp *interp, const struct macro *macro, const struct args *args)
 {
     struct scope *previous = scope_enter(interp, macro->scope);
-    /* Parameters come last, so that one named `kwargs` is just a parameter. */
+    /* Parameters are bound last, so that a parameter named `kwargs` hides the implicit variable. */
     bind_surplus_positional(interp, macro->node, args);
     bind_surplus_named(interp, macro->node, args);
     bind_parameters(interp, macro->node, args);

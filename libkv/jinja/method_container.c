@@ -1,4 +1,4 @@
-/* The methods of lists and dicts. Those that would change one are listed only to be refused. */
+/* The methods of lists and dicts. Mutating methods are listed so that the sandbox refuses them. */
 #include "libkv/jinja/builtin.h"
 
 static struct value copy(struct call *call)

@@ -6,7 +6,7 @@
 
 enum side { LEFT = 1, RIGHT = 2, BOTH = LEFT | RIGHT };
 
-static struct value part(const struct call *call, size_t from, size_t to)
+static struct value substring(const struct call *call, size_t from, size_t to)
 {
     return value_string_like(call->self, str_sub(call->vm, call->self.string, from, to));
 }
@@ -16,7 +16,7 @@ static struct str *string_arg(const struct call *call, size_t index)
     return value_as_string(call->vm, call->arg[index]);
 }
 
-/* Markup escapes what goes into it. */
+/* The text of `value` to insert into `self`, escaped for HTML if `self` is Markup. */
 static struct str *inserted(const struct call *call, struct value value)
 {
     return value_as_string(call->vm, call->self.markup ? repr_escape(call->vm, value) : value);
@@ -29,8 +29,9 @@ static struct value change_case(struct call *call)
 }
 
 /*
- * Moves from `at` towards `end`, in either direction, over the characters that are `among` the
- * given ones, or over those that are not. NULL stands for white space.
+ * Moves from `at` towards `end`, in either direction, and returns where it stopped. Skips the
+ * characters that are in `chars` if `among`, and otherwise the characters that are not. A NULL
+ * `chars` means white space.
  */
 static size_t skip(const struct call *call, size_t at, size_t end, const struct str *chars,
                    bool among)
@@ -54,7 +55,7 @@ static struct value strip(struct call *call)
         from = skip(call, from, to, chars, true);
     if (call->variant & RIGHT)
         to = skip(call, to, from, chars, true);
-    return part(call, from, to);
+    return substring(call, from, to);
 }
 
 static void split_at_spaces(const struct call *call, struct array *parts, size_t n_max)
@@ -63,7 +64,7 @@ static void split_at_spaces(const struct call *call, struct array *parts, size_t
     size_t size = call->self.string->size, at = left ? 0 : size, end = size - at;
     while ((at = skip(call, at, end, NULL, true)) != end) {
         size_t next = parts->n == n_max ? end : skip(call, at, end, NULL, false);
-        array_add(call->vm, parts, part(call, MIN(at, next), MAX(at, next)));
+        array_add(call->vm, parts, substring(call, MIN(at, next), MAX(at, next)));
         at = next;
     }
 }
@@ -86,11 +87,11 @@ static void split_at_separator(const struct call *call, struct array *parts, siz
         if (at < 0)
             break;
         size_t after = at + separator->size;
-        array_add(call->vm, parts, left ? part(call, from, at) : part(call, after, to));
+        array_add(call->vm, parts, left ? substring(call, from, at) : substring(call, after, to));
         from = left ? after : from;
         to = left ? to : (size_t)at;
     }
-    array_add(call->vm, parts, part(call, from, to));
+    array_add(call->vm, parts, substring(call, from, to));
 }
 
 static struct value split(struct call *call)
@@ -112,11 +113,11 @@ static struct value splitlines(struct call *call)
         if (!unicode_is_line_break(code))
             continue;
         at += code == '\r' && at < str->size && str->bytes[at] == '\n';
-        array_add(call->vm, lines, part(call, from, value_truth(call->arg[0]) ? at : end));
+        array_add(call->vm, lines, substring(call, from, value_truth(call->arg[0]) ? at : end));
         from = at;
     }
     if (from < str->size)
-        array_add(call->vm, lines, part(call, from, str->size));
+        array_add(call->vm, lines, substring(call, from, str->size));
     return value_array(VALUE_LIST, lines);
 }
 
@@ -128,8 +129,8 @@ static struct value partition(struct call *call)
                       : str_find_last(call->vm, str, separator, str->size);
     size_t from = at >= 0 ? (size_t)at : left ? str->size : 0;
     size_t to = at >= 0 ? from + separator->size : from;
-    struct value parts = array_pair(call->vm, part(call, 0, from), part(call, from, to));
-    array_add(call->vm, parts.array, part(call, to, str->size));
+    struct value parts = array_pair(call->vm, substring(call, 0, from), substring(call, from, to));
+    array_add(call->vm, parts.array, substring(call, to, str->size));
     return parts;
 }
 
@@ -170,7 +171,7 @@ static struct value join(struct call *call)
 }
 
 /* The part of the string between the arguments `start` and `end`. */
-static struct str *window(const struct call *call)
+static struct str *search_range(const struct call *call)
 {
     if (!value_is_given(call->arg[1]) && !value_is_given(call->arg[2]))
         return call->self.string;
@@ -187,7 +188,7 @@ static bool has_affix(const struct call *call, const struct str *str, const stru
 
 static struct value test_affix(struct call *call)
 {
-    const struct str *str = window(call);
+    const struct str *str = search_range(call);
     if (call->arg[0].type != VALUE_TUPLE)
         return value_bool(has_affix(call, str, string_arg(call, 0)));
     for (size_t i = 0; i < call->arg[0].array->n; i++)
@@ -201,14 +202,15 @@ static struct value remove_affix(struct call *call)
     const struct str *str = call->self.string, *affix = string_arg(call, 0);
     if (!has_affix(call, str, affix))
         return call->self;
-    return call->variant == LEFT ? part(call, affix->size, str->size)
-                                 : part(call, 0, str->size - affix->size);
+    return call->variant == LEFT ? substring(call, affix->size, str->size)
+                                 : substring(call, 0, str->size - affix->size);
 }
 
 static struct value find(struct call *call)
 {
     struct vm *vm = call->vm;
-    const struct str *str = window(call), *needle = string_arg(call, 0), *whole = call->self.string;
+    const struct str *str = search_range(call), *needle = string_arg(call, 0),
+                     *whole = call->self.string;
     ssize_t at = call->variant == LEFT ? str_find(vm, str, needle, 0)
                                        : str_find_last(vm, str, needle, str->size);
     if (at < 0)
@@ -227,7 +229,7 @@ static struct value find_or_fail(struct call *call)
 
 static struct value count(struct call *call)
 {
-    struct str *str = window(call), *needle = string_arg(call, 0);
+    struct str *str = search_range(call), *needle = string_arg(call, 0);
     if (!needle->size)
         return value_int((int64_t)str_length(call->vm, str) + 1);
     int64_t n = 0;

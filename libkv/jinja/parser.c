@@ -11,7 +11,8 @@ static struct str *intern(struct parser *parser, struct str *name)
     struct value key = value_string(name), known = dict_get(parser->vm, parser->names, key);
     if (known.type != VALUE_ABSENT)
         return known.string;
-    str_length(parser->vm, name); /* A keyword argument's name can become a value. */
+    /* Cache the length before threads share it: a keyword's name can become a value in kwargs. */
+    str_length(parser->vm, name);
     dict_set(parser->vm, parser->names, key, key);
     return name;
 }
@@ -33,7 +34,7 @@ bool parser_sees(const struct parser *parser, const char *word)
 {
     const struct token *token = parser->token;
     return (token->kind == TOKEN_NAME || token->kind == TOKEN_SYMBOL) &&
-           str_is(token->spelling, word);
+           str_is(token->lexeme, word);
 }
 
 const struct token *parser_take(struct parser *parser)
@@ -52,7 +53,7 @@ void parser_fail(struct parser *parser, const char *wanted)
     const struct token *token = parser_take(parser);
     if (token->kind == TOKEN_END)
         vm_fail(parser->vm, "expected %s, but the template ends", wanted);
-    vm_fail(parser->vm, "expected %s, not '%.*s'", wanted, STR_ARG(token->spelling));
+    vm_fail(parser->vm, "expected %s, not '%.*s'", wanted, STR_ARG(token->lexeme));
 }
 
 void parser_expect(struct parser *parser, const char *word)
@@ -68,7 +69,7 @@ struct str *parser_name(struct parser *parser)
 {
     if (parser->token->kind != TOKEN_NAME)
         parser_fail(parser, "a name");
-    return intern(parser, parser_take(parser)->spelling);
+    return intern(parser, parser_take(parser)->lexeme);
 }
 
 bool parser_more(struct parser *parser, bool first, const char *closer)

@@ -1,11 +1,11 @@
-/* Jinja's tests: what may follow `is`. */
+/* Jinja's tests: the predicates that may follow `is`. */
 #include "libkv/jinja/binary.h"
 #include "libkv/jinja/builtin.h"
 #include "libkv/jinja/repr.h"
 
 #define TYPE(name) (1 << VALUE_##name)
 
-/* Jinja asks what a Python object can do, and its Undefined can do nearly anything. */
+/* Jinja's type tests use duck typing, so Undefined counts as a sequence, iterable and callable. */
 enum {
     NUMBERS = TYPE(BOOL) | TYPE(INT) | TYPE(FLOAT),
     SEQUENCES =
@@ -29,8 +29,8 @@ static struct value compares(struct call *call)
     return binary_apply(call->vm, call->variant, call->self, call->arg[0]);
 }
 
-/* The variant is the remainder. */
-static struct value leaves(struct call *call)
+/* even, odd and divisibleby. The variant is the expected remainder. */
+static struct value has_remainder(struct call *call)
 {
     struct value divisor = value_or(call->arg[0], value_int(2));
     struct value rest = binary_apply(call->vm, BINARY_MODULO, call->self, divisor);
@@ -72,11 +72,11 @@ const struct builtin predicate_table[] = {
     {"boolean", has_type, "", TYPE(BOOL)},
     {"callable", has_type, "", CALLABLES},
     {"defined", has_type, "", ~TYPE(UNDEFINED)},
-    {"divisibleby", leaves, "num", 0},
+    {"divisibleby", has_remainder, "num", 0},
     {"eq", compares, "other", BINARY_EQUAL},
     {"equalto", compares, "other", BINARY_EQUAL},
     {"escaped", is_escaped, "", 0},
-    {"even", leaves, "", 0},
+    {"even", has_remainder, "", 0},
     {"false", is_bool, "", false},
     {"filter", names_builtin, "", false},
     {"float", has_type, "", TYPE(FLOAT)},
@@ -94,7 +94,7 @@ const struct builtin predicate_table[] = {
     {"ne", compares, "other", BINARY_NOT_EQUAL},
     {"none", has_type, "", TYPE(NONE)},
     {"number", has_type, "", NUMBERS},
-    {"odd", leaves, "", 1},
+    {"odd", has_remainder, "", 1},
     {"sameas", is_same, "other", 0},
     {"sequence", has_type, "", SEQUENCES},
     {"string", has_type, "", TYPE(STRING)},

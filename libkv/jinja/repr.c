@@ -11,20 +11,22 @@
 
 enum { NUMBER_BYTES = 40, ESCAPE_BYTES = 16, STEPS_PER_PRINTF = 16 };
 
-/* Writes `real` with an exponent, and returns whether that reads back as the same number. */
+/* Writes `real` in exponent notation, and returns whether the text parses back to `real`. */
 static bool write_exactly(char text[static NUMBER_BYTES], double real, int n_decimals)
 {
     snprintf(text, NUMBER_BYTES, "%.*e", MIN(n_decimals, DBL_DECIMAL_DIG), real);
     if (strtod(text, NULL) == real)
         return true;
-    /* Above a power of two the gaps are wider, so the farther decimal may do if the nearer fails.
+    /*
+     * Doubles are twice as far apart above a power of two as below it, so the next decimal up may
+     * parse back correctly when the nearest decimal does not.
      */
     char *last = strchr(text, 'e') - 1;
     *last += *last < '9';
     return strtod(text, NULL) == real;
 }
 
-/* The fewest digits that read back as `real`, laid out as Python does. */
+/* Python's repr() of a float: the fewest digits that parse back to `real`. */
 static void write_float(struct vm *vm, char text[static NUMBER_BYTES], double real)
 {
     if (!isfinite(real)) {
@@ -62,9 +64,9 @@ static void add_scalar(struct str_builder *out, struct value value, bool json)
     str_add_bytes(out, text, strlen(text), !value.untrusted);
 }
 
-enum capabilities { PYTHON_SINGLE, PYTHON_DOUBLE, JSON, JSON_ASCII, HTML };
+enum quoting { PYTHON_SINGLE, PYTHON_DOUBLE, JSON, JSON_ASCII, HTML };
 
-static const char *short_escape(int32_t code, enum capabilities capabilities)
+static const char *short_escape(int32_t code, enum quoting quoting)
 {
     static const char *const escapes[][0x80] = {
         [PYTHON_SINGLE] =
@@ -80,20 +82,17 @@ static const char *short_escape(int32_t code, enum capabilities capabilities)
         [HTML] =
             {['&'] = "&amp;", ['<'] = "&lt;", ['>'] = "&gt;", ['\''] = "&#39;", ['"'] = "&#34;"},
     };
-    return code >= 0 && code < 0x80
-               ? escapes[capabilities == JSON_ASCII ? JSON : capabilities][code]
-               : NULL;
+    return code >= 0 && code < 0x80 ? escapes[quoting == JSON_ASCII ? JSON : quoting][code] : NULL;
 }
 
-/* How `code` is written, in `text` if need be; NULL if it stands for itself. */
-static const char *escape(int32_t code, enum capabilities capabilities,
-                          char text[static ESCAPE_BYTES])
+/* Returns the escape for `code`, which may be stored in `text`, or NULL if `code` needs none. */
+static const char *escape(int32_t code, enum quoting quoting, char text[static ESCAPE_BYTES])
 {
-    const char *known = short_escape(code, capabilities);
-    if (known || capabilities == HTML || (code >= ' ' && code <= '~'))
+    const char *known = short_escape(code, quoting);
+    if (known || quoting == HTML || (code >= ' ' && code <= '~'))
         return known;
-    bool python = capabilities == PYTHON_SINGLE || capabilities == PYTHON_DOUBLE;
-    if (python ? unicode_is_printable(code) : capabilities == JSON && code >= ' ')
+    bool python = quoting == PYTHON_SINGLE || quoting == PYTHON_DOUBLE;
+    if (python ? unicode_is_printable(code) : quoting == JSON && code >= ' ')
         return NULL;
 
     unsigned bits = (unsigned)code & 0x1fffff;
@@ -109,16 +108,15 @@ static const char *escape(int32_t code, enum capabilities capabilities,
     return text;
 }
 
-static void add_escaped(struct str_builder *out, const struct str *str,
-                        enum capabilities capabilities)
+static void add_escaped(struct str_builder *out, const struct str *str, enum quoting quoting)
 {
     static const char *const quotes[] = {"'", "\"", "\"", "\"", ""};
     size_t n_done = 0;
-    str_add_glue(out, quotes[capabilities]);
+    str_add_untrusted(out, quotes[quoting]);
     for (size_t at = 0; at < str->size;) {
         size_t start = at;
         char text[ESCAPE_BYTES];
-        const char *escaped = escape(str_next(out->vm, str, &at), capabilities, text);
+        const char *escaped = escape(str_next(out->vm, str, &at), quoting, text);
         if (!escaped)
             continue;
         str_add_part(out, str, n_done, start);
@@ -126,54 +124,54 @@ static void add_escaped(struct str_builder *out, const struct str *str,
         n_done = at;
     }
     str_add_part(out, str, n_done, str->size);
-    str_add_glue(out, quotes[capabilities]);
+    str_add_untrusted(out, quotes[quoting]);
 }
 
 static void add_string(struct str_builder *out, struct value value)
 {
     const struct str *str = value.string;
     bool use_double = memchr(str->bytes, '\'', str->size) && !memchr(str->bytes, '"', str->size);
-    str_add_glue(out, value.markup ? "Markup(" : "");
+    str_add_untrusted(out, value.markup ? "Markup(" : "");
     add_escaped(out, str, use_double ? PYTHON_DOUBLE : PYTHON_SINGLE);
-    str_add_glue(out, value.markup ? ")" : "");
+    str_add_untrusted(out, value.markup ? ")" : "");
 }
 
 static void add_array(struct str_builder *out, struct value value)
 {
     bool tuple = value.type == VALUE_TUPLE, view = value.type >= VALUE_KEYS;
-    str_add_glue(out, view ? value_type_name(value) : "");
-    str_add_glue(out, view ? "([" : tuple ? "(" : "[");
+    str_add_untrusted(out, view ? value_type_name(value) : "");
+    str_add_untrusted(out, view ? "([" : tuple ? "(" : "[");
     for (size_t i = 0; i < value.array->n; i++) {
-        str_add_glue(out, i ? ", " : "");
+        str_add_untrusted(out, i ? ", " : "");
         repr_add(out, array_at(value.array, i));
     }
-    str_add_glue(out, tuple && value.array->n == 1 ? "," : "");
-    str_add_glue(out, view ? "])" : tuple ? ")" : "]");
+    str_add_untrusted(out, tuple && value.array->n == 1 ? "," : "");
+    str_add_untrusted(out, view ? "])" : tuple ? ")" : "]");
 }
 
 static void add_range(struct str_builder *out, const struct array *range)
 {
-    str_add_glue(out, "range(");
+    str_add_untrusted(out, "range(");
     repr_add(out, array_at(range, 0));
-    str_add_glue(out, ", ");
+    str_add_untrusted(out, ", ");
     repr_add(out, array_at(range, range->n));
     if (range->step != 1) {
-        str_add_glue(out, ", ");
+        str_add_untrusted(out, ", ");
         repr_add(out, value_int(range->step));
     }
-    str_add_glue(out, ")");
+    str_add_untrusted(out, ")");
 }
 
 static void add_dict(struct str_builder *out, struct value value)
 {
-    str_add_glue(out, value.type == VALUE_NAMESPACE ? "<Namespace {" : "{");
+    str_add_untrusted(out, value.type == VALUE_NAMESPACE ? "<Namespace {" : "{");
     for (size_t i = 0; i < value.dict->n; i++) {
-        str_add_glue(out, i ? ", " : "");
+        str_add_untrusted(out, i ? ", " : "");
         repr_add(out, value.dict->entries[i].key);
-        str_add_glue(out, ": ");
+        str_add_untrusted(out, ": ");
         repr_add(out, value.dict->entries[i].value);
     }
-    str_add_glue(out, value.type == VALUE_NAMESPACE ? "}>" : "}");
+    str_add_untrusted(out, value.type == VALUE_NAMESPACE ? "}>" : "}");
 }
 
 void repr_add(struct str_builder *out, struct value value)
@@ -181,7 +179,7 @@ void repr_add(struct str_builder *out, struct value value)
     vm_enter(out->vm);
     switch (value.type) {
     case VALUE_UNDEFINED:
-        str_add_glue(out, "Undefined");
+        str_add_untrusted(out, "Undefined");
         break;
     case VALUE_NONE ... VALUE_FLOAT:
         add_scalar(out, value, false);
@@ -200,9 +198,9 @@ void repr_add(struct str_builder *out, struct value value)
         add_dict(out, value);
         break;
     default: /* Python would print an address, which no prompt can depend on. */
-        str_add_glue(out, "<");
-        str_add_glue(out, value_type_name(value));
-        str_add_glue(out, ">");
+        str_add_untrusted(out, "<");
+        str_add_untrusted(out, value_type_name(value));
+        str_add_untrusted(out, ">");
     }
     vm_leave(out->vm);
 }
@@ -229,7 +227,7 @@ struct value repr_escape(struct vm *vm, struct value value)
 static void add_json_break(struct str_builder *out, const struct repr_json_style *style, int level)
 {
     if (style->indent) {
-        str_add_glue(out, "\n");
+        str_add_untrusted(out, "\n");
         str_add_repeated(out, style->indent, level);
     }
 }
@@ -243,9 +241,9 @@ static void add_json_key(struct str_builder *out, struct value key,
     if (key.type < VALUE_NONE || key.type > VALUE_STRING)
         value_fail_type(out->vm, key, "a key that JSON can hold");
     const char *quote = key.type == VALUE_STRING ? "" : "\"";
-    str_add_glue(out, quote);
+    str_add_untrusted(out, quote);
     add_json(out, key, style, 0);
-    str_add_glue(out, quote);
+    str_add_untrusted(out, quote);
     str_add(out, style->colon);
 }
 
@@ -261,7 +259,7 @@ static void add_json_container(struct str_builder *out, struct value value,
         keys = array_sorted(vm, keys, keys, false);
     }
 
-    str_add_glue(out, object ? "{" : "[");
+    str_add_untrusted(out, object ? "{" : "[");
     for (size_t i = 0; i < items->n; i++) {
         if (i)
             str_add(out, style->comma);
@@ -272,7 +270,7 @@ static void add_json_container(struct str_builder *out, struct value value,
     }
     if (items->n)
         add_json_break(out, style, level);
-    str_add_glue(out, object ? "}" : "]");
+    str_add_untrusted(out, object ? "}" : "]");
 }
 
 static void add_json(struct str_builder *out, struct value value,

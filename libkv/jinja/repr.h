@@ -1,6 +1,6 @@
 /*
- * Values as text, as Python writes them. An escape has the origin of the character that it stands
- * for; quotes, brackets and commas are never trusted.
+ * Values as text, as Python writes them. An escape sequence has the origin of the character that it
+ * stands for. Quotes, brackets and commas are never trusted.
  */
 #pragma once
 
@@ -10,7 +10,7 @@
 struct str *repr_str(struct vm *vm, struct value value);
 void repr_add(struct str_builder *out, struct value value);
 
-/* The value as markup: escaped for HTML, unless it is markup already. */
+/* The value as a Markup string: escaped for HTML, unless it is Markup already. */
 struct value repr_escape(struct vm *vm, struct value value);
 
 struct repr_json_style {
@@ -19,6 +19,9 @@ struct repr_json_style {
     bool ensure_ascii, sort_keys;
 };
 
-/* Python's json.dumps(). */
+/*
+ * Python's json.dumps(). This does not use common/base/json_writer.h, because it must keep each
+ * byte's origin and charge the step budget.
+ */
 void repr_add_json(struct str_builder *out, struct value value,
                    const struct repr_json_style *style);

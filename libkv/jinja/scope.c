@@ -1,4 +1,4 @@
-/* Scopes are reused once they end, so that turns of a loop cost no memory. */
+/* Variable scopes. Ended scopes go on a free list, so that loop iterations allocate nothing. */
 #include "libkv/jinja/interp.h"
 
 struct binding {
@@ -7,17 +7,17 @@ struct binding {
 };
 
 struct scope {
-    struct scope *parent; /* or the next spare one */
+    struct scope *parent; /* or the next scope on the free list */
     struct binding *bindings;
     size_t n, capacity;
-    bool kept; /* as are all its ancestors */
+    bool kept; /* by scope_keep, so never reused; its ancestors are kept too */
 };
 
 struct scope *scope_enter(struct interp *interp, struct scope *parent)
 {
-    struct scope *previous = interp->scope, *scope = interp->spare_scopes;
+    struct scope *previous = interp->scope, *scope = interp->free_scopes;
     if (scope)
-        interp->spare_scopes = scope->parent;
+        interp->free_scopes = scope->parent;
     else
         scope = VM_NEW(interp->vm, struct scope, .n = 0);
     scope->parent = parent;
@@ -30,8 +30,8 @@ void scope_leave(struct interp *interp, struct scope *previous)
 {
     struct scope *scope = interp->scope;
     if (!scope->kept) {
-        scope->parent = interp->spare_scopes;
-        interp->spare_scopes = scope;
+        scope->parent = interp->free_scopes;
+        interp->free_scopes = scope;
     }
     interp->scope = previous;
 }
@@ -45,7 +45,7 @@ struct scope *scope_keep(struct interp *interp)
 
 static struct binding *find(struct vm *vm, const struct scope *scope, const struct str *name)
 {
-    vm->n_steps += scope->n / 8; /* The next charge checks the limit. */
+    vm->n_steps += scope->n / 8; /* The next vm_charge checks the limit. */
     for (size_t i = 0; i < scope->n; i++)
         if (scope->bindings[i].name == name)
             return &scope->bindings[i];

@@ -1,8 +1,8 @@
 /*
- * Parses statements. Each function starts after its tag's name and stops before the last `%}`.
+ * Parses statements. A tag's function starts after the tag's name and stops before the last `%}`.
  *
- * Macro definitions, call blocks, set blocks and filter blocks need no statements of their own:
- * they become a NODE_SET or a NODE_PRINT of an expression that holds a body.
+ * Macro definitions, call blocks, set blocks and filter blocks have no node kinds of their own:
+ * each becomes a NODE_SET or a NODE_PRINT of an expression that holds a body.
  */
 #include "libkv/jinja/builtin.h"
 #include "libkv/jinja/parser.h"
@@ -13,7 +13,7 @@ static bool sees_closing_tag(const struct parser *parser)
 {
     if (!parser_sees(parser, "{%"))
         return parser->token->kind == TOKEN_END;
-    const struct str *name = parser->token[1].spelling;
+    const struct str *name = parser->token[1].lexeme;
     return str_is(name, "else") || str_is(name, "elif") ||
            (name->size >= 3 && memcmp(name->bytes, "end", 3) == 0);
 }
@@ -28,7 +28,7 @@ static struct node *parse_statements(struct parser *parser)
     return body;
 }
 
-/* From the `%}` of one tag to the name of the tag that closes it. */
+/* Parses from the `%}` of an opening tag to just before the name of the closing tag. */
 static struct node *parse_body(struct parser *parser)
 {
     parser_accept(parser, ":");
@@ -199,7 +199,7 @@ static struct node *parse_with(struct parser *parser)
     return node;
 }
 
-/* transformers' mark for the assistant's text, which only opens a scope. */
+/* transformers marks the assistant's text with `generation`. Here the tag only opens a scope. */
 static struct node *parse_generation(struct parser *parser)
 {
     struct node *node = parser_node(parser, NODE_WITH, NULL);
@@ -207,7 +207,7 @@ static struct node *parse_generation(struct parser *parser)
     return node;
 }
 
-/* After the opening bracket. */
+/* Parses a macro's parameters, starting after the opening bracket. */
 static void parse_parameters(struct parser *parser, struct node *macro)
 {
     for (struct node **tail = &macro->items; parser_more(parser, !macro->items, ")");) {
@@ -242,7 +242,7 @@ static struct node *parse_macro(struct parser *parser)
     return statement(parser, NODE_SET, target, macro);
 }
 
-/* The block becomes a macro, passed as the argument `caller`. */
+/* A call block's body becomes a macro, passed as the argument `caller`. */
 static struct node *parse_call(struct parser *parser)
 {
     struct node *macro = parser_node(parser, NODE_MACRO, NULL);
@@ -285,10 +285,10 @@ static struct node *parse_statement(struct parser *parser)
     const struct token *token = parser_take(parser);
     if (token->kind == TOKEN_TEXT) {
         struct node *text = parser_node(parser, NODE_CONSTANT, NULL);
-        text->value = value_string(token->spelling);
+        text->value = value_string(token->lexeme);
         return statement(parser, NODE_PRINT, NULL, text);
     }
-    bool tag = str_is(token->spelling, "{%");
+    bool tag = str_is(token->lexeme, "{%");
     struct node *node = tag ? parse_tag(parser) : parse_print(parser);
     parser_expect(parser, tag ? "%}" : "}}");
     return node;
@@ -300,7 +300,7 @@ struct ast *statement_parse_template(struct vm *vm, const char *source, size_t s
     parser_init(&parser, vm, source, size);
     parser.ast->body = parse_statements(&parser);
     if (parser_accept(&parser, "{%"))
-        vm_fail(vm, "'%.*s' closes nothing", STR_ARG(parser.token->spelling));
+        vm_fail(vm, "'%.*s' closes nothing", STR_ARG(parser.token->lexeme));
     if (parser.unknown) {
         vm->line = parser.unknown->line;
         builtin_fail_unknown(vm, parser.unknown->kind == NODE_TEST, parser.unknown->name);

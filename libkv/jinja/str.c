@@ -2,8 +2,12 @@
 
 #include "common/base/utf8.h"
 
-/* A buffer of which [low, high) belongs to strings. The rest may be claimed once. */
-struct str_room {
+/*
+ * The storage of concatenated strings, with spare capacity at both ends. Bytes [low, high) are in
+ * use and never change. A string that ends at `high` or starts at `low` can be extended in place,
+ * so building a prompt by `text = text + more` takes amortised linear time.
+ */
+struct str_buffer {
     char *bytes, *origins;
     size_t low, high, capacity;
 };
@@ -23,7 +27,7 @@ struct str *str_literal(struct vm *vm, const char *text)
 struct str *str_sub(struct vm *vm, const struct str *str, size_t from, size_t to)
 {
     return VM_NEW(vm, struct str, .bytes = str->bytes + from, .size = to - from,
-                  .origins = str->origins ? str->origins + from : NULL, .room = str->room,
+                  .origins = str->origins ? str->origins + from : NULL, .buffer = str->buffer,
                   .trusted = str->trusted);
 }
 
@@ -36,27 +40,27 @@ static void copy(char *bytes, char *origins, const struct str *str, size_t from,
         memset(origins, str->trusted, size);
 }
 
-static bool ends_room(const struct str *str)
+static bool ends_buffer(const struct str *str)
 {
-    return str->room && str->bytes + str->size == str->room->bytes + str->room->high;
+    return str->buffer && str->bytes + str->size == str->buffer->bytes + str->buffer->high;
 }
 
-static bool starts_room(const struct str *str)
+static bool starts_buffer(const struct str *str)
 {
-    return str->room && str->bytes == str->room->bytes + str->room->low;
+    return str->buffer && str->bytes == str->buffer->bytes + str->buffer->low;
 }
 
-static void room_append(struct str_room *room, const struct str *str)
+static void buffer_append(struct str_buffer *buffer, const struct str *str)
 {
-    copy(room->bytes + room->high, room->origins + room->high, str, 0, str->size);
-    room->high += str->size;
+    copy(buffer->bytes + buffer->high, buffer->origins + buffer->high, str, 0, str->size);
+    buffer->high += str->size;
 }
 
-static struct str_room *room_new(struct vm *vm, size_t size, size_t margin)
+static struct str_buffer *buffer_new(struct vm *vm, size_t size, size_t margin)
 {
     size_t capacity = size + 2 * margin;
     char *bytes = vm_alloc(vm, 2, capacity);
-    return VM_NEW(vm, struct str_room, bytes, bytes + capacity, margin, margin, capacity);
+    return VM_NEW(vm, struct str_buffer, bytes, bytes + capacity, margin, margin, capacity);
 }
 
 struct str *str_concat(struct vm *vm, struct str *a, struct str *b)
@@ -65,27 +69,27 @@ struct str *str_concat(struct vm *vm, struct str *a, struct str *b)
         return a->size ? a : b;
     size_t size = a->size + b->size, start;
     struct str *sum = str_new(vm, "", size, false);
-    struct str_room *room;
+    struct str_buffer *buffer;
 
-    if (ends_room(a) && b->size <= a->room->capacity - a->room->high) {
-        room = a->room;
-        start = room->high - a->size;
-        room_append(room, b);
-    } else if (starts_room(b) && a->size <= b->room->low) {
-        room = b->room;
-        start = room->low -= a->size;
-        copy(room->bytes + start, room->origins + start, a, 0, a->size);
+    if (ends_buffer(a) && b->size <= a->buffer->capacity - a->buffer->high) {
+        buffer = a->buffer;
+        start = buffer->high - a->size;
+        buffer_append(buffer, b);
+    } else if (starts_buffer(b) && a->size <= b->buffer->low) {
+        buffer = b->buffer;
+        start = buffer->low -= a->size;
+        copy(buffer->bytes + start, buffer->origins + start, a, 0, a->size);
     } else {
-        /* Only a string that has outgrown one room is likely to go on growing. */
-        bool growing = ends_room(a) || starts_room(b);
-        room = room_new(vm, size, 16 + size / (growing ? 4 : 64));
-        start = room->low;
-        room_append(room, a);
-        room_append(room, b);
+        /* A string that has outgrown a buffer is likely to keep growing, so it gets more slack. */
+        bool growing = ends_buffer(a) || starts_buffer(b);
+        buffer = buffer_new(vm, size, 16 + size / (growing ? 4 : 64));
+        start = buffer->low;
+        buffer_append(buffer, a);
+        buffer_append(buffer, b);
     }
-    sum->bytes = room->bytes + start;
-    sum->origins = room->origins + start;
-    sum->room = room;
+    sum->bytes = buffer->bytes + start;
+    sum->origins = buffer->origins + start;
+    sum->buffer = buffer;
     if (a->length && a->size > b->size)
         sum->length = a->length + str_length(vm, b);
     return sum;
@@ -152,7 +156,7 @@ int32_t str_previous(struct vm *vm, const struct str *str, size_t *at)
     return str_next(vm, str, &(size_t){*at});
 }
 
-/* Charges for each candidate, since a needle can nearly match everywhere. */
+/* Charges for each candidate position, because a needle may almost match at every position. */
 static bool matches_at(struct vm *vm, const char *place, const struct str *needle)
 {
     vm_charge_bytes(vm, needle->size);
@@ -235,7 +239,7 @@ void str_add_repeated(struct str_builder *out, const struct str *str, int64_t n)
         str_add(out, str);
 }
 
-void str_add_glue(struct str_builder *out, const char *text)
+void str_add_untrusted(struct str_builder *out, const char *text)
 {
     str_add_bytes(out, text, strlen(text), false);
 }

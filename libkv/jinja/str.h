@@ -1,9 +1,12 @@
 /*
- * Strings that know which of their bytes are trusted.
+ * Strings with byte origins, a form of taint tracking. Each byte is trusted if it comes from the
+ * template, and untrusted if it comes from a message or a tool. Every operation carries origins
+ * along, so the tokenizer can match control tokens on the template's bytes only, however the
+ * template has sliced, joined or escaped a user's text.
  *
- * A string is valid UTF-8 and never changes, so substrings share its bytes. Bytes get into a new
- * string only through a builder, whose every call states an origin: that is what keeps users' text
- * from becoming trusted. Sizes and offsets are in bytes; lengths and indexes are in characters.
+ * A string is valid UTF-8 and immutable, so substrings share its bytes. Every function that puts
+ * bytes into a string either copies their origins or takes an origin as an argument. Sizes and
+ * offsets are in bytes; lengths and indexes are in characters.
  */
 #pragma once
 
@@ -14,26 +17,27 @@
 #include "libkv/jinja/vm.h"
 
 struct str {
-    const char *bytes;   /* with no NUL after them */
-    const char *origins; /* 1 for each trusted byte; or NULL, and `trusted` speaks for all */
+    const char *bytes;   /* not NUL-terminated */
+    const char *origins; /* [size]: 1 if trusted, else 0; NULL if `trusted` applies to all */
     size_t size;
-    struct str_room *room; /* spare bytes around it that str_concat may claim, or NULL */
-    uint32_t length;       /* 0 until str_length is asked: ask before sharing among threads */
+    struct str_buffer *buffer; /* where str_concat may extend the string in place, or NULL */
+    /* Cached by str_length, and 0 before. Call str_length before threads share the string. */
+    uint32_t length;
     bool trusted;
 };
 
 /* For "%.*s" in messages. */
 #define STR_ARG(str) (int)MIN((str)->size, 600), (str)->bytes
 
-/* These borrow their bytes. */
+/* These three constructors borrow the bytes. str_literal makes a trusted string. */
 struct str *str_new(struct vm *vm, const char *bytes, size_t size, bool trusted);
 struct str *str_literal(struct vm *vm, const char *text);
 struct str *str_sub(struct vm *vm, const struct str *str, size_t from, size_t to);
 
-/* Growing a string again and again, at either end, takes linear time and memory. */
+/* Repeated appending or prepending takes linear time and memory in total. */
 struct str *str_concat(struct vm *vm, struct str *a, struct str *b);
 
-/* A copy that ends in NUL. */
+/* A NUL-terminated copy. */
 char *str_to_c(struct vm *vm, const struct str *str);
 
 static inline bool str_trusted_at(const struct str *str, size_t at)
@@ -53,11 +57,14 @@ size_t str_length(struct vm *vm, struct str *str);
 /* The offset of a character; `index` is at most the length. */
 size_t str_offset(struct vm *vm, struct str *str, size_t index);
 
-/* The character after or before *at, which moves over it. */
+/* Return the character after or before offset *at, and move *at over that character. */
 int32_t str_next(struct vm *vm, const struct str *str, size_t *at);
 int32_t str_previous(struct vm *vm, const struct str *str, size_t *at);
 
-/* The first match that starts at or after `from`; the last that ends by `to`; or -1. */
+/*
+ * These return an offset or -1. str_find gives the first match that starts at or after `from`, and
+ * str_find_last the last match that ends at or before `to`.
+ */
 ssize_t str_find(struct vm *vm, const struct str *str, const struct str *needle, size_t from);
 ssize_t str_find_last(struct vm *vm, const struct str *str, const struct str *needle, size_t to);
 
@@ -74,6 +81,9 @@ void str_add_bytes(struct str_builder *out, const char *bytes, size_t size, bool
 void str_add_char(struct str_builder *out, int32_t code, bool trusted);
 /* Adds nothing if `n` is negative. */
 void str_add_repeated(struct str_builder *out, const struct str *str, int64_t n);
-/* Punctuation that the interpreter makes up. Users can steer it, so it is not trusted. */
-void str_add_glue(struct str_builder *out, const char *text);
+/*
+ * Adds text that the interpreter generates, such as a list's brackets. The text is untrusted,
+ * because a user can choose values that make it form a control token.
+ */
+void str_add_untrusted(struct str_builder *out, const char *text);
 struct str *str_finish(struct str_builder *out);

@@ -9,7 +9,7 @@
 
 struct template
 {
-    struct vm vm; /* only its arena outlasts the parse */
+    struct vm vm; /* After parsing, only the arena is used: it holds the tree. */
     const struct ast *ast;
 };
 

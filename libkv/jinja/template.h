@@ -1,9 +1,9 @@
 /*
- * A Jinja interpreter, set up as transformers sets it up for chat templates.
+ * A Jinja interpreter, configured as transformers configures Jinja for chat templates.
  *
- *   source -> lexer -> statement, expression -> ast -> exec, eval -> str
+ *   source -> lexer -> parser (statement.c, expression.c) -> ast -> exec.c, eval.c -> str
  *
- * A parsed template never changes, so any number of threads may render it at once.
+ * A parsed template is immutable, so any number of threads may render it at once.
  */
 #pragma once
 
@@ -13,14 +13,14 @@ enum { TEMPLATE_SOURCE_MAX = 1 << 20 };
 
 struct template;
 
-/* Errors start with the line. The source is not borrowed. */
+/* Copies what it needs from `source`. A syntax error's message starts with the line number. */
 int template_parse(const char *source, size_t size, struct template **out, struct error *error);
 void template_free(struct template *template);
 DEFINE_CLEANUP(struct template *, template_free)
 
-/* Whether the template expects the variable from outside: it reads it before it assigns it. */
+/* Whether the template reads the variable `name` before assigning it. Call inside vm_run. */
 bool template_takes(struct vm *vm, const struct template *template, const char *name);
 
-/* Like template_takes, this runs inside vm_run. */
+/* Renders with the variables in `inputs`. Call inside vm_run. The result lasts until vm_free. */
 struct str *template_render(struct vm *vm, const struct template *template,
                             const struct dict *inputs);

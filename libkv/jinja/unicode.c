@@ -74,8 +74,8 @@ static bool is_cased(int32_t code)
 }
 
 /*
- * utf8proc maps case one character to one. Those that become several ("ß" to "SS") are the ones
- * whose case folding does, so the longer mappings are made from that.
+ * utf8proc's case mappings are one character to one. The characters that map to several ("ß" to
+ * "SS") are those whose case folding has several, so such mappings are derived from the folding.
  */
 static void add_mapped(struct str_builder *out, int32_t code, enum unicode_case style, bool trusted)
 {
@@ -100,7 +100,7 @@ static void add_mapped(struct str_builder *out, int32_t code, enum unicode_case 
     }
 }
 
-/* What `style` does to one character. `previous` is -1 at the start. */
+/* The mapping that `style` applies to `code`. `previous` is the character before, or -1. */
 static enum unicode_case mapping_for(enum unicode_case style, int32_t previous, int32_t code)
 {
     switch (style) {

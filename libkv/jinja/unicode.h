@@ -1,4 +1,4 @@
-/* Python's character classes and case mappings: the interpreter's one home of utf8proc. */
+/* Python's character classes and case mappings. In the interpreter, only this uses utf8proc. */
 #pragma once
 
 #include "libkv/jinja/str.h"
@@ -23,5 +23,5 @@ enum unicode_case {
     CASE_TITLE_JINJA, /* Jinja's: a word starts after a space, a hyphen or an opening bracket */
 };
 
-/* Each new character has the origin of the one that it came from. */
+/* Each output character has the origin of the input character that it came from. */
 struct str *unicode_change_case(struct vm *vm, const struct str *str, enum unicode_case style);

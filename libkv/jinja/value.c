@@ -40,7 +40,7 @@ bool value_truth(struct value value)
     }
 }
 
-/* Wide enough to hold every integer and every float exactly. */
+/* A long double, so that integers and floats compare exactly. */
 static long double exact(struct value number)
 {
     if (number.type == VALUE_FLOAT)
@@ -99,7 +99,8 @@ bool value_equal(struct vm *vm, struct value a, struct value b)
     case VALUE_DICT:
         return a.dict == b.dict || dicts_equal(vm, a.dict, b.dict);
     default:
-        return a.dict == b.dict; /* any pointer: these are equal only to themselves */
+        /* The other types compare by identity, and `dict` aliases each one's pointer. */
+        return a.dict == b.dict;
     }
 }
 
@@ -210,13 +211,13 @@ void value_need_defined(struct vm *vm, struct value value)
 {
     if (value.type != VALUE_UNDEFINED)
         return;
-    const char *owner = value_type_name((struct value){.type = value.owner});
-    if (value.string && value.owner)
-        vm_fail(vm, "%s has no attribute '%.*s'", owner, STR_ARG(value.string));
+    const char *parent_type = value_type_name((struct value){.type = value.parent_type});
+    if (value.string && value.parent_type)
+        vm_fail(vm, "%s has no attribute '%.*s'", parent_type, STR_ARG(value.string));
     if (value.string)
         vm_fail(vm, "'%.*s' is undefined", STR_ARG(value.string));
-    if (value.owner)
-        vm_fail(vm, "%s has no such element", owner);
+    if (value.parent_type)
+        vm_fail(vm, "%s has no such element", parent_type);
     vm_fail(vm, "a value is undefined");
 }
 

@@ -1,8 +1,8 @@
 /*
  * The values that templates compute with, which behave as Python's do.
  *
- * A value is two words, passed by copy; what it points to is in an arena. Only namespaces, loops,
- * cyclers and iterators ever change.
+ * A value is two words, passed by copy. Whatever it points to is in a vm's arena. Only namespaces,
+ * loops, cyclers and iterators are mutable.
  */
 #pragma once
 
@@ -16,7 +16,7 @@ enum value_type {
     VALUE_INT,
     VALUE_FLOAT,
     VALUE_STRING,
-    /* From here to VALUE_ITERATOR, all hold an array. */
+    /* The types from here to VALUE_ITERATOR hold an array. */
     VALUE_LIST,
     VALUE_TUPLE,
     VALUE_RANGE,
@@ -34,14 +34,14 @@ enum value_type {
 
 struct value {
     enum value_type type;
-    bool untrusted; /* NONE to FLOAT: from the user, as its printed form will be */
-    bool huge;      /* INT: unsigned and above INT64_MAX; it prints and compares, no more */
-    bool markup;    /* STRING: marked `safe`, so that it escapes what is added to it */
-    uint8_t owner;  /* UNDEFINED: the type that lacked `string`, or ABSENT for a variable */
+    bool untrusted;      /* NONE to FLOAT: from untrusted input, so it prints as untrusted text */
+    bool huge;           /* INT: a uint64_t above INT64_MAX, which integer arithmetic refuses */
+    bool markup;         /* STRING: Jinja's Markup, which HTML-escapes any text joined to it */
+    uint8_t parent_type; /* UNDEFINED: the type that lacks `string`; ABSENT for a variable */
     union {
         int64_t integer; /* BOOL too */
         double real;
-        struct str *string; /* UNDEFINED too: what was looked for, or NULL */
+        struct str *string; /* UNDEFINED too: the missing name, or NULL */
         struct array *array;
         struct dict *dict; /* NAMESPACE too */
         struct loop *loop;
@@ -75,7 +75,7 @@ static inline struct value value_string(struct str *string)
     return (struct value){.type = VALUE_STRING, .string = string};
 }
 
-/* A string that is markup if `model` is. */
+/* A string value that is Markup if `model` is Markup. */
 static inline struct value value_string_like(struct value model, struct str *string)
 {
     return (struct value){.type = VALUE_STRING, .markup = model.markup, .string = string};
@@ -91,6 +91,7 @@ static inline struct value value_dict(struct dict *dict)
     return (struct value){.type = VALUE_DICT, .dict = dict};
 }
 
+/* `number`, marked as untrusted if it was already or if `untrusted` is set. */
 static inline struct value value_tainted(struct value number, bool untrusted)
 {
     number.untrusted |= untrusted;
@@ -118,12 +119,7 @@ static inline bool value_is_number(struct value value)
     return value_is_integer(value) || value.type == VALUE_FLOAT;
 }
 
-static inline bool value_has_array(struct value value)
-{
-    return value.type >= VALUE_LIST && value.type <= VALUE_ITERATOR;
-}
-
-/* Has an array that templates may index. */
+/* Whether `value` is a list, tuple or range, which templates may index. */
 static inline bool value_is_sequence(struct value value)
 {
     return value.type >= VALUE_LIST && value.type <= VALUE_RANGE;
@@ -136,10 +132,10 @@ bool value_less(struct vm *vm, struct value a, struct value b);
 bool value_contains(struct vm *vm, struct value container, struct value item);
 size_t value_length(struct vm *vm, struct value value);
 
-/* What a loop over `value` visits. */
+/* The items that a loop over `value` visits. Consumes an iterator. */
 struct array *value_items(struct vm *vm, struct value value);
 
-/* These fail on any other type. */
+/* Each conversion fails the rendering if `value` has the wrong type. */
 int64_t value_as_int(struct vm *vm, struct value value);
 double value_as_float(struct vm *vm, struct value value);
 struct str *value_as_string(struct vm *vm, struct value value);

@@ -9,7 +9,7 @@
 #include "common/base/units.h"
 
 #ifdef __SANITIZE_ADDRESS__
-enum { BLOCK_BYTES = 0 }; /* A block for each allocation, so that overruns are seen. */
+enum { BLOCK_BYTES = 0 }; /* One block per allocation, so that ASan sees overruns. */
 #else
 enum { BLOCK_BYTES = 64 << 10 };
 #endif

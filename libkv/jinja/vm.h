@@ -1,9 +1,11 @@
 /*
- * What one parse or one rendering runs on: an arena, a budget, and a way out.
+ * The runtime of one parse or one rendering, on one thread: an arena, a step budget, and error
+ * handling by longjmp.
  *
- * Everything that the interpreter allocates is in the arena, so a failure simply jumps back to
- * vm_run and nothing leaks. Code under vm_run therefore holds no other resource, not even by
- * CLEANUP. Time is bounded because all work either allocates or is charged, in proportion.
+ * The interpreter allocates only in the arena, so a failure jumps back to vm_run and leaks nothing.
+ * Code under vm_run must therefore hold no other resource, not even through CLEANUP, which longjmp
+ * skips. Time is bounded because all work is proportional either to the memory that it allocates or
+ * to the steps that it charges.
  */
 #pragma once
 
@@ -16,13 +18,13 @@
 
 enum {
     VM_DEPTH_MAX = 2000,    /* nested statements, expressions and values, together */
-    VM_BYTES_PER_STEP = 32, /* for work at the speed of memcmp */
+    VM_BYTES_PER_STEP = 32, /* the bytes of memcmp-like work that cost one step */
 };
 
 struct vm_settings {
     uint64_t max_steps;
     size_t max_memory_bytes;
-    size_t max_text_bytes; /* of the output, and of any string on the way to it */
+    size_t max_text_bytes; /* of the output, and of every intermediate string */
     time_t now;
 };
 
@@ -31,7 +33,7 @@ struct vm {
     uint64_t n_steps;
     size_t memory_bytes;
     int depth;
-    int line; /* of the template, for errors; 0 outside it */
+    int line; /* the template's current line, for errors; 0 outside the template */
 
     struct vm_block *blocks;
     char *unused;
@@ -42,18 +44,18 @@ struct vm {
     jmp_buf exit;
 };
 
-/* Runs `job`, and returns 0 or what it failed with. Its allocations last until vm_free. */
+/* Runs `job`, and returns 0 or a negative errno. The job's allocations last until vm_free. */
 int vm_run(struct vm *vm, void (*job)(struct vm *, void *), void *context, struct error *error);
 void vm_free(struct vm *vm);
 
-/* These end the job: with -EINVAL, and with -E2BIG. */
+/* These end the job: vm_fail with -EINVAL, and vm_fail_too_long with -E2BIG. */
 noreturn void vm_fail(struct vm *vm, const char *format, ...) PRINTF(2, 3);
 noreturn void vm_fail_too_long(struct vm *vm);
 
-/* Uninitialised, and never NULL. */
+/* Allocates `n` uninitialised items in the arena. Over the memory limit, fails the job. */
 void *vm_alloc(struct vm *vm, size_t n, size_t size) __attribute__((returns_nonnull));
 
-/* A copy in the arena of the struct that the arguments initialise. */
+/* Allocates a struct in the arena, with the remaining arguments as its initialiser. */
 #define VM_NEW(vm, type, ...)                                   \
     ({                                                          \
         __typeof__(type) *new_ = vm_alloc(vm, 1, sizeof(type)); \
@@ -61,11 +63,12 @@ void *vm_alloc(struct vm *vm, size_t n, size_t size) __attribute__((returns_nonn
         new_;                                                   \
     })
 
-/* Makes room for one more item after the first `n`. */
+/* Returns `items`, or a larger copy of it, with room for one more item after the first `n`. */
 void *vm_grow(struct vm *vm, void *items, size_t n, size_t *capacity, size_t size);
 #define VM_GROW(vm, items, n, capacity) \
     ((items) = vm_grow(vm, items, n, &(capacity), sizeof *(items)))
 
+/* Counts work against the step budget, and fails the job when the budget is spent. */
 static inline void vm_charge(struct vm *vm, uint64_t n_steps)
 {
     vm->n_steps += n_steps;
@@ -78,7 +81,7 @@ static inline void vm_charge_bytes(struct vm *vm, size_t size)
     vm_charge(vm, 1 + size / VM_BYTES_PER_STEP);
 }
 
-/* Every cycle of recursive calls passes through this pair. */
+/* Every recursion must pass through vm_enter and vm_leave, which bound the depth of the stack. */
 static inline void vm_enter(struct vm *vm)
 {
     vm_charge(vm, 1);

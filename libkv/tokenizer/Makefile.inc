@@ -1,9 +1,11 @@
 libkv_libkv_la_SOURCES += \
 	libkv/tokenizer/added.c libkv/tokenizer/added.h \
-	libkv/tokenizer/alphabet.h \
 	libkv/tokenizer/bpe.c libkv/tokenizer/bpe.h \
+	libkv/tokenizer/builder.h \
+	libkv/tokenizer/byte_level.h \
 	libkv/tokenizer/decoder.c libkv/tokenizer/decoder.h \
 	libkv/tokenizer/field.c libkv/tokenizer/field.h \
+	libkv/tokenizer/json_cursor.c libkv/tokenizer/json_cursor.h \
 	libkv/tokenizer/load.c libkv/tokenizer/load.h \
 	libkv/tokenizer/load_added.c \
 	libkv/tokenizer/load_class.c \
@@ -12,14 +14,12 @@ libkv_libkv_la_SOURCES += \
 	libkv/tokenizer/load_steps.c \
 	libkv/tokenizer/merges.c libkv/tokenizer/merges.h \
 	libkv/tokenizer/normalizer.c libkv/tokenizer/normalizer.h \
-	libkv/tokenizer/parts.h \
 	libkv/tokenizer/pattern.c libkv/tokenizer/pattern.h \
 	libkv/tokenizer/presets.c libkv/tokenizer/presets.h \
+	libkv/tokenizer/pretokenizer.c libkv/tokenizer/pretokenizer.h \
 	libkv/tokenizer/prompt.h \
 	libkv/tokenizer/regex_translation.c libkv/tokenizer/regex_translation.h \
-	libkv/tokenizer/skim.c libkv/tokenizer/skim.h \
 	libkv/tokenizer/span.h \
-	libkv/tokenizer/splitter.c libkv/tokenizer/splitter.h \
 	libkv/tokenizer/tokenizer.c libkv/tokenizer/tokenizer.h \
 	libkv/tokenizer/unicode.c libkv/tokenizer/unicode.h \
 	libkv/tokenizer/vocab.c libkv/tokenizer/vocab.h

@@ -1,4 +1,8 @@
-/* The sorted tokens serve as a trie: each byte of text narrows the range that may still match. */
+/*
+ * Leftmost-longest matching over a sorted array, which serves as an implicit trie. The tokens that
+ * share a prefix form a range of the array, and each further byte of text narrows that range by
+ * binary search. A table by first byte rejects most positions in one look-up.
+ */
 #include "libkv/tokenizer/added.h"
 
 #include "common/base/alloc.h"
@@ -24,10 +28,14 @@ static int compare_tokens(const void *left, const void *right)
     int order = memcmp(a->text.data, b->text.data, MIN(a->text.size, b->text.size));
     if (order == 0)
         order = (a->text.size > b->text.size) - (a->text.size < b->text.size);
-    return order ? order : b->id - a->id; /* The last of equals is the one that matches. */
+    /* Among equal texts the lowest id sorts last, which makes it the token that matches. */
+    return order ? order : b->id - a->id;
 }
 
-/* The first of [low, high) whose byte at `depth` is at least `byte`. All have such a byte. */
+/*
+ * The first token in [low, high) whose byte at `depth` is at least `byte`. Every token in the range
+ * must be longer than `depth`.
+ */
 static size_t lower_bound(const struct added *added, size_t low, size_t high, size_t depth,
                           unsigned byte)
 {
@@ -49,7 +57,7 @@ void added_finish(struct added *added)
         added->starts[byte] = lower_bound(added, 0, added->n, 0, byte);
 }
 
-/* The longest token at `at` that trust allows, or NULL. */
+/* The longest token that matches at offset `at` on trusted bytes, or NULL. */
 static const struct added_token *longest_at(const struct added *added, const struct span *text,
                                             size_t at)
 {
@@ -58,7 +66,7 @@ static const struct added_token *longest_at(const struct added *added, const str
     size_t low = added->starts[bytes[0]], high = added->starts[bytes[0] + 1];
     for (size_t depth = 1; low < high; depth++) {
         for (; low < high && added->tokens[low].text.size == depth; low++)
-            if (span_is_trusted(text, at + depth - added->tokens[low].n_guarded, at + depth))
+            if (span_is_trusted(text, at + depth - added->tokens[low].n_trusted, at + depth))
                 best = &added->tokens[low];
         if (at + depth == text->size)
             break;
@@ -68,11 +76,11 @@ static const struct added_token *longest_at(const struct added *added, const str
     return best;
 }
 
-bool added_next(const struct added *added, const struct span *text, struct added_walk *walk)
+bool added_next(const struct added *added, const struct span *text, struct added_iter *iter)
 {
-    if (walk->id < 0)
+    if (iter->id < 0)
         return false;
-    for (size_t at = walk->searched; added->n > 0 && at < text->size;) {
+    for (size_t at = iter->searched; added->n > 0 && at < text->size;) {
         const struct added_token *token = longest_at(added, text, at);
         if (!token) {
             at++;
@@ -81,19 +89,19 @@ bool added_next(const struct added *added, const struct span *text, struct added
         size_t start = at, end = at += token->text.size;
         if (token->options.single_word && unicode_touches_word(text, start, end))
             continue;
-        /* As in `tokenizers`, the search goes on within the white space that a token took. */
-        walk->searched = end;
+        /* As in `tokenizers`, the search resumes inside the white space that rstrip absorbs. */
+        iter->searched = end;
         if (token->options.lstrip)
-            start = unicode_skip_space_back(text->data, walk->consumed, start);
+            start = unicode_skip_space_back(text->data, iter->consumed, start);
         if (token->options.rstrip)
-            end = walk->space_end =
-                unicode_skip_space(text->data, MAX(end, walk->space_end), text->size);
-        walk->plain = span_slice(text, walk->consumed, MAX(start, walk->consumed));
-        walk->id = token->id;
-        walk->consumed = end;
+            end = iter->space_end =
+                unicode_skip_space(text->data, MAX(end, iter->space_end), text->size);
+        iter->plain = span_slice(text, iter->consumed, MAX(start, iter->consumed));
+        iter->id = token->id;
+        iter->consumed = end;
         return true;
     }
-    walk->plain = span_slice(text, walk->consumed, text->size);
-    walk->id = -1;
+    iter->plain = span_slice(text, iter->consumed, text->size);
+    iter->id = -1;
     return true;
 }

@@ -1,13 +1,15 @@
 /*
- * A word may be a whole text: SentencePiece vocabularies split nothing beforehand, and anyone can
- * type a million letters. Three things keep that fast and small.
+ * A word may be a whole text, because SentencePiece vocabularies have no pre-tokenizer and a user
+ * can send a million letters in a row. Three techniques bound the time and memory.
  *
- * - A long word is cut into pieces wherever no merge could reach across, which changes nothing.
- * - The ids of short pieces are remembered for the rest of the text.
- * - A piece that is still very long is merged through a sliding window. Only tokens well before the
- *   window's end are kept, and the rest is merged again with what follows. That is exact unless a
- *   symbol changes a token more than a margin before it, which takes an unbroken chain of merges,
- *   thousands of symbols long, in which each outranks the one to its left.
+ * - A long word is cut into chunks at character boundaries that no merge rule crosses. This does
+ *   not change the result.
+ * - A direct-mapped cache keeps the ids of short chunks for the rest of the text.
+ * - A chunk that is still very long is merged through a sliding window. Tokens that end at least a
+ *   margin before the window's end are emitted, and the remaining symbols are merged again with the
+ *   text that follows. The result is exact unless a symbol changes a token more than a margin to
+ *   its left. That would take an unbroken chain of merges, thousands of symbols long, in which each
+ *   merge outranks the merge to its left.
  */
 #include "libkv/tokenizer/bpe.h"
 
@@ -18,192 +20,204 @@
 #include "common/base/alloc.h"
 #include "common/base/utf8.h"
 
+/* The margin is MARGIN_MIN symbols, or MARGIN_TOKENS of the longest token if that is more. */
 enum { MARGIN_MIN = 2048, MARGIN_TOKENS = 4, WINDOW_MARGINS = 8 };
-enum { MEMOS_MAX = 1 << 14, TEXT_PER_MEMO = 32 };
+enum { CACHE_ENTRIES_MAX = 1 << 14, TEXT_BYTES_PER_CACHE_ENTRY = 32 };
 
-struct bpe_memo {
-    char piece[29];
+struct bpe_cache_entry {
+    char chunk[29];
     uint8_t size, n_ids;
     bool trusted;
     int32_t ids[8];
 };
 
-/* What stays the same throughout a word. */
+/* The state for encoding one word. */
 struct job {
     const struct bpe *bpe;
     struct bpe_scratch *scratch;
-    unsigned barred; /* kinds of token */
+    unsigned banned; /* the kinds of token (enum token_kind) that must not be produced */
     struct tokens *out;
     struct error *error;
 };
 
 void bpe_finish(struct bpe *bpe)
 {
-    char spelling[8];
-    for (int32_t code = 0; code < ALPHABET_END; code++)
-        bpe->letters[code] =
-            vocab_find(bpe->vocab, spelling, utf8_encode(code, spelling), TOKEN_MODEL);
-    for (unsigned byte = 0; byte < ARRAY_SIZE(bpe->bytes); byte++) {
-        int size = snprintf(spelling, sizeof spelling, "<0x%02X>", byte);
-        bpe->bytes[byte] =
-            bpe->byte_fallback ? vocab_find(bpe->vocab, spelling, size, TOKEN_MODEL) : -1;
+    char piece[8];
+    for (int32_t code = 0; code < BYTE_LEVEL_END; code++)
+        bpe->char_ids[code] = vocab_find(bpe->vocab, piece, utf8_encode(code, piece), TOKEN_MODEL);
+    for (unsigned byte = 0; byte < ARRAY_SIZE(bpe->byte_ids); byte++) {
+        int size = snprintf(piece, sizeof piece, "<0x%02X>", byte);
+        bpe->byte_ids[byte] =
+            bpe->byte_fallback ? vocab_find(bpe->vocab, piece, size, TOKEN_MODEL) : -1;
     }
 }
 
 void bpe_scratch_init(struct bpe_scratch *scratch, size_t text_size)
 {
-    *scratch = (struct bpe_scratch){.n_memos = 1};
-    while (scratch->n_memos < MIN(text_size / TEXT_PER_MEMO, MEMOS_MAX))
-        scratch->n_memos *= 2;
-    scratch->memos = xcalloc(scratch->n_memos, sizeof *scratch->memos);
+    *scratch = (struct bpe_scratch){.n_cache_entries = 1};
+    while (scratch->n_cache_entries <
+           MIN(text_size / TEXT_BYTES_PER_CACHE_ENTRY, CACHE_ENTRIES_MAX))
+        scratch->n_cache_entries *= 2;
+    scratch->cache = xcalloc(scratch->n_cache_entries, sizeof *scratch->cache);
 }
 
 void bpe_scratch_free(struct bpe_scratch *scratch)
 {
     tokens_free(&scratch->symbols);
     merges_scratch_free(&scratch->merges);
-    free(TAKE(scratch->memos));
+    free(TAKE(scratch->cache));
 }
 
-struct letter {
-    int32_t code, id; /* id is -1 if the character is not a token */
+struct character {
+    int32_t code, id; /* id is -1 if the character has no token */
     size_t size;
 };
 
-static inline struct letter read_letter(const struct bpe *bpe, const char *text, size_t size)
+static inline struct character read_character(const struct bpe *bpe, const char *text, size_t size)
 {
-    struct letter letter = {.code = (unsigned char)text[0], .size = 1};
-    if (letter.code >= 0x80)
-        letter.size = utf8_decode(text, size, &letter.code);
-    letter.id = letter.code < ALPHABET_END ? bpe->letters[letter.code]
-                                           : vocab_find(bpe->vocab, text, letter.size, TOKEN_MODEL);
-    return letter;
+    struct character character = {.code = (unsigned char)text[0], .size = 1};
+    if (character.code >= 0x80)
+        character.size = utf8_decode(text, size, &character.code);
+    character.id = character.code < BYTE_LEVEL_END
+                       ? bpe->char_ids[character.code]
+                       : vocab_find(bpe->vocab, text, character.size, TOKEN_MODEL);
+    return character;
 }
 
 static bool is_allowed(const struct job *job, int32_t id)
 {
-    return id >= 0 && !(job->barred && vocab_is(job->bpe->vocab, id, job->barred));
+    return id >= 0 && !(job->banned && vocab_is(job->bpe->vocab, id, job->banned));
 }
 
-/* For a token that is the last way left to write something: only a special one is worse than none.
+/*
+ * Whether `id` may be used when nothing else can encode a character. A banned token is better than
+ * losing the character, unless the token is special.
  */
-static bool is_tolerated(const struct job *job, int32_t id)
+static bool is_last_resort(const struct job *job, int32_t id)
 {
     return is_allowed(job, id) || (id >= 0 && !vocab_is(job->bpe->vocab, id, TOKEN_SPECIAL));
 }
 
-static bool add_bytes(const struct job *job, const char *bytes, size_t size)
+/* Byte fallback: adds a <0xNN> symbol for each byte, or adds nothing and returns false. */
+static bool add_byte_tokens(const struct job *job, const char *bytes, size_t size)
 {
     for (size_t i = 0; i < size; i++)
-        if (!is_tolerated(job, job->bpe->bytes[(unsigned char)bytes[i]]))
+        if (!is_last_resort(job, job->bpe->byte_ids[(unsigned char)bytes[i]]))
             return false;
     for (size_t i = 0; i < size; i++)
-        tokens_add(&job->scratch->symbols, job->bpe->bytes[(unsigned char)bytes[i]]);
+        tokens_add(&job->scratch->symbols, job->bpe->byte_ids[(unsigned char)bytes[i]]);
     return true;
 }
 
-/* Turns the symbols into tokens, except for at least `n_left` at the end. */
+/* Merges the pending symbols and emits their tokens, leaving at least `n_left` symbols pending. */
 static void merge_symbols(const struct job *job, size_t n_left)
 {
     struct tokens *symbols = &job->scratch->symbols;
-    size_t n_done = merges_apply(&job->bpe->merges, job->bpe->vocab, job->barred, symbols,
+    size_t n_done = merges_apply(&job->bpe->merges, job->bpe->vocab, job->banned, symbols,
                                  symbols->n - n_left, &job->scratch->merges, job->out);
     symbols->n -= n_done;
     if (symbols->n)
         memmove(symbols->ids, symbols->ids + n_done, symbols->n * sizeof *symbols->ids);
 }
 
-static int merge_piece(const struct job *job, const char *piece, size_t size)
+static int merge_chunk(const struct job *job, const char *chunk, size_t size)
 {
     const struct bpe *bpe = job->bpe;
     struct tokens *symbols = &job->scratch->symbols;
     size_t margin = MAX(MARGIN_MIN, MARGIN_TOKENS * bpe->merges.longest);
-    /* As in `tokenizers`, an `unk` waits for the next known character; bytes overtake it. */
-    bool owes_unk = false;
+    /*
+     * As in `tokenizers`, `unk` is emitted only before the next known character, so byte-fallback
+     * tokens in between come before it.
+     */
+    bool unk_pending = false;
     for (size_t at = 0; at < size;) {
-        struct letter letter = read_letter(bpe, piece + at, size - at);
-        if (!is_allowed(job, letter.id) && add_bytes(job, piece + at, letter.size)) {
-            /* Spelt as bytes. */
-        } else if (is_tolerated(job, letter.id)) {
-            if (owes_unk)
+        struct character character = read_character(bpe, chunk + at, size - at);
+        if (!is_allowed(job, character.id) && add_byte_tokens(job, chunk + at, character.size)) {
+            /* Byte fallback has encoded the character. */
+        } else if (is_last_resort(job, character.id)) {
+            if (unk_pending)
                 tokens_add(symbols, bpe->unk);
-            owes_unk = false;
-            tokens_add(symbols, letter.id);
+            unk_pending = false;
+            tokens_add(symbols, character.id);
         } else if (bpe->unk == BPE_UNK_MISSING) {
             return error_set(job->error, EINVAL,
                              "the tokenizer has no token for U+%04X, and its unk_token is not in "
                              "its vocabulary",
-                             (unsigned)letter.code);
-        } else if (bpe->unk != BPE_UNK_DROP && !(job->barred && bpe->unk_is_control)) {
-            if (owes_unk && !bpe->fuse_unk)
+                             (unsigned)character.code);
+        } else if (bpe->unk != BPE_UNK_DROP && !(job->banned && bpe->unk_is_control)) {
+            if (unk_pending && !bpe->fuse_unk)
                 tokens_add(symbols, bpe->unk);
-            owes_unk = true;
+            unk_pending = true;
         }
-        at += letter.size;
+        at += character.size;
         if (symbols->n >= WINDOW_MARGINS * margin)
             merge_symbols(job, margin);
     }
-    if (owes_unk)
+    if (unk_pending)
         tokens_add(symbols, bpe->unk);
     merge_symbols(job, 0);
     return 0;
 }
 
-static int encode_piece(const struct job *job, const char *piece, size_t size)
+/* Encodes a chunk through the cache. */
+static int encode_chunk(const struct job *job, const char *chunk, size_t size)
 {
-    struct bpe_memo *memo = job->scratch->memos;
-    if (size > sizeof memo->piece)
-        return merge_piece(job, piece, size);
-    memo += vocab_hash(piece, size) & (job->scratch->n_memos - 1);
-    if (memo->size == size && memo->trusted == !job->barred &&
-        memcmp(memo->piece, piece, size) == 0) {
-        for (size_t i = 0; i < memo->n_ids; i++)
-            tokens_add(job->out, memo->ids[i]);
+    struct bpe_cache_entry *entry = job->scratch->cache;
+    if (size > sizeof entry->chunk)
+        return merge_chunk(job, chunk, size);
+    entry += vocab_hash(chunk, size) & (job->scratch->n_cache_entries - 1);
+    if (entry->size == size && entry->trusted == !job->banned &&
+        memcmp(entry->chunk, chunk, size) == 0) {
+        for (size_t i = 0; i < entry->n_ids; i++)
+            tokens_add(job->out, entry->ids[i]);
         return 0;
     }
 
     size_t n_before = job->out->n;
-    int r = merge_piece(job, piece, size);
+    int r = merge_chunk(job, chunk, size);
     size_t n_ids = job->out->n - n_before;
-    if (r < 0 || n_ids == 0 || n_ids > ARRAY_SIZE(memo->ids))
+    if (r < 0 || n_ids == 0 || n_ids > ARRAY_SIZE(entry->ids))
         return r;
-    *memo = (struct bpe_memo){.size = size, .n_ids = n_ids, .trusted = !job->barred};
-    memcpy(memo->piece, piece, size);
-    memcpy(memo->ids, job->out->ids + n_before, n_ids * sizeof *memo->ids);
+    *entry = (struct bpe_cache_entry){.size = size, .n_ids = n_ids, .trusted = !job->banned};
+    memcpy(entry->chunk, chunk, size);
+    memcpy(entry->ids, job->out->ids + n_before, n_ids * sizeof *entry->ids);
     return 0;
 }
 
-/* Cuts only between characters that are their own symbols, since seams know of no others. */
-static int encode_pieces(const struct job *job, const char *word, size_t size)
+/*
+ * Cuts a word into chunks and encodes each. Never cuts beside a character that needs byte fallback
+ * or `unk`, because the boundary filter describes only characters that are tokens.
+ */
+static int encode_in_chunks(const struct job *job, const char *word, size_t size)
 {
     size_t start = 0;
     int32_t before = -1;
     for (size_t at = 0; at < size;) {
-        struct letter letter = read_letter(job->bpe, word + at, size - at);
-        int32_t after = is_allowed(job, letter.id) ? letter.code : -1;
+        struct character character = read_character(job->bpe, word + at, size - at);
+        int32_t after = is_allowed(job, character.id) ? character.code : -1;
         if (before >= 0 && after >= 0 && !merges_may_join(&job->bpe->merges, before, after)) {
-            int r = encode_piece(job, word + start, at - start);
+            int r = encode_chunk(job, word + start, at - start);
             if (r < 0)
                 return r;
             start = at;
         }
         before = after;
-        at += letter.size;
+        at += character.size;
     }
-    return encode_piece(job, word + start, size - start);
+    return encode_chunk(job, word + start, size - start);
 }
 
 int bpe_encode(const struct bpe *bpe, struct bpe_scratch *scratch, const char *word, size_t size,
                bool trusted, struct tokens *out, struct error *error)
 {
     const struct job job = {bpe, scratch, trusted ? 0 : TOKEN_CONTROL, out, error};
-    if (bpe->ignore_merges && size <= VOCAB_SPELLING_MAX) {
+    if (bpe->ignore_merges && size <= VOCAB_PIECE_SIZE_MAX) {
         int32_t id = vocab_find(bpe->vocab, word, size, TOKEN_MODEL);
         if (is_allowed(&job, id)) {
             tokens_add(out, id);
             return 0;
         }
     }
-    bool is_short = size <= sizeof scratch->memos->piece;
-    return is_short ? encode_piece(&job, word, size) : encode_pieces(&job, word, size);
+    bool is_short = size <= sizeof scratch->cache->chunk;
+    return is_short ? encode_chunk(&job, word, size) : encode_in_chunks(&job, word, size);
 }

@@ -1,4 +1,4 @@
-/* Steps work in place, on the end of the caller's buffer, and none makes a token longer. */
+/* Each step works in place at the end of the caller's buffer, so no step may lengthen a token. */
 #include "libkv/tokenizer/decoder.h"
 
 #include <errno.h>
@@ -6,7 +6,7 @@
 
 #include "common/base/alloc.h"
 #include "common/base/utf8.h"
-#include "libkv/tokenizer/alphabet.h"
+#include "libkv/tokenizer/byte_level.h"
 
 struct decoder_step {
     enum decoder_kind kind;
@@ -17,10 +17,10 @@ struct decoder_step {
 int decoder_add(struct decoder *decoder, enum decoder_kind kind, const char *from, const char *to,
                 struct error *error)
 {
-    bool fits =
+    bool is_streamable =
         kind == DECODER_FUSE || (kind == DECODER_STRIP ? decoder->is_fused || !decoder->has_bytes
                                                        : !decoder->is_fused && !decoder->has_bytes);
-    if (!fits)
+    if (!is_streamable)
         return error_set(error, ENOTSUP, "it is not supported after a step that joins tokens");
     if (to && strlen(to) > strlen(from))
         return error_set(error, ENOTSUP, "a replacement longer than its pattern is not supported");
@@ -42,7 +42,7 @@ void decoder_free(struct decoder *decoder)
     *decoder = (struct decoder){0};
 }
 
-/* Each of the following returns the new size. */
+/* The next four functions rewrite `text` in place and return its new size. */
 
 static size_t replace(char *text, size_t size, const char *from, const char *to)
 {
@@ -68,7 +68,7 @@ static size_t strip(char *text, size_t size, const char *prefix)
     return size - prefix_size;
 }
 
-static size_t read_fallback(char *text, size_t size)
+static size_t decode_byte_token(char *text, size_t size)
 {
     if (size != strlen("<0x00>") || memcmp(text, "<0x", 3) != 0 || text[5] != '>' ||
         strspn(text + 3, "0123456789abcdefABCDEF") != 2)
@@ -77,28 +77,28 @@ static size_t read_fallback(char *text, size_t size)
     return 1;
 }
 
-/* A token with any character from outside the alphabet is taken as it is spelt. */
-static size_t read_letters(char *text, size_t size)
+/* A piece with any character outside the byte-level alphabet is left unchanged. */
+static size_t decode_byte_level(char *text, size_t size)
 {
     int32_t code;
     for (size_t at = 0; at < size;) {
         at += utf8_decode(text + at, size - at, &code);
-        if (alphabet_byte(code) < 0)
+        if (byte_level_byte(code) < 0)
             return size;
     }
     size_t n_bytes = 0;
     for (size_t at = 0; at < size;) {
         at += utf8_decode(text + at, size - at, &code);
-        text[n_bytes++] = (char)alphabet_byte(code);
+        text[n_bytes++] = (char)byte_level_byte(code);
     }
     return n_bytes;
 }
 
-void decoder_run(const struct decoder *decoder, const char *spelling, size_t size, bool first,
+void decoder_run(const struct decoder *decoder, const char *piece, size_t size, bool first,
                  struct buf *out)
 {
     size_t start = out->size;
-    buf_add(out, spelling, size);
+    buf_add(out, piece, size);
     char *text = out->data + start;
     for (size_t i = 0; i < decoder->n_steps; i++) {
         const struct decoder_step *step = &decoder->steps[i];
@@ -110,10 +110,10 @@ void decoder_run(const struct decoder *decoder, const char *spelling, size_t siz
             size = replace(text, size, step->from, first ? "" : " ");
             break;
         case DECODER_BYTE_FALLBACK:
-            size = read_fallback(text, size);
+            size = decode_byte_token(text, size);
             break;
         case DECODER_BYTE_LEVEL:
-            size = read_letters(text, size);
+            size = decode_byte_level(text, size);
             break;
         case DECODER_STRIP:
             if (first || !step->first_only)

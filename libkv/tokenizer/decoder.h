@@ -1,7 +1,9 @@
 /*
- * A token's spelling to the bytes that it stands for. A zeroed struct changes nothing.
+ * The decoder: steps that turn a token's piece into the bytes that the token stands for. A zeroed
+ * struct copies the piece unchanged.
  *
- * Replies are streamed, so a step sees one token at a time. Chains that need more are refused.
+ * Replies are streamed, so each step sees one token at a time. decoder_add refuses a sequence of
+ * steps whose result would depend on neighbouring tokens.
  */
 #pragma once
 
@@ -14,8 +16,8 @@ enum decoder_kind {
     DECODER_REPLACE,       /* `from` becomes `to` */
     DECODER_METASPACE,     /* `from` becomes a space, or nothing in the first token */
     DECODER_BYTE_FALLBACK, /* <0x41> becomes A */
-    DECODER_BYTE_LEVEL,    /* the letters of alphabet.h become bytes */
-    DECODER_FUSE,          /* later steps are about the whole text */
+    DECODER_BYTE_LEVEL,    /* the characters of byte_level.h become bytes */
+    DECODER_FUSE,          /* later steps apply to the whole text, not to each token */
     DECODER_STRIP,         /* one `from` at the start is dropped */
 };
 
@@ -25,11 +27,13 @@ struct decoder {
     bool has_bytes, is_fused;
 };
 
-/* `from` is not empty. It and `to` are NULL where the kind has no use for them. */
+/*
+ * Appends a step. `from` must not be empty. `from` and `to` are NULL if the kind does not use them.
+ */
 int decoder_add(struct decoder *decoder, enum decoder_kind kind, const char *from, const char *to,
                 struct error *error);
 void decoder_free(struct decoder *decoder);
 
-/* Appends to `out`. */
-void decoder_run(const struct decoder *decoder, const char *spelling, size_t size, bool first,
+/* Appends the decoded piece to `out`. `first` says that the token starts the text. */
+void decoder_run(const struct decoder *decoder, const char *piece, size_t size, bool first,
                  struct buf *out);

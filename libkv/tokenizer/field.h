@@ -1,26 +1,29 @@
-/* Members of JSON objects, where one of the wrong type is an error and not a default. */
+/* Typed members of JSON objects. A member of the wrong type is an error, never a default. */
 #pragma once
 
 #include "common/base/buf.h"
 #include "common/base/json.h"
 
-/* A member that must be there, borrowed. */
+/* Gets a required member. *out is borrowed from `object`. */
 int field_get(const struct json_object *object, const char *key, enum json_type type,
               struct json_object **out, struct error *error);
 
-/* The same, but *out is NULL if the member is absent or null. */
+/* Gets an optional member. *out is borrowed, or NULL if the member is absent or null. */
 int field_find(const struct json_object *object, const char *key, enum json_type type,
                struct json_object **out, struct error *error);
 
-/* Appends a string that must be there, NULs included. */
+/* Appends a required string member to `out`, NULs included. */
 int field_string(const struct json_object *object, const char *key, struct buf *out,
                  struct error *error);
 
-/* A string of exactly one character. */
+/* Gets the code point of a required string member of exactly one character. */
 int field_character(const struct json_object *object, const char *key, int32_t *code,
                     struct error *error);
 
-/* The index of a string among `names`, which end with NULL. A negative `fallback` requires one. */
+/*
+ * Returns the index of a string member in `names`, which ends with NULL. An absent member gives
+ * `fallback`, or an error if `fallback` is negative.
+ */
 int field_choice(const struct json_object *object, const char *key, const char *const *names,
                  int fallback, struct error *error);
 
@@ -29,6 +32,7 @@ struct field_flag {
     bool *value; /* left as it is if the member is absent or null */
 };
 
+/* Reads optional boolean members. */
 int field_flags(const struct json_object *object, const struct field_flag *flags, size_t n,
                 struct error *error);
 

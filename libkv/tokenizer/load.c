@@ -1,4 +1,4 @@
-/* A tokenizer from the files of a Hugging Face folder. */
+/* Loads a tokenizer from the files of a Hugging Face folder. */
 #include "libkv/tokenizer/load.h"
 
 #include "common/base/alloc.h"
@@ -41,7 +41,7 @@ static int read_config(struct load *load, const char *folder, struct json_object
 {
     CLEANUP(json_object_putp) struct json_object *map = NULL;
     int r = 0;
-    /* transformers reads the map only for a config from before added_tokens_decoder. */
+    /* transformers reads the map only if the config has no added_tokens_decoder. */
     if (!json_get(config, "added_tokens_decoder"))
         r = json_load_object(folder, "special_tokens_map.json", false, &map, load->error);
     if (r < 0)

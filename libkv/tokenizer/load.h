@@ -1,17 +1,19 @@
-/* The readers behind tokenizer_load, in the order that they run. Their errors name no file. */
+/*
+ * The stages of tokenizer_load, in the order that they run. The caller adds file names to errors.
+ */
 #pragma once
 
+#include "libkv/tokenizer/builder.h"
 #include "libkv/tokenizer/field.h"
-#include "libkv/tokenizer/parts.h"
 
 struct load {
     struct tokenizer *tokenizer;
     struct json_object *root; /* tokenizer.json without its vocabulary and merges */
-    bool has_template;        /* The post-processor has said whether there is a BOS. */
+    bool has_template;        /* A TemplateProcessing step has decided whether there is a BOS. */
     struct error *error;
 };
 
-/* Reads the model from the text of tokenizer.json, and sets `root`. */
+/* Reads the BPE model (vocabulary and merges) from the text of tokenizer.json, and sets `root`. */
 int load_model(struct load *load, const struct buf *text);
 
 /*
@@ -21,11 +23,14 @@ int load_model(struct load *load, const struct buf *text);
 int load_class(struct load *load, const struct json_object *config,
                const struct json_object *model);
 
-/* The normaliser, pre-tokenizer, decoder and post-processor. */
+/* Builds the normaliser, pre-tokenizer, decoder and post-processor from `root`. */
 int load_steps(struct load *load);
 
-/* The added tokens of tokenizer.json. */
+/* Declares the added tokens of tokenizer.json. */
 int load_added(struct load *load);
 
-/* What tokenizer_config.json and special_tokens_map.json add. Either may be NULL. */
+/*
+ * Declares the added tokens of tokenizer_config.json (`config`) and special_tokens_map.json
+ * (`map`), and sets BOS and EOS. Either file may be NULL.
+ */
 int load_config(struct load *load, struct json_object *config, struct json_object *map);

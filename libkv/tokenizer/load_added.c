@@ -1,8 +1,9 @@
 /*
- * Added tokens, from the three files that may declare them, in the order that transformers does.
+ * Loads added tokens from tokenizer.json, tokenizer_config.json and special_tokens_map.json, in the
+ * order that transformers does.
  *
- * Like `tokenizers`, this takes the ids beside them only for an order: a token keeps the id that
- * its spelling has in the vocabulary, and any other is numbered after the last.
+ * As in `tokenizers`, the ids written in these files only put the tokens in order. A token whose
+ * piece is in the vocabulary keeps that id, and any other token gets the next free id.
  */
 #include <errno.h>
 
@@ -11,11 +12,11 @@
 #include "common/base/utf8.h"
 #include "libkv/tokenizer/load.h"
 
-static const char *const roles[] = {"bos_token", "eos_token", "unk_token", "sep_token",
-                                    "pad_token", "cls_token", "mask_token"};
-static const char *const lists[] = {"additional_special_tokens", "extra_special_tokens"};
+static const char *const token_keys[] = {"bos_token", "eos_token", "unk_token", "sep_token",
+                                         "pad_token", "cls_token", "mask_token"};
+static const char *const list_keys[] = {"additional_special_tokens", "extra_special_tokens"};
 
-/* A token is a string, or an object with its options. Returns NULL if it is neither. */
+/* Returns the string of a token, given as a string or as an object with options; or else NULL. */
 static struct json_object *content_of(struct json_object *token)
 {
     struct json_object *content =
@@ -31,15 +32,19 @@ static int32_t id_of(const struct load *load, struct json_object *token)
                    : -1;
 }
 
+/*
+ * `is_named` marks a token from a key such as eos_token or additional_special_tokens. Such a token
+ * is special if it is new, and keeps its options if it is already declared.
+ */
 static int declare(struct load *load, struct json_object *token, bool is_named)
 {
     struct json_object *content = content_of(token);
     if (!content)
         return error_set(load->error, EINVAL,
                          "a token must be a string, or an object with a string as `content`");
-    const char *spelling = json_object_get_string(content);
+    const char *piece = json_object_get_string(content);
     size_t size = json_object_get_string_len(content);
-    if (utf8_valid_prefix(spelling, size) < size)
+    if (utf8_valid_prefix(piece, size) < size)
         return error_set(load->error, EINVAL, "a token is not valid Unicode");
     if (size == 0 || (is_named && id_of(load, token) >= 0))
         return 0;
@@ -51,7 +56,7 @@ static int declare(struct load *load, struct json_object *token, bool is_named)
                         {"rstrip", &options.rstrip}, {"single_word", &options.single_word});
     options.special = special;
     if (r == 0)
-        r = tokenizer_declare(load->tokenizer, spelling, size, options, load->error);
+        r = tokenizer_declare(load->tokenizer, piece, size, options, load->error);
     return MIN(r, 0);
 }
 
@@ -89,6 +94,7 @@ static int compare_numbered(const void *left, const void *right)
     return (a->id > b->id) - (a->id < b->id);
 }
 
+/* Declares the tokens of added_tokens_decoder, an object keyed by id, in order of id. */
 static int declare_numbered(struct load *load, struct json_object *tokens)
 {
     size_t n = json_object_object_length(tokens);
@@ -114,16 +120,16 @@ static struct json_object *setting(struct json_object *config, struct json_objec
 
 static int declare_named(struct load *load, struct json_object *config, struct json_object *map)
 {
-    for (size_t i = 0; i < ARRAY_SIZE(roles); i++) {
-        struct json_object *token = setting(config, map, roles[i]);
+    for (size_t i = 0; i < ARRAY_SIZE(token_keys); i++) {
+        struct json_object *token = setting(config, map, token_keys[i]);
         int r = token ? declare(load, token, true) : 0;
         if (r < 0)
-            return error_wrap(load->error, r, "%s", roles[i]);
+            return error_wrap(load->error, r, "%s", token_keys[i]);
     }
-    for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
-        int r = declare_all(load, setting(config, map, lists[i]), true);
+    for (size_t i = 0; i < ARRAY_SIZE(list_keys); i++) {
+        int r = declare_all(load, setting(config, map, list_keys[i]), true);
         if (r < 0)
-            return error_wrap(load->error, r, "%s", lists[i]);
+            return error_wrap(load->error, r, "%s", list_keys[i]);
     }
     return 0;
 }
@@ -142,7 +148,7 @@ int load_config(struct load *load, struct json_object *config, struct json_objec
         return r;
 
     tokenizer->eos = id_of(load, setting(config, map, "eos_token"));
-    /* DeepSeek's files have no template, and ask for their BOS only here. */
+    /* Without TemplateProcessing, as in DeepSeek's files, add_bos_token decides on BOS. */
     if (!load->has_template && adds_bos)
         tokenizer->bos = id_of(load, setting(config, map, "bos_token"));
     return 0;

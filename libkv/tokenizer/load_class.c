@@ -1,5 +1,5 @@
 /*
- * What tokenizer_config.json changes in the pipeline of tokenizer.json.
+ * Applies the tokenizer_class of tokenizer_config.json to the pipeline of tokenizer.json.
  *
  * transformers' Llama classes take only the vocabulary, merges and post-processor from
  * tokenizer.json, and build the other steps from `legacy` and `add_prefix_space`.
@@ -29,20 +29,21 @@ static bool is_mistral_type(const char *model_type)
 
 static bool stage_mentions(const struct load *load, const char *stage, const char *text)
 {
-    return strstr(json_object_to_json_string(json_get(load->root, stage)), text) != NULL;
+    CLEANUP(freep) char *json = json_to_string(json_get(load->root, stage), JSON_SPACED);
+    return strstr(json, text) != NULL;
 }
 
 static void set_stage(struct load *load, const char *stage, const char *json)
 {
-    json_object_object_add(load->root, stage, json ? json_tokener_parse(json) : NULL);
+    json_object_object_add(load->root, stage, json ? json_literal(json) : NULL);
 }
 
 static void use_llama_steps(struct load *load, const char *prepend_scheme, bool strips)
 {
     CLEANUP(freep)
-    char *splitter = xasprintf("{\"type\": \"Metaspace\", \"replacement\": \"" METASPACE
-                               "\", \"prepend_scheme\": \"%s\", \"split\": false}",
-                               prepend_scheme);
+    char *pretokenizer = xasprintf("{\"type\": \"Metaspace\", \"replacement\": \"" METASPACE
+                                   "\", \"prepend_scheme\": \"%s\", \"split\": false}",
+                                   prepend_scheme);
     CLEANUP(freep)
     char *decoder = xasprintf(
         "{\"type\": \"Sequence\", \"decoders\": ["
@@ -51,7 +52,7 @@ static void use_llama_steps(struct load *load, const char *prepend_scheme, bool 
         "{\"type\": \"Strip\", \"content\": \" \", \"start\": %d, \"stop\": 0}]}",
         strips);
     set_stage(load, "normalizer", NULL);
-    set_stage(load, "pre_tokenizer", splitter);
+    set_stage(load, "pre_tokenizer", pretokenizer);
     set_stage(load, "decoder", decoder);
     struct bpe *bpe = &load->tokenizer->bpe;
     bpe->byte_fallback = bpe->fuse_unk = true;
@@ -80,7 +81,7 @@ static int refuse_unsupported(const struct load *load, const struct json_object 
         return refuse(forced_cleanup, load->error);
     if (json_length(json_get(config, "fast_tokenizer_files")) > 0)
         return refuse("fast_tokenizer_files", load->error);
-    /* The fixed pattern is the one that tells upper from lower case. */
+    /* Mistral's corrected pattern is recognised by \p{Lu}, which the faulty pattern lacks. */
     if (fixes_regex && is_mistral && stage_mentions(load, "pre_tokenizer", "\"Regex\"") &&
         !stage_mentions(load, "pre_tokenizer", "p{Lu}"))
         return error_set(load->error, ENOTSUP,

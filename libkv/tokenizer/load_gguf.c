@@ -1,16 +1,17 @@
-/* A tokenizer from the keys of a GGUF file, read in place: byte-level BPE, or SentencePiece. */
+/* Loads a byte-level BPE or SentencePiece tokenizer from a GGUF file's tokenizer.ggml keys. */
 #include <errno.h>
 
 #include "common/base/utf8.h"
 #include "common/gguf/gguf.h"
-#include "libkv/tokenizer/parts.h"
+#include "libkv/tokenizer/builder.h"
 #include "libkv/tokenizer/presets.h"
 
 #define METASPACE "\xe2\x96\x81"
 
-/* Finding a piece's rules takes time in the square of its size. */
-enum { PIECE_SIZE_MAX = 1024 };
+/* Deriving a piece's merge rules takes time quadratic in its size. */
+enum { SCORED_PIECE_SIZE_MAX = 1024 };
 
+/* The values of tokenizer.ggml.token_type. */
 enum token_type { NORMAL = 1, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE };
 
 struct load {
@@ -32,15 +33,15 @@ static int read_tokens(struct load *load, struct error *error)
     vocab_reserve(&load->tokenizer->vocab, tokens.n);
     for (int64_t id = 0; tokens.n > 0; id++) {
         size_t size;
-        const char *spelling = gguf_next_string(&tokens, &size);
+        const char *piece = gguf_next_string(&tokens, &size);
         double type = next_type(&types);
         if (type == UNUSED || size == 0)
             continue;
-        if (utf8_valid_prefix(spelling, size) < size)
+        if (utf8_valid_prefix(piece, size) < size)
             return error_set(error, EINVAL, "token %d is not valid UTF-8", (int)id);
-        int r = vocab_add(&load->tokenizer->vocab, spelling, size, id, TOKEN_MODEL, error);
+        int r = vocab_add(&load->tokenizer->vocab, piece, size, id, TOKEN_MODEL, error);
         if (r >= 0 && (type == UNKNOWN || type == CONTROL || type == USER_DEFINED))
-            r = tokenizer_declare(load->tokenizer, spelling, size,
+            r = tokenizer_declare(load->tokenizer, piece, size,
                                   (struct added_options){.special = type != USER_DEFINED}, error);
         if (r < 0)
             return r;
@@ -83,22 +84,24 @@ static int load_byte_level(struct load *load, struct error *error)
     return read_merges(&load->tokenizer->bpe, merges, error);
 }
 
-/* The next place after `cut` where a token is two others side by side; or else its size. */
+/* The next offset after `cut` that splits the piece of `id` into two tokens; or else its size. */
 static size_t next_cut(const struct vocab *vocab, int32_t id, size_t cut)
 {
-    const char *spelling = vocab_spelling(vocab, id);
+    const char *piece = vocab_piece(vocab, id);
     size_t size = vocab->tokens[id].size;
     while (++cut < size)
-        if (!utf8_is_continuation(spelling[cut]) &&
-            vocab_find(vocab, spelling, cut, TOKEN_MODEL) >= 0 &&
-            vocab_find(vocab, spelling + cut, size - cut, TOKEN_MODEL) >= 0)
+        if (!utf8_is_continuation(piece[cut]) && vocab_find(vocab, piece, cut, TOKEN_MODEL) >= 0 &&
+            vocab_find(vocab, piece + cut, size - cut, TOKEN_MODEL) >= 0)
             break;
     return cut;
 }
 
 /*
- * SentencePiece joins whichever neighbours make the piece with the best score. So a piece is one
- * rule for each way of cutting it in two. Returns how many there are; adds them if `merges` is set.
+ * SentencePiece as scored BPE. A SentencePiece BPE model has no list of merges: it repeatedly joins
+ * the neighbouring pair whose concatenation is the piece with the highest score. That equals BPE
+ * with one rule for each way of cutting a piece into two tokens, ranked by the piece's score.
+ *
+ * Returns the number of rules, and adds them to `merges` unless that is NULL.
  */
 static int derive_merges(const struct load *load, struct gguf_array scores, struct merges *merges,
                          struct error *error)
@@ -111,7 +114,7 @@ static int derive_merges(const struct load *load, struct gguf_array scores, stru
         size_t size = vocab->tokens[id].size;
         if (next_type(&types) != NORMAL || size == 0)
             continue;
-        if (size > PIECE_SIZE_MAX)
+        if (size > SCORED_PIECE_SIZE_MAX)
             return error_set(error, EINVAL, "token %d is too long, at %zu bytes", id, size);
         for (size_t cut = 0; (cut = next_cut(vocab, id, cut)) < size; n++) {
             int r = merges ? merges_add_scored(merges, vocab, id, cut, score, error) : 0;
@@ -122,12 +125,14 @@ static int derive_merges(const struct load *load, struct gguf_array scores, stru
     return n;
 }
 
-static int add_piece_steps(struct tokenizer *tokenizer, bool prepends, struct error *error)
+/* Adds SentencePiece's handling of spaces: U+2581 for each, and optionally one before the text. */
+static int add_sentencepiece_steps(struct tokenizer *tokenizer, bool prepends, struct error *error)
 {
     if (prepends)
         buf_add_string(&normalizer_add(&tokenizer->normalizer, NORMALIZER_PREPEND)->content, " ");
     struct decoder *decoder = &tokenizer->decoder;
-    int r = splitter_add_metaspace(&tokenizer->splitter, 0x2581, SPLITTER_NEVER, false, error);
+    int r =
+        pretokenizer_add_metaspace(&tokenizer->pretokenizer, 0x2581, PREPEND_NEVER, false, error);
     if (r < 0 || (r = decoder_add(decoder, DECODER_REPLACE, METASPACE, " ", error)) < 0 ||
         (r = decoder_add(decoder, DECODER_BYTE_FALLBACK, NULL, NULL, error)) < 0 ||
         (r = decoder_add(decoder, DECODER_FUSE, NULL, NULL, error)) < 0)
@@ -150,20 +155,23 @@ static int load_sentencepiece(struct load *load, struct error *error)
         (r = merges_reserve(&bpe->merges, r, error)) < 0 ||
         (r = derive_merges(load, scores, &bpe->merges, error)) < 0)
         return r;
-    return add_piece_steps(load->tokenizer, prepends, error);
+    return add_sentencepiece_steps(load->tokenizer, prepends, error);
 }
 
-/* The id under `key`, or -1. Some converters typed these as ordinary, though they are tags. */
-static int32_t read_role(struct load *load, const char *key, int32_t usual)
+/*
+ * Returns the token id under `key`, such as eos_token_id, or -1 if there is no such token. Some
+ * converters typed these tokens as NORMAL, so one that looks like <...> is declared special.
+ */
+static int32_t read_special_id(struct load *load, const char *key, int32_t fallback)
 {
     const struct vocab *vocab = &load->tokenizer->vocab;
-    int32_t id = (int32_t)fmin(gguf_number(&load->reader, key, usual, -1, INFINITY), INT32_MAX);
+    int32_t id = (int32_t)fmin(gguf_number(&load->reader, key, fallback, -1, INFINITY), INT32_MAX);
     if (load->reader.result < 0 || !vocab_is(vocab, id, TOKEN_MODEL))
         return -1;
-    const char *spelling = vocab_spelling(vocab, id);
+    const char *piece = vocab_piece(vocab, id);
     size_t size = vocab->tokens[id].size;
-    if (spelling[0] == '<' && spelling[size - 1] == '>' && !vocab_is(vocab, id, TOKEN_SPECIAL)) {
-        int r = tokenizer_declare(load->tokenizer, spelling, size,
+    if (piece[0] == '<' && piece[size - 1] == '>' && !vocab_is(vocab, id, TOKEN_SPECIAL)) {
+        int r = tokenizer_declare(load->tokenizer, piece, size,
                                   (struct added_options){.special = true}, load->reader.error);
         load->reader.result = MIN(r, 0);
     }
@@ -174,10 +182,10 @@ static int read_tokenizer(struct load *load, struct error *error)
 {
     struct gguf_reader *reader = &load->reader;
     const char *model = gguf_string(reader, "model", NULL) ?: "none";
-    bool has_pieces = strcmp(model, "llama") == 0;
+    bool is_sentencepiece = strcmp(model, "llama") == 0;
     load->tokens = gguf_strings(reader, "tokens");
     load->types = gguf_numbers(reader, "token_type");
-    if (!has_pieces && strcmp(model, "gpt2") != 0)
+    if (!is_sentencepiece && strcmp(model, "gpt2") != 0)
         GGUF_FAIL(
             reader, ENOTSUP,
             "the tokenizer '%.64s' is not supported; llama (SentencePiece) and gpt2 (BPE) are",
@@ -185,17 +193,17 @@ static int read_tokenizer(struct load *load, struct error *error)
     if (load->types.n > 0 && load->types.n < load->tokens.n)
         GGUF_FAIL(reader, EINVAL, "it has %zu tokens but %zu types", load->tokens.n, load->types.n);
     int r = reader->result;
-    if (r < 0 || (r = (has_pieces ? load_sentencepiece : load_byte_level)(load, error)) < 0)
+    if (r < 0 || (r = (is_sentencepiece ? load_sentencepiece : load_byte_level)(load, error)) < 0)
         return r;
 
     struct tokenizer *tokenizer = load->tokenizer;
-    int32_t bos = read_role(load, "bos_token_id", has_pieces ? 1 : -1);
+    int32_t bos = read_special_id(load, "bos_token_id", is_sentencepiece ? 1 : -1);
     tokenizer->bos = gguf_number(reader, "add_bos_token", load->adds_bos, 0, 1) > 0 ? bos : -1;
-    tokenizer->eos = read_role(load, "eos_token_id", has_pieces ? 2 : -1);
-    read_role(load, "eot_token_id", -1);
-    read_role(load, "eom_token_id", -1);
-    if (has_pieces)
-        tokenizer->bpe.unk = read_role(load, "unknown_token_id", 0);
+    tokenizer->eos = read_special_id(load, "eos_token_id", is_sentencepiece ? 2 : -1);
+    read_special_id(load, "eot_token_id", -1);
+    read_special_id(load, "eom_token_id", -1);
+    if (is_sentencepiece)
+        tokenizer->bpe.unk = read_special_id(load, "unknown_token_id", 0);
     if (reader->result < 0)
         return reader->result;
 

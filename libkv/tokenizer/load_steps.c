@@ -1,9 +1,12 @@
-/* The four stages of tokenizer.json that are lists of typed steps: a table of readers for each. */
+/*
+ * Loads the normalizer, pre_tokenizer, decoder and post_processor of tokenizer.json. Each of these
+ * stages is a typed step or a Sequence of steps, and has a table of readers by type.
+ */
 #include <errno.h>
 
 #include "libkv/tokenizer/load.h"
 
-/* Steps call each other, and each may go over the whole text. */
+/* Bounds recursion and time: each step calls the next, and may pass over the whole text. */
 enum { STEPS_MAX = 64 };
 
 struct reader {
@@ -14,10 +17,10 @@ struct reader {
 
 struct stage {
     const char *key, *list_key;
-    const struct reader *readers; /* up to one without a type */
+    const struct reader *readers; /* ends with a row whose type is NULL */
 };
 
-/* In the order of their enums. */
+/* In the order of enum split_behavior and enum prepend_scheme. */
 static const char *const behaviors[] = {"Removed",        "Isolated",   "MergedWithPrevious",
                                         "MergedWithNext", "Contiguous", NULL};
 static const char *const prepend_schemes[] = {"always", "first", "never", NULL};
@@ -33,7 +36,7 @@ static int read_pattern(const struct json_object *step, struct pattern **out, st
     return pattern_new(source.data, source.size, is_regex, out, error);
 }
 
-/* Returns the prepend scheme. Files from before there were schemes have add_prefix_space. */
+/* Returns the prepend scheme. Older files have add_prefix_space instead of prepend_scheme. */
 static int read_metaspace(const struct json_object *step, int32_t *space, struct error *error)
 {
     bool prepends = true;
@@ -41,8 +44,8 @@ static int read_metaspace(const struct json_object *step, int32_t *space, struct
     if (r < 0 || (r = field_character(step, "replacement", space, error)) < 0)
         return r;
     r = field_choice(step, "prepend_scheme", prepend_schemes,
-                     prepends ? SPLITTER_ALWAYS : SPLITTER_NEVER, error);
-    if (r >= 0 && !prepends && r != SPLITTER_NEVER)
+                     prepends ? PREPEND_ALWAYS : PREPEND_NEVER, error);
+    if (r >= 0 && !prepends && r != PREPEND_NEVER)
         return error_set(error, EINVAL, "`add_prefix_space` contradicts `prepend_scheme`");
     return r;
 }
@@ -89,7 +92,7 @@ static int split_pattern(struct load *load, const struct json_object *step, int 
     int r = FIELD_FLAGS(step, load->error, {"invert", &invert});
     if (r < 0 || (r = read_pattern(step, &pattern, load->error)) < 0)
         return r;
-    splitter_add_split(&load->tokenizer->splitter, pattern, behavior, invert);
+    pretokenizer_add_split(&load->tokenizer->pretokenizer, pattern, behavior, invert);
     return 0;
 }
 
@@ -99,8 +102,9 @@ static int split_byte_level(struct load *load, const struct json_object *step, i
     int r = FIELD_FLAGS(step, load->error, {"add_prefix_space", &prepends}, {"use_regex", &split});
     if (r < 0)
         return r;
-    return splitter_add_byte_level(&load->tokenizer->splitter,
-                                   prepends ? SPLITTER_ALWAYS : SPLITTER_NEVER, split, load->error);
+    return pretokenizer_add_byte_level(&load->tokenizer->pretokenizer,
+                                       prepends ? PREPEND_ALWAYS : PREPEND_NEVER, split,
+                                       load->error);
 }
 
 static int split_metaspace(struct load *load, const struct json_object *step, int unused)
@@ -110,7 +114,7 @@ static int split_metaspace(struct load *load, const struct json_object *step, in
     int r = FIELD_FLAGS(step, load->error, {"split", &split});
     if (r < 0 || (r = read_metaspace(step, &space, load->error)) < 0)
         return r;
-    return splitter_add_metaspace(&load->tokenizer->splitter, space, r, split, load->error);
+    return pretokenizer_add_metaspace(&load->tokenizer->pretokenizer, space, r, split, load->error);
 }
 
 static int split_digits(struct load *load, const struct json_object *step, int unused)
@@ -119,25 +123,28 @@ static int split_digits(struct load *load, const struct json_object *step, int u
     int r = FIELD_FLAGS(step, load->error, {"individual_digits", &each});
     if (r < 0)
         return r;
-    return splitter_add_regex(&load->tokenizer->splitter, each ? "\\p{N}" : "\\p{N}+",
-                              SPLITTER_ISOLATED, false, load->error);
+    return pretokenizer_add_regex(&load->tokenizer->pretokenizer, each ? "\\p{N}" : "\\p{N}+",
+                                  SPLIT_ISOLATED, false, load->error);
 }
 
 static int split_punctuation(struct load *load, const struct json_object *step, int unused)
 {
-    int behavior = field_choice(step, "behavior", behaviors, SPLITTER_ISOLATED, load->error);
+    int behavior = field_choice(step, "behavior", behaviors, SPLIT_ISOLATED, load->error);
     if (behavior < 0)
         return behavior;
-    return splitter_add_regex(&load->tokenizer->splitter, "[\\p{P}$+<=>^`|~]", behavior, false,
-                              load->error);
+    return pretokenizer_add_regex(&load->tokenizer->pretokenizer, "[\\p{P}$+<=>^`|~]", behavior,
+                                  false, load->error);
 }
 
-/* These keep their matches. The two joiners are word characters to the engine that this mimics. */
+/*
+ * Whitespace and WhitespaceSplit keep the matches and drop the rest. `tokenizers` runs them on
+ * Rust's regex crate, whose \w includes the zero-width joiner and non-joiner.
+ */
 static int split_whitespace(struct load *load, const struct json_object *step, int by_words)
 {
     const char *regex = by_words ? "[\\w\\u200c\\u200d]+|[^\\w\\u200c\\u200d\\s]+" : "\\S+";
-    return splitter_add_regex(&load->tokenizer->splitter, regex, SPLITTER_REMOVED, true,
-                              load->error);
+    return pretokenizer_add_regex(&load->tokenizer->pretokenizer, regex, SPLIT_REMOVED, true,
+                                  load->error);
 }
 
 static const struct reader pre_tokenizers[] = {
@@ -178,7 +185,7 @@ static int decode_metaspace(struct load *load, const struct json_object *step, i
     if (r < 0)
         return r;
     return decoder_add(&load->tokenizer->decoder,
-                       r == SPLITTER_NEVER ? DECODER_REPLACE : DECODER_METASPACE,
+                       r == PREPEND_NEVER ? DECODER_REPLACE : DECODER_METASPACE,
                        json_get_string(step, "replacement"), " ", load->error);
 }
 
@@ -208,7 +215,10 @@ static const struct reader decoders[] = {
     {0},
 };
 
-/* Only what comes before the text matters: a prompt is continued, so it is never closed. */
+/*
+ * Reads BOS from TemplateProcessing. Tokens after the text, such as EOS, are ignored, because the
+ * model is to continue the prompt.
+ */
 static int process_template(struct load *load, const struct json_object *step, int unused)
 {
     struct json_object *single;
@@ -234,7 +244,7 @@ static int process_template(struct load *load, const struct json_object *step, i
 }
 
 static const struct reader post_processors[] = {
-    {"ByteLevel", NULL, 0}, /* It only moves offsets. */
+    {"ByteLevel", NULL, 0}, /* This step only changes offsets, not ids. */
     {"TemplateProcessing", process_template, 0},
     {0},
 };

@@ -1,6 +1,10 @@
 /*
- * The next rule to apply is the winner of a tournament between all neighbouring pairs. Unlike a
- * heap, that holds no stale entries, and is updated without a branch that depends on the text.
+ * BPE with a priority queue, in O(n log n) for n symbols. The symbols form a doubly linked list,
+ * and each neighbouring pair that has a rule is queued by (rank, position). The loop merges the
+ * lowest pair, then updates the pairs on either side of the new token.
+ *
+ * The queue is a tournament tree with one leaf per position. Unlike the usual binary heap, the tree
+ * holds no stale entries, and its updates have no branch that depends on the text.
  */
 #include "libkv/tokenizer/merges.h"
 
@@ -14,7 +18,7 @@
 #define RANK_MASK ((UINT64_C(1) << MERGES_RANK_BITS) - 1)
 #define NO_RULE UINT64_MAX
 
-/* A token so far, kept at the position of its first symbol. */
+/* A node of the linked list: a token, stored at the position of its first symbol. */
 struct merges_node {
     int32_t id;
     uint32_t previous, next;
@@ -28,7 +32,7 @@ int merges_reserve(struct merges *merges, size_t n, struct error *error)
     merges->n_slots = 2 * n + 1;
     merges->results = xcalloc(n, sizeof *merges->results);
     merges->slots = xcalloc(merges->n_slots, sizeof *merges->slots);
-    merges->seams = xcalloc((1 << MERGES_SEAM_BITS) / 64, sizeof *merges->seams);
+    merges->boundaries = xcalloc((1 << MERGES_BOUNDARY_BITS) / 64, sizeof *merges->boundaries);
     return 0;
 }
 
@@ -37,7 +41,7 @@ void merges_free(struct merges *merges)
     free(merges->results);
     free(merges->ranks);
     free(merges->slots);
-    free(merges->seams);
+    free(merges->boundaries);
     *merges = (struct merges){0};
 }
 
@@ -62,19 +66,19 @@ static uint64_t *find_slot(const struct merges *merges, uint64_t pair)
     return &merges->slots[i];
 }
 
-static void add_seam(struct merges *merges, const char *spelling, size_t size, size_t cut)
+static void add_boundary(struct merges *merges, const char *piece, size_t size, size_t cut)
 {
     size_t start = cut - 1;
-    while (utf8_is_continuation(spelling[start]))
+    while (utf8_is_continuation(piece[start]))
         start--;
     int32_t before, after;
-    utf8_decode(spelling + start, cut - start, &before);
-    utf8_decode(spelling + cut, size - cut, &after);
-    uint32_t bit = merges_seam(before, after);
-    merges->seams[bit / 64] |= UINT64_C(1) << bit % 64;
+    utf8_decode(piece + start, cut - start, &before);
+    utf8_decode(piece + cut, size - cut, &after);
+    uint32_t bit = merges_boundary_bit(before, after);
+    merges->boundaries[bit / 64] |= UINT64_C(1) << bit % 64;
 }
 
-int merges_add(struct merges *merges, const struct vocab *vocab, const char *spelling, size_t size,
+int merges_add(struct merges *merges, const struct vocab *vocab, const char *piece, size_t size,
                size_t cut, struct error *error)
 {
     assert(merges->n < merges->n_max);
@@ -83,56 +87,62 @@ int merges_add(struct merges *merges, const struct vocab *vocab, const char *spe
     const size_t starts[] = {0, cut, 0}, sizes[] = {cut, size - cut, size};
     int32_t ids[3];
     for (size_t i = 0; i < ARRAY_SIZE(ids); i++) {
-        ids[i] = vocab_find(vocab, spelling + starts[i], sizes[i], TOKEN_MODEL);
+        ids[i] = vocab_find(vocab, piece + starts[i], sizes[i], TOKEN_MODEL);
         if (ids[i] < 0)
             return error_set(error, EINVAL, "`%.*s` is not in the vocabulary",
-                             (int)MIN(sizes[i], 64), spelling + starts[i]);
+                             (int)MIN(sizes[i], 64), piece + starts[i]);
     }
     /* A pair that is listed twice takes its later rank, as in `tokenizers`. */
     uint64_t pair = pair_of(ids[0], ids[1]);
     merges->results[merges->n++] = ids[2];
     *find_slot(merges, pair) = pair << MERGES_RANK_BITS | merges->n;
     merges->longest = MAX(merges->longest, size);
-    add_seam(merges, spelling, size, cut);
+    add_boundary(merges, piece, size, cut);
     return 0;
 }
 
 int merges_add_scored(struct merges *merges, const struct vocab *vocab, int32_t id, size_t cut,
                       float score, struct error *error)
 {
-    /* A float's bits are in the order of its magnitude. Adding zero takes the sign off a zero. */
+    /*
+     * Maps the score to an integer that falls as the score rises, using the fact that a float's
+     * bits are ordered by magnitude. Adding zero turns -0 into +0.
+     */
     uint32_t bits;
     memcpy(&bits, &(float){score + 0.0F}, sizeof bits);
     merges->ranks = merges->ranks ?: xcalloc(merges->n_max, sizeof *merges->ranks);
     merges->ranks[merges->n] = bits > INT32_MAX ? bits : INT32_MAX - bits;
-    return merges_add(merges, vocab, vocab_spelling(vocab, id), vocab->tokens[id].size, cut, error);
+    return merges_add(merges, vocab, vocab_piece(vocab, id), vocab->tokens[id].size, cut, error);
 }
 
-/* The rule for the pair that starts at `at`, or NO_RULE. */
+/* The index of the rule for the pair that starts at position `at`, or NO_RULE. */
 static uint64_t rule_at(const struct merges *merges, const struct merges_node *nodes, uint32_t at)
 {
     return (*find_slot(merges, pair_of(nodes[at].id, nodes[nodes[at].next].id)) & RANK_MASK) - 1;
 }
 
-/* What that pair enters the tournament with: its rank, then its position. */
-static uint64_t entry_at(const struct merges *merges, const struct merges_node *nodes, size_t n,
-                         uint32_t at)
+/* The priority of the pair that starts at `at`: rank << 32 | at, or NO_RULE. */
+static uint64_t priority_at(const struct merges *merges, const struct merges_node *nodes, size_t n,
+                            uint32_t at)
 {
     uint64_t rule = nodes[at].next == n ? NO_RULE : rule_at(merges, nodes, at);
     return rule == NO_RULE ? NO_RULE : (merges->ranks ? merges->ranks[rule] : rule) << 32 | at;
 }
 
-/* The entries are tree[n] onwards; every tree[i] before them is the lesser of its two children. */
-static void enter(uint64_t *tree, size_t n, size_t at, uint64_t entry)
+/*
+ * Sets the priority of position `at` and updates its ancestors. The leaves are tree[n] to tree[2n -
+ * 1]. Every inner node is the lesser of its two children, so tree[1] is the minimum.
+ */
+static void set_priority(uint64_t *tree, size_t n, size_t at, uint64_t priority)
 {
     for (at += n; at > 1; at /= 2) {
-        tree[at] = entry;
-        entry = MIN(entry, tree[at ^ 1]);
+        tree[at] = priority;
+        priority = MIN(priority, tree[at ^ 1]);
     }
-    tree[1] = entry;
+    tree[1] = priority;
 }
 
-size_t merges_apply(const struct merges *merges, const struct vocab *vocab, unsigned barred,
+size_t merges_apply(const struct merges *merges, const struct vocab *vocab, unsigned banned,
                     const struct tokens *symbols, size_t n_wanted, struct merges_scratch *scratch,
                     struct tokens *out)
 {
@@ -144,25 +154,26 @@ size_t merges_apply(const struct merges *merges, const struct vocab *vocab, unsi
     for (size_t i = 0; i < n; i++)
         nodes[i] = (struct merges_node){symbols->ids[i], i - 1, i + 1};
     for (size_t i = 0; i < n; i++)
-        tree[n + i] = entry_at(merges, nodes, n, i);
+        tree[n + i] = priority_at(merges, nodes, n, i);
     for (size_t i = n - 1; i > 0; i--)
         tree[i] = MIN(tree[2 * i], tree[2 * i + 1]);
 
     while (tree[1] != NO_RULE) {
-        uint32_t at = (uint32_t)tree[1], gone = nodes[at].next;
+        uint32_t at = (uint32_t)tree[1], right = nodes[at].next;
         int32_t id = merges->results[merges->ranks ? rule_at(merges, nodes, at) : tree[1] >> 32];
-        if (barred && vocab_is(vocab, id, barred)) {
-            enter(tree, n, at, NO_RULE);
+        if (banned && vocab_is(vocab, id, banned)) {
+            set_priority(tree, n, at, NO_RULE);
             continue;
         }
         nodes[at].id = id;
-        nodes[at].next = nodes[gone].next;
+        nodes[at].next = nodes[right].next;
         if (nodes[at].next < n)
             nodes[nodes[at].next].previous = at;
-        enter(tree, n, gone, NO_RULE);
-        enter(tree, n, at, entry_at(merges, nodes, n, at));
+        set_priority(tree, n, right, NO_RULE);
+        set_priority(tree, n, at, priority_at(merges, nodes, n, at));
         if (at > 0)
-            enter(tree, n, nodes[at].previous, entry_at(merges, nodes, n, nodes[at].previous));
+            set_priority(tree, n, nodes[at].previous,
+                         priority_at(merges, nodes, n, nodes[at].previous));
     }
 
     size_t at = 0;

@@ -1,42 +1,53 @@
-/* The ranked rules that join two tokens into one, and their application. Zeroed, there are none. */
+/*
+ * BPE's merge rules, and the loop that applies them. A rule joins two neighbouring tokens into one,
+ * and rules of lower rank apply first. Call merges_reserve before anything else.
+ */
 #pragma once
 
 #include "libkv/tokenizer/vocab.h"
 
-enum { MERGES_RANK_BITS = 64 - 2 * VOCAB_ID_BITS, MERGES_SEAM_BITS = 18 };
+enum { MERGES_RANK_BITS = 64 - 2 * VOCAB_ID_BITS, MERGES_BOUNDARY_BITS = 18 };
 
 struct merges {
-    int32_t *results; /* by rule */
-    uint32_t *ranks;  /* by rule, if they have scores. Otherwise a rule's number is its rank. */
+    int32_t *results; /* [n]: the token that each rule produces */
+    uint32_t *ranks;  /* [n] for scored rules; otherwise NULL, and a rule's index is its rank */
     size_t n, n_max;
-    uint64_t *slots; /* left, right and rule + 1, or 0; open addressing, at most half full */
+    /*
+     * [n_slots]: an open-addressing hash table, at most half full. A slot packs the left id, the
+     * right id and the rule's index + 1, or is 0.
+     */
+    uint64_t *slots;
     size_t n_slots;
-    uint64_t *seams; /* a Bloom filter of the pairs of characters that some rule joins */
-    size_t longest;  /* the size of the longest result's spelling */
+    /* A Bloom filter of (last character of the left token, first character of the right token). */
+    uint64_t *boundaries;
+    size_t longest; /* the size in bytes of the longest piece that a rule produces */
 };
 
-/* Makes room for `n` rules, once, before the first. */
+/* Makes room for `n` rules. Call once, before adding any rule. */
 int merges_reserve(struct merges *merges, size_t n, struct error *error);
 void merges_free(struct merges *merges);
 
-/* Adds the rule that ranks next: it joins the two parts of `spelling` that meet at `cut`. */
-int merges_add(struct merges *merges, const struct vocab *vocab, const char *spelling, size_t size,
+/* Adds a rule with the next rank. The rule joins piece[0, cut) and piece[cut, size). */
+int merges_add(struct merges *merges, const struct vocab *vocab, const char *piece, size_t size,
                size_t cut, struct error *error);
 
-/* Or else adds each with a score, for the token `id`. The highest ranks first, and equals tie. */
+/*
+ * Adds a rule that produces the token `id` from the two parts of its piece that meet at `cut`.
+ * Higher scores apply first, and equal scores have equal rank. Do not mix with merges_add.
+ */
 int merges_add_scored(struct merges *merges, const struct vocab *vocab, int32_t id, size_t cut,
                       float score, struct error *error);
 
-static inline uint32_t merges_seam(int32_t before, int32_t after)
+static inline uint32_t merges_boundary_bit(int32_t before, int32_t after)
 {
-    return ((uint32_t)before * 0x9e3779b1 + after) * 0x85ebca6b >> (32 - MERGES_SEAM_BITS);
+    return ((uint32_t)before * 0x9e3779b1 + after) * 0x85ebca6b >> (32 - MERGES_BOUNDARY_BITS);
 }
 
-/* False only if no token can ever reach across these two characters. */
+/* Returns false only if no rule joins a token ending in `before` to one starting with `after`. */
 static inline bool merges_may_join(const struct merges *merges, int32_t before, int32_t after)
 {
-    uint32_t bit = merges_seam(before, after);
-    return merges->seams[bit / 64] >> bit % 64 & 1;
+    uint32_t bit = merges_boundary_bit(before, after);
+    return merges->boundaries[bit / 64] >> bit % 64 & 1;
 }
 
 /* One thread's working memory. Zero it to begin. */
@@ -49,10 +60,10 @@ struct merges_scratch {
 void merges_scratch_free(struct merges_scratch *scratch);
 
 /*
- * Applies the rules to `symbols`, lowest rank first and then leftmost first, except those that give
- * a token of the `barred` kinds. Appends the tokens that lie within the first `n_wanted` symbols,
- * and returns how many symbols they cover.
+ * Merges `symbols`, lowest rank first and leftmost first within a rank. Skips the rules that
+ * produce a token of the `banned` kinds (enum token_kind). Appends to `out` the tokens that lie
+ * wholly within the first `n_wanted` symbols, and returns how many symbols those tokens cover.
  */
-size_t merges_apply(const struct merges *merges, const struct vocab *vocab, unsigned barred,
+size_t merges_apply(const struct merges *merges, const struct vocab *vocab, unsigned banned,
                     const struct tokens *symbols, size_t n_wanted, struct merges_scratch *scratch,
                     struct tokens *out);

@@ -5,7 +5,10 @@
 #include "common/base/alloc.h"
 #include "common/base/utf8.h"
 
-/* NFKC can make text eleven times as long. Steps that feed on each other could go far beyond. */
+/*
+ * Limits the output's size. NFKC alone can make text 11 times as long, and a chain of Replace steps
+ * could grow it exponentially.
+ */
 enum { GROWTH_MAX = 16, GROWTH_SLACK = 1024 };
 
 struct normalizer_step *normalizer_add(struct normalizer *normalizer, enum normalizer_kind kind)
@@ -42,12 +45,15 @@ static int replace(const struct normalizer_step *step, struct pattern_scratch *s
     int r = 0;
     while (out->text.size <= size_max &&
            (r = pattern_next(step->pattern, scratch, text, &match, error)) > 0) {
-        /* To `tokenizers`, a replacement stands where the last character that it replaced did. */
+        /*
+         * `tokenizers` aligns a replacement with the last character that it replaces. So the output
+         * still starts at offset 0 only if a match there replaces one character.
+         */
         int32_t code;
         if (out->text.size == 0 && match.start == 0 && match.end > 0)
-            text->opens_text &=
+            text->at_start &=
                 step->content.size > 0 && utf8_decode(text->data, text->size, &code) == match.end;
-        /* What is put in between two characters depends on both. */
+        /* Text inserted at an empty match is trusted only if the bytes on both sides are. */
         size_t reach = match.start == match.end;
         bool trusted = span_is_trusted(text, match.start - MIN(reach, match.start),
                                        MIN(match.end + reach, text->size));
@@ -96,7 +102,7 @@ int normalizer_run(const struct normalizer *normalizer, struct pattern_scratch *
         *storage = out;
         out = (struct prompt){0};
         *text = (struct span){storage->text.data, storage->text.size, storage->trusted.data,
-                              text->opens_text};
+                              text->at_start};
     }
     return 0;
 }

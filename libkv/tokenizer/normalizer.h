@@ -1,4 +1,4 @@
-/* The steps that rewrite text before it is split. A zeroed struct changes nothing. */
+/* The normaliser: steps that rewrite text before pre-tokenization. Zeroed, it changes nothing. */
 #pragma once
 
 #include "libkv/tokenizer/pattern.h"
@@ -25,13 +25,13 @@ struct normalizer {
     size_t n_steps, capacity;
 };
 
-/* Appends a step for the caller to fill. The normaliser owns what is put there. */
+/* Appends a step for the caller to fill in. The normaliser owns the step's pattern and content. */
 struct normalizer_step *normalizer_add(struct normalizer *normalizer, enum normalizer_kind kind);
 void normalizer_free(struct normalizer *normalizer);
 
 /*
- * Replaces `text` with its normal form, which may live in `storage`. A byte of that is trusted if
- * all that it was made from is.
+ * Points `text` at its normal form, which may be stored in `storage`. An output byte is trusted if
+ * all the input bytes that it was made from are trusted.
  */
 int normalizer_run(const struct normalizer *normalizer, struct pattern_scratch *scratch,
                    struct span *text, struct prompt *storage, struct error *error);

@@ -8,12 +8,15 @@
 #include "common/base/utf8.h"
 #include "libkv/tokenizer/regex_translation.h"
 
-/* Published patterns go back over a run a few times. These stop only those that explode. */
+/*
+ * Limits on catastrophic backtracking. Published patterns backtrack over a run of characters only a
+ * few times, and stay well within them.
+ */
 enum { STEPS_BASE = 10 * 1000 * 1000, STEPS_PER_BYTE = 32, HEAP_MAX_KIB = 32 << 10 };
 
 struct pattern {
     struct buf source;
-    pcre2_code *code; /* NULL for a string */
+    pcre2_code *code; /* NULL for a literal string */
     bool has_jit;
 };
 
@@ -21,7 +24,7 @@ struct pattern_scratch {
     pcre2_match_data *data;
     pcre2_match_context *context;
     const PCRE2_SIZE *bounds;
-    size_t size_allowed; /* the longest text that the context's step limit allows for */
+    size_t size_allowed; /* the longest text that the context's step limit has been set for */
 };
 
 static int describe(int status, int code, struct error *error)
@@ -34,7 +37,8 @@ static int describe(int status, int code, struct error *error)
 static int compile(struct pattern *pattern, struct error *error)
 {
     CLEANUP(buf_free) struct buf translated = {0};
-    buf_add_string(&translated, "(*LF)"); /* What ends a line is otherwise the packager's choice. */
+    /* PCRE2's default newline depends on how the library was built. */
+    buf_add_string(&translated, "(*LF)");
     int r = regex_translate(pattern->source.data, pattern->source.size, &translated, error);
     if (r < 0)
         return r;
@@ -123,7 +127,7 @@ static int find_regex(const struct pattern *pattern, struct pattern_scratch *scr
     if (pattern->has_jit)
         status = pcre2_jit_match(pattern->code, subject, text->size, from, 0, scratch->data,
                                  scratch->context);
-    /* Compiled code has a small stack, where the interpreter has the heap. */
+    /* JIT code backtracks on a small stack. The interpreter uses the heap, so it can go deeper. */
     if (!pattern->has_jit || status == PCRE2_ERROR_JIT_STACKLIMIT)
         status = pcre2_match(pattern->code, subject, text->size, from,
                              PCRE2_NO_UTF_CHECK | PCRE2_NO_JIT, scratch->data, scratch->context);
@@ -161,7 +165,7 @@ int pattern_next(const struct pattern *pattern, struct pattern_scratch *scratch,
     int r = find_regex(pattern, scratch, text, from, match, error);
     if (r <= 0 || match->end > from || !follows_match)
         return r;
-    /* An empty match does not count where the one before it ended. */
+    /* Skip an empty match at the end of the previous match, and search from the next character. */
     do
         from++;
     while (from < text->size && utf8_is_continuation(text->data[from]));

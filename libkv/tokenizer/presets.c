@@ -22,7 +22,7 @@
 
 static const struct preset {
     const char *names[12];  /* the usual name, then its aliases */
-    const char *regexes[5]; /* applied in turn; each match becomes a piece of its own */
+    const char *regexes[5]; /* applied in turn; each match becomes a segment of its own */
     bool then_gpt2;         /* GPT-2's pattern is applied after `regexes`. */
     bool nfc;               /* The text is normalised to NFC first. */
     bool ignores_merges, adds_bos;
@@ -77,12 +77,13 @@ int presets_apply(struct tokenizer *tokenizer, const char *name, bool *adds_bos,
     if (preset->nfc)
         normalizer_add(&tokenizer->normalizer, NORMALIZER_FORM)->form = UNICODE_COMPOSED;
     for (size_t i = 0; i < ARRAY_SIZE(preset->regexes) && preset->regexes[i]; i++) {
-        int r = splitter_add_regex(&tokenizer->splitter, preset->regexes[i], SPLITTER_ISOLATED,
-                                   false, error);
+        int r = pretokenizer_add_regex(&tokenizer->pretokenizer, preset->regexes[i], SPLIT_ISOLATED,
+                                       false, error);
         if (r < 0)
             return r;
     }
-    int r = splitter_add_byte_level(&tokenizer->splitter, SPLITTER_NEVER, preset->then_gpt2, error);
+    int r = pretokenizer_add_byte_level(&tokenizer->pretokenizer, PREPEND_NEVER, preset->then_gpt2,
+                                        error);
     return r < 0 ? r : decoder_add(&tokenizer->decoder, DECODER_BYTE_LEVEL, NULL, NULL, error);
 }
 

@@ -1,7 +1,7 @@
 /* The parts of a tokenizer that a GGUF file names or implies, but does not describe. */
 #pragma once
 
-#include "libkv/tokenizer/parts.h"
+#include "libkv/tokenizer/builder.h"
 
 /*
  * Adds the pipeline of the byte-level pre-tokenizer `name`, the value of tokenizer.ggml.pre. Sets

@@ -1,4 +1,6 @@
-/* Only what is known to mean the same in both engines is copied. The rest is replaced or refused.
+/*
+ * Translates one construct at a time. A construct is copied only if it is known to mean the same in
+ * Oniguruma and PCRE2; any other is rewritten or refused.
  */
 #include "libkv/tokenizer/regex_translation.h"
 
@@ -7,7 +9,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-/* Spelt out because PCRE2's \s also takes U+180E, and its \w depends on its version. */
+/* Explicit classes, because PCRE2's \s also matches U+180E, and its \w depends on its version. */
 #define SPACE \
     "\\t-\\r \\x85\\xa0\\x{1680}\\x{2000}-\\x{200a}\\x{2028}\\x{2029}\\x{202f}\\x{205f}\\x{3000}"
 #define NOT_SPACE                                                                            \
@@ -17,12 +19,12 @@
 #define WORD                                                                    \
     "\\p{L}\\p{M}\\p{Nd}\\p{Nl}\\p{Pc}\\x{24b6}-\\x{24e9}\\x{1f130}-\\x{1f149}" \
     "\\x{1f150}-\\x{1f169}\\x{1f170}-\\x{1f189}"
-/* Oniguruma counts Latin-1's superscripts and fractions in, but only outside brackets. */
+/* Outside brackets, Oniguruma's \w also matches Latin-1's superscripts and fractions. */
 #define BARE_WORD WORD "\\xb2\\xb3\\xb9\\xbc-\\xbe"
 
 static const struct escape {
     char letter;
-    const char *bare, *bracketed; /* NULL where it is refused */
+    const char *bare, *bracketed; /* outside and inside a character class; NULL to refuse */
 } escapes[] = {
     {'s', "[" SPACE "]", SPACE},
     {'S', "[^" SPACE "]", NOT_SPACE},
@@ -42,18 +44,18 @@ static const struct escape {
 static const char *const groups[] = {"(?:", "(?i:", "(?=", "(?!", "(?<=", "(?<!", "(?>"};
 
 /*
- * Published patterns that take quadratic time as written. Where \s+$ fails, it also fails from
- * every later start in the same run.
+ * Published patterns that take quadratic time as written, each with a suffix that makes it linear.
+ * Where \s+$ fails, it also fails from every later start in the same run, so the run is skipped.
  */
 static const struct {
     const char *source, *suffix;
-} shortcuts[] = {
+} quadratic_patterns[] = {
     {"\\s+$", "|[" SPACE "]+(*SKIP)(*FAIL)"},
 };
 
 /*
- * Each of the following translates the construct at `at`, in a string that a NUL ends, and returns
- * its size, or 0 to refuse it.
+ * The functions below translate the construct at `at`, in a NUL-terminated string. They return the
+ * number of source bytes consumed, or 0 to refuse the construct.
  */
 
 static size_t copy(const char *at, size_t size, struct buf *out)
@@ -69,7 +71,7 @@ static size_t translate_property(const char *at, struct buf *out)
         return 0;
     if (size <= strlen("\\p{Lu"))
         return copy(at, size + 1, out);
-    /* Unless told, PCRE2 adds the characters that a script merely shares with others. */
+    /* Without "sc:", PCRE2 matches a script by Script_Extensions, which adds shared characters. */
     buf_printf(out, "%.3ssc:%.*s}", at, (int)size - 3, at + 3);
     return size + 1;
 }
@@ -119,7 +121,7 @@ static size_t translate_count(const char *at, struct buf *out)
     return differs ? 0 : copy(at, size + 1, out);
 }
 
-/* Brackets within brackets make a union in Oniguruma, so the inner ones are simply dropped. */
+/* Nested character classes form a union in Oniguruma, so the inner brackets are dropped. */
 static size_t translate_bracketed(const char *at, size_t *depth, struct buf *out)
 {
     if (at[0] == '[') {
@@ -145,7 +147,7 @@ static size_t translate_next(const char *at, size_t *depth, struct buf *out)
         return copy(at, 1, out);
     *depth = 1;
     size_t size = 1 + (at[1] == '^');
-    return copy(at, size + (at[size] == ']'), out); /* A bracket that comes first is a member. */
+    return copy(at, size + (at[size] == ']'), out); /* A leading ] is a literal. */
 }
 
 int regex_translate(const char *source, size_t size, struct buf *out, struct error *error)
@@ -159,8 +161,9 @@ int regex_translate(const char *source, size_t size, struct buf *out, struct err
             return error_set(error, ENOTSUP, "the syntax at `%.12s` is not supported",
                              text.data + at);
     }
-    for (size_t i = 0; i < ARRAY_SIZE(shortcuts); i++)
-        if (size == strlen(shortcuts[i].source) && strcmp(text.data, shortcuts[i].source) == 0)
-            buf_add_string(out, shortcuts[i].suffix);
+    for (size_t i = 0; i < ARRAY_SIZE(quadratic_patterns); i++)
+        if (size == strlen(quadratic_patterns[i].source) &&
+            strcmp(text.data, quadratic_patterns[i].source) == 0)
+            buf_add_string(out, quadratic_patterns[i].suffix);
     return 0;
 }

@@ -1,4 +1,4 @@
-/* Borrowed text on its way through the pipeline, with what is known of where it came from. */
+/* Borrowed text inside the pipeline, with each byte's origin as in prompt.h. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,15 +9,15 @@
 struct span {
     const char *data; /* whole characters */
     size_t size;
-    const char *trusted; /* a byte for each of `data`, or NULL if all are trusted */
-    bool opens_text;     /* nothing came before it, not even something that was dropped */
+    const char *trusted; /* [size]: 1 or 0; NULL if every byte is trusted */
+    bool at_start;       /* The span is at offset 0 of the original input. */
 };
 
 static inline struct span span_slice(const struct span *span, size_t start, size_t end)
 {
     return (struct span){span->data + start, end - start,
                          span->trusted ? span->trusted + start : NULL,
-                         span->opens_text && start == 0};
+                         span->at_start && start == 0};
 }
 
 static inline bool span_is_trusted(const struct span *span, size_t start, size_t end)
@@ -25,7 +25,7 @@ static inline bool span_is_trusted(const struct span *span, size_t start, size_t
     return !span->trusted || !memchr(span->trusted + start, 0, end - start);
 }
 
-/* Appends part of a span as it is. `out` keeps track of trust only if the span does. */
+/* Appends bytes [start, end) of a span. Fills out->trusted only if span->trusted is set. */
 static inline void span_copy(const struct span *span, size_t start, size_t end, struct prompt *out)
 {
     buf_add(&out->text, span->data + start, end - start);
@@ -33,7 +33,7 @@ static inline void span_copy(const struct span *span, size_t start, size_t end, 
         buf_add(&out->trusted, span->trusted + start, end - start);
 }
 
-/* Appends bytes that were derived from the span. */
+/* Appends new bytes made from the span. Fills out->trusted only if span->trusted is set. */
 static inline void span_derive(const struct span *span, const char *bytes, size_t size,
                                bool trusted, struct prompt *out)
 {

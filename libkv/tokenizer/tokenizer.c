@@ -1,11 +1,11 @@
-/* A tokenizer's life, and the order of its pipeline. It knows no file format. */
+/* Builds a tokenizer and runs its pipeline. File formats are the job of the load*.c files. */
 #include "libkv/tokenizer/tokenizer.h"
 
 #include <errno.h>
 
 #include "common/base/alloc.h"
 #include "common/base/utf8.h"
-#include "libkv/tokenizer/parts.h"
+#include "libkv/tokenizer/builder.h"
 
 DEFINE_CLEANUP(struct pattern_scratch *, pattern_scratch_free)
 
@@ -26,23 +26,23 @@ void tokenizer_free(struct tokenizer *tokenizer)
     added_free(&tokenizer->raw_tokens);
     normalizer_free(&tokenizer->normalizer);
     added_free(&tokenizer->normalized_tokens);
-    splitter_free(&tokenizer->splitter);
+    pretokenizer_free(&tokenizer->pretokenizer);
     merges_free(&tokenizer->bpe.merges);
     decoder_free(&tokenizer->decoder);
     free(tokenizer);
 }
 
-int tokenizer_declare(struct tokenizer *tokenizer, const char *spelling, size_t size,
+int tokenizer_declare(struct tokenizer *tokenizer, const char *piece, size_t size,
                       struct added_options options, struct error *error)
 {
     struct vocab *vocab = &tokenizer->vocab;
     if (size == 0 || size > ADDED_SIZE_MAX)
         return error_set(error, EINVAL, "an added token must have 1 to %d bytes, not %zu",
                          ADDED_SIZE_MAX, size);
-    int32_t id = vocab_find(vocab, spelling, size, TOKEN_MODEL | TOKEN_ADDED);
+    int32_t id = vocab_find(vocab, piece, size, TOKEN_MODEL | TOKEN_ADDED);
     if (id < 0) {
         id = vocab->n_tokens;
-        int r = vocab_add(vocab, spelling, size, id, TOKEN_ADDED, error);
+        int r = vocab_add(vocab, piece, size, id, TOKEN_ADDED, error);
         if (r < 0)
             return r;
     }
@@ -56,22 +56,25 @@ static bool is_space(const char *text, size_t size)
     return size > 0 && unicode_skip_space(text, 0, size) == size;
 }
 
-/* Whether a token is white space, as itself or in the way that its vocabulary spells that. */
-static bool is_blank(const struct tokenizer *tokenizer, const struct span *spelling)
+/* Whether a piece is all white space, either as it is or once decoded. */
+static bool is_blank(const struct tokenizer *tokenizer, const struct span *piece)
 {
     CLEANUP(buf_free) struct buf decoded = {0};
-    decoder_run(&tokenizer->decoder, spelling->data, spelling->size, false, &decoded);
-    return is_space(spelling->data, spelling->size) || is_space(decoded.data, decoded.size);
+    decoder_run(&tokenizer->decoder, piece->data, piece->size, false, &decoded);
+    return is_space(piece->data, piece->size) || is_space(decoded.data, decoded.size);
 }
 
-/* Works out what to look for, and puts the token where it is looked for. */
-static int place(struct tokenizer *tokenizer, struct added_token token,
-                 struct pattern_scratch *scratch, struct error *error)
+/*
+ * Computes the text that an added token matches, and adds the token to the raw or the normalised
+ * matcher. Marks the token as a control token unless it is white space.
+ */
+static int add_to_matcher(struct tokenizer *tokenizer, struct added_token token,
+                          struct pattern_scratch *scratch, struct error *error)
 {
     struct token *entry = &tokenizer->vocab.tokens[token.id];
-    const struct span spelling = {.data = vocab_spelling(&tokenizer->vocab, token.id),
-                                  .size = entry->size};
-    struct span text = spelling;
+    const struct span piece = {.data = vocab_piece(&tokenizer->vocab, token.id),
+                               .size = entry->size};
+    struct span text = piece;
     CLEANUP(prompt_free) struct prompt storage = {0};
     if (token.options.normalized) {
         int r = normalizer_run(&tokenizer->normalizer, scratch, &text, &storage, error);
@@ -81,13 +84,12 @@ static int place(struct tokenizer *tokenizer, struct added_token token,
     if (text.size == 0)
         return error_set(error, EINVAL, "added token %d is empty once normalized", token.id);
 
-    if (!is_blank(tokenizer, &spelling)) {
+    if (!is_blank(tokenizer, &piece)) {
         entry->kind |= TOKEN_CONTROL;
-        /* A space that the normaliser put before it is not the token's own, and may be anyone's. */
-        bool is_prefixed =
-            text.size > spelling.size &&
-            memcmp(text.data + text.size - spelling.size, spelling.data, spelling.size) == 0;
-        token.n_guarded = is_prefixed ? spelling.size : text.size;
+        /* A space that the normaliser prepends is not part of the token, and may be untrusted. */
+        bool is_prefixed = text.size > piece.size &&
+                           memcmp(text.data + text.size - piece.size, piece.data, piece.size) == 0;
+        token.n_trusted = is_prefixed ? piece.size : text.size;
     }
     buf_add(&token.text, text.data, text.size);
     added_add(token.options.normalized ? &tokenizer->normalized_tokens : &tokenizer->raw_tokens,
@@ -102,14 +104,14 @@ int tokenizer_finish(struct tokenizer *tokenizer, struct error *error)
         return error_set(error, EINVAL, "no token has the id %d, which is to start every text",
                          tokenizer->bos);
     CLEANUP(pattern_scratch_freep) struct pattern_scratch *scratch = pattern_scratch_new();
-    CLEANUP(freep) bool *is_placed = xcalloc(tokenizer->vocab.n_ids, sizeof *is_placed);
-    /* Backwards, because a token's last declaration is the one that counts. */
+    CLEANUP(freep) bool *is_added = xcalloc(tokenizer->vocab.n_ids, sizeof *is_added);
+    /* Iterate backwards, because a token's last declaration decides its options. */
     for (size_t i = tokenizer->declared.n; i-- > 0;) {
         struct added_token token = tokenizer->declared.tokens[i];
-        int r = is_placed[token.id] ? 0 : place(tokenizer, token, scratch, error);
+        int r = is_added[token.id] ? 0 : add_to_matcher(tokenizer, token, scratch, error);
         if (r < 0)
             return r;
-        is_placed[token.id] = true;
+        is_added[token.id] = true;
     }
     added_free(&tokenizer->declared);
     added_finish(&tokenizer->raw_tokens);
@@ -136,9 +138,9 @@ int32_t tokenizer_eos(const struct tokenizer *tokenizer)
     return tokenizer->eos;
 }
 
-int32_t tokenizer_find_added(const struct tokenizer *tokenizer, const char *spelling)
+int32_t tokenizer_find_added(const struct tokenizer *tokenizer, const char *piece)
 {
-    return vocab_find(&tokenizer->vocab, spelling, strlen(spelling), TOKEN_ADDED);
+    return vocab_find(&tokenizer->vocab, piece, strlen(piece), TOKEN_ADDED);
 }
 
 bool tokenizer_is_added(const struct tokenizer *tokenizer, int32_t id)
@@ -151,52 +153,54 @@ bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t id)
     return vocab_is(&tokenizer->vocab, id, TOKEN_SPECIAL);
 }
 
-/* All that one call of tokenizer_encode changes. */
+/* The mutable state of one call of tokenizer_encode. */
 struct encoder {
     const struct tokenizer *tokenizer;
-    struct splitter_run splitting;
+    struct pretokenizer_run pretokenizing;
     struct bpe_scratch merging;
-    bool trusted; /* whether all of the stretch that is being split is */
+    bool trusted; /* whether every byte of the segment being encoded is trusted */
     struct tokens *out;
 };
 
-static int encode_word(struct splitter_run *run, const char *word, size_t size)
+static int encode_word(struct pretokenizer_run *run, const char *word, size_t size)
 {
-    struct encoder *encoder = CONTAINER_OF(run, struct encoder, splitting);
+    struct encoder *encoder = CONTAINER_OF(run, struct encoder, pretokenizing);
     return bpe_encode(&encoder->tokenizer->bpe, &encoder->merging, word, size, encoder->trusted,
                       encoder->out, run->error);
 }
 
-/* Emits the added tokens in `text`, and leaves the stretches between them to `encode_plain`. */
+/* Emits the added tokens in `text`, and calls `encode_plain` on the segments between them. */
 static int encode_around(struct encoder *encoder, const struct added *added,
                          const struct span *text,
                          int (*encode_plain)(struct encoder *encoder, struct span text))
 {
-    for (struct added_walk walk = {0}; added_next(added, text, &walk);) {
-        int r = walk.plain.size > 0 ? encode_plain(encoder, walk.plain) : 0;
+    for (struct added_iter iter = {0}; added_next(added, text, &iter);) {
+        int r = iter.plain.size > 0 ? encode_plain(encoder, iter.plain) : 0;
         if (r < 0)
             return r;
-        if (walk.id >= 0)
-            tokens_add(encoder->out, walk.id);
+        if (iter.id >= 0)
+            tokens_add(encoder->out, iter.id);
     }
     return 0;
 }
 
 static int encode_normalized(struct encoder *encoder, struct span text)
 {
-    return splitter_split(&encoder->splitting, &text);
+    return pretokenizer_split(&encoder->pretokenizing, &text);
 }
 
 static int encode_raw(struct encoder *encoder, struct span text)
 {
     const struct tokenizer *tokenizer = encoder->tokenizer;
     encoder->trusted = span_is_trusted(&text, 0, text.size);
-    /* Carrying trust through the normaliser doubles its work, so only do it if it will be read. */
+    /*
+     * Tracking origins doubles the normaliser's work, and only normalised added tokens need them.
+     */
     if (encoder->trusted || tokenizer->normalized_tokens.n == 0)
         text.trusted = NULL;
     CLEANUP(prompt_free) struct prompt storage = {0};
-    int r = normalizer_run(&tokenizer->normalizer, encoder->splitting.scratch, &text, &storage,
-                           encoder->splitting.error);
+    int r = normalizer_run(&tokenizer->normalizer, encoder->pretokenizing.scratch, &text, &storage,
+                           encoder->pretokenizing.error);
     if (r < 0)
         return r;
     return encode_around(encoder, &tokenizer->normalized_tokens, &text, encode_normalized);
@@ -214,7 +218,7 @@ int tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t
     CLEANUP(pattern_scratch_freep) struct pattern_scratch *scratch = pattern_scratch_new();
     struct encoder encoder = {
         .tokenizer = tokenizer,
-        .splitting = {&tokenizer->splitter, scratch, encode_word, error, NULL},
+        .pretokenizing = {&tokenizer->pretokenizer, scratch, encode_word, error, NULL},
         .out = out,
     };
     bpe_scratch_init(&encoder.merging, size);
@@ -223,7 +227,7 @@ int tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t
                           &(struct span){text, size, trusted, true}, encode_raw);
     if (r < 0)
         out->n = n_before;
-    splitter_run_free(&encoder.splitting);
+    pretokenizer_run_free(&encoder.pretokenizing);
     bpe_scratch_free(&encoder.merging);
     return r;
 }
@@ -231,24 +235,26 @@ int tokenizer_encode(const struct tokenizer *tokenizer, const char *text, size_t
 void tokenizer_decode(const struct tokenizer *tokenizer, int32_t id, bool first, struct buf *out)
 {
     const struct vocab *vocab = &tokenizer->vocab;
-    /* Models pad their output beyond the vocabulary. Such an id is no text. */
+    /*
+     * A model may have more logits than the vocabulary has tokens. Such an id decodes to nothing.
+     */
     if (!vocab_is(vocab, id, TOKEN_MODEL | TOKEN_ADDED))
         return;
     if (tokenizer->separates_tokens && !first)
         buf_add(out, " ", 1);
-    const char *spelling = vocab_spelling(vocab, id);
+    const char *piece = vocab_piece(vocab, id);
     size_t size = vocab->tokens[id].size;
     if (vocab_is(vocab, id, TOKEN_SPECIAL)) {
-        buf_add(out, spelling, size);
+        buf_add(out, piece, size);
         return;
     }
-    /* A normalised token stands for what it matched, with any space that that starts with. */
+    /* A normalised added token decodes from its normal form, including any prepended space. */
     const struct added *normalized = &tokenizer->normalized_tokens;
     for (size_t i = 0; vocab_is(vocab, id, TOKEN_ADDED) && i < normalized->n; i++) {
         if (normalized->tokens[i].id == id) {
-            spelling = normalized->tokens[i].text.data;
+            piece = normalized->tokens[i].text.data;
             size = normalized->tokens[i].text.size;
         }
     }
-    decoder_run(&tokenizer->decoder, spelling, size, first, out);
+    decoder_run(&tokenizer->decoder, piece, size, first, out);
 }

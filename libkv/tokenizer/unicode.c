@@ -1,6 +1,7 @@
 /*
- * utf8proc knows the characters, but takes quadratic time to put a run of combining marks in order.
- * So it is asked about one or two characters at a time, and the algorithm of UAX #15 is here.
+ * Unicode normalisation as in UAX #15: decompose, sort combining marks by class, then compose.
+ * utf8proc's own normaliser takes quadratic time on a long run of marks, so utf8proc is used only
+ * to look up one or two characters at a time.
  */
 #include "libkv/tokenizer/unicode.h"
 
@@ -21,13 +22,15 @@ static const struct range spaces[] = {
     {0x2000, 0x200a}, {0x2028, 0x2029}, {0x202f, 0x202f}, {0x205f, 0x205f}, {0x3000, 0x3000},
 };
 
-/* Parts of words that their category does not give away: joiners and enclosed letters. */
-static const struct range odd_letters[] = {
+/* Word characters that their general category does not reveal: joiners and enclosed letters. */
+static const struct range other_word_chars[] = {
     {0x200c, 0x200d}, {0x24b6, 0x24e9}, {0x1f130, 0x1f149}, {0x1f150, 0x1f169}, {0x1f170, 0x1f189},
 };
 
-/* `tokenizers` normalises by Unicode 9, so it neither moves nor changes these later characters. */
-static const struct range latecomers[] = {
+/*
+ * `tokenizers` normalises by Unicode 9, so it neither reorders nor changes these newer characters.
+ */
+static const struct range after_unicode_9[] = {
     {0x7fd, 0x7fd},     {0x897, 0x89f},     {0x8ca, 0x8d3},     {0x9fe, 0x9fe},
     {0xc3c, 0xc3c},     {0xd3b, 0xd3c},     {0xeba, 0xeba},     {0x1715, 0x1715},
     {0x1abf, 0x1aff},   {0x1df6, 0x1dfa},   {0x32ff, 0x32ff},   {0xa7f1, 0xa7f4},
@@ -85,7 +88,7 @@ static bool is_word(int32_t code)
     utf8proc_category_t category = utf8proc_category(code);
     /* Letters, marks, digits and letter numbers are numbered in a row. */
     return (category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_NL) ||
-           category == UTF8PROC_CATEGORY_PC || IN_RANGES(odd_letters, code);
+           category == UTF8PROC_CATEGORY_PC || IN_RANGES(other_word_chars, code);
 }
 
 bool unicode_touches_word(const struct span *text, size_t start, size_t end)
@@ -111,7 +114,7 @@ void unicode_lowercase(const struct span *text, struct prompt *out)
         size = utf8_decode(text->data + at, text->size - at, &code);
         bool trusted = span_is_trusted(text, at, at + size);
         put(text, utf8proc_tolower(code), trusted, out);
-        if (code == 0x130) /* The one capital that becomes two characters: it keeps its dot. */
+        if (code == 0x130) /* U+0130 alone becomes two characters: i and a combining dot. */
             put(text, 0x307, trusted, out);
     }
 }
@@ -119,67 +122,72 @@ void unicode_lowercase(const struct span *text, struct prompt *out)
 struct character {
     uint32_t code : 21;
     uint32_t trusted : 1;
-    uint32_t order : 8; /* The combining class; 0 is a starter. */
+    uint32_t combining_class : 8; /* 0 for a starter */
 };
 
-/* The characters that what follows may still change: a starter, if any, and the marks after it. */
+/* The characters that later input may still change: a starter, if any, and the marks after it. */
 struct cluster {
     struct character *characters;
     size_t n, capacity;
     bool composed;
 };
 
-/* Sorts by class, keeping the order within each. */
+/*
+ * A stable sort by combining class: insertion sort for a short run, counting sort for a long one.
+ */
 static void sort_marks(struct character *marks, size_t n)
 {
     if (n <= SHORT_RUN) {
         for (size_t i = 1; i < n; i++) {
             struct character mark = marks[i];
             size_t j = i;
-            for (; j > 0 && marks[j - 1].order > mark.order; j--)
+            for (; j > 0 && marks[j - 1].combining_class > mark.combining_class; j--)
                 marks[j] = marks[j - 1];
             marks[j] = mark;
         }
         return;
     }
-    size_t places[N_CLASSES + 1] = {0};
+    size_t offsets[N_CLASSES + 1] = {0};
     for (size_t i = 0; i < n; i++)
-        places[marks[i].order + 1]++;
+        offsets[marks[i].combining_class + 1]++;
     for (size_t i = 1; i < N_CLASSES; i++)
-        places[i] += places[i - 1];
+        offsets[i] += offsets[i - 1];
     CLEANUP(freep) struct character *copy = xmemdup(marks, n * sizeof *marks);
     for (size_t i = 0; i < n; i++)
-        marks[places[copy[i].order]++] = copy[i];
+        marks[offsets[copy[i].combining_class]++] = copy[i];
 }
 
-/* Makes `starter` the character that the two compose to, if there is one. */
-static bool absorb(struct character *starter, struct character next)
+/* If `starter` and `next` compose, replaces `starter` by the composite and returns true. */
+static bool compose(struct character *starter, struct character next)
 {
-    /* Nothing below U+0300 comes second. U+11A7 is a vowel that utf8proc takes for a final. */
+    /*
+     * No character below U+0300 composes with the one before it. U+11A7 is a Hangul vowel that
+     * utf8proc mistakes for a final consonant.
+     */
     if (next.code < 0x300 || next.code == 0x11a7)
         return false;
     int32_t pair[] = {starter->code, next.code};
     if (utf8proc_normalize_utf32(pair, 2, UTF8PROC_COMPOSE | UTF8PROC_STABLE) != 1 ||
-        IN_RANGES(latecomers, pair[0]))
+        IN_RANGES(after_unicode_9, pair[0]))
         return false;
     starter->code = pair[0];
     starter->trusted &= next.trusted;
     return true;
 }
 
-/* Orders and composes a cluster, once no more marks can follow. */
-static void settle(struct cluster *cluster)
+/* Reorders a complete cluster, and composes it if the form is composed. */
+static void finish_cluster(struct cluster *cluster)
 {
     if (cluster->n < 2)
         return;
     struct character *all = cluster->characters;
     sort_marks(all, cluster->n);
-    if (!cluster->composed || all[0].order != 0)
+    if (!cluster->composed || all[0].combining_class != 0)
         return;
     size_t n_kept = 1;
     for (size_t i = 1; i < cluster->n; i++) {
-        bool blocked = all[n_kept - 1].order == all[i].order;
-        if (blocked || !absorb(&all[0], all[i]))
+        bool blocked = all[n_kept - 1].combining_class == all[i].combining_class;
+        if (blocked || !compose(&all[0], all[i]))
             all[n_kept++] = all[i];
     }
     cluster->n = n_kept;
@@ -196,12 +204,13 @@ static void push(struct cluster *cluster, int32_t code, bool trusted, const stru
                  struct prompt *out)
 {
     struct character next = {code, trusted, utf8proc_get_property(code)->combining_class};
-    if (next.order && IN_RANGES(latecomers, code))
-        next.order = 0;
-    if (next.order == 0) {
-        settle(cluster);
+    if (next.combining_class && IN_RANGES(after_unicode_9, code))
+        next.combining_class = 0;
+    if (next.combining_class == 0) {
+        finish_cluster(cluster);
         struct character *starter = cluster->characters;
-        if (cluster->composed && cluster->n == 1 && starter->order == 0 && absorb(starter, next))
+        if (cluster->composed && cluster->n == 1 && starter->combining_class == 0 &&
+            compose(starter, next))
             return;
         flush(cluster, text, out);
     }
@@ -215,7 +224,7 @@ static size_t decompose(int32_t code, enum unicode_form form, int32_t out[DECOMP
         UTF8PROC_DECOMPOSE | (form & UNICODE_COMPATIBLE ? UTF8PROC_COMPAT : 0);
     utf8proc_ssize_t n = utf8proc_decompose_char(code, out, DECOMPOSITION_MAX, options, NULL);
     assert(n > 0 && n <= DECOMPOSITION_MAX);
-    if (out[0] == code || !IN_RANGES(latecomers, code))
+    if (out[0] == code || !IN_RANGES(after_unicode_9, code))
         return n;
     out[0] = code;
     return 1;
@@ -225,12 +234,12 @@ void unicode_normalize(const struct span *text, enum unicode_form form, struct p
 {
     struct cluster cluster = {.composed = form & UNICODE_COMPOSED};
     for (size_t at = 0, size; at < text->size; at += size) {
-        /* ASCII is in every form already, except that its last character may take a mark. */
+        /* A run of ASCII is already normal, but its last character may combine with a mark. */
         size_t end = at;
         while (end < text->size && (unsigned char)text->data[end] < 0x80)
             end++;
         if (end - at > 1) {
-            settle(&cluster);
+            finish_cluster(&cluster);
             flush(&cluster, text, out);
             span_copy(text, at, end - 1, out);
             at = end - 1;
@@ -242,7 +251,7 @@ void unicode_normalize(const struct span *text, enum unicode_form form, struct p
         for (size_t i = 0; i < n_parts; i++)
             push(&cluster, parts[i], span_is_trusted(text, at, at + size), text, out);
     }
-    settle(&cluster);
+    finish_cluster(&cluster);
     flush(&cluster, text, out);
     free(cluster.characters);
 }

@@ -1,4 +1,7 @@
-/* Parts: a text to encode, tokenizer.json, tokenizer_config.json and special_tokens_map.json. */
+/*
+ * Fuzzes loading, encoding and decoding. The input's parts are a text to encode, tokenizer.json,
+ * tokenizer_config.json and special_tokens_map.json.
+ */
 #include "libkv/tokenizer/tokenizer.h"
 
 #include <string.h>
@@ -33,7 +36,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     REQUIRE(tokenizer_bos(tokenizer) < tokenizer_size(tokenizer));
     REQUIRE(tokenizer_eos(tokenizer) < tokenizer_size(tokenizer));
 
-    /* Copies with nothing after them, so that a sanitizer sees a read past the end. */
+    /* Buffers of the exact size, so that a sanitizer sees a read past the end. */
     CLEANUP(freep) char *copy = xmalloc(text.size);
     CLEANUP(freep) char *trusted = xmalloc(text.size);
     text.bytes = memcpy(copy, text.bytes, text.size);

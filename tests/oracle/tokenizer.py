@@ -1,6 +1,6 @@
-"""Writes tests/data/tokenizer: small tokenizers, and what `tokenizers` makes of texts with them.
+"""Writes tests/data/tokenizer: small tokenizers, and the ids that `tokenizers` gives with them.
 
-Each has the pipeline of a published family and a vocabulary trained on the text below.
+Each small tokenizer has the pipeline of a published family, and a vocabulary trained on CORPUS.
 Run as: PYTHONPATH=tests python tests/oracle/tokenizer.py
 """
 
@@ -17,7 +17,7 @@ from support import tokenizer_cases as cases
 from support.paths import DATA, TEST_MODEL
 
 OUT = DATA / "tokenizer"
-MARK = "\u2581"
+METASPACE = "\u2581"
 CORPUS = [
     "The ferry leaves at noon, and the keeper's lamp is out. The keeper sees the ferry leave.",
     "We've three oars and she'll have the other three; they're between the trees on the green.",
@@ -61,7 +61,7 @@ def byte_level(regex=False, prefix=False):
 
 
 def metaspace(scheme, cut):
-    return step("Metaspace", replacement=MARK, prepend_scheme=scheme, split=cut)
+    return step("Metaspace", replacement=METASPACE, prepend_scheme=scheme, split=cut)
 
 
 def replace(old, new, kind="String"):
@@ -93,12 +93,12 @@ def template(bos, bos_id):
 
 
 def train(first, alphabet, n_merges):
-    """Learns from whole lines, so that a cut in the wrong place, or a missing one, changes ids."""
+    """Trains on unsplit lines, so that a wrong or missing pre-tokenizer split changes the ids."""
     tokenizer = Tokenizer(models.BPE())
     if alphabet:
         tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     lines = CORPUS + cases.TEXTS[2:11]
-    lines = lines if alphabet else [line.replace(" ", MARK) for line in CORPUS]
+    lines = lines if alphabet else [line.replace(" ", METASPACE) for line in CORPUS]
     size = len(first) + len(alphabet or set("".join(lines))) + n_merges
     trainer = trainers.BpeTrainer(
         vocab_size=size, special_tokens=first, initial_alphabet=alphabet, show_progress=False
@@ -107,16 +107,16 @@ def train(first, alphabet, n_merges):
     return json.loads(tokenizer.to_str()) | {"added_tokens": []}
 
 
-def byte_family(added, patch, first=(), missing=""):
+def byte_level_family(added, patch, first=(), missing=""):
     document = train(list(first), pre_tokenizers.ByteLevel.alphabet(), 140)
     model = document["model"]
-    kept = [spelling for spelling in model["vocab"] if not set(spelling) & set(missing)]
-    model["vocab"] = {spelling: i for i, spelling in enumerate(kept)}
+    kept = [piece for piece in model["vocab"] if not set(piece) & set(missing)]
+    model["vocab"] = {piece: i for i, piece in enumerate(kept)}
     model["merges"] = [pair for pair in model["merges"] if "".join(pair) in kept]
     return cases.patched(document, {"decoder": byte_level(), "added_tokens": added} | patch)
 
 
-def piece_family(added, patch):
+def sentencepiece_family(added, patch):
     document = train(["<unk>", "<s>", "</s>", *(f"<0x{b:02X}>" for b in range(256))], [], 90)
     vocab = document["model"]["vocab"]
     # As when converted from SentencePiece: every way to make a token is a merge.
@@ -124,7 +124,7 @@ def piece_family(added, patch):
     merges = [pair for pair in cuts if pair[0] in vocab and pair[1] in vocab]
     model = {"unk_token": "<unk>", "fuse_unk": True, "byte_fallback": True, "merges": merges}
     strip = step("Strip", content=" ", start=1, stop=0)
-    common = decodes(replace(MARK, " "), step("ByteFallback"), step("Fuse"), strip)
+    common = decodes(replace(METASPACE, " "), step("ByteFallback"), step("Fuse"), strip)
     common |= {"model": model, "added_tokens": added, "post_processor": template("<s>", 1)}
     return cases.patched(document, common | patch)
 
@@ -139,42 +139,44 @@ def families():
     pieces = [token(content) for content in ["<unk>", "<s>", "</s>"]]
     instruct = [token("[INST]"), token("[/INST]")]
     think = [token("<think>", False), token("</think>", False)]
-    prepend = normalizes(step("Prepend", prepend=MARK), replace(" ", MARK))
+    prepend = normalizes(step("Prepend", prepend=METASPACE), replace(" ", METASPACE))
     whole_words = {"model": {"ignore_merges": True}}
 
-    llama3 = byte_family(
+    llama3 = byte_level_family(
         [token("<|begin_of_text|>"), token("<|eot_id|>")],
         splits(split(LLAMA3), byte_level()) | whole_words,
     )
     vocab = llama3["model"]["vocab"]
-    vocab["\u0120sword"] = len(vocab)  # No merge makes it.
+    vocab["\u0120sword"] = len(vocab)  # No merge produces it, so it tests ignore_merges.
     processors = [byte_level(), template("<|begin_of_text|>", len(vocab))]
     llama3["post_processor"] = step("Sequence", processors=processors)
     gpt2 = {"pre_tokenizer": byte_level(True), "post_processor": byte_level()}
     smollm2 = splits(step("Digits", individual_digits=True), byte_level(True))
     tekken = splits(split(TEKKEN), byte_level()) | {"post_processor": template("<s>", 1)}
     return {
-        "gpt2": with_string_merges(byte_family([token(chatml[0], normalized=True)], gpt2)),
-        "smollm2": byte_family(list(map(token, chatml)), smollm2, chatml, missing="\u0104"),
+        "gpt2": with_string_merges(byte_level_family([token(chatml[0], normalized=True)], gpt2)),
+        "smollm2": byte_level_family(list(map(token, chatml)), smollm2, chatml, missing="\u0104"),
         "llama3": llama3,
-        "qwen3": byte_family(
+        "qwen3": byte_level_family(
             [*map(token, chatml), *think],
             {"normalizer": step("NFC")} | splits(split(QWEN), byte_level()),
         ),
-        "tekken": byte_family(
+        "tekken": byte_level_family(
             pieces + instruct, tekken | whole_words, [t["content"] for t in pieces + instruct]
         ),
-        "deepseek": byte_family(
+        "deepseek": byte_level_family(
             [token("<\uff5cUser\uff5c>", False, normalized=True), *think],
             normalizes() | splits(*map(split, DEEPSEEK), byte_level()),
         ),
-        "llama2": with_string_merges(piece_family(pieces, prepend)),
-        "mistral": piece_family(pieces + instruct, {"pre_tokenizer": metaspace("first", False)}),
+        "llama2": with_string_merges(sentencepiece_family(pieces, prepend)),
+        "mistral": sentencepiece_family(
+            pieces + instruct, {"pre_tokenizer": metaspace("first", False)}
+        ),
     }
 
 
 def variants():
-    """Steps and options that the families do not use: a name, a family, and what to change."""
+    """Yields (name, family, patch) for the steps and options that no family uses."""
     for behavior in ["Removed", "Isolated", "MergedWithPrevious", "MergedWithNext", "Contiguous"]:
         for invert in [False, True]:
             patch = splits(split("[e ]", behavior, invert), byte_level())
@@ -197,7 +199,7 @@ def variants():
         for cut in [False, True]:
             both = dict.fromkeys(["pre_tokenizer", "decoder"], metaspace(scheme, cut))
             yield f"metaspace {scheme} {cut}", "mistral", both
-    old = step("Metaspace", replacement=MARK, add_prefix_space=True)
+    old = step("Metaspace", replacement=METASPACE, add_prefix_space=True)
     yield "old metaspace", "mistral", {"pre_tokenizer": old}
     for name in ["NFD", "NFKC", "NFKD", "Lowercase"]:
         yield name, "gpt2", {"normalizer": step(name)}
@@ -209,7 +211,7 @@ def variants():
         yield f"unk {fuse}", "llama2", {"model": {"byte_fallback": False, "fuse_unk": fuse}}
     yield "no unk", "llama2", {"model": {"byte_fallback": False, "unk_token": None}}
     yield "no decoder", "llama2", {"decoder": None}
-    yield "strip each", "llama2", decodes(step("Strip", content=MARK, start=1, stop=0))
+    yield "strip each", "llama2", decodes(step("Strip", content=METASPACE, start=1, stop=0))
     for normalized in [False, True]:
         added = [
             token("<left>", False, lstrip=True),
@@ -224,8 +226,10 @@ def variants():
 
 
 def conversions():
-    """Pipelines that a GGUF file gives only by name: a name, a family, what to change in it, and
-    the architecture and pre-tokenizer that llama.cpp's converter writes for the model."""
+    """Yields (name, family, patch, architecture, pre) for pipelines that GGUF gives only by name.
+
+    The last two are general.architecture and tokenizer.ggml.pre. A `pre` of None is SentencePiece.
+    """
     plain = [token(content) for content in ["<unk>", "<s>", "<|endoftext|>"]]
     chat = ["</s>", "<|im_end|>", "<|assistant|>"]
     phi3 = {"added_tokens": plain + [token(content, rstrip=True) for content in chat]}
@@ -233,7 +237,6 @@ def conversions():
     phi4 = {"added_tokens": [token(content, lstrip=True, rstrip=True) for content in chat]}
     gpt4o = splits(split(GPT4O, "Removed", True), byte_level())
     cl100k = splits(split(LLAMA3, "Removed", True), byte_level())
-    # A word that no merge makes is in the vocabulary of the family llama3.
     merged = {"model": {"ignore_merges": False}, "post_processor": None}
     yield "gpt-4o", "llama3", gpt4o | merged, "llama", "gpt-4o"
     yield "smaug", "llama3", merged, "llama", "smaug-bpe"
@@ -269,7 +272,7 @@ def configs():
 
 
 def classes():
-    """A family, and the files that tell transformers which class is to read it."""
+    """Yields (name, family, files), where the files select transformers' tokenizer class."""
     llama, code = {"tokenizer_class": "LlamaTokenizer"}, {"tokenizer_class": "CodeLlamaTokenizer"}
     marks = dict.fromkeys(["prefix_token", "middle_token", "suffix_token", "eot_token"])
     rows = {

@@ -32,14 +32,14 @@ class Tokenizer:
         assert self.process.returncode == 0
 
     def receive(self):
-        letter, size = struct.unpack("=cI", self.process.stdout.read(5))
+        code, size = struct.unpack("=cI", self.process.stdout.read(5))
         body = self.process.stdout.read(size)
-        if letter == b"E":
+        if code == b"E":
             raise Refused(body.decode())
         return body
 
-    def ask(self, letter, body=b""):
-        self.process.stdin.write(struct.pack("=cI", letter, len(body)) + body)
+    def ask(self, code, body=b""):
+        self.process.stdin.write(struct.pack("=cI", code, len(body)) + body)
         self.process.stdin.flush()
         return self.receive()
 
@@ -47,7 +47,7 @@ class Tokenizer:
         return array("i", self.ask(b"e", text.encode())).tolist()
 
     def encode_parts(self, *parts):
-        """Encodes parts that are trusted and untrusted by turns, starting with a trusted one."""
+        """Encodes parts that are alternately trusted and untrusted, starting with a trusted one."""
         parts = [part.encode() for part in parts]
         trust = [bytes([i % 2 == 0]) * len(part) for i, part in enumerate(parts)]
         return array("i", self.ask(b"t", b"".join(parts + trust))).tolist()
@@ -55,8 +55,8 @@ class Tokenizer:
     def decode(self, ids):
         return self.ask(b"d", array("i", ids).tobytes()).decode(errors="replace")
 
-    def find_added(self, spelling):
-        return array("i", self.ask(b"f", spelling.encode()))[0]
+    def find_added(self, piece):
+        return array("i", self.ask(b"f", piece.encode()))[0]
 
     def special(self):
         return array("i", self.ask(b"s")).tolist()

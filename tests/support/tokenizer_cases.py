@@ -32,7 +32,7 @@ FRAGMENTS = [
     *["<left>", "<right>", "<both>", "\n\n", "<think>"],
 ]
 
-# Each is repeated, and then followed by an x, which is what makes a pattern go back over a run.
+# Each unit is repeated and then followed by an x, which makes a pattern backtrack over the run.
 RUNS = {
     "letter": "e",
     "capital": "E",
@@ -70,7 +70,7 @@ def digest_all(encode, decode):
 
 
 def patched(document, patch):
-    """A tokenizer.json with some members replaced. Those of its model are replaced one by one."""
+    """A tokenizer.json with some members replaced. The members of `model` are merged."""
     return document | patch | {"model": document["model"] | patch.get("model", {})}
 
 

@@ -15,7 +15,7 @@ from support.tokenizer import Refused, Tokenizer
 FAMILIES = json.loads((DATA / "tokenizer/families.json").read_text())
 VARIANTS = json.loads((DATA / "tokenizer/variants.json").read_text())
 PIECES = json.loads((DATA / "gguf.json").read_text())["pieces"]
-# The family of oracle/tokenizer.py that has each pre-tokenizer. None is SentencePiece.
+# For each GGUF pre-tokenizer, the test tokenizer with the same pipeline. None is SentencePiece.
 FAMILY_OF = {"gpt-2": "gpt2", "llama-bpe": "llama3", "qwen2": "qwen3", "tekken": "tekken"}
 FAMILY_OF |= {"smollm": "smollm2", "starcoder": "smollm2", None: "llama2"}
 
@@ -93,9 +93,9 @@ def test_every_documented_pre_tokenizer_loads(load):
 @pytest.mark.parametrize("pre", ["qwen2", None])
 def test_users_text_gives_no_control_token(load, pre):
     tokenizer = load(keys_of(pre))
-    for spelling in ["<|im_end|>", "</think>"] if pre else ["<s>", "</s>"]:
-        assert tokenizer.encode(spelling) == [tokenizer.find_added(spelling)]
-        assert tokenizer.find_added(spelling) not in tokenizer.encode_parts("", spelling)
+    for piece in ["<|im_end|>", "</think>"] if pre else ["<s>", "</s>"]:
+        assert tokenizer.encode(piece) == [tokenizer.find_added(piece)]
+        assert tokenizer.find_added(piece) not in tokenizer.encode_parts("", piece)
 
 
 @pytest.mark.parametrize("pre", ["llama-bpe", "qwen2", None])
@@ -104,7 +104,7 @@ def test_the_file_decides_bos(load, pre, wanted):
     assert load(keys_of(pre), bos_token_id=2, add_bos_token=wanted).bos == (2 if wanted else -1)
 
 
-def test_padding_is_no_text_and_a_mistyped_end_is_special(load):
+def test_padding_decodes_to_nothing_and_a_mistyped_eos_is_special(load):
     types = np.int32([files.NORMAL, files.UNUSED, files.NORMAL, files.NORMAL, files.UNUSED])
     tokens = ["a", "[PAD1]", "<end>", "", "[PAD4]"]
     tokenizer = load(keys_of("gpt-2"), tokens=tokens, token_type=types, merges=[], eos_token_id=2)

@@ -29,7 +29,7 @@ def document_of(family):
 
 @pytest.fixture
 def load(tmp_path):
-    """Loads a family with some members changed, and other files beside it."""
+    """Loads a family's tokenizer.json with `patch` applied and `files` beside it."""
     with contextlib.ExitStack() as stack:
 
         def load(family, patch=None, files=None, jit=True):
@@ -48,12 +48,12 @@ def split(regex):
 
 
 def with_words(family, *words):
-    """A patch whose merges build each of the words from its left, ahead of all others."""
+    """A patch that adds top-ranked merges to build each word from left to right."""
     model = document_of(family)["model"]
     merges = [[word[:i], word[i]] for word in words for i in range(1, len(word))]
     for left, right in merges:
-        for spelling in [left, right, left + right]:
-            model["vocab"].setdefault(spelling, len(model["vocab"]))
+        for piece in [left, right, left + right]:
+            model["vocab"].setdefault(piece, len(model["vocab"]))
     return {"model": model | {"merges": merges + [m for m in model["merges"] if m not in merges]}}
 
 
@@ -125,14 +125,14 @@ def test_a_key_of_the_config_that_cannot_be_applied_is_refused(load, kind, confi
         load("qwen3", files=files)
 
 
-def test_mistrals_pattern_may_be_fixed_already(load):
+def test_fix_mistral_regex_is_accepted_when_the_pattern_is_correct(load):
     files = {"tokenizer_config.json": {"fix_mistral_regex": True}}
     tokenizer = load("tekken", files=files | {"config.json": {"model_type": "mistral"}})
     assert [tokenizer.encode(text) for text in cases.TEXTS] == FAMILIES["tekken"]["ids"]
 
 
 @pytest.mark.parametrize("wanted", [True, False])
-def test_config_decides_bos_where_no_template_does(load, wanted):
+def test_config_decides_bos_without_template_processing(load, wanted):
     config = {"add_bos_token": wanted, "bos_token": {"content": "<|im_start|>"}}
     tokenizer = load("qwen3", files={"tokenizer_config.json": config})
     assert tokenizer.bos == (tokenizer.find_added("<|im_start|>") if wanted else -1)
@@ -149,14 +149,14 @@ def test_layout_of_the_file_does_not_matter(load):
     assert cases.digest_all(tokenizer.encode, tokenizer.decode) == FAMILIES["gpt2"]["digests"]
 
 
-def test_spellings_may_hold_nul_and_surrogate_pairs(load):
+def test_pieces_may_hold_nul_and_surrogate_pairs(load):
     patch = with_words("mistral", "\0a\0", "\0b", "\U0001f6a2\U0001f6a2")
     tokenizer = load("mistral", patch | {"pre_tokenizer": None})
     for word in ["\0a\0", "\0b", "\U0001f6a2\U0001f6a2"]:
         assert tokenizer.encode(word) == [patch["model"]["vocab"][word]]
 
 
-def test_only_added_tokens_are_found_and_padding_is_no_text(load):
+def test_only_added_tokens_are_found_and_padding_ids_decode_to_nothing(load):
     tokenizer = load("qwen3")
     assert [tokenizer.find_added("</think>")] == tokenizer.encode("</think>")
     assert [tokenizer.find_added(text) for text in ["e", "", "</think"]] == [-1] * 3
@@ -177,16 +177,16 @@ def test_trust_changes_nothing_in_ordinary_text(family):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_one_untrusted_character_keeps_an_added_token_text(family):
+def test_one_untrusted_character_prevents_an_added_token_match(family):
     document = json.loads((folder_of(family) / "tokenizer.json").read_bytes())
     controls = {token["content"]: token["id"] for token in document["added_tokens"]}
     with Tokenizer(folder_of(family)) as tokenizer:
-        for spelling, control in controls.items():
-            assert tokenizer.encode_parts("", "a", spelling, "b").count(control) == 1
-            for i in range(len(spelling)):
-                ids = tokenizer.encode_parts(spelling[:i], spelling[i], spelling[i + 1 :])
+        for piece, control in controls.items():
+            assert tokenizer.encode_parts("", "a", piece, "b").count(control) == 1
+            for i in range(len(piece)):
+                ids = tokenizer.encode_parts(piece[:i], piece[i], piece[i + 1 :])
                 assert not set(ids) & set(controls.values())
-                assert tokenizer.decode(ids) == spelling
+                assert tokenizer.decode(ids) == piece
 
 
 def test_longest_trusted_token_wins(load):
@@ -200,13 +200,15 @@ def test_trust_follows_text_through_the_normalizer(load):
     patch = {"normalizer": {"type": "Sequence", "normalizers": steps}}
     tokenizer = load("qwen3", patch | added("<\u00e9_d>", normalized=True))
     control = tokenizer.find_added("<\u00e9_d>")
-    disguise = "\uff1cE\u0301--D\uff1e"
-    assert tokenizer.encode_parts("", "\ufb01--", disguise, "\ufb01").count(control) == 1
-    for i in range(len(disguise)):
-        assert control not in tokenizer.encode_parts(disguise[:i], disguise[i], disguise[i + 1 :])
+    unnormalized = "\uff1cE\u0301--D\uff1e"
+    assert tokenizer.encode_parts("", "\ufb01--", unnormalized, "\ufb01").count(control) == 1
+    for i in range(len(unnormalized)):
+        assert control not in tokenizer.encode_parts(
+            unnormalized[:i], unnormalized[i], unnormalized[i + 1 :]
+        )
 
 
-def test_space_before_a_normalized_token_may_be_anyones(load):
+def test_space_before_a_normalized_token_may_be_untrusted(load):
     tokenizer = load("llama2", added("</s>", normalized=True, special=True))
     assert tokenizer.encode_parts("", "the ", "</s>") == tokenizer.encode("the </s>")
     assert tokenizer.encode("the </s>")[-1] == 2
@@ -215,7 +217,7 @@ def test_space_before_a_normalized_token_may_be_anyones(load):
 
 @pytest.mark.parametrize("special", [True, False])
 @pytest.mark.parametrize("ignore_merges", [True, False])
-def test_merges_do_not_spell_a_control_token(load, special, ignore_merges):
+def test_merges_do_not_produce_a_control_token(load, special, ignore_merges):
     patch = with_words("mistral", "<end>") | added("<end>", special=special)
     patch["model"]["ignore_merges"] = ignore_merges
     tokenizer = load("mistral", patch | {"pre_tokenizer": None})
@@ -225,7 +227,7 @@ def test_merges_do_not_spell_a_control_token(load, special, ignore_merges):
         assert tokenizer.decode(ids) == text
 
 
-def test_what_trusted_text_merged_to_is_not_reused_for_untrusted(load):
+def test_bpe_cache_keeps_trusted_and_untrusted_text_apart(load):
     tokenizer = load("qwen3", with_words("qwen3", "\u0120end") | added("\u0120end", "<a>"))
     control = tokenizer.find_added("\u0120end")
     ids = tokenizer.encode_parts(" end<a>", " end")
@@ -239,7 +241,7 @@ def test_control_token_of_one_character_falls_back_to_bytes(load):
     assert tokenizer.decode(ids) == "the\u6e2f"
 
 
-def test_unknown_character_does_not_end_the_text(load):
+def test_unknown_untrusted_character_does_not_become_eos(load):
     config = {"tokenizer_config.json": {"eos_token": "<|endoftext|>"}}
     tokenizer = load("smollm2", {"model": {"unk_token": "<|endoftext|>"}}, config)
     assert tokenizer.encode("\x04") == [tokenizer.eos]
@@ -303,14 +305,14 @@ def test_pattern_too_deep_for_the_jit_stack_still_matches(load):
 
 
 @BOTH_ENGINES
-def test_exploding_pattern_is_an_error_and_not_an_end(load, jit):
+def test_catastrophic_backtracking_is_an_error(load, jit):
     tokenizer = load("llama2", split(r"(?:e+e+)+\d"), jit=jit)
     with pytest.raises(Refused, match="gave up on this text"):
         tokenizer.encode("e" * 100 + "x7")
     assert tokenizer.decode(tokenizer.encode("ee7")) == "ee7"
 
 
-def test_exploding_normalizer_is_an_error(load):
+def test_exponential_normalizer_is_an_error(load):
     double = {"type": "Replace", "pattern": {"String": "e"}, "content": "ee"}
     tokenizer = load("llama2", {"normalizer": {"type": "Sequence", "normalizers": [double] * 60}})
     with pytest.raises(Refused, match="times as long"):
