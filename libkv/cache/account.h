@@ -1,4 +1,6 @@
-/* A tenant, as the cache and the scheduler know one. It outlives the engine. */
+/*
+ * A tenant's identity and limits, as the cache and the scheduler see them. It outlives the engine.
+ */
 #pragma once
 
 #include <stdatomic.h>
@@ -6,9 +8,9 @@
 #include <stdint.h>
 
 struct account {
-    uint32_t id; /* It is in its pages' keys and file names. */
+    uint32_t id; /* part of its pages' keys and file names */
 
-    /* The engine's owner may change these at any time. */
+    /* The thread that started the engine may change these at any time. */
     atomic_int weight;
     atomic_uint_least64_t pin_limit, disk_limit;
 

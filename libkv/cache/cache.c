@@ -7,12 +7,15 @@
 
 struct cache {
     struct cache_config config;
-    struct page *pages; /* Those from n_touched on have never been used, and are in no list. */
-    int n_touched, n_committed, n_referenced, n_pinned;
+    struct page *pages; /* [config.n_pages] */
+    int n_touched;      /* Pages from this id on have never been used, and are in no list. */
+    int n_committed, n_referenced, n_pinned;
     int n_by_state[N_PAGE_STATES]; /* of the committed pages */
     uint64_t n_evictions;
-    struct list uncommitted, free, tenants;
-    struct tenant_kv_usage **all_tenants;
+    struct list uncommitted;              /* pages whose memory went back to the budget */
+    struct list free;                     /* committed pages with no contents */
+    struct list tenants;                  /* the tenants that have pages */
+    struct tenant_kv_usage **all_tenants; /* [n_all_tenants], owned */
     size_t n_all_tenants, capacity;
     struct prefix_index index;
 };
@@ -96,7 +99,7 @@ size_t cache_committed_bytes(const struct cache *cache)
     return cache->n_committed * cache->config.page_bytes;
 }
 
-/* How many pages these bytes pay for, in a cache that has `n` already. */
+/* How many more pages `bytes` pay for, in a pool that has `n` pages already. */
 static int pages_for_bytes(const struct cache *cache, size_t bytes, int n)
 {
     return (int)MIN(bytes / cache->config.page_bytes, (size_t)(cache->config.n_pages - n));
@@ -123,9 +126,9 @@ int cache_capacity(const struct cache *cache)
     return pages_for_bytes(cache, budget->total_bytes - budget->pinned_bytes, cache->n_pinned);
 }
 
-int cache_protected(const struct cache *cache, const struct tenant_kv_usage *from)
+int cache_protected(const struct cache *cache, const struct tenant_kv_usage *requester)
 {
-    return eviction_count_protected(&cache->tenants, from,
+    return eviction_count_protected(&cache->tenants, requester,
                                     cache->n_committed + n_committable(cache));
 }
 
@@ -157,7 +160,7 @@ static void update_counts(struct cache *cache, const struct page *page, int chan
         list_insert_before(&cache->tenants, &tenant->link);
 }
 
-/* Whatever changes a page's use comes between this and `place`. */
+/* Takes a page out of the lists and counts. Any change to its state goes before end_update. */
 static struct page *begin_update(struct cache *cache, int32_t id)
 {
     struct page *page = &cache->pages[id];
@@ -176,6 +179,7 @@ static void reset_page(struct cache *cache, struct page *page)
     list_init(&page->link);
 }
 
+/* Puts a page back in the counts and, if it is unreferenced, in an idle list or the free list. */
 static void end_update(struct cache *cache, struct page *page, int eviction_priority)
 {
     if (page->n_references == 0 && is_complete(page) && !page->free_on_release) {
@@ -189,7 +193,7 @@ static void end_update(struct cache *cache, struct page *page, int eviction_prio
     update_counts(cache, page, 1);
 }
 
-/* Lifts and empties a committed page that is not in use: a free one, or else by eviction. */
+/* Empties a free page, or else evicts an idle page. The result is in no list or count; or NULL. */
 static struct page *reclaim_page(struct cache *cache)
 {
     struct page *page = list_last(&cache->free, struct page, link);
@@ -249,7 +253,7 @@ void cache_retain(struct cache *cache, int32_t id)
     assert(page->n_references > 0 || page->n_key_tokens);
     page->n_references++;
     page->save_awaited = false;
-    if (page->save_state == PAGE_SAVE_DONE) /* By its next eviction the copy may be gone. */
+    if (page->save_state == PAGE_SAVE_DONE) /* The saved copy may be gone by the next eviction. */
         page->save_state = PAGE_UNSAVED;
     end_update(cache, page, 0);
 }
@@ -311,7 +315,7 @@ static void save(struct cache *cache, struct page *page)
 void cache_hold(struct cache *cache, int32_t id, bool held)
 {
     struct page *page = begin_update(cache, id);
-    /* A save that was not for a holder may stop short of the disk. */
+    /* A save that began while the page was unheld may stop at RAM, so start again. */
     if (held && !page->held && page->save_state == PAGE_SAVING)
         cache->config.hooks->cancel_save(cache->config.context, id);
     if (page->save_state == PAGE_SAVE_DONE || (held && !page->held))
@@ -341,7 +345,7 @@ void cache_drop(struct cache *cache, int32_t id)
     end_update(cache, page, 0);
 }
 
-/* An `owner` of 0 stands for any. */
+/* An `owner` of 0 matches every page. */
 static int clear(struct cache *cache, struct tenant_kv_usage *tenant, bool all, int64_t owner)
 {
     int n_before = tenant->n_pages;
@@ -454,7 +458,7 @@ void cache_saved(struct cache *cache, int32_t id)
     cache->pages[id].save_state = PAGE_SAVE_DONE;
 }
 
-/* The list's length, or -1 if one of its pages does not belong in it. */
+/* The length of a list of unreferenced pages, or -1 if a page does not belong in it. */
 static int count_unused(const struct list *list, bool complete)
 {
     int n = 0;

@@ -13,8 +13,12 @@
 #include "common/base/clock.h"
 #include "common/base/file.h"
 
-/* The least is room for the largest turn, in the store and its log, while pages are being saved. */
+/*
+ * The reserve is 1/RESERVE_SHARE of the disk, within these bounds. The minimum lets the largest
+ * turn fit in the session store and its log while pages are being saved.
+ */
 enum { RESERVE_SHARE = 20, RESERVE_BYTES_MIN = 64 << 20, RESERVE_BYTES_MAX = 1 << 30 };
+/* On a tiny disk, the minimum reserve is at most 1/TINY_DISK_SHARE of the disk. */
 enum { TINY_DISK_SHARE = 4 };
 enum { KEY_DIGITS = 2 * sizeof(struct page_key) };
 
@@ -89,7 +93,7 @@ int64_t disk_available_bytes(const char *folder)
 {
     struct statvfs info;
     if (statvfs(folder, &info) < 0 || info.f_blocks == 0)
-        return INT64_MAX / 2; /* Then writing will tell. */
+        return INT64_MAX / 2; /* Unknown: let the write fail if it must. */
     int64_t size = (int64_t)(info.f_blocks * info.f_frsize);
     int64_t min_reserve = MIN(size / TINY_DISK_SHARE, RESERVE_BYTES_MIN);
     int64_t reserve = MAX(min_reserve, MIN(size / RESERVE_SHARE, RESERVE_BYTES_MAX));
@@ -100,7 +104,7 @@ int disk_write(const char *folder, const struct disk_file *file, const void *byt
                int64_t used_ms, struct error *error)
 {
     struct path path = path_of(folder, file);
-    if (unlink(path.text) < 0) /* The folder may be what is missing. */
+    if (unlink(path.text) < 0) /* If there was no old file, the folder may be missing too. */
         mkdir(folder, 0700);
     CLEANUP(closep)
     int fd = open(path.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode_of(held));

@@ -4,7 +4,9 @@
 #include "common/base/clock.h"
 #include "libkv/cache/record.h"
 
-/* A request waits for its loads, and two threads keep both a disk and the memory busy. */
+/*
+ * Requests wait for loads, so there are two loaders: one can copy while the other reads the disk.
+ */
 enum { SAVER, FIRST_LOADER, N_WORKERS = FIRST_LOADER + 2 };
 
 struct offloader {
@@ -16,7 +18,7 @@ struct offloader {
     int n_pending_ops;
     unsigned n_loads;
 
-    pthread_mutex_t lock; /* for the state of each save */
+    pthread_mutex_t lock; /* guards each save's `state` */
     pthread_cond_t copied;
 };
 

@@ -1,8 +1,10 @@
 /*
- * The threads that move pages between pools and the lower tiers, so that no step waits for that.
+ * The KV offloader: threads that move pages between the pools and the lower tiers, so that no step
+ * waits for a copy or for the disk. One saver thread makes every change to the tiers, and two
+ * loader threads read from them.
  *
- * All of this is for the engine thread. A save holds no reference to its page: whoever wants the
- * page revokes the save, and waits at most for one copy out of the pool.
+ * Call these functions on the engine thread. A save holds no reference to its page, so it never
+ * blocks eviction. Reusing the page cancels the save, and waits at most for one page copy.
  */
 #pragma once
 
@@ -13,45 +15,46 @@
 struct offloader;
 struct save;
 
-/* A pool's way to the mover, and the context of `mover_hooks`. */
+/* Connects one model's pool to the offloader. It is the context for `offloader_hooks`. */
 struct offload_pool {
     struct offloader *offloader;
     struct backend *backend;
     struct cache *cache;
     size_t page_bytes;
-    struct save **saves;     /* [page]: the one under way */
-    int n_pending_ops;       /* The pool must outlive these. */
-    double save_ns, load_ns; /* for a page, lately; 0 until known */
+    struct save **saves;     /* [n_pages]: each page's save in progress, or NULL */
+    int n_pending_ops;       /* The pool must not be closed until this is 0. */
+    double save_ns, load_ns; /* moving averages for one page; 0 until measured */
 };
 
-/* Work for a mover's thread, whose `finish` then runs on the engine's. */
+/* One operation for an offloader thread. Embed it in a struct that has the arguments. */
 struct offload_op {
-    void (*run)(struct offload_op *op, struct buf *scratch);
-    void (*finish)(struct offload_op *op);
-    struct offload_pool *pool;   /* or NULL */
-    const struct account *owner; /* Tenants take turns. */
+    void (*run)(struct offload_op *op, struct buf *scratch); /* on the saver or a loader */
+    void (*finish)(struct offload_op *op);                   /* on the engine thread; or NULL */
+    struct offload_pool *pool;                               /* or NULL */
+    const struct account *owner; /* Each thread serves the tenants round robin. */
 
+    /* The offloader sets these. */
     struct task task;
     struct offloader *offloader;
     struct buf *scratch;
-    int64_t ns;
+    int64_t ns; /* how long `run` took */
 };
 
 extern const struct cache_hooks offloader_hooks;
 
-/* Moves that have run are posted to `finished`, as tasks. */
+/* Each op that has run is posted to `finished` as a task, for the engine thread to finish. */
 int offloader_start(const struct tiers_config *config, struct mailbox *finished,
                     struct offloader **out, struct error *error);
 
-/* It must be idle. */
+/* The offloader must be idle. */
 void offloader_stop(struct offloader *offloader);
 
 struct tiers *offloader_tiers(const struct offloader *offloader);
 
-/* Until then the tiers do not know all that they have. */
+/* Ready means that the first scan of the disk has ended, so the tiers know all their pages. */
 bool offloader_is_ready(const struct offloader *offloader);
 bool offloader_is_idle(const struct offloader *offloader);
 
-/* A tenant's moves on the saver run in order. A loader's may not change the tiers. */
+/* One tenant's ops on the saver run in order. An op on a loader must not add or remove pages. */
 void offloader_run_on_saver(struct offloader *offloader, struct offload_op *op);
 void offloader_run_on_loader(struct offloader *offloader, struct offload_op *op);

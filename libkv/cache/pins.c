@@ -19,7 +19,7 @@ static struct pin *find(const struct list *pins, struct account *account, int64_
     return NULL;
 }
 
-/* Tail first, as sequences release theirs. */
+/* Goes from the last page to the first, the order in which sequences release pages. */
 static void apply(const struct pin *pin, void (*change)(struct cache *cache, int32_t page))
 {
     for (size_t i = pin ? pin->n_pages : 0; i-- > 0;)
@@ -62,7 +62,10 @@ struct pin_excess pins_set(struct list *pins, struct account *account, int64_t i
             pin->n_pages++;
     apply(pin, cache_pin);
 
-    /* The two may share pages, so the way to count is to try. */
+    /*
+     * The old and new pins may share pages, so measure the total by unpinning the old pin for a
+     * moment. The extra references keep its pages in place meanwhile.
+     */
     apply(old, cache_retain);
     apply(old, cache_unpin);
     struct pin_excess excess = pins_check(account, account->pinned_bytes,

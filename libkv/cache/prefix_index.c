@@ -8,7 +8,10 @@ void prefix_index_free(struct prefix_index *index)
     *index = (struct prefix_index){0};
 }
 
-/* The pointer that leads to the entry with this key, or that would. */
+/*
+ * The link that points to the key's entry, or the NULL link that ends the key's bucket. A key is a
+ * SHA-256 digest, so its first bytes serve as the hash.
+ */
 static struct prefix_entry **slot_of(const struct prefix_index *index, const struct page_key *key)
 {
     size_t hash;

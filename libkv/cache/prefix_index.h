@@ -1,4 +1,7 @@
-/* A hash table from page keys to entries that its user owns. */
+/*
+ * The prefix index: an intrusive, chained hash table from page keys to entries. The caller owns the
+ * entries and does any locking. key.h explains why a flat table is enough to match prefixes.
+ */
 #pragma once
 
 #include "libkv/cache/key.h"
@@ -19,6 +22,6 @@ void prefix_index_free(struct prefix_index *index);
 struct prefix_entry *prefix_index_find(const struct prefix_index *index,
                                        const struct page_key *key);
 
-/* No other entry may have its key. */
+/* The entry's key must not be in the index already. */
 void prefix_index_add(struct prefix_index *index, struct prefix_entry *entry);
 void prefix_index_remove(struct prefix_index *index, struct prefix_entry *entry);

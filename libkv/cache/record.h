@@ -1,6 +1,6 @@
 /*
- * A page outside the pool, as the lower tiers and exports hold it: its key, its bytes, and a
- * checksum of both. Whatever is wrong with a record, the only consequence is a recompute.
+ * A record is a page outside the pool, as the lower tiers and exports store it: the key, the KV
+ * bytes, and a checksum of both. A damaged record costs only a recompute.
  */
 #pragma once
 
@@ -14,11 +14,11 @@ struct record {
     char bytes[];
 };
 
-/* Makes `buf` an unsealed record, whose bytes the caller fills. */
+/* Makes `buf` a record. The caller fills in `bytes`, and then record_seal sets the checksum. */
 struct record *record_start(struct buf *buf, const struct page_key *key, size_t page_bytes);
 void record_seal(struct buf *buf);
 
-/* NULL unless `buf` has the size of a record of such a page. */
+/* The record in `buf`, unchecked; or NULL if its size is wrong for `page_bytes`. */
 static inline const struct record *record_in(const struct buf *buf, size_t page_bytes)
 {
     return buf->size == sizeof(struct record) + page_bytes ? (struct record *)buf->data : NULL;

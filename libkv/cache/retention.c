@@ -5,7 +5,7 @@
 
 enum { SLACK_SHARE = 64, SLACK_MS_MAX = 60 * 1000 };
 
-/* The store looks up a batch in one go, while turns wait for it. */
+/* The store looks up a batch in one task, and the tenant's turns wait meanwhile. */
 enum { AUDIT_BATCH_PAGES = 4096 };
 
 int64_t retention_slack_ms(int64_t ttl_ms)
@@ -18,11 +18,11 @@ int64_t retention_cutoff_ms(int64_t ttl_ms)
     return ttl_ms ? MAX(clock_unix_ms() - ttl_ms + retention_slack_ms(ttl_ms), 0) : 0;
 }
 
-/* One file that cannot be removed spares no other. */
+/* Erases many pages, and carries on after a file that cannot be removed. */
 struct eraser {
     struct tiers *tiers;
     struct error *error;
-    int result; /* a count, or the first failure */
+    int result; /* pages erased, or the first negative errno */
 };
 
 static void erase(struct eraser *eraser, const struct page_key *key)

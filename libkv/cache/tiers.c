@@ -74,7 +74,7 @@ bool tiers_touch_and_check(struct tiers *tiers, const struct page_key *key, bool
     return (!entry->in_ram && !entry_is_on_disk(entry)) || tier_mtime_is_stale_locked(tiers, entry);
 }
 
-/* Otherwise `file` says where it would be. */
+/* Copies the record from RAM if it is there. Also completes `file`, for reading it from disk. */
 static bool get_from_ram(struct tiers *tiers, struct disk_file *file, int64_t used_ms,
                          struct buf *record)
 {
@@ -142,7 +142,8 @@ void tiers_hold(struct tiers *tiers, const struct page_key *key, bool held)
     if (!entry)
         return;
     bool changes = entry->lru_class != lru_class;
-    if (changes && !held && !entry->owner) { /* Removing its owner could never find it. */
+    /* Without an owner in the file's name, removing the session could never find the page. */
+    if (changes && !held && !entry->owner) {
         tiers_erase(tiers, key, &(struct error){0});
         return;
     }
@@ -193,7 +194,10 @@ bool tiers_check_page(struct tiers *tiers, const struct page_key *key, bool held
 void tiers_put(struct tiers *tiers, const struct account *account, const struct buf *record,
                bool held, const struct page_use *use)
 {
-    /* The store knows whose a held page is. Only a cache key's pages outlast their hold. */
+    /*
+     * The session store knows a held page's owner, so the file's name can omit it. A cache key's
+     * pages are the exception, because they outlast their hold.
+     */
     struct disk_file file = {((const struct record *)record->data)->key, record->size, account->id,
                              !held || use->is_cache_key ? use->owner : 0};
     tier_tenant(tiers, account->id)->account = account;

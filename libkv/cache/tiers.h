@@ -1,13 +1,14 @@
 /*
- * The tiers under the pool, RAM and then disk, which all models share. They hold records by key.
+ * The lower tiers of the KV cache, host RAM and then disk, which all models share. They store
+ * records (record.h) by page key.
  *
- * Each evicts from the tenant who has most for their weight: the least recently used, held pages
- * last. What leaves RAM goes to disk. A held page goes to disk at once, so that a crash finds it
- * there. A page that is not held is written only within the time to live of its last use, and
- * retention.h removes it after that.
+ * Each tier evicts from the tenant with the most bytes for its weight, least recently used first
+ * and held pages last. A page evicted from RAM spills to disk. A held page is written through to
+ * disk at once, so that it survives a crash. An unheld page is written only within the time to live
+ * after its last use, and retention.h removes it afterwards.
  *
- * One thread, the saver, makes every change. The rest may be called from any, and only tiers_get
- * waits for I/O.
+ * Only the saver thread adds or removes pages. The functions above "On the saver" may be called
+ * from any thread, and of those only tiers_get waits for I/O.
  */
 #pragma once
 
@@ -17,22 +18,23 @@
 struct tiers_config {
     const char *folder; /* borrowed */
     uint64_t budgets[N_TIERS];
-    void (*warn)(const char *message); /* Trouble here fails no request, so it is only told. */
-    int64_t ttl_ms;                    /* 0: no limit */
+    /* A fault in a tier fails no request, so it only gives a warning. */
+    void (*warn)(const char *message);
+    int64_t ttl_ms; /* time to live; 0 for no limit */
 
-    /* On the saver; either may be NULL. */
-    void (*on_expiring)(void *context, int64_t used_ms); /* A file is there that is not held. */
+    /* Called on the saver thread. Either may be NULL. */
+    void (*on_expiring)(void *context, int64_t used_ms); /* There is a new unheld file. */
     void (*on_unchecked)(void *context);                 /* Some pages have become unchecked. */
     void *context;
 };
 
-/* What is known of a page that a tier has. */
+/* A page in a lower tier, as tiers_list reports it. */
 struct stored_page {
     struct page_key key;
     int64_t owner, used_ms;
     uint64_t disk_bytes; /* 0 if it is only in RAM */
     bool held;
-    bool unchecked; /* Its file was found, and nobody has since said whether it is held. */
+    bool unchecked; /* The session store has yet to confirm `held`. See retention.h. */
 };
 
 struct tier_usage {
@@ -44,50 +46,55 @@ struct tiers;
 struct tiers *tiers_new(const struct tiers_config *config);
 void tiers_free(struct tiers *tiers);
 
-/* One tenant's, or for NULL everyone's. */
+/* One tenant's usage, or the total if `account` is NULL. */
 struct tier_usage tiers_usage(struct tiers *tiers, const struct account *account, enum tier tier);
 bool tiers_has(struct tiers *tiers, const struct page_key *key);
 
-/* Counts as a use of the page, and says whether tiers_put would add anything. */
+/* Records a use of the page, and returns whether tiers_put would have anything to do. */
 bool tiers_touch_and_check(struct tiers *tiers, const struct page_key *key, bool held,
                            int64_t used_ms);
 
-/* Whether the page is on disk, and then its size there. */
+/* The page's size on disk, or 0 if it has no file. */
 uint64_t tiers_disk_bytes(struct tiers *tiers, const struct page_key *key);
 
 /*
- * If the folder has been deleted or replaced since the last call: the last time at which the old
- * one was seen. Otherwise 0. No page whose last use was by then is written to the new folder.
+ * If the folder has been deleted or replaced since the last call, returns the Unix time at which
+ * the old folder was last seen; otherwise 0. Pages last used by then are not written to the new
+ * folder.
  */
 int64_t tiers_take_loss(struct tiers *tiers);
 
-/* Fills `record` with a sound one and returns where it was, or else returns -1. */
+/* Fills `record` with a valid record and returns the tier that had it; or returns -1. */
 int tiers_get(struct tiers *tiers, const struct page_key *key, int64_t used_ms, size_t page_bytes,
               struct buf *record);
 
 /* On the saver. */
 
-/* Learns which pages are on disk: first of all, and again to see those of another daemon. */
+/* Indexes the files in the folder. Call it first, and again to find another daemon's files. */
 void tiers_scan(struct tiers *tiers);
 
-/* Starts afresh if the folder has been deleted or replaced. Call it before each piece of work. */
+/* Forgets every page if the folder has been deleted or replaced. Call it before each operation. */
 void tiers_check_folder(struct tiers *tiers);
 
-/* Evicts until the budgets are kept. */
+/* Evicts files until the disk tier is within its budget and leaves the disk's reserve free. */
 void tiers_trim(struct tiers *tiers);
 
+/* Stores a sealed record. If a tier has the page already, only its hold and file time change. */
 void tiers_put(struct tiers *tiers, const struct account *account, const struct buf *record,
                bool held, const struct page_use *use);
 
-/* For a page that may be here. A file that stops being held stays only if it names its owner. */
+/*
+ * Marks a page held or unheld, if a tier has it. A page with no recorded owner is erased when it
+ * stops being held.
+ */
 void tiers_hold(struct tiers *tiers, const struct page_key *key, bool held);
 int tiers_erase(struct tiers *tiers, const struct page_key *key, struct error *error);
 
-/* One tenant's pages, or for NULL everyone's. The caller frees the array. */
+/* Lists one tenant's pages, or all if `account` is NULL. The caller frees *out. */
 size_t tiers_list(struct tiers *tiers, const struct account *account, struct stored_page **out);
 
 /* Makes all of a tenant's held pages unchecked. */
 void tiers_uncheck(struct tiers *tiers, const struct account *account);
 
-/* Settles whether an unchecked page is held. False if it was no longer unchecked. */
+/* Marks an unchecked page as checked, and holds it if `held`. False if it was not unchecked. */
 bool tiers_check_page(struct tiers *tiers, const struct page_key *key, bool held);

@@ -1,3 +1,4 @@
+/* The disk tier: writes and removes page files, within the budgets and the disk's free space. */
 #include <errno.h>
 
 #include "libkv/cache/retention.h"
@@ -14,14 +15,12 @@ void tier_notify_expiring(const struct tiers *tiers, int64_t used_ms)
         tiers->config.on_expiring(tiers->config.context, used_ms);
 }
 
-/* Whether its file's time lags so far that the next run would expire it early. */
 bool tier_mtime_is_stale_locked(const struct tiers *tiers, const struct tier_entry *entry)
 {
     return entry_is_on_disk(entry) &&
            entry->used_ms - entry->mtime_ms > retention_slack_ms(tiers->config.ttl_ms);
 }
 
-/* Gives the page's file the time of its last use, if it is behind. */
 void tier_update_mtime(struct tiers *tiers, const struct page_key *key)
 {
     pthread_mutex_lock(&tiers->lock);
@@ -38,7 +37,7 @@ int tier_remove_file(struct tiers *tiers, struct tier_entry *entry, struct error
 {
     struct disk_file file = entry_file(entry);
     pthread_mutex_lock(&tiers->lock);
-    entry->damaged = true; /* so that a load that misses it now is no news */
+    entry->damaged = true; /* so that a concurrent load gives no warning */
     pthread_mutex_unlock(&tiers->lock);
     int r = disk_remove(tiers->config.folder, &file, error);
     if (r >= 0)
@@ -46,8 +45,10 @@ int tier_remove_file(struct tiers *tiers, struct tier_entry *entry, struct error
     return r;
 }
 
-/* Evicts until `size` more bytes of `taker`'s fit, but none of its own of a higher grade. Returns 1
- * if they do. */
+/*
+ * Evicts files until `requester` can add `size` bytes, but evicts none of the requester's own above
+ * `lru_class`. Returns 1 if the bytes fit, 0 if a budget forbids them, or a negative errno.
+ */
 static int evict_from_disk(struct tiers *tiers, struct tier_tenant *requester, uint64_t size,
                            enum lru_class lru_class, struct error *error)
 {
@@ -108,7 +109,7 @@ void tier_write_file(struct tiers *tiers, const struct disk_file *file, const ch
     }
     if (written && !held)
         tier_notify_expiring(tiers, used_ms);
-    if (!tiers->folder.inode) /* The write may have made it. */
+    if (!tiers->folder.inode) /* The write may have created the folder. */
         disk_identify(tiers->config.folder, &tiers->folder);
     warn_once_on_failure(tiers, r, &error);
 }

@@ -1,3 +1,4 @@
+/* The lower tiers' bookkeeping: entries, each tenant's LRU lists and usage, and victims. No I/O. */
 #include "common/base/alloc.h"
 #include "libkv/cache/tiers_internal.h"
 
@@ -58,7 +59,6 @@ struct tier_entry *tier_add_entry_locked(struct tiers *tiers, const struct disk_
     return entry;
 }
 
-/* Frees the entry if no tier is left. */
 void tier_unlink(struct tiers *tiers, struct tier_entry *entry, enum tier tier)
 {
     pthread_mutex_lock(&tiers->lock);
@@ -89,7 +89,6 @@ struct tier_entry *tier_least_recent(struct tiers *tiers, struct tier_tenant *te
     return NULL;
 }
 
-/* For its weight, counting `size` more bytes for `taker`. NULL if all are empty. */
 struct tier_tenant *tier_largest_tenant(struct tiers *tiers, enum tier tier,
                                         const struct tier_tenant *requester, uint64_t size)
 {

@@ -1,3 +1,9 @@
+/*
+ * Finds the page files that earlier runs or other daemons left, and notices a lost folder.
+ *
+ * A scan reads only names, so that startup is quick with many files. Modes and times are read
+ * later, when eviction or a listing first needs them.
+ */
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
 #include "libkv/cache/tiers_internal.h"
@@ -15,7 +21,11 @@ static void add_found(void *context, const struct disk_file *file)
     if (!has_other_name)
         tier_link_locked(tiers, entry, TIER_DISK);
     pthread_mutex_unlock(&tiers->lock);
-    if (has_other_name) /* Two daemons wrote the page. Erasing it would miss a second file. */
+    /*
+     * Two daemons wrote the page under different owners. Keep one file, since erasing removes only
+     * one.
+     */
+    if (has_other_name)
         disk_remove(tiers->config.folder, file, &(struct error){0});
 }
 
@@ -27,7 +37,7 @@ void tiers_scan(struct tiers *tiers)
     disk_list(tiers->config.folder, add_found, tiers);
 }
 
-/* Whoever deleted the folder wants its contents gone, so RAM must not write them back either. */
+/* Whoever deleted the folder wants its contents gone, so RAM must not spill them back to disk. */
 static void drop_all(struct tiers *tiers)
 {
     for (int tier = 0; tier < N_TIERS; tier++)
@@ -91,7 +101,7 @@ static struct tier_entry *take_unexamined(struct tiers *tiers)
     return NULL;
 }
 
-/* Puts the files of earlier runs in their order, before those of this one. */
+/* Files from earlier runs enter the LRU lists in order of last use, ahead of this run's files. */
 void tier_examine_files(struct tiers *tiers)
 {
     CLEANUP(freep) struct found_file *found = NULL;

@@ -11,8 +11,8 @@ struct pending_command {
     struct offload_op op;
     struct cache_command command;
     struct list *events;
-    int32_t page; /* that it reads or writes, and has a reference to; or CACHE_MISS */
-    int result;   /* a count, or a failure */
+    int32_t page; /* the referenced page that it reads or writes; or CACHE_MISS */
+    int result;   /* a count, or a negative errno */
     struct error error;
 };
 
@@ -21,6 +21,7 @@ static struct pending_command *pending_of(struct offload_op *op)
     return CONTAINER_OF(op, struct pending_command, op);
 }
 
+/* The last step of every command. Frees the command. */
 static void send_answer(struct offload_op *op)
 {
     struct pending_command *pending = pending_of(op);
@@ -38,7 +39,7 @@ static void send_answer(struct offload_op *op)
     free(pending);
 }
 
-/* Returns how many pages it has freed. */
+/* Applies the command to one runner's pool. Returns how many pages it freed. */
 static int change_pool(const struct cache_command *command, struct runner *runner)
 {
     struct cache *cache = runner->cache;
@@ -74,7 +75,7 @@ static void change_tiers(struct offload_op *op, struct buf *scratch)
     const struct cache_command *command = &pending->command;
     struct tiers *tiers = offloader_tiers(op->offloader);
     int r = 0;
-    /* Whoever waits for an erasure must find another daemon's files gone too. */
+    /* A caller that waits for an erasure expects another daemon's files to be gone too. */
     if (command->id &&
         (command->kind == CACHE_COMMAND_ERASE || command->kind == CACHE_COMMAND_CLEAR))
         tiers_scan(tiers);
@@ -177,7 +178,10 @@ static void run_write(struct offload_op *op, struct buf *scratch)
                                           record_in(record, pool->page_bytes)->bytes));
 }
 
-/* It is held only once its session is stored, but must last until then. */
+/*
+ * An imported page is held only once its session is stored. Until then it is saved, and evicted
+ * last.
+ */
 static void finish_write(struct offload_op *op)
 {
     struct pending_command *pending = pending_of(op);
@@ -205,7 +209,7 @@ static void write_to_tiers(struct offload_op *op, struct buf *scratch)
     pending->result = tiers_has(tiers, &command->key);
 }
 
-/* A page that the pool has already stays as it is, and the record is only checked. */
+/* If the pool has the page already, that page stays, and the record is only validated. */
 static void start_write(struct pending_command *pending,
                         const struct cache_command_context *context)
 {

@@ -11,12 +11,12 @@
 #include "libkv/engine/stats_snapshot.h"
 #include "libkv/sched/rebalance.h"
 
-/* A stalled scheduler is looked at this often, in case the disk never answers. */
+/* While sequences are waiting for the disk, retry this often in case the disk never answers. */
 enum { STALL_POLL_MS = 250 };
 
 enum { JOB_BUCKETS = 1024 };
 
-/* Those that were dropped may linger. */
+/* A dropped runner keeps its slot until its offloader ops have finished. */
 enum { RUNNER_SLOTS = 4 * ENGINE_RUNNERS_MAX };
 
 struct command {
@@ -31,26 +31,26 @@ struct command {
 
 struct engine {
     pthread_t thread;
-    struct mailbox tasks; /* commands, and moves that have run */
+    struct mailbox tasks; /* commands, and offloader ops that have run */
     struct mailbox *events;
-    uint64_t n_cache_commands_sent; /* the owner's own */
+    uint64_t n_cache_commands_sent; /* Only the owner's thread uses this. */
 
-    /* The engine thread's own. */
+    /* Only the engine thread uses these. */
     struct runner_shared shared;
     struct runner *runners[RUNNER_SLOTS];
     struct scheduler *schedulers[RUNNER_SLOTS]; /* of the runners that are awake */
     int n_runners, n_schedulers;
-    struct list jobs[JOB_BUCKETS]; /* by id */
+    struct list jobs[JOB_BUCKETS]; /* a hash table, by id */
     struct list pending_events;
     uint64_t n_cache_commands;
-    struct engine_status totals; /* Its counts of pages and preemptions are of closed runners. */
-    int64_t mean_job_ns;         /* how long a job has lately taken, from admission */
+    struct engine_status totals; /* Evictions and preemptions are those of closed runners. */
+    int64_t mean_job_ns;         /* moving average of the time from admission to a job's end */
     bool has_new_jobs, stopping;
-    struct error failure; /* Once a back end is lost, every job gets this. */
+    struct error failure; /* Once a back end is lost, every job fails with this. */
 
     struct stats_snapshot snapshot;
-    atomic_uint_least64_t heartbeat; /* goes up with each step, move and rest */
-    atomic_bool is_idle;             /* It has nothing to do. */
+    atomic_uint_least64_t heartbeat; /* counts steps, offloader ops and idle waits */
+    atomic_bool is_idle;
 };
 
 static struct job *job_of(struct sequence *seq)
@@ -152,7 +152,7 @@ static void run_command(struct task *task)
     }
 }
 
-/* The status goes first, so that whoever has seen an event sees a status at least as new. */
+/* Updates the snapshot before posting events, so that statistics are never older than an event. */
 static void publish(struct engine *engine)
 {
     engine->totals.pinned_bytes = engine->shared.budget.pinned_bytes;
@@ -168,6 +168,7 @@ static void note_admissions(const struct scheduler *s)
         job_of(seq)->admitted_ns = job_of(seq)->admitted_ns ?: now;
 }
 
+/* Gives each waiting job its estimated position in the queue and its estimated wait. */
 static void notify_queue_positions(struct engine *engine, const struct scheduler *s, int64_t now)
 {
     list_for_each (struct tenant_queue, queue, &s->queues.active, link) {
@@ -196,7 +197,7 @@ static void process_outputs(struct engine *engine, const struct runner *runner)
     }
 }
 
-/* Returns whether the runner had anything to do. */
+/* Plans and runs one step of a runner. Returns whether the runner made progress. */
 static bool step(struct engine *engine, struct runner *runner)
 {
     struct scheduler *s = &runner->scheduler;
@@ -254,7 +255,10 @@ static void wait_for_tasks(struct engine *engine)
     engine->is_idle = false;
 }
 
-/* Sessions that went with the old folder hold nothing. The others hold again at their next turn. */
+/*
+ * If the folder of pages was deleted or replaced, sessions may have gone with it, so older pages
+ * stop being held. A session that survives holds its pages again at its next turn.
+ */
 static void note_lost_folder(struct engine *engine)
 {
     int64_t lost_ms = tiers_take_loss(offloader_tiers(engine->shared.offloader));

@@ -1,9 +1,9 @@
 /*
- * The engine thread, which owns sequences, pages and back ends, and steps each model in turn.
+ * The engine thread, which owns the sequences, pages and back ends, and steps each model in turn.
  *
- * Its owner speaks to it only through these functions, none of which waits, and hears from it
- * through events. Jobs are named by ids that the owner chooses; a command for one that has ended
- * does nothing.
+ * The thread that starts the engine (its owner) calls these functions, and gets results as events.
+ * Only engine_stop waits. A job is one request inside the engine, named by an id that the owner
+ * chooses. A command for a job that has ended does nothing.
  */
 #pragma once
 
@@ -22,75 +22,87 @@ struct job_spec {
     uint64_t id;
     struct runner *runner;
     struct account *account;
-    int n_public; /* pages of the prompt that have been published; CHAIN_PUBLIC to publish it */
+    int n_public; /* leading pages in a published prefix; CHAIN_PUBLIC to publish the prompt */
     int64_t arrival_ns;
-    uint64_t arrival_step; /* engine_steps, then */
+    uint64_t arrival_step; /* engine_steps() at arrival */
     struct tokens prompt;  /* shorter than the context */
     struct reply *reply;
     struct sampling sampling;
     int max_tokens; /* 0: the rest of the context */
     enum priority priority;
     bool ignore_eos, use_cache, paused, explain;
-    bool score; /* Its outputs are the prompt's own tokens, from the second. It has no `reply`. */
-    int64_t owner;     /* If it completes, its pages are held for this session or pin, */
-    bool pin;          /* and maybe pinned, in place of those that the owner had. */
-    bool is_cache_key; /* The owner is a cache key. */
-    bool in_memory;    /* Its pages stay off the disk, and so are not held. */
+    bool score;    /* Output the prompt's own tokens, from the second, with logprobs. No `reply`. */
+    int64_t owner; /* a session, pin or cache key that holds the pages on completion; or 0 */
+    bool pin;      /* Also pin the pages, replacing the owner's previous pin. */
+    bool is_cache_key; /* whether `owner` is a cache key */
+    bool in_memory;    /* Keep the pages off the disk, and so do not hold them. */
 };
 
-/* Work on the cache that is not a job's. */
+/* Operations on the KV cache outside any job. Each names the fields of struct cache_command. */
 enum cache_command_kind {
-    CACHE_COMMAND_HOLD,    /* `keys`, in every tier */
-    CACHE_COMMAND_RELEASE, /* `keys` become ordinary pages, and `owner` has no pin */
-    /* `keys` from every tier and from the history. Any `owner` then has no pin, no history, and no
-     * page that is not held. Counts the pages. */
+    /* Holds `keys` in every tier. */
+    CACHE_COMMAND_HOLD,
+    /* Stops holding `keys`, and removes the pin of `owner`. */
+    CACHE_COMMAND_RELEASE,
+    /*
+     * Erases `keys` from every tier and from the history, along with the pin, the history and the
+     * unheld pages of any `owner`. Answers with the number of pages.
+     */
     CACHE_COMMAND_ERASE,
-    CACHE_COMMAND_CLEAR,   /* `keys`, and the pages that are not held, or `all`. Counts them. */
-    CACHE_COMMAND_RECHECK, /* The store was replaced, so the audit must judge each held page again.
-                            */
-    CACHE_COMMAND_TRIM,    /* Anyone's pages leave the disk until it has room for transcripts. */
-    CACHE_COMMAND_PINS,    /* Answers with a record that is an array of struct pin_size. */
-    CACHE_COMMAND_READ,  /* Answers with the record of `runner`'s page `key`, if any tier has it. */
-    CACHE_COMMAND_WRITE, /* Counts 1 if `record` is sound and a tier takes it. */
+    /* Erases `keys` and the tenant's pages, the held pages only if `all`. Answers as ERASE does. */
+    CACHE_COMMAND_CLEAR,
+    /* The tenant's session store was replaced, so each held page must be audited again. */
+    CACHE_COMMAND_RECHECK,
+    /* Evicts any tenant's files until the disk has room for the session stores. */
+    CACHE_COMMAND_TRIM,
+    /* Answers with an array of struct pin_size. */
+    CACHE_COMMAND_PINS,
+    /* For export: answers with the record of `runner`'s page `key`, and 1 if any tier has it. */
+    CACHE_COMMAND_READ,
+    /* For import: stores `record` as page `key`. Answers 1 if it is valid and a tier takes it. */
+    CACHE_COMMAND_WRITE,
 
-    /* These answer with a record from their namesakes in retention.h. */
-    CACHE_COMMAND_MEASURE,   /* `keys`, and the tenant's files that are not held */
-    CACHE_COMMAND_UNCHECKED, /* Applies the verdicts in `record`, and lists the next pages to check.
-                              */
-    CACHE_COMMAND_EXPIRE,    /* everyone's files; with `all`, held ones that are unchecked too */
+    /* The rest answer with the result of a function in cache/retention.h, and must stay last. */
+
+    /* retention_measure, of `keys`. */
+    CACHE_COMMAND_MEASURE,
+    /* retention_apply_verdicts on `record`, and then retention_list_unchecked. */
+    CACHE_COMMAND_UNCHECKED,
+    /* retention_expire for all tenants, with `cutoff_ms`, and `all` as `unclaimed`. */
+    CACHE_COMMAND_EXPIRE,
 };
 
-/* The engine takes over `keys` and `record`. */
+/* The engine takes ownership of `keys` and `record`. */
 struct cache_command {
     enum cache_command_kind kind;
-    uint64_t id; /* for the answer; 0 for none */
+    uint64_t id; /* of the answer's event; 0 for no answer */
     struct runner *runner;
-    struct account *account; /* It touches no other's pages, pins or history. */
+    struct account *account; /* Only this tenant's pages, pins and history are affected. */
     int64_t owner;
     struct keys keys;
-    struct page_key key, alias; /* The record has the second. */
+    struct page_key key, alias; /* `alias` is the key inside an exported or imported record. */
     struct buf record;
     bool all;
     int64_t cutoff_ms;
 };
 
-/* As of the events that have been posted. */
+/* At least as recent as the last event posted. */
 struct runner_status {
     int n_running, n_waiting;
     uint64_t n_preemptions;
     struct cache_counts pages;
-    bool has_pins; /* hard ones */
+    bool has_pins; /* hard pins */
 };
 
 struct engine_status {
-    int64_t busy_ns; /* in steps */
+    int64_t busy_ns; /* time spent in steps */
     uint64_t n_evictions, n_preemptions;
     struct histogram batch_tokens, batch_seqs;
     size_t pinned_bytes;
-    struct tier_usage tiers[N_TIERS]; /* but for the pool */
+    struct tier_usage tiers[N_TIERS]; /* TIER_POOL is not filled in. */
 };
 
-/* Its strings are borrowed. */
+/* The engine borrows the strings. */
 struct engine_config {
     uint64_t kv_bytes;
     struct tiers_config tiers;
@@ -103,42 +115,42 @@ struct engine;
 int engine_start(const struct engine_config *config, struct mailbox *events, struct engine **out,
                  struct error *error);
 
-/* Waits for the step in hand, cancels any jobs, saves the held pages and closes the runners. */
+/* Waits for the current step, cancels all jobs, saves the held pages and closes the runners. */
 void engine_stop(struct engine *engine);
 
 /* For runner_open. */
 struct runner_shared *engine_shared(struct engine *engine);
 
-/* The engine takes over the runner. */
+/* The engine takes ownership of the runner. */
 void engine_add_runner(struct engine *engine, struct runner *runner);
 
-/* Closes a runner that has no jobs or errands. Its model may be freed at once. */
+/* Closes a runner that has no jobs or cache commands. Its model may be freed at once. */
 void engine_drop_runner(struct engine *engine, struct runner *runner);
 
-/* Preempts a runner's jobs and frees its weights and pool, which ends with EVENT_CLOSED. */
+/* Preempts a runner's jobs and frees its weights and pool. EVENT_CLOSED follows. */
 void engine_sleep_runner(struct engine *engine, struct runner *runner);
 
-/* After that event. The engine takes over the back end, which is from runner_reopen. */
+/* Call after that EVENT_CLOSED. The engine takes ownership of `backend`, from runner_reopen. */
 void engine_wake_runner(struct engine *engine, struct runner *runner, struct backend *backend);
 
-/* The engine takes over the prompt and the reply. */
+/* The engine takes ownership of the prompt and the reply. */
 void engine_submit(struct engine *engine, const struct job_spec *spec);
 void engine_cancel(struct engine *engine, uint64_t id, enum finish finish);
 void engine_pause(struct engine *engine, uint64_t id, bool paused);
 
 void engine_send_cache_command(struct engine *engine, const struct cache_command *command);
 
-/* Whether the statuses show what every errand that has been sent did to the pools. */
+/* Whether the statistics include the effect on the pools of every cache command sent so far. */
 bool engine_stats_are_current(struct engine *engine);
 
-/* Pins, tiers and runners are as one tenant has them, or for NULL as they are. */
+/* Figures for pins, tiers and runners are one tenant's, or the totals if `account` is NULL. */
 struct engine_status engine_status(struct engine *engine, const struct account *account);
 struct runner_status engine_runner_status(struct engine *engine, const struct runner *runner,
                                           const struct account *account);
 
 uint64_t engine_steps(const struct engine *engine);
 
-/* Whether it has nothing to do, or has made progress since *pulse, which this updates. */
+/* For a watchdog: whether the engine is idle, or *heartbeat has changed. Updates *heartbeat. */
 bool engine_is_alive(const struct engine *engine, uint64_t *heartbeat);
 
 /* Old names. */

@@ -1,4 +1,4 @@
-/* What the engine tells its owner. */
+/* The events that the engine thread posts to its owner. */
 #pragma once
 
 #include "libkv/cache/pins.h"
@@ -17,24 +17,24 @@ enum event_kind {
     EVENT_QUEUED,
     EVENT_PROGRESS,
     EVENT_OUTPUT,
-    EVENT_DONE,   /* A job's last event is this, */
-    EVENT_FAILED, /* or this. */
-    EVENT_ANSWER, /* An errand's only event is this, or EVENT_FAILED. */
-    EVENT_CLOSED, /* For no job: a dropped or sleeping runner has given its memory back. */
-    EVENT_BROKEN, /* For no job: a back end is lost, all jobs have failed, and the process should
-                     end. */
+    EVENT_DONE,   /* A job's last event is EVENT_DONE or EVENT_FAILED. */
+    EVENT_FAILED, /* of a job or a cache command */
+    EVENT_ANSWER, /* the result of a cache command that succeeded */
+    EVENT_CLOSED, /* No id: a dropped or sleeping runner has freed its memory. */
+    EVENT_BROKEN, /* No id: a back end is lost, all jobs have failed, and the process should end. */
 };
 
 struct job_result {
     enum finish finish;
     int n_reused[N_TIERS];
     int n_drafted, n_accepted;
-    int64_t admitted_ns; /* 0 if it never was */
-    struct keys keys;    /* of its pages, if it has an owner */
+    int64_t admitted_ns; /* 0 if the job was never admitted */
+    struct keys keys;    /* of the job's pages, if the job has an `owner` */
     struct pin_excess refused_pin;
     struct explanation *explanation; /* if asked for */
 };
 
+/* The result of a cache command. enum cache_command_kind says what each command returns. */
 struct answer {
     int count;
     struct buf record;
@@ -54,7 +54,7 @@ struct engine_event {
         } progress;
         struct {
             struct sampled_token sampled;
-            bool has_token; /* If not, this is only text that was held back. */
+            bool has_token; /* If false, the event only flushes text that was held back. */
             struct reply_text text;
         } output;
         struct job_result done;
@@ -66,7 +66,7 @@ struct engine_event {
     };
 };
 
-/* Appends one, with all else zero. */
+/* Appends an event whose other fields are zero. */
 struct engine_event *engine_event_add(struct list *events, enum event_kind kind, uint64_t id);
 void engine_event_add_failure(struct list *events, enum event_kind kind, uint64_t id, int result,
                               const struct error *error);

@@ -8,7 +8,7 @@ struct entry {
     struct list link;
     const struct account *account;
     int64_t owner;
-    struct page_key last_full, partial; /* its pages' keys; zero where it has no such page */
+    struct page_key last_full, partial; /* keys of its last pages; zero if there is none */
     int n;
     int32_t *ids; /* NULL once the cache has been cleared */
 };
@@ -93,7 +93,9 @@ static int n_common(const struct entry *entry, const struct sequence *seq)
     return n;
 }
 
-/* For an entry without tokens: all its full pages, if the sequence has those too. */
+/*
+ * For an entry without tokens: the length of its full pages if the sequence shares them all, or 0.
+ */
 static int n_common_by_key(const struct entry *entry, const struct sequence *seq)
 {
     int n_full = entry->n / PAGE_TOKENS;

@@ -1,13 +1,16 @@
-/* The tokens of a model's latest requests, kept in memory to say why a prompt missed the cache. */
+/*
+ * The tokens of a model's recent requests, kept in memory to explain why a prompt missed the prefix
+ * cache. It belongs to the engine thread.
+ */
 #pragma once
 
 #include "libkv/sched/sequence.h"
 
 enum miss {
     MISS_NONE,
-    MISS_NEW,     /* There is nothing to compare it with. */
-    MISS_EVICTED, /* Its first `position` tokens had been computed. */
-    MISS_DIFFERS, /* from the nearest earlier one, first at `position` */
+    MISS_NEW,     /* The tenant has no earlier request to compare with. */
+    MISS_EVICTED, /* The first `position` tokens were computed before, and since evicted. */
+    MISS_DIFFERS, /* It differs from the most similar earlier request at `position`. */
     MISS_DISABLED,
 };
 
@@ -16,11 +19,12 @@ enum { SNIPPET_BEFORE = 6, SNIPPET_AFTER = 10 };
 struct explanation {
     enum miss miss;
     int position;
-    int n_steps; /* from its arrival to its first token */
+    int n_steps; /* engine steps from the request's arrival to its first token */
     struct snippet {
         int32_t ids[SNIPPET_BEFORE + SNIPPET_AFTER];
         int n;
-    } common, earlier, now; /* The last two start with the first. */
+        /* The tokens around `position`. `earlier` and `now` both begin with `common`. */
+    } common, earlier, now;
 };
 
 struct history {
@@ -33,13 +37,15 @@ void history_init(struct history *history);
 /* `owner` is the session or pin that the sequence was for, or 0. */
 void history_add(struct history *history, const struct sequence *seq, int64_t owner);
 
-/* Forgets the requests of `owner`, unless that is 0, and those that ended in one of these pages. */
+/*
+ * Forgets the requests of `owner`, unless that is 0, and the requests that ended in one of `pages`.
+ */
 void history_forget(struct history *history, const struct account *account, int64_t owner,
                     const struct keys *pages);
 
-/* Forgets a tenant's tokens. Page keys stay, so that the same prompt again counts as evicted. */
+/* Forgets a tenant's tokens. The page keys stay, so a repeated prompt is explained as evicted. */
 void history_clear(struct history *history, const struct account *account);
 void history_free(struct history *history);
 
-/* By its own tenant's entries alone. */
+/* Compares the sequence only with its own tenant's requests. */
 struct explanation history_explain(const struct history *history, const struct sequence *seq);

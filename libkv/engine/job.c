@@ -4,9 +4,14 @@
 
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
+#include "libkv/chat/bans.h"
+#include "libkv/chat/reply.h"
 #include "libkv/sched/draft.h"
 
-/* A priority is a head start, so whoever has waited that much longer still goes first. */
+/*
+ * A sequence's rank is its arrival time plus this delay. So a low-priority request that has waited
+ * long enough outranks new high-priority requests, and never starves.
+ */
 static const int64_t priority_delay_s[] = {
     [PRIORITY_INTERACTIVE] = 0, [PRIORITY_NORMAL] = 30, [PRIORITY_BATCH] = 300};
 
@@ -20,7 +25,7 @@ static struct page_use use_now(const struct job_spec *spec)
                              spec->in_memory ? 0 : clock_unix_ms()};
 }
 
-/* The reply's own mask, less the tokens that the model's files forbid at this position. */
+/* Sets the sequence's mask: the reply's mask, less the tokens that the model's files ban here. */
 static void set_mask(struct job *job)
 {
     struct sequence *seq = &job->seq;
@@ -50,7 +55,7 @@ struct job *job_new(const struct job_spec *spec)
         .sampling = spec->sampling,
         .tokens = spec->prompt,
     };
-    /* A root of its own hides others' pages from it, and still lets it resume after preemption. */
+    /* With a private root key, the job shares no pages, yet finds its own after a preemption. */
     if (!spec->use_cache)
         job->seq.chain.root =
             key_extend(runner->scheduler.hash, &runner->root, &spec->id, sizeof spec->id);
@@ -60,8 +65,8 @@ struct job *job_new(const struct job_spec *spec)
     sequence_init(&job->seq, job->max_size);
     if (spec->reply) {
         const struct model *model = runner->model;
-        job->bans = ban_mask_new(&model->config.defaults.bans, &model->config.end_tokens,
-                                 model_vocab_size(model));
+        job->bans = ban_mask_new(&model->defaults.bans, &model->chat.end_tokens,
+                                 chat_model_vocab_size(&model->chat));
         set_mask(job);
         job->seq.mask_changed = false;
     }
@@ -96,7 +101,7 @@ void job_note_queued(struct job *job, int position, int64_t wait_ns, int64_t now
 static void note_progress(const struct job *job, struct list *events)
 {
     if ((int)job->seq.tokens.n > job->seq.n_prompt)
-        return; /* Recomputing after a preemption is no news. */
+        return; /* Recomputing after a preemption is not reported as progress. */
     struct engine_event *event = engine_event_add(events, EVENT_PROGRESS, job->spec.id);
     event->progress.n_computed = job->seq.n_computed;
     event->progress.n_prompt = job->seq.n_prompt;
@@ -121,7 +126,7 @@ static void hold_pages(struct job *job, struct job_result *result)
                                    runner->cache, &result->keys, runner->info.pin_bytes);
 }
 
-/* `output` takes the text that was held back. */
+/* Ends and frees the job. The event `output` receives any text that was held back. */
 static void complete_job(struct job *job, enum finish finish, struct engine_event *output,
                          struct list *events)
 {
@@ -148,7 +153,7 @@ static void complete_job(struct job *job, enum finish finish, struct engine_even
     job_free(job);
 }
 
-/* Returns true if that has ended the job. */
+/* Returns true if the mask has failed, which ends the job. */
 static bool update_mask(struct job *job, struct list *events)
 {
     const char *failure = mask_state_failure(reply_outlook(job->spec.reply));
@@ -161,13 +166,14 @@ static bool update_mask(struct job *job, struct list *events)
     return false;
 }
 
+/* Appends a sampled token to the sequence and the reply. Returns true if the job ended. */
 static bool accept_token(struct job *job, struct engine_event *output, struct list *events)
 {
     int32_t token = output->output.sampled.token;
     if ((int)job->seq.tokens.n == job->seq.n_prompt)
         job->n_steps = job->spec.runner->shared->n_steps - job->spec.arrival_step;
     tokens_add(&job->seq.tokens, token);
-    bool stop = model_is_end_token(job->spec.runner->model, token)
+    bool stop = chat_model_is_end_token(&job->spec.runner->model->chat, token)
                     ? !job->spec.ignore_eos
                     : job->spec.reply && reply_add(job->spec.reply, token, &output->output.text);
     if (!stop && (int)job->seq.tokens.n < job->max_size)

@@ -1,4 +1,6 @@
-/* A request inside the engine thread: its sequence, its reply, and the events that they give. */
+/*
+ * A job is a request inside the engine thread: a sequence, a reply, and the events that they give.
+ */
 #pragma once
 
 #include "libkv/engine/engine.h"
@@ -8,26 +10,29 @@ struct job {
     struct job_spec spec;
     struct sequence seq;
     struct ban_mask *bans; /* or NULL */
-    int max_size;          /* of the sequence */
+    int max_size;          /* the most tokens that the sequence may reach */
     int64_t admitted_ns;
-    uint64_t n_steps;      /* of the engine, from its arrival to its first token */
-    int64_t notified_ns;   /* when it last heard its place in the queue, */
-    int notified_position; /* and what */
+    uint64_t n_steps;      /* engine steps from its arrival to its first token */
+    int64_t notified_ns;   /* when its last EVENT_QUEUED was sent */
+    int notified_position; /* in that event; 0 before the first */
 };
 
-/* All of these append their events to `events`. Those that end the job also free it. */
+/* These functions append their events to `events`. A function that ends the job also frees it. */
 
-/* Adds it to its runner's scheduler, unless it starts paused. */
+/* Also adds the job to its runner's scheduler, unless it starts paused. */
 struct job *job_new(const struct job_spec *spec);
 
+/* Reports a changed queue position, at most once a second, and only before the first admission. */
 void job_note_queued(struct job *job, int position, int64_t wait_ns, int64_t now_ns,
                      struct list *events);
 
-/* After a step that it was in, with the choices for its outputs. True if that ended the job. */
+/* Call after a step that included the job. `sampled` is [seq.n_outputs]. True if the job ended. */
 bool job_advance(struct job *job, const struct sampled_token *sampled, struct list *events);
 
 void job_finish(struct job *job, enum finish finish, struct list *events);
 void job_fail(struct job *job, int result, const struct error *error, struct list *events);
 
-/* Ends a job that pins leave no room for. */
+/*
+ * Ends a job for which pins leave too few pages: with FINISH_LENGTH if it has output, or an error.
+ */
 void job_end_unschedulable(struct job *job, struct list *events);

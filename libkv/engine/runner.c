@@ -6,18 +6,22 @@
 
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
-#include "common/base/machine.h"
 #include "common/base/mapping.h"
 #include "libkv/cache/pins.h"
+#include "libkv/model/fingerprint.h"
 
 /* Raise this whenever a change to the kernels changes a bit of what the cache stores. */
 enum { NUMERICS_VERSION = 1 };
 
-/* How long a newcomer waits for a slow disk to take the pages that are in its way. */
+/* The longest that admission waits for a slow disk to save the pages that it would evict. */
 enum { SAVE_WAIT_MS_MAX = 2000 };
 
 DEFINE_CLEANUP(struct runner *, runner_close)
 
+/*
+ * The root of the model's key chains: a hash of everything but the tokens that decides the KV's
+ * bits.
+ */
 static struct page_key root_key(const struct runner *runner, const struct runner_config *config,
                                 const char *memo)
 {
@@ -36,7 +40,7 @@ int runner_files_changed_error(const char *path, struct error *error)
     return error_set(error, EBUSY, "%s changed while it was loading; try again", path);
 }
 
-/* Only `ref` goes on reading the weights after it has opened, so it gets a copy of the files. */
+/* Only `ref` reads the weights after it has opened, so it gets a private copy of the files. */
 static int detach_from_files(const struct program *program, const struct backend_class *class,
                              struct error *error)
 {
@@ -58,14 +62,17 @@ static bool any_read_failed(const struct program *program)
     return false;
 }
 
-/* What one reading of the model's files gave. */
+/* The results of open_weights. */
 struct opened {
     struct backend *backend;
     struct runner_info info;
     struct page_key root;
 };
 
-/* Opens the runner's network, and a back end for it. The files must have `stamp` throughout. */
+/*
+ * Opens the runner's weights, and a back end for them. Fails if the files' stamp, which changes
+ * when the files do, is not `stamp` at the end.
+ */
 static int open_weights(struct runner *runner, const struct runner_config *config,
                         struct runner_limits limits, uint64_t stamp, struct opened *out,
                         struct error *error)

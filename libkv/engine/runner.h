@@ -1,11 +1,12 @@
 /*
- * A model made ready to run: its weights on a back end, its cache and its scheduler.
+ * A runner is a model that is ready to run: its weights on a back end, its page pool and its
+ * scheduler.
  *
- * Any thread may open one. It then belongs to the engine thread, except for `model`, `info` and
- * `root`, which never change, and the atomic members.
+ * Any thread may open a runner. It then belongs to the engine thread, except for the atomic fields
+ * and for `model`, `info` and `root`, which never change.
  *
- * A runner can sleep, so that another model can have its memory. Asleep, it has no back end and an
- * empty pool. Its sequences wait in its queue, as after any preemption.
+ * A runner can sleep, so that another model can have its memory. While asleep it has no back end
+ * and an empty pool, and its sequences wait in its queue as they would after any preemption.
  */
 #pragma once
 
@@ -13,22 +14,22 @@
 #include "libkv/engine/history.h"
 #include "libkv/engine/sizing.h"
 #include "libkv/model/model.h"
+#include "libkv/model/weights.h"
 #include "libkv/sched/step_budget.h"
 
-/* What the runners of an engine share. */
+/* State that all runners of an engine share. */
 struct runner_shared {
     struct cache_budget budget;
     struct list pins;
-    atomic_uint_least64_t n_steps; /* that have ended */
+    atomic_uint_least64_t n_steps; /* steps completed, by all runners */
     struct offloader *offloader;
-    const char *memo_folder; /* for fingerprints */
+    const char *memo_folder; /* where fingerprints of weights are cached */
 };
 
 struct runner {
     const struct model *model;
     struct runner_info info;
-
-    struct page_key root;
+    struct page_key root; /* of the model's key chains */
 
     struct runner_shared *shared;
     struct model_weights weights;
@@ -38,21 +39,21 @@ struct runner {
     struct scheduler scheduler;
     struct history history;
     struct step_budget step_budget;
-    int64_t target_ns;
-    int64_t notified_ns;           /* when those who wait were last told their places */
-    int64_t save_wait_start_ns;    /* since when its scheduler is stalled; or 0 */
-    bool asleep;                   /* Its back end is closed once its pages have stopped moving. */
-    bool dropped;                  /* It is closed once its pages have stopped moving. */
+    int64_t target_ns;             /* See struct runner_config. */
+    int64_t notified_ns;           /* when waiting jobs were last sent their positions */
+    int64_t save_wait_start_ns;    /* when admission began to wait for saves; or 0 */
+    bool asleep;                   /* The back end is closed once the offloader is done with it. */
+    bool dropped;                  /* The runner is closed once the offloader is done with it. */
     struct sampled_token *sampled; /* [max_seqs] */
 
-    /* After waking, until the sequences of its first step have their KV pages back. */
+    /* Restoring lasts from waking until the sequences of the first step have their KV back. */
     atomic_bool is_restoring;
-    atomic_int_least64_t restore_ns; /* how long that took */
+    atomic_int_least64_t restore_ns; /* how long restoring took */
     int64_t woken_ns;
-    uint64_t first_step; /* since it woke; or 0 */
+    uint64_t first_step; /* the first step after waking; or 0 */
 };
 
-/* Borrows the model and the commons. -EAGAIN if it might fit with fewer other models. */
+/* Borrows `model` and `shared`. Returns -EAGAIN if the model might fit with fewer other models. */
 int runner_open(const struct model *model, const struct runner_config *config,
                 struct runner_shared *shared, struct runner_limits limits, struct runner **out,
                 struct error *error);
@@ -61,25 +62,25 @@ void runner_close(struct runner *runner);
 /* The error for a model whose files changed while they were read. */
 int runner_files_changed_error(const char *path, struct error *error);
 
-/* Preempts its sequences, drops its pins, and starts to save the pages that are worth it. */
+/* Preempts the runner's sequences, removes its pins, and starts to save the pages worth saving. */
 void runner_start_sleep(struct runner *runner);
 
-/* Once no page is moving: empties the pool and closes the back end. */
+/* Call once the pool has no offloader ops pending. Empties the pool and closes the back end. */
 void runner_finish_sleep(struct runner *runner);
 
 /*
- * On any thread, while the runner is asleep: a back end with the same weights and sizes, for
- * runner_wake. -EAGAIN as for runner_open.
+ * Opens a back end with the same weights and sizes, for runner_wake. Any thread may call this while
+ * the runner is asleep. Returns -EAGAIN as runner_open does.
  */
 int runner_reopen(struct runner *runner, const struct runner_config *config,
                   struct runner_limits limits, struct backend **out, struct error *error);
 void runner_wake(struct runner *runner, struct backend *backend);
 
-/* Call between steps, to keep `is_restoring` and `restore_ns` right. */
+/* Call between steps, to update `is_restoring` and `restore_ns`. */
 void runner_watch_restore(struct runner *runner);
 
-/* Plans a batch of about `work`. */
+/* Updates the scheduler's costs, and plans a batch with the budget `work`. */
 void runner_plan(struct runner *runner, double work);
 
-/* Runs that batch, and fills `choices`. */
+/* Runs the planned batch, and fills `sampled`. */
 int runner_step(struct runner *runner, struct error *error);

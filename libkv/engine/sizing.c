@@ -10,7 +10,7 @@
 
 enum { PAGES_MAX = 1 << 22 };
 
-/* Under a limit on address space, so much is left for the heap. */
+/* Under a limit on address space, this much is left for the heap. */
 enum { HEAP_RESERVE_BYTES = 96 << 20 };
 
 struct backend_config runner_backend_config(const struct runner_config *config, int model_context)
@@ -55,7 +55,7 @@ uint64_t runner_available_bytes(const struct backend_device *card, struct backen
     return MIN(host_bytes, minus(address_bytes, needs.scratch_bytes + HEAP_RESERVE_BYTES));
 }
 
-/* For a list of advice: the values of --weights that would shrink this model, if any would. */
+/* For an error's list of advice: the values of --weights that would shrink this model, or "". */
 static const char *quantisation_advice(const struct program *program,
                                        const struct backend_class *class,
                                        struct backend_config config)
@@ -77,18 +77,21 @@ uint64_t runner_file_bytes(const struct program *program)
     return bytes;
 }
 
-/* What is known while one model is sized. */
+/* The inputs for sizing one model. */
 struct sizing {
     const struct runner_config *config;
     struct runner_limits limits;
     struct backend_needs needs;
     struct backend_device card;
-    const char *advice;      /* from smaller_weights */
-    uint64_t min_pool_bytes; /* in bytes */
+    const char *advice; /* from quantisation_advice */
+    uint64_t min_pool_bytes;
     struct error *error;
 };
 
-/* Others are unloaded only for a model that could then be loaded. */
+/*
+ * EAGAIN makes the caller unload other models, so it is returned only if the weights could then
+ * fit.
+ */
 static int shortage_errno(const struct sizing *s)
 {
     uint64_t most = MIN(s->limits.host_bytes, s->card.total_bytes ?: UINT64_MAX);
@@ -113,8 +116,9 @@ static int size_on_card(const struct sizing *s, uint64_t *pool)
 }
 
 /*
- * A model gets the pool that it would have alone, so that its context does not depend on what else
- * is loaded. Models whose weights and full pools would not fit together take turns.
+ * A model gets the pool that it would have alone, so that its context length does not depend on
+ * which other models are loaded. Models whose weights and full pools do not fit together take
+ * turns.
  */
 static int size_on_host(const struct sizing *s, uint64_t *pool)
 {

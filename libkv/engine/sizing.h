@@ -1,4 +1,6 @@
-/* How much memory a model takes, how large its KV pool may be, and whether it fits beside others.
+/*
+ * Sizes a model: the memory that it takes, the size of its KV pool, and whether it fits beside the
+ * models that are loaded.
  */
 #pragma once
 
@@ -16,38 +18,38 @@ struct runner_config {
     bool speculates;
     int context; /* 0: the model's own */
     uint64_t kv_bytes;
-    uint64_t ram_bytes; /* for pages that leave the pools */
-    bool fit_kv;        /* Use less than that, if the weights leave less. */
+    uint64_t ram_bytes; /* for the RAM tier */
+    bool fit_kv;        /* Use less than `kv_bytes` if the weights leave less. */
     uint64_t pin_bytes; /* of kv_bytes, for hard pins */
-    bool shared;        /* among tenants */
-    int64_t target_ns;  /* for the first token, under tail-optimised eviction; 0 for LRU */
+    bool shared;        /* The daemon has several tenants. */
+    int64_t target_ns;  /* first-token target of tail-optimised eviction; 0 for LRU */
 };
 
 struct runner_info {
     int context, n_pages;
     size_t weight_bytes, page_bytes;
-    size_t pin_bytes; /* the most that all pins may take, for one of this model to be accepted */
+    size_t pin_bytes; /* the limit on all models' pins when one of this model's is added */
     size_t scratch_bytes;
-    uint64_t address_bytes; /* all that it maps, its files included */
+    uint64_t address_bytes; /* address space, including the mapped files */
 };
 
-/* The memory that there is for a model. */
+/* The memory available to a model that is about to be loaded. */
 struct runner_limits {
-    uint64_t host_bytes;  /* for the weights of all models */
-    uint64_t taken_bytes; /* by the weights of the resident models, on a card or not */
-    uint64_t pool_bytes;  /* of those models' pools */
-    int n_to_come;        /* models that should find room on a card beside this one */
+    uint64_t host_bytes;  /* the budget for the weights of all models */
+    uint64_t taken_bytes; /* the resident models' weights, on a GPU or not */
+    uint64_t pool_bytes;  /* the resident models' pools */
+    int n_to_come;        /* further models to leave room for on a GPU */
 };
 
-/* Counts a resident model. */
+/* Adds a resident model to `limits`. */
 void runner_limits_add(struct runner_limits *limits, const struct runner_info *info);
 
-/* Of the host's, for the weights and pages of all models. */
+/* The host memory that the weights and pages of all models may use. */
 uint64_t runner_host_memory(void);
 
 /*
- * What there is for weights and pages: on the card or, if that is zeroed, the less of `host_bytes`
- * and what `address_bytes` of free address space leave.
+ * The bytes available for weights and pages. They are on the GPU `card`, unless that is zeroed. On
+ * the host they are limited by `host_bytes` and by `address_bytes` of free address space.
  */
 uint64_t runner_available_bytes(const struct backend_device *card, struct backend_needs needs,
                                 uint64_t host_bytes, uint64_t address_bytes);
@@ -58,8 +60,8 @@ uint64_t runner_file_bytes(const struct program *program);
 struct backend_config runner_backend_config(const struct runner_config *config, int model_context);
 
 /*
- * Fills `info`. If its `n_pages` is set already, the pool must have that size. -EAGAIN if the model
- * might fit with fewer other models.
+ * Fills `info`, and sets the pool size and context in `backend`. If info->n_pages is already set,
+ * the pool must have that size. Returns -EAGAIN if the model might fit with fewer other models.
  */
 int runner_choose_sizes(const struct program *program, const struct runner_config *config,
                         struct backend_config *backend, struct runner_limits limits,

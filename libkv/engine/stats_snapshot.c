@@ -19,7 +19,7 @@ static void add(struct stats_snapshot *snapshot, struct stats_row row)
     snapshot->rows[snapshot->n_rows++] = row;
 }
 
-/* To a tenant, the pages of others count as free. */
+/* One tenant's view of a runner, in which other tenants' pages count as free. */
 static struct runner_status tenant_status(const struct tenant_queue *queue, int n_pages)
 {
     const struct tenant_kv_usage *tenant = queue->tenant;
@@ -71,7 +71,7 @@ struct runner_status stats_snapshot_runner(struct stats_snapshot *snapshot,
                                            const struct runner *runner,
                                            const struct account *account)
 {
-    /* Until there is a notice, nothing has happened. */
+    /* Without a row, the runner or the tenant has done nothing yet. */
     struct runner_status status = {.pages = {runner->info.n_pages, .free = runner->info.n_pages}};
     pthread_mutex_lock(&snapshot->lock);
     for (size_t i = 0; i < snapshot->n_rows; i++)

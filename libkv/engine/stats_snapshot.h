@@ -1,4 +1,7 @@
-/* What the engine thread last said of itself, for other threads to read. */
+/*
+ * A copy of the engine's statistics. The engine thread updates it between steps, and any thread may
+ * read it, so a status request never waits for a step.
+ */
 #pragma once
 
 #include "libkv/engine/engine.h"
@@ -6,7 +9,7 @@
 struct stats_snapshot {
     pthread_mutex_t lock;
     struct engine_status totals;
-    uint64_t n_cache_commands; /* that have done their part in the pools */
+    uint64_t n_cache_commands; /* commands whose effect on the pools the snapshot includes */
     struct stats_row {
         const struct runner *runner;
         const struct account *account; /* NULL for the runner as a whole */

@@ -1,6 +1,11 @@
 /*
- * A rule stands for a set of schemas that must all hold. Each set is compiled once, which is what
- * closes a recursive reference. An anyOf in a set splits it, into a set for each alternative.
+ * Each rule stands for a set of schemas that a value must satisfy together, much as a state of the
+ * subset construction stands for a set of NFA states. `allOf` and `$ref` add schemas to a set, and
+ * `anyOf` splits a set into one set for each alternative. So keywords may stand beside `$ref` and
+ * `anyOf` without any special case.
+ *
+ * Sets are memoised and compiled from a work list, so a recursive reference becomes a cycle of
+ * rules. The number of sets can grow exponentially, which a work budget bounds.
  */
 #include "libkv/grammar/compile.h"
 
@@ -14,10 +19,10 @@
 struct compiler {
     struct grammar *grammar;
     struct schemas all;
-    struct json_object *known; /* from the names of sets to their rules */
+    struct json_object *known; /* maps a set's indices, as a string, to its rule */
     struct pending {
         struct schemas set;
-        int32_t rule; /* an either, with no part yet */
+        int32_t rule; /* an alternation that has no parts yet */
     } * pending;
     size_t n_pending, capacity;
     int64_t *work;
@@ -28,14 +33,14 @@ static bool is_over_budget(const struct compiler *c)
     return *c->work <= 0 || c->grammar->n_rules >= GRAMMAR_RULES_MAX;
 }
 
-/* Whether it says nothing but for its conditions, as a reference with a description does. */
+/* Whether the schema has no constraint but its `all_of`, like a `$ref` with a description. */
 static bool is_transparent(const struct schema *schema)
 {
     return schema->types == TYPE_ANY && !schema->hinted_types && !schema->values &&
            !schema->any_of.n;
 }
 
-/* In the order of their indices. False if it was there. */
+/* Keeps the set sorted by index. False if the schema was already in it. */
 static bool insert(struct schemas *set, struct schema *schema)
 {
     size_t place = set->n;
@@ -50,7 +55,7 @@ static bool insert(struct schemas *set, struct schema *schema)
     return true;
 }
 
-/* Adds a schema and its conditions. */
+/* Adds a schema to the set, and everything in its `all_of`. */
 static void include(struct compiler *c, struct schemas *set, struct schema *schema)
 {
     if (!schema || (*c->work -= 1 + (int64_t)set->n / 8) <= 0 ||
@@ -60,7 +65,7 @@ static void include(struct compiler *c, struct schemas *set, struct schema *sche
         include(c, set, schema->all_of.items[i]);
 }
 
-/* Takes over the set. */
+/* Returns the set's rule, queuing a new set for compilation. Takes ownership of the set. */
 static int32_t rule_for(struct compiler *c, struct schemas set)
 {
     CLEANUP(buf_free) struct buf name = {0};
@@ -92,7 +97,10 @@ static void split_any_of(struct compiler *c, const struct schemas *set,
     }
 }
 
-/* Those of a list's values that satisfy the rest of the set. Its schemas' conditions are in it. */
+/*
+ * A rule for the enum values that satisfy the rest of the set. Each schema is checked without its
+ * `all_of`, whose members are in the set themselves.
+ */
 static int32_t compile_values(struct compiler *c, const struct schemas *set,
                               const struct schema *enumeration)
 {
@@ -119,7 +127,10 @@ static void narrow(struct count_range *range, struct count_range other)
     *range = (struct count_range){MAX(range->min, other.min), MIN(range->max, other.max)};
 }
 
-/* Its types and limits. Of types that nothing decides, it takes those that keywords are about. */
+/*
+ * Intersects the set's types and limits. If no schema restricts the type, the result has the types
+ * that the other keywords apply to.
+ */
 static struct schema merge(const struct schemas *set)
 {
     struct schema all = {.types = TYPE_ANY,
@@ -162,7 +173,7 @@ static int32_t compile_array(struct compiler *c, const struct schemas *set,
     return nest(c, "[", items, "]");
 }
 
-/* For a NULL name, that of a member which no schema names. */
+/* The rule for a member's value. A NULL `name` means a member that no schema names. */
 static int32_t rule_for_member(struct compiler *c, const struct schemas *set, const char *name)
 {
     struct schemas member = {0};
@@ -173,7 +184,7 @@ static int32_t rule_for_member(struct compiler *c, const struct schemas *set, co
     return rule_for(c, member);
 }
 
-/* From the names of an object's members, in order, to whether they are required. */
+/* Returns a map from the names of an object's members, in order, to whether each is required. */
 static struct json_object *list_members(struct compiler *c, const struct schemas *set)
 {
     struct json_object *members = json_object_new_object();
@@ -195,7 +206,10 @@ static struct json_object *list_members(struct compiler *c, const struct schemas
     return members;
 }
 
-/* Place n follows member n - 1, and a member may be taken from any place after the last required.
+/*
+ * An automaton for an object's members. Node n means that member n - 1 was the last written. A
+ * member may follow any earlier node, provided that no required member is skipped. From node 0 it
+ * is written without the comma.
  */
 static int32_t compile_members(struct compiler *c, const struct schemas *set,
                                struct json_object *members)

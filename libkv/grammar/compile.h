@@ -1,8 +1,9 @@
 /*
- * From a JSON Schema to the rules of a grammar.
+ * Compiles a JSON Schema to the rules of a grammar.
  *
- * Every text of those validates, but not every value that validates has a text: there is one
- * layout, members come in the schema's order, and an object that names its members gets no others.
+ * Every text that the grammar matches is valid under the schema, but the grammar matches only some
+ * of the valid texts. It has one layout of white space (Python's), members come in the schema's
+ * order, and an object that names its members gets no others.
  */
 #pragma once
 
@@ -12,12 +13,12 @@
 
 struct compile_options {
     bool only_objects;
-    struct buf *ignored; /* as for schemas_read */
-    int64_t *work;       /* left for all the schemas of a grammar; it starts at COMPILE_WORK */
+    struct buf *ignored; /* See schemas_read. */
+    int64_t *work;       /* the budget left for all schemas of a grammar; starts at COMPILE_WORK */
 };
 
 enum { COMPILE_WORK = 4 << 20 };
 
-/* Returns the rule of the whole value. */
+/* Returns the rule for the whole value, or a negative errno. */
 int32_t compile_schema(struct grammar *grammar, struct json_object *json,
                        struct compile_options options, struct error *error);

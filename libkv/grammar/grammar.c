@@ -136,7 +136,12 @@ static int min_depth_inside(const struct grammar *grammar, const struct rule *ru
     return least;
 }
 
-/* Heights only fall. Both directions, since some rules are added before their parts. */
+/*
+ * One pass of a fixed-point iteration that finds each rule's `min_depth`. The matcher enters only
+ * the rules that can be completed within the depth limit, so a reply never reaches a dead end.
+ * Depths only fall. Passes alternate in direction, because some rules are added before their parts
+ * and some after.
+ */
 static bool relax_min_depths(struct grammar *grammar, bool backwards)
 {
     bool changed = false;
@@ -149,7 +154,7 @@ static bool relax_min_depths(struct grammar *grammar, bool backwards)
     return changed;
 }
 
-/* Takes one from *n_left for each alternative that a first byte would be tried on. */
+/* Subtracts from *n_left each further alternative that a first byte would be tried against. */
 static void count_alternatives(const struct grammar *grammar, const struct rule *rule, int *n_left)
 {
     for (size_t i = 0; rule->kind == RULE_ALTERNATION && i < rule->n && *n_left >= 0; i++) {

@@ -1,8 +1,9 @@
 /*
- * A set of texts, as rules over bytes that may refer to each other in cycles.
+ * A context-free grammar over bytes, with built-in rules for JSON strings and numbers.
  *
- * No rule may reach itself before it has read a byte. Rules are named by their index. Once
- * finished, a grammar never changes.
+ * Rules are named by their index, and may refer to each other in cycles. Left recursion is not
+ * allowed: no rule may reach itself before it has matched a byte. After grammar_finish, a grammar
+ * never changes.
  */
 #pragma once
 
@@ -10,8 +11,8 @@
 #include "libkv/grammar/number.h"
 
 enum {
-    GRAMMAR_DEPTH_MAX = 48,   /* of the rules that nest, in any text */
-    GRAMMAR_STACKS_MAX = 256, /* in which a text is read at once */
+    GRAMMAR_DEPTH_MAX = 48,   /* of nested arrays and objects */
+    GRAMMAR_STACKS_MAX = 256, /* parses that the matcher follows at once */
     GRAMMAR_RULES_MAX = 1 << 16,
     RULE_NONE = -1,
 };
@@ -19,31 +20,34 @@ enum {
 #define COUNT_ANY UINT32_MAX
 
 enum rule_kind {
-    RULE_ALTERNATION, /* one of `parts`; with none, no text at all */
+    RULE_ALTERNATION, /* any one of `parts`; with no parts, it matches nothing */
     RULE_SEQUENCE,    /* each of `parts` in turn */
-    RULE_REPEAT,      /* `min` to `max` items: `parts` in turn, and then the last again and again */
-    RULE_AUTOMATON,   /* a walk over `entries`, from place 0 to any place from `min` on */
+    RULE_REPEAT,      /* `min` to `max` items with a `separator`: `parts`, the last repeating */
+    RULE_AUTOMATON,   /* a path of `transitions` from node 0 to any node from `min` on */
     RULE_STRING,      /* a JSON string of `min` to `max` characters */
-    RULE_NUMBER,
+    RULE_NUMBER,      /* a JSON number within `numbers` */
 };
 
-/* At the places `from` to `to`, a text and maybe a rule after it lead to the place `next`. */
+/*
+ * An edge of an automaton rule. From any node in [from, to], it matches `text` and then the rule
+ * `then`, and leads to node `next`. Automata express sets of literals and an object's members.
+ */
 struct transition {
-    char *text;
+    char *text; /* [size] */
     uint32_t size, from, to, next;
-    int32_t then;
-    bool required; /* Every walk takes it, or a twin with the same rule. */
+    int32_t then;  /* or RULE_NONE */
+    bool required; /* Every complete path takes this transition, or another with the same `then`. */
 };
 
 struct rule {
     enum rule_kind kind;
-    bool nests;
+    bool nests; /* It is an array or an object, and so adds one to the depth. */
     int32_t *parts, separator;
-    struct transition *transitions; /* sorted, when the grammar is finished */
-    size_t n, capacity;             /* of either */
+    struct transition *transitions; /* sorted by text, once the grammar is finished */
+    size_t n, capacity;             /* of `parts` or of `transitions` */
     uint32_t min, max;
     struct number_range *numbers;
-    int min_depth; /* the least depth that a text of it needs; over the limit if it has none */
+    int min_depth; /* of its shallowest text; over GRAMMAR_DEPTH_MAX if it matches nothing */
 };
 
 struct grammar {
@@ -56,31 +60,34 @@ struct grammar *grammar_new(void);
 void grammar_free(struct grammar *grammar);
 DEFINE_CLEANUP(struct grammar *, grammar_free)
 
-/* Takes over what the rule points to. */
+/* Returns the new rule's index. Takes ownership of what the rule points to. */
 int32_t grammar_add(struct grammar *grammar, struct rule rule);
 void grammar_add_part(struct grammar *grammar, int32_t rule, int32_t part);
 
-/* Copies the text, which is not empty. `entry` has the rest. */
+/* Copies `text`, which must not be empty. `transition` gives the other fields. */
 void grammar_add_transition(struct grammar *grammar, int32_t rule, const char *text, size_t size,
                             struct transition transition);
 
-/* A rule for any one of the texts that are then added to it, each with a rule after it or none. */
+/*
+ * A rule that matches any one of the literals added to it. The rule `then`, if any, follows its
+ * literal.
+ */
 int32_t grammar_literal_set(struct grammar *grammar);
 void grammar_add_literal(struct grammar *grammar, int32_t literals, const char *text, size_t size,
                          int32_t then);
 
 int32_t grammar_literal(struct grammar *grammar, const char *text);
 
-/* `rule` between two texts, of which either may be empty. */
+/* A sequence of `open`, `rule` and `close`. Either literal may be empty. */
 int32_t grammar_enclose(struct grammar *grammar, const char *open, int32_t rule, const char *close);
 
-/* Its items are added as parts. */
+/* Add the rules of the items with grammar_add_part. */
 int32_t grammar_repeat(struct grammar *grammar, const char *separator, uint32_t min, uint32_t max);
 
-/* -EINVAL if `root` has no text, and -E2BIG if a rule has too many alternatives. */
+/* Returns -EINVAL if `root` matches nothing, and -E2BIG if a rule has too many alternatives. */
 int grammar_finish(struct grammar *grammar, int32_t root, struct error *error);
 
-/* Whether a rule has a text that can stand at this depth. */
+/* Whether a rule that starts at `depth` can be completed within GRAMMAR_DEPTH_MAX. */
 static inline bool grammar_fits(const struct grammar *grammar, int32_t rule, int depth)
 {
     return rule == RULE_NONE || depth + grammar->rules[rule].min_depth <= GRAMMAR_DEPTH_MAX;

@@ -6,7 +6,7 @@
 #include "common/base/bits.h"
 #include "libkv/grammar/token_trie.h"
 
-/* In the matcher's work: what may be saved up, and what each token adds to that. */
+/* A token bucket of matcher work: its capacity, and what each sampled token adds. */
 struct work_budget {
     int64_t max, per_token;
 };
@@ -22,7 +22,8 @@ struct mask_state {
     int n_tokens;
     size_t mask_bytes;
     uint32_t *mask, *next;
-    bool is_current; /* The mask is the grammar's alone, and the matcher has not moved since. */
+    /* `mask` came from the grammar alone, and the matcher has not changed since. */
+    bool is_current;
 };
 
 struct mask_state *mask_state_new(int n_tokens, const struct token_trie *token_trie,

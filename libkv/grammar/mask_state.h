@@ -1,15 +1,18 @@
-/* Keeps the mask of one reply: the tokens that may come next, mostly by a grammar. */
+/*
+ * The token mask of one reply: a bit for each token that may come next, usually decided by a
+ * grammar. One thread at a time may use a mask state.
+ */
 #pragma once
 
 #include "common/base/buf.h"
 
 enum mask_status {
     MASK_CHANGED,
-    MASK_UNCHANGED,   /* The mask is as it was. */
-    MASK_DONE,        /* The text is whole, and nothing can follow. */
-    MASK_STUCK,       /* The vocabulary cannot spell what has to follow. */
-    MASK_VIOLATED,    /* Its owner has found that the text left the grammar before it was guided. */
-    MASK_OVER_BUDGET, /* Its masks take too long. */
+    MASK_UNCHANGED,
+    MASK_DONE,        /* The text is complete, and nothing can follow. */
+    MASK_STUCK,       /* No token in the vocabulary can continue the text. */
+    MASK_VIOLATED,    /* Set by the caller: text that was written unmasked broke the grammar. */
+    MASK_OVER_BUDGET, /* Computing masks has used up the work budget. */
 };
 
 /* Why the reply cannot go on, or NULL if it can. */
@@ -19,30 +22,40 @@ struct grammar;
 struct mask_state;
 struct token_trie;
 
-/* Takes over the grammar and borrows the lexicon. Without them, it can only forbid. */
+/*
+ * Owns `grammar` and borrows `token_trie`. If both are NULL, only mask_state_forbid may set the
+ * mask.
+ */
 struct mask_state *mask_state_new(int n_tokens, const struct token_trie *token_trie,
                                   struct grammar *grammar);
 
-/* Masks are made between steps, so where others wait for those, they get about 1 ms a token. */
+/*
+ * Limits masks to about 1 ms a token. They are computed between steps, so other tenants wait for
+ * them.
+ */
 void mask_state_limit_work(struct mask_state *state);
 
 void mask_state_free(struct mask_state *state);
 DEFINE_CLEANUP(struct mask_state *, mask_state_free)
 
-/* It stays at one address. */
+/* The mask's address never changes. */
 const uint32_t *mask_state_mask(const struct mask_state *state);
 
 /* Goes back to the start of the text. */
 void mask_state_reset(struct mask_state *state);
 
-/* False if the text so far is not the start of one of the grammar's. */
+/* Advances over `bytes`. False if the text so far is not a prefix of any text of the grammar. */
 bool mask_state_accept(struct mask_state *state, const char *bytes, size_t size);
 
-/* These set the mask. Ids outside the vocabulary, such as -1, are passed over. */
+/* These two set the mask. They ignore ids outside the vocabulary, such as -1. */
 
-/* What the grammar allows, `extras`, and `ends` if its text is whole. `first` is the speller's. */
+/*
+ * Allows the tokens that the grammar allows, `extras`, and `ends` if the text is complete. `first`
+ * says that the next token starts the text; see token_decoder.
+ */
 enum mask_status mask_state_update(struct mask_state *state, bool first,
                                    const struct tokens *extras, const struct tokens *ends);
+/* Allows every token except `tokens`. */
 enum mask_status mask_state_forbid(struct mask_state *state, const struct tokens *tokens);
 
 /* Old names. */

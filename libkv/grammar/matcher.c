@@ -5,7 +5,7 @@
 #include "common/base/alloc.h"
 #include "libkv/grammar/string_dfa.h"
 
-/* What follows a whole text. No rule reads it, so it passes through all that may end. */
+/* A pseudo-byte after the text. No rule matches it, so it pops every frame that may end. */
 enum { END_OF_TEXT = 256 };
 
 enum { GC_SLACK = 1024 };
@@ -29,9 +29,10 @@ static struct frame start_frame(const struct matcher *m, int32_t rule, int32_t p
     return (struct frame){rule, parent, .depth = depth + m->grammar->rules[rule].nests};
 }
 
+/* Reads `byte` on the stack whose top is `frame`, and emits each stack that results. */
 static void feed(struct matcher *m, struct frame frame, int byte);
 
-/* The level's rule ends before this byte. */
+/* Ends the frame's rule, and gives the byte to the parent frame. */
 static void feed_parent(struct matcher *m, const struct frame *frame, int byte)
 {
     if (frame->parent != RULE_NONE)
@@ -40,7 +41,7 @@ static void feed_parent(struct matcher *m, const struct frame *frame, int byte)
         emit_stack(m, *frame);
 }
 
-/* The byte starts `rule`, after which `after` goes on. */
+/* Starts `rule` with this byte. The frame `after` resumes when that rule ends. */
 static void feed_part(struct matcher *m, struct frame after, int32_t rule, int byte)
 {
     size_t n_stacks = m->stacks.n, n_arena = m->arena.n;
@@ -61,7 +62,7 @@ static void feed_repeat(struct matcher *m, const struct rule *rule, struct frame
     feed_part(m, frame, frame.state ? rule->separator : item, byte);
 }
 
-/* Of the level's entries, the first whose next byte is at least this. */
+/* Binary search: the first of the frame's transitions whose next byte is at least `byte`. */
 static uint32_t lower_bound(const struct rule *rule, const struct frame *frame, int byte)
 {
     uint32_t low = frame->first, high = frame->end;
@@ -85,7 +86,7 @@ static void feed_automaton(struct matcher *m, const struct rule *rule, struct fr
     frame.end = lower_bound(rule, &frame, byte + 1);
     frame.state++;
 
-    /* Those that end here come first. */
+    /* Transitions that end at this byte sort before longer ones. */
     for (; frame.first < frame.end; frame.first++, m->work--) {
         const struct transition *transition = &rule->transitions[frame.first];
         if (frame.count < transition->from || frame.count > transition->to ||
@@ -208,7 +209,7 @@ static void add_unique(struct matcher *m, struct frames *stacks, const struct fr
     append(stacks, *stack);
 }
 
-/* Drops the levels that no way stands on. A level lies after the one below it. */
+/* Marks the arena's reachable frames and compacts them. A parent always precedes its children. */
 static void collect_garbage(struct matcher *m)
 {
     CLEANUP(freep) int32_t *new_indices = xcalloc(m->arena.n, sizeof *new_indices);
@@ -231,7 +232,10 @@ static void collect_garbage(struct matcher *m)
             m->stacks.items[i].parent = new_indices[m->stacks.items[i].parent];
 }
 
-/* Each way is read alone, as it is for a mask, so that the same ones are dropped. */
+/*
+ * Each stack is advanced alone, as token_trie_fill_mask does, so that the limit on stacks drops the
+ * same parses in both.
+ */
 bool matcher_accept(struct matcher *matcher, const char *bytes, size_t size)
 {
     struct frames next = {0};

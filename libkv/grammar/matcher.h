@@ -1,24 +1,38 @@
 /*
- * Reads a text against a grammar, in all the ways that it can be read at once.
+ * The grammar matcher: a nondeterministic pushdown automaton that reads one byte at a time, and
+ * follows every possible parse at once.
  *
- * A way is a stack of levels. Its top is held by value, and the rest lie in an arena and never
- * change, so trying some bytes and going back costs nothing but two counts. No way is a dead end:
- * each can be read on to a whole text. Ways beyond GRAMMAR_WAYS_MAX are dropped, which can only
- * rule out texts of the grammar, never admit others.
+ * Each parse is a stack of frames, one for each rule in progress. Only the top frame is stored by
+ * value. Lower frames are immutable and live in an arena, where stacks share them. Trying some
+ * bytes and going back therefore only resets two lengths, which is what makes it cheap to walk a
+ * whole vocabulary (token_trie.h). A finite automaton would be faster still, but cannot express
+ * recursive schemas.
+ *
+ * Every stack can be continued to a complete text. Stacks beyond GRAMMAR_STACKS_MAX are dropped,
+ * which may reject a valid text but never accepts an invalid one.
  */
 #pragma once
 
 #include "libkv/grammar/grammar.h"
 
-/* It has no padding, and what its kind does not use is zero. */
+/*
+ * A rule in progress. It has no padding, and the fields that its kind of rule does not use are
+ * zero.
+ */
 struct frame {
-    int32_t rule, parent; /* The second is in the arena, or is RULE_NONE. */
-    int32_t depth;
+    int32_t rule;
+    int32_t parent; /* the index of the next frame down, in the arena; or RULE_NONE */
+    int32_t depth;  /* of nested arrays and objects */
     union {
         struct {
-            uint32_t count;      /* of parts, items or characters; or the place among entries */
-            uint32_t state;      /* of a string; the bytes read of an entry; 1 after a separator */
-            uint32_t first, end; /* the entries that start with those bytes */
+            uint32_t count; /* parts, items or characters so far; in an automaton, the node */
+
+            /*
+             * In a string, the DFA's state. In an automaton, the bytes matched of a transition. In
+             * a repeat, 1 after a separator.
+             */
+            uint32_t state;
+            uint32_t first, end; /* in an automaton, the transitions that match so far */
         };
         struct number_state number;
     };
@@ -31,13 +45,14 @@ struct frames {
 
 struct matcher {
     const struct grammar *grammar;
-    struct frames stacks, arena;
-    int64_t work;        /* It counts down, in steps of some nanoseconds. */
-    size_t n_stacks_max; /* during a step */
-    size_t n_kept;       /* of the arena, when it was last swept */
+    struct frames stacks; /* the top frame of each stack */
+    struct frames arena;  /* all the lower frames */
+    int64_t work;         /* the budget left; a unit takes some nanoseconds */
+    size_t n_stacks_max;  /* the limit on stacks.n during a step */
+    size_t n_kept;        /* frames that survived the last garbage collection */
 };
 
-/* Some ways, with the size that the arena had when they were made. */
+/* A range of `matcher.stacks`, and the arena's length when those stacks were made. */
 struct stack_set {
     size_t first, end, n_arena;
 };
@@ -46,29 +61,29 @@ void matcher_init(struct matcher *matcher, const struct grammar *grammar);
 void matcher_destroy(struct matcher *matcher);
 
 /*
- * Reads on for good. With no way left, the text is not the grammar's. Returns whether the ways have
- * changed, which in a string without limits they do not.
+ * Consumes `bytes` permanently. If no stack is left, the text does not match. Returns whether the
+ * stacks changed; inside a string with no length limit they do not.
  */
 bool matcher_accept(struct matcher *matcher, const char *bytes, size_t size);
 
 bool matcher_is_complete(struct matcher *matcher);
 
-/* For trying bytes. */
+/* The rest is for trying bytes without consuming them. */
 
 static inline struct stack_set matcher_stacks(const struct matcher *matcher)
 {
     return (struct stack_set){0, matcher->stacks.n, matcher->arena.n};
 }
 
-/* Forgets all that was made after `position`. */
+/* Discards every stack and frame that was made after `position`. */
 static inline void matcher_rewind(struct matcher *matcher, struct stack_set position)
 {
     matcher->stacks.n = position.end;
     matcher->arena.n = position.n_arena;
 }
 
-/* Appends a copy of one way, to be read on alone. */
+/* Appends a copy of one stack, so that it can be advanced alone. */
 struct stack_set matcher_branch(struct matcher *matcher, size_t stack);
 
-/* Rewinds to `from`, and appends the ways that this byte leads to. */
+/* Rewinds to `from`, and appends the stacks that result from reading `byte`. */
 struct stack_set matcher_step(struct matcher *matcher, struct stack_set from, int byte);

@@ -1,6 +1,7 @@
 /*
- * The bounds become inclusive decimals, and a number's digits are compared with theirs as they
- * come. A decimal that reads back as the bound will do for it, since rounding keeps order.
+ * Each bound is converted to an inclusive decimal, and a number's digits are compared with the
+ * bounds' digits as they arrive. Any decimal that parses back to the bound will do, because
+ * rounding preserves order.
  */
 #include "libkv/grammar/number.h"
 
@@ -10,11 +11,11 @@
 
 #include "common/base/alloc.h"
 
-/* Numbers this long have no fraction, which a double would round away, and maybe out of bounds. */
+/* Numbers this large get no fraction: a double would round it away, perhaps to beyond a bound. */
 #define WHOLE_FROM 1e15L
 enum { WHOLE_DIGITS_FROM = 16 };
 
-/* What is added to an exclusive bound, if there is room: the very next double is absurdly long. */
+/* Added to an exclusive bound if the range allows, because the very next double has many digits. */
 #define USUAL_STEP 1e-15
 
 enum { FRACTION_DIGITS = 17, EXPONENT_DIGITS = 2 };
@@ -22,14 +23,14 @@ enum { FRACTION_DIGITS = 17, EXPONENT_DIGITS = 2 };
 enum part { START, SIGN, ZERO, WHOLE, FRACTION, EXPONENT_SIGN, EXPONENT };
 
 struct decimal {
-    char *text; /* with no sign, exponent or needless zero */
+    char *text; /* with no sign, exponent or redundant zero */
     int n_whole, n_fraction;
 };
 
 struct number_range {
     struct side {
-        struct decimal low, high; /* of magnitudes; without text if the side is empty */
-    } sides[2];                   /* from zero up; negative */
+        struct decimal low, high; /* magnitudes; their text is NULL if the side is empty */
+    } sides[2];                   /* non-negative numbers, then negative numbers */
     bool fractions, exponents;
 };
 
@@ -47,7 +48,7 @@ static struct decimal decimal_of(long double value)
     return (struct decimal){text, (int)strcspn(text, "."), n_fraction};
 }
 
-/* The least number that a lower bound allows. */
+/* The smallest number that a lower bound allows. */
 static long double inclusive_minimum(struct bound bound, bool fractions, double step)
 {
     long double value = bound.value;
@@ -98,7 +99,7 @@ void number_range_free(struct number_range *range)
     free(range);
 }
 
-/* The first difference decides. */
+/* Extends a comparison by one digit. The first difference decides. */
 static int8_t compare(int8_t so_far, int digit, int other)
 {
     return (int8_t)(so_far ?: (digit > other) - (digit < other));
@@ -133,7 +134,7 @@ static bool take_fraction_digit(const struct side *side, struct number_state *st
            n < FRACTION_DIGITS + MAX(side->low.n_fraction, side->high.n_fraction);
 }
 
-/* Whether the digits before the point may end here, if a fraction follows that is needed. */
+/* Whether the integer part may end here, given that a fraction can still reach the lower bound. */
 static bool has_enough_digits(const struct side *side, const struct number_state *state)
 {
     return state->n_whole >= side->low.n_whole && state->to_low >= 0;

@@ -13,11 +13,11 @@ enum { SCHEMAS_MAX = 1 << 15, CHAIN_DEPTH_MAX = 32, IGNORED_BYTES_MAX = 200 };
 struct reader {
     struct json_object *root;
     struct schemas *all;
-    struct lh_table *known; /* from JSON objects to their schemas */
+    struct lh_table *known; /* maps JSON objects to their schemas */
     struct buf *ignored;
     struct error *error;
 
-    /* What is being read. */
+    /* The keyword being read. */
     struct schema *schema;
     const char *keyword;
     struct json_object *value;
@@ -52,7 +52,7 @@ struct schema *schema_of_property(const struct schemas *all, const struct schema
     return index ? all->items[json_object_get_int(index)] : schema->additional;
 }
 
-/* It allows anything. Takes over `place`. */
+/* A schema that allows anything. Takes ownership of `path`. */
 static struct schema *schema_new(struct schemas *all, char *path)
 {
     struct schema *schema = xmalloc(sizeof *schema);
@@ -69,7 +69,9 @@ static struct schema *schema_new(struct schemas *all, char *path)
     return schema;
 }
 
-/* For a keyword that is kept apart, as one more condition. */
+/*
+ * Adds an empty schema to the current schema's `all_of`, for a keyword that needs its own schema.
+ */
 static struct schema *add_condition(struct reader *r)
 {
     struct schema *condition = schema_new(r->all, xstrdup(r->schema->path));
@@ -84,7 +86,10 @@ static int refuse(const struct reader *r, const char *problem)
 
 #define REQUIRE(r, condition, what) ((condition) ? 0 : refuse(r, "must be " what))
 
-/* Its keywords are read later, so a long chain of references takes no stack. Takes over `place`. */
+/*
+ * Finds or creates the schema for `json`. Its keywords are read later, so that a long chain of
+ * references needs no recursion. Takes ownership of `path`.
+ */
 static int schema_for(struct reader *r, struct json_object *json, char *path, struct schema **out)
 {
     CLEANUP(freep) char *owned = path;
@@ -180,7 +185,10 @@ static int read_bound(struct reader *r)
     int sign = strstr(r->keyword, "inimum") ? 1 : -1;
     struct bound bound = {json_number(r->value), r->keyword[0] == 'e'};
     if (sign * bound.value > 0 &&
-        !json_is_exact(r->value)) /* The other way, clamping only narrows. */
+        /*
+         * A hugely negative minimum or positive maximum is clamped, which only narrows the range.
+         */
+        !json_is_exact(r->value))
         return refuse(r, INEXACT);
     schema_tighten(sign > 0 ? &r->schema->minimum : &r->schema->maximum, bound, sign);
     return 0;
@@ -301,7 +309,7 @@ static const struct keyword {
     {"$ref", .read = read_reference},
 };
 
-/* Whether the keyword, with this value, rules nothing out. */
+/* Whether the keyword, with this value, excludes no value. */
 static bool is_annotation(const struct reader *r)
 {
     static const char *const annotations[] = {"$schema",
@@ -325,7 +333,7 @@ static bool is_annotation(const struct reader *r)
     for (size_t i = 0; i < ARRAY_SIZE(annotations); i++)
         if (strcmp(r->keyword, annotations[i]) == 0)
             return true;
-    if (strcmp(r->keyword, "$id") == 0) /* Any other would change what references mean. */
+    if (strcmp(r->keyword, "$id") == 0) /* Any other $id would change what references mean. */
         return r->schema->source == r->root || *(json_object_get_string(r->value) ?: "") == '#';
     if (strcmp(r->keyword, "uniqueItems") == 0)
         return !json_get_bool(r->schema->source, r->keyword, true);
@@ -347,7 +355,7 @@ static int read_keyword(struct reader *r)
         return 0;
     if (strcmp(r->keyword, "oneOf") != 0)
         return refuse(r, "cannot be enforced; see the keywords in kvserved-protocol(7)");
-    int result = r->ignored ? read_any_of(r) : 0; /* It is the nearest that can. */
+    int result = r->ignored ? read_any_of(r) : 0; /* anyOf is the closest enforceable keyword. */
     return result ?: refuse(r, "cannot be enforced; anyOf can");
 }
 
@@ -377,7 +385,7 @@ static int read_schema(struct reader *r)
     return 0;
 }
 
-/* False if a chain of conditions on one value is longer than `n_left`, as a cycle is. */
+/* False if a chain of all_of and any_of is longer than `n_left`, as any cycle is. */
 static bool measure_chain(struct schema *schema, int n_left)
 {
     if (schema->chain_depth > 0 || n_left == 0)

@@ -26,28 +26,29 @@ struct count_range {
     uint32_t min, max;
 };
 
-/* All of its fields hold at once. One that has `any_of` has nothing else. */
+/* A value must satisfy all the fields. A schema with `any_of` has no other constraint. */
 struct schema {
     int index;
     unsigned types;
-    unsigned hinted_types;      /* those that its other keywords are about */
-    struct json_object *values; /* an array of all that it allows, or NULL */
+    unsigned hinted_types;      /* the types that its other keywords apply to */
+    struct json_object *values; /* the array of allowed values (enum or const), or NULL */
     struct bound minimum, maximum;
     struct count_range length, n_items;
     struct schemas prefix_items, all_of, any_of;
     struct schema *items, *additional; /* NULL allows anything */
-    struct json_object *properties;    /* from names to indices; or NULL */
+    struct json_object *properties;    /* maps names to schema indices; or NULL */
     struct json_object *required;      /* an array of names, or NULL */
 
-    /* For reading. */
+    /* Used only while reading. `path` locates the schema for error messages. */
     struct json_object *source;
     char *path;
-    int chain_depth; /* the longest chain of all_of and any_of from it, once that is known */
+    int chain_depth; /* of the longest chain of all_of and any_of from here; 0 until known */
 };
 
 /*
- * Gives the root and all that it leads to, by index, which borrow from `json`. A keyword that
- * is malformed or cannot be enforced is -EINVAL; or, given `ignored`, is named there and skipped.
+ * Fills `out` with the root schema, at index 0, and every schema that it leads to. They borrow from
+ * `json`. A keyword that is malformed or cannot be enforced gives -EINVAL, unless `ignored` is set,
+ * in which case the keyword is named there and skipped.
  */
 int schemas_read(struct json_object *json, struct buf *ignored, struct schemas *out,
                  struct error *error);
@@ -55,10 +56,10 @@ void schemas_free(struct schemas *all);
 
 void schemas_add(struct schemas *list, struct schema *schema);
 
-/* Keeps the stricter of two bounds. `sign` is 1 for lower ones and -1 for upper ones. */
+/* Keeps the stricter of two bounds. `sign` is 1 for lower bounds and -1 for upper bounds. */
 void schema_tighten(struct bound *bound, struct bound other, int sign);
 
-/* The schemas that apply to one member; NULL where anything will do. */
+/* The schema of one member or item; NULL if any value is allowed. */
 struct schema *schema_of_property(const struct schemas *all, const struct schema *schema,
                                   const char *name);
 

@@ -3,7 +3,7 @@
 enum {
     BOUNDARY = STRING_BOUNDARY,
     ESCAPE = STRING_END + 1,
-    /* The digits of \uXXXX that are still to come; and those of a pair, from \uD on. */
+    /* Inside \uXXXX, by the digits left; then inside a surrogate pair, from \uD on. */
     HEX_4,
     HEX_3,
     HEX_2,
@@ -15,7 +15,7 @@ enum {
     LOW_U,
     LOW_4,
     LOW_3,
-    /* The bytes of a character that are still to come; and first bytes that limit the second. */
+    /* Inside a UTF-8 character, by the bytes left; then after lead bytes that limit the next. */
     TAIL_3,
     TAIL_2,
     TAIL_1,

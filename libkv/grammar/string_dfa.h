@@ -1,14 +1,13 @@
-/* A JSON string, read a byte at a time: valid UTF-8, known escapes, and surrogates only in pairs.
- */
+/* A byte-level DFA for a JSON string: valid UTF-8, known escapes, and surrogates only in pairs. */
 #pragma once
 
 #include <stdint.h>
 
 enum {
-    STRING_START,    /* No byte leads here, so as a next state it means that the byte is refused. */
-    STRING_BOUNDARY, /* two characters */
+    STRING_START,    /* before the opening quote; as a next state, the byte is rejected */
+    STRING_BOUNDARY, /* inside the string, between two characters */
     STRING_END,
 };
 
-/* By state and byte. */
+/* [state][byte]: the next state. */
 extern const uint8_t string_dfa_next[][256];

@@ -6,31 +6,33 @@
 #include "common/base/bits.h"
 #include "libkv/grammar/string_dfa.h"
 
-/* Plain tokens of up to so many characters have a set for each length. The rest are few. */
+/*
+ * Plain tokens up to this many characters have a bit set for each length. Longer tokens are rare.
+ */
 enum { SHORT_MAX = 16 };
 
-/* A trie in depth-first order. Tokens with the same bytes are siblings. */
+/* A trie whose nodes are stored in depth-first order. Tokens with equal bytes are siblings. */
 struct trie {
     struct node {
         uint8_t byte, depth; /* from 0 */
         int32_t token;       /* that ends here, or -1 */
-        uint32_t end;        /* of those under it */
+        uint32_t end;        /* the index just past this node's subtree */
     } * nodes;
     size_t n, capacity;
 };
 
 struct token_trie {
-    int n_tokens, n_words;
+    int n_tokens, n_words; /* A mask has n_words words. */
     struct trie all;
-    struct trie closing; /* those that would end a string */
-    uint32_t *plain;     /* [SHORT_MAX + 1][n_words]: those of at most so many characters */
-    struct tokens long_plain;
-    uint8_t *lengths;   /* [n_tokens], of plain ones */
-    uint32_t *stripped; /* those that lose a space at the start of a text; or NULL */
+    struct trie closing;      /* the tokens that would close a string */
+    uint32_t *plain;          /* [SHORT_MAX + 1][n_words]: row n has plain tokens of length <= n */
+    struct tokens long_plain; /* the plain tokens that are longer than SHORT_MAX */
+    uint8_t *lengths;         /* [n_tokens]: each plain token's length in characters */
+    uint32_t *stripped; /* [n_words]: tokens that lose a leading space at a text's start; or NULL */
 };
 
 struct token_text {
-    uint64_t head; /* the first bytes, which settle most comparisons */
+    uint64_t head; /* the first 8 bytes, which decide most comparisons */
     uint32_t offset, size;
     int32_t token;
 };
@@ -69,7 +71,7 @@ static struct trie build_trie(const struct token_text *items, size_t n_items, co
 
 enum { CLOSING = -1, NOT_IN_STRING = -2 };
 
-/* The characters that a plain token starts, or else what it is. */
+/* How many characters a plain token starts; or CLOSING or NOT_IN_STRING for any other token. */
 static int plain_length(const char *bytes, size_t size)
 {
     int state = STRING_BOUNDARY, length = 0;
@@ -89,7 +91,9 @@ static uint32_t *plain_up_to(const struct token_trie *vocab, uint32_t length)
     return vocab->plain + (size_t)MIN(length, SHORT_MAX) * vocab->n_words;
 }
 
-/* Moves the closing words to the front, in order, and counts them. */
+/*
+ * Fills the sets of plain tokens. Moves the closing tokens to the front, in order, and counts them.
+ */
 static size_t classify_for_strings(struct token_trie *vocab, struct token_text *items, size_t n,
                                    const char *text)
 {
@@ -140,7 +144,7 @@ struct token_trie *token_trie_new(int n_tokens, token_decoder *decode, const voi
         if (as_first.size == text.size - offset)
             continue;
         if (text.data[offset] != ' ' || as_first.size != text.size - offset - 1) {
-            n--; /* It changes in some other way, which a mask could not foresee. */
+            n--; /* It differs at the start of a text by more than a space, so never allow it. */
             continue;
         }
         vocab->stripped = vocab->stripped ?: xcalloc(n_words, sizeof(uint32_t));
@@ -166,12 +170,7 @@ void token_trie_free(struct token_trie *vocab)
     free(vocab);
 }
 
-int token_trie_size(const struct token_trie *vocab)
-{
-    return vocab->n_tokens;
-}
-
-/* Adds the tokens that one way can read, among the nodes from `first` to `end`. */
+/* Adds to `mask` the tokens that one stack can accept, among the nodes from `first` to `end`. */
 static void walk(const struct node *first, const struct node *end, const struct trie *trie,
                  struct matcher *matcher, size_t stack, uint32_t *mask)
 {
@@ -202,7 +201,10 @@ static void add_plain(const struct token_trie *vocab, uint32_t max_length, uint3
             bits_add(mask, vocab->long_plain.ids[i]);
 }
 
-/* Tokens that lose their space are judged again, without it. */
+/*
+ * At the start of a text: matches the tokens that lose their leading space again, without the
+ * space.
+ */
 static void strip_spaces(const struct token_trie *vocab, struct matcher *matcher, uint32_t *mask)
 {
     CLEANUP(freep) uint32_t *without_space = xcalloc(vocab->n_words, sizeof *without_space);

@@ -1,5 +1,4 @@
-/* Whether a given value satisfies a schema: for the members of an enum that has other conditions.
- */
+/* Validates a JSON value against a schema, such as an enum value against the keywords beside it. */
 #pragma once
 
 #include <string.h>
@@ -8,13 +7,13 @@
 
 enum { BYTES_PER_WORK = 16 };
 
-/* Pays for looking a name up. False if the work has run out. */
+/* Charges *work for looking up a name. False if the budget has run out. */
 static inline bool charge_name_lookup(int64_t *work, const char *name)
 {
     return (*work -= 1 + (int64_t)strlen(name) / BYTES_PER_WORK) > 0;
 }
 
-/* Spends *work. If that runs out, the answer is false. */
+/* Charges the budget *work, and returns false if the budget runs out. */
 bool validate(const struct schemas *all, const struct schema *schema, struct json_object *value,
               int64_t *work);
 

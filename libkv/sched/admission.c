@@ -1,9 +1,28 @@
+/*
+ * Admission and preemption.
+ *
+ * Pages are allocated for known tokens only, and none are reserved for the reply, since most
+ * replies end far short of their limit. So the pool can run out. Running sequences get their pages
+ * first, and when there are none, the tenant with the most pages for its weight has its worst
+ * ranked sequence preempted. A preempted sequence releases its pages to the prefix cache and waits
+ * again. Each of its pages is swapped to a lower tier if a save and a load cost less than
+ * recomputing the page, and on resuming it reuses whichever pages have survived.
+ *
+ * Waiting sequences are then admitted: tenants by virtual finish time (fair_queue.c), and each
+ * tenant's sequences strictly by rank. A sequence needs a slot, which is one of `max_seqs`, and
+ * pages for its whole prompt, so that a prefill does not run out of pages midway. If it lacks
+ * either, it may preempt; see preemption_victim. A sequence is never preempted in the step that
+ * admitted it, so admission cannot loop.
+ */
 #include "libkv/sched/admission.h"
 
-/* A tenant's last running sequence gives way only to one who is this many tokens behind. */
+/* The lead in tokens at which a tenant is preempted for another that has nothing running. */
 enum { QUANTUM_TOKENS = 256 };
 
-/* So many of the next victims are saved ahead of need, since a stream never waits for that. */
+/*
+ * A decode cannot wait for a save, so the next victims of eviction are saved ahead of need:
+ * 1/SAVED_AHEAD_SHARE of the pool, up to SAVED_AHEAD_MAX pages.
+ */
 enum { SAVED_AHEAD_SHARE = 8, SAVED_AHEAD_MAX = 1024 };
 
 void admission_set_state(struct scheduler *s, struct sequence *seq, enum sequence_state state)
@@ -50,14 +69,14 @@ static void preempt(struct scheduler *s, struct sequence *seq)
 
 enum resource { RESOURCE_SLOTS, RESOURCE_PAGES };
 
-/* What it would have with `n` more, for its weight. */
+/* A tenant's slots or active pages, plus `n`, divided by its weight. */
 static double weighted_share(const struct tenant_queue *queue, enum resource resource, int n)
 {
     n += resource == RESOURCE_SLOTS ? queue->n_running : queue->tenant->n_by_state[PAGE_ACTIVE];
     return n / tenant_queue_weight(queue);
 }
 
-/* Of those with a running sequence; or NULL. */
+/* Among the tenants with a running sequence, the one with the largest weighted share; or NULL. */
 static struct tenant_queue *largest_user(const struct scheduler *s, enum resource resource)
 {
     struct tenant_queue *found = NULL;
@@ -110,13 +129,17 @@ int scheduler_pages_wanted(struct scheduler *s)
     return n_pages;
 }
 
-/* A tenant's only running sequence may evict anything, so that whatever fits alone can run. */
+/*
+ * A tenant's only running sequence may evict even other tenants' protected pages, so that every
+ * request that fits in the pool alone can run.
+ */
 static int pages_available_to(const struct scheduler *s, const struct sequence *seq)
 {
     bool alone = seq->queue->n_running == (seq->state == SEQUENCE_RUNNING);
     return cache_available(s->cache) - (alone ? 0 : cache_protected(s->cache, seq->tenant));
 }
 
+/* Allocates for the running sequences, by rank. Returns the first that lacks pages, or NULL. */
 static struct sequence *allocate_running(struct scheduler *s)
 {
     list_for_each (struct sequence, seq, &s->running, link) {
@@ -134,7 +157,11 @@ static void grow_running(struct scheduler *s)
         scheduler_preempt(s);
 }
 
-/* While nothing else runs, saving costs nobody else anything. */
+/*
+ * Starts to save the pages that admitting `seq` would evict, and returns whether it may be admitted
+ * now. While other sequences run, it waits only for held and swapped-out pages. On an idle model it
+ * waits for all, since the wait then delays nobody else.
+ */
 static bool victims_are_saved(struct scheduler *s, struct sequence *seq)
 {
     int n_new = sequence_page_need(seq, s->cache, s->hash).n_new;
@@ -145,7 +172,16 @@ static bool victims_are_saved(struct scheduler *s, struct sequence *seq)
            s->costs.skip_save_wait;
 }
 
-/* Whom a waiting sequence may preempt to get `n` more of something; or NULL. */
+/*
+ * The sequence that waiting `seq` may preempt to get `n` more of a resource; or NULL. In order:
+ *
+ * 1. The worst ranked of the tenant with the largest weighted share, if that share, less one, is at
+ *    least what seq's tenant would then have. That tenant's last running sequence yields only to a
+ *    tenant whose virtual time is no higher.
+ * 2. If seq's tenant has nothing running, the worst ranked of a tenant that is more than
+ *    QUANTUM_TOKENS ahead. Requests that cannot fit together thus take turns.
+ * 3. The worst ranked of seq's own tenant, if it ranks after `seq`.
+ */
 static struct sequence *preemption_victim(const struct scheduler *s, const struct sequence *seq,
                                           enum resource resource, int n)
 {
@@ -181,7 +217,7 @@ static void admit_waiting(struct scheduler *s)
     for (struct tenant_queue *queue; (queue = fair_queue_next(&s->queues, false));) {
         struct sequence *seq = CONTAINER_OF(queue->waiting.next, struct sequence, link), *victim;
         bool has_slot = s->n_running < s->config.max_seqs;
-        /* A spare page for each running sequence, or the newcomer would be preempted at once. */
+        /* Leave a page for each running sequence, or `seq` would be preempted at once. */
         int n_needed = pages_needed(s, seq), n = n_needed + s->n_running;
         if (has_slot && n <= pages_available_to(s, seq)) {
             if ((s->waits_for_saves = !victims_are_saved(s, seq)))
@@ -195,7 +231,10 @@ static void admit_waiting(struct scheduler *s)
                    victim->admitted_step != s->n_steps) {
             preempt(s, victim);
         } else if (has_slot && queue->n_running > 0) {
-            /* It is being served, so those who want little may have what it cannot use. */
+            /*
+             * This tenant is short of pages but is being served. Skip it and every other queueing
+             * tenant, so that a tenant with a single request may use the pages left.
+             */
             list_for_each (struct tenant_queue, other, &s->queues.active, link)
                 other->skipped |= other == queue || other->tenant->is_queueing;
         } else {

@@ -1,10 +1,10 @@
-/* The scheduler's first half of a plan: who runs, with which pages. */
+/* The first half of planning a step: which sequences run, and with which pages. */
 #pragma once
 
 #include "libkv/sched/scheduler.h"
 
-/* Gives the running the pages that they need, and admits whom it can. Either may preempt. */
+/* Allocates pages for the running sequences, then admits waiting sequences. Either may preempt. */
 void admission_run(struct scheduler *s);
 
-/* The one way in which a sequence changes state. */
+/* Every change of a sequence's state goes through this, to keep the lists and counts right. */
 void admission_set_state(struct scheduler *s, struct sequence *seq, enum sequence_state state);

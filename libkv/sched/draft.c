@@ -1,18 +1,22 @@
 #include "libkv/sched/draft.h"
 
 /*
- * What a step costs before its first token, in work, since it waits for the weights. That is nearer
- * to 9 on a CPU with 8-bit weights. Too low a figure loses little, and too high a one wastes rows.
+ * A step's fixed cost, in work, for reading the weights. It is nearer 9 on a CPU with 8-bit
+ * weights, but too low a figure loses little, while too high a figure wastes rows.
  */
 enum { STEP_FIXED_WORK = 4 };
 
-/* All of a draft's rows have one mask, so it is of use only while that stays, as in a string. */
+/*
+ * All rows of a draft share one mask, so draft only while the mask is not changing, as in a string.
+ */
 static bool may_draft(const struct sequence *seq)
 {
     return seq->n_scheduled > 0 && !seq->is_scoring && !seq->mask_changed;
 }
 
-/* A stream's first decode has no draft in its way, since the pace is set by that gap. */
+/*
+ * A sequence's first decode step has no drafts, because it measures the usual inter-token latency.
+ */
 static bool latencies_are_known(const struct scheduler *s)
 {
     list_for_each (struct sequence, seq, &s->running, link)
@@ -21,7 +25,10 @@ static bool latencies_are_known(const struct scheduler *s)
     return true;
 }
 
-/* That the draft would be right to its end, with one more token. 0 if there is no room for that. */
+/*
+ * The probability that the whole draft is accepted if it grows by one token. 0 if the page or the
+ * token limit leaves no room.
+ */
 static double probability_if_extended(const struct sequence *seq)
 {
     int end = (int)seq->tokens.n + seq->n_draft;
@@ -46,8 +53,14 @@ static void extend_draft(struct scheduler *s, struct sequence *seq)
 }
 
 /*
- * Sequences take turns at a row, while that raises the tokens that the step is expected to give for
- * its cost. So the more decodes a step has, the surer a guess must be.
+ * Chooses draft lengths greedily, to maximise the step's expected tokens per unit of work.
+ *
+ * Sequences are offered one more row each, round robin. A row yields a token only if the whole
+ * draft up to it is accepted. The row is added if that probability, divided by the row's work,
+ * exceeds the step's current ratio of expected tokens to work, including STEP_FIXED_WORK. A fixed
+ * draft length would waste compute in a large batch, where the fixed cost is already spread thin.
+ * Under this rule a lone sequence with a short context drafts from a probability of 20%, and each
+ * of 16 from 80%.
  */
 void draft_plan(struct scheduler *s, double work, int min_batch_tokens)
 {
@@ -80,6 +93,6 @@ bool draft_accept(struct scheduler *s, struct sequence *seq)
     seq->n_accepted++;
     seq->n_scheduled = 1;
     sequence_advance(seq, s->cache, s->hash);
-    seq->n_charged = seq->n_computed; /* with the rest of the draft */
+    seq->n_charged = seq->n_computed; /* scheduler_advance charged for the whole draft. */
     return true;
 }

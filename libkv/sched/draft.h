@@ -1,21 +1,29 @@
 /*
- * Speculation: a decode brings along guesses at its next tokens, each as a row with an output.
+ * Speculative decoding: a decoding sequence adds draft tokens to the step, each as one more row
+ * with an output. prompt_lookup.h proposes the tokens, and draft.c chooses how many.
  *
- * A draft lies past the end of the sequence's tokens, and is not counted as computed. It ends with
- * its page, which is the sequence's own and has no key yet, so it takes no memory and nobody else
- * can see it. A guess counts once it has been chosen, as if a step of its own had computed it. The
- * keys of the others are never read, like whatever else a page has past what is filled.
+ * Each row is sampled with its own position and history, exactly as a step of its own would sample
+ * it. Draft tokens are accepted for as long as each equals the token sampled before it. So a reply
+ * is the same with or without speculation, and no rejection sampling is needed.
+ *
+ * A draft is stored past the end of the sequence's tokens, and does not count as computed until it
+ * is accepted. It stays within the sequence's last page, which is private and has no key yet, so it
+ * needs no allocation and no other sequence can see it. The KV of rejected tokens lies past the
+ * page's filled part, where attention never reads.
  */
 #pragma once
 
 #include "libkv/sched/scheduler.h"
 
-/* For a plan of nothing but decodes. It may grow to `work`, or else to `least_total` tokens. */
+/*
+ * Adds drafts to a batch of decodes, up to the budget `work` or `min_batch_tokens`, whichever is
+ * more.
+ */
 void draft_plan(struct scheduler *s, double work, int min_batch_tokens);
 
 /*
- * After scheduler_advance, each time that the owner has appended a choice and wants more. True if
- * that token was drafted, and left the mask as it was. It is then computed, and the sequence's next
- * choice is good too.
+ * Call after scheduler_advance, each time that a sampled token has been appended and the reply goes
+ * on. Returns true if that token equals the next draft token and left the mask unchanged. The token
+ * then counts as computed, and the sequence's next output in this step is valid.
  */
 bool draft_accept(struct scheduler *s, struct sequence *seq);

@@ -1,3 +1,21 @@
+/*
+ * Weighted fair queuing by virtual time.
+ *
+ * A tenant's virtual time is the number of tokens computed for it, divided by its weight. The
+ * tenant with the lowest virtual time is served first, so over time the backlogged tenants, which
+ * want more than they get, receive tokens in proportion to their weights. The unit is tokens and
+ * not requests, because requests differ in cost by orders of magnitude and a reply's length is
+ * unknown in advance. Prefix cache hits and recomputation after a preemption are not charged. Draft
+ * tokens are charged whether or not they are accepted.
+ *
+ * Admission compares virtual finish times instead: the virtual time plus the prefill that the
+ * tenant has been granted and has not yet computed. Otherwise the tenant that is furthest behind
+ * would take every free slot in one step.
+ *
+ * A tenant must not save up credit while it wants little, or it could later shut the others out. So
+ * the system's virtual time follows the lowest of the backlogged tenants, and a tenant that is not
+ * backlogged, or that returns from idleness, is raised to it.
+ */
 #include "libkv/sched/fair_queue.h"
 
 #include <math.h>

@@ -6,16 +6,16 @@
 #include "common/base/alloc.h"
 #include "common/base/random.h"
 
-/* A pair finds a match early. Where pairs are common, the longer n-gram finds the right one. */
+/* The 2-gram finds a match early. Where 2-grams repeat often, the 6-gram finds the right match. */
 enum { SHORT_GRAM = 2, LONG_GRAM = 6, MATCH_MAX = SHORT_GRAM << (LOOKUP_CLASSES - 1) };
 
-/* The index forgets whatever collides, and so the start of a very long context. */
+/* A collision overwrites its slot, so the table forgets the start of a very long context. */
 enum { SLOTS_MAX = 1 << 16 };
 
-/* A hit rate is over about so many guesses. */
+/* A hit rate is a moving average over about this many proposals. */
 enum { HIT_RATE_WINDOW = 8 };
 
-/* Between those of prose and of edited code. */
+/* Between the hit rates of prose and of edited code. */
 static const float initial_hit_rates[LOOKUP_CLASSES] = {0.3F, 0.55F, 0.75F, 0.9F, 0.95F};
 
 void prompt_lookup_destroy(struct prompt_lookup *lookup)
@@ -28,7 +28,9 @@ static int match_class(int n_matched)
     return 31 - __builtin_clz(MIN(n_matched, MATCH_MAX) / SHORT_GRAM);
 }
 
-/* Notes the `n` tokens before `end`, and returns where they, or a collision, last ended. */
+/*
+ * Indexes the n-gram that ends at `end`. Returns where it, or a colliding n-gram, last ended; or 0.
+ */
 static int index_ngram(struct prompt_lookup *lookup, const int32_t *ids, int end, int n)
 {
     if (end < n)
@@ -49,7 +51,7 @@ static void score_proposal(struct prompt_lookup *lookup, const int32_t *ids)
     lookup->n_matched = hit ? lookup->n_matched + 1 : 0;
 }
 
-/* A tie keeps the match that it has been following. */
+/* Switches to the match that ends at `source`, if that is longer than the current match. */
 static void try_match(struct prompt_lookup *lookup, const int32_t *ids, int source)
 {
     int n = 0;
@@ -63,7 +65,7 @@ static void try_match(struct prompt_lookup *lookup, const int32_t *ids, int sour
 
 void prompt_lookup_update(struct prompt_lookup *lookup, const struct tokens *tokens, int n_prompt)
 {
-    if (!lookup->ends) { /* Only now, so that a long queue has none. */
+    if (!lookup->ends) { /* Allocated late, so that waiting sequences have no table. */
         lookup->n_slots = (int)MIN(4 * tokens->capacity, SLOTS_MAX);
         lookup->ends = xcalloc(lookup->n_slots, sizeof *lookup->ends);
         memcpy(lookup->hit_rates, initial_hit_rates, sizeof initial_hit_rates);

@@ -9,7 +9,10 @@ static bool has_best_ranked(const struct scheduler *own, struct scheduler *const
     return true;
 }
 
-/* A model that runs nothing need not wait for the whole of another's crowd. */
+/*
+ * A model with nothing running may preempt a busy model's sequences to start its first, if the busy
+ * model runs several and has more than twice the memory that is needed.
+ */
 static bool is_starved_by(const struct scheduler *own, const struct scheduler *other,
                           const struct sequence *best)
 {
@@ -20,7 +23,10 @@ static bool is_starved_by(const struct scheduler *own, const struct scheduler *o
 
 static void take_from(struct scheduler *own, struct scheduler *other, bool force)
 {
-    /* Evicting one of our own cached pages is fair only when the other has less memory. */
+    /*
+     * Take the other model's unused pages. If `own` could evict its own idle pages instead, stop
+     * once the other model has no more memory than `own`.
+     */
     for (int n_wanted = scheduler_pages_wanted(own);
          cache_available_without_eviction(own->cache) < n_wanted;)
         if ((cache_available(own->cache) >= n_wanted &&
@@ -28,7 +34,10 @@ static void take_from(struct scheduler *own, struct scheduler *other, bool force
             !cache_shrink(other->cache))
             break;
 
-    /* Admission may preempt all of its own model's, but they may hold too little memory. */
+    /*
+     * Make room for the best ranked sequence. Admission can preempt only within one model, and that
+     * model's sequences may hold too little memory.
+     */
     struct sequence *best = scheduler_best_ranked(own);
     if (!force && own->n_running > 0)
         return;

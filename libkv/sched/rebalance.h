@@ -1,11 +1,11 @@
-/* Moves memory between the models that share one budget. */
+/* Moves KV memory between the pools of the models that share one budget. */
 #pragma once
 
 #include "libkv/sched/scheduler.h"
 
 /*
- * Call before planning a step of `own`, which is one of `all`. Other models give up pages that they
- * are not using; and to the best ranked sequence of all, or to a model that they crowd out,
- * those that they are.
+ * Call before planning a step of `own`, which is one of `all`. Other models give up free and idle
+ * pages that `own` needs. Their running sequences are preempted too, if `own` has the best ranked
+ * sequence of all the models, or if they are starving it.
  */
 void rebalance_memory(struct scheduler *own, struct scheduler *const *all, int n);

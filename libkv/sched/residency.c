@@ -5,13 +5,16 @@
 #include "common/base/clock.h"
 #include "common/base/macros.h"
 
-/* A turn lasts this long, or this many times what loading and restoring took if that is longer. */
+/* A turn lasts TURN_PER_LOAD times what loading and restoring took, and at least TURN_MS_MIN. */
 enum { TURN_MS_MIN = 1000, TURN_PER_LOAD = 2 };
 
 /* During its turn, an idle model waits at most this long for a client's next request. */
 enum { ANTICIPATION_MS_MAX = 200 };
 
-/* A newly wanted model is raised to the least virtual time, so that idling earns no credit. */
+/*
+ * A model that has just got work is raised to the lowest virtual time among the models that had
+ * work already, or else to the highest of all, so that idling earns no credit.
+ */
 static void update_backlogged(struct residency *const *models, int n)
 {
     double lowest = INFINITY, highest = 0;
@@ -38,7 +41,7 @@ void residency_charge(struct residency *const *models, int n, int64_t elapsed_ns
     update_backlogged(models, n);
 }
 
-/* Its virtual time after one more turn, which lets the heavier of two equals go first. */
+/* The virtual time after one more turn. Of two models that are level, the heavier goes first. */
 static double virtual_finish(const struct residency *model)
 {
     return model->virtual_ns + (double)(TURN_MS_MIN * NS_PER_MS) / model->weight;
@@ -69,7 +72,7 @@ static bool may_replace(const struct residency *next, const struct residency *mo
            now_ns - model->used_ns >= MIN(model->load_ns, ANTICIPATION_MS_MAX * NS_PER_MS);
 }
 
-/* Idle models go first, least recently used first; then the busy model that has had most. */
+/* Idle models go first, least recently used first; then busy models, highest virtual time first. */
 static bool evicts_before(const struct residency *a, const struct residency *b)
 {
     if ((a->weight > 0) != (b->weight > 0))

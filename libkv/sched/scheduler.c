@@ -1,3 +1,12 @@
+/*
+ * Builds each step's batch, after admission.c has decided which sequences run. The budget goes, in
+ * this order, to:
+ *
+ * 1. One token for every decoding sequence, whatever the budget, so that streams never stall.
+ * 2. Chunked prefill, tenant by tenant from the lowest virtual time. What one tenant does not use
+ *    passes to the next.
+ * 3. Draft tokens, but only in a step without prefill (draft.c).
+ */
 #include "libkv/sched/scheduler.h"
 
 #include <assert.h>
@@ -7,10 +16,10 @@
 #include "libkv/sched/admission.h"
 #include "libkv/sched/draft.h"
 
-/* The fewest tokens that prompts get in a step, however long that takes. */
+/* Prefill gets at least this many tokens in a step, so that it always makes progress. */
 enum { PREFILL_TOKENS_MIN = 4 };
 
-/* A prompt of up to this many tokens may have a step to itself, among so many sequences. */
+/* The longest prefill that gets an express step, and the fewest running sequences that need one. */
 enum { EXPRESS_TOKENS_MAX = 64, EXPRESS_RUNNING_MIN = 16 };
 
 void scheduler_init(struct scheduler *s, const struct scheduler_config *config, struct cache *cache)
@@ -54,7 +63,12 @@ void scheduler_add(struct scheduler *s, struct sequence *seq)
         admission_set_state(s, seq, SEQUENCE_WAITING);
 }
 
-/* Tail-optimised LRU: what a conversation's next turn needs cached to meet the target. */
+/*
+ * For tail-optimised eviction (cache/eviction.c): how many leading tokens of a finished sequence
+ * must stay cached for its next turn to meet the first-token target. That is its length, plus the
+ * expected new prompt, less the tokens that can be computed within the target. Also updates the
+ * estimate of the new prompt.
+ */
 static int n_tokens_to_keep(struct scheduler *s, const struct sequence *seq)
 {
     if (sequence_n_cached(seq) > 0 && seq->n_computed_max >= seq->n_prompt)
@@ -71,7 +85,7 @@ void scheduler_remove(struct scheduler *s, struct sequence *seq, bool ended)
         sequence_release(seq, s->cache, n_tokens_to_keep(s, seq));
     else
         sequence_suspend(seq, s->cache);
-    seq->n_charged = 0; /* Only what a preemption costs is free. */
+    seq->n_charged = 0; /* Recomputing is free after a preemption, but not after a pause. */
     if (seq->queue)
         admission_set_state(s, seq, SEQUENCE_PAUSED);
 }
@@ -83,11 +97,15 @@ static int n_unscheduled(const struct sequence *seq)
 
 static bool has_output(const struct sequence *seq, int position)
 {
-    bool is_last = position + 1 >= (int)seq->tokens.n; /* or is a guess */
+    bool is_last = position + 1 >= (int)seq->tokens.n; /* or is a draft token */
     return seq->is_scoring ? position >= seq->n_computed_max && !is_last : is_last;
 }
 
-/* Plans as many more of a sequence's tokens as `work` pays for, within bounds. */
+/*
+ * Schedules as many more of a sequence's tokens as `work` pays for, from `min_tokens` to
+ * `max_tokens`. Stops early at a full batch, or at a page that is being filled elsewhere. Returns
+ * how many.
+ */
 static int schedule_tokens(struct scheduler *s, struct sequence *seq, double work, int min_tokens,
                            int max_tokens)
 {
@@ -117,7 +135,10 @@ static int by_fewest_remaining(const void *a, const void *b)
     return n_unscheduled(x) - n_unscheduled(y) ?: (x->rank > y->rank) - (x->rank < y->rank);
 }
 
-/* Half for its best ranked prompt, so that that finishes; the rest for those nearest to finishing.
+/*
+ * Chunked prefill for one tenant. Half of the remaining budget goes to the best ranked prompt, so
+ * that a long prompt always finishes. The rest goes shortest remaining first, so that a short
+ * prompt does not wait behind a long one.
  */
 static void schedule_prefills(struct scheduler *s, const struct tenant_queue *queue, double work,
                               int min_batch_tokens)
@@ -138,7 +159,11 @@ static void schedule_prefills(struct scheduler *s, const struct tenant_queue *qu
                         INT32_MAX);
 }
 
-/* A tenant who is owed a turn and has only a short prompt need not wait for a crowd's decodes. */
+/*
+ * An express step computes one short, newly admitted prompt and nothing else, so that its first
+ * token does not wait for a large batch of decodes. The prompt must be the only running sequence of
+ * the tenant with the lowest virtual time. Express steps never come twice in a row.
+ */
 static bool schedule_express(struct scheduler *s)
 {
     const struct tenant_queue *queue = list_first(&s->queues.active, struct tenant_queue, link);
@@ -156,13 +181,13 @@ static void schedule_mixed(struct scheduler *s, double work)
     list_for_each (struct sequence, seq, &s->running, link)
         if (sequence_n_uncomputed(seq) == 1)
             schedule_tokens(s, seq, 0, 1, 1);
-    /* However slow the decodes are, prompts may take as long again. */
+    /* Even if the decodes exceed the budget, prefill gets as much work as they do. */
     work = fmax(work, 2 * s->work);
     int n_decodes = s->batch.n_tokens, min_batch_tokens = n_decodes + PREFILL_TOKENS_MIN;
     list_for_each (struct tenant_queue, queue, &s->queues.active, link)
         if (queue->n_running > 0)
             schedule_prefills(s, queue, work, min_batch_tokens);
-    /* Drafts have the prompts' allowance, in a step where no prompt wants any of it. */
+    /* In a step without prefill, drafts get prefill's share of the budget. */
     if (s->config.speculates && s->batch.n_tokens == n_decodes)
         draft_plan(s, work, min_batch_tokens);
 }

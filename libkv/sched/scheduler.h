@@ -1,10 +1,17 @@
 /*
- * Decides what each step computes, for one model. No I/O, lock or clock, and no phases: a step
- * spends one budget on the gaps between tokens known and tokens computed, decodes first.
+ * The continuous-batching scheduler of one model: decides what each step computes. It belongs to
+ * the engine thread, and uses no I/O, lock or clock, so a seeded simulation can test it.
  *
- * Tenants share by weighted tokens computed: of those who want more, the one who has had least goes
- * next. Within a tenant sequences are admitted strictly by rank, and the worst ranked is the one
- * preempted. So nobody starves, provided that they fit the pool alone.
+ * There are no separate prefill and decode phases. A sequence has tokens known and tokens computed,
+ * and each step spends one budget on the difference. Chunked prefill, prefix cache hits and
+ * resuming after a preemption all follow from that.
+ *
+ * The budget is in "work". A token at position 0 is one unit, and later tokens cost more because of
+ * attention. step_budget.h converts time to work.
+ *
+ * Tenants share by weighted fair queuing (fair_queue.c). Within a tenant, sequences are admitted
+ * strictly by rank and the worst ranked is preempted first (admission.c). So no sequence starves,
+ * provided that it fits in the pool alone.
  */
 #pragma once
 
@@ -12,74 +19,81 @@
 #include "libkv/sched/sequence.h"
 
 struct scheduler_config {
-    int max_seqs, max_tokens; /* in a step; the second is at least the first */
-    double attention_span;    /* program_attention_span */
+    int max_seqs, max_tokens; /* for one step; max_tokens >= max_seqs */
+    double attention_span;    /* the position at which attention doubles a token's cost */
     bool speculates;
 };
 
-/* What the owner has measured, in the unit of work. It may change these at any time. */
+/* Measurements that the scheduler's owner may update at any time. */
 struct scheduler_costs {
-    double swap_work;        /* of moving a page down a tier and back */
-    double ttft_target_work; /* what fits in the first-token target; 0 for plain LRU eviction */
-    bool skip_save_wait;     /* The tiers are too slow to wait for. */
+    double swap_work;        /* the cost of offloading a page and loading it back */
+    double ttft_target_work; /* the first-token target; 0 for plain LRU eviction */
+    bool skip_save_wait;     /* Saves are too slow: admit without waiting for them. */
 };
 
-/* Others may read these fields. */
+/* The owner may read every field, and writes only `costs`. */
 struct scheduler {
     struct scheduler_config config;
     struct scheduler_costs costs;
     struct cache *cache;
     struct hash *hash;
-    struct list running; /* in order of rank */
+    struct list running; /* sequences, best rank first */
     struct fair_queue queues;
     int n_running, n_waiting;
     uint64_t n_steps, n_preemptions;
-    bool was_express;        /* The last step was all for one newcomer. */
-    bool waits_for_saves;    /* The first that waits does so only for others' pages to be saved. */
-    double mean_turn_tokens; /* the tokens that a conversation's next turn is expected to add */
+    bool was_express;        /* The last step was an express step. See scheduler.c. */
+    bool waits_for_saves;    /* Admission is blocked only by victims that are being saved. */
+    double mean_turn_tokens; /* moving average of the uncached prompt tokens in a turn */
 
     struct batch batch;
-    struct sequence **scheduled; /* [batch.n_seqs]; the outputs are in the same order */
-    double work;                 /* of the batch, in tokens at position 0 */
-    int n_draft;                 /* of its tokens */
+    struct sequence **scheduled; /* [batch.n_seqs], in the order of the batch's outputs */
+    double work;                 /* of the whole batch */
+    int n_draft;                 /* draft tokens in the batch */
 };
 
 void scheduler_init(struct scheduler *s, const struct scheduler_config *config,
                     struct cache *cache);
 void scheduler_destroy(struct scheduler *s);
 
+/* The work of computing one token at this position. */
 static inline double scheduler_token_work(const struct scheduler *s, int position)
 {
     return 1 + position / s->config.attention_span;
 }
 
+/* Returns the tenant's queue, creating it if necessary. */
 struct tenant_queue *scheduler_queue(struct scheduler *s, struct account *account);
 
-/* Queues a new sequence, or a paused one. */
+/* Queues a new or paused sequence. The caller still owns it. */
 void scheduler_add(struct scheduler *s, struct sequence *seq);
 
-/* Takes a sequence out, in any state, and leaves it paused. `ended` says that it will not return.
+/*
+ * Releases a sequence's pages and leaves it paused. `ended` means that it will not be added again.
  */
 void scheduler_remove(struct scheduler *s, struct sequence *seq, bool ended);
 
-/* Sends a running sequence back to the queue: the worst ranked of the tenant with most pages. */
+/* Preempts the worst ranked running sequence of the tenant with the most pages for its weight. */
 void scheduler_preempt(struct scheduler *s);
 
 /* The waiting sequence that is next to be admitted; or NULL. */
 struct sequence *scheduler_next_waiting(const struct scheduler *s);
 
-/* The best ranked of that one and the running; or NULL. */
+/* The best ranked among the running sequences and scheduler_next_waiting; or NULL. */
 struct sequence *scheduler_best_ranked(const struct scheduler *s);
 
-/* The next, if pins leave too little of the pool for it ever to run; or NULL. */
+/* The next waiting sequence, if pins leave too few pages for it ever to run; otherwise NULL. */
 struct sequence *scheduler_unschedulable(struct scheduler *s);
 
-/* The pages that the next plan would take if it could. */
+/* How many pages the running sequences and the next waiting sequence need for the next step. */
 int scheduler_pages_wanted(struct scheduler *s);
 
-/* Fills `batch`, which may be empty. Prompts get what is left of `work`, and never nothing. */
+/*
+ * Fills `batch`, which may be empty. Decodes and a minimum of prefill may exceed the budget `work`.
+ */
 void scheduler_plan(struct scheduler *s, double work);
 
-/* After the batch has run. Each planned sequence without a gap now wants a token, or its removal.
- * See draft_confirm for those with a draft. */
+/*
+ * Call after the batch has run. For each scheduled sequence with no uncomputed token left, the
+ * caller then appends the sampled token or removes the sequence. See also draft_accept.
+ */
 void scheduler_advance(struct scheduler *s);

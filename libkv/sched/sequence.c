@@ -21,7 +21,7 @@ void sequence_destroy(struct sequence *seq)
     prompt_lookup_destroy(&seq->lookup);
 }
 
-/* The key of the first `n` tokens of a page, all pages before which have theirs. */
+/* The key of the first `n` tokens of a page. The earlier pages must have their keys. */
 static struct page_key key_of_tokens(const struct sequence *seq, struct hash *hash, int page, int n)
 {
     return key_of_page(hash, &seq->chain, seq->keys, seq->tokens.ids, page, n);
@@ -33,14 +33,17 @@ static void make_keys(struct sequence *seq, struct hash *hash)
         seq->keys[seq->n_keys] = key_of_tokens(seq, hash, seq->n_keys, PAGE_TOKENS);
 }
 
-/* How much of the prefix can be reused. The last token is always computed, for its logits. */
+/* How many leading tokens may come from the cache. The last is always computed, for its logits. */
 static int n_reusable(const struct sequence *seq)
 {
     return (int)seq->tokens.n - 1;
 }
 
-/* For a sequence that holds no pages: puts those that it can share in seq->block_table, among
- * misses, without taking them. Returns how many places that is. */
+/*
+ * For a sequence without pages: looks up each full page of the reusable prefix, and puts its id or
+ * CACHE_MISS in the block table, taking no reference. Returns the number of entries. A miss does
+ * not end the search, so a page that is missing from the middle costs only itself.
+ */
 static int lookup_prefix(struct sequence *seq, const struct cache *cache, struct hash *hash)
 {
     int n = n_reusable(seq) / PAGE_TOKENS;
@@ -80,13 +83,16 @@ static int32_t allocate_page(const struct sequence *seq, struct cache *cache, in
     int32_t page = cache_allocate(cache, seq->tenant);
     cache_page(cache, page)->pool_only = !seq->use_cache;
     cache_note_use(cache, page, &seq->use);
-    /* A partial page is saved whole, and the rest of it should not be another request's. */
+    /* A partial page is saved whole, so its unused part must not hold another request's KV. */
     if (seq->keeps_partial_page && (index + 1) * PAGE_TOKENS >= seq->n_prompt)
         cache_zero_page(cache, page);
     return page;
 }
 
-/* An earlier turn may have ended within this page, which is then copied rather than shared. */
+/*
+ * An earlier turn may have ended inside this page. Its partial page is copied and not shared, since
+ * this sequence will write to it. The longest match wins.
+ */
 static void fill_partial_page(struct sequence *seq, struct cache *cache, struct hash *hash,
                               int page)
 {
@@ -97,6 +103,7 @@ static void fill_partial_page(struct sequence *seq, struct cache *cache, struct 
     }
 }
 
+/* Builds the block table. The hits are referenced first, so that no allocation evicts them. */
 static void attach_prefix(struct sequence *seq, struct cache *cache, struct hash *hash)
 {
     int n = lookup_prefix(seq, cache, hash), n_found = 0;
@@ -178,7 +185,8 @@ void sequence_finalize_keys(struct sequence *seq, struct cache *cache, struct ha
     int first = seq->chain.n_public == CHAIN_PUBLIC ? 0 : seq->chain.n_public;
     for (int i = first; i < seq->n_computed_max / PAGE_TOKENS; i++)
         keys_add(out, &seq->keys[i]);
-    for (int i = 0; i < last; i++) /* The page that had the key first may have gone since. */
+    /* A duplicate page has no key, and the original may have been evicted since. */
+    for (int i = 0; i < last; i++)
         cache_set_key(cache, seq->block_table[i], &seq->keys[i], PAGE_TOKENS);
     if (n > 0 && seq->n_computed >= seq->n_prompt) {
         struct page_key key = key_of_tokens(seq, hash, last, n);
@@ -189,7 +197,7 @@ void sequence_finalize_keys(struct sequence *seq, struct cache *cache, struct ha
 
 static void release_pages(struct sequence *seq, struct cache *cache, int eviction_priority)
 {
-    /* Tail first, so that eviction shortens a prefix and does not cut off its start. */
+    /* Last page first, so that eviction shortens a prefix instead of removing its start. */
     while (seq->n_pages > 0) {
         cache_note_use(cache, seq->block_table[--seq->n_pages], &seq->use);
         cache_release(cache, seq->block_table[seq->n_pages], eviction_priority);
@@ -209,7 +217,7 @@ void sequence_release(struct sequence *seq, struct cache *cache, int n_to_keep)
                              seq->eviction_priority + (i * PAGE_TOKENS < n_to_keep));
     release_pages(seq, cache, 0);
 
-    /* By key, so as to find those that it left behind when it last stopped running. */
+    /* Drop by key, to include the pages that it released when it was preempted or paused. */
     for (int i = 0; !seq->use_cache && i < seq->n_keys; i++) {
         int32_t page = cache_find(cache, &seq->keys[i]);
         if (page != CACHE_MISS)

@@ -1,11 +1,13 @@
 /*
- * A sequence: tokens known, tokens computed, and the pages that hold them.
+ * A sequence: its known tokens, how many of them are computed, and the block table of the pages
+ * that hold their KV. It belongs to the engine thread.
  *
- * Only a running sequence holds pages. One that stops running leaves its full pages in the cache,
- * and finds again whichever are still there, or in a lower tier, when it goes on.
+ * Only a running sequence references pages. A sequence that is preempted or paused leaves its full
+ * pages in the prefix cache. When it resumes, it reuses whichever of them are still in any tier.
  *
- * Sequences with one prefix share its pages even before these are filled. Whichever is planned
- * first computes a page, and the others then skip it, just as they skip one that has been loaded.
+ * Sequences with a common prefix share its pages even before the pages are computed. In each step,
+ * the first sequence to claim a page computes it, and the others skip it as they would a cache hit.
+ * So concurrent requests compute a prefix once, and none depends on another's survival.
  */
 #pragma once
 
@@ -15,49 +17,56 @@
 enum sequence_state { SEQUENCE_WAITING, SEQUENCE_RUNNING, SEQUENCE_PAUSED };
 
 struct sequence {
-    /* Set by the owner, before sequence_init. */
-    int64_t rank; /* Lower goes first. */
+    /* The owner sets these before sequence_init. */
+    int64_t rank; /* Lower is better. The engine uses arrival time plus a delay for priority. */
     struct account *account;
     struct chain chain;
-    struct page_use use;     /* Its pages get this as it takes them, and as it lets them go. */
-    int eviction_priority;   /* of its pages, */
-    bool use_cache;          /* if they are worth keeping at all when it ends. */
-    bool keeps_partial_page; /* It may end with sequence_seal. */
-    bool is_scoring; /* It wants no reply, but the logprob of each of its tokens after the first. */
+    struct page_use use;   /* recorded in each page when it is taken and when it is released */
+    int eviction_priority; /* the class of its pages: an even EVICTION_PRIORITY_ value */
+    bool use_cache;        /* If false, its pages are never offloaded, and are freed at its end. */
+    bool keeps_partial_page; /* It may end with sequence_finalize_keys. */
+    bool is_scoring;         /* It wants the logprob of each prompt token, and no reply. */
     struct sampling sampling;
-    const uint32_t *mask; /* for its next token, or NULL. The owner keeps it up to date, */
-    bool mask_changed;    /* and says whether the last token changed it. */
-    struct tokens tokens; /* The owner appends each one that is chosen. */
 
+    /* The owner also updates these after each sampled token. */
+    struct tokens tokens; /* the prompt, then the reply */
+    const uint32_t *mask; /* a bit for each token that may come next; or NULL */
+    bool mask_changed;    /* by the last token */
+
+    /* The scheduler writes the rest. */
     enum sequence_state state;
-    struct list link;
+    struct list link; /* in the running list, or in its tenant's waiting list */
     struct tenant_queue *queue;
     struct tenant_kv_usage *tenant;
     uint64_t admitted_step;
-    int64_t usual_itl_ns; /* between its tokens, when no prompt is in the way; or 0 */
-    int n_prompt, n_computed;
-    int n_computed_max;    /* the most that n_computed has been */
-    int n_reused[N_TIERS]; /* tokens that it did not have to compute, on the way there */
-    int n_charged;         /* Its tenant is not charged again for these. */
-    int n_scheduled;       /* tokens in the running step, */
-    int n_draft;           /* guesses that follow them, */
-    int n_outputs;         /* and how many of both give a choice */
-    const int32_t *draft;  /* those guesses, in the batch */
-    int32_t *block_table;
-    struct page_key *keys;
+    int64_t usual_itl_ns; /* mean inter-token latency in steps without prefill; 0 until measured */
+    int n_prompt;
+    int n_computed;        /* leading tokens whose KV is in its pages; 0 unless it is running */
+    int n_computed_max;    /* the highest n_computed so far, which outlasts a preemption */
+    int n_reused[N_TIERS]; /* of those tokens, the prefix cache hits from each tier */
+    int n_charged;         /* leading tokens for which its tenant has been charged */
+
+    /* For the step being planned or run. */
+    int n_scheduled;      /* known tokens to compute */
+    int n_draft;          /* draft tokens that follow the known tokens */
+    int n_outputs;        /* rows, of either kind, that give a sampled token */
+    const int32_t *draft; /* [n_draft], within the batch */
+
+    int32_t *block_table;  /* [n_pages]: the id of the page that holds each PAGE_TOKENS tokens */
+    struct page_key *keys; /* [n_keys]: the key of each full page of `tokens` */
     int n_pages, n_keys;
     struct prompt_lookup lookup;
-    int n_drafted, n_accepted; /* guesses in all; and those that saved it a step */
+    int n_drafted, n_accepted; /* totals of draft tokens */
 };
 
-/* What it takes to hold all the known tokens. */
+/* The pages that a sequence still needs for all its known tokens. */
 struct page_need {
-    int n_available; /* of the cache's available pages, */
-    int n_new;       /* of which these are allocated, and the rest are idle hits */
-    int n_unpinned;  /* in all, but for the hits that pins hold */
+    int n_available; /* taken from cache_available: new pages, and hits on idle pages */
+    int n_new;       /* to be allocated */
+    int n_unpinned;  /* its whole block table, apart from hits on pinned pages */
 };
 
-/* Makes room for `max_size` tokens, so that no step needs to. */
+/* Allocates room for `max_size` tokens, so that no step has to. */
 void sequence_init(struct sequence *seq, int max_size);
 void sequence_destroy(struct sequence *seq);
 
@@ -74,29 +83,37 @@ static inline int sequence_n_cached(const struct sequence *seq)
 struct page_need sequence_page_need(struct sequence *seq, const struct cache *cache,
                                     struct hash *hash);
 
-/* For one that holds no pages: makes its hits the last of their worth to be evicted. */
+/* For a waiting sequence: moves its prefix cache hits to the end of the eviction order. */
 void sequence_touch(struct sequence *seq, struct cache *cache, struct hash *hash);
 
-/* Takes the pages, and starts to fill those that any tier can. */
+/*
+ * Extends the block table to cover the known tokens. An empty table first takes its prefix cache
+ * hits, and starts to load the pages that a lower tier has.
+ */
 void sequence_allocate(struct sequence *seq, struct cache *cache, struct hash *hash);
 
-/* Counts as computed whatever has been filled by others. */
+/* Advances `n_computed` over tokens that were cached, loaded, or computed by another sequence. */
 void sequence_skip_cached(struct sequence *seq, struct cache *cache);
 
-/* Whether its next unplanned token is its own to compute in this step. If so, that is settled. */
+/*
+ * Claims the page of the next unscheduled token, for this sequence to write in `step`. False if the
+ * page is being loaded, or another sequence has claimed it or filled that token.
+ */
 bool sequence_claim_page(const struct sequence *seq, struct cache *cache, uint64_t step);
 
-/* Counts the planned tokens as computed, and gives keys to the pages that they filled. */
+/* Counts the scheduled tokens as computed, and indexes the pages that they completed. */
 void sequence_advance(struct sequence *seq, struct cache *cache, struct hash *hash);
 
-/* At its end: gives its last, partial page a key too, and appends the keys of all that it reached,
- * but for those that another has published.
+/*
+ * When the sequence ends: indexes its last, partial page too, so that the next turn can reuse it.
+ * Appends the keys of all the pages that it has computed, except those of a prefix that was already
+ * published.
  */
 void sequence_finalize_keys(struct sequence *seq, struct cache *cache, struct hash *hash,
                             struct keys *out);
 
-/* Lets its pages go for a while. */
+/* Releases the pages of a sequence that will resume. None of them counts as surplus. */
 void sequence_suspend(struct sequence *seq, struct cache *cache);
 
-/* Lets them go for good. Those past the first `n_wanted` tokens are surplus. */
+/* Releases the pages of a sequence that has ended. Pages past `n_to_keep` tokens are surplus. */
 void sequence_release(struct sequence *seq, struct cache *cache, int n_to_keep);

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+/* The budget until a prefill has been timed. */
 enum { INITIAL_WORK = 64 };
 
 double step_budget_work(const struct step_budget *step_budget, struct scheduler *const *all, int n)
@@ -26,10 +27,11 @@ void step_budget_observe(struct step_budget *step_budget, const struct scheduler
     int n_prefill = s->batch.n_tokens - s->batch.n_seqs - s->n_draft;
     for (int i = 0; n_prefill == 0 && i < s->batch.n_seqs; i++) {
         int64_t *usual = &s->scheduled[i]->usual_itl_ns;
-        if (s->n_draft == 0 || ns < *usual) /* Or drafts would raise their own bound. */
+        /* A step with drafts may only lower it, or drafts would raise their own budget. */
+        if (s->n_draft == 0 || ns < *usual)
             *usual += (ns - *usual) / (*usual ? 8 : 1);
     }
-    /* Decodes and drafts wait on memory, and say little about what a token of a prompt costs. */
+    /* Decodes and drafts are bound by memory, so they say little about the cost of prefill. */
     if (n_prefill < 3)
         return;
     double observed = (double)MAX(ns, 1) / s->work;

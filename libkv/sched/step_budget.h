@@ -1,23 +1,33 @@
-/* How much work a step may hold, learnt from how long steps take. The caller reads the clock. */
+/*
+ * The step budget: how much work a step may hold. The caller reads the clock.
+ *
+ * Large prefill chunks are efficient, but every stream and every new request waits for the step to
+ * end. A fixed token budget cannot balance the two, because a token's time varies widely with the
+ * model, the hardware and the position. So the budget is a target duration, from the constants
+ * below, divided by a running estimate of the time for one unit of work.
+ */
 #pragma once
 
 #include "libkv/sched/scheduler.h"
 
 enum {
-    STEP_DEFAULT_MS = 500,     /* This bounds the wait of a newcomer or a cancel. */
-    STEP_STREAMING_MS = 100,   /* While someone reads a stream, prompts slow it to about this, */
-    STEP_ITL_FACTOR = 3,       /* or to so many times the gaps that it is used to, */
-    STEP_MIN_MS = 10,          /* though nobody minds this. */
-    STEP_MULTI_TENANT_MS = 50, /* Where a newcomer may be another tenant. */
+    STEP_DEFAULT_MS = 500,     /* This bounds how long a new request or a cancel waits. */
+    STEP_MULTI_TENANT_MS = 50, /* The default if a new request may be another tenant's. */
+    STEP_STREAMING_MS = 100,   /* The limit while any sequence is decoding. */
+    STEP_ITL_FACTOR = 3,       /* A further limit, times a decode's usual inter-token latency. */
+    STEP_MIN_MS = 10,          /* The floor of that further limit. */
 };
 
 struct step_budget {
     bool multi_tenant;
-    double ns_per_work; /* 0 until known */
+    double ns_per_work; /* 0 until measured */
 };
 
-/* `all` has every model that takes turns with this one. */
+/*
+ * The budget for the next step. `all` is every scheduler on the engine thread, since a step of one
+ * model delays the streams of the others.
+ */
 double step_budget_work(const struct step_budget *step_budget, struct scheduler *const *all, int n);
 
-/* After the scheduler's batch took `ns`. */
+/* Learns from a batch that took `ns`: the time for a unit of work, or the inter-token latency. */
 void step_budget_observe(struct step_budget *step_budget, const struct scheduler *s, int64_t ns);

@@ -54,7 +54,7 @@ def test_ram_spills_to_disk_and_each_keeps_its_budget(small, state):
     assert len(list((state / "pages").iterdir())) == tiers["disk"]["pages"]
 
 
-def test_a_sessions_pages_go_last_from_every_tier_and_across_restarts(small):
+def test_a_sessions_pages_are_evicted_last_from_every_tier_and_across_restarts(small):
     daemon = small("--kv-disk", "200K")
     client = daemon.connect()
     first = talk(client, "a", range(3))[-1]
@@ -76,7 +76,7 @@ def test_a_smaller_disk_budget_applies_at_the_start(small, state):
     assert len(list((state / "pages").iterdir())) == 4
 
 
-def test_no_cache_reaches_no_tier(small):
+def test_an_uncached_request_is_never_offloaded(small):
     client = small("--kv-ram", "1M", "--speculate", "off").connect()  # so that the replies overlap
     asks = [ASK | {"tokens": [i] * 100, "max_tokens": 300, "cache": False} for i in range(6)]
 
@@ -99,7 +99,7 @@ def test_concurrent_requests_compute_their_prefix_once(start):
     assert bits(results) == bits([client.generate(**ask, cache=False) for ask in asks])
 
 
-def test_why_a_prompt_missed(small):
+def test_explain_gives_the_reason_for_a_prefix_cache_miss(small):
     client = small("--kv-disk", 0).connect()
 
     def why(text):
@@ -140,7 +140,7 @@ def test_clear(small, state):
     assert turn(client, "a", 1)["explain"]["reason"] == "evicted"
 
 
-def test_a_pin_holds_its_pages_whatever_comes(small):
+def test_pinned_pages_are_never_evicted(small):
     client = small("--kv-disk", 0).connect()
     pin = ok(client, "cache_pin", name="verse", messages=[SYSTEM, user("A poem.\n\n")])
     assert pin["tokens"] > len(SYSTEM["content"]) and pin["resident"]
@@ -188,7 +188,7 @@ def test_a_pin_ends_with_its_lifetime(small):
     assert list(pins(client)) == ["long"]
 
 
-def test_a_sessions_pin_follows_its_turns_as_far_as_the_budget(small):
+def test_a_sessions_pin_grows_with_its_turns_up_to_the_budget(small):
     client = small("--kv-disk", 0).connect()
     turn(client, "a", 0)
     assert ok(client, "session_pin", session="a")["pinned"]

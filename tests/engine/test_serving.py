@@ -69,7 +69,7 @@ def test_hanging_up_at_any_moment_leaks_nothing(serve, model):
     status_when(daemon.connect(), is_idle)
 
 
-def test_the_queue_is_bounded_and_tells_its_order(serve, endless):
+def test_the_queue_is_bounded_and_reports_positions(serve, endless):
     client = serve("--model", endless, "--max-seqs", 1, "--max-queue", 2).connect()
     first = occupy(client)
     waiting = [client.send("generate", **SHORT) for _ in range(2)]
@@ -96,7 +96,7 @@ def test_priorities_order_the_queue(serve, endless):
     assert order == ["interactive", None, "batch"]
 
 
-def test_a_better_priority_does_not_wait_out_a_worse(serve, endless):
+def test_a_higher_priority_preempts_a_lower(serve, endless):
     client = serve("--model", endless, "--max-seqs", 1).connect()
     occupy(client, priority="batch")
     assert client.generate(**SHORT)["finish"] == "length"
@@ -191,7 +191,7 @@ def test_a_long_text_stalls_no_other_client(serve, model):
         assert client.wait(long)["code"] == "too_long"
         return is_later
 
-    # Behind the long text it could never come first. On a busy machine it need not each time.
+    # One overtaking proves that the texts do not share a queue. A busy machine may need retries.
     assert any(is_overtaken() for _ in range(10))
 
 
@@ -304,11 +304,11 @@ def test_a_daemon_that_exits_leaves_its_successors_socket(serve, tmp_path):
     [os.unlink, lambda path: shutil.rmtree(path.parent), lambda p: p.parent.rename(f"{p.parent}~")],
     ids=["socket", "folder", "moved"],
 )
-def test_a_daemon_whose_socket_is_gone_leaves(serve, tmp_path, remove):
+def test_a_daemon_exits_when_its_socket_is_gone(serve, tmp_path, remove):
     path = tmp_path / "runtime" / "socket"
     path.parent.mkdir()
     daemon = serve("--socket", path)
-    path.touch()  # which is no reason to leave
+    path.touch()  # Touching the socket is no reason to exit.
     assert not Client(path).call("status")["stopping"]
     remove(path)
     assert daemon.process.wait(60) == 0

@@ -1,4 +1,4 @@
-"""A seeded crowd on a pool far too small. With SOAK=full, as in `make soak`, at its full size."""
+"""Many seeded clients on a pool far too small. SOAK=full (`make soak`) runs the full size."""
 
 import itertools
 import os
@@ -27,7 +27,7 @@ ROUND_GROWTH_MAX = 256 << 10
 
 
 def check_alone(client, replies):
-    """A reply that was cut short is the start of the whole, and leaves no turn behind."""
+    """A reply that was cut short is a prefix of the full reply, and stores no turn."""
     for i, turns in enumerate(replies):
         for request, result in turns:
             own = {"cache": False} | ({"session": str(i)} if "session" in request else {})
@@ -61,7 +61,7 @@ def rest(daemon, watcher, n_connections):
 
     status_when(watcher, is_at_rest)
     watcher.events.clear()
-    status_when(watcher, lambda _: not has_page_open(daemon))  # The saver may, for a moment.
+    status_when(watcher, lambda _: not has_page_open(daemon))  # The saver opens them briefly.
     n_descriptors = min(daemon.n_descriptors() for _ in range(20) if ok(watcher, "cache_list"))
     return daemon.memory_bytes("RssAnon"), n_descriptors - n_connections
 

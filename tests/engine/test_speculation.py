@@ -9,7 +9,7 @@ from support.drafts import count, is_tested
 from support.kvctl import Kvctl
 from support.sessions import bits
 
-# What the reciter says. It has been said before in this prompt, so every guess is right.
+# What the reciter says. The prompt contains it too, so every draft token is right.
 SCRIPT = [bytes([letter]) for letter in b"abcdefghijklmnopqrstuvwxyz0123"]
 SAID = [piece[0] for piece in SCRIPT]
 PROMPT = [*SAID, tiny.EOS, *b"AND THEN SOME MORE"]
@@ -37,7 +37,7 @@ def outcome(client, result):
 
 
 def compare(clients, asks):
-    """Returns the results with speculation, which are all that they are without."""
+    """Returns the results with speculation, after checking that they equal those without."""
     on, off = [[client.generate(**ask) for ask in asks] for client in clients]
     assert [outcome(clients[0], r) for r in on] == [outcome(clients[1], r) for r in off]
     assert count(off, "drafted") == 0

@@ -1,6 +1,6 @@
 /*
- * Parts: a schema, then bytes that pick tokens. Each mask must be what trying every token gives, no
- * reply may get stuck, and a whole one must satisfy the schema.
+ * The input is a schema, followed by bytes that pick tokens. Each mask must equal the result of
+ * trying every token, no reply may get stuck, and a complete reply must satisfy the schema.
  */
 #include <string.h>
 
@@ -39,7 +39,7 @@ static bool can_read(struct matcher *matcher, int32_t token)
     return at.first < at.end;
 }
 
-/* json-c cuts a key at a NUL and clamps a long integer, so such a text is not judged. */
+/* json-c cuts a key at a NUL and clamps a long integer, so such texts are not validated. */
 static void check_complete(struct json_object *schema, const struct buf *text)
 {
     CLEANUP(json_object_putp) struct json_object *value = NULL;

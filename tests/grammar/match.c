@@ -1,7 +1,7 @@
 /*
- * Reads {"schema": ..., "texts": [...]} on each line, and prints a character for each text: 1 if
- * the grammar has it, ~ if it has only longer ones that start so, and 0 otherwise. Or else, the
- * error.
+ * Reads {"schema": ..., "texts": [...]} from each line, and prints a character for each text: 1 if
+ * the grammar matches it, ~ if it is only a prefix of a match, and 0 otherwise. For a schema that
+ * does not compile, prints the error.
  */
 #include <stdio.h>
 

@@ -38,7 +38,7 @@ def speller(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def sentencepiece(tmp_path_factory):
-    """Its first token loses a space, and it spells rare characters in bytes."""
+    """A model whose first token loses its space, and which has byte fallback tokens."""
     source = DATA / "tokenizer" / "llama2" / "tokenizer.json"
     vocab = json.loads(source.read_text())["model"]["vocab"]
     changes = {"vocab_size": len(vocab), "eos_token_id": 2}
@@ -304,7 +304,7 @@ def test_reasoning_is_free_and_the_answer_is_not(serve, tmp_path, added, opened)
     assert result["reasoning"] == ("hm, well" if added or opened else "")
 
 
-def test_a_masked_reply_does_not_depend_on_drafts_company_or_preemption(serve, tmp_path, clock):
+def test_a_masked_reply_does_not_depend_on_drafts_batching_or_preemption(serve, tmp_path, clock):
     folder = tmp_path
     string = {"type": "string", "minLength": 60, "maxLength": 70}
     weights = tiny.random_weights(tiny.BASE)

@@ -1,9 +1,10 @@
 /*
- * A simulated back end and lower tier for caches and schedulers, with no clock but the caller's.
+ * A simulated back end and lower tier, for testing caches and schedulers. Transfers end only when
+ * the test says so.
  *
- * Each slot of a page holds a hash of the tokens up to there, and every slot that attention would
- * read is checked. So a wrong page, or one that was evicted, moved or shared wrongly, shows at
- * once.
+ * In place of KV, each slot of a page holds a hash of the tokens up to its position. Every slot
+ * that attention would read is checked, so a page that was wrongly evicted, loaded or shared fails
+ * the test at once.
  */
 #pragma once
 
@@ -22,7 +23,7 @@ struct fake_transfer {
 struct fake_model {
     struct scheduler scheduler;
     struct slots *pages;
-    struct fake_transfer *transfers; /* [page] */
+    struct fake_transfer *transfers; /* [n_pages] */
     bool has_tier;
     struct fake_record {
         struct page_key key;
@@ -39,7 +40,7 @@ void fake_close(struct fake_model *model);
 /* Runs the planned batch. */
 void fake_compute(struct fake_model *model);
 
-/* Ends the page's move, if it has one. */
+/* Ends the page's transfer, if it has one. */
 void fake_finish_transfer(struct fake_model *model, int32_t page, bool succeeds);
 void fake_finish_transfers(struct fake_model *model);
 bool fake_has_transfers(const struct fake_model *model);

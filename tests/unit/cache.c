@@ -1,4 +1,4 @@
-/* The order in which the cache gives pages up. */
+/* The pool's eviction order, duplicate pages, and the consistency check. */
 #include "libkv/cache/cache.h"
 #include "tests/support/unit.h"
 
@@ -6,7 +6,7 @@ static struct account account = {.weight = 1};
 
 static struct page_key key(int n)
 {
-    return (struct page_key){{[31] = n}}; /* All in one bucket. */
+    return (struct page_key){{[31] = n}}; /* All keys fall in one bucket. */
 }
 
 static int32_t find(const struct cache *cache, int n)

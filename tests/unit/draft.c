@@ -1,4 +1,6 @@
-/* When drafts are made, how long they are, and who pays. unit/scheduler.c has them in a crowd. */
+/*
+ * When drafts are made, how long they are, and who is charged. scheduler.c tests them under load.
+ */
 #include "libkv/sched/draft.h"
 
 #include <math.h>
@@ -32,7 +34,7 @@ static int32_t unique_text(int position)
     return position;
 }
 
-/* Every pair of tokens has been seen before, and says nothing about the next. */
+/* Every 2-gram has occurred before, and predicts nothing about the next token. */
 static int32_t random_text(int position)
 {
     return (int32_t)(random_at(1, position) % 12);
@@ -66,7 +68,7 @@ static struct sequence *add(struct sim *sim, int tenant, text *prompt, int n_pro
     return seq;
 }
 
-/* All go on with one text. A step takes 20 ms, and 1 ms for each token. */
+/* Every sequence continues with the text `reply`. A step takes 20 ms, plus 1 ms for each token. */
 static void step(struct sim *sim, text *reply, double work)
 {
     struct scheduler *s = sim->s;
@@ -81,7 +83,7 @@ static void step(struct sim *sim, text *reply, double work)
     }
 }
 
-/* Returns the rows that were drafted on the way. */
+/* Returns how many tokens were drafted. */
 static int run(struct sim *sim, text *reply, double work, int n_steps)
 {
     int n = 0;
@@ -108,7 +110,7 @@ static void drafts_stop_when_they_miss_and_start_again(void **state)
     struct sequence *seq = add(&sim, 0, random_text, 300);
     run(&sim, random_text, INFINITY, 100);
     assert_true(seq->n_drafted > seq->n_accepted);
-    /* One guess in 12 is right. Drafting each would make 500. */
+    /* One proposal in 12 is right. Drafting every proposal would give 500. */
     assert_in_range(run(&sim, random_text, INFINITY, 500), 0, 100);
     run(&sim, unique_text, INFINITY, 2);
     assert_int_equal(run(&sim, unique_text, INFINITY, 50), 0);
@@ -149,7 +151,7 @@ static void drafts_keep_the_step_budget_and_do_not_raise_it(void **state)
     assert_true(sim.s->n_draft > 9);
     assert_true(step_budget_work(&sim.step_budget, &sim.s, 1) == budget);
 
-    /* Streams that got used to a crowd's gaps forget them, though every step has a draft. */
+    /* A high usual latency, as left by a large batch, decays even though every step has drafts. */
     sim.seqs[0].usual_itl_ns = sim.seqs[1].usual_itl_ns = 500000000;
     run(&sim, periodic_text, INFINITY, 40);
     assert_in_range(sim.seqs[0].usual_itl_ns, 22000000, 60000000);
@@ -164,7 +166,10 @@ static void tenants_share_draft_rows_and_are_charged_once_for_each(void **state)
     run(&sim, periodic_text, INFINITY, 30);
     assert_true(a->n_accepted > 50 && a->n_accepted == b->n_accepted);
 
-    /* The first tenant, who weighs least, is the one that others are levelled with. */
+    /*
+     * The first tenant has the lower weight and so the higher virtual time, which only charges
+     * raise.
+     */
     for (int i = 0; i < 10; i++) {
         double virtual_time = a->queue->virtual_time;
         int n_drafted = a->n_drafted;

@@ -1,4 +1,7 @@
-/* What the cache keeps, shares and swaps under pressure, and the two policies on a seeded trace. */
+/*
+ * What the cache keeps, shares and swaps under pressure; and LRU against tail-optimised eviction on
+ * a seeded trace.
+ */
 #include <math.h>
 #include <stdio.h>
 
@@ -25,7 +28,7 @@ static void sim_close(struct sim *sim)
     fake_close(&sim->model);
 }
 
-/* The first `n` tokens of text number `text`. */
+/* Queues a prompt of `n` tokens. Prompts with the same `text` share their prefix. */
 static void start(struct sim *sim, struct sequence *seq, int text, int n, int eviction_priority)
 {
     static int64_t n_started;
@@ -39,7 +42,7 @@ static void start(struct sim *sim, struct sequence *seq, int text, int n, int ev
     scheduler_add(&sim->model.scheduler, seq);
 }
 
-/* Until all have their first token. */
+/* Steps until every sequence has its first token. */
 static void run(struct sim *sim)
 {
     struct scheduler *s = &sim->model.scheduler;
@@ -54,7 +57,7 @@ static void run(struct sim *sim)
     }
 }
 
-/* Returns the tokens that it did not compute. */
+/* Runs one request, and returns how many of its tokens were cached. */
 static int run_request(struct sim *sim, int text, int n, int eviction_priority)
 {
     CLEANUP(sequence_destroy) struct sequence seq;
@@ -101,7 +104,8 @@ static void concurrent_prompts_compute_their_prefix_once(void **state)
     assert_int_equal(sim.model.scheduler.n_running, 6);
     fake_compute(&sim.model);
     scheduler_advance(&sim.model.scheduler);
-    scheduler_remove(&sim.model.scheduler, &seqs[0], true); /* The one that was computing it. */
+    /* the sequence that was computing the prefix */
+    scheduler_remove(&sim.model.scheduler, &seqs[0], true);
     run(&sim);
     assert_int_equal(sim.model.n_computed, 400 + 2 + 3 + 4 + 5 + 6);
     for (int i = 0; i < 6; i++)
@@ -168,8 +172,9 @@ static int by_value(const void *a, const void *b)
 }
 
 /*
- * Talkers of unequal keenness take turns of 100 tokens and get replies of 150, on average. One turn
- * in ten starts afresh. Fills `computed` with each turn's uncached tokens, sorted.
+ * Some conversations are much more active than others. On average a turn adds 100 tokens and its
+ * reply 150, and one turn in ten starts a new conversation. Fills `computed` with each turn's
+ * uncached tokens, sorted.
  */
 static void play_trace(int n_pages, bool tail, int *computed)
 {
@@ -191,7 +196,7 @@ static void play_trace(int n_pages, bool tail, int *computed)
         struct scheduler *s = &sim.model.scheduler;
         CLEANUP(sequence_destroy) struct sequence seq;
         start(&sim, &seq, conversation->text, conversation->size, EVICTION_PRIORITY_NORMAL);
-        seq.n_prompt = n_prompt; /* The reply is computed with it, to be quick. */
+        seq.n_prompt = n_prompt; /* For speed, the reply is computed as part of the prefill. */
         while (sequence_n_uncomputed(&seq) > 0) {
             scheduler_plan(s, INFINITY);
             scheduler_advance(s);

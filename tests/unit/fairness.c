@@ -1,4 +1,4 @@
-/* Seeded simulations of tenants who share one scheduler. */
+/* Seeded simulations of tenants that share one scheduler. */
 #include <math.h>
 #include <stdio.h>
 
@@ -8,7 +8,7 @@
 
 enum { N_TENANTS = 4, N_SLOTS = 16, STEP_WORK = 64, BACKLOG_MAX = 40 };
 
-/* It keeps `backlog` requests in the scheduler, of up to twice these sizes. */
+/* A tenant keeps `backlog` requests in the scheduler, with a mean of `n_in` and `n_out` tokens. */
 struct workload {
     int weight, backlog, n_in, n_out;
 };
@@ -64,7 +64,7 @@ static void sim_free(struct sim *sim)
 
 DEFINE_CLEANUP(struct sim *, sim_free)
 
-/* `text` 0 is a new one. */
+/* Requests with the same nonzero `text` share their prefix. A `text` of 0 is unique. */
 static void start(struct sim *sim, struct tenant *tenant, struct request *request, int text,
                   int n_in, int n_out)
 {
@@ -108,8 +108,7 @@ static void step(struct sim *sim)
     }
 }
 
-/* Returns how far apart the weighted tokens of those with a backlog are, as a share of the least.
- */
+/* Returns the spread of the backlogged tenants' weighted tokens, as a fraction of the lowest. */
 static double run(struct sim *sim, int n_steps)
 {
     for (int i = 0; i < N_TENANTS; i++)
@@ -180,7 +179,7 @@ static void spare_capacity_is_used(void **state)
     assert_true(sim->tenants[0].n_tokens > 10 * sim->tenants[1].n_tokens);
 }
 
-/* Returns the steps up to its first token. */
+/* Runs one request of tenant 1, and returns the steps until its first token. */
 static int run_request(struct sim *sim, int text, int n_in, int *n_reused)
 {
     struct tenant *light = &sim->tenants[1];

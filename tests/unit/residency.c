@@ -1,4 +1,4 @@
-/* Models that take turns in memory, against a simulated clock. */
+/* Model residency, against a simulated clock. */
 #include "libkv/sched/residency.h"
 
 #include "common/base/clock.h"

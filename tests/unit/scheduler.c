@@ -1,6 +1,7 @@
 /*
- * A seeded simulation of schedulers and caches, with requests that come, pause and go at random,
- * sessions and pins, drafts, and a lower tier that is slow and sometimes fails.
+ * A seeded simulation of schedulers and caches. Requests arrive, pause and end at random, with
+ * sessions, pins, drafts, and a lower tier that is slow and sometimes fails. The invariants are
+ * checked at every step.
  */
 #include "common/base/alloc.h"
 #include "libkv/cache/pins.h"
@@ -44,7 +45,7 @@ static void start_request(struct sim *sim)
 {
     uint64_t *random = &sim->random;
     struct request *request = &sim->requests[sim->n_started++];
-    /* It may go on from an earlier turn. */
+    /* The request may continue an earlier turn. */
     const struct request *parent = &sim->requests[random_below(random, sim->n_started)];
     const struct tokens *earlier = &parent->ending;
     struct fake_model *model = request->model =
@@ -126,7 +127,7 @@ static void inject_events(struct sim *sim)
         scheduler_add(&request->model->scheduler, &request->seq);
 }
 
-/* Whether its next page is being loaded, or computed by another. */
+/* Whether the sequence's next page is being loaded, or computed by another sequence. */
 static bool page_is_filled_elsewhere(const struct scheduler *s, const struct sequence *seq)
 {
     const struct page *page = cache_page(s->cache, seq->block_table[seq->n_computed / PAGE_TOKENS]);
@@ -146,7 +147,7 @@ static void check_plan(const struct scheduler *s)
     }
 }
 
-/* A draft takes only a place that nobody wants, in a page that nobody else can find. */
+/* A draft uses only spare rows, and writes to a page that no other sequence can find. */
 static void check_drafts(const struct scheduler *s)
 {
     assert_in_range(s->batch.n_outputs, 0, s->config.max_seqs);
@@ -193,9 +194,9 @@ static void check_pages(const struct sim *sim)
 }
 
 /*
- * Nobody runs ahead of a better ranked request of the same model, and the best ranked of all is in
- * every step of its model, unless pages are moving. As only so many can ever rank before a request,
- * each gets its turn.
+ * No request runs while a better ranked request of the same model waits. The best ranked request of
+ * all is in every step of its model, unless pages are being transferred. Only finitely many
+ * requests can rank before any request, so none starves.
  */
 static void check_nobody_starves(const struct sim *sim, const struct fake_model *model)
 {
@@ -318,7 +319,7 @@ static void simulate(int n_models, int n_tenants, bool has_sessions)
         n_accepted += sim->n_accepted;
         n_cut_drafts += sim->n_cut_drafts;
     }
-    /* Or else the simulation has stopped reaching what it is for. */
+    /* Check that the simulation still reaches the cases that it is meant to test. */
     assert_true(n_preemptions > 100 && n_hits > 50 && n_finished > 500);
     assert_true(n_accepted > 1000 && n_drafted > n_accepted + 1000 && n_cut_drafts > 5);
     assert_true(!has_sessions || (n_loads > 500 && n_copies > 0 && n_unschedulable > 10));
@@ -340,14 +341,16 @@ static void invariants_hold_with_sessions_pins_and_a_lower_tier(void **state)
     simulate(N_MODELS_MAX, 1, true);
 }
 
-/* Rank then holds only within a tenant; unit/fairness.c has the rest. All must still finish. */
+/*
+ * Rank then orders only a tenant's own requests; fairness.c tests the rest. All must still finish.
+ */
 static void invariants_hold_for_several_tenants(void **state)
 {
     simulate(1, N_TENANTS_MAX, true);
     simulate(N_MODELS_MAX, N_TENANTS_MAX, true);
 }
 
-/* With a clock on which a token costs 1 ms, and 1 ms more for each 1000 before it. */
+/* On the simulated clock a token takes 1 ms, plus 1 ms for each 1000 tokens before it. */
 static void chunked_prefill_beside_a_stream_keeps_the_step_budget(void **state)
 {
     struct account account = {.weight = 1};
@@ -370,7 +373,7 @@ static void chunked_prefill_beside_a_stream_keeps_the_step_budget(void **state)
         for (int i = 0; i < s->batch.n_seqs; i++)
             for (int t = 0; t < s->batch.seqs[i].n_rows; t++)
                 ms += 1 + (s->batch.seqs[i].position + t) / 1000.0;
-        if (prompt->n_scheduled != 4) /* the least that a prompt gets */
+        if (prompt->n_scheduled != 4) /* PREFILL_TOKENS_MIN, which may exceed the budget */
             assert_in_range(ms, n_steps ? STEP_STREAMING_MS - 10 : 1, STEP_STREAMING_MS);
         step_budget_observe(&step_budget, s, (int64_t)(ms * 1e6));
         scheduler_advance(s);
