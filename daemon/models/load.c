@@ -51,7 +51,7 @@ static int load_text(struct load *load)
         return r;
     if (model->stamp != model_stamp(path)) {
         model_free(model);
-        return runner_refuse_change(path, &load->error);
+        return runner_files_changed_error(path, &load->error);
     }
     load->served = xmalloc(sizeof *load->served);
     *load->served = (struct served_model){.name = xstrdup(load->name), .model = model};
@@ -70,7 +70,7 @@ static int load_weights(struct load *load)
     struct server *server = load->server;
     int64_t start = clock_ns();
     int r = runner_open(load->served->model, &server->compute->runner,
-                        engine_commons(server->engine), load->limits, &load->runner, &load->error);
+                        engine_shared(server->engine), load->limits, &load->runner, &load->error);
     if (r < 0)
         return r;
     load->weights_ns = clock_ns() - start;

@@ -71,7 +71,7 @@ int demands_prepare_reply(struct request *request, struct json_object *tools, ui
         !params_flag(params, PARAM_IGNORE_EOS, false))
         infill_add_ends(model, &spec.stop_tokens);
     if (spec.mask_state && request->server->options->shared)
-        mask_state_ration(spec.mask_state);
+        mask_state_limit_work(spec.mask_state);
 
     request->prepared.reply = reply_new(&spec);
     const char *failure = mask_state_failure(reply_outlook(request->prepared.reply));

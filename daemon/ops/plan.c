@@ -115,9 +115,9 @@ static int measure(struct request *request, struct error *error)
 
     /* A card as it was before any model was loaded. */
     uint64_t host = runner_host_memory(), files = runner_file_bytes(&program);
-    plan->memory_bytes = runner_room(&request->server->compute->card, needs,
-                                     host - MIN(plan->settings.ram_bytes, host),
-                                     plan->address_bytes - MIN(files, plan->address_bytes));
+    plan->memory_bytes = runner_available_bytes(
+        &request->server->compute->card, needs, host - MIN(plan->settings.ram_bytes, host),
+        plan->address_bytes - MIN(files, plan->address_bytes));
     return 0;
 }
 

@@ -248,7 +248,7 @@ static void send_status(struct request *request)
 /* An errand's answer costs up to a step, but comes after those of the requests that have ended. */
 static void proceed(struct request *request)
 {
-    if (engine_is_current(request->server->engine))
+    if (engine_stats_are_current(request->server->engine))
         send_status(request);
     else
         request_send_cache_command(request, (struct cache_command){.kind = CACHE_COMMAND_PINS},

@@ -96,7 +96,8 @@ static void start_finding(struct request *request)
 
 static int measure_room(struct request *request, struct error *error)
 {
-    ((struct visit *)request->own)->disk_is_short = disk_room(request->server->pages_dir) < 0;
+    ((struct visit *)request->own)->disk_is_short =
+        disk_available_bytes(request->server->pages_dir) < 0;
     return 0;
 }
 

@@ -50,6 +50,3 @@ struct disk_status disk_examine(const char *folder, const struct disk_file *file
 void disk_set_used(const char *folder, const struct disk_file *file, int64_t used_ms);
 void disk_hold(const char *folder, const struct disk_file *file, bool held);
 int disk_remove(const char *folder, const struct disk_file *file, struct error *error);
-
-/* Old names. */
-#define disk_room disk_available_bytes

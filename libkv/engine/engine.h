@@ -152,10 +152,3 @@ uint64_t engine_steps(const struct engine *engine);
 
 /* For a watchdog: whether the engine is idle, or *heartbeat has changed. Updates *heartbeat. */
 bool engine_is_alive(const struct engine *engine, uint64_t *heartbeat);
-
-/* Old names. */
-#define engine_commons engine_shared
-#define runner_commons runner_shared
-#define engine_is_current engine_stats_are_current
-#define runner_room runner_available_bytes
-#define runner_refuse_change runner_files_changed_error

@@ -63,7 +63,6 @@ enum mask_status mask_state_forbid(struct mask_state *state, const struct tokens
 #define MASK_MOVED MASK_CHANGED
 #define MASK_STEADY MASK_UNCHANGED
 #define MASK_BROKEN MASK_VIOLATED
-#define mask_state_ration mask_state_limit_work
 #define mask_state_follow mask_state_update
 #define mask_state_read mask_state_accept
 #define mask_state_restart mask_state_reset
