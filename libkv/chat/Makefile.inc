@@ -1,8 +1,5 @@
 libkv_libkv_la_SOURCES += \
 	libkv/chat/bans.c libkv/chat/bans.h \
-	libkv/chat/call.c libkv/chat/call.h \
-	libkv/chat/call_join.c libkv/chat/call_join.h \
-	libkv/chat/call_reader.c libkv/chat/call_reader.h \
 	libkv/chat/capabilities.c libkv/chat/capabilities.h \
 	libkv/chat/chat_model.c libkv/chat/chat_model.h \
 	libkv/chat/constraints.c libkv/chat/constraints.h \
@@ -19,5 +16,15 @@ libkv_libkv_la_SOURCES += \
 	libkv/chat/template_load.c \
 	libkv/chat/template_private.h \
 	libkv/chat/tool_fallback.c libkv/chat/tool_fallback.h \
+	libkv/chat/tool_grammar.c libkv/chat/tool_grammar.h \
 	libkv/chat/tools.c libkv/chat/tools.h \
-	libkv/chat/truncate.c libkv/chat/truncate.h
+	libkv/chat/truncate.c libkv/chat/truncate.h \
+	libkv/chat/formats/call.c libkv/chat/formats/call.h \
+	libkv/chat/formats/format.c libkv/chat/formats/format.h \
+	libkv/chat/formats/hermes.c \
+	libkv/chat/formats/json_calls.c libkv/chat/formats/json_calls.h \
+	libkv/chat/formats/llama.c \
+	libkv/chat/formats/mistral.c \
+	libkv/chat/formats/mistral_args.c \
+	libkv/chat/formats/parser.h \
+	libkv/chat/formats/reader.c libkv/chat/formats/reader.h

@@ -9,8 +9,12 @@ struct ban_mask {
     const struct bans *bans;
     const struct tokens *ends;
     int n_vocab, n_words;
-    uint32_t *all, *unsuppressed; /* every token; and those but for bans->always */
-    uint32_t *bits, *next;
+
+    /* Each is [n_words], with a bit for each token. */
+    uint32_t *all;          /* every token */
+    uint32_t *unsuppressed; /* every token but bans->always */
+    uint32_t *bits;         /* the current mask */
+    uint32_t *next;         /* scratch space for the next mask */
 };
 
 void bans_free(struct bans *bans)
@@ -61,7 +65,7 @@ void ban_mask_free(struct ban_mask *mask)
     free(mask);
 }
 
-/* Bans the last of a run of `n` tokens if the history ends with all the others. */
+/* Bans the last of the `n` tokens of `run` if the history ends with the tokens before it. */
 static void ban_completion(struct ban_mask *mask, const struct tokens *history, const int32_t *run,
                            size_t n)
 {

@@ -14,9 +14,8 @@
     "\"parameters\": {\"type\": \"object\", \"properties\": {}, \"required\": []}}}"
 
 #define BARE_TOOL "{\"type\": \"function\", \"function\": {\"name\": \"" MARK "\"}}"
-#define CALLED "cAlLeD"
-#define CALL                                                                             \
-    "{\"id\": \"abcdefghi\", \"type\": \"function\", \"function\": {\"name\": \"" CALLED \
+#define CALL                                                                                      \
+    "{\"id\": \"abcdefghi\", \"type\": \"function\", \"function\": {\"name\": \"" CALL_PROBE_NAME \
     "\", \"arguments\": {}}}"
 #define ROUND(calls)                                                                          \
     "[" ASKED ", {\"role\": \"assistant\", \"content\": \"\", \"tool_calls\": [" calls "]}, " \
@@ -27,8 +26,7 @@ enum outcome { REFUSED, DROPPED, PRINTED, PRINTED_AS_DATA };
 static int render(const struct chat_template *chat, const char *messages, const char *tools,
                   struct prompt *out)
 {
-    struct chat_input input = {json_tokener_parse(messages),
-                               .tools = tools ? json_tokener_parse(tools) : NULL};
+    struct chat_input input = {json_literal(messages), .tools = tools ? json_literal(tools) : NULL};
     int r = chat_template_render(chat, &input, out, &(struct error){0});
     json_object_put(input.messages);
     json_object_put(input.tools);
@@ -46,40 +44,12 @@ static enum outcome try(const struct chat_template *chat, const char *messages, 
     return *mark == '\'' || *mark == '"' ? PRINTED_AS_DATA : PRINTED;
 }
 
-/* Whether the text up to `end` ends with the form's opening tag and a gap, which is kept. */
-static bool opens_with(const char *text, const char *end, enum call_form form,
-                       struct call_syntax *out)
-{
-    const char *tag = call_tag_spelling(form, TAG_OPEN), *gap = end;
-    while (gap > text && strchr(" \n", gap[-1]) && end - gap < (ptrdiff_t)sizeof out->gap - 1)
-        gap--;
-    if ((size_t)(gap - text) < strlen(tag) || strncmp(gap - strlen(tag), tag, strlen(tag)) != 0)
-        return false;
-    *out = (struct call_syntax){.form = form};
-    memcpy(out->gap, gap, end - gap);
-    return true;
-}
-
 static bool probe_calls(const struct chat_template *chat, struct call_syntax *out)
 {
     CLEANUP(prompt_free) struct prompt prompt = {0};
     render(chat, ROUND(CALL), "[" TOOL "]", &prompt);
-    const char *text = buf_string(&prompt.text), *call = strstr(text, "{\"name\": \"" CALLED "\"");
-    if (!strstr(text, MARK))
-        return false;
-    bool has_ids = strstr(text, "[TOOL_CALLS]" CALLED "[CALL_ID]");
-    if (has_ids || strstr(text, "[TOOL_CALLS]" CALLED "[ARGS]")) {
-        *out = (struct call_syntax){.form = CALL_MISTRAL_ARGS, .has_ids = has_ids};
-        return true;
-    }
-    if (!call)
-        return false;
-    if (strstr(call, CALLED "\", \"parameters\"")) {
-        *out = (struct call_syntax){.form = CALL_LLAMA};
-        return true;
-    }
-    return opens_with(text, call, CALL_HERMES, out) ||
-           (call > text && call[-1] == '[' && opens_with(text, call - 1, CALL_MISTRAL, out));
+    const char *text = buf_string(&prompt.text);
+    return strstr(text, MARK) && call_syntax_detect(text, out);
 }
 
 struct capabilities capabilities_probe(const struct chat_template *chat,
@@ -91,7 +61,7 @@ struct capabilities capabilities_probe(const struct chat_template *chat,
         .lacks_developer = try(chat, "[" SAID("developer") "," ASKED "]", NULL) < PRINTED,
         .lacks_system = try(chat, "[" SAID("system") "," ASKED "]", NULL) < PRINTED,
         .ignores_tools = try(chat, "[" ASKED "]", "[" TOOL "]") == DROPPED,
-        .syntax = {.form = CALL_HERMES, .gap = "\n", .tokens = {-1, -1, -1, -1}},
+        .syntax = {.format = &call_format_hermes, .gap = "\n", .tokens = {-1, -1, -1, -1}},
     };
     if (!(capabilities.knows_calls = probe_calls(chat, &capabilities.syntax)))
         return capabilities;
@@ -99,7 +69,7 @@ struct capabilities capabilities_probe(const struct chat_template *chat,
     capabilities.needs_whole_tools = try(chat, "[" ASKED "]", "[" BARE_TOOL "]") == REFUSED;
     for (int tag = 0; tag < N_TAGS; tag++)
         capabilities.syntax.tokens[tag] =
-            tokenizer_find_added(tokenizer, call_tag_spelling(capabilities.syntax.form, tag));
+            tokenizer_find_added(tokenizer, call_tag_text(&capabilities.syntax, tag));
     return capabilities;
 }
 

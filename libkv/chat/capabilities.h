@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "libkv/chat/call.h"
+#include "libkv/chat/formats/format.h"
 #include "libkv/chat/template.h"
 #include "libkv/tokenizer/tokenizer.h"
 

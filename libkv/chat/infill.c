@@ -114,7 +114,10 @@ static int encode(const struct chat_model *model, const char *text, size_t size,
     return tokenizer_encode(model->tokenizer, text, size, untrusted, out, error);
 }
 
-/* Without the space that some tokenizers put before all text: that goes to a newline instead. */
+/*
+ * Encodes without the prefix space that some tokenizers add: the text is encoded after a newline,
+ * whose tokens are then dropped.
+ */
 static int encode_bare(const struct chat_model *model, const char *text, size_t size,
                        struct tokens *out, struct error *error)
 {
@@ -145,7 +148,9 @@ static int encode_file(const struct chat_model *model, const char *name, struct 
     return encode(model, buf_string(&whole), whole.size, out, error);
 }
 
-/* A repository that ends with the head of the file being written. `starts` gets each file's place.
+/*
+ * Encodes the files as a repository that ends with the header of the file being written. `starts`
+ * is [n_files + 1], and gets the position in `out` of each file and of that header.
  */
 static int encode_files(const struct chat_model *model, struct json_object *files,
                         struct tokens *out, size_t *starts, struct error *error)
@@ -169,7 +174,7 @@ static int encode_files(const struct chat_model *model, struct json_object *file
     return r < 0 ? r : encode_file(model, "current", NULL, out, error);
 }
 
-/* From the first on, until so many tokens have gone. */
+/* Drops whole files, from the first on, until at least `n_excess` tokens have gone. */
 static void drop_files(struct tokens *context, const size_t *starts, size_t n_files,
                        size_t n_excess)
 {
@@ -208,6 +213,7 @@ int infill_encode(const struct chat_model *model, const struct input *input, str
     size_t n_whole = n_marks + context.n + prefix.n + suffix.n, n_prefix = prefix.n,
            n_suffix = suffix.n;
     if (input->truncate && n_whole >= (size_t)input->context) {
+        /* Files go first. The suffix then keeps at least a quarter of the room that is left. */
         size_t wanted = input_truncated_size(input), room = wanted - MIN(wanted, n_marks);
         drop_files(&context, starts, json_length(input->files), n_whole - wanted);
         room -= MIN(room, context.n);

@@ -1,5 +1,9 @@
 /*
- * Where the tags of reasoning are tokens, only those tokens count, so a model may quote the tags.
+ * A reply passes through phases: UNDECIDED until it is known whether the model opens a block of
+ * reasoning, then maybe REASONING, then ANSWER. Bytes pass through three buffers on their way out:
+ * `bytes`, `pending` and `answer`.
+ *
+ * Where the reasoning tags are tokens, only those tokens count, so a model can quote the tags.
  * Otherwise they are matched as text.
  */
 #include "libkv/chat/reply.h"
@@ -8,29 +12,32 @@
 
 #include "common/base/alloc.h"
 #include "common/base/encoding.h"
-#include "libkv/chat/call_join.h"
+#include "libkv/chat/tool_grammar.h"
 
 enum phase { UNDECIDED, REASONING, ANSWER, STOPPED };
 
-/* The newlines that may come between reasoning and a guided answer. */
+/*
+ * Padding is the newline tokens that a model may write between its reasoning and a constrained
+ * answer. They are allowed, though the grammar does not have them, and are dropped.
+ */
 enum { PADDING_MAX = 2 };
 
 struct reply {
     struct reply_spec spec;
-    int32_t open_token, close_token; /* or -1 */
+    int32_t open_token, close_token; /* of the reasoning tags, or -1 */
     struct stops close_text;
     enum phase phase;
-    bool first;         /* No token has been decoded, and the text starts here. */
-    bool trimming;      /* Newlines after a tag are being dropped. */
-    size_t n_newlines;  /* at the end of the reasoning so far, and held back */
-    struct buf bytes;   /* an unfinished character */
-    struct buf pending; /* characters that may start a tag of reasoning */
-    struct buf answer;  /* those that may start a stop string */
+    bool is_first;      /* The next token starts the text, so it loses any prefix space. */
+    bool is_trimming;   /* Newlines after a tag are being dropped. */
+    size_t n_newlines;  /* held back, since they may end the reasoning */
+    struct buf bytes;   /* an incomplete UTF-8 character */
+    struct buf pending; /* characters that may start a reasoning tag */
+    struct buf answer;  /* characters that may start a stop string */
 
-    bool is_mask_stated; /* The answer, from here on, follows the grammar. */
-    int n_padding;       /* tokens that it may still start with, and that are dropped */
+    bool is_constrained; /* The answer, from here on, follows the grammar. */
+    int n_padding;       /* the number of padding tokens that may still come */
     struct tokens padding;
-    enum mask_state_outlook outlook;
+    enum mask_status mask_status;
 };
 
 void reply_text_free(struct reply_text *text)
@@ -51,21 +58,21 @@ static void find_padding(struct reply *reply)
     }
 }
 
-static enum mask_state_outlook plan_mask(struct reply *reply)
+static enum mask_status update_mask(struct reply *reply)
 {
     const struct reply_spec *spec = &reply->spec;
     if (spec->mask_state && spec->guidance == GUIDE_NO_CALLS)
         return mask_state_forbid(
             spec->mask_state,
             &(struct tokens){(int32_t[]){spec->syntax->tokens[TAG_OPEN]}, .n = 1});
-    if (!reply->is_mask_stated)
-        return MASK_STEADY;
+    if (!reply->is_constrained)
+        return MASK_UNCHANGED;
     if (reply->phase == REASONING)
         return mask_state_forbid(spec->mask_state, spec->turn_ends);
     struct tokens extras = reply->phase == UNDECIDED ? (struct tokens){&reply->open_token, .n = 1}
                            : reply->n_padding > 0    ? reply->padding
                                                      : (struct tokens){0};
-    return mask_state_follow(spec->mask_state, reply->first, &extras, spec->turn_ends);
+    return mask_state_update(spec->mask_state, reply->is_first, &extras, spec->turn_ends);
 }
 
 struct reply *reply_new(const struct reply_spec *spec)
@@ -78,15 +85,15 @@ struct reply *reply_new(const struct reply_spec *spec)
         .phase = spec->start == REPLY_UNDECIDED   ? UNDECIDED
                  : spec->start == REPLY_REASONING ? REASONING
                                                   : ANSWER,
-        .first = spec->start != REPLY_CONTINUING,
-        .trimming = spec->start == REPLY_REASONING,
-        .is_mask_stated = spec->mask_state && spec->guidance == GUIDE_ANSWER,
+        .is_first = spec->start != REPLY_CONTINUING,
+        .is_trimming = spec->start == REPLY_REASONING,
+        .is_constrained = spec->mask_state && spec->guidance == GUIDE_ANSWER,
     };
     if (reply->close_token < 0)
         stops_add(&reply->close_text, REPLY_THINK_CLOSE, strlen(REPLY_THINK_CLOSE));
-    if (reply->is_mask_stated && reply->phase != ANSWER)
+    if (reply->is_constrained && reply->phase != ANSWER)
         find_padding(reply);
-    reply->outlook = plan_mask(reply);
+    reply->mask_status = update_mask(reply);
     return reply;
 }
 
@@ -109,25 +116,25 @@ void reply_free(struct reply *reply)
 static void pass_tag(struct reply *reply, enum phase next)
 {
     reply->phase = next;
-    reply->trimming = true;
-    if (next == ANSWER &&
-        reply->is_mask_stated) { /* No mask had a say in the rest of that token. */
+    reply->is_trimming = true;
+    if (next == ANSWER && reply->is_constrained) {
+        /* Drops the rest of the token that closed the reasoning, since no mask constrained it. */
         buf_truncate(&reply->pending, 0);
         buf_truncate(&reply->bytes, 0);
-        reply->trimming = false;
+        reply->is_trimming = false;
         reply->n_padding = PADDING_MAX;
     }
 }
 
 static void trim(struct reply *reply)
 {
-    if (reply->trimming) {
+    if (reply->is_trimming) {
         buf_drop_front(&reply->pending, strspn(buf_string(&reply->pending), "\n"));
-        reply->trimming = reply->pending.size == 0;
+        reply->is_trimming = reply->pending.size == 0;
     }
 }
 
-static void decide(struct reply *reply, bool last)
+static void detect_reasoning(struct reply *reply, bool last)
 {
     const char *text = buf_string(&reply->pending);
     size_t blank = strspn(text, " \n"), left = reply->pending.size - blank;
@@ -148,7 +155,7 @@ static void flush(struct buf *pending, struct buf *out)
     buf_truncate(pending, 0);
 }
 
-static void reason(struct reply *reply, bool last, struct buf *out)
+static void read_reasoning(struct reply *reply, bool last, struct buf *out)
 {
     CLEANUP(buf_free) struct buf text = {0};
     trim(reply);
@@ -168,7 +175,7 @@ static void reason(struct reply *reply, bool last, struct buf *out)
     reply->n_newlines += text.size - end;
 }
 
-static void answer(struct reply *reply, bool last, struct reply_text *out)
+static void read_answer(struct reply *reply, bool last, struct reply_text *out)
 {
     struct call_reader *calls = reply->spec.calls;
     trim(reply);
@@ -193,11 +200,11 @@ static void advance(struct reply *reply, bool last, struct reply_text *out)
 {
     encoding_drain_utf8(&reply->bytes, &reply->pending, last);
     if (reply->phase == UNDECIDED)
-        decide(reply, last);
+        detect_reasoning(reply, last);
     if (reply->phase == REASONING)
-        reason(reply, last, &out->reasoning);
+        read_reasoning(reply, last, &out->reasoning);
     if (reply->phase == ANSWER)
-        answer(reply, last, out);
+        read_answer(reply, last, out);
 }
 
 static void add_text(struct reply *reply, int32_t token, struct reply_text *out)
@@ -207,7 +214,7 @@ static void add_text(struct reply *reply, int32_t token, struct reply_text *out)
         spec->calls && reply->phase != REASONING ? call_mark(spec->syntax, token) : NULL;
     if (!mark && tokenizer_is_special(spec->tokenizer, token))
         return;
-    if (reply->phase == UNDECIDED && (mark || reply->is_mask_stated))
+    if (reply->phase == UNDECIDED && (mark || reply->is_constrained))
         reply->phase = ANSWER;
 
     struct buf *target = mark ? &reply->pending : &reply->bytes;
@@ -217,10 +224,10 @@ static void add_text(struct reply *reply, int32_t token, struct reply_text *out)
     if (mark)
         buf_add_string(target, mark);
     else
-        tokenizer_decode(spec->tokenizer, token, reply->first, target);
-    if (reply->is_mask_stated && reply->phase == ANSWER)
-        mask_state_read(spec->mask_state, buf_string(target) + start, target->size - start);
-    reply->first = false;
+        tokenizer_decode(spec->tokenizer, token, reply->is_first, target);
+    if (reply->is_constrained && reply->phase == ANSWER)
+        mask_state_accept(spec->mask_state, buf_string(target) + start, target->size - start);
+    reply->is_first = false;
     reply->n_padding = 0;
     advance(reply, false, out);
 }
@@ -241,19 +248,19 @@ bool reply_add(struct reply *reply, int32_t token, struct reply_text *out)
     } else {
         add_text(reply, token, out);
     }
-    if (spec->mask_state && spec->guidance == GUIDE_CALLS && !reply->is_mask_stated) {
-        enum call_joining joining =
-            call_join(spec->mask_state, spec->calls, &out->calls, &reply->bytes);
-        reply->is_mask_stated = joining == CALL_JOINED;
-        if (joining == CALL_BROKEN) {
-            reply->outlook = MASK_BROKEN;
+    if (spec->mask_state && spec->guidance == GUIDE_CALLS && !reply->is_constrained) {
+        enum tool_trigger trigger =
+            tool_grammar_trigger(spec->mask_state, spec->calls, &out->calls, &reply->bytes);
+        reply->is_constrained = trigger == TRIGGER_FIRED;
+        if (trigger == TRIGGER_VIOLATED) {
+            reply->mask_status = MASK_VIOLATED;
             return false;
         }
     }
     if (reply->phase == STOPPED)
         return true;
-    reply->outlook = plan_mask(reply);
-    return reply->outlook == MASK_DONE;
+    reply->mask_status = update_mask(reply);
+    return reply->mask_status == MASK_DONE;
 }
 
 void reply_finish(struct reply *reply, struct reply_text *out)
@@ -269,12 +276,12 @@ bool reply_has_calls(const struct reply *reply)
 const uint32_t *reply_mask(const struct reply *reply)
 {
     const struct reply_spec *spec = &reply->spec;
-    return spec->mask_state && (reply->is_mask_stated || spec->guidance == GUIDE_NO_CALLS)
+    return spec->mask_state && (reply->is_constrained || spec->guidance == GUIDE_NO_CALLS)
                ? mask_state_mask(spec->mask_state)
                : NULL;
 }
 
-enum mask_state_outlook reply_outlook(const struct reply *reply)
+enum mask_status reply_outlook(const struct reply *reply)
 {
-    return reply->outlook;
+    return reply->mask_status;
 }

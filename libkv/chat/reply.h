@@ -1,12 +1,14 @@
 /*
- * Generated tokens to text, as they come: whole characters only, the reasoning and the calls of
- * tools apart from the answer, and no part of a stop string. Stop strings apply to the answer.
+ * The incremental detokenizer. It turns generated tokens into whole characters, separates reasoning
+ * and tool calls from the answer, and ends the answer at a stop string, of which no part is given
+ * out.
  *
- * Since it knows where the reply has come to, it also says which tokens may come next.
+ * It also keeps the reply's token mask, which depends on the part of the reply that has been
+ * reached. A reply is made on a text thread, and from then on belongs to the engine thread.
  */
 #pragma once
 
-#include "libkv/chat/call_reader.h"
+#include "libkv/chat/formats/reader.h"
 #include "libkv/chat/stops.h"
 #include "libkv/grammar/mask_state.h"
 #include "libkv/tokenizer/tokenizer.h"
@@ -14,7 +16,7 @@
 #define REPLY_THINK_OPEN "<think>"
 #define REPLY_THINK_CLOSE "</think>"
 
-/* Where the prompt leaves off. */
+/* The state in which the prompt leaves the reply. */
 enum reply_start {
     REPLY_CONTINUING, /* in the middle of raw text */
     REPLY_ANSWERING,
@@ -22,17 +24,20 @@ enum reply_start {
     REPLY_REASONING,
 };
 
-/* What a guide is for. Reasoning is always free, but for ending the reply. */
+/*
+ * What the mask state constrains. Reasoning is free, except that under GUIDE_ANSWER it cannot end
+ * the reply.
+ */
 enum reply_guidance {
-    GUIDE_ANSWER,   /* All of the answer follows its grammar. */
-    GUIDE_CALLS,    /* The rest does, once the model has begun a call. */
-    GUIDE_NO_CALLS, /* It forbids the token that opens one. */
+    GUIDE_ANSWER,   /* The whole answer follows the grammar. */
+    GUIDE_CALLS,    /* The grammar applies once the model has begun a call. */
+    GUIDE_NO_CALLS, /* The token that opens a call is forbidden. */
 };
 
 /* The reply borrows the first three pointers, and takes over the rest. */
 struct reply_spec {
     const struct tokenizer *tokenizer;
-    const struct tokens *turn_ends; /* Its owner stops at these, and does not add them. */
+    const struct tokens *turn_ends; /* The caller stops at these, without calling reply_add. */
     const struct call_syntax *syntax;
     enum reply_start start;
     struct stops stops;
@@ -42,7 +47,7 @@ struct reply_spec {
     enum reply_guidance guidance;
 };
 
-/* What a token adds, if anything. The caller owns it. */
+/* The output of one or more tokens. The caller owns it. */
 struct reply_text {
     struct buf answer, reasoning;
     struct calls calls;
@@ -55,16 +60,16 @@ struct reply;
 struct reply *reply_new(const struct reply_spec *spec);
 void reply_free(struct reply *reply);
 
-/* Returns true when that has ended the reply. The token is one that the mask allowed. */
+/* Appends the output of `token`, which the mask allowed. Returns true if the reply has ended. */
 bool reply_add(struct reply *reply, int32_t token, struct reply_text *out);
 
-/* Gives what was held back. An unfinished character becomes U+FFFD. */
+/* Appends all that was held back. An incomplete character becomes U+FFFD. */
 void reply_finish(struct reply *reply, struct reply_text *out);
 
 bool reply_has_calls(const struct reply *reply);
 
-/* For the next token; NULL allows any. */
+/* The mask for the next token, with a bit for each id. NULL allows any token. */
 const uint32_t *reply_mask(const struct reply *reply);
 
-/* What the last token, or the start, did to that. */
-enum mask_state_outlook reply_outlook(const struct reply *reply);
+/* How the mask changed with the last token, or with reply_new. */
+enum mask_status reply_outlook(const struct reply *reply);

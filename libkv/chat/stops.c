@@ -17,7 +17,7 @@ void stops_add(struct stops *stops, const char *text, size_t size)
 
 bool stops_scan(const struct stops *stops, struct buf *pending, struct buf *out)
 {
-    /* Of whole matches, the one that ends first wins, so that the pieces' sizes do not matter. */
+    /* The match that ends first wins, so the result does not depend on how the text was cut. */
     size_t start = pending->size, end = SIZE_MAX, begun = pending->size;
     for (size_t at = 0; at < MIN(pending->size, end); at++) {
         size_t left = pending->size - at;

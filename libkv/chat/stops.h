@@ -1,4 +1,4 @@
-/* Finds the first of some strings in text that arrives piece by piece. */
+/* Finds stop strings in text that arrives piece by piece. */
 #pragma once
 
 #include <stdbool.h>
@@ -17,7 +17,7 @@ void stops_free(struct stops *stops);
 void stops_add(struct stops *stops, const char *text, size_t size);
 
 /*
- * Moves from `pending` to `out` all that comes before any match, whole or begun. On a whole match,
- * returns true and leaves in `pending` what follows it.
+ * Moves to `out` the bytes of `pending` that come before any match, whole or partial. On a whole
+ * match, returns true and leaves in `pending` only what follows the match.
  */
 bool stops_scan(const struct stops *stops, struct buf *pending, struct buf *out);

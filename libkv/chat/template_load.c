@@ -1,8 +1,8 @@
 /*
  * Finds a model's chat templates and special tokens, with transformers' precedence.
  *
- * What is wrong with the model's own template is kept for chat_render to report, so that the model
- * still serves raw prompts.
+ * A fault in the model's own template does not fail the load. It is kept for chat_template_render
+ * to report, so that the model still serves raw prompts.
  */
 #include <errno.h>
 
@@ -75,7 +75,9 @@ static void add_tokens(struct chat_template *chat, struct json_object *file)
 static int load_tokens(struct chat_template *chat, const char *folder, struct json_object *config,
                        struct error *error)
 {
-    /* A configuration that lists its added tokens is new enough to be the whole truth. */
+    /*
+     * As in transformers, special_tokens_map.json is ignored if there is an added_tokens_decoder.
+     */
     CLEANUP(json_object_putp) struct json_object *map = NULL;
     if (!json_get(config, "added_tokens_decoder")) {
         int r = json_load_object(folder, "special_tokens_map.json", false, &map, error);
@@ -107,7 +109,7 @@ static int load_file(struct named_template *template, const char *path)
     return r < 0 ? r : parse(template);
 }
 
-/* Returns whether the model has any. */
+/* Returns whether the folder has any template file. */
 static bool load_files(struct chat_template *chat, const char *folder)
 {
     static const struct {
@@ -164,7 +166,7 @@ static void load_member(struct chat_template *chat, struct json_object *member, 
     }
 }
 
-/* The file in which processors used to keep theirs. */
+/* chat_template.json is the legacy file of multimodal processors. */
 static void load_legacy(struct chat_template *chat, const char *folder)
 {
     static const char name[] = "chat_template.json";
@@ -212,6 +214,7 @@ int chat_template_load(const char *folder, const char *override, struct chat_tem
     return 0;
 }
 
+/* `config` is what a tokenizer_config.json would hold. `origin` names its file in errors. */
 static int load_config(struct json_object *config, const char *origin, const char *override,
                        struct chat_template **out, struct error *error)
 {

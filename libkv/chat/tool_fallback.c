@@ -24,8 +24,7 @@ static void set_content(struct json_object *message, const struct buf *text)
 
 static bool wants_short_ids(const struct capabilities *capabilities)
 {
-    return capabilities->syntax.form == CALL_MISTRAL ||
-           capabilities->syntax.form == CALL_MISTRAL_ARGS;
+    return capabilities->syntax.format->needs_short_ids;
 }
 
 static void shorten_id(struct json_object *object, const char *key)
@@ -94,7 +93,7 @@ static void complete_tool(struct json_object *function)
         set_string(function, "description", "");
     if (!json_get(function, "parameters"))
         json_object_object_add(function, "parameters",
-                               json_tokener_parse("{\"type\": \"object\", \"properties\": {}}"));
+                               json_literal("{\"type\": \"object\", \"properties\": {}}"));
 }
 
 static struct json_object *array_of(struct json_object *item)
@@ -125,7 +124,7 @@ static void spell_calls(struct json_object *message)
     add_content(&text, message);
     for (size_t i = 0; i < json_length(calls); i++) {
         buf_printf(&text, "%s<tool_call>\n", text.size ? "\n" : "");
-        json_dumps(&text, tools_function(json_object_array_get_idx(calls, i)));
+        json_append(&text, tools_function(json_object_array_get_idx(calls, i)), JSON_PYTHON);
         buf_add_string(&text, "\n</tool_call>");
     }
     set_content(message, &text);
@@ -167,7 +166,7 @@ static void describe_tools(struct json_object *message, struct json_object *tool
     CLEANUP(buf_free) struct buf text = {0};
     buf_add_string(&text, "You can call these functions:\n<tools>\n");
     for (size_t i = 0; i < json_length(tools); i++) {
-        json_dumps(&text, tools_function(json_object_array_get_idx(tools, i)));
+        json_append(&text, tools_function(json_object_array_get_idx(tools, i)), JSON_PYTHON);
         buf_add_string(&text, "\n");
     }
     buf_add_string(&text, "</tools>\nTo call one, write:\n<tool_call>\n"

@@ -12,16 +12,16 @@ enum { SCHEMA_VISITS_MAX = 64 };
 
 int tools_read(struct json_object *tools, struct error *error)
 {
-    int64_t n_values_left = JSON_GIVEN_VALUES_MAX;
+    int64_t n_values_left = JSON_EMBEDDED_VALUES_MAX;
     for (size_t i = 0; i < json_length(tools); i++) {
         struct json_object *function = tools_function(json_object_array_get_idx(tools, i));
         struct json_object *given = json_get(function, "parameters"), *parsed;
         if (!*tools_name(function))
             return error_set(error, EINVAL, "tools[%zu] needs a function with a name", i);
         if (json_object_is_type(given, json_type_string)) {
-            int r =
-                json_parse_given(json_object_get_string(given), json_object_get_string_len(given),
-                                 &n_values_left, &parsed, error);
+            int r = json_parse_embedded(json_object_get_string(given),
+                                        json_object_get_string_len(given), &n_values_left, &parsed,
+                                        error);
             if (r < 0)
                 return error_wrap(error, r, "the parameters of '%.64s'", tools_name(function));
             json_object_object_add(function, "parameters", parsed);
@@ -57,7 +57,7 @@ struct json_object *tools_parse_arguments(const char *text, size_t size,
     CLEANUP(json_object_putp) struct json_object *parsed = NULL;
     if (strspn(text, " \t\r\n") == size)
         return json_object_new_object();
-    if (json_parse_given(text, size, &budget->n_values, &parsed, &(struct error){0}) < 0 ||
+    if (json_parse_embedded(text, size, &budget->n_values, &parsed, &(struct error){0}) < 0 ||
         !json_object_is_type(parsed, json_type_object) || !json_is_exact(parsed) ||
         !is_shallow(parsed, DEPTH_MAX))
         return NULL;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/base/json.h"
-#include "libkv/chat/call.h"
+#include "libkv/chat/formats/call.h"
 
 static inline struct json_object *tools_function(struct json_object *tool_or_call)
 {
@@ -16,6 +16,11 @@ static inline const char *tools_name(struct json_object *tool_or_call)
     return json_get_string(tools_function(tool_or_call), "name") ?: "";
 }
 
+static inline bool tools_is_strict(struct json_object *tool)
+{
+    return json_get_bool(tools_function(tool), "strict", false);
+}
+
 /* Requires names, and parses `parameters` that are given as JSON text. */
 int tools_read(struct json_object *tools, struct error *error);
 
@@ -27,7 +32,7 @@ struct tools_budget {
     int64_t n_values, work;
 };
 
-#define TOOLS_BUDGET ((struct tools_budget){JSON_GIVEN_VALUES_MAX, 4 << 20})
+#define TOOLS_BUDGET ((struct tools_budget){JSON_EMBEDDED_VALUES_MAX, 4 << 20})
 
 /* The object that a call's JSON text holds, or NULL if that would lose anything or cost too much.
  */

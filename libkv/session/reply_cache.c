@@ -61,7 +61,7 @@ static void spell_call(struct buf *out, struct json_object *call, struct tools_b
     CLEANUP(json_object_putp)
     struct json_object *canonical = tools_canonical(parsed ?: given, NULL, budget);
     buf_printf(out, "%s\n", tools_name(call));
-    json_dumps(out, canonical);
+    json_append(out, canonical, JSON_PYTHON);
 }
 
 static struct checksum digest_of(const struct chat_model *model, size_t index,

@@ -19,7 +19,7 @@ static struct json_object *read_request(struct part text)
         if (fuzz_is_utf8(written, strlen(written)))
             return TAKE(request);
     }
-    return json_tokener_parse("{\"messages\": [{\"role\": \"user\", \"content\": \"Hi \u00e9\"}]}");
+    return json_literal("{\"messages\": [{\"role\": \"user\", \"content\": \"Hi \u00e9\"}]}");
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,0 +1,83 @@
+/*
+ * Call formats: the syntaxes in which model families write tool calls.
+ *
+ * A format is one file in this folder and one row of the table in format.c. It detects itself from
+ * a chat template's output, parses a stream, and gives the grammar that enforces it.
+ *
+ * A tag is a fixed string of a format, such as "<tool_call>". Where a model has a token for a tag,
+ * only that token counts, so the model can also quote the tag as text. Parsers and grammars see
+ * such a token as a mark: one byte that valid UTF-8 never contains, so no text can pass for it.
+ */
+#pragma once
+
+#include "libkv/chat/formats/call.h"
+
+/* TAG_ID and TAG_ARGUMENTS come before a call's id and its arguments. */
+enum { TAG_OPEN, TAG_CLOSE, TAG_ID, TAG_ARGUMENTS, N_TAGS };
+
+/* A format as one model writes it. */
+struct call_syntax {
+    const struct call_format *format;
+    int32_t tokens[N_TAGS]; /* each tag's token, or -1 */
+    char gap[4];            /* the white space after TAG_OPEN and before TAG_CLOSE */
+    bool has_ids;           /* The template writes TAG_ID. */
+};
+
+/* A format is detected in the template's rendering of one call of this tool, with no arguments. */
+#define CALL_PROBE_NAME "cAlLeD"
+
+/* A tool that a grammar lets the model call. */
+struct callable {
+    const char *name;
+    int32_t arguments; /* the rule for its arguments */
+};
+
+struct call_reader;
+struct grammar;
+
+struct call_format {
+    /* NULL where there is no such tag. Without TAG_OPEN, calls can only start the answer. */
+    const char *tags[N_TAGS];
+    bool needs_short_ids; /* Templates refuse an id that is not CALL_ID_SIZE long. */
+
+    /* Whether `rendered` shows the probe call in this format. If so, sets `gap` and `has_ids`. */
+    bool (*detect)(const char *rendered, struct call_syntax *syntax);
+
+    /* The streaming parser; see parser.h. */
+    size_t state_size;
+    void (*read_byte)(struct call_reader *reader, char byte);
+    bool (*read_tag)(struct call_reader *reader, int tag);
+
+    /*
+     * Returns a rule for 1 to `max_calls` calls of the tools. The layout is the template's own, so
+     * that a call which the client sends back is found in the prefix cache.
+     */
+    int32_t (*add_grammar)(struct grammar *grammar, const struct call_syntax *syntax,
+                           const struct callable *tools, size_t n_tools, uint32_t max_calls);
+
+    /* In that layout: what a reply's first call has before its arguments, and after them. */
+    void (*write_start)(const struct call_syntax *syntax, const char *name, struct buf *out);
+    const char *after_arguments;
+};
+
+extern const struct call_format call_format_hermes, call_format_llama, call_format_mistral,
+    call_format_mistral_args;
+
+/* In the order in which they are tried. */
+extern const struct call_format *const call_formats[];
+extern const size_t n_call_formats;
+
+/* Finds the format of the probe call in `rendered`. The caller then sets the tags' tokens. */
+bool call_syntax_detect(const char *rendered, struct call_syntax *out);
+
+/* The tag's text; empty if the format has no such tag. */
+const char *call_tag_text(const struct call_syntax *syntax, int tag);
+
+/* The tag as parsers and grammars see it: its mark if it is a token, and otherwise its text. */
+const char *call_tag(const struct call_syntax *syntax, int tag);
+
+/* The mark of a token that is a tag, or NULL. */
+const char *call_mark(const struct call_syntax *syntax, int32_t token);
+
+/* The tag whose mark is `byte`, or -1. */
+int call_tag_of_mark(char byte);

@@ -1,0 +1,43 @@
+/*
+ * Mistral's older format, as in Mistral 7B v0.3 and Nemo. One tag opens a list of all the calls:
+ *
+ *     [TOOL_CALLS][{"name": "get", "arguments": {"a": 1}}, {"name": ...}]
+ */
+#include "common/base/alloc.h"
+#include "libkv/chat/formats/json_calls.h"
+#include "libkv/grammar/grammar.h"
+
+static bool detect(const char *rendered, struct call_syntax *syntax)
+{
+    const char *call = json_calls_find_probe(rendered);
+    return call && call > rendered && call[-1] == '[' &&
+           json_calls_detect_tag(rendered, call - 1, syntax);
+}
+
+static int32_t add_grammar(struct grammar *grammar, const struct call_syntax *syntax,
+                           const struct callable *tools, size_t n_tools, uint32_t max_calls)
+{
+    CLEANUP(freep) char *open = xasprintf("%s%s[", call_tag(syntax, TAG_OPEN), syntax->gap);
+    int32_t call = json_calls_add_rule(grammar, "arguments", tools, n_tools);
+    int32_t calls = grammar_repeat(grammar, ", ", 1, max_calls);
+    grammar_add_part(grammar, calls, call);
+    return grammar_enclose(grammar, open, calls, "]");
+}
+
+static void write_start(const struct call_syntax *syntax, const char *name, struct buf *out)
+{
+    buf_printf(out, "%s%s[", call_tag(syntax, TAG_OPEN), syntax->gap);
+    json_calls_write_head(name, "arguments", out);
+}
+
+const struct call_format call_format_mistral = {
+    .tags = {[TAG_OPEN] = "[TOOL_CALLS]"},
+    .needs_short_ids = true,
+    .detect = detect,
+    .state_size = sizeof(struct json_calls),
+    .read_byte = json_calls_read_byte,
+    .read_tag = json_calls_read_tag,
+    .add_grammar = add_grammar,
+    .write_start = write_start,
+    .after_arguments = "}",
+};
