@@ -6,6 +6,9 @@ kernels_libprogram_la_SOURCES = \
 	kernels/formats/minifloat.h \
 	kernels/formats/quant.c kernels/formats/quant.h \
 	kernels/ir/batch.h \
+	kernels/ir/check.c \
+	kernels/ir/dataflow.c kernels/ir/dataflow.h \
+	kernels/ir/op.h \
 	kernels/ir/program.c kernels/ir/program.h \
 	kernels/ir/tensor.c kernels/ir/tensor.h
 
@@ -18,6 +21,7 @@ kernels_libkernels_la_SOURCES = \
 	kernels/cpu/attention.c kernels/cpu/attention.h \
 	kernels/cpu/cpu.c \
 	kernels/cpu/loops.c kernels/cpu/loops.h \
+	kernels/cpu/loops/activations.h \
 	kernels/cpu/loops/all.h \
 	kernels/cpu/loops/attend.h \
 	kernels/cpu/loops/codes.h \
@@ -34,7 +38,8 @@ kernels_libkernels_la_SOURCES = \
 	kernels/cpu/pool.c kernels/cpu/pool.h \
 	kernels/cpu/portable/loops.c \
 	kernels/cpu/sampler.c kernels/cpu/sampler.h \
-	kernels/ref/ref.c \
+	kernels/ref/ops.c \
+	kernels/ref/ref.c kernels/ref/ref.h \
 	kernels/ref/sample.c kernels/ref/sample.h
 
 # Only these files may hold instructions that the machine might lack.

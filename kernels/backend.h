@@ -25,8 +25,14 @@ struct backend_config {
     int context;                           /* the longest sequence */
     int n_pages;
     int device;
+    bool unfused; /* Each operation runs as a kernel of its own, so that tests can check those. */
     backend_report *profile; /* If set, a card's kernels are timed, and reported at the close. */
 };
+
+static inline int backend_max_rows(const struct backend_config *config, bool per_output)
+{
+    return per_output ? config->max_outputs : config->max_tokens;
+}
 
 struct backend_needs {
     size_t weight_bytes, page_bytes;

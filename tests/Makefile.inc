@@ -19,6 +19,7 @@ UNIT_TESTS = \
 	tests/unit/fairness.test \
 	tests/unit/hub.test \
 	tests/unit/kv.test \
+	tests/unit/program.test \
 	tests/unit/residency.test \
 	tests/unit/sampler.test \
 	tests/unit/scheduler.test \
@@ -37,6 +38,10 @@ tests_unit_hub_test_SOURCES = tests/unit/hub.c
 tests_unit_hub_test_LDADD = $(BASE_LIBS) $(CMOCKA_LIBS)
 tests_unit_kv_test_SOURCES = tests/unit/kv.c tests/support/trial.c tests/support/trial.h
 tests_unit_kv_test_LDADD = $(UNIT_LIBS)
+RANDOM_PROGRAM_FILES = tests/support/random_program.c tests/support/random_program.h \
+	tests/support/trial.c tests/support/trial.h
+tests_unit_program_test_SOURCES = tests/unit/program.c $(RANDOM_PROGRAM_FILES)
+tests_unit_program_test_LDADD = $(UNIT_LIBS)
 tests_unit_residency_test_SOURCES = tests/unit/residency.c
 tests_unit_residency_test_LDADD = $(UNIT_LIBS)
 tests_unit_sampler_test_SOURCES = tests/unit/sampler.c

@@ -13,11 +13,8 @@ BASE = ["alloc", "buf", "encoding", "error", "file", "machine", "units", "utf8"]
 MODULE_SOURCES = [
     "kernels/cuda/*.cu",
     "kernels/cuda/*.c",
-    "kernels/formats/format.c",
-    "kernels/formats/quant.c",
-    "kernels/ir/tensor.c",
-    "kernels/formats/kv.c",
-    "kernels/ir/program.c",
+    "kernels/formats/*.c",
+    "kernels/ir/*.c",
     *(f"common/base/{name}.c" for name in BASE),
 ]
 

@@ -103,7 +103,7 @@ static int fetch_safetensors_header(struct stand_in *stand_in, struct error *err
 static int fill_rope_divisors(const struct stand_in *stand_in, const struct gguf *header,
                               struct error *error)
 {
-    char values[PROGRAM_HEAD_DIM_MAX / 2 * sizeof(float)];
+    char values[KV_HEAD_DIM_MAX / 2 * sizeof(float)];
     memset(values, 0x3f, sizeof values);
     for (size_t i = 0; i < header->n_tensors; i++) {
         const struct gguf_tensor *tensor = &header->tensors[i];

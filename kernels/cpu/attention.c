@@ -34,6 +34,7 @@ struct attention {
 
     /* The running layer. */
     int layer;
+    float scale;
     struct layer_shape shape;
     struct rows queries, out;
 };
@@ -148,7 +149,7 @@ void attention_store(const struct attention *attention, int layer, const int32_t
 void attention_rotate(const struct attention *attention, int layer, float *queries)
 {
     const struct head_view *head = &attention->first_heads[layer];
-    for (int i = 0; head->type != KV_F16 && i < attention->program->layers[layer].n_heads; i++)
+    for (int i = 0; i < attention->program->layers[layer].n_heads; i++)
         kv_rotate(queries + i * head->dim, head->dim);
 }
 
@@ -209,7 +210,7 @@ static void attend_segment(const struct group *group, int segment)
     const struct span *span = group->span;
     bool first = segment == span->first_segment || span->slot >= 0;
     bool last = segment == span->first_segment + span->n_segments - 1;
-    struct attend_tile tile = {.first_key = segment * SEGMENT_TOKENS};
+    struct attend_tile tile = {.first_key = segment * SEGMENT_TOKENS, .scale = attention->scale};
 
     int query = MAX(tile.first_key - position_of(span, 0), 0) * group->size;
     int end = span->n_rows * group->size;
@@ -284,9 +285,11 @@ static void join_task(void *context, int index, int thread)
     finish_group(&group);
 }
 
-void attention_run(struct attention *attention, int layer, struct rows queries, struct rows out)
+void attention_run(struct attention *attention, int layer, float scale, struct rows queries,
+                   struct rows out)
 {
     attention->layer = layer;
+    attention->scale = scale;
     attention->shape = attention->program->layers[layer];
     attention->queries = queries;
     attention->out = out;

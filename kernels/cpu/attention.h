@@ -31,8 +31,9 @@ void attention_free(struct attention *attention);
 void attention_store(const struct attention *attention, int layer, const int32_t *pages,
                      int position, const float *keys, const float *centre, const float *values);
 
-/* Makes one token's queries ready for `attention_run`, in place, as the KV type wants. */
+/* For a quantised KV cache: applies kv_rotate() to one token's queries, in place. */
 void attention_rotate(const struct attention *attention, int layer, float *queries);
 
 void attention_plan(struct attention *attention, const struct batch *batch);
-void attention_run(struct attention *attention, int layer, struct rows queries, struct rows out);
+void attention_run(struct attention *attention, int layer, float scale, struct rows queries,
+                   struct rows out);

@@ -28,7 +28,7 @@ struct cpu {
     char *scratch; /* holds the next three */
     size_t scratch_bytes;
     struct rows *buffers;             /* [buffer] */
-    struct rows rope_tables;          /* [token][rope_dim] */
+    struct rows *rope_tables;         /* [rope][token][its dim] */
     struct rows quantised[N_FORMATS]; /* [row]: the input of the next products */
     struct token_place *places;       /* [token] */
 
@@ -44,44 +44,92 @@ static float *row_at(struct rows rows, int row)
     return rows.data + row * rows.stride;
 }
 
-static void run_part(const struct cpu *cpu, const struct part *part, int row)
+static void norm_row(const struct loops *loops, const struct kernel *kernel, const float *in,
+                     float *out)
 {
-    const struct program *program = cpu->program;
-    const struct op *op = &part->op;
-    int width = program->buffers[op->in].width;
+    const struct op_attributes *a = &kernel->op->attributes;
+    int n = a->group_size;
+    float divisor = a->norm == NORM_L2 ? 1 : (float)n;
+    for (int i = 0; i < kernel->op->width; i += n) {
+        if (a->norm == NORM_LAYER)
+            loops->subtract_mean(in + i, n, out + i);
+        loops->norm(a->norm == NORM_LAYER ? out + i : in + i, kernel->vector, n, divisor,
+                    a->epsilon, out + i);
+        if (kernel->bias)
+            loops->add(out + i, kernel->bias, n, out + i);
+    }
+}
+
+static void rope_row(const struct cpu *cpu, const struct kernel *kernel, int row, const float *in,
+                     float *out)
+{
+    const struct op *op = kernel->op;
+    const struct rope_table *rope = &cpu->program->ropes[op->attributes.rope];
+    float *table = row_at(cpu->rope_tables[op->attributes.rope], row);
+    if (kernel->fills_rope_table)
+        rope_table_fill(rope, cpu->places[row].position, table);
+    if (rope->dim < op->attributes.group_size)
+        memmove(out, in, op->width * sizeof *in);
+    for (int i = 0; i < op->width; i += op->attributes.group_size)
+        cpu->loops->rope(in + i, table, rope->dim, out + i);
+}
+
+static void run_row_kernel(const struct cpu *cpu, const struct kernel *kernel, int row)
+{
+    const struct loops *loops = cpu->loops;
+    const struct op *op = kernel->op;
+    const struct op_attributes *a = &op->attributes;
     int in_row = op->kind == OP_SELECT ? cpu->batch->outputs[row].row : row;
-    const float *in = row_at(cpu->buffers[op->in], in_row);
-    float *out = row_at(cpu->buffers[op->out], row);
+    const float *in = row_at(cpu->buffers[kernel->in], in_row);
+    const float *in2 = row_at(cpu->buffers[kernel->in2], row);
+    float *out = row_at(cpu->buffers[kernel->out], row);
 
     switch (op->kind) {
     case OP_EMBED:
-        matrix_read_row(cpu->loops, &part->packed->matrix, cpu->batch->tokens[row], out);
-        program_rope_table(program, cpu->places[row].position, row_at(cpu->rope_tables, row));
+        matrix_read_row(loops, &kernel->packed->matrix, cpu->batch->tokens[row], out);
         break;
     case OP_NORM:
-        for (int i = 0, n = op->weight->n_columns; i < width; i += n)
-            cpu->loops->norm(in + i, part->vector, n, program->norm_epsilon, out + i);
+        norm_row(loops, kernel, in, out);
         break;
-    case OP_GATE:
-        cpu->loops->gate(in, row_at(cpu->buffers[op->in2], row), width, out);
+    case OP_ADD:
+        loops->add(in, in2, op->width, out);
+        break;
+    case OP_MUL:
+        loops->mul(in, in2, op->width, out);
+        break;
+    case OP_SCALE:
+        loops->scale(in, a->factor, op->width, out);
+        break;
+    case OP_POSITION_SCALE:
+        loops->scale(in, op_position_factor(a->factor, a->period, cpu->places[row].position),
+                     op->width, out);
+        break;
+    case OP_ACTIVATION:
+        loops->activate(a->activation, in, op->width, out);
+        break;
+    case OP_SOFTCAP:
+        loops->softcap(in, a->cap, op->width, out);
+        break;
+    case OP_VIEW:
+        for (int i = 0; i < op->width; i += a->n_columns)
+            memmove(out + i, in + op_viewed_column(a, i), a->n_columns * sizeof *in);
         break;
     case OP_ROPE:
-        for (int i = 0; i < width; i += program->rope_dim)
-            cpu->loops->rope(in + i, row_at(cpu->rope_tables, row), program->rope_dim, out + i);
+        rope_row(cpu, kernel, row, in, out);
         break;
-    case OP_STORE:
-        attention_store(cpu->attention, op->layer, cpu->places[row].pages,
-                        cpu->places[row].position, in, part->vector,
-                        row_at(cpu->buffers[op->in2], row));
+    case OP_KV_STORE:
+        attention_store(cpu->attention, a->layer, cpu->places[row].pages, cpu->places[row].position,
+                        in, kernel->vector, in2);
         break;
-    case OP_ATTEND:
-        attention_rotate(cpu->attention, op->layer, row_at(cpu->buffers[op->in], row));
+    case OP_ATTENTION:
+        attention_rotate(cpu->attention, a->layer, memmove(out, in, op->width * sizeof *in));
         break;
     case OP_SELECT:
-        memcpy(out, in, width * sizeof *in);
+        memcpy(out, in, op->width * sizeof *in);
         break;
-    default:
-        assert(!"an operation on whole buffers");
+    case OP_MATMUL:
+    case OP_SAMPLE:
+        assert(!"an operation with a stage of its own");
     }
 }
 
@@ -91,12 +139,12 @@ static void rows_task(void *context, int index, int thread)
     const struct stage *stage = cpu->stage;
     int first = index * cpu->rows_per_task, end = MIN(first + cpu->rows_per_task, cpu->n_rows);
     for (int row = first; row < end; row++) {
-        for (int i = 0; i < stage->n_parts; i++)
-            run_part(cpu, &stage->parts[i], row);
-        for (unsigned left = stage->input_formats; left; left &= left - 1) {
+        for (int i = 0; i < stage->n_kernels; i++)
+            run_row_kernel(cpu, &stage->kernels[i], row);
+        for (unsigned left = stage->quantised_formats; left; left &= left - 1) {
             enum format format = __builtin_ctz(left);
-            cpu->loops->quantise(format, row_at(cpu->buffers[stage->input], row),
-                                 cpu->program->buffers[stage->input].width,
+            cpu->loops->quantise(format, row_at(cpu->buffers[stage->quantised_buffer], row),
+                                 cpu->plan.pool.buffers[stage->quantised_buffer].width,
                                  row_at(cpu->quantised[format], row));
         }
     }
@@ -104,46 +152,48 @@ static void rows_task(void *context, int index, int thread)
 
 static void run_rows(struct cpu *cpu)
 {
-    if (cpu->stage->n_parts == 0 && !cpu->stage->input_formats)
+    if (cpu->stage->n_kernels == 0 && !cpu->stage->quantised_formats)
         return;
     int share = DIV_UP(cpu->n_rows, TASKS_PER_THREAD * pool_size(cpu->pool));
     cpu->rows_per_task = MAX(share, ROWS_PER_TASK_MIN);
     pool_run(cpu->pool, rows_task, cpu, DIV_UP(cpu->n_rows, cpu->rows_per_task));
 }
 
-static void run_products(struct cpu *cpu)
+static void run_matmuls(struct cpu *cpu)
 {
-    struct product products[STAGE_PARTS_MAX];
-    for (int i = 0; i < cpu->stage->n_parts; i++) {
-        const struct part *part = &cpu->stage->parts[i];
-        const struct matrix *matrix = &part->packed->matrix;
+    struct product products[STAGE_KERNELS_MAX];
+    for (int i = 0; i < cpu->stage->n_kernels; i++) {
+        const struct kernel *kernel = &cpu->stage->kernels[i];
+        const struct matrix *matrix = &kernel->packed->matrix;
         struct rows in = format_is_quantised(matrix->format)
                              ? cpu->quantised[plan_input_format(matrix->format)]
-                             : cpu->buffers[part->op.in];
+                             : cpu->buffers[kernel->in];
         products[i] = (struct product){
             .matrix = matrix,
             .in = (const char *)in.data,
             .in_stride_bytes = in.stride * sizeof(float),
-            .out = cpu->buffers[part->op.out].data,
-            .out_stride = cpu->buffers[part->op.out].stride,
+            .out = cpu->buffers[kernel->out].data,
+            .out_stride = cpu->buffers[kernel->out].stride,
             .n_rows = cpu->n_rows,
-            .accumulate = part->op.accumulate,
+            .accumulate = kernel->accumulates,
         };
     }
-    matrix_multiply(cpu->loops, cpu->pool, products, cpu->stage->n_parts);
+    matrix_multiply(cpu->loops, cpu->pool, products, cpu->stage->n_kernels);
 }
 
-static void run_attend(struct cpu *cpu)
+static void run_attention(struct cpu *cpu)
 {
-    const struct op *op = &cpu->stage->parts[0].op;
-    attention_run(cpu->attention, op->layer, cpu->buffers[op->in], cpu->buffers[op->out]);
+    const struct kernel *kernel = &cpu->stage->kernels[0];
+    const struct op_attributes *a = &kernel->op->attributes;
+    attention_run(cpu->attention, a->layer, a->factor, cpu->buffers[kernel->in],
+                  cpu->buffers[kernel->out]);
 }
 
 static void sample_task(void *context, int row, int thread)
 {
     const struct cpu *cpu = context;
     cpu->sampled[row] = sampler_choose(cpu->samplers[thread], &cpu->batch->outputs[row],
-                                       row_at(cpu->buffers[cpu->stage->parts[0].op.in], row));
+                                       row_at(cpu->buffers[cpu->stage->kernels[0].in], row));
 }
 
 static void run_sample(struct cpu *cpu)
@@ -166,8 +216,8 @@ static int cpu_collect(struct backend *backend, struct sampled_token *sampled, s
 {
     static void (*const run[])(struct cpu *) = {
         [STAGE_ROWS] = run_rows,
-        [STAGE_PRODUCTS] = run_products,
-        [STAGE_ATTEND] = run_attend,
+        [STAGE_MATMULS] = run_matmuls,
+        [STAGE_ATTENTION] = run_attention,
         [STAGE_SAMPLE] = run_sample,
     };
     struct cpu *cpu = CONTAINER_OF(backend, struct cpu, host.backend);
@@ -194,23 +244,39 @@ static struct rows carve(struct cpu *cpu, size_t width, int n_rows)
 
 static void lay_out_scratch(struct cpu *cpu, const struct backend_config *config)
 {
-    const struct program *program = cpu->program;
+    const struct plan *plan = &cpu->plan;
     cpu->scratch_bytes = 0;
-    cpu->rope_tables = carve(cpu, program->rope_dim, config->max_tokens);
+    for (int i = 0; i < cpu->program->n_ropes; i++)
+        cpu->rope_tables[i] = carve(cpu, cpu->program->ropes[i].dim, config->max_tokens);
     for (int format = 0; format < N_FORMATS; format++) {
         int width = 0;
-        for (int i = 0; i < cpu->plan.n_stages; i++)
-            if (cpu->plan.stages[i].input_formats >> format & 1)
-                width = MAX(width, program->buffers[cpu->plan.stages[i].input].width);
+        for (const struct stage *it = plan->stages; it < plan->stages + plan->n_stages; it++)
+            if (it->quantised_formats >> format & 1)
+                width = MAX(width, plan->pool.buffers[it->quantised_buffer].width);
         if (width > 0)
             cpu->quantised[format] =
                 carve(cpu, cpu->loops->quantised_bytes(format, width) / sizeof(float),
                       MAX(config->max_tokens, config->max_outputs));
     }
-    for (int i = 0; i < program->n_buffers; i++)
-        cpu->buffers[i] =
-            carve(cpu, program->buffers[i].width,
-                  program->buffers[i].per_output ? config->max_outputs : config->max_tokens);
+    for (int i = 0; i < plan->pool.n_buffers; i++)
+        cpu->buffers[i] = carve(cpu, plan->pool.buffers[i].width,
+                                backend_max_rows(config, plan->pool.buffers[i].per_output));
+}
+
+/* Builds the plan and measures the scratch memory. */
+static void make_plan(struct cpu *cpu, const struct backend_config *config)
+{
+    plan_build(&cpu->plan, cpu->program, cpu->loops, config);
+    cpu->buffers = xcalloc(cpu->plan.pool.n_buffers, sizeof *cpu->buffers);
+    cpu->rope_tables = xcalloc(cpu->program->n_ropes, sizeof *cpu->rope_tables);
+    lay_out_scratch(cpu, config);
+}
+
+static void free_plan(struct cpu *cpu)
+{
+    plan_free(&cpu->plan);
+    free(cpu->buffers);
+    free(cpu->rope_tables);
 }
 
 static void cpu_close(struct backend *backend)
@@ -220,11 +286,10 @@ static void cpu_close(struct backend *backend)
         sampler_free(*sampler);
     attention_free(cpu->attention);
     pages_unmap(&cpu->host);
-    plan_free(&cpu->plan);
+    free_plan(cpu);
     pool_free(cpu->pool);
     machine_unmap(cpu->scratch, cpu->scratch_bytes);
     free(cpu->samplers);
-    free(cpu->buffers);
     free(cpu->places);
     free(cpu);
 }
@@ -237,7 +302,6 @@ static int cpu_open(const struct program *program, const struct backend_config *
         .host.backend = {&backend_cpu},
         .program = program,
         .samplers = xcalloc(config->n_threads + 1, sizeof(struct sampler *)),
-        .buffers = xcalloc(program->n_buffers, sizeof(struct rows)),
         .places = xcalloc(config->max_tokens, sizeof(struct token_place)),
     };
     CLEANUP(backend_closep) struct backend *backend = &cpu->host.backend;
@@ -245,17 +309,16 @@ static int cpu_open(const struct program *program, const struct backend_config *
     int r = loops_choose(config->isa, &cpu->loops, error);
     if (r < 0 || (r = pool_new(config->n_threads, &cpu->pool, error)) < 0)
         return r;
-    plan_build(&cpu->plan, program, cpu->loops, config->weights);
+    make_plan(cpu, config);
 
     void *scratch;
-    lay_out_scratch(cpu, config);
     r = machine_map(cpu->scratch_bytes, "activations", &scratch, error);
     if (r < 0)
         return r;
     cpu->scratch = scratch;
     lay_out_scratch(cpu, config);
 
-    int n_logits = program->buffers[program->ops[program->n_ops - 1].in].width;
+    int n_logits = program->ops[program->ops[program->n_ops - 1].in].width;
     for (int i = 0; i < config->n_threads; i++)
         cpu->samplers[i] = sampler_new(cpu->loops, n_logits, program->vocab_size);
 
@@ -286,14 +349,12 @@ static struct backend_needs cpu_measure(const struct program *program,
     const struct loops *loops = &loops_portable;
     struct error ignored;
     loops_choose(config->isa, &loops, &ignored);
-    CLEANUP(freep) struct rows *buffers = xcalloc(program->n_buffers, sizeof *buffers);
-    struct cpu cpu = {.program = program, .loops = loops, .buffers = buffers};
-    plan_build(&cpu.plan, program, loops, config->weights);
-    lay_out_scratch(&cpu, config);
+    struct cpu cpu = {.program = program, .loops = loops};
+    make_plan(&cpu, config);
     struct backend_needs needs = {cpu.plan.weight_bytes,
                                   attention_page_bytes(program, config->kv_type, loops),
                                   cpu.scratch_bytes + pool_stack_bytes(config->n_threads)};
-    plan_free(&cpu.plan);
+    free_plan(&cpu);
     return needs;
 }
 

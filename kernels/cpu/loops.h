@@ -10,7 +10,7 @@
 #include "common/base/error.h"
 #include "kernels/formats/kv.h"
 #include "kernels/ir/batch.h"
-#include "kernels/ir/tensor.h"
+#include "kernels/ir/op.h"
 
 enum {
     LANES_MAX = 16,
@@ -75,6 +75,7 @@ struct partial {
 struct attend_tile {
     int n_rows, first_key;
     int n_later_keys; /* of the next segment, if this thread goes on to that */
+    float scale;      /* of the scores */
     const float *queries[ATTEND_ROWS];
     int n_keys[ATTEND_ROWS]; /* from first_key; never falls from one row to the next */
     struct partial *out[ATTEND_ROWS];
@@ -93,15 +94,22 @@ struct loops {
     void (*quantise)(enum format format, const float *in, int n, void *blocks);
     void (*multiply)(const struct product *product, int first_panel, int n_panels);
 
-    void (*gate)(const float *gates, const float *values, int n, float *out);
-    void (*norm)(const float *in, const float *weight, int n, float epsilon, float *out);
+    /* In these, `out` may be an input. */
+    void (*add)(const float *a, const float *b, int n, float *out);
+    void (*mul)(const float *a, const float *b, int n, float *out);
+    void (*scale)(const float *in, float factor, int n, float *out);
+    void (*activate)(enum activation activation, const float *in, int n, float *out);
+    void (*softcap)(const float *in, float cap, int n, float *out);
+    void (*subtract_mean)(const float *in, int n, float *out);
+    /* out = in / sqrt(sum(in^2) / divisor + epsilon) * weight */
+    void (*norm)(const float *in, const float *weight, int n, float divisor, float epsilon,
+                 float *out);
     void (*rope)(const float *in, const float *table, int dim, float *out);
 
     void (*store)(const struct head_view *head, int position, const float *key, const float *centre,
                   const float *value);
     void (*attend)(const struct head_view *head, const struct attend_tile *tile);
     void (*merge)(struct partial *total, const struct partial *next, int padded_dim);
-    void (*scale)(const float *in, float factor, int n, float *out);
 
     /* The largest value, or NaN if any is not finite. */
     float (*peak)(const float *in, int n);

@@ -1,124 +1,268 @@
 #include "kernels/cpu/plan.h"
 
-#include <assert.h>
-
 #include "common/base/alloc.h"
 #include "common/base/machine.h"
 
 struct planner {
     struct plan *plan;
-    const struct program *program;
     const struct loops *loops;
-    enum weights weights;
+    const struct backend_config *config;
+    struct dataflow flow;
+    int *buffer_of;       /* [value] */
+    bool *has_rope_table; /* [rope] */
 };
 
-static struct stage *last_stage(const struct planner *planner)
-{
-    struct plan *plan = planner->plan;
-    return plan->n_stages ? &plan->stages[plan->n_stages - 1] : NULL;
-}
+/* Stages. */
 
-static struct stage *add_stage(struct planner *planner, enum stage_kind kind, int buffer)
+static struct stage *add_stage(struct planner *p, enum stage_kind kind, bool per_output)
 {
-    struct stage *stage = &planner->plan->stages[planner->plan->n_stages++];
+    struct stage *stage = &p->plan->stages[p->plan->n_stages++];
     stage->kind = kind;
-    stage->per_output = planner->program->buffers[buffer].per_output;
+    stage->per_output = per_output;
     return stage;
 }
 
-/* The last stage, if work of this kind on `buffer` can join it. */
-static struct stage *open_stage(const struct planner *planner, enum stage_kind kind, int buffer)
+/* The last stage, if a kernel of this kind can join it; otherwise NULL. */
+static struct stage *joinable_stage(const struct planner *p, enum stage_kind kind, bool per_output)
 {
-    struct stage *stage = last_stage(planner);
-    bool open = stage && stage->kind == kind && stage->n_parts < STAGE_PARTS_MAX &&
-                stage->per_output == planner->program->buffers[buffer].per_output;
-    return open ? stage : NULL;
+    struct stage *stage = p->plan->n_stages ? &p->plan->stages[p->plan->n_stages - 1] : NULL;
+    bool can_join = p->flow.may_fuse && stage && stage->kind == kind &&
+                    stage->per_output == per_output && stage->n_kernels < STAGE_KERNELS_MAX;
+    return can_join ? stage : NULL;
 }
 
-static struct stage *rows_stage(struct planner *planner, int buffer)
+static struct stage *rows_stage(struct planner *p, bool per_output)
 {
-    struct stage *stage = open_stage(planner, STAGE_ROWS, buffer);
-    return stage ? stage : add_stage(planner, STAGE_ROWS, buffer);
+    return joinable_stage(p, STAGE_ROWS, per_output) ?: add_stage(p, STAGE_ROWS, per_output);
 }
 
-static struct stage *products_stage(struct planner *planner, const struct part *part)
+/* The matmuls of a stage run at once, so none may accumulate into what another writes. */
+static struct stage *matmuls_stage(struct planner *p, const struct kernel *kernel)
 {
-    const struct op *op = &part->op;
-    enum format format = part->packed->matrix.format;
-    struct stage *stage = open_stage(planner, STAGE_PRODUCTS, op->in);
-    if (!stage || stage->parts[0].op.in != op->in || op->accumulate) {
-        rows_stage(planner, op->in)->input = op->in;
-        stage = add_stage(planner, STAGE_PRODUCTS, op->in);
+    const struct op *op = kernel->op;
+    struct stage *stage = joinable_stage(p, STAGE_MATMULS, op->per_output);
+    if (!stage || stage->kernels[0].op->in != op->in || kernel->accumulates) {
+        rows_stage(p, op->per_output)->quantised_buffer = kernel->in;
+        stage = add_stage(p, STAGE_MATMULS, op->per_output);
     }
+    enum format format = kernel->packed->matrix.format;
     if (format_is_quantised(format))
-        stage[-1].input_formats |= 1U << plan_input_format(format);
+        stage[-1].quantised_formats |= 1U << plan_input_format(format);
     return stage;
 }
 
-static enum format format_of(const struct planner *planner, const struct tensor *matrix)
+static void add_kernel(struct stage *stage, struct kernel kernel)
 {
-    return program_matrix_format(planner->program, matrix, planner->weights);
+    stage->kernels[stage->n_kernels++] = kernel;
 }
 
-static struct packed *add_matrix(struct planner *planner, struct matrix_source source)
+/* Buffers and weights. */
+
+static int value_of(const struct planner *p, const struct op *op)
 {
-    struct plan *plan = planner->plan;
-    for (int i = 0; i < plan->n_matrices; i++)
-        if (memcmp(&plan->matrices[i].source, &source, sizeof source) == 0)
-            return &plan->matrices[i];
-    struct packed *packed = &plan->matrices[plan->n_matrices++];
-    enum format format = format_of(planner, source.weights[0]);
-    *packed = (struct packed){source, matrix_describe(planner->loops, &source, format)};
+    return (int)(op - p->flow.ops);
+}
+
+static int take_output(struct planner *p, const struct op *op)
+{
+    int value = value_of(p, op);
+    return p->buffer_of[value] = buffer_pool_take(&p->plan->pool, op->width, op->per_output,
+                                                  p->flow.n_readers[value]);
+}
+
+static int read_input(struct planner *p, int value)
+{
+    buffer_pool_read(&p->plan->pool, p->buffer_of[value]);
+    return p->buffer_of[value];
+}
+
+static enum format format_of(const struct planner *p, const struct op *op)
+{
+    return op_matrix_format(op, p->config->weights);
+}
+
+/* `up` is the up projection of a gated matrix, or NULL. */
+static struct packed_matrix *add_matrix(struct planner *p, const struct op *op, const struct op *up)
+{
+    struct plan *plan = p->plan;
+    struct matrix_source source = {{op->weight, up ? up->weight : NULL},
+                                   {op->bias, up ? up->bias : NULL}};
+    enum format format = format_of(p, op);
+    for (struct packed_matrix *it = plan->matrices; it < plan->matrices + plan->n_matrices; it++)
+        if (memcmp(&it->source, &source, sizeof source) == 0 && it->matrix.format == format)
+            return it;
+    struct packed_matrix *packed = &plan->matrices[plan->n_matrices++];
+    *packed = (struct packed_matrix){source, matrix_describe(p->loops, &source, format)};
     plan->weight_bytes += matrix_bytes(&packed->matrix);
     return packed;
 }
 
-/* Adds the operation at `op`, and returns how many that took. */
-static int add_operation(struct planner *planner, const struct op *op, int n_left)
+/* Patterns to fuse. */
+
+struct swiglu {
+    const struct op *silu, *gate, *up;
+};
+
+/* Matches silu(matmul(x)) * matmul(x), in either order. Otherwise all members are NULL. */
+static struct swiglu match_swiglu(const struct planner *p, const struct op *op)
 {
-    struct part part = {.op = *op};
-    struct matrix_source source = {{op->weight}, {op->bias}};
-    struct stage *stage;
-    int n_taken = 1;
-
-    if (n_left > 2 && op[2].kind == OP_GATE &&
-        format_of(planner, op[0].weight) == format_of(planner, op[1].weight)) {
-        assert(op[0].kind == OP_LINEAR && op[0].out == op[2].in);
-        assert(op[1].kind == OP_LINEAR && op[1].out == op[2].in2 && op[1].in == op[0].in);
-        source.weights[1] = op[1].weight;
-        source.biases[1] = op[1].bias;
-        part.op.out = op[2].out;
-        n_taken = 3;
+    for (int i = 0; op->kind == OP_MUL && i < 2; i++) {
+        const struct op *silu = dataflow_fusable(&p->flow, op_input(op, i), OP_ACTIVATION);
+        if (!silu || silu->attributes.activation != ACTIVATION_SILU)
+            continue;
+        const struct op *gate = dataflow_fusable(&p->flow, silu->in, OP_MATMUL);
+        const struct op *up = dataflow_fusable(&p->flow, op_input(op, 1 - i), OP_MATMUL);
+        /* A gated matrix has one format, and one bias for both halves or none. */
+        if (gate && up && gate->in == up->in && format_of(p, gate) == format_of(p, up) &&
+            !gate->bias == !up->bias)
+            return (struct swiglu){silu, gate, up};
     }
-    if (op->kind == OP_EMBED || op->kind == OP_LINEAR)
-        part.packed = add_matrix(planner, source);
-    if (op->kind == OP_ATTEND) {
-        stage = rows_stage(planner, op->in);
-        stage->parts[stage->n_parts++] = part;
-    }
+    return (struct swiglu){0};
+}
 
-    if (op->kind == OP_LINEAR)
-        stage = products_stage(planner, &part);
-    else if (op->kind == OP_ATTEND)
-        stage = add_stage(planner, STAGE_ATTEND, op->in);
+/* Matches residual + matmul(x), in either order, and returns the matmul; otherwise NULL. */
+static const struct op *match_addend(const struct planner *p, const struct op *op)
+{
+    if (op->kind != OP_ADD)
+        return NULL;
+    return dataflow_fusable(&p->flow, op->in2, OP_MATMUL)
+               ?: dataflow_fusable(&p->flow, op->in, OP_MATMUL);
+}
+
+/* Kernels. */
+
+static void plan_matmul(struct planner *p, const struct op *op)
+{
+    struct kernel kernel = {op, .out = take_output(p, op), .packed = add_matrix(p, op, NULL)};
+    kernel.in = read_input(p, op->in);
+    add_kernel(matmuls_stage(p, &kernel), kernel);
+}
+
+static void plan_swiglu(struct planner *p, const struct op *mul, struct swiglu swiglu)
+{
+    struct kernel kernel = {swiglu.gate, .out = take_output(p, mul),
+                            .packed = add_matrix(p, swiglu.gate, swiglu.up)};
+    kernel.in = read_input(p, swiglu.gate->in);
+    read_input(p, swiglu.up->in);
+    add_kernel(matmuls_stage(p, &kernel), kernel);
+}
+
+/* Accumulating overwrites the residual, so this is false if any other kernel has yet to read it. */
+static bool plan_accumulation(struct planner *p, const struct op *add, const struct op *matmul)
+{
+    int residual = p->buffer_of[add->in == value_of(p, matmul) ? add->in2 : add->in];
+    struct buffer *buffer = &p->plan->pool.buffers[residual];
+    if (buffer->n_reads_left != 1)
+        return false;
+    buffer->n_reads_left = p->flow.n_readers[value_of(p, add)];
+    p->buffer_of[value_of(p, add)] = residual;
+    struct kernel kernel = {matmul, read_input(p, matmul->in), .out = residual, .accumulates = true,
+                            .packed = add_matrix(p, matmul, NULL)};
+    add_kernel(matmuls_stage(p, &kernel), kernel);
+    return true;
+}
+
+static void plan_attention(struct planner *p, const struct op *op)
+{
+    struct buffer_pool *pool = &p->plan->pool;
+    int queries = p->buffer_of[op->in];
+    if (p->config->kv_type != KV_F16) {
+        struct kernel rotation = {op, .in = read_input(p, op->in)};
+        queries = rotation.out = buffer_pool_take(pool, op->width, false, 1);
+        add_kernel(rows_stage(p, false), rotation);
+    }
+    add_kernel(add_stage(p, STAGE_ATTENTION, false),
+               (struct kernel){op, queries, .out = take_output(p, op)});
+    buffer_pool_read(pool, queries);
+}
+
+/* Every kernel within a row can work in place, so its output may take an input's buffer. */
+static void plan_row_op(struct planner *p, const struct op *op)
+{
+    struct kernel kernel = {.op = op};
+    if (op_n_inputs(op->kind) > 0)
+        kernel.in = read_input(p, op->in);
+    if (op_n_inputs(op->kind) > 1)
+        kernel.in2 = read_input(p, op->in2);
+    if (op->width > 0)
+        kernel.out = take_output(p, op);
+    if (op->kind == OP_EMBED)
+        kernel.packed = add_matrix(p, op, NULL);
+    if (op->kind == OP_ROPE) {
+        kernel.fills_rope_table = !p->has_rope_table[op->attributes.rope];
+        p->has_rope_table[op->attributes.rope] = true;
+    }
+    add_kernel(rows_stage(p, op->per_output), kernel);
+}
+
+static void plan_op(struct planner *p, const struct op *op)
+{
+    struct swiglu swiglu = match_swiglu(p, op);
+    const struct op *addend = match_addend(p, op);
+    if (addend && plan_accumulation(p, op, addend))
+        return;
+    if (addend)
+        plan_matmul(p, addend);
+
+    if (swiglu.silu)
+        plan_swiglu(p, op, swiglu);
+    else if (op->kind == OP_MATMUL)
+        plan_matmul(p, op);
+    else if (op->kind == OP_ATTENTION)
+        plan_attention(p, op);
     else if (op->kind == OP_SAMPLE)
-        stage = add_stage(planner, STAGE_SAMPLE, op->in);
+        add_kernel(add_stage(p, STAGE_SAMPLE, true),
+                   (struct kernel){op, .in = read_input(p, op->in)});
     else
-        stage = rows_stage(planner, op->out ? op->out : op->in);
-    stage->parts[stage->n_parts++] = part;
-    return n_taken;
+        plan_row_op(p, op);
 }
 
 void plan_build(struct plan *plan, const struct program *program, const struct loops *loops,
-                enum weights weights)
+                const struct backend_config *config)
 {
     *plan = (struct plan){
         .stages = xcalloc((size_t)2 * program->n_ops, sizeof *plan->stages),
         .matrices = xcalloc(program->n_ops, sizeof *plan->matrices),
     };
-    struct planner planner = {plan, program, loops, weights};
-    for (int i = 0; i < program->n_ops;)
-        i += add_operation(&planner, &program->ops[i], program->n_ops - i);
+    CLEANUP(freep) int *buffer_of = xcalloc(program->n_ops, sizeof *buffer_of);
+    CLEANUP(freep) bool *has_rope_table = xcalloc(program->n_ropes, sizeof *has_rope_table);
+    struct planner p = {plan, loops, config, .buffer_of = buffer_of,
+                        .has_rope_table = has_rope_table};
+    dataflow_init(&p.flow, program, !config->unfused);
+
+    for (int i = 0; i < program->n_ops; i++) {
+        struct swiglu swiglu = match_swiglu(&p, &program->ops[i]);
+        dataflow_absorb(&p.flow, swiglu.silu);
+        dataflow_absorb(&p.flow, swiglu.gate);
+        dataflow_absorb(&p.flow, swiglu.up);
+        dataflow_absorb(&p.flow, match_addend(&p, &program->ops[i]));
+    }
+    for (int i = 0; i < program->n_ops; i++)
+        if (!p.flow.is_absorbed[i])
+            plan_op(&p, &program->ops[i]);
+    dataflow_destroy(&p.flow);
+}
+
+static float *read_vector(const struct tensor *tensor, int n)
+{
+    float *vector = xcalloc(n, sizeof *vector);
+    if (tensor)
+        tensor_read_row(tensor, 0, vector);
+    return vector;
+}
+
+static void load_vectors(struct kernel *kernel, const struct program *program)
+{
+    const struct op *op = kernel->op;
+    if (op->kind == OP_KV_STORE)
+        kernel->vector = program_key_centre(program, op->attributes.layer);
+    if (op->kind != OP_NORM)
+        return;
+    int n = op->attributes.group_size;
+    kernel->vector = read_vector(op->weight, n);
+    for (int i = 0; i < n; i++)
+        kernel->vector[i] += op->weight ? op->attributes.weight_offset : 1;
+    kernel->bias = op->bias ? read_vector(op->bias, n) : NULL;
 }
 
 int plan_pack(struct plan *plan, const struct program *program, const struct loops *loops,
@@ -132,31 +276,28 @@ int plan_pack(struct plan *plan, const struct program *program, const struct loo
 
     /* In the order of use, so that prefetching past one matrix finds the next. */
     size_t offset = 0;
-    for (struct packed *it = plan->matrices; it < plan->matrices + plan->n_matrices; it++) {
+    for (struct packed_matrix *it = plan->matrices; it < plan->matrices + plan->n_matrices; it++) {
         matrix_pack(loops, pool, &it->source, plan->weights + offset, &it->matrix);
         offset += matrix_bytes(&it->matrix);
     }
-    for (struct stage *stage = plan->stages; stage < plan->stages + plan->n_stages; stage++) {
-        for (struct part *part = stage->parts; part < stage->parts + stage->n_parts; part++) {
-            if (part->op.kind == OP_NORM) {
-                part->vector = xcalloc(part->op.weight->n_columns, sizeof(float));
-                tensor_read_row(part->op.weight, 0, part->vector);
-            } else if (part->op.kind == OP_STORE) {
-                part->vector = kv_key_centre(program, part->op.layer);
-            }
-        }
-    }
+    for (int i = 0; i < plan->n_stages; i++)
+        for (int j = 0; j < plan->stages[i].n_kernels; j++)
+            load_vectors(&plan->stages[i].kernels[j], program);
     return 0;
 }
 
 void plan_free(struct plan *plan)
 {
-    for (int i = 0; i < plan->n_stages; i++)
-        for (int j = 0; j < plan->stages[i].n_parts; j++)
-            free(plan->stages[i].parts[j].vector);
+    for (int i = 0; i < plan->n_stages; i++) {
+        for (int j = 0; j < plan->stages[i].n_kernels; j++) {
+            free(plan->stages[i].kernels[j].vector);
+            free(plan->stages[i].kernels[j].bias);
+        }
+    }
     for (int i = 0; i < plan->n_matrices; i++)
         free(plan->matrices[i].matrix.bias);
     machine_unmap(plan->weights, plan->weight_bytes);
+    buffer_pool_free(&plan->pool);
     free(plan->stages);
     free(plan->matrices);
     *plan = (struct plan){0};

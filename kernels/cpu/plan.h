@@ -1,58 +1,71 @@
 /*
- * A program, fused into stages. Each stage is one job for the thread pool:
+ * A program as stages. A stage is one job for the thread pool, and so ends in one barrier.
  *
- *   - neighbouring operations that stay within a row run together, row by row;
- *   - neighbouring products of one input run together, as Q, K and V do;
- *   - attention has a part among the rows before it too, which overwrites its queries;
- *   - two products in one format and the gate that joins them become one gated matrix.
+ * Fusion changes the speed and never a bit of the result:
+ *
+ *   - SwiGLU and its gate and up projections become one matmul, of a gated matrix (loops.h);
+ *   - a matmul whose value is only added to the residual accumulates into the residual's buffer;
+ *   - neighbouring operations that stay within a row share a stage, which goes row by row;
+ *   - neighbouring matmuls of one input share a stage, as Q, K and V do.
+ *
+ * A stage of matmuls always follows a stage of rows, which ends by quantising the matmuls' input.
  */
 #pragma once
 
+#include "kernels/backend.h"
 #include "kernels/cpu/matrix.h"
-#include "kernels/ir/program.h"
+#include "kernels/ir/dataflow.h"
 
-enum { STAGE_PARTS_MAX = 8 };
+enum { STAGE_KERNELS_MAX = 8 };
 
-enum stage_kind { STAGE_ROWS, STAGE_PRODUCTS, STAGE_ATTEND, STAGE_SAMPLE };
+enum stage_kind { STAGE_ROWS, STAGE_MATMULS, STAGE_ATTENTION, STAGE_SAMPLE };
 
-struct packed {
+struct packed_matrix {
     struct matrix_source source;
     struct matrix matrix;
 };
 
-/* An operation, with its weights in the form that the loops read. */
-struct part {
-    struct op op;
-    struct packed *packed; /* shared, where embeddings are tied */
-    float *vector;         /* a norm's weights, or the centre of the keys that are stored */
+/*
+ * An operation, with its buffers, and its weights in the form that the loops read. In a stage of
+ * rows, an OP_ATTENTION stands for the rotation of its queries that a quantised KV cache needs.
+ */
+struct kernel {
+    const struct op *op;
+    int in, in2, out;             /* indices into the plan's buffers; `out` may be an input */
+    bool accumulates;             /* A matmul adds its value to `out`. */
+    bool fills_rope_table;        /* It is the first OP_ROPE to use its table in a step. */
+    struct packed_matrix *packed; /* shared, where embeddings are tied */
+    float *vector;                /* a norm's weights; or a KV store's key centre */
+    float *bias;                  /* a norm's, or NULL */
 };
 
 struct stage {
     enum stage_kind kind;
     bool per_output;
-    int input;              /* A STAGE_ROWS ends by quantising this buffer for the next stage, */
-    unsigned input_formats; /* once for each of these: a bit for each plan_input_format. */
-    int n_parts;
-    struct part parts[STAGE_PARTS_MAX];
+    int quantised_buffer;       /* A stage of rows ends by quantising this buffer, */
+    unsigned quantised_formats; /* once for each bit here, which is a plan_input_format(). */
+    int n_kernels;
+    struct kernel kernels[STAGE_KERNELS_MAX];
 };
 
 struct plan {
     struct stage *stages;
-    struct packed *matrices;
+    struct packed_matrix *matrices;
     int n_stages, n_matrices;
+    struct buffer_pool pool;
     char *weights;
     size_t weight_bytes;
 };
 
-/* The one that stands for all the formats that take their activations as this one does. */
+/* Formats that quantise their activations alike map to one, so that the work is done once. */
 static inline enum format plan_input_format(enum format format)
 {
     return format_shape(format).block == QUANT_BLOCK_MAX ? FORMAT_Q4_K : format;
 }
 
-/* Makes the stages and sizes the weights, without reading them. */
+/* Makes the stages and sizes the weights, without reading them. The plan borrows the program. */
 void plan_build(struct plan *plan, const struct program *program, const struct loops *loops,
-                enum weights weights);
+                const struct backend_config *config);
 int plan_pack(struct plan *plan, const struct program *program, const struct loops *loops,
               struct pool *pool, struct error *error);
 void plan_free(struct plan *plan);

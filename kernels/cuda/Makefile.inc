@@ -6,6 +6,7 @@ CUDA_HOST = \
 	kernels/cuda/cuda.c \
 	kernels/cuda/device.c kernels/cuda/device.h \
 	kernels/cuda/plan.c kernels/cuda/plan.h \
+	kernels/cuda/plan_memory.c kernels/cuda/plan_memory.h \
 	kernels/cuda/profile.c kernels/cuda/profile.h \
 	kernels/cuda/stream.c kernels/cuda/stream.h \
 	kernels/cuda/transfer.c kernels/cuda/transfer.h \

@@ -173,9 +173,9 @@ static __global__ void __launch_bounds__(N_WARPS *WARP) attend(attend_args a, st
 {
     const heads &h = a.heads;
     attend_item item = (DECODE ? in.splits : in.prefills)[blockIdx.x];
-    if (item.n_rows == 0)
-        return;
     int group = h.n_heads / h.n_kv_heads, n_queries = item.n_rows * group;
+    if (item.first_query >= n_queries)
+        return; /* The item is padding, or is for a layer with a larger group. */
     int first_query = DECODE ? (int)blockIdx.z * MMA_ROWS : item.first_query + warp_id() * MMA_ROWS;
 
     Queries<DIM> q = {};
@@ -201,7 +201,7 @@ static __global__ void __launch_bounds__(N_WARPS *WARP) attend(attend_args a, st
         end = n_tiles * (item.split + 1) / item.n_splits;
     const int32_t *pages = in.words + item.page_table;
     auto &shared = *static_cast<Shared<DIM, PACKED> *>(dynamic_shared());
-    float factor = (float)M_LOG2E * rsqrtf((float)h.dim);
+    float factor = (float)M_LOG2E * a.scale;
 
     if (first < end)
         start_loading(shared.loaded[first % 2], h, pages, first * TILE, n_keys);

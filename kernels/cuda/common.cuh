@@ -50,13 +50,16 @@ DEVICE uint32_t pack_f16(float low, float high)
     return f16_from_float(low) | (uint32_t)f16_from_float(high) << 16;
 }
 
-DEVICE void put(const operand &out, int row, int column, float value)
+DEVICE void put(const destination &out, int row, int column, float value)
 {
-    out.data[(size_t)row * out.stride + column] =
-        out.f16 ? f16_saturated(value) : bf16_from_float(value);
+    if (out.floats.data)
+        out.floats.data[(size_t)row * out.floats.stride + column] = value;
+    if (out.halves.data)
+        out.halves.data[(size_t)row * out.halves.stride + column] =
+            out.halves.f16 ? f16_saturated(value) : bf16_from_float(value);
 }
 
-DEVICE float get(const sums &in, int row, int column)
+DEVICE float get(const float_rows &in, int row, int column)
 {
     return in.data[(size_t)row * in.stride + column] + (in.bias ? in.bias[column] : 0);
 }

@@ -159,9 +159,13 @@ static int make_buckets(struct cuda *cuda, struct error *error)
     return 0;
 }
 
+/* The most query heads that share a KV head, in any layer. */
 static int group_of(const struct program *program)
 {
-    return program->layers[0].n_heads / program->layers[0].n_kv_heads;
+    int group = 1;
+    for (int i = 0; i < program->n_layers; i++)
+        group = MAX(group, program->layers[i].n_heads / program->layers[i].n_kv_heads);
+    return group;
 }
 
 static size_t upload_bytes(const struct program *program, const struct backend_config *config)

@@ -1,10 +1,9 @@
 /*
  * The kernels, as the host code launches them. Every pointer here is to device memory.
  *
- * The residual stream and the results of products are f32. What a product reads, an operand, is in
- * bf16, or f16 if the weights are. Operands and weights have their rows padded with zeros to a
- * multiple of COLUMN_UNIT, and heads to 64 or 128 values, so that no kernel has an edge in its
- * inner loop.
+ * A matmul reads 16-bit values: bf16, or f16 if the weights are. All other kernels read f32. A
+ * matmul's input and weights have their rows padded with zeros to a multiple of COLUMN_UNIT, and
+ * heads are padded to 64 or 128 values, so that no kernel has an edge in its inner loop.
  */
 #pragma once
 
@@ -14,6 +13,7 @@
 
 #include "kernels/cuda/layout.h"
 #include "kernels/ir/batch.h"
+#include "kernels/ir/op.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -21,7 +21,7 @@ extern "C" {
 
 enum {
     GEMV_ROWS = 8, /* for the price of one */
-    PRODUCT_PARTS_MAX = 3,
+    MATMUL_PARTS_MAX = 3,
     HEAD_DIM_MAX = 128,
     PREFILL_QUERIES = 64,  /* in a block */
     DECODE_PIECES = 4,     /* partial results from each split of a decode's context */
@@ -60,17 +60,24 @@ struct step_input {
     int n_rows, n_outputs, n_splits, n_prefills, n_decodes;
 };
 
-struct operand {
+/* A matmul's input. */
+struct half_rows {
     uint16_t *data;
     int stride;
     bool f16;
 };
 
-/* The result of a product. Whoever reads it adds the bias. */
-struct sums {
+/* A value in f32. A matmul leaves its bias for the kernels that read its value to add. */
+struct float_rows {
     float *data;
     const float *bias; /* or NULL */
     int stride;
+};
+
+/* Where a kernel writes its value: in each form that has `data`. */
+struct destination {
+    struct float_rows floats;
+    struct half_rows halves;
 };
 
 /* cache.cuh describes a page. */
@@ -85,60 +92,76 @@ struct heads {
 
 struct embed_args {
     struct device_matrix table;
-    float *residual;
-    int width, rope_dim;
+    struct destination out;
+    int width;
+};
+
+struct rope_table_args {
     const float *frequencies;
-    float rope_gain;
-    float *rope; /* [row][cosines, sines] */
+    float gain;
+    int dim;
+    float *out; /* [row][dim / 2 cosines, dim / 2 sines] */
 };
 
-/* Adds `delta`, if it has data, to the residual, and normalises that. */
+/* An OP_NORM of `in`; or, if `addend` has data, of sum = in + addend * addend_factor. */
 struct norm_args {
-    float *residual;
-    struct sums delta;
-    const float *weight;
-    struct operand out;
-    int width;
+    struct float_rows in, addend;
+    float addend_factor;
+    struct destination sum, out;
+    const float *weight, *bias; /* [group_size], or NULL */
+    int width, group_size;
+    enum norm_kind kind;
     float epsilon;
 };
 
-/* `in` has the gates, then the values. */
-struct gate_args {
-    struct sums in;
-    struct operand out;
+/* One operation of `in`, element by element. If `in2` has data, it is then added, or multiplies. */
+struct elementwise_args {
+    enum op_kind kind; /* SCALE, POSITION_SCALE, ACTIVATION, SOFTCAP, VIEW, ROPE or SELECT */
+    struct op_attributes attributes;
+    struct float_rows in, in2;
+    bool multiplies;
+    struct destination out;
     int width;
+    const float *rope; /* OP_ROPE: the output of rope_table_args */
+    int rope_dim;
 };
 
-/* `in` has the queries, the keys and the values. */
-struct rope_args {
-    struct sums in;
+/* Queries, keys or values, and what is done to each of their heads, in order. */
+struct head_input {
+    struct float_rows in;
+    const float *norm; /* the weights of an RMSNorm, or NULL */
+    float epsilon;
+    const float *rope;
+    int rope_dim; /* 0 for no RoPE */
+    float position_factor;
+    int period; /* 0 for no OP_POSITION_SCALE */
+};
+
+/* Writes the queries to `heads.queries`, and the keys and values to the KV cache. */
+struct heads_args {
     struct heads heads;
-    const float *rope, *q_norm, *k_norm, *centre; /* the last three may be NULL */
-    float epsilon;
-};
-
-struct select_args {
-    const uint32_t *in;
-    uint32_t *out;
-    int n_words; /* in a row */
+    struct head_input queries, keys, values;
+    const float *key_centre;  /* or NULL */
+    int first_head, end_head; /* that are written, numbered through queries, keys and values */
 };
 
 /* The parts are one above the other, each in its own format. */
-struct product_args {
-    struct device_matrix parts[PRODUCT_PARTS_MAX];
+struct matmul_args {
+    struct device_matrix parts[MATMUL_PARTS_MAX];
     int n_parts;
-    struct operand in;
-    struct sums out;
+    struct half_rows in;
+    struct float_rows out;
 };
 
 struct attend_args {
     struct heads heads;
-    struct operand out;
+    struct destination out;
+    float scale;
     float *partials; /* [split][head][piece][padded_dim values, peak, sum] */
 };
 
 struct sample_args {
-    struct sums logits;
+    struct float_rows logits;
     float *scores; /* scratch, with the same stride */
     int n_logits, vocab_size;
     struct sampled_token *sampled;
@@ -153,16 +176,17 @@ cudaError_t kernel_pack(const void *rows, enum format format, int n_columns,
 
 /* Writes whole strips. */
 cudaError_t kernel_widen(struct device_matrix matrix, uint16_t *bf16, cudaStream_t stream);
-cudaError_t kernel_gemv(const struct product_args *args, int n_rows, cudaStream_t stream);
+cudaError_t kernel_gemv(const struct matmul_args *args, int n_rows, cudaStream_t stream);
 
 cudaError_t kernel_embed(const struct embed_args *args, const struct step_input *in,
                          cudaStream_t stream);
 cudaError_t kernel_norm(const struct norm_args *args, int n_rows, cudaStream_t stream);
-cudaError_t kernel_gate(const struct gate_args *args, int n_rows, cudaStream_t stream);
-cudaError_t kernel_rope(const struct rope_args *args, const struct step_input *in,
-                        cudaStream_t stream);
-cudaError_t kernel_select(const struct select_args *args, const struct step_input *in,
-                          cudaStream_t stream);
+cudaError_t kernel_rope_table(const struct rope_table_args *args, const struct step_input *in,
+                              cudaStream_t stream);
+cudaError_t kernel_elementwise(const struct elementwise_args *args, const struct step_input *in,
+                               int n_rows, cudaStream_t stream);
+cudaError_t kernel_heads(const struct heads_args *args, const struct step_input *in,
+                         cudaStream_t stream);
 
 /* Once, before the next two. */
 cudaError_t kernel_attend_prepare(void);

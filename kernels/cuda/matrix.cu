@@ -242,7 +242,7 @@ DEVICE void add_share(float sums[4], const device_matrix &m, int strip, const ui
  * A block takes a strip of whichever part, against GEMV_ROWS rows of the operand. Neighbouring
  * blocks take the same strip for further rows, and so find it in the cache.
  */
-static __global__ void __launch_bounds__(GEMV_WARPS *WARP, 2) gemv(product_args a, int n_rows)
+static __global__ void __launch_bounds__(GEMV_WARPS *WARP, 2) gemv(matmul_args a, int n_rows)
 {
     __shared__ float of_warps[GEMV_WARPS][GEMV_ROWS][TILE_ROWS];
     int n_chunks = (n_rows + GEMV_ROWS - 1) / GEMV_ROWS;
@@ -250,7 +250,7 @@ static __global__ void __launch_bounds__(GEMV_WARPS *WARP, 2) gemv(product_args 
     device_matrix m = a.parts[0];
     float *out = a.out.data;
     UNROLL
-    for (int i = 1; i < PRODUCT_PARTS_MAX; i++) {
+    for (int i = 1; i < MATMUL_PARTS_MAX; i++) {
         if (strip * TILE_ROWS >= m.n_rows) {
             strip -= (m.n_rows + TILE_ROWS - 1) / TILE_ROWS;
             out += m.n_rows;
@@ -285,7 +285,7 @@ static __global__ void __launch_bounds__(GEMV_WARPS *WARP, 2) gemv(product_args 
     }
 }
 
-cudaError_t kernel_gemv(const product_args *args, int n_rows, cudaStream_t stream)
+cudaError_t kernel_gemv(const matmul_args *args, int n_rows, cudaStream_t stream)
 {
     unsigned n_strips = 0;
     for (int i = 0; i < args->n_parts; i++)

@@ -3,370 +3,444 @@
 #include <errno.h>
 
 #include "common/base/alloc.h"
-#include "kernels/formats/kv.h"
-
-enum { ALIGNMENT = 256, STAGING_MAX = 32 << 20 };
-
-/* The forms that one of the program's buffers takes on the device. Each is made when first needed.
- */
-enum form { RESIDUAL, OPERAND, SUMS, QUERIES, N_FORMS };
-
-struct binding {
-    void *memory[N_FORMS];
-    bool made[N_FORMS];
-    struct sums sums; /* the last product that wrote it, or is to be added to it */
-    bool pending;
-};
+#include "kernels/cuda/plan_memory.h"
 
 struct planner {
     struct cuda_plan *plan;
     const struct program *program;
     const struct backend_config *config;
-    struct regions regions;
-    struct binding *bindings;
-    const struct op *op, *end; /* the next to plan */
-    bool f16;
-    float *rope, *partials;
-    struct heads heads;
-    size_t layer_offset;
+    struct plan_memory memory;
+    struct dataflow flow;
+
+    const struct op **fused_norms; /* [op]: the norm that runs with this add, or NULL */
+    struct planned_layer {
+        struct heads heads;
+        const struct op *deferred_store; /* for the layer's first attention to run, or NULL */
+    } * layers;
+    const float **rope_tables; /* [rope] */
+    float *partials;
 };
 
-static void *carve(char *region, size_t *used, size_t size)
+static int value_of(const struct planner *p, const struct op *op)
 {
-    void *memory = region ? region + *used : NULL;
-    *used += ROUND_UP(size, (size_t)ALIGNMENT);
-    return memory;
+    return (int)(op - p->program->ops);
 }
 
-static void *scratch(struct planner *p, size_t size)
+static void add_launch(struct planner *p, bool per_output, struct launch launch)
 {
-    return carve(p->regions.scratch, &p->plan->scratch_bytes, size);
+    launch.per_output = per_output;
+    p->plan->launches[p->plan->n_launches++] = launch;
 }
 
-static void *weights(struct planner *p, size_t size)
+/* Patterns to fuse. */
+
+/* An add or a multiply, as f(in) with `other`. */
+struct binary {
+    const struct op *function; /* f, or NULL if `in` is taken as it is */
+    int in, other;
+};
+
+static struct binary match_binary(const struct planner *p, const struct op *op)
 {
-    return carve(p->regions.weights, &p->plan->weight_bytes, size);
+    enum op_kind kind = op->kind == OP_MUL ? OP_ACTIVATION : OP_SCALE;
+    for (int i = 0; i < 2; i++) {
+        const struct op *function = dataflow_fusable(&p->flow, op_input(op, i), kind);
+        if (function)
+            return (struct binary){function, function->in, op_input(op, 1 - i)};
+    }
+    return (struct binary){NULL, op->in, op->in2};
 }
 
-static int width_of(const struct planner *p, int buffer)
+/* Queries, keys or values, as position_scale(rope(norm(in))). Each step may be NULL. */
+struct head_chain {
+    const struct op *position_scale, *rope, *norm;
+    int in;
+};
+
+static struct head_chain match_head_chain(const struct planner *p, int value, int layer)
 {
-    return p->program->buffers[buffer].width;
+    int head_dim = p->program->layers[layer].head_dim;
+    struct head_chain chain = {dataflow_fusable(&p->flow, value, OP_POSITION_SCALE), .in = value};
+    if (chain.position_scale)
+        chain.in = chain.position_scale->in;
+
+    const struct op *rope = dataflow_fusable(&p->flow, chain.in, OP_ROPE);
+    if (rope && rope->attributes.group_size == head_dim) {
+        chain.rope = rope;
+        chain.in = rope->in;
+    }
+    const struct op *norm = dataflow_fusable(&p->flow, chain.in, OP_NORM);
+    if (norm && norm->attributes.group_size == head_dim && norm->attributes.norm == NORM_RMS &&
+        norm->weight && !norm->bias) {
+        chain.norm = norm;
+        chain.in = norm->in;
+    }
+    return chain;
 }
 
-static void *memory_of(struct planner *p, int buffer, enum form form, size_t row_bytes)
+static void absorb_producers(struct planner *p, const struct op *op)
 {
-    struct binding *binding = &p->bindings[buffer];
-    int n_rows =
-        p->program->buffers[buffer].per_output ? p->config->max_outputs : p->config->max_tokens;
-    if (!binding->made[form])
-        binding->memory[form] = scratch(p, n_rows * row_bytes);
-    binding->made[form] = true;
-    return binding->memory[form];
+    if (op->kind == OP_ADD || op->kind == OP_MUL)
+        dataflow_absorb(&p->flow, match_binary(p, op).function);
+    if (op->kind != OP_KV_STORE && op->kind != OP_ATTENTION)
+        return;
+    for (int i = 0; i < op_n_inputs(op->kind); i++) {
+        struct head_chain chain = match_head_chain(p, op_input(op, i), op->attributes.layer);
+        dataflow_absorb(&p->flow, chain.position_scale);
+        dataflow_absorb(&p->flow, chain.rope);
+        dataflow_absorb(&p->flow, chain.norm);
+    }
 }
 
-static float *residual_of(struct planner *p, int buffer)
+static void find_fusions(struct planner *p)
 {
-    return memory_of(p, buffer, RESIDUAL, width_of(p, buffer) * sizeof(float));
+    const struct op *ops = p->program->ops;
+    for (int i = 0; i < p->program->n_ops; i++)
+        absorb_producers(p, &ops[i]);
+    /* A norm has one input, so it can run as soon as the add has. The sum is still written. */
+    for (int i = 0; p->flow.may_fuse && i < p->program->n_ops; i++) {
+        if (ops[i].kind == OP_NORM && !p->flow.is_absorbed[i] && ops[ops[i].in].kind == OP_ADD &&
+            !p->fused_norms[ops[i].in]) {
+            p->fused_norms[ops[i].in] = &ops[i];
+            dataflow_absorb(&p->flow, &ops[i]);
+        }
+    }
 }
 
-static struct operand operand_of(struct planner *p, int buffer)
+/* Launches. */
+
+static struct elementwise_args copy_of(int width)
 {
-    int stride = ROUND_UP(width_of(p, buffer), COLUMN_UNIT);
-    return (struct operand){memory_of(p, buffer, OPERAND, stride * sizeof(uint16_t)), stride,
-                            p->f16};
+    return (struct elementwise_args){OP_SCALE, {.factor = 1}, .width = width};
 }
 
-static void place(struct planner *p, struct placement placement)
+static void add_elementwise(struct planner *p, bool per_output, struct elementwise_args args)
 {
-    const struct tensor *tensor = placement.tensor;
-    size_t strip_bytes = sizeof(float) * TILE_ROWS * ROUND_UP(tensor->n_columns, COLUMN_UNIT);
-    size_t bytes = MIN(DIV_UP(tensor->n_rows, TILE_ROWS) * strip_bytes, STAGING_MAX);
-    p->plan->staging_bytes = MAX(p->plan->staging_bytes, MAX(bytes, strip_bytes));
-    p->plan->placements[p->plan->n_placements++] = placement;
-}
-
-static const float *add_vector(struct planner *p, const struct tensor *tensor)
-{
-    float *vector = weights(p, tensor->n_columns * sizeof(float));
-    place(p, (struct placement){tensor, .vector = vector});
-    return vector;
-}
-
-static enum format format_of(const struct planner *p, const struct tensor *matrix)
-{
-    enum format format = program_matrix_format(p->program, matrix, p->config->weights);
-    return format_is_quantised(format) ? format : p->f16 ? FORMAT_F16 : FORMAT_BF16;
-}
-
-/* The weights of `n` operations, one above the other. */
-static struct device_matrix add_matrix(struct planner *p, const struct op *ops, int n)
-{
-    for (int i = 0; n == 1 && i < p->plan->n_placements; i++)
-        if (p->plan->placements[i].tensor == ops->weight)
-            return p->plan->placements[i].matrix;
-
-    struct device_matrix matrix = {.format = format_of(p, ops->weight),
-                                   .stride = ROUND_UP(ops->weight->n_columns, COLUMN_UNIT)};
-    for (int i = 0; i < n; i++)
-        matrix.n_rows += ops[i].weight->n_rows;
-    matrix.data = weights(p, layout_bytes(matrix, matrix.n_rows));
-    for (int i = 0, row = 0; i < n; row += ops[i++].weight->n_rows)
-        place(p, (struct placement){ops[i].weight,
-                                    .matrix = layout_rows(matrix, row, ops[i].weight->n_rows)});
-    return matrix;
-}
-
-/* Whether one matrix can hold both. */
-static bool can_stack(const struct planner *p, const struct tensor *upper,
-                      const struct tensor *lower)
-{
-    enum format format = format_of(p, upper);
-    return format == format_of(p, lower) &&
-           (!format_is_quantised(format) || upper->n_rows % TILE_ROWS == 0);
-}
-
-static struct launch *add_launch(struct planner *p, enum launch_kind kind, int buffer)
-{
-    struct launch *launch = &p->plan->launches[p->plan->n_launches++];
-    launch->kind = kind;
-    launch->per_output = p->program->buffers[buffer].per_output;
-    return launch;
-}
-
-/* The next operation, if it is of this kind. */
-static const struct op *take(struct planner *p, enum op_kind kind)
-{
-    return p->op < p->end && p->op->kind == kind ? p->op++ : NULL;
+    add_launch(p, per_output, (struct launch){LAUNCH_ELEMENTWISE, .elementwise = args});
 }
 
 static void plan_embed(struct planner *p, const struct op *op)
 {
-    const struct program *program = p->program;
-    p->plan->frequencies =
-        (struct tensor){program->rope_frequencies, FORMAT_F32, 1, program->rope_dim / 2, false, 0};
-    p->rope = scratch(p, (size_t)p->config->max_tokens * program->rope_dim * sizeof(float));
-    struct embed_args *args = &add_launch(p, LAUNCH_EMBED, op->out)->embed;
-    *args = (struct embed_args){add_matrix(p, op, 1), .width = width_of(p, op->out),
-                                .rope_dim = program->rope_dim, .rope_gain = program->rope_gain,
-                                .rope = p->rope};
-    args->residual = residual_of(p, op->out);
-    args->frequencies = add_vector(p, &p->plan->frequencies);
+    struct embed_args args = {memory_place_matrices(&p->memory, &op, 1), .width = op->width};
+    args.out = memory_take(&p->memory, op);
+    add_launch(p, false, (struct launch){LAUNCH_EMBED, .embed = args});
 }
 
-static void plan_norm(struct planner *p, const struct op *op)
+static void plan_unary(struct planner *p, const struct op *op)
 {
-    struct binding *in = &p->bindings[op->in];
-    struct norm_args *args = &add_launch(p, LAUNCH_NORM, op->in)->norm;
-    args->residual = residual_of(p, op->in);
-    args->delta = in->pending ? in->sums : (struct sums){0};
-    args->weight = add_vector(p, op->weight);
-    args->out = operand_of(p, op->out);
-    args->width = width_of(p, op->in);
-    args->epsilon = p->program->norm_epsilon;
-    in->pending = false;
+    struct elementwise_args args = {op->kind, op->attributes, .out = memory_take(&p->memory, op),
+                                    .width = op->width};
+    args.in = memory_read_floats(&p->memory, op->in);
+    if (op->kind == OP_ROPE) {
+        args.rope = p->rope_tables[op->attributes.rope];
+        args.rope_dim = p->program->ropes[op->attributes.rope].dim;
+    }
+    add_elementwise(p, op->per_output, args);
 }
 
-/* All the products that follow with the same input. The first one's buffer stands for them all. */
-static bool plan_products(struct planner *p, const struct op *ops)
+static void plan_binary(struct planner *p, const struct op *op)
 {
-    while (p->op < p->end && p->op->kind == OP_LINEAR && p->op->in == ops->in)
-        p->op++;
-    int n = (int)(p->op - ops), n_outputs = 0;
-    if (n > PRODUCT_PARTS_MAX)
-        return false;
-    struct product_args *args = &add_launch(p, LAUNCH_PRODUCT, ops->in)->product;
-    for (int first = 0, i = 0; i < n; i++) {
-        n_outputs += ops[i].weight->n_rows;
-        if (i + 1 < n && can_stack(p, ops[i].weight, ops[i + 1].weight))
+    struct binary binary = match_binary(p, op);
+    struct elementwise_args args = copy_of(op->width);
+    if (binary.function) {
+        args.kind = binary.function->kind;
+        args.attributes = binary.function->attributes;
+    }
+    args.multiplies = op->kind == OP_MUL;
+    args.out = memory_take(&p->memory, op);
+    args.in = memory_read_floats(&p->memory, binary.in);
+    args.in2 = memory_read_floats(&p->memory, binary.other);
+    add_elementwise(p, op->per_output, args);
+}
+
+/* `add` makes the norm's input in the same launch, unless it is NULL. */
+static void plan_norm(struct planner *p, const struct op *op, const struct op *add)
+{
+    struct plan_memory *m = &p->memory;
+    const struct op_attributes *a = &op->attributes;
+    struct norm_args args = {.out = memory_take(m, op),
+                             .width = op->width,
+                             .group_size = a->group_size,
+                             .kind = a->norm,
+                             .epsilon = a->epsilon};
+    args.weight = memory_place_vector(m, op->weight, a->weight_offset);
+    args.bias = memory_place_vector(m, op->bias, 0);
+    if (add)
+        args.sum = memory_take(m, add);
+    args.in = memory_read_floats(m, op->in);
+    if (add) {
+        struct binary binary = match_binary(p, add);
+        args.in = memory_read_floats(m, binary.other);
+        args.addend = memory_read_floats(m, binary.in);
+        args.addend_factor = binary.function ? binary.function->attributes.factor : 1;
+    }
+    add_launch(p, op->per_output, (struct launch){LAUNCH_NORM, .norm = args});
+}
+
+/* Later matmuls of the same input depend on nothing else, so they can run with the first. */
+static int gather_matmuls(struct planner *p, const struct op *first, const struct op **ops)
+{
+    const struct op *end = p->program->ops + p->program->n_ops;
+    int n = 0;
+    ops[n++] = first;
+    for (const struct op *op = first + 1; p->flow.may_fuse && op < end; op++) {
+        if (n < MATMUL_PARTS_MAX && op->kind == OP_MATMUL && op->in == first->in) {
+            dataflow_absorb(&p->flow, op);
+            ops[n++] = op;
+        }
+    }
+    return n;
+}
+
+static void plan_matmuls(struct planner *p, const struct op *first)
+{
+    struct plan_memory *m = &p->memory;
+    const struct op *ops[MATMUL_PARTS_MAX];
+    int n = gather_matmuls(p, first, ops);
+    struct matmul_args args = {0};
+    for (int start = 0, i = 0; i < n; i++) {
+        args.in = memory_read_halves(m, first->in);
+        if (i + 1 < n && memory_can_stack(m, ops[i], ops[i + 1]))
             continue;
-        args->parts[args->n_parts++] = add_matrix(p, ops + first, i + 1 - first);
-        first = i + 1;
+        args.parts[args.n_parts++] = memory_place_matrices(m, ops + start, i + 1 - start);
+        start = i + 1;
     }
-    args->in = operand_of(p, ops->in);
-    args->out.stride = ROUND_UP(n_outputs, 8);
-    args->out.data = memory_of(p, ops->out, SUMS, args->out.stride * sizeof(float));
+    args.out = memory_take_for_matmuls(m, ops, n);
+    add_launch(p, first->per_output, (struct launch){LAUNCH_MATMUL, .matmul = args});
 
-    float *bias = ops->bias ? weights(p, n_outputs * sizeof(float)) : NULL;
-    for (int i = 0, row = 0; ops->bias && i < n; row += ops[i++].weight->n_rows)
-        place(p, (struct placement){ops[i].bias, .vector = bias ? bias + row : NULL});
-    args->out.bias = bias;
-    p->bindings[ops->out].sums = args->out;
-    p->bindings[ops->out].pending = ops->accumulate;
-    return true;
-}
-
-static int padded_dim(struct layer_shape shape)
-{
-    return shape.head_dim <= 64 ? 64 : HEAD_DIM_MAX;
-}
-
-static int slab_bytes(struct layer_shape shape, enum kv_type type)
-{
-    return PAGE_TOKENS * (int)kv_head_bytes(type, padded_dim(shape));
-}
-
-static size_t layer_bytes(struct layer_shape shape, enum kv_type type)
-{
-    return (size_t)shape.n_kv_heads * 2 * slab_bytes(shape, type);
-}
-
-/* A plan that only measures reads no tensor. */
-static const float *add_centre(struct planner *p, int layer)
-{
-    struct layer_shape shape = p->program->layers[layer];
-    struct tensor *centre = &p->plan->centres[p->plan->n_centres++];
-    *centre = (struct tensor){p->regions.weights ? kv_key_centre(p->program, layer) : NULL,
-                              FORMAT_F32,
-                              1,
-                              shape.n_kv_heads * shape.head_dim,
-                              false,
-                              0};
-    return add_vector(p, centre);
-}
-
-static bool plan_rope(struct planner *p)
-{
-    const struct op *q_norm = take(p, OP_NORM), *k_norm = take(p, OP_NORM);
-    const struct op *q = take(p, OP_ROPE), *k = take(p, OP_ROPE), *store = take(p, OP_STORE);
-    if (!q || !k || !store)
-        return false;
-    struct layer_shape shape = p->program->layers[store->layer];
-    enum kv_type type = p->config->kv_type;
-    p->heads = (struct heads){
-        shape.n_heads,
-        shape.n_kv_heads,
-        shape.head_dim,
-        padded_dim(shape),
-        memory_of(p, q->out, QUERIES, (size_t)shape.n_heads * padded_dim(shape) * sizeof(uint16_t)),
-        p->regions.pages ? (uint8_t *)p->regions.pages + p->layer_offset : NULL,
-        p->plan->page_bytes,
-        slab_bytes(shape, type),
-        type,
-    };
-    p->layer_offset += layer_bytes(shape, type);
-    struct rope_args *args = &add_launch(p, LAUNCH_ROPE, q->in)->rope;
-    *args = (struct rope_args){p->bindings[q->in].sums, p->heads, p->rope,
-                               .epsilon = p->program->norm_epsilon};
-    args->q_norm = q_norm ? add_vector(p, q_norm->weight) : NULL;
-    args->k_norm = k_norm ? add_vector(p, k_norm->weight) : NULL;
-    args->centre = type != KV_F16 ? add_centre(p, store->layer) : NULL;
-    return true;
-}
-
-static void plan_select(struct planner *p, const struct op *op)
-{
-    struct select_args *args = &add_launch(p, LAUNCH_SELECT, op->out)->select;
-    if (p->bindings[op->in].made[RESIDUAL]) {
-        args->in = (uint32_t *)residual_of(p, op->in);
-        args->out = (uint32_t *)residual_of(p, op->out);
-        args->n_words = width_of(p, op->in);
-    } else {
-        args->in = (uint32_t *)operand_of(p, op->in).data;
-        args->out = (uint32_t *)operand_of(p, op->out).data;
-        args->n_words = operand_of(p, op->in).stride / 2;
+    for (int i = 0; i < n; i++) {
+        if (m->values[value_of(p, ops[i])].n_reads[FORM_HALVES] == 0)
+            continue;
+        struct elementwise_args copy = copy_of(ops[i]->width);
+        copy.out.halves = memory_take_halves(m, ops[i]);
+        copy.in = memory_read_floats(m, value_of(p, ops[i]));
+        add_elementwise(p, first->per_output, copy);
     }
+}
+
+static struct head_input read_heads(struct planner *p, int value, int layer)
+{
+    struct head_chain chain = match_head_chain(p, value, layer);
+    struct head_input input = {.in = memory_read_floats(&p->memory, chain.in)};
+    if (chain.norm) {
+        const struct op_attributes *a = &chain.norm->attributes;
+        input.norm = memory_place_vector(&p->memory, chain.norm->weight, a->weight_offset);
+        input.epsilon = a->epsilon;
+    }
+    if (chain.rope) {
+        input.rope = p->rope_tables[chain.rope->attributes.rope];
+        input.rope_dim = p->program->ropes[chain.rope->attributes.rope].dim;
+    }
+    if (chain.position_scale) {
+        input.position_factor = chain.position_scale->attributes.factor;
+        input.period = chain.position_scale->attributes.period;
+    }
+    return input;
+}
+
+/* Writes the queries of `attention`, and the keys and values of `store`. One may be NULL. */
+static void plan_heads(struct planner *p, int layer, const struct op *attention,
+                       const struct op *store)
+{
+    struct heads h = p->layers[layer].heads;
+    struct heads_args args = {h, .first_head = attention ? 0 : h.n_heads,
+                              .end_head = h.n_heads + (store ? 2 * h.n_kv_heads : 0)};
+    if (attention)
+        args.queries = read_heads(p, attention->in, layer);
+    if (store) {
+        args.keys = read_heads(p, store->in, layer);
+        args.values = read_heads(p, store->in2, layer);
+    }
+    if (store && h.kv_type != KV_F16) {
+        /* A plan that is only being measured reads no tensor. */
+        float *centre = p->memory.regions.weights ? program_key_centre(p->program, layer) : NULL;
+        args.key_centre = memory_place_constants(&p->memory, centre, h.n_kv_heads * h.dim);
+    }
+    add_launch(p, false, (struct launch){LAUNCH_HEADS, .heads = args});
+}
+
+/* Only the layer's attention reads what is stored, so the store can wait for that. */
+static void plan_kv_store(struct planner *p, const struct op *op)
+{
+    if (p->flow.may_fuse)
+        p->layers[op->attributes.layer].deferred_store = op;
+    else
+        plan_heads(p, op->attributes.layer, NULL, op);
+}
+
+static void plan_attention(struct planner *p, const struct op *op)
+{
+    struct planned_layer *layer = &p->layers[op->attributes.layer];
+    plan_heads(p, op->attributes.layer, op, TAKE(layer->deferred_store));
+    struct attend_args args = {layer->heads, memory_take(&p->memory, op), op->attributes.factor,
+                               p->partials};
+    add_launch(p, false, (struct launch){LAUNCH_ATTENTION, .attention = args});
 }
 
 static void plan_sample(struct planner *p, const struct op *op)
 {
-    struct sums logits = p->bindings[op->in].sums;
-    p->plan->sampled = scratch(p, p->config->max_outputs * sizeof(struct sampled_token));
-    add_launch(p, LAUNCH_SAMPLE, op->in)->sample = (struct sample_args){
-        logits, scratch(p, (size_t)p->config->max_outputs * logits.stride * sizeof(float)),
-        width_of(p, op->in), p->program->vocab_size, p->plan->sampled};
+    struct plan_memory *m = &p->memory;
+    const struct op *logits = &p->program->ops[op->in];
+    struct sample_args args = {memory_read_floats(m, op->in), .n_logits = logits->width,
+                               .vocab_size = p->program->vocab_size};
+    size_t size = (size_t)p->config->max_outputs * args.logits.stride * sizeof(float);
+    /* The sampler reads the logits many times, so their bias is added beforehand. */
+    if (logits->kind == OP_MATMUL && logits->bias) {
+        struct elementwise_args copy = copy_of(logits->width);
+        copy.in = args.logits;
+        args.logits = copy.out.floats =
+            (struct float_rows){memory_scratch(m, size), NULL, args.logits.stride};
+        add_elementwise(p, true, copy);
+    }
+    args.scores = memory_scratch(m, size);
+    args.sampled = p->plan->sampled =
+        memory_scratch(m, p->config->max_outputs * sizeof(struct sampled_token));
+    add_launch(p, true, (struct launch){LAUNCH_SAMPLE, .sample = args});
 }
 
-/* False if the operations are not in an order that the kernels fuse. */
-static bool plan_next(struct planner *p)
+static void plan_op(struct planner *p, const struct op *op)
 {
-    const struct op *op = p->op;
-    if (op->kind == OP_ROPE || (op->kind == OP_NORM && op->in == op->out))
-        return plan_rope(p);
-    p->op++;
+    const struct op *fused_norm = p->fused_norms[value_of(p, op)];
     switch (op->kind) {
     case OP_EMBED:
         plan_embed(p, op);
-        return true;
+        break;
+    case OP_MATMUL:
+        plan_matmuls(p, op);
+        break;
     case OP_NORM:
-        plan_norm(p, op);
-        return true;
-    case OP_LINEAR:
-        return plan_products(p, op);
-    case OP_GATE:
-        add_launch(p, LAUNCH_GATE, op->in)->gate = (struct gate_args){
-            p->bindings[op->in].sums, operand_of(p, op->out), width_of(p, op->out)};
-        return true;
-    case OP_ATTEND:
-        add_launch(p, LAUNCH_ATTEND, op->in)->attend =
-            (struct attend_args){p->heads, operand_of(p, op->out), p->partials};
-        return true;
+        plan_norm(p, op, NULL);
+        break;
+    case OP_ADD:
+    case OP_MUL:
+        if (fused_norm)
+            plan_norm(p, fused_norm, op);
+        else
+            plan_binary(p, op);
+        break;
+    case OP_SCALE:
+    case OP_POSITION_SCALE:
+    case OP_ACTIVATION:
+    case OP_SOFTCAP:
+    case OP_VIEW:
+    case OP_ROPE:
     case OP_SELECT:
-        plan_select(p, op);
-        return !p->bindings[op->in].pending;
+        plan_unary(p, op);
+        break;
+    case OP_KV_STORE:
+        plan_kv_store(p, op);
+        break;
+    case OP_ATTENTION:
+        plan_attention(p, op);
+        break;
     case OP_SAMPLE:
         plan_sample(p, op);
-        return true;
-    default:
-        return false;
+        break;
     }
 }
 
-/* Only where all are, since bf16 has the range for any model's operands. */
-static bool matrices_are_f16(const struct program *program)
+/* A step starts by computing each table's sines and cosines, once for all layers. */
+static void plan_rope_tables(struct planner *p)
 {
-    for (int i = 0; i < program->n_ops; i++)
-        if (program->ops[i].kind == OP_LINEAR && program->ops[i].weight->format != FORMAT_F16)
-            return false;
-    return true;
+    for (int i = 0; i < p->program->n_ropes; i++) {
+        const struct rope_table *rope = &p->program->ropes[i];
+        float *frequencies =
+            memcpy(xmalloc(sizeof rope->frequencies), rope->frequencies, sizeof rope->frequencies);
+        struct rope_table_args args = {
+            memory_place_constants(&p->memory, frequencies, rope->dim / 2), rope->gain, rope->dim,
+            memory_scratch(&p->memory, (size_t)p->config->max_tokens * rope->dim * sizeof(float))};
+        p->rope_tables[i] = args.out;
+        add_launch(p, false, (struct launch){LAUNCH_ROPE_TABLE, .rope_table = args});
+    }
 }
 
-int cuda_plan_build(struct cuda_plan *plan, const struct program *program,
-                    const struct backend_config *config, struct regions regions,
-                    struct error *error)
+/* Lays out a KV page, and the scratch memory that the layers' attention shares. */
+static int plan_layers(struct planner *p, struct error *error)
 {
-    *plan = (struct cuda_plan){
-        .launches = xcalloc(program->n_ops, sizeof *plan->launches),
-        .placements = xcalloc((size_t)2 * program->n_ops, sizeof *plan->placements),
-        .centres = xcalloc(program->n_layers, sizeof *plan->centres),
-    };
-    CLEANUP(freep) struct binding *bindings = xcalloc(program->n_buffers, sizeof *bindings);
-    struct planner p = {plan,
-                        program,
-                        config,
-                        regions,
-                        bindings,
-                        program->ops,
-                        program->ops + program->n_ops,
-                        .f16 = !config->weights && matrices_are_f16(program)};
-    size_t piece_floats = 0;
+    const struct backend_config *config = p->config;
+    uint8_t *pages = (uint8_t *)p->memory.regions.pages;
+    size_t n_query_values = 0, n_partial_floats = 0;
     int widest_head = 0;
-    for (int i = 0; i < program->n_layers; i++) {
-        struct layer_shape shape = program->layers[i];
-        plan->page_bytes += layer_bytes(shape, config->kv_type);
-        piece_floats = MAX(piece_floats, (size_t)shape.n_heads * (padded_dim(shape) + 2));
+    for (int i = 0; i < p->program->n_layers; i++) {
+        struct layer_shape shape = p->program->layers[i];
+        int padded_dim = shape.head_dim <= 64 ? 64 : HEAD_DIM_MAX;
+        int slab_bytes = PAGE_TOKENS * (int)kv_head_bytes(config->kv_type, padded_dim);
+        p->layers[i].heads = (struct heads){shape.n_heads,
+                                            shape.n_kv_heads,
+                                            shape.head_dim,
+                                            padded_dim,
+                                            .cache = pages ? pages + p->plan->page_bytes : NULL,
+                                            .slab_bytes = slab_bytes,
+                                            .kv_type = config->kv_type};
+        p->plan->page_bytes += (size_t)shape.n_kv_heads * 2 * slab_bytes;
+        n_query_values = MAX(n_query_values, (size_t)shape.n_heads * padded_dim);
+        n_partial_floats = MAX(n_partial_floats, (size_t)shape.n_heads * (padded_dim + 2));
         widest_head = MAX(widest_head, shape.head_dim);
     }
     if (widest_head > HEAD_DIM_MAX)
         return error_set(error, ENOTSUP,
                          "heads of %d values are over the %d that CUDA takes; use --backend cpu",
                          widest_head, HEAD_DIM_MAX);
-    p.partials = scratch(&p, (size_t)(config->max_seqs + SPARE_SPLITS_MAX) * DECODE_PIECES *
-                                 piece_floats * sizeof(float));
 
-    while (p.op < p.end)
-        if (!plan_next(&p))
-            return error_set(error, ENOTSUP,
-                             "CUDA has no kernel for this model's operation %d; use --backend cpu",
-                             (int)(p.op - program->ops));
-    plan->staging = scratch(&p, plan->staging_bytes);
+    size_t n_pieces = (size_t)(config->max_seqs + SPARE_SPLITS_MAX) * DECODE_PIECES;
+    p->partials = memory_scratch(&p->memory, n_pieces * n_partial_floats * sizeof(float));
+    uint16_t *queries =
+        memory_scratch(&p->memory, config->max_tokens * n_query_values * sizeof *queries);
+    for (int i = 0; i < p->program->n_layers; i++) {
+        p->layers[i].heads.queries = queries;
+        p->layers[i].heads.page_bytes = p->plan->page_bytes;
+    }
+    return 0;
+}
+
+static void planner_destroy(struct planner *p)
+{
+    plan_memory_destroy(&p->memory);
+    dataflow_destroy(&p->flow);
+    free(p->fused_norms);
+    free(p->layers);
+    free(p->rope_tables);
+}
+
+int cuda_plan_build(struct cuda_plan *plan, const struct program *program,
+                    const struct backend_config *config, struct regions regions,
+                    struct error *error)
+{
+    size_t capacity = (size_t)2 * program->n_ops + program->n_ropes;
+    *plan = (struct cuda_plan){
+        .launches = xcalloc(capacity, sizeof *plan->launches),
+        .placements = xcalloc(capacity, sizeof *plan->placements),
+        .constants = xcalloc(program->n_layers + program->n_ropes, sizeof *plan->constants),
+    };
+    CLEANUP(planner_destroy)
+    struct planner p = {
+        .plan = plan,
+        .program = program,
+        .config = config,
+        .fused_norms = xcalloc(program->n_ops, sizeof *p.fused_norms),
+        .layers = xcalloc(program->n_layers, sizeof *p.layers),
+        .rope_tables = xcalloc(program->n_ropes, sizeof *p.rope_tables),
+    };
+    plan_memory_init(&p.memory, plan, program, config, regions);
+    dataflow_init(&p.flow, program, !config->unfused);
+    int r = plan_layers(&p, error);
+    if (r < 0)
+        return r;
+
+    plan_rope_tables(&p);
+    find_fusions(&p);
+    for (int i = 0; i < program->n_ops; i++)
+        if (!p.flow.is_absorbed[i])
+            plan_op(&p, &program->ops[i]);
+    plan->staging = memory_scratch(&p.memory, plan->staging_bytes);
     return 0;
 }
 
 void cuda_plan_free(struct cuda_plan *plan)
 {
-    for (int i = 0; i < plan->n_centres; i++)
-        free((void *)plan->centres[i].data);
-    free(plan->centres);
+    for (int i = 0; i < plan->n_constants; i++)
+        free((void *)plan->constants[i].data);
+    free(plan->constants);
     free(plan->launches);
     free(plan->placements);
     *plan = (struct cuda_plan){0};

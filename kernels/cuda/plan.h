@@ -1,9 +1,12 @@
 /*
- * A program, fused into launches whose arguments are fixed at load, over one piece of device
- * memory.
+ * A program as launches whose arguments are fixed at load, over three regions of device memory.
  *
- * Q, K and V are one product, and so are gate and up, whatever their formats. A product that
- * accumulates leaves that to the next norm. QK norm, RoPE and the store are one kernel.
+ * Every operation can run as a launch of its own. These are fused where the data flow allows:
+ *
+ *   - up to three matmuls of one input, such as Q, K and V, whatever their formats;
+ *   - an activation into the multiply that reads it (SwiGLU), and a scale into an add;
+ *   - a norm into the add that makes its input, which is how the residual is updated;
+ *   - QK norm, RoPE, the position scale and the KV store, into one launch before attention.
  */
 #pragma once
 
@@ -12,12 +15,12 @@
 
 enum launch_kind {
     LAUNCH_EMBED,
+    LAUNCH_ROPE_TABLE,
     LAUNCH_NORM,
-    LAUNCH_PRODUCT,
-    LAUNCH_GATE,
-    LAUNCH_ROPE,
-    LAUNCH_ATTEND,
-    LAUNCH_SELECT,
+    LAUNCH_MATMUL,
+    LAUNCH_ELEMENTWISE,
+    LAUNCH_HEADS,
+    LAUNCH_ATTENTION,
     LAUNCH_SAMPLE,
     N_LAUNCH_KINDS
 };
@@ -27,29 +30,31 @@ struct launch {
     bool per_output;
     union {
         struct embed_args embed;
+        struct rope_table_args rope_table;
         struct norm_args norm;
-        struct product_args product;
-        struct gate_args gate;
-        struct rope_args rope;
-        struct attend_args attend;
-        struct select_args select;
+        struct matmul_args matmul;
+        struct elementwise_args elementwise;
+        struct heads_args heads;
+        struct attend_args attention;
         struct sample_args sample;
     };
 };
 
-/* A tensor, and where it goes: rows of a matrix, or else floats. */
+/* A tensor, and where the load puts it: into rows of a matrix, or into a vector of floats. */
 struct placement {
     const struct tensor *tensor;
+    bool is_vector;
     struct device_matrix matrix;
     float *vector;
+    float offset; /* added to each value of a vector */
 };
 
 struct cuda_plan {
     struct launch *launches;
     struct placement *placements;
     int n_launches, n_placements;
-    struct tensor frequencies, *centres; /* of each layer's keys, unless they are f16 */
-    int n_centres;
+    struct tensor *constants; /* RoPE frequencies and key centres, whose data the plan owns */
+    int n_constants;
 
     size_t weight_bytes, scratch_bytes, page_bytes;
     struct sampled_token *sampled;

@@ -1,4 +1,4 @@
-/* The kernels between the products, each of which stays within a row. */
+/* The kernels between the matmuls, each of which stays within a row. */
 #include "kernels/cuda/cache.cuh"
 #include "kernels/cuda/strip.cuh"
 
@@ -12,15 +12,10 @@ static int threads_for(int width)
 
 static __global__ void embed(embed_args a, const row_info *rows)
 {
-    size_t row = blockIdx.x;
+    int row = (int)blockIdx.x;
     row_info info = rows[row];
     auto looked_up = [&](int i) { return matrix_at(a.table, info.token, i); };
-    for_share(a.width, looked_up, [&](int i, float x) { a.residual[row * a.width + i] = x; });
-    for (int i = (int)threadIdx.x; i < a.rope_dim / 2; i += (int)blockDim.x) {
-        float angle = (float)info.position * a.frequencies[i];
-        a.rope[row * a.rope_dim + i] = cosf(angle) * a.rope_gain;
-        a.rope[row * a.rope_dim + a.rope_dim / 2 + i] = sinf(angle) * a.rope_gain;
-    }
+    for_share(a.width, looked_up, [&](int i, float x) { put(a.out, row, i, x); });
 }
 
 cudaError_t kernel_embed(const embed_args *args, const step_input *in, cudaStream_t stream)
@@ -28,75 +23,163 @@ cudaError_t kernel_embed(const embed_args *args, const step_input *in, cudaStrea
     return launch(embed, in->n_rows, threads_for(args->width), 0, stream, *args, in->rows);
 }
 
+static __global__ void fill_rope_table(rope_table_args a, const row_info *rows)
+{
+    float *table = a.out + (size_t)blockIdx.x * a.dim;
+    for (int i = (int)threadIdx.x; i < a.dim / 2; i += (int)blockDim.x) {
+        float angle = (float)rows[blockIdx.x].position * a.frequencies[i];
+        table[i] = cosf(angle) * a.gain;
+        table[a.dim / 2 + i] = sinf(angle) * a.gain;
+    }
+}
+
+cudaError_t kernel_rope_table(const rope_table_args *args, const step_input *in,
+                              cudaStream_t stream)
+{
+    return launch(fill_rope_table, in->n_rows, threads_for(args->dim / 2), 0, stream, *args,
+                  in->rows);
+}
+
+/* The grid is (row, group). A thread reads back only the sums that it wrote itself. */
 static __global__ void add_and_norm(norm_args a)
 {
-    int row = (int)blockIdx.x;
-    float *residual = a.residual + (size_t)row * a.width, squares = 0;
-    auto added = [&](int i) { return residual[i] + (a.delta.data ? get(a.delta, row, i) : 0); };
-    for_share(a.width, added, [&](int i, float x) {
-        residual[i] = x;
-        squares += x * x;
+    int row = (int)blockIdx.x, n = a.group_size, first = (int)blockIdx.y * n;
+    auto added = [&](int i) {
+        float addend = a.addend.data ? get(a.addend, row, first + i) * a.addend_factor : 0;
+        return get(a.in, row, first + i) + addend;
+    };
+    float total = 0, mean = 0;
+    for_share(n, added, [&](int i, float x) {
+        put(a.sum, row, first + i, x);
+        total += a.kind == NORM_LAYER ? x : x * x;
     });
-    float factor = rsqrtf(block_reduce<Add>(squares) / (float)a.width + a.epsilon);
-    auto normalised = [&](int i) { return residual[i] * factor * a.weight[i]; };
-    for_share(a.width, normalised, [&](int i, float x) { put(a.out, row, i, x); });
+    total = block_reduce<Add>(total);
+
+    float_rows in = a.addend.data ? a.sum.floats : a.in;
+    auto centred = [&](int i) { return get(in, row, first + i) - mean; };
+    if (a.kind == NORM_LAYER) {
+        mean = total / (float)n;
+        total = 0;
+        for_share(n, centred, [&](int, float x) { total += x * x; });
+        total = block_reduce<Add>(total);
+    }
+    float factor = rsqrtf(total / (a.kind == NORM_L2 ? 1 : (float)n) + a.epsilon);
+    auto normalised = [&](int i) {
+        return centred(i) * factor * (a.weight ? a.weight[i] : 1) + (a.bias ? a.bias[i] : 0);
+    };
+    for_share(n, normalised, [&](int i, float x) { put(a.out, row, first + i, x); });
 }
 
 cudaError_t kernel_norm(const norm_args *args, int n_rows, cudaStream_t stream)
 {
-    return launch(add_and_norm, n_rows, threads_for(args->width), 0, stream, *args);
+    return launch(add_and_norm, dim3(n_rows, args->width / args->group_size),
+                  threads_for(args->group_size), 0, stream, *args);
 }
 
-static __global__ void gate(gate_args a)
+DEVICE float activate(enum activation activation, float x)
 {
-    int row = (int)blockIdx.x, i = (int)(blockIdx.y * blockDim.x + threadIdx.x);
-    if (i < a.width) {
-        float x = get(a.in, row, i);
-        put(a.out, row, i, x / (1 + __expf(-x)) * get(a.in, row, a.width + i));
+    switch (activation) {
+    case ACTIVATION_SILU:
+        return x / (1 + __expf(-x));
+    case ACTIVATION_GELU:
+        return 0.5F * x * (1 + erff(x * (float)M_SQRT1_2));
+    case ACTIVATION_GELU_TANH:
+        return 0.5F * x *
+               (1 + tanhf((float)(M_2_SQRTPI * M_SQRT1_2) * (x + 0.044715F * x * x * x)));
+    case ACTIVATION_RELU:
+        return x < 0 ? 0 : x;
+    case ACTIVATION_RELU_SQUARED:
+        return x < 0 ? 0 : x * x;
+    case ACTIVATION_SIGMOID:
+        break;
+    }
+    return 1 / (1 + __expf(-x));
+}
+
+DEVICE float rotated_element(const elementwise_args &a, int row, int i)
+{
+    int channel = i % a.attributes.group_size, half = a.rope_dim / 2;
+    if (channel >= a.rope_dim)
+        return get(a.in, row, i);
+    const float *table = a.rope + (size_t)row * a.rope_dim + channel % half;
+    float partner = channel < half ? -get(a.in, row, i + half) : get(a.in, row, i - half);
+    return get(a.in, row, i) * table[0] + partner * table[half];
+}
+
+DEVICE float element(const elementwise_args &a, const step_input &in, int row, int i)
+{
+    const op_attributes &attributes = a.attributes;
+    switch (a.kind) {
+    case OP_POSITION_SCALE:
+        return get(a.in, row, i) * op_position_factor(attributes.factor, attributes.period,
+                                                      max(in.rows[row].position, 0));
+    case OP_ACTIVATION:
+        return activate(attributes.activation, get(a.in, row, i));
+    case OP_SOFTCAP:
+        return attributes.cap * tanhf(get(a.in, row, i) / attributes.cap);
+    case OP_VIEW:
+        return get(a.in, row, op_viewed_column(&attributes, i));
+    case OP_ROPE:
+        return rotated_element(a, row, i);
+    case OP_SELECT:
+        return get(a.in, in.outputs[row].row, i);
+    default:
+        return get(a.in, row, i) * attributes.factor;
     }
 }
 
-cudaError_t kernel_gate(const gate_args *args, int n_rows, cudaStream_t stream)
+static __global__ void elementwise(elementwise_args a, step_input in)
+{
+    int row = (int)blockIdx.x, i = (int)(blockIdx.y * blockDim.x + threadIdx.x);
+    if (i >= a.width)
+        return;
+    float x = element(a, in, row, i);
+    if (a.in2.data)
+        x = a.multiplies ? x * get(a.in2, row, i) : x + get(a.in2, row, i);
+    put(a.out, row, i, x);
+}
+
+cudaError_t kernel_elementwise(const elementwise_args *args, const step_input *in, int n_rows,
+                               cudaStream_t stream)
 {
     int n_threads = threads_for(args->width);
-    return launch(gate, dim3(n_rows, blocks_for(args->width, n_threads)), n_threads, 0, stream,
-                  *args);
+    return launch(elementwise, dim3(n_rows, blocks_for(args->width, n_threads)), n_threads, 0,
+                  stream, *args, *in);
 }
 
 enum Role { QUERY, KEY, VALUE };
 
-/* Writes a head after its norm and RoPE, with its padding. A lane has values that turn together. */
-DEVICE void turn_head(const rope_args &a, int row, int head, Role role, float *out)
+/* A warp puts one head into shared memory, padded, after its norm, RoPE and position scale. */
+DEVICE void load_head(const head_input &source, const heads &h, int row, int position, int head,
+                      float *out)
 {
-    constexpr int PAIRS = HEAD_DIM_MAX / 2 / WARP;
-    const heads &h = a.heads;
-    int half = h.dim / 2;
-    float x[PAIRS], y[PAIRS], squares = 0;
+    constexpr int PER_LANE = HEAD_DIM_MAX / WARP;
+    float x[PER_LANE], squares = 0;
     UNROLL
-    for (int p = 0; p < PAIRS; p++) {
-        int i = p * WARP + lane_id();
-        x[p] = i < half ? get(a.in, row, head * h.dim + i) : 0;
-        y[p] = i < half ? get(a.in, row, head * h.dim + half + i) : 0;
-        squares += x[p] * x[p] + y[p] * y[p];
+    for (int k = 0; k < PER_LANE; k++) {
+        int i = k * WARP + lane_id();
+        x[k] = i < h.dim ? get(source.in, row, head * h.dim + i) : 0;
+        squares += x[k] * x[k];
     }
-    const float *norm = role == QUERY ? a.q_norm : role == KEY ? a.k_norm : nullptr;
-    float factor = norm ? rsqrtf(warp_reduce<Add>(squares) / (float)h.dim + a.epsilon) : 1;
+    /* RoPE is linear, so the position scale may come before it. */
+    float factor =
+        source.period ? op_position_factor(source.position_factor, source.period, position) : 1;
+    if (source.norm)
+        factor *= rsqrtf(warp_reduce<Add>(squares) / (float)h.dim + source.epsilon);
+    UNROLL
+    for (int k = 0; k < PER_LANE; k++) {
+        int i = k * WARP + lane_id();
+        out[i] = i < h.dim ? x[k] * factor * (source.norm ? source.norm[i] : 1) : 0;
+    }
+    __syncwarp();
 
-    const float *rope = a.rope + (size_t)row * h.dim;
-    const float *centre = role == KEY && a.centre ? a.centre + (head - h.n_heads) * h.dim : nullptr;
-    UNROLL
-    for (int p = 0; p < PAIRS; p++) {
-        int i = p * WARP + lane_id();
-        if (i >= half)
-            break;
-        float u = norm ? x[p] * factor * norm[i] : x[p],
-              v = norm ? y[p] * factor * norm[half + i] : y[p];
-        float cosine = rope[i], sine = rope[half + i];
-        out[i] = role == VALUE ? u : u * cosine - v * sine - (centre ? centre[i] : 0);
-        out[half + i] = role == VALUE ? v : v * cosine + u * sine - (centre ? centre[half + i] : 0);
+    int half = source.rope_dim / 2;
+    for (int i = lane_id(); i < half; i += WARP) {
+        const float *table = source.rope + (size_t)row * source.rope_dim;
+        float u = out[i], v = out[half + i], cosine = table[i], sine = table[half + i];
+        out[i] = u * cosine - v * sine;
+        out[half + i] = v * cosine + u * sine;
     }
-    for (int i = h.dim + lane_id(); i < h.padded_dim; i += WARP)
-        out[i] = 0;
     __syncwarp();
 }
 
@@ -108,18 +191,29 @@ DEVICE void store_f16(const float *head, int padded_dim, Role role, uint16_t *ou
 }
 
 /* A warp takes a head of Q, K or V. */
-static __global__ void rope_and_store(rope_args a, step_input in)
+static __global__ void write_heads(heads_args a, step_input in)
 {
     __shared__ float of_warps[HEADS_PER_BLOCK][HEAD_DIM_MAX];
     const heads &h = a.heads;
-    int row = (int)blockIdx.x, head = (int)blockIdx.y * HEADS_PER_BLOCK + warp_id();
+    int row = (int)blockIdx.x, index = a.first_head + (int)blockIdx.y * HEADS_PER_BLOCK + warp_id();
     row_info info = in.rows[row];
-    if (head >= h.n_heads + 2 * h.n_kv_heads || info.position < 0)
+    if (index >= a.end_head || info.position < 0)
         return;
-    Role role = head < h.n_heads ? QUERY : head < h.n_heads + h.n_kv_heads ? KEY : VALUE;
+    Role role = index < h.n_heads ? QUERY : index < h.n_heads + h.n_kv_heads ? KEY : VALUE;
+    int head = role == QUERY ? index : (index - h.n_heads) % h.n_kv_heads;
 
     float *values = of_warps[warp_id()];
-    turn_head(a, row, head, role, values);
+    head_input source = a.values;
+    if (role == QUERY)
+        source = a.queries;
+    else if (role == KEY)
+        source = a.keys;
+    load_head(source, h, row, info.position, head, values);
+    if (role == KEY && a.key_centre) {
+        for (int i = lane_id(); i < h.dim; i += WARP)
+            values[i] -= a.key_centre[head * h.dim + i];
+        __syncwarp();
+    }
     if (h.kv_type != KV_F16 && role != VALUE)
         rotate(values, h.dim);
     if (role == QUERY) {
@@ -127,8 +221,7 @@ static __global__ void rope_and_store(rope_args a, step_input in)
                   h.queries + ((size_t)row * h.n_heads + head) * h.padded_dim);
         return;
     }
-    uint8_t *keys =
-        slab_at(h, in.words + info.page_table, (head - h.n_heads) % h.n_kv_heads, info.position);
+    uint8_t *keys = slab_at(h, in.words + info.page_table, head, info.position);
     Slot slot = slot_at(role == KEY ? keys : keys + h.slab_bytes, h.kv_type, h.padded_dim,
                         info.position % PAGE_TOKENS);
     if (h.kv_type == KV_F16)
@@ -137,22 +230,8 @@ static __global__ void rope_and_store(rope_args a, step_input in)
         encode(values, h.padded_dim, h.kv_type, slot);
 }
 
-cudaError_t kernel_rope(const rope_args *args, const step_input *in, cudaStream_t stream)
+cudaError_t kernel_heads(const heads_args *args, const step_input *in, cudaStream_t stream)
 {
-    int n_heads = args->heads.n_heads + 2 * args->heads.n_kv_heads;
-    return launch(rope_and_store, dim3(in->n_rows, blocks_for(n_heads, HEADS_PER_BLOCK)),
-                  HEADS_PER_BLOCK * WARP, 0, stream, *args, *in);
-}
-
-static __global__ void select_rows(select_args a, const output_info *outputs)
-{
-    const uint32_t *in = a.in + (size_t)outputs[blockIdx.x].row * a.n_words;
-    for (int i = (int)threadIdx.x; i < a.n_words; i += (int)blockDim.x)
-        a.out[(size_t)blockIdx.x * a.n_words + i] = in[i];
-}
-
-cudaError_t kernel_select(const select_args *args, const step_input *in, cudaStream_t stream)
-{
-    return launch(select_rows, in->n_outputs, threads_for(args->n_words), 0, stream, *args,
-                  in->outputs);
+    dim3 grid(in->n_rows, blocks_for(args->end_head - args->first_head, HEADS_PER_BLOCK));
+    return launch(write_heads, grid, HEADS_PER_BLOCK * WARP, 0, stream, *args, *in);
 }

@@ -16,6 +16,8 @@ static int load_vector(const struct stream *stream, const struct placement *it, 
     size_t size = it->tensor->n_columns * sizeof(float);
     CLEANUP(freep) float *values = xmalloc(size);
     tensor_read_row(it->tensor, 0, values);
+    for (int i = 0; i < it->tensor->n_columns; i++)
+        values[i] += it->offset;
     TRY_CUDA(cudaMemcpyAsync(it->vector, values, size, cudaMemcpyHostToDevice, stream->cuda));
     TRY_CUDA(cudaStreamSynchronize(stream->cuda));
     return 0;
@@ -52,13 +54,13 @@ int stream_load_weights(const struct stream *stream, struct error *error)
 {
     for (int i = 0; i < stream->plan->n_placements; i++) {
         const struct placement *it = &stream->plan->placements[i];
-        TRY(it->vector ? load_vector(stream, it, error) : load_matrix(stream, it, error));
+        TRY(it->is_vector ? load_vector(stream, it, error) : load_matrix(stream, it, error));
     }
     return 0;
 }
 
 /* cuBLAS is column-major, so it sees the weights transposed and computes the result transposed. */
-static int gemm(const struct stream *stream, const struct product_args *args, const void *weights,
+static int gemm(const struct stream *stream, const struct matmul_args *args, const void *weights,
                 int first_output, int n_outputs, int n_rows, struct error *error)
 {
     static const float one = 1, zero = 0;
@@ -71,7 +73,7 @@ static int gemm(const struct stream *stream, const struct product_args *args, co
     return 0;
 }
 
-static int gemm_part(const struct stream *stream, const struct product_args *args,
+static int gemm_part(const struct stream *stream, const struct matmul_args *args,
                      struct device_matrix part, int first_output, int n_rows, struct error *error)
 {
     if (!format_is_quantised(part.format))
@@ -85,7 +87,7 @@ static int gemm_part(const struct stream *stream, const struct product_args *arg
     return 0;
 }
 
-static bool suits_gemv(const struct product_args *args, int n_rows)
+static bool suits_gemv(const struct matmul_args *args, int n_rows)
 {
     bool quantised = false;
     for (int i = 0; i < args->n_parts; i++)
@@ -93,7 +95,7 @@ static bool suits_gemv(const struct product_args *args, int n_rows)
     return n_rows <= (quantised ? GEMV_ROWS_MAX_QUANTISED : GEMV_ROWS_MAX);
 }
 
-static int multiply(const struct stream *stream, const struct product_args *args, int n_rows,
+static int multiply(const struct stream *stream, const struct matmul_args *args, int n_rows,
                     struct error *error)
 {
     if (suits_gemv(args, n_rows))
@@ -104,7 +106,7 @@ static int multiply(const struct stream *stream, const struct product_args *args
 }
 
 /* For a profile, which times each format by itself. */
-static const char *product_name(const struct product_args *args, int n_rows)
+static const char *matmul_name(const struct matmul_args *args, int n_rows)
 {
     enum { MIXED = N_FORMATS };
     static const char *const names[][2] = {
@@ -140,9 +142,14 @@ int stream_launch(const struct stream *stream, const struct launch *launch,
                   const struct step_input *in, const char **name, struct error *error)
 {
     static const char *const names[N_LAUNCH_KINDS] = {
-        [LAUNCH_EMBED] = "embed",   [LAUNCH_NORM] = "norm",     [LAUNCH_PRODUCT] = "gemm",
-        [LAUNCH_GATE] = "gate",     [LAUNCH_ROPE] = "rope",     [LAUNCH_ATTEND] = "decode",
-        [LAUNCH_SELECT] = "select", [LAUNCH_SAMPLE] = "sample",
+        [LAUNCH_EMBED] = "embed",
+        [LAUNCH_ROPE_TABLE] = "rope table",
+        [LAUNCH_NORM] = "norm",
+        [LAUNCH_MATMUL] = "gemm",
+        [LAUNCH_ELEMENTWISE] = "elementwise",
+        [LAUNCH_HEADS] = "heads",
+        [LAUNCH_ATTENTION] = "decode",
+        [LAUNCH_SAMPLE] = "sample",
     };
     int n_rows = launch->per_output ? in->n_outputs : in->n_rows;
     *name = n_rows ? names[launch->kind] : NULL;
@@ -151,26 +158,26 @@ int stream_launch(const struct stream *stream, const struct launch *launch,
 
     cudaError_t status = cudaSuccess;
     switch (launch->kind) {
-    case LAUNCH_PRODUCT:
-        *name = product_name(&launch->product, n_rows);
-        return multiply(stream, &launch->product, n_rows, error);
-    case LAUNCH_ATTEND:
+    case LAUNCH_MATMUL:
+        *name = matmul_name(&launch->matmul, n_rows);
+        return multiply(stream, &launch->matmul, n_rows, error);
+    case LAUNCH_ATTENTION:
         *name = in->n_prefills ? "prefill" : *name;
-        return attend(stream, &launch->attend, in, error);
+        return attend(stream, &launch->attention, in, error);
     case LAUNCH_EMBED:
         status = kernel_embed(&launch->embed, in, stream->cuda);
         break;
     case LAUNCH_NORM:
         status = kernel_norm(&launch->norm, n_rows, stream->cuda);
         break;
-    case LAUNCH_GATE:
-        status = kernel_gate(&launch->gate, n_rows, stream->cuda);
+    case LAUNCH_ROPE_TABLE:
+        status = kernel_rope_table(&launch->rope_table, in, stream->cuda);
         break;
-    case LAUNCH_ROPE:
-        status = kernel_rope(&launch->rope, in, stream->cuda);
+    case LAUNCH_ELEMENTWISE:
+        status = kernel_elementwise(&launch->elementwise, in, n_rows, stream->cuda);
         break;
-    case LAUNCH_SELECT:
-        status = kernel_select(&launch->select, in, stream->cuda);
+    case LAUNCH_HEADS:
+        status = kernel_heads(&launch->heads, in, stream->cuda);
         break;
     default:
         status = kernel_sample(&launch->sample, in, stream->cuda);

@@ -1,9 +1,6 @@
 #include "kernels/formats/kv.h"
 
-#include "common/base/alloc.h"
-
-/* A channel is centred if rope takes at least this many positions to turn it by a radian. */
-enum { CENTRE_SPAN = 8192 };
+#include "common/base/macros.h"
 
 /* The largest magnitude. Compared as integers, NaN is the largest. */
 static float peak_of(const float *values, int n)
@@ -137,39 +134,10 @@ void kv_rotate(float *values, int dim)
         values[i] *= factor;
 }
 
-/* The bias that reaches a layer's keys through rope alone, or NULL. */
-static const struct tensor *key_bias(const struct program *program, int layer)
-{
-    const struct op *op = program->ops, *end = op + program->n_ops;
-    while (op < end && (op->kind != OP_STORE || op->layer != layer))
-        op++;
-    for (int keys = op < end ? op->in : 0; keys && op-- > program->ops;) {
-        if (op->out == keys && op->kind != OP_ROPE)
-            return op->bias;
-        keys = op->out == keys ? op->in : keys;
-    }
-    return NULL;
-}
-
-float *kv_key_centre(const struct program *program, int layer)
-{
-    struct layer_shape shape = program->layers[layer];
-    int n = shape.n_kv_heads * shape.head_dim;
-    float *centre = xcalloc(n, sizeof *centre);
-    const struct tensor *bias = key_bias(program, layer);
-    if (bias)
-        tensor_read_row(bias, 0, centre);
-    for (int i = 0; i < n; i++) {
-        bool still = program->rope_frequencies[i % (program->rope_dim / 2)] * CENTRE_SPAN <= 1;
-        centre[i] *= still ? program->rope_gain : 0;
-    }
-    return centre;
-}
-
 void kv_encode_key(enum kv_type type, const float *key, const float *centre, int dim,
                    uint8_t *bytes)
 {
-    float rotated[PROGRAM_HEAD_DIM_MAX] = {0};
+    float rotated[KV_HEAD_DIM_MAX] = {0};
     if (type != KV_F16) {
         for (int i = 0; i < dim; i++)
             rotated[i] = key[i] - centre[i];

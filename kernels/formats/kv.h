@@ -18,12 +18,12 @@
 #pragma once
 
 #include "kernels/formats/minifloat.h"
-#include "kernels/ir/program.h"
 
 enum {
+    KV_HEAD_DIM_MAX = 256,
     KV_BLOCK = 16,
     KV_SCALE_BYTES = 2,
-    KV_HEAD_BYTES_MAX = 2 * PROGRAM_HEAD_DIM_MAX,
+    KV_HEAD_BYTES_MAX = 2 * KV_HEAD_DIM_MAX,
     KV_N_TRIALS = 8, /* scales that are tried for a block */
 };
 
@@ -59,12 +59,6 @@ void kv_decode(enum kv_type type, const uint8_t *bytes, int dim, float *values);
  * of two that divides `dim`. It spreads an outlier over its run, and keeps dot products.
  */
 void kv_rotate(float *values, int dim);
-
-/*
- * What is subtracted from all of a layer's keys, as [kv head][head_dim]: their bias, in the
- * channels that rope barely turns, and otherwise zero. The caller frees it.
- */
-float *kv_key_centre(const struct program *program, int layer);
 
 /* Centres, rotates and encodes a key, as its type wants. `centre` is its head's. */
 void kv_encode_key(enum kv_type type, const float *key, const float *centre, int dim,

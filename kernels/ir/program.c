@@ -2,22 +2,40 @@
 
 #include "common/base/alloc.h"
 
+/* A channel is centred if RoPE takes at least this many positions to turn it by a radian. */
+enum { CENTRE_SPAN = 8192 };
+
 void program_free(struct program *program)
 {
     free(program->ops);
-    free(program->buffers);
     free(program->layers);
+    free(program->ropes);
     *program = (struct program){0};
 }
 
-int program_add_buffer(struct program *program, int width, bool per_output)
+void program_infer_shape(const struct program *program, struct op *op)
 {
-    int number = MAX(program->n_buffers, 1);
-    program->n_buffers = number + 1;
-    program->buffers = xreallocarray(program->buffers, number + 1, sizeof *program->buffers);
-    program->buffers[0] = (struct buffer){0};
-    program->buffers[number] = (struct buffer){width, per_output};
-    return number;
+    if (op->kind == OP_EMBED) {
+        op->width = op->weight->n_columns;
+        op->per_output = false;
+        return;
+    }
+    const struct op *in = &program->ops[op->in];
+    op->per_output = in->per_output || op->kind == OP_SELECT;
+    if (op->kind == OP_MATMUL)
+        op->width = op->weight->n_rows;
+    else if (op->kind == OP_VIEW)
+        op->width = in->width / MAX(op->attributes.group_size, 1) * op->attributes.n_columns;
+    else
+        op->width = op->kind == OP_KV_STORE || op->kind == OP_SAMPLE ? 0 : in->width;
+}
+
+int program_add(struct program *program, struct op op)
+{
+    program_infer_shape(program, &op);
+    program->ops = xreallocarray(program->ops, program->n_ops + 1, sizeof op);
+    program->ops[program->n_ops] = op;
+    return program->n_ops++;
 }
 
 int program_add_layer(struct program *program, struct layer_shape shape)
@@ -27,41 +45,115 @@ int program_add_layer(struct program *program, struct layer_shape shape)
     return program->n_layers++;
 }
 
-void program_add_op(struct program *program, struct op op)
+static bool ropes_are_equal(const struct rope_table *a, const struct rope_table *b)
 {
-    program->ops = xreallocarray(program->ops, program->n_ops + 1, sizeof op);
-    program->ops[program->n_ops++] = op;
+    bool equal = a->dim == b->dim && a->gain == b->gain;
+    for (size_t i = 0; i < ARRAY_SIZE(a->frequencies); i++)
+        equal &= a->frequencies[i] == b->frequencies[i];
+    return equal;
 }
 
-enum format program_matrix_format(const struct program *program, const struct tensor *matrix,
-                                  enum weights weights)
+int program_add_rope(struct program *program, const struct rope_table *rope)
 {
-    bool is_end = matrix == program->ops[0].weight ||
-                  (program->n_ops > 1 && matrix == program->ops[program->n_ops - 2].weight);
-    enum format wanted = weights == WEIGHTS_Q4_0 && !is_end ? FORMAT_Q4_0 : FORMAT_Q8_0;
-    bool narrows = format_shape(wanted).bits < format_shape(matrix->format).bits;
-    return weights != WEIGHTS_NATIVE && narrows ? wanted : matrix->format;
+    for (int i = 0; i < program->n_ropes; i++)
+        if (ropes_are_equal(&program->ropes[i], rope))
+            return i;
+    program->ropes = xreallocarray(program->ropes, program->n_ropes + 1, sizeof *rope);
+    program->ropes[program->n_ropes] = *rope;
+    return program->n_ropes++;
 }
 
-void program_rope_table(const struct program *program, int position, float *table)
+static void add_once(const struct tensor **list, const struct tensor *tensor)
 {
-    int half = program->rope_dim / 2;
-    for (int i = 0; i < half; i++) {
-        /* In single precision, as the models were trained. */
-        float angle = (float)position * program->rope_frequencies[i];
-        table[i] = cosf(angle) * program->rope_gain;
-        table[half + i] = sinf(angle) * program->rope_gain;
+    while (*list && *list != tensor)
+        list++;
+    *list = tensor;
+}
+
+const struct tensor **program_tensors(const struct program *program)
+{
+    const struct tensor **list = xcalloc((size_t)2 * program->n_ops + 1, sizeof *list);
+    for (const struct op *op = program->ops; op < program->ops + program->n_ops; op++) {
+        if (op->weight)
+            add_once(list, op->weight);
+        if (op->bias)
+            add_once(list, op->bias);
     }
+    return list;
+}
+
+uint64_t program_n_parameters(const struct program *program)
+{
+    CLEANUP(freep) const struct tensor **tensors = program_tensors(program);
+    uint64_t n = 0;
+    for (int i = 0; tensors[i]; i++)
+        n += (uint64_t)tensors[i]->n_rows * tensors[i]->n_columns;
+    return n;
+}
+
+uint64_t program_file_bytes(const struct program *program)
+{
+    CLEANUP(freep) const struct tensor **tensors = program_tensors(program);
+    uint64_t bytes = 0;
+    for (int i = 0; tensors[i]; i++)
+        bytes += tensors[i]->n_rows * tensor_row_bytes(tensors[i]);
+    return bytes;
 }
 
 double program_attention_span(const struct program *program)
 {
     double per_token = 0, per_key = 0;
     for (const struct op *op = program->ops; op < program->ops + program->n_ops; op++) {
-        if (op->kind == OP_LINEAR && !program->buffers[op->out].per_output)
+        if (op->kind == OP_MATMUL && !op->per_output)
             per_token += (double)op->weight->n_rows * op->weight->n_columns;
-        if (op->kind == OP_ATTEND)
-            per_key += 2.0 * program->buffers[op->in].width;
+        if (op->kind == OP_ATTENTION)
+            per_key += 2.0 * op->width;
     }
     return per_token / per_key;
+}
+
+/* How much of a constant in this column comes through an OP_ROPE as a constant. */
+static float constant_gain(const struct program *program, const struct op *op, int column)
+{
+    const struct rope_table *rope = &program->ropes[op->attributes.rope];
+    int channel = column % op->attributes.group_size;
+    if (channel >= rope->dim)
+        return 1;
+    return rope->frequencies[channel % (rope->dim / 2)] * CENTRE_SPAN <= 1 ? rope->gain : 0;
+}
+
+float *program_key_centre(const struct program *program, int layer)
+{
+    const struct op *store = program->ops;
+    while (store->kind != OP_KV_STORE || store->attributes.layer != layer)
+        store++;
+    const struct op *keys = &program->ops[store->in];
+    const struct op *projection = keys->kind == OP_ROPE ? &program->ops[keys->in] : keys;
+
+    float *centre = xcalloc(keys->width, sizeof *centre);
+    if (projection->kind == OP_MATMUL && projection->bias)
+        tensor_read_row(projection->bias, 0, centre);
+    for (int i = 0; keys->kind == OP_ROPE && i < keys->width; i++)
+        centre[i] *= constant_gain(program, keys, i);
+    return centre;
+}
+
+enum format op_matrix_format(const struct op *op, enum weights weights)
+{
+    enum format stored = op->weight->format;
+    enum format wanted =
+        weights == WEIGHTS_Q4_0 && !op->attributes.at_least_q8 ? FORMAT_Q4_0 : FORMAT_Q8_0;
+    bool narrows = format_shape(wanted).bits < format_shape(stored).bits;
+    return weights != WEIGHTS_NATIVE && narrows ? wanted : stored;
+}
+
+void rope_table_fill(const struct rope_table *rope, int position, float *out)
+{
+    int half = rope->dim / 2;
+    for (int i = 0; i < half; i++) {
+        /* In single precision, as the models were trained. */
+        float angle = (float)position * rope->frequencies[i];
+        out[i] = cosf(angle) * rope->gain;
+        out[half + i] = sinf(angle) * rope->gain;
+    }
 }

@@ -1,76 +1,68 @@
 /*
- * A model, described once: a flat list of coarse operations that every back end runs.
+ * A model, described once: a list of operations (op.h) that every back end runs.
  *
- * Operations read and write buffers of floats, with a row for each token of the batch or, after
- * OP_SELECT, for each of its outputs. Only OP_ATTEND lets one row affect another. A program is
- * built at load, never changes, and borrows its tensors.
+ * An operation comes after those whose values it reads, and attention comes after its layer's
+ * OP_KV_STORE. Otherwise the order means nothing. A program is built at load, never changes, and
+ * borrows its tensors. Back ends assume that it has passed program_check().
  */
 #pragma once
 
-#include "kernels/ir/tensor.h"
+#include "common/base/error.h"
+#include "kernels/formats/kv.h"
+#include "kernels/ir/op.h"
 
-enum { PROGRAM_HEAD_DIM_MAX = 256 };
-
-enum op_kind {
-    OP_EMBED,  /* out = the token's row of weight */
-    OP_NORM,   /* out = in / rms(in) * weight, over each run of weight->n_columns values */
-    OP_LINEAR, /* out = weight in + bias, or with `accumulate` out += that */
-    OP_GATE,   /* out = silu(in) * in2 */
-    OP_ROPE,   /* out = in, with values i and i + head_dim / 2 of each head rotated by position */
-    OP_STORE,  /* the layer's cache takes keys from in and values from in2, as kv.h says */
-    OP_ATTEND, /* out = causal attention of the queries in over the layer's cache */
-    OP_SELECT, /* out = the rows of in for which the batch wants an output */
-    OP_SAMPLE, /* chooses a token from the logits in */
-};
-
-/* Buffers are numbered from 1, so that 0 means none. */
-struct op {
-    enum op_kind kind;
-    int in, in2, out;
-    const struct tensor *weight, *bias;
-    int layer;
-    bool accumulate;
-};
-
-struct buffer {
-    int width;
-    bool per_output;
-};
-
+/* One layer of the KV cache, and the query heads that attend to it. */
 struct layer_shape {
     int n_heads, n_kv_heads, head_dim;
 };
 
+/* A rotary embedding of the first `dim` values of a head. Value i is paired with i + dim / 2. */
+struct rope_table {
+    int dim;
+    float gain;                             /* multiplies both sine and cosine, as YaRN does */
+    float frequencies[KV_HEAD_DIM_MAX / 2]; /* [dim / 2], in radians a position; the rest are 0 */
+};
+
 struct program {
     struct op *ops;
-    struct buffer *buffers;
     struct layer_shape *layers;
-    int n_ops, n_buffers, n_layers;
-
-    float norm_epsilon;
-    int rope_dim;
-    float rope_frequencies[PROGRAM_HEAD_DIM_MAX / 2]; /* radians a position */
-    float rope_gain;                                  /* multiplies both sine and cosine */
-    int vocab_size; /* Logits from this one up are padding, and never chosen. */
+    struct rope_table *ropes;
+    int n_ops, n_layers, n_ropes;
+    int vocab_size; /* Logits from this index up are padding, and are never sampled. */
 };
 
 void program_free(struct program *program);
 
-/* These return the new buffer's or layer's number. */
-int program_add_buffer(struct program *program, int width, bool per_output);
+/* Appends an operation, works out its shape, and returns its value. */
+int program_add(struct program *program, struct op op);
+
+/* These return an index for an operation's attributes. Equal RoPE tables share one. */
 int program_add_layer(struct program *program, struct layer_shape shape);
+int program_add_rope(struct program *program, const struct rope_table *rope);
 
-void program_add_op(struct program *program, struct op op);
+/* Sets the `width` and `per_output` that follow from the operation's inputs. */
+void program_infer_shape(const struct program *program, struct op *op);
 
-/*
- * The format in which a back end holds one of the program's matrices. `weights` never widens one,
- * and takes the embeddings and the output matrix, whose errors show most, no lower than q8_0.
- */
-enum format program_matrix_format(const struct program *program, const struct tensor *matrix,
-                                  enum weights weights);
+/* -EINVAL, naming the first bad operation, unless every back end can rely on the program. */
+int program_check(const struct program *program, struct error *error);
 
-/* Fills rope_dim / 2 cosines, then as many sines. */
-void program_rope_table(const struct program *program, int position, float *table);
+/* Each tensor once, in order of first use, and then NULL. The caller frees the array. */
+const struct tensor **program_tensors(const struct program *program);
+uint64_t program_n_parameters(const struct program *program);
+uint64_t program_file_bytes(const struct program *program);
 
 /* The context length at which attention doubles the work of computing a token. */
 double program_attention_span(const struct program *program);
+
+/*
+ * What a quantised KV cache subtracts from all of a layer's keys, as [kv head][head_dim]: their
+ * projection's bias in the channels that RoPE barely turns, and zero in the others. Any constant
+ * leaves the softmax unchanged, and this one removes Qwen2's outliers. The caller frees it.
+ */
+float *program_key_centre(const struct program *program, int layer);
+
+/* The format in which a back end holds an operation's matrix. `weights` never widens a matrix. */
+enum format op_matrix_format(const struct op *op, enum weights weights);
+
+/* Fills dim / 2 cosines, then as many sines. */
+void rope_table_fill(const struct rope_table *rope, int position, float *out);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "common/base/alloc.h"
 #include "common/base/file.h"
 
 /* Read and given back at a time, so that the weights are never resident twice. */
@@ -34,20 +35,16 @@ static struct checksum add_tensor(struct checksum sum, const struct tensor *tens
     return sum;
 }
 
-static struct checksum of_weights(const struct program *program)
+static struct checksum of_weights(const struct tensor *const *tensors)
 {
     struct checksum sum = {0};
-    for (const struct op *op = program->ops; op < program->ops + program->n_ops; op++) {
-        if (op->weight && (op == program->ops || op->weight != program->ops->weight))
-            sum = add_tensor(sum, op->weight);
-        if (op->bias)
-            sum = add_tensor(sum, op->bias);
-    }
+    for (; *tensors; tensors++)
+        sum = add_tensor(sum, *tensors);
     return sum;
 }
 
 /* A memo is the sum and then the sum of that, so that a damaged one is not believed. */
-static struct checksum remember_weights(const struct program *program, const char *path)
+static struct checksum remember_weights(const struct tensor *const *tensors, const char *path)
 {
     struct checksum memo[2], none = {0};
     CLEANUP(closep) int fd = path ? open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600) : -1;
@@ -56,22 +53,34 @@ static struct checksum remember_weights(const struct program *program, const cha
         if (memcmp(&check, &memo[1], sizeof check) == 0)
             return memo[0];
     }
-    memo[0] = of_weights(program);
+    memo[0] = of_weights(tensors);
     memo[1] = EXTEND(none, memo[0]);
     if (fd >= 0)
         file_write_all(fd, memo, sizeof memo);
     return memo[0];
 }
 
+/* -1 for NULL. */
+static int index_of(const struct tensor *const *tensors, const struct tensor *tensor)
+{
+    int index = 0;
+    while (tensors[index] != tensor)
+        index++;
+    return tensor ? index : -1;
+}
+
 struct checksum fingerprint_program(const struct program *program, const char *memo)
 {
-    struct checksum sum = remember_weights(program, memo);
+    CLEANUP(freep) const struct tensor **tensors = program_tensors(program);
+    struct checksum sum = remember_weights(tensors, memo);
     for (const struct op *op = program->ops; op < program->ops + program->n_ops; op++) {
-        const int fields[] = {(int)op->kind, op->in, op->in2, op->out, op->layer, op->accumulate};
-        sum = EXTEND(sum, fields);
+        const int links[] = {(int)op->kind, op->in, op->in2, index_of(tensors, op->weight),
+                             index_of(tensors, op->bias)};
+        sum = EXTEND(EXTEND(sum, links), op->attributes);
     }
-    sum = checksum_extend(sum, program->layers, program->n_layers * sizeof *program->layers);
-    sum = checksum_extend(sum, program->rope_frequencies, program->rope_dim / 2 * sizeof(float));
-    sum = EXTEND(sum, program->rope_gain);
-    return EXTEND(sum, program->norm_epsilon);
+    for (int i = 0; i < program->n_layers; i++)
+        sum = EXTEND(sum, program->layers[i]);
+    for (int i = 0; i < program->n_ropes; i++)
+        sum = EXTEND(sum, program->ropes[i]);
+    return sum;
 }

@@ -1,4 +1,5 @@
 libkv_libkv_la_SOURCES += \
 	libkv/selftest/comparison.c libkv/selftest/comparison.h \
+	libkv/selftest/transformer.c libkv/selftest/transformer.h \
 	libkv/selftest/selftest.c libkv/selftest/selftest.h \
 	libkv/selftest/test_model.c libkv/selftest/test_model.h

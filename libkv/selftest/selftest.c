@@ -104,6 +104,7 @@ static const struct test full_tests[] = {
     {"rope", SHAPE(ROTATED, 1, 2, 2, 64), 100, .tolerances = ATTENDED},
     {"qk norm", SHAPE(ROTATED | TEST_MODEL_QK_NORM, 1, 2, 1, 128), 40, .tolerances = ATTENDED},
     {"biases", SHAPE(WHOLE | TEST_MODEL_BIASES, 1, 7, 1, 64), 40, .tolerances = ATTENDED},
+    {"other operations", SHAPE(WHOLE | TEST_MODEL_EXTRAS, 1, 2, 1, 64), 40, .tolerances = ATTENDED},
     {"scoring", SHAPE(0, 1, 1, 1, 64), 20, {[F16] = 0.006F}, .scores = true},
     {"page transfers",
      SHAPE(TEST_MODEL_ATTENTION, 1, 2, 2, 64),
@@ -139,6 +140,8 @@ static const struct test quick_tests[] = {
     {"model, heads of 128", SHAPE(WHOLE | TEST_MODEL_QK_NORM, 1, 2, 1, 128), 40,
      .tolerances = {[Q4_0] = 0.3F}}, /* Its first and last matrices are q8_0. */
     BLOCKS("stored model", WHOLE | TEST_MODEL_MIXED, MIXED, 0.3F),
+    {"other operations", SHAPE(WHOLE | TEST_MODEL_EXTRAS, 1, 2, 1, 64), 0,
+     .tolerances = {[F16] = 0.015F}, .brief = true},
     SAMPLER("sampling", 67, 0, ARRAY_SIZE(samplings), .masks = true),
     /* Of its few draws, one may fall on an edge. */
     {"sampling, many tokens",

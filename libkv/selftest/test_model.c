@@ -4,7 +4,7 @@
 
 #include "common/base/alloc.h"
 #include "common/base/random.h"
-#include "libkv/model/arch/llama.h"
+#include "libkv/selftest/transformer.h"
 
 enum { MLP_WIDTH = 160, N_PADDING_TOKENS = 3 };
 
@@ -35,11 +35,6 @@ static struct spread spread_of(unsigned parts, const char *name, int n_columns)
         return (struct spread){.radius = 0.5F, .step = exact ? 0x1p-9F : 0};
     return (struct spread){.radius = gain_of(parts, name) * sqrtf(3.0F / (float)n_columns),
                            .step = exact ? 0x1p-9F : 0};
-}
-
-static bool has_tensor(const void *context, const char *name)
-{
-    return true;
 }
 
 static void *make_floats(uint64_t seed, enum format format, int n, struct spread spread)
@@ -93,10 +88,9 @@ static enum format format_of(const struct test_model *test_model, const char *na
     return test_model->format;
 }
 
-static int make_tensor(const void *context, const char *name, int n_rows, int n_columns,
-                       const struct tensor **out, struct error *error)
+static const struct tensor *make_tensor(void *context, const char *name, int n_rows, int n_columns)
 {
-    struct test_model *test_model = (struct test_model *)context;
+    struct test_model *test_model = context;
     struct spread spread = spread_of(test_model->shape.parts, name, n_columns);
     enum format format = format_of(test_model, name, n_rows);
     uint64_t seed = test_model->n_tensors;
@@ -107,39 +101,29 @@ static int make_tensor(const void *context, const char *name, int n_rows, int n_
     assert(test_model->n_tensors < (int)ARRAY_SIZE(test_model->tensors));
     struct tensor *tensor = &test_model->tensors[test_model->n_tensors++];
     *tensor = (struct tensor){data, format, n_rows, n_columns, false, 0};
-    *out = tensor;
-    return 0;
+    return tensor;
 }
 
 void test_model_init(struct test_model *test_model, struct test_model_shape shape,
                      enum format format)
 {
     *test_model = (struct test_model){.shape = shape, .format = format};
-    bool biased = shape.parts & TEST_MODEL_BIASES;
-    struct config config = {
+    test_model->program = transformer_build(&(struct transformer_spec){
         .n_layers = shape.n_layers,
-        .n_vocab = shape.n_vocab,
         .width = shape.width,
         .mlp_width = shape.mlp_width ?: MLP_WIDTH,
+        .n_logits = shape.n_vocab,
+        .vocab_size = shape.n_vocab - N_PADDING_TOKENS,
         .attention = shape.attention,
-        .qkv_bias = biased,
-        .output_bias = biased,
-        .mlp_bias = biased,
-        .qk_norm = shape.parts & TEST_MODEL_QK_NORM,
-        /* Either lost in rounding, or large enough to be missed. */
+        /* Either lost in rounding, or large enough that leaving it out would show. */
         .norm_epsilon = shape.parts & TEST_MODEL_EXACT ? 1e-12F : 0.1F,
-        .rope = {.theta = 1e4, .factor = 1},
-    };
-    struct tensor_source source = {has_tensor, make_tensor, test_model};
-    struct program *program = &test_model->program;
-    struct error error;
-    if (llama_build(&config, &source, shape.n_vocab - N_PADDING_TOKENS, program, &error) < 0)
-        abort(); /* Only the source can fail, and this one does not. */
-
-    if (shape.parts & TEST_MODEL_ROPE)
-        program->rope_gain = 1.1F; /* as with YaRN */
-    else
-        memset(program->rope_frequencies, 0, sizeof program->rope_frequencies);
+        .rope_gain = shape.parts & TEST_MODEL_ROPE ? 1.1F : 0, /* as with YaRN */
+        .has_biases = shape.parts & TEST_MODEL_BIASES,
+        .has_qk_norm = shape.parts & TEST_MODEL_QK_NORM,
+        .has_extras = shape.parts & TEST_MODEL_EXTRAS,
+        .make_tensor = make_tensor,
+        .context = test_model,
+    });
 }
 
 void test_model_destroy(struct test_model *test_model)

@@ -1,8 +1,8 @@
 /*
  * A small model with random weights, the same on every machine.
  *
- * A back end need run only what llama_build makes, so operations are isolated through the weights:
- * a part that is left out is still computed, but what it adds to the residual is zero.
+ * An attention or MLP that is left out is still computed, so that the fused kernels are the ones
+ * that a real model runs, but its output projection is zero.
  */
 #pragma once
 
@@ -19,7 +19,8 @@ enum test_model_part {
      * cache the same codes; nor, if this is alone, the logits, so that draws can be compared.
      */
     TEST_MODEL_EXACT = 1 << 5,
-    TEST_MODEL_MIXED = 1 << 6, /* The matrices are in every quantised format, and in `format`. */
+    TEST_MODEL_MIXED = 1 << 6,  /* The matrices are in every quantised format, and in `format`. */
+    TEST_MODEL_EXTRAS = 1 << 7, /* See struct transformer_spec. */
 };
 
 struct test_model_shape {

@@ -7,7 +7,7 @@ tests_cuda_libkernels_la_CXXFLAGS = $(SIMT_CXXFLAGS)
 EMULATED_LIBS = kernels/cuda/libhost.la tests/cuda/libkernels.la $(SIMT_LIBS)
 
 EMULATED_TESTS = tests/unit/cuda.test tests/unit/cuda_kv.test tests/unit/cuda_matrix.test \
-	tests/unit/cuda_pages.test
+	tests/unit/cuda_pages.test tests/unit/cuda_program.test
 check_PROGRAMS += tests/kvserved-simt $(EMULATED_TESTS)
 tests_kvserved_simt_SOURCES = $(kvserved_SOURCES) tests/cuda/module.c
 tests_kvserved_simt_LDADD = $(EMULATED_LIBS) $(kvserved_LDADD)
@@ -20,5 +20,7 @@ tests_unit_cuda_matrix_test_SOURCES = tests/unit/cuda_matrix.c tests/support/tri
 tests_unit_cuda_matrix_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
 tests_unit_cuda_pages_test_SOURCES = tests/unit/cuda_pages.c
 tests_unit_cuda_pages_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
+tests_unit_cuda_program_test_SOURCES = tests/unit/cuda_program.c $(RANDOM_PROGRAM_FILES)
+tests_unit_cuda_program_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
 TESTS += $(EMULATED_TESTS)
 endif

@@ -177,8 +177,8 @@ def test_on_every_target_no_kernel_spills_or_outgrows_a_consumer_cards_shared_me
         name, arch = re.match(r" '(\w+)' for '(\w+)'", report).groups()
         names[arch].append(name)
         assert " 0 bytes spill stores, 0 bytes spill loads" in report
-        # An array that is not in registers is as slow. The embedding's is in sinf, for huge angles.
-        assert " 0 bytes stack frame" in report or "embed" in name
+        # An array that is not in registers is as slow. RoPE's is in sinf, for huge angles.
+        assert " 0 bytes stack frame" in report or "fill_rope_table" in name
         # Only attention has dynamic shared memory, which a static_assert holds to 99 KiB.
         static = sum(map(int, re.findall(r"(\d+) bytes smem", report)))
         assert static <= (0 if "attend" in name else 48 << 10)

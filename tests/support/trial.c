@@ -1,12 +1,7 @@
 #include "tests/support/trial.h"
 
 #include "common/base/alloc.h"
-#include "libkv/model/arch/llama.h"
-
-static bool has_tensor(const void *context, const char *name)
-{
-    return false;
-}
+#include "libkv/selftest/transformer.h"
 
 static void *random_floats(struct trial *trial, enum format format, int n_rows, int n_columns,
                            bool ends_in_nan)
@@ -57,16 +52,15 @@ static enum format choose_format(struct trial *trial, bool is_matrix)
     return trial->format;
 }
 
-int trial_make_tensor(const void *context, const char *name, int n_rows, int n_columns,
-                      const struct tensor **out, struct error *error)
+const struct tensor *trial_make_tensor(void *context, const char *name, int n_rows, int n_columns)
 {
-    struct trial *trial = (struct trial *)context;
+    struct trial *trial = context;
     enum format format = choose_format(trial, n_rows > 1);
     void *data = (format_is_quantised(format) ? random_blocks : random_floats)(
         trial, format, n_rows, n_columns, strstr(name, "embed"));
+    assert_in_range(trial->n_tensors, 0, ARRAY_SIZE(trial->tensors) - 1);
     trial->tensors[trial->n_tensors] = (struct tensor){data, format, n_rows, n_columns, false, 0};
-    *out = &trial->tensors[trial->n_tensors++];
-    return 0;
+    return &trial->tensors[trial->n_tensors++];
 }
 
 void trial_init(struct trial *trial, uint64_t seed, int format)
@@ -74,24 +68,32 @@ void trial_init(struct trial *trial, uint64_t seed, int format)
     static const int head_dims[] = {2, 10, 16, 34, 64, 80};
     *trial = (struct trial){.random = seed << 32, .format = format};
     uint64_t *random = &trial->random;
-    struct config config = {.n_layers = 2,
-                            .n_vocab = N_VOCAB,
-                            .norm_epsilon = 1e-5F,
-                            .rope = {.theta = 1e4, .factor = 1}};
-    config.width = 5 + (int)random_below(random, 70);
-    config.mlp_width = 1 + (int)random_below(random, 100);
-    config.attention.n_kv_heads = 1 + (int)random_below(random, 2);
-    config.attention.n_heads =
-        config.attention.n_kv_heads * (seed == TRIAL_WIDE_GROUP ? 19 : 1 + (int)(seed * 3 % 7));
-    config.attention.head_dim = head_dims[seed % ARRAY_SIZE(head_dims)];
-    config.qkv_bias = config.output_bias = config.mlp_bias = seed % 2;
-    config.qk_norm = trial_has_qk_norm(seed);
-    struct tensor_source source = {has_tensor, trial_make_tensor, trial};
-    struct error error;
-    assert_int_equal(llama_build(&config, &source, N_VOCAB - 2, &trial->program, &error), 0);
+    struct transformer_spec spec = {
+        .n_layers = 2,
+        .n_logits = N_VOCAB,
+        .vocab_size = N_VOCAB - 2,
+        .norm_epsilon = 1e-5F,
+        .rope_gain = 1,
+        .has_biases = seed % 2,
+        .has_qk_norm = trial_has_qk_norm(seed),
+        .make_tensor = trial_make_tensor,
+        .context = trial,
+    };
+    spec.width = 5 + (int)random_below(random, 70);
+    spec.mlp_width = 1 + (int)random_below(random, 100);
+    spec.attention.n_kv_heads = 1 + (int)random_below(random, 2);
+    spec.attention.n_heads =
+        spec.attention.n_kv_heads * (seed == TRIAL_WIDE_GROUP ? 19 : 1 + (int)(seed * 3 % 7));
+    spec.attention.head_dim = head_dims[seed % ARRAY_SIZE(head_dims)];
+    trial->program = transformer_build(&spec);
+    trial_make_sequences(trial, LENGTH_MAX - (int)seed);
+}
 
+void trial_make_sequences(struct trial *trial, int first_length)
+{
+    uint64_t *random = &trial->random;
     for (int s = 0; s < N_SEQS; s++) {
-        trial->lengths[s] = s ? 1 + (int)random_below(random, 50) : LENGTH_MAX - (int)seed;
+        trial->lengths[s] = s ? 1 + (int)random_below(random, 50) : first_length;
         for (int i = 0; i < LENGTH_MAX; i++)
             trial->tokens[s][i] = (int32_t)random_below(random, N_VOCAB - 1);
         for (int i = 0; i < SEQ_PAGES; i++)
@@ -146,6 +148,7 @@ struct backend *trial_open(struct trial *trial, const struct backend_class *clas
                                     .isa = isa,
                                     .n_threads = n_threads,
                                     .max_tokens = N_SEQS * N_ROWS_MAX,
+                                    .unfused = trial->unfused,
                                     .max_seqs = N_SEQS,
                                     .max_outputs = N_SEQS * N_ROWS_MAX,
                                     .context = LENGTH_MAX,

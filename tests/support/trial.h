@@ -17,10 +17,11 @@ enum {
 
 struct trial {
     uint64_t random;
-    struct tensor tensors[64];
+    struct tensor tensors[160];
     int n_tensors;
     int format;           /* of every tensor that can have it; or ANY_*, for each its own */
     enum kv_type kv_type; /* f16, until the test changes it */
+    bool unfused;
     struct program program;
     int lengths[N_SEQS];
     int32_t tokens[N_SEQS][LENGTH_MAX], pages[N_SEQS][SEQ_PAGES];
@@ -34,11 +35,13 @@ static inline bool trial_has_qk_norm(uint64_t seed)
 
 typedef struct sampled_token results[N_SEQS][LENGTH_MAX];
 
-/* A tensor_source's `get`. The last token's embedding is NaN. */
-int trial_make_tensor(const void *context, const char *name, int n_rows, int n_columns,
-                      const struct tensor **out, struct error *error);
+/* `context` is the trial. In a tensor named "embed", the last token's row is NaN. */
+const struct tensor *trial_make_tensor(void *context, const char *name, int n_rows, int n_columns);
 
 void trial_init(struct trial *trial, uint64_t seed, int format);
+
+/* Part of trial_init(), for a test that builds its own program. */
+void trial_make_sequences(struct trial *trial, int first_length);
 
 void trial_destroy(struct trial *trial);
 

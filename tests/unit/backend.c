@@ -52,27 +52,34 @@ static void whole_models_agree_with_ref(void **state)
     }
 }
 
-/* Makes the program one product of the embeddings, or two and their gate. */
+#define ADD(trial, ...) program_add(&(trial)->program, (struct op){.kind = __VA_ARGS__})
+
+static int add_biased_matmul(struct trial *trial, int in, bool at_least_q8)
+{
+    const struct tensor *weight =
+        trial_make_tensor(trial, "", N_VOCAB, trial->program.ops[in].width);
+    return ADD(trial, OP_MATMUL, .in = in, .weight = weight,
+               .bias = trial_make_tensor(trial, "", 1, N_VOCAB),
+               .attributes.at_least_q8 = at_least_q8);
+}
+
+/* Makes the program one matmul of the embeddings, or two and their SwiGLU, without attention. */
 static void keep_lone_product(struct trial *trial, int width, bool gated)
 {
-    struct program *program = &trial->program;
-    struct op embed = {OP_EMBED, .out = program_add_buffer(program, width, false)};
-    int in = program_add_buffer(program, width, true), out[3];
-    trial_make_tensor(trial, "", N_VOCAB, width, &embed.weight, NULL);
-    program->n_ops = 0;
-    program_add_op(program, embed);
-    program_add_op(program, (struct op){OP_SELECT, .in = embed.out, .out = in});
-    for (int i = 0; i < 3; i++)
-        out[i] = program_add_buffer(program, N_VOCAB, true);
-    for (int i = 0; i <= gated; i++) {
-        struct op op = {OP_LINEAR, .in = in, .out = out[i]};
-        trial_make_tensor(trial, "", N_VOCAB, width, &op.weight, NULL);
-        trial_make_tensor(trial, "", 1, N_VOCAB, &op.bias, NULL);
-        program_add_op(program, op);
+    trial->program.n_ops = trial->program.n_layers = 0;
+    int x = ADD(trial, OP_EMBED, .weight = trial_make_tensor(trial, "", N_VOCAB, width),
+                .attributes.at_least_q8 = true);
+    int selected = ADD(trial, OP_SELECT, .in = x);
+    x = add_biased_matmul(trial, selected, !gated);
+    if (gated) {
+        int up = add_biased_matmul(trial, selected, false);
+        x = ADD(trial, OP_ACTIVATION, .in = x, .attributes.activation = ACTIVATION_SILU);
+        x = ADD(trial, OP_MUL, .in = x, .in2 = up);
     }
-    if (gated)
-        program_add_op(program, (struct op){OP_GATE, out[0], out[1], .out = out[2]});
-    program_add_op(program, (struct op){OP_SAMPLE, .in = out[gated ? 2 : 0]});
+    int layer = program_add_layer(&trial->program, (struct layer_shape){1, 1, 2});
+    int keys = ADD(trial, OP_EMBED, .weight = trial_make_tensor(trial, "", N_VOCAB, 2));
+    ADD(trial, OP_KV_STORE, .in = keys, .in2 = keys, .attributes.layer = layer);
+    ADD(trial, OP_SAMPLE, .in = x);
 }
 
 /* Here both start from the same bits, so that cannot happen. */
@@ -116,22 +123,20 @@ static void extreme_codes_agree_with_ref_closely(void **state)
                    fillers[i * shape.block / WIDTH % 4], end - start);
 
         trial.format = FORMAT_F32;
-        trial_make_tensor(&trial, "", N_VOCAB, WIDTH, &trial.program.ops[0].weight, NULL);
+        trial.program.ops[0].weight = trial_make_tensor(&trial, "", N_VOCAB, WIDTH);
         for (int i = 0; i < N_VOCAB * WIDTH; i++)
             ((float *)trial.program.ops[0].weight->data)[i] = i / WIDTH % 2 ? 0.02F : -0.02F;
         assert_cpu_agrees(&trial, WEIGHTS_NATIVE, 5e-6F);
     }
 }
 
-/* Adds a buffer of embeddings that are uniform in [-2, 2). */
+/* Adds embeddings that are uniform in [-2, 2). */
 static int add_embedding(struct trial *trial, int width)
 {
-    struct op op = {OP_EMBED, .out = program_add_buffer(&trial->program, width, false)};
-    trial_make_tensor(trial, "", N_VOCAB, width, &op.weight, NULL);
+    const struct tensor *table = trial_make_tensor(trial, "", N_VOCAB, width);
     for (int i = 0; i < N_VOCAB * width; i++)
-        ((float *)op.weight->data)[i] *= sqrtf((float)width);
-    program_add_op(&trial->program, op);
-    return op.out;
+        ((float *)table->data)[i] *= sqrtf((float)width);
+    return ADD(trial, OP_EMBED, .weight = table);
 }
 
 /* Keys and values start from the same bits, so both back ends store the same codes. */
@@ -145,20 +150,19 @@ static void lone_attention_agrees_with_ref_closely(void **state)
         struct program *program = &trial.program;
         struct layer_shape shape = program->layers[0] = shapes[i];
         program->n_ops = 0;
+        program->n_layers = 1;
         int width = shape.n_heads * shape.head_dim, queries = add_embedding(&trial, width);
         int keys = add_embedding(&trial, shape.n_kv_heads * shape.head_dim);
         int values = add_embedding(&trial, shape.n_kv_heads * shape.head_dim);
-        int mixed = program_add_buffer(program, width, false);
-        struct op head = {OP_LINEAR, .in = program_add_buffer(program, width, true)};
-        head.out = program_add_buffer(program, N_VOCAB, true);
-        trial_make_tensor(&trial, "", N_VOCAB, width, &head.weight, NULL);
+        ADD(&trial, OP_KV_STORE, .in = keys, .in2 = values);
+        int x = ADD(&trial, OP_ATTENTION, .in = queries,
+                    .attributes.factor = 1 / sqrtf((float)shape.head_dim));
+        x = ADD(&trial, OP_SELECT, .in = x);
+        x = ADD(&trial, OP_MATMUL, .in = x,
+                .weight = trial_make_tensor(&trial, "", N_VOCAB, width));
+        ADD(&trial, OP_SAMPLE, .in = x);
         if (is_brief && shape.head_dim == 10)
             trial.lengths[0] = SEGMENT_TOKENS + 1;
-        program_add_op(program, (struct op){OP_STORE, .in = keys, .in2 = values});
-        program_add_op(program, (struct op){OP_ATTEND, .in = queries, .out = mixed});
-        program_add_op(program, (struct op){OP_SELECT, .in = mixed, .out = head.in});
-        program_add_op(program, head);
-        program_add_op(program, (struct op){OP_SAMPLE, .in = head.out});
         for (trial.kv_type = KV_F16; trial.kv_type <= KV_NVFP4; trial.kv_type++)
             assert_cpu_agrees(&trial, false, 1e-5F);
     }

@@ -115,13 +115,13 @@ static void mixed_and_interleaved_matrices_agree_with_their_values(void **state)
         struct program *program = &trial.program;
         for (int i = 0, n = 0; i < program->n_ops; i++) {
             const struct op *op = &program->ops[i];
-            if (op->kind != OP_LINEAR)
+            if (op->kind != OP_MATMUL)
                 continue;
             struct tensor *matrix = (struct tensor *)op->weight;
             if (seed % 2 && n++ % 4 == 0)
                 dequantise(matrix);
-            if (matrix->n_rows % program->rope_dim == 0)
-                matrix->interleaved = program->rope_dim;
+            if (matrix->n_rows % program->ropes[0].dim == 0)
+                matrix->interleaved = program->ropes[0].dim;
         }
         if (seed % 2)
             program->ops[0].weight = program->ops[program->n_ops - 2].weight;

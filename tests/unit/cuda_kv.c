@@ -71,21 +71,22 @@ static struct step_input upload_rows(const struct layer *layer, int n)
     return in;
 }
 
-/* With a RoPE that turns nothing. */
 static void store(struct layer *layer)
 {
-    static float rope[N_ROWS_MAX * HEAD_DIM_MAX];
-    for (size_t i = 0; i < ARRAY_SIZE(rope); i++)
-        rope[i] = (int)i % layer->heads.dim < layer->heads.dim / 2 ? 1 : 0;
     struct step_input in = upload_rows(layer, layer->n_rows);
-    struct rope_args args = {
-        {on_device(layer->sums, sizeof layer->sums, layer->stream), NULL, ARRAY_SIZE(*layer->sums)},
+    float *heads = on_device(layer->sums, sizeof layer->sums, layer->stream);
+    int stride = ARRAY_SIZE(*layer->sums), dim = layer->heads.dim;
+    struct heads_args args = {
         layer->heads,
-        on_device(rope, sizeof rope, layer->stream),
-        .centre = on_device(layer->centre, sizeof layer->centre, layer->stream)};
-    assert_int_equal(kernel_rope(&args, &in, layer->stream), cudaSuccess);
-    assert_false(cudaFree(args.in.data) || cudaFree((void *)args.rope) ||
-                 cudaFree((void *)args.centre) || cudaFree((void *)in.words));
+        .queries.in = {heads, NULL, stride},
+        .keys.in = {heads + N_HEADS * dim, NULL, stride},
+        .values.in = {heads + (N_HEADS + N_KV_HEADS) * dim, NULL, stride},
+        .key_centre = on_device(layer->centre, sizeof layer->centre, layer->stream),
+        .end_head = N_ALL_HEADS,
+    };
+    assert_int_equal(kernel_heads(&args, &in, layer->stream), cudaSuccess);
+    assert_false(cudaFree(heads) || cudaFree((void *)args.key_centre) ||
+                 cudaFree((void *)in.words));
 }
 
 static void encode(struct layer *layer, int row, int kv_head, bool is_value, uint8_t *bytes)
@@ -168,13 +169,15 @@ static void check_rows(struct layer *layer, int n, float size)
     static float partials[2 * N_HEADS * DECODE_PIECES * (HEAD_DIM_MAX + 2)];
     int first = layer->n_rows - n, dim = layer->heads.dim;
     struct step_input in = upload_rows(layer, n);
-    struct attend_args args = {layer->heads,
-                               {on_device(got, sizeof got, layer->stream), ARRAY_SIZE(*got), true},
-                               on_device(partials, sizeof partials, layer->stream)};
+    struct attend_args args = {
+        layer->heads,
+        {.halves = {on_device(got, sizeof got, layer->stream), ARRAY_SIZE(*got), true}},
+        1 / sqrtf((float)dim),
+        on_device(partials, sizeof partials, layer->stream)};
     args.heads.queries += first * N_HEADS * args.heads.padded_dim;
     assert_int_equal((n > 1 ? kernel_prefill : kernel_decode)(&args, &in, layer->stream),
                      cudaSuccess);
-    from_device(got, args.out.data, sizeof got, layer->stream);
+    from_device(got, args.out.halves.data, sizeof got, layer->stream);
     assert_false(cudaFree(args.partials) || cudaFree((void *)in.words));
 
     for (int i = 0; i < n * N_HEADS; i++) {

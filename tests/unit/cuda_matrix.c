@@ -52,10 +52,8 @@ static struct device_matrix pack(const struct tensor *tensor, enum format format
 
 static const struct tensor *make_tensor(struct trial *trial, enum format format)
 {
-    const struct tensor *tensor;
     *trial = (struct trial){.format = format};
-    assert_int_equal(trial_make_tensor(trial, "matrix", N, K, &tensor, NULL), 0);
-    return tensor;
+    return trial_make_tensor(trial, "matrix", N, K);
 }
 
 static void assert_embeddings_exact(struct device_matrix matrix, cudaStream_t stream)
@@ -64,10 +62,10 @@ static void assert_embeddings_exact(struct device_matrix matrix, cudaStream_t st
     struct row_info rows[N];
     for (int row = 0; row < N; row++)
         rows[row] = (struct row_info){.token = row};
-    struct embed_args args = {matrix, allocate(sizeof got), .width = K};
+    struct embed_args args = {matrix, {.floats = {allocate(sizeof got), NULL, K}}, .width = K};
     struct step_input in = {.rows = on_device(rows, sizeof rows, stream), .n_rows = N};
     assert_int_equal(kernel_embed(&args, &in, stream), cudaSuccess);
-    from_device(got, args.residual, sizeof got, stream);
+    from_device(got, args.out.floats.data, sizeof got, stream);
     assert_int_equal(cudaFree((void *)in.rows), cudaSuccess);
     for (int row = 0; row < N; row++)
         for (int i = 0; i < K; i++)
@@ -109,7 +107,7 @@ static void assert_gemv_exact(struct device_matrix matrix, int n_parts, int n_ro
         in[i] = rounded(matrix.format, random_signed(&random));
         halves[i / K * STRIDE + i % K] = f16 ? f16_from_f32(in[i]) : to_bf16(in[i]);
     }
-    struct product_args args = {
+    struct matmul_args args = {
         {matrix, matrix, matrix},
         n_parts,
         {on_device(halves, sizeof *halves * n_rows * STRIDE, stream), STRIDE, f16},
@@ -135,7 +133,7 @@ static void each_format_is_held_widened_and_multiplied(void **state)
         assert_embeddings_exact(matrix, *state);
         if (format_is_quantised(format))
             assert_widened_to_nearest(matrix, *state);
-        assert_gemv_exact(matrix, 1 + format % PRODUCT_PARTS_MAX, 1 + format, *state);
+        assert_gemv_exact(matrix, 1 + format % MATMUL_PARTS_MAX, 1 + format, *state);
         assert_int_equal(cudaFree(matrix.data), cudaSuccess);
     }
 }

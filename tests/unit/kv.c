@@ -53,7 +53,7 @@ static void bytes_are_laid_out_as_documented(void **state)
 static double round_trip(enum kv_type type, const float *values, int dim)
 {
     uint8_t bytes[KV_HEAD_BYTES_MAX];
-    float got[PROGRAM_HEAD_DIM_MAX];
+    float got[KV_HEAD_DIM_MAX];
     memset(bytes, 0xaa, sizeof bytes);
     kv_encode(type, values, dim, bytes);
     assert_int_equal(bytes[kv_head_bytes(type, dim)], 0xaa);
@@ -72,7 +72,7 @@ static void precision_is_the_same_at_any_magnitude(void **state)
     uint64_t random = 0;
     for (enum kv_type type = KV_Q8; type <= KV_NVFP4; type++) {
         for (size_t d = 0; d < ARRAY_SIZE(dims); d++) {
-            float values[PROGRAM_HEAD_DIM_MAX] = {0};
+            float values[KV_HEAD_DIM_MAX] = {0};
             assert_true(round_trip(type, values, dims[d]) == 0);
             for (int exponent = -100; exponent <= 120; exponent += 5) {
                 for (int i = 0; i < dims[d]; i++)
@@ -91,7 +91,7 @@ static void rotation_is_by_sylvesters_matrix(void **state)
 {
     for (size_t d = 0; d < ARRAY_SIZE(dims); d++) {
         for (int column = 0, dim = dims[d], run = 1 << __builtin_ctz(dim); column < dim; column++) {
-            float values[PROGRAM_HEAD_DIM_MAX] = {0};
+            float values[KV_HEAD_DIM_MAX] = {0};
             values[column] = sqrtf((float)run);
             kv_rotate(values, dim);
             for (int row = 0; row < dim; row++) {
@@ -135,13 +135,14 @@ static void models_stay_near_f16(void **state)
 /* In the channels that rope turns slowest, which is where Qwen2 has huge ones. */
 static void set_key_biases(struct program *program, float bias)
 {
-    int half = program->rope_dim / 2, keys = 0;
-    program->rope_frequencies[half - 1] = 1e-6F;
-    for (int i = program->n_ops - 1; i >= 0; i--) {
-        const struct op *op = &program->ops[i];
-        keys = op->kind == OP_STORE ? op->in : keys;
-        for (int j = half - 1; op->out == keys && op->bias && j < op->bias->n_columns; j += half)
-            ((float *)op->bias->data)[j] = bias;
+    int half = program->ropes[0].dim / 2;
+    program->ropes[0].frequencies[half - 1] = 1e-6F;
+    for (const struct op *op = program->ops; op < program->ops + program->n_ops; op++) {
+        if (op->kind != OP_KV_STORE)
+            continue;
+        const struct tensor *biases = program->ops[program->ops[op->in].in].bias;
+        for (int i = half - 1; i < biases->n_columns; i += half)
+            ((float *)biases->data)[i] = bias;
     }
 }
 

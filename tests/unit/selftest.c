@@ -20,6 +20,7 @@ struct faulty {
     struct backend *cpu;
     struct program program;
     struct op ops[64];
+    struct rope_table rope;
     struct batch batch;
     struct batch_seq seqs[32];
     struct batch_output outputs[128];
@@ -38,6 +39,8 @@ static int faulty_open(const struct program *program, const struct backend_confi
     struct faulty *faulty = xmalloc(sizeof *faulty);
     *faulty = (struct faulty){.backend = {&faulty_class}, .program = *program};
     faulty->program.ops = memcpy(faulty->ops, program->ops, program->n_ops * sizeof(struct op));
+    if (program->n_ropes > 0)
+        faulty->program.ropes = memcpy(&faulty->rope, program->ropes, sizeof faulty->rope);
     if (planted->in_program && (config->weights || !planted->only_quantised))
         planted->in_program(&faulty->program);
     *out = &faulty->backend;
@@ -112,49 +115,36 @@ static const struct backend_class faulty_class = {
     .write_page = faulty_write_page,
 };
 
-static void forget_epsilon(struct program *program)
-{
-    program->norm_epsilon = 1e-12F;
-}
-
-static void gate_with_up(struct program *program)
-{
-    for (struct op *op = program->ops; op < program->ops + program->n_ops; op++)
-        if (op->kind == OP_GATE)
-            op[-2].weight = op[-1].weight;
-}
-
-static void store_keys_as_values(struct program *program)
-{
-    for (struct op *op = program->ops; op < program->ops + program->n_ops; op++)
-        if (op->kind == OP_STORE)
-            op->in2 = op->in;
-}
+#define OP_FAULT(name, of_kind, statement)                         \
+    static void name(struct program *program)                      \
+    {                                                              \
+        struct op *ops = program->ops;                             \
+        for (struct op *op = ops; op < ops + program->n_ops; op++) \
+            if (op->kind == (of_kind))                             \
+                (statement);                                       \
+    }
+OP_FAULT(forget_epsilon, OP_NORM, op->attributes.epsilon = 1e-12F)
+OP_FAULT(gate_with_up, OP_ACTIVATION, ops[op->in].weight = ops[op->in + 1].weight)
+OP_FAULT(store_keys_as_values, OP_KV_STORE, ops[op->in2].weight = ops[op->in2 - 1].weight)
+OP_FAULT(skip_biases, OP_MATMUL, op->bias = NULL)
+OP_FAULT(attend_to_layer_0, OP_ATTENTION, op->attributes.layer = 0)
+OP_FAULT(skip_position_scale, OP_POSITION_SCALE, op->attributes.factor = 0)
+OP_FAULT(skip_scale, OP_SCALE, op->attributes.factor = 1)
+OP_FAULT(skip_softcap, OP_SOFTCAP, op->attributes.cap = 100)
+OP_FAULT(view_other_columns, OP_VIEW, op->attributes.first_column = 0)
+OP_FAULT(keep_the_mean, OP_NORM, op->attributes.norm = NORM_RMS)
 
 static void detune_one_frequency(struct program *program)
 {
-    program->rope_frequencies[3] *= 1.05F;
+    if (program->n_ropes > 0)
+        program->ropes[0].frequencies[3] *= 1.05F;
 }
 
 static void skip_qk_norm(struct program *program)
 {
-    int n = 0;
     for (struct op *op = program->ops; op < program->ops + program->n_ops; op++)
-        if (op->kind != OP_NORM || op->in != op->out)
-            program->ops[n++] = *op;
-    program->n_ops = n;
-}
-
-static void skip_biases(struct program *program)
-{
-    for (struct op *op = program->ops; op < program->ops + program->n_ops; op++)
-        op->bias = NULL;
-}
-
-static void share_one_layer(struct program *program)
-{
-    for (struct op *op = program->ops; op < program->ops + program->n_ops; op++)
-        op->layer = 0;
+        if (op->kind == OP_NORM && program->ops[op->in].kind == OP_MATMUL)
+            *op = (struct op){OP_SCALE, op->in, .attributes.factor = 1, .width = op->width};
 }
 
 static enum format misread_format = FORMAT_Q5_K;
@@ -164,7 +154,7 @@ static void misread_rows(struct program *program)
     static struct tensor copies[64];
     for (int i = 0; i < program->n_ops; i++) {
         struct op *op = &program->ops[i];
-        if (op->kind == OP_LINEAR && op->weight->format == misread_format) {
+        if (op->kind == OP_MATMUL && op->weight->format == misread_format) {
             copies[i] = *op->weight;
             copies[i].interleaved = 4;
             op->weight = &copies[i];
@@ -207,6 +197,11 @@ static const struct fault faults[] = {
     {"rope", "bf16", .in_program = detune_one_frequency},
     {"qk norm", "bf16", .in_program = skip_qk_norm},
     {"biases", "bf16", .in_program = skip_biases},
+    {"other operations", "bf16", .in_program = skip_position_scale},
+    {"other operations", "bf16", .in_program = skip_scale},
+    {"other operations", "bf16", .in_program = skip_softcap},
+    {"other operations", "bf16", .in_program = view_other_columns},
+    {"other operations", "bf16", .in_program = keep_the_mean},
     {"scoring", "f16", .in_batch = ignore_score},
     {"page transfers", "f16", .drops_copies = true},
     {"page transfers", "f16", .drops_writes = true},
@@ -219,7 +214,7 @@ static const struct fault faults[] = {
     {"repeat penalty", "f16", .in_batch = ignore_repeats},
     {"presence penalty", "f16", .in_batch = count_the_prompt},
     {"frequency penalty", "f16", .in_batch = ignore_frequency},
-    {"model", "bf16", .in_program = share_one_layer},
+    {"model", "bf16", .in_program = attend_to_layer_0},
 };
 
 /* Under ASan, which the clean runs are for, each fault takes seconds and shows nothing new. */
@@ -277,19 +272,19 @@ static void cpu_passes_and_faults_fail_in_their_own_rows(void **state)
     }
 }
 
-static void the_quick_form_passes_cpu_in_five_opens(void **state)
+static void the_quick_form_passes_cpu_in_six_opens(void **state)
 {
     static const struct fault none;
     struct error error;
     planted = &none;
-    assert_int_equal(run_faulty(true, 1, 5, NULL, &error), 0);
+    assert_int_equal(run_faulty(true, 1, 6, NULL, &error), 0);
 }
 
 static void the_quick_form_finds_every_fault(void **state)
 {
     for (planted = faults; planted < faults + N_FAULTS; planted++) {
         struct error error;
-        if (run_faulty(true, 1, 7, NULL, &error) != -EDOM)
+        if (run_faulty(true, 1, 8, NULL, &error) != -EDOM)
             fail_msg("it missed the fault of %s", planted->name);
     }
 }
@@ -321,7 +316,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(cpu_passes_and_faults_fail_in_their_own_rows),
-        cmocka_unit_test(the_quick_form_passes_cpu_in_five_opens),
+        cmocka_unit_test(the_quick_form_passes_cpu_in_six_opens),
         cmocka_unit_test(the_quick_form_finds_every_fault),
         cmocka_unit_test(one_quick_case_finds_a_fault_in_any_format),
         cmocka_unit_test(the_error_names_the_first_bad_case),

@@ -14,14 +14,14 @@ enum { Q8_OFFSET = 0, PARTIAL_BITS = 16 };
 
 #include "kernels/cpu/loops/vector.h"
 
-typedef int16_t activation;
+typedef int16_t q8_input;
 
 INLINE vi vi_load_q8(const uint8_t *bytes)
 {
     return (vi)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)bytes));
 }
 
-INLINE vi vi_dot(vi sum, vi weights, const activation *values, int word)
+INLINE vi vi_dot(vi sum, vi weights, const q8_input *values, int word)
 {
     sum += (vi)_mm256_madd_epi16((__m256i)weights, (__m256i)vi_splat(values + 2 * word));
     /* Otherwise the compiler regroups a block's additions, and runs out of registers. */

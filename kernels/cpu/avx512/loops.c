@@ -9,14 +9,14 @@ enum { Q8_OFFSET = 128, PARTIAL_BITS = 32 };
 
 #include "kernels/cpu/loops/vector.h"
 
-typedef int8_t activation;
+typedef int8_t q8_input;
 
 INLINE vi vi_load_q8(const uint8_t *bytes)
 {
     return (vi)_mm512_loadu_si512(bytes);
 }
 
-INLINE vi vi_dot(vi sum, vi weights, const activation *values, int word)
+INLINE vi vi_dot(vi sum, vi weights, const q8_input *values, int word)
 {
     return (vi)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)weights,
                                    (__m512i)vi_splat(values + 4 * word));

@@ -3,7 +3,7 @@
  *
  *   FLOAT_ROWS, Q8_ROWS, CODES_ROWS    activation rows in a register tile, at most 12
  *   ATTEND_VECTORS        vectors for each query of an attention tile
- *   activation            the integer type that q8_0's activations are held in
+ *   q8_input              the integer type that q8_0's activations are held in
  *   Q8_OFFSET             added to stored weights, where the dot product wants them unsigned
  *   vi_load_q8            a 32-bit lane's worth of activations' weights, for LANES rows
  *   vi_dot                adds each lane's dot product with a 32-bit word of the activations
@@ -31,13 +31,17 @@ const struct loops LOOPS = {
     .quantised_bytes = inputs_bytes,
     .quantise = inputs_quantise,
     .multiply = multiply,
-    .gate = rows_gate,
+    .add = rows_add,
+    .mul = rows_mul,
+    .scale = rows_scale,
+    .activate = rows_activate,
+    .softcap = rows_softcap,
+    .subtract_mean = rows_subtract_mean,
     .norm = rows_norm,
     .rope = rows_rope,
     .store = page_store,
     .attend = attend,
     .merge = attend_merge,
-    .scale = rows_scale,
     .peak = rows_peak,
     .exponentiate = rows_exponentiate,
     .find = rows_find,

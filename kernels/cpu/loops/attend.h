@@ -78,7 +78,7 @@ INLINE void score_keys(const struct head_view *head, const struct attend_tile *t
 
     UNROLL
     for (int v = 0; v < is.n_vectors; v++) {
-        vf factor = vf_splat(1 / sqrtf((float)dim));
+        vf factor = vf_splat(tile->scale);
         if (is.type != KV_F16)
             factor *= load_scales(keys[v] + head->key_scales);
         UNROLL

@@ -6,7 +6,7 @@
 
 /* For q8_0. */
 struct q8_input {
-    activation values[Q8_BLOCK];
+    q8_input values[Q8_BLOCK];
     float scale;
     int32_t start; /* what a dot product starts from, to cancel Q8_OFFSET */
 };
@@ -96,7 +96,7 @@ INLINE int32_t partial_start(struct pair_sums sums, int zero)
 INLINE void round_q8(const float *in, int n, struct q8_input *block)
 {
     struct pair_sums sums =
-        round_values(in, n, Q8_BLOCK, block->scale, sizeof(activation), block->values);
+        round_values(in, n, Q8_BLOCK, block->scale, sizeof(q8_input), block->values);
     block->start = -Q8_OFFSET * (sums.low + sums.high);
 }
 

@@ -24,7 +24,7 @@ INLINE void finish_tile(const struct tile *tile, int n_rows, vf sums[][2])
             high += vf_load(out + LANES);
         }
         if (matrix->gated) {
-            vf_store(out, vf_gate(low, high));
+            vf_store(out, vf_silu(low) * high);
         } else {
             vf_store(out, low);
             vf_store(out + LANES, high);

@@ -13,7 +13,7 @@
 #include "kernels/cpu/loops/codes.h"
 #include "kernels/cpu/loops/inputs.h"
 
-enum { Q8_GROUP = 4 / sizeof(activation) }; /* columns that one vi_dot takes */
+enum { Q8_GROUP = 4 / sizeof(q8_input) }; /* columns that one vi_dot takes */
 
 struct weight_block {
     uint8_t values[Q8_BLOCK / Q8_GROUP][PANEL_ROWS][Q8_GROUP];

@@ -1,47 +1,53 @@
 /* Loops along one row of floats, of any length. */
 #pragma once
 
-/* Good to about 2e-7. Exactly 1 at 0, and exactly 0 below -80, which keeps subnormals out of sums.
- */
-INLINE vf vf_exp(vf x)
-{
-    x = vf_select(x > 88, vf_splat(88), x);
-    /* x = n ln 2 + r. Adding 1.5 * 2^23 rounds n, and leaves it in the low bits. */
-    vf shifted = vf_fma(x, vf_splat((float)M_LOG2E), vf_splat(0x1.8p23F));
-    vf n = shifted - 0x1.8p23F;
-    vf r = vf_fma(n, vf_splat(-0x1.62e4p-1F), x);
-    r = vf_fma(n, vf_splat(-0x1.7f7d1cp-20F), r);
+#include "kernels/cpu/loops/activations.h"
 
-    static const float taylor[] = {1 / 120.0F, 1 / 24.0F, 1 / 6.0F, 1 / 2.0F, 1, 1};
-    vf series = vf_splat(1 / 720.0F);
-    UNROLL
-    for (size_t i = 0; i < ARRAY_SIZE(taylor); i++)
-        series = vf_fma(series, r, vf_splat(taylor[i]));
-    vf power = (vf)(((vu)shifted + 127) << 23);
-    return vf_select(x < -80, vf_splat(0), series * power);
-}
-
-INLINE vf vf_gate(vf gate, vf value)
-{
-    return gate / (1 + vf_exp(-gate)) * value;
-}
-
-static void rows_gate(const float *gates, const float *values, int n, float *out)
+static void rows_add(const float *a, const float *b, int n, float *out)
 {
     for (int i = 0; i < n; i += LANES)
-        vf_store_some(
-            out + i, n - i,
-            vf_gate(vf_load_some(gates + i, n - i, 0), vf_load_some(values + i, n - i, 0)));
+        vf_store_some(out + i, n - i,
+                      vf_load_some(a + i, n - i, 0) + vf_load_some(b + i, n - i, 0));
 }
 
-static void rows_norm(const float *in, const float *weight, int n, float epsilon, float *out)
+static void rows_mul(const float *a, const float *b, int n, float *out)
+{
+    for (int i = 0; i < n; i += LANES)
+        vf_store_some(out + i, n - i,
+                      vf_load_some(a + i, n - i, 0) * vf_load_some(b + i, n - i, 0));
+}
+
+static void rows_activate(enum activation activation, const float *in, int n, float *out)
+{
+    for (int i = 0; i < n; i += LANES)
+        vf_store_some(out + i, n - i, vf_activate(activation, vf_load_some(in + i, n - i, 0)));
+}
+
+static void rows_softcap(const float *in, float cap, int n, float *out)
+{
+    for (int i = 0; i < n; i += LANES)
+        vf_store_some(out + i, n - i, cap * vf_tanh(vf_load_some(in + i, n - i, 0) / cap));
+}
+
+static void rows_subtract_mean(const float *in, int n, float *out)
+{
+    vf sums = {0};
+    for (int i = 0; i < n; i += LANES)
+        sums += vf_load_some(in + i, n - i, 0);
+    float mean = vf_sum(sums) / (float)n;
+    for (int i = 0; i < n; i += LANES)
+        vf_store_some(out + i, n - i, vf_load_some(in + i, n - i, 0) - mean);
+}
+
+static void rows_norm(const float *in, const float *weight, int n, float divisor, float epsilon,
+                      float *out)
 {
     vf squares = {0};
     for (int i = 0; i < n; i += LANES) {
         vf x = vf_load_some(in + i, n - i, 0);
         squares = vf_fma(x, x, squares);
     }
-    float factor = 1 / sqrtf(vf_sum(squares) / (float)n + epsilon);
+    float factor = 1 / sqrtf(vf_sum(squares) / divisor + epsilon);
     for (int i = 0; i < n; i += LANES)
         vf_store_some(out + i, n - i,
                       vf_load_some(in + i, n - i, 0) * factor * vf_load_some(weight + i, n - i, 0));

@@ -9,14 +9,14 @@ enum { Q8_OFFSET = 0, PARTIAL_BITS = 32 };
 
 #include "kernels/cpu/loops/vector.h"
 
-typedef int8_t activation;
+typedef int8_t q8_input;
 
 INLINE vi vi_load_q8(const uint8_t *bytes)
 {
     return (vi)vld1q_u8(bytes);
 }
 
-INLINE vi vi_dot(vi sum, vi weights, const activation *values, int word)
+INLINE vi vi_dot(vi sum, vi weights, const q8_input *values, int word)
 {
     int8x16_t four_words = vld1q_s8(values + word / 4 * 16);
     switch (word % 4) {

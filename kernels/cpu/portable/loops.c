@@ -9,7 +9,7 @@ enum { Q8_OFFSET = 0, PARTIAL_BITS = 16 };
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "weights are read as they are stored");
 
-typedef int16_t activation;
+typedef int16_t q8_input;
 typedef int16_t shorts __attribute__((vector_size(4 * LANES)));
 typedef uint16_t ushorts __attribute__((vector_size(4 * LANES)));
 
@@ -21,7 +21,7 @@ INLINE vi vi_load_q8(const uint8_t *bytes)
 }
 
 /* Even the sum of two products fits 16 bits, so it is made in the upper half of each lane. */
-INLINE vi vi_dot(vi sum, vi weights, const activation *values, int word)
+INLINE vi vi_dot(vi sum, vi weights, const q8_input *values, int word)
 {
     vu products = (vu)((shorts)weights * (shorts)vi_splat(values + 2 * word));
     return sum + ((vi)(products + (products << 16)) >> 16);

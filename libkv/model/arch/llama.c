@@ -14,11 +14,6 @@ struct builder {
     int result; /* the first failure */
 };
 
-/* The buffers that a layer works in. */
-struct stream {
-    int residual, normed, attended, gate, up, mixed;
-};
-
 static const struct tensor *tensor(struct builder *b, const char *module, const char *kind,
                                    int n_rows, int n_columns)
 {
@@ -30,38 +25,27 @@ static const struct tensor *tensor(struct builder *b, const char *module, const 
     return found;
 }
 
-static int buffer(struct builder *b, int width, bool per_output)
+/* After a failure it adds nothing, and returns a value that is never used. */
+static int add(struct builder *b, struct op op)
 {
-    return program_add_buffer(&b->program, width, per_output);
+    return b->result < 0 ? 0 : program_add(&b->program, op);
 }
 
-#define EMIT(b, ...) program_add_op(&(b)->program, (struct op){.kind = __VA_ARGS__})
+#define EMIT(b, ...) add(b, (struct op){.kind = __VA_ARGS__})
 
-static void norm(struct builder *b, const char *module, int size, int in, int out)
+static int norm(struct builder *b, const char *module, int size, int in)
 {
-    EMIT(b, OP_NORM, .in = in, .out = out, .weight = tensor(b, module, "weight", 1, size));
+    return EMIT(b, OP_NORM, .in = in, .weight = tensor(b, module, "weight", 1, size),
+                .attributes = {.group_size = size, .epsilon = b->config->norm_epsilon});
 }
 
-static void linear(struct builder *b, const char *module, bool biased, int in, int out,
-                   bool accumulate)
+static int linear(struct builder *b, const char *module, bool biased, int in, int n_rows)
 {
-    int n_rows = b->program.buffers[out].width, n_columns = b->program.buffers[in].width;
-    const struct tensor *weight = tensor(b, module, "weight", n_rows, n_columns);
-    EMIT(b, OP_LINEAR, .in = in, .out = out, .accumulate = accumulate, .weight = weight,
-         .bias = biased ? tensor(b, module, "bias", 1, n_rows) : NULL);
-}
-
-static struct stream add_stream(struct builder *b, bool per_output)
-{
-    const struct config *c = b->config;
-    struct stream s;
-    s.residual = buffer(b, c->width, per_output);
-    s.normed = buffer(b, c->width, per_output);
-    s.attended = buffer(b, c->attention.n_heads * c->attention.head_dim, per_output);
-    s.gate = buffer(b, c->mlp_width, per_output);
-    s.up = buffer(b, c->mlp_width, per_output);
-    s.mixed = buffer(b, c->mlp_width, per_output);
-    return s;
+    if (b->result < 0)
+        return 0;
+    const struct tensor *weight = tensor(b, module, "weight", n_rows, b->program.ops[in].width);
+    return EMIT(b, OP_MATMUL, .in = in, .weight = weight,
+                .bias = biased ? tensor(b, module, "bias", 1, n_rows) : NULL);
 }
 
 /* Whether two matrices agree on rows taken from all over them. */
@@ -95,49 +79,50 @@ static void forward(struct builder *b)
     const struct tensor *embedding, *head;
     find_ends(b, &embedding, &head);
 
-    int head_dim = c->attention.head_dim;
-    struct stream s = add_stream(b, false), outputs = add_stream(b, true);
-    int q = buffer(b, c->attention.n_heads * head_dim, false);
-    int k = buffer(b, c->attention.n_kv_heads * head_dim, false);
-    int v = buffer(b, c->attention.n_kv_heads * head_dim, false);
-    int logits = buffer(b, c->n_vocab, true);
+    int head_dim = c->attention.head_dim, kv_width = c->attention.n_kv_heads * head_dim;
+    struct rope_table table = rope_make_table(&c->rope, head_dim);
+    struct op_attributes rope = {.group_size = head_dim,
+                                 .rope = program_add_rope(&b->program, &table)};
 
-    EMIT(b, OP_EMBED, .out = s.residual, .weight = embedding);
+    int residual = EMIT(b, OP_EMBED, .weight = embedding, .attributes.at_least_q8 = true);
     for (int i = 0; i < c->n_layers; i++) {
         int layer = program_add_layer(&b->program, c->attention);
         snprintf(b->prefix, sizeof b->prefix, "model.layers.%d.", i);
 
-        norm(b, "input_layernorm", c->width, s.residual, s.normed);
-        linear(b, "self_attn.q_proj", c->qkv_bias, s.normed, q, false);
-        linear(b, "self_attn.k_proj", c->qkv_bias, s.normed, k, false);
-        linear(b, "self_attn.v_proj", c->qkv_bias, s.normed, v, false);
+        int x = norm(b, "input_layernorm", c->width, residual);
+        int q = linear(b, "self_attn.q_proj", c->qkv_bias, x, c->attention.n_heads * head_dim);
+        int k = linear(b, "self_attn.k_proj", c->qkv_bias, x, kv_width);
+        int v = linear(b, "self_attn.v_proj", c->qkv_bias, x, kv_width);
         if (c->qk_norm) {
-            norm(b, "self_attn.q_norm", head_dim, q, q);
-            norm(b, "self_attn.k_norm", head_dim, k, k);
+            q = norm(b, "self_attn.q_norm", head_dim, q);
+            k = norm(b, "self_attn.k_norm", head_dim, k);
         }
-        EMIT(b, OP_ROPE, .in = q, .out = q);
-        EMIT(b, OP_ROPE, .in = k, .out = k);
-        EMIT(b, OP_STORE, .in = k, .in2 = v, .layer = layer);
-        EMIT(b, OP_ATTEND, .in = q, .out = s.attended, .layer = layer);
+        q = EMIT(b, OP_ROPE, .in = q, .attributes = rope);
+        k = EMIT(b, OP_ROPE, .in = k, .attributes = rope);
+        EMIT(b, OP_KV_STORE, .in = k, .in2 = v, .attributes.layer = layer);
+        x = EMIT(b, OP_ATTENTION, .in = q,
+                 .attributes = {.factor = 1 / sqrtf((float)head_dim), .layer = layer});
 
         /* After the last attention, only the rows that are sampled from matter. */
         if (i == c->n_layers - 1) {
-            EMIT(b, OP_SELECT, .in = s.residual, .out = outputs.residual);
-            EMIT(b, OP_SELECT, .in = s.attended, .out = outputs.attended);
-            s = outputs;
+            residual = EMIT(b, OP_SELECT, .in = residual);
+            x = EMIT(b, OP_SELECT, .in = x);
         }
-        linear(b, "self_attn.o_proj", c->output_bias, s.attended, s.residual, true);
+        x = linear(b, "self_attn.o_proj", c->output_bias, x, c->width);
+        residual = EMIT(b, OP_ADD, .in = residual, .in2 = x);
 
-        norm(b, "post_attention_layernorm", c->width, s.residual, s.normed);
-        linear(b, "mlp.gate_proj", c->mlp_bias, s.normed, s.gate, false);
-        linear(b, "mlp.up_proj", c->mlp_bias, s.normed, s.up, false);
-        EMIT(b, OP_GATE, .in = s.gate, .in2 = s.up, .out = s.mixed);
-        linear(b, "mlp.down_proj", c->mlp_bias, s.mixed, s.residual, true);
+        x = norm(b, "post_attention_layernorm", c->width, residual);
+        int gate = linear(b, "mlp.gate_proj", c->mlp_bias, x, c->mlp_width);
+        int up = linear(b, "mlp.up_proj", c->mlp_bias, x, c->mlp_width);
+        gate = EMIT(b, OP_ACTIVATION, .in = gate, .attributes.activation = ACTIVATION_SILU);
+        x = EMIT(b, OP_MUL, .in = gate, .in2 = up);
+        x = linear(b, "mlp.down_proj", c->mlp_bias, x, c->width);
+        residual = EMIT(b, OP_ADD, .in = residual, .in2 = x);
     }
     b->prefix[0] = '\0';
-    norm(b, "model.norm", c->width, s.residual, s.normed);
-    EMIT(b, OP_LINEAR, .in = s.normed, .out = logits, .weight = head);
-    EMIT(b, OP_SAMPLE, .in = logits);
+    int x = norm(b, "model.norm", c->width, residual);
+    x = EMIT(b, OP_MATMUL, .in = x, .weight = head, .attributes.at_least_q8 = true);
+    EMIT(b, OP_SAMPLE, .in = x);
 }
 
 int llama_build(const struct config *config, const struct tensor_source *source, int vocab_size,
@@ -146,12 +131,12 @@ int llama_build(const struct config *config, const struct tensor_source *source,
     struct builder builder = {
         .config = config,
         .source = source,
-        .program = {.norm_epsilon = config->norm_epsilon,
-                    .vocab_size = MIN(vocab_size, config->n_vocab)},
+        .program = {.vocab_size = MIN(vocab_size, config->n_vocab)},
         .error = error,
     };
-    rope_apply(&config->rope, config->attention.head_dim, &builder.program);
     forward(&builder);
+    if (builder.result >= 0)
+        builder.result = program_check(&builder.program, error);
     if (builder.result < 0)
         program_free(&builder.program);
     else

@@ -33,15 +33,16 @@ static double slowing(const struct rope *rope, int dim, int index, double freque
     return rope->scaling == ROPE_LINEAR;
 }
 
-void rope_apply(const struct rope *rope, int dim, struct program *program)
+struct rope_table rope_make_table(const struct rope *rope, int dim)
 {
-    program->rope_dim = dim;
-    program->rope_gain = rope->scaling == ROPE_YARN ? (float)rope->gain : 1;
+    struct rope_table table = {.dim = dim,
+                               .gain = rope->scaling == ROPE_YARN ? (float)rope->gain : 1};
     for (int i = 0; i < dim / 2; i++) {
         /* Rounded at the same steps as in training: far positions magnify the last bit. */
         float frequency = 1 / powf((float)rope->theta, (float)(2 * i) / (float)dim);
         double blend = slowing(rope, dim, i, frequency);
         frequency /= rope->divisors[i] != 0 ? rope->divisors[i] : 1;
-        program->rope_frequencies[i] = (float)(frequency * (1 - blend + blend / rope->factor));
+        table.frequencies[i] = (float)(frequency * (1 - blend + blend / rope->factor));
     }
+    return table;
 }

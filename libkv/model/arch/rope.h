@@ -12,11 +12,10 @@ struct rope {
     double low_freq_factor, high_freq_factor; /* llama3 */
     double beta_fast, beta_slow, gain;        /* YaRN */
     bool truncate;
-    float divisors[PROGRAM_HEAD_DIM_MAX / 2]; /* of each frequency besides, where not 0 */
+    float divisors[KV_HEAD_DIM_MAX / 2]; /* of each frequency besides, where not 0 */
 };
 
 /* YaRN's gain for a stretch of `factor`. */
 double rope_yarn_gain(double factor, double mscale);
 
-/* Sets the program's rope_* fields. */
-void rope_apply(const struct rope *rope, int dim, struct program *program);
+struct rope_table rope_make_table(const struct rope *rope, int dim);

@@ -75,9 +75,9 @@ static void read_shape(struct json_reader *reader, const struct json_object *jso
     heads->n_kv_heads = count(reader, json, "num_key_value_heads", heads->n_heads, 1024);
     int usual_dim = family->head_dim ?: config->width / heads->n_heads;
     heads->head_dim = count(reader, json, "head_dim", usual_dim, 1 << 17);
-    if (heads->head_dim < 2 || heads->head_dim > PROGRAM_HEAD_DIM_MAX || heads->head_dim % 2)
+    if (heads->head_dim < 2 || heads->head_dim > KV_HEAD_DIM_MAX || heads->head_dim % 2)
         READER_FAIL(reader, "head_dim is %d, not an even number up to %d", heads->head_dim,
-                    PROGRAM_HEAD_DIM_MAX);
+                    KV_HEAD_DIM_MAX);
     if (heads->n_heads % heads->n_kv_heads)
         READER_FAIL(reader, "num_key_value_heads (%d) does not divide num_attention_heads (%d)",
                     heads->n_kv_heads, heads->n_heads);

@@ -40,9 +40,9 @@ static void read_heads(struct gguf_reader *reader, int width, struct layer_shape
     heads->n_kv_heads = count(reader, "attention.head_count_kv", heads->n_heads, 1024);
     int usual_dim = width / heads->n_heads;
     int dim = count(reader, "attention.key_length", usual_dim, 1 << 17);
-    if (dim < 2 || dim > PROGRAM_HEAD_DIM_MAX || dim % 2)
+    if (dim < 2 || dim > KV_HEAD_DIM_MAX || dim % 2)
         GGUF_FAIL(reader, ENOTSUP, "the size of a head is %d, not an even number up to %d", dim,
-                  PROGRAM_HEAD_DIM_MAX);
+                  KV_HEAD_DIM_MAX);
     if (heads->n_heads % heads->n_kv_heads)
         GGUF_FAIL(reader, EINVAL, "head_count_kv (%d) does not divide head_count (%d)",
                   heads->n_kv_heads, heads->n_heads);

@@ -1,0 +1,109 @@
+#include "libkv/selftest/transformer.h"
+
+#include <stdio.h>
+
+struct builder {
+    const struct transformer_spec *spec;
+    struct program program;
+};
+
+#define ADD(b, ...) program_add(&(b)->program, (struct op){.kind = __VA_ARGS__})
+
+static const struct tensor *tensor(struct builder *b, const char *module, const char *kind,
+                                   int n_rows, int n_columns)
+{
+    char name[64];
+    snprintf(name, sizeof name, "%s.%s", module, kind);
+    return b->spec->make_tensor(b->spec->context, name, n_rows, n_columns);
+}
+
+static int norm(struct builder *b, const char *module, int in, int size, enum norm_kind kind)
+{
+    return ADD(b, OP_NORM, .in = in, .weight = tensor(b, module, "weight", 1, size),
+               .attributes = {.group_size = size, .norm = kind, .epsilon = b->spec->norm_epsilon});
+}
+
+static int linear(struct builder *b, const char *module, int in, int width)
+{
+    const struct tensor *weight = tensor(b, module, "weight", width, b->program.ops[in].width);
+    return ADD(b, OP_MATMUL, .in = in, .weight = weight,
+               .bias = b->spec->has_biases ? tensor(b, module, "bias", 1, width) : NULL);
+}
+
+static int rope(struct builder *b, int in)
+{
+    int head_dim = b->spec->attention.head_dim;
+    struct rope_table table = {.dim = b->spec->has_extras ? head_dim / 4 * 2 : head_dim,
+                               .gain = b->spec->rope_gain};
+    for (int i = 0; i < table.dim / 2; i++)
+        table.frequencies[i] = 1 / powf(1e4F, (float)(2 * i) / (float)table.dim);
+    return ADD(
+        b, OP_ROPE, .in = in,
+        .attributes = {.group_size = head_dim, .rope = program_add_rope(&b->program, &table)});
+}
+
+/* Up to the output projection. */
+static int attention(struct builder *b, int residual)
+{
+    const struct transformer_spec *spec = b->spec;
+    struct layer_shape shape = spec->attention;
+    int x = norm(b, "input_norm", residual, spec->width, NORM_RMS);
+    int q = linear(b, "q_proj", x, shape.n_heads * shape.head_dim);
+    int k = linear(b, "k_proj", x, shape.n_kv_heads * shape.head_dim);
+    int v = linear(b, "v_proj", x, shape.n_kv_heads * shape.head_dim);
+    if (spec->has_qk_norm) {
+        q = norm(b, "q_norm", q, shape.head_dim, NORM_RMS);
+        k = norm(b, "k_norm", k, shape.head_dim, NORM_RMS);
+    }
+    if (spec->rope_gain != 0) {
+        q = rope(b, q);
+        k = rope(b, k);
+    }
+    if (spec->has_extras)
+        q = ADD(b, OP_POSITION_SCALE, .in = q, .attributes = {.factor = 0.3F, .period = 4});
+
+    int layer = program_add_layer(&b->program, shape);
+    float scale = (spec->has_extras ? 0.5F : 1) / sqrtf((float)shape.head_dim);
+    ADD(b, OP_KV_STORE, .in = k, .in2 = v, .attributes.layer = layer);
+    return ADD(b, OP_ATTENTION, .in = q, .attributes = {.factor = scale, .layer = layer});
+}
+
+static int mlp(struct builder *b, int residual)
+{
+    const struct transformer_spec *spec = b->spec;
+    bool extras = spec->has_extras;
+    int x = norm(b, "mlp_norm", residual, spec->width, extras ? NORM_LAYER : NORM_RMS);
+    int gate = linear(b, "gate_proj", x, spec->mlp_width);
+    int up = linear(b, "up_proj", x, spec->mlp_width * (extras ? 2 : 1));
+    if (extras)
+        up = ADD(b, OP_VIEW, .in = up,
+                 .attributes = {.group_size = 2, .first_column = 1, .n_columns = 1});
+    gate = ADD(b, OP_ACTIVATION, .in = gate,
+               .attributes.activation = extras ? ACTIVATION_GELU_TANH : ACTIVATION_SILU);
+    int down = linear(b, "down_proj", ADD(b, OP_MUL, .in = gate, .in2 = up), spec->width);
+    return extras ? ADD(b, OP_SCALE, .in = down, .attributes.factor = 0.7F) : down;
+}
+
+struct program transformer_build(const struct transformer_spec *spec)
+{
+    struct builder builder = {spec, {.vocab_size = spec->vocab_size}}, *b = &builder;
+    const struct tensor *embedding = tensor(b, "embed", "weight", spec->n_logits, spec->width);
+    const struct tensor *head = tensor(b, "lm_head", "weight", spec->n_logits, spec->width);
+
+    int residual = ADD(b, OP_EMBED, .weight = embedding, .attributes.at_least_q8 = true);
+    for (int i = 0; i < spec->n_layers; i++) {
+        int x = attention(b, residual);
+        if (i == spec->n_layers - 1) {
+            residual = ADD(b, OP_SELECT, .in = residual);
+            x = ADD(b, OP_SELECT, .in = x);
+        }
+        residual = ADD(b, OP_ADD, .in = residual, .in2 = linear(b, "o_proj", x, spec->width));
+        residual = ADD(b, OP_ADD, .in = residual, .in2 = mlp(b, residual));
+    }
+    int x = norm(b, "norm", residual, spec->width, NORM_RMS);
+    int logits = ADD(b, OP_MATMUL, .in = x, .weight = head, .attributes.at_least_q8 = true);
+    if (spec->has_extras)
+        logits = ADD(b, OP_SOFTCAP, .in = logits, .attributes.cap = 8);
+    ADD(b, OP_SAMPLE, .in = logits);
+    return builder.program;
+}
