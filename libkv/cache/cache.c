@@ -145,6 +145,7 @@ static bool is_complete(const struct page *page)
     return page->n_key_tokens && page->n_filled == page->n_key_tokens;
 }
 
+/* Adds a page to the pool's and its tenant's counts if `change` is 1, or removes it if -1. */
 static void update_counts(struct cache *cache, const struct page *page, int change)
 {
     struct tenant_kv_usage *tenant = page->tenant;
@@ -193,7 +194,7 @@ static void end_update(struct cache *cache, struct page *page, int eviction_prio
     update_counts(cache, page, 1);
 }
 
-/* Empties a free page, or else evicts an idle page. The result is in no list or count; or NULL. */
+/* Takes a free page, or else evicts an idle one. Returns it empty and unlisted; or NULL. */
 static struct page *reclaim_page(struct cache *cache)
 {
     struct page *page = list_last(&cache->free, struct page, link);
@@ -207,6 +208,7 @@ static struct page *reclaim_page(struct cache *cache)
     return page;
 }
 
+/* Takes one page's memory from the budget, which must have enough. */
 static struct page *commit_page(struct cache *cache)
 {
     cache->config.budget->free_bytes -= cache->config.page_bytes;
@@ -303,6 +305,7 @@ void cache_unpin(struct cache *cache, int32_t id)
     add_pins(cache, id, -1);
 }
 
+/* Starts to copy the page to the lower tiers, if it may be offloaded and is not saved yet. */
 static void save(struct cache *cache, struct page *page)
 {
     if (page->save_state != PAGE_UNSAVED || !is_complete(page) || page->pool_only ||

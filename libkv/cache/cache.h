@@ -63,7 +63,7 @@ void cache_free(struct cache *cache);
 const struct cache_config *cache_config(const struct cache *cache);
 struct page *cache_page(const struct cache *cache, int32_t id);
 
-/* Creates the record if necessary. The cache owns it. */
+/* Returns the tenant's usage of this pool, creating it if necessary. The cache owns it. */
 struct tenant_kv_usage *cache_tenant_usage(struct cache *cache, struct account *account);
 
 struct cache_counts cache_count(const struct cache *cache);
@@ -75,7 +75,7 @@ size_t cache_committed_bytes(const struct cache *cache);
 int cache_available(const struct cache *cache);
 int cache_available_without_eviction(const struct cache *cache);
 
-/* How many pages could be allocated if only pins referenced any, in every pool of the budget. */
+/* How many pages could be allocated if every pool of the budget gave up its unpinned pages. */
 int cache_capacity(const struct cache *cache);
 
 /* How many of the available pages are protected from `requester`. See eviction_count_protected. */
@@ -110,7 +110,7 @@ void cache_note_use(struct cache *cache, int32_t id, const struct page_use *use)
 void cache_pin(struct cache *cache, int32_t id);
 void cache_unpin(struct cache *cache, int32_t id);
 
-/* A held page is wanted by a session, pin or cache key. It is saved at once, and evicted last. */
+/* Sets or clears the page's hold (see page.h). Setting it starts a save. */
 void cache_hold(struct cache *cache, int32_t id, bool held);
 
 /* Starts a save for each held page that the lower tiers lack. */
@@ -147,8 +147,8 @@ void cache_zero_page(struct cache *cache, int32_t id);
 bool cache_fill(struct cache *cache, int32_t id, const struct page_key *key, int n_tokens);
 
 /*
- * Between these calls the page stays in use, and no sequence computes it. A failed load has 0
- * tokens.
+ * Between these two calls the page stays in use, and no sequence computes it. A load that failed
+ * reports `n_tokens` as 0.
  */
 void cache_start_load(struct cache *cache, int32_t id);
 void cache_loaded(struct cache *cache, int32_t id, int n_tokens, enum tier source);
@@ -165,6 +165,8 @@ void cache_swap_out(struct cache *cache, int32_t id, bool should_save);
  */
 bool cache_save_victims(struct cache *cache, const struct tenant_kv_usage *tenant, int n,
                         bool only_awaited);
+
+/* Reports that a save has ended, whether or not it succeeded. */
 void cache_saved(struct cache *cache, int32_t id);
 
 /* For tests: whether the lists, the index and the counts agree. `references` is [n_pages]. */

@@ -1,20 +1,21 @@
 /*
  * Eviction order: weighted fair shares among tenants, and LRU by priority within a tenant.
  *
- * The victim comes from the tenant with the most pages for its weight, so a tenant that floods the
- * pool evicts only its own prefixes. Within that tenant, the victim is the least recently released
- * page of the lowest eviction priority. The classes are, from lowest to highest: batch, normal and
- * interactive requests, and then held pages. A sequence releases its pages last page first, so
- * eviction shortens a cached prefix instead of removing its start.
+ * Among the tenants that have idle pages, the victim comes from the one with the most pages for its
+ * weight. So a tenant that floods the pool soon evicts only its own prefixes. Within that tenant,
+ * the victim is the least recently released page of the lowest eviction priority. The classes of
+ * priority are, from lowest to highest: batch, normal and interactive requests, and then held
+ * pages. A sequence releases its pages last page first, so eviction shortens a cached prefix
+ * instead of removing its start.
  *
  * Tail-optimised eviction (the tail is that of the latency distribution) splits each class in two.
  * Plain LRU keeps recent conversations whole and loses old ones whole, so a miss recomputes an
  * entire conversation, and those misses set the high percentiles of time to first token. But a
  * conversation meets a latency target as long as the uncached part of its next turn can be computed
- * within that target. So when a sequence ends, the pages that its next turn could recompute in time
- * are marked surplus (see n_tokens_to_keep in sched/scheduler.c), and all surplus pages of a class
- * are evicted before any other. More tokens are recomputed in total, and fewer turns miss the
- * target; docs/sessions.md has the figures.
+ * within that target. So when a sequence ends, the last pages, which its next turn could recompute
+ * in time, are marked "surplus" (see n_tokens_to_keep in sched/scheduler.c). All surplus pages of a
+ * class are evicted before its other pages. More tokens are recomputed in total, and fewer turns
+ * miss the target; docs/sessions.md has the figures.
  */
 #include "libkv/cache/eviction.h"
 
@@ -59,8 +60,11 @@ int eviction_count_protected(const struct list *tenants, const struct tenant_kv_
         weights += other == requester ? 0 : other->account->weight;
     int n = 0;
     list_for_each (struct tenant_kv_usage, other, tenants, link) {
-        int n_over = other->n_pages - (int)((int64_t)n_pages * other->account->weight / weights);
-        n += other == requester || other->is_queueing ? 0 : MAX(other->n_idle - MAX(n_over, 0), 0);
+        if (other == requester || other->has_excess_demand)
+            continue;
+        int share = (int)((int64_t)n_pages * other->account->weight / weights);
+        int n_over_share = MAX(other->n_pages - share, 0);
+        n += MAX(other->n_idle - n_over_share, 0);
     }
     return n;
 }

@@ -14,8 +14,8 @@ struct page *eviction_next(const struct list *tenants, const struct tenant_kv_us
                            int n_taken);
 
 /*
- * Counts the idle pages that `requester` should leave alone: those within another tenant's
- * weighted share of a pool of `n_pages`, unless that tenant is queueing.
+ * Counts the idle pages that are protected from `requester`: those within another tenant's weighted
+ * share of a pool of `n_pages`. A tenant with `has_excess_demand` gets no protection.
  */
 int eviction_count_protected(const struct list *tenants, const struct tenant_kv_usage *requester,
                              int n_pages);

@@ -4,22 +4,20 @@
 #include "common/base/clock.h"
 #include "libkv/cache/record.h"
 
-/*
- * Requests wait for loads, so there are two loaders: one can copy while the other reads the disk.
- */
+/* Requests wait for loads, so there are two loaders: one can copy while one reads the disk. */
 enum { SAVER, FIRST_LOADER, N_WORKERS = FIRST_LOADER + 2 };
 
 struct offloader {
     struct tiers *tiers;
     struct worker *workers[N_WORKERS];
     struct buf scratch[N_WORKERS];
-    struct offload_op scan, trim;
+    struct offload_op scan, trim; /* run once, at the start */
     bool ready;
     int n_pending_ops;
-    unsigned n_loads;
+    unsigned n_loads; /* so far, to alternate between the loaders */
 
-    pthread_mutex_t lock; /* guards each save's `state` */
-    pthread_cond_t copied;
+    pthread_mutex_t lock;  /* guards each save's `state` */
+    pthread_cond_t copied; /* signalled when a save reaches SAVE_COPIED */
 };
 
 struct save {
@@ -35,7 +33,8 @@ struct load {
     struct offload_op op;
     struct page_key key;
     int32_t page;
-    int n_tokens, tier;
+    int n_tokens;
+    int tier; /* the enum tier that had the page, or -1 if the load failed */
     int64_t used_ms;
 };
 
@@ -62,7 +61,7 @@ static void finish_op(struct task *task)
 
 static void submit(struct offloader *offloader, unsigned worker, struct offload_op *op)
 {
-    op->task = (struct task){.owner = op->owner, .run = run_op, .finish = finish_op};
+    op->task = (struct task){.owner = op->account, .run = run_op, .finish = finish_op};
     op->offloader = offloader;
     op->scratch = &offloader->scratch[worker];
     offloader->n_pending_ops++;
@@ -81,6 +80,7 @@ void offloader_run_on_loader(struct offloader *offloader, struct offload_op *op)
     submit(offloader, FIRST_LOADER + offloader->n_loads++ % (N_WORKERS - FIRST_LOADER), op);
 }
 
+/* An exponential moving average, which starts at its first sample. */
 static void update_average(double *average, int64_t ns)
 {
     *average += ((double)ns - *average) / (*average > 0 ? 16 : 1);
@@ -106,7 +106,7 @@ static void run_save(struct offload_op *op, struct buf *scratch)
     pthread_mutex_unlock(&offloader->lock);
     if (copied) {
         record_seal(scratch);
-        tiers_put(offloader->tiers, op->owner, scratch, save->held, &save->use);
+        tiers_put(offloader->tiers, op->account, scratch, save->held, &save->use);
     }
 }
 
@@ -114,7 +114,7 @@ static void finish_save(struct offload_op *op)
 {
     struct save *save = CONTAINER_OF(op, struct save, op);
     struct offload_pool *pool = op->pool;
-    if (pool->saves[save->page] == save) {
+    if (pool->saves[save->page] == save) { /* Otherwise the save was cancelled. */
         pool->saves[save->page] = NULL;
         cache_saved(pool->cache, save->page);
         update_average(&pool->save_ns, op->ns);
@@ -130,16 +130,19 @@ static bool start_save(void *context, int32_t page)
                                source->use.used_ms))
         return false;
     struct save *save = pool->saves[page] = xmalloc(sizeof *save);
-    *save = (struct save){{run_save, finish_save, .pool = pool, .owner = source->tenant->account},
-                          source->entry.key,
-                          page,
-                          source->held,
-                          source->use,
-                          SAVE_QUEUED};
+    *save = (struct save){
+        .op = {run_save, finish_save, .pool = pool, .account = source->tenant->account},
+        .key = source->entry.key,
+        .page = page,
+        .held = source->held,
+        .use = source->use,
+        .state = SAVE_QUEUED,
+    };
     offloader_run_on_saver(pool->offloader, &save->op);
     return true;
 }
 
+/* Waits if the saver is reading the page, because the caller may overwrite the page next. */
 static void cancel_save(void *context, int32_t page)
 {
     struct offload_pool *pool = context;
@@ -177,14 +180,16 @@ static void finish_load(struct offload_op *op)
 static void start_load(void *context, int32_t page, const struct page_key *key, int n_tokens)
 {
     struct offload_pool *pool = context;
+    const struct page *target = cache_page(pool->cache, page);
     struct load *load = xmalloc(sizeof *load);
-    *load = (struct load){{run_load, finish_load, .pool = pool,
-                           .owner = cache_page(pool->cache, page)->tenant->account},
-                          *key,
-                          page,
-                          n_tokens,
-                          -1,
-                          cache_page(pool->cache, page)->use.used_ms};
+    *load = (struct load){
+        .op = {run_load, finish_load, .pool = pool, .account = target->tenant->account},
+        .key = *key,
+        .page = page,
+        .n_tokens = n_tokens,
+        .tier = -1,
+        .used_ms = target->use.used_ms,
+    };
     offloader_run_on_loader(pool->offloader, &load->op);
 }
 

@@ -31,7 +31,7 @@ struct offload_op {
     void (*run)(struct offload_op *op, struct buf *scratch); /* on the saver or a loader */
     void (*finish)(struct offload_op *op);                   /* on the engine thread; or NULL */
     struct offload_pool *pool;                               /* or NULL */
-    const struct account *owner; /* Each thread serves the tenants round robin. */
+    const struct account *account; /* Each thread takes tenants' ops round robin. */
 
     /* The offloader sets these. */
     struct task task;

@@ -1,4 +1,14 @@
-/* The pool's bookkeeping for one KV page and for one tenant. It belongs to the engine thread. */
+/*
+ * The pool's bookkeeping for one KV page and for one tenant. It belongs to the engine thread.
+ *
+ * A page (a block, in vLLM) stores the KV of PAGE_TOKENS consecutive tokens of a sequence. Its
+ * "owner" is the named thing that it was computed for: a session, a pin or a cache key. A cache key
+ * is a name that a client gives to a series of stateless requests, and is unrelated to page keys.
+ *
+ * An owner keeps pages in two ways. A "hold" is soft: the page is saved to disk at once, and is
+ * among the last to be evicted from each tier. A "pin" is hard: the page is never evicted from the
+ * pool.
+ */
 #pragma once
 
 #include "common/base/list.h"
@@ -14,8 +24,9 @@ static inline int tier_total(const int counts[static N_TIERS])
 }
 
 /*
- * Lower priorities are evicted first. Each class has two: the even value below is for surplus
- * pages, and that value plus one is for the rest. eviction.c defines "surplus".
+ * Eviction priorities; the lowest is evicted first. Each class of page has two. Its surplus pages
+ * (see eviction.c) get the even value that is named here, and its other pages get that value plus
+ * one.
  */
 enum {
     EVICTION_PRIORITY_BATCH = 0,
@@ -35,7 +46,7 @@ enum page_state {
     N_PAGE_STATES,
 };
 
-/* One tenant's pages in one pool. Only the cache writes this, apart from `is_queueing`. */
+/* One tenant's pages in one pool. Only the cache writes this, apart from `has_excess_demand`. */
 struct tenant_kv_usage {
     struct account *account;
     int n_pages, n_idle, n_by_state[N_PAGE_STATES];
@@ -44,7 +55,7 @@ struct tenant_kv_usage {
      * Set by the scheduler while the tenant has several sequences, at least one of them waiting.
      * Such a tenant's idle pages are not protected from other tenants.
      */
-    bool is_queueing;
+    bool has_excess_demand;
     struct list link;                        /* in the cache's list of tenants that have pages */
     struct list idle[N_EVICTION_PRIORITIES]; /* LRU lists, least recently released first */
 
@@ -66,19 +77,19 @@ struct page {
     /* Only the cache writes these. */
     struct prefix_entry entry;
     struct list link;               /* in an idle, free or uncommitted list, while unreferenced */
-    struct tenant_kv_usage *tenant; /* that allocated the page */
+    struct tenant_kv_usage *tenant; /* the tenant that allocated the page */
     struct page_use use;
     int n_references, n_pins;  /* Each pin is also a reference. */
     uint8_t n_key_tokens;      /* how many of the page's tokens its key covers; 0 if no key */
     uint8_t eviction_priority; /* the highest that any sequence has given the page */
-    bool held;                 /* A session or pin wants it: save it, and evict it last. */
+    bool held;                 /* An owner holds the page. */
     bool loading;              /* A loader thread is filling it. */
     bool free_on_release;      /* It was dropped while referenced. */
     bool save_awaited;         /* Admission waits for its save to end before evicting it. */
     enum {
         PAGE_UNSAVED,
         PAGE_SAVING,
-        PAGE_SAVE_DONE, /* saved, or not worth saving, or the save failed */
+        PAGE_SAVE_DONE, /* saved, or no save is needed, or the save failed */
     } save_state;
 
     /* Sequences write these too. */

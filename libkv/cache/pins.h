@@ -6,14 +6,13 @@
 
 #include "libkv/cache/cache.h"
 
-/*
- * Why a pin was refused: the bytes that pins would have taken, and the limit. Zeroed if accepted.
- */
+/* Why a pin was refused: the bytes that pins would take, and their limit. Zeroed if accepted. */
 struct pin_excess {
     uint64_t bytes, limit;
     bool is_own; /* The limit is the tenant's own, not the limit on all pins. */
 };
 
+/* Checks a tenant's pinned bytes against its own limit, and all tenants' against `limit`. */
 struct pin_excess pins_check(const struct account *account, size_t own_bytes, size_t all_bytes,
                              size_t limit);
 

@@ -3,9 +3,10 @@
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
 
+/* The slack is 1/SLACK_SHARE of the TTL, up to SLACK_MS_MAX. */
 enum { SLACK_SHARE = 64, SLACK_MS_MAX = 60 * 1000 };
 
-/* The store looks up a batch in one task, and the tenant's turns wait meanwhile. */
+/* The session store audits a batch in one task, and the tenant's turns wait meanwhile. */
 enum { AUDIT_BATCH_PAGES = 4096 };
 
 int64_t retention_slack_ms(int64_t ttl_ms)
@@ -27,11 +28,11 @@ struct eraser {
 
 static void erase(struct eraser *eraser, const struct page_key *key)
 {
-    bool is_there = tiers_has(eraser->tiers, key);
+    bool existed = tiers_has(eraser->tiers, key);
     int r =
         tiers_erase(eraser->tiers, key, eraser->result < 0 ? &(struct error){0} : eraser->error);
     if (eraser->result >= 0)
-        eraser->result = r < 0 ? r : eraser->result + is_there;
+        eraser->result = r < 0 ? r : eraser->result + existed;
 }
 
 int retention_erase(struct tiers *tiers, const struct account *account, int64_t owner,

@@ -13,8 +13,8 @@
 #include "libkv/cache/tiers.h"
 
 /*
- * How early a page may expire. The slack lets expiry run in batches, and file times be updated
- * seldom.
+ * How much earlier than its TTL a page may expire. This slack lets expiry run in batches, and makes
+ * most uses of a page need no update to its file's time.
  */
 int64_t retention_slack_ms(int64_t ttl_ms);
 

@@ -74,7 +74,7 @@ bool tiers_touch_and_check(struct tiers *tiers, const struct page_key *key, bool
     return (!entry->in_ram && !entry_is_on_disk(entry)) || tier_mtime_is_stale_locked(tiers, entry);
 }
 
-/* Copies the record from RAM if it is there. Also completes `file`, for reading it from disk. */
+/* Copies the record from RAM if it is there. Also sets the rest of `file`, for a disk read. */
 static bool get_from_ram(struct tiers *tiers, struct disk_file *file, int64_t used_ms,
                          struct buf *record)
 {
@@ -201,10 +201,12 @@ void tiers_put(struct tiers *tiers, const struct account *account, const struct 
     struct disk_file file = {((const struct record *)record->data)->key, record->size, account->id,
                              !held || use->is_cache_key ? use->owner : 0};
     tier_tenant(tiers, account->id)->account = account;
+    /* A page last used before the folder was deleted must not reappear in the new folder. */
     if (tiers->lost_ms && use->used_ms && use->used_ms <= tiers->lost_ms)
         return;
     enum lru_class lru_class = held ? LRU_HELD : LRU_UNHELD;
     struct error ignored;
+    /* Keep a good copy if there is one. Otherwise erase any damaged file, to make way. */
     if (tiers_has(tiers, &file.key) || tiers_erase(tiers, &file.key, &ignored) < 0) {
         tier_update_mtime(tiers, &file.key);
         if (held)
@@ -233,6 +235,7 @@ int tiers_erase(struct tiers *tiers, const struct page_key *key, struct error *e
     return (entry = tier_find(tiers, key)) ? tier_remove_file(tiers, entry, error) : 0;
 }
 
+/* Appends a struct stored_page for each entry. A page in both tiers is listed under the disk. */
 static void list_class(const struct tier_tenant *tenant, enum tier tier, enum lru_class lru_class,
                        struct buf *out)
 {

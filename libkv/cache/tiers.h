@@ -50,7 +50,7 @@ void tiers_free(struct tiers *tiers);
 struct tier_usage tiers_usage(struct tiers *tiers, const struct account *account, enum tier tier);
 bool tiers_has(struct tiers *tiers, const struct page_key *key);
 
-/* Records a use of the page, and returns whether tiers_put would have anything to do. */
+/* Records a use of the page, and returns whether tiers_put would change anything for it. */
 bool tiers_touch_and_check(struct tiers *tiers, const struct page_key *key, bool held,
                            int64_t used_ms);
 

@@ -49,7 +49,9 @@ struct tiers {
     struct disk_identity folder;
     int64_t folder_seen_ms; /* when `folder` was last confirmed */
 
-    /* When a folder that has since been lost was last seen; or 0. tiers_take_loss clears the copy.
+    /*
+     * `lost_ms` is the Unix time at which a folder that has since been deleted or replaced was last
+     * seen; or 0. `untaken_loss_ms` is a copy that tiers_take_loss clears.
      */
     atomic_int_least64_t lost_ms, untaken_loss_ms;
 
@@ -64,8 +66,7 @@ struct tiers {
     struct tier_usage usage[N_TIERS];
     bool damage_warned;
 
-    /* Held for reading while an `in_ram` is copied, so that it is not freed. Taken before `lock`.
-     */
+    /* Read-locked while an `in_ram` is copied, so that it is not freed. Take before `lock`. */
     pthread_rwlock_t ram_lock;
 };
 
@@ -146,8 +147,7 @@ int64_t tier_last_use(struct tiers *tiers, const struct tier_entry *entry);
 
 /* In tiers_disk.c. */
 
-/* A page may go to disk if it is held, or if its last use is after any folder loss and unexpired.
- */
+/* True for a held page, and for an unexpired page that was used after any loss of the folder. */
 bool tier_may_write(const struct tiers *tiers, bool held, int64_t used_ms);
 void tier_notify_expiring(const struct tiers *tiers, int64_t used_ms);
 

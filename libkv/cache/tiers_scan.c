@@ -1,5 +1,5 @@
 /*
- * Finds the page files that earlier runs or other daemons left, and notices a lost folder.
+ * Finds the page files that earlier runs or other daemons left, and detects a lost folder.
  *
  * A scan reads only names, so that startup is quick with many files. Modes and times are read
  * later, when eviction or a listing first needs them.
@@ -21,10 +21,7 @@ static void add_found(void *context, const struct disk_file *file)
     if (!has_other_name)
         tier_link_locked(tiers, entry, TIER_DISK);
     pthread_mutex_unlock(&tiers->lock);
-    /*
-     * Two daemons wrote the page under different owners. Keep one file, since erasing removes only
-     * one.
-     */
+    /* Two daemons wrote the page under different owners. Erasing removes one file, so keep one. */
     if (has_other_name)
         disk_remove(tiers->config.folder, file, &(struct error){0});
 }
@@ -101,7 +98,7 @@ static struct tier_entry *take_unexamined(struct tiers *tiers)
     return NULL;
 }
 
-/* Files from earlier runs enter the LRU lists in order of last use, ahead of this run's files. */
+/* Files from earlier runs enter the LRU lists by last use, to be evicted before this run's. */
 void tier_examine_files(struct tiers *tiers)
 {
     CLEANUP(freep) struct found_file *found = NULL;

@@ -69,6 +69,7 @@ static int change_pool(const struct cache_command *command, struct runner *runne
     return n_before - tenant->n_pages;
 }
 
+/* Applies the command to the lower tiers, on the saver. */
 static void change_tiers(struct offload_op *op, struct buf *scratch)
 {
     struct pending_command *pending = pending_of(op);
@@ -114,7 +115,7 @@ static void run_on_saver(struct pending_command *pending,
                          void (*run)(struct offload_op *op, struct buf *scratch))
 {
     pending->op =
-        (struct offload_op){.run = run, .finish = send_answer, .owner = pending->command.account};
+        (struct offload_op){.run = run, .finish = send_answer, .account = pending->command.account};
     offloader_run_on_saver(context->shared->offloader, &pending->op);
 }
 
@@ -128,6 +129,7 @@ static void start_change(struct pending_command *pending,
     run_on_saver(pending, context, change_tiers);
 }
 
+/* Runs on a loader. Reads the page from the pool if it is there, or else from a lower tier. */
 static void run_read(struct offload_op *op, struct buf *scratch)
 {
     struct pending_command *pending = pending_of(op);
@@ -161,8 +163,8 @@ static void start_read(struct pending_command *pending)
         pending->page = CACHE_MISS;
     if (pending->page != CACHE_MISS)
         cache_retain(pool->cache, pending->page);
-    pending->op =
-        (struct offload_op){run_read, finish_read, .pool = pool, .owner = pending->command.account};
+    pending->op = (struct offload_op){run_read, finish_read, .pool = pool,
+                                      .account = pending->command.account};
     offloader_run_on_loader(pool->offloader, &pending->op);
 }
 
@@ -179,8 +181,8 @@ static void run_write(struct offload_op *op, struct buf *scratch)
 }
 
 /*
- * An imported page is held only once its session is stored. Until then it is saved, and evicted
- * last.
+ * An imported page is held only once its session is stored. Until then the page is saved like a
+ * swapped-out page, and has the highest eviction priority.
  */
 static void finish_write(struct offload_op *op)
 {
@@ -215,7 +217,7 @@ static void start_write(struct pending_command *pending,
 {
     struct offload_pool *pool = &pending->command.runner->pool;
     pending->op = (struct offload_op){run_write, finish_write, .pool = pool,
-                                      .owner = pending->command.account};
+                                      .account = pending->command.account};
     if (pending->command.runner->asleep) {
         run_on_saver(pending, context, write_to_tiers);
         return;
@@ -245,16 +247,29 @@ void cache_command_start(const struct cache_command *command,
     struct pending_command *pending = xmalloc(sizeof *pending);
     *pending = (struct pending_command){
         .command = *command, .events = context->events, .page = CACHE_MISS};
-    if (command->kind == CACHE_COMMAND_PINS) {
+    switch (command->kind) {
+    case CACHE_COMMAND_HOLD:
+    case CACHE_COMMAND_RELEASE:
+    case CACHE_COMMAND_ERASE:
+    case CACHE_COMMAND_CLEAR:
+    case CACHE_COMMAND_RECHECK:
+    case CACHE_COMMAND_TRIM:
+        start_change(pending, context);
+        break;
+    case CACHE_COMMAND_PINS:
         pins_list(&context->shared->pins, command->account, &pending->command.record);
         send_answer(&pending->op);
-    } else if (command->kind == CACHE_COMMAND_READ) {
+        break;
+    case CACHE_COMMAND_READ:
         start_read(pending);
-    } else if (command->kind == CACHE_COMMAND_WRITE) {
+        break;
+    case CACHE_COMMAND_WRITE:
         start_write(pending, context);
-    } else if (command->kind >= CACHE_COMMAND_MEASURE) {
+        break;
+    case CACHE_COMMAND_MEASURE:
+    case CACHE_COMMAND_UNCHECKED:
+    case CACHE_COMMAND_EXPIRE:
         run_on_saver(pending, context, run_retention);
-    } else {
-        start_change(pending, context);
+        break;
     }
 }

@@ -14,11 +14,15 @@
 /* While sequences are waiting for the disk, retry this often in case the disk never answers. */
 enum { STALL_POLL_MS = 250 };
 
+/* Queue positions are recomputed this often, and whenever a job arrives. */
+enum { QUEUE_UPDATE_MS = 250 };
+
 enum { JOB_BUCKETS = 1024 };
 
 /* A dropped runner keeps its slot until its offloader ops have finished. */
 enum { RUNNER_SLOTS = 4 * ENGINE_RUNNERS_MAX };
 
+/* A message from the calling thread to the engine thread. */
 struct command {
     struct task task;
     struct engine *engine;
@@ -33,7 +37,7 @@ struct engine {
     pthread_t thread;
     struct mailbox tasks; /* commands, and offloader ops that have run */
     struct mailbox *events;
-    uint64_t n_cache_commands_sent; /* Only the owner's thread uses this. */
+    uint64_t n_cache_commands_sent; /* Only the calling thread uses this. */
 
     /* Only the engine thread uses these. */
     struct runner_shared shared;
@@ -41,10 +45,10 @@ struct engine {
     struct scheduler *schedulers[RUNNER_SLOTS]; /* of the runners that are awake */
     int n_runners, n_schedulers;
     struct list jobs[JOB_BUCKETS]; /* a hash table, by id */
-    struct list pending_events;
-    uint64_t n_cache_commands;
-    struct engine_status totals; /* Evictions and preemptions are those of closed runners. */
-    int64_t mean_job_ns;         /* moving average of the time from admission to a job's end */
+    struct list pending_events;    /* posted by `publish` */
+    uint64_t n_cache_commands;     /* started so far */
+    struct engine_status totals;   /* It counts only closed runners' evictions and preemptions. */
+    int64_t mean_job_ns;           /* moving average of the time from admission to a job's end */
     bool has_new_jobs, stopping;
     struct error failure; /* Once a back end is lost, every job fails with this. */
 
@@ -182,6 +186,7 @@ static void notify_queue_positions(struct engine *engine, const struct scheduler
     }
 }
 
+/* Gives each job in the batch its sampled tokens. */
 static void process_outputs(struct engine *engine, const struct runner *runner)
 {
     const struct scheduler *s = &runner->scheduler;
@@ -214,7 +219,7 @@ static bool step(struct engine *engine, struct runner *runner)
         job_end_unschedulable(job_of(unschedulable), &engine->pending_events);
     note_admissions(s);
     int64_t now = clock_ns();
-    if (engine->has_new_jobs || now - runner->notified_ns > NS_PER_S / 4)
+    if (engine->has_new_jobs || now - runner->notified_ns > QUEUE_UPDATE_MS * NS_PER_MS)
         notify_queue_positions(engine, s, runner->notified_ns = now);
     if (s->batch.n_tokens == 0)
         return unschedulable;
@@ -268,6 +273,7 @@ static void note_lost_folder(struct engine *engine)
     }
 }
 
+/* Runs new commands, finishes offloader ops, and closes the runners that were waiting for ops. */
 static void finish_tasks(struct engine *engine)
 {
     struct list tasks;
@@ -294,6 +300,7 @@ static void finish_tasks(struct engine *engine)
     list_schedulers(engine);
 }
 
+/* Each round handles messages, then gives every runner one step. It sleeps if none progressed. */
 static void *engine_main(void *argument)
 {
     struct engine *engine = argument;

@@ -1,9 +1,9 @@
 /*
  * The engine thread, which owns the sequences, pages and back ends, and steps each model in turn.
  *
- * The thread that starts the engine (its owner) calls these functions, and gets results as events.
- * Only engine_stop waits. A job is one request inside the engine, named by an id that the owner
- * chooses. A command for a job that has ended does nothing.
+ * Only the thread that starts the engine (in the daemon, the event loop) calls these functions, and
+ * it gets the results as events. Only engine_stop waits. A job is one request inside the engine,
+ * named by an id that the caller chooses. A command for a job that has ended does nothing.
  */
 #pragma once
 
@@ -30,19 +30,25 @@ struct job_spec {
     struct sampling sampling;
     int max_tokens; /* 0: the rest of the context */
     enum priority priority;
-    bool ignore_eos, use_cache, paused, explain;
-    bool score;    /* Output the prompt's own tokens, from the second, with logprobs. No `reply`. */
-    int64_t owner; /* a session, pin or cache key that holds the pages on completion; or 0 */
-    bool pin;      /* Also pin the pages, replacing the owner's previous pin. */
+    bool ignore_eos, use_cache;
+    bool paused;       /* Start paused, until engine_pause resumes the job. */
+    bool explain;      /* Report why the prompt missed the prefix cache. */
+    bool score;        /* Output the logprob of each prompt token after the first. No `reply`. */
+    int64_t owner;     /* a session, pin or cache key that holds the pages on completion; or 0 */
+    bool pin;          /* Also pin the pages, replacing the owner's previous pin. */
     bool is_cache_key; /* whether `owner` is a cache key */
     bool in_memory;    /* Keep the pages off the disk, and so do not hold them. */
 };
 
-/* Operations on the KV cache outside any job. Each names the fields of struct cache_command. */
+/*
+ * A cache command is an operation on the KV cache outside any job. The names in these comments are
+ * fields of struct cache_command, and an "answer" is the command's EVENT_ANSWER. cache/page.h
+ * defines holds, pins and owners.
+ */
 enum cache_command_kind {
     /* Holds `keys` in every tier. */
     CACHE_COMMAND_HOLD,
-    /* Stops holding `keys`, and removes the pin of `owner`. */
+    /* Clears the holds on `keys`, and removes the pin of `owner`. */
     CACHE_COMMAND_RELEASE,
     /*
      * Erases `keys` from every tier and from the history, along with the pin, the history and the
@@ -62,7 +68,7 @@ enum cache_command_kind {
     /* For import: stores `record` as page `key`. Answers 1 if it is valid and a tier takes it. */
     CACHE_COMMAND_WRITE,
 
-    /* The rest answer with the result of a function in cache/retention.h, and must stay last. */
+    /* The rest answer with the result of a function in cache/retention.h. */
 
     /* retention_measure, of `keys`. */
     CACHE_COMMAND_MEASURE,
@@ -80,13 +86,13 @@ struct cache_command {
     struct account *account; /* Only this tenant's pages, pins and history are affected. */
     int64_t owner;
     struct keys keys;
-    struct page_key key, alias; /* `alias` is the key inside an exported or imported record. */
-    struct buf record;
+    struct page_key key, alias; /* `alias` replaces `key` in an exported or imported record. */
+    struct buf record;          /* the command's input, if it has one */
     bool all;
-    int64_t cutoff_ms;
+    int64_t cutoff_ms; /* Unix time */
 };
 
-/* At least as recent as the last event posted. */
+/* One runner's statistics, at least as recent as the last event posted. */
 struct runner_status {
     int n_running, n_waiting;
     uint64_t n_preemptions;
@@ -104,9 +110,9 @@ struct engine_status {
 
 /* The engine borrows the strings. */
 struct engine_config {
-    uint64_t kv_bytes;
+    uint64_t kv_bytes; /* the budget that all pools share */
     struct tiers_config tiers;
-    const char *memo_folder;
+    const char *memo_folder; /* where fingerprints of weights are cached */
 };
 
 struct engine;

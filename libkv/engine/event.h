@@ -1,4 +1,4 @@
-/* The events that the engine thread posts to its owner. */
+/* The events that the engine thread posts to the thread that started it. */
 #pragma once
 
 #include "libkv/cache/pins.h"
@@ -14,19 +14,19 @@ static inline bool finish_is_complete(enum finish finish)
 }
 
 enum event_kind {
-    EVENT_QUEUED,
-    EVENT_PROGRESS,
-    EVENT_OUTPUT,
-    EVENT_DONE,   /* A job's last event is EVENT_DONE or EVENT_FAILED. */
-    EVENT_FAILED, /* of a job or a cache command */
-    EVENT_ANSWER, /* the result of a cache command that succeeded */
-    EVENT_CLOSED, /* No id: a dropped or sleeping runner has freed its memory. */
+    EVENT_QUEUED,   /* a waiting job's position in the queue */
+    EVENT_PROGRESS, /* how much of a job's prompt is computed */
+    EVENT_OUTPUT,   /* a sampled token and its text */
+    EVENT_DONE,     /* A job's last event is EVENT_DONE or EVENT_FAILED. */
+    EVENT_FAILED,   /* of a job or a cache command */
+    EVENT_ANSWER,   /* the result of a cache command that succeeded */
+    EVENT_CLOSED,   /* No id: a dropped or sleeping runner has freed its memory. */
     EVENT_BROKEN, /* No id: a back end is lost, all jobs have failed, and the process should end. */
 };
 
 struct job_result {
     enum finish finish;
-    int n_reused[N_TIERS];
+    int n_reused[N_TIERS]; /* tokens that hit the prefix cache, by tier */
     int n_drafted, n_accepted;
     int64_t admitted_ns; /* 0 if the job was never admitted */
     struct keys keys;    /* of the job's pages, if the job has an `owner` */
@@ -37,7 +37,7 @@ struct job_result {
 /* The result of a cache command. enum cache_command_kind says what each command returns. */
 struct answer {
     int count;
-    struct buf record;
+    struct buf record; /* a page's record, or the structs that the command names */
 };
 
 struct engine_event {

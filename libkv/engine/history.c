@@ -4,13 +4,14 @@
 
 enum { ENTRIES_MAX = 512, TOKENS_MAX = 1 << 21 };
 
+/* One finished request. */
 struct entry {
     struct list link;
     const struct account *account;
     int64_t owner;
     struct page_key last_full, partial; /* keys of its last pages; zero if there is none */
     int n;
-    int32_t *ids; /* NULL once the cache has been cleared */
+    int32_t *ids; /* [n]; NULL after history_clear */
 };
 
 void history_init(struct history *history)
@@ -93,9 +94,7 @@ static int n_common(const struct entry *entry, const struct sequence *seq)
     return n;
 }
 
-/*
- * For an entry without tokens: the length of its full pages if the sequence shares them all, or 0.
- */
+/* For an entry without tokens: the length of its full pages if `seq` shares them all; or 0. */
 static int n_common_by_key(const struct entry *entry, const struct sequence *seq)
 {
     int n_full = entry->n / PAGE_TOKENS;
@@ -136,10 +135,11 @@ struct explanation history_explain(const struct history *history, const struct s
         return (struct explanation){.miss = n_reused ? MISS_NONE : MISS_NEW};
     if (n_reused > position || position == nearest->n || position == seq->n_prompt)
         return (struct explanation){.miss = MISS_NONE};
-    return (struct explanation){MISS_DIFFERS,
-                                position,
-                                0,
-                                snippet_at(nearest->ids, position, position),
-                                snippet_at(nearest->ids, nearest->n, position),
-                                snippet_at(seq->tokens.ids, seq->n_prompt, position)};
+    return (struct explanation){
+        .miss = MISS_DIFFERS,
+        .position = position,
+        .common = snippet_at(nearest->ids, position, position),
+        .earlier = snippet_at(nearest->ids, nearest->n, position),
+        .now = snippet_at(seq->tokens.ids, seq->n_prompt, position),
+    };
 }

@@ -7,24 +7,27 @@
 #include "libkv/sched/sequence.h"
 
 enum miss {
-    MISS_NONE,
-    MISS_NEW,     /* The tenant has no earlier request to compare with. */
-    MISS_EVICTED, /* The first `position` tokens were computed before, and since evicted. */
-    MISS_DIFFERS, /* It differs from the most similar earlier request at `position`. */
-    MISS_DISABLED,
+    MISS_NONE,     /* The prompt reused all that it could. */
+    MISS_NEW,      /* The tenant has no earlier request to compare with. */
+    MISS_EVICTED,  /* The first `position` tokens were computed before, and since evicted. */
+    MISS_DIFFERS,  /* It differs from the most similar earlier request at `position`. */
+    MISS_DISABLED, /* The request has caching off. */
 };
 
 enum { SNIPPET_BEFORE = 6, SNIPPET_AFTER = 10 };
+
+struct snippet {
+    int32_t ids[SNIPPET_BEFORE + SNIPPET_AFTER];
+    int n;
+};
 
 struct explanation {
     enum miss miss;
     int position;
     int n_steps; /* engine steps from the request's arrival to its first token */
-    struct snippet {
-        int32_t ids[SNIPPET_BEFORE + SNIPPET_AFTER];
-        int n;
-        /* The tokens around `position`. `earlier` and `now` both begin with `common`. */
-    } common, earlier, now;
+
+    /* For MISS_DIFFERS: the tokens around `position` in each request. Both begin with `common`. */
+    struct snippet common, earlier, now;
 };
 
 struct history {
@@ -37,9 +40,7 @@ void history_init(struct history *history);
 /* `owner` is the session or pin that the sequence was for, or 0. */
 void history_add(struct history *history, const struct sequence *seq, int64_t owner);
 
-/*
- * Forgets the requests of `owner`, unless that is 0, and the requests that ended in one of `pages`.
- */
+/* Forgets the requests of `owner`, unless that is 0, and those that ended in one of `pages`. */
 void history_forget(struct history *history, const struct account *account, int64_t owner,
                     const struct keys *pages);
 

@@ -107,6 +107,7 @@ static void note_progress(const struct job *job, struct list *events)
     event->progress.n_prompt = job->seq.n_prompt;
 }
 
+/* Reports the keys of an owner's pages and, if the reply is complete, holds or pins the pages. */
 static void hold_pages(struct job *job, struct job_result *result)
 {
     struct runner *runner = job->spec.runner;

@@ -1,17 +1,15 @@
-/*
- * A job is a request inside the engine thread: a sequence, a reply, and the events that they give.
- */
+/* A job is a request inside the engine thread: its sequence, its reply, and its events. */
 #pragma once
 
 #include "libkv/engine/engine.h"
 
 struct job {
-    struct list link;
+    struct list link; /* in the engine's table of jobs */
     struct job_spec spec;
     struct sequence seq;
     struct ban_mask *bans; /* or NULL */
     int max_size;          /* the most tokens that the sequence may reach */
-    int64_t admitted_ns;
+    int64_t admitted_ns;   /* when it was first admitted; or 0 */
     uint64_t n_steps;      /* engine steps from its arrival to its first token */
     int64_t notified_ns;   /* when its last EVENT_QUEUED was sent */
     int notified_position; /* in that event; 0 before the first */
@@ -32,7 +30,5 @@ bool job_advance(struct job *job, const struct sampled_token *sampled, struct li
 void job_finish(struct job *job, enum finish finish, struct list *events);
 void job_fail(struct job *job, int result, const struct error *error, struct list *events);
 
-/*
- * Ends a job for which pins leave too few pages: with FINISH_LENGTH if it has output, or an error.
- */
+/* Ends a job that pins leave no room for: with FINISH_LENGTH if it has output, else an error. */
 void job_end_unschedulable(struct job *job, struct list *events);

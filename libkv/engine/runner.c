@@ -18,10 +18,7 @@ enum { SAVE_WAIT_MS_MAX = 2000 };
 
 DEFINE_CLEANUP(struct runner *, runner_close)
 
-/*
- * The root of the model's key chains: a hash of everything but the tokens that decides the KV's
- * bits.
- */
+/* The root of the model's page keys: a hash of all that decides the KV's bits, except tokens. */
 static struct page_key root_key(const struct runner *runner, const struct runner_config *config,
                                 const char *memo)
 {

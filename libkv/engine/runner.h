@@ -29,7 +29,7 @@ struct runner_shared {
 struct runner {
     const struct model *model;
     struct runner_info info;
-    struct page_key root; /* of the model's key chains */
+    struct page_key root; /* of the hash chains of its page keys; see key.h */
 
     struct runner_shared *shared;
     struct model_weights weights;
@@ -62,7 +62,7 @@ void runner_close(struct runner *runner);
 /* The error for a model whose files changed while they were read. */
 int runner_files_changed_error(const char *path, struct error *error);
 
-/* Preempts the runner's sequences, removes its pins, and starts to save the pages worth saving. */
+/* Preempts the runner's sequences, removes its pins, and saves its held and swapped-out pages. */
 void runner_start_sleep(struct runner *runner);
 
 /* Call once the pool has no offloader ops pending. Empties the pool and closes the back end. */

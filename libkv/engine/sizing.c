@@ -88,10 +88,7 @@ struct sizing {
     struct error *error;
 };
 
-/*
- * EAGAIN makes the caller unload other models, so it is returned only if the weights could then
- * fit.
- */
+/* EAGAIN makes the caller unload other models, so return it only if the weights could then fit. */
 static int shortage_errno(const struct sizing *s)
 {
     uint64_t most = MIN(s->limits.host_bytes, s->card.total_bytes ?: UINT64_MAX);

@@ -9,15 +9,16 @@
 /* The same for every model of an engine. */
 struct runner_config {
     const struct backend_class *backend;
-    const char *isa;
+    const char *isa; /* the CPU back end's instruction set */
     enum weights weights;
     enum kv_type kv_type;
     int device;
     backend_report *profile;
-    int n_threads, max_seqs, max_tokens;
+    int n_threads;
+    int max_seqs, max_tokens; /* for one step */
     bool speculates;
-    int context; /* 0: the model's own */
-    uint64_t kv_bytes;
+    int context;        /* 0: the model's own */
+    uint64_t kv_bytes;  /* the budget that all pools share */
     uint64_t ram_bytes; /* for the RAM tier */
     bool fit_kv;        /* Use less than `kv_bytes` if the weights leave less. */
     uint64_t pin_bytes; /* of kv_bytes, for hard pins */
@@ -25,6 +26,7 @@ struct runner_config {
     int64_t target_ns;  /* first-token target of tail-optimised eviction; 0 for LRU */
 };
 
+/* The sizes that runner_choose_sizes chose for one model. */
 struct runner_info {
     int context, n_pages;
     size_t weight_bytes, page_bytes;
@@ -57,6 +59,7 @@ uint64_t runner_available_bytes(const struct backend_device *card, struct backen
 /* About how large the model's files are, which stay mapped beside the packed weights. */
 uint64_t runner_file_bytes(const struct program *program);
 
+/* The back end's settings, apart from the pool's size, which runner_choose_sizes adds. */
 struct backend_config runner_backend_config(const struct runner_config *config, int model_context);
 
 /*

@@ -23,13 +23,17 @@ static void add(struct stats_snapshot *snapshot, struct stats_row row)
 static struct runner_status tenant_status(const struct tenant_queue *queue, int n_pages)
 {
     const struct tenant_kv_usage *tenant = queue->tenant;
-    return (struct runner_status){queue->n_running,
-                                  queue->n_waiting,
-                                  queue->n_preemptions,
-                                  {n_pages, n_pages - tenant->n_pages,
-                                   tenant->n_by_state[PAGE_CACHED], tenant->n_by_state[PAGE_PINNED],
-                                   tenant->n_by_state[PAGE_ACTIVE], tenant->n_pages},
-                                  false};
+    return (struct runner_status){
+        .n_running = queue->n_running,
+        .n_waiting = queue->n_waiting,
+        .n_preemptions = queue->n_preemptions,
+        .pages = {.pages = n_pages,
+                  .free = n_pages - tenant->n_pages,
+                  .cached = tenant->n_by_state[PAGE_CACHED],
+                  .pinned = tenant->n_by_state[PAGE_PINNED],
+                  .active = tenant->n_by_state[PAGE_ACTIVE],
+                  .committed = tenant->n_pages},
+    };
 }
 
 void stats_snapshot_update(struct stats_snapshot *snapshot, struct runner *const *runners,

@@ -23,9 +23,9 @@ struct compiler {
     struct pending {
         struct schemas set;
         int32_t rule; /* an alternation that has no parts yet */
-    } * pending;
+    } * pending;      /* [n_pending]: the work list */
     size_t n_pending, capacity;
-    int64_t *work;
+    int64_t *work; /* the budget left; each operation is charged about its time or memory */
 };
 
 static bool is_over_budget(const struct compiler *c)
@@ -84,6 +84,7 @@ static int32_t rule_for(struct compiler *c, struct schemas set)
     return rule;
 }
 
+/* Gives `rule` an alternative for each branch of `branching`, joined with the rest of the set. */
 static void split_any_of(struct compiler *c, const struct schemas *set,
                          const struct schema *branching, int32_t rule)
 {
@@ -153,6 +154,7 @@ static struct schema merge(const struct schemas *set)
     return all;
 }
 
+/* Encloses `inside` in brackets that count towards GRAMMAR_DEPTH_MAX. */
 static int32_t nest(struct compiler *c, const char *open, int32_t inside, const char *close)
 {
     int32_t rule = grammar_enclose(c->grammar, open, inside, close);
@@ -206,22 +208,27 @@ static struct json_object *list_members(struct compiler *c, const struct schemas
     return members;
 }
 
+/* The text before the value of any member but an object's first: `, "name": `. */
+static struct buf member_prefix(const char *name)
+{
+    struct json_writer writer = {.layout = JSON_PYTHON, .has_items = true};
+    json_write_raw(&writer, name, "", 0);
+    return writer.text;
+}
+
 /*
- * An automaton for an object's members. Node n means that member n - 1 was the last written. A
- * member may follow any earlier node, provided that no required member is skipped. From node 0 it
- * is written without the comma.
+ * An automaton for an object's members. Node n means that member n - 1 was the last written, and
+ * node 0 that none was. A member may follow any earlier node, provided that no required member is
+ * skipped. Its transition from node 0 has no comma, and its other transition has one.
  */
 static int32_t compile_members(struct compiler *c, const struct schemas *set,
                                struct json_object *members)
 {
     int32_t automaton = grammar_add(c->grammar, (struct rule){.kind = RULE_AUTOMATON});
-    uint32_t index = 0, earliest = 0;
+    uint32_t index = 0;
+    uint32_t earliest = 0; /* the node after the last required member so far */
     json_object_object_foreach (members, name, required) {
-        CLEANUP(buf_free) struct buf text = {0};
-        CLEANUP(json_object_putp) struct json_object *key = json_object_new_string(name);
-        buf_add_string(&text, ", ");
-        json_append(&text, key, JSON_PYTHON);
-        buf_add_string(&text, ": ");
+        CLEANUP(buf_free) struct buf text = member_prefix(name);
         *c->work -= 16 + (int64_t)text.size / 2;
         if (is_over_budget(c))
             break;
@@ -240,6 +247,7 @@ static int32_t compile_members(struct compiler *c, const struct schemas *set,
     return automaton;
 }
 
+/* Any number of members, with any names. */
 static int32_t compile_any_members(struct compiler *c, const struct schemas *set)
 {
     struct grammar *grammar = c->grammar;
@@ -251,8 +259,7 @@ static int32_t compile_any_members(struct compiler *c, const struct schemas *set
     return members;
 }
 
-/* An empty `properties` means no members, unless `additionalProperties` is there to describe some.
- */
+/* An empty `properties` means no members, unless `additionalProperties` describes some. */
 static int32_t compile_object(struct compiler *c, const struct schemas *set)
 {
     CLEANUP(json_object_putp) struct json_object *members = list_members(c, set);
@@ -263,6 +270,7 @@ static int32_t compile_object(struct compiler *c, const struct schemas *set)
                 "}");
 }
 
+/* Gives `rule` an alternative for each JSON type that the set allows. */
 static void compile_types(struct compiler *c, const struct schemas *set, int32_t rule)
 {
     struct grammar *grammar = c->grammar;

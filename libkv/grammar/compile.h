@@ -12,7 +12,7 @@
 #include "libkv/grammar/grammar.h"
 
 struct compile_options {
-    bool only_objects;
+    bool only_objects;   /* The value must be an object, whatever else the schema allows. */
     struct buf *ignored; /* See schemas_read. */
     int64_t *work;       /* the budget left for all schemas of a grammar; starts at COMPILE_WORK */
 };

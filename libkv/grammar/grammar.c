@@ -154,7 +154,7 @@ static bool relax_min_depths(struct grammar *grammar, bool backwards)
     return changed;
 }
 
-/* Subtracts from *n_left each further alternative that a first byte would be tried against. */
+/* Subtracts from *n_left the stacks that nested alternations would add for one byte. */
 static void count_alternatives(const struct grammar *grammar, const struct rule *rule, int *n_left)
 {
     for (size_t i = 0; rule->kind == RULE_ALTERNATION && i < rule->n && *n_left >= 0; i++) {

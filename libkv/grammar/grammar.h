@@ -17,7 +17,7 @@ enum {
     RULE_NONE = -1,
 };
 
-#define COUNT_ANY UINT32_MAX
+#define COUNT_ANY UINT32_MAX /* as a `max`: no limit */
 
 enum rule_kind {
     RULE_ALTERNATION, /* any one of `parts`; with no parts, it matches nothing */
@@ -47,7 +47,7 @@ struct rule {
     size_t n, capacity;             /* of `parts` or of `transitions` */
     uint32_t min, max;
     struct number_range *numbers;
-    int min_depth; /* of its shallowest text; over GRAMMAR_DEPTH_MAX if it matches nothing */
+    int min_depth; /* least nesting of any match; over GRAMMAR_DEPTH_MAX if there is none */
 };
 
 struct grammar {
@@ -69,8 +69,8 @@ void grammar_add_transition(struct grammar *grammar, int32_t rule, const char *t
                             struct transition transition);
 
 /*
- * A rule that matches any one of the literals added to it. The rule `then`, if any, follows its
- * literal.
+ * A rule that matches any one of the literals added to it, followed by that literal's rule `then`
+ * unless that is RULE_NONE.
  */
 int32_t grammar_literal_set(struct grammar *grammar);
 void grammar_add_literal(struct grammar *grammar, int32_t literals, const char *text, size_t size,

@@ -6,7 +6,7 @@
 #include "common/base/bits.h"
 #include "libkv/grammar/token_trie.h"
 
-/* A token bucket of matcher work: its capacity, and what each sampled token adds. */
+/* A rate limit on the matcher's work: the most that can be saved up, and what each token adds. */
 struct work_budget {
     int64_t max, per_token;
 };
@@ -21,7 +21,9 @@ struct mask_state {
     struct matcher matcher;
     int n_tokens;
     size_t mask_bytes;
-    uint32_t *mask, *next;
+    uint32_t *mask;
+    uint32_t *next; /* the mask being computed, to compare with `mask` */
+
     /* `mask` came from the grammar alone, and the matcher has not changed since. */
     bool is_current;
 };
@@ -31,10 +33,15 @@ struct mask_state *mask_state_new(int n_tokens, const struct token_trie *token_t
 {
     struct mask_state *state = xmalloc(sizeof *state);
     size_t size = bits_n_words(n_tokens) * sizeof *state->mask;
-    *state =
-        (struct mask_state){default_budget,          token_trie,         grammar,
-                            .n_tokens = n_tokens,    .mask_bytes = size, .mask = xcalloc(size, 1),
-                            .next = xcalloc(size, 1)};
+    *state = (struct mask_state){
+        .budget = default_budget,
+        .token_trie = token_trie,
+        .grammar = grammar,
+        .n_tokens = n_tokens,
+        .mask_bytes = size,
+        .mask = xcalloc(size, 1),
+        .next = xcalloc(size, 1),
+    };
     if (grammar)
         matcher_init(&state->matcher, grammar);
     state->matcher.work = default_budget.max;

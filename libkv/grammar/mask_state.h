@@ -1,6 +1,11 @@
 /*
  * The token mask of one reply: a bit for each token that may come next, usually decided by a
  * grammar. One thread at a time may use a mask state.
+ *
+ * This is constrained decoding. After each sampled token, mask_state_accept advances a matcher
+ * (matcher.h) over the token's bytes, and mask_state_update computes the next mask (token_trie.h).
+ * If the matcher's stacks did not change, as inside a string with no length limit, the mask is
+ * reused.
  */
 #pragma once
 
@@ -22,17 +27,11 @@ struct grammar;
 struct mask_state;
 struct token_trie;
 
-/*
- * Owns `grammar` and borrows `token_trie`. If both are NULL, only mask_state_forbid may set the
- * mask.
- */
+/* Owns `grammar` and borrows `token_trie`. If both are NULL, use only mask_state_forbid. */
 struct mask_state *mask_state_new(int n_tokens, const struct token_trie *token_trie,
                                   struct grammar *grammar);
 
-/*
- * Limits masks to about 1 ms a token. They are computed between steps, so other tenants wait for
- * them.
- */
+/* Limits masks to about 1 ms a token. They are computed between steps, while all tenants wait. */
 void mask_state_limit_work(struct mask_state *state);
 
 void mask_state_free(struct mask_state *state);

@@ -8,6 +8,7 @@
 /* A pseudo-byte after the text. No rule matches it, so it pops every frame that may end. */
 enum { END_OF_TEXT = 256 };
 
+/* The arena is garbage collected once it has doubled and grown by this many more frames. */
 enum { GC_SLACK = 1024 };
 
 static int32_t append(struct frames *frames, struct frame frame)
@@ -35,7 +36,7 @@ static void feed(struct matcher *m, struct frame frame, int byte);
 /* Ends the frame's rule, and gives the byte to the parent frame. */
 static void feed_parent(struct matcher *m, const struct frame *frame, int byte)
 {
-    if (frame->parent != RULE_NONE)
+    if (frame->parent != FRAME_NONE)
         feed(m, m->arena.items[frame->parent], byte);
     else if (byte == END_OF_TEXT)
         emit_stack(m, *frame);
@@ -50,6 +51,7 @@ static void feed_part(struct matcher *m, struct frame after, int32_t rule, int b
         m->arena.n = n_arena;
 }
 
+/* The byte may follow the repeat, or start its next separator or item. Both are tried. */
 static void feed_repeat(struct matcher *m, const struct rule *rule, struct frame frame, int byte)
 {
     int32_t item = rule->parts[MIN(frame.count, rule->n - 1)];
@@ -76,6 +78,10 @@ static uint32_t lower_bound(const struct rule *rule, const struct frame *frame, 
     return low;
 }
 
+/*
+ * The transitions are sorted by text, so those that match the bytes so far form a range, as under
+ * one node of a trie. Each byte narrows that range.
+ */
 static void feed_automaton(struct matcher *m, const struct rule *rule, struct frame frame, int byte)
 {
     if (frame.state == 0 && frame.count >= rule->min)
@@ -113,6 +119,7 @@ static void feed_string(struct matcher *m, const struct rule *rule, struct frame
     if (next == STRING_START || (starts_character && frame.count == rule->max) ||
         (next == STRING_END && frame.count < rule->min))
         return;
+    /* Count only while a limit needs it, so that the frame, and so the mask, stops changing. */
     frame.count += starts_character && (frame.count < rule->min || rule->max != COUNT_ANY);
     frame.state = next;
     emit_stack(m, frame);
@@ -155,7 +162,7 @@ static void feed(struct matcher *m, struct frame frame, int byte)
 void matcher_init(struct matcher *matcher, const struct grammar *grammar)
 {
     *matcher = (struct matcher){.grammar = grammar, .work = INT64_MAX};
-    append(&matcher->stacks, start_frame(matcher, grammar->root, RULE_NONE, 0));
+    append(&matcher->stacks, start_frame(matcher, grammar->root, FRAME_NONE, 0));
 }
 
 void matcher_destroy(struct matcher *matcher)
@@ -193,7 +200,7 @@ static bool stacks_equal(const struct matcher *m, const struct frame *a, const s
         if (a->rule != b->rule || a->count != b->count || a->state != b->state ||
             a->first != b->first || a->end != b->end)
             return false;
-        if (a->parent == b->parent || a->parent == RULE_NONE || b->parent == RULE_NONE)
+        if (a->parent == b->parent || a->parent == FRAME_NONE || b->parent == FRAME_NONE)
             return a->parent == b->parent;
     }
 }
@@ -215,20 +222,20 @@ static void collect_garbage(struct matcher *m)
     CLEANUP(freep) int32_t *new_indices = xcalloc(m->arena.n, sizeof *new_indices);
     struct frame *frames = m->arena.items;
     for (size_t i = 0; i < m->stacks.n; i++)
-        for (int32_t at = m->stacks.items[i].parent; at != RULE_NONE; at = frames[at].parent)
+        for (int32_t at = m->stacks.items[i].parent; at != FRAME_NONE; at = frames[at].parent)
             new_indices[at] = 1;
     m->n_kept = 0;
     for (size_t i = 0; i < m->arena.n; i++) {
         if (!new_indices[i])
             continue;
-        if (frames[i].parent != RULE_NONE)
+        if (frames[i].parent != FRAME_NONE)
             frames[i].parent = new_indices[frames[i].parent];
         new_indices[i] = (int32_t)m->n_kept;
         frames[m->n_kept++] = frames[i];
     }
     m->arena.n = m->n_kept;
     for (size_t i = 0; i < m->stacks.n; i++)
-        if (m->stacks.items[i].parent != RULE_NONE)
+        if (m->stacks.items[i].parent != FRAME_NONE)
             m->stacks.items[i].parent = new_indices[m->stacks.items[i].parent];
 }
 

@@ -15,13 +15,12 @@
 
 #include "libkv/grammar/grammar.h"
 
-/*
- * A rule in progress. It has no padding, and the fields that its kind of rule does not use are
- * zero.
- */
+enum { FRAME_NONE = -1 };
+
+/* A rule in progress. It has no padding, and fields that its kind of rule ignores are zero. */
 struct frame {
     int32_t rule;
-    int32_t parent; /* the index of the next frame down, in the arena; or RULE_NONE */
+    int32_t parent; /* the index of the next frame down, in the arena; or FRAME_NONE */
     int32_t depth;  /* of nested arrays and objects */
     union {
         struct {

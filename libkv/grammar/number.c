@@ -15,11 +15,16 @@
 #define WHOLE_FROM 1e15L
 enum { WHOLE_DIGITS_FROM = 16 };
 
-/* Added to an exclusive bound if the range allows, because the very next double has many digits. */
-#define USUAL_STEP 1e-15
+/*
+ * An exclusive bound becomes inclusive by moving inwards by this step, unless the range is too
+ * narrow. Moving to the very next double would give a bound of many digits.
+ */
+#define EXCLUSIVE_STEP 1e-15
 
+/* The most digits in a fraction, beyond those of the bounds; and in an exponent. */
 enum { FRACTION_DIGITS = 17, EXPONENT_DIGITS = 2 };
 
+/* The part of the number that is being read. ZERO is an integer part that is just "0". */
 enum part { START, SIGN, ZERO, WHOLE, FRACTION, EXPONENT_SIGN, EXPONENT };
 
 struct decimal {
@@ -27,6 +32,7 @@ struct decimal {
     int n_whole, n_fraction;
 };
 
+/* The range is split by sign, so that each side compares only magnitudes. */
 struct number_range {
     struct side {
         struct decimal low, high; /* magnitudes; their text is NULL if the side is empty */
@@ -34,6 +40,7 @@ struct number_range {
     bool fractions, exponents;
 };
 
+/* The magnitude of `value`, with the fewest fraction digits that parse back to the same double. */
 static struct decimal decimal_of(long double value)
 {
     int n_fraction = 0;
@@ -62,6 +69,7 @@ static long double inclusive_minimum(struct bound bound, bool fractions, double 
     return ceill(value);
 }
 
+/* A side with no upper bound gets a generous one, so that every number ends. */
 static struct side side_of(long double low, long double high)
 {
     if (isinf(high))
@@ -72,9 +80,9 @@ static struct side side_of(long double low, long double high)
 struct number_range *number_range_new(struct bound low, struct bound high, bool fractions)
 {
     struct bound mirrored = {-high.value, high.exclusive};
-    long double from = inclusive_minimum(low, fractions, USUAL_STEP),
-                to = -inclusive_minimum(mirrored, fractions, USUAL_STEP);
-    if (to - from < 1000 * USUAL_STEP) {
+    long double from = inclusive_minimum(low, fractions, EXCLUSIVE_STEP),
+                to = -inclusive_minimum(mirrored, fractions, EXCLUSIVE_STEP);
+    if (to - from < 1000 * EXCLUSIVE_STEP) {
         from = inclusive_minimum(low, fractions, 0);
         to = -inclusive_minimum(mirrored, fractions, 0);
     }
@@ -115,6 +123,7 @@ static bool take_whole_digit(const struct side *side, struct number_state *state
         (int8_t)(n < side->low.n_whole ? compare(state->to_low, digit, side->low.text[n]) : 1);
     state->to_high = compare(state->to_high, digit, side->high.text[n]);
 
+    /* The digit is allowed if some length of integer part can still fall between the bounds. */
     int shortest = MAX(state->n_whole, side->low.n_whole + (state->to_low < 0));
     int longest = side->high.n_whole - (state->to_high > 0);
     return shortest <= (state->part == ZERO ? MIN(longest, 1) : longest);

@@ -18,7 +18,8 @@ struct number_range;
 
 /* The state of a partly read number. A zeroed struct is the start. */
 struct number_state {
-    uint8_t part, negative;
+    uint8_t part; /* an enum part, from number.c */
+    uint8_t negative;
     int8_t to_low, to_high;    /* the digits so far against each bound's: -1, 0 or 1 */
     uint16_t n_whole, n_later; /* digits before the point; in the fraction or the exponent */
 };

@@ -69,9 +69,7 @@ static struct schema *schema_new(struct schemas *all, char *path)
     return schema;
 }
 
-/*
- * Adds an empty schema to the current schema's `all_of`, for a keyword that needs its own schema.
- */
+/* Adds an empty schema to the current schema's `all_of`, for a keyword that needs its own. */
 static struct schema *add_condition(struct reader *r)
 {
     struct schema *condition = schema_new(r->all, xstrdup(r->schema->path));
@@ -182,13 +180,10 @@ static int read_bound(struct reader *r)
 {
     if (!json_is_number(r->value) || isnan(json_number(r->value)))
         return refuse(r, "must be a number");
-    int sign = strstr(r->keyword, "inimum") ? 1 : -1;
-    struct bound bound = {json_number(r->value), r->keyword[0] == 'e'};
-    if (sign * bound.value > 0 &&
-        /*
-         * A hugely negative minimum or positive maximum is clamped, which only narrows the range.
-         */
-        !json_is_exact(r->value))
+    int sign = strcasestr(r->keyword, "minimum") ? 1 : -1;
+    struct bound bound = {json_number(r->value), strstr(r->keyword, "exclusive") != NULL};
+    /* A hugely negative minimum or positive maximum may be clamped, which narrows the range. */
+    if (sign * bound.value > 0 && !json_is_exact(r->value))
         return refuse(r, INEXACT);
     schema_tighten(sign > 0 ? &r->schema->minimum : &r->schema->maximum, bound, sign);
     return 0;
@@ -201,7 +196,8 @@ static int read_count(struct reader *r)
         return refuse(r, "must be a whole number from 0");
     struct count_range *range =
         strstr(r->keyword, "Length") ? &r->schema->length : &r->schema->n_items;
-    *(r->keyword[1] == 'i' ? &range->min : &range->max) = (uint32_t)fminl(count, UINT32_MAX);
+    uint32_t *limit = strstr(r->keyword, "min") ? &range->min : &range->max;
+    *limit = (uint32_t)fminl(count, UINT32_MAX);
     return 0;
 }
 
@@ -285,7 +281,7 @@ static int read_reference(struct reader *r)
 static const struct keyword {
     const char *name;
     int (*read)(struct reader *r);
-    unsigned types;
+    unsigned types; /* that the keyword applies to; 0 for all */
 } keywords[] = {
     {"type", .read = read_type},
     {"enum", .read = read_enum},
@@ -309,7 +305,7 @@ static const struct keyword {
     {"$ref", .read = read_reference},
 };
 
-/* Whether the keyword, with this value, excludes no value. */
+/* Whether the current keyword constrains nothing, and so can be skipped. */
 static bool is_annotation(const struct reader *r)
 {
     static const char *const annotations[] = {"$schema",

@@ -6,17 +6,16 @@
 #include "common/base/bits.h"
 #include "libkv/grammar/string_dfa.h"
 
-/*
- * Plain tokens up to this many characters have a bit set for each length. Longer tokens are rare.
- */
+/* Plain tokens of up to this many characters have a bit set for each length. Few are longer. */
 enum { SHORT_MAX = 16 };
 
 /* A trie whose nodes are stored in depth-first order. Tokens with equal bytes are siblings. */
 struct trie {
     struct node {
-        uint8_t byte, depth; /* from 0 */
-        int32_t token;       /* that ends here, or -1 */
-        uint32_t end;        /* the index just past this node's subtree */
+        uint8_t byte;
+        uint8_t depth; /* 0 for a token's first byte */
+        int32_t token; /* that ends here, or -1 */
+        uint32_t end;  /* the index just past this node's subtree */
     } * nodes;
     size_t n, capacity;
 };
@@ -46,6 +45,7 @@ static int by_bytes(const void *left, const void *right, void *text)
                ?: (int)a->size - (int)b->size;
 }
 
+/* `items` must be sorted by their bytes, and none may be empty. */
 static struct trie build_trie(const struct token_text *items, size_t n_items, const char *text)
 {
     struct trie trie = {0};
@@ -91,9 +91,7 @@ static uint32_t *plain_up_to(const struct token_trie *vocab, uint32_t length)
     return vocab->plain + (size_t)MIN(length, SHORT_MAX) * vocab->n_words;
 }
 
-/*
- * Fills the sets of plain tokens. Moves the closing tokens to the front, in order, and counts them.
- */
+/* Fills the sets of plain tokens. Moves the closing tokens to the front, and returns how many. */
 static size_t classify_for_strings(struct token_trie *vocab, struct token_text *items, size_t n,
                                    const char *text)
 {
@@ -201,10 +199,7 @@ static void add_plain(const struct token_trie *vocab, uint32_t max_length, uint3
             bits_add(mask, vocab->long_plain.ids[i]);
 }
 
-/*
- * At the start of a text: matches the tokens that lose their leading space again, without the
- * space.
- */
+/* For the first token of a text: matches the `stripped` tokens again, without their space. */
 static void strip_spaces(const struct token_trie *vocab, struct matcher *matcher, uint32_t *mask)
 {
     CLEANUP(freep) uint32_t *without_space = xcalloc(vocab->n_words, sizeof *without_space);

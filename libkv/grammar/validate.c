@@ -21,7 +21,7 @@ static bool is_within(struct count_range range, size_t n)
     return n >= range.min && n <= range.max;
 }
 
-static bool is_past(long double value, long double bound, bool exclusive)
+static bool is_above(long double value, long double bound, bool exclusive)
 {
     return exclusive ? value > bound : value >= bound;
 }
@@ -35,7 +35,7 @@ static size_t count_characters(struct json_object *string)
     return n;
 }
 
-static bool is_listed(struct json_object *values, struct json_object *value, int64_t *work)
+static bool is_in_enum(struct json_object *values, struct json_object *value, int64_t *work)
 {
     int64_t cost = 1 + (int64_t)json_weight(value) / BYTES_PER_WORK;
     for (size_t i = 0; (*work -= cost) > 0 && i < json_length(values); i++) {
@@ -63,16 +63,16 @@ static bool has_valid_members(const struct schemas *all, const struct schema *sc
     return true;
 }
 
-static bool suits_type(const struct schemas *all, const struct schema *schema,
-                       struct json_object *value, int64_t *work)
+static bool satisfies_type_keywords(const struct schemas *all, const struct schema *schema,
+                                    struct json_object *value, int64_t *work)
 {
     switch (type_of(value) & schema->types) {
     case 0:
         return false;
     case TYPE_INTEGER:
     case TYPE_FRACTION:
-        return is_past(json_number(value), schema->minimum.value, schema->minimum.exclusive) &&
-               is_past(schema->maximum.value, json_number(value), schema->maximum.exclusive);
+        return is_above(json_number(value), schema->minimum.value, schema->minimum.exclusive) &&
+               is_above(schema->maximum.value, json_number(value), schema->maximum.exclusive);
     case TYPE_STRING:
         *work -= json_object_get_string_len(value) / BYTES_PER_WORK;
         return is_within(schema->length, count_characters(value));
@@ -100,6 +100,6 @@ bool validate(const struct schemas *all, const struct schema *schema, struct jso
     for (size_t i = 0; i < schema->all_of.n; i++)
         if (!validate(all, schema->all_of.items[i], value, work))
             return false;
-    return schema->any_of.n == 0 && suits_type(all, schema, value, work) &&
-           (!schema->values || is_listed(schema->values, value, work));
+    return schema->any_of.n == 0 && satisfies_type_keywords(all, schema, value, work) &&
+           (!schema->values || is_in_enum(schema->values, value, work));
 }

@@ -5,6 +5,7 @@
 
 #include "libkv/grammar/schema.h"
 
+/* Reading this many bytes of text costs one unit of the work budget. */
 enum { BYTES_PER_WORK = 16 };
 
 /* Charges *work for looking up a name. False if the budget has run out. */

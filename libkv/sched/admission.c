@@ -3,10 +3,10 @@
  *
  * Pages are allocated for known tokens only, and none are reserved for the reply, since most
  * replies end far short of their limit. So the pool can run out. Running sequences get their pages
- * first, and when there are none, the tenant with the most pages for its weight has its worst
+ * first. When there are too few, the tenant with the most active pages for its weight has its worst
  * ranked sequence preempted. A preempted sequence releases its pages to the prefix cache and waits
- * again. Each of its pages is swapped to a lower tier if a save and a load cost less than
- * recomputing the page, and on resuming it reuses whichever pages have survived.
+ * again. Each page that only it was using is swapped to a lower tier if a save and a load cost less
+ * than recomputing the page. On resuming, the sequence reuses whichever pages have survived.
  *
  * Waiting sequences are then admitted: tenants by virtual finish time (fair_queue.c), and each
  * tenant's sequences strictly by rank. A sequence needs a slot, which is one of `max_seqs`, and
@@ -16,7 +16,7 @@
  */
 #include "libkv/sched/admission.h"
 
-/* The lead in tokens at which a tenant is preempted for another that has nothing running. */
+/* A time slice, in tokens, for requests that do not fit together. See preemption_victim. */
 enum { QUANTUM_TOKENS = 256 };
 
 /*
@@ -54,13 +54,14 @@ static struct sequence *worst_ranked_running(const struct scheduler *s,
     return NULL;
 }
 
+/* Marks the sequence's unshared pages for swapping or for recomputing, and requeues it. */
 static void preempt(struct scheduler *s, struct sequence *seq)
 {
-    for (int i = seq->n_pages; i-- > 0;)
+    for (int i = seq->n_pages; i-- > 0;) {
+        double recompute_work = PAGE_TOKENS * scheduler_token_work(s, i * PAGE_TOKENS);
         if (cache_page(s->cache, seq->block_table[i])->n_references == 1)
-            cache_swap_out(s->cache, seq->block_table[i],
-                           s->costs.swap_work <
-                               PAGE_TOKENS * scheduler_token_work(s, i * PAGE_TOKENS));
+            cache_swap_out(s->cache, seq->block_table[i], s->costs.swap_work < recompute_work);
+    }
     sequence_suspend(seq, s->cache);
     admission_set_state(s, seq, SEQUENCE_WAITING);
     s->n_preemptions++;
@@ -92,7 +93,8 @@ void scheduler_preempt(struct scheduler *s)
     preempt(s, worst_ranked_running(s, largest_user(s, RESOURCE_PAGES)));
 }
 
-struct sequence *scheduler_next_waiting(const struct scheduler *s)
+/* The waiting sequence that is next to be admitted; or NULL. */
+static struct sequence *next_waiting(const struct scheduler *s)
 {
     struct tenant_queue *queue = fair_queue_next(&s->queues, true);
     return queue ? list_first(&queue->waiting, struct sequence, link) : NULL;
@@ -101,7 +103,7 @@ struct sequence *scheduler_next_waiting(const struct scheduler *s)
 struct sequence *scheduler_best_ranked(const struct scheduler *s)
 {
     struct sequence *running = list_first(&s->running, struct sequence, link),
-                    *next = scheduler_next_waiting(s);
+                    *next = next_waiting(s);
     return !running || (next && next->rank < running->rank) ? next : running;
 }
 
@@ -112,7 +114,7 @@ static int pages_needed(struct scheduler *s, struct sequence *seq)
 
 struct sequence *scheduler_unschedulable(struct scheduler *s)
 {
-    struct sequence *seq = scheduler_next_waiting(s);
+    struct sequence *seq = next_waiting(s);
     return seq && sequence_page_need(seq, s->cache, s->hash).n_unpinned > cache_capacity(s->cache)
                ? seq
                : NULL;
@@ -123,7 +125,7 @@ int scheduler_pages_wanted(struct scheduler *s)
     int n_pages = 0;
     list_for_each (struct sequence, seq, &s->running, link)
         n_pages += pages_needed(s, seq);
-    struct sequence *next = scheduler_next_waiting(s);
+    struct sequence *next = next_waiting(s);
     if (next && s->n_running < s->config.max_seqs)
         n_pages += pages_needed(s, next) + s->n_running;
     return n_pages;
@@ -175,9 +177,9 @@ static bool victims_are_saved(struct scheduler *s, struct sequence *seq)
 /*
  * The sequence that waiting `seq` may preempt to get `n` more of a resource; or NULL. In order:
  *
- * 1. The worst ranked of the tenant with the largest weighted share, if that share, less one, is at
- *    least what seq's tenant would then have. That tenant's last running sequence yields only to a
- *    tenant whose virtual time is no higher.
+ * 1. The worst ranked of the tenant with the largest weighted share, if that tenant, with one slot
+ *    or page fewer, would still have at least the share of seq's tenant with `n` more. A tenant's
+ *    last running sequence yields only to a tenant whose virtual time is no higher.
  * 2. If seq's tenant has nothing running, the worst ranked of a tenant that is more than
  *    QUANTUM_TOKENS ahead. Requests that cannot fit together thus take turns.
  * 3. The worst ranked of seq's own tenant, if it ranks after `seq`.
@@ -198,6 +200,7 @@ static struct sequence *preemption_victim(const struct scheduler *s, const struc
     return worst && worst->rank > seq->rank ? worst : NULL;
 }
 
+/* Adds a running sequence's uncomputed tokens to its tenant's virtual finish time. */
 static void add_pending_prefill(const struct sequence *seq)
 {
     seq->queue->virtual_finish +=
@@ -232,11 +235,12 @@ static void admit_waiting(struct scheduler *s)
             preempt(s, victim);
         } else if (has_slot && queue->n_running > 0) {
             /*
-             * This tenant is short of pages but is being served. Skip it and every other queueing
-             * tenant, so that a tenant with a single request may use the pages left.
+             * This tenant is short of pages but has a sequence running. Skip it and every other
+             * tenant with excess demand, so that a tenant with a single request may use the pages
+             * left.
              */
             list_for_each (struct tenant_queue, other, &s->queues.active, link)
-                other->skipped |= other == queue || other->tenant->is_queueing;
+                other->skipped |= other == queue || other->tenant->has_excess_demand;
         } else {
             return;
         }

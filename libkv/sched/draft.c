@@ -1,22 +1,19 @@
 #include "libkv/sched/draft.h"
 
 /*
- * A step's fixed cost, in work, for reading the weights. It is nearer 9 on a CPU with 8-bit
- * weights, but too low a figure loses little, while too high a figure wastes rows.
+ * A step's fixed cost, which is the time to read the weights, in units of work (step_budget.h). It
+ * is nearer 9 on a CPU with 8-bit weights. But too low a figure only makes drafts a little short,
+ * while too high a figure wastes rows.
  */
 enum { STEP_FIXED_WORK = 4 };
 
-/*
- * All rows of a draft share one mask, so draft only while the mask is not changing, as in a string.
- */
+/* A draft's rows share one token mask, so draft only while the mask is steady, as in a string. */
 static bool may_draft(const struct sequence *seq)
 {
     return seq->n_scheduled > 0 && !seq->is_scoring && !seq->mask_changed;
 }
 
-/*
- * A sequence's first decode step has no drafts, because it measures the usual inter-token latency.
- */
+/* A sequence's first decode step has no drafts, because it measures `usual_itl_ns`. */
 static bool latencies_are_known(const struct scheduler *s)
 {
     list_for_each (struct sequence, seq, &s->running, link)

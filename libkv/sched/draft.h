@@ -3,8 +3,8 @@
  * with an output. prompt_lookup.h proposes the tokens, and draft.c chooses how many.
  *
  * Each row is sampled with its own position and history, exactly as a step of its own would sample
- * it. Draft tokens are accepted for as long as each equals the token sampled before it. So a reply
- * is the same with or without speculation, and no rejection sampling is needed.
+ * it. Draft tokens are accepted for as long as each equals the token that was sampled for its
+ * position. So a reply is the same with or without speculation, and needs no rejection sampling.
  *
  * A draft is stored past the end of the sequence's tokens, and does not count as computed until it
  * is accepted. It stays within the sequence's last page, which is private and has no key yet, so it
@@ -16,8 +16,8 @@
 #include "libkv/sched/scheduler.h"
 
 /*
- * Adds drafts to a batch of decodes, up to the budget `work` or `min_batch_tokens`, whichever is
- * more.
+ * Adds draft tokens to a batch of decodes. The batch may grow until it costs `work`, or until it
+ * has `min_batch_tokens` if that allows more.
  */
 void draft_plan(struct scheduler *s, double work, int min_batch_tokens);
 

@@ -1,12 +1,13 @@
 /*
  * Weighted fair queuing by virtual time.
  *
- * A tenant's virtual time is the number of tokens computed for it, divided by its weight. The
- * tenant with the lowest virtual time is served first, so over time the backlogged tenants, which
- * want more than they get, receive tokens in proportion to their weights. The unit is tokens and
- * not requests, because requests differ in cost by orders of magnitude and a reply's length is
- * unknown in advance. Prefix cache hits and recomputation after a preemption are not charged. Draft
- * tokens are charged whether or not they are accepted.
+ * A tenant's virtual time is the number of tokens computed for it, divided by its weight. A tenant
+ * is backlogged while it has a waiting sequence or an unfinished prefill. The tenant with the
+ * lowest virtual time is scheduled first, so over time the backlogged tenants receive tokens in
+ * proportion to their weights. The unit is tokens and not requests, because requests differ in cost
+ * by orders of magnitude and a reply's length is unknown in advance. Prefix cache hits and
+ * recomputation after a preemption are not charged. Draft tokens are charged whether or not they
+ * are accepted.
  *
  * Admission compares virtual finish times instead: the virtual time plus the prefill that the
  * tenant has been granted and has not yet computed. Otherwise the tenant that is furthest behind
@@ -14,7 +15,7 @@
  *
  * A tenant must not save up credit while it wants little, or it could later shut the others out. So
  * the system's virtual time follows the lowest of the backlogged tenants, and a tenant that is not
- * backlogged, or that returns from idleness, is raised to it.
+ * backlogged, or that returns from idleness, is raised to the system's virtual time.
  */
 #include "libkv/sched/fair_queue.h"
 
@@ -56,11 +57,12 @@ void fair_queue_add_counts(struct fair_queue *queues, struct tenant_queue *queue
     bool was_active = queue->n_running + queue->n_waiting > 0;
     queue->n_running += n_running;
     queue->n_waiting += n_waiting;
-    queue->tenant->is_queueing = queue->n_waiting > 0 && queue->n_running + queue->n_waiting > 1;
+    queue->tenant->has_excess_demand =
+        queue->n_waiting > 0 && queue->n_running + queue->n_waiting > 1;
     if (was_active != (queue->n_running + queue->n_waiting > 0)) {
         list_remove(&queue->link);
         list_insert_before(was_active ? &queues->idle : &queues->active, &queue->link);
-        queue->virtual_time = fmax(queue->virtual_time, queues->min_virtual_time);
+        queue->virtual_time = fmax(queue->virtual_time, queues->system_virtual_time);
         queue->virtual_finish = queue->virtual_time;
     }
 }
@@ -119,8 +121,9 @@ void fair_queue_advance(struct fair_queue *queues)
             lowest_backlogged = fmin(lowest_backlogged, queue->virtual_time);
         highest = fmax(highest, queue->virtual_time);
     }
-    queues->min_virtual_time = fmax(queues->min_virtual_time, fmin(lowest_backlogged, highest));
+    queues->system_virtual_time =
+        fmax(queues->system_virtual_time, fmin(lowest_backlogged, highest));
     list_for_each (struct tenant_queue, queue, &queues->active, link)
         if (!queue->backlogged)
-            queue->virtual_time = fmax(queue->virtual_time, queues->min_virtual_time);
+            queue->virtual_time = fmax(queue->virtual_time, queues->system_virtual_time);
 }

@@ -18,9 +18,9 @@ struct tenant_queue {
 
 /* Owns its tenant queues, which live until fair_queue_destroy. */
 struct fair_queue {
-    struct list active;      /* queues with a running or waiting sequence */
-    struct list idle;        /* the other queues */
-    double min_virtual_time; /* the system's virtual time, which never falls */
+    struct list active;         /* queues with a running or waiting sequence */
+    struct list idle;           /* the other queues */
+    double system_virtual_time; /* never falls; see fair_queue_advance */
 };
 
 static inline double tenant_queue_weight(const struct tenant_queue *queue)

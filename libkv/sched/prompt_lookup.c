@@ -15,7 +15,7 @@ enum { SLOTS_MAX = 1 << 16 };
 /* A hit rate is a moving average over about this many proposals. */
 enum { HIT_RATE_WINDOW = 8 };
 
-/* Between the hit rates of prose and of edited code. */
+/* Starting estimates, between the hit rates of prose and those of edited code. */
 static const float initial_hit_rates[LOOKUP_CLASSES] = {0.3F, 0.55F, 0.75F, 0.9F, 0.95F};
 
 void prompt_lookup_destroy(struct prompt_lookup *lookup)
@@ -23,14 +23,13 @@ void prompt_lookup_destroy(struct prompt_lookup *lookup)
     free(lookup->ends);
 }
 
+/* The index into `hit_rates` for a match of this length, on a logarithmic scale. */
 static int match_class(int n_matched)
 {
     return 31 - __builtin_clz(MIN(n_matched, MATCH_MAX) / SHORT_GRAM);
 }
 
-/*
- * Indexes the n-gram that ends at `end`. Returns where it, or a colliding n-gram, last ended; or 0.
- */
+/* Indexes the n-gram that ends at `end`. Returns where its slot's previous n-gram ended; or 0. */
 static int index_ngram(struct prompt_lookup *lookup, const int32_t *ids, int end, int n)
 {
     if (end < n)
@@ -43,6 +42,7 @@ static int index_ngram(struct prompt_lookup *lookup, const int32_t *ids, int end
     return earlier < end ? earlier : 0;
 }
 
+/* Updates the hit rate by comparing the proposal with the next token. A miss ends the match. */
 static void score_proposal(struct prompt_lookup *lookup, const int32_t *ids)
 {
     bool hit = ids[lookup->source++] == ids[lookup->n_read];

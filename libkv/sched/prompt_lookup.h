@@ -20,10 +20,12 @@ enum { LOOKUP_CLASSES = 5 }; /* match lengths from 2, 4, 8, 16 and 32 tokens */
 /* A zeroed struct is ready for use. */
 struct prompt_lookup {
     int32_t *ends; /* [n_slots], by hash: the position after an n-gram's last occurrence; or 0 */
-    int n_slots, n_read;
+    int n_slots;
+    int n_read; /* leading tokens of the sequence that have been indexed */
+
     /* The `n_matched` tokens before position `source` equal the last tokens read. */
     int source, n_matched;
-    float hit_rates[LOOKUP_CLASSES];
+    float hit_rates[LOOKUP_CLASSES]; /* how often a proposal has been right */
 };
 
 void prompt_lookup_destroy(struct prompt_lookup *lookup);

@@ -1,5 +1,6 @@
 #include "libkv/sched/rebalance.h"
 
+/* Whether no other model has a better ranked sequence than the best of `own`. */
 static bool has_best_ranked(const struct scheduler *own, struct scheduler *const *all, int n)
 {
     for (int i = 0; i < n; i++)
@@ -21,6 +22,7 @@ static bool is_starved_by(const struct scheduler *own, const struct scheduler *o
            2 * wanted < cache_committed_bytes(other->cache);
 }
 
+/* Moves memory from `other` to `own`. With `force`, preempts `other` as far as necessary. */
 static void take_from(struct scheduler *own, struct scheduler *other, bool force)
 {
     /*
@@ -56,6 +58,7 @@ void rebalance_memory(struct scheduler *own, struct scheduler *const *all, int n
 {
     if (!scheduler_best_ranked(own))
         return;
+    /* The first pass tries every model without force, so that preemption is a last resort. */
     for (int pass = 0; pass < (has_best_ranked(own, all, n) ? 2 : 1); pass++)
         for (int i = 0; i < n; i++)
             if (all[i] != own)

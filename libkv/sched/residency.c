@@ -64,6 +64,7 @@ static bool turn_is_over(const struct residency *model, int64_t now_ns)
     return !model->is_restoring && now_ns - model->resident_ns >= model->restore_ns + turn_ns;
 }
 
+/* Whether the waiting model `next` may take the memory of the resident `model` now. */
 static bool may_replace(const struct residency *next, const struct residency *model, int64_t now_ns)
 {
     if (model->weight > 0)

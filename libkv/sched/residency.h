@@ -17,7 +17,7 @@
 #include <stdint.h>
 
 struct residency {
-    /* The owner sets these before each call. */
+    /* The caller sets these before each call. */
     double weight; /* from the tenants that have work for the model; 0 if none has */
     bool is_resident;
     bool is_restoring;   /* Its preempted requests are still getting their KV pages back. */

@@ -19,7 +19,7 @@
 /* Prefill gets at least this many tokens in a step, so that it always makes progress. */
 enum { PREFILL_TOKENS_MIN = 4 };
 
-/* The longest prefill that gets an express step, and the fewest running sequences that need one. */
+/* For schedule_express: the longest prefill, and the fewest running sequences, that qualify. */
 enum { EXPRESS_TOKENS_MAX = 64, EXPRESS_RUNNING_MIN = 16 };
 
 void scheduler_init(struct scheduler *s, const struct scheduler_config *config, struct cache *cache)
@@ -95,6 +95,7 @@ static int n_unscheduled(const struct sequence *seq)
     return sequence_n_uncomputed(seq) - seq->n_scheduled;
 }
 
+/* Whether the row for this position needs logits: to sample a token, or to score the next. */
 static bool has_output(const struct sequence *seq, int position)
 {
     bool is_last = position + 1 >= (int)seq->tokens.n; /* or is a draft token */
@@ -143,7 +144,7 @@ static int by_fewest_remaining(const void *a, const void *b)
 static void schedule_prefills(struct scheduler *s, const struct tenant_queue *queue, double work,
                               int min_batch_tokens)
 {
-    struct sequence **prompts = s->scheduled;
+    struct sequence **prompts = s->scheduled; /* free for use until fill_batch */
     int n = 0;
     list_for_each (struct sequence, seq, &s->running, link)
         if (seq->queue == queue && n_unscheduled(seq) > 0)
@@ -176,6 +177,7 @@ static bool schedule_express(struct scheduler *s)
     return false;
 }
 
+/* An ordinary step, in the order given at the top of this file. */
 static void schedule_mixed(struct scheduler *s, double work)
 {
     list_for_each (struct sequence, seq, &s->running, link)

@@ -7,11 +7,12 @@
  * resuming after a preemption all follow from that.
  *
  * The budget is in "work". A token at position 0 is one unit, and later tokens cost more because of
- * attention. step_budget.h converts time to work.
+ * attention. step_budget.h explains this cost model, and converts time to work.
  *
- * Tenants share by weighted fair queuing (fair_queue.c). Within a tenant, sequences are admitted
- * strictly by rank and the worst ranked is preempted first (admission.c). So no sequence starves,
- * provided that it fits in the pool alone.
+ * Tenants share by weighted fair queuing (fair_queue.c). Within a tenant, sequences are ordered by
+ * "rank", which is arrival time plus a delay for low priority. The best (lowest) ranked is admitted
+ * first and the worst ranked is preempted first (admission.c). So no sequence starves, provided
+ * that it fits in the pool alone.
  */
 #pragma once
 
@@ -21,17 +22,17 @@
 struct scheduler_config {
     int max_seqs, max_tokens; /* for one step; max_tokens >= max_seqs */
     double attention_span;    /* the position at which attention doubles a token's cost */
-    bool speculates;
+    bool speculates;          /* Steps may include draft tokens. See draft.h. */
 };
 
-/* Measurements that the scheduler's owner may update at any time. */
+/* Measurements that the caller may update at any time. */
 struct scheduler_costs {
     double swap_work;        /* the cost of offloading a page and loading it back */
     double ttft_target_work; /* the first-token target; 0 for plain LRU eviction */
     bool skip_save_wait;     /* Saves are too slow: admit without waiting for them. */
 };
 
-/* The owner may read every field, and writes only `costs`. */
+/* The caller may read every field, and writes only `costs`. */
 struct scheduler {
     struct scheduler_config config;
     struct scheduler_costs costs;
@@ -67,18 +68,13 @@ struct tenant_queue *scheduler_queue(struct scheduler *s, struct account *accoun
 /* Queues a new or paused sequence. The caller still owns it. */
 void scheduler_add(struct scheduler *s, struct sequence *seq);
 
-/*
- * Releases a sequence's pages and leaves it paused. `ended` means that it will not be added again.
- */
+/* Releases a sequence's pages and leaves it paused. If `ended`, it will not be added again. */
 void scheduler_remove(struct scheduler *s, struct sequence *seq, bool ended);
 
 /* Preempts the worst ranked running sequence of the tenant with the most pages for its weight. */
 void scheduler_preempt(struct scheduler *s);
 
-/* The waiting sequence that is next to be admitted; or NULL. */
-struct sequence *scheduler_next_waiting(const struct scheduler *s);
-
-/* The best ranked among the running sequences and scheduler_next_waiting; or NULL. */
+/* The best ranked among the running sequences and the next to be admitted; or NULL. */
 struct sequence *scheduler_best_ranked(const struct scheduler *s);
 
 /* The next waiting sequence, if pins leave too few pages for it ever to run; otherwise NULL. */
@@ -87,9 +83,7 @@ struct sequence *scheduler_unschedulable(struct scheduler *s);
 /* How many pages the running sequences and the next waiting sequence need for the next step. */
 int scheduler_pages_wanted(struct scheduler *s);
 
-/*
- * Fills `batch`, which may be empty. Decodes and a minimum of prefill may exceed the budget `work`.
- */
+/* Fills `batch`, which may be empty. Decodes and a minimum of prefill may exceed `work`. */
 void scheduler_plan(struct scheduler *s, double work);
 
 /*

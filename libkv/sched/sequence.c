@@ -155,6 +155,7 @@ void sequence_skip_cached(struct sequence *seq, struct cache *cache)
 bool sequence_claim_page(const struct sequence *seq, struct cache *cache, uint64_t step)
 {
     int position = seq->n_computed + seq->n_scheduled, offset = position % PAGE_TOKENS;
+    /* The claim for an earlier token of this step covers the rest of its page. */
     if (seq->n_scheduled > 0 && offset > 0)
         return true;
     struct page *page = cache_page(cache, seq->block_table[position / PAGE_TOKENS]);
@@ -185,7 +186,7 @@ void sequence_finalize_keys(struct sequence *seq, struct cache *cache, struct ha
     int first = seq->chain.n_public == CHAIN_PUBLIC ? 0 : seq->chain.n_public;
     for (int i = first; i < seq->n_computed_max / PAGE_TOKENS; i++)
         keys_add(out, &seq->keys[i]);
-    /* A duplicate page has no key, and the original may have been evicted since. */
+    /* A page got no key if another page had that key, but that page may be gone by now. */
     for (int i = 0; i < last; i++)
         cache_set_key(cache, seq->block_table[i], &seq->keys[i], PAGE_TOKENS);
     if (n > 0 && seq->n_computed >= seq->n_prompt) {

@@ -17,21 +17,21 @@
 enum sequence_state { SEQUENCE_WAITING, SEQUENCE_RUNNING, SEQUENCE_PAUSED };
 
 struct sequence {
-    /* The owner sets these before sequence_init. */
-    int64_t rank; /* Lower is better. The engine uses arrival time plus a delay for priority. */
+    /* The caller sets these before sequence_init. */
+    int64_t rank; /* Lower is better. See scheduler.h. */
     struct account *account;
-    struct chain chain;
+    struct chain chain;    /* decides its page keys */
     struct page_use use;   /* recorded in each page when it is taken and when it is released */
     int eviction_priority; /* the class of its pages: an even EVICTION_PRIORITY_ value */
     bool use_cache;        /* If false, its pages are never offloaded, and are freed at its end. */
-    bool keeps_partial_page; /* It may end with sequence_finalize_keys. */
+    bool keeps_partial_page; /* It may end with a call to sequence_finalize_keys. */
     bool is_scoring;         /* It wants the logprob of each prompt token, and no reply. */
     struct sampling sampling;
 
-    /* The owner also updates these after each sampled token. */
+    /* The caller also updates these after each sampled token. */
     struct tokens tokens; /* the prompt, then the reply */
     const uint32_t *mask; /* a bit for each token that may come next; or NULL */
-    bool mask_changed;    /* by the last token */
+    bool mask_changed;    /* The last token changed the mask. */
 
     /* The scheduler writes the rest. */
     enum sequence_state state;
@@ -80,6 +80,7 @@ static inline int sequence_n_cached(const struct sequence *seq)
     return tier_total(seq->n_reused);
 }
 
+/* Takes no reference, but uses an empty block table as scratch space for its lookups. */
 struct page_need sequence_page_need(struct sequence *seq, const struct cache *cache,
                                     struct hash *hash);
 

@@ -5,6 +5,9 @@
 /* The budget until a prefill has been timed. */
 enum { INITIAL_WORK = 64 };
 
+/* Decodes and drafts are memory-bound, so a step needs this much prefill to reveal its cost. */
+enum { TIMED_PREFILL_TOKENS_MIN = 3 };
+
 double step_budget_work(const struct step_budget *step_budget, struct scheduler *const *all, int n)
 {
     if (step_budget->ns_per_work == 0)
@@ -27,12 +30,11 @@ void step_budget_observe(struct step_budget *step_budget, const struct scheduler
     int n_prefill = s->batch.n_tokens - s->batch.n_seqs - s->n_draft;
     for (int i = 0; n_prefill == 0 && i < s->batch.n_seqs; i++) {
         int64_t *usual = &s->scheduled[i]->usual_itl_ns;
-        /* A step with drafts may only lower it, or drafts would raise their own budget. */
+        /* A step with drafts may only lower the estimate, or drafts would raise their budget. */
         if (s->n_draft == 0 || ns < *usual)
             *usual += (ns - *usual) / (*usual ? 8 : 1);
     }
-    /* Decodes and drafts are bound by memory, so they say little about the cost of prefill. */
-    if (n_prefill < 3)
+    if (n_prefill < TIMED_PREFILL_TOKENS_MIN)
         return;
     double observed = (double)MAX(ns, 1) / s->work;
     step_budget->ns_per_work =

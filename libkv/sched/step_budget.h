@@ -1,10 +1,19 @@
 /*
- * The step budget: how much work a step may hold. The caller reads the clock.
+ * The step budget, which is how much work a step may hold, and the cost model behind it. The caller
+ * reads the clock.
  *
  * Large prefill chunks are efficient, but every stream and every new request waits for the step to
  * end. A fixed token budget cannot balance the two, because a token's time varies widely with the
  * model, the hardware and the position. So the budget is a target duration, from the constants
- * below, divided by a running estimate of the time for one unit of work.
+ * below, converted to work by a linear cost model:
+ *
+ *     work of a token = 1 + position / attention_span
+ *     time of a step  = ns_per_work * (work of its tokens)
+ *
+ * The 1 stands for the matmuls, which cost the same at every position, and the second term for
+ * attention. `attention_span` is computed from the model's shape. `ns_per_work` is learnt, as a
+ * moving average over the steps that include prefill. A step's fixed cost has no term of its own
+ * here, and is absorbed into that average; only draft.c, whose steps are small, accounts for it.
  */
 #pragma once
 
