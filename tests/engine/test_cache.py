@@ -1,4 +1,4 @@
-"""The tiers, pins, shared prefixes, and the reasons that are given for a miss."""
+"""The prefix cache: its tiers, pins, shared prefixes, and the reasons given for a miss."""
 
 import pytest
 
@@ -14,6 +14,7 @@ SYSTEM = {"role": "system", "content": "Answer in verse. " * 15}
 
 @pytest.fixture
 def small(start, serve, talker):
+    """Starts a daemon whose pool has N_PAGES pages."""
     page_bytes = serve("--model", talker).connect().call("status")["kv"]["page_bytes"]
     return lambda *flags: start("--kv-memory", N_PAGES * page_bytes, *flags)
 
@@ -28,7 +29,7 @@ def pins(client):
     return {pin["name"]: pin for pin in ok(client, "cache_list")["pins"]}
 
 
-def test_an_ordinary_prefix_goes_to_disk_only_when_it_must_and_outlives_a_restart(small, state):
+def test_an_unheld_prefix_goes_to_disk_only_on_eviction_and_outlives_a_restart(small, state):
     daemon = small()
     client = daemon.connect()
     cold = client.generate(tokens=DOCUMENT, **ASK)
@@ -80,10 +81,10 @@ def test_an_uncached_request_is_never_offloaded(small):
     client = small("--kv-ram", "1M", "--speculate", "off").connect()  # so that the replies overlap
     asks = [ASK | {"tokens": [i] * 100, "max_tokens": 300, "cache": False} for i in range(6)]
 
-    def crowd():
+    def run_together():
         assert {r["explain"]["reason"] for r in client.generate_all(asks)} == {"disabled"}
 
-    assert preempts(client, crowd)
+    assert preempts(client, run_together)
     settle(client)
     status = client.call("status")
     assert status["kv"]["free"] == N_PAGES
@@ -126,7 +127,7 @@ def test_explain_gives_the_reason_for_a_prefix_cache_miss(small):
     assert (evicted["reason"], evicted["position"]) == ("evicted", len(text) + 1)
 
 
-def test_clear(small, state):
+def test_clearing_spares_pins_and_by_default_held_pages(small, state):
     client = small().connect()
     turn(client, "a", 0)
     held = pages(client)["pinned"]
@@ -165,11 +166,11 @@ def test_pins_are_refused_beyond_their_budget_and_share_pages(small):
         assert refusal["code"] == "quota" and "--kv-pin" in refusal["message"]
     assert (list(pins(client)), pages(client)["pinned"]) == (["a", "b"], 24)
     ok(client, "cache_unpin", name="b")
-    ok(client, "cache_pin", name="a", tokens=[3] * 512)  # in place of the other
+    ok(client, "cache_pin", name="a", tokens=[3] * 512)  # This replaces the first pin "a".
     assert pages(client)["pinned"] == 32
 
 
-def test_pins_cannot_wedge_the_daemon(small):
+def test_requests_end_when_pins_leave_too_few_pages(small):
     client = small("--kv-pin", "100%").connect()
     ok(client, "cache_pin", name="a", tokens=[1] * 16 * (N_PAGES - 4))
     asks = [ASK | {"tokens": [2] * size, "max_tokens": 500} for size in (100, 20, 30)]
@@ -179,7 +180,7 @@ def test_pins_cannot_wedge_the_daemon(small):
     assert client.generate(tokens=[1] * 16 * (N_PAGES - 2), **ASK)["usage"]["output_tokens"] == 4
 
 
-def test_a_pin_ends_with_its_lifetime(small):
+def test_a_pin_expires_after_its_ttl(small):
     client = small().connect()
     ok(client, "cache_pin", name="long", tokens=DOCUMENT[:32], ttl_ms=10**9)
     ok(client, "cache_pin", name="short", tokens=[1] * 64, ttl_ms=50)

@@ -1,4 +1,4 @@
-"""Many requests at once: joining, queueing, leaving, stalling; and the daemon's own life."""
+"""Continuous batching, queueing, cancellation and backpressure; and the daemon's lifecycle."""
 
 import os
 import shutil
@@ -119,7 +119,7 @@ def test_a_model_that_changed_on_disk_is_loaded_again(serve, tmp_path):
     ask = SHORT | {"model": str(tiny.write_model(tmp_path, {"max_position_embeddings": 2**20}))}
     stream = client.send("generate", **ask | {"max_tokens": None})
     client.wait(stream, "token")
-    for layers in [1, 3] * 20:  # more often than there may be models
+    for layers in [1, 3] * 20:  # more reloads than the limit on loaded models
         tiny.write_model(tmp_path, {"num_hidden_layers": layers})
         client.generate_all([ask] * 3)
     assert len(client.call("status")["models"]) == 2
@@ -235,7 +235,7 @@ def test_one_folder_under_two_names_is_loaded_once(serve, model):
     assert len(client.call("status")["models"]) == 1
 
 
-def test_stopping_answers_what_is_in_flight(serve, endless):
+def test_stopping_fails_the_requests_in_flight(serve, endless):
     daemon = serve("--model", endless)
     client = daemon.connect()
     number = occupy(client)

@@ -1,4 +1,4 @@
-"""Many seeded clients on a pool far too small. SOAK=full (`make soak`) runs the full size."""
+"""Many seeded clients on a KV pool far too small. SOAK=full (`make soak`) runs the full size."""
 
 import itertools
 import os
@@ -13,20 +13,20 @@ import pytest
 
 from support.paths import SANITIZED
 from support.sessions import bits, ok, turn, user
-from support.soak import Actor, Crowd
+from support.soak import SoakClient, Swarm
 from support.status import is_idle, status_when
 from support.tenants import ALICE, ASK, BOB, CAROL, N_PAGES, ROOT
 
 pytest_plugins = ["support.tenants"]
 
 IS_FULL = os.environ.get("SOAK") == "full"
-N_CONNECTIONS, N_ROUNDS, N_ACTS = (1000, 10, 2) if IS_FULL else (50, 10, 2)
+N_CONNECTIONS, N_ROUNDS, N_ACTIONS = (1000, 10, 2) if IS_FULL else (50, 10, 2)
 SEED = int(os.environ.get("SOAK_SEED", 0))
 USERS = [ALICE, BOB, BOB, BOB, CAROL, ROOT] if os.geteuid() == 0 else [None]
 ROUND_GROWTH_MAX = 256 << 10
 
 
-def check_alone(client, replies):
+def check_against_solo_runs(client, replies):
     """A reply that was cut short is a prefix of the full reply, and stores no turn."""
     for i, turns in enumerate(replies):
         for request, result in turns:
@@ -52,14 +52,14 @@ def has_page_open(daemon):
         return True
 
 
-def rest(daemon, watcher, n_connections):
-    """Waits until nothing is in flight or half closed, and measures."""
+def measure_when_idle(daemon, watcher, n_connections):
+    """Waits until nothing is in flight or half closed. Returns memory and descriptors in use."""
 
-    def is_at_rest(status):
+    def is_quiescent(status):
         connections = sum(tenant["connections"] for tenant in status["tenants"])
         return is_idle(status) and not status["requests"] and connections == n_connections + 1
 
-    status_when(watcher, is_at_rest)
+    status_when(watcher, is_quiescent)
     watcher.events.clear()
     status_when(watcher, lambda _: not has_page_open(daemon))  # The saver opens them briefly.
     n_descriptors = min(daemon.n_descriptors() for _ in range(20) if ok(watcher, "cache_list"))
@@ -72,25 +72,25 @@ def test_soak(small, serve, talker):
     tiers = ["--kv-ram", "100K", "--kv-disk", "400K", "--max-disk", "unlimited"]
     daemon = small(*tiers, "--max-requests", "unlimited")
     watcher, start = daemon.connect(), time.monotonic()
-    crowd = Crowd(daemon.path, USERS, N_CONNECTIONS, SEED)
-    crowd.each(Actor.connect)
-    marks = []
+    swarm = Swarm(daemon.path, USERS, N_CONNECTIONS, SEED)
+    swarm.each(SoakClient.connect)
+    samples = []
     for _ in range(N_ROUNDS):
-        crowd.each(Actor.act, N_ACTS)
-        marks.append(rest(daemon, watcher, N_CONNECTIONS))
-    memory, descriptors = zip(*marks, strict=True)
+        swarm.each(SoakClient.run_actions, N_ACTIONS)
+        samples.append(measure_when_idle(daemon, watcher, N_CONNECTIONS))
+    memory, descriptors = zip(*samples, strict=True)
     status = ok(watcher, "status")
-    print(f"\n{N_ROUNDS * N_ACTS * N_CONNECTIONS} acts in {time.monotonic() - start:.0f} s")
-    print(dict(sorted(crowd.counts.items())), status["preemptions"], "preemptions")
+    print(f"\n{N_ROUNDS * N_ACTIONS * N_CONNECTIONS} actions in {time.monotonic() - start:.0f} s")
+    print(dict(sorted(swarm.counts.items())), status["preemptions"], "preemptions")
     print("after each round, KiB:", *(size >> 10 for size in memory))
     print("descriptors beside the connections:", *descriptors)
 
-    crowd.each(Actor.end_session)
-    for actor in crowd.actors:
-        actor.disconnect()
-    assert rest(daemon, watcher, 0)[1] == descriptors[-1]
+    swarm.each(SoakClient.end_session)
+    for client in swarm.clients:
+        client.disconnect()
+    assert measure_when_idle(daemon, watcher, 0)[1] == descriptors[-1]
     assert len(set(descriptors[N_ROUNDS // 2 :])) == 1
-    if not SANITIZED:  # which keeps freed memory, and looks for leaks itself when the daemon ends
+    if not SANITIZED:  # A sanitizer keeps freed memory, and looks for leaks itself at exit.
         late = memory[N_ROUNDS // 2 - 1 :]
         assert statistics.median(b - a for a, b in itertools.pairwise(late)) < ROUND_GROWTH_MAX
         assert max(late) - late[0] < 2 << 20
@@ -101,9 +101,9 @@ def test_soak(small, serve, talker):
     assert not any(t[f"{k}_bytes"] for t in empty["tenants"] for k in ("pool", "ram", "disk"))
 
     assert status["preemptions"] > 0
-    assert all(crowd.counts[k] for k in ("turns", "cancelled", "timeout", "stalls that paused"))
-    check_alone(serve("--model", talker).connect(), crowd.replies)
-    print(sum(map(len, crowd.replies)), "replies equal their solo runs")
+    assert all(swarm.counts[k] for k in ("turns", "cancelled", "timeout", "stalls that paused"))
+    check_against_solo_runs(serve("--model", talker).connect(), swarm.replies)
+    print(sum(map(len, swarm.replies)), "replies equal their solo runs")
 
 
 def test_running_out_of_descriptors_pauses_accepting(share):

@@ -9,10 +9,11 @@ from support.drafts import count, is_tested
 from support.kvctl import Kvctl
 from support.sessions import bits
 
-# What the reciter says. The prompt contains it too, so every draft token is right.
+# The reciter is a model that always replies with SCRIPT. The prompt contains SCRIPT too, so every
+# draft token is right.
 SCRIPT = [bytes([letter]) for letter in b"abcdefghijklmnopqrstuvwxyz0123"]
-SAID = [piece[0] for piece in SCRIPT]
-PROMPT = [*SAID, tiny.EOS, *b"AND THEN SOME MORE"]
+REPLY_IDS = [piece[0] for piece in SCRIPT]
+PROMPT = [*REPLY_IDS, tiny.EOS, *b"AND THEN SOME MORE"]
 RECITE = {"tokens": PROMPT, "temperature": 0, "logprobs": True}
 
 
@@ -22,7 +23,7 @@ def reciter(tmp_path_factory):
 
 
 @pytest.fixture
-def both(serve, clock):
+def both_modes(serve, clock):
     """Clients of a daemon that speculates, as by default, and of one that does not.
 
     The clock stands still, since a slow step would leave no budget for drafts.
@@ -44,37 +45,37 @@ def compare(clients, asks):
     return on
 
 
-def test_a_stop_string_inside_a_draft(both, reciter):
-    stops = [bytes(SAID[i : i + 2]).decode() for i in range(8, 28)]
-    results = compare(both("--model", reciter), [RECITE | {"stop": [stop]} for stop in stops])
-    assert [result["tokens"] for result in results] == [SAID[:n] for n in range(10, 30)]
+def test_a_stop_string_inside_a_draft(both_modes, reciter):
+    stops = [bytes(REPLY_IDS[i : i + 2]).decode() for i in range(8, 28)]
+    results = compare(both_modes("--model", reciter), [RECITE | {"stop": [stop]} for stop in stops])
+    assert [result["tokens"] for result in results] == [REPLY_IDS[:n] for n in range(10, 30)]
     assert is_tested(results)
 
 
-def test_an_end_token_inside_a_draft(both, reciter):
+def test_an_end_token_inside_a_draft(both_modes, reciter):
     asks = [RECITE | {"tokens": PROMPT + [33] * n} for n in range(16)]
-    results = compare(both("--model", reciter), asks)
-    assert all(result["tokens"] == [*SAID, tiny.EOS] for result in results)
+    results = compare(both_modes("--model", reciter), asks)
+    assert all(result["tokens"] == [*REPLY_IDS, tiny.EOS] for result in results)
     assert is_tested(results)
 
 
-def test_no_draft_passes_the_token_limit_or_the_end_of_the_context(both, reciter):
-    clients = both("--model", reciter, "--context", len(PROMPT) + 26)
+def test_no_draft_passes_the_token_limit_or_the_end_of_the_context(both_modes, reciter):
+    clients = both_modes("--model", reciter, "--context", len(PROMPT) + 26)
     limited = [RECITE | {"max_tokens": n} for n in range(10, 26)]
-    crowded = [RECITE | {"tokens": PROMPT + [33] * n} for n in range(16)]
-    for asks in (limited, crowded):
+    near_context_end = [RECITE | {"tokens": PROMPT + [33] * n} for n in range(16)]
+    for asks in (limited, near_context_end):
         results = compare(clients, asks)
         assert {result["finish"] for result in results} == {"length"}
         assert count(results, "accepted") == count(results, "drafted") > 0
 
 
-def test_a_page_that_a_draft_filled_past_the_stop_is_not_cached(both, reciter):
-    clients = both("--model", reciter)
+def test_a_page_that_a_draft_filled_past_the_stop_is_not_cached(both_modes, reciter):
+    clients = both_modes("--model", reciter)
     n_page = -len(PROMPT) % 16 + 16  # tokens of the reply that fill its second page
     for n in range(n_page - 4, n_page):
         stop = {"stop": [SCRIPT[n - 1].decode()]}
         assert is_tested(compare(clients, [RECITE | stop]))
-    (whole,) = compare(clients, [RECITE | {"tokens": [*PROMPT, *SAID[:n_page], 33]}])
+    (whole,) = compare(clients, [RECITE | {"tokens": [*PROMPT, *REPLY_IDS[:n_page], 33]}])
     assert whole["usage"]["cached_tokens"] == len(PROMPT) + n_page - 16
 
 

@@ -8,7 +8,7 @@
 #include "libkv/grammar/compile.h"
 #include "libkv/grammar/matcher.h"
 
-static char judge(const struct grammar *grammar, struct json_object *text)
+static char match_text(const struct grammar *grammar, struct json_object *text)
 {
     CLEANUP(matcher_destroy) struct matcher matcher;
     matcher_init(&matcher, grammar);
@@ -16,19 +16,19 @@ static char judge(const struct grammar *grammar, struct json_object *text)
     return (char)(matcher_is_complete(&matcher) ? '1' : matcher.stacks.n ? '~' : '0');
 }
 
-static int answer(const char *line, size_t size, struct error *error)
+static int run_case(const char *line, size_t size, struct error *error)
 {
-    CLEANUP(json_object_putp) struct json_object *question = NULL;
+    CLEANUP(json_object_putp) struct json_object *test_case = NULL;
     CLEANUP(grammar_freep) struct grammar *grammar = grammar_new();
     struct compile_options options = {.work = &(int64_t){COMPILE_WORK}};
     int r;
-    if ((r = json_parse(line, size, &question, error)) < 0 ||
-        (r = compile_schema(grammar, json_get(question, "schema"), options, error)) < 0 ||
+    if ((r = json_parse(line, size, &test_case, error)) < 0 ||
+        (r = compile_schema(grammar, json_get(test_case, "schema"), options, error)) < 0 ||
         (r = grammar_finish(grammar, r, error)) < 0)
         return r;
-    struct json_object *texts = json_get(question, "texts");
+    struct json_object *texts = json_get(test_case, "texts");
     for (size_t i = 0; i < json_length(texts); i++)
-        putchar(judge(grammar, json_object_array_get_idx(texts, i)));
+        putchar(match_text(grammar, json_object_array_get_idx(texts, i)));
     return 0;
 }
 
@@ -38,6 +38,6 @@ int main(void)
     struct error error;
     size_t capacity = 0;
     for (ssize_t size; (size = getline(&line, &capacity, stdin)) > 0;)
-        puts(answer(line, size - 1, &error) < 0 ? error.message : "");
+        puts(run_case(line, size - 1, &error) < 0 ? error.message : "");
     return 0;
 }

@@ -27,13 +27,15 @@ def is_valid(schema, text):
 
 
 def match(schema, texts=()):
+    """A verdict character for each text, or the schema's error. See match.c."""
     line = json.dumps({"schema": schema, "texts": list(texts)}) + "\n"
     return subprocess.check_output([BUILD / "tests/grammar/match"], input=line, text=True).strip()
 
 
 @pytest.fixture(scope="module")
-def speller(tmp_path_factory):
-    return schemas.write_speller(tmp_path_factory.mktemp("speller"), added=["<b>"])
+def json_model(tmp_path_factory):
+    """A random model whose tokens span JSON's punctuation, and split UTF-8 characters."""
+    return schemas.write_speller(tmp_path_factory.mktemp("json_model"), added=["<b>"])
 
 
 @pytest.fixture(scope="module")
@@ -49,13 +51,13 @@ def sentencepiece(tmp_path_factory):
 
 
 @pytest.fixture
-def client(serve, speller):
-    return serve("--model", speller).connect()
+def client(serve, json_model):
+    return serve("--model", json_model).connect()
 
 
 @pytest.mark.parametrize(
     ("name", "backend", "n"),
-    [("speller", "cpu", 400), ("speller", "ref", 15), ("sentencepiece", "cpu", 60)],
+    [("json_model", "cpu", 400), ("json_model", "ref", 15), ("sentencepiece", "cpu", 60)],
 )
 def test_random_schemas_always_give_valid_replies(request, serve, name, backend, n):
     client = serve("--model", request.getfixturevalue(name), "--backend", backend).connect()
@@ -107,7 +109,7 @@ def test_numbers_at_a_bound_that_rounding_could_cross(bound, key):
     assert taken and all(is_valid(schema, text) for text in taken)
 
 
-def test_strings_are_jsons_and_their_length_is_in_characters():
+def test_strings_follow_json_and_their_length_is_in_characters():
     parts = [
         "",
         "a",
@@ -191,7 +193,7 @@ def test_nesting_stops_where_it_can_still_be_closed():
     assert match(schema, ["[" * 48, "[" * 48 + "]" * 48, "[" * 49]) == "~10"
 
 
-def fork(*values):
+def any_minimum_of(*values):
     return {"anyOf": [{"minimum": value} for value in values]}
 
 
@@ -229,8 +231,8 @@ def fork(*values):
         ({"type": "integer", "minimum": 1.2, "maximum": 1.8}, "no value"),
         ({"properties": {"a": {"$ref": "#"}}, "required": ["a"]}, "no value"),
         (False, "no value"),
-        (fork(*range(300)), "over 256 alternatives"),
-        ({"allOf": [fork(i, -i) for i in range(40)]}, "multiply"),
+        (any_minimum_of(*range(300)), "over 256 alternatives"),
+        ({"allOf": [any_minimum_of(i, -i) for i in range(40)]}, "multiply"),
         ('{"type": ', "invalid JSON at line 1"),
         ("null", "must be an object"),
         (3, "must be a JSON Schema"),
@@ -254,9 +256,9 @@ def test_a_bad_choice_is_refused(client, keys):
     assert result["code"] == "bad_request" and "choice" in result["message"]
 
 
-@pytest.mark.parametrize("name", ["speller", "sentencepiece"])
+@pytest.mark.parametrize("name", ["json_model", "sentencepiece"])
 @pytest.mark.parametrize("prompt", [ASK, {"prompt": "Go", "temperature": 3}])
-def test_every_choice_comes_and_nothing_else(request, serve, name, prompt):
+def test_replies_cover_every_choice_and_nothing_else(request, serve, name, prompt):
     client = serve("--model", request.getfixturevalue(name)).connect()
     choices = ["a", "ab", " a", "\nb", "é😀", "</s>", "x\0y"]
     asks = [prompt | {"choice": choices, "seed": seed} for seed in range(200)]
@@ -264,13 +266,13 @@ def test_every_choice_comes_and_nothing_else(request, serve, name, prompt):
     assert {(r["text"], r["finish"]) for r in results} == {(choice, "stop") for choice in choices}
 
 
-def test_a_choice_is_the_likeliest_allowed_token_and_needs_no_end(client):
+def test_a_choice_is_the_likeliest_allowed_token_and_needs_no_end_token(client):
     ask = {"messages": [user("Go.")], "temperature": 0, "max_tokens": 1}
     number = client.generate(**ask, top_logprobs=20)["id"]
     (top,) = client.wait(number, "token")["top_logprobs"]
-    letters = [rival for rival in top[1:] if rival["token"] < 128]
+    letters = [entry for entry in top[1:] if entry["token"] < 128]
     result = client.generate(
-        **ask, choice=[chr(rival["token"]) for rival in letters], logprobs=True
+        **ask, choice=[chr(entry["token"]) for entry in letters], logprobs=True
     )
     assert (result["tokens"], result["logprobs"]) == (
         [letters[0]["token"]],
@@ -279,7 +281,7 @@ def test_a_choice_is_the_likeliest_allowed_token_and_needs_no_end(client):
     assert result["finish"] == "stop"
 
 
-def test_a_reply_that_is_cut_short_says_so(client):
+def test_a_reply_that_is_cut_short_finishes_with_length(client):
     assert (
         client.generate(**ASK | {"max_tokens": 3}, schema={"minLength": 99})["finish"] == "length"
     )
@@ -287,7 +289,7 @@ def test_a_reply_that_is_cut_short_says_so(client):
 
 @pytest.mark.parametrize("added", [["<think>", "</think>"], []])
 @pytest.mark.parametrize("opened", [False, True])
-def test_reasoning_is_free_and_the_answer_is_not(serve, tmp_path, added, opened):
+def test_the_mask_applies_to_the_answer_and_not_to_reasoning(serve, tmp_path, added, opened):
     tags = added or [b"<think>", b"</think>junk"]
     template = tiny.CHATML + ("<think>" if opened else ":{# <think> #}")
     script = [tags[0]] * (not opened) + [b"hm, ", b"well", tags[1], b"\n", b"forty", b"-two"]
@@ -308,7 +310,7 @@ def test_a_masked_reply_does_not_depend_on_drafts_batching_or_preemption(serve, 
     folder = tmp_path
     string = {"type": "string", "minLength": 60, "maxLength": 70}
     weights = tiny.random_weights(tiny.BASE)
-    for step in range(5):  # It counts round five letters, which a string may hold.
+    for step in range(5):  # The model cycles through five letters, so drafts are accepted.
         weights["model.embed_tokens.weight"][97 + step, step] += 12
         weights["lm_head.weight"][97 + (step + 1) % 5, step] += 9
     tiny.write_model(folder, weights=weights)
@@ -323,10 +325,10 @@ def test_a_masked_reply_does_not_depend_on_drafts_batching_or_preemption(serve, 
     assert bits(alone) == expected
     assert sum(result["usage"].get("accepted_tokens", 0) for result in alone) > 0
 
-    def crowd():
+    def run_together():
         assert bits(client.generate_all(asks)) == expected
 
-    assert preempts(client, crowd)
+    assert preempts(client, run_together)
 
 
 def test_escaped_characters_in_a_schemas_text_are_read_as_python_reads_them(client):
@@ -355,7 +357,7 @@ def test_a_vocabulary_that_lacks_a_byte_fails_that_request(serve, tmp_path):
         )
 
 
-def test_a_shared_daemon_stops_a_schema_that_would_slow_everyone(serve, speller):
+def test_a_shared_daemon_stops_a_schema_that_would_slow_everyone(serve, json_model):
     item = {"anyOf": [{"minLength": 2, "maxLength": 300 + i} for i in range(200)]}
     branches = [
         {"items": {"$ref": "#/$defs/item"}, "minItems": 40, "maxItems": 40 + i} for i in range(200)
@@ -365,7 +367,7 @@ def test_a_shared_daemon_stops_a_schema_that_would_slow_everyone(serve, speller)
         "seed": 1,
         "max_tokens": 60,
     }
-    client = serve("--model", speller, "--shared").connect()
+    client = serve("--model", json_model, "--shared").connect()
     assert "too long to enforce" in client.call("generate", **ask)["message"]
     assert (
         client.generate(**ask | {"schema": {"items": item["anyOf"][0], "minItems": 40}})["finish"]
@@ -373,7 +375,7 @@ def test_a_shared_daemon_stops_a_schema_that_would_slow_everyone(serve, speller)
     )
 
 
-def test_a_real_model_extracts(serve):
+def test_a_real_model_extracts_fields_under_a_schema(serve):
     properties = {"name": {"type": "string"}, "age": {"type": "integer"}}
     schema = {"type": "object", "properties": properties, "required": ["name", "age"]}
     question = [user("Give the name and age as JSON: Ada is 36 years old.")]

@@ -118,7 +118,6 @@ void fake_finish_transfer(struct fake_model *model, int32_t page, bool succeeds)
         GROW(model->records, model->capacity, model->n_records + 1);
         model->records[model->n_records] = (struct fake_record){transfer.key, model->pages[page]};
         model->n_records += succeeds;
-        model->n_saves += succeeds;
         cache_saved(model->scheduler.cache, page);
     }
 }

@@ -22,15 +22,16 @@ struct fake_transfer {
 
 struct fake_model {
     struct scheduler scheduler;
-    struct slots *pages;
+    struct slots *pages;             /* [n_pages] */
     struct fake_transfer *transfers; /* [n_pages] */
-    bool has_tier;
+    bool has_tier;                   /* If false, no page is ever saved. */
     struct fake_record {
         struct page_key key;
         struct slots slots;
-    } * records;
+    } * records; /* [n_records]: the lower tier */
     size_t n_records, capacity;
-    uint64_t n_computed, n_saves, n_loads, n_copies;
+    uint64_t n_computed;        /* tokens */
+    uint64_t n_loads, n_copies; /* pages */
 };
 
 void fake_open(struct fake_model *model, const struct scheduler_config *config, int n_pages,

@@ -1,4 +1,4 @@
-"""A crowd of clients, each doing seeded things to one daemon, and noting what it was told."""
+"""Concurrent clients that take seeded random actions on one daemon, and record its replies."""
 
 import asyncio
 import collections
@@ -24,7 +24,7 @@ class Reply(NamedTuple):
 
 
 class Connection:
-    """It reads only while it is waited on."""
+    """An asynchronous connection. It reads from its socket only while a caller waits on it."""
 
     def __init__(self, path, who):
         self.socket = open_socket(path, who)
@@ -73,17 +73,17 @@ class Connection:
         return await self.finish(await self.send(op, **keys))
 
 
-class Actor:
-    def __init__(self, crowd, index, who):
-        self.crowd, self.index, self.who = crowd, index, who
-        self.rng = random.Random(f"{crowd.seed} {index}")
+class SoakClient:
+    def __init__(self, swarm, index, who):
+        self.swarm, self.index, self.who = swarm, index, who
+        self.rng = random.Random(f"{swarm.seed} {index}")
         self.connection = None
         self.turns = []
 
     async def open(self):
-        connection = Connection(self.crowd.path, self.who)
+        connection = Connection(self.swarm.path, self.who)
         assert (await connection.call("hello", version=1))["event"] == "done"
-        self.crowd.counts["connections"] += 1
+        self.swarm.counts["connections"] += 1
         return connection
 
     async def connect(self):
@@ -118,14 +118,14 @@ class Actor:
         assert result["event"] == "done", (request, result)
         is_whole = result["finish"] in ("stop", "length")
         assert is_whole or may_be_cut, (request, result)
-        self.crowd.counts[result["finish"]] += 1
+        self.swarm.counts[result["finish"]] += 1
         if "session" not in request:
-            self.crowd.replies.append([Reply(request, result)])
+            self.swarm.replies.append([Reply(request, result)])
             return
         if not self.turns:
-            self.crowd.replies.append(self.turns)
+            self.swarm.replies.append(self.turns)
         self.turns.append(Reply(request, result))
-        self.crowd.counts["turns"] += is_whole
+        self.swarm.counts["turns"] += is_whole
         if len(self.turns) == TURNS_MAX:
             await self.end_session()
 
@@ -139,7 +139,7 @@ class Actor:
         await self.note(request, await self.connection.call("generate", **request))
 
     async def begin(self, request):
-        """Leaves the request at one of the stages of its life."""
+        """Sends a request. At random, also waits for its first event or its first token."""
         number = await self.connection.send("generate", **request)
         if names := self.rng.choice([(), ("queued", "progress", "token"), ("token",)]):
             await self.connection.peek(number, *names)
@@ -171,25 +171,25 @@ class Actor:
         )
         self.disconnect()
         await self.connect()
-        if "session" in request:  # Nobody can say whether that turn was stored.
+        if "session" in request:  # That turn may or may not have been stored.
             await self.end_session()
 
     async def stall(self):
         """Reads nothing for as long as a request takes on another connection."""
         ballast = await self.connection.send("tokenize", text=BALLAST)
-        if self.rng.random() < 0.5:  # It is congested already, and not at some time to come.
+        if self.rng.random() < 0.5:  # Half the time, wait until the connection is congested.
             await self.connection.read_some()
         number = await self.connection.send("generate", **(request := self.plain()))
         other, passing = await self.open(), self.plain()
         await self.note(passing, await other.call("generate", **passing))
         states = [each["state"] for each in (await other.call("status"))["requests"]]
-        self.crowd.counts["stalls that paused"] += "paused" in states
+        self.swarm.counts["stalls that paused"] += "paused" in states
         other.socket.close()
         assert (await self.connection.finish(ballast))["count"] == len(BALLAST.encode())
         await self.note(request, await self.connection.finish(number))
 
-    async def garble(self):
-        """A bad frame, beside a request that must not suffer."""
+    async def send_bad_frame(self):
+        """Sends a bad frame, which must not affect a request in flight."""
         number = await self.begin(request := self.plain())
         whole = msgpack.packb({"op": "generate", **request})  # with no id
         cut = whole[: self.rng.randrange(len(whole))]
@@ -199,27 +199,27 @@ class Actor:
         assert (await self.connection.finish(None))["code"] in ("bad_request", "too_long")
         await self.note(request, await self.connection.finish(number))
 
-    async def act(self, n_acts):
+    async def run_actions(self, n_actions):
         odds = {self.ask: 70, self.cancel: 9, self.time_out: 3, self.pause: 4}
-        odds |= {self.hang_up: 6, self.garble: 6, self.stall: 2}
-        for act in self.rng.choices(list(odds), list(odds.values()), k=n_acts):
-            self.crowd.counts[act.__name__] += 1
-            await act()
+        odds |= {self.hang_up: 6, self.send_bad_frame: 6, self.stall: 2}
+        for action in self.rng.choices(list(odds), list(odds.values()), k=n_actions):
+            self.swarm.counts[action.__name__] += 1
+            await action()
         assert not self.connection.events, "events came after a final one"
 
 
-class Crowd:
-    def __init__(self, path, users, n_actors, seed):
+class Swarm:
+    def __init__(self, path, users, n_clients, seed):
         self.path, self.seed = path, seed
         self.counts = collections.Counter()
         self.replies = []  # lists: the turns of a session, or one plain request
-        self.actors = [Actor(self, i, users[i % len(users)]) for i in range(n_actors)]
+        self.clients = [SoakClient(self, i, users[i % len(users)]) for i in range(n_clients)]
 
     def each(self, method, *arguments):
-        """All the actors do this at once."""
+        """Calls a method of every client concurrently."""
 
         async def run():
-            tasks = [method(actor, *arguments) for actor in self.actors]
+            tasks = [method(client, *arguments) for client in self.clients]
             await asyncio.wait_for(asyncio.gather(*tasks), TIMEOUT_S)
 
         asyncio.run(run())

@@ -1,6 +1,4 @@
-/*
- * When drafts are made, how long they are, and who is charged. scheduler.c tests them under load.
- */
+/* When drafts are made, their length, and who is charged. scheduler.c tests them under load. */
 #include "libkv/sched/draft.h"
 
 #include <math.h>
@@ -166,10 +164,7 @@ static void tenants_share_draft_rows_and_are_charged_once_for_each(void **state)
     run(&sim, periodic_text, INFINITY, 30);
     assert_true(a->n_accepted > 50 && a->n_accepted == b->n_accepted);
 
-    /*
-     * The first tenant has the lower weight and so the higher virtual time, which only charges
-     * raise.
-     */
+    /* Tenant `a` has the higher virtual time, so nothing but its own charges can raise that. */
     for (int i = 0; i < 10; i++) {
         double virtual_time = a->queue->virtual_time;
         int n_drafted = a->n_drafted;

@@ -88,7 +88,7 @@ static void tail_eviction_first_drops_pages_that_can_be_recomputed_within_the_ta
         for (int text = 1; text <= 2; text++)
             run_request(&sim, text, 161, EVICTION_PRIORITY_NORMAL);
         run_request(&sim, 3, 161, EVICTION_PRIORITY_NORMAL);
-        /* Of 161 tokens, 161 + 0 - 81 are worth keeping. */
+        /* The tokens kept are 161, plus a next prompt of 0, less the target of 81. */
         assert_int_equal(run_request(&sim, 1, 161, EVICTION_PRIORITY_NORMAL), tail ? 80 : 0);
     }
 }
@@ -104,7 +104,7 @@ static void concurrent_prompts_compute_their_prefix_once(void **state)
     assert_int_equal(sim.model.scheduler.n_running, 6);
     fake_compute(&sim.model);
     scheduler_advance(&sim.model.scheduler);
-    /* the sequence that was computing the prefix */
+    /* Remove the sequence that was computing the prefix. Another must take over. */
     scheduler_remove(&sim.model.scheduler, &seqs[0], true);
     run(&sim);
     assert_int_equal(sim.model.n_computed, 400 + 2 + 3 + 4 + 5 + 6);
@@ -112,7 +112,7 @@ static void concurrent_prompts_compute_their_prefix_once(void **state)
         sequence_destroy(&seqs[i]);
 }
 
-/* A page at position p costs 16 (1 + p / 160) to compute. */
+/* Computing the page at position p costs 16 * (1 + p / 160). */
 static void a_preempted_page_is_swapped_only_if_recomputing_costs_more(void **state)
 {
     static const struct {

@@ -154,11 +154,11 @@ static void weights_divide_the_tokens(void **state)
 
 static void an_idle_or_light_tenant_earns_no_credit(void **state)
 {
-    for (int trickles = 0; trickles < 2; trickles++) {
+    for (int is_light = 0; is_light < 2; is_light++) {
         CLEANUP(sim_freep) struct sim *sim = sim_new(2000, 1);
         struct tenant *late = &sim->tenants[1];
         sim->tenants[0].workload = (struct workload){1, 40, 30, 30};
-        if (trickles)
+        if (is_light)
             start(sim, late, &late->requests[BACKLOG_MAX - 1], 0, 1, 9000);
         run(sim, 5000);
         late->workload = (struct workload){1, 30, 30, 30};
@@ -211,14 +211,14 @@ static void recomputing_after_a_pause_is_charged(void **state)
 {
     CLEANUP(sim_freep) struct sim *sim = sim_new(2000, 1);
     struct scheduler *s = &sim->model.scheduler;
-    struct tenant *pauser = &sim->tenants[0], *light = &sim->tenants[1];
-    start(sim, pauser, pauser->requests, 0, 9000, 1);
+    struct tenant *pausing = &sim->tenants[0], *light = &sim->tenants[1];
+    start(sim, pausing, pausing->requests, 0, 9000, 1);
     run(sim, 10);
     start(sim, light, light->requests, 0, 20 * STEP_WORK, 1);
     for (int i = 0; i < 45; i++) {
-        scheduler_remove(s, &pauser->requests->seq, false);
-        cache_clear(s->cache, pauser->requests->seq.tenant, true);
-        scheduler_add(s, &pauser->requests->seq);
+        scheduler_remove(s, &pausing->requests->seq, false);
+        cache_clear(s->cache, pausing->requests->seq.tenant, true);
+        scheduler_add(s, &pausing->requests->seq);
         step(sim);
     }
     assert_false(light->requests->live);

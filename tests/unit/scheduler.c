@@ -24,7 +24,7 @@ struct request {
     struct fake_model *model;
     int size;
     bool live;
-    struct tokens ending; /* all of its tokens, once it has ended as a session's turn */
+    struct tokens transcript; /* all its tokens, if it ended as a session's turn */
 };
 
 struct sim {
@@ -47,7 +47,7 @@ static void start_request(struct sim *sim)
     struct request *request = &sim->requests[sim->n_started++];
     /* The request may continue an earlier turn. */
     const struct request *parent = &sim->requests[random_below(random, sim->n_started)];
-    const struct tokens *earlier = &parent->ending;
+    const struct tokens *earlier = &parent->transcript;
     struct fake_model *model = request->model =
         earlier->n ? parent->model : &sim->models[random_below(random, sim->n_models)];
     int longest = cache_count(model->scheduler.cache).pages * PAGE_TOKENS;
@@ -86,7 +86,7 @@ static void hold_pages(struct sim *sim, struct request *request)
         pins_set(&sim->pins, request->seq.account, random_below(&sim->random, 2), s->cache, &keys,
                  PIN_BYTES);
     for (size_t i = 0; i < request->seq.tokens.n; i++)
-        tokens_add(&request->ending, request->seq.tokens.ids[i]);
+        tokens_add(&request->transcript, request->seq.tokens.ids[i]);
 }
 
 static void end_request(struct sim *sim, struct request *request)
@@ -311,7 +311,7 @@ static void simulate(int n_models, int n_tenants, bool has_sessions)
             fake_close(model);
         }
         for (int i = 0; i < N_REQUESTS; i++)
-            tokens_free(&sim->requests[i].ending);
+            tokens_free(&sim->requests[i].transcript);
         n_hits += sim->n_hits;
         n_finished += sim->n_finished;
         n_unschedulable += sim->n_unschedulable;
@@ -341,9 +341,7 @@ static void invariants_hold_with_sessions_pins_and_a_lower_tier(void **state)
     simulate(N_MODELS_MAX, 1, true);
 }
 
-/*
- * Rank then orders only a tenant's own requests; fairness.c tests the rest. All must still finish.
- */
+/* Rank orders only a tenant's own requests, but all must finish. fairness.c tests the shares. */
 static void invariants_hold_for_several_tenants(void **state)
 {
     simulate(1, N_TENANTS_MAX, true);
