@@ -77,7 +77,7 @@ static bool describes(const struct orderer *o, struct json_object *schema,
     struct json_object *properties = json_get(schema, "properties");
     json_object_object_foreach (value, name, member) {
         (void)member;
-        if (!spend_on(o->work, name) || !json_get(properties, name))
+        if (!charge_name_lookup(o->work, name) || !json_get(properties, name))
             return false;
     }
     return true;
@@ -121,7 +121,7 @@ static struct json_object *canonical_object(const struct orderer *o, struct json
     struct json_object *additional = json_get(schema, "additionalProperties");
     if (json_object_is_type(properties, json_type_object) && *o->work > 0) {
         json_object_object_foreach (properties, name, own)
-            if (spend_on(o->work, name) && json_object_object_get_ex(value, name, NULL))
+            if (charge_name_lookup(o->work, name) && json_object_object_get_ex(value, name, NULL))
                 json_object_object_add(copy, name, canonical(o, own, json_get(value, name)));
     }
     CLEANUP(freep)

@@ -92,10 +92,3 @@ static inline bool grammar_fits(const struct grammar *grammar, int32_t rule, int
 {
     return rule == RULE_NONE || depth + grammar->rules[rule].min_depth <= GRAMMAR_DEPTH_MAX;
 }
-
-/* Old names. */
-#define RULE_EITHER RULE_ALTERNATION
-#define RULE_SERIES RULE_SEQUENCE
-#define grammar_menu grammar_literal_set
-#define grammar_offer grammar_add_literal
-#define grammar_text grammar_literal

@@ -56,12 +56,3 @@ enum mask_status mask_state_update(struct mask_state *state, bool first,
                                    const struct tokens *extras, const struct tokens *ends);
 /* Allows every token except `tokens`. */
 enum mask_status mask_state_forbid(struct mask_state *state, const struct tokens *tokens);
-
-/* Old names. */
-#define mask_state_outlook mask_status
-#define MASK_MOVED MASK_CHANGED
-#define MASK_STEADY MASK_UNCHANGED
-#define MASK_BROKEN MASK_VIOLATED
-#define mask_state_follow mask_state_update
-#define mask_state_read mask_state_accept
-#define mask_state_restart mask_state_reset

@@ -17,6 +17,3 @@ static inline bool charge_name_lookup(int64_t *work, const char *name)
 /* Charges the budget *work, and returns false if the budget runs out. */
 bool validate(const struct schemas *all, const struct schema *schema, struct json_object *value,
               int64_t *work);
-
-/* Old names. */
-#define spend_on charge_name_lookup
