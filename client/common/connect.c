@@ -132,6 +132,14 @@ int connect_show_progress(const kvc_event *event, void *unused)
     return 0;
 }
 
+int connect_collect_ids(const kvc_event *event, void *tokens)
+{
+    const kvc_value *ids = event_get(event, "tokens");
+    for (size_t i = 0; i < kvc_value_size(ids); i++)
+        tokens_add(tokens, (int32_t)kvc_value_int(kvc_value_at(ids, i)));
+    return 0;
+}
+
 int connect_call(const struct cli *cli, kvc_request *request, kvc_callback *callback, void *context,
                  kvc_event **done)
 {

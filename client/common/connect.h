@@ -45,6 +45,9 @@ int connect_report(const kvc_client *client, int result, const kvc_event *last);
 /* Shows a `queued` or `progress` event on a terminal, and ignores others. A kvc_callback. */
 int connect_show_progress(const kvc_event *event, void *unused);
 
+/* A kvc_callback that appends each event's `tokens` to a struct tokens. */
+int connect_collect_ids(const kvc_event *event, void *tokens);
+
 /* Asks what the model is and needs, which loads nothing. Returns as kvc_call does. */
 int connect_plan(kvc_client *client, const char *model, kvc_event **last);
 

@@ -1,8 +1,5 @@
 #include "client/common/json.h"
 
-#include <stdio.h>
-#include <string.h>
-
 void json_add_to_request(kvc_request *request, const char *key, struct json_object *value)
 {
     switch (json_object_get_type(value)) {
@@ -42,20 +39,6 @@ void json_add_members(kvc_request *request, struct json_object *object)
         json_add_to_request(request, name, member);
 }
 
-/* With no more digits than it takes to read the same number back. */
-static struct json_object *from_double(double value)
-{
-    char text[32];
-    for (int digits = 15; digits <= 17; digits++) {
-        snprintf(text, sizeof text, "%.*g", digits, value);
-        if (strtod(text, NULL) == value)
-            break;
-    }
-    if (!strpbrk(text, ".e"))
-        snprintf(text, sizeof text, "%.1f", value);
-    return json_object_new_double_s(value, text);
-}
-
 struct json_object *json_from_value(const kvc_value *value)
 {
     struct json_object *json = NULL;
@@ -68,7 +51,7 @@ struct json_object *json_from_value(const kvc_value *value)
     case KVC_INT:
         return json_object_new_int64(kvc_value_int(value));
     case KVC_DOUBLE:
-        return from_double(kvc_value_double(value));
+        return json_new_double(kvc_value_double(value));
     case KVC_STRING:
         return json_object_new_string_len(kvc_value_string(value), (int)kvc_value_size(value));
     case KVC_ARRAY:
@@ -104,17 +87,10 @@ int json_collect(const kvc_value *value, void *array)
     return json_object_array_add(array, json_from_value(value));
 }
 
-/* json-c leaves U+0080 to U+009F as they are, and terminals obey some of them. */
-void json_format(struct buf *out, struct json_object *value)
+void json_write_kvc_text(struct json_writer *writer, const char *key, const kvc_value *value)
 {
-    const char *text = json_object_to_json_string_ext(value, JSON_C_TO_STRING_NOSLASHESCAPE);
-    for (const char *lead; (lead = strchr(text, '\xc2')); text = lead + 2) {
-        bool is_control = (unsigned char)lead[1] < 0xa0;
-        buf_add(out, text, lead - text + (is_control ? 0 : 2));
-        if (is_control)
-            buf_printf(out, "\\u%04x", (unsigned char)lead[1]);
-    }
-    buf_add_string(out, text);
+    const char *text = kvc_value_string(value) ?: kvc_value_bytes(value);
+    json_write_text(writer, key, text ?: "", text ? kvc_value_size(value) : 0);
 }
 
 int json_print_event(const kvc_event *event)
@@ -126,7 +102,7 @@ int json_print_event(const kvc_event *event)
 int json_print(struct json_object *value)
 {
     CLEANUP(buf_free) struct buf line = {0};
-    json_format(&line, value);
+    json_append(&line, value, JSON_COMPACT);
     buf_add_string(&line, "\n");
     return output_buf(&line);
 }

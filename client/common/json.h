@@ -19,8 +19,8 @@ struct json_object *json_from_buf(const struct buf *text);
 /* A kvc_visitor that adds each value to a JSON array. */
 int json_collect(const kvc_value *value, void *array);
 
-/* Adds the value as text on one line, with every control character escaped. */
-void json_format(struct buf *out, struct json_object *value);
+/* Writes a string or binary value as a JSON string. Any other value is written as "". */
+void json_write_kvc_text(struct json_writer *writer, const char *key, const kvc_value *value);
 
 /* These print one line, and return an exit status. */
 int json_print_event(const kvc_event *event);

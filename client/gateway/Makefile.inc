@@ -1,27 +1,27 @@
 pkglibexec_PROGRAMS += kvctl-gateway
 kvctl_gateway_SOURCES = \
-	client/gateway/call.c client/gateway/call.h \
-	client/gateway/emit.c client/gateway/emit.h \
-	client/gateway/failure.h \
-	client/gateway/fields.c client/gateway/fields.h \
-	client/gateway/gateway.h \
-	client/gateway/http.c client/gateway/http.h \
-	client/gateway/key.c client/gateway/key.h \
-	client/gateway/listener.c client/gateway/listener.h \
-	client/gateway/llama.c \
-	client/gateway/loop.h \
-	client/gateway/main.c \
-	client/gateway/models.c client/gateway/models.h \
-	client/gateway/monitor.c \
-	client/gateway/openai/chat.c \
-	client/gateway/openai/common.c client/gateway/openai/common.h \
-	client/gateway/openai/completions.c \
-	client/gateway/openai/conversation.c client/gateway/openai/conversation.h \
-	client/gateway/openai/models.c \
-	client/gateway/port.c client/gateway/port.h \
-	client/gateway/routes.c \
-	client/gateway/sampling.c client/gateway/sampling.h \
-	client/gateway/uplink.c client/gateway/uplink.h
+	client/gateway/api/llama.c client/gateway/api/llama.h \
+	client/gateway/api/monitor.c client/gateway/api/monitor.h \
+	client/gateway/api/openai/chat.c \
+	client/gateway/api/openai/common.c client/gateway/api/openai/common.h \
+	client/gateway/api/openai/completions.c \
+	client/gateway/api/openai/conversation.c client/gateway/api/openai/conversation.h \
+	client/gateway/api/openai/models.c \
+	client/gateway/api/openai/openai.h \
+	client/gateway/api/routes.c client/gateway/api/routes.h \
+	client/gateway/core/call.c client/gateway/core/call.h \
+	client/gateway/core/fields.c client/gateway/core/fields.h \
+	client/gateway/core/gateway.h \
+	client/gateway/core/models.c client/gateway/core/models.h \
+	client/gateway/core/sampling.c client/gateway/core/sampling.h \
+	client/gateway/core/uplink.c client/gateway/core/uplink.h \
+	client/gateway/http/failure.h \
+	client/gateway/http/key.c client/gateway/http/key.h \
+	client/gateway/http/listener.c client/gateway/http/listener.h \
+	client/gateway/http/loop.h \
+	client/gateway/http/port.c client/gateway/http/port.h \
+	client/gateway/http/server.c client/gateway/http/server.h \
+	client/gateway/main.c
 kvctl_gateway_LDADD = $(KVCTL_LIBS) $(CRYPTO_LIBS) $(EVHTTP_LIBS) $(SYSTEMD_LIBS)
 
 dist_man_MANS += man/kvctl-gateway.1

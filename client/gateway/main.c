@@ -3,11 +3,12 @@
 #include <sys/resource.h>
 #include <systemd/sd-daemon.h>
 
-#include "client/gateway/emit.h"
-#include "client/gateway/gateway.h"
-#include "client/gateway/key.h"
-#include "client/gateway/listener.h"
-#include "client/gateway/models.h"
+#include "client/common/json.h"
+#include "client/gateway/api/openai/openai.h"
+#include "client/gateway/api/routes.h"
+#include "client/gateway/core/models.h"
+#include "client/gateway/http/key.h"
+#include "client/gateway/http/listener.h"
 #include "common/base/alloc.h"
 #include "common/base/units.h"
 
@@ -81,15 +82,15 @@ static int read_flags(struct program *program)
 
 static int print_result(const struct program *program, const char *name, const char *value)
 {
-    CLEANUP(buf_free) struct buf line = {0};
+    CLEANUP(json_writer_free) struct json_writer line = {0};
     if (program->cli.json) {
-        emit_object(&line, NULL);
-        emit_string(&line, name, value);
-        emit_string(&line, "key_file", program->key_path);
-        emit_end_object(&line);
+        json_begin_object(&line, NULL);
+        json_write_string(&line, name, value);
+        json_write_string(&line, "key_file", program->key_path);
+        json_end_object(&line);
     }
-    buf_printf(&line, "%s\n", program->cli.json ? "" : value);
-    return output_buf(&line);
+    buf_printf(&line.text, "%s\n", program->cli.json ? "" : value);
+    return output_buf(&line.text);
 }
 
 static int print_key(const struct program *program)
@@ -181,7 +182,7 @@ int main(int argc, char **argv)
         .options = {.max_connections = 512,
                     .timeout_ms = 60000,
                     .write_failure = openai_write_failure,
-                    .handle = gateway_route,
+                    .handle = routes_dispatch,
                     .context = &program.gateway},
     };
     int status = cli_parse(&usage, argc, argv, &program.cli);

@@ -73,14 +73,6 @@ static double standard_error_of(struct sums sums)
     return perplexity_of(sums) * sqrt(fmax(sums.squares / n - mean * mean, 0) / (n - 1));
 }
 
-static int collect_ids(const kvc_event *event, void *tokens)
-{
-    const kvc_value *ids = event_get(event, "tokens");
-    for (size_t i = 0; i < kvc_value_size(ids); i++)
-        tokens_add(tokens, (int32_t)kvc_value_int(kvc_value_at(ids, i)));
-    return 0;
-}
-
 static int tokenize(struct run *run, const struct buf *text)
 {
     CLEANUP(kvc_request_freep) kvc_request *request = kvc_request_new("tokenize");
@@ -88,7 +80,7 @@ static int tokenize(struct run *run, const struct buf *text)
     CLEANUP(tokens_free) struct tokens plain = {0};
     connect_add_model(request, cli_value(run->cli, MODEL));
     kvc_request_add_text(request, "text", text->data, text->size);
-    int r = kvc_call(run->client, request, collect_ids, &plain, &done);
+    int r = kvc_call(run->client, request, connect_collect_ids, &plain, &done);
 
     const kvc_value *bos = event_get(done, "bos");
     run->bos = kvc_value_type(bos) == KVC_INT ? (int32_t)kvc_value_int(bos) : -1;

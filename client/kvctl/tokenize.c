@@ -21,19 +21,22 @@ static const struct usage usage = {"tokenize",
                                    .n_flags = ARRAY_SIZE(flags),
                                    .reads_text = true};
 
-struct id_list {
-    struct buf text;
-    const char *separator;
-};
-
-static int collect_ids(const kvc_event *event, void *context)
+static int print_ids(const struct cli *cli, const struct tokens *tokens)
 {
-    struct id_list *list = context;
-    const kvc_value *ids = event_get(event, "tokens");
-    for (size_t i = 0; i < kvc_value_size(ids); i++)
-        buf_printf(&list->text, "%s%" PRId64, list->text.size ? list->separator : "",
-                   kvc_value_int(kvc_value_at(ids, i)));
-    return 0;
+    CLEANUP(json_writer_free) struct json_writer out = {0};
+    if (cli->json) {
+        json_begin_object(&out, NULL);
+        json_begin_array(&out, "tokens");
+        for (size_t i = 0; i < tokens->n; i++)
+            json_write_int(&out, NULL, tokens->ids[i]);
+        json_end_array(&out);
+        json_end_object(&out);
+    } else {
+        for (size_t i = 0; i < tokens->n; i++)
+            buf_printf(&out.text, "%s%" PRId32, i ? " " : "", tokens->ids[i]);
+    }
+    buf_add_string(&out.text, "\n");
+    return output_buf(&out.text);
 }
 
 static int encode(const struct cli *cli, const struct buf *input)
@@ -43,12 +46,9 @@ static int encode(const struct cli *cli, const struct buf *input)
     kvc_request_add_text(request, "text", input->data, input->size);
 
     CLEANUP(kvc_event_freep) kvc_event *done = NULL;
-    struct id_list list = {.separator = cli->json ? "," : " "};
-    int status = connect_call(cli, request, collect_ids, &list, &done);
-    status = status ?: output_string(cli->json ? "{\"tokens\":[" : "");
-    status = status ?: output_buf(&list.text);
-    buf_free(&list.text);
-    return status ?: output_string(cli->json ? "]}\n" : "\n");
+    CLEANUP(tokens_free) struct tokens tokens = {0};
+    return connect_call(cli, request, connect_collect_ids, &tokens, &done)
+               ?: print_ids(cli, &tokens);
 }
 
 static int decode(const struct cli *cli, struct buf *input)

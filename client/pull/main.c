@@ -149,7 +149,8 @@ static void print_json(const char *model, const char *revision, const struct pul
     json_object_object_add(object, "downloaded_bytes",
                            json_object_new_uint64(result->downloaded_bytes));
     json_object_object_add(object, "offline", json_object_new_boolean(result->offline));
-    puts(json_object_to_json_string_ext(object, JSON_C_TO_STRING_NOSLASHESCAPE));
+    CLEANUP(freep) char *text = json_to_string(object, JSON_MINIMAL);
+    puts(text);
 }
 
 static int close_stdout(void)

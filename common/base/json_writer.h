@@ -56,7 +56,10 @@ void json_write_string(struct json_writer *writer, const char *key, const char *
 /* Copies a value that is already JSON text. */
 void json_write_raw(struct json_writer *writer, const char *key, const char *text, size_t size);
 
-/* Writes an array of the values that `items`, another writer, holds at its top level. */
+/*
+ * Writes an array of the values that `items`, another writer, has collected. For JSON_INDENTED,
+ * start `items` at the depth that its values will have.
+ */
 void json_write_items(struct json_writer *writer, const char *key, const struct json_writer *items);
 
 /*

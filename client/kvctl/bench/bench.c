@@ -61,7 +61,7 @@ static int save(const char *path, const struct buf *bytes)
 static int deliver(const struct cli *cli, const struct options *options, const struct forms *forms)
 {
     CLEANUP(buf_free) struct buf json = {0};
-    json_format(&json, forms->json);
+    json_append(&json, forms->json, JSON_COMPACT);
     buf_add_string(&json, "\n");
     int status = save(options->json_path, &json);
     status |= save(options->svg_path, &forms->chart);

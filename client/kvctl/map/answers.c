@@ -68,7 +68,7 @@ static void format_json(const struct line *line, struct buf *out)
         json_object_object_add(error, "message", json_object_new_string(line->failure));
         json_object_object_add(json, "error", error);
     }
-    json_format(out, json);
+    json_append(out, json, JSON_COMPACT);
 }
 
 /* As printf's %b reads it back. */

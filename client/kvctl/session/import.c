@@ -155,10 +155,10 @@ static int check_keys(struct import *import)
 static size_t size_at(const struct import *import, const char *key, size_t index)
 {
     struct json_object *array = json_get(import->keys, key);
-    size_t size = 0;
+    CLEANUP(buf_free) struct buf text = {0};
     if (index < json_length(array))
-        json_object_to_json_string_length(json_object_array_get_idx(array, index), 0, &size);
-    return size;
+        json_append(&text, json_object_array_get_idx(array, index), JSON_MINIMAL);
+    return text.size;
 }
 
 static void add_members(const struct import *import, const char *key, size_t end, kvc_request *data)

@@ -75,27 +75,22 @@ struct json_object *reader_key(struct reader *reader)
 
 struct json_object *reader_value(struct reader *reader)
 {
-    struct json_tokener *tokener = json_tokener_new_ex(JSON_DEPTH_MAX);
-    if (!tokener)
-        abort();
-    struct json_object *value = NULL;
-    enum json_tokener_error state = json_tokener_continue;
-    size_t size = 0;
-    while (state == json_tokener_continue && size <= VALUE_MAX &&
-           text_stream_fill(&reader->stream)) {
-        value = json_tokener_parse_ex(tokener, reader->stream.text.data + reader->stream.at,
-                                      (int)(reader->stream.text.size - reader->stream.at));
-        state = json_tokener_get_error(tokener);
-        size += json_tokener_get_parse_end(tokener);
-        advance(reader, json_tokener_get_parse_end(tokener));
+    static const struct json_limits limits = {.max_bytes = VALUE_MAX, .max_depth = JSON_DEPTH_MAX};
+    CLEANUP(json_parser_free) struct json_parser parser;
+    json_parser_init(&parser, &limits);
+    struct text_stream *stream = &reader->stream;
+    enum json_status status = JSON_INCOMPLETE;
+    while (status == JSON_INCOMPLETE && text_stream_fill(stream)) {
+        size_t n_before = parser.n_bytes;
+        status = json_parser_feed(&parser, stream->text.data + stream->at,
+                                  stream->text.size - stream->at);
+        advance(reader, parser.n_bytes - n_before);
     }
-    json_tokener_free(tokener);
-
-    if (state == json_tokener_continue)
-        fail(reader, size > VALUE_MAX ? "a value is over 256 MiB" : "unexpected end of data");
-    else if (state != json_tokener_success)
-        fail(reader, json_tokener_error_desc(state));
-    return value;
+    if (status == JSON_TOO_LONG)
+        fail(reader, "a value is over 256 MiB");
+    else if (status != JSON_COMPLETE)
+        fail(reader, parser.syntax_error ?: "unexpected end of data");
+    return TAKE(parser.value);
 }
 
 void reader_finish(struct reader *reader)

@@ -130,7 +130,7 @@ static void add_indented(struct buf *out, const kvc_value *value)
     if (kvc_value_string(value))
         output_escape(&text, kvc_value_string(value), kvc_value_size(value), OUTPUT_LINES);
     else
-        json_format(&text, json);
+        json_append(&text, json, JSON_COMPACT);
     for (char *rest = text.data, *line; (line = strsep(&rest, "\n"));)
         buf_printf(out, "%s%s\n", *line ? "  " : "", line);
 }
