@@ -19,13 +19,6 @@ static const struct flag common[] = {
     [HELP] = {"help", 'h', NULL, "print this"},
 };
 
-/* getopt takes any unique prefix. Later flags have made these ambiguous, and scripts may have them.
- */
-static const struct abbreviation {
-    const char *word, *name;
-} kept[] = {
-    {"c", "continue"}, {"e", "explain"}, {"to", "tools"}, {"too", "tools"}, {"tool", "tools"}};
-
 /* The command's own flags, and then the common ones. */
 static const struct flag *flag_at(const struct usage *usage, size_t index)
 {
@@ -69,10 +62,29 @@ static int print_help(const struct usage *usage)
     return output_buf(&text);
 }
 
+/* Whether `word` is --NAME or --NAME=VALUE, with only the start of the flag's name. */
+static bool abbreviates(const char *word, const struct flag *flag)
+{
+    if (strncmp(word, "--", 2) != 0)
+        return false;
+    size_t size = strcspn(word + 2, "=");
+    return size > 0 && size < strlen(flag->name) && strncmp(word + 2, flag->name, size) == 0;
+}
+
 static int refuse_word(const struct usage *usage, int found, const char *word)
 {
     if (found == '?' && usage->operands && optopt > 0 && optopt < LONG_ONLY && !isalpha(optopt))
         return output_fail(EXIT_USAGE, "put -- before an argument that starts with -");
+
+    CLEANUP(buf_free) struct buf names = {0};
+    const struct flag *flag;
+    for (size_t i = 0; found == '?' && (flag = flag_at(usage, i)); i++)
+        if (!is_omitted(usage, i) && abbreviates(word, flag))
+            buf_printf(&names, "%s--%s", names.size ? " or " : "", flag->name);
+    if (names.size)
+        return output_fail(EXIT_USAGE, "%.*s is not an option; write %s in full",
+                           (int)strcspn(word, "="), word, names.data);
+
     char letter[] = {'-', (char)optopt, '\0'};
     return output_fail(EXIT_USAGE, "%s %s; see kvctl %s --help",
                        strncmp(word, "--", 2) == 0 || !optopt ? word : letter,
@@ -87,12 +99,31 @@ static size_t index_of(const struct usage *usage, int value)
     return index;
 }
 
-/* Gives 0, or what getopt found in the first word that it could not take. */
+/*
+ * getopt_long, but an abbreviation is an unknown flag: a prefix that is unique today would become
+ * ambiguous, and break scripts, when a flag is added. After '?' or ':', argv[optind - 1] is the
+ * word at fault.
+ */
+static int next_flag(const struct usage *usage, int argc, char **argv, const char *letters,
+                     const struct option *table)
+{
+    int long_index = -1, found = getopt_long(argc, argv, letters, table, &long_index);
+    if (long_index < 0 && found != ':')
+        return found;
+    int at = optind - 1 - (long_index >= 0 && optarg == argv[optind - 1]);
+    if (!abbreviates(argv[at], flag_at(usage, index_of(usage, found == ':' ? optopt : found))))
+        return found;
+    optind = at + 1;
+    optopt = 0;
+    return '?';
+}
+
+/* Returns 0, '?' for an unknown flag, or ':' for a flag that lacks its value. */
 static int read_words(int argc, char **argv, struct cli *out)
 {
     const struct usage *usage = out->usage;
     assert(usage->n_flags + ARRAY_SIZE(common) < CLI_FLAGS_MAX);
-    struct option table[CLI_FLAGS_MAX + ARRAY_SIZE(kept)] = {0};
+    struct option table[CLI_FLAGS_MAX] = {0};
     char letters[2 * CLI_FLAGS_MAX] = ":", *end = letters + 1;
     const struct flag *flag;
     for (size_t i = 0, n = 0; (flag = flag_at(usage, i)); i++) {
@@ -100,12 +131,6 @@ static int read_words(int argc, char **argv, struct cli *out)
             continue;
         table[n++] =
             (struct option){flag->name, flag->argument != NULL, NULL, value_for_getopt(usage, i)};
-        for (const struct abbreviation *it = kept; it < kept + ARRAY_SIZE(kept); it++) {
-            if (strcmp(it->name, flag->name) == 0) {
-                table[n] = table[n - 1];
-                table[n++].name = it->word;
-            }
-        }
         if (flag->letter)
             *end++ = flag->letter;
         if (flag->letter && flag->argument)
@@ -114,7 +139,7 @@ static int read_words(int argc, char **argv, struct cli *out)
 
     size_t capacity = 0;
     int found;
-    while ((found = getopt_long(argc, argv, letters, table, NULL)) >= 0) {
+    while ((found = next_flag(usage, argc, argv, letters, table)) >= 0) {
         size_t index = index_of(usage, found);
         if (!(flag = flag_at(usage, index)))
             break;

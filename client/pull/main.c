@@ -53,11 +53,15 @@ static int parse_options(int argc, char **argv, struct options *out, struct erro
         {"system", no_argument, NULL, OPTION_SYSTEM}, {0},
     };
     opterr = 0;
-    for (int option; (option = getopt_long(argc, argv, "hq", table, NULL)) != -1;) {
+    for (int option, index;
+         index = -1, (option = getopt_long(argc, argv, "hq", table, &index)) != -1;) {
         if (option == '?' && optopt && optopt < OPTION_JSON && !strchr("hq", optopt))
             return error_set(error, EINVAL, "unknown option '-%c'", optopt);
         if (option == '?')
             return error_set(error, EINVAL, "unknown option '%s'", argv[optind - 1]);
+        if (index >= 0 && strcmp(argv[optind - 1] + strlen("--"), table[index].name) != 0)
+            return error_set(error, EINVAL, "%s is not an option; write --%s in full",
+                             argv[optind - 1], table[index].name);
         out->help |= option == 'h';
         out->json |= option == OPTION_JSON;
         out->quiet |= option == 'q';

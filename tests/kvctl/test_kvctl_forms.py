@@ -203,7 +203,7 @@ def test_a_choice_is_greedy_unless_a_temperature_is_given(on, tmp_path, command)
         assert len(labels("--jsonl", stdin=json.dumps(record | {"temperature": 50}).encode())) > 1
 
 
-# The flags of the first release, whose unique prefixes scripts may use.
+# The flags of the first release, which scripts may use.
 RELEASED = {
     "gen": """
         model system file messages tools raw think no-stdin session continue max-tokens
@@ -222,10 +222,25 @@ RELEASED = {
 
 
 @pytest.mark.parametrize("command", RELEASED)
-def test_every_abbreviation_that_worked_still_does(kvctl, command):
-    names = RELEASED[command].split()
-    for name in names:
-        prefixes = (name[:n] for n in range(1, len(name) + 1))
-        words = [f"--{p}" for p in prefixes if sum(other.startswith(p) for other in names) == 1]
-        flags = [word for flag in words for word in (flag, "x")]
-        assert kvctl(*command.split(), *flags, "--help").startswith(b"usage")
+def test_every_released_flag_works(kvctl, command):
+    flags = [word for name in RELEASED[command].split() for word in (f"--{name}", "x")]
+    assert kvctl(*command.split(), *flags).startswith(b"usage")
+
+
+@pytest.mark.parametrize(
+    "words, flag",
+    [
+        ("gen --temp 0 hi", "--temperature"),
+        ("gen hi --temp=0", "--temperature"),
+        ("gen hi --temp", "--temperature"),
+        ("gen hi --c", "--continue or --cache-key"),
+        ("gen --tool x", "--tools or --tool-choice"),
+        ("status --js", "--json"),
+        ("chat --sess x", "--session"),
+        ("gateway --print", "--print-key"),
+        ("pull --forc --help", "--force"),
+    ],
+)
+def test_an_abbreviated_flag_is_refused_by_name(kvctl, words, flag):
+    assert kvctl(*words.split(), status=2) == b""
+    assert f"is not an option; write {flag}" in kvctl.err
