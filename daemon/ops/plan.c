@@ -77,17 +77,6 @@ static int build_gguf(const char *path, struct config *config, struct gguf_model
     return gguf_model_build(*gguf, config, config->n_vocab, program, error);
 }
 
-static uint64_t count_parameters(const struct program *program)
-{
-    uint64_t n = 0;
-    for (const struct op *op = program->ops; op < program->ops + program->n_ops; op++) {
-        if (op->weight && (op == program->ops || op->weight != program->ops->weight))
-            n += (uint64_t)op->weight->n_rows * op->weight->n_columns;
-        n += op->bias ? op->bias->n_columns : 0;
-    }
-    return n;
-}
-
 static int measure(struct request *request, struct error *error)
 {
     struct plan *plan = request->own;
@@ -106,7 +95,7 @@ static int measure(struct request *request, struct error *error)
 
     struct backend_config backend = runner_backend_config(&plan->settings, config.context);
     struct backend_needs needs = plan->settings.backend->measure(&program, &backend);
-    plan->n_parameters = count_parameters(&program);
+    plan->n_parameters = program_n_parameters(&program);
     plan->attention = config.attention;
     plan->n_layers = config.n_layers;
     plan->model_context = config.context;
@@ -114,7 +103,7 @@ static int measure(struct request *request, struct error *error)
     plan->page_bytes = needs.page_bytes;
 
     /* A card as it was before any model was loaded. */
-    uint64_t host = runner_host_memory(), files = runner_file_bytes(&program);
+    uint64_t host = runner_host_memory(), files = program_file_bytes(&program);
     plan->memory_bytes = runner_available_bytes(
         &request->server->compute->card, needs, host - MIN(plan->settings.ram_bytes, host),
         plan->address_bytes - MIN(files, plan->address_bytes));

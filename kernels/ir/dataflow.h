@@ -42,8 +42,7 @@ struct buffer_pool {
 
 void buffer_pool_free(struct buffer_pool *pool);
 
-/* Returns the index of a free buffer, which is new if need be, and which will be read `n_reads`
- * times. */
+/* Returns the index of a free buffer, or of a new one, that will be read `n_reads` times. */
 int buffer_pool_take(struct buffer_pool *pool, int width, bool per_output, int n_reads);
 
 /* Counts one read. Taking a kernel's output before counting its reads keeps it off its inputs. */

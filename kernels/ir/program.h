@@ -48,6 +48,8 @@ int program_check(const struct program *program, struct error *error);
 
 /* Each tensor once, in order of first use, and then NULL. The caller frees the array. */
 const struct tensor **program_tensors(const struct program *program);
+
+/* Totals over those tensors. */
 uint64_t program_n_parameters(const struct program *program);
 uint64_t program_file_bytes(const struct program *program);
 

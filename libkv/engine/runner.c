@@ -41,20 +41,18 @@ int runner_files_changed_error(const char *path, struct error *error)
 static int detach_from_files(const struct program *program, const struct backend_class *class,
                              struct error *error)
 {
+    CLEANUP(freep) const struct tensor **tensors = program_tensors(program);
     int r = 0;
-    for (int i = 0; class == &backend_ref && r >= 0 && i < program->n_ops; i++) {
-        const struct tensor *tensors[] = {program->ops[i].weight, program->ops[i].bias};
-        for (size_t j = 0; r >= 0 && j < ARRAY_SIZE(tensors); j++)
-            r = tensors[j] ? mapping_make_private(tensors[j]->data, error) : 0;
-    }
+    for (int i = 0; class == &backend_ref && r >= 0 && tensors[i]; i++)
+        r = mapping_make_private(tensors[i]->data, error);
     return r;
 }
 
 static bool any_read_failed(const struct program *program)
 {
-    for (const struct op *op = program->ops; op < program->ops + program->n_ops; op++)
-        if ((op->weight && mapping_has_failed(op->weight->data)) ||
-            (op->bias && mapping_has_failed(op->bias->data)))
+    CLEANUP(freep) const struct tensor **tensors = program_tensors(program);
+    for (int i = 0; tensors[i]; i++)
+        if (mapping_has_failed(tensors[i]->data))
             return true;
     return false;
 }

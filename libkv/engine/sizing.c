@@ -68,15 +68,6 @@ static const char *quantisation_advice(const struct program *program,
     return class->measure(program, &config).weight_bytes < size ? "--weights q4_0, " : "";
 }
 
-uint64_t runner_file_bytes(const struct program *program)
-{
-    uint64_t bytes = 0;
-    for (const struct op *op = program->ops; op < program->ops + program->n_ops; op++)
-        if (op->weight && (op == program->ops || op->weight != program->ops->weight))
-            bytes += op->weight->n_rows * tensor_row_bytes(op->weight);
-    return bytes;
-}
-
 /* The inputs for sizing one model. */
 struct sizing {
     const struct runner_config *config;
@@ -183,8 +174,8 @@ int runner_choose_sizes(const struct program *program, const struct runner_confi
         .page_bytes = page_bytes,
         .pin_bytes = (size_t)round(pin_share * (double)pool),
         .scratch_bytes = s.needs.scratch_bytes,
-        .address_bytes = runner_file_bytes(program) + s.needs.weight_bytes + s.needs.scratch_bytes +
-                         backend->n_pages * page_bytes,
+        .address_bytes = program_file_bytes(program) + s.needs.weight_bytes +
+                         s.needs.scratch_bytes + backend->n_pages * page_bytes,
     };
     return 0;
 }

@@ -56,9 +56,6 @@ uint64_t runner_host_memory(void);
 uint64_t runner_available_bytes(const struct backend_device *card, struct backend_needs needs,
                                 uint64_t host_bytes, uint64_t address_bytes);
 
-/* About how large the model's files are, which stay mapped beside the packed weights. */
-uint64_t runner_file_bytes(const struct program *program);
-
 /* The back end's settings, apart from the pool's size, which runner_choose_sizes adds. */
 struct backend_config runner_backend_config(const struct runner_config *config, int model_context);
 

@@ -63,8 +63,11 @@ static int add_biased_matmul(struct trial *trial, int in, bool at_least_q8)
                .attributes.at_least_q8 = at_least_q8);
 }
 
-/* Makes the program one matmul of the embeddings, or two and their SwiGLU, without attention. */
-static void keep_lone_product(struct trial *trial, int width, bool gated)
+/*
+ * Replaces the program with one matmul of the embeddings or, if `gated`, two and their SwiGLU.
+ * Nothing reads the KV store, which is there because a back end needs a layer to size its pages.
+ */
+static void reduce_to_matmul(struct trial *trial, int width, bool gated)
 {
     trial->program.n_ops = trial->program.n_layers = 0;
     int x = ADD(trial, OP_EMBED, .weight = trial_make_tensor(trial, "", N_VOCAB, width),
@@ -83,23 +86,23 @@ static void keep_lone_product(struct trial *trial, int width, bool gated)
 }
 
 /* Here both start from the same bits, so that cannot happen. */
-static void lone_products_agree_with_ref_closely(void **state)
+static void lone_matmuls_agree_with_ref_closely(void **state)
 {
     for (int seed = 0; seed < 18; seed++) {
         CLEANUP(trial_destroy) struct trial trial;
         start_trial(&trial, seed, ANY_FORMAT);
-        keep_lone_product(&trial, trial.program.ops[0].weight->n_columns, seed % 2);
+        reduce_to_matmul(&trial, trial.program.ops[0].weight->n_columns, seed % 2);
         assert_cpu_agrees(&trial, seed % 3, 5e-6F);
     }
 }
 
-static void quantised_products_agree_with_ref_closely(void **state)
+static void quantised_matmuls_agree_with_ref_closely(void **state)
 {
     for (int n = 2 * FORMAT_Q8_0; n < 2 * N_FORMATS + 4; n++) {
         CLEANUP(trial_destroy) struct trial trial;
         start_trial(&trial, n, n / 2 < N_FORMATS ? n / 2 : ANY_QUANTISED);
         trial.lengths[0] = 20;
-        keep_lone_product(&trial, n % 2 ? 300 : 512, n % 2 || n / 2 >= N_FORMATS);
+        reduce_to_matmul(&trial, n % 2 ? 300 : 512, n % 2 || n / 2 >= N_FORMATS);
         assert_cpu_agrees(&trial, WEIGHTS_NATIVE, 5e-6F);
     }
 }
@@ -112,7 +115,7 @@ static void extreme_codes_agree_with_ref_closely(void **state)
         CLEANUP(trial_destroy) struct trial trial;
         start_trial(&trial, 0, format);
         trial.lengths[0] = 20;
-        keep_lone_product(&trial, WIDTH, false);
+        reduce_to_matmul(&trial, WIDTH, false);
         const struct tensor *matrix = trial.program.ops[2].weight;
         struct block_shape shape = format_shape(format);
         int start = format == FORMAT_Q6_K ? 0 : 2 + 2 * shape.has_min;
@@ -304,8 +307,8 @@ int main(int argc, char **argv)
     is_brief = argc > 1;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(whole_models_agree_with_ref),
-        cmocka_unit_test(lone_products_agree_with_ref_closely),
-        cmocka_unit_test(quantised_products_agree_with_ref_closely),
+        cmocka_unit_test(lone_matmuls_agree_with_ref_closely),
+        cmocka_unit_test(quantised_matmuls_agree_with_ref_closely),
         cmocka_unit_test(extreme_codes_agree_with_ref_closely),
         cmocka_unit_test(lone_attention_agrees_with_ref_closely),
         cmocka_unit_test(bits_depend_on_neither_chunks_nor_threads),
