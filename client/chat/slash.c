@@ -64,9 +64,12 @@ static int run_system(struct chat *chat, const char *argument)
     CLEANUP(json_object_putp) struct json_object *messages = json_object_new_array();
     int status = chat->system ? 0 : chat_get_messages(chat, messages);
     struct json_object *first = json_object_array_get_idx(messages, 0);
+    CLEANUP(freep) char *json = NULL;
     const char *text = chat->system;
-    if (strcmp(json_get_string(first, "role") ?: "", "system") == 0)
-        text = json_object_get_string(json_get(first, "content"));
+    if (strcmp(json_get_string(first, "role") ?: "", "system") == 0 && json_get(first, "content")) {
+        json = json_to_string(json_get(first, "content"), JSON_SPACED);
+        text = json_get_string(first, "content") ?: json;
+    }
     if (!status)
         output_aside("%s", text ?: "there is no system message; /system TEXT sets one");
     return status;

@@ -9,7 +9,7 @@
 #include "common/base/json.h"
 #include "common/base/units.h"
 
-enum { LISTING_MAX = 16 << 20 };
+enum { LISTING_MAX = 16 << 20, LISTING_VALUES_MAX = 1 << 22 };
 
 static void add_escaped(struct buf *path, const char *text, const char *plain)
 {
@@ -190,7 +190,14 @@ static int read_listing(const struct buf *text, void (*visit)(void *context, con
                         void *context, struct error *error)
 {
     CLEANUP(json_object_putp) struct json_object *model = NULL;
-    json_parse(buf_string(text), text->size, &model, error);
+    const struct json_limits limits = {
+        .max_bytes = LISTING_MAX,
+        .max_depth = JSON_DEPTH_MAX,
+        .n_values_left = &(int64_t){LISTING_VALUES_MAX},
+        .object_surcharge = JSON_OBJECT_SURCHARGE,
+    };
+    if (json_parse_bounded(buf_string(text), text->size, &limits, &model, error) == -E2BIG)
+        return error_wrap(error, -EFBIG, "its list of files");
     struct json_object *files = json_get(model, "siblings");
     if (!json_object_is_type(files, json_type_array))
         return -ENOENT;

@@ -150,7 +150,12 @@ int json_parse_bounded(const char *text, size_t size, const struct json_limits *
 
 int json_parse(const char *text, size_t size, struct json_object **out, struct error *error)
 {
-    static const struct json_limits limits = {.max_bytes = INT_MAX, .max_depth = JSON_DEPTH_MAX};
+    const struct json_limits limits = {
+        .max_bytes = INT_MAX,
+        .max_depth = JSON_DEPTH_MAX,
+        .n_values_left = &(int64_t){JSON_VALUES_MAX},
+        .object_surcharge = JSON_OBJECT_SURCHARGE,
+    };
     return json_parse_bounded(text, size, &limits, out, error);
 }
 
@@ -252,16 +257,16 @@ bool json_is_exact(struct json_object *value)
     return exact;
 }
 
-size_t json_weight(struct json_object *value)
+size_t json_estimate_size(struct json_object *value)
 {
-    size_t weight = 8 + json_object_get_string_len(value);
+    size_t size = 8 + json_object_get_string_len(value);
     for (size_t i = 0; i < json_length(value); i++)
-        weight += json_weight(json_object_array_get_idx(value, i));
+        size += json_estimate_size(json_object_array_get_idx(value, i));
     if (json_object_is_type(value, json_type_object)) {
         json_object_object_foreach (value, key, member)
-            weight += strlen(key) + json_weight(member);
+            size += strlen(key) + json_estimate_size(member);
     }
-    return weight;
+    return size;
 }
 
 size_t json_length(const struct json_object *array)

@@ -13,7 +13,10 @@
 #include "common/base/error.h"
 #include "common/base/json_writer.h"
 
-enum { JSON_DEPTH_MAX = 64, JSON_EMBEDDED_VALUES_MAX = 1 << 18 };
+enum { JSON_DEPTH_MAX = 64, JSON_VALUES_MAX = 1 << 25, JSON_EMBEDDED_VALUES_MAX = 1 << 18 };
+
+/* json-c takes about 100 bytes for a value and 800 for an object, however short their text. */
+enum { JSON_OBJECT_SURCHARGE = 7 };
 
 DEFINE_CLEANUP(struct json_object *, json_object_put)
 
@@ -36,7 +39,10 @@ struct json_limits {
 int json_parse_bounded(const char *text, size_t size, const struct json_limits *limits,
                        struct json_object **out, struct error *error);
 
-/* For text whose size the caller has bounded: JSON_DEPTH_MAX, and no budget of values. */
+/*
+ * The default limits, JSON_DEPTH_MAX and JSON_VALUES_MAX, which suit the user's own files and the
+ * program's own output. Text from the network or from another user needs a smaller budget.
+ */
 int json_parse(const char *text, size_t size, struct json_object **out, struct error *error);
 
 /*
@@ -45,10 +51,6 @@ int json_parse(const char *text, size_t size, struct json_object **out, struct e
  */
 int json_parse_embedded(const char *text, size_t size, int64_t *n_values_left,
                         struct json_object **out, struct error *error);
-#define json_parse_given json_parse_embedded
-#define JSON_GIVEN_VALUES_MAX JSON_EMBEDDED_VALUES_MAX
-#define json_dumps(out, value) json_append(out, value, JSON_PYTHON)
-
 /* Parses text that is part of the program, and so must be valid. */
 struct json_object *json_literal(const char *text);
 
@@ -98,4 +100,4 @@ long double json_number(const struct json_object *value);
 bool json_is_exact(struct json_object *value);
 
 /* Estimates the tree's size as text, in bytes, without writing it. */
-size_t json_weight(struct json_object *value);
+size_t json_estimate_size(struct json_object *value);

@@ -14,8 +14,8 @@ static int read_keys(const struct params *params, struct json_object **out, stru
     struct json_object *text = json_get(*out, "schema"), *schema;
     if (r < 0 || !json_object_is_type(text, json_type_string))
         return r;
-    if ((r = json_parse_given(json_object_get_string(text), json_object_get_string_len(text),
-                              &(int64_t){JSON_GIVEN_VALUES_MAX}, &schema, error)) < 0)
+    if ((r = json_parse_embedded(json_object_get_string(text), json_object_get_string_len(text),
+                                 &(int64_t){JSON_EMBEDDED_VALUES_MAX}, &schema, error)) < 0)
         return error_wrap(error, r, "schema");
     json_object_object_add(*out, "schema", schema);
     return schema ? 0 : error_set(error, EINVAL, "schema: it must be an object, true or false");

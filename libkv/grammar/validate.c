@@ -37,7 +37,7 @@ static size_t count_characters(struct json_object *string)
 
 static bool is_in_enum(struct json_object *values, struct json_object *value, int64_t *work)
 {
-    int64_t cost = 1 + (int64_t)json_weight(value) / BYTES_PER_WORK;
+    int64_t cost = 1 + (int64_t)json_estimate_size(value) / BYTES_PER_WORK;
     for (size_t i = 0; (*work -= cost) > 0 && i < json_length(values); i++) {
         struct json_object *other = json_object_array_get_idx(values, i);
         if (json_is_number(value) && json_is_number(other)

@@ -83,6 +83,17 @@ static void assert_written(struct json_object *value, enum json_layout layout, c
     assert_string_equal(text, expected);
 }
 
+static void json_parse_limits_the_values_by_default(void **state)
+{
+    CLEANUP(buf_free) struct buf text = {0};
+    buf_add_string(&text, "[");
+    for (int i = 0; i < JSON_VALUES_MAX / (1 + JSON_OBJECT_SURCHARGE); i++)
+        buf_add_string(&text, "{},");
+    buf_add_string(&text, "0]");
+    struct json_object *value;
+    assert_int_equal(json_parse(text.data, text.size, &value, &(struct error){0}), -E2BIG);
+}
+
 static void json_layouts_keep_their_bytes(void **state)
 {
     CLEANUP(json_object_putp)
@@ -214,6 +225,7 @@ int main(void)
         cmocka_unit_test(every_character_round_trips_but_surrogates),
         cmocka_unit_test(any_bytes_become_valid_text),
         cmocka_unit_test(sentences_are_valid_text),
+        cmocka_unit_test(json_parse_limits_the_values_by_default),
         cmocka_unit_test(json_layouts_keep_their_bytes),
         cmocka_unit_test(json_writer_agrees_with_json_c),
         cmocka_unit_test(json_limits_are_enforced),

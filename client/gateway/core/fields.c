@@ -11,8 +11,7 @@
 #include "common/base/alloc.h"
 #include "common/base/encoding.h"
 
-/* json-c takes some 100 bytes for a value, and 800 for an object, however short their text. */
-enum { VALUES_MAX = 1 << 19, OBJECT_VALUES = 8 };
+enum { VALUES_MAX = 1 << 19 };
 
 void fields_parse(struct fields *fields, struct buf *text)
 {
@@ -26,14 +25,14 @@ void fields_parse(struct fields *fields, struct buf *text)
         .max_bytes = HTTP_BODY_MAX,
         .max_depth = JSON_DEPTH_MAX,
         .n_values_left = &(int64_t){VALUES_MAX},
-        .object_surcharge = OBJECT_VALUES - 1,
+        .object_surcharge = JSON_OBJECT_SURCHARGE,
     };
     struct error error;
     int r = json_parse_bounded(buf_string(text), text->size, &limits, &fields->body, &error);
     if (r == -E2BIG)
         fields_fail(fields, FAULT_TOO_LARGE, NULL,
                     "the body has over %d values, with an object counted as %d", VALUES_MAX,
-                    OBJECT_VALUES);
+                    1 + JSON_OBJECT_SURCHARGE);
     else if (r < 0)
         fields_fail(fields, FAULT_INVALID, NULL, "%s", error.message);
     else if (!json_object_is_type(fields->body, json_type_object))

@@ -103,7 +103,10 @@ struct json_object *compare_runs(struct json_object *old, struct json_object *ne
 
 static void add_value(struct table *table, struct json_object *value)
 {
-    table_add(table, "%s", value ? json_object_get_string(value) : "");
+    if (!value || json_object_is_type(value, json_type_string))
+        table_add(table, "%s", json_object_get_string(value) ?: "");
+    else
+        table_add(table, "%s", json_quote(value).text);
 }
 
 static void add_differences(struct json_object *differences, struct buf *out)

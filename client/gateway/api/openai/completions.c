@@ -113,7 +113,8 @@ static void read_request(struct call *call, struct fields *fields)
         fields_fail(fields, FAULT_UNSUPPORTED, "echo",
                     "echo with logprobs is not supported; `kvctl perplexity` scores a text");
     /* Each choice has its own prompt, and all the rest. */
-    size_t rest = json_weight(fields->body) - json_weight(json_get(fields->body, "prompt"));
+    size_t rest =
+        json_estimate_size(fields->body) - json_estimate_size(json_get(fields->body, "prompt"));
     size_t n = completion->n;
     if (!call_reserve(call, fields, n * call->body_size + (MAX(n_choices, n) - n) * rest))
         return;
