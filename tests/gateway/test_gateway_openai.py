@@ -346,6 +346,18 @@ def test_what_is_wrong_or_cannot_be_honoured_is_refused_by_name(gateway):
     for path, keys, param, cause in [
         (CHAT, {"messages": None}, "messages", "at least one"),
         (CHAT, {"messages": ["hi"]}, "messages", "messages[0] must be an object"),
+        (CHAT, {"messages": []}, "messages", "messages"),
+        (CHAT, {"messages": [None]}, "messages", "messages[0] must be an object"),
+        (CHAT, {"messages": [{"content": "hi"}]}, "messages", "role"),
+        (CHAT, {"messages": [{"role": 5, "content": "hi"}]}, "messages", "role"),
+        (CHAT, {"messages": user(5), "tools": TOOLS}, "messages", "messages[0].content must be"),
+        (CHAT, {"messages": user({}), "stream": True, "n": 2}, "messages", "content must be"),
+        (
+            CHAT,
+            {"messages": [*ASK, {"role": "tool", "content": 5}], "prompt_cache_key": "k"},
+            "messages",
+            "messages[1].content must be",
+        ),
         (CHAT, {"messages": user(5)}, "messages", "messages[0].content must be"),
         (CHAT, {"messages": user(["hi"])}, "messages", "content[0] needs a text"),
         (CHAT, {"messages": user(image)}, "messages", "content[1] has the type image_url"),

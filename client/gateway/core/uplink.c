@@ -93,6 +93,16 @@ static void drop_advice(char *message, const char *advice)
         memmove(start, start + strlen(advice), strlen(start) - strlen(advice) + 1);
 }
 
+/*
+ * The body's field that an error from the daemon is about, or NULL. The daemon starts a message
+ * about malformed messages with their path. An unknown role is well formed, and names no field.
+ */
+static const char *field_of(const char *message)
+{
+    bool is_about_messages = strncmp(message, "messages", strlen("messages")) == 0;
+    return is_about_messages && !strstr(message, ".role must be system") ? "messages" : NULL;
+}
+
 static void deliver(struct uplink *uplink, kvc_event **event)
 {
     int64_t id = kvc_event_id(*event);
@@ -103,6 +113,7 @@ static void deliver(struct uplink *uplink, kvc_event **event)
             struct failure failure;
             const kvc_value *error = kvc_event_value(*event);
             failure_set(&failure, fault_of(error), "%s", string_of(error, "message"));
+            failure.field = field_of(failure.error.message);
             drop_advice(failure.error.message, ", or use --truncate");
             fail(job, &failure);
             return;

@@ -36,9 +36,11 @@ static void read_request(struct call *call, struct fields *fields)
     completion->top_logprobs = fields_bool(fields, "logprobs", false) || n_top ? n_top : -1;
     int max_tokens = sampling_max_tokens(fields, -1);
     refuse_other_media(fields);
-    call_reserve(call, fields, completion->n * call->body_size);
+    if (!call_reserve(call, fields, completion->n * call->body_size))
+        return;
+    CLEANUP(json_object_putp) struct json_object *conversation = conversation_translate(fields);
     for (int i = 0; i < completion->n && !fields->has_failed; i++)
-        conversation_add(fields, completion_add_choice(completion, fields, i, max_tokens));
+        json_add_members(completion_add_choice(completion, fields, i, max_tokens), conversation);
 }
 
 static void write_candidate(struct json_writer *out, const kvc_value *piece,

@@ -1,6 +1,12 @@
-/* The messages and tools of a chat completion, which the daemon takes much as they are. */
+/*
+ * Translates a chat completion's messages, tools and reasoning switch to the daemon's protocol.
+ *
+ * It rejects only what has no translation, such as an image. Whether the messages are well formed
+ * is for the daemon to check, so a malformed one passes through unchanged.
+ */
 #pragma once
 
 #include "client/gateway/core/fields.h"
 
-void conversation_add(struct fields *fields, kvc_request *request);
+/* Returns the keys of a `generate` request, which the caller frees. Modifies the body's tree. */
+struct json_object *conversation_translate(struct fields *fields);
