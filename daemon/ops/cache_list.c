@@ -136,7 +136,7 @@ static void send_list(struct request *request)
     writer_open_array(&done, "pins");
     for (size_t i = 0; i < listing->n; i++) {
         const struct stored_pin *pin = &listing->pins[i];
-        if (stored_pin_is_due(pin))
+        if (stored_pin_has_expired(pin))
             continue;
         writer_open_map(&done, NULL);
         cache_write_pin(&done, server, pin, resident_bytes(&listing->pin_sizes, pin->id));
@@ -197,7 +197,7 @@ static void review(struct request *request)
     for (size_t i = 0; i < listing->n; i++) {
         const struct stored_pin *pin = &listing->pins[i];
         request->tenant->may_have_published |= pin->published;
-        if (stored_pin_is_due(pin)) {
+        if (stored_pin_has_expired(pin)) {
             cache_pin_expire(server, request->tenant, pin->name);
             continue;
         }

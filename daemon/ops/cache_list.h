@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/request/request.h"
-#include "libkv/session/store.h"
+#include "libkv/session/pins.h"
 
 /* `bytes` is what it has in the pool. */
 void cache_write_pin(struct writer *writer, const struct server *server,

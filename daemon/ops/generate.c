@@ -5,7 +5,6 @@
 #include "common/base/random.h"
 #include "daemon/ops/generate_reply.h"
 #include "daemon/request/relay.h"
-#include "libkv/chat/tools.h"
 
 static const struct defaults *defaults_of(const struct request *request)
 {
@@ -63,7 +62,7 @@ int generate_prepare(struct request *request, const struct reply_cache *reply_ca
     const struct params *params = &request->params;
     const struct model *model = request->served->model;
     CLEANUP(tokens_free) struct tokens ids = {0};
-    CLEANUP(params_chat_free) struct chat_input chat = {0};
+    CLEANUP(chat_input_free) struct chat_input chat = {0};
     CLEANUP(json_object_putp) struct json_object *keys = NULL;
     int r;
     if ((r = params_chat(params, &chat, error)) < 0 ||
@@ -138,25 +137,6 @@ void generate_submit(struct request *request, struct job_spec spec, request_step
     spec.in_memory = params_in_memory(params);
     spec.explain = params_flag(params, PARAM_EXPLAIN, false);
     request_submit(request, &spec, next);
-}
-
-static void add_text(struct json_object *message, const char *key, const struct buf *text)
-{
-    json_object_object_add(message, key,
-                           json_object_new_string_len(buf_string(text), (int)text->size));
-}
-
-struct json_object *generate_message(const struct request *request)
-{
-    const struct reply_text *text = &request->generation.text;
-    struct json_object *message = json_object_new_object();
-    json_object_object_add(message, "role", json_object_new_string("assistant"));
-    add_text(message, "content", &text->answer);
-    if (text->reasoning.size)
-        add_text(message, "reasoning_content", &text->reasoning);
-    if (text->calls.n)
-        json_object_object_add(message, "tool_calls", tools_calls_as_json(&text->calls));
-    return message;
 }
 
 /* From the request's arrival to `ns`, or to now if that never came. */

@@ -18,9 +18,6 @@ int generate_prepare(struct request *request, const struct reply_cache *reply_ca
 /* Only the reply, for a prompt that is prepared. */
 int generate_prepare_reply(struct request *request, struct json_object *tools, struct error *error);
 
-/* What was generated, as an assistant's message. The caller owns it. */
-struct json_object *generate_message(const struct request *request);
-
 /* `spec` has what the request's keys do not decide. */
 void generate_submit(struct request *request, struct job_spec spec, request_step *next);
 

@@ -66,8 +66,8 @@ static struct key_turn turn_of(const struct keyed *keyed)
 static int describe_reply(struct request *request, struct error *error)
 {
     struct keyed *keyed = request->own;
-    CLEANUP(json_object_putp) struct json_object *message = generate_message(request);
-    keyed->reply = cached_reply_of(request->served->model, keyed->n_messages, message,
+    CLEANUP(message_free) struct message message = reply_text_to_message(&request->generation.text);
+    keyed->reply = cached_reply_of(request->served->model, keyed->n_messages, &message,
                                    &request->generation.tokens);
     keyed->reply.used_ms = keyed->used_ms = clock_unix_ms();
     return 0;
@@ -81,8 +81,8 @@ static int keep_in_store(struct request *request, struct error *error)
     struct key_turn turn = turn_of(keyed);
     store_begin(store, true);
     store_check_room(store, &keyed->visit.limits, false, 0);
-    stored_keys_keep(store, &turn, retention_slack_ms(keyed->ttl_ms),
-                     &request->generation.result.keys, &keyed->visit.orphans);
+    stored_keys_record(store, &turn, retention_slack_ms(keyed->ttl_ms),
+                       &request->generation.result.keys, &keyed->visit.orphans);
     if (visit_end_storing(request, error) < 0)
         request_warn(request, "the conversation is not held: %s", error->message);
     return 0;
@@ -94,7 +94,7 @@ static void answer_kept(struct request *request)
     struct keyed *keyed = request->own;
     struct key_turn turn = turn_of(keyed);
     if (keyed->in_memory)
-        memory_keys_keep(&request->tenant->memory_keys, &turn);
+        memory_keys_record(&request->tenant->memory_keys, &turn);
     expiry_note_key(request->server, request->tenant, keyed->used_ms);
     visit_let_go(request, CACHE_COMMAND_RELEASE);
     generate_answer(request, NULL);

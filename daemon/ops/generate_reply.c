@@ -49,7 +49,7 @@ int demands_prepare_reply(struct request *request, struct json_object *tools, ui
         .choices = json_get(keys, "choice"),
         .tools = tools,
         .tool_choice =
-            tool_name ? TOOL_REQUIRED : params_choice(params, PARAM_TOOL_CHOICE, TOOL_UNREAD),
+            tool_name ? TOOL_REQUIRED : params_choice(params, PARAM_TOOL_CHOICE, TOOL_UNPARSED),
         .tool_name = tool_name,
         .one_call = tool_name || !params_flag(params, PARAM_PARALLEL_TOOL_CALLS, true),
         .seed = random_at(seed, request->prepared.encoded.tokens.n),
@@ -63,7 +63,7 @@ int demands_prepare_reply(struct request *request, struct json_object *tools, ui
     if (ignored.size)
         request_warn(request, "the tools' %s cannot be enforced", ignored.data);
     params_stops(params, &spec.stops);
-    bool grammar_ends_it = spec.mask_state && spec.guidance == GUIDE_ANSWER;
+    bool grammar_ends_it = spec.mask_state && spec.mask_mode == CONSTRAIN_ANSWER;
     if (!params->values[PARAM_STOP] && !grammar_ends_it &&
         !params_flag(params, PARAM_IGNORE_EOS, false))
         add_model_stops(model, &spec);
@@ -74,6 +74,6 @@ int demands_prepare_reply(struct request *request, struct json_object *tools, ui
         mask_state_limit_work(spec.mask_state);
 
     request->prepared.reply = reply_new(&spec);
-    const char *failure = mask_state_failure(reply_outlook(request->prepared.reply));
+    const char *failure = mask_state_failure(reply_mask_status(request->prepared.reply));
     return failure ? error_set(error, EINVAL, "%s", failure) : 0;
 }

@@ -21,7 +21,7 @@ static void start(struct request *request)
 static int prepare(struct request *request, struct error *error)
 {
     struct transcript *transcript = &((struct visit *)request->own)->transcript;
-    CLEANUP(params_chat_free) struct chat_input chat = {0};
+    CLEANUP(chat_input_free) struct chat_input chat = {0};
     CLEANUP(json_object_putp) struct json_object *keys = NULL;
     int r, n_rewound = (int)params_natural(&request->params, PARAM_REWIND, 0);
     if ((r = visit_check_model(request, error)) < 0 ||
@@ -35,7 +35,7 @@ static int prepare(struct request *request, struct error *error)
     input.keep = json_get(keys, "keep");
     r = prompt_for_reply(request->served->model, transcript, input, &request->prepared.encoded,
                          error);
-    transcript_shed(transcript);
+    transcript_unload(transcript);
     return r < 0 ? r : generate_prepare_reply(request, chat.tools, error);
 }
 
@@ -45,9 +45,9 @@ static int add_reply(struct transcript *transcript, const struct request *reques
 {
     struct generated generated = {request->generation.tokens,
                                   request->served->model->tokenizer_fingerprint.text};
-    CLEANUP(json_object_putp) struct json_object *message = generate_message(request);
+    CLEANUP(message_free) struct message message = reply_text_to_message(&request->generation.text);
     transcript->meter = (struct meter){0};
-    return transcript_add(transcript, message, generated, error);
+    return transcript_add(transcript, &message, generated, error);
 }
 
 static void undo_turn(struct request *request)

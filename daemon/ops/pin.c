@@ -7,8 +7,8 @@
 #include "daemon/ops/classes.h"
 #include "daemon/request/charge.h"
 #include "daemon/sessions/session_op.h"
-#include "libkv/chat/tools.h"
 #include "libkv/session/holds.h"
+#include "libkv/session/pins.h"
 #include "libkv/session/prompt.h"
 
 #define INPUT_KEYS                                                                        \
@@ -189,7 +189,6 @@ static int prepare_prefix(struct request *request, struct error *error)
     for (size_t i = 0; i < json_length(list); i++)
         tokens_add(&ids, json_object_get_int(json_object_array_get_idx(list, i)));
     struct input input = {
-        .chat.tools = json_get(pinning->input, "tools"),
         .chat.think = !think                           ? THINK_DEFAULT
                       : json_object_get_boolean(think) ? THINK_ON
                                                        : THINK_OFF,
@@ -201,10 +200,11 @@ static int prepare_prefix(struct request *request, struct error *error)
     };
     if (!messages)
         return input_encode(model, &input, &request->prepared.encoded, error);
-    transcript_init(&pinning->visit.transcript);
-    int r = input.chat.uses_calls ? tools_read(input.chat.tools, error) : 0;
+    CLEANUP(chat_input_free) struct chat_input chat = input.chat;
+    int r = chat_input_parse(&chat, messages, json_get(pinning->input, "tools"), error);
     if (r >= 0)
-        r = transcript_extend(&pinning->visit.transcript, messages, error);
+        r = transcript_extend(&pinning->visit.transcript, chat.messages, NULL, error);
+    input.chat = chat;
     return r < 0 ? r
                  : prompt_for_prefix(model, &pinning->visit.transcript, input,
                                      &request->prepared.encoded.tokens, error);
@@ -309,12 +309,11 @@ static int read_input(struct request *request, struct error *error)
         r = params_json(&request->params, INPUT_KEYS, &pinning->input, error);
     if (r < 0 || (pinning->visit.name = params_string(&request->params, PARAM_NAME)))
         return r;
-    size_t size;
-    const char *text = transcript_text_of(pinning->input, &size),
-               *model = request->model_name ?: "";
+    CLEANUP(freep) char *text = json_to_string(pinning->input, JSON_MINIMAL);
+    const char *model = request->model_name ?: "";
     struct checksum sum = checksum_extend((struct checksum){0}, model, strlen(model));
     pinning->visit.name =
-        xasprintf("pin-%.8s", checksum_hex(checksum_extend(sum, text, size)).text);
+        xasprintf("pin-%.8s", checksum_hex(checksum_extend(sum, text, strlen(text))).text);
     return 0;
 }
 
@@ -354,7 +353,7 @@ static int remove_pin(struct request *request, struct error *error)
     store_begin(store, true);
     pinning->exists = store_load_pin(store, pinning->visit.name, &pinning->pin, NULL);
     /* One that was due may have been renewed since. */
-    if (pinning->exists && (!pinning->only_if_due || stored_pin_is_due(pin))) {
+    if (pinning->exists && (!pinning->only_if_due || stored_pin_has_expired(pin))) {
         pinning->owner = pin->id;
         store_remove_pin(store, pin);
         store_hold(store, pin->id, &(struct keys){0}, &pinning->visit.orphans);

@@ -98,8 +98,8 @@ static int read_messages(struct import *import, struct error *error)
         return error_set(error, EINVAL, "generated has %u entries, for %zu messages",
                          generated->via.array.size, n);
 
-    CLEANUP(params_chat_free) struct chat_input chat = {0};
-    int r = params_chat(&import->params, &chat, error);
+    CLEANUP(json_object_putp) struct json_object *keys = NULL;
+    int r = params_json(&import->params, PARAM_BIT(MESSAGES), &keys, error);
     if (r < 0 || n == 0)
         return r;
     CLEANUP(replies_free)
@@ -108,7 +108,9 @@ static int read_messages(struct import *import, struct error *error)
     for (size_t i = 0; generated && i < n; i++)
         if ((r = read_generated(&generated->via.array.ptr[i], &replies, error)) < 0)
             return r;
-    r = transcript_extend_with(transcript, chat.messages, replies.items, error);
+    CLEANUP(messages_free) struct messages messages = {0};
+    if ((r = messages_parse(json_get(keys, "messages"), &messages, error)) >= 0)
+        r = transcript_extend(transcript, &messages, replies.items, error);
     return r < 0 && first > 0 ? error_wrap(error, r, "after the first %zu", first) : r;
 }
 

@@ -55,7 +55,7 @@ static int prepare_detokenize(struct request *request, struct error *error)
 
 static int prepare_template(struct request *request, struct error *error)
 {
-    CLEANUP(params_chat_free) struct chat_input input = {0};
+    CLEANUP(chat_input_free) struct chat_input input = {0};
     const struct model *model = request->served->model;
     struct prompt prompt = {0};
     int r = params_chat(&request->params, &input, error);

@@ -7,7 +7,6 @@
 #include "common/base/alloc.h"
 #include "daemon/net/convert.h"
 #include "libkv/chat/constraints.h"
-#include "libkv/chat/tools.h"
 
 enum { NAME_SIZE_MAX = 128 };
 
@@ -395,15 +394,13 @@ int params_chat(const struct params *params, struct chat_input *out, struct erro
                                         : think->via.boolean ? THINK_ON
                                                              : THINK_OFF,
                                .uses_calls = params->values[PARAM_TOOL_CHOICE] != NULL};
+    if (!messages)
+        return 0;
+    CLEANUP(json_object_putp) struct json_object *messages_json = NULL;
+    CLEANUP(json_object_putp) struct json_object *tools_json = NULL;
     int n_values = 0;
-    int r = messages ? convert_to_json(messages, &out->messages, &n_values, error) : 0;
+    int r = convert_to_json(messages, &messages_json, &n_values, error);
     if (r >= 0 && tools)
-        r = convert_to_json(tools, &out->tools, &n_values, error);
-    return r >= 0 && out->uses_calls ? tools_read(out->tools, error) : r;
-}
-
-void params_chat_free(struct chat_input *chat)
-{
-    json_object_put(TAKE(chat->messages));
-    json_object_put(TAKE(chat->tools));
+        r = convert_to_json(tools, &tools_json, &n_values, error);
+    return r < 0 ? r : chat_input_parse(out, messages_json, tools_json, error);
 }

@@ -96,4 +96,3 @@ void params_tokens(const struct params *params, struct tokens *out);
 int params_json(const struct params *params, uint64_t keys, struct json_object **out,
                 struct error *error);
 int params_chat(const struct params *params, struct chat_input *out, struct error *error);
-void params_chat_free(struct chat_input *chat);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "libkv/session/store.h"
+#include "libkv/session/session.h"
 
 /*
  * A name for the session's model, for when its own name now leads to another snapshot or to

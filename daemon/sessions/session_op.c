@@ -253,7 +253,7 @@ int visit_prepare_prefix(struct request *request, struct error *error)
     if (r >= 0)
         r = prompt_for_prefix(request->served->model, &visit->transcript, input,
                               &request->prepared.encoded.tokens, error);
-    transcript_shed(&visit->transcript);
+    transcript_unload(&visit->transcript);
     return r;
 }
 
@@ -400,11 +400,11 @@ static int write_event(struct request *request, struct error *error)
     size_t first = visit->sending.n_sent, end = first, n_ids = 0;
     writer_open_array(writer, "messages");
     for (; end < transcript->n_messages && writer->bytes.size + n_ids < BYTES_PER_EVENT; end++) {
-        CLEANUP(tree_free) struct tree tree = {0};
-        int r = transcript_parse(transcript, end, &tree, error);
+        CLEANUP(excerpt_free) struct excerpt excerpt = {0};
+        int r = excerpt_add(&excerpt, transcript, end, error);
         if (r < 0)
             return r;
-        convert_from_json(writer, NULL, json_object_array_get_idx(tree.json, 0));
+        convert_from_json(writer, NULL, excerpt.messages.items[0].json);
         n_ids += transcript_entry(transcript, end)->n_ids;
     }
     writer_close(writer);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/sessions/queue.h"
-#include "libkv/session/store.h"
+#include "libkv/session/session.h"
 
 enum visit_kind {
     VISIT_LOOK,   /* at a session that exists, without queueing */

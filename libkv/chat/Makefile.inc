@@ -1,4 +1,5 @@
 libkv_libkv_la_SOURCES += \
+	libkv/chat/arguments.c libkv/chat/arguments.h \
 	libkv/chat/bans.c libkv/chat/bans.h \
 	libkv/chat/capabilities.c libkv/chat/capabilities.h \
 	libkv/chat/chat_model.c libkv/chat/chat_model.h \
@@ -7,7 +8,7 @@ libkv_libkv_la_SOURCES += \
 	libkv/chat/fold.c libkv/chat/fold.h \
 	libkv/chat/infill.c libkv/chat/infill.h \
 	libkv/chat/input.c libkv/chat/input.h \
-	libkv/chat/messages.h \
+	libkv/chat/message.c libkv/chat/message.h \
 	libkv/chat/preamble.c libkv/chat/preamble.h \
 	libkv/chat/reply.c libkv/chat/reply.h \
 	libkv/chat/splice.c libkv/chat/splice.h \
@@ -15,6 +16,7 @@ libkv_libkv_la_SOURCES += \
 	libkv/chat/template.c libkv/chat/template.h \
 	libkv/chat/template_load.c \
 	libkv/chat/template_private.h \
+	libkv/chat/template_values.c libkv/chat/template_values.h \
 	libkv/chat/tool_fallback.c libkv/chat/tool_fallback.h \
 	libkv/chat/tool_grammar.c libkv/chat/tool_grammar.h \
 	libkv/chat/tools.c libkv/chat/tools.h \

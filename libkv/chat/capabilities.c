@@ -2,110 +2,101 @@
 
 #include <string.h>
 
-#include "libkv/chat/conversation.h"
 #include "libkv/chat/tool_fallback.h"
 
-#define MARK "pRoBe"
-#define SAID(role) "{\"role\": \"" role "\", \"content\": \"" MARK "\"}"
-#define ASKED "{\"role\": \"user\", \"content\": \"?\"}"
-#define PARTS "{\"role\": \"user\", \"content\": [{\"type\": \"text\", \"text\": \"" MARK "\"}]}"
-#define TOOL                                                                                  \
-    "{\"type\": \"function\", \"function\": {\"name\": \"" MARK "\", \"description\": \"\", " \
+/* The pieces of the probes. Each probe looks for SENTINEL in the template's output. */
+#define SENTINEL "pRoBe"
+#define MESSAGE(role) "{\"role\": \"" role "\", \"content\": \"" SENTINEL "\"}"
+#define QUESTION "{\"role\": \"user\", \"content\": \"?\"}"
+#define PARTS \
+    "{\"role\": \"user\", \"content\": [{\"type\": \"text\", \"text\": \"" SENTINEL "\"}]}"
+#define TOOL                                                                                      \
+    "{\"type\": \"function\", \"function\": {\"name\": \"" SENTINEL "\", \"description\": \"\", " \
     "\"parameters\": {\"type\": \"object\", \"properties\": {}, \"required\": []}}}"
-
-#define BARE_TOOL "{\"type\": \"function\", \"function\": {\"name\": \"" MARK "\"}}"
+#define BARE_TOOL "{\"type\": \"function\", \"function\": {\"name\": \"" SENTINEL "\"}}"
 #define CALL                                                                                      \
     "{\"id\": \"abcdefghi\", \"type\": \"function\", \"function\": {\"name\": \"" CALL_PROBE_NAME \
     "\", \"arguments\": {}}}"
-#define ROUND(calls)                                                                          \
-    "[" ASKED ", {\"role\": \"assistant\", \"content\": \"\", \"tool_calls\": [" calls "]}, " \
+#define TOOL_TURN(calls)                                                                         \
+    "[" QUESTION ", {\"role\": \"assistant\", \"content\": \"\", \"tool_calls\": [" calls "]}, " \
     "{\"role\": \"tool\", \"tool_call_id\": \"abcdefghi\", \"content\": \"!\"}]"
 
+/* PRINTED_AS_DATA is a quoted sentinel, as when a template prints a list of parts with repr. */
 enum outcome { REFUSED, DROPPED, PRINTED, PRINTED_AS_DATA };
 
-static int render(const struct chat_template *chat, const char *messages, const char *tools,
-                  struct prompt *out)
+static int render(const struct chat_template *template, const char *messages_text,
+                  const char *tools_text, struct prompt *out)
 {
-    struct chat_input input = {json_literal(messages), .tools = tools ? json_literal(tools) : NULL};
-    int r = chat_template_render(chat, &input, out, &(struct error){0});
-    json_object_put(input.messages);
-    json_object_put(input.tools);
-    return r;
+    struct error ignored;
+    CLEANUP(json_object_putp) struct json_object *messages = json_literal(messages_text);
+    CLEANUP(json_object_putp)
+    struct json_object *tools = tools_text ? json_literal(tools_text) : NULL;
+    CLEANUP(chat_input_free) struct chat_input input = {0};
+    int r = chat_input_parse(&input, messages, tools, &ignored);
+    return r < 0 ? r : chat_template_render(template, &input, out, &ignored);
 }
 
-static enum outcome try(const struct chat_template *chat, const char *messages, const char *tools)
+static enum outcome probe(const struct chat_template *template, const char *messages,
+                          const char *tools)
 {
     CLEANUP(prompt_free) struct prompt prompt = {0};
-    int r = render(chat, messages, tools, &prompt);
-    const char *mark = strstr(buf_string(&prompt.text), MARK);
-    if (r < 0 || !mark)
-        return r < 0 ? REFUSED : DROPPED;
-    mark += strlen(MARK);
-    return *mark == '\'' || *mark == '"' ? PRINTED_AS_DATA : PRINTED;
+    if (render(template, messages, tools, &prompt) < 0)
+        return REFUSED;
+    const char *found = strstr(buf_string(&prompt.text), SENTINEL);
+    if (!found)
+        return DROPPED;
+    char next = found[strlen(SENTINEL)];
+    return next == '\'' || next == '"' ? PRINTED_AS_DATA : PRINTED;
 }
 
-static bool probe_calls(const struct chat_template *chat, struct call_syntax *out)
+static bool probe_calls(const struct chat_template *template, struct call_syntax *out)
 {
     CLEANUP(prompt_free) struct prompt prompt = {0};
-    render(chat, ROUND(CALL), "[" TOOL "]", &prompt);
+    render(template, TOOL_TURN(CALL), "[" TOOL "]", &prompt);
     const char *text = buf_string(&prompt.text);
-    return strstr(text, MARK) && call_syntax_detect(text, out);
+    return strstr(text, SENTINEL) && call_syntax_detect(text, out);
 }
 
-struct capabilities capabilities_probe(const struct chat_template *chat,
+struct capabilities capabilities_probe(const struct chat_template *template,
                                        const struct tokenizer *tokenizer)
 {
-    struct capabilities capabilities = {
-        .joins_parts = try(chat, "[" PARTS "]", NULL) != PRINTED &&
-                       try(chat, "[" SAID("user") "]", NULL) == PRINTED,
-        .lacks_developer = try(chat, "[" SAID("developer") "," ASKED "]", NULL) < PRINTED,
-        .lacks_system = try(chat, "[" SAID("system") "," ASKED "]", NULL) < PRINTED,
-        .ignores_tools = try(chat, "[" ASKED "]", "[" TOOL "]") == DROPPED,
-        .syntax = {.format = &call_format_hermes, .gap = "\n", .tokens = {-1, -1, -1, -1}},
+    struct capabilities found = {
+        .needs_string_content = probe(template, "[" PARTS "]", NULL) != PRINTED &&
+                                probe(template, "[" MESSAGE("user") "]", NULL) == PRINTED,
+        .lacks_developer =
+            probe(template, "[" MESSAGE("developer") "," QUESTION "]", NULL) < PRINTED,
+        .lacks_system = probe(template, "[" MESSAGE("system") "," QUESTION "]", NULL) < PRINTED,
+        .ignores_tools = probe(template, "[" QUESTION "]", "[" TOOL "]") == DROPPED,
+        .syntax = {.format = &call_format_hermes, .gap = "\n", .tokens = {[0 ... N_TAGS - 1] = -1}},
     };
-    if (!(capabilities.knows_calls = probe_calls(chat, &capabilities.syntax)))
-        return capabilities;
-    capabilities.takes_one_call = try(chat, ROUND(CALL ", " CALL), "[" TOOL "]") == REFUSED;
-    capabilities.needs_whole_tools = try(chat, "[" ASKED "]", "[" BARE_TOOL "]") == REFUSED;
+    found.knows_calls = probe_calls(template, &found.syntax);
+    if (!found.knows_calls)
+        return found;
+    found.needs_single_calls = probe(template, TOOL_TURN(CALL ", " CALL), "[" TOOL "]") == REFUSED;
+    found.needs_complete_tools = probe(template, "[" QUESTION "]", "[" BARE_TOOL "]") == REFUSED;
     for (int tag = 0; tag < N_TAGS; tag++)
-        capabilities.syntax.tokens[tag] =
-            tokenizer_find_added(tokenizer, call_tag_text(&capabilities.syntax, tag));
-    return capabilities;
-}
-
-static void join_parts(struct json_object *message)
-{
-    struct json_object *parts = json_get(message, "content");
-    CLEANUP(buf_free) struct buf joined = {0};
-    for (size_t i = 0; i < json_length(parts); i++) {
-        struct json_object *text = json_get(json_object_array_get_idx(parts, i), "text");
-        if (!json_object_is_type(text, json_type_string))
-            return;
-        buf_add(&joined, "\n", i > 0);
-        buf_add(&joined, json_object_get_string(text), json_object_get_string_len(text));
-    }
-    if (joined.data)
-        json_object_object_add(message, "content",
-                               json_object_new_string_len(joined.data, (int)joined.size));
+        found.syntax.tokens[tag] =
+            tokenizer_find_added(tokenizer, call_tag_text(&found.syntax, tag));
+    return found;
 }
 
 struct chat_input capabilities_adapt(const struct capabilities *capabilities,
                                      struct chat_input input)
 {
-    struct json_object *messages = input.messages;
-    input.uses_calls |= capabilities->ignores_tools && json_length(input.tools) > 0;
-    bool spells_calls = input.uses_calls && !capabilities->knows_calls;
-    for (size_t i = 0; i < json_length(messages); i++) {
-        struct json_object *message = json_object_array_get_idx(messages, i);
-        if (capabilities->joins_parts || spells_calls)
-            join_parts(message);
-        if (capabilities->lacks_developer &&
-            strcmp(json_get_string(message, "role") ?: "", "developer") == 0)
-            json_object_object_add(message, "role", json_object_new_string("system"));
+    bool has_tools = json_length(input.tools) > 0;
+    bool needs_fallback = input.uses_calls || (capabilities->ignores_tools && has_tools);
+    bool writes_calls_as_text = needs_fallback && !capabilities->knows_calls;
+    for (size_t i = 0; i < input.messages->n; i++) {
+        struct message *message = &input.messages->items[i];
+        if (capabilities->needs_string_content || writes_calls_as_text)
+            message_join_parts(message);
+        if (capabilities->lacks_developer && message->role == ROLE_DEVELOPER)
+            message_set_role(message, ROLE_SYSTEM);
     }
-    if (input.uses_calls && conversation_check(messages, input.tools, &(struct error){0}) >= 0) {
-        tool_fallback_apply(capabilities, messages, input.tools);
-        input.tools = spells_calls || json_length(input.tools) == 0 ? NULL : input.tools;
+    if (needs_fallback) {
+        tool_fallback_apply(capabilities, input.messages, input.tools);
+        if (writes_calls_as_text || !has_tools)
+            input.tools = NULL;
     }
     return input;
 }

@@ -1,8 +1,8 @@
 /*
- * The forms of message that a chat template understands, found by trying them.
+ * What a chat template can render, found by rendering small probe conversations when it is loaded.
  *
- * A template that meets another form may drop the text without a word, so messages are put into
- * a form that it does understand.
+ * A template that meets a form of message that it does not know may silently drop the text, so
+ * capabilities_adapt rewrites messages into forms that it does know.
  */
 #pragma once
 
@@ -11,22 +11,26 @@
 #include "libkv/tokenizer/tokenizer.h"
 
 struct capabilities {
-    bool joins_parts;     /* It wants content as one string. */
-    bool lacks_developer; /* It knows that role only as system. */
-    bool lacks_system;
+    bool needs_string_content; /* The template cannot print content that is an array of parts. */
+    bool lacks_developer;      /* The template refuses or drops a developer message. */
+    bool lacks_system;         /* The same, for a leading system message. */
     bool ignores_tools;
-    bool knows_calls; /* in a form that we read. If not, we write them, and `syntax` is ours. */
-    bool takes_one_call, needs_whole_tools;
+
+    /* The template prints tools, and writes calls in one of the formats of formats/. */
+    bool knows_calls;
+    bool needs_single_calls;   /* The template refuses two calls in one message. */
+    bool needs_complete_tools; /* The template refuses a tool without description or parameters. */
+
+    /* The template's, or without `knows_calls` the one that the tool fallback asks for. */
     struct call_syntax syntax;
 };
 
-struct capabilities capabilities_probe(const struct chat_template *chat,
+struct capabilities capabilities_probe(const struct chat_template *template,
                                        const struct tokenizer *tokenizer);
 
 /*
- * Changes the messages in place. Under `uses_calls`, or if the template would drop the tools, it
- * does what replay_adapt does too. Returns what is to be rendered. What is malformed is left for
- * chat_render to refuse.
+ * Changes the messages in place, and returns what is to be rendered. If the request uses calls, or
+ * the template would drop its tools, this includes tool_fallback_apply.
  */
 struct chat_input capabilities_adapt(const struct capabilities *capabilities,
                                      struct chat_input input);

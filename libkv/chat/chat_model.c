@@ -76,8 +76,8 @@ int chat_model_vocab_size(const struct chat_model *model)
 
 /*
  * The bytes that a grammar sees for a token. A token that is a call's tag gives the tag's mark byte
- * (call.h). A special token gives nothing, and so does any other token that holds a mark byte: it
- * could pass for a tag, and can never be part of valid UTF-8.
+ * (formats/format.h). A special token gives nothing, and so does any other token that holds a mark
+ * byte: it could pass for a tag, and can never be part of valid UTF-8.
  */
 static void token_bytes(const void *context, int32_t token, bool first, struct buf *out)
 {

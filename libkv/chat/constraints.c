@@ -8,7 +8,7 @@
 static bool has_strict(struct json_object *tools)
 {
     for (size_t i = 0; i < json_length(tools); i++)
-        if (tools_is_strict(json_object_array_get_idx(tools, i)))
+        if (tool_is_strict(json_object_array_get_idx(tools, i)))
             return true;
     return false;
 }
@@ -68,8 +68,8 @@ static struct call_reader *reader_for(const struct chat_model *model,
                                .seed = constraints->seed};
     for (size_t i = 0; i < json_length(constraints->tools); i++) {
         struct json_object *tool = json_object_array_get_idx(constraints->tools, i);
-        json_object_object_add(rules.names, tools_name(tool),
-                               json_object_new_boolean(tools_is_strict(tool)));
+        json_object_object_add(rules.names, tool_name(tool),
+                               json_object_new_boolean(tool_is_strict(tool)));
     }
     return call_reader_new(&rules);
 }
@@ -95,11 +95,11 @@ int constraints_prepare(const struct chat_model *model, const struct constraints
         if (r < 0)
             return r;
         spec->mask_state = mask_state_new(n_tokens, chat_model_token_trie(model), TAKE(grammar));
-        spec->guidance = must_call || is_structured ? GUIDE_ANSWER : GUIDE_CALLS;
+        spec->mask_mode = must_call || is_structured ? CONSTRAIN_ANSWER : CONSTRAIN_CALLS;
     } else if (constraints->tool_choice == TOOL_NONE &&
                model->capabilities.syntax.tokens[TAG_OPEN] >= 0) {
         spec->mask_state = mask_state_new(n_tokens, NULL, NULL);
-        spec->guidance = GUIDE_NO_CALLS;
+        spec->mask_mode = FORBID_CALLS;
     }
     if (may_call)
         spec->calls = reader_for(model, constraints, is_structured);

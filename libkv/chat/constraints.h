@@ -4,15 +4,16 @@
 #include "libkv/chat/chat_model.h"
 #include "libkv/chat/reply.h"
 
-/* TOOL_UNREAD is for a request without tool_choice: calls are not parsed, and stay in the text. */
-enum tool_choice { TOOL_AUTO, TOOL_NONE, TOOL_REQUIRED, TOOL_UNREAD };
+/* TOOL_UNPARSED is for a request without tool_choice: calls are not parsed, and stay in the text.
+ */
+enum tool_choice { TOOL_AUTO, TOOL_NONE, TOOL_REQUIRED, TOOL_UNPARSED };
 #define TOOL_CHOICE_NAMES "auto", "none", "required"
 
 /* All pointers are borrowed. */
 struct constraints {
     struct json_object *schema;
     struct json_object *choices; /* an array of strings that are not empty */
-    struct json_object *tools;   /* checked by tools_read */
+    struct json_object *tools;   /* checked by tools_parse */
     enum tool_choice tool_choice;
     const char *tool_name; /* the tool that must be called, or NULL for any */
     bool one_call;

@@ -1,17 +1,22 @@
-/*
- * Messages and tools, from JSON to the values that a template sees.
- *
- * This is where origin is decided: nothing that enters here is trusted, except a checked role.
- */
+/* What a request gives a chat template to render: its messages, its tools and its options. */
 #pragma once
 
-#include "common/base/json.h"
-#include "libkv/jinja/value.h"
+#include "libkv/chat/message.h"
 
-/* `tools` may be NULL. An error names the index, the key and the cause. */
-int conversation_check(struct json_object *messages, struct json_object *tools,
-                       struct error *error);
+enum think { THINK_DEFAULT, THINK_ON, THINK_OFF };
 
-/* These borrow the JSON's strings. The messages must have been checked. */
-struct value conversation_import_messages(struct vm *vm, struct json_object *messages);
-struct value conversation_import(struct vm *vm, struct json_object *json);
+/* A copy of the struct borrows from the original. */
+struct chat_input {
+    struct messages *messages; /* NULL if the request is not a chat */
+    struct json_object *tools; /* an array of objects, or NULL */
+    enum think think;
+    bool uses_calls; /* The request has a tool_choice, so the reply's calls will be parsed. */
+};
+
+/*
+ * The one check of a request's messages and tools. Sets them in `input`, whose options the caller
+ * has set, and takes references to the JSON. `tools` may be NULL. Free `input` even on failure.
+ */
+int chat_input_parse(struct chat_input *input, struct json_object *messages,
+                     struct json_object *tools, struct error *error);
+void chat_input_free(struct chat_input *input);

@@ -1,213 +1,193 @@
 #include "libkv/chat/fold.h"
 
 #include <errno.h>
+#include <string.h>
 
 #include "common/base/alloc.h"
-#include "libkv/chat/conversation.h"
-#include "libkv/chat/messages.h"
 
-/* In a trial rendering, this and its index stand for an instruction. Filters leave digits alone. */
-#define MARK "8052917364029"
+/*
+ * A trial rendering replaces each instruction with this sentinel and the message's index. It is all
+ * digits, which a template's filters leave alone.
+ */
+#define SENTINEL "8052917364029"
 
-static struct json_object *text_part(const struct buf *text)
+static void add_paragraph(struct buf *out, struct text_view text)
 {
-    struct json_object *part = json_object_new_object();
-    json_object_object_add(part, "type", json_object_new_string("text"));
-    json_object_object_add(part, "text", message_string(text));
-    return part;
+    if (out->size > 0 && text.size > 0)
+        buf_add_string(out, "\n\n");
+    buf_add(out, text.bytes, text.size);
 }
 
-static void add_paragraph(struct buf *out, struct json_object *string)
+static void add_paragraphs(struct buf *out, const struct message *message)
 {
-    size_t size = json_object_get_string_len(string);
-    buf_add(out, "\n\n", out->size > 0 && size > 0 ? 2 : 0);
-    buf_add(out, json_object_get_string(string), size);
+    for (size_t i = 0; i < message_n_texts(message); i++)
+        add_paragraph(out, message_text(message, i));
 }
 
-static void add_text_of(struct buf *out, const struct json_object *message)
+/* A copy of `message` with `text` as its first paragraph, or else as its last. */
+static struct message with_paragraph(const struct message *message, const struct buf *text,
+                                     bool is_first)
 {
-    struct json_object *content = json_get(message, "content");
-    add_paragraph(out, content);
-    for (size_t i = 0; i < json_length(content); i++)
-        add_paragraph(out, json_get(json_object_array_get_idx(content, i), "text"));
-}
-
-/* A new message that shares all other members of `message`, and takes over `content`. */
-static struct json_object *with_content(struct json_object *message, struct json_object *content)
-{
-    struct json_object *copy = json_object_new_object();
-    json_object_object_foreach (message, key, member)
-        json_object_object_add(copy, key, json_object_get(member));
-    json_object_object_add(copy, "content", content);
+    struct message copy = message_copy(message);
+    CLEANUP(buf_free) struct buf joined = {0};
+    if (message->n_parts == 0) {
+        struct text_view added = {buf_string(text), text->size};
+        add_paragraph(&joined, is_first ? added : message->content);
+        add_paragraph(&joined, is_first ? message->content : added);
+        message_set_content(&copy, &joined);
+    } else {
+        buf_add_string(&joined, is_first ? "" : "\n\n");
+        buf_add(&joined, text->data, text->size);
+        buf_add_string(&joined, is_first ? "\n\n" : "");
+        message_insert_part(&copy, is_first ? 0 : message->n_parts, &joined);
+    }
     return copy;
 }
 
-/* A new message in which `text` goes before, or else after, the content of `message`. */
-static struct json_object *with_text(struct json_object *message, const struct buf *text,
-                                     bool before)
+/* Some templates want roles to alternate, so `text` joins the last user message where it can. */
+static void fold_at_end(struct messages *messages, const struct buf *text)
 {
-    struct json_object *content = json_get(message, "content");
-    CLEANUP(buf_free) struct buf joined = {0};
-    if (json_length(content) == 0) {
-        CLEANUP(json_object_putp) struct json_object *added = message_string(text);
-        add_paragraph(&joined, before ? added : content);
-        add_paragraph(&joined, before ? content : added);
-        return with_content(message, message_string(&joined));
-    }
-    buf_add(&joined, "\n\n", before ? 0 : 2);
-    buf_add(&joined, text->data, text->size);
-    buf_add(&joined, "\n\n", before ? 2 : 0);
-    struct json_object *parts = json_object_new_array();
-    if (before)
-        json_object_array_add(parts, text_part(&joined));
-    for (size_t i = 0; i < json_length(content); i++)
-        messages_add_shared(parts, content, i);
-    if (!before)
-        json_object_array_add(parts, text_part(&joined));
-    return with_content(message, parts);
-}
-
-/* Some templates want roles to alternate, so the text is a new turn only after the assistant's. */
-static void fold_at_end(struct json_object *messages, const struct buf *text)
-{
-    size_t n = json_length(messages), end = n;
-    while (end > 0 && !messages_have_role(messages, end - 1, "user"))
+    size_t end = messages->n;
+    while (end > 0 && messages->items[end - 1].role != ROLE_USER)
         end--;
-    if (end == 0 || messages_have_role(messages, n - 1, "assistant"))
-        json_object_array_add(messages, message_new("user", text));
-    else
-        json_object_array_put_idx(
-            messages, end - 1,
-            with_text(json_object_array_get_idx(messages, end - 1), text, false));
+    if (end == 0 || messages->items[messages->n - 1].role == ROLE_ASSISTANT) {
+        messages_add(messages, message_new(ROLE_USER, text));
+        return;
+    }
+    CLEANUP(message_free) struct message old = messages->items[end - 1];
+    messages->items[end - 1] = with_paragraph(&old, text, false);
 }
 
-/* A new array without the messages that are `lost`, whose text the user's turns have instead. */
-static struct json_object *fold(struct json_object *messages, const bool *lost)
+/* A new list without the messages that are `lost`, whose text is in user messages instead. */
+static struct messages fold(const struct messages *messages, const bool *lost)
 {
-    struct json_object *folded = json_object_new_array();
+    struct messages folded = {0};
     CLEANUP(buf_free) struct buf pending = {0};
-    for (size_t i = 0; i < json_length(messages); i++) {
-        struct json_object *message = json_object_array_get_idx(messages, i);
+    for (size_t i = 0; i < messages->n; i++) {
+        const struct message *message = &messages->items[i];
         if (lost[i]) {
-            add_text_of(&pending, message);
-        } else if (pending.size > 0 && messages_have_role(messages, i, "user")) {
-            json_object_array_add(folded, with_text(message, &pending, true));
+            add_paragraphs(&pending, message);
+        } else if (pending.size > 0 && message->role == ROLE_USER) {
+            messages_add(&folded, with_paragraph(message, &pending, true));
             buf_truncate(&pending, 0);
         } else {
-            messages_add_shared(folded, messages, i);
+            messages_add(&folded, message_ref(message));
         }
     }
-    if (pending.size > 0 || json_length(folded) == 0)
-        fold_at_end(folded, &pending);
+    if (pending.size > 0 || folded.n == 0)
+        fold_at_end(&folded, &pending);
     return folded;
 }
 
-static struct json_object *with_mark(struct json_object *message, size_t index)
+/* The content stays a string or parts, since a template may treat the two differently. */
+static struct message with_sentinel(const struct message *message, size_t index)
 {
-    CLEANUP(buf_free) struct buf mark = {0};
-    buf_printf(&mark, MARK "%zu.", index);
-    if (json_length(json_get(message, "content")) == 0)
-        return with_content(message, message_string(&mark));
-    struct json_object *parts = json_object_new_array();
-    json_object_array_add(parts, text_part(&mark));
-    return with_content(message, parts);
+    struct message copy = message_copy(message);
+    CLEANUP(buf_free) struct buf text = {0};
+    buf_printf(&text, SENTINEL "%zu.", index);
+    if (message->n_parts)
+        message_set_one_part(&copy, &text);
+    else
+        message_set_content(&copy, &text);
+    return copy;
 }
 
 /*
- * Templates may trim, escape or edit an instruction, so its own text cannot be looked for. This
- * renders marks instead, sets `lost` where one is missing, and returns whether any is.
+ * Templates may trim, escape or edit an instruction, so its own text cannot be searched for. This
+ * renders sentinels instead, sets `lost` where one is missing, and returns whether any is.
  */
-static bool find_lost(const struct chat_template *chat, struct chat_input input, bool *lost)
+static bool find_lost(const struct chat_template *template, struct chat_input input, bool *lost)
 {
-    struct json_object *messages = input.messages;
-    size_t n = json_length(messages);
-    CLEANUP(json_object_putp) struct json_object *marked = json_object_new_array();
+    size_t n = input.messages->n;
+    CLEANUP(messages_free) struct messages trial_messages = {0};
     for (size_t i = 0; i < n; i++) {
-        struct json_object *message = json_object_array_get_idx(messages, i);
-        lost[i] = messages_instruct(messages, i);
-        json_object_array_add(marked, lost[i] ? with_mark(message, i) : json_object_get(message));
+        const struct message *message = &input.messages->items[i];
+        lost[i] = role_is_instruction(message->role);
+        messages_add(&trial_messages, lost[i] ? with_sentinel(message, i) : message_ref(message));
     }
-    input.messages = marked;
+    input.messages = &trial_messages;
     CLEANUP(prompt_free) struct prompt trial = {0};
-    if (chat_template_render(chat, &input, &trial, &(struct error){0}) < 0)
+    if (chat_template_render(template, &input, &trial, &(struct error){0}) < 0)
         return false;
     const char *at = buf_string(&trial.text), *end = at + trial.text.size;
-    while ((at = memmem(at, end - at, MARK, strlen(MARK)))) {
-        size_t index = strtoul(at += strlen(MARK), NULL, 10);
+    while ((at = memmem(at, end - at, SENTINEL, strlen(SENTINEL)))) {
+        size_t index = strtoul(at += strlen(SENTINEL), NULL, 10);
         if (index < n)
             lost[index] = false;
     }
     return memchr(lost, true, n) != NULL;
 }
 
-/* Whether the text of the first message is in the prompt, and cannot have come from another. */
-static bool shows_first(const struct prompt *prompt, struct json_object *messages)
+/* Whether the first message's text is in the prompt, and cannot have come from anywhere else. */
+static bool shows_first_message(const struct prompt *prompt, const struct messages *messages)
 {
-    struct json_object *first = json_get(json_object_array_get_idx(messages, 0), "content");
-    const char *text = json_object_get_string(first);
-    size_t size = json_object_get_string_len(first);
-    for (size_t i = 1; size > 0 && i < json_length(messages); i++) {
+    struct text_view first = messages->items[0].content;
+    if (first.size == 0)
+        return false;
+    for (size_t i = 1; i < messages->n; i++) {
         CLEANUP(buf_free) struct buf other = {0};
-        add_text_of(&other, json_object_array_get_idx(messages, i));
-        if (memmem(buf_string(&other), other.size, text, size))
+        add_paragraphs(&other, &messages->items[i]);
+        if (memmem(buf_string(&other), other.size, first.bytes, first.size))
             return false;
     }
     const char *all = buf_string(&prompt->text);
-    const char *at = size > 0 ? memmem(all, prompt->text.size, text, size) : NULL;
-    return at && !memchr(prompt->trusted.data + (at - all), 1, size);
+    const char *at = memmem(all, prompt->text.size, first.bytes, first.size);
+    return at && !memchr(prompt->trusted.data + (at - all), 1, first.size);
 }
 
-static size_t count_instructions(const struct json_object *messages)
+/* False in the common cases, which then need no trial: no instruction, or one that shows. */
+static bool may_have_lost(const struct prompt *prompt, const struct messages *messages,
+                          bool prints_system)
 {
-    size_t n = 0;
-    for (size_t i = 0; i < json_length(messages); i++)
-        n += messages_instruct(messages, i);
-    return n;
+    size_t n_instructions = 0;
+    for (size_t i = 0; i < messages->n; i++)
+        n_instructions += role_is_instruction(messages->items[i].role);
+    if (prints_system && n_instructions == 1 && role_is_instruction(messages->items[0].role))
+        return !shows_first_message(prompt, messages);
+    return n_instructions > 0;
 }
 
-/* Renders, and if the template has silently dropped instructions, renders again with them folded.
- */
-static int render_checked(const struct chat_template *chat, bool knows_system,
-                          struct chat_input input, struct prompt *out, struct error *error)
+/* If the template silently drops instructions, renders again with those folded. */
+static int render_without_loss(const struct chat_template *template, bool prints_system,
+                               struct chat_input input, struct prompt *out, struct error *error)
 {
-    int r = chat_template_render(chat, &input, out, error);
-    size_t n_instructions = r < 0 ? 0 : count_instructions(input.messages);
-    if (n_instructions == 0 ||
-        (knows_system && n_instructions == 1 && messages_instruct(input.messages, 0) &&
-         shows_first(out, input.messages)))
+    int r = chat_template_render(template, &input, out, error);
+    if (r < 0 || !may_have_lost(out, input.messages, prints_system))
         return r;
-    CLEANUP(freep) bool *lost = xcalloc(json_length(input.messages), sizeof *lost);
-    if (!find_lost(chat, input, lost))
+    CLEANUP(freep) bool *lost = xcalloc(input.messages->n, sizeof *lost);
+    if (!find_lost(template, input, lost))
         return r;
-    CLEANUP(json_object_putp) struct json_object *folded = fold(input.messages, lost);
-    input.messages = folded;
+    CLEANUP(messages_free) struct messages folded = fold(input.messages, lost);
+    input.messages = &folded;
     prompt_free(out);
-    return chat_template_render(chat, &input, out, error);
+    return chat_template_render(template, &input, out, error);
 }
 
-int fold_render(const struct chat_template *chat, bool knows_system, struct chat_input input,
+int fold_render(const struct chat_template *template, bool prints_system, struct chat_input input,
                 struct prompt *out, struct error *error)
 {
-    struct json_object *messages = input.messages;
-    int r = render_checked(chat, knows_system, input, out, error);
-    if (r != -EINVAL || conversation_check(messages, input.tools, &(struct error){0}) < 0)
+    const struct messages *messages = input.messages;
+    int r = render_without_loss(template, prints_system, input, out, error);
+    if (r != -EINVAL)
         return r;
 
-    /* The template has raised an error. Many allow an instruction only as the first message. */
-    size_t n = json_length(messages), n_tried = 0;
-    CLEANUP(freep) bool *lost = xcalloc(n, sizeof *lost);
-    for (int n_kept = 1; n_kept >= 0; n_kept--) {
+    /*
+     * The template has raised an error. Many allow an instruction only as the first message, so
+     * fold all the others; and if that fails too, fold the first as well.
+     */
+    size_t n_tried = 0;
+    CLEANUP(freep) bool *lost = xcalloc(messages->n, sizeof *lost);
+    for (int n_kept = 1; n_kept >= 0 && r == -EINVAL; n_kept--) {
         size_t n_lost = 0;
-        for (size_t i = n_kept; i < n; i++)
-            n_lost += lost[i] = messages_instruct(messages, i);
+        for (size_t i = n_kept; i < messages->n; i++)
+            n_lost += lost[i] = role_is_instruction(messages->items[i].role);
         if (n_lost == n_tried)
             continue;
         n_tried = n_lost;
-        CLEANUP(json_object_putp) struct json_object *folded = fold(messages, lost);
-        input.messages = folded;
-        r = render_checked(chat, knows_system, input, out, error);
-        if (r != -EINVAL)
-            break;
+        CLEANUP(messages_free) struct messages folded = fold(messages, lost);
+        struct chat_input retry = input;
+        retry.messages = &folded;
+        r = render_without_loss(template, prints_system, retry, out, error);
     }
     return r;
 }

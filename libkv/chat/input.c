@@ -2,8 +2,8 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <string.h>
 
-#include "libkv/chat/conversation.h"
 #include "libkv/chat/fold.h"
 #include "libkv/chat/infill.h"
 #include "libkv/chat/splice.h"
@@ -17,7 +17,8 @@ size_t input_truncated_size(const struct input *input)
     return input->context - MAX(room, 1);
 }
 
-static bool has_own_text_at(const struct prompt *prompt, size_t at, const char *text, size_t size)
+static bool has_trusted_text_at(const struct prompt *prompt, size_t at, const char *text,
+                                size_t size)
 {
     return at + size <= prompt->text.size && memcmp(prompt->text.data + at, text, size) == 0 &&
            !memchr(prompt->trusted.data + at, 0, size);
@@ -29,35 +30,33 @@ static bool ends_with_tag(const struct prompt *prompt, const char *tag)
     size_t end = prompt->text.size, size = strlen(tag);
     while (end > 0 && isspace((unsigned char)prompt->text.data[end - 1]))
         end--;
-    return end >= size && has_own_text_at(prompt, end - size, tag, size);
+    return end >= size && has_trusted_text_at(prompt, end - size, tag, size);
 }
 
 static struct chat_input adapt(const struct chat_model *model, struct chat_input chat)
 {
-    const struct preamble *preamble = &model->preamble;
-    if ((preamble->system || preamble->examples) &&
-        conversation_check(chat.messages, chat.tools, &(struct error){0}) >= 0)
-        preamble_insert(preamble, chat.messages);
+    preamble_insert(&model->preamble, chat.messages);
     return capabilities_adapt(&model->capabilities, chat);
 }
 
 /*
- * The BOS that every chat prompt must start with, or -1. In a folder, the template alone decides.
- * llama.cpp adds a GGUF file's BOS itself, so exporters often take it out of the template.
+ * The BOS that every chat prompt must start with, or -1. For a Hugging Face folder, the template
+ * alone decides. llama.cpp adds a GGUF file's BOS itself, so exporters often take the BOS out of
+ * the template.
  */
 static int32_t chat_bos(const struct chat_model *model)
 {
     return model->forces_bos ? tokenizer_bos(model->tokenizer) : -1;
 }
 
-/* Replaces however many BOS the template starts with, and white space before them, by one. */
-static void spell_one_bos(const struct tokenizer *tokenizer, int32_t bos, struct prompt *prompt)
+/* Replaces any BOS tokens that the template starts with, and white space before them, by one. */
+static void ensure_one_bos(const struct tokenizer *tokenizer, int32_t bos, struct prompt *prompt)
 {
     struct prompt result = {0};
     tokenizer_decode(tokenizer, bos, false, &result.text);
     size_t size = result.text.size, start = 0;
     for (size_t at = 0; at < prompt->text.size;) {
-        if (size > 0 && has_own_text_at(prompt, at, result.text.data, size))
+        if (size > 0 && has_trusted_text_at(prompt, at, result.text.data, size))
             start = at += size;
         else if (prompt->trusted.data[at] && isspace((unsigned char)prompt->text.data[at]))
             at++;
@@ -76,7 +75,7 @@ static int render_text(const struct chat_model *model, const struct chat_input *
 {
     int r = fold_render(model->template, !model->capabilities.lacks_system, *adapted, out, error);
     if (r >= 0 && tokenizer_is_added(model->tokenizer, chat_bos(model)))
-        spell_one_bos(model->tokenizer, chat_bos(model), out);
+        ensure_one_bos(model->tokenizer, chat_bos(model), out);
     return r;
 }
 
@@ -99,7 +98,7 @@ static int render(const struct chat_model *model, const struct chat_input *chat,
                  : ends_with_tag(&prompt, REPLY_THINK_OPEN) ? REPLY_REASONING
                                                             : REPLY_UNDECIDED;
     out->tokens.n = 0;
-    /* A BOS that is no added token cannot be spelt as text. */
+    /* A BOS that is not an added token has no text that encodes to it. */
     if (chat_bos(model) >= 0 && !tokenizer_is_added(model->tokenizer, chat_bos(model)))
         tokens_add(&out->tokens, chat_bos(model));
     *n_bytes = prompt.text.size;
@@ -116,13 +115,15 @@ static int encode_chat(const struct chat_model *model, const struct input *input
     if (r < 0 || !input->truncate || n_whole < context)
         return r;
 
-    /* Room for the reply is not worth the question: a text gets shorter than this only to fit. */
+    /*
+     * Each round drops old turns or, once none can go, cuts the longest text. Keeping the question
+     * matters more than room for the reply, so a text is cut below `n_least` only to fit at all.
+     */
     size_t n_least = wanted / 2;
     for (int round = 0; r >= 0 && out->tokens.n > wanted && round < TRUNCATE_ROUNDS_MAX; round++) {
         size_t excess = out->tokens.n - wanted;
         if (truncate_turns(chat.messages, input->keep, excess * n_bytes / out->tokens.n / 2) ||
-            truncate_text(model->tokenizer, truncate_choose_text(chat.messages, input->keep),
-                          input->keep, excess, n_least))
+            truncate_longest_text(model->tokenizer, chat.messages, input->keep, excess, n_least))
             r = render(model, &chat, out, &n_bytes, error);
         else if (out->tokens.n < context || (n_least /= 2) < TRUNCATE_TEXT_MIN)
             break;
@@ -159,7 +160,7 @@ static int encode_plain(const struct chat_model *model, const struct input *inpu
     return 0;
 }
 
-static const char *how_to_widen(const struct context_limits *limits, const struct input *input)
+static const char *context_advice(const struct context_limits *limits, const struct input *input)
 {
     if (input->context >= limits->context)
         return limits->has_num_ctx ? ", or raise num_ctx in its Modelfile" : "";
@@ -173,7 +174,7 @@ static int check(const struct chat_model *model, const struct input *input,
 {
     if (tokens->n == 0)
         return error_set(error, EINVAL, "the prompt is empty");
-    /* Agents know when to compact their history by OpenAI's phrase for the limit. */
+    /* Agents look for OpenAI's phrase "maximum context length" to compact their history. */
     if (tokens->n >= (size_t)input->context)
         return error_set(
             error, E2BIG,
@@ -182,7 +183,7 @@ static int check(const struct chat_model *model, const struct input *input,
             tokens->n, input->context,
             input->truncate ? " (truncation cuts no system message or instruction)"
                             : ", or use --truncate",
-            how_to_widen(&model->limits, input));
+            context_advice(&model->limits, input));
     for (size_t i = 0; i < tokens->n; i++)
         if (tokens->ids[i] < 0 || tokens->ids[i] >= model->n_embeddings)
             return error_set(error, EINVAL, "the token id %d is outside the model's %d",

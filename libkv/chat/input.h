@@ -1,4 +1,6 @@
-/* From what a request gives (messages, raw text or ids) to the tokens that a model is to continue.
+/*
+ * Turns a request's messages, raw text or ids into the tokens of its prompt. It runs on the
+ * daemon's text threads, any number at once.
  */
 #pragma once
 
@@ -12,27 +14,26 @@ struct input {
     size_t text_size;
     const struct tokens *ids;
 
-    /* With a suffix, the reply is to go between it and the text. The files go before both. */
+    /* Fill-in-the-middle: the reply goes between `text` and `suffix`. The files go before both. */
     const char *suffix;
     size_t suffix_size;
     struct json_object *files;
 
-    int context;
+    int context;    /* the most tokens of the prompt and the reply together */
     int max_tokens; /* or 0 */
     bool truncate;
     struct json_object *keep; /* the strings that truncation leaves whole (truncate.h), or NULL */
 };
 
 struct encoded {
-    struct tokens tokens;
-    size_t n_truncated;
+    struct tokens tokens; /* The caller frees them. */
+    size_t n_truncated;   /* tokens that were cut */
     enum reply_start start;
 };
 
 /*
- * -E2BIG, with both sizes, unless the result leaves room for a token of reply. Under `truncate`, a
- * prompt that does not is cut from its oldest part until it leaves room for `max_tokens`, up to
- * half of the context; or without that, for a quarter.
+ * Gives -E2BIG, with both sizes, unless the prompt leaves room for one token of reply. Under
+ * `truncate`, such a prompt is cut instead, from its oldest part, to input_truncated_size.
  */
 int input_encode(const struct chat_model *model, const struct input *input, struct encoded *out,
                  struct error *error);
@@ -41,5 +42,8 @@ int input_encode(const struct chat_model *model, const struct input *input, stru
 int input_render(const struct chat_model *model, struct chat_input chat, struct prompt *out,
                  struct error *error);
 
-/* The tokens that truncation leaves. */
+/*
+ * The size that truncation aims for. It leaves room for `max_tokens`, up to half of the context, or
+ * without `max_tokens` for a quarter.
+ */
 size_t input_truncated_size(const struct input *input);

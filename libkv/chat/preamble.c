@@ -1,32 +1,25 @@
 #include "libkv/chat/preamble.h"
 
-#include "libkv/chat/messages.h"
-
 void preamble_free(struct preamble *preamble)
 {
-    json_object_put(TAKE(preamble->system));
-    json_object_put(TAKE(preamble->examples));
+    messages_free(&preamble->system);
+    messages_free(&preamble->examples);
 }
 
-/* Threads share a model, and json-c's reference counts are not atomic. */
-static void add_copy(struct json_object *array, struct json_object *message)
+/* The copies are deep because threads share the preamble. */
+static void insert_copies(struct messages *messages, size_t index, const struct messages *from)
 {
-    struct json_object *copy = NULL;
-    json_object_deep_copy(message, &copy, NULL);
-    json_object_array_add(array, copy);
+    for (size_t i = 0; i < from->n; i++)
+        messages_insert(messages, index + i, message_copy_deep(&from->items[i]));
 }
 
-void preamble_insert(const struct preamble *preamble, struct json_object *messages)
+void preamble_insert(const struct preamble *preamble, struct messages *messages)
 {
-    CLEANUP(json_object_putp) struct json_object *all = json_object_new_array();
-    size_t next = 0;
-    while (messages_instruct(messages, next))
-        messages_add_shared(all, messages, next++);
-    if (next == 0 && preamble->system)
-        add_copy(all, preamble->system);
-    for (size_t i = 0; i < json_length(preamble->examples); i++)
-        add_copy(all, json_object_array_get_idx(preamble->examples, i));
-    while (next < json_length(messages))
-        messages_add_shared(all, messages, next++);
-    messages_replace(messages, all);
+    size_t n_instructions = 0;
+    while (n_instructions < messages->n &&
+           role_is_instruction(messages->items[n_instructions].role))
+        n_instructions++;
+    insert_copies(messages, n_instructions, &preamble->examples);
+    if (n_instructions == 0)
+        insert_copies(messages, 0, &preamble->system);
 }

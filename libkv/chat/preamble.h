@@ -1,18 +1,18 @@
-/* The messages that a Modelfile puts before a request's own. */
+/* The messages that an Ollama Modelfile puts before a request's own. */
 #pragma once
 
-#include "common/base/json.h"
+#include "libkv/chat/message.h"
 
-/* The messages that go before a request's own. Either may be NULL. */
+/* A zeroed struct adds nothing. */
 struct preamble {
-    struct json_object *system;   /* SYSTEM, as a message */
-    struct json_object *examples; /* the MESSAGE lines, as an array of messages */
+    struct messages system;   /* the SYSTEM line, if there is one */
+    struct messages examples; /* the MESSAGE lines */
 };
 
 void preamble_free(struct preamble *preamble);
 
 /*
- * Puts copies into well-formed `messages`: the system message unless those start with their own,
- * and the examples after the leading instructions.
+ * Inserts the system message, unless `messages` start with instructions of their own, and the
+ * examples after the leading instructions. Any number of threads may share one preamble.
  */
-void preamble_insert(const struct preamble *preamble, struct json_object *messages);
+void preamble_insert(const struct preamble *preamble, struct messages *messages);

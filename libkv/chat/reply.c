@@ -12,6 +12,7 @@
 
 #include "common/base/alloc.h"
 #include "common/base/encoding.h"
+#include "libkv/chat/arguments.h"
 #include "libkv/chat/tool_grammar.h"
 
 enum phase { UNDECIDED, REASONING, ANSWER, STOPPED };
@@ -47,6 +48,24 @@ void reply_text_free(struct reply_text *text)
     calls_free(&text->calls);
 }
 
+/* Arguments become an object, in the order in which they were written, unless they are malformed.
+ */
+struct message reply_text_to_message(const struct reply_text *text)
+{
+    struct message message = message_new(ROLE_ASSISTANT, &text->answer);
+    if (text->reasoning.size)
+        message_set_reasoning(&message, &text->reasoning);
+    for (size_t i = 0; i < text->calls.n; i++) {
+        const struct call *call = &text->calls.items[i];
+        const char *written = buf_string(&call->arguments);
+        size_t size = call->arguments.size;
+        struct json_object *arguments = arguments_parse(written, size, &ARGUMENTS_BUDGET)
+                                            ?: json_object_new_string_len(written, (int)size);
+        message_add_call(&message, (struct tool_call){call->id.text, call->name, arguments});
+    }
+    return message;
+}
+
 static void find_padding(struct reply *reply)
 {
     for (size_t size = 1; size <= PADDING_MAX; size++) {
@@ -61,7 +80,7 @@ static void find_padding(struct reply *reply)
 static enum mask_status update_mask(struct reply *reply)
 {
     const struct reply_spec *spec = &reply->spec;
-    if (spec->mask_state && spec->guidance == GUIDE_NO_CALLS)
+    if (spec->mask_state && spec->mask_mode == FORBID_CALLS)
         return mask_state_forbid(
             spec->mask_state,
             &(struct tokens){(int32_t[]){spec->syntax->tokens[TAG_OPEN]}, .n = 1});
@@ -87,7 +106,7 @@ struct reply *reply_new(const struct reply_spec *spec)
                                                   : ANSWER,
         .is_first = spec->start != REPLY_CONTINUING,
         .is_trimming = spec->start == REPLY_REASONING,
-        .is_constrained = spec->mask_state && spec->guidance == GUIDE_ANSWER,
+        .is_constrained = spec->mask_state && spec->mask_mode == CONSTRAIN_ANSWER,
     };
     if (reply->close_token < 0)
         stops_add(&reply->close_text, REPLY_THINK_CLOSE, strlen(REPLY_THINK_CLOSE));
@@ -248,7 +267,7 @@ bool reply_add(struct reply *reply, int32_t token, struct reply_text *out)
     } else {
         add_text(reply, token, out);
     }
-    if (spec->mask_state && spec->guidance == GUIDE_CALLS && !reply->is_constrained) {
+    if (spec->mask_state && spec->mask_mode == CONSTRAIN_CALLS && !reply->is_constrained) {
         enum tool_trigger trigger =
             tool_grammar_trigger(spec->mask_state, spec->calls, &out->calls, &reply->bytes);
         reply->is_constrained = trigger == TRIGGER_FIRED;
@@ -276,12 +295,12 @@ bool reply_has_calls(const struct reply *reply)
 const uint32_t *reply_mask(const struct reply *reply)
 {
     const struct reply_spec *spec = &reply->spec;
-    return spec->mask_state && (reply->is_constrained || spec->guidance == GUIDE_NO_CALLS)
+    return spec->mask_state && (reply->is_constrained || spec->mask_mode == FORBID_CALLS)
                ? mask_state_mask(spec->mask_state)
                : NULL;
 }
 
-enum mask_status reply_outlook(const struct reply *reply)
+enum mask_status reply_mask_status(const struct reply *reply)
 {
     return reply->mask_status;
 }

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "libkv/chat/formats/reader.h"
+#include "libkv/chat/message.h"
 #include "libkv/chat/stops.h"
 #include "libkv/grammar/mask_state.h"
 #include "libkv/tokenizer/tokenizer.h"
@@ -25,13 +26,13 @@ enum reply_start {
 };
 
 /*
- * What the mask state constrains. Reasoning is free, except that under GUIDE_ANSWER it cannot end
- * the reply.
+ * What the mask state constrains. Reasoning is free, except that under CONSTRAIN_ANSWER it cannot
+ * end the reply.
  */
-enum reply_guidance {
-    GUIDE_ANSWER,   /* The whole answer follows the grammar. */
-    GUIDE_CALLS,    /* The grammar applies once the model has begun a call. */
-    GUIDE_NO_CALLS, /* The token that opens a call is forbidden. */
+enum mask_mode {
+    CONSTRAIN_ANSWER, /* The whole answer follows the grammar. */
+    CONSTRAIN_CALLS,  /* The grammar applies once the model has begun a call. */
+    FORBID_CALLS,     /* The token that opens a call is forbidden. */
 };
 
 /* The reply borrows the first three pointers, and takes over the rest. */
@@ -44,7 +45,7 @@ struct reply_spec {
     struct tokens stop_tokens;
     struct call_reader *calls;     /* or NULL */
     struct mask_state *mask_state; /* or NULL */
-    enum reply_guidance guidance;
+    enum mask_mode mask_mode;
 };
 
 /* The output of one or more tokens. The caller owns it. */
@@ -54,6 +55,9 @@ struct reply_text {
 };
 
 void reply_text_free(struct reply_text *text);
+
+/* A whole reply as an assistant message, which the caller frees. */
+struct message reply_text_to_message(const struct reply_text *text);
 
 struct reply;
 
@@ -72,4 +76,4 @@ bool reply_has_calls(const struct reply *reply);
 const uint32_t *reply_mask(const struct reply *reply);
 
 /* How the mask changed with the last token, or with reply_new. */
-enum mask_status reply_outlook(const struct reply *reply);
+enum mask_status reply_mask_status(const struct reply *reply);

@@ -4,19 +4,12 @@
 #include <string.h>
 
 #include "common/base/utf8.h"
-#include "libkv/chat/messages.h"
-#include "libkv/chat/tools.h"
 
 struct range {
     size_t start, end;
 };
 
-void splice_mark(struct json_object *message, const struct tokens *ids)
-{
-    json_object_set_userdata(message, (void *)ids, NULL);
-}
-
-/* Looks from within->start to within->end, and narrows that to what it finds. */
+/* Searches `within` for the text, and on success narrows `within` to the match. */
 static bool find(const struct prompt *prompt, const char *text, size_t size, struct range *within)
 {
     const char *all = prompt->text.data, *at = NULL;
@@ -27,23 +20,23 @@ static bool find(const struct prompt *prompt, const char *text, size_t size, str
     return at;
 }
 
-/* Its content or, if it has none, the name in its first call. */
-static struct json_object *landmark_of(const struct json_object *message)
+/* The text by which a message is found in the prompt: its content, or else its first call's name.
+ */
+static struct text_view anchor_of(const struct message *message)
 {
-    struct json_object *content = json_get(message, "content"),
-                       *calls = json_get(message, "tool_calls");
-    if (json_object_get_string_len(content) > 0 || json_length(calls) == 0)
-        return content;
-    return json_get(tools_function(json_object_array_get_idx(calls, 0)), "name");
+    if (message->content.size > 0 || message->n_calls == 0)
+        return message->content;
+    const char *name = message_call(message, 0).name;
+    return (struct text_view){name, strlen(name)};
 }
 
-/* Where the template put that, which it may have trimmed. */
-static bool find_content(const struct prompt *prompt, const struct json_object *message,
-                         size_t from, struct range *out)
+/* Finds the anchor, which the template may have trimmed, among the prompt's untrusted bytes. */
+static bool find_anchor(const struct prompt *prompt, const struct message *message, size_t from,
+                        struct range *out)
 {
-    struct json_object *content = landmark_of(message);
-    const char *text = json_object_get_string(content);
-    size_t size = json_object_get_string_len(content);
+    struct text_view anchor = anchor_of(message);
+    const char *text = anchor.bytes;
+    size_t size = anchor.size;
     while (size > 0 && isspace((unsigned char)*text))
         text++, size--;
     while (size > 0 && isspace((unsigned char)text[size - 1]))
@@ -58,17 +51,17 @@ static bool find_content(const struct prompt *prompt, const struct json_object *
     return false;
 }
 
-/* Where the ids' text stands around that content, between two bytes of the template's own. */
+/* Finds the text of `ids` around the anchor, with the template's own bytes on both sides. */
 static bool find_reply(const struct tokenizer *tokenizer, const struct prompt *prompt,
-                       const struct tokens *ids, size_t from, struct range content,
+                       const struct tokens *ids, size_t from, struct range anchor,
                        struct range *out)
 {
-    /* Some tokenizers spell a space before the first word, which the template may or may not. */
+    /* Some tokenizers decode a space before the first word, so try with it and without. */
     for (int bare = 0; bare < 2; bare++) {
         CLEANUP(buf_free) struct buf text = {0};
         for (size_t i = 0; i < ids->n; i++)
             tokenizer_decode(tokenizer, ids->ids[i], bare && i == 0, &text);
-        *out = (struct range){from, MIN(content.start + text.size, prompt->text.size)};
+        *out = (struct range){from, MIN(anchor.start + text.size, prompt->text.size)};
         if (text.size > 0 && utf8_valid_prefix(text.data, text.size) == text.size &&
             find(prompt, text.data, text.size, out) && out->start > 0 &&
             prompt->trusted.data[out->start - 1] &&
@@ -86,8 +79,10 @@ static size_t count_spaces(const char *text, size_t size)
     return n;
 }
 
-/* Text after a reply must not gain the space that some tokenizers put before all text. Returns 1 if
- * that cannot be helped. */
+/*
+ * Encodes a piece of the prompt. After a reply, the piece must not gain the prefix space that some
+ * tokenizers put before all text. Returns 1 if that cannot be avoided.
+ */
 static int encode_between(const struct tokenizer *tokenizer, const struct prompt *prompt,
                           struct range range, struct tokens *out, struct error *error)
 {
@@ -110,33 +105,35 @@ static int encode_between(const struct tokenizer *tokenizer, const struct prompt
 }
 
 int splice_encode(const struct tokenizer *tokenizer, const struct prompt *prompt,
-                  const struct json_object *messages, struct tokens *out, struct error *error)
+                  const struct messages *messages, struct tokens *out, struct error *error)
 {
-    size_t first = out->n, n_encoded = 0, from = 0, n = json_length(messages);
-    while (n > 0 && !json_object_get_userdata(json_object_array_get_idx(messages, n - 1)))
+    size_t first = out->n, n_encoded = 0, from = 0, n = messages->n;
+    while (n > 0 && messages->items[n - 1].ids.n == 0)
         n--;
     int r = 0;
     for (size_t i = 0; i < n && r == 0 && prompt->text.size > 0; i++) {
-        struct json_object *message = json_object_array_get_idx(messages, i);
-        const struct tokens *ids = json_object_get_userdata(message);
-        struct range content, reply;
-        /* Templates move instructions about, but keep the rest in order. */
-        if (messages_instruct(messages, i) || !find_content(prompt, message, from, &content))
+        const struct message *message = &messages->items[i];
+        const struct tokens *ids = &message->ids;
+        struct range anchor, reply;
+        /* Templates move instructions about, but keep the other messages in order. */
+        if (role_is_instruction(message->role) || !find_anchor(prompt, message, from, &anchor))
             continue;
-        if (ids && find_reply(tokenizer, prompt, ids, from, content, &reply)) {
+        if (ids->n > 0 && find_reply(tokenizer, prompt, ids, from, anchor, &reply)) {
             r = encode_between(tokenizer, prompt, (struct range){n_encoded, reply.start}, out,
                                error);
             for (size_t j = 0; j < ids->n; j++)
                 tokens_add(out, ids->ids[j]);
             n_encoded = reply.end;
         }
-        from = MAX(content.end, n_encoded);
+        from = MAX(anchor.end, n_encoded);
     }
     if (r == 0)
         r = encode_between(tokenizer, prompt, (struct range){n_encoded, prompt->text.size}, out,
                            error);
     if (r <= 0)
         return r;
+
+    /* Splicing would have changed the text, so encode the prompt whole. */
     out->n = first;
     return encode_between(tokenizer, prompt, (struct range){0, prompt->text.size}, out, error);
 }

@@ -2,11 +2,11 @@
 #include <ctype.h>
 #include <errno.h>
 
-#include "libkv/chat/conversation.h"
 #include "libkv/chat/template_private.h"
+#include "libkv/chat/template_values.h"
 #include "libkv/jinja/dict.h"
 
-/* Some templates scan the whole conversation for each message: this allows them thousands. */
+/* Some templates scan the whole conversation for each message; this allows thousands. */
 enum { STEPS_MAX = 500 * 1000 * 1000, MEMORY_BYTES_MAX = 512 << 20 };
 
 struct job {
@@ -35,14 +35,14 @@ static struct dict *make_inputs(struct vm *vm, const struct job *job)
         dict_set_name(vm, inputs, token->name,
                       value_string(str_new(vm, buf_string(&token->text), token->text.size, true)));
     }
-    dict_set_name(vm, inputs, "messages", conversation_import_messages(vm, input->messages));
-    dict_set_name(vm, inputs, "tools", conversation_import(vm, input->tools));
+    dict_set_name(vm, inputs, "messages", value_from_messages(vm, input->messages));
+    dict_set_name(vm, inputs, "tools", value_from_json(vm, input->tools));
     dict_set_name(vm, inputs, "documents", NONE);
     dict_set_name(vm, inputs, "add_generation_prompt", value_bool(true));
     if (input->think != THINK_DEFAULT) {
         struct value on = value_bool(input->think == THINK_ON);
         dict_set_name(vm, inputs, "enable_thinking", on);
-        /* Other templates keep a message's reasoning under this name, and would print ours. */
+        /* Only if it is an input: some templates use this name for a message's reasoning. */
         if (template_takes(vm, job->template, "thinking"))
             dict_set_name(vm, inputs, "thinking", on);
     }
@@ -88,22 +88,19 @@ int chat_template_render_with(const struct chat_template *chat, const struct cha
     const struct named_template *tool_use = &chat->templates[CHAT_TOOL_USE];
     const struct named_template *template =
         input->tools && tool_use->origin ? tool_use : &chat->templates[CHAT_DEFAULT];
-    static const char cure[] =
+    static const char remedy[] =
         "send the prompt as it is with --raw, or start kvserved with --chat-template FILE";
     if (!template->origin && chat->absence)
-        return error_set(error, EINVAL, "%s; %s", chat->absence, cure);
+        return error_set(error, EINVAL, "%s; %s", chat->absence, remedy);
     if (!template->origin)
         return error_set(error, EINVAL, "the model has no %schat template; %s",
-                         tool_use->origin ? "default " : "", cure);
+                         tool_use->origin ? "default " : "", remedy);
     if (!template->parsed)
         return error_set(error, EINVAL, "the model's chat template is unusable (%.600s); %s",
-                         template->failure.message, cure);
-    int r = conversation_check(input->messages, input->tools, error);
-    if (r < 0)
-        return r;
+                         template->failure.message, remedy);
 
     CLEANUP(vm_free) struct vm vm = {.settings = *settings};
-    r = vm_run(&vm, render, &(struct job){chat, template->parsed, input, out}, error);
+    int r = vm_run(&vm, render, &(struct job){chat, template->parsed, input, out}, error);
     return r == -EINVAL ? error_wrap(error, r, "chat template") : r;
 }
 

@@ -5,39 +5,32 @@
  */
 #pragma once
 
-#include "common/base/json.h"
 #include "common/gguf/gguf.h"
+#include "libkv/chat/conversation.h"
 #include "libkv/tokenizer/prompt.h"
 #include "libkv/tokenizer/tokenizer.h"
 
-/* In a model's folder, where its named templates are. */
+/* The subfolder of a model's folder that holds its named templates. */
 #define CHAT_TEMPLATES_FOLDER "additional_chat_templates"
 
 enum { CHAT_PROMPT_MAX = 16 << 20 };
 
-enum think { THINK_DEFAULT, THINK_ON, THINK_OFF };
-
 struct chat_template;
-
-/* Borrowed, and not changed. All their strings are valid UTF-8. */
-struct chat_input {
-    struct json_object *messages; /* an array of objects with a role */
-    struct json_object *tools;    /* an array, or NULL */
-    enum think think;
-    bool uses_calls; /* Not for the template: see dialect_adapt. */
-};
 
 /*
  * Loads the template of the model in `folder`, or the file `override` in its place, with the
- * model's special tokens. Succeeds for a model that has none; chat_render then says so.
+ * model's special tokens. Succeeds for a model without a template; rendering then says so.
  */
 int chat_template_load(const char *folder, const char *override, struct chat_template **out,
                        struct error *error);
+
 /* As chat_template_load, from the keys of a GGUF file. */
 int chat_template_load_gguf(const struct gguf *file, const struct tokenizer *tokenizer,
                             const char *override, struct chat_template **out, struct error *error);
-/* Where the model has no default template, makes chat_render give `reason`, a constant. */
+
+/* Sets the error that rendering gives if there is no default template. `reason` is a constant. */
 void chat_template_explain_absence(struct chat_template *chat, const char *reason);
+
 void chat_template_free(struct chat_template *chat);
 DEFINE_CLEANUP(struct chat_template *, chat_template_free)
 
@@ -45,8 +38,9 @@ DEFINE_CLEANUP(struct chat_template *, chat_template_free)
 bool chat_template_mentions(const struct chat_template *chat, const char *text);
 
 /*
- * Renders into an empty `out`, generation prompt included. -E2BIG if it would pass CHAT_PROMPT_MAX;
- * -EINVAL for malformed messages, the template's own exceptions, and its other limits.
+ * Renders into an empty `out`, generation prompt included. Gives -E2BIG for a prompt longer than
+ * CHAT_PROMPT_MAX, and -EINVAL for the template's own exceptions and the interpreter's other
+ * limits.
  */
 int chat_template_render(const struct chat_template *chat, const struct chat_input *input,
                          struct prompt *out, struct error *error);

@@ -1,12 +1,11 @@
-/* What chat_load.c and chat.c share, and the way in for tests that fix the date or lower a limit.
- */
+/* Shared by template.c and template_load.c, and by tests that fix the date or lower a limit. */
 #pragma once
 
 #include "libkv/chat/template.h"
 #include "libkv/jinja/template.h"
 
 struct named_template {
-    char *origin; /* where it came from, for errors; NULL if there is no such template */
+    char *origin; /* its file, for errors; NULL if there is no such template */
     struct buf source;
     struct template *parsed; /* or NULL, and `failure` says why */
     struct error failure;
@@ -21,12 +20,12 @@ enum { CHAT_DEFAULT, CHAT_TOOL_USE, N_CHAT_TEMPLATES };
 
 struct chat_template {
     struct named_template templates[N_CHAT_TEMPLATES];
-    struct chat_token *tokens; /* bos_token and its kin */
+    struct chat_token *tokens; /* bos_token, eos_token and the like */
     size_t n_tokens, capacity;
     const char *absence; /* why there is no default template; or NULL */
 };
 
-/* The limits that chat_render applies, and the present time. */
+/* The limits that chat_template_render applies, and the present time. */
 struct vm_settings chat_template_settings(void);
 
 int chat_template_render_with(const struct chat_template *chat, const struct chat_input *input,

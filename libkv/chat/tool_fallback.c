@@ -1,202 +1,197 @@
 #include "libkv/chat/tool_fallback.h"
 
 #include <endian.h>
+#include <string.h>
 
 #include "common/base/checksum.h"
-#include "libkv/chat/messages.h"
+#include "libkv/chat/arguments.h"
+#include "libkv/chat/formats/json_calls.h"
 #include "libkv/chat/tools.h"
 
-static void set_string(struct json_object *object, const char *key, const char *text)
-{
-    json_object_object_add(object, key, json_object_new_string(text));
-}
+/* Normalising, which every template gets */
 
-static void add_content(struct buf *out, const struct json_object *message)
-{
-    struct json_object *content = json_get(message, "content");
-    buf_add(out, json_object_get_string(content), json_object_get_string_len(content));
-}
-
-static void set_content(struct json_object *message, const struct buf *text)
-{
-    json_object_object_add(message, "content", message_string(text));
-}
-
-static bool wants_short_ids(const struct capabilities *capabilities)
-{
-    return capabilities->syntax.format->needs_short_ids;
-}
-
-static void shorten_id(struct json_object *object, const char *key)
-{
-    const char *id = json_get_string(object, key) ?: "";
-    uint64_t number;
-    memcpy(&number, checksum_extend((struct checksum){0}, id, strlen(id)).bytes, sizeof number);
-    if (strlen(id) != CALL_ID_SIZE)
-        set_string(object, key, call_id_from(le64toh(number)).text);
-}
-
-struct adapter {
-    const struct capabilities *capabilities;
-    struct json_object *schemas; /* of the tools, by name */
-    struct tools_budget budget;
+struct normalizer {
+    bool needs_short_ids;
+    struct json_object *schemas; /* maps each tool's name to its parameters */
+    struct arguments_budget budget;
 };
 
-/* Templates print a function's members in the order that they have, so that is settled too. */
-static void adapt_call(struct adapter *a, struct json_object *call)
+static bool needs_new_id(const struct normalizer *normalizer, const char *id)
 {
-    struct json_object *given = json_get(tools_function(call), "arguments"), *arguments = NULL;
-    if (!given || json_object_is_type(given, json_type_string)) {
+    return normalizer->needs_short_ids && strlen(id) != CALL_ID_SIZE;
+}
+
+/* A hash, so that a call and its result still have the same id. */
+static struct call_id short_id(const char *id)
+{
+    uint64_t number;
+    memcpy(&number, checksum_extend((struct checksum){0}, id, strlen(id)).bytes, sizeof number);
+    return call_id_from(le64toh(number));
+}
+
+static void normalize_call(struct normalizer *normalizer, struct message *message, size_t index)
+{
+    struct tool_call call = message_call(message, index);
+    struct json_object *arguments = NULL;
+    if (!call.arguments || json_object_is_type(call.arguments, json_type_string)) {
         CLEANUP(json_object_putp)
-        struct json_object *parsed = tools_parse_arguments(
-            json_object_get_string(given) ?: "", json_object_get_string_len(given), &a->budget);
-        arguments = tools_canonical(parsed, json_get(a->schemas, tools_name(call)), &a->budget);
+        struct json_object *parsed =
+            arguments_parse(json_object_get_string(call.arguments) ?: "",
+                            json_object_get_string_len(call.arguments), &normalizer->budget);
+        arguments = arguments_canonical(parsed, json_get(normalizer->schemas, call.name),
+                                        &normalizer->budget);
     }
-    struct json_object *function = json_object_new_object();
-    set_string(function, "name", tools_name(call));
-    json_object_object_add(function, "arguments", arguments ?: json_object_get(given));
-    json_object_object_add(call, "function", function);
-    if (wants_short_ids(a->capabilities))
-        shorten_id(call, "id");
+    message_normalize_call(message, index, arguments ?: json_object_get(call.arguments));
+    if (needs_new_id(normalizer, call.id))
+        message_set_call_id(message, index, short_id(call.id).text);
 }
 
-static void adapt_message(struct adapter *a, struct json_object *message)
+/* Templates trip over an empty list of calls, and over content that is null. */
+static void normalize_message(struct normalizer *normalizer, struct message *message)
 {
-    struct json_object *calls = json_get(message, "tool_calls");
-    for (size_t i = 0; i < json_length(calls); i++)
-        adapt_call(a, json_object_array_get_idx(calls, i));
-    if (json_length(calls) == 0)
-        json_object_object_del(message, "tool_calls");
-    if (!json_get(message, "content"))
-        set_string(message, "content", "");
-    if (wants_short_ids(a->capabilities) && json_get(message, "tool_call_id"))
-        shorten_id(message, "tool_call_id");
+    for (size_t i = 0; i < message->n_calls; i++)
+        normalize_call(normalizer, message, i);
+    if (message->n_calls == 0)
+        message_set_calls(message, NULL, 0, 0);
+    if (message->content_kind == CONTENT_NONE)
+        message_set_content(message, &(struct buf){0});
+    if (message->tool_call_id && needs_new_id(normalizer, message->tool_call_id))
+        message_set_tool_call_id(message, short_id(message->tool_call_id).text);
 }
 
-static void adapt_messages(const struct capabilities *capabilities, struct json_object *messages,
-                           struct json_object *tools)
+static void normalize_messages(const struct call_format *format, struct messages *messages,
+                               struct json_object *tools)
 {
-    struct adapter adapter = {capabilities, json_object_new_object(), TOOLS_BUDGET};
+    struct normalizer normalizer = {format->needs_short_ids, json_object_new_object(),
+                                    ARGUMENTS_BUDGET};
     for (size_t i = 0; i < json_length(tools); i++) {
         struct json_object *tool = json_object_array_get_idx(tools, i);
-        json_object_object_add(adapter.schemas, tools_name(tool),
-                               json_object_get(json_get(tools_function(tool), "parameters")));
+        json_object_object_add(normalizer.schemas, tool_name(tool),
+                               json_object_get(tool_parameters(tool)));
     }
-    for (size_t i = 0; i < json_length(messages); i++)
-        adapt_message(&adapter, json_object_array_get_idx(messages, i));
-    json_object_put(adapter.schemas);
+    for (size_t i = 0; i < messages->n; i++)
+        normalize_message(&normalizer, &messages->items[i]);
+    json_object_put(normalizer.schemas);
 }
 
-static void complete_tool(struct json_object *function)
+/* For templates with restrictions */
+
+static void complete_tool(struct json_object *tool)
 {
+    struct json_object *function = tool_function(tool);
     if (!json_get(function, "description"))
-        set_string(function, "description", "");
-    if (!json_get(function, "parameters"))
+        json_object_object_add(function, "description", json_object_new_string(""));
+    if (!tool_parameters(tool))
         json_object_object_add(function, "parameters",
                                json_literal("{\"type\": \"object\", \"properties\": {}}"));
 }
 
-static struct json_object *array_of(struct json_object *item)
+/* A message keeps its first call, and each further call gets an assistant message of its own. */
+static struct messages with_one_call_each(const struct messages *messages)
 {
-    struct json_object *array = json_object_new_array();
-    json_object_array_add(array, json_object_get(item));
-    return array;
-}
-
-/* Appends a message for each of its calls. */
-static void add_singly(struct json_object *out, struct json_object *message)
-{
-    CLEANUP(json_object_putp)
-    struct json_object *calls = json_object_get(json_get(message, "tool_calls"));
-    json_object_array_add(out, json_object_get(message));
-    for (size_t i = 0; i < json_length(calls); i++) {
-        if (i > 0)
-            json_object_array_add(out, message = message_new("assistant", &(struct buf){0}));
-        json_object_object_add(message, "tool_calls",
-                               array_of(json_object_array_get_idx(calls, i)));
+    struct messages out = {0};
+    for (size_t i = 0; i < messages->n; i++) {
+        const struct message *message = &messages->items[i];
+        if (message->n_calls == 0)
+            messages_add(&out, message_ref(message));
+        for (size_t call = 0; call < message->n_calls; call++) {
+            struct message single =
+                call == 0 ? message_copy(message) : message_new(ROLE_ASSISTANT, &(struct buf){0});
+            message_set_calls(&single, message, call, 1);
+            messages_add(&out, single);
+        }
     }
+    return out;
 }
 
-static void spell_calls(struct json_object *message)
+/* For templates without a call format */
+
+static void add_content(struct buf *out, const struct message *message)
 {
-    struct json_object *calls = json_get(message, "tool_calls");
+    buf_add(out, message->content.bytes, message->content.size);
+}
+
+static void move_calls_to_content(struct message *message)
+{
     CLEANUP(buf_free) struct buf text = {0};
     add_content(&text, message);
-    for (size_t i = 0; i < json_length(calls); i++) {
+    for (size_t i = 0; i < message->n_calls; i++) {
+        struct tool_call call = message_call(message, i);
         buf_printf(&text, "%s<tool_call>\n", text.size ? "\n" : "");
-        json_append(&text, tools_function(json_object_array_get_idx(calls, i)), JSON_PYTHON);
-        buf_add_string(&text, "\n</tool_call>");
+        json_calls_write_head(call.name, "arguments", &text);
+        json_append(&text, call.arguments, JSON_PYTHON);
+        buf_add_string(&text, "}\n</tool_call>");
     }
-    set_content(message, &text);
-    json_object_object_del(message, "tool_calls");
+    message_set_content(message, &text);
+    message_set_calls(message, NULL, 0, 0);
 }
 
-static bool is_result(const struct json_object *messages, size_t index)
+/* Consecutive results become one user message, since some templates want roles to alternate. */
+static struct messages with_calls_as_text(struct messages *messages)
 {
-    return messages_have_role(messages, index, "tool") ||
-           messages_have_role(messages, index, "ipython");
-}
-
-/* A run of results is one message of the user's, since some templates want roles to alternate. */
-static void add_spelt(struct json_object *out, struct json_object *messages)
-{
+    struct messages out = {0};
     CLEANUP(buf_free) struct buf results = {0};
-    for (size_t i = 0; i < json_length(messages); i++) {
-        struct json_object *message = json_object_array_get_idx(messages, i);
-        if (!is_result(messages, i)) {
-            if (json_get(message, "tool_calls"))
-                spell_calls(message);
-            json_object_array_add(out, json_object_get(message));
+    for (size_t i = 0; i < messages->n; i++) {
+        struct message *message = &messages->items[i];
+        if (!role_is_tool_result(message->role)) {
+            if (message->n_calls)
+                move_calls_to_content(message);
+            messages_add(&out, message_ref(message));
             continue;
         }
         buf_printf(&results, "%s<tool_response>\n", results.size ? "\n" : "");
         add_content(&results, message);
         buf_add_string(&results, "\n</tool_response>");
-        if (!is_result(messages, i + 1)) {
-            /* Or a small model repeats its call. In the system message, it would spoil calls. */
+        if (i + 1 == messages->n || !role_is_tool_result(message[1].role)) {
+            /*
+             * Without this line, a small model repeats its call. In the system message, the line
+             * would make the model's calls worse.
+             */
             buf_add_string(&results, "\nIf that is enough, answer in plain words.");
-            json_object_array_add(out, message_new("user", &results));
+            messages_add(&out, message_new(ROLE_USER, &results));
             buf_truncate(&results, 0);
         }
     }
+    return out;
 }
 
-static void describe_tools(struct json_object *message, struct json_object *tools)
+/* The description goes at the start of the first instruction, which is added if there is none. */
+static void describe_tools(struct messages *messages, struct json_object *tools)
 {
+    if (!role_is_instruction(messages->items[0].role))
+        messages_insert(messages, 0, message_new(ROLE_SYSTEM, &(struct buf){0}));
+    struct message *system = &messages->items[0];
     CLEANUP(buf_free) struct buf text = {0};
     buf_add_string(&text, "You can call these functions:\n<tools>\n");
     for (size_t i = 0; i < json_length(tools); i++) {
-        json_append(&text, tools_function(json_object_array_get_idx(tools, i)), JSON_PYTHON);
+        json_append(&text, tool_function(json_object_array_get_idx(tools, i)), JSON_PYTHON);
         buf_add_string(&text, "\n");
     }
     buf_add_string(&text, "</tools>\nTo call one, write:\n<tool_call>\n"
                           "{\"name\": NAME, \"arguments\": OBJECT}\n</tool_call>");
-    if (json_object_get_string_len(json_get(message, "content")) > 0)
+    if (system->content.size > 0)
         buf_add_string(&text, "\n\n");
-    add_content(&text, message);
-    set_content(message, &text);
+    add_content(&text, system);
+    message_set_content(system, &text);
 }
 
-void tool_fallback_apply(const struct capabilities *capabilities, struct json_object *messages,
+static void replace(struct messages *messages, struct messages rewritten)
+{
+    messages_free(messages);
+    *messages = rewritten;
+}
+
+void tool_fallback_apply(const struct capabilities *capabilities, struct messages *messages,
                          struct json_object *tools)
 {
-    size_t n = json_length(messages);
-    adapt_messages(capabilities, messages, tools);
-    for (size_t i = 0; capabilities->needs_whole_tools && i < json_length(tools); i++)
-        complete_tool(tools_function(json_object_array_get_idx(tools, i)));
-    if (capabilities->knows_calls && !capabilities->takes_one_call)
-        return;
-
-    CLEANUP(json_object_putp) struct json_object *rewritten = json_object_new_array();
-    if (capabilities->knows_calls) {
-        for (size_t i = 0; i < n; i++)
-            add_singly(rewritten, json_object_array_get_idx(messages, i));
-    } else {
-        if (json_length(tools) > 0 && !messages_instruct(messages, 0))
-            json_object_array_add(rewritten, message_new("system", &(struct buf){0}));
-        add_spelt(rewritten, messages);
+    normalize_messages(capabilities->syntax.format, messages, tools);
+    for (size_t i = 0; capabilities->needs_complete_tools && i < json_length(tools); i++)
+        complete_tool(json_object_array_get_idx(tools, i));
+    if (capabilities->needs_single_calls)
+        replace(messages, with_one_call_each(messages));
+    if (!capabilities->knows_calls) {
+        replace(messages, with_calls_as_text(messages));
         if (json_length(tools) > 0)
-            describe_tools(json_object_array_get_idx(rewritten, 0), tools);
+            describe_tools(messages, tools);
     }
-    messages_replace(messages, rewritten);
 }

@@ -18,11 +18,11 @@ int32_t tool_grammar_add(struct grammar *grammar, const struct tool_grammar_spec
     size_t n = 0;
     for (size_t i = 0; i < json_length(spec->tools); i++) {
         struct json_object *tool = json_object_array_get_idx(spec->tools, i);
-        const char *name = tools_name(tool);
+        const char *name = tool_name(tool);
         if (spec->tool_name && strcmp(spec->tool_name, name) != 0)
             continue;
-        struct json_object *schema = json_get(tools_function(tool), "parameters") ?: no_parameters;
-        struct compile_options options = {true, tools_is_strict(tool) ? NULL : spec->ignored,
+        struct json_object *schema = tool_parameters(tool) ?: no_parameters;
+        struct compile_options options = {true, tool_is_strict(tool) ? NULL : spec->ignored,
                                           spec->work};
         int32_t arguments = compile_schema(grammar, schema, options, error);
         if (arguments < 0)

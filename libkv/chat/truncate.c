@@ -4,17 +4,18 @@
 
 #include "common/base/alloc.h"
 #include "common/base/utf8.h"
-#include "libkv/chat/messages.h"
 
-/* The bytes of a text that may be cut. */
 struct range {
     size_t start, end;
 };
 
-static struct range find_cuttable(const char *text, size_t size, struct json_object *keep)
+/* The bytes that may be cut: all but the longest prefix and suffix that are strings of `keep`. */
+static struct range find_cuttable(struct text_view view, struct json_object *keep)
 {
+    const char *text = view.bytes;
+    size_t size = view.size;
     struct range range = {0, size};
-    for (size_t i = 0; i < json_length(keep); i++) {
+    for (size_t i = 0; size > 0 && i < json_length(keep); i++) {
         struct json_object *string = json_object_array_get_idx(keep, i);
         const char *kept = json_object_get_string(string);
         size_t n = json_object_get_string_len(string);
@@ -27,91 +28,63 @@ static struct range find_cuttable(const char *text, size_t size, struct json_obj
     return range;
 }
 
-static struct range cuttable_of(struct json_object *string, struct json_object *keep)
-{
-    size_t size = json_object_get_string_len(string);
-    return size ? find_cuttable(json_object_get_string(string), size, keep) : (struct range){0};
-}
-
-/* A message's content is one text, or parts that each may have one. NULL where there is none. */
-static struct json_object *text_at(struct json_object *content, size_t part)
-{
-    return json_length(content) ? json_get(json_object_array_get_idx(content, part), "text")
-                                : content;
-}
-
-static struct json_object *content_at(struct json_object *messages, size_t index)
-{
-    return json_get(json_object_array_get_idx(messages, index), "content");
-}
-
-/* An old turn need not stay for an instruction with which the last turn starts too. */
-static bool holds_instruction(struct json_object *messages, size_t index, size_t last,
+/* An old turn stays for its kept prefix, unless the last turn starts with that prefix too. */
+static bool holds_instruction(const struct message *old, const struct message *last,
                               struct json_object *keep)
 {
-    struct json_object *own = text_at(content_at(messages, index), 0);
-    struct json_object *latest = text_at(content_at(messages, last), 0);
-    size_t n_kept = cuttable_of(own, keep).start;
-    if (n_kept == 0 || n_kept == (size_t)json_object_get_string_len(own))
+    struct text_view text = message_text(old, 0), latest = message_text(last, 0);
+    size_t n_kept = find_cuttable(text, keep).start;
+    if (n_kept == 0 || n_kept == text.size)
         return n_kept > 0;
-    return (size_t)json_object_get_string_len(latest) < n_kept ||
-           memcmp(json_object_get_string(own), json_object_get_string(latest), n_kept) != 0;
+    return latest.size < n_kept || memcmp(text.bytes, latest.bytes, n_kept) != 0;
 }
 
-bool truncate_turns(struct json_object *messages, struct json_object *keep, size_t n_bytes)
+/* A stand-in for the size of the message in the prompt. */
+static size_t approximate_bytes(const struct message *message)
 {
-    size_t n = json_length(messages), last = n, dropped = 0;
-    while (last > 0 && !messages_have_role(messages, --last, "user"))
+    CLEANUP(buf_free) struct buf text = {0};
+    json_append(&text, message->json, JSON_SPACED);
+    return text.size;
+}
+
+bool truncate_turns(struct messages *messages, struct json_object *keep, size_t n_bytes)
+{
+    struct message *items = messages->items;
+    size_t last = messages->n, n_kept = 0, dropped_bytes = 0;
+    while (last > 0 && items[--last].role != ROLE_USER)
         continue;
 
-    /* The messages that stay are appended, and then all of the originals are deleted. */
-    bool drops = true;
-    for (size_t i = 0; i < n; i++) {
-        struct json_object *message = json_object_array_get_idx(messages, i);
-        if (messages_have_role(messages, i, "user"))
-            drops = i < last && dropped <= n_bytes && !holds_instruction(messages, i, last, keep);
-        if (drops && i < last && !messages_instruct(messages, i))
-            dropped += strlen(json_object_to_json_string(message));
-        else
-            json_object_array_add(messages, json_object_get(message));
-    }
-    json_object_array_del_idx(messages, 0, n);
-    return dropped > 0;
-}
-
-struct json_object *truncate_choose_text(struct json_object *messages, struct json_object *keep)
-{
-    struct json_object *longest = NULL;
-    size_t most = 0;
-    for (size_t i = 0; i < json_length(messages); i++) {
-        struct json_object *content = content_at(messages, i);
-        size_t n_parts = messages_instruct(messages, i) ? 0 : MAX(json_length(content), 1);
-        for (size_t part = 0; part < n_parts; part++) {
-            struct range range = cuttable_of(text_at(content, part), keep);
-            if (range.end - range.start > most) {
-                most = range.end - range.start;
-                longest = text_at(content, part);
-            }
+    bool drops_turn = true;
+    for (size_t i = 0; i < messages->n; i++) {
+        if (items[i].role == ROLE_USER)
+            drops_turn = i < last && dropped_bytes <= n_bytes &&
+                         !holds_instruction(&items[i], &items[last], keep);
+        if (drops_turn && i < last && !role_is_instruction(items[i].role)) {
+            dropped_bytes += approximate_bytes(&items[i]);
+            message_free(&items[i]);
+        } else {
+            items[n_kept++] = items[i];
         }
     }
-    return longest;
+    messages->n = n_kept;
+    return dropped_bytes > 0;
 }
 
-bool truncate_text(const struct tokenizer *tokenizer, struct json_object *string,
-                   struct json_object *keep, size_t n_tokens, size_t n_least)
+static bool truncate_text(const struct tokenizer *tokenizer, struct message *message, size_t index,
+                          struct json_object *keep, size_t n_tokens, size_t n_least)
 {
-    const char *text = json_object_get_string(string);
-    struct range range = cuttable_of(string, keep);
+    struct text_view view = message_text(message, index);
+    const char *text = view.bytes;
+    struct range range = find_cuttable(view, keep);
     size_t size = range.end - range.start;
     CLEANUP(freep) char *untrusted = xcalloc(size, 1);
     CLEANUP(tokens_free) struct tokens tokens = {0};
     struct error ignored;
-    if (size == 0 ||
-        tokenizer_encode(tokenizer, text + range.start, size, untrusted, &tokens, &ignored) < 0 ||
+    if (tokenizer_encode(tokenizer, text + range.start, size, untrusted, &tokens, &ignored) < 0 ||
         tokens.n <= n_least)
         return false;
 
-    /* The tokens that stay say how many bytes do. */
+    /* Decoding the tokens that stay tells how many bytes to keep. */
     CLEANUP(buf_free) struct buf kept = {0};
     for (size_t i = MIN(n_tokens, tokens.n - n_least); i < tokens.n; i++)
         tokenizer_decode(tokenizer, tokens.ids[i], false, &kept);
@@ -120,13 +93,36 @@ bool truncate_text(const struct tokenizer *tokenizer, struct json_object *string
         cut++;
     CLEANUP(buf_free) struct buf rest = {0};
     buf_add(&rest, text, range.start);
-    buf_add(&rest, text + cut, json_object_get_string_len(string) - cut);
-    return json_object_set_string_len(string, rest.data, (int)rest.size);
+    buf_add(&rest, text + cut, view.size - cut);
+    message_set_text(message, index, &rest);
+    return true;
+}
+
+bool truncate_longest_text(const struct tokenizer *tokenizer, struct messages *messages,
+                           struct json_object *keep, size_t n_tokens, size_t n_least)
+{
+    struct message *longest = NULL;
+    size_t longest_index = 0, most = 0;
+    for (size_t i = 0; i < messages->n; i++) {
+        struct message *message = &messages->items[i];
+        if (role_is_instruction(message->role))
+            continue;
+        for (size_t index = 0; index < message_n_texts(message); index++) {
+            struct range range = find_cuttable(message_text(message, index), keep);
+            if (range.end - range.start > most) {
+                most = range.end - range.start;
+                longest = message;
+                longest_index = index;
+            }
+        }
+    }
+    return longest && truncate_text(tokenizer, longest, longest_index, keep, n_tokens, n_least);
 }
 
 /*
- * How many of `n` tokens, from `ids` on in steps of `step`, hold `part`. Normalisation may change a
- * text's size, so the part is measured as its own tokens decode.
+ * Counts how many of `n` tokens it takes to cover `part`, going forward from `ids` or, with a
+ * `step` of -1, backward. Normalisation may change a text's size, so `part` is measured by encoding
+ * and decoding it.
  */
 static size_t count_covering(const struct tokenizer *tokenizer, const char *part, size_t size,
                              const int32_t *ids, size_t n, ptrdiff_t step)
@@ -145,18 +141,19 @@ static size_t count_covering(const struct tokenizer *tokenizer, const char *part
 }
 
 void truncate_tokens(const struct tokenizer *tokenizer, const char *text, size_t size,
-                     struct json_object *keep, size_t n_marks, size_t wanted, struct tokens *tokens)
+                     struct json_object *keep, size_t n_special, size_t wanted,
+                     struct tokens *tokens)
 {
-    struct range range = size ? find_cuttable(text, size, keep) : (struct range){0};
+    struct range range = find_cuttable((struct text_view){text ?: "", size}, keep);
     int32_t *ids = tokens->ids;
     size_t n = tokens->n;
     size_t n_head =
-        n_marks + count_covering(tokenizer, text, range.start, ids + n_marks, n - n_marks, 1);
+        n_special + count_covering(tokenizer, text, range.start, ids + n_special, n - n_special, 1);
     size_t n_tail = range.end < size ? count_covering(tokenizer, text + range.end, size - range.end,
                                                       ids + n - 1, n - n_head, -1)
                                      : 0;
 
-    /* An instruction with nothing left to apply it to would get a reply all the same. */
+    /* Some text always stays, or the model would answer an instruction that refers to nothing. */
     size_t n_least = n_head + n_tail + (range.end - range.start < size ? TRUNCATE_TEXT_MIN : 0);
     tokens->n = MIN(MAX(wanted, n_least), n);
     memmove(ids + n_head, ids + n_head + n - tokens->n, (tokens->n - n_head) * sizeof *ids);

@@ -30,7 +30,7 @@ static void set_mask(struct job *job)
 {
     struct sequence *seq = &job->seq;
     seq->mask = reply_mask(job->spec.reply);
-    seq->mask_changed = reply_outlook(job->spec.reply) == MASK_CHANGED;
+    seq->mask_changed = reply_mask_status(job->spec.reply) == MASK_CHANGED;
     if (!job->bans)
         return;
     seq->mask_changed = ban_mask_update(job->bans, &seq->tokens, seq->n_prompt, seq->mask);
@@ -157,7 +157,7 @@ static void complete_job(struct job *job, enum finish finish, struct engine_even
 /* Returns true if the mask has failed, which ends the job. */
 static bool update_mask(struct job *job, struct list *events)
 {
-    const char *failure = mask_state_failure(reply_outlook(job->spec.reply));
+    const char *failure = mask_state_failure(reply_mask_status(job->spec.reply));
     if (failure) {
         struct error error;
         job_fail(job, error_set(&error, EINVAL, "%s", failure), &error, events);

@@ -1,8 +1,8 @@
 #include "libkv/model/modelfile.h"
 
+#include <string.h>
+
 #include "common/base/file.h"
-#include "libkv/chat/conversation.h"
-#include "libkv/chat/messages.h"
 #include "libkv/chat/template.h"
 #include "libkv/model/load/config.h"
 
@@ -122,20 +122,21 @@ int modelfile_apply_parameters(const struct ollama_layers *layers, const struct 
                              : 0;
 }
 
-static int read_system(const char *path, struct json_object **out, struct error *error)
+static int read_system(const char *path, struct messages *out, struct error *error)
 {
     CLEANUP(buf_free) struct buf text = {0};
     int r = file_read_text(path, CHAT_PROMPT_MAX, &text, error);
     if (r >= 0 && text.size > 0)
-        *out = message_new("system", &text);
+        messages_add(out, message_new(ROLE_SYSTEM, &text));
     return r;
 }
 
-static int read_examples(const char *path, struct json_object **out, struct error *error)
+static int read_examples(const char *path, struct messages *out, struct error *error)
 {
-    int r = json_load(path, out, error);
-    bool is_empty = !*out || (json_object_is_type(*out, json_type_array) && !json_length(*out));
-    return r < 0 || is_empty ? r : conversation_check(*out, NULL, error);
+    CLEANUP(json_object_putp) struct json_object *json = NULL;
+    int r = json_load(path, &json, error);
+    bool is_empty = !json || (json_object_is_type(json, json_type_array) && !json_length(json));
+    return r < 0 || is_empty ? r : messages_parse(json, out, error);
 }
 
 int modelfile_read_preamble(const struct ollama_layers *layers, struct preamble *out,

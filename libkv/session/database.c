@@ -1,7 +1,7 @@
 /*
  * The file is opened for one transaction and closed after it, and has a rollback journal instead of
- * a write-ahead log. So a commit is in the file that the path names, that file alone is a whole
- * copy, an idle database holds no descriptor, and hosts that share it need no shared memory.
+ * a write-ahead log. So a commit is in the file that the path names, that file alone is a complete
+ * backup, an idle database holds no descriptor, and hosts that share it need no shared memory.
  */
 #include "libkv/session/database.h"
 
@@ -33,11 +33,11 @@ struct prepared {
 struct database {
     char *path;
     const struct schema *schema;
-    int version; /* the latest */
+    int version; /* the latest that this program knows */
     sqlite3 *sqlite;
     enum access access;
     bool is_file;     /* A database that does not exist is read as an empty one in memory. */
-    bool holds_lock;  /* the write lock, which is kept until the file is closed */
+    bool holds_lock;  /* The write lock is held, and is kept until the file is closed. */
     bool needs_write; /* A read has found the file in need of migration, wiping or a journal. */
     bool has_removed;
     struct dbfile_identity identity; /* as database_was_replaced last saw it */
@@ -87,7 +87,10 @@ static void check_version(struct database *database, int64_t version)
                       database->path, (long long)version, database->version);
 }
 
-/* From the file's header, since even a reader leaves files behind, and may move the log into it. */
+/*
+ * Reads the version from the file's header without SQLite, which even to read may create files, and
+ * checkpoint a write-ahead log into the database.
+ */
 static void check_header(struct database *database)
 {
     enum { VERSION_OFFSET = 60 };
@@ -178,7 +181,7 @@ static void migrate(struct database *database, int version)
         run_script(database, database->schema->migrations[i]);
 }
 
-/* SQLite would let others read the file, and gives the journal the same mode. */
+/* SQLite would create the file readable by others. It gives the journal the file's mode. */
 static void create_file(struct database *database)
 {
     CLEANUP(freep)
@@ -213,7 +216,7 @@ static bool open_file(struct database *database)
 static void open_wal(struct database *database)
 {
     run_script(database, "PRAGMA locking_mode = EXCLUSIVE");
-    /* A later version may so far be only in the log. */
+    /* A later release's version may be only in the log, and its file must not be touched. */
     sqlite3_db_config(database->sqlite, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, NULL);
     read_version(database);
     sqlite3_db_config(database->sqlite, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, database->result < 0,
@@ -222,7 +225,7 @@ static void open_wal(struct database *database)
 
 static void begin_writing(struct database *database, bool had_wal)
 {
-    /* A small cache, since the kernel has the file anyway. */
+    /* The page cache is small, since the kernel caches the file anyway. */
     run_script(database, "PRAGMA journal_mode = PERSIST; PRAGMA synchronous = FULL;"
                          "PRAGMA secure_delete = ON; PRAGMA cache_size = -512;"
                          "BEGIN IMMEDIATE; PRAGMA locking_mode = EXCLUSIVE");
@@ -276,7 +279,7 @@ void database_begin(struct database *database, bool writes)
     database->needs_write = false;
 }
 
-/* This is the cause of whatever else has failed. */
+/* A replaced file explains any other failure, so this error takes that one's place. */
 static void check_not_replaced(struct database *database)
 {
     if (!database->is_file || !dbfile_is_replaced(database->sqlite))
@@ -389,6 +392,12 @@ int64_t query_int(const struct query *query, int column)
 const char *query_text(const struct query *query, int column)
 {
     return (const char *)sqlite3_column_text(query->statement, column);
+}
+
+char *query_text_copy(const struct query *query, int column)
+{
+    const char *text = query_text(query, column);
+    return text ? xstrdup(text) : NULL;
 }
 
 const void *query_blob(const struct query *query, int column, size_t *size)

@@ -1,9 +1,10 @@
 /*
- * One SQLite file with a versioned schema. With dbfile.h, this is the one home of SQLite.
+ * One SQLite file with a versioned schema. Only database.c and dbfile.c call SQLite.
  *
- * All work is in transactions. One that ends well is in the file that the path then names, and
- * what it deleted is in no file. The first failure in a transaction sticks: later statements do
- * nothing, and database_end reports it, as -ENOSPC if the disk is full.
+ * All work is done in transactions. A committed transaction is in the file that the path names at
+ * that time, and no file keeps the bytes that it deleted. Errors are sticky: after the first
+ * failure in a transaction, statements do nothing, and database_end reports the failure, as -ENOSPC
+ * if the disk is full. One thread at a time may use a database.
  */
 #pragma once
 
@@ -14,8 +15,8 @@
 #include "common/base/error.h"
 
 struct schema {
-    int32_t application;
-    const char *const *migrations; /* Entry i takes version i to i + 1. NULL ends them. */
+    int32_t application;           /* SQLite's application_id */
+    const char *const *migrations; /* Entry i takes version i to i + 1. NULL ends the list. */
 };
 
 struct database;
@@ -29,23 +30,29 @@ bool database_exists(const struct database *database);
 /* Between transactions: whether the file has been deleted or replaced since the last call. */
 bool database_was_replaced(struct database *database);
 
-/* Before any transaction: refuses a file of a later version, as each of those will too. */
+/* Outside a transaction: refuses a file of a later version, as any transaction would. */
 int database_check_version(struct database *database, struct error *error);
 
 void database_begin(struct database *database, bool writes);
 int database_end(struct database *database, struct error *error);
 
+/* The bytes in use, without the free pages. */
 uint64_t database_bytes(struct database *database);
+
+/* Fails the transaction with the errno `code`, unless it has failed already. */
 void database_fail(struct database *database, int code, const char *format, ...) PRINTF(3, 4);
 
-/* The transaction deletes users' text, so its end also syncs the wiped journal. */
+/*
+ * Notes that the transaction deletes users' text, which must not come back after a power cut. The
+ * journal is then also synced after it is wiped.
+ */
 void database_note_removal(struct database *database);
 
-/* Overwrites up to `size` bytes of a text or blob in place, and returns how many there were. */
+/* Zeroes up to `size` bytes of a text or blob in place, and returns how many it zeroed. */
 size_t database_zero(struct database *database, const char *table, const char *column,
                      int64_t rowid, size_t offset, size_t size);
 
-/* A parameter, borrowed. A NULL text or blob is SQL's. */
+/* A statement's parameter, borrowed. A NULL text or blob is bound as SQL's NULL. */
 struct argument {
     enum { ARGUMENT_END, ARGUMENT_INT, ARGUMENT_TEXT, ARGUMENT_BLOB } kind;
     int64_t number; /* or the blob's size */
@@ -61,7 +68,7 @@ struct query {
     struct sqlite3_stmt *statement;
 };
 
-/* `sql` must be a literal, since its statement is kept by its address. */
+/* `sql` must be a literal, since prepared statements are cached by its address. */
 struct query query_start(struct database *database, const char *sql,
                          const struct argument *arguments);
 bool query_next(struct query *query);
@@ -70,7 +77,7 @@ void query_end(struct query *query);
 /* The first column of the first row, or 0. */
 int64_t query_number(struct query query);
 
-/* Returns how many rows it changed. */
+/* Runs a statement, and returns the number of rows that it changed. */
 int query_run(struct query query);
 
 #define QUERY(database, sql, ...)                                                      \
@@ -80,10 +87,13 @@ int query_run(struct query query);
                     1)
 #define EXECUTE(...) query_run(QUERY(__VA_ARGS__))
 
-/* Columns of the current row. Text and blobs last until the next, and are NULL for NULL. */
+/* Columns of the current row. Text and blobs are valid until the next row, and NULL for NULL. */
 int64_t query_int(const struct query *query, int column);
 const char *query_text(const struct query *query, int column);
 const void *query_blob(const struct query *query, int column, size_t *size);
+
+/* The caller frees the copy, which is NULL for NULL. */
+char *query_text_copy(const struct query *query, int column);
 
 /* Token ids are stored in 4 bytes each, little-endian. The caller owns these results. */
 struct buf database_blob_of(const struct tokens *ids);

@@ -24,7 +24,7 @@ enum {
 
 enum { JOURNAL_RESERVE_BYTES = 256 << 10, JOURNAL_CHUNK_BYTES = 16 << 10 };
 
-/* Follows the system VFS's own struct for a database file. */
+/* Our state for an open database file. It lies in memory after the system VFS's own. */
 struct dbfile {
     sqlite3_io_methods methods;
     const sqlite3_io_methods *system;
@@ -72,7 +72,7 @@ static int64_t size_of(sqlite3_file *file)
     return size;
 }
 
-/* Logs of another file */
+/* Journals and write-ahead logs that belong to another file */
 
 /*
  * A transaction journals page 1 first (see database.c), and adds one to its change counter. So a
@@ -124,7 +124,7 @@ static int lock_file(sqlite3_file *file, int level)
     return SQLITE_OK;
 }
 
-/* By a program that takes no lock, such as cp. */
+/* Whether a program that takes no lock, such as cp, has overwritten the file. */
 static bool is_overwritten(sqlite3_file *file)
 {
     uint8_t header[HEADER_BYTES];
@@ -138,8 +138,8 @@ static bool is_overwritten(sqlite3_file *file)
  * Zeroes the gap between a B-tree page's cell pointers and its cells. Returns whether that changed
  * the page.
  *
- * The first byte tells a B-tree page from the other kinds, which start with a page number, while
- * page numbers are small and there are no pointer-map pages.
+ * The first byte tells a B-tree page from the other kinds, which start with a page number. That
+ * holds only while page numbers are below 2^24 and there are no pointer-map (auto-vacuum) pages.
  */
 static bool wipe_gap(const uint8_t *header, uint8_t *page, uint32_t size, int64_t offset)
 {
@@ -188,7 +188,7 @@ static int page_size_of(sqlite3_file *file)
     return size == 1 ? PAGE_BYTES_MAX : size;
 }
 
-/* The free list is a chain of trunk pages, each with the next's number and its leaves' numbers. */
+/* The free list is a chain of trunk pages, each listing the next trunk and its own leaf pages. */
 void dbfile_wipe_free_pages(sqlite3 *sqlite)
 {
     sqlite3_file *file = file_of(sqlite, SQLITE_FCNTL_FILE_POINTER);
@@ -223,7 +223,7 @@ void dbfile_wipe_all(sqlite3 *sqlite)
             write_page(file, page, size, offset);
 }
 
-/* No transaction journals much more than the whole database. */
+/* The journal's size between transactions. None journals much more than the whole database. */
 static int64_t journal_reserve(sqlite3 *sqlite)
 {
     int64_t n_chunks =

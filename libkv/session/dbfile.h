@@ -6,8 +6,8 @@
  * rebalance leaves between a page's header and its content, the free pages that a rolled-back
  * transaction has written, and the journal.
  *
- * A file that replaces the database is not damaged, either by the connection that had the old one
- * open or by a log that the old one left.
+ * A file that replaces the database is not damaged, either by a connection that has the old file
+ * open or by a journal or write-ahead log that the old file left.
  */
 #pragma once
 
@@ -18,13 +18,13 @@
 /* The name to give sqlite3_open_v2. Every connection below must use this VFS. */
 const char *dbfile_vfs(void);
 
-/* What tells a database from a file that takes its place. All zero for no file. */
+/* Tells a database from another file that takes its place. All zero if there is no file. */
 struct dbfile_identity {
     uint64_t inode;
     uint32_t n_changes; /* SQLite's change counter, which is lower in an earlier copy */
 };
 
-/* Not while this process has a connection to the file, whose locks it would drop. */
+/* Must not be called while a connection is open: closing any descriptor drops its POSIX locks. */
 struct dbfile_identity dbfile_identify(const char *path);
 
 /* Whether the journal has all the room that dbfile_wipe_journal would keep. */
@@ -39,12 +39,12 @@ bool dbfile_was_written(sqlite3 *sqlite);
 /* Whether the file was deleted, renamed or overwritten since the connection locked it. */
 bool dbfile_is_replaced(sqlite3 *sqlite);
 
-/* The rest need the write lock, and no uncommitted change in the file. */
+/* The functions below need the write lock, and no uncommitted change in the file. */
 
 /* Zeroes the pages on the free list. */
 void dbfile_wipe_free_pages(sqlite3 *sqlite);
 
-/* The same, and the unused part of every other page: for a file written without this VFS. */
+/* Also zeroes the unused part of every other page, for a file written without this VFS. */
 void dbfile_wipe_all(sqlite3 *sqlite);
 
 /*

@@ -56,6 +56,26 @@ size_t store_hold(struct store *store, int64_t owner, const struct keys *keys, s
     return n_known;
 }
 
+void store_release_holds(struct store *store, int64_t owner, int64_t n_messages, int64_t limit,
+                         struct keys *released)
+{
+    struct database *db = store_database(store);
+    size_t first = released->n, size;
+    struct query query = QUERY(
+        db,
+        "SELECT key FROM holds WHERE owner = ? AND (n_messages IS NULL OR n_messages > ?) LIMIT ?",
+        SQL_INT(owner), SQL_INT(n_messages), SQL_INT(limit));
+    while (query_next(&query)) {
+        const struct page_key *key = query_blob(&query, 0, &size);
+        if (size == sizeof *key)
+            keys_add(released, key);
+    }
+    query_end(&query);
+    for (size_t i = first; i < released->n; i++)
+        EXECUTE(db, "DELETE FROM holds WHERE owner = ? AND key = ?", SQL_INT(owner),
+                SQL_BLOB(&released->items[i], sizeof *released->items));
+}
+
 bool store_has_owner(struct store *store, int64_t owner)
 {
     return query_number(

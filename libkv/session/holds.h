@@ -1,18 +1,33 @@
-/* Which KV pages each session, pin and cache key holds. Call these within a transaction. */
+/*
+ * Which KV pages each owner (a session, pin or cache key) holds. Several owners may hold one page,
+ * as forks do. An orphan is a page that has lost its last holder, and may be erased.
+ *
+ * store.h gives the rules for transactions.
+ */
 #pragma once
 
+#include "libkv/cache/key.h"
 #include "libkv/session/store.h"
 
-/* Sorted. The caller frees them. */
+/* The owner's pages, sorted by key. The caller frees them. */
 struct keys store_holds_of(struct store *store, int64_t owner);
 
 /*
- * Records that `owner` holds `keys`: as well as what it did or, given `orphans`, instead, with
- * those appended that nobody holds any more. Returns how many of them it held already.
+ * Records that `owner` holds `keys`, and returns how many of them it held already. If `orphans` is
+ * not NULL, the owner's other holds are dropped, and the pages that this orphans are appended.
  */
 size_t store_hold(struct store *store, int64_t owner, const struct keys *keys,
                   struct keys *orphans);
+
+/*
+ * Drops up to `limit` holds (-1 for any number) that the owner took when it had over `n_messages`
+ * messages, or for which that number is not known. Appends their keys to `released`.
+ */
+void store_release_holds(struct store *store, int64_t owner, int64_t n_messages, int64_t limit,
+                         struct keys *released);
+
+/* Whether a session or a pin has this id. */
 bool store_has_owner(struct store *store, int64_t owner);
 
-/* Appends those of `keys` that nobody holds. */
+/* Appends those of `keys` that no owner holds. */
 void store_find_orphans(struct store *store, const struct keys *keys, struct keys *orphans);

@@ -1,5 +1,7 @@
 #include "libkv/session/memory_keys.h"
 
+#include <string.h>
+
 #include "common/base/alloc.h"
 
 static struct memory_key *find(const struct memory_keys *keys, const char *name)
@@ -66,7 +68,7 @@ static void trim_replies(struct reply_cache *replies)
     }
 }
 
-void memory_keys_keep(struct memory_keys *keys, const struct key_turn *turn)
+void memory_keys_record(struct memory_keys *keys, const struct key_turn *turn)
 {
     struct memory_key *old = find(keys, turn->name);
     struct memory_key key =

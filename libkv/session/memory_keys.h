@@ -1,4 +1,7 @@
-/* A tenant's cache keys whose requests must leave nothing on disk. Such a key holds no pages. */
+/*
+ * A tenant's cache keys under `in_memory` retention, whose requests must leave nothing on disk.
+ * Such a key holds no pages. Only the event loop's thread uses these.
+ */
 #pragma once
 
 #include "libkv/session/reply_cache.h"
@@ -17,13 +20,19 @@ void memory_keys_free(struct memory_keys *keys);
 
 /* Adds copies of the key's replies to `out`. */
 void memory_keys_load(const struct memory_keys *keys, const char *name, struct reply_cache *out);
-void memory_keys_keep(struct memory_keys *keys, const struct key_turn *turn);
+
+/* Records a finished request, and drops the least recently used keys and replies over the limits.
+ */
+void memory_keys_record(struct memory_keys *keys, const struct key_turn *turn);
 
 /* False if there is no such key. */
 bool memory_keys_remove(struct memory_keys *keys, const char *name);
 
-/* Forgets what was last used by `cutoff_ms`. Returns the earliest use of the rest, or INT64_MAX. */
+/*
+ * Drops the keys and replies that have not been used after `cutoff_ms`. Returns the earliest last
+ * use among those that remain, or INT64_MAX.
+ */
 int64_t memory_keys_expire(struct memory_keys *keys, int64_t cutoff_ms);
 
-/* Appends them, the last used first. */
+/* Appends the keys, the most recently used first. */
 void memory_keys_list(const struct memory_keys *keys, struct key_summaries *out);

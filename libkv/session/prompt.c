@@ -1,16 +1,14 @@
 #include "libkv/session/prompt.h"
 
 #include <errno.h>
+#include <string.h>
 
 #include "common/base/alloc.h"
-#include "libkv/chat/messages.h"
-#include "libkv/chat/splice.h"
 
-/* The distance between the places at which a transcript may be cut: about a quarter of the context.
- */
+/* Cuts are a byte apart for each token of the context, which is about a quarter of the context. */
 enum { STEP_BYTES_PER_CONTEXT_TOKEN = 1 };
 
-/* The tokens that truncation drops are counted exactly up to this size, and estimated beyond. */
+/* For a transcript with more JSON values than this, the tokens dropped are only estimated. */
 enum { COUNTED_VALUES_MAX = 1 << 16 };
 
 struct source {
@@ -19,51 +17,38 @@ struct source {
     size_t n_instructions; /* leading messages that are never dropped */
 };
 
-/* The messages of one attempt at a prompt. Encoding may change them. */
-struct excerpt {
-    struct tree messages;
-    struct tokens *replies; /* [message]: the ids that it is marked with, borrowed */
-};
-
 static struct source source_of(const struct chat_model *model, const struct transcript *transcript)
 {
     struct source source = {model, transcript, 0};
     while (source.n_instructions < transcript->n_messages &&
-           transcript_entry(transcript, source.n_instructions)->speaker == SPEAKER_INSTRUCTIONS)
+           role_is_instruction(transcript_entry(transcript, source.n_instructions)->role))
         source.n_instructions++;
     return source;
 }
 
-/* The instructions are kept, and the messages from `first` on. This is the next kept from `index`.
+/*
+ * A prompt keeps the leading instructions, and the messages from `first` on. Returns the first of
+ * those at or after `index`.
  */
 static size_t next_kept(const struct source *source, size_t first, size_t index)
 {
     return index < source->n_instructions ? index : MAX(index, first);
 }
 
-static size_t count_values(const struct source *source, size_t first, size_t *n_messages)
+static size_t count_values(const struct source *source, size_t first)
 {
-    size_t n_values = 0, i;
-    *n_messages = 0;
-    for (i = 0; (i = next_kept(source, first, i)) < source->transcript->n_messages; i++) {
+    size_t n_values = 0;
+    for (size_t i = 0; (i = next_kept(source, first, i)) < source->transcript->n_messages; i++)
         n_values += transcript_entry(source->transcript, i)->n_values;
-        ++*n_messages;
-    }
     return n_values;
 }
 
-static void excerpt_free(struct excerpt *excerpt)
-{
-    tree_free(&excerpt->messages);
-    free(excerpt->replies);
-}
-
-/* A reply's stored ids, if they are of use to this model. */
+/* A reply's stored ids, or none if they belong to another tokenizer. */
 static struct tokens reply_ids(const struct source *source, size_t index)
 {
     struct generated generated = transcript_generated(source->transcript, index);
     struct tokens ids = chat_model_strip_end(source->model, generated.ids);
-    bool is_usable = transcript_entry(source->transcript, index)->speaker == SPEAKER_ASSISTANT &&
+    bool is_usable = transcript_entry(source->transcript, index)->role == ROLE_ASSISTANT &&
                      strcmp(generated.tokenizer, source->model->tokenizer_fingerprint.text) == 0 &&
                      chat_model_has_tokens(source->model, &ids);
     return is_usable ? ids : (struct tokens){0};
@@ -73,22 +58,15 @@ static int parse_from(const struct source *source, size_t first, struct excerpt 
                       struct error *error)
 {
     const struct transcript *transcript = source->transcript;
-    size_t n_messages;
-    if (count_values(source, first, &n_messages) > TREE_VALUES_MAX)
+    if (count_values(source, first) > TREE_VALUES_MAX)
         return error_set(error, E2BIG,
                          "the session's messages hold over %d values; rewind it, or use --truncate",
                          TREE_VALUES_MAX);
-    out->replies = xcalloc(n_messages + 1, sizeof *out->replies);
-    out->messages.json = json_object_new_array();
-    for (size_t i = 0, n = 0; (i = next_kept(source, first, i)) < transcript->n_messages;
-         i++, n++) {
-        int r = transcript_parse(transcript, i, &out->messages, error);
+    for (size_t i = 0; (i = next_kept(source, first, i)) < transcript->n_messages; i++) {
+        int r = excerpt_add(out, transcript, i, error);
         if (r < 0)
             return r;
-        struct json_object *message = json_object_array_get_idx(out->messages.json, n);
-        out->replies[n] = reply_ids(source, i);
-        if (out->replies[n].n)
-            splice_mark(message, &out->replies[n]);
+        out->messages.items[out->messages.n - 1].ids = reply_ids(source, i);
     }
     return 0;
 }
@@ -99,11 +77,11 @@ static int encode_from(const struct source *source, size_t first, struct input i
     CLEANUP(excerpt_free) struct excerpt excerpt = {0};
     tokens_free(&out->tokens);
     int r = parse_from(source, first, &excerpt, error);
-    input.chat.messages = excerpt.messages.json;
+    input.chat.messages = &excerpt.messages;
     return r < 0 ? r : input_encode(source->model, &input, out, error);
 }
 
-/* The messages at which the transcript may start: 0, then turns' first, up to the last turn's. */
+/* The values of `first` to choose from: 0, some user messages, and the last user message. */
 struct cuts {
     size_t *places;
     size_t n, capacity;
@@ -127,7 +105,7 @@ static struct cuts find_cuts(const struct source *source, size_t step_bytes)
     add_cut(&cuts, 0);
     for (size_t i = source->n_instructions; i < source->transcript->n_messages; i++) {
         const struct transcript_entry *entry = transcript_entry(source->transcript, i);
-        if (entry->speaker == SPEAKER_USER) {
+        if (entry->role == ROLE_USER) {
             last = i;
             if (n_bytes >= step_bytes) {
                 add_cut(&cuts, i);
@@ -141,9 +119,8 @@ static struct cuts find_cuts(const struct source *source, size_t step_bytes)
 }
 
 /*
- * Counts the tokens from `first` on; SIZE_MAX if there are too many to render, and 0 if the
- * template refuses the messages. Fails only for lack of memory, which must not decide where the cut
- * is.
+ * Counts the prompt's tokens from `first` on: SIZE_MAX if there are too many to render, and 0 if
+ * the template refuses the messages. Fails only for lack of memory, which must not decide the cut.
  */
 static int count_tokens(const struct source *source, size_t first, const struct input *input,
                         size_t *n_tokens, struct error *error)
@@ -169,7 +146,7 @@ static int choose_cut(const struct source *source, const struct input *input, st
                       struct error *error)
 {
     size_t wanted = input_truncated_size(input), n_whole = SIZE_MAX, n_tokens;
-    bool is_counted = count_values(source, 0, &(size_t){0}) <= COUNTED_VALUES_MAX;
+    bool is_counted = count_values(source, 0) <= COUNTED_VALUES_MAX;
     int r = is_counted ? count_tokens(source, 0, input, &n_whole, error) : 0;
     size_t n_estimated = MAX(source->transcript->n_bytes / 4, (size_t)input->context);
     *out = (struct cut){0, n_whole == SIZE_MAX ? n_estimated : n_whole};
@@ -209,24 +186,22 @@ int prompt_for_reply(const struct chat_model *model, const struct transcript *tr
     return r;
 }
 
-static void go_on(struct json_object *messages, const char *text)
+/* Appends `text` to the last message if that is a user's string, and otherwise as a new message. */
+static void add_user_text(struct messages *messages, const char *text)
 {
-    size_t n = json_length(messages);
-    struct json_object *message = n ? json_object_array_get_idx(messages, n - 1) : NULL;
-    struct json_object *content = json_get(message, "content");
-    CLEANUP(buf_free) struct buf longer = {0};
-    if (json_object_is_type(content, json_type_string) &&
-        messages_have_role(messages, n - 1, "user")) {
-        buf_add(&longer, json_object_get_string(content), json_object_get_string_len(content));
-    } else {
-        json_object_array_add(messages, message = json_object_new_object());
-        json_object_object_add(message, "role", json_object_new_string("user"));
-    }
-    buf_add_string(&longer, text);
-    json_object_object_add(message, "content",
-                           json_object_new_string_len(longer.data, (int)longer.size));
+    struct message *last = messages->n ? &messages->items[messages->n - 1] : NULL;
+    CLEANUP(buf_free) struct buf content = {0};
+    bool extends_last = last && last->role == ROLE_USER && last->content_kind == CONTENT_STRING;
+    if (extends_last)
+        buf_add(&content, last->content.bytes, last->content.size);
+    buf_add_string(&content, text);
+    if (extends_last)
+        message_set_content(last, &content);
+    else
+        messages_add(messages, message_new(ROLE_USER, &content));
 }
 
+/* Renders two different continuations, and keeps their common prefix. */
 int prompt_for_prefix(const struct chat_model *model, const struct transcript *transcript,
                       struct input input, struct tokens *out, struct error *error)
 {
@@ -235,14 +210,15 @@ int prompt_for_prefix(const struct chat_model *model, const struct transcript *t
     struct encoded probes[2] = {0};
     struct cut cut = {0};
     int r = input.truncate ? choose_cut(&source, &input, &cut, error) : 0;
-    if (cut.n_whole < (size_t)input.context) /* Its turns need not be truncating yet. */
+    if (cut.n_whole < (size_t)input.context) /* It fits, so the next turn may not be cut. */
         cut.first = 0;
     input.truncate = false;
     for (int i = 0; i < 2 && r >= 0; i++) {
         CLEANUP(excerpt_free) struct excerpt excerpt = {0};
         if ((r = parse_from(&source, cut.first, &excerpt, error)) < 0)
             break;
-        go_on(input.chat.messages = excerpt.messages.json, endings[i]);
+        add_user_text(&excerpt.messages, endings[i]);
+        input.chat.messages = &excerpt.messages;
         r = input_encode(model, &input, &probes[i], error);
     }
     const struct tokens *a = &probes[0].tokens, *b = &probes[1].tokens;

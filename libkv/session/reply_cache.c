@@ -1,8 +1,9 @@
 #include "libkv/session/reply_cache.h"
 
+#include <string.h>
+
 #include "common/base/alloc.h"
-#include "libkv/chat/messages.h"
-#include "libkv/chat/splice.h"
+#include "libkv/chat/arguments.h"
 #include "libkv/chat/tools.h"
 #include "libkv/session/store.h"
 
@@ -42,55 +43,51 @@ void reply_cache_add(struct reply_cache *reply_cache, const struct cached_reply 
     reply_cache->items[place] = copy;
 }
 
-/* No pin's name has a control character. */
+/* The newline keeps a key's id apart from a pin's, whose name has no control character. */
 int64_t reply_cache_owner(const char *key)
 {
     CLEANUP(freep) char *name = xasprintf("\n%s", key);
-    return store_pin_id(name);
+    return store_owner_id(name, strlen(name));
 }
 
-static void spell_call(struct buf *out, struct json_object *call, struct tools_budget *budget)
+static void add_canonical_call(struct buf *out, struct tool_call call,
+                               struct arguments_budget *budget)
 {
-    struct json_object *given = json_get(tools_function(call), "arguments");
+    CLEANUP(json_object_putp) struct json_object *parsed = NULL;
+    if (json_object_is_type(call.arguments, json_type_string))
+        parsed = arguments_parse(json_object_get_string(call.arguments),
+                                 json_object_get_string_len(call.arguments), budget);
     CLEANUP(json_object_putp)
-    struct json_object *parsed =
-        json_object_is_type(given, json_type_string)
-            ? tools_parse_arguments(json_object_get_string(given),
-                                    json_object_get_string_len(given), budget)
-            : NULL;
-    CLEANUP(json_object_putp)
-    struct json_object *canonical = tools_canonical(parsed ?: given, NULL, budget);
-    buf_printf(out, "%s\n", tools_name(call));
+    struct json_object *canonical = arguments_canonical(parsed ?: call.arguments, NULL, budget);
+    buf_printf(out, "%s\n", call.name);
     json_append(out, canonical, JSON_PYTHON);
 }
 
+/* Stores keep these digests, so the hashed bytes must never change. */
 static struct checksum digest_of(const struct chat_model *model, size_t index,
-                                 struct json_object *message, struct tools_budget *budget)
+                                 const struct message *message, struct arguments_budget *budget)
 {
-    struct json_object *content = json_get(message, "content"),
-                       *calls = json_get(message, "tool_calls");
-    if (json_length(content) == 1)
-        content = json_get(json_object_array_get_idx(content, 0), "text");
+    struct text_view content = message->n_parts == 1 ? message_text(message, 0) : message->content;
     CLEANUP(buf_free) struct buf text = {0};
-    buf_printf(&text, "%s %zu %zu\n", model->tokenizer_fingerprint.text, index, json_length(calls));
-    for (size_t i = 0; i < json_length(calls); i++)
-        spell_call(&text, json_object_array_get_idx(calls, i), budget);
-    buf_add(&text, json_object_get_string(content), json_object_get_string_len(content));
+    buf_printf(&text, "%s %zu %zu\n", model->tokenizer_fingerprint.text, index, message->n_calls);
+    for (size_t i = 0; i < message->n_calls; i++)
+        add_canonical_call(&text, message_call(message, i), budget);
+    buf_add(&text, content.bytes, content.size);
     return checksum_extend((struct checksum){0}, text.data, text.size);
 }
 
-/* The arguments are equal but for their order, and the spelling of numbers. */
-static void restore_calls(struct json_object *calls, const char *text)
+/*
+ * Gives the message's calls their arguments as the model wrote them. The digests match, so the
+ * client's arguments differ at most in the order of members and the form of numbers.
+ */
+static void restore_arguments(struct message *message, const char *calls_text)
 {
-    CLEANUP(json_object_putp) struct json_object *written = NULL;
-    if (text)
-        json_parse(text, strlen(text), &written, &(struct error){0});
-    for (size_t i = 0; i < MIN(json_length(calls), json_length(written)); i++) {
-        struct json_object *function = tools_function(json_object_array_get_idx(calls, i));
-        struct json_object *own = tools_function(json_object_array_get_idx(written, i));
-        if (json_object_is_type(function, json_type_object))
-            json_object_object_add(function, "arguments",
-                                   json_object_get(json_get(own, "arguments")));
+    CLEANUP(json_object_putp) struct json_object *calls = NULL;
+    if (calls_text)
+        json_parse(calls_text, strlen(calls_text), &calls, &(struct error){0});
+    for (size_t i = 0; i < MIN(message->n_calls, json_length(calls)); i++) {
+        struct json_object *function = tool_function(json_object_array_get_idx(calls, i));
+        message_set_call_arguments(message, i, json_object_get(json_get(function, "arguments")));
     }
 }
 
@@ -108,18 +105,18 @@ struct cached_reply *reply_cache_find(const struct reply_cache *reply_cache,
 }
 
 void reply_cache_apply(const struct reply_cache *reply_cache, const struct chat_model *model,
-                       struct json_object *messages)
+                       struct messages *messages)
 {
-    struct tools_budget budget = TOOLS_BUDGET;
-    for (size_t i = 0; reply_cache->n > 0 && i < json_length(messages); i++) {
-        struct json_object *message = json_object_array_get_idx(messages, i);
-        if (!messages_have_role(messages, i, "assistant"))
+    struct arguments_budget budget = ARGUMENTS_BUDGET;
+    for (size_t i = 0; reply_cache->n > 0 && messages && i < messages->n; i++) {
+        struct message *message = &messages->items[i];
+        if (message->role != ROLE_ASSISTANT)
             continue;
         struct checksum digest = digest_of(model, i, message, &budget);
         struct cached_reply *known = reply_cache_find(reply_cache, &digest);
         if (known && chat_model_has_tokens(model, &known->ids)) {
-            restore_calls(json_get(message, "tool_calls"), known->calls);
-            splice_mark(message, &known->ids);
+            restore_arguments(message, known->calls);
+            message->ids = known->ids;
             known->is_applied = true;
         }
     }
@@ -152,13 +149,12 @@ void key_summaries_free(struct key_summaries *keys)
 }
 
 struct cached_reply cached_reply_of(const struct chat_model *model, size_t index,
-                                    struct json_object *message, const struct tokens *ids)
+                                    const struct message *message, const struct tokens *ids)
 {
     struct tokens body = chat_model_strip_end(model, *ids);
-    struct json_object *calls = json_get(message, "tool_calls");
     struct cached_reply item = {
-        .digest = digest_of(model, index, message, &TOOLS_BUDGET),
-        .calls = calls ? xstrdup(transcript_text_of(calls, &(size_t){0})) : NULL,
+        .digest = digest_of(model, index, message, &ARGUMENTS_BUDGET),
+        .calls = message_calls_to_string(message),
     };
     for (size_t i = 0; i < body.n; i++)
         tokens_add(&item.ids, body.ids[i]);

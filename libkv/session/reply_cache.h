@@ -1,9 +1,12 @@
 /*
- * What is kept under a cache key, for a client that resends its conversation whole: how the replies
- * were generated, so that they get the same ids again. stored_keys.h and memory_keys.h keep them.
+ * The reply token cache. A client that resends its whole conversation under a cache key has no
+ * transcript in the store, so this cache remembers the ids that the key's replies were generated
+ * as. A reply that comes back is found by a digest of its content, and is spliced into the prompt
+ * with those ids (chat/splice.h). stored_keys.h and memory_keys.h keep the replies between
+ * requests.
  *
- * It is only a cache. A tenant keeps its latest keys, and a key its latest replies. Each key and
- * each reply expires by its own last use, since many conversations may pass through one key.
+ * A tenant keeps its latest keys, and a key its latest replies. Each key and each reply expires by
+ * its own last use, since many conversations may pass through one key.
  */
 #pragma once
 
@@ -11,23 +14,22 @@
 #include "libkv/chat/chat_model.h"
 
 enum {
-    REPLY_CACHE_KEYS_MAX = 64,
+    REPLY_CACHE_KEYS_MAX = 64,         /* of one tenant */
     REPLY_CACHE_BYTES_MAX = 512 << 10, /* of one key's replies */
     REPLY_CACHE_REPLY_OVERHEAD_BYTES = 64,
 };
 
-/* One reply. */
 struct cached_reply {
-    struct checksum digest; /* of the message, its place, and the tokenizer */
+    struct checksum digest; /* of the message, its index, and the tokenizer */
     struct tokens ids;
-    char *calls; /* JSON, as the model wrote them; or NULL */
+    char *calls; /* as JSON text, with arguments as the model wrote them; or NULL */
     int64_t used_ms;
-    bool is_applied; /* recall_apply has found it among the messages. */
+    bool is_applied; /* reply_cache_apply has found the reply among the messages. */
 };
 
-/* `message` was generated as `ids`, after `index` others. */
+/* The entry for `message`, which was generated as `ids` after `index` other messages. */
 struct cached_reply cached_reply_of(const struct chat_model *model, size_t index,
-                                    struct json_object *message, const struct tokens *ids);
+                                    const struct message *message, const struct tokens *ids);
 size_t cached_reply_bytes(const struct cached_reply *item);
 void cached_reply_free(struct cached_reply *item);
 
@@ -44,17 +46,17 @@ void reply_cache_add(struct reply_cache *reply_cache, const struct cached_reply 
 struct cached_reply *reply_cache_find(const struct reply_cache *reply_cache,
                                       const struct checksum *digest);
 
-/* The owner of a key's pages. */
+/* A cache key's id as an owner of pages. */
 int64_t reply_cache_owner(const char *key);
 
-/* Marks the messages that it knows for splicing. They then borrow from `recall`. */
+/* Sets the ids of each message that is in the cache, borrowed from it. `messages` may be NULL. */
 void reply_cache_apply(const struct reply_cache *reply_cache, const struct chat_model *model,
-                       struct json_object *messages);
+                       struct messages *messages);
 
-/* Keeps only the digests and times, and only of the replies that were applied. */
+/* Once the prompt is made: frees all but the digests and times of the replies that were applied. */
 void reply_cache_keep_applied(struct reply_cache *reply_cache);
 
-/* A request that has ended under a key. All of it is borrowed. */
+/* A finished request under a cache key. All pointers are borrowed. */
 struct key_turn {
     const char *name;
     int64_t used_ms;
@@ -62,7 +64,7 @@ struct key_turn {
     const struct cached_reply *reply; /* or NULL */
 };
 
-/* A zeroed struct is empty. */
+/* For `kvctl cache list`. A zeroed struct is empty. */
 struct key_summaries {
     struct key_summary {
         char *name; /* NULL for a key from a store of version 3 */
@@ -70,7 +72,7 @@ struct key_summaries {
         int64_t used_ms;
         int n_replies;
         uint64_t reply_bytes;
-        struct keys pages; /* that it holds */
+        struct keys pages; /* that the key holds */
     } * items;
     size_t n, capacity;
 };

@@ -1,17 +1,14 @@
 #include "libkv/session/stored_keys.h"
 
+#include <string.h>
+
 #include "common/base/alloc.h"
 #include "libkv/cache/retention.h"
 #include "libkv/session/database.h"
 #include "libkv/session/holds.h"
 
-/* recollection_bytes, given RECALL_REPLY_OVERHEAD_BYTES as the first parameter. */
+/* cached_reply_bytes in SQL, given REPLY_CACHE_REPLY_OVERHEAD_BYTES as the first parameter. */
 #define REPLY_BYTES "?1 + coalesce(length(ids), 0) + coalesce(length(CAST(calls AS BLOB)), 0)"
-
-static char *copy_of(const char *text)
-{
-    return text ? xstrdup(text) : NULL;
-}
 
 void stored_keys_load(struct store *store, int64_t owner, int64_t cutoff_ms,
                       struct reply_cache *out)
@@ -28,7 +25,7 @@ void stored_keys_load(struct store *store, int64_t owner, int64_t cutoff_ms,
             continue;
         CLEANUP(cached_reply_free)
         struct cached_reply item = {.ids = query_tokens(&query, 1),
-                                    .calls = copy_of(query_text(&query, 2)),
+                                    .calls = query_text_copy(&query, 2),
                                     .used_ms = query_int(&query, 3)};
         memcpy(&item.digest, digest, size);
         reply_cache_add(out, &item);
@@ -56,6 +53,7 @@ static bool trim_keys(struct store *store, int n_kept, struct keys *orphans)
     return had_more;
 }
 
+/* Also drops the key's oldest replies until the rest fit REPLY_CACHE_BYTES_MAX. */
 static void add_reply(struct database *db, int64_t owner, const struct cached_reply *reply)
 {
     CLEANUP(buf_free) struct buf ids = database_blob_of(&reply->ids);
@@ -72,8 +70,8 @@ static void add_reply(struct database *db, int64_t owner, const struct cached_re
             SQL_INT(REPLY_CACHE_BYTES_MAX));
 }
 
-void stored_keys_keep(struct store *store, const struct key_turn *turn, int64_t slack_ms,
-                      const struct keys *pages, struct keys *orphans)
+void stored_keys_record(struct store *store, const struct key_turn *turn, int64_t slack_ms,
+                        const struct keys *pages, struct keys *orphans)
 {
     struct database *db = store_database(store);
     int64_t owner = reply_cache_owner(turn->name);
@@ -101,7 +99,7 @@ bool stored_keys_exist(struct store *store)
 
 bool stored_keys_remove(struct store *store, const char *name, struct keys *orphans)
 {
-    store_scrub_at_end(store);
+    database_note_removal(store_database(store));
     return name ? remove_key(store, reply_cache_owner(name), orphans)
                 : trim_keys(store, 0, orphans);
 }
@@ -119,7 +117,7 @@ void stored_keys_list(struct store *store, struct key_summaries *out)
     while (query_next(&query)) {
         GROW(out->items, out->capacity, out->n + 1);
         out->items[out->n++] =
-            (struct key_summary){.name = copy_of(query_text(&query, 1)),
+            (struct key_summary){.name = query_text_copy(&query, 1),
                                  .used_ms = query_int(&query, 2),
                                  .n_replies = (int)query_int(&query, 3),
                                  .reply_bytes = query_int(&query, 4),
@@ -153,7 +151,7 @@ int stored_keys_expire(struct store *store, int64_t cutoff_ms, struct keys *orph
             remove_key(store, owner, orphans);
         EXECUTE(db, "DELETE FROM replies WHERE used_ms <= ?", SQL_INT(cutoff_ms));
         oldest = oldest_use(db);
-        store_scrub_at_end(store);
+        database_note_removal(db);
         r = store_end(store, error);
     }
     if (r < 0)
@@ -164,7 +162,7 @@ int stored_keys_expire(struct store *store, int64_t cutoff_ms, struct keys *orph
 }
 
 /* `db` is NULL where there is no store. */
-static void judge(struct database *db, struct audited_page *audited)
+static void audit_page(struct database *db, struct audited_page *audited)
 {
     const struct stored_page *page = &audited->page;
     if (db && query_number(QUERY(db, "SELECT 1 FROM holds WHERE key = ?",
@@ -184,7 +182,7 @@ int stored_keys_audit(struct store *store, struct buf *pages, struct error *erro
     if (db)
         store_begin(store, false);
     for (size_t i = 0; i < n; i++)
-        judge(db, &all[i]);
+        audit_page(db, &all[i]);
     int r = db ? store_end(store, error) : 0;
     for (size_t i = 0; r < 0 && i < n; i++)
         all[i].verdict = VERDICT_UNKNOWN;

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "common/base/alloc.h"
-#include "libkv/chat/conversation.h"
 
 static int charge(const struct meter *meter, size_t n_bytes, struct error *error)
 {
@@ -17,11 +16,6 @@ static void refund(const struct meter *meter, size_t n_bytes)
         meter->refund(meter->context, n_bytes);
 }
 
-void transcript_init(struct transcript *transcript)
-{
-    *transcript = (struct transcript){0};
-}
-
 void transcript_free(struct transcript *transcript)
 {
     refund(&transcript->meter, transcript->charged_bytes);
@@ -30,13 +24,7 @@ void transcript_free(struct transcript *transcript)
     *transcript = (struct transcript){0};
 }
 
-const char *transcript_text_of(struct json_object *message, size_t *size)
-{
-    return json_object_to_json_string_length(
-        message, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE, size);
-}
-
-/* Sizes the tree of a JSON text without parsing it. */
+/* Counts the values of a JSON text, and the memory that its tree would take, without parsing it. */
 static struct transcript_entry measure(const char *text, size_t size)
 {
     size_t n_values = 1, n_bytes = size;
@@ -61,16 +49,6 @@ static struct transcript_entry measure(const char *text, size_t size)
     };
 }
 
-static enum speaker speaker_of(const struct json_object *message)
-{
-    const char *role = json_get_string(message, "role") ?: "";
-    if (strcmp(role, "system") == 0 || strcmp(role, "developer") == 0)
-        return SPEAKER_INSTRUCTIONS;
-    return strcmp(role, "user") == 0        ? SPEAKER_USER
-           : strcmp(role, "assistant") == 0 ? SPEAKER_ASSISTANT
-                                            : SPEAKER_OTHER;
-}
-
 /* Records and their ids start at multiples of four bytes. */
 static size_t padded(size_t text_size)
 {
@@ -93,11 +71,11 @@ static size_t memory_of(const struct transcript_entry *entry, struct generated g
 static void append(struct transcript *transcript, struct transcript_entry entry, const char *text,
                    struct generated generated)
 {
-    size_t n_held = transcript->n_messages++ - transcript->n_shed;
+    size_t n_loaded = transcript->n_messages++ - transcript->n_unloaded;
     size_t ids_size = generated.ids.n * sizeof *generated.ids.ids;
     entry.offset = transcript->records.size;
     entry.n_ids = generated.ids.n;
-    GROW(transcript->entries, transcript->capacity, n_held + 1)[n_held] = entry;
+    GROW(transcript->entries, transcript->capacity, n_loaded + 1)[n_loaded] = entry;
     add_padded(&transcript->records, text, entry.size);
     if (ids_size) {
         buf_add(&transcript->records, generated.ids.ids, ids_size);
@@ -116,52 +94,54 @@ static int charge_and_append(struct transcript *transcript, struct transcript_en
     return r;
 }
 
+/* Checks that `text` is a message, and sets the entry's role. */
+static int check_stored(const char *text, size_t size, size_t index, struct transcript_entry *entry,
+                        struct error *error)
+{
+    CLEANUP(json_object_putp) struct json_object *json = NULL;
+    CLEANUP(message_free) struct message message = {0};
+    int r = json_parse(text, size, &json, error);
+    if (r >= 0)
+        r = message_parse(json, index, &message, error);
+    entry->role = message.role;
+    return r;
+}
+
 int transcript_add_text(struct transcript *transcript, const char *text, size_t size,
                         struct generated generated, struct error *error)
 {
     struct transcript_entry entry = measure(text, size);
-    struct json_object *message;
     int r = charge(&transcript->meter, entry.tree_bytes, error);
     if (r < 0)
         return r;
-    r = json_parse(text, size, &message, error);
-    entry.speaker = speaker_of(message);
-    json_object_put(message);
+    r = check_stored(text, size, transcript->n_messages, &entry, error);
     refund(&transcript->meter, entry.tree_bytes);
     return r < 0 ? r : charge_and_append(transcript, entry, text, generated, error);
 }
 
-int transcript_add(struct transcript *transcript, struct json_object *message,
+int transcript_add(struct transcript *transcript, const struct message *message,
                    struct generated generated, struct error *error)
 {
-    size_t size;
-    const char *text = transcript_text_of(message, &size);
-    if (!text)
-        return error_set(error, ENOMEM, "out of memory for messages");
-    struct transcript_entry entry = measure(text, size);
-    entry.speaker = speaker_of(message);
-    return charge_and_append(transcript, entry, text, generated, error);
+    CLEANUP(buf_free) struct buf text = {0};
+    json_append(&text, message->json, JSON_MINIMAL);
+    struct transcript_entry entry = measure(text.data, text.size);
+    entry.role = message->role;
+    return charge_and_append(transcript, entry, text.data, generated, error);
 }
 
-int transcript_extend_with(struct transcript *transcript, struct json_object *messages,
-                           const struct generated *generated, struct error *error)
+int transcript_extend(struct transcript *transcript, const struct messages *messages,
+                      const struct generated *generated, struct error *error)
 {
-    int r = conversation_check(messages, NULL, error);
-    for (size_t i = 0; r >= 0 && i < json_length(messages); i++) {
-        r = transcript_add(transcript, json_object_array_get_idx(messages, i),
-                           generated ? generated[i] : (struct generated){0}, error);
-        if (r >= 0 &&
-            transcript_entry(transcript, transcript->n_messages - 1)->size > TRANSCRIPT_MESSAGE_MAX)
+    for (size_t i = 0; i < messages->n; i++) {
+        int r = transcript_add(transcript, &messages->items[i],
+                               generated ? generated[i] : (struct generated){0}, error);
+        if (r < 0)
+            return r;
+        if (transcript_entry(transcript, transcript->n_messages - 1)->size > TRANSCRIPT_MESSAGE_MAX)
             return error_set(error, E2BIG, "messages[%zu] is over the limit of %d bytes", i,
                              TRANSCRIPT_MESSAGE_MAX);
     }
-    return r;
-}
-
-int transcript_extend(struct transcript *transcript, struct json_object *messages,
-                      struct error *error)
-{
-    return transcript_extend_with(transcript, messages, NULL, error);
+    return 0;
 }
 
 const char *transcript_text(const struct transcript *transcript, size_t index)
@@ -177,47 +157,44 @@ struct generated transcript_generated(const struct transcript *transcript, size_
                               entry->n_ids ? (const char *)(ids + entry->n_ids) : ""};
 }
 
-int transcript_parse(const struct transcript *transcript, size_t index, struct tree *tree,
-                     struct error *error)
+int excerpt_add(struct excerpt *excerpt, const struct transcript *transcript, size_t index,
+                struct error *error)
 {
     const struct transcript_entry *entry = transcript_entry(transcript, index);
     int r = charge(&transcript->meter, entry->tree_bytes, error);
     if (r < 0)
         return r;
-    tree->meter = &transcript->meter;
-    tree->charged_bytes += entry->tree_bytes;
-    tree->json = tree->json ?: json_object_new_array();
-    struct json_object *message;
-    /* The text has been parsed before, so only memory can be lacking. */
-    if (tree->json &&
-        json_parse(transcript_text(transcript, index), entry->size, &message, error) >= 0) {
-        if (json_object_array_add(tree->json, message) == 0)
-            return 0;
-        json_object_put(message);
-    }
-    return error_set(error, ENOMEM, "out of memory for messages");
+    excerpt->meter = &transcript->meter;
+    excerpt->charged_bytes += entry->tree_bytes;
+    struct json_object *json;
+    /* The text was a valid message when it was added, so only memory can be lacking. */
+    if (json_parse(transcript_text(transcript, index), entry->size, &json, error) < 0)
+        return error_set(error, ENOMEM, "out of memory for messages");
+    messages_add(&excerpt->messages, message_adopt(json));
+    return 0;
 }
 
-void tree_free(struct tree *tree)
+void excerpt_free(struct excerpt *excerpt)
 {
-    json_object_put(tree->json);
-    refund(tree->meter, tree->charged_bytes);
-    *tree = (struct tree){0};
+    messages_free(&excerpt->messages);
+    refund(excerpt->meter, excerpt->charged_bytes);
+    *excerpt = (struct excerpt){0};
 }
 
-int transcript_start_turn(struct transcript *transcript, struct json_object *messages,
+int transcript_start_turn(struct transcript *transcript, const struct messages *messages,
                           struct error *error)
 {
     size_t n = transcript->n_messages;
-    int r = transcript_extend(transcript, messages, error);
+    int r = transcript_extend(transcript, messages, NULL, error);
     struct transcript_entry *entries = transcript->entries;
-    if (r < 0 || n == 0 || entries[n].speaker != SPEAKER_INSTRUCTIONS)
+    if (r < 0 || n == 0 || !role_is_instruction(entries[n].role))
         return r;
 
+    /* The new system message moves to the front, so unless it is the same, all is saved again. */
     struct transcript_entry system = entries[n];
     if (strcmp(transcript_text(transcript, n), transcript_text(transcript, 0)) != 0)
         transcript->n_stored = 0;
-    if (entries[0].speaker == SPEAKER_INSTRUCTIONS)
+    if (role_is_instruction(entries[0].role))
         memmove(entries + n, entries + n + 1, (--transcript->n_messages - n) * sizeof *entries);
     else
         memmove(entries + 1, entries, n * sizeof *entries);
@@ -227,16 +204,16 @@ int transcript_start_turn(struct transcript *transcript, struct json_object *mes
 
 static bool starts_turn(const struct transcript *transcript, size_t index)
 {
-    enum speaker before = index == transcript->n_shed
-                              ? transcript->last_shed_speaker
-                              : (enum speaker)transcript_entry(transcript, index - 1)->speaker;
-    return transcript_entry(transcript, index)->speaker == SPEAKER_USER && before != SPEAKER_USER;
+    enum role before = index == transcript->n_unloaded
+                           ? transcript->last_unloaded_role
+                           : transcript_entry(transcript, index - 1)->role;
+    return transcript_entry(transcript, index)->role == ROLE_USER && before != ROLE_USER;
 }
 
 static int turns_before(const struct transcript *transcript, size_t end)
 {
-    int n = transcript->n_shed_turns;
-    for (size_t i = transcript->n_shed; i < end; i++)
+    int n = transcript->n_unloaded_turns;
+    for (size_t i = transcript->n_unloaded; i < end; i++)
         n += starts_turn(transcript, i);
     return n;
 }
@@ -258,18 +235,18 @@ int transcript_rewind(struct transcript *transcript, int n_turns, struct error *
     return 0;
 }
 
-void transcript_shed(struct transcript *transcript)
+void transcript_unload(struct transcript *transcript)
 {
     size_t n = transcript->n_stored;
-    if (n == transcript->n_shed)
+    if (n == transcript->n_unloaded)
         return;
     struct transcript rest = {
         .meter = transcript->meter,
         .n_messages = n,
         .n_stored = n,
-        .n_shed = n,
-        .n_shed_turns = turns_before(transcript, n),
-        .last_shed_speaker = transcript_entry(transcript, n - 1)->speaker,
+        .n_unloaded = n,
+        .n_unloaded_turns = turns_before(transcript, n),
+        .last_unloaded_role = transcript_entry(transcript, n - 1)->role,
     };
     for (size_t i = n; i < transcript->n_messages; i++)
         append(&rest, *transcript_entry(transcript, i), transcript_text(transcript, i),

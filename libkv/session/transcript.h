@@ -1,16 +1,18 @@
 /*
- * A conversation's messages, with the ids that its replies were generated as.
+ * A session's messages, with the token ids that its replies were generated as.
  *
- * Messages are held as JSON text, since a json-c tree takes 30 times as much for a short one. A
- * tree is parsed only for as long as it is used.
+ * Messages are held as the JSON text that the store has, since the json-c tree of a short message
+ * takes 30 times as much memory. A message is parsed only for as long as it is used. Every message
+ * in a transcript has passed message_parse.
+ *
+ * One thread at a time may use a transcript.
  */
 #pragma once
 
-#include "common/base/buf.h"
 #include "common/base/checksum.h"
-#include "common/base/json.h"
+#include "libkv/chat/message.h"
 
-/* Of a message as JSON; so that it, with its ids, always fits a frame. */
+/* The most bytes of one message as JSON, so that the message and its ids always fit in a frame. */
 enum { TRANSCRIPT_MESSAGE_MAX = 20 << 20 };
 
 /* The heap that json-c takes for each part of a tree, apart from the bytes of strings and keys. */
@@ -21,93 +23,93 @@ enum {
     TREE_MAP_BYTES = 720
 };
 
-/* The most values in the messages of one prompt. */
+/* The most JSON values in the messages of one prompt. */
 enum { TREE_VALUES_MAX = 1 << 19 };
 
-/* Accounts for memory before it is allocated. A zeroed struct allows everything. */
+/* Charges memory to a quota before it is allocated. A zeroed struct allows everything. */
 struct meter {
     int (*charge)(void *context, size_t n_bytes, struct error *error);
     void (*refund)(void *context, size_t n_bytes);
     void *context;
 };
 
-/* Both members are borrowed. */
+/* How a reply was generated. Both members are borrowed. */
 struct generated {
-    struct tokens ids;     /* none for a message that was given */
-    const char *tokenizer; /* the fingerprint that the ids are good for */
+    struct tokens ids;     /* none for a message that a client wrote */
+    const char *tokenizer; /* the fingerprint of the tokenizer that the ids belong to */
 };
 
-enum speaker { SPEAKER_OTHER, SPEAKER_INSTRUCTIONS, SPEAKER_USER, SPEAKER_ASSISTANT };
-
 struct transcript_entry {
-    size_t offset; /* in `records`: the text and a NUL, then any ids and their tokenizer */
+    size_t offset; /* in `records`, of the text and a NUL, then any ids and their tokenizer */
     uint32_t size, n_ids;
-    uint32_t tree_bytes;
-    uint32_t n_values : 30, speaker : 2;
+    uint32_t tree_bytes; /* the memory that parsing the text takes */
+    uint32_t n_values : 29;
+    enum role role : 3;
 };
 
 /* A zeroed struct is empty. */
 struct transcript {
     struct meter meter;
     struct buf records;
-    struct transcript_entry *entries; /* of the messages from n_shed on */
+    struct transcript_entry *entries; /* of the messages from n_unloaded on */
     size_t capacity;
     size_t n_messages;
-    size_t n_stored; /* leading messages that are in the store as they are here */
-    size_t n_shed;   /* leading messages that are no longer in memory */
-    int n_shed_turns;
-    enum speaker last_shed_speaker;
-    size_t n_bytes; /* of text and ids */
+    size_t n_stored; /* leading messages that are in the store exactly as they are here */
+    size_t n_bytes;  /* of text and ids */
     size_t charged_bytes;
+
+    /* What is still known of the leading messages that transcript_unload has freed. */
+    size_t n_unloaded;
+    int n_unloaded_turns;
+    enum role last_unloaded_role;
 };
 
-/* An array of messages, which is charged to the transcript's meter. */
-struct tree {
-    struct json_object *json;
-    const struct meter *meter;
-    size_t charged_bytes;
-};
-
-void transcript_init(struct transcript *transcript);
 void transcript_free(struct transcript *transcript);
 
-/* These copy one message. The first fails with -EINVAL if the text is not JSON. */
+/* Appends a message that was read from the store. Gives -EINVAL if the text is not a message. */
 int transcript_add_text(struct transcript *transcript, const char *text, size_t size,
                         struct generated generated, struct error *error);
-int transcript_add(struct transcript *transcript, struct json_object *message,
+
+/* Appends a copy of a message. */
+int transcript_add(struct transcript *transcript, const struct message *message,
                    struct generated generated, struct error *error);
 
-/* Checks and appends messages. `generated` has an item for each, or is NULL. */
-int transcript_extend_with(struct transcript *transcript, struct json_object *messages,
-                           const struct generated *generated, struct error *error);
-int transcript_extend(struct transcript *transcript, struct json_object *messages,
-                      struct error *error);
+/*
+ * Appends copies of a client's messages, each within TRANSCRIPT_MESSAGE_MAX. `generated` has an
+ * item for each, or is NULL.
+ */
+int transcript_extend(struct transcript *transcript, const struct messages *messages,
+                      const struct generated *generated, struct error *error);
 
-/* The same, but that a first system message becomes the conversation's, in place of any other. */
-int transcript_start_turn(struct transcript *transcript, struct json_object *messages,
+/* As transcript_extend, but a leading system message replaces the transcript's, or goes first. */
+int transcript_start_turn(struct transcript *transcript, const struct messages *messages,
                           struct error *error);
 
-/* A turn starts where the user starts to speak. */
+/* A turn starts at each user message that does not follow another. */
 int transcript_turns(const struct transcript *transcript);
 int transcript_rewind(struct transcript *transcript, int n_turns, struct error *error);
 
-/* Frees the messages that are in the store. The rest can still be added to and saved. */
-void transcript_shed(struct transcript *transcript);
+/* Frees the messages that are in the store. The transcript can still be appended to and saved. */
+void transcript_unload(struct transcript *transcript);
 
 static inline const struct transcript_entry *transcript_entry(const struct transcript *transcript,
                                                               size_t index)
 {
-    return &transcript->entries[index - transcript->n_shed];
+    return &transcript->entries[index - transcript->n_unloaded];
 }
 
-/* Valid until the transcript changes. */
+/* The results are valid until the transcript changes. */
 const char *transcript_text(const struct transcript *transcript, size_t index);
 struct generated transcript_generated(const struct transcript *transcript, size_t index);
 
-/* Appends a message to the array `tree`, which may start zeroed. */
-int transcript_parse(const struct transcript *transcript, size_t index, struct tree *tree,
-                     struct error *error);
-void tree_free(struct tree *tree);
+/* Some of a transcript's messages, parsed, and charged to its meter. A zeroed struct is empty. */
+struct excerpt {
+    struct messages messages;
+    const struct meter *meter;
+    size_t charged_bytes;
+};
 
-/* Valid until the message changes. */
-const char *transcript_text_of(struct json_object *message, size_t *size);
+/* Parses the transcript's message `index`, and appends it to the excerpt. */
+int excerpt_add(struct excerpt *excerpt, const struct transcript *transcript, size_t index,
+                struct error *error);
+void excerpt_free(struct excerpt *excerpt);

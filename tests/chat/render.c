@@ -4,7 +4,7 @@
  *   {folder, override?, messages, tools?, think?, now?, max_steps?, max_memory_bytes?, mentions?}
  *
  * and gets a line in answer: {text, trusted, mentions} with a digit of `trusted` for each byte, or
- * {stage, errno, error}. The work is done on a thread with the stack that the daemon's have.
+ * {stage, errno, error}. The work is done on a thread with the stack size of the daemon's threads.
  */
 #include <pthread.h>
 #include <stdio.h>
@@ -13,18 +13,20 @@
 
 enum { STACK_BYTES = 8 << 20 };
 
-static void add_bytes(struct json_object *answer, const char *key, const struct buf *bytes)
-{
-    json_object_object_add(answer, key,
-                           json_object_new_string_len(buf_string(bytes), (int)bytes->size));
-}
-
-static void add_failure(struct json_object *answer, const char *stage, int result,
+static void add_failure(struct json_writer *answer, const char *stage, int result,
                         const struct error *error)
 {
-    json_object_object_add(answer, "stage", json_object_new_string(stage));
-    json_object_object_add(answer, "errno", json_object_new_int(-result));
-    json_object_object_add(answer, "error", json_object_new_string(error->message));
+    json_write_string(answer, "stage", stage);
+    json_write_int(answer, "errno", -result);
+    json_write_string(answer, "error", error->message);
+}
+
+/* Through a tree, since json_write_text would mend any invalid UTF-8, and so hide it from tests. */
+static void add_bytes(struct json_writer *answer, const char *key, const struct buf *bytes)
+{
+    CLEANUP(json_object_putp)
+    struct json_object *string = json_object_new_string_len(buf_string(bytes), (int)bytes->size);
+    json_write_tree(answer, key, string);
 }
 
 static int64_t get_integer(struct json_object *request, const char *key, int64_t fallback)
@@ -32,7 +34,7 @@ static int64_t get_integer(struct json_object *request, const char *key, int64_t
     return json_get(request, key) ? json_object_get_int64(json_get(request, key)) : fallback;
 }
 
-static void serve(struct json_object *request, struct json_object *answer)
+static void serve(struct json_object *request, struct json_writer *answer)
 {
     struct error error;
     CLEANUP(chat_template_freep) struct chat_template *chat = NULL;
@@ -43,8 +45,12 @@ static void serve(struct json_object *request, struct json_object *answer)
         return;
     }
 
-    struct chat_input input = {json_get(request, "messages"), json_get(request, "tools"),
-                               .think = THINK_DEFAULT};
+    CLEANUP(chat_input_free) struct chat_input input = {0};
+    r = chat_input_parse(&input, json_get(request, "messages"), json_get(request, "tools"), &error);
+    if (r < 0) {
+        add_failure(answer, "render", r, &error);
+        return;
+    }
     if (json_get(request, "think"))
         input.think = json_get_bool(request, "think", false) ? THINK_ON : THINK_OFF;
     struct vm_settings settings = chat_template_settings();
@@ -64,8 +70,7 @@ static void serve(struct json_object *request, struct json_object *answer)
     add_bytes(answer, "text", &prompt.text);
     add_bytes(answer, "trusted", &prompt.trusted);
     const char *sought = json_get_string(request, "mentions");
-    json_object_object_add(answer, "mentions",
-                           json_object_new_boolean(sought && chat_template_mentions(chat, sought)));
+    json_write_bool(answer, "mentions", sought && chat_template_mentions(chat, sought));
 }
 
 static void *serve_all(void *unused)
@@ -75,13 +80,15 @@ static void *serve_all(void *unused)
     for (ssize_t size; (size = getline(&line, &capacity, stdin)) > 0;) {
         struct error error;
         CLEANUP(json_object_putp) struct json_object *request = NULL;
-        CLEANUP(json_object_putp) struct json_object *answer = json_object_new_object();
+        CLEANUP(json_writer_free) struct json_writer answer = {0};
+        json_begin_object(&answer, NULL);
         int r = json_parse(line, size, &request, &error);
         if (r < 0)
-            add_failure(answer, "request", r, &error);
+            add_failure(&answer, "request", r, &error);
         else
-            serve(request, answer);
-        puts(json_object_to_json_string(answer));
+            serve(request, &answer);
+        json_end_object(&answer);
+        puts(answer.text.data);
         fflush(stdout);
     }
     return NULL;

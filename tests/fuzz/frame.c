@@ -39,12 +39,13 @@ static void use(const struct params *params)
     REQUIRE(params_natural(params, PARAM_MAX_TOKENS, 1) - 1 < INT32_MAX);
 
     CLEANUP(json_object_putp) struct json_object *all = NULL;
-    fuzz_passed(params_json(params, ALL_PARAMS, &all, &error), &error);
-    CLEANUP(params_chat_free) struct chat_input chat = {0};
-    if (fuzz_passed(params_chat(params, &chat, &error), &error)) {
-        check_round_trip(chat.messages);
-        check_round_trip(chat.tools);
+    if (fuzz_passed(params_json(params, ALL_PARAMS, &all, &error), &error)) {
+        check_round_trip(json_get(all, "messages"));
+        check_round_trip(json_get(all, "tools"));
     }
+    CLEANUP(chat_input_free) struct chat_input chat = {0};
+    if (fuzz_passed(params_chat(params, &chat, &error), &error))
+        check_round_trip(chat.tools);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -46,7 +46,6 @@ int __wrap_kvc_session_import(kvc_client *client, const char *name, const char *
                               kvc_source *source, void *context, kvc_event **last)
 {
     struct import import = {0};
-    transcript_init(&import.visit.transcript);
     int r = 1;
     while (r > 0) {
         CLEANUP(kvc_request_freep) kvc_request *data = kvc_request_new("data");
@@ -64,7 +63,6 @@ int __wrap_kvc_session_import(kvc_client *client, const char *name, const char *
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct import import = {0};
-    transcript_init(&import.visit.transcript);
     /* Twice, since a later frame adds to what is there. */
     if (take_frame(&import, (const char *)data, size))
         take_frame(&import, (const char *)data, size);

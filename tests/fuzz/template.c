@@ -15,7 +15,7 @@ static struct json_object *read_request(struct part text)
 {
     CLEANUP(json_object_putp) struct json_object *request = NULL;
     if (text.size && fuzz_passed(json_parse(text.bytes, text.size, &request, &error), &error)) {
-        const char *written = json_object_to_json_string(request);
+        CLEANUP(freep) char *written = json_to_string(request, JSON_MINIMAL);
         if (fuzz_is_utf8(written, strlen(written)))
             return TAKE(request);
     }
@@ -32,8 +32,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!fuzz_passed(chat_template_load(fuzz_folder(), NULL, &chat, &error), &error))
         return 0;
 
-    struct chat_input given = {json_get(request, "messages"), json_get(request, "tools"),
-                               .think = THINK_DEFAULT};
+    CLEANUP(chat_input_free) struct chat_input given = {0};
+    int r =
+        chat_input_parse(&given, json_get(request, "messages"), json_get(request, "tools"), &error);
+    if (!fuzz_passed(r, &error))
+        return 0;
     if (json_get(request, "think"))
         given.think = json_get_bool(request, "think", false) ? THINK_ON : THINK_OFF;
     CLEANUP(prompt_free) struct prompt prompt = {0};
