@@ -119,7 +119,7 @@ PYTHON_TESTS = \
 	tests/kvctl/test_kvctl_encodings.py \
 	tests/kvctl/test_kvctl_exports.py \
 	tests/kvctl/test_kvctl_forms.py \
-	tests/kvctl/test_kvctl_handover.py \
+	tests/kvctl/test_kvctl_migration.py \
 	tests/kvctl/test_kvctl_limits.py \
 	tests/kvctl/test_kvctl_map.py \
 	tests/kvctl/test_kvctl_measure.py \
@@ -138,7 +138,7 @@ PYTHON_TESTS = \
 	tests/pull/test_pull_retries.py \
 	tests/pull/test_pull_sharing.py \
 	tests/pull/test_pull_system.py \
-	tests/pull/test_pull_verdict.py \
+	tests/pull/test_pull_support.py \
 	tests/sessions/test_cache_keys.py \
 	tests/sessions/test_durability.py \
 	tests/sessions/test_erasure.py \

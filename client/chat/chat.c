@@ -4,7 +4,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "client/common/handover.h"
+#include "client/common/migration.h"
 #include "client/common/prompt.h"
 #include "client/common/report.h"
 #include "client/common/stream.h"
@@ -64,7 +64,7 @@ int chat_open(struct chat *chat)
     const char *name = cli_value(&chat->cli, FLAG_SESSION);
     CLEANUP(kvc_event_freep) kvc_event *done = NULL;
     bool continues = name || cli_value(&chat->cli, FLAG_CONTINUE);
-    int status = handover_sessions(&chat->cli, settings_timeout_ms(&chat->cli), &name, continues);
+    int status = migrate_sessions(&chat->cli, settings_timeout_ms(&chat->cli), &name, continues);
     if (status || (status = chat_connect(chat)))
         return status;
     if (continues) {
@@ -89,7 +89,7 @@ int chat_get_messages(struct chat *chat, struct json_object *messages)
     return is_not_found(done) ? 0 : connect_report(chat->client, r, done);
 }
 
-static void print_pace(const kvc_value *result)
+static void print_speed(const kvc_value *result)
 {
     const kvc_value *usage = kvc_value_get(result, "usage");
     int64_t n_output = int_of(usage, "output_tokens"), context = int_of(result, "context_tokens");
@@ -102,7 +102,7 @@ static void print_pace(const kvc_value *result)
                  100 * n_used / MAX(context, 1));
 }
 
-/* With its array of messages open. */
+/* Starts a `generate` request, and leaves its `messages` array open. */
 static kvc_request *begin_turn(const struct chat *chat)
 {
     kvc_request *request = kvc_request_new("generate");
@@ -133,7 +133,7 @@ static int take_turn(struct chat *chat, kvc_request *request)
     if (!is_kept)
         return status;
     if (!chat->cli.json && isatty(STDERR_FILENO))
-        print_pace(result);
+        print_speed(result);
     chat->is_stored = true;
     free(TAKE(chat->system));
     buf_free(&chat->files);
@@ -157,7 +157,7 @@ static int send_unanswered(struct chat *chat)
     return take_turn(chat, request);
 }
 
-int chat_say(struct chat *chat, const struct buf *text)
+int chat_send(struct chat *chat, const struct buf *text)
 {
     buf_truncate(&chat->unanswered, 0);
     buf_add(&chat->unanswered, text->data, text->size);
@@ -179,7 +179,7 @@ int chat_retry(struct chat *chat)
     if (status)
         return status;
 
-    /* A turn starts where the user starts to speak. */
+    /* The last turn starts at the last run of consecutive user messages. */
     size_t end = json_length(messages), start = end;
     while (start > 0 && !has_role(messages, start - 1, "user"))
         start--;
@@ -196,7 +196,7 @@ int chat_retry(struct chat *chat)
     kvc_request_end(request);
     kvc_request_add_int(request, "rewind", 1);
 
-    /* Files are for the next new message. */
+    /* Pending files belong to the next new message, not to the retry. */
     struct buf files = chat->files;
     chat->files = (struct buf){0};
     status = take_turn(chat, request);

@@ -1,4 +1,4 @@
-/* A conversation in progress. All of it is in the daemon, but for what waits for the next turn. */
+/* The state of `kvctl chat`. The daemon holds the transcript; only unsent input is kept here. */
 #pragma once
 
 #include "client/common/json.h"
@@ -6,14 +6,14 @@
 
 struct chat {
     struct cli cli;
-    struct json_object *settings; /* the keys of every turn */
+    struct json_object *settings; /* request keys for every turn */
     kvc_client *client;
     int interrupts; /* a signalfd for Ctrl-C, or -1 where that ends the program */
     char *session;
-    bool is_stored; /* whether the daemon has it yet */
+    bool is_stored; /* whether the session exists in the daemon yet */
     bool is_over;
 
-    /* For the next turn. They are kept until one succeeds. */
+    /* Input for the next turn, kept until a turn succeeds. */
     char *system;
     struct buf files;
     struct buf unanswered; /* a message whose turn failed or was stopped */
@@ -21,15 +21,15 @@ struct chat {
 
 /* These return exit statuses. */
 
-/* Finds or names the session, and tells the user. */
+/* Resumes the session or names a new one, and tells the user. */
 int chat_open(struct chat *chat);
 void chat_free(struct chat *chat);
 
-/* Connects, unless the daemon is still there. */
+/* Connects, unless the current connection is still alive. */
 int chat_connect(struct chat *chat);
 
 /* Takes a turn with the user's text. */
-int chat_say(struct chat *chat, const struct buf *text);
+int chat_send(struct chat *chat, const struct buf *text);
 
 /* Sends the unanswered message again, or else replaces the last reply. */
 int chat_retry(struct chat *chat);
@@ -37,7 +37,7 @@ int chat_retry(struct chat *chat);
 /* Adds the session's messages, if it has any, to a JSON array. */
 int chat_get_messages(struct chat *chat, struct json_object *messages);
 
-/* Carries on in the session that a summary describes. */
+/* Switches to the session that `summary` describes. */
 void chat_switch(struct chat *chat, const kvc_value *summary);
 
 /* A name that no session is likely to have. The caller frees it. */

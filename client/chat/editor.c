@@ -1,6 +1,7 @@
 /*
- * libedit's own signal handling passes signals on to the whole process group, and loses one that
- * comes just before a read. So while a line is read they are blocked, and polled with the terminal.
+ * libedit's signal handling forwards signals to the whole process group, and loses one that arrives
+ * just before a read. So signals are blocked while a line is read, and a signalfd is polled along
+ * with the terminal.
  */
 #include "client/chat/editor.h"
 
@@ -43,29 +44,29 @@ static const char *get_prompt(EditLine *line)
     return editor_of(line)->prompt;
 }
 
-/* Raw mode and bracketed paste, or neither. */
-static void take_terminal(struct editor *editor, bool take)
+/* Turns raw mode and bracketed paste on or off together. */
+static void set_raw_mode(struct editor *editor, bool enable)
 {
-    el_set(editor->line, EL_PREP_TERM, take);
+    el_set(editor->line, EL_PREP_TERM, enable);
     if (output_can_draw())
-        fputs(take ? "\033[?2004h" : "\033[?2004l", stderr);
+        fputs(enable ? "\033[?2004h" : "\033[?2004l", stderr);
 }
 
-/* Lets the signal stop or end the program, with the terminal as it was found. */
-static void yield_to(struct editor *editor, int number)
+/* Restores the terminal, lets the signal stop or kill the program, and redraws on resuming. */
+static void deliver_signal(struct editor *editor, int number)
 {
     sigset_t only;
     sigemptyset(&only);
     sigaddset(&only, number);
-    take_terminal(editor, false);
+    set_raw_mode(editor, false);
     raise(number);
     sigprocmask(SIG_UNBLOCK, &only, NULL);
     sigprocmask(SIG_BLOCK, &only, NULL);
-    take_terminal(editor, true);
+    set_raw_mode(editor, true);
     el_set(editor->line, EL_REFRESH);
 }
 
-/* 1 with a byte, 0 at the end, and -1 after Ctrl-C. */
+/* Returns 1 with a byte, 0 at end of file, and -1 after Ctrl-C. */
 static int read_byte(struct editor *editor, char *byte)
 {
     for (;;) {
@@ -80,7 +81,7 @@ static int read_byte(struct editor *editor, char *byte)
         if (info.ssi_signo == SIGWINCH)
             el_resize(editor->line);
         else
-            yield_to(editor, (int)info.ssi_signo);
+            deliver_signal(editor, (int)info.ssi_signo);
     }
 }
 
@@ -102,7 +103,7 @@ static int read_character(EditLine *line, wchar_t *out)
     return 1;
 }
 
-/* libedit has the terminal swap CR and LF, so either, or a pair of both, is one newline. */
+/* Inserts a bracketed paste. libedit swaps CR and LF, so either, or a pair, is one newline. */
 static unsigned char paste(EditLine *line, wint_t key)
 {
     size_t n = 0, n_end = wcslen(PASTE_END), capacity = n_end;
@@ -186,14 +187,14 @@ enum editor_result editor_read(struct editor *editor, const char *prompt, struct
     sigprocmask(SIG_BLOCK, &editor->signals, &before);
     editor->prompt = prompt;
     editor->interrupted = editor->has_invalid = false;
-    take_terminal(editor, true);
+    set_raw_mode(editor, true);
     int n;
     const wchar_t *text = el_wgets(editor->line, &n);
-    take_terminal(editor, false);
+    set_raw_mode(editor, false);
     sigprocmask(SIG_SETMASK, &before, NULL);
 
     if (!text || n <= 0 || editor->interrupted) {
-        fputs(output_can_draw() ? "\n\033[J" : "\n", stderr); /* Rows of it may lie below. */
+        fputs(output_can_draw() ? "\n\033[J" : "\n", stderr); /* Clear the line's wrapped rows. */
         editor->n_bytes = 0;
         return editor->interrupted ? EDITOR_INTERRUPT : EDITOR_END;
     }
@@ -209,7 +210,7 @@ enum editor_result editor_read(struct editor *editor, const char *prompt, struct
     return EDITOR_LINE;
 }
 
-void editor_remember(struct editor *editor, const char *text)
+void editor_add_history(struct editor *editor, const char *text)
 {
     HistEvent event;
     if (strlen(text) <= ENTRY_MAX)

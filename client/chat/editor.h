@@ -1,6 +1,6 @@
 /*
- * Lines from a terminal, with libedit. It draws on stderr. A line may hold newlines that were
- * pasted, or typed with Alt-Enter.
+ * Line editing with libedit, which draws on stderr. A line may contain newlines that were pasted,
+ * or typed with Alt-Enter.
  */
 #pragma once
 
@@ -12,12 +12,12 @@ struct editor;
 
 enum editor_result { EDITOR_LINE, EDITOR_INTERRUPT, EDITOR_END };
 
-/* One at a time. NULL if the terminal cannot be set up. */
+/* Only one editor may exist at a time. NULL if the terminal cannot be set up. */
 struct editor *editor_new(void);
 void editor_free(struct editor *editor);
 
-/* Adds the line, without its last newline. */
+/* Reads a line, and appends it to `out` without its final newline. */
 enum editor_result editor_read(struct editor *editor, const char *prompt, struct buf *out);
 
 /* Adds to the history, which is only in memory. */
-void editor_remember(struct editor *editor, const char *text);
+void editor_add_history(struct editor *editor, const char *text);

@@ -5,7 +5,7 @@
 #include "client/chat/slash.h"
 #include "common/base/alloc.h"
 
-/* Bounds on what is read of other sessions, so that a chat starts at once. */
+/* Limits on how much of other sessions is read, to keep start-up fast. */
 enum { SESSIONS_MAX = 20, MESSAGES_MAX = 2000, TOKENS_MAX = 500000 };
 
 struct recent {
@@ -29,13 +29,13 @@ static int choose_session(const kvc_value *summary, void *context)
     return recent->n_names == SESSIONS_MAX;
 }
 
-/* As it would be typed: text that looks like a command takes a second slash. */
+/* Stores the message as it would be typed: text that looks like a command gets a second slash. */
 static int remember_message(const kvc_value *message, void *editor)
 {
     const char *text = string_of(message, "content");
     if (*text && strcmp(string_of(message, "role"), "user") == 0) {
         CLEANUP(freep) char *entry = xasprintf("%s%s", slash_is_command(text) ? "/" : "", text);
-        editor_remember(editor, entry);
+        editor_add_history(editor, entry);
     }
     return 0;
 }

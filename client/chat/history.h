@@ -1,6 +1,6 @@
 /*
- * The editor's history, which is what the user said in the latest sessions. It has no file of its
- * own, so text that is removed from a session is gone from the next chat's history too.
+ * The editor's history, rebuilt from the user's messages in recent sessions. There is no history
+ * file, so text removed from a session also disappears from the next chat's history.
  */
 #pragma once
 

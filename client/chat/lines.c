@@ -47,10 +47,10 @@ bool lines_read(struct lines *lines, struct buf *entry, bool *quoted)
             break;
     }
 
-    /* An entry that is left unfinished is dropped on a terminal. In a file it is the last. */
+    /* An unfinished entry is dropped on a terminal. At the end of a file it is kept. */
     if (result != EDITOR_LINE && lines->editor)
         buf_truncate(entry, 0);
     if (lines->editor && entry->size)
-        editor_remember(lines->editor, entry->data);
+        editor_add_history(lines->editor, entry->data);
     return !lines->stream.status && (result != EDITOR_END || entry->size);
 }

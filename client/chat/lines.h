@@ -1,11 +1,11 @@
-/* What the user says next: from the editor on a terminal, and otherwise from the lines of stdin. */
+/* Reads the user's entries: with the editor on a terminal, and otherwise from lines of stdin. */
 #pragma once
 
 #include "client/chat/editor.h"
 #include "client/common/text_stream.h"
 
 struct lines {
-    struct editor *editor; /* or else */
+    struct editor *editor; /* NULL if `stream` is used instead */
     struct text_stream stream;
 };
 
@@ -14,7 +14,7 @@ int lines_open(const struct cli *cli, struct lines *out);
 void lines_close(struct lines *lines);
 
 /*
- * Reads one entry, or gives false at the end. A line that ends with a backslash goes on in the
- * next, and lines between two of """ are one entry, which is `quoted`: it is never a command.
+ * Reads one entry, or returns false at end of file. A trailing backslash continues a line. Lines
+ * between two """ lines form one entry, which is `quoted` and so never a command.
  */
 bool lines_read(struct lines *lines, struct buf *entry, bool *quoted);

@@ -43,7 +43,7 @@ static int catch_interrupts(void)
     return fd;
 }
 
-static int obey(struct chat *chat, struct buf *entry, bool quoted)
+static int handle_entry(struct chat *chat, struct buf *entry, bool quoted)
 {
     const char *text = buf_string(entry);
     if (strspn(text, " \t\r\n") == entry->size)
@@ -52,11 +52,11 @@ static int obey(struct chat *chat, struct buf *entry, bool quoted)
         return slash_run(chat, text);
     if (!quoted && *text == '/' && slash_is_command(text + 1))
         buf_drop_front(entry, 1);
-    return chat_say(chat, entry);
+    return chat_send(chat, entry);
 }
 
-/* A person reads an error and goes on. A script would go on with the wrong conversation. */
-static int converse(struct chat *chat)
+/* On a terminal the loop survives errors. A script stops, or it would build on a failed turn. */
+static int run_repl(struct chat *chat)
 {
     CLEANUP(lines_close) struct lines lines = {0};
     CLEANUP(buf_free) struct buf entry = {0};
@@ -67,7 +67,7 @@ static int converse(struct chat *chat)
         output_aside("/help lists the commands, and Ctrl-D leaves");
     }
     for (bool quoted; !status && !chat->is_over && lines_read(&lines, &entry, &quoted);) {
-        status = obey(chat, &entry, quoted);
+        status = handle_entry(chat, &entry, quoted);
         status = lines.editor ? 0 : status;
     }
     if (lines.editor && chat->is_stored)
@@ -83,5 +83,5 @@ int main(int argc, char **argv)
         return status;
     if ((status = read_flags(&chat)) || (status = chat_open(&chat)))
         return status;
-    return converse(&chat);
+    return run_repl(&chat);
 }

@@ -100,7 +100,7 @@ static int run_exit(struct chat *chat, const char *argument)
 static int run_help(struct chat *chat, const char *argument);
 
 static const struct slash {
-    const char *name, *argument, *help; /* Other spellings have no help. */
+    const char *name, *argument, *help; /* An alias has no help. */
     int (*run)(struct chat *chat, const char *argument);
 } slashes[] = {
     {"/retry", "", "ask for the last reply again", run_retry},

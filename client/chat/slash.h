@@ -1,4 +1,4 @@
-/* The commands within a chat. */
+/* The slash commands of `kvctl chat`. */
 #pragma once
 
 #include "client/chat/chat.h"

@@ -6,10 +6,10 @@ client_common_libcommon_la_SOURCES = \
 	client/common/complete_names.c client/common/complete_names.h \
 	client/common/connect.c client/common/connect.h \
 	client/common/decoder.c client/common/decoder.h \
-	client/common/handover.c client/common/handover.h \
 	client/common/input.c client/common/input.h \
 	client/common/json.c client/common/json.h \
 	client/common/launch.c client/common/launch.h \
+	client/common/migration.c client/common/migration.h \
 	client/common/output.c client/common/output.h \
 	client/common/programs.c client/common/programs.h \
 	client/common/prompt.c client/common/prompt.h \

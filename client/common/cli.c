@@ -71,7 +71,7 @@ static bool abbreviates(const char *word, const struct flag *flag)
     return size > 0 && size < strlen(flag->name) && strncmp(word + 2, flag->name, size) == 0;
 }
 
-static int refuse_word(const struct usage *usage, int found, const char *word)
+static int refuse_flag(const struct usage *usage, int found, const char *word)
 {
     if (found == '?' && usage->operands && optopt > 0 && optopt < LONG_ONLY && !isalpha(optopt))
         return output_fail(EXIT_USAGE, "put -- before an argument that starts with -");
@@ -119,7 +119,7 @@ static int next_flag(const struct usage *usage, int argc, char **argv, const cha
 }
 
 /* Returns 0, '?' for an unknown flag, or ':' for a flag that lacks its value. */
-static int read_words(int argc, char **argv, struct cli *out)
+static int parse_flags(int argc, char **argv, struct cli *out)
 {
     const struct usage *usage = out->usage;
     assert(usage->n_flags + ARRAY_SIZE(common) < CLI_FLAGS_MAX);
@@ -159,7 +159,7 @@ bool cli_is_completing(int argc, char **argv)
     return argc > 2 && strcmp(argv[1], COMPLETE_FLAG) == 0;
 }
 
-/* The words before the last are read as usual, which tells whether a flag still lacks its value. */
+/* Completes the last word. Parsing the earlier words shows whether it is a flag's value. */
 static void complete_word(int argc, char **argv, struct cli *cli)
 {
     const char *word = argv[argc - 1], *equals = strchr(word, '=');
@@ -167,7 +167,7 @@ static void complete_word(int argc, char **argv, struct cli *cli)
     for (int i = 1; i < argc - 1; i++)
         may_be_flag &= strcmp(argv[i], "--") != 0;
     const struct flag *flag;
-    if (read_words(argc - 1, argv, cli) == ':') {
+    if (parse_flags(argc - 1, argv, cli) == ':') {
         complete_value(cli, flag_at(cli->usage, index_of(cli->usage, optopt)), word, 0);
         return;
     }
@@ -198,9 +198,9 @@ int cli_parse(const struct usage *usage, int argc, char **argv, struct cli *out)
         complete_word(argc - 1, argv + 1, out);
         return 0;
     }
-    int found = read_words(argc, argv, out);
+    int found = parse_flags(argc, argv, out);
     if (found)
-        return refuse_word(usage, found, argv[optind - 1]);
+        return refuse_flag(usage, found, argv[optind - 1]);
     if (cli_value(out, usage->n_flags + HELP))
         return print_help(usage);
     if (out->n_operands && !usage->operands)
@@ -265,14 +265,14 @@ static int skip_sockets(int argc, char **argv, int at)
     return at;
 }
 
-/* The last word is the command's name, or comes before that. */
+/* Completes a command's name, or an option that comes before the command. */
 static void complete_name(const struct command *commands, size_t n_commands, int argc, char **argv)
 {
     static const struct flag version = {"version", 0, NULL, "print the version"};
     const char *word = argv[argc - 1];
-    bool is_apart = skip_sockets(argc - 1, argv, 2) == argc;
-    if (is_apart || strchr(word, '=')) {
-        complete_value(NULL, &common[SOCKET], word, is_apart ? 0 : strcspn(word, "=") + 1);
+    bool is_socket_value = skip_sockets(argc - 1, argv, 2) == argc;
+    if (is_socket_value || strchr(word, '=')) {
+        complete_value(NULL, &common[SOCKET], word, is_socket_value ? 0 : strcspn(word, "=") + 1);
     } else if (*word == '-') {
         complete_flag(word, &common[SOCKET]);
         complete_flag(word, &common[HELP]);
@@ -294,7 +294,8 @@ int cli_dispatch(const char *program, const struct command *commands, size_t n_c
     }
     if (at >= argc)
         return output_fail(EXIT_USAGE, "a command is needed; see %s --help", program);
-    char *name = argv[at]; /* With that in front, a --socket before it is like any other. */
+    /* Move the command first, so that an earlier --socket parses normally. */
+    char *name = argv[at];
     memmove(argv + 2, argv + 1, (at - 1) * sizeof *argv);
     argv[1] = name;
 

@@ -1,4 +1,4 @@
-/* A command's flags, from a table that also makes its help. */
+/* Command-line parsing. One table of flags drives parsing, --help and shell completion. */
 #pragma once
 
 #include "client/common/output.h"
@@ -16,7 +16,7 @@ struct usage {
     const char *command, *operands, *summary;
     const struct flag *flags;
     size_t n_flags;
-    uint64_t omitted; /* a FLAG() for each one in a shared table that this command lacks */
+    uint64_t omitted; /* a FLAG() bit for each flag of a shared table that this command lacks */
     int max_operands; /* 0 for any number */
     bool has_no_socket;
     bool reads_text; /* from stdin or files, and so takes --encoding */
@@ -24,17 +24,17 @@ struct usage {
 
 #define FLAG(index) (UINT64_C(1) << (index))
 
-/* `main` gets the words from the command's own name on, and returns the exit status. */
+/* `main` gets argv from the command's name on, and returns the exit status. */
 struct command {
     const char *name, *summary;
     int (*main)(int argc, char **argv);
 };
 
-/* Runs the command that the words name. `program` is "kvctl", or "kvctl session" and so on. */
+/* Runs the command that argv names. `program` is "kvctl", "kvctl session" and so on. */
 int cli_dispatch(const char *program, const struct command *commands, size_t n_commands, int argc,
                  char **argv);
 
-/* What was given. Every command takes --socket and --json. */
+/* A parsed command line. Its strings point into argv. Every command takes --json. */
 struct cli {
     const struct usage *usage;
     const char *socket, *encoding; /* or NULL */
@@ -48,10 +48,10 @@ struct cli {
     int n_operands;
 };
 
-/* Whether the words ask for completion (complete/complete.h), which cli_parse then does. */
+/* Whether argv is a shell completion request (complete.h), which cli_parse then answers. */
 bool cli_is_completing(int argc, char **argv);
 
-/* Returns CLI_CONTINUE, or an exit status after a mistake, the help or completion. */
+/* Returns CLI_CONTINUE, or an exit status after a usage error, --help or completion. */
 int cli_parse(const struct usage *usage, int argc, char **argv, struct cli *out);
 void cli_free(struct cli *cli);
 

@@ -9,7 +9,7 @@
 struct completion {
     const struct cli *cli;
     const char *word;
-    size_t start; /* of the part that is being completed */
+    size_t start; /* the offset in `word` of the text to complete */
     bool has_candidate, takes_file;
 };
 
@@ -42,18 +42,18 @@ void complete_flag(const char *word, const struct flag *flag)
         offer((char[]){'-', flag->letter, '\0'}, flag->help, &(struct completion){.word = word});
 }
 
-static void offer_choices(struct completion *completion, const char *spelling)
+static void offer_choices(struct completion *completion, const char *metavar)
 {
-    CLEANUP(freep) char *choices = xstrdup(spelling);
+    CLEANUP(freep) char *choices = xstrdup(metavar);
     const char *comma = strrchr(completion->word + completion->start, ',');
-    if (comma && strstr(spelling, ",..."))
+    if (comma && strstr(metavar, ",..."))
         completion->start = comma + 1 - completion->word;
     for (char *rest = choices, *choice; (choice = strsep(&rest, "|,"));)
         if (islower(*choice))
             offer(choice, "", completion);
 }
 
-/* The usual ones of the thousand that iconv knows. */
+/* The common encodings; iconv knows about a thousand. */
 static void offer_encodings(struct completion *completion)
 {
     static const char *const encodings[][2] = {
@@ -81,24 +81,24 @@ static void offer_encodings(struct completion *completion)
 }
 
 /* `owner` is the flag or the command that has this value. */
-static void offer_values(struct completion *completion, const char *owner, const char *spelling)
+static void offer_values(struct completion *completion, const char *owner, const char *metavar)
 {
     static const char *const files[] = {"FILE", "PATH", "DIR", "REF", "OLD", "NEW"};
     for (size_t i = 0; i < ARRAY_SIZE(files); i++)
-        completion->takes_file |= strcmp(spelling, files[i]) == 0;
-    if (strcmp(spelling, "REF") == 0)
+        completion->takes_file |= strcmp(metavar, files[i]) == 0;
+    if (strcmp(metavar, "REF") == 0)
         names_of_models(completion->cli, offer, completion);
     else if (strcmp(owner, "encoding") == 0)
         offer_encodings(completion);
-    else if (strcmp(spelling, "NAME") == 0 && starts_with(owner, "session"))
+    else if (strcmp(metavar, "NAME") == 0 && starts_with(owner, "session"))
         names_of_sessions(completion->cli, offer, completion);
-    else if (strcmp(spelling, "NAME") == 0 && starts_with(owner, "cache"))
+    else if (strcmp(metavar, "NAME") == 0 && starts_with(owner, "cache"))
         names_of_pins(completion->cli, offer, completion);
     else
-        offer_choices(completion, spelling);
+        offer_choices(completion, metavar);
 }
 
-static void conclude(const struct completion *completion)
+static void fall_back_to_files(const struct completion *completion)
 {
     if (completion->takes_file && !completion->has_candidate)
         output_string("files\n");
@@ -108,7 +108,7 @@ void complete_value(const struct cli *cli, const struct flag *flag, const char *
 {
     struct completion completion = {cli, word, .start = start};
     offer_values(&completion, flag->name, flag->argument);
-    conclude(&completion);
+    fall_back_to_files(&completion);
 }
 
 /* One form of the operands, such as "NAME [TURNS]", "NAME..." or "show FILE". */
@@ -127,7 +127,7 @@ static void offer_operand(struct completion *completion, char *form)
             if (!repeats)
                 continue;
         }
-        /* A name that may be left out is a new one, so what follows it is of more use. */
+        /* An optional NAME is a new name, so complete the operand after it instead. */
         if (!is_optional || strcmp(part, "NAME") != 0) {
             offer_values(completion, cli->usage->command, part);
             return;
@@ -141,5 +141,5 @@ void complete_operand(const struct cli *cli, const char *word)
     CLEANUP(freep) char *forms = xstrdup(cli->usage->operands ?: "");
     for (char *rest = forms, *form; (form = strsep(&rest, "|"));)
         offer_operand(&completion, form);
-    conclude(&completion);
+    fall_back_to_files(&completion);
 }

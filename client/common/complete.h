@@ -1,12 +1,13 @@
 /*
- * `kvctl --complete WORD...`, which the shells' scripts ask what the last word may become. The
- * request travels to the command that the words name, so the answer comes from its own tables.
+ * Shell completion. The shells' scripts run `kvctl --complete WORD...` to complete the last word.
+ * The request is dispatched like a normal command, so candidates come from that command's own
+ * tables.
  *
- * Each candidate is a line: the whole word, a tab and a description. Where there is none but a file
- * would do, the answer is the line "files", since the shells know best how to list those.
+ * Each candidate is printed as a line: the whole word, a tab and a description. If there is none
+ * but a file name would fit, the output is the line "files", and the shell lists the files.
  *
- * A value's candidates follow from how the help spells it: FILE, PATH, REF, a NAME of a session or
- * a pin, or choices such as "on|off". Those that end with ",..." make a list.
+ * A value's candidates follow from its metavar, the placeholder in --help: FILE, PATH, REF, the
+ * NAME of a session or pin, or choices such as "on|off". Choices that end with ",..." form a list.
  */
 #pragma once
 
@@ -17,6 +18,6 @@
 void complete_command(const char *word, const struct command *command);
 void complete_flag(const char *word, const struct flag *flag);
 
-/* `cli` has the words before this one. The value is what follows the first `start` bytes. */
+/* `cli` holds the earlier words. The value starts at byte `start` of `word`. */
 void complete_value(const struct cli *cli, const struct flag *flag, const char *word, size_t start);
 void complete_operand(const struct cli *cli, const char *word);

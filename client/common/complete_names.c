@@ -14,9 +14,9 @@
 #include "common/catalog/catalog.h"
 #include "common/wire/address.h"
 
-enum { PATIENCE_S = 2 };
+enum { TIMEOUT_S = 2 };
 
-/* A daemon that made its own socket holds this lock. Another user's cannot be tried. */
+/* A daemon that created its own socket holds this lock. Another user's is assumed held. */
 static bool is_locked(const char *socket)
 {
     CLEANUP(freep) char *path = xasprintf("%s.lock", socket);
@@ -26,13 +26,13 @@ static bool is_locked(const char *socket)
 
 static bool is_active(const char *scope)
 {
-    CLEANUP(buf_free) struct buf said = {0};
+    CLEANUP(buf_free) struct buf output = {0};
     const char *argv[] = {"systemctl", scope, "is-active", "kvserved.service", NULL};
-    return programs_run(argv, &said) == 0;
+    return programs_run(argv, &output) == 0;
 }
 
-/* Connecting to a socket that systemd holds for a stopped service would start that. */
-static bool is_awake(const char *socket)
+/* Checked first, since connecting to a stopped service's systemd socket would start it. */
+static bool is_running(const char *socket)
 {
     return file_exists(socket) &&
            (is_locked(socket) || is_active(connect_is_of_service(socket) ? "--system" : "--user"));
@@ -43,23 +43,23 @@ static void give_up(int number)
     _exit(0);
 }
 
-/* The daemon that a command would reach, if it is running; or NULL. */
-static kvc_client *reach(const struct cli *cli)
+/* Connects to the daemon that a command would use, if it is already running; or NULL. */
+static kvc_client *connect_if_running(const struct cli *cli)
 {
     signal(SIGALRM, give_up);
-    alarm(PATIENCE_S);
-    struct sockaddr_un places[1 + ADDRESS_SYSTEM_MAX] = {0};
+    alarm(TIMEOUT_S);
+    struct sockaddr_un addresses[1 + ADDRESS_SYSTEM_MAX] = {0};
     struct error error;
     int n = 1;
     if (connect_named(cli)) {
-        address_from_path(connect_named(cli), places, &error);
+        address_from_path(connect_named(cli), addresses, &error);
     } else {
-        address_of_user(places, &error);
-        n += address_of_system(places + 1);
+        address_of_user(addresses, &error);
+        n += address_of_system(addresses + 1);
     }
     CLEANUP(kvc_freep) kvc_client *client = kvc_new();
     for (int i = 0; i < n; i++)
-        if (is_awake(places[i].sun_path) && kvc_connect(client, places[i].sun_path) >= 0)
+        if (is_running(addresses[i].sun_path) && kvc_connect(client, addresses[i].sun_path) >= 0)
             return TAKE(client);
     return NULL;
 }
@@ -75,7 +75,7 @@ static kvc_event *ask(kvc_client *client, const char *op)
 
 void names_of_models(const struct cli *cli, names_visitor *visit, void *context)
 {
-    CLEANUP(kvc_freep) kvc_client *client = reach(cli);
+    CLEANUP(kvc_freep) kvc_client *client = connect_if_running(cli);
     if (client && bool_of(kvc_greeting(client), "shared")) {
         CLEANUP(kvc_event_freep) kvc_event *status = ask(client, "status");
         const kvc_value *names = event_get(status, "available");
@@ -105,14 +105,14 @@ static int visit_session(const kvc_value *summary, void *context)
 
 void names_of_sessions(const struct cli *cli, names_visitor *visit, void *context)
 {
-    CLEANUP(kvc_freep) kvc_client *client = reach(cli);
+    CLEANUP(kvc_freep) kvc_client *client = connect_if_running(cli);
     if (client)
         kvc_session_list(client, visit_session, &(struct listing){visit, context}, NULL);
 }
 
 void names_of_pins(const struct cli *cli, names_visitor *visit, void *context)
 {
-    CLEANUP(kvc_freep) kvc_client *client = reach(cli);
+    CLEANUP(kvc_freep) kvc_client *client = connect_if_running(cli);
     CLEANUP(kvc_event_freep) kvc_event *list = ask(client, "cache_list");
     const kvc_value *pins = event_get(list, "pins");
     for (size_t i = 0; i < kvc_value_size(pins); i++) {

@@ -1,6 +1,6 @@
 /*
- * The names of what exists, for completion. These say nothing of failure, and never start a daemon,
- * not even through systemd. If one is slow to answer, they end the program with status 0.
+ * Lists models, sessions and pins for completion. These functions ignore errors and never start a
+ * daemon, even through socket activation. If the daemon is slow, they exit with status 0.
  */
 #pragma once
 

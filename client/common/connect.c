@@ -13,16 +13,16 @@
 #include "common/catalog/hub.h"
 #include "common/wire/address.h"
 
-static int connect_private(kvc_client *client, int patience_ms, struct error *error)
+static int connect_private(kvc_client *client, int liveness_ms, struct error *error)
 {
     struct sockaddr_un address;
     int r = address_of_user(&address, error);
     if (r < 0)
         return r;
-    CLEANUP(closep) int lock = launch_lock(address.sun_path, patience_ms, error);
+    CLEANUP(closep) int lock = launch_lock(address.sun_path, liveness_ms, error);
     return lock < 0 ? lock
                     : launch_connect(client, address.sun_path, (struct launch_flags){0},
-                                     patience_ms, error);
+                                     liveness_ms, error);
 }
 
 const char *connect_named(const struct cli *cli)
@@ -41,15 +41,15 @@ bool connect_is_of_service(const char *socket)
            strncmp(socket, ADDRESS_USERS "/", sizeof ADDRESS_USERS) == 0;
 }
 
-int connect_patience_ms(int64_t timeout_ms)
+int connect_liveness_ms(int64_t timeout_ms)
 {
-    return timeout_ms ? (int)MIN(MAX(timeout_ms, CONNECT_PATIENCE_MIN_MS), INT_MAX) : 0;
+    return timeout_ms ? (int)MIN(MAX(timeout_ms, CONNECT_LIVENESS_MIN_MS), INT_MAX) : 0;
 }
 
 int connect_daemon_within(const struct cli *cli, int64_t timeout_ms, kvc_client **out)
 {
     kvc_client *client = *out = kvc_new();
-    kvc_set_timeout(client, connect_patience_ms(timeout_ms));
+    kvc_set_timeout(client, connect_liveness_ms(timeout_ms));
     int r = kvc_connect(client, cli->socket);
     if (r >= 0)
         return 0;
@@ -61,7 +61,7 @@ int connect_daemon_within(const struct cli *cli, int64_t timeout_ms, kvc_client 
         return output_fail(EXIT_NO_DAEMON, "%s; `kvctl doctor` may say why", kvc_error(client));
 
     struct error error;
-    if ((r = connect_private(client, connect_patience_ms(timeout_ms), &error)) < 0)
+    if ((r = connect_private(client, connect_liveness_ms(timeout_ms), &error)) < 0)
         return output_fail(r == -ETIMEDOUT ? EXIT_FAILURE : EXIT_NO_DAEMON,
                            "cannot start a daemon: %s", error.message);
     return 0;
@@ -72,7 +72,7 @@ int connect_daemon(const struct cli *cli, kvc_client **out)
     return connect_daemon_within(cli, 0, out);
 }
 
-/* Pulling a model is of no use if the daemon would not see the result. */
+/* Warns when a plain `kvctl pull` would write to a cache that the daemon does not read. */
 char *connect_pull_advice(const kvc_client *client, const char *message)
 {
     CLEANUP(freep) char *cache = hub_cache_folder();
@@ -112,7 +112,7 @@ int connect_report(const kvc_client *client, int result, const kvc_event *last)
 }
 
 /* The daemon has no estimate until some request has finished. */
-static void show_place(int64_t position, int64_t wait_ms)
+static void show_queue_position(int64_t position, int64_t wait_ms)
 {
     if (wait_ms > 0)
         output_progress("number %" PRId64 " in the queue, about %s to wait", position,
@@ -125,7 +125,7 @@ int connect_show_progress(const kvc_event *event, void *unused)
 {
     const kvc_value *keys = kvc_event_value(event);
     if (strcmp(kvc_event_name(event), "queued") == 0)
-        show_place(int_of(keys, "position"), int_of(keys, "wait_ms"));
+        show_queue_position(int_of(keys, "position"), int_of(keys, "wait_ms"));
     else if (strcmp(kvc_event_name(event), "progress") == 0)
         output_progress("reading the prompt: %" PRId64 " of %" PRId64 " tokens",
                         int_of(keys, "computed_tokens"), int_of(keys, "prompt_tokens"));
@@ -172,7 +172,7 @@ char *connect_model(const char *ref)
 {
     if (!(ref = ref ?: file_env("KVSERVED_MODEL")))
         return NULL;
-    /* The daemon has another working folder. */
+    /* The daemon's working directory differs from ours. */
     CLEANUP(freep) char *here = *ref != '/' && file_exists(ref) ? getcwd(NULL, 0) : NULL;
     return here ? xasprintf("%s/%s", here, ref) : xstrdup(ref);
 }

@@ -1,4 +1,4 @@
-/* Reaching a daemon, and starting the user's private one where that is called for. */
+/* Connecting to a daemon, starting the user's private one if needed, and helpers for calls. */
 #pragma once
 
 #include "client/lib/kvclient.h"
@@ -18,15 +18,15 @@ bool connect_has_service(void);
 /* Whether this path is one of the system service's. */
 bool connect_is_of_service(const char *socket);
 
-/* What to add to a daemon's `not_found` if it is about a model, or NULL. The caller frees. */
+/* Extra advice for a `not_found` error about a model, or NULL. The caller frees. */
 char *connect_pull_advice(const kvc_client *client, const char *message);
 
 /*
- * How long a daemon may show no sign of life under a --timeout, or 0 without one. The minimum keeps
- * a short --timeout from mistaking a busy machine for a stopped daemon.
+ * The liveness timeout (kvc_set_timeout) that goes with a --timeout, or 0 without one. The minimum
+ * keeps a short --timeout from mistaking a busy machine for a stopped daemon.
  */
-enum { CONNECT_PATIENCE_MIN_MS = 2000 };
-int connect_patience_ms(int64_t timeout_ms);
+enum { CONNECT_LIVENESS_MIN_MS = 2000 };
+int connect_liveness_ms(int64_t timeout_ms);
 
 /* These return exit statuses. `timeout_ms` is that of --timeout, or 0. */
 int connect_daemon(const struct cli *cli, kvc_client **out);
@@ -39,7 +39,7 @@ int connect_call(const struct cli *cli, kvc_request *request, kvc_callback *call
 /* Connects, makes one call, and prints the `text` of its result. */
 int connect_print_text(const struct cli *cli, kvc_request *request);
 
-/* Reports how a call ended: its failure, or its warning. `last` is its final event, or NULL. */
+/* Prints a call's error or warning, and returns an exit status. `last` may be NULL. */
 int connect_report(const kvc_client *client, int result, const kvc_event *last);
 
 /* Shows a `queued` or `progress` event on a terminal, and ignores others. A kvc_callback. */
@@ -48,10 +48,10 @@ int connect_show_progress(const kvc_event *event, void *unused);
 /* A kvc_callback that appends each event's `tokens` to a struct tokens. */
 int connect_collect_ids(const kvc_event *event, void *tokens);
 
-/* Asks what the model is and needs, which loads nothing. Returns as kvc_call does. */
+/* Sends `plan`, which sizes a model without loading it. Returns as kvc_call does. */
 int connect_plan(kvc_client *client, const char *model, kvc_event **last);
 
-/* The model that -m or $KVSERVED_MODEL names, if any, in a form that suits the daemon. */
+/* The model from -m or $KVSERVED_MODEL, with a path made absolute, or NULL. The caller frees. */
 char *connect_model(const char *ref);
 void connect_add_model(kvc_request *request, const char *ref);
 
@@ -70,7 +70,7 @@ static inline bool bool_of(const kvc_value *map, const char *key)
     return kvc_value_bool(kvc_value_get(map, key));
 }
 
-/* "" if there is none. */
+/* "" if the key is absent or not a string. */
 static inline const char *string_of(const kvc_value *map, const char *key)
 {
     return kvc_value_string(kvc_value_get(map, key)) ?: "";

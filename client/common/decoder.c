@@ -7,7 +7,7 @@
 
 enum { PIECE_BYTES = 256 << 10 };
 
-/* Four zero bytes are four NULs, or two in UTF-16, or one in UTF-32. */
+/* Finds the code unit's size: four zero bytes give four NULs, two in UTF-16, or one in UTF-32. */
 static size_t measure_unit(iconv_t converter)
 {
     char zeros[4] = {0}, text[16], *in = zeros, *out = text;
@@ -47,7 +47,7 @@ static int copy_utf8(const char *bytes, size_t size, struct buf *out, size_t *n_
     return code == UTF8_INVALID ? EILSEQ : code == UTF8_INCOMPLETE ? EINVAL : 0;
 }
 
-/* With no bytes, iconv gives up a letter that it has held back in case an accent follows. */
+/* Empty input flushes iconv, which may hold back a letter in case an accent follows. */
 static int convert(iconv_t converter, const char *bytes, size_t size, struct buf *out,
                    size_t *n_used)
 {

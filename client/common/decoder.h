@@ -1,4 +1,4 @@
-/* Bytes to UTF-8, a piece at a time, by iconv. Nothing is guessed or replaced. */
+/* Incremental conversion to UTF-8 with iconv. Encodings are never guessed, nor bytes replaced. */
 #pragma once
 
 #include <iconv.h>
@@ -17,8 +17,8 @@ bool decoder_open(const char *encoding, struct decoder *out);
 void decoder_close(struct decoder *decoder);
 
 /*
- * Adds the text of some leading bytes to `out`, and sets *n_used to their number. Returns false if
- * the bytes after those are invalid. An unfinished character is invalid only if `is_last`.
+ * Converts a prefix of `bytes`, appending to `out`, and sets *n_used to its length. Returns false
+ * if the bytes after the prefix are invalid. An incomplete character is invalid only if `is_last`.
  */
 bool decoder_decode(struct decoder *decoder, const char *bytes, size_t size, bool is_last,
                     struct buf *out, size_t *n_used);
@@ -29,5 +29,5 @@ struct byte_order_mark {
     const char *encoding;
 };
 
-/* The mark that the bytes start with, which may have no size; or NULL if more bytes must tell. */
+/* The leading byte-order mark, of size 0 if there is none. NULL if more bytes are needed. */
 const struct byte_order_mark *decoder_find_mark(const char *bytes, size_t size, bool is_last);

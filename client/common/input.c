@@ -52,7 +52,7 @@ int input_read_json(const struct cli *cli, const char *path, struct buf *text,
     return status;
 }
 
-/* The file's array, or its member `key`. If it is an object with `tools`, those are given too. */
+/* Reads a top-level array, or the object's member `key`. Also sets *tools, unless NULL. */
 static int read_array(const struct cli *cli, const char *path, const char *key,
                       struct json_object **out, struct json_object **tools)
 {

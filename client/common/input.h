@@ -1,13 +1,13 @@
 /*
- * Reading what users give, whole, as UTF-8 (text_stream.h). All of these return exit statuses, and
- * a path of "-" is stdin.
+ * Reads whole files and arguments as UTF-8 (text_stream.h). The int functions return exit statuses.
+ * A path of "-" is stdin.
  */
 #pragma once
 
 #include "client/common/cli.h"
 #include "client/common/json.h"
 
-/* What the daemon takes as a prompt. */
+/* The daemon's limit on a prompt. */
 enum { INPUT_TEXT_MAX = 16 << 20 };
 
 /* The path, or "stdin", for messages. */
@@ -16,8 +16,7 @@ const char *input_name(const char *path);
 /* Refuses more than INPUT_TEXT_MAX. */
 int input_read(const struct cli *cli, const char *path, struct buf *out);
 
-/* An argument comes from the terminal and not from the file, so it is UTF-8 under any --encoding.
- */
+/* Arguments must be UTF-8: --encoding applies only to files and stdin. */
 int input_from_argument(const char *name, const char *text, struct buf *out);
 
 /* Gives a JSON file both as text and parsed. */

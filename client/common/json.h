@@ -1,4 +1,4 @@
-/* Between JSON and the library's requests and values. */
+/* Conversions between JSON and libkvclient's requests and values. */
 #pragma once
 
 #include "client/lib/kvclient.h"

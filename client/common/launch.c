@@ -18,9 +18,9 @@
 
 enum { READY_FD = 3, LOG_MAX = 1 << 20, LOCK_RETRY_MS = 10 };
 
-/* In a child. It keeps nothing of the caller's but its environment, so no pipeline waits for it. */
-static _Noreturn void become_daemon(const char *program, const char *socket,
-                                    struct launch_flags flags, int log, int ready)
+/* Daemonises the child. It inherits none of the caller's descriptors, so no pipe waits on it. */
+static _Noreturn void exec_daemon(const char *program, const char *socket,
+                                  struct launch_flags flags, int log, int ready)
 {
     if (setsid() < 0 || fork() != 0)
         _exit(0);
@@ -50,7 +50,7 @@ static int explain_early_end(const char *log_path, struct error *error)
                      last_line ? last_line + 1 : buf_string(&log), log_path);
 }
 
-/* Returns once it listens. */
+/* Returns once the daemon is listening. */
 static int start_daemon(const char *socket, struct launch_flags flags, int timeout_ms,
                         struct error *error)
 {
@@ -64,7 +64,7 @@ static int start_daemon(const char *socket, struct launch_flags flags, int timeo
 
     pid_t child = fork();
     if (child == 0)
-        become_daemon(program, socket, flags, log, ready[1]);
+        exec_daemon(program, socket, flags, log, ready[1]);
     int r = child < 0 ? error_errno(error, "cannot fork") : 0;
     close(ready[1]);
     char byte;

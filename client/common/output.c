@@ -16,7 +16,7 @@ void output_die_of_sigpipe(void)
 {
     signal(SIGPIPE, SIG_DFL);
     raise(SIGPIPE);
-    _exit(128 + SIGPIPE); /* It is blocked. */
+    _exit(128 + SIGPIPE); /* Reached only if SIGPIPE is blocked. */
 }
 
 int output_write(const char *bytes, size_t size)

@@ -31,7 +31,7 @@ char *programs_find_daemon(void)
     return find("kvserved", "../../bin", BINDIR);
 }
 
-int programs_become(const char *name, char **argv)
+int programs_exec(const char *name, char **argv)
 {
     CLEANUP(freep) char *path = find(name, "../libexec/" PACKAGE, PKGLIBEXECDIR);
     argv[0] = path;

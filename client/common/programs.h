@@ -1,13 +1,16 @@
-/* Other programs: those of this installation, and the system's. */
+/* Finding and running other programs: this installation's helpers, and system tools. */
 #pragma once
 
 #include "common/base/buf.h"
 
-/* Looks beside this program, and then where it was installed. The caller frees the path. */
+/* Finds kvserved beside this program, or else at its installed path. The caller frees. */
 char *programs_find_daemon(void);
 
-/* Runs a helper in place of this program. It returns only on failure, with an exit status. */
-int programs_become(const char *name, char **argv);
+/* Execs a helper from libexec. Returns only on failure, with an exit status. */
+int programs_exec(const char *name, char **argv);
 
-/* Gives a program's exit status, or -1 if it could not run, and its output less a last newline. */
+/*
+ * Runs a program and captures its stdout and stderr, without the final newline. Returns its exit
+ * status, or -1 if it could not run.
+ */
 int programs_run(const char *const argv[], struct buf *out);

@@ -17,8 +17,8 @@ void prompt_add_part(struct buf *prompt, const struct buf *part)
     buf_add(prompt, part->data, part->size);
 }
 
-/* Call it after adding a part to a text that had `size_before`. The longest part may be cut. */
-static void weigh_part(struct prompt *prompt, size_t size_before)
+/* Call after appending a part at `size_before`. Tracks the longest part, for --truncate. */
+static void track_longest_part(struct prompt *prompt, size_t size_before)
 {
     size_t start = size_before ? size_before + strlen(SEPARATOR) : 0, end = prompt->text.size;
     if (end > start && end - start >= prompt->cut_end - prompt->cut_start) {
@@ -57,16 +57,16 @@ static bool reads_stdin(const struct cli *cli, enum prompt_kind kind)
 
 static int add_stdin(const struct cli *cli, bool may_be_empty, struct buf *prompt)
 {
-    /* Where there is a prompt without it, the pipe may be one that the caller merely inherited. */
+    /* If there is already a prompt, a pipe on stdin may have been inherited by accident. */
     struct stat info;
-    bool doubtful = (cli->n_operands || prompt->size || may_be_empty) &&
-                    fstat(STDIN_FILENO, &info) == 0 &&
-                    (S_ISFIFO(info.st_mode) || S_ISSOCK(info.st_mode));
-    if (doubtful && poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, SILENT_PIPE_MS) == 0)
+    bool may_be_inherited = (cli->n_operands || prompt->size || may_be_empty) &&
+                            fstat(STDIN_FILENO, &info) == 0 &&
+                            (S_ISFIFO(info.st_mode) || S_ISSOCK(info.st_mode));
+    if (may_be_inherited && poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, SILENT_PIPE_MS) == 0)
         output_note("waiting for stdin; use --no-stdin if nothing is coming");
     bool empty;
     int status = add_file(cli, "-", prompt, &empty);
-    if (doubtful && empty && !status)
+    if (may_be_inherited && empty && !status)
         output_note("warning: stdin was empty");
     return status;
 }
@@ -99,12 +99,12 @@ static int read_text(const struct cli *cli, enum prompt_kind kind, struct prompt
     for (const struct given *it = cli->given; !status && it < cli->given + cli->n_given; it++) {
         size_t size_before = prompt->size;
         status = it->flag == FLAG_FILE ? prompt_add_file(cli, it->value, prompt) : 0;
-        weigh_part(out, size_before);
+        track_longest_part(out, size_before);
     }
     size_t files_size = prompt->size;
     if (status || (reads_stdin(cli, kind) && (status = add_stdin(cli, may_be_empty, prompt))))
         return status;
-    weigh_part(out, files_size);
+    track_longest_part(out, files_size);
 
     CLEANUP(buf_free) struct buf words = {0};
     CLEANUP(buf_free) struct buf argument = {0};
@@ -139,7 +139,7 @@ static void add_kept_messages(struct json_object *keep, struct json_object *mess
     }
 }
 
-/* All that the lines of map share is their instruction, examples in --messages included. */
+/* The strings that --truncate must keep. For `map`, that is the instruction and the examples. */
 static struct json_object *list_kept(const struct prompt *prompt, enum prompt_kind kind)
 {
     struct json_object *keep = json_object_new_array();

@@ -73,7 +73,7 @@ static void print_explanation(const kvc_value *explain)
     }
 }
 
-bool report_cut(const kvc_value *result, int64_t max_tokens, struct error *out)
+bool report_length_limit(const kvc_value *result, int64_t max_tokens, struct error *out)
 {
     int64_t n_prompt = count_of(result, "prompt_tokens"),
             n_output = count_of(result, "output_tokens");
@@ -113,8 +113,8 @@ int report_reply(const struct cli *cli, const kvc_value *result)
     if (strcmp(finish, "length") != 0)
         return 0;
     struct error cut;
-    bool fails =
-        report_cut(result, strtoll(cli_value(cli, FLAG_MAX_TOKENS) ?: "0", NULL, 10), &cut);
+    bool fails = report_length_limit(
+        result, strtoll(cli_value(cli, FLAG_MAX_TOKENS) ?: "0", NULL, 10), &cut);
     output_note("%s", cut.message);
     fails |= settings_need_whole_reply(cli) || kvc_value_get(result, "tool_calls");
     return fails ? EXIT_FAILURE : 0;
@@ -150,7 +150,7 @@ void report_add_tenant_load(struct table *table, const kvc_value *tenant)
     table_add(table, "%" PRId64, int_of(tenant, "waiting"));
 }
 
-void report_add_tenant_holdings(struct table *table, const kvc_value *tenant)
+void report_add_tenant_usage(struct table *table, const kvc_value *tenant)
 {
     static const char *const sizes[] = {"pool_bytes", "pinned_bytes", "ram_bytes", "disk_bytes"};
     for (size_t i = 0; i < ARRAY_SIZE(sizes); i++)

@@ -1,4 +1,4 @@
-/* What the clients know of the system service. systemd/ says the same. */
+/* The system service's user and paths. They must match the files in systemd/. */
 #pragma once
 
 #define SERVICE_USER "kvserved"

@@ -148,7 +148,7 @@ static int parse_setting(const struct setting *setting, const char *text, struct
     return r;
 }
 
-/* Adds to the array `key`, which the first member makes. Empty text is refused, with false. */
+/* Appends to the array `key`, creating it if needed. Returns false for empty text. */
 static bool add_member(struct json_object *keys, const char *key, const struct buf *text)
 {
     if (!json_get(keys, key))
@@ -164,7 +164,7 @@ static int add_stop(const struct cli *cli, const char *text, struct json_object 
                                                      : cli_refuse(cli, FLAG_STOP, "it is empty");
 }
 
-/* A backslash makes a comma or another backslash plain, and is itself plain elsewhere. */
+/* Splits at commas. A backslash escapes a comma or a backslash, and is literal elsewhere. */
 static int add_choices(const struct cli *cli, const char *text, struct json_object *keys)
 {
     CLEANUP(buf_free) struct buf list = {0};
@@ -184,7 +184,7 @@ static int add_choices(const struct cli *cli, const char *text, struct json_obje
     return 0;
 }
 
-/* As text, which no limit on a frame's depth applies to. */
+/* The schema is sent as JSON text, so that the frame's depth limit does not apply to it. */
 static int add_schema(const struct cli *cli, const char *path, struct json_object *keys)
 {
     CLEANUP(buf_free) struct buf text = {0};
@@ -257,7 +257,7 @@ int settings_read(const struct cli *cli, struct json_object **out)
     return status;
 }
 
-/* A label is a classification, which should not change from run to run. */
+/* --choice is classification, whose result should not change from run to run. */
 void settings_write(struct json_object *keys, kvc_request *request)
 {
     json_add_members(request, keys);

@@ -1,6 +1,6 @@
 /*
- * The flags of the commands that send a prompt, and the keys that they become. Each command omits
- * those that do not apply to it.
+ * The flags shared by the commands that send a prompt, and the request keys that they become. Each
+ * command omits the flags that do not apply to it.
  */
 #pragma once
 
@@ -51,7 +51,7 @@ enum {
     N_FLAGS,
 };
 
-/* Those that say what a prompt is; and those that only gen, only a pin and only map have. */
+/* Flag masks: the flags that define a prompt, and those specific to gen, cache pin and map. */
 #define PROMPT_FLAGS (FLAG(FLAG_SESSION) - 1)
 #define GEN_FLAGS (FLAG(FLAG_CACHE_KEY) | FLAG(FLAG_SUFFIX))
 #define PIN_FLAGS (FLAG(FLAG_NAME) | FLAG(FLAG_TTL) | FLAG(FLAG_PUBLISH))
@@ -61,22 +61,22 @@ enum {
 extern const struct flag settings_flags[N_FLAGS];
 
 /*
- * Checks the flags, and makes an object of all their keys but the prompt and the session, which
- * any number of requests may take. Returns an exit status; the caller owns *out either way.
+ * Validates the flags, and returns their request keys, except the prompt and the session, as an
+ * object that many requests can reuse. Returns an exit status; the caller frees *out either way.
  */
 int settings_read(const struct cli *cli, struct json_object **out);
 
-/* Adds such keys to a request. A `choice` without a `temperature` is greedy. */
+/* Adds the keys from settings_read to a request. A `choice` without a `temperature` is greedy. */
 void settings_write(struct json_object *keys, kvc_request *request);
 
-/* Reads them, and writes them into one request. */
+/* settings_read followed by settings_write. */
 int settings_add(const struct cli *cli, kvc_request *request);
 
-/* That of --timeout, once settings_read has checked it; or 0. */
+/* The value of --timeout, or 0. settings_read validates it. */
 int64_t settings_timeout_ms(const struct cli *cli);
 
 /* Whether the prompt goes without the chat template. */
 bool settings_are_raw(const struct cli *cli);
 
-/* Whether the reply must have a form, so that a part of one is of no use. */
+/* Whether the output is constrained, so that a truncated reply is a failure. */
 bool settings_need_whole_reply(const struct cli *cli);

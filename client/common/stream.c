@@ -22,7 +22,7 @@ static void finish_reasoning(struct stream *stream)
     stream->in_reasoning = false;
 }
 
-/* The colour is undone each time, so that no way of ending leaves the terminal dim. */
+/* The colour is reset after every piece, so that no exit leaves the terminal dim. */
 static void show_reasoning(struct stream *stream, const char *text, size_t size)
 {
     CLEANUP(buf_free) struct buf safe = {0};
@@ -65,17 +65,20 @@ static void cancel(const struct stream *stream)
         kvc_send(stream->client, request);
 }
 
-/* A daemon ends the request at its timeout, so from then on only a short silence is waited out. */
+/*
+ * The daemon enforces --timeout itself. Once that has passed, the liveness timeout drops to its
+ * minimum, since a healthy daemon would already have answered.
+ */
 static int poll_timeout_ms(const struct stream *stream)
 {
     int64_t left_ms = stream->style.timeout_ms - (clock_ns() - stream->start_ns) / NS_PER_MS;
     if (stream->style.timeout_ms && left_ms <= 0)
-        kvc_set_timeout(stream->client, CONNECT_PATIENCE_MIN_MS);
+        kvc_set_timeout(stream->client, CONNECT_LIVENESS_MIN_MS);
     int due_ms = kvc_poll_timeout(stream->client);
     return left_ms > 0 ? (int)MIN(due_ms, left_ms) : due_ms;
 }
 
-/* Watches stdout too, so that a reader who leaves during a long prompt ends the work. */
+/* Also polls stdout, so that a reader that exits during prefill cancels the request. */
 static void wait_for_daemon(const struct stream *stream)
 {
     struct pollfd watched[] = {
@@ -118,7 +121,7 @@ int stream_generate(kvc_client *client, kvc_request *request, struct stream_styl
         kvc_event_free(TAKE(event));
     }
 
-    kvc_set_timeout(client, connect_patience_ms(style.timeout_ms));
+    kvc_set_timeout(client, connect_liveness_ms(style.timeout_ms));
     finish_reasoning(&stream);
     if (stream.in_line && style.end_of_line && output_string("\n"))
         return EXIT_FAILURE;

@@ -1,4 +1,4 @@
-/* Shows one generation as it comes: the answer on stdout; progress and reasoning on stderr. */
+/* Streams one generation: the answer to stdout; progress and reasoning to stderr. */
 #pragma once
 
 #include "client/common/connect.h"
@@ -7,7 +7,7 @@ struct stream_style {
     bool quiet;         /* Print no text: the caller prints the result. */
     bool end_of_line;   /* End the answer with a newline, if it has none. */
     int interrupts;     /* A signalfd whose signals cancel the request, or -1. */
-    int64_t timeout_ms; /* that of --timeout, or 0 */
+    int64_t timeout_ms; /* from --timeout, or 0 */
 };
 
 /* Returns an exit status, and on success the `done` event. */

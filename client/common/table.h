@@ -1,4 +1,4 @@
-/* Columns for people to read. A zeroed table, given its headings, is empty. */
+/* Aligned text tables. A table with only `headings` set is empty. */
 #pragma once
 
 #include "client/common/output.h"
@@ -6,7 +6,7 @@
 enum { TABLE_COLUMNS_MAX = 12 };
 
 struct table {
-    const char *headings[TABLE_COLUMNS_MAX]; /* One that starts with > is aligned to the right. */
+    const char *headings[TABLE_COLUMNS_MAX]; /* A leading > aligns the column to the right. */
     char **cells;
     size_t n_cells, capacity;
 };

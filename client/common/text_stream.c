@@ -61,23 +61,23 @@ static void open_decoder(struct text_stream *stream)
     stream->at_end = true;
 }
 
-static void meet_invalid(struct text_stream *stream)
+static void handle_invalid(struct text_stream *stream)
 {
-    const char *cure =
+    const char *advice =
         stream->has_mark ? "its byte-order mark names that encoding, so mend it or save it again"
         : stream->encoding
             ? "give --encoding the right name, from `iconv -l`"
             : "name its encoding with --encoding, such as CP1252, CP1251, CP932 or GB18030";
     if (!stream->has_skipped)
         error_format(&stream->invalid, "%s is not valid %s at byte %zu; %s", stream->name,
-                     stream->decoder.encoding, stream->raw_offset + stream->raw_at, cure);
+                     stream->decoder.encoding, stream->raw_offset + stream->raw_at, advice);
     stream->has_skipped = true;
     stream->raw_at = MIN(stream->raw_at + stream->decoder.unit_size, stream->raw.size);
     if (!stream->skips_invalid)
         stream->status = output_fail(EXIT_FAILURE, "%s", stream->invalid.message);
 }
 
-/* Replaces `text`, which is used up. Returns whether that moved on in `raw`. */
+/* Refills `text`, which is fully consumed. Returns whether it advanced in `raw`. */
 static bool decode(struct text_stream *stream)
 {
     size_t n_used;
@@ -88,7 +88,7 @@ static bool decode(struct text_stream *stream)
     stream->raw_at += n_used;
     if (!is_valid && !stream->text.size) {
         stream->is_after_cr = false;
-        meet_invalid(stream);
+        handle_invalid(stream);
     }
     return n_used || !is_valid;
 }
@@ -113,7 +113,7 @@ bool text_stream_fill(struct text_stream *stream)
     return true;
 }
 
-/* A CR ends its line at once, since the LF that may follow could be long in coming. */
+/* A CR ends the line immediately, since waiting to see whether an LF follows could block. */
 bool text_stream_take(struct text_stream *stream, bool by_nul, struct buf *line)
 {
     const char *text = stream->text.data;

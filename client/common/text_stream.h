@@ -1,7 +1,7 @@
 /*
- * Text of any length, as it comes. Its encoding is that of its byte-order mark, or else that of
- * --encoding, or else UTF-8. The first failure is reported and sticks in `status`, and the text
- * then seems to be over.
+ * Streams a file or stdin as UTF-8. The encoding comes from a byte-order mark, or else from
+ * --encoding, and defaults to UTF-8. The first error is printed and kept in `status`, and the
+ * stream then behaves as at end of file.
  */
 #pragma once
 
@@ -10,21 +10,21 @@
 #include "common/base/error.h"
 
 struct text_stream {
-    const char *name, *encoding; /* The encoding is that of --encoding, or NULL. */
+    const char *name, *encoding; /* `encoding` is from --encoding, or NULL */
     int fd;
     struct decoder decoder; /* closed until the first bytes have shown whether there is a mark */
     bool has_mark;
-    struct buf raw;    /* the bytes that have been read, */
-    size_t raw_at;     /* which are decoded up to here */
+    struct buf raw;    /* bytes read from `fd` */
+    size_t raw_at;     /* how much of `raw` is decoded */
     size_t raw_offset; /* of `raw` in the file */
-    struct buf text;   /* UTF-8, */
-    size_t at;         /* which the caller has used up to here */
+    struct buf text;   /* decoded text */
+    size_t at;         /* how much of `text` the caller has consumed */
     bool at_end, is_after_cr;
     int status;
 
     /*
-     * Invalid bytes fail the stream, unless the caller sets `skips_invalid`. Then they set
-     * `has_skipped` when the text before them has been used, and the caller clears that.
+     * Invalid bytes are an error, unless the caller sets `skips_invalid`. Then they are skipped,
+     * and `has_skipped` is set once the text before them is consumed. The caller clears that flag.
      */
     bool skips_invalid, has_skipped;
     struct error invalid; /* describes the first bytes that set `has_skipped` */
@@ -34,16 +34,16 @@ struct text_stream {
 int text_stream_open(const struct cli *cli, const char *path, struct text_stream *out);
 void text_stream_close(struct text_stream *stream);
 
-/* For a caller that polls `fd`: one read; and whether `text` goes on past `at` without another. */
+/* For callers that poll `fd`: do one read(); and test for unconsumed text without reading. */
 void text_stream_read(struct text_stream *stream);
 bool text_stream_has_text(struct text_stream *stream);
 
-/* Waits until `text` goes on past `at`. False at the end. */
+/* Blocks until there is unconsumed text. False at end of file. */
 bool text_stream_fill(struct text_stream *stream);
 
 /*
- * Moves `text`, which must go on past `at`, to `line`, up to the end of a line. Returns whether it
- * reached that end, which is dropped: LF, CRLF or CR; or under `by_nul`, only NUL.
+ * Moves unconsumed text, of which there must be some, to `line`, up to a line terminator. Returns
+ * whether it reached one. The terminator is dropped: LF, CRLF or CR, or with `by_nul` only NUL.
  */
 bool text_stream_take(struct text_stream *stream, bool by_nul, struct buf *line);
 

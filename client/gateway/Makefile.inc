@@ -14,7 +14,7 @@ kvctl_gateway_SOURCES = \
 	client/gateway/core/gateway.h \
 	client/gateway/core/models.c client/gateway/core/models.h \
 	client/gateway/core/sampling.c client/gateway/core/sampling.h \
-	client/gateway/core/uplink.c client/gateway/core/uplink.h \
+	client/gateway/core/upstream.c client/gateway/core/upstream.h \
 	client/gateway/http/failure.h \
 	client/gateway/http/key.c client/gateway/http/key.h \
 	client/gateway/http/listener.c client/gateway/http/listener.h \

@@ -1,4 +1,4 @@
-/* kvctl gateway: the HTTP APIs that editors and agents speak, as the calling user. */
+/* kvctl gateway: serves HTTP APIs for editors and agents, as the calling user. */
 #include <signal.h>
 #include <sys/resource.h>
 #include <systemd/sd-daemon.h>
@@ -15,7 +15,7 @@
 #define DEFAULT_LISTEN "127.0.0.1:8090"
 
 enum { LISTEN, KEY_FILE, PRINT_KEY, MODEL, MAX_CONNECTIONS, TIMEOUT, KEEP_ALIVE, N_FLAGS };
-enum { DRAIN_MS = 10000, LAST_WORDS_MS = 1000, SPARE_DESCRIPTORS = 32, DAY_MS = 86400000 };
+enum { DRAIN_MS = 10000, FLUSH_GRACE_MS = 1000, SPARE_DESCRIPTORS = 32, DAY_MS = 86400000 };
 
 static const struct flag flags[N_FLAGS] = {
     [LISTEN] = {"listen", 0, "HOST:PORT", "where to listen; default " DEFAULT_LISTEN},
@@ -37,7 +37,7 @@ struct program {
     struct http_options options;
     struct listener listener;
     char *key_path;
-    struct event *terminate, *interrupt, *impatience;
+    struct event *terminate, *interrupt, *stop_timer;
     int n_stops;
 };
 
@@ -49,7 +49,7 @@ static int read_duration(const struct cli *cli, size_t flag, int64_t *ms)
     return *ms < 1 || *ms > DAY_MS ? cli_refuse(cli, flag, "it must be from 1ms to 1d") : 0;
 }
 
-/* The limit of descriptors is raised as far as it goes, since a burst is accepted before any go. */
+/* Raises RLIMIT_NOFILE to its hard limit, since a burst is accepted before any is evicted. */
 static int read_max_connections(const struct cli *cli, int *out)
 {
     struct rlimit limit;
@@ -101,17 +101,20 @@ static int print_key(const struct program *program)
     return print_result(program, "key", program->gateway.key);
 }
 
-/* Replies may finish; then those that have not are told why; then there is no more waiting. */
+/*
+ * Shutdown has three steps, each started by a signal or a timer: drain the replies in flight, fail
+ * those that remain, then exit.
+ */
 static void on_stop(int number, short what, void *context)
 {
     struct program *program = context;
     struct gateway *gateway = &program->gateway;
     if (program->n_stops++ == 0) {
         http_drain(gateway->http);
-        loop_after(program->impatience, number == SIGINT ? 0 : DRAIN_MS);
+        loop_after(program->stop_timer, number == SIGINT ? 0 : DRAIN_MS);
     } else if (program->n_stops == 2) {
-        uplink_break(gateway->uplink, "the gateway is stopping");
-        loop_after(program->impatience, LAST_WORDS_MS);
+        upstream_abort(gateway->upstream, "the gateway is stopping");
+        loop_after(program->stop_timer, FLUSH_GRACE_MS);
     } else {
         event_base_loopbreak(gateway->base);
     }
@@ -125,14 +128,14 @@ static int start(struct program *program, struct error *error)
         return error_errno(error, "cannot start the event loop");
     int r;
     if ((r = listener_open(&program->listener, error)) < 0 ||
-        (r = uplink_new(base, &program->cli, &gateway->uplink, error)) < 0)
+        (r = upstream_new(base, &program->cli, &gateway->upstream, error)) < 0)
         return r;
-    gateway->models = models_new(gateway->uplink, connect_model(cli_value(&program->cli, MODEL)));
+    gateway->models = models_new(gateway->upstream, connect_model(cli_value(&program->cli, MODEL)));
 
     signal(SIGPIPE, SIG_IGN);
     program->terminate = loop_watch(base, SIGTERM, EV_SIGNAL | EV_PERSIST, on_stop, program);
     program->interrupt = loop_watch(base, SIGINT, EV_SIGNAL | EV_PERSIST, on_stop, program);
-    program->impatience = loop_timer(base, on_stop, program);
+    program->stop_timer = loop_timer(base, on_stop, program);
     program->options.fd = program->listener.fd;
     return http_start(base, &program->options, &gateway->http, error);
 }
@@ -152,7 +155,7 @@ static int serve(struct program *program)
     int status = print_result(program, "url", url);
     if (status)
         return status;
-    /* The variable goes, or a daemon that we start would report as this service. */
+    /* Unsets NOTIFY_SOCKET, or a daemon that we start would report as this service. */
     sd_notifyf(true, "READY=1\nSTATUS=Listening on %s", url);
     event_base_dispatch(program->gateway.base);
     return 0;
@@ -163,10 +166,10 @@ static void program_free(struct program *program)
     struct gateway *gateway = &program->gateway;
     http_free(gateway->http);
     models_free(gateway->models);
-    uplink_free(gateway->uplink);
+    upstream_free(gateway->upstream);
     loop_free(program->terminate);
     loop_free(program->interrupt);
-    loop_free(program->impatience);
+    loop_free(program->stop_timer);
     if (gateway->base)
         event_base_free(gateway->base);
     free(gateway->key);
@@ -191,7 +194,7 @@ int main(int argc, char **argv)
     if (cli_value(&program.cli, PRINT_KEY))
         return print_key(&program);
     status = serve(&program);
-    if (uplink_is_working(program.gateway.uplink))
-        _exit(status); /* It may be waiting for a daemon that never answers. */
+    if (upstream_is_working(program.gateway.upstream))
+        _exit(status); /* The worker may be blocked on a daemon that never answers. */
     return status;
 }

@@ -5,14 +5,14 @@ kvctl_SOURCES = \
 	client/kvctl/bench/chart.c client/kvctl/bench/chart.h \
 	client/kvctl/bench/compare.c client/kvctl/bench/compare.h \
 	client/kvctl/bench/curves.c client/kvctl/bench/curves.h \
-	client/kvctl/bench/drive.c client/kvctl/bench/drive.h \
-	client/kvctl/bench/figures.c client/kvctl/bench/figures.h \
+	client/kvctl/bench/loadgen.c client/kvctl/bench/loadgen.h \
+	client/kvctl/bench/metrics.c client/kvctl/bench/metrics.h \
 	client/kvctl/bench/options.c client/kvctl/bench/options.h \
 	client/kvctl/bench/results.c client/kvctl/bench/results.h \
-	client/kvctl/bench/subject.c client/kvctl/bench/subject.h \
 	client/kvctl/bench/summary.c client/kvctl/bench/summary.h \
 	client/kvctl/bench/svg.c client/kvctl/bench/svg.h \
 	client/kvctl/bench/sweep.c client/kvctl/bench/sweep.h \
+	client/kvctl/bench/target.c client/kvctl/bench/target.h \
 	client/kvctl/bench/trace.h \
 	client/kvctl/bench/workload.c client/kvctl/bench/workload.h \
 	client/kvctl/cache.c \
@@ -24,10 +24,10 @@ kvctl_SOURCES = \
 	client/kvctl/doctor/units.c \
 	client/kvctl/gen.c \
 	client/kvctl/main.c \
-	client/kvctl/map/answers.c client/kvctl/map/answers.h \
+	client/kvctl/map/input.c client/kvctl/map/input.h \
 	client/kvctl/map/line.c client/kvctl/map/line.h \
 	client/kvctl/map/map.c \
-	client/kvctl/map/questions.c client/kvctl/map/questions.h \
+	client/kvctl/map/output.c client/kvctl/map/output.h \
 	client/kvctl/map/window.c client/kvctl/map/window.h \
 	client/kvctl/metrics.c \
 	client/kvctl/models.c \

@@ -19,7 +19,7 @@ static int call(const struct cli *cli, kvc_request *request, int (*print)(const 
     return print ? print(kvc_event_value(done)) : 0;
 }
 
-/* The name alone is the result, for a script to unpin by. */
+/* Only the name goes to stdout, so that a script can pass it to `cache unpin`. */
 static int print_pin(const kvc_value *pin)
 {
     output_note("%s %" PRId64 " tokens, in %s", bool_of(pin, "published") ? "published" : "pinned",
@@ -81,7 +81,7 @@ static void add_expiring_row(struct table *table, const char *name, const char *
     table_add_time(table, int_of(item, "expires_ms"));
 }
 
-/* The cache keys, and the pages on disk that nobody holds. */
+/* Formats the cache keys, and the pages that plain requests left on disk. */
 static void format_expiring(const kvc_value *list, struct buf *out)
 {
     CLEANUP(table_free)

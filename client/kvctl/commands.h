@@ -1,4 +1,4 @@
-/* kvctl's commands. Each gets the words from its own name on, and returns the exit status. */
+/* kvctl's commands. Each gets argv from its own name on, and returns the exit status. */
 #pragma once
 
 int bench_main(int argc, char **argv);

@@ -1,8 +1,8 @@
 /* kvctl gen: one reply, streamed. */
 #include <string.h>
 
-#include "client/common/handover.h"
 #include "client/common/json.h"
+#include "client/common/migration.h"
 #include "client/common/prompt.h"
 #include "client/common/report.h"
 #include "client/common/stream.h"
@@ -17,7 +17,7 @@ static const struct usage usage = {
     .omitted = PIN_FLAGS | MAP_FLAGS,
     .reads_text = true};
 
-/* One a line, with the arguments as JSON and not as its text. Those cut short are not to be run. */
+/* Prints a tool call per line, with parsed arguments. Truncated calls are not printed. */
 static int print_calls(const kvc_value *result)
 {
     const kvc_value *calls = kvc_value_get(result, "tool_calls");
@@ -59,7 +59,7 @@ int gen_main(int argc, char **argv)
     };
     if ((status = settings_add(&cli, request)) ||
         (status = prompt_add_to_request(&cli, PROMPT_WHOLE, request)) ||
-        (is_turn && (status = handover_sessions(&cli, style.timeout_ms, &session, 1))) ||
+        (is_turn && (status = migrate_sessions(&cli, style.timeout_ms, &session, 1))) ||
         (status = connect_daemon_within(&cli, style.timeout_ms, &client)) ||
         (status = stream_generate(client, request, style, &done)) ||
         (status = cli.json ? json_print_event(done) : print_calls(kvc_event_value(done))))

@@ -8,15 +8,15 @@
 /* These are programs of their own, so that the others start without libedit, ncurses or libcurl. */
 static int chat_main(int argc, char **argv)
 {
-    return programs_become("kvctl-chat", argv);
+    return programs_exec("kvctl-chat", argv);
 }
 
 static int top_main(int argc, char **argv)
 {
-    return programs_become("kvctl-top", argv);
+    return programs_exec("kvctl-top", argv);
 }
 
-/* It reads its flags by itself, so these are only for completion. */
+/* kvctl-pull parses its own flags. This table is only for shell completion. */
 static int pull_main(int argc, char **argv)
 {
     static const struct flag flags[] = {
@@ -29,12 +29,12 @@ static int pull_main(int argc, char **argv)
     CLEANUP(cli_free) struct cli cli = {0};
     if (cli_is_completing(argc, argv))
         return cli_parse(&usage, argc, argv, &cli);
-    return programs_become("kvctl-pull", argv);
+    return programs_exec("kvctl-pull", argv);
 }
 
 static int gateway_main(int argc, char **argv)
 {
-    return programs_become("kvctl-gateway", argv);
+    return programs_exec("kvctl-gateway", argv);
 }
 
 static const struct command commands[] = {
@@ -58,7 +58,7 @@ static const struct command commands[] = {
     {"template", "the exact prompt that the chat template makes", template_main},
 };
 
-/* A closed standard descriptor would be reused for the socket. These fail as the closed ones do. */
+/* Keeps the socket from taking a closed descriptor 0, 1 or 2. Writes to them still fail. */
 static void fill_standard_descriptors(void)
 {
     for (int fd = 0; fd <= STDERR_FILENO; fd++)

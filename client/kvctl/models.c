@@ -1,4 +1,4 @@
-/* kvctl models: a shared daemon's, or else those on this machine and those loaded. */
+/* kvctl models: lists a shared daemon's models, or else the local and the loaded ones. */
 #include <string.h>
 
 #include "client/common/connect.h"
@@ -68,7 +68,7 @@ static int add_cached(struct json_object *rows, const kvc_value *loaded)
     return 0;
 }
 
-/* A plan sizes a model without loading it. One that has none is missing, and is left out. */
+/* `plan` sizes a model without loading it. A model that cannot be planned is left out. */
 static void add_available(struct json_object *rows, kvc_client *client, const char *name,
                           const kvc_value *loaded)
 {
@@ -84,7 +84,7 @@ static void add_available(struct json_object *rows, kvc_client *client, const ch
         add_row(rows, name, "", "", kvc_value_int(event_get(done, "weight_bytes")));
 }
 
-/* Without a daemon nothing is loaded, which is an answer too, unless there should be one. */
+/* No daemon just means that nothing is loaded, unless a socket is named or a service installed. */
 static int add_rows(const struct cli *cli, struct json_object *rows)
 {
     CLEANUP(kvc_freep) kvc_client *client = kvc_new();

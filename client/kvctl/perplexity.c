@@ -44,7 +44,7 @@ struct run {
     struct tokens text;
     int32_t bos; /* or -1 */
     int64_t chunk_size, n_chunks;
-    struct sums *chunks; /* kept apart, so that the order of the replies changes no digit */
+    struct sums *chunks; /* per chunk, so that the total does not depend on the order of replies */
     struct sums so_far;
     char *model;
 };

@@ -45,7 +45,7 @@ static void add_needs(struct buf *out, const kvc_value *plan)
     buf_printf(out, "  total     %10s\n", size_of(plan, "total_bytes").text);
 }
 
-static void add_verdict(struct buf *out, const kvc_value *plan)
+static void add_fit(struct buf *out, const kvc_value *plan)
 {
     int64_t context = int_of(plan, "context"), most = int_of(plan, "max_concurrency");
     buf_printf(out, "It %s: %s has %s, of which KV would get %s.\n",
@@ -93,6 +93,6 @@ int plan_main(int argc, char **argv)
     CLEANUP(buf_free) struct buf out = {0};
     buf_printf(&out, "%s\n", string_of(plan, "model"));
     add_needs(&out, plan);
-    add_verdict(&out, plan);
+    add_fit(&out, plan);
     return output_buf(&out);
 }

@@ -36,7 +36,7 @@ static void describe_tenants(struct buf *out, const kvc_value *tenants)
         table_add(&table, "%" PRId64, int_of(tenant, "prompt_tokens"));
         table_add(&table, "%" PRId64, int_of(tenant, "cached_tokens"));
         table_add(&table, "%" PRId64, int_of(tenant, "output_tokens"));
-        report_add_tenant_holdings(&table, tenant);
+        report_add_tenant_usage(&table, tenant);
     }
     buf_add_string(out, "\n");
     table_format(&table, out);
@@ -60,11 +60,11 @@ static int print_status(const kvc_value *status)
                    int_of(status, "accepted_tokens"), int_of(status, "drafted_tokens"));
     else
         buf_add_string(&out, "  drafts    off\n");
-    const kvc_value *card = kvc_value_get(status, "device");
-    if (card)
-        buf_printf(&out, "  card      %s, %s, busy %.1f%% of the time\n", string_of(card, "name"),
-                   units_size(int_of(card, "memory_bytes")).text,
-                   100 * kvc_value_double(kvc_value_get(card, "busy")));
+    const kvc_value *gpu = kvc_value_get(status, "device");
+    if (gpu)
+        buf_printf(&out, "  card      %s, %s, busy %.1f%% of the time\n", string_of(gpu, "name"),
+                   units_size(int_of(gpu, "memory_bytes")).text,
+                   100 * kvc_value_double(kvc_value_get(gpu, "busy")));
     buf_printf(&out, "  default   %s\n", string_of(status, "model"));
     const kvc_value *available = kvc_value_get(status, "available");
     for (size_t i = 0; i < kvc_value_size(available); i++) {

@@ -1,5 +1,4 @@
-/* A connection: buffers on a non-blocking socket, and the calls that wait, built on those that do
- * not. */
+/* The connection: buffered I/O on a non-blocking socket, and the blocking calls built on it. */
 #include "client/lib/kvclient.h"
 
 #include <errno.h>
@@ -11,9 +10,9 @@
 #include "common/base/clock.h"
 #include "common/wire/address.h"
 
-enum { READ_BYTES = 64 << 10, UNSENT_DATA_MAX = 1 << 20, GREETINGS_MAX = 3 };
+enum { READ_BYTES = 64 << 10, UNSENT_DATA_MAX = 1 << 20, HANDSHAKES_MAX = 3 };
 
-/* Bytes from `start` on are still to be used. */
+/* A byte FIFO. The bytes before `start` are consumed. */
 struct queue {
     msgpack_sbuffer bytes;
     size_t start;
@@ -26,11 +25,11 @@ struct kvc_client {
     struct list events;
     kvc_event *greeting;
     int timeout_ms;      /* or 0 */
-    int64_t n_in_flight; /* the caller's requests that have yet to end */
-    int64_t waiting_ns;  /* when the silence began, or the ping was sent */
-    int64_t ping_id;     /* of the ping that has yet to be answered, or 0 */
-    int broken;          /* why the connection is of no more use, */
-    struct error breakage, error;
+    int64_t n_in_flight; /* the caller's unfinished requests */
+    int64_t waiting_ns;  /* the time of the last activity, or of the last ping */
+    int64_t ping_id;     /* the unanswered ping's id, or 0 */
+    int broken;          /* a negative errno once the connection is unusable; see fatal_error */
+    struct error fatal_error, error;
 };
 
 static size_t queue_size(const struct queue *queue)
@@ -62,7 +61,7 @@ static void disconnect(kvc_client *client)
     client->input = client->output = (struct queue){0};
     client->fd = -1;
     client->n_in_flight = client->ping_id = 0;
-    client->broken = error_set(&client->breakage, ENOTCONN, "not connected to a daemon");
+    client->broken = error_set(&client->fatal_error, ENOTCONN, "not connected to a daemon");
 }
 
 kvc_client *kvc_new(void)
@@ -109,8 +108,7 @@ void kvc_set_timeout(kvc_client *client, int timeout_ms)
         client->timeout_ms = MAX(timeout_ms, 0);
 }
 
-/* Half of the timeout passes before a ping, and half after. Nothing may be sent before `hello`
- * ends. */
+/* A ping is sent halfway through the timeout. None can be sent until `hello` is answered. */
 int kvc_poll_timeout(const kvc_client *client)
 {
     if (!client->timeout_ms || !client->n_in_flight || client->broken)
@@ -120,14 +118,14 @@ int kvc_poll_timeout(const kvc_client *client)
     return left_ns > 0 ? (int)DIV_UP(left_ns, NS_PER_MS) : 0;
 }
 
-static int report_breakage(kvc_client *client)
+static int report_fatal_error(kvc_client *client)
 {
     if (client->broken)
-        client->error = client->breakage;
+        client->error = client->fatal_error;
     return client->broken;
 }
 
-/* A failure shows when reading, after whatever the daemon said last. */
+/* Write errors are ignored: the next read reports them, after the daemon's last events. */
 static void write_some(kvc_client *client)
 {
     struct queue *output = &client->output;
@@ -185,15 +183,15 @@ static int send_frame(kvc_client *client, int64_t id, kvc_request *request)
     const char *bytes;
     size_t size;
     int r;
-    if ((r = report_breakage(client)) < 0 ||
-        (r = request_seal(request, id, &bytes, &size, &client->error)) < 0 ||
+    if ((r = report_fatal_error(client)) < 0 ||
+        (r = request_finish_frame(request, id, &bytes, &size, &client->error)) < 0 ||
         (r = queue_add(&client->output, bytes, size, &client->error)) < 0)
         return r;
     write_some(client);
     return 0;
 }
 
-static int fail_silent(struct error *error)
+static int fail_unresponsive(struct error *error)
 {
     return error_set(error, ETIMEDOUT,
                      "timed out: the daemon does not answer; if it was stopped by a signal, "
@@ -201,14 +199,15 @@ static int fail_silent(struct error *error)
 }
 
 /*
- * A daemon at work may be silent for long, but its event loop answers any `cancel` at once. The
- * hang-up cancels the requests, should the daemon wake.
+ * A busy daemon can be silent for a long time, but its event loop answers any `cancel` at once, so
+ * a `cancel` serves as the ping. On a timeout the socket is shut down, which cancels the requests
+ * if the daemon resumes.
  */
-static int break_silence(kvc_client *client, struct error *error)
+static int ping_or_time_out(kvc_client *client, struct error *error)
 {
     if (client->ping_id || !client->greeting) {
         shutdown(client->fd, SHUT_RDWR);
-        return fail_silent(error);
+        return fail_unresponsive(error);
     }
     kvc_request *ping = kvc_request_new("cancel");
     kvc_request_add_int(ping, "target", 0);
@@ -227,11 +226,11 @@ int kvc_process(kvc_client *client)
         write_some(client);
         if (queue_size(&client->output) < n_unsent) /* The daemon has read some. */
             client->waiting_ns = clock_ns();
-        client->broken = read_some(client, &client->breakage);
+        client->broken = read_some(client, &client->fatal_error);
     }
     if (kvc_poll_timeout(client) == 0)
-        client->broken = break_silence(client, &client->breakage);
-    return list_empty(&client->events) ? report_breakage(client) : 0;
+        client->broken = ping_or_time_out(client, &client->fatal_error);
+    return list_empty(&client->events) ? report_fatal_error(client) : 0;
 }
 
 int64_t kvc_send(kvc_client *client, kvc_request *request)
@@ -256,7 +255,7 @@ int kvc_send_data(kvc_client *client, int64_t id, kvc_request *data)
     return send_frame(client, id, data);
 }
 
-/* The first event of the request `id`, or of any if that is 0. */
+/* Dequeues the first event of request `id`, or of any request if `id` is 0. */
 static int take_event(kvc_client *client, int64_t id, kvc_event **out)
 {
     list_for_each (kvc_event, event, &client->events, link) {
@@ -267,7 +266,7 @@ static int take_event(kvc_client *client, int64_t id, kvc_event **out)
         }
     }
     *out = NULL;
-    return report_breakage(client);
+    return report_fatal_error(client);
 }
 
 int kvc_next_event(kvc_client *client, kvc_event **event)
@@ -314,7 +313,7 @@ static int cancel(kvc_client *client, int64_t id)
     return r;
 }
 
-/* Waits for the end of the request `id`, which is negative if that could not be sent. */
+/* Waits for the final event of request `id`. A negative `id` is the error from sending it. */
 static int finish(kvc_client *client, int64_t id, kvc_callback *callback, void *context,
                   kvc_event **last)
 {
@@ -387,7 +386,7 @@ int kvc_call_with_data(kvc_client *client, kvc_request *request, kvc_source *sou
     return finish(client, r, NULL, NULL, last);
 }
 
-static int greet(kvc_client *client, const struct sockaddr_un *address)
+static int handshake(kvc_client *client, const struct sockaddr_un *address)
 {
     client->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     /* connect waits while the backlog is full. */
@@ -399,7 +398,7 @@ static int greet(kvc_client *client, const struct sockaddr_un *address)
         r = TEMP_FAILURE_RETRY(
             connect(client->fd, (const struct sockaddr *)address, sizeof *address));
     if (r < 0 && errno == EAGAIN)
-        return fail_silent(&client->error);
+        return fail_unresponsive(&client->error);
     if (r < 0 || fcntl(client->fd, F_SETFL, O_NONBLOCK) < 0)
         return error_errno(&client->error, "cannot reach kvserved at %s", address->sun_path);
     client->broken = 0;
@@ -411,12 +410,12 @@ static int greet(kvc_client *client, const struct sockaddr_un *address)
     return r;
 }
 
-/* A daemon that is just exiting hangs up. If systemd holds the socket, the next one will answer. */
+/* Retries if an exiting daemon hangs up: under socket activation, its successor will answer. */
 static int connect_to(kvc_client *client, const struct sockaddr_un *address)
 {
     int r = -ECONNRESET;
-    for (int i = 0; i < GREETINGS_MAX && r == -ECONNRESET; i++)
-        if ((r = greet(client, address)) < 0)
+    for (int i = 0; i < HANDSHAKES_MAX && r == -ECONNRESET; i++)
+        if ((r = handshake(client, address)) < 0)
             disconnect(client);
     return r;
 }

@@ -9,7 +9,9 @@ static const msgpack_object *object_of(const kvc_value *value)
     return value ? (const msgpack_object *)value : &nil;
 }
 
-/* The byte after a string is the next value's tag, or the spare one, and parsing is done with both.
+/*
+ * NUL-terminates strings in place. The byte after a string is the next value's tag or a spare byte
+ * at the end, and neither is needed after parsing.
  */
 static void terminate_strings(msgpack_object *object)
 {

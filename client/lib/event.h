@@ -1,4 +1,4 @@
-/* The inside of an event, for the client that receives it. */
+/* The private definition of kvc_event. */
 #pragma once
 
 #include "client/lib/kvclient.h"

@@ -1,9 +1,9 @@
 /*
- * libkvclient: talks to kvserved. See libkvclient(3), and kvserved-protocol(7) for the keys.
+ * libkvclient, the C client of kvserved. See libkvclient(3), and kvserved-protocol(7) for the keys.
  *
- * Functions that return int give a negative errno on failure, and kvc_error then has a sentence.
- * The library has no globals or threads, prints nothing, never exits and never raises SIGPIPE. One
- * thread at a time may use an object. Functions that free accept NULL.
+ * Functions that return int return a negative errno on failure, and kvc_error then has a message.
+ * The library has no globals or threads, prints nothing, never exits and never raises SIGPIPE. An
+ * object may be used by one thread at a time. Functions that free accept NULL.
  */
 #ifndef KVCLIENT_H
 #define KVCLIENT_H
@@ -23,7 +23,7 @@ typedef struct kvc_value kvc_value;
 
 /* Connections */
 
-/* NULL without memory. */
+/* Returns NULL if memory runs out. */
 kvc_client *kvc_new(void);
 
 /* Closes the connection, which cancels whatever is in flight. */
@@ -37,24 +37,24 @@ void kvc_free(kvc_client *client);
 int kvc_connect(kvc_client *client, const char *path);
 
 /*
- * Gives up on a daemon that shows no sign of life for `timeout_ms` while a connection or a request
- * waits for it: calls then give -ETIMEDOUT until the next kvc_connect. A daemon that is only slow
- * at its work is waited for. 0, the default, is no limit.
+ * Sets a liveness timeout. If the daemon does not respond for `timeout_ms` while a connection or a
+ * request is waiting, calls return -ETIMEDOUT until the next kvc_connect. A daemon that is only
+ * busy still answers pings, and does not time out. 0, the default, is no limit.
  */
 void kvc_set_timeout(kvc_client *client, int timeout_ms);
 
 /* The daemon's answer to `hello`: its version, features and limits. NULL before a connection. */
 const kvc_value *kvc_greeting(const kvc_client *client);
 
-/* Why the last call that failed did so. */
+/* The message of the last call that failed. */
 const char *kvc_error(const kvc_client *client);
 
 /* Requests */
 
 /*
  * A request is a map, written value by value. `key` names a value in a map, and is NULL in an
- * array. Strings are UTF-8. A mistake, a lack of memory or a NULL request is reported when it is
- * sent.
+ * array. Strings are UTF-8. Misuse, a lack of memory or a NULL request is reported when the request
+ * is sent.
  */
 kvc_request *kvc_request_new(const char *op);
 void kvc_request_free(kvc_request *request);
@@ -74,7 +74,7 @@ void kvc_request_end(kvc_request *request);
 void kvc_request_add_message(kvc_request *request, const char *role, const char *content,
                              size_t size);
 
-/* Adds a copy of a value from an event, with all that is within it. */
+/* Adds a deep copy of a value from an event. */
 void kvc_request_add_value(kvc_request *request, const char *key, const kvc_value *value);
 
 /* Names the request's session or, for NULL, asks for the one that was last used. */
@@ -82,17 +82,19 @@ void kvc_request_add_session(kvc_request *request, const char *name);
 
 /* Tools. A request that has `tool_choice` gets its calls as `tool_calls`. */
 
-/* Adds a function to the open array of `tools`. The last two may be NULL; the last is a schema. */
+/*
+ * Adds a function to the open `tools` array. `parameters_json` is a JSON Schema. It and
+ * `description` may be NULL.
+ */
 void kvc_request_add_tool(kvc_request *request, const char *name, const char *description,
                           const char *parameters_json);
 
-/* These add to the open array of `messages`: a reply, with its calls; and what one of those gave.
- */
+/* These add to the open `messages` array: a reply with its tool calls, and one call's result. */
 void kvc_request_add_reply(kvc_request *request, const kvc_event *done);
 void kvc_request_add_tool_result(kvc_request *request, const char *call_id, const char *content,
                                  size_t size);
 
-/* Without waiting */
+/* Non-blocking calls */
 
 /* Queues a copy of the request, and returns its id, which is positive. */
 int64_t kvc_send(kvc_client *client, kvc_request *request);
@@ -110,13 +112,16 @@ short kvc_poll_events(const kvc_client *client);
 /* Under kvc_set_timeout, call kvc_process within this many milliseconds; -1 is no limit. */
 int kvc_poll_timeout(const kvc_client *client);
 
-/* Reads and writes what it can. Then call kvc_next_event until it returns 0. */
+/* Does whatever I/O will not block. Then call kvc_next_event until it returns 0. */
 int kvc_process(kvc_client *client);
 
-/* 1 with an event, which the caller frees; 0 if none has come; or a failure, once none is left. */
+/*
+ * Returns 1 with an event, which the caller frees, or 0 if none is queued. A connection error is
+ * returned only after the last queued event.
+ */
 int kvc_next_event(kvc_client *client, kvc_event **event);
 
-/* Waiting */
+/* Blocking calls */
 
 /* Like kvc_next_event, but waits up to `timeout_ms`, or without limit if that is negative. */
 int kvc_wait_event(kvc_client *client, int timeout_ms, kvc_event **event);
@@ -132,23 +137,23 @@ typedef int kvc_callback(const kvc_event *event, void *context);
 int kvc_call(kvc_client *client, kvc_request *request, kvc_callback *callback, void *context,
              kvc_event **last);
 
-/* Adds the keys of the next frame to `data`, and returns 1; or 0 at the end; or a failure. */
+/* Fills `data` with the next frame's keys and returns 1. Returns 0 at the end, or an error. */
 typedef int kvc_source(kvc_request *data, void *context);
 
-/* Like kvc_call, but follows the request with the `data` frames of `source`, and then the last. */
+/* Like kvc_call, but streams the `data` frames of `source` after the request. */
 int kvc_call_with_data(kvc_client *client, kvc_request *request, kvc_source *source, void *context,
                        kvc_event **last);
 
 /*
- * Sessions. These wait, and treat `last`, as kvc_call does. For one session, `done` is its summary.
- * A NULL `name` is the session that was last used. A turn is a `generate` request with
- * kvc_request_add_session.
+ * Sessions. These block, and set `last`, as kvc_call does. For an operation on one session, the
+ * `done` event is its summary. A NULL `name` is the most recently used session. To take a turn,
+ * send `generate` with kvc_request_add_session.
  */
 
 /* Gets each member of a list. Returning anything but 0 skips the rest. It may be NULL. */
 typedef int kvc_visitor(const kvc_value *value, void *context);
 
-/* Visit each session's summary, most recently used first; and each message of one. */
+/* These visit every session's summary, most recent first, and one session's messages. */
 int kvc_session_list(kvc_client *client, kvc_visitor *visitor, void *context, kvc_event **last);
 int kvc_session_show(kvc_client *client, const char *name, kvc_visitor *visitor, void *context,
                      kvc_event **last);
@@ -165,9 +170,8 @@ int kvc_session_export(kvc_client *client, const char *name, bool with_pages,
                        kvc_callback *callback, void *context, kvc_event **last);
 
 /*
- * Makes the session `name` from frames like those of an export, asking `source` for each only when
- * there is room for it. If `source` fails, that is the result, and nothing is stored. `model` may
- * be NULL.
+ * Creates the session `name` from frames like an export's. `source` is called only when there is
+ * room to send. If it fails, its error is returned and nothing is stored. `model` may be NULL.
  */
 int kvc_session_import(kvc_client *client, const char *name, const char *model, kvc_source *source,
                        void *context, kvc_event **last);
@@ -183,10 +187,10 @@ int64_t kvc_event_id(const kvc_event *event);
 const char *kvc_event_name(const kvc_event *event);
 bool kvc_event_is_final(const kvc_event *event);
 
-/* The event's map. It and all within it live until the event is freed. */
+/* The event's map. All its values are valid until the event is freed. */
 const kvc_value *kvc_event_value(const kvc_event *event);
 
-/* Values. Asked for what it is not, a value, or NULL, gives NULL, zero or false. */
+/* Values. An accessor given NULL, or a value of another type, returns NULL, zero or false. */
 
 enum kvc_type {
     KVC_NULL,
@@ -202,9 +206,9 @@ enum kvc_type {
 enum kvc_type kvc_value_type(const kvc_value *value);
 bool kvc_value_bool(const kvc_value *value);
 int64_t kvc_value_int(const kvc_value *value);
-double kvc_value_double(const kvc_value *value); /* of an integer too */
+double kvc_value_double(const kvc_value *value); /* also converts an integer */
 
-/* Ends with a NUL, and may hold others: kvc_value_size has its length. */
+/* NUL-terminated, and may contain NULs: kvc_value_size gives the length. */
 const char *kvc_value_string(const kvc_value *value);
 
 /* Binary data, with no NUL after it and no alignment. */

@@ -4,7 +4,7 @@
 
 struct kvc_request {
     struct writer writer;
-    size_t id_end; /* The id is the 8 bytes before this offset, so each sending can set its own. */
+    size_t id_end; /* The id is the 8 bytes before this offset, and is patched on each send. */
 };
 
 kvc_request *kvc_request_new(const char *op)
@@ -26,8 +26,8 @@ void kvc_request_free(kvc_request *request)
     free(request);
 }
 
-int request_seal(kvc_request *request, int64_t id, const char **bytes, size_t *size,
-                 struct error *error)
+int request_finish_frame(kvc_request *request, int64_t id, const char **bytes, size_t *size,
+                         struct error *error)
 {
     if (!request)
         return error_set(error, ENOMEM, "out of memory for a request");

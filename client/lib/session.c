@@ -1,7 +1,7 @@
 /* The operations on sessions, each as one call. */
 #include "client/lib/kvclient.h"
 
-/* Hands on the members of one array in each event. */
+/* Calls `visitor` on each member of the array `key` in every event. */
 struct visit {
     const char *key;
     kvc_visitor *visitor;

@@ -1,4 +1,4 @@
-/* The parts of a request that a loop of tool calls needs. They use only the public interface. */
+/* Request builders for a tool-calling loop. They use only the public interface. */
 #include "client/lib/kvclient.h"
 
 static void begin_function(kvc_request *request)

@@ -11,7 +11,7 @@ kvctl_pull_SOURCES = \
 	client/pull/retry.c client/pull/retry.h \
 	client/pull/settings.c client/pull/settings.h \
 	client/pull/store.c client/pull/store.h \
+	client/pull/support.c client/pull/support.h \
 	client/pull/system.c client/pull/system.h \
-	client/pull/templates.c client/pull/templates.h \
-	client/pull/verdict.c client/pull/verdict.h
+	client/pull/templates.c client/pull/templates.h
 kvctl_pull_LDADD = $(ENGINE_LIBS) $(CURL_LIBS)

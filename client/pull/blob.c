@@ -45,7 +45,7 @@ int blob_lock(const char *locks, const char *etag, const char *name, struct prog
         }
         if (r < 0)
             r = error_errno(error, "cannot lock %s", path);
-        else if (is_still_named(fd, path)) /* Some programs remove the file as they let go. */
+        else if (is_still_named(fd, path)) /* Some programs unlink the lock file on release. */
             return fd;
         close(fd);
     }
@@ -58,7 +58,7 @@ bool blob_can_link(const char *source, const char *folder)
     return link(source, probe) == 0 && unlink(probe) == 0;
 }
 
-/* A reflink takes no room, on a file system that has them. Sets errno on failure. */
+/* Tries a reflink, which needs no disk space, and then a copy. Sets errno on failure. */
 static int copy_bytes(int from, int to)
 {
     if (ioctl(to, FICLONE, from) == 0)
@@ -111,7 +111,7 @@ static char *ollama_target(const char *blob, const char *etag)
     return is_ollamas ? xstrdup(target) : NULL;
 }
 
-static void mend_link(const char *cache, const FTSENT *entry, struct progress *progress)
+static void replace_symlink(const char *cache, const FTSENT *entry, struct progress *progress)
 {
     const char *blob = entry->fts_path, *repo_name = entry->fts_parent->fts_parent->fts_name;
     CLEANUP(freep) char *seen = ollama_target(blob, entry->fts_name);
@@ -122,7 +122,7 @@ static void mend_link(const char *cache, const FTSENT *entry, struct progress *p
     CLEANUP(freep) char *locks = xasprintf("%s/.locks/%s", cache, repo_name);
     CLEANUP(closep) int lock = blob_lock(locks, entry->fts_name, id, progress, &error);
     CLEANUP(freep) char *target = ollama_target(blob, entry->fts_name);
-    if (!target) /* Another pull mended the link while this one waited for the lock. */
+    if (!target) /* Another pull replaced the link while we waited for the lock. */
         return;
     if (lock >= 0 && blob_share(target, blob, progress, &error) == 0)
         progress_note(progress, "%s now has its own file, in place of a symbolic link to Ollama's",
@@ -134,7 +134,7 @@ static void mend_link(const char *cache, const FTSENT *entry, struct progress *p
                       id, error.message, id);
 }
 
-void blob_mend_links(struct progress *progress)
+void blob_replace_symlinks(struct progress *progress)
 {
     CLEANUP(freep) char *cache = hub_cache_folder();
     FTS *walk = fts_open((char *[]){cache, NULL}, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
@@ -142,7 +142,7 @@ void blob_mend_links(struct progress *progress)
         return;
     for (FTSENT *entry; (entry = fts_read(walk));) {
         if (entry->fts_level == LEVEL_BLOB && entry->fts_info == FTS_SL)
-            mend_link(cache, entry, progress);
+            replace_symlink(cache, entry, progress);
         else if (entry->fts_level == LEVEL_BLOB ||
                  (entry->fts_level == LEVEL_BLOBS && strcmp(entry->fts_name, "blobs") != 0))
             fts_set(walk, entry, FTS_SKIP);

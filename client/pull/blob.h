@@ -16,7 +16,7 @@
 int blob_lock(const char *locks, const char *etag, const char *name, struct progress *progress,
               struct error *error);
 
-/* Whether a hard link to `source` can be made in `folder`, so that sharing takes no room. */
+/* Whether a hard link to `source` can be made in `folder`, so that sharing needs no disk space. */
 bool blob_can_link(const char *source, const char *folder);
 
 /* Makes `blob` a hard link to `source`, or else a copy. The caller holds the blob's lock. */
@@ -27,4 +27,4 @@ int blob_share(const char *source, const char *blob, struct progress *progress,
  * Replaces each blob of the cache that is a symbolic link to Ollama's file, as blob_share does. A
  * link that cannot be replaced is removed.
  */
-void blob_mend_links(struct progress *progress);
+void blob_replace_symlinks(struct progress *progress);

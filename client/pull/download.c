@@ -40,7 +40,7 @@ static void start_hash(struct download *download)
     }
 }
 
-static int start_afresh(struct download *download, struct error *error)
+static int restart(struct download *download, struct error *error)
 {
     start_hash(download);
     if (ftruncate(download->fd, 0) < 0)
@@ -48,7 +48,7 @@ static int start_afresh(struct download *download, struct error *error)
     return 0;
 }
 
-/* Stops early if there is more than the file should have. */
+/* Hashes the partial file. Stops early if it is longer than the whole file should be. */
 static int hash_partial(struct download *download, struct error *error)
 {
     char chunk[1 << 16];
@@ -77,7 +77,7 @@ static int on_bytes(struct http_sink *sink, uint64_t offset, const void *bytes, 
     struct download *download = CONTAINER_OF(sink, struct download, sink);
     download->n_received += size;
     if (offset == 0 && download->done > 0) { /* The server ignores Range. */
-        int r = start_afresh(download, error);
+        int r = restart(download, error);
         if (r < 0)
             return r;
     }
@@ -125,10 +125,10 @@ static int attempt(struct download *download, struct error *error)
 }
 
 /*
- * A poor connection may drop any number of times, so long as each attempt gets further than any
- * before. Wrong bytes are thrown away, and the whole is asked for once more.
+ * Retries without limit while each attempt gets further than any before it. After a bad checksum or
+ * range, the download restarts from zero, once.
  */
-static int persist(struct download *download, struct error *error)
+static int download_with_retries(struct download *download, struct error *error)
 {
     uint64_t furthest = download->done;
     bool has_restarted = false;
@@ -144,7 +144,7 @@ static int persist(struct download *download, struct error *error)
                 return r;
             }
             progress_note(download->remote->progress, "%s; fetching it afresh", error->message);
-            if ((r = start_afresh(download, error)) < 0)
+            if ((r = restart(download, error)) < 0)
                 return r;
             has_restarted = true;
             furthest = 0;
@@ -186,21 +186,22 @@ int download_file(struct remote *remote, const struct remote_file *file, const c
         return write_failed(&download, errno, error);
     int r = hash_partial(&download, error);
     if (r == 0 && download.done > file->size)
-        r = start_afresh(&download, error);
+        r = restart(&download, error);
     if (r < 0)
         return r;
 
     progress_begin(remote->progress, file->name, file->size, download.done);
-    r = persist(&download, error);
+    r = download_with_retries(&download, error);
     progress_end(remote->progress);
     *n_received += download.n_received;
     if (r < 0)
         return r;
 
-    /* Nobody checks a blob again, so it must not outlive its bytes in a power cut. */
+    /* Sync before the rename: a blob is never verified again, even after a power cut. */
     if (fdatasync(download.fd) < 0) {
         r = write_failed(&download, errno, error);
-        unlink(download.partial); /* The kernel may have dropped bytes that it can still show. */
+        /* After a failed sync, the page cache may differ from the disk. */
+        unlink(download.partial);
         return r;
     }
     return rename(download.partial, path) < 0 ? error_errno(error, "cannot make %s", path) : 0;

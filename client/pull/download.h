@@ -1,9 +1,9 @@
 /*
- * One file from the hub to the disk, resumed and verified.
+ * Downloads one file from the hub, with resumption and checksum verification.
  *
- * Bytes gather in PATH.incomplete, and are hashed as they arrive. PATH appears only once size and
- * checksum are right and the bytes are on the disk. Whatever else stops a download, what it has so
- * far stays for the next one.
+ * Bytes go to PATH.incomplete, and are hashed as they arrive. PATH appears only after the size and
+ * checksum match and the data is synced. Any other failure keeps the partial file for the next
+ * attempt.
  */
 #pragma once
 
@@ -13,7 +13,7 @@
 
 #define DOWNLOAD_SUFFIX ".incomplete"
 
-/* Reads the whole of `path`, which another program wrote, and fails unless it is that file. */
+/* Verifies that `path`, which another program wrote, has the checksum of `file`. */
 int download_verify(struct remote *remote, const struct remote_file *file, const char *path,
                     struct error *error);
 

@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "client/pull/verdict.h"
+#include "client/pull/support.h"
 #include "common/base/alloc.h"
 #include "common/catalog/hub_gguf.h"
 
@@ -40,7 +40,7 @@ int gguf_choose(struct remote *remote, struct gguf_plan *plan, bool force, struc
     if (r < 0)
         return r;
     if (!force && variants_check_type(variants, plan->variant, &cause) < 0)
-        return error_set(error, ENOTSUP, "%.720s" VERDICT_CURE, cause.message);
+        return error_set(error, ENOTSUP, "%.720s" SUPPORT_FORCE_HINT, cause.message);
 
     int n_files = variant_n_files(plan->variant);
     plan->files = xcalloc(n_files, sizeof *plan->files);
@@ -49,7 +49,7 @@ int gguf_choose(struct remote *remote, struct gguf_plan *plan, bool force, struc
         struct remote_file *file = &plan->files[i];
         variant_file(plan->variant, i, plan->names[i]);
         file->name = plan->names[i];
-        r = i == 0 ? remote_open(remote, file, error) : remote_describe(remote, file, error);
+        r = i == 0 ? remote_open(remote, file, error) : remote_stat(remote, file, error);
         if (r == 0 && file->presence != REMOTE_PRESENT)
             return error_set(error, ENOENT, "it lacks the shard %s", file->name);
     }
@@ -57,10 +57,10 @@ int gguf_choose(struct remote *remote, struct gguf_plan *plan, bool force, struc
 }
 
 /*
- * Safetensors weights are looked for in the revision's snapshot alone. If that has them, it stays
- * the revision's, so long as the new file is found all the same.
+ * Safetensors weights are found only in the snapshot that the ref names. So if that snapshot has
+ * them, the ref stays, provided that the new GGUF file can be found without moving it.
  */
-static bool should_stay(const struct store *store)
+static bool should_keep_ref(const struct store *store)
 {
     const struct hub_name *name = store->remote->name;
     CLEANUP(freep) char *folder = NULL;
@@ -72,5 +72,5 @@ static bool should_stay(const struct store *store)
 
 int gguf_publish(const struct store *store, struct error *error)
 {
-    return should_stay(store) ? 0 : store_publish(store, error);
+    return should_keep_ref(store) ? 0 : store_publish(store, error);
 }

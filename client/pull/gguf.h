@@ -1,4 +1,4 @@
-/* Pulling one GGUF model of a repository, which may hold dozens (base/variant.h). */
+/* Pulls one GGUF model from a repository that may hold dozens (common/catalog/variant.h). */
 #pragma once
 
 #include "client/pull/store.h"
@@ -6,21 +6,21 @@
 /* A zeroed struct is empty. */
 struct gguf_plan {
     struct variants offered;
-    const struct variant *variant; /* one of those */
+    const struct variant *variant; /* the chosen member of `offered` */
     struct remote_file *files;     /* its shards */
     char (*names)[VARIANT_NAME_SIZE];
 };
 
 void gguf_plan_free(struct gguf_plan *plan);
 
-/* Asks the hub what it offers, unless the tag is a file's name, which any mirror can serve. */
+/* Lists the variants. A tag that is a file name needs no listing, so it works with any mirror. */
 int gguf_list(struct remote *remote, struct gguf_plan *plan, struct error *error);
 
 /*
- * Chooses from that, opens `remote`, and describes every shard. It writes nothing. Unless `force`
- * is set, it refuses a file whose name shows a type that cannot run.
+ * Chooses a variant, opens `remote`, and looks up every shard, without writing anything. Unless
+ * `force` is set, it rejects a file whose name shows an unsupported type.
  */
 int gguf_choose(struct remote *remote, struct gguf_plan *plan, bool force, struct error *error);
 
-/* Sees that the model's name leads to the shards that were added to the store. */
+/* Updates the revision's ref, if needed, so that the model's name resolves to the new shards. */
 int gguf_publish(const struct store *store, struct error *error);

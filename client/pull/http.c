@@ -29,14 +29,14 @@ struct http {
     char failure[CURL_ERROR_SIZE];
 };
 
-/* One request and its answer. */
+/* One request and its response. */
 struct exchange {
     struct http *http;
     struct http_reply *reply;
     struct http_sink *sink; /* NULL for HEAD */
     struct error *error;
     uint64_t n_received;
-    int64_t heard_ns;
+    int64_t last_activity_ns;
     int result; /* of the sink */
 };
 
@@ -73,7 +73,7 @@ static void copy_value(char *out, size_t capacity, const char *start, const char
 static size_t on_header(char *line, size_t one, size_t size, void *context)
 {
     struct exchange *exchange = context;
-    exchange->heard_ns = clock_ns();
+    exchange->last_activity_ns = clock_ns();
     curl_easy_getinfo(exchange->http->curl, CURLINFO_RESPONSE_CODE, &exchange->reply->status);
     for (size_t i = 0; i < N_HTTP_HEADERS; i++) {
         size_t name_size = strlen(header_names[i]);
@@ -104,7 +104,7 @@ static size_t on_body(char *bytes, size_t one, size_t size, void *context)
     if (!exchange->sink || !carries_file(exchange->reply))
         return exchange->n_received <= IGNORED_BODY_MAX ? size : 0;
     exchange->result = exchange->sink->write(exchange->sink, offset, bytes, size, exchange->error);
-    exchange->heard_ns = clock_ns(); /* After the write: a slow disk is no stall. */
+    exchange->last_activity_ns = clock_ns(); /* After the write: a slow disk is no stall. */
     return exchange->result < 0 ? 0 : size;
 }
 
@@ -113,7 +113,8 @@ static int on_tick(void *context, curl_off_t down_total, curl_off_t down, curl_o
                    curl_off_t up)
 {
     const struct exchange *exchange = context;
-    return (clock_ns() - exchange->heard_ns) / NS_PER_MS > exchange->http->settings.stall_ms;
+    return (clock_ns() - exchange->last_activity_ns) / NS_PER_MS >
+           exchange->http->settings.stall_ms;
 }
 
 static int explain(const struct http *http, CURLcode code, const char *origin, struct error *error)
@@ -146,7 +147,7 @@ static int perform(struct exchange exchange, const char *url, const char *origin
     for (size_t i = HTTP_ETAG; i < N_HTTP_HEADERS; i++)
         exchange.reply->headers[i][0] = '\0';
 
-    exchange.heard_ns = clock_ns();
+    exchange.last_activity_ns = clock_ns();
     CURLcode code = curl_easy_perform(http->curl);
     curl_off_t retry_after_s = 0;
     curl_easy_getinfo(http->curl, CURLINFO_RETRY_AFTER, &retry_after_s);
@@ -173,7 +174,7 @@ static int follow(struct exchange exchange, const char *path, bool trusted)
             return error_set(exchange.error, EPROTO,
                              "%s redirects to something that is not an http or https address",
                              http->origin);
-        /* Once lost, trust stays lost: a stranger must not choose what the token asks for. */
+        /* The token is never sent again after a foreign host, which must not choose its target. */
         trusted = trusted && strcasecmp(origin, http->origin) == 0;
         int r = perform(exchange, url, origin, trusted);
         if (r < 0)

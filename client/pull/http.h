@@ -1,8 +1,8 @@
 /*
- * HTTP as the hub speaks it: the one home of libcurl.
+ * The HTTP client for the hub. This is the only module that uses libcurl.
  *
- * Redirects are followed here, not by libcurl, so that the token goes only to the endpoint's own
- * scheme, host and port, and so that the hub's headers are kept when it points at its storage.
+ * Redirects are followed here and not by libcurl, so that the token goes only to the endpoint's own
+ * scheme, host and port, and so that the hub's headers survive a redirect to its CDN.
  */
 #pragma once
 
@@ -12,11 +12,11 @@
 #include "common/base/error.h"
 
 enum http_header {
-    /* The hub's own. Along a chain of redirects, the first of each is kept. */
+    /* The hub's own headers. Across redirects, the first value of each is kept. */
     HTTP_REPO_COMMIT,
     HTTP_LINKED_ETAG,
     HTTP_LINKED_SIZE,
-    /* From the last answer alone. */
+    /* These come only from the final response. */
     HTTP_ETAG,
     HTTP_CONTENT_LENGTH,
     HTTP_CONTENT_RANGE,
@@ -28,13 +28,12 @@ enum http_header {
 
 struct http_reply {
     long status;
-    int64_t retry_after_s; /* from Retry-After, or 0 */
-    bool saw_token;        /* The server that gave the last answer was sent the token. */
+    int64_t retry_after_s;             /* from Retry-After, or 0 */
+    bool saw_token;                    /* The final request carried the token. */
     char headers[N_HTTP_HEADERS][256]; /* Printable ASCII; "" when absent. */
 };
 
-/* Takes the bytes of a file that belong at `offset`. A failure ends the transfer and is its result.
- */
+/* Receives the file's bytes at `offset`. An error aborts the transfer, and http_send returns it. */
 struct http_sink {
     int (*write)(struct http_sink *sink, uint64_t offset, const void *bytes, size_t size,
                  struct error *error);
@@ -56,10 +55,11 @@ bool http_has_login(const struct http *http);
 struct http_request {
     const char *path;       /* under the endpoint */
     struct http_sink *sink; /* NULL for HEAD, which stops at a redirect that describes the file */
-    uint64_t start, end; /* The bytes to ask for, though a server may send others. 0 is no end. */
+    /* The Range to request, which a server may ignore. An `end` of 0 is open. */
+    uint64_t start, end;
     bool omits_token;
 };
 
-/* Returns 0 on an answer of any status. -EAGAIN is a failure that may pass. */
+/* Returns 0 for a response of any status. -EAGAIN is a transient failure. */
 int http_send(struct http *http, const struct http_request *request, struct http_reply *reply,
               struct error *error);

@@ -9,8 +9,8 @@
 #include "client/common/service.h"
 #include "client/pull/blob.h"
 #include "client/pull/pull.h"
+#include "client/pull/support.h"
 #include "client/pull/system.h"
-#include "client/pull/verdict.h"
 #include "common/base/alloc.h"
 #include "common/base/file.h"
 #include "common/base/json.h"
@@ -77,7 +77,7 @@ static int parse_options(int argc, char **argv, struct options *out, struct erro
     return r < 0 && ollama_find(out->ref, &path, &(struct error){0}) == -ESRCH ? r : 0;
 }
 
-/* Were stderr closed, a download could take its number and have progress written into it. */
+/* If stderr were closed, a download could get descriptor 2 and have progress written into it. */
 static void occupy_standard_descriptors(void)
 {
     int fd;
@@ -107,11 +107,11 @@ static int pull(const struct options *options, struct progress *progress, struct
                 struct error *error)
 {
     const struct hub_name *name = &options->name;
-    blob_mend_links(progress);
+    blob_replace_symlinks(progress);
     int r = find_in_ollama(options, progress, out, error);
     bool has_owner = strchr(name->id, '/');
     if (r == 0)
-        return options->pull.force ? 0 : verdict_on_path(out->file, error);
+        return options->pull.force ? 0 : support_check_path(out->file, error);
     if (r != -ESRCH && !has_owner)
         return r;
     if (r != -ESRCH)
@@ -169,7 +169,7 @@ int main(int argc, char **argv)
 {
     occupy_standard_descriptors();
     signal(SIGXFSZ, SIG_IGN); /* A limit on file size is then reported like a full disk. */
-    signal(SIGPIPE, SIG_IGN); /* A reader of the progress that leaves does not end the download. */
+    signal(SIGPIPE, SIG_IGN); /* The download goes on if stderr's reader exits. */
 
     struct options options = {0};
     struct error error;

@@ -10,8 +10,8 @@
 #include "common/base/file.h"
 #include "common/base/units.h"
 
-enum { REDRAW_NS = 100 * NS_PER_MS, RATE_MEMORY_S = 5 };
-enum { NAME_COLUMNS = 32, FIGURES_COLUMNS = 40, BAR_COLUMNS_MIN = 8, BAR_COLUMNS_MAX = 40 };
+enum { REDRAW_NS = 100 * NS_PER_MS, RATE_WINDOW_S = 5 };
+enum { NAME_COLUMNS = 32, NUMBERS_COLUMNS = 40, BAR_COLUMNS_MIN = 8, BAR_COLUMNS_MAX = 40 };
 
 struct progress progress_make(bool quiet)
 {
@@ -46,11 +46,11 @@ static void describe(const struct progress *progress, double fraction, struct bu
 static void draw(struct progress *progress)
 {
     double fraction = progress->size ? (double)progress->done / (double)progress->size : 1;
-    CLEANUP(buf_free) struct buf figures = {0}, line = {0};
-    describe(progress, fraction, &figures);
+    CLEANUP(buf_free) struct buf numbers = {0}, line = {0};
+    describe(progress, fraction, &numbers);
 
-    /* On a narrow terminal the name gives way first, then the bar, then the figures. */
-    int n_columns = usable_columns(), n_spare = MAX(n_columns - FIGURES_COLUMNS, 0);
+    /* On a narrow terminal the name shrinks first, then the bar, then the numbers. */
+    int n_columns = usable_columns(), n_spare = MAX(n_columns - NUMBERS_COLUMNS, 0);
     int n_name = MIN(NAME_COLUMNS, n_spare * 2 / 3);
     int n_bar = MIN(n_spare - n_name - 3, BAR_COLUMNS_MAX), n_used = n_name;
     int n_cut = MAX((int)strlen(progress->name) - n_name, 0); /* Shards differ at the end. */
@@ -62,7 +62,7 @@ static void draw(struct progress *progress)
         buf_printf(&line, "%s]", progress->colour ? "\033[m" : "");
         n_used += n_bar + 3;
     }
-    buf_printf(&line, "%-*.*s", n_columns - n_used, n_columns - n_used, figures.data);
+    buf_printf(&line, "%-*.*s", n_columns - n_used, n_columns - n_used, numbers.data);
     fputs(line.data, stderr);
     progress->n_columns_drawn = n_columns;
 }
@@ -70,11 +70,13 @@ static void draw(struct progress *progress)
 static void sample_rate(struct progress *progress, int64_t now_ns)
 {
     double seconds = (double)(now_ns - progress->sampled_ns) / NS_PER_S;
-    if (progress->done >= progress->sampled) { /* Otherwise the file has started afresh. */
+    if (progress->done >= progress->sampled) { /* Otherwise the download has restarted. */
         double rate = (double)(progress->done - progress->sampled) / seconds;
-        /* The mean since the start at first, so that a slow first byte is soon forgotten. */
-        progress->memory_s = MIN(progress->memory_s + seconds, RATE_MEMORY_S);
-        double weight = MIN(seconds / progress->memory_s, 1);
+        /*
+         * A plain mean at first, so that a slow first byte fades quickly; then an exponential one.
+         */
+        progress->window_s = MIN(progress->window_s + seconds, RATE_WINDOW_S);
+        double weight = MIN(seconds / progress->window_s, 1);
         progress->bytes_per_s += weight * (rate - progress->bytes_per_s);
     }
     progress->sampled = progress->done;
@@ -87,7 +89,7 @@ void progress_begin(struct progress *progress, const char *name, uint64_t size, 
     progress->size = size;
     progress->done = progress->sampled = done;
     progress->sampled_ns = clock_ns();
-    progress->bytes_per_s = progress->memory_s = 0;
+    progress->bytes_per_s = progress->window_s = 0;
     if (progress->style == PROGRESS_BAR)
         draw(progress);
     else if (done)

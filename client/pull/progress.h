@@ -1,4 +1,4 @@
-/* What a pull tells people on stderr: a bar on a terminal, and elsewhere one plain line a file. */
+/* A pull's progress on stderr: a bar on a terminal, and otherwise one line per file. */
 #pragma once
 
 #include <stdbool.h>
@@ -16,7 +16,7 @@ struct progress {
     /* The rate is measured from here, so that resumed bytes do not count towards it. */
     uint64_t sampled;
     int64_t sampled_ns;
-    double bytes_per_s, memory_s; /* a moving mean, and the time that it covers */
+    double bytes_per_s, window_s; /* a moving average, and its window in seconds */
 };
 
 struct progress progress_make(bool quiet);

@@ -6,9 +6,9 @@
 
 #include "client/pull/gguf.h"
 #include "client/pull/settings.h"
+#include "client/pull/support.h"
 #include "client/pull/system.h"
 #include "client/pull/templates.h"
-#include "client/pull/verdict.h"
 #include "common/base/alloc.h"
 #include "common/base/file.h"
 #include "common/catalog/hub_gguf.h"
@@ -26,7 +26,7 @@ struct plan {
     struct remote_file small[ARRAY_SIZE(small_names)], weights, index;
 };
 
-/* Asks about everything but config.json and the shards. It writes nothing. */
+/* Looks up every file except config.json and the shards. It writes nothing. */
 static int make_plan(struct store *store, struct plan *plan, struct error *error)
 {
     for (size_t i = TOKENIZER; i < ARRAY_SIZE(small_names); i++) {
@@ -51,8 +51,8 @@ static int make_plan(struct store *store, struct plan *plan, struct error *error
 static int add_weights(struct store *store, const struct remote_file *files, size_t n_files,
                        const struct pull_options *options, struct error *error)
 {
-    /* A refusal comes first, so that nobody makes room for a model that cannot run. */
-    int r = options->force ? 0 : verdict_before_download(store, files, n_files, error);
+    /* Check support before disk space, so that nobody frees space for a model that cannot run. */
+    int r = options->force ? 0 : support_check_remote(store, files, n_files, error);
     if (r != -ENOTSUP)
         r = store_check_room(store, files, n_files, error) ?: r;
     return r < 0 ? r : store_add_all(store, files, n_files, error);
@@ -76,8 +76,8 @@ static int add_shards(struct store *store, const struct pull_options *options, s
     return add_weights(store, files, shards.n, options, error);
 }
 
-static int carry_out(struct store *store, const struct plan *plan,
-                     const struct pull_options *options, struct error *error)
+static int execute_plan(struct store *store, const struct plan *plan,
+                        const struct pull_options *options, struct error *error)
 {
     int r;
     if ((r = store_add_all(store, plan->small, ARRAY_SIZE(plan->small), error)) < 0 ||
@@ -117,7 +117,7 @@ static int find_cached_gguf(const struct hub_name *name, struct pull_result *out
     return r < 0 ? r : set_paths(out, found.snapshot, found.name, error);
 }
 
-/* Fills `out` if the model is whole in the cache. */
+/* Fills `out` if the cache has the complete model. */
 static int find_cached(const struct hub_name *name, struct pull_result *out, struct error *error)
 {
     if (*name->tag)
@@ -132,8 +132,8 @@ static int find_cached(const struct hub_name *name, struct pull_result *out, str
     return set_paths(out, folder, NULL, error);
 }
 
-static int conclude(const struct store *store, const char *file, struct pull_result *out,
-                    struct error *error)
+static int fill_result(const struct store *store, const char *file, struct pull_result *out,
+                       struct error *error)
 {
     int r = set_paths(out, store->snapshot, file, error);
     out->downloaded_bytes = store->n_received;
@@ -165,7 +165,7 @@ static int pull_gguf(struct remote *remote, const struct pull_options *options,
         r = add_weights(&store, plan.files, variant_n_files(plan.variant), options, error);
     if (r == 0)
         r = gguf_publish(&store, error);
-    return r < 0 ? r : conclude(&store, plan.variant->name, out, error);
+    return r < 0 ? r : fill_result(&store, plan.variant->name, out, error);
 }
 
 static int pull_untagged(struct remote *remote, const struct pull_options *options,
@@ -184,10 +184,10 @@ static int pull_untagged(struct remote *remote, const struct pull_options *optio
         r = system_protect(
             &store, plan.weights.presence == REMOTE_PRESENT ? HUB_WEIGHTS : HUB_INDEX, error);
     if (r == 0)
-        r = carry_out(&store, &plan, options, error);
+        r = execute_plan(&store, &plan, options, error);
     if (r == 0)
         r = store_publish(&store, error);
-    return r < 0 ? r : conclude(&store, NULL, out, error);
+    return r < 0 ? r : fill_result(&store, NULL, out, error);
 }
 
 static int pull_from_hub(const struct hub_name *name, const struct pull_options *options,
@@ -213,7 +213,7 @@ static int pull_from_cache(const struct hub_name *name, const struct pull_option
     progress_note(progress,
                   "using the copy in the cache, which may be out of date: HF_HUB_OFFLINE is set");
     out->offline = true;
-    return options->force ? 0 : verdict_on_path(out->file ?: out->folder, error);
+    return options->force ? 0 : support_check_path(out->file ?: out->folder, error);
 }
 
 int pull_model(const struct hub_name *name, const struct pull_options *options,

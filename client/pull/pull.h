@@ -1,8 +1,8 @@
 /*
- * A whole pull: which files make a model, and in what order they come.
+ * Pulls one model: decides which files it needs, and in what order to download them.
  *
- * A repository that cannot be served is refused before its weights move, and the revision points at
- * the snapshot only once that is whole.
+ * An unsupported model is rejected before its weights are downloaded. The revision's ref points at
+ * the snapshot only once the snapshot is complete.
  */
 #pragma once
 
@@ -25,6 +25,6 @@ struct pull_options {
 
 void pull_result_free(struct pull_result *result);
 
-/* Without a tag it takes the safetensors weights, or else the usual GGUF file. `out` is empty. */
+/* Without a tag, prefers safetensors weights to the default GGUF file. `out` must be empty. */
 int pull_model(const struct hub_name *name, const struct pull_options *options,
                struct progress *progress, struct pull_result *out, struct error *error);

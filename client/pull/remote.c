@@ -37,22 +37,22 @@ static int explain_denial(const struct remote *remote, const struct http_reply *
                           struct error *error)
 {
     const char *origin = http_origin(remote->http), *id = remote->name->id;
-    const char *cure = remote->is_token_rejected || (reply->saw_token && reply->status == 401)
-                           ? "check that your token has not expired, and may read it"
-                       : http_has_token(remote->http)
-                           ? "check that your token is valid and may read it"
-                           : "set HF_TOKEN to a token that may read it";
+    const char *advice = remote->is_token_rejected || (reply->saw_token && reply->status == 401)
+                             ? "check that your token has not expired, and may read it"
+                         : http_has_token(remote->http)
+                             ? "check that your token is valid and may read it"
+                             : "set HF_TOKEN to a token that may read it";
     const char *message = reply->headers[HTTP_ERROR_MESSAGE];
     if (has_code(reply, "GatedRepo"))
         return error_set(error, EACCES, "the model is gated: accept its terms at %s/%s, and %s",
-                         origin, id, cure);
+                         origin, id, advice);
     return error_set(error, EACCES,
                      "%s does not offer it (HTTP %ld%s%s): check the spelling; if the model is "
                      "private or gated, %s",
-                     origin, reply->status, *message ? ", " : "", message, cure);
+                     origin, reply->status, *message ? ", " : "", message, advice);
 }
 
-/* Turns an answer that is not the file into an error. -ENOENT is a missing file. */
+/* Turns an unsuccessful response into an error. -ENOENT is a missing file. */
 static int explain(const struct remote *remote, const struct http_reply *reply,
                    const char *file_name, struct error *error)
 {
@@ -68,9 +68,9 @@ static int explain(const struct remote *remote, const struct http_reply *reply,
         return error_set(error, ENOENT, "%s has no such model or revision, or no %s in it", origin,
                          file_name);
 
-    bool may_pass = status == 408 || status == 429 || (status >= 500 && status != 501);
+    bool is_transient = status == 408 || status == 429 || (status >= 500 && status != 501);
     error_format(error, "%s answered HTTP %ld%s%s", origin, status, *message ? ", " : "", message);
-    return may_pass ? -EAGAIN : status == 416 ? -ERANGE : -EPROTO;
+    return is_transient ? -EAGAIN : status == 416 ? -ERANGE : -EPROTO;
 }
 
 /* The value of `key` among an item's parameters, each of which is ";KEY=NUMBER"; or -1. */
@@ -105,8 +105,8 @@ static bool is_denial(const struct http_reply *reply)
 }
 
 /*
- * One attempt. The hub denies even a public model to a token that has expired, so a denied request
- * is repeated without the token. If that is denied too, the first answer stands.
+ * Makes one attempt. The hub denies even a public model to an expired token, so a denied request is
+ * repeated without the token. If that is denied too, the first response is kept.
  */
 static int send_request(struct remote *remote, struct http_request request,
                         struct http_reply *reply, struct error *error)
@@ -237,7 +237,7 @@ static const char *either(const struct http_reply *reply, enum http_header first
     return reply->headers[*reply->headers[first] ? first : second];
 }
 
-/* For a large file, the hub's X-Linked headers tell of the content and the plain ones do not. */
+/* For an LFS file, only the X-Linked headers describe the content. */
 static int read_description(const struct remote *remote, const struct http_reply *reply,
                             struct remote_file *file, struct error *error)
 {
@@ -276,8 +276,8 @@ static int check_commit(const struct remote *remote, const struct http_reply *re
 }
 
 /*
- * Asking by commit survives a push in mid-pull. A mirror that cannot do it answers as it would for
- * a missing file, so it is tried once, on a file that is known to exist.
+ * Requests by commit id are immune to a push during the pull. A mirror that does not support them
+ * answers 404, so they are tested once, on a file that is known to exist.
  */
 static void try_pinning(struct remote *remote, const char *file_name)
 {
@@ -308,7 +308,7 @@ int remote_open(struct remote *remote, struct remote_file *file, struct error *e
     return read_description(remote, &reply, file, error);
 }
 
-int remote_describe(struct remote *remote, struct remote_file *file, struct error *error)
+int remote_stat(struct remote *remote, struct remote_file *file, struct error *error)
 {
     struct http_reply reply;
     int r = head(remote, file->name, false, &reply, error);

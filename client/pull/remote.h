@@ -1,7 +1,6 @@
 /*
- * One commit of one repository on the hub, seen through `resolve` addresses wherever they will do,
- * since mirrors serve little else. Commit ids and etags are checked here, so they are safe as file
- * names.
+ * One commit of one repository on the hub. It uses `resolve` URLs wherever possible, since mirrors
+ * serve little else. Commit ids and etags are validated here, so they are safe as file names.
  */
 #pragma once
 
@@ -29,37 +28,36 @@ struct remote {
     const struct hub_name *name;
 
     char commit[HUB_SHA1_DIGITS + 1];
-    const char *revision;   /* What addresses name: the commit, if the server takes that. */
-    int64_t asked_wait_s;   /* What the last answer asked for, or 0. */
+    const char *revision;   /* The revision in URLs: the commit id, if the server accepts it. */
+    int64_t asked_wait_s;   /* the wait that the last response asked for, or 0 */
     bool is_token_rejected; /* The hub refused the token, so requests go without it. */
 };
 
 /*
- * All of these but remote_read wait out outages and rate limits (retry.h), and give -EAGAIN only
- * when they have given up.
+ * All of these except remote_read retry through outages and rate limits (retry.h), and return
+ * -EAGAIN only after giving up.
  */
 
 /* Gives `visit` the name of each file, as the hub's API lists them. `remote` need not be open. */
 int remote_list(struct remote *remote, void (*visit)(void *context, const char *name),
                 void *context, struct error *error);
 
-/* 0 if the hub serves the file to anyone, and -EACCES if it denies it. `remote` need not be open.
- */
+/* Returns 0 if the file is public, and -EACCES if not. `remote` need not be open. */
 int remote_ask_without_token(struct remote *remote, const char *file_name, struct error *error);
 
-/* Describes `file`, which has to exist, and pins the commit that its answer names. */
+/* Looks up `file`, which must exist, and pins `remote` to the commit in the response. */
 int remote_open(struct remote *remote, struct remote_file *file, struct error *error);
 
-/* Fills in the file that has `file->name`. That it does not exist is no failure. */
-int remote_describe(struct remote *remote, struct remote_file *file, struct error *error);
+/* Looks up the presence, etag and size of file->name. A missing file is not an error. */
+int remote_stat(struct remote *remote, struct remote_file *file, struct error *error);
 
 /* Extends `start`, the first bytes of the file, to `end` bytes or to the whole file. */
 int remote_read_start(struct remote *remote, const struct remote_file *file, uint64_t end,
                       struct buf *start, struct error *error);
 
-/* One attempt. -EAGAIN may pass; -ERANGE says that the server will not start at `offset`. */
+/* Makes one attempt. -EAGAIN is transient; -ERANGE means that the server rejected `offset`. */
 int remote_read(struct remote *remote, const struct remote_file *file, uint64_t offset,
                 struct http_sink *sink, struct error *error);
 
-/* Whether to repeat a request that gave `result`. If so, the wait is over when this returns. */
+/* Whether to retry a request that returned `result`. If so, it sleeps first. */
 bool remote_retry(struct remote *remote, struct retry *retry, int result, struct error *error);

@@ -1,8 +1,8 @@
 /*
- * When to repeat a request that failed in a way that may pass (-EAGAIN).
+ * The retry policy for transient failures (-EAGAIN).
  *
- * Pauses grow exponentially to a ceiling, until the outage has lasted a minute. A wait that the hub
- * asks for is no outage, and has a larger budget of its own.
+ * It uses capped exponential back-off, and gives up once an outage has lasted a minute. A wait that
+ * the hub asks for, by Retry-After or RateLimit, is not an outage and has its own larger budget.
  */
 #pragma once
 
@@ -17,8 +17,8 @@ struct retry {
 };
 
 /*
- * `error` says why the request failed, and `asked_s` is the wait that the answer asked for, or 0.
- * Reports the failure, sleeps and returns true; or adds to `error` why not, and returns false.
+ * `error` is why the request failed, and `asked_s` is the wait that the response asked for, or 0.
+ * Either reports the failure, sleeps and returns true, or extends `error` and returns false.
  */
 bool retry_wait(struct retry *retry, int64_t asked_s, struct progress *progress,
                 struct error *error);

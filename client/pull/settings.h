@@ -1,4 +1,4 @@
-/* What the environment says about reaching the hub, under the names that other programs read. */
+/* Settings for reaching the hub, from the environment variables that huggingface_hub uses. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,7 +12,7 @@ struct settings {
     char *endpoint;                  /* without a final slash */
     char *token;                     /* or NULL; safe in a header, and never printed */
     const char *ca_file, *ca_folder; /* or NULL, for libcurl's own */
-    int64_t stall_ms;                /* the longest silence that a request survives */
+    int64_t stall_ms;                /* a request fails after this long without data */
 };
 
 /* Free `out` even on failure. */

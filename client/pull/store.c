@@ -45,7 +45,7 @@ static int make_parent(const char *path, struct error *error)
     return file_make_folders(parent, 0777, error);
 }
 
-/* The clock is in it because containers that share a cache also share process ids. */
+/* The name includes the time, because containers that share a cache may have equal pids. */
 static char *temporary_path(const struct store *store)
 {
     return xasprintf("%s/.%d.%" PRId64 ".tmp", store->repo, getpid(), clock_ns());
@@ -81,7 +81,7 @@ static int write_text(const struct store *store, const char *path, const char *t
     return move_into_place(temporary, path, error);
 }
 
-/* For files that only help: failing to write one does not fail the pull. */
+/* Writes an optional file. A failure is ignored. */
 static void write_hint(const struct store *store, const char *folder, const char *name,
                        const char *text)
 {
@@ -95,7 +95,7 @@ int store_look_up(const struct store *store, const char *name, struct remote_fil
 {
     CLEANUP(freep) char *path = xasprintf("%s/%s", store->no_exist, name);
     *file = (struct remote_file){.name = name, .presence = REMOTE_ABSENT};
-    return file_exists(path) ? 0 : remote_describe(store->remote, file, error);
+    return file_exists(path) ? 0 : remote_stat(store->remote, file, error);
 }
 
 static char *blob_path(const struct store *store, const struct remote_file *file)
@@ -103,8 +103,8 @@ static char *blob_path(const struct store *store, const struct remote_file *file
     return xasprintf("%s/blobs/%s", store->repo, file->etag);
 }
 
-/* Whoever named a file has checked it. The size still shows one that was since cut short. */
-static bool holds(const char *path, const struct remote_file *file)
+/* A blob was verified when it was renamed into place. The size check catches later truncation. */
+static bool has_size_of(const char *path, const struct remote_file *file)
 {
     struct stat info;
     return stat(path, &info) == 0 && S_ISREG(info.st_mode) && (uint64_t)info.st_size == file->size;
@@ -113,16 +113,16 @@ static bool holds(const char *path, const struct remote_file *file)
 bool store_has(const struct store *store, const struct remote_file *file)
 {
     CLEANUP(freep) char *link = xasprintf("%s/%s", store->snapshot, file->name);
-    return holds(link, file);
+    return has_size_of(link, file);
 }
 
 char *store_find(const struct store *store, const struct remote_file *file)
 {
     CLEANUP(freep) char *link = xasprintf("%s/%s", store->snapshot, file->name);
     CLEANUP(freep) char *blob = blob_path(store, file);
-    return holds(link, file)   ? realpath(link, NULL)
-           : holds(blob, file) ? realpath(blob, NULL)
-                               : NULL;
+    return has_size_of(link, file)   ? realpath(link, NULL)
+           : has_size_of(blob, file) ? realpath(blob, NULL)
+                                     : NULL;
 }
 
 /* The repository's folder, or its nearest ancestor that exists. The caller frees. */
@@ -192,7 +192,7 @@ static int add_blob(struct store *store, const struct remote_file *file, struct 
     int lock = blob_lock(store->locks, file->etag, file->name, store->remote->progress, error);
     if (lock < 0)
         return lock;
-    if (holds(blob, file))
+    if (has_size_of(blob, file))
         return 0;
     int r = make_parent(blob, error);
     if (r < 0)
@@ -207,11 +207,11 @@ static int add_blob(struct store *store, const struct remote_file *file, struct 
 
 int store_add(struct store *store, const struct remote_file *file, struct error *error)
 {
-    /* Other programs trust this mark for ever, so a mirror's bare 404 does not earn one. */
+    /* Other programs trust .no_exist for ever, so a mirror's bare 404 is not recorded there. */
     if (file->presence == REMOTE_ABSENT)
         write_hint(store, store->no_exist, file->name, "");
     CLEANUP(freep) char *link = xasprintf("%s/%s", store->snapshot, file->name);
-    if (file->presence != REMOTE_PRESENT || holds(link, file))
+    if (file->presence != REMOTE_PRESENT || has_size_of(link, file))
         return 0;
     int r = add_blob(store, file, error);
     if (r < 0)

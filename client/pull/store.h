@@ -1,7 +1,8 @@
 /*
- * Writing one snapshot into the cache (base/hub.h), beside other programs that do the same.
+ * Writes one snapshot into the hub cache (common/catalog/hub.h), which other programs may be
+ * writing too.
  *
- * Each name appears whole or not at all. Nothing is written that is already there, so that a repeat
+ * Every file appears atomically. Nothing that already exists is rewritten, so repeating a pull
  * works on a read-only cache.
  */
 #pragma once
@@ -17,11 +18,11 @@ struct store {
     uint64_t n_received;
 };
 
-/* `remote` is open. */
+/* `remote` must be open. */
 struct store store_make(struct remote *remote);
 void store_free(struct store *store);
 
-/* Describes a file, unless the hub has already said that the commit has none. Borrows `name`. */
+/* Looks a file up on the hub, unless .no_exist records that it is absent. Borrows `name`. */
 int store_look_up(const struct store *store, const char *name, struct remote_file *file,
                   struct error *error);
 
@@ -37,7 +38,7 @@ int store_add(struct store *store, const struct remote_file *file, struct error 
 int store_add_all(struct store *store, const struct remote_file *files, size_t n_files,
                   struct error *error);
 
-/* Fails if the disk cannot take what is still missing of the files. */
+/* Fails if the disk has no space for the parts of the files that are still missing. */
 int store_check_room(const struct store *store, const struct remote_file *files, size_t n_files,
                      struct error *error);
 

@@ -14,8 +14,9 @@
 enum { RESTRICTED_FOLDER_MODE = S_ISGID | 0750, RESTRICTED_FILE_MODE = 0640 };
 
 /*
- * The token is still the caller's, and is never put where others can read. Other programs' files do
- * not count: the service may not see them, and their owners could change them.
+ * The token is still read from the caller's HF_HOME, and is never copied. Ollama's store and
+ * LLAMA_CACHE are disabled: the service may be unable to read them, and their owners could change
+ * them.
  */
 int system_use_store(struct error *error)
 {
@@ -47,7 +48,7 @@ static int restrict_entry(const FTSENT *entry, gid_t group, struct error *error)
     return 0;
 }
 
-/* The walk changes `repo` first, which closes the whole tree at once. */
+/* The walk restricts `repo` itself first, which closes the whole tree at once. */
 static int restrict_repo(char *repo, const char *id, struct progress *progress, struct error *error)
 {
     const struct passwd *service = getpwnam(SERVICE_USER);

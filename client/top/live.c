@@ -8,15 +8,15 @@
 #include "client/top/screen.h"
 #include "common/base/clock.h"
 
-/* A status may take a step of the engine. One that takes this much longer is remarked on. */
-static const int64_t patience_ns = 2LL * NS_PER_S;
+/* `status` may wait for one engine step. A reply slower than this puts a notice on screen. */
+static const int64_t slow_reply_ns = 2LL * NS_PER_S;
 
 struct live {
     kvc_client *client;
     int signals, keys; /* descriptors, or -1 */
     int64_t interval_ns;
-    int64_t due_ns; /* for the next question, or for the answer to this one */
-    bool has_asked, is_over;
+    int64_t due_ns; /* when the next `status` is due, or when the pending one counts as slow */
+    bool is_pending, is_over;
     int ending_signal;
     kvc_event *status;
     struct view view;
@@ -29,28 +29,28 @@ static void set_notice(struct live *live, const char *text)
     output_escape(&live->notice, text, strlen(text), OUTPUT_ONE_LINE);
 }
 
-static void keep_time(struct live *live)
+static void request_status_if_due(struct live *live)
 {
     if (clock_ns() < live->due_ns)
         return;
-    if (live->has_asked) {
+    if (live->is_pending) {
         set_notice(live, "waiting for the daemon to answer");
     } else {
         CLEANUP(kvc_request_freep) kvc_request *request = kvc_request_new("status");
         kvc_send(live->client, request); /* A failure shows in place of the next event. */
     }
-    live->has_asked = true;
-    live->due_ns = clock_ns() + patience_ns;
+    live->is_pending = true;
+    live->due_ns = clock_ns() + slow_reply_ns;
 }
 
-/* A refusal, such as `busy`, leaves the last figures on the screen. */
-static int take_answers(struct live *live)
+/* An error, such as `busy`, leaves the previous numbers on the screen. */
+static int read_events(struct live *live)
 {
     int r;
     for (kvc_event *event; (r = kvc_next_event(live->client, &event)) > 0; kvc_event_free(event)) {
         if (!kvc_event_is_final(event))
             continue;
-        live->has_asked = false;
+        live->is_pending = false;
         live->due_ns = clock_ns() + live->interval_ns;
         set_notice(live, string_of(kvc_event_value(event), "message"));
         if (strcmp(kvc_event_name(event), "done") != 0)
@@ -76,7 +76,7 @@ static void take_signal(struct live *live)
     }
 }
 
-static void wait_for_news(struct live *live)
+static void wait_for_input(struct live *live)
 {
     struct pollfd watched[] = {
         {kvc_fd(live->client), kvc_poll_events(live->client), 0},
@@ -106,10 +106,10 @@ int live_run(kvc_client *client, int64_t interval_ms)
     struct live live = {client, signals, isatty(STDIN_FILENO) ? STDIN_FILENO : -1,
                         .interval_ns = interval_ms * NS_PER_MS};
     int r = 0;
-    while (!live.is_over && (r = take_answers(&live)) >= 0) {
-        keep_time(&live);
+    while (!live.is_over && (r = read_events(&live)) >= 0) {
+        request_status_if_due(&live);
         screen_draw(&live.view, buf_string(&live.notice));
-        wait_for_news(&live);
+        wait_for_input(&live);
     }
     screen_close();
     kvc_event_free(live.status);

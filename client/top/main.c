@@ -25,7 +25,7 @@ static int read_interval(const struct cli *cli, int64_t *ms)
     return 0;
 }
 
-static void add_figure(struct json_object *object, const char *key, double value)
+static void add_rate(struct json_object *object, const char *key, double value)
 {
     json_object_object_add(object, key, isnan(value) ? NULL : json_object_new_double(value));
 }
@@ -33,9 +33,9 @@ static void add_figure(struct json_object *object, const char *key, double value
 static struct json_object *add_rates(struct json_object *owner, struct rates rates)
 {
     struct json_object *object = json_object_new_object();
-    add_figure(object, "prompt_tokens", rates.prompt);
-    add_figure(object, "output_tokens", rates.output);
-    add_figure(object, "hits", rates.hits);
+    add_rate(object, "prompt_tokens", rates.prompt);
+    add_rate(object, "output_tokens", rates.output);
+    add_rate(object, "hits", rates.hits);
     json_object_object_add(owner, "rates", object);
     return object;
 }
@@ -44,8 +44,8 @@ static int print_json(const kvc_event *status, struct period period)
 {
     CLEANUP(json_object_putp) struct json_object *root = json_from_event(status);
     struct json_object *rates = add_rates(root, rates_of_all(period));
-    add_figure(rates, "steps", rates_steps(period));
-    add_figure(rates, "busy", rates_busy(period));
+    add_rate(rates, "steps", rates_steps(period));
+    add_rate(rates, "busy", rates_busy(period));
     json_object_object_add(rates, "period_ms", json_object_new_int64(rates_period_ms(period)));
     const kvc_value *tenants = event_get(status, "tenants");
     for (size_t i = 0; i < kvc_value_size(tenants); i++)
@@ -62,7 +62,7 @@ static int print_text(struct period period)
     return output_buf(&view.summary);
 }
 
-static int ask(kvc_client *client, kvc_event **status)
+static int fetch_status(kvc_client *client, kvc_event **status)
 {
     CLEANUP(kvc_request_freep) kvc_request *request = kvc_request_new("status");
     int r = kvc_call(client, request, NULL, NULL, status);
@@ -73,11 +73,11 @@ static int print_once(const struct cli *cli, kvc_client *client, int64_t interva
 {
     CLEANUP(kvc_event_freep) kvc_event *before = NULL;
     CLEANUP(kvc_event_freep) kvc_event *now = NULL;
-    int status = ask(client, &before);
+    int status = fetch_status(client, &before);
     if (status)
         return status;
     poll(&(struct pollfd){.fd = kvc_fd(client)}, 1, (int)interval_ms); /* or until it hangs up */
-    if ((status = ask(client, &now)))
+    if ((status = fetch_status(client, &now)))
         return status;
     struct period period = {kvc_event_value(before), kvc_event_value(now)};
     return cli->json ? print_json(now, period) : print_text(period);

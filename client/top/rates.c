@@ -70,8 +70,8 @@ double rates_steps(struct period period)
 
 double rates_busy(struct period period)
 {
-    const kvc_value *card = kvc_value_get(period.now, "device");
-    int64_t busy_ms = growth(kvc_value_get(period.before, "device"), card, "busy_ms");
+    const kvc_value *gpu = kvc_value_get(period.now, "device");
+    int64_t busy_ms = growth(kvc_value_get(period.before, "device"), gpu, "busy_ms");
     /* A step counts when it ends, though it may have started in the period before. */
-    return card ? MIN(per_second(period, busy_ms) / 1e3, 1) : NAN;
+    return gpu ? MIN(per_second(period, busy_ms) / 1e3, 1) : NAN;
 }

@@ -1,4 +1,4 @@
-/* What happened between two statuses of one daemon, from the differences of their totals. */
+/* Rates computed from the counters in two `status` results of one daemon. */
 #pragma once
 
 #include "client/lib/kvclient.h"
@@ -15,11 +15,11 @@ struct rates {
 
 int64_t rates_period_ms(struct period period);
 
-/* Of one of the `tenants` of `now`, and of them all. */
+/* The rates of one entry in the `tenants` of `now`, and of all tenants together. */
 struct rates rates_of_tenant(struct period period, const kvc_value *tenant);
 struct rates rates_of_all(struct period period);
 
 double rates_steps(struct period period);
 
-/* The share of the period for which the card was busy, or NAN without a card. */
+/* The fraction of the period for which the GPU was busy, or NAN without a GPU. */
 double rates_busy(struct period period);

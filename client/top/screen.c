@@ -54,7 +54,7 @@ void screen_resize(void)
     clearok(curscr, true);
 }
 
-/* Up to the newline or the screen's edge, where ncurses would wrap. */
+/* Draws up to the newline, clipped at the screen's edge, where ncurses would wrap. */
 static void draw_line(int row, const char *text, attr_t style)
 {
     size_t size = strcspn(text, "\n"), n_fitting = 0;
@@ -78,7 +78,7 @@ static int count_lines(const struct buf *text)
     return n;
 }
 
-/* Draws in the rows from `row` up to `end`, and returns the first that it left. */
+/* Draws in rows [row, end), and returns the first unused row. */
 static int draw_part(const struct buf *text, attr_t first_style, int row, int end)
 {
     const char *line = buf_string(text);
@@ -89,7 +89,7 @@ static int draw_part(const struct buf *text, attr_t first_style, int row, int en
     return row;
 }
 
-/* After a blank row. What does not fit is counted in the last. */
+/* Draws a blank row, then the table. If it does not fit, the last row counts the rest. */
 static int draw_table(const struct buf *table, int row, int end)
 {
     int n_rows = end - ++row, n_lines = count_lines(table);
@@ -107,7 +107,7 @@ void screen_draw(const struct view *view, const char *notice)
     int row = draw_part(&view->summary, A_BOLD, 0, LINES);
     if (*notice)
         draw_line(0, notice, A_BOLD | A_REVERSE);
-    /* Tenants get at least half of the rest, and all that requests do not need. */
+    /* Tenants get half of the remaining rows, plus any that the requests do not need. */
     int n_for_requests = MIN(1 + count_lines(&view->requests), (LINES - row) / 2);
     row = draw_table(&view->tenants, row, LINES - n_for_requests);
     draw_table(&view->requests, row, LINES);

@@ -10,16 +10,16 @@
 #include "common/base/alloc.h"
 #include "common/base/units.h"
 
-struct figure {
+struct percent_text {
     char text[48];
 };
 
-static struct figure percent(double share)
+static struct percent_text percent(double share)
 {
-    struct figure figure = {"-"};
+    struct percent_text out = {"-"};
     if (!isnan(share))
-        snprintf(figure.text, sizeof figure.text, "%.0f%%", 100 * share);
-    return figure;
+        snprintf(out.text, sizeof out.text, "%.0f%%", 100 * share);
+    return out;
 }
 
 static void add_pool(struct buf *out, const kvc_value *status)
@@ -40,7 +40,7 @@ static void add_pool(struct buf *out, const kvc_value *status)
 
 static void add_summary(struct buf *out, struct period period)
 {
-    const kvc_value *status = period.now, *card = kvc_value_get(status, "device");
+    const kvc_value *status = period.now, *gpu = kvc_value_get(status, "device");
     int64_t n_models = (int64_t)kvc_value_size(kvc_value_get(status, "models"));
     struct rates rates = rates_of_all(period);
     buf_printf(out, "kvserved %s on %s (%s), up %s, %" PRId64 " model%s loaded\n",
@@ -49,9 +49,9 @@ static void add_summary(struct buf *out, struct period period)
     report_add_load(out, status);
     buf_printf(out, "  tokens/s  %.0f in, %.0f out, in %.0f steps\n", rates.prompt, rates.output,
                rates_steps(period));
-    if (card)
+    if (gpu)
         buf_printf(out, "  card      %s busy, %s\n", percent(rates_busy(period)).text,
-                   string_of(card, "name"));
+                   string_of(gpu, "name"));
     buf_printf(out, "  hit rate  %s now, %s since the start\n", percent(rates.hits).text,
                percent(rates_of_all((struct period){.now = status}).hits).text);
     add_pool(out, status);
@@ -65,7 +65,7 @@ static int compare_tenants(const void *left, const void *right)
                ?: strcmp(string_of(a, "name"), string_of(b, "name"));
 }
 
-/* The busiest rows and the liveliest columns come first, since a screen cuts off the others. */
+/* The busiest tenants and fastest-changing columns come first, since the screen clips the rest. */
 static void add_tenants(struct buf *out, struct period period)
 {
     const kvc_value *tenants = kvc_value_get(period.now, "tenants");
@@ -84,7 +84,7 @@ static void add_tenants(struct buf *out, struct period period)
         table_add(&table, "%.0f", rates.prompt);
         table_add(&table, "%.0f", rates.output);
         table_add(&table, "%s", percent(rates.hits).text);
-        report_add_tenant_holdings(&table, order[i]);
+        report_add_tenant_usage(&table, order[i]);
     }
     table_format(&table, out);
 }

@@ -1,4 +1,4 @@
-/* A period as lines of text, for a screen or a file. */
+/* Formats a period (rates.h) as text, for the screen or a file. */
 #pragma once
 
 #include "client/top/rates.h"
@@ -11,5 +11,5 @@ struct view {
 
 void view_free(struct view *view);
 
-/* Replaces what it had. */
+/* Replaces the view's contents. */
 void view_fill(struct view *view, struct period period);

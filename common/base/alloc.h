@@ -1,8 +1,9 @@
 /*
- * Allocation that does not fail: the programs abort when the heap is exhausted.
+ * Allocation that aborts when the heap is exhausted, so callers never check.
  *
- * That is sound only because whatever input can size has a limit, checked first, and because
- * weights and KV pages are mapped by code that does report failure. libkvclient uses none of this.
+ * This is safe because every size that input controls is checked against a limit first, and because
+ * weights and KV pages come from machine_map, which does report failure. libkvclient must not
+ * abort, so it uses none of these functions.
  */
 #pragma once
 
@@ -18,6 +19,6 @@ char *xstrdup(const char *text) ALLOCATOR;
 void *xmemdup(const void *bytes, size_t size) ALLOCATOR;
 char *xasprintf(const char *format, ...) PRINTF(1, 2) ALLOCATOR;
 
-/* Makes room for `n` items, at least doubling *capacity when it has to grow. */
+/* Makes room for `n` items. When the array has to grow, *capacity at least doubles. */
 void *xgrow(void *array, size_t *capacity, size_t n, size_t size) ALLOCATOR;
 #define GROW(array, capacity, n) ((array) = xgrow(array, &(capacity), n, sizeof *(array)))

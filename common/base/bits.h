@@ -1,4 +1,4 @@
-/* A set of small numbers, as the bits of 32-bit words from the lowest up. */
+/* A bitset in 32-bit words. Bit 0 is the lowest bit of the first word. */
 #pragma once
 
 #include <stdbool.h>

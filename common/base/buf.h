@@ -1,4 +1,4 @@
-/* Growable bytes and growable token ids. A zeroed struct is empty; *_free leaves one. */
+/* Growable arrays of bytes and of token ids. A zeroed struct is empty, and *_free zeroes it. */
 #pragma once
 
 #include <stdbool.h>
@@ -6,14 +6,14 @@
 
 #include "common/base/macros.h"
 
-/* `data` is NULL until something is added. From then on a NUL follows its `size` bytes. */
+/* `data` is NULL until something is added. From then on it is NUL-terminated at `size`. */
 struct buf {
     char *data;
     size_t size, capacity;
 };
 
 void buf_free(struct buf *buf);
-/* Grows by `size` bytes, which the caller fills, and returns their start. */
+/* Appends `size` uninitialised bytes, and returns their address. */
 char *buf_extend(struct buf *buf, size_t size);
 void buf_add(struct buf *buf, const void *bytes, size_t size);
 void buf_add_string(struct buf *buf, const char *text);
@@ -21,7 +21,7 @@ void buf_printf(struct buf *buf, const char *format, ...) PRINTF(2, 3);
 void buf_truncate(struct buf *buf, size_t size);
 void buf_drop_front(struct buf *buf, size_t size);
 
-/* Never NULL. */
+/* The contents as a C string, never NULL. */
 static inline const char *buf_string(const struct buf *buf)
 {
     return buf->data ? buf->data : "";

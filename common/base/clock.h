@@ -1,4 +1,4 @@
-/* The monotonic clock, and the calendar's. */
+/* The monotonic clock, and wall-clock time. */
 #pragma once
 
 #include <stdint.h>

@@ -16,12 +16,12 @@ ssize_t encoding_check_utf8(struct buf *text)
     return -1;
 }
 
-void encoding_mend_utf8(struct buf *text)
+void encoding_sanitize_utf8(struct buf *text)
 {
-    struct buf mended = {0};
-    encoding_drain_utf8(text, &mended, true);
+    struct buf repaired = {0};
+    encoding_drain_utf8(text, &repaired, true);
     buf_free(text);
-    *text = mended;
+    *text = repaired;
 }
 
 void encoding_drain_utf8(struct buf *bytes, struct buf *out, bool last)

@@ -1,4 +1,4 @@
-/* Bytes that should be UTF-8: checking them, or replacing what is invalid. */
+/* Validating UTF-8 in a buffer, and replacing invalid sequences. */
 #pragma once
 
 #include <stdbool.h>
@@ -6,14 +6,14 @@
 
 #include "common/base/buf.h"
 
-/* Returns the offset of the first invalid byte; or drops any byte-order mark, and returns -1. */
+/* Returns the offset of the first invalid byte. Valid text loses any BOM, and gives -1. */
 ssize_t encoding_check_utf8(struct buf *text);
 
-/* Puts U+FFFD for what is invalid. It is for text that is only shown, such as a path. */
-void encoding_mend_utf8(struct buf *text);
+/* Replaces invalid sequences with U+FFFD. Lossy, so only for text that is displayed. */
+void encoding_sanitize_utf8(struct buf *text);
 
 /*
- * Moves the whole characters of `bytes` to `out`, with U+FFFD for what is invalid. An unfinished
- * character stays in `bytes`, unless this is the `last` call.
+ * Moves the complete characters of `bytes` to `out`, replacing invalid sequences with U+FFFD. An
+ * incomplete character at the end stays in `bytes`, unless this is the `last` call.
  */
 void encoding_drain_utf8(struct buf *bytes, struct buf *out, bool last);

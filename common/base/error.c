@@ -7,7 +7,7 @@
 
 #include "common/base/utf8.h"
 
-/* Writes "format: cause". Paths and cut-off quotations may hold any bytes, so it masks them. */
+/* Writes "format: cause". Invalid UTF-8, from a path or from truncation, becomes '?'. */
 PRINTF(3, 0)
 static void compose(struct error *error, const char *cause, const char *format, va_list args)
 {

@@ -110,7 +110,7 @@ const char *file_env(const char *name)
     return value && *value ? value : NULL;
 }
 
-/* Unit files and Dockerfiles leave a leading ~ as it is. */
+/* Unit files and Dockerfiles do not expand a leading ~, as a shell would. */
 char *file_env_path(const char *name)
 {
     const char *path = file_env(name), *home = file_env("HOME");

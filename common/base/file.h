@@ -1,4 +1,4 @@
-/* Whole files and folders. Every error names the path. */
+/* Reading whole files, making folders, and paths from the environment. Errors name the path. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,17 +7,17 @@
 #include "common/base/buf.h"
 #include "common/base/error.h"
 
-/* Appends all that `fd` gives. More than `limit` bytes is -EFBIG. `name` is for messages. */
+/* Reads `fd` to its end, appending to `out`. Over `limit` bytes is -EFBIG. `name` is for errors. */
 int file_read_fd(int fd, const char *name, size_t limit, struct buf *out, struct error *error);
 int file_read(const char *path, size_t limit, struct buf *out, struct error *error);
 
 /*
- * Reads a UTF-8 file into an empty `out`, without its byte-order mark. Refuses other bytes, with
- * their offset, and a Git LFS pointer.
+ * Reads a UTF-8 file into an empty `out`, without its byte-order mark. Fails on invalid UTF-8,
+ * giving the offset, and on a Git LFS pointer.
  */
 int file_read_text(const char *path, size_t limit, struct buf *out, struct error *error);
 
-/* Fails, with the cure, if these first bytes of `path` are a Git LFS pointer. */
+/* Fails if `bytes`, the start of the file at `path`, is a Git LFS pointer. */
 int file_refuse_lfs(const char *path, const void *bytes, size_t size, struct error *error);
 
 /* Returns 0 or a negative errno. */
@@ -29,10 +29,10 @@ int file_make_folders(const char *path, mode_t mode, struct error *error);
 bool file_exists(const char *path);
 bool file_is_folder(const char *path);
 
-/* The variable's value, or NULL if it is unset or empty. */
+/* An environment variable's value, or NULL if it is unset or empty. */
 const char *file_env(const char *name);
 
-/* The variable as a path, with a leading ~ expanded, or NULL. The caller frees. */
+/* An environment variable as a path, with a leading ~ expanded, or NULL. The caller frees. */
 char *file_env_path(const char *name);
 
 /* $variable/name, or else ~/fallback/name, as the XDG specification has it. The caller frees. */

@@ -1,4 +1,4 @@
-/* Cryptographic hashes: the one home of libcrypto. */
+/* Cryptographic hashes. This is the only module that uses libcrypto. */
 #pragma once
 
 #include <stdint.h>
@@ -7,7 +7,7 @@
 
 enum hash_kind {
     HASH_SHA256,
-    HASH_SHA1, /* Only to check files that git has named. */
+    HASH_SHA1, /* only to verify git blob ids */
 };
 
 enum { HASH_SIZE_MAX = 32 };
@@ -20,5 +20,5 @@ DEFINE_CLEANUP(struct hash *, hash_free)
 
 void hash_add(struct hash *hash, const void *bytes, size_t size);
 
-/* Writes the digest, returns its size, and starts the hash afresh. */
+/* Writes the digest, returns its size, and resets the hash for reuse. */
 size_t hash_finish(struct hash *hash, uint8_t digest[static HASH_SIZE_MAX]);

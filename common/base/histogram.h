@@ -1,11 +1,11 @@
-/* Counts of values in buckets that double. A zeroed struct is empty. */
+/* A histogram with power-of-two buckets. A zeroed struct is empty. */
 #pragma once
 
 #include <stdint.h>
 
 enum { HISTOGRAM_BUCKETS = 18 };
 
-/* Bucket i has values of up to 2^i units that no lower one has, and the last has the rest. */
+/* Bucket i counts values in (2^(i-1), 2^i] units. Bucket 0 starts at 0; the last is unbounded. */
 struct histogram {
     uint64_t counts[HISTOGRAM_BUCKETS + 1];
     double sum; /* in units */

@@ -129,10 +129,10 @@ int json_parse_bounded(const char *text, size_t size, const struct json_limits *
     if (r < 0)
         return r;
 
-    CLEANUP(buf_free) struct buf mended = {0};
-    unescape_lookalikes(text, size, &mended);
-    text = mended.data ?: text;
-    size = mended.size ?: size;
+    CLEANUP(buf_free) struct buf repaired = {0};
+    unescape_lookalikes(text, size, &repaired);
+    text = repaired.data ?: text;
+    size = repaired.size ?: size;
 
     CLEANUP(json_parser_free) struct json_parser parser;
     json_parser_init(&parser, limits);

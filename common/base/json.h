@@ -26,7 +26,7 @@ struct json_limits {
 
     /*
      * A budget of values, which several documents may share, or NULL for none. Before any tree is
-     * built, each comma and opening bracket takes 1 from it. An overdraft gives -E2BIG.
+     * built, each comma and opening bracket takes 1 from it. Exceeding it gives -E2BIG.
      */
     int64_t *n_values_left;
     int object_surcharge;   /* taken from the budget for each object, besides its bracket's 1 */

@@ -164,12 +164,12 @@ void json_write_float(struct json_writer *writer, const char *key, double value)
 
 void json_write_text(struct json_writer *writer, const char *key, const char *text, size_t size)
 {
-    CLEANUP(buf_free) struct buf mended = {0};
+    CLEANUP(buf_free) struct buf repaired = {0};
     if (utf8_valid_prefix(text, size) < size) {
-        buf_add(&mended, text, size);
-        encoding_mend_utf8(&mended);
-        text = mended.data;
-        size = mended.size;
+        buf_add(&repaired, text, size);
+        encoding_sanitize_utf8(&repaired);
+        text = repaired.data;
+        size = repaired.size;
     }
     start_value(writer, key);
     add_quoted(writer, text, size);

@@ -1,4 +1,4 @@
-/* Intrusive circular lists. A head, and a link that is in no list, point to themselves. */
+/* Intrusive circular doubly linked lists. An empty head, or an unlinked node, points to itself. */
 #pragma once
 
 #include <stdbool.h>
@@ -52,13 +52,13 @@ static inline void *list_item_at(const struct list *head, const struct list *lin
     return link == head ? NULL : (char *)link - offset;
 }
 
-/* The item that holds `link`, or NULL if that is the head. */
+/* The item that contains `link`, or NULL if `link` is the head. */
 #define list_item(head, link, type, member) \
     ((type *)list_item_at(head, link, offsetof(type, member)))
 #define list_first(head, type, member) list_item(head, (head)->next, type, member)
 #define list_last(head, type, member) list_item(head, (head)->prev, type, member)
 
-/* Declares `item` and visits each. The body may remove or free `item`, but no other. */
+/* Declares `item` and iterates. The body may remove or free `item`, but no other item. */
 // NOLINTBEGIN(bugprone-macro-parentheses): `type` and `item` make a declaration
 #define list_for_each(type, item, head, member)                                          \
     for (type *item = list_first(head, type, member), *item##_next;                      \

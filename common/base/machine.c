@@ -26,7 +26,7 @@ static double read_limit(const char *folder, const char *name, int index)
     return value > 0 ? value : NAN;
 }
 
-/* fmin ignores NaN, so each file counts only in the hierarchy that has it. */
+/* Tries the files of both cgroup v1 and v2. A missing file gives NaN, which fmin ignores. */
 static void apply_folder(const char *folder, double *cpus, double *memory)
 {
     *cpus = fmin(*cpus, read_limit(folder, "cpu.max", 0) / read_limit(folder, "cpu.max", 1));
@@ -80,7 +80,7 @@ static uint64_t limit_of(int resource)
                                                                                : UINT64_MAX;
 }
 
-/* `field` is the place in /proc/self/statm of the pages that count towards the limit. */
+/* `field` is the column of /proc/self/statm that counts towards the limit. */
 static uint64_t room_under(int resource, int field)
 {
     uint64_t limit = limit_of(resource);

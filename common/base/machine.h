@@ -1,22 +1,22 @@
-/* What this process may use of the machine, control groups included, and large mappings of it. */
+/* The CPUs and memory available to this process, and large anonymous mappings. */
 #pragma once
 
 #include <stdint.h>
 
 #include "common/base/error.h"
 
-/* The lower of the affinity mask's size and the CPU quota. */
+/* The smaller of the affinity mask's size and the cgroup's CPU quota. */
 int machine_cpus(void);
 
-/* The lowest of physical memory, the control group's limit, `ulimit -v` and `ulimit -d`. */
+/* The smallest of physical memory, the cgroup's limit, `ulimit -v` and `ulimit -d`. */
 uint64_t machine_memory(void);
 
 /* How much more this process may map under `ulimit -v` and `ulimit -d`; UINT64_MAX without them. */
 uint64_t machine_address_room(void);
 
 /*
- * The tightest limits on the control groups listed in the file `membership`, and on their
- * ancestors, in either hierarchy under `root`. Where there is none, the value stays as it was.
+ * Lowers *cpus and *memory to the tightest limits of the cgroups that the file `membership` lists,
+ * and of their ancestors. `root` is the mount point, of cgroup v1 or v2.
  */
 void machine_apply_cgroups(const char *membership, const char *root, double *cpus, double *memory);
 
@@ -24,5 +24,5 @@ void machine_apply_cgroups(const char *membership, const char *root, double *cpu
 int machine_map(size_t size, const char *purpose, void **out, struct error *error);
 void machine_unmap(void *memory, size_t size);
 
-/* Gives back the whole system pages in a range. They read as zero, or as their file, afterwards. */
+/* MADV_DONTNEED on the whole pages in a range. They then read as zeros, or as their file. */
 void machine_release(const void *memory, size_t size);

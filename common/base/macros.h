@@ -27,7 +27,7 @@
         destructor(*pointer);                                                           \
     }
 
-/* Moves a pointer out of a variable, so that its cleanup finds nothing. */
+/* Evaluates to the pointer and sets the variable to NULL, which transfers ownership. */
 #define TAKE(pointer)                           \
     ({                                          \
         __typeof__(pointer) taken_ = (pointer); \

@@ -1,4 +1,4 @@
-/* How threads talk: any may post, and one takes the messages, in order. */
+/* A FIFO queue of messages between threads, with many producers and one consumer. */
 #pragma once
 
 #include <pthread.h>
@@ -7,12 +7,12 @@
 #include "common/base/list.h"
 
 struct mailbox {
-    int fd; /* Readable while messages wait. */
+    int fd; /* an eventfd, readable while the queue is not empty */
     pthread_mutex_t lock;
     struct list messages;
 };
 
-/* An empty mailbox that can be read and destroyed, for where mailbox_init may not be reached. */
+/* Initialises an empty mailbox that is safe to read and destroy before mailbox_init has run. */
 #define MAILBOX_CLOSED(self)                   \
     {                                          \
         -1, PTHREAD_MUTEX_INITIALIZER,         \
@@ -24,9 +24,9 @@ struct mailbox {
 int mailbox_init(struct mailbox *mailbox, struct error *error);
 void mailbox_destroy(struct mailbox *mailbox);
 
-/* These hand the messages over to the reader. The second empties `messages`, and wakes it once. */
+/* The consumer takes ownership. mailbox_post_all empties `messages`, with a single wake-up. */
 void mailbox_post(struct mailbox *mailbox, struct list *link);
 void mailbox_post_all(struct mailbox *mailbox, struct list *messages);
 
-/* Appends the waiting messages to `out`. With `wait`, sleeps until there is one. */
+/* Moves all queued messages to the end of `out`. With `wait`, blocks until there is one. */
 void mailbox_take(struct mailbox *mailbox, bool wait, struct list *out);

@@ -18,11 +18,10 @@ struct mapping {
     bool is_private;
 };
 
-/* The signal handler may take the lock, because no thread reads a mapping while it holds the lock.
- */
+/* The SIGBUS handler may take this lock, because no thread reads a mapping while holding it. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct list mappings = {&mappings, &mappings};
-static struct sigaction earlier_action;
+static struct sigaction previous_action;
 
 static struct mapping *find(const void *inside)
 {
@@ -44,14 +43,14 @@ static void on_bus_error(int number, siginfo_t *info, void *context)
                  -1, 0) != MAP_FAILED)
             return;
     }
-    sigaction(SIGBUS, &earlier_action, NULL);
+    sigaction(SIGBUS, &previous_action, NULL);
     raise(SIGBUS);
 }
 
 static void install_handler(void)
 {
     sigaction(SIGBUS, &(struct sigaction){.sa_sigaction = on_bus_error, .sa_flags = SA_SIGINFO},
-              &earlier_action);
+              &previous_action);
 }
 
 int mapping_open(int fd, size_t size, const char *path, const char **out, struct error *error)

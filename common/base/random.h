@@ -1,4 +1,7 @@
-/* Random numbers without state: each is a function of a seed and an index (SplitMix64). */
+/*
+ * Counter-based random numbers (SplitMix64): each is a pure function of a seed and an index, so
+ * draws do not depend on the order in which they are made.
+ */
 #pragma once
 
 #include <stdint.h>

@@ -39,7 +39,7 @@ int units_parse_number(const char *text, double min, double max, double *out, st
     return 0;
 }
 
-/* A number and one of `units`, multiplied out. Negative if `text` is anything else. */
+/* Parses a number with one of the suffixes in `units`, and scales it. Negative on failure. */
 static double parse_quantity(const char *text, const struct unit *units, size_t n_units)
 {
     char *suffix;

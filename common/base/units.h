@@ -1,4 +1,4 @@
-/* Numbers, sizes, durations and names, as people write them on a command line. */
+/* Parsing and formatting numbers, sizes, durations and choices, as typed on a command line. */
 #pragma once
 
 #include <stdint.h>
@@ -18,7 +18,7 @@ int units_parse_duration(const char *text, int64_t *ms, struct error *error);
 /* The index of `text` among `names`, which end with NULL. The error lists them. */
 int units_parse_choice(const char *text, const char *const *names, struct error *error);
 
-/* A value, so that `units_size(n).text` can be an argument of printf. */
+/* Returned by value, so that `units_size(n).text` can be an argument of printf. */
 struct size_text {
     char text[16];
 };

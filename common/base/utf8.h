@@ -1,4 +1,4 @@
-/* UTF-8 as the Unicode standard defines it: no overlong forms, no surrogates. NUL is text. */
+/* Strict UTF-8: no overlong forms and no surrogates. NUL is an ordinary character. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,9 +10,9 @@
 enum { UTF8_INVALID = -1, UTF8_INCOMPLETE = -2 };
 
 /*
- * Reads one character from `size` > 0 bytes and returns how many it took. *code is the character,
- * UTF8_INVALID for bytes that one U+FFFD should replace, or UTF8_INCOMPLETE if more could mend
- * them.
+ * Decodes one character from `size` > 0 bytes, and returns the bytes consumed. *code is the code
+ * point, UTF8_INVALID for a sequence that one U+FFFD should replace, or UTF8_INCOMPLETE for a valid
+ * start that needs more bytes.
  */
 size_t utf8_decode(const char *text, size_t size, int32_t *code);
 

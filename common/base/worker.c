@@ -4,16 +4,16 @@
 
 #include "common/base/alloc.h"
 
-/* Templates recurse, and their depth limits assume this much, whatever ulimit says. */
+/* Template rendering recurses, and its depth limits assume this stack, whatever ulimit says. */
 enum { STACK_BYTES = 8 << 20 };
 
 struct worker {
     pthread_t thread;
     struct mailbox tasks, *finished;
-    struct task last;
+    struct task stop_marker;
 };
 
-/* An owner's tasks that are yet to run; never none. */
+/* One owner's queued tasks. A backlog is freed when it becomes empty. */
 struct backlog {
     struct list link, tasks;
     const void *owner;
@@ -31,7 +31,7 @@ static struct backlog *backlog_of(struct list *backlogs, const void *owner)
     return backlog;
 }
 
-static struct task *take_turn(struct list *backlogs)
+static struct task *next_task(struct list *backlogs)
 {
     struct backlog *backlog = list_first(backlogs, struct backlog, link);
     if (!backlog)
@@ -56,12 +56,12 @@ static void *worker_main(void *argument)
         mailbox_take(&worker->tasks, list_empty(&backlogs), &tasks);
         list_for_each (struct task, task, &tasks, link) {
             list_remove(&task->link);
-            if (task == &worker->last)
+            if (task == &worker->stop_marker)
                 stopping = true;
             else
                 list_insert_before(&backlog_of(&backlogs, task->owner)->tasks, &task->link);
         }
-        struct task *task = take_turn(&backlogs);
+        struct task *task = next_task(&backlogs);
         if (task) {
             task->run(task);
             mailbox_post(worker->finished, &task->link);
@@ -96,7 +96,7 @@ void worker_stop(struct worker *worker)
 {
     if (!worker)
         return;
-    worker_add(worker, &worker->last);
+    worker_add(worker, &worker->stop_marker);
     pthread_join(worker->thread, NULL);
     mailbox_destroy(&worker->tasks);
     free(worker);

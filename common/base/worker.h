@@ -1,5 +1,7 @@
-/* A thread for work that its owner must not wait for. It runs tasks one at a time: each
- * owner's in order, and owners in turn. */
+/*
+ * A background thread for blocking work. It runs one task at a time, round-robin between owners and
+ * FIFO within each, so that one owner's backlog cannot starve the others.
+ */
 #pragma once
 
 #include "common/base/mailbox.h"
@@ -7,7 +9,7 @@
 struct task {
     struct list link;
     const void *owner;
-    void (*run)(struct task *task);    /* on the worker */
+    void (*run)(struct task *task);    /* on the worker thread */
     void (*finish)(struct task *task); /* then on the thread that reads `finished` */
 };
 
@@ -17,7 +19,8 @@ struct worker;
 int worker_start(const char *name, struct mailbox *finished, struct worker **out,
                  struct error *error);
 
-/* Waits for the tasks that it has been given. */
+/* Runs the tasks already added, then joins the thread and frees the worker. */
 void worker_stop(struct worker *worker);
 
+/* The caller keeps ownership of `task`, which must live until it is posted to `finished`. */
 void worker_add(struct worker *worker, struct task *task);

@@ -76,8 +76,7 @@ static const char *after_slash(const char *name)
     return slash ? slash + 1 : name;
 }
 
-/* Whether `ref` is `id` in another case or without its owner; or, for Ollama's, with another tag.
- */
+/* Whether `ref` differs from `id` only in letter case, a missing owner or an Ollama tag. */
 static bool resembles(const char *ref, const char *id)
 {
     size_t size = strcspn(ref, ":");
@@ -87,8 +86,8 @@ static bool resembles(const char *ref, const char *id)
            (!ref[size] && strncasecmp(ref, id, size) == 0 && id[size] == ':');
 }
 
-/* `cause` is why `ref` is not in the cache, or NULL if it is no hub id. */
-static int advise(const char *ref, const char *cause, struct error *error)
+/* Writes the not-found error. `cause` is why the cache lacks `ref`, or NULL if it is no hub id. */
+static int explain_not_found(const char *ref, const char *cause, struct error *error)
 {
     CLEANUP(hub_models_free) struct hub_models known = {0};
     CLEANUP(buf_free) struct buf guesses = {0};
@@ -104,24 +103,25 @@ static int advise(const char *ref, const char *cause, struct error *error)
         return error_set(error, ENOENT, "there is no file or folder %s", ref);
     if (variant_is_file(ref) && !strchr(ref, ':'))
         return error_set(error, ENOENT, "there is no file %s", ref);
-    CLEANUP(freep) char *closed = ollama_closed_store();
+    CLEANUP(freep) char *unreadable = ollama_unreadable_store();
     CLEANUP(freep)
-    char *aside = closed ? xasprintf(" (Ollama's store, %s, is not readable)", closed) : NULL;
+    char *note =
+        unreadable ? xasprintf(" (Ollama's store, %s, is not readable)", unreadable) : NULL;
     if (!cause)
         return error_set(error, ENOENT,
                          "'%s' is neither a path nor a model id such as " DEFAULT_MODEL "%s", ref,
-                         aside ?: "");
+                         note ?: "");
     if (strchr(ref, ':') && !strchr(ref, '/'))
         return error_set(error, ENOENT, "there is no model '%s'%s; `ollama pull` may get it", ref,
-                         aside ?: "");
-    return error_set(error, ENOENT, "%s%s; run `kvctl pull %s`%s", cause, aside ?: "", ref,
+                         note ?: "");
+    return error_set(error, ENOENT, "%s%s; run `kvctl pull %s`%s", cause, note ?: "", ref,
                      strchr(ref, '/') ? ", or give a path"
                                       : ", or for a name of Ollama's, `ollama pull`");
 }
 
 static int find_by_name(const char *ref, char **path, struct error *error)
 {
-    /* The list shows Ollama's copy under this form, and the cache's without the host. */
+    /* catalog_list gives Ollama's copy the hf.co/ prefix, and the hub cache's copy none. */
     if (strncmp(ref, "hf.co/", strlen("hf.co/")) == 0 &&
         ollama_find_manifest(ref, path, error) == 0)
         return 0;
@@ -134,7 +134,7 @@ static int find_by_name(const char *ref, char **path, struct error *error)
     int other = ollama_find_manifest(ref, path, error);
     if (other != -ESRCH)
         return other;
-    return r == -ENOENT ? advise(ref, is_id ? cause.message : NULL, error)
+    return r == -ENOENT ? explain_not_found(ref, is_id ? cause.message : NULL, error)
                         : error_set(error, -r, "%s", cause.message);
 }
 

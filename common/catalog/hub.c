@@ -63,7 +63,7 @@ static size_t count_parts(const char *text, const char *characters, size_t part_
     }
 }
 
-/* The hub's own rules. Those on dashes keep two ids from sharing a folder. */
+/* The hub's rules for ids. The rules on dashes keep two ids from mapping to one folder. */
 static bool is_id(const char *id)
 {
     static const char *const forbidden[] = {"--", "..", "-/", "/-", "./"};
@@ -97,7 +97,7 @@ static char *name_from_page(const char *path)
     return TAKE(id);
 }
 
-/* Ends the text at `mark`, which is in it or NULL, and gives what follows. */
+/* Splits a string at `mark`, and returns the rest. A NULL `mark` gives NULL. */
 static const char *cut(char *mark)
 {
     if (mark)
@@ -257,7 +257,7 @@ static int find(const struct hub_name *name, char **folder, uint64_t *size_bytes
     CLEANUP(buf_free) struct buf commit = {0};
     int r = hub_read_ref(repo, name->revision, &commit, error);
     if (r < 0 && r != -ENOENT)
-        return r == -EINVAL ? -ENOENT : r; /* A pull mends a damaged ref. */
+        return r == -EINVAL ? -ENOENT : r; /* A pull repairs a damaged ref. */
 
     CLEANUP(freep) char *snapshot = xasprintf("%s/snapshots/%s", repo, buf_string(&commit));
     if (r < 0 || !file_is_folder(snapshot))
@@ -277,7 +277,7 @@ int hub_find(const struct hub_name *name, char **folder, struct error *error)
     return find(name, folder, &(uint64_t){0}, error);
 }
 
-/* Adds the model if it is usable. What other programs have left in the cache is no error. */
+/* Adds the model if it is usable. Partial downloads by other programs are skipped silently. */
 static bool list_model(const char *id, struct hub_models *out)
 {
     struct hub_name name;

@@ -34,7 +34,7 @@ char *hub_token_path(void);
 struct hub_name {
     char id[200];                /* OWNER/NAME, or a bare NAME */
     char revision[200];          /* a branch, a tag or a commit id */
-    char tag[VARIANT_NAME_SIZE]; /* what picks a GGUF file, or "" */
+    char tag[VARIANT_NAME_SIZE]; /* selects a GGUF file, or "" */
 };
 
 /* Reads ID[:TAG][@REVISION], or the address of a model's page. The revision defaults to main. */
@@ -43,10 +43,12 @@ int hub_parse_name(const char *text, struct hub_name *out, struct error *error);
 /* "models--OWNER--NAME". The caller frees. */
 char *hub_repo_name(const struct hub_name *name);
 
-/* The reverse, unchecked; NULL for a folder that is no model's. The caller frees. */
+/*
+ * The inverse of hub_repo_name, not validated. NULL if the folder is not a model's. Caller frees.
+ */
 char *hub_repo_id(const char *repo_name);
 
-/* Adds to the empty `commit` the one that `revision` names in the folder `repo`. */
+/* Reads the commit id that `revision` names in the folder `repo` into the empty `commit`. */
 int hub_read_ref(const char *repo, const char *revision, struct buf *commit, struct error *error);
 
 /* Adds the size of folder/name to *size_bytes. */
@@ -71,7 +73,7 @@ int hub_read_shards(const char *folder, struct hub_shards *out, struct error *er
 void hub_shards_free(struct hub_shards *shards);
 
 struct hub_model {
-    char *id, *folder;   /* or, of a GGUF model, its first file */
+    char *id, *folder;   /* for a GGUF model, `folder` is its first file */
     char *type;          /* config.json's model_type, GGUF's general.architecture, or "" */
     uint64_t size_bytes; /* of the files that hold its weights */
 };

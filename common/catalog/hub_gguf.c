@@ -20,7 +20,7 @@ static char *cache_at(int index)
     return cache && file_is_folder(cache) ? realpath(cache, NULL) : NULL;
 }
 
-/* Gives the path below `root` of all that is not a folder. It follows no link. */
+/* Visits every non-folder under `root` by its relative path, without following links. */
 static void walk(const char *root, const char *prefix, int depth,
                  void (*visit)(void *context, const char *name), void *context)
 {
@@ -53,8 +53,8 @@ struct snapshots {
     const char *repo;
     struct snapshot {
         char commit[HUB_SHA1_DIGITS + 1];
-        int64_t rank;  /* The highest is searched first. */
-        bool is_other; /* It is that of a branch or a tag, and so no earlier `main`. */
+        int64_t rank; /* The highest is searched first. */
+        bool has_ref; /* A ref points here, so it is not a former `main`. */
     } * all;
     size_t n, capacity;
 };
@@ -71,7 +71,7 @@ static void mark_ref(void *context, const char *revision)
     if (hub_read_ref(snapshots->repo, revision, &commit, &(struct error){0}) < 0)
         return;
     for (size_t i = 0; i < snapshots->n; i++)
-        snapshots->all[i].is_other |= strcmp(snapshots->all[i].commit, commit.data) == 0;
+        snapshots->all[i].has_ref |= strcmp(snapshots->all[i].commit, commit.data) == 0;
 }
 
 static int compare_ranks(const void *first, const void *second)
@@ -80,7 +80,7 @@ static int compare_ranks(const void *first, const void *second)
     return a->rank != b->rank ? (a->rank < b->rank ? 1 : -1) : strcmp(a->commit, b->commit);
 }
 
-/* That of `current` comes first, and then the newest. */
+/* Lists a repository's snapshots: commit `current` first, then the rest, newest first. */
 static struct snapshots read_snapshots(const char *repo, const char *current)
 {
     struct snapshots out = {.repo = repo};
@@ -140,7 +140,7 @@ static int find_in_snapshot(const char *repo, const char *commit, const struct h
     return 0;
 }
 
-/* -ESRCH, with no sentence, if the cache lacks the revision. */
+/* Returns -ESRCH, without a message, if the cache lacks the revision. */
 static int find_in_cache(const char *cache, const struct hub_name *name, struct hub_gguf *out,
                          struct error *error)
 {
@@ -151,7 +151,7 @@ static int find_in_cache(const char *cache, const struct hub_name *name, struct 
     int r = hub_read_ref(repo, name->revision, &commit, &cause);
     if (r == -ENOENT)
         return -ESRCH;
-    if (r < 0) /* A pull mends a damaged ref. */
+    if (r < 0) /* A pull repairs a damaged ref. */
         return error_set(error, r == -EINVAL ? ENOENT : -r, "%s", cause.message);
     r = find_in_snapshot(repo, commit.data, name, out, error);
     if (r != -ENOENT || strcmp(name->revision, "main") != 0)
@@ -159,7 +159,7 @@ static int find_in_cache(const char *cache, const struct hub_name *name, struct 
 
     CLEANUP(snapshots_free) struct snapshots earlier = read_snapshots(repo, commit.data);
     for (size_t i = 0; i < earlier.n; i++)
-        if (!earlier.all[i].is_other &&
+        if (!earlier.all[i].has_ref &&
             find_in_snapshot(repo, earlier.all[i].commit, name, out, &cause) == 0)
             return 0;
     return r;
@@ -167,9 +167,9 @@ static int find_in_cache(const char *cache, const struct hub_name *name, struct 
 
 int hub_gguf_find(const struct hub_name *name, struct hub_gguf *out, struct error *error)
 {
-    CLEANUP(freep) char *usual = hub_cache_folder();
+    CLEANUP(freep) char *hub_cache = hub_cache_folder();
     int r = error_set(error, ENOENT, "%s@%s is not in the cache at %s", name->id, name->revision,
-                      usual);
+                      hub_cache);
     for (int i = 0; i < N_CACHES && r == -ENOENT; i++) {
         CLEANUP(freep) char *cache = cache_at(i);
         r = cache ? find_in_cache(cache, name, out, error) : -ESRCH;
@@ -203,20 +203,20 @@ void hub_gguf_add(struct hub_models *out, const char *id, const char *path, uint
         (struct hub_model){xstrdup(id), xstrdup(path), read_architecture(path), size_bytes};
 }
 
-enum lead { LEADS_NOWHERE, LEADS_ELSEWHERE, LEADS_THERE };
+enum resolution { RESOLVES_NOWHERE, RESOLVES_ELSEWHERE, RESOLVES_THERE };
 
-static enum lead follow(const char *ref, const char *path)
+static enum resolution resolve(const char *ref, const char *path)
 {
     struct hub_name name;
     struct error ignored;
     struct hub_gguf found;
     if (hub_parse_name(ref, &name, &ignored) < 0 || hub_gguf_find(&name, &found, &ignored) < 0)
-        return LEADS_NOWHERE;
+        return RESOLVES_NOWHERE;
     CLEANUP(freep) char *end = xasprintf("%s/%s", found.snapshot, found.name);
-    return strcmp(end, path) == 0 ? LEADS_THERE : LEADS_ELSEWHERE;
+    return strcmp(end, path) == 0 ? RESOLVES_THERE : RESOLVES_ELSEWHERE;
 }
 
-/* Each name is tried, so that the list shows none but those that work. */
+/* Every candidate name is resolved, so that the list shows only names that work. */
 static void list_snapshot(const char *repo, const char *id, const char *commit,
                           struct hub_models *out)
 {
@@ -232,11 +232,12 @@ static void list_snapshot(const char *repo, const char *id, const char *commit,
         CLEANUP(freep) char *by_tag = xasprintf("%s:%s", id, variants_tag(&variants, it));
         CLEANUP(freep) char *by_file = xasprintf("%s:%s", id, it->name);
         CLEANUP(freep) char *pinned = xasprintf("%s@%s", by_tag, commit);
-        enum lead lead = follow(by_file, path); /* Elsewhere is a newer copy of this file. */
-        if (lead == LEADS_THERE)
-            hub_gguf_add(out, follow(by_tag, path) == LEADS_THERE ? by_tag : by_file, path,
+        /* RESOLVES_ELSEWHERE means that a newer copy of this file exists. */
+        enum resolution resolution = resolve(by_file, path);
+        if (resolution == RESOLVES_THERE)
+            hub_gguf_add(out, resolve(by_tag, path) == RESOLVES_THERE ? by_tag : by_file, path,
                          size_bytes);
-        else if (lead == LEADS_NOWHERE && follow(pinned, path) == LEADS_THERE)
+        else if (resolution == RESOLVES_NOWHERE && resolve(pinned, path) == RESOLVES_THERE)
             hub_gguf_add(out, pinned, path, size_bytes);
     }
 }

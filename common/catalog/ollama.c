@@ -41,8 +41,8 @@ static bool is_part(const char *text)
     return *text && *text != '.' && !text[strspn(text, HUB_NAME_CHARACTERS ":")];
 }
 
-/* Spells a host in one way, in place: two go by two names, and a port's colon may be escaped. */
-static const char *usual_host(char *host)
+/* Normalises a host in place: two hosts have aliases, and a port's colon may be escaped. */
+static const char *canonical_host(char *host)
 {
     char *colon = strcasestr(host, "%3A");
     if (colon) {
@@ -54,7 +54,7 @@ static const char *usual_host(char *host)
                                                      : host;
 }
 
-/* Cuts `text` up. Returns the first of the parts that it gives, or -1 if it is no name. */
+/* Splits `text` in place. Returns the index of the first part given, or -1 for an invalid name. */
 static int parse_name(char *text, const char *parts[N_PARTS])
 {
     char *colon = strrchr(text, ':');
@@ -65,7 +65,7 @@ static int parse_name(char *text, const char *parts[N_PARTS])
     int first = MODEL;
     for (char *slash; first > HOST && (slash = strrchr(text, '/')); *slash = '\0')
         parts[first--] = slash + 1;
-    parts[first] = first == HOST ? usual_host(text) : text;
+    parts[first] = first == HOST ? canonical_host(text) : text;
     for (int i = 0; i < N_PARTS; i++)
         if (!is_part(parts[i]))
             return -1;
@@ -89,7 +89,7 @@ static bool walk_folder(struct walk *walk, const char *folder, int depth)
     bool done = false;
     for (struct dirent *entry; !done && (entry = readdir(entries));) {
         CLEANUP(freep) char *copy = xstrdup(entry->d_name);
-        const char *part = walk->parts[depth] = depth == HOST ? usual_host(copy) : copy;
+        const char *part = walk->parts[depth] = depth == HOST ? canonical_host(copy) : copy;
         if (!is_part(part) || (walk->wanted && strcasecmp(part, walk->wanted[depth]) != 0))
             continue;
         CLEANUP(freep) char *path = xasprintf("%s/%s", folder, entry->d_name);
@@ -115,7 +115,7 @@ static bool walk_stores(struct walk walk)
     }
 }
 
-/* Before it is opened, since opening a pipe would wait. */
+/* Checks the file's type before it is opened, since opening a FIFO would block. */
 static int check_file(const char *path, uint64_t *size, struct error *error)
 {
     struct stat info;
@@ -159,9 +159,9 @@ void ollama_layers_free(struct ollama_layers *layers)
 }
 
 /* Of several layers of one kind the last counts, as in Ollama. */
-static int sort_layers(const struct json_object *manifest,
-                       struct json_object *found[OLLAMA_N_LAYERS], bool *has_go_template,
-                       struct error *error)
+static int classify_layers(const struct json_object *manifest,
+                           struct json_object *found[OLLAMA_N_LAYERS], bool *has_go_template,
+                           struct error *error)
 {
     static const char *const types[OLLAMA_N_LAYERS] = {
         [OLLAMA_WEIGHTS] = LAYER "model",
@@ -210,13 +210,13 @@ static int read_manifest(const char *store, const struct json_object *manifest,
 {
     struct json_object *found[OLLAMA_N_LAYERS] = {0};
     ollama_layers_free(out);
-    int r = sort_layers(manifest, found, &out->has_go_template, error);
+    int r = classify_layers(manifest, found, &out->has_go_template, error);
     for (int kind = 0; r == 0 && kind < OLLAMA_N_LAYERS; kind++)
         r = found[kind] ? locate_layer(store, found[kind], &out->paths[kind], error) : 0;
     return r;
 }
 
-/* A member of a list is a manifest, or the digest of one. */
+/* A member of a manifest list is an inline manifest, or the digest of one. */
 static int read_member(const char *store, const struct json_object *member,
                        struct ollama_layers *out, struct error *error)
 {
@@ -231,7 +231,7 @@ static int read_member(const char *store, const struct json_object *member,
     return read_manifest(store, manifest, out, error);
 }
 
-/* A list has a manifest for each of Ollama's runners, of which only some have been pulled. */
+/* A manifest list has an entry for each of Ollama's runners. Only some may have been pulled. */
 static int read_list(const char *store, const struct json_object *list, struct ollama_layers *out,
                      struct error *error)
 {
@@ -333,7 +333,7 @@ struct listing {
     void *context;
 };
 
-static bool give_name(const struct walk *walk, const char *manifest)
+static bool visit_name(const struct walk *walk, const char *manifest)
 {
     const char *const *parts = walk->parts;
     int first = strcmp(parts[HOST], REGISTRY) != 0   ? HOST
@@ -349,7 +349,7 @@ static bool give_name(const struct walk *walk, const char *manifest)
 
 void ollama_list(void (*visit)(const char *name, void *context), void *context)
 {
-    walk_stores((struct walk){.visit = give_name, .context = &(struct listing){visit, context}});
+    walk_stores((struct walk){.visit = visit_name, .context = &(struct listing){visit, context}});
 }
 
 char *ollama_blob(const char *digest, uint64_t size)
@@ -365,7 +365,7 @@ char *ollama_blob(const char *digest, uint64_t size)
     }
 }
 
-char *ollama_closed_store(void)
+char *ollama_unreadable_store(void)
 {
     for (size_t i = 0;; i++) {
         CLEANUP(freep) char *store = store_at(i);

@@ -25,33 +25,34 @@ enum ollama_layer {
 
 /* The blobs of one manifest, all readable and of their stated sizes. */
 struct ollama_layers {
-    char *paths[OLLAMA_N_LAYERS]; /* NULL for a layer that it lacks, which the weights never are */
+    char *paths[OLLAMA_N_LAYERS]; /* NULL for an absent layer; the weights are always present */
     bool has_go_template;
 };
 
 void ollama_layers_free(struct ollama_layers *layers);
 
 /*
- * The manifest of [[HOST/]OWNER/]MODEL[:TAG], in any letter case. OWNER/MODEL may also be what
- * Ollama took from Hugging Face. -ESRCH: no store has that name; -ENODATA: it has no GGUF file.
- * *manifest starts with the canonical path of its store, and the caller frees it.
+ * Finds the manifest of [[HOST/]OWNER/]MODEL[:TAG], ignoring case. OWNER/MODEL also matches a model
+ * that Ollama pulled from Hugging Face. Returns -ESRCH if no store has the name, and -ENODATA if
+ * the model has no GGUF file. *manifest starts with its store's canonical path; the caller frees
+ * it.
  */
 int ollama_find_manifest(const char *ref, char **manifest, struct error *error);
 
-/* The same, but gives the model's GGUF file. */
+/* Like ollama_find_manifest, but gives the model's GGUF file. */
 int ollama_find(const char *ref, char **path, struct error *error);
 
 /* Whether `path` lies where a store keeps a manifest. */
 bool ollama_is_manifest(const char *path);
 
-/* Reads the manifest at such a path. Free `out` even on failure. */
+/* Reads a manifest, whose path must satisfy ollama_is_manifest. Free `out` even on failure. */
 int ollama_read_layers(const char *manifest, struct ollama_layers *out, struct error *error);
 
-/* Gives each manifest's name, as `ollama list` shows it. One may come more than once. */
+/* Visits each manifest's name, as `ollama list` shows it. A name may repeat. */
 void ollama_list(void (*visit)(const char *name, void *context), void *context);
 
 /* The readable blob of that SHA-256 and size, or NULL. The caller frees. */
 char *ollama_blob(const char *digest, uint64_t size);
 
-/* A store that this user may not look into, or NULL. The caller frees. */
-char *ollama_closed_store(void);
+/* The first store that this user may not read, or NULL. The caller frees. */
+char *ollama_unreadable_store(void);

@@ -12,7 +12,7 @@
 #define ENDING ".gguf"
 #define SHARD_SHAPE "-00001-of-00002"
 #define DIGITS "[0-9][0-9][0-9][0-9][0-9]"
-/* Unsloth's own mixes, which lie beside the plain files of the same types. */
+/* The prefix of Unsloth's dynamic quantisations, published beside plain files of the same type. */
 #define DYNAMIC "UD-"
 
 enum { VARIANTS_MAX = 4096 };
@@ -20,22 +20,22 @@ enum { VARIANTS_MAX = 4096 };
 static const char *const type_words[] = {"Q[1-8]", "[IT]Q[1-8]", "F16",   "F32",   "BF16",
                                          "FP16",   "FP32",       "MXFP4", "NVFP4", NULL};
 
-/* What enum format lacks. A name that is not understood gets the benefit of the doubt. */
-static const char *const lacking_types[] = {"[IT]Q*",  "Q[1237]*",  "Q4_1*", "Q4_0_[48]*",
-                                            "Q6_[01]", "*_R[0-9]*", "*FP4*", NULL};
+/* Types that the engine cannot run. An unrecognised type is assumed to be supported. */
+static const char *const unsupported_types[] = {"[IT]Q*",  "Q[1237]*",  "Q4_1*", "Q4_0_[48]*",
+                                                "Q6_[01]", "*_R[0-9]*", "*FP4*", NULL};
 
-static const char *const usual_types[] = {"Q4_K_M", "Q4_K", "Q4_K_S", "Q5_K_M", "Q5_K",
-                                          "Q5_K_S", "Q6_K", "Q8_0",   "Q5_1",   "Q5_0",
-                                          "Q4_0",   "BF16", "F16",    "F32"};
+static const char *const preferred_types[] = {"Q4_K_M", "Q4_K", "Q4_K_S", "Q5_K_M", "Q5_K",
+                                              "Q5_K_S", "Q6_K", "Q8_0",   "Q5_1",   "Q5_0",
+                                              "Q4_0",   "BF16", "F16",    "F32"};
 
-static bool fits(const char *pattern, const char *text)
+static bool glob_match(const char *pattern, const char *text)
 {
     return fnmatch(pattern, text, FNM_CASEFOLD) == 0;
 }
 
-static bool fits_any(const char *const *patterns, const char *text)
+static bool glob_match_any(const char *const *patterns, const char *text)
 {
-    while (*patterns && !fits(*patterns, text))
+    while (*patterns && !glob_match(*patterns, text))
         patterns++;
     return *patterns != NULL;
 }
@@ -45,13 +45,13 @@ bool variant_is_tag(const char *text)
     for (const char *at = text; *at; at++)
         if (*at < ' ' || *at > '~' || strchr("\\:@", *at))
             return false;
-    return strlen(text) < VARIANT_NAME_SIZE && fits("[!./]*", text) && !fits("*/[./]*", text) &&
-           !fits("*/", text);
+    return strlen(text) < VARIANT_NAME_SIZE && glob_match("[!./]*", text) &&
+           !glob_match("*/[./]*", text) && !glob_match("*/", text);
 }
 
 bool variant_is_file(const char *tag)
 {
-    return fits("*" ENDING, tag);
+    return glob_match("*" ENDING, tag);
 }
 
 static size_t word_size(const char *text)
@@ -62,13 +62,14 @@ static size_t word_size(const char *text)
     return size;
 }
 
-/* The size of the type that starts here, with such parts as _K and _XXS; 0 if none does. */
+/* The length of the type name at `text`, with suffixes such as _K and _XXS, or 0. */
 static size_t type_size(const char *text)
 {
-    size_t start = fits(DYNAMIC "*", text) ? strlen(DYNAMIC) : 0, size = word_size(text + start);
+    size_t start = glob_match(DYNAMIC "*", text) ? strlen(DYNAMIC) : 0,
+           size = word_size(text + start);
     char word[8];
     snprintf(word, sizeof word, "%.*s", (int)size, text + start);
-    if (!fits_any(type_words, word))
+    if (!glob_match_any(type_words, word))
         return 0;
     for (size += start; text[size] == '_';) {
         size_t part = word_size(text + size + 1);
@@ -79,7 +80,7 @@ static size_t type_size(const char *text)
     return size;
 }
 
-/* The last type counts: what comes before may be the folder's, or that of the original weights. */
+/* The last type in the name wins: an earlier one may be a folder's, or the source weights'. */
 static void read_type(const char *name, struct variant *out)
 {
     for (size_t size; *name; name += size ?: word_size(name) ?: 1)
@@ -87,13 +88,13 @@ static void read_type(const char *name, struct variant *out)
             snprintf(out->type, sizeof out->type, "%.*s", (int)size, name);
     for (char *at = out->type; *at; at++)
         *at = toupper((unsigned char)*at);
-    if (fits("FP*", out->type))
+    if (glob_match("FP*", out->type))
         memmove(out->type + 1, out->type + 2, strlen(out->type + 1));
 }
 
 static const char *plain_type(const struct variant *variant)
 {
-    return variant->type + (fits(DYNAMIC "*", variant->type) ? strlen(DYNAMIC) : 0);
+    return variant->type + (glob_match(DYNAMIC "*", variant->type) ? strlen(DYNAMIC) : 0);
 }
 
 static size_t stem_size(const struct variant *variant)
@@ -114,7 +115,7 @@ static struct variant parse(const char *name)
     struct variant variant = {0};
     snprintf(variant.name, sizeof variant.name, "%s", name);
     read_type(name, &variant);
-    if (fits("*-" DIGITS "-of-" DIGITS ENDING, name)) {
+    if (glob_match("*-" DIGITS "-of-" DIGITS ENDING, name)) {
         variant.n_shards = strtol(name + strlen(name) - strlen("00002" ENDING), NULL, 10);
         variant_file(&variant, 0, variant.name);
     }
@@ -127,11 +128,12 @@ static const char *last_part(const char *name)
     return slash ? slash + 1 : name;
 }
 
-/* A model that was quantised with one may say so too, but also names its quantised type. */
+/* A model quantised with an imatrix may also have the word in its name, but with a Q type. */
 static bool is_importance_matrix(const struct variant *variant)
 {
     const char *name = last_part(variant->name);
-    return fits("imatrix*", name) || (fits("*imatrix*", name) && !fits("*Q*", variant->type));
+    return glob_match("imatrix*", name) ||
+           (glob_match("*imatrix*", name) && !glob_match("*Q*", variant->type));
 }
 
 void variants_add(struct variants *variants, const char *name)
@@ -157,7 +159,7 @@ void variants_free(struct variants *variants)
     *variants = (struct variants){0};
 }
 
-/* The words must not end within a word, nor within a type: 7B-Q4_K is no part of 7B-Q4_K_M. */
+/* The match must not end inside a word or a type: 7B-Q4_K does not match 7B-Q4_K_M. */
 static bool has_words(const char *name, const char *words)
 {
     for (const char *start = name; *start; start += word_size(start) ?: 1) {
@@ -174,7 +176,7 @@ static bool has_words(const char *name, const char *words)
 
 enum match { MATCH_NONE, MATCH_NEAR, MATCH_EXACT };
 
-/* `tag` has been parsed as a name is. */
+/* `tag` is the user's tag, run through parse(). */
 static enum match match(const struct variant *variant, const struct variant *tag)
 {
     if (variant_is_file(tag->name))
@@ -196,7 +198,7 @@ static bool is_split_of(const struct variant *split, const struct variant *whole
            strncmp(split->name, whole->name, stem_size(whole)) == 0;
 }
 
-/* Sets *out unless several match equally well, and returns how well that is. */
+/* Returns the best match's quality. *out is that variant, or NULL if several tie. */
 static enum match pick(const struct variants *variants, const struct variant *tag,
                        const struct variant **out)
 {
@@ -225,10 +227,10 @@ const char *variants_tag(const struct variants *variants, const struct variant *
 
 static bool can_run(const struct variant *variant)
 {
-    return !fits_any(lacking_types, plain_type(variant));
+    return !glob_match_any(unsupported_types, plain_type(variant));
 }
 
-/* Adds to a list for a message, which has only so much room. */
+/* Appends the variant's tag to a list for an error message, unless the list is already full. */
 static void add_choice(struct buf *list, const struct variants *variants,
                        const struct variant *variant)
 {
@@ -262,9 +264,9 @@ int variants_choose(const struct variants *variants, const char *tag, const stru
         return choose_by_tag(variants, tag, out, error);
 
     enum match found = MATCH_NONE;
-    for (size_t i = 0; i < ARRAY_SIZE(usual_types) && found == MATCH_NONE; i++) {
-        struct variant usual = parse(usual_types[i]);
-        found = pick(variants, &usual, out);
+    for (size_t i = 0; i < ARRAY_SIZE(preferred_types) && found == MATCH_NONE; i++) {
+        struct variant preferred = parse(preferred_types[i]);
+        found = pick(variants, &preferred, out);
     }
     if (found != MATCH_NONE && *out)
         return 0;

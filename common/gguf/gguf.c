@@ -21,13 +21,13 @@ enum { HEADER_MAX = 256 << 20, COUNT_MAX = 1 << 16, NAME_SIZE_MAX = UINT16_MAX, 
 
 enum type { U8, I8, U16, I16, U32, I32, F32, BOOL, STRING, ARRAY, U64, I64, F64, N_TYPES };
 
-/* 0 for what is not a number. */
+/* 0 for the types that are not numbers. */
 static const uint8_t number_sizes[N_TYPES] = {
     [U8] = 1,  [I8] = 1,  [BOOL] = 1, [U16] = 2, [I16] = 2, [U32] = 4,
     [I32] = 4, [F32] = 4, [U64] = 8,  [I64] = 8, [F64] = 8,
 };
 
-/* By ggml's numbers. Those that are a format have its name. */
+/* Indexed by ggml's type numbers. A type that the engine supports has its format's name. */
 static const char *const type_names[GGUF_N_TYPES] = {
     "F32",     "F16",   "Q4_0",         "Q4_1",  [6] = "Q5_0", "Q5_1",     "Q8_0",     "Q8_1",
     "Q2_K",    "Q3_K",  "Q4_K",         "Q5_K",  "Q6_K",       "Q8_K",     "IQ2_XXS",  "IQ2_XS",
@@ -55,7 +55,7 @@ static uint64_t load(const char *bytes, size_t size)
     return le64toh(value);
 }
 
-/* A walk through the header that keeps its first failure, and from then on reads zeros. */
+/* A parser position with a sticky error. After an error, every read gives zeros. */
 struct cursor {
     struct gguf *file;
     const char *bytes;

@@ -1,7 +1,8 @@
 /*
- * One GGUF file, mapped: its keys, and where its tensors lie. It knows what none of them mean.
+ * The GGUF container: a mapped file, its metadata keys and its tensors' locations. What the keys
+ * mean is up to libkv/model.
  *
- * All of the header is checked on opening, so nothing that is handed out leads outside the file.
+ * The whole header is validated on opening, so no key or array can point outside the file.
  */
 #pragma once
 
@@ -21,18 +22,18 @@ struct gguf_tensor {
     uint32_t type; /* as ggml numbers them */
     int n_dims;
     uint64_t dims[GGUF_DIMS_MAX]; /* the length of a row first; 1 beyond n_dims */
-    uint64_t offset;              /* from data_start. Only the reader of `type` can check it. */
+    uint64_t offset; /* from data_start; the caller checks it, since the size depends on `type` */
 };
 
-/* NULL for a tensor's type that is not known. */
+/* The name of a ggml tensor type, or NULL if it is unknown. */
 const char *gguf_type_name(uint32_t type);
 
 struct gguf {
     char *path;
-    const char *bytes; /* a mapping; see base/mapping.h */
+    const char *bytes; /* the mapped file (common/base/mapping.h) */
     char *header;      /* a copy of the first bytes, which the keys point into */
     size_t header_size;
-    size_t size, data_start; /* which is beyond the end in a file that was cut short there */
+    size_t size, data_start; /* data_start exceeds size if the file is truncated there */
     struct gguf_key *keys;   /* sorted by name */
     struct gguf_tensor *tensors;
     size_t n_keys, n_tensors;
@@ -44,8 +45,8 @@ void gguf_close(struct gguf *file);
 DEFINE_CLEANUP(struct gguf *, gguf_close)
 
 /*
- * Reads keys, and keeps the first failure, so that a run of reads needs one check. A key of the
- * wrong type is a failure. The errors name no file.
+ * Reads keys with a sticky error, so that a series of reads needs one check. A key of the wrong
+ * type is an error. The messages do not name the file.
  */
 struct gguf_reader {
     const struct gguf *file;
@@ -59,14 +60,14 @@ struct gguf_reader {
 
 #define GGUF_REQUIRED NAN
 
-/* Of any numeric type; a boolean is 0 or 1. A failed read gives `min`. */
+/* Reads a key of any numeric type; a boolean is 0 or 1. Returns `min` on failure. */
 double gguf_number(struct gguf_reader *reader, const char *key, double fallback, double min,
                    double max);
 
-/* NULL if it is absent. It need not be UTF-8. `size`, for one that holds NULs, may be NULL. */
+/* NULL if the key is absent. The string may hold NULs or invalid UTF-8. `size` may be NULL. */
 const char *gguf_string(struct gguf_reader *reader, const char *key, size_t *size);
 
-/* What is left of an array. One that is absent is empty. */
+/* An iterator over an array. An absent key gives an empty array. */
 struct gguf_array {
     const char *at;
     size_t n;
@@ -76,6 +77,6 @@ struct gguf_array {
 struct gguf_array gguf_numbers(struct gguf_reader *reader, const char *key);
 struct gguf_array gguf_strings(struct gguf_reader *reader, const char *key);
 
-/* These take the first item off an array that has one. No NUL follows the string. */
+/* These consume the next item, which must exist. The string is not NUL-terminated. */
 double gguf_next_number(struct gguf_array *array);
 const char *gguf_next_string(struct gguf_array *array, size_t *size);

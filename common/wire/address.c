@@ -45,7 +45,7 @@ int address_of_user(struct sockaddr_un *out, struct error *error)
     return address_from_path(path, out, error);
 }
 
-/* One that is closed to this user counts, so that they are told and get no daemon of their own. */
+/* An inaccessible socket counts, so that the user gets an error and not a private daemon. */
 static bool find(const char *path, struct sockaddr_un *out)
 {
     return (access(path, F_OK) == 0 || errno == EACCES) &&

@@ -1,4 +1,4 @@
-/* Where sockets are. */
+/* The paths of the daemon's Unix sockets. */
 #pragma once
 
 #include <sys/socket.h>
@@ -16,13 +16,13 @@ enum { ADDRESS_SYSTEM_MAX = 3 };
 int address_from_path(const char *path, struct sockaddr_un *out, struct error *error);
 
 /*
- * The user's own socket: in $XDG_RUNTIME_DIR, or else in /tmp/kvserved-UID, which this makes. Fails
- * if another user could have put a socket in that folder.
+ * The private daemon's socket: in $XDG_RUNTIME_DIR, or else in /tmp/kvserved-UID, which is created
+ * if missing. Fails if another user could have put a socket in that folder.
  */
 int address_of_user(struct sockaddr_un *out, struct error *error);
 
 /*
- * Counts the system service's sockets for this user that exist, and gives them best first: those of
- * kvserved@NAME.socket and kvserved@UID.socket, then the shared one. Any of them may be dead.
+ * Lists the system service's existing sockets for this user, and returns their number. The order is
+ * kvserved@NAME.socket, kvserved@UID.socket, then the shared socket. Any may be stale.
  */
 int address_of_system(struct sockaddr_un out[ADDRESS_SYSTEM_MAX]);

@@ -1,6 +1,6 @@
 /*
- * msgpack-c reserves memory for whatever counts a message declares, and takes any bytes as text. So
- * a frame is first walked here, without allocating.
+ * msgpack-c allocates for whatever counts a message declares, and does not validate strings. So
+ * each frame is first validated here, in one pass that allocates nothing.
  */
 #include "common/wire/frame.h"
 
@@ -13,7 +13,7 @@ struct cursor {
     const unsigned char *at, *end;
 };
 
-/* The start of one value. A container's members follow it. */
+/* The header of one msgpack value. A container's members follow it. */
 struct item {
     enum kind { UNUSED, OTHER, NATURAL, TEXT, BYTES, ARRAY, MAP } kind;
     uint64_t number; /* the value, the size or the count */

@@ -26,12 +26,11 @@ static inline size_t frame_size(const unsigned char header[static FRAME_HEADER])
     return (size_t)header[0] << 24 | header[1] << 16 | header[2] << 8 | header[3];
 }
 
-/* Refuses what passes a limit, text that is not UTF-8, and keys that are not strings. */
+/* Rejects a frame that exceeds a limit above, has invalid UTF-8, or has a non-string key. */
 int frame_parse(const char *bytes, size_t size, struct frame *out, struct error *error);
 void frame_free(struct frame *frame);
 
-/* Looks for the `id` of a frame that did not parse, so that the error can be sent to its request.
- */
+/* Finds the `id` in a frame that failed to parse, so that the error can name its request. */
 bool frame_salvage_id(const char *bytes, size_t size, uint64_t *id);
 
 /* NULL if `map` is NULL, is not a map, or lacks the key. */

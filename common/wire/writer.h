@@ -1,8 +1,8 @@
 /*
- * Writing one frame, value by value, without counting first.
+ * Builds one frame, value by value. The counts of maps and arrays are patched in as they grow.
  *
- * `key` names the value inside a map, and is NULL inside an array. The first failure sticks, and
- * writer_finish reports it.
+ * `key` names the value inside a map, and is NULL inside an array. Errors are sticky: writer_finish
+ * reports the first one.
  */
 #pragma once
 
@@ -19,7 +19,7 @@ struct writer {
     int result;
 };
 
-/* Opens the frame's own map. */
+/* Starts the frame and opens its top-level map. */
 void writer_init(struct writer *writer);
 void writer_destroy(struct writer *writer);
 
@@ -37,5 +37,5 @@ void writer_open_map(struct writer *writer, const char *key);
 void writer_open_array(struct writer *writer, const char *key);
 void writer_close(struct writer *writer);
 
-/* Makes `bytes` a whole frame. More may be written afterwards, and the frame finished again. */
+/* Completes the frame in `bytes`. The caller may write more, and finish it again. */
 int writer_finish(struct writer *writer, struct error *error);

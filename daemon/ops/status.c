@@ -9,7 +9,7 @@ void status_write_path(struct writer *writer, const char *key, const char *path)
 {
     CLEANUP(buf_free) struct buf text = {0};
     buf_add_string(&text, path);
-    encoding_mend_utf8(&text);
+    encoding_sanitize_utf8(&text);
     writer_text(writer, key, buf_string(&text), text.size);
 }
 

@@ -52,7 +52,7 @@ int __wrap_kvc_session_import(kvc_client *client, const char *name, const char *
         const char *bytes;
         size_t size;
         if ((r = source(data, context)) > 0 &&
-            (!fuzz_passed(request_seal(data, 1, &bytes, &size, &failure), &failure) ||
+            (!fuzz_passed(request_finish_frame(data, 1, &bytes, &size, &failure), &failure) ||
              !take_frame(&import, bytes + FRAME_HEADER, size - FRAME_HEADER)))
             r = -EREMOTEIO;
     }

@@ -65,7 +65,7 @@ static void any_bytes_become_valid_text(void **state)
         CLEANUP(buf_free) struct buf text = {0};
         for (uint32_t n = random_below(&random, 10); n > 0; n--)
             buf_add(&text, &alphabet[random_below(&random, sizeof alphabet)], 1);
-        encoding_mend_utf8(&text);
+        encoding_sanitize_utf8(&text);
         assert_int_equal(utf8_valid_prefix(buf_string(&text), text.size), text.size);
     }
 }

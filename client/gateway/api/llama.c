@@ -11,11 +11,11 @@
 
 struct infill {
     struct call call;
-    struct json_object *wanted; /* the paths of response_fields, or NULL for all */
+    struct json_object *response_fields; /* the paths of response_fields, or NULL for all */
     int64_t min_indent, time_limit_ms, first_token_ns;
-    struct buf content; /* yet to be sent */
-    struct buf indent;  /* of a new line, which is held until that proves deep enough */
-    bool is_indenting, is_cut;
+    struct buf content; /* text not yet sent */
+    struct buf indent;  /* a new line's indent, held back until it reaches min_indent */
+    bool is_indenting, has_ended;
 };
 
 void llama_write_failure(struct json_writer *out, const struct failure *failure)
@@ -61,7 +61,8 @@ static void read_request(struct call *call, struct fields *fields)
 {
     struct infill *infill = (struct infill *)call;
     call->streams = fields_bool(fields, "stream", false);
-    infill->wanted = json_object_get(fields_get(fields, "response_fields", json_type_array));
+    infill->response_fields =
+        json_object_get(fields_get(fields, "response_fields", json_type_array));
     infill->min_indent = fields_int(fields, "n_indent", 0, INT32_MAX, 0);
     infill->time_limit_ms = fields_int(fields, "t_max_predict_ms", -1, INT32_MAX, 0);
     fields_refuse(fields, "n_probs", "/v1/completions has logprobs, and takes a suffix");
@@ -76,49 +77,51 @@ static void read_request(struct call *call, struct fields *fields)
     append_field(&prefix, fields, "input_prefix");
     append_field(&prefix, fields, "prompt"); /* the cursor's line, up to the cursor */
     append_field(&suffix, fields, "input_suffix");
-    struct part *part = call_add_generation(call, fields, 0, 0, sampling_max_tokens(fields, -1));
-    kvc_request *request = part->job.request;
+    struct subrequest *subrequest =
+        call_add_generation(call, fields, 0, 0, sampling_max_tokens(fields, -1));
+    kvc_request *request = subrequest->job.request;
     kvc_request_add_text(request, "prompt", buf_string(&prefix), prefix.size);
     kvc_request_add_text(request, "suffix", buf_string(&suffix), suffix.size);
     add_files(fields, request);
     kvc_request_add_bool(request, "truncate", true);
-    kvc_request_add_string(request, "priority", part->is_mute ? "normal" : "interactive");
+    kvc_request_add_string(request, "priority",
+                           subrequest->is_prefill_only ? "normal" : "interactive");
 }
 
-static bool is_late(const struct infill *infill)
+static bool is_past_time_limit(const struct infill *infill)
 {
     return infill->time_limit_ms > 0 &&
            clock_ns() - infill->first_token_ns > infill->time_limit_ms * NS_PER_MS;
 }
 
-/* A suggestion ends before a line that is indented too little, or after one that ends too late. */
+/* Ends the suggestion before an under-indented line, or at a newline past the time limit. */
 static void take_byte(struct infill *infill, char byte)
 {
     if (infill->is_indenting && (byte == ' ' || byte == '\t')) {
         buf_add(&infill->indent, &byte, 1);
         return;
     }
-    if ((infill->is_cut =
+    if ((infill->has_ended =
              infill->is_indenting && (int64_t)infill->indent.size < infill->min_indent))
         return;
     buf_add(&infill->content, buf_string(&infill->indent), infill->indent.size);
     buf_add(&infill->content, &byte, 1);
     buf_truncate(&infill->indent, 0);
     infill->is_indenting = byte == '\n' && infill->min_indent > 0;
-    infill->is_cut = byte == '\n' && is_late(infill);
+    infill->has_ended = byte == '\n' && is_past_time_limit(infill);
 }
 
-static void on_token(struct call *call, struct part *part, const kvc_value *token)
+static void on_token(struct call *call, struct subrequest *subrequest, const kvc_value *token)
 {
     struct infill *infill = (struct infill *)call;
     const kvc_value *text = kvc_value_get(token, "text");
-    if (infill->is_cut)
+    if (infill->has_ended)
         return;
     infill->first_token_ns = infill->first_token_ns ?: clock_ns();
-    for (size_t i = 0; i < kvc_value_size(text) && !infill->is_cut; i++)
+    for (size_t i = 0; i < kvc_value_size(text) && !infill->has_ended; i++)
         take_byte(infill, string_of(token, "text")[i]);
-    if (infill->is_cut)
-        job_control(&part->job, "cancel");
+    if (infill->has_ended)
+        job_control(&subrequest->job, "cancel");
     if (!call->streams || infill->content.size == 0)
         return;
     call_begin_event(call);
@@ -146,20 +149,21 @@ static void write_speed(struct json_writer *out, const char *phase, int64_t n_to
 
 static void write_result(struct json_writer *out, const struct infill *infill)
 {
-    const struct part *part = infill->call.parts[0];
-    const kvc_value *timing = event_get(part->done, "timing");
+    const struct subrequest *subrequest = infill->call.subrequests[0];
+    const kvc_value *timing = event_get(subrequest->done, "timing");
     double first_ms = kvc_value_double(kvc_value_get(timing, "first_token_ms"));
     double total_ms = kvc_value_double(kvc_value_get(timing, "total_ms"));
-    int64_t n_prompt = part_usage(part, "prompt_tokens");
-    int64_t n_cached = part_usage(part, "cached_tokens");
-    int64_t n_output = part_usage(part, "output_tokens");
+    int64_t n_prompt = subrequest_usage(subrequest, "prompt_tokens");
+    int64_t n_cached = subrequest_usage(subrequest, "cached_tokens");
+    int64_t n_output = subrequest_usage(subrequest, "output_tokens");
     json_begin_object(out, NULL);
     json_write_text(out, "content", buf_string(&infill->content), infill->content.size);
     json_write_string(out, "model", infill->call.model);
     json_write_bool(out, "stop", true);
-    json_write_string(out, "stop_type",
-                      !infill->is_cut && strcmp(part_finish(part), "stop") == 0 ? "eos" : "limit");
-    json_write_bool(out, "truncated", part_usage(part, "truncated_tokens") > 0);
+    json_write_string(
+        out, "stop_type",
+        !infill->has_ended && strcmp(subrequest_finish(subrequest), "stop") == 0 ? "eos" : "limit");
+    json_write_bool(out, "truncated", subrequest_usage(subrequest, "truncated_tokens") > 0);
     json_write_int(out, "tokens_evaluated", n_prompt);
     json_write_int(out, "tokens_predicted", n_output);
     json_write_int(out, "tokens_cached", n_cached);
@@ -171,37 +175,38 @@ static void write_result(struct json_writer *out, const struct infill *infill)
     json_end_object(out);
 }
 
-/* Each goes under its whole path, such as "timings/prompt_n". */
-static void write_wanted(struct json_writer *out, const struct infill *infill)
+/* Writes only the response_fields, each keyed by its full path, such as "timings/prompt_n". */
+static void write_selected(struct json_writer *out, const struct infill *infill)
 {
     CLEANUP(json_writer_free) struct json_writer result = {0};
     CLEANUP(json_object_putp) struct json_object *all = NULL;
-    CLEANUP(json_object_putp) struct json_object *some = json_object_new_object();
+    CLEANUP(json_object_putp) struct json_object *selected = json_object_new_object();
     write_result(&result, infill);
     json_parse(result.text.data, result.text.size, &all, &(struct error){0});
-    for (size_t i = 0; i < json_length(infill->wanted); i++) {
-        const char *path = json_object_get_string(json_object_array_get_idx(infill->wanted, i));
+    for (size_t i = 0; i < json_length(infill->response_fields); i++) {
+        const char *path =
+            json_object_get_string(json_object_array_get_idx(infill->response_fields, i));
         struct json_object *value;
         if (path && json_pointer_getf(all, &value, "/%s", path) == 0)
-            json_object_object_add(some, path, json_object_get(value));
+            json_object_object_add(selected, path, json_object_get(value));
     }
-    json_write_tree(out, NULL, some);
+    json_write_tree(out, NULL, selected);
 }
 
 static void finish(struct call *call)
 {
     struct infill *infill = (struct infill *)call;
-    if (!infill->is_cut)
+    if (!infill->has_ended)
         buf_add(&infill->content, buf_string(&infill->indent), infill->indent.size);
     call_begin_event(call);
-    (json_length(infill->wanted) ? write_wanted : write_result)(&call->out, infill);
+    (json_length(infill->response_fields) ? write_selected : write_result)(&call->out, infill);
     call_end_event(call);
 }
 
 static void destroy(struct call *call)
 {
     struct infill *infill = (struct infill *)call;
-    json_object_put(infill->wanted);
+    json_object_put(infill->response_fields);
     buf_free(&infill->content);
     buf_free(&infill->indent);
 }

@@ -27,7 +27,7 @@ static void on_hangup(struct exchange_watcher *watcher)
     probe_free(CONTAINER_OF(watcher, struct probe, watcher));
 }
 
-/* Health needs no key, so it names no socket or file. */
+/* /health needs no key, so its error must not reveal a socket or file path. */
 static void on_failure(struct job *job, const struct failure *failure)
 {
     struct probe *probe = CONTAINER_OF(job, struct probe, job);
@@ -81,7 +81,7 @@ static void start(struct gateway *gateway, struct exchange *exchange, bool is_he
     };
     loop_after(probe->deadline, is_health ? HEALTH_MS : METRICS_MS);
     exchange_watch(exchange, &probe->watcher);
-    uplink_submit(gateway->uplink, &probe->job);
+    upstream_submit(gateway->upstream, &probe->job);
 }
 
 void monitor_health(struct gateway *gateway, struct exchange *exchange)

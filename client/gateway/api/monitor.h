@@ -1,4 +1,4 @@
-/* GET /health and GET /metrics. Each request asks the daemon afresh. */
+/* GET /health and GET /metrics. Nothing is cached: each request queries the daemon. */
 #pragma once
 
 #include "client/gateway/core/gateway.h"

@@ -10,10 +10,10 @@
 #define BEARER "Bearer "
 
 static const struct route {
-    const char *method, *path; /* One that ends with a slash stands for all that are under it. */
+    const char *method, *path; /* A path that ends with a slash is a prefix. */
     route_handler *handle;
     failure_writer *write_failure;
-    bool is_open; /* to those without the key */
+    bool is_public; /* needs no key */
 } routes[] = {
     {"POST", "/v1/chat/completions", openai_chat, .write_failure = openai_write_failure},
     {"POST", "/v1/completions", openai_completions, .write_failure = openai_write_failure},
@@ -21,7 +21,7 @@ static const struct route {
     {"GET", "/v1/models/", openai_models, .write_failure = openai_write_failure},
     {"POST", "/infill", llama_infill, .write_failure = llama_write_failure},
     {"GET", "/metrics", monitor_metrics, .write_failure = openai_write_failure},
-    {"GET", "/health", monitor_health, openai_write_failure, .is_open = true},
+    {"GET", "/health", monitor_health, openai_write_failure, .is_public = true},
 };
 
 static const struct route *find_route(const char *path)
@@ -74,7 +74,7 @@ void routes_dispatch(struct exchange *exchange, void *context)
     CLEANUP(freep) char *path = exchange_path(exchange);
     const struct route *route = find_route(path);
     struct failure failure;
-    if (!(route && route->is_open) && check_key(gateway->key, exchange, &failure) < 0)
+    if (!(route && route->is_public) && check_key(gateway->key, exchange, &failure) < 0)
         exchange_fail(exchange, route ? route->write_failure : openai_write_failure, &failure);
     else if (!route)
         refuse_path(exchange, path);

@@ -8,30 +8,30 @@
 
 enum { UNSENT_MAX = 64 << 10, CALL_BYTES_MAX = 32 << 20, ALL_BYTES_MAX = 256 << 20 };
 
-/* Roughly, of a token or of one of its top logprobs, in a reply that is kept until it is whole. */
+/* The estimated memory for one token, or one top logprob, in an unstreamed reply. */
 enum { TOKEN_BYTES = 64 };
 
 static void call_free(struct call *call)
 {
     call->class->destroy(call);
-    for (size_t i = 0; i < call->n_parts; i++) {
-        job_drop(&call->parts[i]->job);
-        kvc_event_free(call->parts[i]->done);
-        free(call->parts[i]);
+    for (size_t i = 0; i < call->n_subrequests; i++) {
+        job_drop(&call->subrequests[i]->job);
+        kvc_event_free(call->subrequests[i]->done);
+        free(call->subrequests[i]);
     }
     call->gateway->held_bytes -= call->held_bytes;
     list_remove(&call->wait.link);
     event_free(call->keep_alive);
     json_writer_free(&call->out);
-    free(call->parts);
+    free(call->subrequests);
     free(call->model);
     free(call);
 }
 
 static void set_paused(struct call *call, bool paused)
 {
-    for (size_t i = 0; call->is_paused != paused && i < call->n_parts; i++)
-        job_control(&call->parts[i]->job, paused ? "pause" : "resume");
+    for (size_t i = 0; call->is_paused != paused && i < call->n_subrequests; i++)
+        job_control(&call->subrequests[i]->job, paused ? "pause" : "resume");
     call->is_paused = paused;
 }
 
@@ -46,7 +46,7 @@ static void send_events(struct call *call)
     loop_after(call->keep_alive, call->gateway->keep_alive_ms);
 }
 
-static void conclude(struct call *call)
+static void finish_reply(struct call *call)
 {
     if (call->streams) {
         send_events(call);
@@ -67,13 +67,13 @@ static void fail(struct call *call, const struct failure *failure)
     call_begin_event(call);
     call->class->write_failure(&call->out, failure);
     call_end_event(call);
-    conclude(call);
+    finish_reply(call);
 }
 
 static void on_keep_alive(int fd, short what, void *context)
 {
     struct call *call = context;
-    if (call->n_accepted < call->n_parts || call->is_paused) {
+    if (call->n_accepted < call->n_subrequests || call->is_paused) {
         loop_after(call->keep_alive, call->gateway->keep_alive_ms);
         return;
     }
@@ -91,16 +91,16 @@ static void on_hangup(struct exchange_watcher *watcher)
     call_free(CONTAINER_OF(watcher, struct call, watcher));
 }
 
-/* The preliminary parts, or else the rest. */
-static void submit_parts(struct call *call)
+/* Submits the next phase: the preliminary subrequests, or else all the others. */
+static void submit_next_phase(struct call *call)
 {
-    bool are_preliminary = call->parts[call->n_submitted]->is_preliminary;
-    while (call->n_submitted < call->n_parts &&
-           call->parts[call->n_submitted]->is_preliminary == are_preliminary)
-        uplink_submit(call->gateway->uplink, &call->parts[call->n_submitted++]->job);
+    bool are_preliminary = call->subrequests[call->n_submitted]->is_preliminary;
+    while (call->n_submitted < call->n_subrequests &&
+           call->subrequests[call->n_submitted]->is_preliminary == are_preliminary)
+        upstream_submit(call->gateway->upstream, &call->subrequests[call->n_submitted++]->job);
 }
 
-/* The APIs have no place for one. */
+/* The APIs have no field for the daemon's warnings, so they go to the log. */
 static void log_warning(struct gateway *gateway, const char *warning)
 {
     if (*warning && strcmp(warning, gateway->last_warning.message) != 0) {
@@ -109,7 +109,8 @@ static void log_warning(struct gateway *gateway, const char *warning)
     }
 }
 
-static int hold(struct call *call, size_t size, const char *advice, struct failure *failure)
+static int reserve_bytes(struct call *call, size_t size, const char *advice,
+                         struct failure *failure)
 {
     if (call->held_bytes + size > CALL_BYTES_MAX)
         return failure_set(failure, FAULT_TOO_LARGE, "the request needs over %s; %s",
@@ -122,61 +123,62 @@ static int hold(struct call *call, size_t size, const char *advice, struct failu
     return 0;
 }
 
-static int hold_tokens(struct call *call, const kvc_value *token, struct failure *failure)
+static int reserve_for_tokens(struct call *call, const kvc_value *token, struct failure *failure)
 {
     size_t n_top = kvc_value_size(kvc_value_at(kvc_value_get(token, "top_logprobs"), 0));
     size_t n = kvc_value_size(kvc_value_get(token, "tokens")) * (1 + n_top);
-    return call->streams ? 0 : hold(call, n * TOKEN_BYTES, "stream so long a reply", failure);
+    return call->streams ? 0
+                         : reserve_bytes(call, n * TOKEN_BYTES, "stream so long a reply", failure);
 }
 
 static void on_event(struct job *job, kvc_event **event)
 {
-    struct part *part = CONTAINER_OF(job, struct part, job);
-    struct call *call = part->call;
-    call->n_accepted += !part->is_accepted;
-    part->is_accepted = true;
+    struct subrequest *subrequest = CONTAINER_OF(job, struct subrequest, job);
+    struct call *call = subrequest->call;
+    call->n_accepted += !subrequest->is_accepted;
+    subrequest->is_accepted = true;
     if (kvc_event_is_final(*event)) {
         log_warning(call->gateway, string_of(kvc_event_value(*event), "warning"));
-        part->done = TAKE(*event);
+        subrequest->done = TAKE(*event);
         call->n_done++;
         if (call->class->on_done)
-            call->class->on_done(call, part);
-    } else if (strcmp(kvc_event_name(*event), "token") == 0 && !part->is_mute) {
+            call->class->on_done(call, subrequest);
+    } else if (strcmp(kvc_event_name(*event), "token") == 0 && !subrequest->is_prefill_only) {
         struct failure failure;
-        if (hold_tokens(call, kvc_event_value(*event), &failure) < 0) {
+        if (reserve_for_tokens(call, kvc_event_value(*event), &failure) < 0) {
             fail(call, &failure);
             return;
         }
-        call->class->on_token(call, part, kvc_event_value(*event));
+        call->class->on_token(call, subrequest, kvc_event_value(*event));
     }
 
-    if (call->n_done == call->n_parts) {
+    if (call->n_done == call->n_subrequests) {
         call->class->finish(call);
-        conclude(call);
+        finish_reply(call);
     } else if (call->n_done == call->n_submitted) {
-        submit_parts(call);
-    } else if (call->streams && call->out.text.size && call->n_accepted == call->n_parts) {
+        submit_next_phase(call);
+    } else if (call->streams && call->out.text.size && call->n_accepted == call->n_subrequests) {
         send_events(call);
     }
 }
 
 static void on_failure(struct job *job, const struct failure *failure)
 {
-    fail(CONTAINER_OF(job, struct part, job)->call, failure);
+    fail(CONTAINER_OF(job, struct subrequest, job)->call, failure);
 }
 
-static void proceed(struct call *call, const struct model *model)
+static void start_with_model(struct call *call, const struct model *model)
 {
     const char *ref = models_ref(call->gateway->models, call->model, model);
     free(call->model);
     call->model = xstrdup(model->id);
-    for (size_t i = 0; i < call->n_parts; i++) {
-        kvc_request_add_string(call->parts[i]->job.request, "model", ref);
-        call->parts[i]->job.size = call->held_bytes / call->n_parts;
+    for (size_t i = 0; i < call->n_subrequests; i++) {
+        kvc_request_add_string(call->subrequests[i]->job.request, "model", ref);
+        call->subrequests[i]->job.size = call->held_bytes / call->n_subrequests;
     }
     if (call->streams)
         loop_after(call->keep_alive, call->gateway->keep_alive_ms);
-    submit_parts(call);
+    submit_next_phase(call);
 }
 
 static void on_models(struct models_wait *wait, const struct failure *failure)
@@ -186,7 +188,7 @@ static void on_models(struct models_wait *wait, const struct failure *failure)
     const struct model *model =
         failure ? NULL : models_find(call->gateway->models, call->model, &unknown);
     if (model)
-        proceed(call, model);
+        start_with_model(call, model);
     else
         fail(call, failure ?: &unknown);
 }
@@ -228,38 +230,39 @@ void call_start(struct gateway *gateway, struct exchange *exchange, const struct
         models_refresh(gateway->models, &call->wait);
         return;
     }
-    proceed(call, model);
+    start_with_model(call, model);
     models_keep_fresh(gateway->models);
 }
 
 bool call_reserve(struct call *call, struct fields *fields, size_t size)
 {
     if (!fields->has_failed)
-        fields->has_failed = hold(call, size, "ask for fewer choices", &fields->failure) < 0;
+        fields->has_failed =
+            reserve_bytes(call, size, "ask for fewer choices", &fields->failure) < 0;
     return !fields->has_failed;
 }
 
-struct part *call_add_part(struct call *call, const char *op, int index)
+struct subrequest *call_add_subrequest(struct call *call, const char *op, int index)
 {
-    struct part *part = xmalloc(sizeof *part);
-    *part = (struct part){
+    struct subrequest *subrequest = xmalloc(sizeof *subrequest);
+    *subrequest = (struct subrequest){
         .call = call,
         .job = {kvc_request_new(op), .on_event = on_event, .on_failure = on_failure},
         .index = index,
     };
-    GROW(call->parts, call->parts_capacity, call->n_parts + 1);
-    return call->parts[call->n_parts++] = part;
+    GROW(call->subrequests, call->subrequests_capacity, call->n_subrequests + 1);
+    return call->subrequests[call->n_subrequests++] = subrequest;
 }
 
-struct part *call_add_generation(struct call *call, struct fields *fields, int index, int nth,
-                                 int max_tokens)
+struct subrequest *call_add_generation(struct call *call, struct fields *fields, int index, int nth,
+                                       int max_tokens)
 {
-    struct part *part = call_add_part(call, "generate", index);
-    part->is_mute = max_tokens == 0;
+    struct subrequest *subrequest = call_add_subrequest(call, "generate", index);
+    subrequest->is_prefill_only = max_tokens == 0;
     if (max_tokens >= 0)
-        kvc_request_add_int(part->job.request, "max_tokens", MAX(max_tokens, 1));
-    sampling_add(fields, nth, part->job.request);
-    return part;
+        kvc_request_add_int(subrequest->job.request, "max_tokens", MAX(max_tokens, 1));
+    sampling_add(fields, nth, subrequest->job.request);
+    return subrequest;
 }
 
 void call_begin_event(struct call *call)
@@ -275,19 +278,19 @@ void call_end_event(struct call *call)
         buf_add_string(&call->out.text, "\n\n");
 }
 
-const kvc_value *part_output(const struct part *part, const char *key)
+const kvc_value *subrequest_output(const struct subrequest *subrequest, const char *key)
 {
-    return part->is_mute ? NULL : event_get(part->done, key);
+    return subrequest->is_prefill_only ? NULL : event_get(subrequest->done, key);
 }
 
-const char *part_finish(const struct part *part)
+const char *subrequest_finish(const struct subrequest *subrequest)
 {
-    return kvc_value_string(part_output(part, "finish")) ?: "length";
+    return kvc_value_string(subrequest_output(subrequest, "finish")) ?: "length";
 }
 
-int64_t part_usage(const struct part *part, const char *key)
+int64_t subrequest_usage(const struct subrequest *subrequest, const char *key)
 {
-    if (part->is_mute && strcmp(key, "output_tokens") == 0)
+    if (subrequest->is_prefill_only && strcmp(key, "output_tokens") == 0)
         return 0;
-    return int_of(event_get(part->done, "usage"), key);
+    return int_of(event_get(subrequest->done, "usage"), key);
 }

@@ -1,6 +1,7 @@
 /*
- * Reads the fields of a request's JSON body. The first fault is kept and the rest are ignored, so
- * callers read on and check once. Null is as good as absent. Every `name` is a literal.
+ * Typed access to the fields of a request's JSON body. Errors are sticky, so callers read every
+ * field and check `has_failed` once. A null counts as absent. Every `name` must be a string
+ * literal, since the failure keeps the pointer.
  */
 #pragma once
 
@@ -13,7 +14,7 @@ struct fields {
     struct failure failure;
 };
 
-/* Converts `text` to UTF-8 if need be. */
+/* Parses the body, which must be UTF-8. Removes a byte-order mark from `text`. */
 void fields_parse(struct fields *fields, struct buf *text);
 void fields_free(struct fields *fields);
 
@@ -21,8 +22,8 @@ void fields_fail(struct fields *fields, enum fault fault, const char *name, cons
     PRINTF(4, 5);
 
 /*
- * A field of the body, or with a name such as "stream_options.include_usage", of an object in it.
- * NULL if it is absent, or fails for having another type. Any number counts as a double.
+ * Looks up a field, or a nested one by a path such as "stream_options.include_usage". Returns NULL
+ * if it is absent, or records an error if it has another type. json_type_double matches any number.
  */
 struct json_object *fields_get(struct fields *fields, const char *name, enum json_type type);
 
@@ -31,5 +32,5 @@ int64_t fields_int(struct fields *fields, const char *name, int64_t min, int64_t
                    int64_t fallback);
 const char *fields_string(struct fields *fields, const char *name, const char *fallback);
 
-/* Fails if the field says anything: if it is there, and is not false, 0 or empty. */
+/* Rejects an unsupported field, unless it is absent, false, 0 or empty. */
 void fields_refuse(struct fields *fields, const char *name, const char *advice);

@@ -1,18 +1,18 @@
-/* What every route may use, and the table of routes. All of it lives on the loop's thread. */
+/* The state that all routes share. It is used only on the event loop's thread. */
 #pragma once
 
-#include "client/gateway/core/uplink.h"
+#include "client/gateway/core/upstream.h"
 #include "client/gateway/http/server.h"
 
 struct gateway {
     struct event_base *base;
     struct http *http;
-    struct uplink *uplink;
+    struct upstream *upstream;
     struct models *models;
     char *key;
     int64_t keep_alive_ms;
-    size_t held_bytes;         /* by the calls in flight */
-    struct error last_warning; /* of the daemon's, so that the log does not repeat it */
+    size_t held_bytes;         /* memory charged to the calls in flight */
+    struct error last_warning; /* the daemon's latest, so that the log does not repeat it */
 };
 
 /* Replies to the exchange, at once or later (exchange_watch). */

@@ -10,14 +10,14 @@
 enum { FRESH_S = 5 };
 
 struct models {
-    struct uplink *uplink;
+    struct upstream *upstream;
     char *preferred;
     struct model *all;
     size_t n, capacity;
-    uint64_t epoch; /* of the connection that they came over */
-    int64_t asked_ns;
+    uint64_t epoch; /* the upstream_epoch at which the list was fetched */
+    int64_t refreshed_ns;
 
-    /* A refresh asks the daemon, and then reads the disk on the worker. */
+    /* A refresh asks the daemon for its status, then scans the disk on the worker thread. */
     bool is_refreshing;
     struct list waits;
     struct job job;
@@ -52,7 +52,7 @@ static void add(struct models *models, const char *ref)
     models->all[models->n++] = model;
 }
 
-static void wake(struct models *models, const struct failure *failure)
+static void notify_waiters(struct models *models, const struct failure *failure)
 {
     struct list waits;
     list_init(&waits);
@@ -73,7 +73,7 @@ static void list_pulled(struct task *task)
         output_note("warning: %s", error.message);
 }
 
-static void take_lists(struct task *task)
+static void rebuild_list(struct task *task)
 {
     struct models *models = CONTAINER_OF(task, struct models, task);
     const kvc_value *configured = event_get(models->status, "available");
@@ -89,7 +89,7 @@ static void take_lists(struct task *task)
 
     struct failure lost;
     failure_set(&lost, FAULT_UNAVAILABLE, "the daemon closed the connection");
-    wake(models, models->epoch == uplink_epoch(models->uplink) ? NULL : &lost);
+    notify_waiters(models, models->epoch == upstream_epoch(models->upstream) ? NULL : &lost);
 }
 
 static void on_status(struct job *job, kvc_event **event)
@@ -97,26 +97,26 @@ static void on_status(struct job *job, kvc_event **event)
     struct models *models = CONTAINER_OF(job, struct models, job);
     if (!kvc_event_is_final(*event))
         return;
-    if (models->epoch != uplink_epoch(models->uplink))
+    if (models->epoch != upstream_epoch(models->upstream))
         clear(models);
-    models->epoch = uplink_epoch(models->uplink);
+    models->epoch = upstream_epoch(models->upstream);
     models->status = TAKE(*event);
-    uplink_run(models->uplink, &models->task);
+    upstream_run(models->upstream, &models->task);
 }
 
 static void on_failure(struct job *job, const struct failure *failure)
 {
-    wake(CONTAINER_OF(job, struct models, job), failure);
+    notify_waiters(CONTAINER_OF(job, struct models, job), failure);
 }
 
-struct models *models_new(struct uplink *uplink, char *preferred)
+struct models *models_new(struct upstream *upstream, char *preferred)
 {
     struct models *models = xmalloc(sizeof *models);
     *models = (struct models){
-        .uplink = uplink,
+        .upstream = upstream,
         .preferred = preferred,
         .job = {.on_event = on_status, .on_failure = on_failure},
-        .task = {.run = list_pulled, .finish = take_lists},
+        .task = {.run = list_pulled, .finish = rebuild_list},
     };
     list_init(&models->waits);
     return models;
@@ -138,9 +138,9 @@ static void start_refresh(struct models *models)
     if (models->is_refreshing)
         return;
     models->is_refreshing = true;
-    models->asked_ns = clock_ns();
+    models->refreshed_ns = clock_ns();
     models->job.request = kvc_request_new("status");
-    uplink_submit(models->uplink, &models->job);
+    upstream_submit(models->upstream, &models->job);
 }
 
 void models_refresh(struct models *models, struct models_wait *wait)
@@ -151,7 +151,7 @@ void models_refresh(struct models *models, struct models_wait *wait)
 
 void models_keep_fresh(struct models *models)
 {
-    if (clock_ns() - models->asked_ns > (int64_t)FRESH_S * NS_PER_S)
+    if (clock_ns() - models->refreshed_ns > (int64_t)FRESH_S * NS_PER_S)
         start_refresh(models);
 }
 
@@ -162,7 +162,7 @@ static bool names_default(const char *name)
 
 const struct model *models_at(const struct models *models, size_t index)
 {
-    bool is_current = models->epoch == uplink_epoch(models->uplink);
+    bool is_current = models->epoch == upstream_epoch(models->upstream);
     return is_current && index < models->n ? &models->all[index] : NULL;
 }
 

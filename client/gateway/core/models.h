@@ -1,33 +1,37 @@
 /*
- * The models that a key holder may name: the daemon's configured ones and, for a private daemon,
- * those that are pulled. That would load any path for its owner, but a key is not a login.
+ * The allowlist of models that a request may name: those in the daemon's configuration and, for a
+ * private daemon, those that the user has pulled. A private daemon would load any path for its
+ * owner, but the API key must not grant access to the owner's files.
  */
 #pragma once
 
-#include "client/gateway/core/uplink.h"
+#include "client/gateway/core/upstream.h"
 
 struct model {
-    char *id;  /* for clients: of a path, the last component */
+    char *id;  /* the name that clients see; for a path, its last component */
     char *ref; /* for the daemon */
 };
 
 struct models_wait {
     struct list link;
-    /* With a failure, or NULL. */
+    /* `failure` is NULL on success. */
     void (*ready)(struct models_wait *wait, const struct failure *failure);
 };
 
-/* `preferred`, unless NULL, is taken, and is the default in place of the daemon's. */
-struct models *models_new(struct uplink *uplink, char *preferred);
+/* Takes ownership of `preferred`, which overrides the daemon's default model unless NULL. */
+struct models *models_new(struct upstream *upstream, char *preferred);
 void models_free(struct models *models);
 
-/* Lists them afresh. `ready` never runs within this; to stop waiting, list_remove the link. */
+/* Refreshes the list, and calls `ready` later. To stop waiting, list_remove the wait's link. */
 void models_refresh(struct models *models, struct models_wait *wait);
 
-/* Lists them afresh if that was last done some seconds ago. */
+/* Starts a refresh in the background if the list is more than a few seconds old. */
 void models_keep_fresh(struct models *models);
 
-/* These see the last list, if it came over this connection, and hold until the loop's next turn. */
+/*
+ * The functions below read the cached list, which counts as empty after a reconnection. Their
+ * results are valid until control returns to the event loop.
+ */
 
 /* The default comes first. NULL past the end. */
 const struct model *models_at(const struct models *models, size_t index);
@@ -36,6 +40,8 @@ const struct model *models_at(const struct models *models, size_t index);
 const struct model *models_find(const struct models *models, const char *name,
                                 struct failure *failure);
 
-/* What to give the daemon for the model that `name` found: NULL for its default, which may change.
+/*
+ * The name to send to the daemon for the model that `name` found. NULL selects the daemon's
+ * default, which a reload may change.
  */
 const char *models_ref(const struct models *models, const char *name, const struct model *model);

@@ -31,7 +31,7 @@ static void add_stops(struct fields *fields, kvc_request *request)
         kvc_request_end(request);
 }
 
-static void refuse_the_rest(struct fields *fields)
+static void refuse_unsupported(struct fields *fields)
 {
     static const char *const constraints[] = {
         "grammar",      "json_schema",    "guided_json",        "guided_choice",
@@ -59,14 +59,14 @@ void sampling_add(struct fields *fields, int nth, kvc_request *request)
     int64_t seed = fields_int(fields, "seed", INT64_MIN, INT64_MAX, -1);
     if (seed != -1)
         kvc_request_add_int(request, "seed", (int64_t)(((uint64_t)seed + nth) & INT64_MAX));
-    else if (nth > 0) /* Or a model that states a seed would give the same choice each time. */
+    else if (nth > 0) /* Otherwise a model whose files set a seed would give identical choices. */
         kvc_request_add_int(request, "seed", (int64_t)(random_at(clock_ns(), nth) >> 33));
     if (fields_bool(fields, "ignore_eos", false))
         kvc_request_add_bool(request, "ignore_eos", true);
     if (!fields_bool(fields, "cache_prompt", true))
         kvc_request_add_bool(request, "cache", false);
     add_stops(fields, request);
-    refuse_the_rest(fields);
+    refuse_unsupported(fields);
 }
 
 int sampling_max_tokens(struct fields *fields, int fallback)

@@ -1,4 +1,4 @@
-/* Why a request failed, in no API's words. Each API has a failure_writer for its own shape. */
+/* API-neutral request errors. Each API has a failure_writer for its own JSON format. */
 #pragma once
 
 #include "common/base/error.h"
@@ -6,7 +6,7 @@
 
 enum fault {
     FAULT_INVALID,
-    FAULT_UNSUPPORTED, /* valid in the API, and it would be wrong to ignore it */
+    FAULT_UNSUPPORTED, /* valid in the API, not implemented, and unsafe to ignore */
     FAULT_TOO_LONG,    /* for the model's context */
     FAULT_NO_KEY,
     FAULT_DENIED,
@@ -25,13 +25,13 @@ enum fault {
 
 struct failure {
     enum fault fault;
-    const char *field; /* of the request's body, or NULL. It is a literal. */
+    const char *field; /* the body's field at fault, as a string literal, or NULL */
     struct error error;
 };
 
 typedef void failure_writer(struct json_writer *out, const struct failure *failure);
 
-/* Fills the failure, and gives -1. */
+/* Fills the failure, and evaluates to -1. */
 #define failure_set(out, its_fault, ...)             \
     ({                                               \
         struct failure *failure_ = (out);            \

@@ -33,7 +33,7 @@ static int write_key(int fd)
     return file_write_all(fd, line.data, line.size) ?: fsync(fd) < 0 ? -errno : 0;
 }
 
-/* The file appears whole or not at all, and of several that make one at once, the first wins. */
+/* link() publishes the file atomically. If several processes race, the first one's key wins. */
 static int make_key(const char *path, struct error *error)
 {
     CLEANUP(freep) char *copy = xstrdup(path);

@@ -1,4 +1,4 @@
-/* The secret that requests must carry, and the file that holds it. */
+/* The API key that requests must carry, and the file that stores it. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,8 +8,8 @@
 /* The caller frees. */
 char *key_default_path(void);
 
-/* Reads the key, and first makes one if there is no file. The caller frees *key. */
+/* Reads the key, generating one first if the file does not exist. The caller frees *key. */
 int key_load(const char *path, char **key, struct error *error);
 
-/* The time that it takes says nothing of the key. */
+/* Compares in constant time, so that timing reveals nothing about the key. */
 bool key_matches(const char *key, const char *given);

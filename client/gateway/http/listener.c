@@ -11,7 +11,7 @@
 #include "common/base/alloc.h"
 #include "common/base/units.h"
 
-/* Or the kernel would take megabytes for a client that has stopped reading, before we knew. */
+/* TCP_NOTSENT_LOWAT. Without it the kernel buffers megabytes, which hides a stalled reader. */
 enum { UNSENT_BYTES = 64 << 10 };
 
 DEFINE_CLEANUP(struct addrinfo *, freeaddrinfo)
@@ -86,8 +86,7 @@ static int make_socket(const struct listener *listener, struct error *error)
     int r = resolve(listener, &found, error);
     if (r < 0)
         return r;
-    /* A port that is taken is not tried at the name's next address, where clients might not look.
-     */
+    /* After EADDRINUSE the host's other addresses are not tried: clients might not use them. */
     r = -EADDRNOTAVAIL;
     for (const struct addrinfo *it = found; it && r < 0 && r != -EADDRINUSE; it = it->ai_next)
         r = listen_at(it);
@@ -99,7 +98,7 @@ static int make_socket(const struct listener *listener, struct error *error)
     return r;
 }
 
-/* Returns the socket. The variables of socket activation go, so that no daemon inherits them. */
+/* Returns the socket. Unsets LISTEN_FDS and its kin, so that no daemon inherits them. */
 static int take_or_make_socket(const struct listener *listener, struct error *error)
 {
     int n_passed = sd_listen_fds(true);

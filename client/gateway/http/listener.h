@@ -7,7 +7,7 @@
 #include "common/base/error.h"
 
 struct listener {
-    char host[NI_MAXHOST], port[NI_MAXSERV]; /* once it is open, as numbers */
+    char host[NI_MAXHOST], port[NI_MAXSERV]; /* numeric after listener_open */
     int fd;
     int reserved_fd; /* holds the port on the loopback address of the other IP version, or -1 */
     bool is_loopback;

@@ -1,4 +1,4 @@
-/* libevent's events, made as the programs allocate: without failing. */
+/* Helpers for libevent's events. Like alloc.h, they abort when memory runs out. */
 #pragma once
 
 #include <event2/event.h>
@@ -14,7 +14,7 @@ static inline struct event *loop_watch(struct event_base *base, int fd, short wh
     return event;
 }
 
-/* One that runs after loop_after, or event_active. */
+/* A timer, which is idle until loop_after or event_active. */
 static inline struct event *loop_timer(struct event_base *base, event_callback_fn callback,
                                        void *context)
 {

@@ -75,7 +75,7 @@ static struct endpoint parse_endpoint(const char *text)
     return endpoint;
 }
 
-/* Cuts `line` up. False for the heading, and for a socket that does not listen. */
+/* Splits `line` in place. False for the heading, and for a socket that is not listening. */
 static bool parse_listener(char *line, struct tcp_listener *out)
 {
     char *columns[N_COLUMNS], *rest = NULL;

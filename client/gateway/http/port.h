@@ -22,7 +22,7 @@ struct endpoint port_endpoint(const struct sockaddr *address);
 bool port_serves_localhost(const struct endpoint *endpoint);
 
 /*
- * Fails with -EPERM, naming the user and the cure, if another user listens where a client of
- * `endpoint` could connect. `own_fd` is a socket of ours, whoever made it, or -1.
+ * Fails with -EPERM, naming the user, if another user listens where a client of `endpoint` could
+ * connect. `own_fd` is our own socket, which systemd may have created, or -1.
  */
 int port_check_owner(const struct endpoint *endpoint, int own_fd, struct error *error);

@@ -1,6 +1,6 @@
 /*
- * The HTTP server: the one home of evhttp, and of what that lacks. It bounds the connections, and
- * the time and memory that unfinished requests take, and it notices a hang-up at once.
+ * The HTTP server, and the only module that uses evhttp. It adds what evhttp lacks: limits on
+ * connections and on the time and memory of incomplete requests, and prompt detection of hang-ups.
  */
 #pragma once
 
@@ -13,11 +13,11 @@ enum { HTTP_BODY_MAX = 8 << 20 };
 
 struct http;
 
-/* A request and its reply. It is gone after the reply's end, or after `on_hangup`. */
+/* One request and its reply. It is invalid once the reply has ended or `on_hangup` has run. */
 struct exchange;
 
 struct http_options {
-    int fd; /* listening; the server takes it */
+    int fd; /* a listening socket, which the server then owns */
     int max_connections;
     int64_t timeout_ms;
     failure_writer *write_failure; /* for requests that reach no handler */
@@ -28,10 +28,10 @@ struct http_options {
 int http_start(struct event_base *base, const struct http_options *options, struct http **out,
                struct error *error);
 
-/* Takes no more requests, and ends the loop when the last reply has been sent. */
+/* Stops accepting requests, and exits the event loop after the last reply. */
 void http_drain(struct http *http);
 
-/* Hangs up on whoever is left. */
+/* Closes any remaining connections. */
 void http_free(struct http *http);
 
 /* "GET", "POST" or "". HEAD counts as GET. */
@@ -45,24 +45,22 @@ const char *exchange_header(const struct exchange *exchange, const char *name);
 
 void exchange_take_body(struct exchange *exchange, struct buf *out);
 
-/* For a handler that returns before it has replied. Neither is called from an exchange_ function.
- */
+/* Callbacks for a handler that replies asynchronously. No exchange_ function calls them. */
 struct exchange_watcher {
     void (*on_hangup)(struct exchange_watcher *watcher);
-    void (*on_drained)(
-        struct exchange_watcher *watcher); /* All of a stream so far has been sent. */
+    void (*on_drained)(struct exchange_watcher *watcher); /* the stream's output buffer is empty */
 };
 void exchange_watch(struct exchange *exchange, struct exchange_watcher *watcher);
 
 void exchange_add_header(struct exchange *exchange, const char *name, const char *value);
 
-/* Whole replies. */
+/* Unstreamed replies. */
 void exchange_reply(struct exchange *exchange, int status, const char *type,
                     const struct buf *body);
 void exchange_reply_json(struct exchange *exchange, const struct buf *body);
 void exchange_fail(struct exchange *exchange, failure_writer *write, const struct failure *failure);
 
-/* A reply of server-sent events. Sending returns how many bytes the client has yet to take. */
+/* A stream of server-sent events. exchange_send returns the bytes still buffered. */
 void exchange_start_stream(struct exchange *exchange);
 size_t exchange_send(struct exchange *exchange, const struct buf *bytes);
 void exchange_end_stream(struct exchange *exchange);

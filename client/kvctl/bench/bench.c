@@ -1,5 +1,4 @@
-/* kvctl bench: measures the daemon, or reads saved runs, and puts the results where they are
- * wanted. */
+/* kvctl bench: measures the daemon or loads saved runs, and writes the results. */
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
@@ -15,17 +14,17 @@
 #include "common/base/alloc.h"
 #include "common/base/file.h"
 
-/* Each form that the results can take. */
-struct forms {
+/* The results in each output format. */
+struct outputs {
     struct json_object *json;
     struct buf text, chart;
 };
 
-static void forms_free(struct forms *forms)
+static void outputs_free(struct outputs *outputs)
 {
-    json_object_put(forms->json);
-    buf_free(&forms->text);
-    buf_free(&forms->chart);
+    json_object_put(outputs->json);
+    buf_free(&outputs->text);
+    buf_free(&outputs->chart);
 }
 
 static int fail_to_write(const char *path, int code)
@@ -33,7 +32,7 @@ static int fail_to_write(const char *path, int code)
     return output_fail(EXIT_FAILURE, "cannot write %s: %s", path, strerror(code));
 }
 
-/* Before a long run, and without touching the file. */
+/* Checks that `path` is writable before a long run, without touching the file. */
 static int check_path(const char *path)
 {
     if (!path)
@@ -57,38 +56,39 @@ static int save(const char *path, const struct buf *bytes)
     return r < 0 ? fail_to_write(path, -r) : 0;
 }
 
-/* Files come first, since stdout may have no reader. One that fails does not cost the others. */
-static int deliver(const struct cli *cli, const struct options *options, const struct forms *forms)
+/* Files are written first, since stdout may raise SIGPIPE. A failure does not skip the rest. */
+static int write_outputs(const struct cli *cli, const struct options *options,
+                         const struct outputs *outputs)
 {
     CLEANUP(buf_free) struct buf json = {0};
-    json_append(&json, forms->json, JSON_COMPACT);
+    json_append(&json, outputs->json, JSON_COMPACT);
     buf_add_string(&json, "\n");
     int status = save(options->json_path, &json);
-    status |= save(options->svg_path, &forms->chart);
-    return status | output_buf(cli->json ? &json : &forms->text);
+    status |= save(options->svg_path, &outputs->chart);
+    return status | output_buf(cli->json ? &json : &outputs->text);
 }
 
-static int deliver_run(const struct cli *cli, const struct options *options, struct forms *forms)
+static int write_run(const struct cli *cli, const struct options *options, struct outputs *outputs)
 {
-    summary_format(forms->json, &forms->text);
+    summary_format(outputs->json, &outputs->text);
     if (options->svg_path)
-        chart_run(forms->json, &forms->chart);
-    return deliver(cli, options, forms);
+        chart_run(outputs->json, &outputs->chart);
+    return write_outputs(cli, options, outputs);
 }
 
 static int run(const struct cli *cli, const struct options *options)
 {
-    CLEANUP(forms_free) struct forms forms = {0};
-    int status = sweep_run(cli, options, &forms.json);
-    int delivery = forms.json ? deliver_run(cli, options, &forms) : 0;
+    CLEANUP(outputs_free) struct outputs outputs = {0};
+    int status = sweep_run(cli, options, &outputs.json);
+    int write_status = outputs.json ? write_run(cli, options, &outputs) : 0;
     sweep_release_signals();
-    return status ?: delivery;
+    return status ?: write_status;
 }
 
 static int show(const struct cli *cli, const struct options *options)
 {
-    CLEANUP(forms_free) struct forms forms = {0};
-    return results_load(cli, cli->operands[1], &forms.json) ?: deliver_run(cli, options, &forms);
+    CLEANUP(outputs_free) struct outputs outputs = {0};
+    return results_load(cli, cli->operands[1], &outputs.json) ?: write_run(cli, options, &outputs);
 }
 
 static int compare(const struct cli *cli, const struct options *options)
@@ -99,14 +99,14 @@ static int compare(const struct cli *cli, const struct options *options)
         results_load(cli, cli->operands[1], &old) ?: results_load(cli, cli->operands[2], &new);
     if (status)
         return status;
-    CLEANUP(forms_free) struct forms forms = {.json = compare_runs(old, new)};
-    if (!results_at(forms.json, 0))
+    CLEANUP(outputs_free) struct outputs outputs = {.json = compare_runs(old, new)};
+    if (!results_at(outputs.json, 0))
         return output_fail(EXIT_FAILURE, "%s and %s measured no cell in common", cli->operands[1],
                            cli->operands[2]);
-    compare_format(forms.json, &forms.text);
+    compare_format(outputs.json, &outputs.text);
     if (options->svg_path)
-        chart_comparison(old, new, &forms.chart);
-    return deliver(cli, options, &forms);
+        chart_comparison(old, new, &outputs.chart);
+    return write_outputs(cli, options, &outputs);
 }
 
 int bench_main(int argc, char **argv)

@@ -1,4 +1,4 @@
-/* A cell is one measurement of a sweep: a workload, at one context and load, served in one way. */
+/* A cell is one point of a sweep: a workload, a context size, a load and an optional baseline. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,7 +7,7 @@
 enum workload { WORK_FIXED, WORK_MIXED, WORK_PREFIX, WORK_CHAT, WORK_PRESSURE, N_WORKLOADS };
 extern const char *const workload_names[N_WORKLOADS + 1];
 
-/* Each baseline does without one technique, and is otherwise the cell that has none. */
+/* An ablation: a baseline is the BASELINE_NONE cell with one technique turned off. */
 enum baseline {
     BASELINE_NO_REUSE,
     BASELINE_SERIAL,
@@ -35,10 +35,10 @@ bool cell_equal(struct cell a, struct cell b);
 /* Whether the prompts of its workload have prefixes in common. */
 bool cell_shares_prefixes(struct cell cell);
 
-/* Whether its baseline differs from no baseline, and in that one technique alone. */
+/* Whether the cell's baseline isolates exactly one technique for this workload and load. */
 bool cell_makes_sense(struct cell cell);
 
-/* "mixed 1024x20 2/s serial". A value, so that its text can go to printf. */
+/* "mixed 1024x20 2/s serial". Returned by value, for use in printf. */
 struct cell_name {
     char text[80];
 };

@@ -30,8 +30,8 @@ static struct pair *add_pair(struct pairs *pairs, struct json_object *before,
                              struct json_object *after)
 {
     GROW(pairs->items, pairs->capacity, pairs->n + 1);
-    pairs->items[pairs->n] = (struct pair){.before = figure_at(before, OUTPUT_RATE),
-                                           .after = figure_at(after, OUTPUT_RATE)};
+    pairs->items[pairs->n] = (struct pair){.before = metric_at(before, OUTPUT_RATE),
+                                           .after = metric_at(after, OUTPUT_RATE)};
     return &pairs->items[pairs->n++];
 }
 
@@ -41,11 +41,11 @@ static void draw_bar(struct svg *svg, double top, double value, double most, int
     double length = fmax(BAR_LENGTH * ratio(value, most), 1);
     svg_bar(svg, (struct point){BARS_LEFT, top}, (struct point){length, BAR_HEIGHT}, series);
     svg_text(svg, (struct point){BARS_LEFT + length + 7, top + 13},
-             series == SVG_GREY ? SVG_FAINT : 0, "%s%s%s", figure_text(value).text,
+             series == SVG_GREY ? SVG_FAINT : 0, "%s%s%s", metric_text(value).text,
              *label ? ", " : "", label);
 }
 
-/* The first bar has the longer label, so where it is the longer bar too it is given more room. */
+/* The first bar has the longer label, so the scale leaves 15% more room after it. */
 static void draw_pairs(struct svg *svg, const struct pairs *pairs, const char *after_label)
 {
     double most = 0;
@@ -63,7 +63,7 @@ static void draw_pairs(struct svg *svg, const struct pairs *pairs, const char *a
         draw_bar(svg, top, pair->before, most, SVG_GREY, pair->before_label);
         draw_bar(svg, top + BAR_HEIGHT + 3, pair->after, most, 0, after_label);
         svg_text(svg, (struct point){SVG_WIDTH - SVG_MARGIN, top + 25},
-                 SVG_END | SVG_BOLD | SVG_LARGE, "%s%s", figure_text(gain).text,
+                 SVG_END | SVG_BOLD | SVG_LARGE, "%s%s", metric_text(gain).text,
                  isnan(gain) ? "" : "\u00d7");
         svg->height += PAIR_HEIGHT;
     }
@@ -85,7 +85,7 @@ static void draw_caption(struct svg *svg, const char *start, struct json_object 
         svg_text(svg, (struct point){SVG_MARGIN, svg->height += 18}, SVG_FAINT, "%s", rest);
 }
 
-/* For readers who have not seen the tables. */
+/* A cell's name in words, for readers who have not seen the tables. */
 static struct cell_name describe(struct cell cell)
 {
     if (cell.rate > 0)

@@ -54,12 +54,12 @@ static void put_differences(struct json_object *differences, struct json_object 
     }
 }
 
-/* A lower bound says nothing of a change, so it counts as no figure. */
+/* With unfinished requests a latency is only a lower bound, so it is not compared. */
 static double measure_of(struct json_object *entry, size_t index)
 {
     struct json_object *group = json_get(entry, measures[index].group);
     CLEANUP(freep) char *pointer = xasprintf("/%s", measures[index].key);
-    return figure_at(group, "/unfinished") > 0 ? NAN : figure_at(group, pointer);
+    return metric_at(group, "/unfinished") > 0 ? NAN : metric_at(group, pointer);
 }
 
 static void put_measures(struct json_object *entry, struct json_object *old,
@@ -69,9 +69,9 @@ static void put_measures(struct json_object *entry, struct json_object *old,
         const char *name = measures[i].group;
         struct json_object *group = json_get(entry, name) ?: put_object(entry, name);
         struct json_object *pair = put_object(group, measures[i].key);
-        put_figure(pair, "old", measure_of(old, i));
-        put_figure(pair, "new", measure_of(new, i));
-        put_figure(pair, "ratio", ratio(measure_of(new, i), measure_of(old, i)));
+        put_metric(pair, "old", measure_of(old, i));
+        put_metric(pair, "new", measure_of(new, i));
+        put_metric(pair, "ratio", ratio(measure_of(new, i), measure_of(old, i)));
     }
 }
 
@@ -128,17 +128,17 @@ static void add_rows(struct table *table, struct json_object *entry)
     struct cell_name name = cell_name(results_cell(entry));
     for (size_t i = 0; i < ARRAY_SIZE(measures); i++) {
         struct json_object *pair = json_get(json_get(entry, measures[i].group), measures[i].key);
-        double old = figure_at(pair, "/old"), new = figure_at(pair, "/new");
+        double old = metric_at(pair, "/old"), new = metric_at(pair, "/new");
         if (!measures[i].label || (isnan(old) && isnan(new)))
             continue;
         table_add(table, "%s", i == 0 ? name.text : " ");
         table_add(table, "%s", measures[i].label);
-        table_add(table, "%s", figure_text(old).text);
-        table_add(table, "%s", figure_text(new).text);
-        if (isnan(figure_at(pair, "/ratio")))
+        table_add(table, "%s", metric_text(old).text);
+        table_add(table, "%s", metric_text(new).text);
+        if (isnan(metric_at(pair, "/ratio")))
             table_add(table, "-");
         else
-            table_add(table, "%+.1f%%", 100 * (figure_at(pair, "/ratio") - 1));
+            table_add(table, "%+.1f%%", 100 * (metric_at(pair, "/ratio") - 1));
     }
 }
 

@@ -14,7 +14,7 @@ static const struct panel {
     {"Between tokens, median ms", "/inter_token_ms/p50", true},
 };
 
-/* Distinct values of one part of the cells, in rising order. */
+/* The distinct loads, or the distinct contexts, of a run, in ascending order. */
 struct set {
     struct cell *cells;
     size_t n, capacity;
@@ -26,7 +26,7 @@ struct sweep {
     bool has_workload[N_WORKLOADS], any_cut;
 };
 
-/* From `low`, `n_steps` of `step`; all as powers of ten if it is logarithmic. */
+/* An axis of `n_steps` steps from `low`. On a logarithmic axis these are exponents of ten. */
 struct scale {
     double low, step;
     int n_steps;
@@ -58,7 +58,7 @@ static bool is_drawn(struct json_object *entry)
 
 static bool was_cut(struct json_object *entry)
 {
-    return figure_at(entry, "/requests/cut") > 0 || figure_at(entry, "/requests/timeout") > 0;
+    return metric_at(entry, "/requests/cut") > 0 || metric_at(entry, "/requests/timeout") > 0;
 }
 
 static struct sweep sweep_of(struct json_object *results)
@@ -83,14 +83,14 @@ static void sweep_free(struct sweep *sweep)
     free(sweep->contexts.cells);
 }
 
-/* Along the panel's axis; NAN if there is nothing to draw. */
+/* The entry's position on the panel's y axis, or NAN if there is nothing to draw. */
 static double level_of(const struct panel *panel, struct json_object *entry)
 {
-    double value = figure_at(entry, panel->pointer);
+    double value = metric_at(entry, panel->pointer);
     return !panel->is_logarithmic ? value : value > 0 ? log10(value) : NAN;
 }
 
-/* All workloads share it, so that their rows can be compared. */
+/* The y axis. All workloads share it, so that their rows can be compared. */
 static struct scale scale_of(const struct sweep *sweep, const struct panel *panel)
 {
     double low = NAN, high = NAN;

@@ -1,4 +1,4 @@
-/* A sweep as curves: for each workload, throughput and latency against load, a line a context. */
+/* Line charts of throughput and latency against load: a row per workload, a line per context. */
 #pragma once
 
 #include "client/kvctl/bench/svg.h"

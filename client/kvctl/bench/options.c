@@ -9,7 +9,7 @@
 enum { LIST_MAX = 8, CONTEXT_MIN = 64, CONTEXT_MAX = 1 << 20, CONCURRENCY_MAX = 4096 };
 enum { DAY_MS = 24 * 3600 * 1000 };
 
-/* Those from MODEL on are for a run alone. */
+/* The flags from MODEL on apply only to a new run, not to show or compare. */
 enum {
     OUTPUT,
     SVG,
@@ -138,7 +138,7 @@ struct sweep {
     struct axis workloads, contexts, concurrencies, rates, baselines;
 };
 
-/* Returns how many of them are baselines. */
+/* Lists the cross product of the axes. Returns how many of the cells are baselines. */
 static size_t list_cells(const struct sweep *sweep, struct options *out)
 {
     int n_rates = MAX(sweep->rates.n, 1), n_loads = sweep->concurrencies.n * n_rates;
@@ -193,9 +193,9 @@ static int read_run(const struct cli *cli, struct options *out)
         (status = cli_integer(cli, SEED, 0, INT64_MAX, &out->seed)) ||
         (status = read_duration(cli, TIME, preset->time, &out->time_ms)) ||
         (status = read_duration(cli, TIMEOUT, "0", &out->timeout_ms)) ||
-        (status = read_duration(cli, FIRST_TOKEN, "2s", &out->targets.first_token_ms)) ||
-        (status = read_duration(cli, INTER_TOKEN, "200ms", &out->targets.inter_token_ms)) ||
-        (status = read_duration(cli, END_TO_END, "0", &out->targets.end_to_end_ms)))
+        (status = read_duration(cli, FIRST_TOKEN, "2s", &out->slo.first_token_ms)) ||
+        (status = read_duration(cli, INTER_TOKEN, "200ms", &out->slo.inter_token_ms)) ||
+        (status = read_duration(cli, END_TO_END, "0", &out->slo.end_to_end_ms)))
         return status;
     return out->time_ms ? 0 : cli_refuse(cli, TIME, "a cell needs some time");
 }

@@ -8,7 +8,7 @@ enum { REQUESTS_MAX = 1000 * 1000 };
 
 extern const struct usage bench_usage;
 
-/* Its strings are the command line's. */
+/* Strings point into argv. */
 struct options {
     enum action { ACTION_SHOW, ACTION_COMPARE, ACTION_RUN } action;
     const char *json_path, *svg_path; /* or NULL */
@@ -18,9 +18,9 @@ struct options {
     size_t n_cells;
     int64_t n_reply, seed, time_ms;
     int64_t n_requests, timeout_ms; /* or 0 */
-    struct targets {
+    struct slo {
         int64_t first_token_ms, inter_token_ms, end_to_end_ms; /* or 0 */
-    } targets;
+    } slo;
     bool keeps_samples;
 };
 

@@ -37,7 +37,7 @@ static int parse_count(struct json_object *entry, const char *key, struct error 
 static int parse_cell(struct json_object *entry, struct cell *out, struct error *error)
 {
     int workload, context, concurrency, baseline = BASELINE_NONE;
-    double rate = json_get(entry, "rate") ? figure_at(entry, "/rate") : 0;
+    double rate = json_get(entry, "rate") ? metric_at(entry, "/rate") : 0;
     if ((workload = parse_name(entry, "workload", workload_names, error)) < 0 ||
         (context = parse_count(entry, "context", error)) < 0 ||
         (concurrency = parse_count(entry, "concurrency", error)) < 0 ||
@@ -54,7 +54,7 @@ static int check(struct json_object *results, struct error *error)
 {
     if (strcmp(string_at(results, "/format"), FORMAT) != 0)
         return error_set(error, EINVAL, "it is not a run that kvctl bench saved");
-    if (figure_at(results, "/version") != FORMAT_VERSION)
+    if (metric_at(results, "/version") != FORMAT_VERSION)
         return error_set(error, EINVAL, "its version is not %d, which this kvctl reads",
                          FORMAT_VERSION);
     struct json_object *cells = json_get(results, "cells");
@@ -64,7 +64,7 @@ static int check(struct json_object *results, struct error *error)
         struct json_object *entry = results_at(results, i);
         if (parse_cell(entry, &(struct cell){0}, error) < 0)
             return error_wrap(error, -EINVAL, "cell %zu", i + 1);
-        if (is_measured(entry) && isnan(figure_at(entry, OUTPUT_RATE)))
+        if (is_measured(entry) && isnan(metric_at(entry, OUTPUT_RATE)))
             return error_set(error, EINVAL, "cell %zu has no throughput", i + 1);
     }
     return 0;
@@ -102,7 +102,7 @@ struct json_object *results_add(struct json_object *results, struct cell cell)
     put_string(entry, "workload", workload_names[cell.workload]);
     put_int(entry, "context", cell.context);
     put_int(entry, "concurrency", cell.concurrency);
-    put_figure(entry, "rate", cell.rate > 0 ? cell.rate : NAN);
+    put_metric(entry, "rate", cell.rate > 0 ? cell.rate : NAN);
     put_string(entry, "baseline", baseline_names[cell.baseline]);
     json_object_array_add(json_get(results, "cells"), entry);
     return entry;
@@ -155,12 +155,12 @@ static struct json_object *value_at(struct json_object *object, const char *poin
     return json_pointer_get(object, pointer, &value) == 0 ? value : NULL;
 }
 
-/* No figure is negative or too large for an integer, whatever a file says. */
-double figure_at(struct json_object *object, const char *pointer)
+/* A file is untrusted: a value that is negative, or too large for an integer, reads as NAN. */
+double metric_at(struct json_object *object, const char *pointer)
 {
     struct json_object *value = value_at(object, pointer);
-    double figure = json_is_number(value) ? json_object_get_double(value) : NAN;
-    return figure >= 0 && figure < 0x1p53 ? figure : NAN;
+    double metric = json_is_number(value) ? json_object_get_double(value) : NAN;
+    return metric >= 0 && metric < 0x1p53 ? metric : NAN;
 }
 
 const char *string_at(struct json_object *object, const char *pointer)
@@ -169,26 +169,26 @@ const char *string_at(struct json_object *object, const char *pointer)
     return json_object_is_type(value, json_type_string) ? json_object_get_string(value) : "";
 }
 
-struct figure_text figure_text(double value)
+struct metric_text metric_text(double value)
 {
-    struct figure_text out = {"-"};
+    struct metric_text out = {"-"};
     if (isfinite(value))
         snprintf(out.text, sizeof out.text, "%.*f",
                  value > 0 ? (value < 99.95) + (value < 9.995) : 0, value);
     return out;
 }
 
-/* It is rounded in memory as on paper, so that a saved run shows as it first did. */
-struct json_object *new_figure(double value)
+/* The value is rounded as it will be saved, so that `bench show` prints the same digits. */
+struct json_object *new_metric(double value)
 {
     char text[32];
     snprintf(text, sizeof text, "%.9g", value);
     return isfinite(value) ? json_object_new_double_s(strtod(text, NULL), text) : NULL;
 }
 
-void put_figure(struct json_object *object, const char *key, double value)
+void put_metric(struct json_object *object, const char *key, double value)
 {
-    json_object_object_add(object, key, new_figure(value));
+    json_object_object_add(object, key, new_metric(value));
 }
 
 void put_int(struct json_object *object, const char *key, int64_t value)

@@ -1,6 +1,7 @@
 /*
- * A run's results are the JSON that kvctl(1) describes, whether just measured or read from a file.
- * Tables, charts and comparisons are made from that alone, and take a missing figure for NAN.
+ * A run's results, as the JSON that kvctl(1) describes, whether just measured or loaded from a
+ * file. Tables, charts and comparisons use only this JSON, and read a missing metric as NAN. An
+ * entry is one member of its `cells` array.
  */
 #pragma once
 
@@ -12,14 +13,13 @@
 
 #define OUTPUT_RATE "/throughput/output_tokens"
 
-/* Without cells, or anything about them. */
+/* An object with only `format` and `version`. */
 struct json_object *results_new(void);
 
-/* Checks that every entry names a cell. Returns an exit status. */
+/* Loads and validates a saved run. Returns an exit status. */
 int results_load(const struct cli *cli, const char *path, struct json_object **out);
 
-/* Entries are borrowed. The first gives NULL past the end, and the second if it was not measured.
- */
+/* These return borrowed entries, or NULL past the end or for a cell that was not measured. */
 struct json_object *results_at(struct json_object *results, size_t index);
 struct json_object *results_find(struct json_object *results, struct cell cell);
 struct json_object *results_add(struct json_object *results, struct cell cell);
@@ -33,14 +33,14 @@ static inline bool is_measured(struct json_object *entry)
 
 size_t results_count_measured(struct json_object *results);
 
-/* For a baseline that was measured, the entry that has its technique; otherwise NULL. */
+/* For a measured baseline, the entry of the same cell without the baseline; otherwise NULL. */
 struct json_object *results_counterpart(struct json_object *results, struct json_object *entry);
 
 /* One line about the model, the daemon and the machine. The caller frees. */
 char *results_caption(struct json_object *results);
 
-/* By JSON pointer, such as "/first_token_ms/p50". Without one they give NAN, and "". */
-double figure_at(struct json_object *object, const char *pointer);
+/* Look-up by JSON pointer, such as "/first_token_ms/p50". A missing value gives NAN or "". */
+double metric_at(struct json_object *object, const char *pointer);
 const char *string_at(struct json_object *object, const char *pointer);
 
 static inline double ratio(double part, double whole)
@@ -48,15 +48,15 @@ static inline double ratio(double part, double whole)
     return whole > 0 ? part / whole : NAN;
 }
 
-/* With three digits or so, or "-" for NAN. A value, so that its text can go to printf. */
-struct figure_text {
+/* About three significant digits, or "-" for NAN. Returned by value, for use in printf. */
+struct metric_text {
     char text[24];
 };
-struct figure_text figure_text(double value);
+struct metric_text metric_text(double value);
 
 /* NAN, like a NULL string, becomes null. */
-struct json_object *new_figure(double value);
-void put_figure(struct json_object *object, const char *key, double value);
+struct json_object *new_metric(double value);
+void put_metric(struct json_object *object, const char *key, double value);
 void put_int(struct json_object *object, const char *key, int64_t value);
 void put_string(struct json_object *object, const char *key, const char *value);
 struct json_object *put_object(struct json_object *object, const char *key);

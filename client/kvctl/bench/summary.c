@@ -20,17 +20,17 @@ PRINTF(2, 3) static void add_line(struct buf *out, const char *format, ...)
     buf_add_string(out, "\n");
 }
 
-static void add_figure(struct table *table, struct json_object *entry, const char *pointer)
+static void add_metric(struct table *table, struct json_object *entry, const char *pointer)
 {
-    table_add(table, "%s", figure_text(figure_at(entry, pointer)).text);
+    table_add(table, "%s", metric_text(metric_at(entry, pointer)).text);
 }
 
-static void add_whole(struct table *table, double figure, const char *unit)
+static void add_whole(struct table *table, double metric, const char *unit)
 {
-    if (isnan(figure))
+    if (isnan(metric))
         table_add(table, "-");
     else
-        table_add(table, "%.0f%s", figure, unit);
+        table_add(table, "%.0f%s", metric, unit);
 }
 
 static void add_size(struct table *table, double bytes)
@@ -38,20 +38,20 @@ static void add_size(struct table *table, double bytes)
     table_add(table, "%s", bytes > 0 ? units_size((uint64_t)bytes).text : "-");
 }
 
-static void add_targets(struct json_object *results, struct buf *out)
+static void add_slo(struct json_object *results, struct buf *out)
 {
-    static const char *const targets[][2] = {
+    static const char *const slo[][2] = {
         {"/settings/targets/first_token_ms", "to the first token"},
         {"/settings/targets/inter_token_ms", "between tokens"},
         {"/settings/targets/end_to_end_ms", "in all"},
     };
     const char *joint = " within";
     buf_add_string(out, "GOOD/S and MET count requests done");
-    for (size_t i = 0; i < ARRAY_SIZE(targets); i++) {
-        double ms = figure_at(results, targets[i][0]);
+    for (size_t i = 0; i < ARRAY_SIZE(slo); i++) {
+        double ms = metric_at(results, slo[i][0]);
         if (isnan(ms))
             continue;
-        buf_printf(out, "%s %.0f ms %s", joint, ms, targets[i][1]);
+        buf_printf(out, "%s %.0f ms %s", joint, ms, slo[i][1]);
         joint = ",";
     }
     buf_add_string(out, ".\n");
@@ -59,40 +59,40 @@ static void add_targets(struct json_object *results, struct buf *out)
 
 static void add_throughput(struct json_object *results, struct buf *out)
 {
-    bool has_card = *string_at(results, "/machine/gpu/name");
+    bool has_gpu = *string_at(results, "/machine/gpu/name");
     CLEANUP(table_free)
     struct table table = {.headings = {"CELL", ">DONE", ">ERROR", ">TIMEOUT", ">CUT", ">IN/S",
                                        ">OUT/S", ">GOOD/S", ">MET", ">HITS", ">PEAK KV",
-                                       has_card ? ">PEAK GPU" : NULL}};
+                                       has_gpu ? ">PEAK GPU" : NULL}};
     struct json_object *entry;
     for (size_t i = 0; (entry = results_at(results, i)); i++) {
         if (!is_measured(entry))
             continue;
         table_add(&table, "%s", cell_name(results_cell(entry)).text);
-        add_whole(&table, figure_at(entry, "/requests/done"), "");
-        add_whole(&table, figure_at(entry, "/requests/error"), "");
-        add_whole(&table, figure_at(entry, "/requests/timeout"), "");
-        add_whole(&table, figure_at(entry, "/requests/cut"), "");
-        add_figure(&table, entry, "/throughput/prompt_tokens");
-        add_figure(&table, entry, OUTPUT_RATE);
-        add_figure(&table, entry, "/goodput/requests");
-        add_whole(&table, 100 * figure_at(entry, "/goodput/share"), "%");
-        add_whole(&table, 100 * figure_at(entry, "/hit_rate"), "%");
-        add_size(&table, figure_at(entry, "/peak_kv_bytes"));
-        if (has_card)
-            add_size(&table, figure_at(entry, "/peak_gpu_bytes"));
+        add_whole(&table, metric_at(entry, "/requests/done"), "");
+        add_whole(&table, metric_at(entry, "/requests/error"), "");
+        add_whole(&table, metric_at(entry, "/requests/timeout"), "");
+        add_whole(&table, metric_at(entry, "/requests/cut"), "");
+        add_metric(&table, entry, "/throughput/prompt_tokens");
+        add_metric(&table, entry, OUTPUT_RATE);
+        add_metric(&table, entry, "/goodput/requests");
+        add_whole(&table, 100 * metric_at(entry, "/goodput/share"), "%");
+        add_whole(&table, 100 * metric_at(entry, "/hit_rate"), "%");
+        add_size(&table, metric_at(entry, "/peak_kv_bytes"));
+        if (has_gpu)
+            add_size(&table, metric_at(entry, "/peak_gpu_bytes"));
     }
     buf_add_string(out, "\nA cell is a workload, its context x its concurrency. IN/S and OUT/S "
                         "are tokens a second.\n");
-    add_targets(results, out);
+    add_slo(results, out);
     table_format(&table, out);
 }
 
-static struct figure_text time_text(struct json_object *times, const char *pointer)
+static struct metric_text time_text(struct json_object *times, const char *pointer)
 {
-    double ms = figure_at(times, pointer);
-    const char *bound = figure_at(times, "/unfinished") > 0 ? ">" : "";
-    struct figure_text out = {"-"};
+    double ms = metric_at(times, pointer);
+    const char *bound = metric_at(times, "/unfinished") > 0 ? ">" : "";
+    struct metric_text out = {"-"};
     if (ms >= 9999.5)
         snprintf(out.text, sizeof out.text, "%s%.0fs", bound, ms / 1e3);
     else if (ms >= 0)
@@ -136,15 +136,15 @@ static void add_gains(struct json_object *results, struct buf *out)
         struct json_object *with = results_counterpart(results, entry);
         if (!with)
             continue;
-        double gain = figure_at(entry, "/gain");
+        double gain = metric_at(entry, "/gain");
         table_add(&table, "%s", techniques[results_cell(entry).baseline].name);
         table_add(&table, "%s", cell_name(results_cell(entry)).text);
-        add_figure(&table, entry, OUTPUT_RATE);
-        add_figure(&table, with, OUTPUT_RATE);
-        table_add(&table, "%s%s", figure_text(gain).text, isnan(gain) ? "" : "x");
+        add_metric(&table, entry, OUTPUT_RATE);
+        add_metric(&table, with, OUTPUT_RATE);
+        table_add(&table, "%s%s", metric_text(gain).text, isnan(gain) ? "" : "x");
         table_add(&table, "%s", time_text(json_get(entry, "first_token_ms"), "/p50").text);
         table_add(&table, "%s", time_text(json_get(with, "first_token_ms"), "/p50").text);
-        add_whole(&table, 100 * figure_at(entry, "/padding"), "%");
+        add_whole(&table, 100 * metric_at(entry, "/padding"), "%");
     }
     if (table.n_cells == 0)
         return;
@@ -160,7 +160,7 @@ static void add_notes(struct json_object *results, struct buf *out)
     struct json_object *entry;
     for (size_t i = 0; (entry = results_at(results, i)); i++) {
         struct cell_name name = cell_name(results_cell(entry));
-        double n_preemptions = figure_at(entry, "/preemptions");
+        double n_preemptions = metric_at(entry, "/preemptions");
         if (!is_measured(entry))
             add_line(&notes, "%s: skipped: %s", name.text, string_at(entry, "/skipped"));
         if (*string_at(entry, "/first_error"))
@@ -168,7 +168,7 @@ static void add_notes(struct json_object *results, struct buf *out)
         if (n_preemptions > 0)
             add_line(&notes, "%s: %.0f preemption%s", name.text, n_preemptions,
                      plural((int64_t)n_preemptions));
-        any_cut |= figure_at(entry, "/requests/cut") > 0;
+        any_cut |= metric_at(entry, "/requests/cut") > 0;
     }
     if (any_cut)
         add_line(&notes, "Requests were cut where a cell's time ran out; --time gives it more.");

@@ -15,7 +15,7 @@
     "@media (prefers-color-scheme: dark) { .paper { fill: #0d1117 } .ink { fill: #e6edf3 } " \
     ".faint { fill: #9ba5b0 } .rule { stroke: #30363d } }"
 
-/* Each stands out from both papers. */
+/* Each colour is legible on both the light and the dark background. */
 static const char *colour_of(int series)
 {
     static const char *const colours[] = {"#2f81d6", "#d9730d", "#12a079", "#c75fa8",

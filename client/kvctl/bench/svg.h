@@ -10,7 +10,7 @@
 
 enum { SVG_WIDTH = 880, SVG_MARGIN = 24 };
 
-/* Series count from 0, and those past the last colour begin again. */
+/* A series is a colour index from 0, which wraps around, or SVG_GREY. */
 enum { SVG_GREY = -1 };
 
 enum svg_style { SVG_END = 1, SVG_MIDDLE = 2, SVG_FAINT = 4, SVG_BOLD = 8, SVG_LARGE = 16 };
@@ -21,7 +21,7 @@ struct point {
 
 struct svg {
     struct buf body;
-    double height; /* of what has been drawn; whoever draws adds to it */
+    double height; /* the height drawn so far, which callers advance */
 };
 
 /* `at` is on the baseline, and `style` is a set of svg_style. */

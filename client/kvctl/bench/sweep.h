@@ -5,10 +5,10 @@
 #include "common/base/json.h"
 
 /*
- * Returns an exit status. Once cells have begun, *results is set however the run ends. From then on
- * the signals that would end kvctl are blocked, and one that is pending ends the run instead.
+ * Returns an exit status. Once the first cell starts, *results is set however the run ends, and
+ * SIGHUP, SIGINT and SIGTERM are blocked: a pending one stops the run, so the results can be saved.
  */
 int sweep_run(const struct cli *cli, const struct options *options, struct json_object **results);
 
-/* Unblocks them, and so ends kvctl if one came. */
+/* Unblocks those signals. A pending one then kills kvctl. */
 void sweep_release_signals(void);

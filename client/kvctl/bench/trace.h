@@ -1,4 +1,4 @@
-/* What became of each request of a cell. Times are nanoseconds from the cell's start. */
+/* The timeline of each request in a cell. Times are nanoseconds from the cell's start. */
 #pragma once
 
 #include "client/kvctl/bench/workload.h"
@@ -11,16 +11,16 @@ enum outcome { OUTCOME_DONE, OUTCOME_ERROR, OUTCOME_TIMEOUT, OUTCOME_CUT, N_OUTC
 struct call {
     struct turn turn;
     enum outcome outcome;
-    int64_t arrival_ns;           /* when it was due, however long the client then held it back */
+    int64_t arrival_ns;           /* the scheduled arrival, even if the client sent it later */
     int64_t sent_ns, admitted_ns; /* or NEVER */
     int64_t end_ns;
-    int64_t *token_ns; /* [n_tokens], equal for those that came together */
+    int64_t *token_ns; /* [n_tokens], equal for tokens of one event */
     int n_tokens;
-    int n_read, n_cached; /* of its prompt */
+    int n_prefilled, n_cached; /* prompt tokens */
     int n_drafted, n_accepted;
-    int64_t batch; /* Those that were sent together have the same, from 1. */
+    int64_t batch; /* shared by requests that were sent together; from 1 */
 
-    /* Until it ends. */
+    /* Used only until the request ends. */
     int64_t id;
     struct tokens tokens; /* the conversation so far */
 };
@@ -29,9 +29,9 @@ struct trace {
     struct call **calls; /* in order of arrival */
     size_t n_calls, capacity;
     int64_t end_ns;
-    int64_t span_ns; /* that its Poisson arrivals stand for, or 0 */
+    int64_t span_ns; /* the nominal duration of the Poisson arrivals, or 0 */
     int64_t peak_kv_bytes, n_preemptions;
-    char *error; /* the first one's message, or NULL */
+    char *error; /* the first error's message, or NULL */
 };
 
 static inline void trace_free(struct trace *trace)

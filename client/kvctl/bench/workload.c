@@ -6,15 +6,15 @@
 
 enum { CHAT_TURNS = 4, PRESSURE_REPLIES = 4, SALT_TOKENS = 12 };
 
-/* Each use of the seed has numbers of its own. */
-enum stream { PROMPT_LENGTHS, REPLY_LENGTHS, PAUSES, SHARED_TOKENS, OWN_TOKENS };
+/* Independent random streams of one seed. */
+enum stream { PROMPT_LENGTHS, REPLY_LENGTHS, ARRIVAL_GAPS, SHARED_TOKENS, OWN_TOKENS };
 
 static int longest_reply(const struct work *work)
 {
     int context = work->cell.context;
     if (work->cell.workload == WORK_CHAT)
         return MIN(work->n_reply, context / CHAT_TURNS / 2);
-    /* Sequences that grow well past their admission are the ones to be preempted. */
+    /* Long replies outgrow the pages that they were admitted with, which forces preemption. */
     int factor = work->cell.workload == WORK_PRESSURE ? PRESSURE_REPLIES : 1;
     return MIN(factor * work->n_reply, context / 2);
 }
@@ -26,8 +26,8 @@ static int shared_length(const struct work *work)
 }
 
 /*
- * From an eighth of `most` to all of it. Steps of an irrational size spread even a few lengths
- * evenly, so that cells which get through different numbers of requests still do like work.
+ * A length from most/8 to `most`, from a low-discrepancy (Weyl) sequence. Even a few such lengths
+ * are spread evenly, so cells that finish different numbers of requests still do comparable work.
  */
 static int mixed_length(const struct work *work, enum stream stream, int64_t index, int most)
 {
@@ -53,7 +53,7 @@ bool workload_uses_cache(const struct work *work)
     return cell_shares_prefixes(work->cell) && work->cell.baseline != BASELINE_NO_CACHE;
 }
 
-/* A page's key covers all that comes before it, so a salted start hides every earlier page. */
+/* A page's key hashes every earlier token, so salting the first tokens changes every key. */
 void workload_write_prompt(const struct work *work, struct turn turn, struct tokens *tokens)
 {
     uint64_t shared = random_at(work->seed, SHARED_TOKENS);
@@ -65,13 +65,13 @@ void workload_write_prompt(const struct work *work, struct turn turn, struct tok
     }
 }
 
-double workload_pause(const struct work *work, int64_t conversation)
+double workload_interarrival(const struct work *work, int64_t conversation)
 {
-    double unit = random_unit_at(random_at(work->seed, PAUSES), conversation);
+    double unit = random_unit_at(random_at(work->seed, ARRIVAL_GAPS), conversation);
     return -log1p(-unit);
 }
 
-int64_t workload_demand(const struct work *work)
+int64_t workload_kv_tokens(const struct work *work)
 {
     int64_t context = work->cell.context;
     int64_t each = work->cell.workload == WORK_MIXED ? context * 9 / 16 /* the mean */

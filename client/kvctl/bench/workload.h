@@ -1,6 +1,7 @@
 /*
- * What a cell asks of the daemon: numbered conversations of random tokens, most of them with one
- * turn. Lengths, tokens and arrivals depend on the seed alone, so a baseline does its cell's work.
+ * Generates a cell's requests: numbered conversations of random tokens, with one turn except in
+ * `chat`. Lengths, tokens and arrivals depend only on the seed, so a baseline does the same work as
+ * its cell.
  */
 #pragma once
 
@@ -10,9 +11,9 @@
 struct work {
     struct cell cell;
     int n_reply; /* as the user asked */
-    int n_ids;   /* Ids under this are the model's. */
+    int n_ids;   /* Token ids are drawn from [0, n_ids). */
     uint64_t seed;
-    uint64_t salt; /* No other cell has it, in this run or another. */
+    uint64_t salt; /* unique to this cell and run, to prevent cache hits from earlier cells */
 };
 
 struct turn {
@@ -24,14 +25,14 @@ struct turn {
 
 struct turn workload_turn(const struct work *work, int64_t conversation, int index);
 
-/* Extends what the conversation has said so far to the turn's prompt. */
+/* Extends `tokens`, the conversation so far, to the turn's prompt. */
 void workload_write_prompt(const struct work *work, struct turn turn, struct tokens *tokens);
 
-/* Work that could have no hits stays out of the cache. */
+/* False for workloads without shared prefixes, which would only pollute the cache. */
 bool workload_uses_cache(const struct work *work);
 
-/* Under Poisson arrivals, from this conversation's start to the next, in mean pauses. */
-double workload_pause(const struct work *work, int64_t conversation);
+/* The gap from this conversation's arrival to the next: exponential, with mean 1. */
+double workload_interarrival(const struct work *work, int64_t conversation);
 
 /* The tokens that the pool must hold for all of the cell's requests to run at once. */
-int64_t workload_demand(const struct work *work);
+int64_t workload_kv_tokens(const struct work *work);

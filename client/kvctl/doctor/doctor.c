@@ -1,4 +1,4 @@
-/* kvctl doctor: runs each check, and prints what it found and how to mend it. */
+/* kvctl doctor: runs each check, and prints its findings and their fixes. */
 #include "client/kvctl/doctor/doctor.h"
 
 #include <stdarg.h>
@@ -29,7 +29,7 @@ static const struct {
     {"driver", doctor_check_driver}, {"models", doctor_check_models},
 };
 
-/* To the latest finding. A path in the text need not be UTF-8, but JSON must. */
+/* Sets `key` in the latest finding. A path in the text may be invalid UTF-8, so it is sanitised. */
 PRINTF(3, 0)
 static void add_text(struct doctor *doctor, const char *key, const char *format, va_list arguments)
 {
@@ -37,20 +37,20 @@ static void add_text(struct doctor *doctor, const char *key, const char *format,
     vsnprintf(line, sizeof line, format, arguments);
     CLEANUP(buf_free) struct buf text = {0};
     buf_add_string(&text, line);
-    encoding_mend_utf8(&text);
+    encoding_sanitize_utf8(&text);
     size_t last = json_length(doctor->findings) - 1;
     json_object_object_add(json_object_array_get_idx(doctor->findings, last), key,
                            json_object_new_string(buf_string(&text)));
 }
 
-void doctor_find(struct doctor *doctor, enum verdict verdict, const char *format, ...)
+void doctor_report(struct doctor *doctor, enum severity severity, const char *format, ...)
 {
-    static const char *const verdicts[] = {"ok", "warning", "problem"};
+    static const char *const severities[] = {"ok", "warning", "problem"};
     struct json_object *finding = json_object_new_object();
     json_object_object_add(finding, "check", json_object_new_string(doctor->check));
-    json_object_object_add(finding, "verdict", json_object_new_string(verdicts[verdict]));
+    json_object_object_add(finding, "verdict", json_object_new_string(severities[severity]));
     json_object_array_add(doctor->findings, finding);
-    doctor->n_problems += verdict == VERDICT_PROBLEM;
+    doctor->n_problems += severity == SEVERITY_PROBLEM;
 
     va_list arguments;
     va_start(arguments, format);
@@ -58,7 +58,7 @@ void doctor_find(struct doctor *doctor, enum verdict verdict, const char *format
     va_end(arguments);
 }
 
-void doctor_mend(struct doctor *doctor, const char *format, ...)
+void doctor_suggest_fix(struct doctor *doctor, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -66,9 +66,9 @@ void doctor_mend(struct doctor *doctor, const char *format, ...)
     va_end(arguments);
 }
 
-static void add_line(struct buf *out, const char *verdict, const char *label, const char *text)
+static void add_line(struct buf *out, const char *severity, const char *label, const char *text)
 {
-    buf_printf(out, "%-8s %-14s ", verdict, label);
+    buf_printf(out, "%-8s %-14s ", severity, label);
     output_escape(out, text, strlen(text), OUTPUT_ONE_LINE);
     buf_add_string(out, "\n");
 }

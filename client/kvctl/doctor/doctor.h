@@ -3,7 +3,7 @@
 
 #include "client/common/connect.h"
 
-enum verdict { VERDICT_OK, VERDICT_WARNING, VERDICT_PROBLEM };
+enum severity { SEVERITY_OK, SEVERITY_WARNING, SEVERITY_PROBLEM };
 
 struct doctor {
     const struct cli *cli;
@@ -11,19 +11,20 @@ struct doctor {
     kvc_client *client;
     kvc_event *status; /* or NULL, if no daemon answered */
     bool uses_service; /* whether the system service is what kvctl talks to, or would */
-    const char *check; /* the name of the one under way */
+    const char *check; /* the name of the running check */
     struct json_object *findings;
     int n_problems;
 };
 
-/* Adds a finding of the check under way. All but a good one are followed by doctor_mend. */
-void doctor_find(struct doctor *doctor, enum verdict verdict, const char *format, ...) PRINTF(3, 4);
-void doctor_mend(struct doctor *doctor, const char *format, ...) PRINTF(2, 3);
+/* Adds a finding to the running check. Follow a warning or problem with doctor_suggest_fix. */
+void doctor_report(struct doctor *doctor, enum severity severity, const char *format, ...)
+    PRINTF(3, 4);
+void doctor_suggest_fix(struct doctor *doctor, const char *format, ...) PRINTF(2, 3);
 
 /* The path of the user's own kvserved.conf, or NULL if they have none. The caller frees. */
 char *doctor_user_config(void);
 
-/* The first fills in `status` and `uses_service`. */
+/* doctor_check_socket runs first, and sets `status` and `uses_service` for the others. */
 void doctor_check_socket(struct doctor *doctor);
 void doctor_check_permissions(struct doctor *doctor);
 void doctor_check_units(struct doctor *doctor);

@@ -1,4 +1,4 @@
-/* The doctor's check of an NVIDIA card and its driver. It loads nothing, and wakes no card. */
+/* The doctor's check of an NVIDIA GPU and its driver. It loads no module, and wakes no GPU. */
 #include <glob.h>
 #include <string.h>
 
@@ -16,8 +16,8 @@ static bool begins(const char *folder, const char *name, const char *start)
     return strncmp(buf_string(&text), start, strlen(start)) == 0;
 }
 
-/* NVIDIA's number, and the class of display controllers. */
-static bool has_card(void)
+/* Looks for NVIDIA's PCI vendor id with the display controller class. */
+static bool has_gpu(void)
 {
     CLEANUP(globfree) glob_t devices = {0};
     glob("/sys/bus/pci/devices/*", 0, NULL, &devices);
@@ -28,17 +28,22 @@ static bool has_card(void)
     return false;
 }
 
-/* A private daemon makes missing nodes for itself, and the service is not the one who asks. */
+/*
+ * A private daemon can create missing device nodes, but the service cannot. The caller's own access
+ * to a node matters only for a private daemon.
+ */
 static bool check_node(struct doctor *doctor, const char *path)
 {
     if (doctor->uses_service && !file_exists(path)) {
-        doctor_find(doctor, VERDICT_PROBLEM, "%s is missing, and the service cannot make it", path);
-        doctor_mend(doctor, "install nvidia-modprobe, and run `sudo systemctl restart kvserved`");
+        doctor_report(doctor, SEVERITY_PROBLEM, "%s is missing, and the service cannot make it",
+                      path);
+        doctor_suggest_fix(doctor,
+                           "install nvidia-modprobe, and run `sudo systemctl restart kvserved`");
         return false;
     }
     if (!doctor->uses_service && file_exists(path) && access(path, R_OK | W_OK) < 0) {
-        doctor_find(doctor, VERDICT_PROBLEM, "you may not use %s", path);
-        doctor_mend(doctor, "join the group that owns it, and log in again");
+        doctor_report(doctor, SEVERITY_PROBLEM, "you may not use %s", path);
+        doctor_suggest_fix(doctor, "join the group that owns it, and log in again");
         return false;
     }
     return true;
@@ -46,23 +51,23 @@ static bool check_node(struct doctor *doctor, const char *path)
 
 void doctor_check_driver(struct doctor *doctor)
 {
-    const kvc_value *card = event_get(doctor->status, "device");
-    if (card) {
-        doctor_find(doctor, VERDICT_OK, "the daemon computes on %s", string_of(card, "name"));
-    } else if (!has_card()) {
-        doctor_find(doctor, VERDICT_OK, "there is no NVIDIA card, so the CPU computes");
+    const kvc_value *gpu = event_get(doctor->status, "device");
+    if (gpu) {
+        doctor_report(doctor, SEVERITY_OK, "the daemon computes on %s", string_of(gpu, "name"));
+    } else if (!has_gpu()) {
+        doctor_report(doctor, SEVERITY_OK, "there is no NVIDIA card, so the CPU computes");
     } else if (!file_exists(DRIVER)) {
-        doctor_find(doctor, VERDICT_WARNING,
-                    "there is an NVIDIA card, but its driver is not loaded");
-        doctor_mend(doctor, "install NVIDIA's driver and reboot, or make do with the CPU");
+        doctor_report(doctor, SEVERITY_WARNING,
+                      "there is an NVIDIA card, but its driver is not loaded");
+        doctor_suggest_fix(doctor, "install NVIDIA's driver and reboot, or make do with the CPU");
     } else if (!check_node(doctor, "/dev/nvidiactl") || !check_node(doctor, "/dev/nvidia-uvm")) {
         return;
     } else if (doctor->status) {
-        doctor_find(doctor, VERDICT_WARNING, "the daemon does not use the NVIDIA card");
-        doctor_mend(doctor,
-                    "run `kvserved --backend cuda --self-test`, which says what CUDA lacks; "
-                    "if it passes, see `backend` in kvserved.conf and restart the daemon");
+        doctor_report(doctor, SEVERITY_WARNING, "the daemon does not use the NVIDIA card");
+        doctor_suggest_fix(doctor,
+                           "run `kvserved --backend cuda --self-test`, which says what CUDA lacks; "
+                           "if it passes, see `backend` in kvserved.conf and restart the daemon");
     } else {
-        doctor_find(doctor, VERDICT_OK, "NVIDIA's driver is loaded");
+        doctor_report(doctor, SEVERITY_OK, "NVIDIA's driver is loaded");
     }
 }

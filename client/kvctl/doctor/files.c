@@ -1,5 +1,4 @@
-/* The doctor's checks of files: who may use the sockets, state and models; and the configuration.
- */
+/* The doctor's checks of permissions on sockets, state and models, and of the configuration. */
 #include <errno.h>
 #include <fts.h>
 #include <pwd.h>
@@ -17,9 +16,10 @@ static void check_own_folder(struct doctor *doctor)
 {
     struct error error;
     if (address_of_user(&(struct sockaddr_un){0}, &error) < 0) {
-        doctor_find(doctor, doctor->status ? VERDICT_WARNING : VERDICT_PROBLEM, "%s",
-                    error.message);
-        doctor_mend(doctor, "set XDG_RUNTIME_DIR to a short path that only you can write to");
+        doctor_report(doctor, doctor->status ? SEVERITY_WARNING : SEVERITY_PROBLEM, "%s",
+                      error.message);
+        doctor_suggest_fix(doctor,
+                           "set XDG_RUNTIME_DIR to a short path that only you can write to");
     }
 }
 
@@ -30,14 +30,14 @@ static void check_system_sockets(struct doctor *doctor)
         const char *path = sockets[i].sun_path;
         struct stat info;
         if (access(path, W_OK) < 0) {
-            doctor_find(doctor, doctor->status ? VERDICT_WARNING : VERDICT_PROBLEM,
-                        "you may not connect to %s", path);
-            doctor_mend(doctor, "run `sudo systemd-tmpfiles --create kvserved.conf` for its "
-                                "folders, and see SocketMode and SocketUser in its unit");
+            doctor_report(doctor, doctor->status ? SEVERITY_WARNING : SEVERITY_PROBLEM,
+                          "you may not connect to %s", path);
+            doctor_suggest_fix(doctor, "run `sudo systemd-tmpfiles --create kvserved.conf` for its "
+                                       "folders, and see SocketMode and SocketUser in its unit");
         } else if (strcmp(path, ADDRESS_SHARED) != 0 && stat(path, &info) == 0 &&
                    info.st_mode & 022) {
-            doctor_find(doctor, VERDICT_WARNING, "others may connect to %s", path);
-            doctor_mend(doctor, "run `chmod 600 %s`, and see SocketMode in its unit", path);
+            doctor_report(doctor, SEVERITY_WARNING, "others may connect to %s", path);
+            doctor_suggest_fix(doctor, "run `chmod 600 %s`, and see SocketMode in its unit", path);
         }
     }
 }
@@ -51,12 +51,12 @@ static void check_state(struct doctor *doctor)
     if (stat(folder, &info) < 0)
         return;
     if (!doctor->status && (!S_ISDIR(info.st_mode) || access(folder, R_OK | W_OK | X_OK) < 0)) {
-        doctor_find(doctor, VERDICT_PROBLEM, "you cannot keep conversations in %s", folder);
-        doctor_mend(doctor, "make it a folder of yours, or set XDG_STATE_HOME");
+        doctor_report(doctor, SEVERITY_PROBLEM, "you cannot keep conversations in %s", folder);
+        doctor_suggest_fix(doctor, "make it a folder of yours, or set XDG_STATE_HOME");
     } else if (info.st_mode & 077) {
-        doctor_find(doctor, VERDICT_PROBLEM, "%s holds conversations, but is open to others",
-                    folder);
-        doctor_mend(doctor, "run `chmod 700 %s` as its owner", folder);
+        doctor_report(doctor, SEVERITY_PROBLEM, "%s holds conversations, but is open to others",
+                      folder);
+        doctor_suggest_fix(doctor, "run `chmod 700 %s` as its owner", folder);
     }
 }
 
@@ -78,9 +78,9 @@ static void check_store(struct doctor *doctor)
         return;
     for (const FTSENT *entry; (entry = fts_read(walk));) {
         if (entry->fts_info != FTS_NS && !may_read(user, entry->fts_statp)) {
-            doctor_find(doctor, VERDICT_PROBLEM, "the service may not read %s", entry->fts_path);
-            doctor_mend(doctor, "run `sudo chgrp -R " SERVICE_USER " " SERVICE_MODELS
-                                " && sudo chmod -R g+rX " SERVICE_MODELS "`");
+            doctor_report(doctor, SEVERITY_PROBLEM, "the service may not read %s", entry->fts_path);
+            doctor_suggest_fix(doctor, "run `sudo chgrp -R " SERVICE_USER " " SERVICE_MODELS
+                                       " && sudo chmod -R g+rX " SERVICE_MODELS "`");
             break;
         }
     }
@@ -99,7 +99,7 @@ void doctor_check_permissions(struct doctor *doctor)
     if (doctor->uses_service)
         check_store(doctor);
     if (doctor->n_problems == n_problems)
-        doctor_find(doctor, VERDICT_OK, "no problem with sockets, conversations or models");
+        doctor_report(doctor, SEVERITY_OK, "no problem with sockets, conversations or models");
 }
 
 char *doctor_user_config(void)
@@ -114,27 +114,28 @@ void doctor_check_configuration(struct doctor *doctor)
     CLEANUP(freep)
     char *path = doctor->uses_service ? xstrdup(SERVICE_CONFIG) : doctor_user_config();
     if (!path || access(path, R_OK) < 0) {
-        doctor_find(doctor, VERDICT_OK, "there is no %s that you can read",
-                    path ?: "kvserved.conf");
+        doctor_report(doctor, SEVERITY_OK, "there is no %s that you can read",
+                      path ?: "kvserved.conf");
         return;
     }
     CLEANUP(freep) char *program = programs_find_daemon();
-    CLEANUP(buf_free) struct buf said = {0};
+    CLEANUP(buf_free) struct buf output = {0};
     const char *cache = "HF_HUB_CACHE=" SERVICE_MODELS;
     const char *as_service[] = {"env",      cache, program, "--shared", "--check-config",
                                 "--config", path,  NULL};
     const char *as_user[] = {program, "--check-config", NULL};
-    int status = programs_run(doctor->uses_service ? as_service : as_user, &said);
+    int status = programs_run(doctor->uses_service ? as_service : as_user, &output);
     if (status == 0) {
-        doctor_find(doctor, VERDICT_OK, "%s is valid", path);
+        doctor_report(doctor, SEVERITY_OK, "%s is valid", path);
     } else if (status < 0 || status == 127) {
-        doctor_find(doctor, VERDICT_PROBLEM, "cannot run %s", program);
-        doctor_mend(doctor, "install kvserved again");
-    } else if (doctor->uses_service && strstr(buf_string(&said), strerror(EACCES))) {
-        doctor_find(doctor, VERDICT_WARNING, "%s", buf_string(&said));
-        doctor_mend(doctor, "only the service needs to read that, so ask `sudo kvctl doctor`");
+        doctor_report(doctor, SEVERITY_PROBLEM, "cannot run %s", program);
+        doctor_suggest_fix(doctor, "install kvserved again");
+    } else if (doctor->uses_service && strstr(buf_string(&output), strerror(EACCES))) {
+        doctor_report(doctor, SEVERITY_WARNING, "%s", buf_string(&output));
+        doctor_suggest_fix(doctor,
+                           "only the service needs to read that, so ask `sudo kvctl doctor`");
     } else {
-        doctor_find(doctor, VERDICT_PROBLEM, "%s", buf_string(&said));
-        doctor_mend(doctor, "correct %s, as kvserved.conf(5) describes", path);
+        doctor_report(doctor, SEVERITY_PROBLEM, "%s", buf_string(&output));
+        doctor_suggest_fix(doctor, "correct %s, as kvserved.conf(5) describes", path);
     }
 }

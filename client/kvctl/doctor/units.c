@@ -37,11 +37,12 @@ static void check_service(struct doctor *doctor, const struct manager *manager)
 {
     if (!look_up(manager, "kvserved.service").failed)
         return;
-    doctor_find(doctor, VERDICT_PROBLEM, "kvserved.service has failed");
-    doctor_mend(doctor,
-                "mend what `%s -u kvserved` shows, then run `%s reset-failed kvserved.service` "
-                "and `%s restart kvserved.socket`",
-                manager->journalctl, manager->systemctl, manager->systemctl);
+    doctor_report(doctor, SEVERITY_PROBLEM, "kvserved.service has failed");
+    doctor_suggest_fix(
+        doctor,
+        "mend what `%s -u kvserved` shows, then run `%s reset-failed kvserved.service` "
+        "and `%s restart kvserved.socket`",
+        manager->journalctl, manager->systemctl, manager->systemctl);
 }
 
 /* Returns whether the socket is meant to be in use. */
@@ -51,17 +52,19 @@ static bool check_socket(struct doctor *doctor, const struct manager *manager, c
     if (!unit.loaded || !(unit.enabled || unit.active || unit.failed))
         return false;
     if (!unit.active) {
-        doctor_find(doctor, doctor->status ? VERDICT_WARNING : VERDICT_PROBLEM,
-                    "%s is not listening", name);
-        doctor_mend(doctor,
-                    "run `%s stop kvserved.service`, as no socket can start while that runs, "
-                    "then `%s start %s`",
-                    manager->systemctl, manager->systemctl, name);
+        doctor_report(doctor, doctor->status ? SEVERITY_WARNING : SEVERITY_PROBLEM,
+                      "%s is not listening", name);
+        doctor_suggest_fix(
+            doctor,
+            "run `%s stop kvserved.service`, as no socket can start while that runs, "
+            "then `%s start %s`",
+            manager->systemctl, manager->systemctl, name);
     } else if (!unit.enabled) {
-        doctor_find(doctor, VERDICT_WARNING, "%s is listening, but will not after a reboot", name);
-        doctor_mend(doctor, "run `%s enable %s`", manager->systemctl, name);
+        doctor_report(doctor, SEVERITY_WARNING, "%s is listening, but will not after a reboot",
+                      name);
+        doctor_suggest_fix(doctor, "run `%s enable %s`", manager->systemctl, name);
     } else {
-        doctor_find(doctor, VERDICT_OK, "%s is listening (%s)", name, manager->scope + 2);
+        doctor_report(doctor, SEVERITY_OK, "%s is listening (%s)", name, manager->scope + 2);
     }
     return true;
 }
@@ -82,12 +85,12 @@ static bool check_system(struct doctor *doctor)
 void doctor_check_units(struct doctor *doctor)
 {
     if (!file_is_folder("/run/systemd/system")) {
-        doctor_find(doctor, VERDICT_OK, "systemd is not running, so there are none");
+        doctor_report(doctor, SEVERITY_OK, "systemd is not running, so there are none");
         return;
     }
     bool has_system = check_system(doctor);
     if (check_socket(doctor, &of_user, "kvserved.socket"))
         check_service(doctor, &of_user);
     else if (!has_system)
-        doctor_find(doctor, VERDICT_OK, "none is enabled");
+        doctor_report(doctor, SEVERITY_OK, "none is enabled");
 }

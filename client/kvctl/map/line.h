@@ -6,22 +6,22 @@
 #include "common/base/list.h"
 
 struct line {
-    struct list link, in_stage; /* for window.c */
-    int64_t number;             /* from 1 */
+    struct list link, queue_link; /* for window.c */
+    int64_t number;               /* from 1 */
     size_t held_bytes;
 
-    /* The question. A blank line has neither text nor messages. */
+    /* The input. A blank line has neither text nor messages. */
     struct buf text;
-    struct json_object *messages; /* or NULL */
-    struct json_object *keys;     /* of the request; they may be shared with other lines */
-    struct json_object *label;    /* the record's `id`, or NULL */
+    struct json_object *messages;  /* or NULL */
+    struct json_object *keys;      /* request keys, possibly shared with other lines */
+    struct json_object *record_id; /* the record's `id`, or NULL */
 
-    int64_t id; /* of the request, while that is in flight */
+    int64_t id; /* the request's id while it is in flight, or 0 */
     bool has_begun, is_cancelled;
-    int64_t deadline_ns; /* 0 until its time starts to run */
+    int64_t deadline_ns; /* 0 until its timeout starts */
 
-    /* The answer. A line with a `failure` may have a `done` as well. */
-    bool is_over;
+    /* The result. A line with a `failure` may also have a `done`. */
+    bool is_finished;
     kvc_event *done;
     char *code, *failure;
 };
@@ -30,5 +30,5 @@ struct line *line_new(int64_t number);
 void line_free(struct line *line);
 DEFINE_CLEANUP(struct line *, line_free)
 
-/* `code` is one of the protocol's, or a `finish`. */
+/* `code` is a protocol error code, or a finish reason. */
 void line_fail(struct line *line, const char *code, const char *message);

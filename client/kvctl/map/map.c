@@ -1,19 +1,19 @@
 /*
  * kvctl map: a reply to each line of stdin, in order.
  *
- * Lines go from questions.h through window.h to answers.h. Only stdout is waited for outside the
- * loop's poll: meanwhile the socket goes unread, and so the daemon pauses the work.
+ * Lines flow from input.h through window.h to output.h, in one poll loop. Writes to stdout block.
+ * The socket goes unread meanwhile, so backpressure makes the daemon pause the work.
  */
 #include <inttypes.h>
 #include <limits.h>
 #include <poll.h>
 
 #include "client/kvctl/commands.h"
-#include "client/kvctl/map/answers.h"
+#include "client/kvctl/map/output.h"
 #include "client/kvctl/map/window.h"
 #include "common/base/clock.h"
 
-/* Progress comes back a little after an answer, which a later filter may be about to print. */
+/* Progress is redrawn SETTLE_NS after a result, so that a later filter can print first. */
 enum { REDRAW_NS = 500 * NS_PER_MS, SETTLE_NS = 30 * NS_PER_MS };
 
 static const struct usage usage = {
@@ -27,18 +27,18 @@ static const struct usage usage = {
     .reads_text = true};
 
 struct map {
-    struct questions *questions;
+    struct map_input *input;
     struct window *window;
-    struct answers *answers;
+    struct map_output *output;
     int64_t draw_ns; /* INT64_MAX where no progress is shown */
 };
 
-static int write_answers(struct map *map)
+static int write_results(struct map *map)
 {
     int64_t start_ns = clock_ns();
     int status = 0;
     for (struct line *line; !status && (line = window_take(map->window)); line_free(line)) {
-        status = answers_write(map->answers, line);
+        status = map_output_write(map->output, line);
         if (map->draw_ns < INT64_MAX)
             map->draw_ns = MIN(map->draw_ns, start_ns + SETTLE_NS);
     }
@@ -51,12 +51,12 @@ static int work(struct map *map)
 {
     for (;;) {
         size_t n_before = map->window->n_lines;
-        int failure = window_advance(map->window), status = write_answers(map);
-        if (failure && !status && map->answers->n_lines)
-            output_note("stopped after line %" PRId64, map->answers->n_lines);
+        int failure = window_advance(map->window), status = write_results(map);
+        if (failure && !status && map->output->n_lines)
+            output_note("stopped after line %" PRId64, map->output->n_lines);
         if (failure || status)
             return status ?: failure;
-        struct line *line = window_has_room(map->window) ? questions_next(map->questions) : NULL;
+        struct line *line = window_has_room(map->window) ? map_input_next(map->input) : NULL;
         if (line)
             window_add(map->window, line);
         else if (map->window->n_lines == n_before)
@@ -64,23 +64,23 @@ static int work(struct map *map)
     }
 }
 
-/* Returns when it is next due. With no line under way there is none, as someone may be typing. */
+/* Returns the next redraw time. Nothing is drawn while idle, since the user may be typing. */
 static int64_t show_progress(struct map *map)
 {
     if (!map->window->n_lines)
         return INT64_MAX;
     if (map->draw_ns <= clock_ns()) {
-        answers_show_progress(map->answers, map->questions->are_over ? map->questions->n_lines : 0);
+        map_output_show_progress(map->output, map->input->is_exhausted ? map->input->n_lines : 0);
         map->draw_ns = clock_ns() + REDRAW_NS;
     }
     return map->draw_ns;
 }
 
-/* Watches stdout too, so that a reader who leaves ends the work at once. */
+/* Also polls stdout, so that the work stops as soon as the reader exits. */
 static void wait_for_work(struct map *map)
 {
     kvc_client *client = map->window->client;
-    bool wants_input = window_has_room(map->window) && !map->questions->are_over;
+    bool wants_input = window_has_room(map->window) && !map->input->is_exhausted;
     struct pollfd watched[] = {
         {kvc_fd(client), kvc_poll_events(client), 0},
         {STDOUT_FILENO, 0, 0},
@@ -95,22 +95,21 @@ static void wait_for_work(struct map *map)
     if (watched[1].revents)
         output_die_of_sigpipe();
     if (watched[2].revents)
-        text_stream_read(&map->questions->input);
+        text_stream_read(&map->input->stream);
     kvc_process(client);
 }
 
-static int run(const struct cli *cli, struct questions *questions, kvc_client *client,
-               size_t parallel)
+static int run(const struct cli *cli, struct map_input *input, kvc_client *client, size_t parallel)
 {
     CLEANUP(window_close) struct window window;
-    window_open(&window, questions, client, parallel);
-    CLEANUP(answers_free)
-    struct answers answers = {cli, isatty(STDOUT_FILENO), .start_ns = clock_ns()};
-    struct map map = {questions, &window, &answers, output_can_draw() ? 0 : INT64_MAX};
+    window_open(&window, input, client, parallel);
+    CLEANUP(map_output_free)
+    struct map_output output = {cli, isatty(STDOUT_FILENO), .start_ns = clock_ns()};
+    struct map map = {input, &window, &output, output_can_draw() ? 0 : INT64_MAX};
     int status;
-    while (!(status = work(&map)) && (window.n_lines || !questions->are_over))
+    while (!(status = work(&map)) && (window.n_lines || !input->is_exhausted))
         wait_for_work(&map);
-    return status ?: answers_conclude(&answers) ?: questions->input.status;
+    return status ?: map_output_finish(&output) ?: input->stream.status;
 }
 
 int map_main(int argc, char **argv)
@@ -123,14 +122,14 @@ int map_main(int argc, char **argv)
     if (cli_value(&cli, report) && !cli.json)
         return cli_refuse(&cli, report, "it needs --json, to say which line it is about");
 
-    CLEANUP(questions_close) struct questions questions = {0};
+    CLEANUP(map_input_close) struct map_input input = {0};
     CLEANUP(kvc_freep) kvc_client *client = NULL;
     int64_t parallel = 0;
     if ((status = cli_integer(&cli, FLAG_PARALLEL, 1, INT32_MAX, &parallel)) ||
-        (status = questions_open(&cli, &questions)) ||
-        (status = connect_daemon_within(&cli, questions.timeout_ms, &client)))
+        (status = map_input_open(&cli, &input)) ||
+        (status = connect_daemon_within(&cli, input.timeout_ms, &client)))
         return status;
     if (isatty(STDIN_FILENO))
         output_aside("type a line to have it answered; Ctrl-D ends");
-    return run(&cli, &questions, client, parallel);
+    return run(&cli, &input, client, parallel);
 }

@@ -5,5 +5,5 @@
 
 void base64_encode(struct buf *out, const unsigned char *bytes, size_t size);
 
-/* Skips whatever is not of the alphabet: what it decodes has a checksum of its own. */
+/* Skips bytes outside the alphabet. Corruption is caught by the decoded page's own checksum. */
 void base64_decode(struct buf *out, const char *text, size_t size);

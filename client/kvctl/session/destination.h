@@ -1,4 +1,4 @@
-/* Output that replaces a file whole or not at all, and that only its owner can read. */
+/* An output file that is replaced atomically, by rename, and that only its owner can read. */
 #pragma once
 
 #include "client/common/output.h"
@@ -9,10 +9,13 @@ struct destination {
     char *path, *temporary;
 };
 
-/* These return exit statuses. "-", a pipe or a device is just written to. One is open at a time. */
+/*
+ * These return exit statuses. "-", a pipe or a device is written directly. Only one destination may
+ * be open at a time.
+ */
 int destination_open(const char *name, struct destination *out);
 int destination_write(struct destination *destination, const struct buf *bytes);
 int destination_commit(struct destination *destination);
 
-/* Before a commit, this leaves the file as it was. So does a signal. */
+/* Without a commit, the old file is left untouched, as it is after a fatal signal. */
 void destination_close(struct destination *destination);

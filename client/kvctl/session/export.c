@@ -1,4 +1,4 @@
-/* Writes an export as its frames come. The pages are last, so that a reader can pass them on. */
+/* Streams an export to its file. The pages come last, so that an import can stream them too. */
 #include "client/common/json.h"
 #include "client/kvctl/session/archive.h"
 #include "client/kvctl/session/base64.h"
@@ -86,7 +86,7 @@ int archive_export(const struct cli *cli, const char *name, bool with_pages, con
     if (status)
         return status;
 
-    /* An export gives its summary last, and the file needs it first. */
+    /* `session_export` sends the summary last, but the file starts with it. */
     CLEANUP(kvc_event_freep) kvc_event *summary = NULL;
     int r = kvc_session_show(client, name, NULL, NULL, &summary);
     if (r < 0)

@@ -1,6 +1,6 @@
 /*
- * Reads an export, a saved request or an array of messages. The daemon needs everything else before
- * the pages. Where a file has them earlier, they wait in a temporary file.
+ * Imports an export, a saved request or an array of messages. The daemon needs the pages last, so
+ * pages that come earlier in the file are spooled to a temporary file.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -18,9 +18,9 @@ enum { BATCH_BYTES = 256 << 10 };
 
 struct import {
     struct reader reader;     /* Its stream's status is that of the whole import. */
-    struct json_object *keys; /* the members of the file, but for the pages */
+    struct json_object *keys; /* the file's top-level members, except the pages */
     size_t n_keys, n_pages_read, n_messages_sent, n_pages_sent;
-    bool at_pages; /* The reader waits there. */
+    bool at_pages; /* The reader is paused at the `pages` array. */
     FILE *spool;   /* each page's size, then its bytes */
     struct buf page;
 };
@@ -85,7 +85,7 @@ static bool unspool_page(struct import *import)
            fread(buf_extend(&import->page, size), 1, size, import->spool) == size;
 }
 
-/* To the end of the file, or to pages that can be sent as they are read. */
+/* Reads members up to the end of the file, or up to pages that can be streamed. */
 static void read_keys(struct import *import)
 {
     struct reader *reader = &import->reader;

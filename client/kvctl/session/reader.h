@@ -1,6 +1,7 @@
 /*
- * Reads JSON too large for memory: the caller walks the outer objects and arrays, and takes the
- * values within them one at a time. Its failures stick in the stream's status.
+ * Streams JSON that is too large for memory. The caller steps through the outer objects and arrays,
+ * and json_parser (common/base/json.h) parses each value inside them. Errors are sticky, in the
+ * stream's status.
  */
 #pragma once
 

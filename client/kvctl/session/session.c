@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "client/common/handover.h"
 #include "client/common/json.h"
+#include "client/common/migration.h"
 #include "client/common/table.h"
 #include "client/kvctl/commands.h"
 #include "client/kvctl/session/archive.h"
@@ -36,7 +36,7 @@ static void call_free(struct call *call)
     kvc_event_free(call->done);
 }
 
-/* Where a command takes -c, that stands for its first operand. */
+/* Parses the operands, migrates private sessions, and runs `action`. -c replaces NAME. */
 static int run(const struct usage *usage, int (*action)(struct call *call), int argc, char **argv)
 {
     CLEANUP(call_free) struct call call = {0};
@@ -58,7 +58,7 @@ static int run(const struct usage *usage, int (*action)(struct call *call), int 
     bool takes_one = !(usage->omitted & FLAG(CONTINUE));
     const char *const *names = takes_one ? &call.name : (const char *const *)call.cli.operands;
     size_t n_names = takes_one ? 1 : usage->max_operands ? 0 : call.cli.n_operands;
-    return handover_sessions(&call.cli, 0, names, n_names) ?: action(&call);
+    return migrate_sessions(&call.cli, 0, names, n_names) ?: action(&call);
 }
 
 /* "work: 3 turns, 120 tokens, pinned" */
@@ -86,7 +86,7 @@ static int print_summary(const struct call *call)
     return output_buf(&line);
 }
 
-static int conclude(const struct call *call, int result)
+static int report_result(const struct call *call, int result)
 {
     return connect_report(call->client, result, call->done) ?: print_summary(call);
 }
@@ -122,7 +122,7 @@ static int list(struct call *call)
     return table_print(&table);
 }
 
-/* Text is indented, so that none can pass for the heading of another message. */
+/* Text is indented, so that it cannot be mistaken for another message's heading. */
 static void add_indented(struct buf *out, const kvc_value *value)
 {
     CLEANUP(buf_free) struct buf text = {0};
@@ -164,7 +164,7 @@ static int show(struct call *call)
                 ? kvc_session_show(call->client, call->name, json_collect, messages, &call->done)
                 : kvc_session_show(call->client, call->name, add_message, &text, &call->done);
     if (r < 0 || !call->cli.json)
-        return conclude(call, r) ?: output_buf(&text);
+        return report_result(call, r) ?: output_buf(&text);
     CLEANUP(json_object_putp) struct json_object *json = json_from_event(call->done);
     json_object_object_add(json, "messages", TAKE(messages));
     return json_print(json);
@@ -175,8 +175,8 @@ static int fork_session(struct call *call)
     if (!call->more)
         return cli_require(&call->cli, "TO, the name of the copy,");
     return connect_daemon(&call->cli, &call->client)
-               ?: conclude(call,
-                           kvc_session_fork(call->client, call->name, call->more, &call->done));
+               ?: report_result(
+                      call, kvc_session_fork(call->client, call->name, call->more, &call->done));
 }
 
 static int rewind_session(struct call *call)
@@ -186,7 +186,7 @@ static int rewind_session(struct call *call)
     if (call->more && units_parse_integer(call->more, 1, INT32_MAX, &n, &error) < 0)
         return output_fail(EXIT_USAGE, "the number of turns: %s", error.message);
     return connect_daemon(&call->cli, &call->client)
-               ?: conclude(call, kvc_session_rewind(call->client, call->name, n, &call->done));
+               ?: report_result(call, kvc_session_rewind(call->client, call->name, n, &call->done));
 }
 
 /* Like rm(1), it goes on after a failure. */
@@ -200,7 +200,7 @@ static int remove_sessions(struct call *call)
         kvc_event_free(TAKE(call->done));
         int r = kvc_session_remove(call->client, *name, &call->done);
         if (r < 0 || call->cli.json)
-            status = conclude(call, r) ?: status;
+            status = report_result(call, r) ?: status;
     }
     return status;
 }
@@ -208,14 +208,14 @@ static int remove_sessions(struct call *call)
 static int pin(struct call *call)
 {
     return connect_daemon(&call->cli, &call->client)
-               ?: conclude(call, kvc_session_pin(call->client, call->name, connect_show_progress,
-                                                 NULL, &call->done));
+               ?: report_result(call, kvc_session_pin(call->client, call->name,
+                                                      connect_show_progress, NULL, &call->done));
 }
 
 static int unpin(struct call *call)
 {
     return connect_daemon(&call->cli, &call->client)
-               ?: conclude(call, kvc_session_unpin(call->client, call->name, &call->done));
+               ?: report_result(call, kvc_session_unpin(call->client, call->name, &call->done));
 }
 
 static int export(struct call *call)

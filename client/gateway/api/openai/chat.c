@@ -8,8 +8,8 @@
 struct chat {
     struct completion completion;
     struct choice {
-        bool has_role;               /* in its stream */
-        struct json_writer logprobs; /* the items that are yet to be sent */
+        bool has_role;               /* its stream has sent the role */
+        struct json_writer logprobs; /* array items not yet sent */
     } choices[CALL_CHOICES_MAX];
 };
 
@@ -55,7 +55,7 @@ static void write_candidate(struct json_writer *out, const kvc_value *piece,
     json_end_array(out);
 }
 
-/* A control token is no part of the content. */
+/* Control tokens have empty pieces, and are left out. */
 static void collect_logprobs(struct json_writer *out, const kvc_value *token)
 {
     const kvc_value *pieces = kvc_value_get(token, "pieces");
@@ -103,10 +103,10 @@ static void write_tool_calls(struct json_writer *out, const kvc_value *calls, bo
     json_end_array(out);
 }
 
-static void end_choice(struct chat *chat, const struct part *part)
+static void end_choice(struct chat *chat, const struct subrequest *subrequest)
 {
     struct json_writer *out = &chat->completion.call.out,
-                       *logprobs = &chat->choices[part->index].logprobs;
+                       *logprobs = &chat->choices[subrequest->index].logprobs;
     if (logprobs->text.size ||
         (chat->completion.top_logprobs >= 0 && !chat->completion.call.streams)) {
         json_begin_object(out, "logprobs");
@@ -117,22 +117,23 @@ static void end_choice(struct chat *chat, const struct part *part)
         json_write_null(out, "logprobs");
     }
     json_writer_free(logprobs);
-    completion_end_choice(&chat->completion, part);
+    completion_end_choice(&chat->completion, subrequest);
 }
 
-/* Without a token it is the last. */
-static void write_delta(struct chat *chat, const struct part *part, const kvc_value *token)
+/* Streams one token's delta, or the choice's final chunk if `token` is NULL. */
+static void write_delta(struct chat *chat, const struct subrequest *subrequest,
+                        const kvc_value *token)
 {
     struct json_writer *out = &chat->completion.call.out;
-    struct choice *choice = &chat->choices[part->index];
+    struct choice *choice = &chat->choices[subrequest->index];
     const kvc_value *text = kvc_value_get(token, "text");
     const kvc_value *reasoning = kvc_value_get(token, "reasoning");
     const kvc_value *calls = kvc_value_get(token, "tool_calls");
     if (token && !kvc_value_size(text) && !kvc_value_size(reasoning) && !kvc_value_size(calls))
         return;
     if (!choice->has_role) {
-        /* By itself: the official client counts twice what lists come in the very first chunk. */
-        completion_begin_choice(&chat->completion, part->index);
+        /* The role gets its own chunk: OpenAI's client duplicates any list in the first one. */
+        completion_begin_choice(&chat->completion, subrequest->index);
         json_begin_object(out, "delta");
         json_write_string(out, "role", "assistant");
         json_write_string(out, "content", "");
@@ -141,7 +142,7 @@ static void write_delta(struct chat *chat, const struct part *part, const kvc_va
         completion_end_choice(&chat->completion, NULL);
         choice->has_role = true;
     }
-    completion_begin_choice(&chat->completion, part->index);
+    completion_begin_choice(&chat->completion, subrequest->index);
     json_begin_object(out, "delta");
     if (kvc_value_size(reasoning))
         json_write_kvc_text(out, "reasoning_content", reasoning);
@@ -149,40 +150,41 @@ static void write_delta(struct chat *chat, const struct part *part, const kvc_va
         json_write_kvc_text(out, "content", text);
     write_tool_calls(out, calls, true);
     json_end_object(out);
-    end_choice(chat, part);
+    end_choice(chat, subrequest);
 }
 
-static void write_message(struct completion *completion, const struct part *part)
+static void write_message(struct completion *completion, const struct subrequest *subrequest)
 {
     struct json_writer *out = &completion->call.out;
-    const kvc_value *text = part_output(part, "text"), *calls = part_output(part, "tool_calls");
-    completion_begin_choice(completion, part->index);
+    const kvc_value *text = subrequest_output(subrequest, "text"),
+                    *calls = subrequest_output(subrequest, "tool_calls");
+    completion_begin_choice(completion, subrequest->index);
     json_begin_object(out, "message");
     json_write_string(out, "role", "assistant");
     if (kvc_value_size(text) || !kvc_value_size(calls))
         json_write_kvc_text(out, "content", text);
     else
         json_write_null(out, "content");
-    if (kvc_value_size(part_output(part, "reasoning")))
-        json_write_kvc_text(out, "reasoning_content", part_output(part, "reasoning"));
+    if (kvc_value_size(subrequest_output(subrequest, "reasoning")))
+        json_write_kvc_text(out, "reasoning_content", subrequest_output(subrequest, "reasoning"));
     json_write_null(out, "refusal");
     write_tool_calls(out, calls, false);
     json_end_object(out);
-    end_choice((struct chat *)completion, part);
+    end_choice((struct chat *)completion, subrequest);
 }
 
-static void on_token(struct call *call, struct part *part, const kvc_value *token)
+static void on_token(struct call *call, struct subrequest *subrequest, const kvc_value *token)
 {
     struct chat *chat = (struct chat *)call;
-    collect_logprobs(&chat->choices[part->index].logprobs, token);
+    collect_logprobs(&chat->choices[subrequest->index].logprobs, token);
     if (call->streams)
-        write_delta(chat, part, token);
+        write_delta(chat, subrequest, token);
 }
 
-static void on_done(struct call *call, struct part *part)
+static void on_done(struct call *call, struct subrequest *subrequest)
 {
     if (call->streams)
-        write_delta((struct chat *)call, part, NULL);
+        write_delta((struct chat *)call, subrequest, NULL);
 }
 
 static void finish(struct call *call)

@@ -69,7 +69,7 @@ static void add_format(struct fields *fields, kvc_request *request)
     kvc_request_add_string(request, "schema", text.data ?: "{\"type\":\"object\"}");
 }
 
-/* One that the daemon might not take as a name is given as its hash. */
+/* A key that the daemon might reject, as too long or not printable ASCII, is sent as its hash. */
 static void add_cache_key(struct fields *fields, kvc_request *request)
 {
     struct json_object *value = fields_get(fields, "prompt_cache_key", json_type_string);
@@ -111,7 +111,8 @@ kvc_request *completion_add_choice(struct completion *completion, struct fields 
         kvc_request_add_string(request, "priority", *tier == 'f' ? "batch" : "interactive");
     if (completion->top_logprobs >= 0)
         kvc_request_add_int(request, "top_logprobs", completion->top_logprobs);
-    if (index == 0) /* A key holds one conversation, and clients go on from the first choice. */
+    /* A cache key tracks one conversation, and clients continue the first choice. */
+    if (index == 0)
         add_cache_key(fields, request);
     add_cache_retention(fields, request);
     add_format(fields, request);
@@ -130,20 +131,23 @@ static void begin_choices(struct completion *completion)
     json_begin_array(out, "choices");
 }
 
-/* A prompt counts once, however many choices it has. The one that computed it had least cached. */
+/*
+ * A prompt counts once, however many choices it has. Its cached tokens are the minimum over those
+ * choices, which is the count of the choice that ran the prefill.
+ */
 static void write_usage(struct completion *completion)
 {
     const struct call *call = &completion->call;
     struct json_writer *out = &completion->call.out;
     int64_t n_prompt = 0, n_cached = 0, n_output = 0, least = INT64_MAX;
-    for (size_t i = 0; i < call->n_parts; i++) {
-        const struct part *part = call->parts[i];
-        if (part->is_preliminary)
+    for (size_t i = 0; i < call->n_subrequests; i++) {
+        const struct subrequest *subrequest = call->subrequests[i];
+        if (subrequest->is_preliminary)
             continue;
-        n_output += part_usage(part, "output_tokens");
-        least = MIN(least, part_usage(part, "cached_tokens"));
-        if ((part->index + 1) % completion->n == 0) {
-            n_prompt += part_usage(part, "prompt_tokens");
+        n_output += subrequest_usage(subrequest, "output_tokens");
+        least = MIN(least, subrequest_usage(subrequest, "cached_tokens"));
+        if ((subrequest->index + 1) % completion->n == 0) {
+            n_prompt += subrequest_usage(subrequest, "prompt_tokens");
             n_cached += least;
             least = INT64_MAX;
         }
@@ -178,9 +182,9 @@ void completion_begin_choice(struct completion *completion, int index)
     json_write_int(&completion->call.out, "index", index);
 }
 
-void completion_end_choice(struct completion *completion, const struct part *part)
+void completion_end_choice(struct completion *completion, const struct subrequest *subrequest)
 {
-    const char *finish = part && part->done ? part_finish(part) : NULL;
+    const char *finish = subrequest && subrequest->done ? subrequest_finish(subrequest) : NULL;
     if (finish && strcmp(finish, "stop") != 0 && strcmp(finish, "tool_calls") != 0)
         finish = "length";
     json_write_string(&completion->call.out, "finish_reason", finish);
@@ -190,14 +194,15 @@ void completion_end_choice(struct completion *completion, const struct part *par
 }
 
 void completion_finish(struct completion *completion,
-                       void (*write)(struct completion *completion, const struct part *part))
+                       void (*write)(struct completion *completion,
+                                     const struct subrequest *subrequest))
 {
     struct call *call = &completion->call;
     if (!call->streams || completion->wants_usage) {
         begin_choices(completion);
-        for (size_t i = 0; !call->streams && i < call->n_parts; i++)
-            if (!call->parts[i]->is_preliminary)
-                write(completion, call->parts[i]);
+        for (size_t i = 0; !call->streams && i < call->n_subrequests; i++)
+            if (!call->subrequests[i]->is_preliminary)
+                write(completion, call->subrequests[i]);
         end_choices(completion, true);
     }
     if (call->streams)

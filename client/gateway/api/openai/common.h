@@ -1,4 +1,4 @@
-/* What OpenAI's two kinds of completion share. */
+/* Code shared by /v1/chat/completions and /v1/completions. */
 #pragma once
 
 #include "client/gateway/api/openai/openai.h"
@@ -6,10 +6,10 @@
 
 enum { OPENAI_TOP_LOGPROBS_MAX = 20 };
 
-/* The start of each kind's own struct. */
+/* The first member of each route's own struct. */
 struct completion {
     struct call call;
-    const char *object; /* of the reply, or of each chunk */
+    const char *object; /* the `object` field of the reply, or of each chunk */
     char id[48];
     int64_t created;
     int n;            /* choices for each prompt */
@@ -17,21 +17,24 @@ struct completion {
     bool wants_usage; /* at the end of a stream */
 };
 
-/* Reads the fields that both kinds have. `prefix` starts the id. */
+/* Reads the fields that both routes have. `prefix` starts the id. */
 void completion_read(struct completion *completion, struct fields *fields, const char *prefix);
 
-/* Adds the part for a choice. The caller adds its prompt. */
+/* Adds the subrequest for one choice. The caller adds the prompt to the returned request. */
 kvc_request *completion_add_choice(struct completion *completion, struct fields *fields, int index,
                                    int max_tokens);
 
-/* Around the members of a choice: in a stream, a chunk. It finishes if there is a part that is
- * done. */
+/*
+ * These bracket one choice's members, and in a stream its whole chunk. finish_reason is null unless
+ * `subrequest` is given and done.
+ */
 void completion_begin_choice(struct completion *completion, int index);
-void completion_end_choice(struct completion *completion, const struct part *part);
+void completion_end_choice(struct completion *completion, const struct subrequest *subrequest);
 
 /* Ends a stream, or else writes the whole reply, in which `write` adds each choice. */
 void completion_finish(struct completion *completion,
-                       void (*write)(struct completion *completion, const struct part *part));
+                       void (*write)(struct completion *completion,
+                                     const struct subrequest *subrequest));
 
-/* JSON has no infinity. */
+/* A logprob, clamped to -9999 because JSON has no infinity. */
 double completion_logprob(const kvc_value *value);

@@ -10,10 +10,10 @@ enum { DEFAULT_MAX_TOKENS = 16 };
 
 enum column { TOKENS, TOKEN_LOGPROBS, TOP_LOGPROBS, TEXT_OFFSET, N_COLUMNS };
 
-struct continuation {
+struct text_completion {
     struct completion completion;
     int n_choices;
-    /* What each has that is yet to be sent. */
+    /* Each choice's output that is not yet sent. */
     struct choice {
         struct buf text;
         struct json_writer columns[N_COLUMNS];
@@ -37,7 +37,7 @@ static bool is_ids(struct json_object *value)
     return json_length(value) > 0;
 }
 
-/* As a list of strings and arrays of ids, which the caller frees. */
+/* Normalises `prompt` to an array of strings and token id arrays. The caller frees it. */
 static struct json_object *read_prompts(struct fields *fields)
 {
     struct json_object *prompts = json_object_get(json_get(fields->body, "prompt"));
@@ -54,14 +54,14 @@ static struct json_object *read_prompts(struct fields *fields)
     return prompts;
 }
 
-static void echo(struct continuation *self, int prompt, const char *text, size_t size)
+static void echo(struct text_completion *self, int prompt, const char *text, size_t size)
 {
     for (int i = 0; i < self->completion.n; i++)
         buf_add(&self->choices[prompt * self->completion.n + i].text, text, size);
 }
 
-/* Only the daemon can spell ids. */
-static void add_echoes(struct continuation *self, struct json_object *prompts)
+/* A prompt of token ids needs a `detokenize` subrequest to get its text. */
+static void add_echoes(struct text_completion *self, struct json_object *prompts)
 {
     for (int i = 0; i < (int)json_length(prompts); i++) {
         struct json_object *it = json_object_array_get_idx(prompts, i);
@@ -69,13 +69,14 @@ static void add_echoes(struct continuation *self, struct json_object *prompts)
             echo(self, i, json_object_get_string(it), json_object_get_string_len(it));
             continue;
         }
-        struct part *part = call_add_part(&self->completion.call, "detokenize", i);
-        part->is_preliminary = true;
-        json_add_to_request(part->job.request, "tokens", it);
+        struct subrequest *subrequest =
+            call_add_subrequest(&self->completion.call, "detokenize", i);
+        subrequest->is_preliminary = true;
+        json_add_to_request(subrequest->job.request, "tokens", it);
     }
 }
 
-static void add_choice(struct continuation *self, struct fields *fields, int index,
+static void add_choice(struct text_completion *self, struct fields *fields, int index,
                        struct json_object *prompt, struct json_object *suffix)
 {
     kvc_request *request = completion_add_choice(&self->completion, fields, index,
@@ -91,7 +92,7 @@ static void add_choice(struct continuation *self, struct fields *fields, int ind
 
 static void read_request(struct call *call, struct fields *fields)
 {
-    struct continuation *self = (struct continuation *)call;
+    struct text_completion *self = (struct text_completion *)call;
     struct completion *completion = &self->completion;
     completion_read(completion, fields, "cmpl");
     completion->object = "text_completion";
@@ -112,7 +113,7 @@ static void read_request(struct call *call, struct fields *fields)
     if (echoes && completion->top_logprobs >= 0)
         fields_fail(fields, FAULT_UNSUPPORTED, "echo",
                     "echo with logprobs is not supported; `kvctl perplexity` scores a text");
-    /* Each choice has its own prompt, and all the rest. */
+    /* Each choice's request holds one prompt, and a copy of every other field. */
     size_t rest =
         json_estimate_size(fields->body) - json_estimate_size(json_get(fields->body, "prompt"));
     size_t n = completion->n;
@@ -125,8 +126,8 @@ static void read_request(struct call *call, struct fields *fields)
         add_choice(self, fields, i, json_object_array_get_idx(prompts, i / completion->n), suffix);
 }
 
-/* As OpenAI spells a token that is only part of a character. The caller frees. */
-static char *spell(const kvc_value *piece)
+/* A token's text, or OpenAI's "bytes:\xNN" form for a partial character. The caller frees. */
+static char *token_name(const kvc_value *piece)
 {
     const char *bytes = kvc_value_bytes(piece) ?: "";
     size_t size = kvc_value_size(piece);
@@ -139,14 +140,17 @@ static char *spell(const kvc_value *piece)
     return text.data;
 }
 
-/* The likeliest, and the chosen one. Control tokens are all spelled "", so the likeliest stands. */
+/*
+ * Writes the top logprobs and the sampled token's. Control tokens all have the name "", so only the
+ * likeliest of them is kept.
+ */
 static void write_top(struct json_writer *out, const kvc_value *top, const char *chosen,
                       double logprob)
 {
     CLEANUP(json_object_putp) struct json_object *map = json_object_new_object();
     for (size_t i = 0; i < kvc_value_size(top); i++) {
         const kvc_value *it = kvc_value_at(top, i);
-        CLEANUP(freep) char *name = spell(kvc_value_get(it, "piece"));
+        CLEANUP(freep) char *name = token_name(kvc_value_get(it, "piece"));
         if (!json_get(map, name))
             json_object_object_add(
                 map, name,
@@ -166,7 +170,7 @@ static void collect_logprobs(struct choice *choice, const kvc_value *token)
         const kvc_value *piece = kvc_value_at(pieces, i);
         if (!kvc_value_bytes(piece) || kvc_value_size(piece) == 0)
             continue;
-        CLEANUP(freep) char *name = spell(piece);
+        CLEANUP(freep) char *name = token_name(piece);
         double logprob = completion_logprob(kvc_value_at(kvc_value_get(token, "logprobs"), i));
         json_write_string(&choice->columns[TOKENS], NULL, name);
         json_write_float(&choice->columns[TOKEN_LOGPROBS], NULL, logprob);
@@ -184,13 +188,13 @@ static void clear_choice(struct choice *choice)
         json_writer_free(&choice->columns[i]);
 }
 
-static void write_choice(struct completion *completion, const struct part *part)
+static void write_choice(struct completion *completion, const struct subrequest *subrequest)
 {
     static const char *const names[N_COLUMNS] = {"tokens", "token_logprobs", "top_logprobs",
                                                  "text_offset"};
-    struct choice *choice = &((struct continuation *)completion)->choices[part->index];
+    struct choice *choice = &((struct text_completion *)completion)->choices[subrequest->index];
     struct json_writer *out = &completion->call.out;
-    completion_begin_choice(completion, part->index);
+    completion_begin_choice(completion, subrequest->index);
     json_write_text(out, "text", buf_string(&choice->text), choice->text.size);
     if (completion->top_logprobs >= 0) {
         json_begin_object(out, "logprobs");
@@ -200,28 +204,28 @@ static void write_choice(struct completion *completion, const struct part *part)
     } else {
         json_write_null(out, "logprobs");
     }
-    completion_end_choice(completion, part);
+    completion_end_choice(completion, subrequest);
     clear_choice(choice);
 }
 
-static void on_token(struct call *call, struct part *part, const kvc_value *token)
+static void on_token(struct call *call, struct subrequest *subrequest, const kvc_value *token)
 {
-    struct continuation *self = (struct continuation *)call;
-    struct choice *choice = &self->choices[part->index];
+    struct text_completion *self = (struct text_completion *)call;
+    struct choice *choice = &self->choices[subrequest->index];
     buf_add(&choice->text, string_of(token, "text"), kvc_value_size(kvc_value_get(token, "text")));
     collect_logprobs(choice, token);
     if (call->streams && choice->text.size)
-        write_choice(&self->completion, part);
+        write_choice(&self->completion, subrequest);
 }
 
-static void on_done(struct call *call, struct part *part)
+static void on_done(struct call *call, struct subrequest *subrequest)
 {
-    struct continuation *self = (struct continuation *)call;
-    const kvc_value *text = part_output(part, "text");
-    if (part->is_preliminary)
-        echo(self, part->index, kvc_value_string(text) ?: "", kvc_value_size(text));
+    struct text_completion *self = (struct text_completion *)call;
+    const kvc_value *text = subrequest_output(subrequest, "text");
+    if (subrequest->is_preliminary)
+        echo(self, subrequest->index, kvc_value_string(text) ?: "", kvc_value_size(text));
     else if (call->streams)
-        write_choice(&self->completion, part);
+        write_choice(&self->completion, subrequest);
 }
 
 static void finish(struct call *call)
@@ -231,7 +235,7 @@ static void finish(struct call *call)
 
 static void destroy(struct call *call)
 {
-    struct continuation *self = (struct continuation *)call;
+    struct text_completion *self = (struct text_completion *)call;
     for (int i = 0; i < self->n_choices; i++)
         clear_choice(&self->choices[i]);
     free(self->choices);
@@ -240,7 +244,7 @@ static void destroy(struct call *call)
 void openai_completions(struct gateway *gateway, struct exchange *exchange)
 {
     static const struct call_class class = {
-        sizeof(struct continuation),
+        sizeof(struct text_completion),
         openai_write_failure,
         read_request,
         on_token,

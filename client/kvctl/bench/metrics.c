@@ -1,4 +1,4 @@
-#include "client/kvctl/bench/figures.h"
+#include "client/kvctl/bench/metrics.h"
 
 #include <math.h>
 
@@ -11,7 +11,7 @@ static const char *const outcome_names[] = {"done", "error", "timeout", "cut"};
 struct times {
     double *ms;
     size_t n, capacity;
-    int64_t n_unfinished; /* These are only the time waited so far. */
+    int64_t n_unfinished; /* censored samples, which hold only the time waited so far */
 };
 
 static double ms_of(int64_t ns)
@@ -25,14 +25,14 @@ static void add_time(struct times *times, double ms)
     times->ms[times->n++] = ms;
 }
 
-/* Leaving out those that never got so far would leave out just the slowest. */
+/* Unfinished requests count with their time so far: dropping them would drop the slowest. */
 static void add_wait(struct times *times, const struct call *call, int64_t until_ns)
 {
     times->n_unfinished += until_ns == NEVER;
     add_time(times, ms_of((until_ns == NEVER ? call->end_ns : until_ns) - call->arrival_ns));
 }
 
-/* Tokens that come together share the time since those before them. */
+/* Inter-token latencies. Tokens that arrive in one event share the preceding gap equally. */
 static void add_gaps(struct times *times, const struct call *call)
 {
     const int64_t *ns = call->token_ns;
@@ -50,7 +50,7 @@ static int compare_doubles(const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
-/* Interpolates between ranks. A tail that is less than one sample has no figure. */
+/* Interpolates linearly between ranks. NAN if the tail would hold less than one sample. */
 static double percentile(const struct times *sorted, size_t percent)
 {
     if (sorted->n == 0 || (percent > 50 && sorted->n * (100 - percent) < 100))
@@ -68,10 +68,10 @@ static void put_times(struct json_object *entry, const char *key, struct times *
     struct json_object *object = put_object(entry, key);
     put_int(object, "n", (int64_t)times->n);
     put_int(object, "unfinished", times->n_unfinished);
-    put_figure(object, "p50", percentile(times, 50));
-    put_figure(object, "p95", percentile(times, 95));
-    put_figure(object, "p99", percentile(times, 99));
-    put_figure(object, "max", times->n ? times->ms[times->n - 1] : NAN);
+    put_metric(object, "p50", percentile(times, 50));
+    put_metric(object, "p95", percentile(times, 95));
+    put_metric(object, "p99", percentile(times, 99));
+    put_metric(object, "max", times->n ? times->ms[times->n - 1] : NAN);
     free(times->ms);
 }
 
@@ -98,30 +98,30 @@ static bool is_within(int64_t ns, int64_t target_ms)
     return target_ms == 0 || ns <= target_ms * NS_PER_MS;
 }
 
-static bool meets(const struct call *call, struct targets targets)
+static bool meets_slo(const struct call *call, struct slo slo)
 {
     if (call->outcome != OUTCOME_DONE || call->n_tokens == 0)
         return false;
     int64_t first_ns = call->token_ns[0], last_ns = call->token_ns[call->n_tokens - 1];
-    return is_within(first_ns - call->arrival_ns, targets.first_token_ms) &&
-           is_within((last_ns - first_ns) / MAX(call->n_tokens - 1, 1), targets.inter_token_ms) &&
-           is_within(call->end_ns - call->arrival_ns, targets.end_to_end_ms);
+    return is_within(first_ns - call->arrival_ns, slo.first_token_ms) &&
+           is_within((last_ns - first_ns) / MAX(call->n_tokens - 1, 1), slo.inter_token_ms) &&
+           is_within(call->end_ns - call->arrival_ns, slo.end_to_end_ms);
 }
 
 struct totals {
     int64_t n_by_outcome[N_OUTCOMES];
-    int64_t n_read, n_cached, n_output, n_drafted, n_accepted;
+    int64_t n_prefilled, n_cached, n_output, n_drafted, n_accepted;
     int64_t n_good, n_good_output;
 };
 
-static struct totals add_up(const struct trace *trace, struct targets targets)
+static struct totals add_up(const struct trace *trace, struct slo slo)
 {
     struct totals sum = {0};
     for (size_t i = 0; i < trace->n_calls; i++) {
         const struct call *call = trace->calls[i];
-        bool is_good = meets(call, targets);
+        bool is_good = meets_slo(call, slo);
         sum.n_by_outcome[call->outcome]++;
-        sum.n_read += call->n_read;
+        sum.n_prefilled += call->n_prefilled;
         sum.n_cached += call->n_cached;
         sum.n_output += call->n_tokens;
         sum.n_drafted += call->n_drafted;
@@ -132,11 +132,11 @@ static struct totals add_up(const struct trace *trace, struct targets targets)
     return sum;
 }
 
-static void put_totals(struct json_object *entry, const struct trace *trace, struct targets targets)
+static void put_totals(struct json_object *entry, const struct trace *trace, struct slo slo)
 {
-    struct totals sum = add_up(trace, targets);
+    struct totals sum = add_up(trace, slo);
     double ms = ms_of(MAX(trace->end_ns, trace->span_ns)), seconds = ms / 1e3;
-    put_figure(entry, "duration_ms", ms);
+    put_metric(entry, "duration_ms", ms);
 
     struct json_object *requests = put_object(entry, "requests");
     for (int outcome = 0; outcome < N_OUTCOMES; outcome++)
@@ -144,25 +144,28 @@ static void put_totals(struct json_object *entry, const struct trace *trace, str
     put_string(entry, "first_error", trace->error);
 
     struct json_object *usage = put_object(entry, "usage");
-    put_int(usage, "prompt_tokens", sum.n_read);
+    put_int(usage, "prompt_tokens", sum.n_prefilled);
     put_int(usage, "cached_tokens", sum.n_cached);
     put_int(usage, "output_tokens", sum.n_output);
     put_int(usage, "drafted_tokens", sum.n_drafted);
     put_int(usage, "accepted_tokens", sum.n_accepted);
-    put_figure(entry, "hit_rate", ratio((double)sum.n_cached, (double)sum.n_read));
+    put_metric(entry, "hit_rate", ratio((double)sum.n_cached, (double)sum.n_prefilled));
 
     struct json_object *throughput = put_object(entry, "throughput");
-    put_figure(throughput, "requests", ratio((double)sum.n_by_outcome[OUTCOME_DONE], seconds));
-    put_figure(throughput, "prompt_tokens", ratio((double)sum.n_read, seconds));
-    put_figure(throughput, "output_tokens", ratio((double)sum.n_output, seconds));
+    put_metric(throughput, "requests", ratio((double)sum.n_by_outcome[OUTCOME_DONE], seconds));
+    put_metric(throughput, "prompt_tokens", ratio((double)sum.n_prefilled, seconds));
+    put_metric(throughput, "output_tokens", ratio((double)sum.n_output, seconds));
 
     struct json_object *goodput = put_object(entry, "goodput");
-    put_figure(goodput, "requests", ratio((double)sum.n_good, seconds));
-    put_figure(goodput, "output_tokens", ratio((double)sum.n_good_output, seconds));
-    put_figure(goodput, "share", ratio((double)sum.n_good, (double)trace->n_calls));
+    put_metric(goodput, "requests", ratio((double)sum.n_good, seconds));
+    put_metric(goodput, "output_tokens", ratio((double)sum.n_good_output, seconds));
+    put_metric(goodput, "share", ratio((double)sum.n_good, (double)trace->n_calls));
 }
 
-/* The share of padding, had each batch been a rectangle of its longest prompt and longest reply. */
+/*
+ * The fraction of tokens that would be padding if each batch were padded to its longest prompt and
+ * reply.
+ */
 static double padding_of(const struct trace *trace)
 {
     int64_t n_used = 0, n_padded = 0;
@@ -179,9 +182,9 @@ static double padding_of(const struct trace *trace)
     return 1 - ratio((double)n_used, (double)n_padded);
 }
 
-static void put_moment(struct json_object *sample, const char *key, int64_t ns)
+static void put_timestamp(struct json_object *sample, const char *key, int64_t ns)
 {
-    put_figure(sample, key, ns == NEVER ? NAN : ms_of(ns));
+    put_metric(sample, key, ns == NEVER ? NAN : ms_of(ns));
 }
 
 static struct json_object *new_sample(const struct call *call)
@@ -192,30 +195,30 @@ static struct json_object *new_sample(const struct call *call)
     put_int(sample, "prompt_tokens", call->turn.n_prompt);
     put_int(sample, "cached_tokens", call->n_cached);
     put_int(sample, "max_tokens", call->turn.n_reply);
-    put_moment(sample, "arrival_ms", call->arrival_ns);
-    put_moment(sample, "sent_ms", call->sent_ns);
-    put_moment(sample, "admitted_ms", call->admitted_ns);
-    put_moment(sample, "end_ms", call->end_ns);
+    put_timestamp(sample, "arrival_ms", call->arrival_ns);
+    put_timestamp(sample, "sent_ms", call->sent_ns);
+    put_timestamp(sample, "admitted_ms", call->admitted_ns);
+    put_timestamp(sample, "end_ms", call->end_ns);
     struct json_object *tokens = put_array(sample, "token_ms");
     for (int i = 0; i < call->n_tokens; i++)
-        json_object_array_add(tokens, new_figure(ms_of(call->token_ns[i])));
+        json_object_array_add(tokens, new_metric(ms_of(call->token_ns[i])));
     return sample;
 }
 
-void figures_add(struct json_object *entry, const struct trace *trace,
-                 const struct options *options, int64_t card_bytes)
+void metrics_add(struct json_object *entry, const struct trace *trace,
+                 const struct options *options, int64_t gpu_bytes)
 {
-    put_totals(entry, trace, options->targets);
+    put_totals(entry, trace, options->slo);
     put_latencies(entry, trace);
     put_int(entry, "preemptions", trace->n_preemptions);
     json_object_object_add(entry, "peak_kv_bytes",
                            trace->peak_kv_bytes ? json_object_new_int64(trace->peak_kv_bytes)
                                                 : NULL);
-    json_object_object_add(
-        entry, "peak_gpu_bytes",
-        card_bytes < 0 ? NULL : json_object_new_int64(card_bytes + trace->peak_kv_bytes));
+    json_object_object_add(entry, "peak_gpu_bytes",
+                           gpu_bytes < 0 ? NULL
+                                         : json_object_new_int64(gpu_bytes + trace->peak_kv_bytes));
     if (results_cell(entry).baseline == BASELINE_STATIC)
-        put_figure(entry, "padding", padding_of(trace));
+        put_metric(entry, "padding", padding_of(trace));
     struct json_object *samples = options->keeps_samples ? put_array(entry, "samples") : NULL;
     for (size_t i = 0; samples && i < trace->n_calls; i++)
         json_object_array_add(samples, new_sample(trace->calls[i]));

@@ -1,14 +1,14 @@
-#include "client/kvctl/map/questions.h"
+#include "client/kvctl/map/input.h"
 
 #include <errno.h>
 #include <string.h>
 
 #include "client/common/input.h"
 
-/* A trial that is still waiting for its turn by then has been accepted. */
-enum { TRIAL_MS = 500 };
+/* A probe that times out in the queue has passed validation, which is all that it tests. */
+enum { PROBE_MS = 500 };
 
-int questions_open(const struct cli *cli, struct questions *out)
+int map_input_open(const struct cli *cli, struct map_input *out)
 {
     if (prompt_stdin_flag(cli) < N_FLAGS)
         return cli_refuse(cli, prompt_stdin_flag(cli), "stdin has the lines, so name a file");
@@ -21,18 +21,18 @@ int questions_open(const struct cli *cli, struct questions *out)
     out->timeout_ms = json_object_get_int64(json_get(out->keys, "timeout_ms"));
     json_object_object_del(out->keys, "timeout_ms");
     out->end_with_nul = cli_value(cli, FLAG_NULL);
-    out->are_json = cli_value(cli, FLAG_JSONL);
-    status = text_stream_open(cli, "-", &out->input);
-    out->input.skips_invalid = true;
+    out->is_jsonl = cli_value(cli, FLAG_JSONL);
+    status = text_stream_open(cli, "-", &out->stream);
+    out->stream.skips_invalid = true;
     return status;
 }
 
-void questions_close(struct questions *questions)
+void map_input_close(struct map_input *input)
 {
-    prompt_free(&questions->instruction);
-    json_object_put(questions->keys);
-    text_stream_close(&questions->input);
-    buf_free(&questions->partial);
+    prompt_free(&input->instruction);
+    json_object_put(input->keys);
+    text_stream_close(&input->stream);
+    buf_free(&input->partial);
 }
 
 static struct json_object *copy_of(struct json_object *object)
@@ -56,9 +56,9 @@ static bool read_string(struct json_object *string, struct buf *out)
     return true;
 }
 
-/* Puts the instruction at the start of the first thing that the user says. */
-static int instruct(const struct buf *instruction, struct json_object *messages,
-                    struct error *error)
+/* Prepends the instruction to the first user message that has text. */
+static int prepend_instruction(const struct buf *instruction, struct json_object *messages,
+                               struct error *error)
 {
     for (size_t i = 0; i < json_length(messages); i++) {
         struct json_object *message = json_object_array_get_idx(messages, i);
@@ -97,7 +97,7 @@ static void override_keys(struct line *line, struct json_object *record)
     }
 }
 
-/* Replaces the line's text by what it says as a record. */
+/* Parses the line as a --jsonl record, and replaces its text with the record's prompt. */
 static int read_record(const struct prompt *instruction, struct line *line, struct error *error)
 {
     CLEANUP(json_object_putp) struct json_object *record = NULL;
@@ -107,7 +107,7 @@ static int read_record(const struct prompt *instruction, struct line *line, stru
         return error_wrap(error, r, "within its record");
     if (!json_is_exact(json_get(record, "id")))
         return error_set(error, EINVAL, "its id does not fit 64 bits; give that as a string");
-    line->label = json_object_get(json_get(record, "id"));
+    line->record_id = json_object_get(json_get(record, "id"));
     override_keys(line, record);
 
     struct json_object *messages = json_get(record, "messages") ?: record;
@@ -123,71 +123,71 @@ static int read_record(const struct prompt *instruction, struct line *line, stru
     if (instruction->is_raw)
         return error_set(error, EINVAL, "messages need the chat template, which --raw skips");
     line->messages = json_object_get(messages);
-    return instruction->text.size ? instruct(&instruction->text, messages, error) : 0;
+    return instruction->text.size ? prepend_instruction(&instruction->text, messages, error) : 0;
 }
 
-static struct line *finish_line(struct questions *questions)
+static struct line *finish_line(struct map_input *input)
 {
-    struct line *line = line_new(++questions->n_lines);
+    struct line *line = line_new(++input->n_lines);
     struct buf *text = &line->text;
-    *text = questions->partial;
-    questions->partial = (struct buf){0};
+    *text = input->partial;
+    input->partial = (struct buf){0};
     line->held_bytes = text->size;
-    line->keys = json_object_get(questions->keys);
+    line->keys = json_object_get(input->keys);
 
     struct error error;
-    if (questions->input.has_skipped) {
-        line_fail(line, "bad_request", questions->input.invalid.message);
-    } else if (questions->is_too_long) {
+    if (input->stream.has_skipped) {
+        line_fail(line, "bad_request", input->stream.invalid.message);
+    } else if (input->is_too_long) {
         error_format(&error, "it is over the limit of %d bytes", INPUT_TEXT_MAX);
         line_fail(line, "too_long", error.message);
-    } else if (questions->are_json && !is_blank(text) &&
-               read_record(&questions->instruction, line, &error) < 0) {
+    } else if (input->is_jsonl && !is_blank(text) &&
+               read_record(&input->instruction, line, &error) < 0) {
         line_fail(line, "bad_request", error.message);
     }
-    questions->is_too_long = questions->input.has_skipped = false;
-    line->is_over |= is_blank(text) && !line->messages;
+    input->is_too_long = input->stream.has_skipped = false;
+    line->is_finished |= is_blank(text) && !line->messages;
     return line;
 }
 
-struct line *questions_next(struct questions *questions)
+struct line *map_input_next(struct map_input *input)
 {
-    struct text_stream *input = &questions->input;
-    while (text_stream_has_text(input)) {
-        bool has_ended = text_stream_take(input, questions->end_with_nul, &questions->partial);
-        questions->is_too_long |= questions->partial.size > INPUT_TEXT_MAX;
-        if (questions->is_too_long)
-            buf_free(&questions->partial);
+    struct text_stream *stream = &input->stream;
+    while (text_stream_has_text(stream)) {
+        bool has_ended = text_stream_take(stream, input->end_with_nul, &input->partial);
+        input->is_too_long |= input->partial.size > INPUT_TEXT_MAX;
+        if (input->is_too_long)
+            buf_free(&input->partial);
         if (has_ended)
-            return finish_line(questions);
+            return finish_line(input);
     }
-    bool has_begun = questions->partial.size || questions->is_too_long || input->has_skipped;
-    if (input->at_end && !input->status && has_begun)
-        return finish_line(questions);
-    questions->are_over = input->at_end;
+    bool has_begun = input->partial.size || input->is_too_long || stream->has_skipped;
+    if (stream->at_end && !stream->status && has_begun)
+        return finish_line(input);
+    input->is_exhausted = stream->at_end;
     return NULL;
 }
 
-kvc_request *questions_request(const struct questions *questions, const struct line *line)
+kvc_request *map_input_request(const struct map_input *input, const struct line *line)
 {
     CLEANUP(buf_free) struct buf text = {0};
     if (!line->messages) {
-        prompt_add_part(&text, &questions->instruction.text);
+        prompt_add_part(&text, &input->instruction.text);
         prompt_add_part(&text, &line->text);
     }
     kvc_request *request = kvc_request_new("generate");
     settings_write(line->keys, request);
-    prompt_write(&questions->instruction, line->messages, &text, request);
+    prompt_write(&input->instruction, line->messages, &text, request);
     return request;
 }
 
-kvc_request *questions_trial(const struct questions *questions)
+kvc_request *map_input_probe(const struct map_input *input)
 {
     CLEANUP(line_freep) struct line *line = line_new(0);
     buf_add_string(&line->text, ".");
-    line->keys = copy_of(questions->keys);
+    line->keys = copy_of(input->keys);
     json_object_object_add(line->keys, "max_tokens", json_object_new_int(1));
     json_object_object_add(line->keys, "priority", json_object_new_string("interactive"));
-    json_object_object_add(line->keys, "timeout_ms", json_object_new_int(TRIAL_MS));
-    return questions_request(questions, line);
+    json_object_object_add(line->keys, "timeout_ms", json_object_new_int(PROBE_MS));
+    return map_input_request(input, line);
 }

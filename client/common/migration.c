@@ -1,13 +1,13 @@
 /*
- * Only a daemon reads a store, so a private one is started for the move, on a socket that no other
- * command looks for. Each session is imported, which is atomic and durable, and only then removed
- * from the private store. A move that was interrupted in between is finished by the next command,
- * which finds the copy by its messages.
+ * Only a daemon reads a session store, so a private daemon is started for the migration, on a
+ * socket that no other command uses. Each session is imported, atomically and durably, and only
+ * then removed from the private store. If kvctl dies between the two, the next command recognises
+ * the copy by its messages and finishes the move.
  *
- * A receipt records the private store's files once they hold no session. While those files are
- * unchanged, a command starts no daemon.
+ * A marker file records the sizes and mtimes of the emptied store's files. While they match,
+ * commands skip the migration and start no daemon.
  */
-#include "client/common/handover.h"
+#include "client/common/migration.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -26,10 +26,12 @@
 #include "common/base/utf8.h"
 #include "common/wire/address.h"
 
-/* A new name is a stem and a suffix, in the 128 bytes that a name may have. */
-enum { STEM_MAX = 108, RECEIPT_MAX = 2 * PATH_MAX, CONFIG_MAX = 1 << 20 };
+#define MARKER_PATH "kvctl/handover"
 
-struct handover {
+/* A renamed session is a stem and a suffix, within the 128 bytes that a name may have. */
+enum { STEM_MAX = 108, MARKER_MAX = 2 * PATH_MAX, CONFIG_MAX = 1 << 20 };
+
+struct migration {
     const char *const *names;
     size_t n_names;
     kvc_client *private, *service;
@@ -39,10 +41,10 @@ struct handover {
     bool has_left_needed;
 };
 
-static void handover_free(struct handover *handover)
+static void migration_free(struct migration *migration)
 {
-    kvc_free(handover->private);
-    kvc_free(handover->service);
+    kvc_free(migration->private);
+    kvc_free(migration->service);
 }
 
 static char *state_path(const char *name)
@@ -67,7 +69,7 @@ static bool has_own_state_dir(void)
     return false;
 }
 
-/* Adds a line that changes when the file does. False if there is no such file. */
+/* Appends the file's size and mtime. False if the file does not exist. */
 static bool add_stamp(struct buf *out, const char *path)
 {
     struct stat info = {0};
@@ -77,8 +79,8 @@ static bool add_stamp(struct buf *out, const char *path)
     return exists;
 }
 
-/* False if there is no store in `folder`. */
-static bool make_receipt(const char *folder, struct buf *out)
+/* Builds the marker's contents. False if there is no store in `folder`. */
+static bool make_marker(const char *folder, struct buf *out)
 {
     CLEANUP(freep) char *store = xasprintf("%s/sessions.db", folder);
     CLEANUP(freep) char *log = xasprintf("%s-wal", store);
@@ -98,28 +100,28 @@ static bool is_another_users(const char *folder)
 
 static bool may_have_sessions(void)
 {
-    CLEANUP(freep) char *path = state_path("kvctl/handover");
+    CLEANUP(freep) char *path = state_path(MARKER_PATH);
     CLEANUP(buf_free) struct buf saved = {0};
     CLEANUP(buf_free) struct buf current = {0};
-    file_read(path, RECEIPT_MAX, &saved, &(struct error){0});
+    file_read(path, MARKER_MAX, &saved, &(struct error){0});
     const char *end = strchr(buf_string(&saved), '\n');
     CLEANUP(freep)
     char *folder = end ? xmemdup(saved.data, end - saved.data) : state_path("kvserved");
-    bool may_have_store = make_receipt(folder, &current) || end || has_own_state_dir();
+    bool may_have_store = make_marker(folder, &current) || end || has_own_state_dir();
     return may_have_store && !is_another_users(folder) &&
            strcmp(current.data, buf_string(&saved)) != 0;
 }
 
-/* Without a receipt, the next command only looks again. */
-static void save_receipt(const char *folder)
+/* Errors are ignored: without a marker, the next command just checks again. */
+static void save_marker(const char *folder)
 {
-    CLEANUP(freep) char *path = state_path("kvctl/handover");
+    CLEANUP(freep) char *path = state_path(MARKER_PATH);
     CLEANUP(freep) char *parent = xstrdup(path);
-    CLEANUP(buf_free) struct buf receipt = {0};
-    make_receipt(folder, &receipt);
+    CLEANUP(buf_free) struct buf marker = {0};
+    make_marker(folder, &marker);
     file_make_folders(dirname(parent), 0700, &(struct error){0});
     CLEANUP(closep) int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
-    if (fd >= 0 && file_write_all(fd, receipt.data, receipt.size) < 0)
+    if (fd >= 0 && file_write_all(fd, marker.data, marker.size) < 0)
         unlink(path);
 }
 
@@ -133,38 +135,41 @@ static bool has_code(const kvc_event *last, const char *code)
     return strcmp(string_of(kvc_event_value(last), "code"), code) == 0;
 }
 
-enum occupant { VACANT, COPY, STRANGER };
+enum target_state { TARGET_FREE, TARGET_IS_COPY, TARGET_TAKEN };
 
-/* What the service has as `target`. A copy starts with all the messages of the private `name`. */
-static int find_occupant(struct handover *handover, const char *name, const char *target,
-                         struct error *error)
+/*
+ * Classifies the service's session `target`. It is a copy if it starts with all the messages of the
+ * private session `name`.
+ */
+static int classify_target(struct migration *migration, const char *name, const char *target,
+                           struct error *error)
 {
     CLEANUP(json_object_putp) struct json_object *ours = json_object_new_array();
     CLEANUP(json_object_putp) struct json_object *theirs = json_object_new_array();
     CLEANUP(kvc_event_freep) kvc_event *last = NULL;
-    int r = kvc_session_show(handover->service, target, json_collect, theirs, &last);
+    int r = kvc_session_show(migration->service, target, json_collect, theirs, &last);
     if (r < 0)
-        return has_code(last, "not_found") ? VACANT : fail_with(handover->service, r, error);
-    if ((r = kvc_session_show(handover->private, name, json_collect, ours, NULL)) < 0)
-        return fail_with(handover->private, r, error);
+        return has_code(last, "not_found") ? TARGET_FREE : fail_with(migration->service, r, error);
+    if ((r = kvc_session_show(migration->private, name, json_collect, ours, NULL)) < 0)
+        return fail_with(migration->private, r, error);
     for (size_t i = 0; i < json_length(ours); i++)
         if (!json_object_equal(json_object_array_get_idx(ours, i),
                                json_object_array_get_idx(theirs, i)))
-            return STRANGER;
-    return COPY;
+            return TARGET_TAKEN;
+    return TARGET_IS_COPY;
 }
 
 /* A kvc_source that passes the frames of the private daemon's export on. */
 static int relay_frame(kvc_request *data, void *context)
 {
-    struct handover *handover = context;
+    struct migration *migration = context;
     for (;;) {
         CLEANUP(kvc_event_freep) kvc_event *event = NULL;
-        int r = kvc_wait_event(handover->private, -1, &event);
-        if (r > 0 && kvc_event_id(event) != handover->export_id)
+        int r = kvc_wait_event(migration->private, -1, &event);
+        if (r > 0 && kvc_event_id(event) != migration->export_id)
             continue;
         if (r < 0 || strcmp(kvc_event_name(event), "error") == 0) {
-            handover->has_export_failed = true;
+            migration->has_export_failed = true;
             return -EIO;
         }
         if (kvc_event_is_final(event))
@@ -177,24 +182,24 @@ static int relay_frame(kvc_request *data, void *context)
     }
 }
 
-static int copy_session(struct handover *handover, struct json_object *summary, const char *target,
-                        struct error *error)
+static int copy_session(struct migration *migration, struct json_object *summary,
+                        const char *target, struct error *error)
 {
     CLEANUP(kvc_request_freep) kvc_request *export = kvc_request_new("session_export");
     kvc_request_add_session(export, json_get_string(summary, "name"));
-    if ((handover->export_id = kvc_send(handover->private, export)) < 0)
-        return fail_with(handover->private, (int)handover->export_id, error);
+    if ((migration->export_id = kvc_send(migration->private, export)) < 0)
+        return fail_with(migration->private, (int)migration->export_id, error);
 
     static const char *const kept[] = {"model", "created_ms", "used_ms"};
     CLEANUP(kvc_request_freep) kvc_request *import = kvc_request_new("session_import");
     kvc_request_add_session(import, target);
     for (size_t i = 0; i < ARRAY_SIZE(kept); i++)
         json_add_to_request(import, kept[i], json_get(summary, kept[i]));
-    handover->has_export_failed = false;
-    int r = kvc_call_with_data(handover->service, import, relay_frame, handover, NULL);
-    if (handover->has_export_failed)
+    migration->has_export_failed = false;
+    int r = kvc_call_with_data(migration->service, import, relay_frame, migration, NULL);
+    if (migration->has_export_failed)
         return error_set(error, EIO, "the private store could not be read");
-    return fail_with(handover->service, r, error);
+    return fail_with(migration->service, r, error);
 }
 
 /* NAME, then NAME-private, NAME-private-2 and so on. */
@@ -206,17 +211,18 @@ static char *target_name(const char *name, int attempt)
                           : xasprintf("%.*s-private-%d", size, name, attempt);
 }
 
-static int move_session(struct handover *handover, struct json_object *summary, struct error *error)
+static int move_session(struct migration *migration, struct json_object *summary,
+                        struct error *error)
 {
     const char *name = json_get_string(summary, "name");
     CLEANUP(freep) char *target = NULL;
-    int r = STRANGER;
-    for (int attempt = 0; r == STRANGER; attempt++) {
+    int r = TARGET_TAKEN;
+    for (int attempt = 0; r == TARGET_TAKEN; attempt++) {
         free(target);
         target = target_name(name, attempt);
-        r = find_occupant(handover, name, target, error);
+        r = classify_target(migration, name, target, error);
     }
-    if (r < 0 || (r == VACANT && (r = copy_session(handover, summary, target, error)) < 0))
+    if (r < 0 || (r == TARGET_FREE && (r = copy_session(migration, summary, target, error)) < 0))
         return r;
     if (strcmp(name, target) != 0)
         output_note("the service has another session '%s', so your private one is now '%s'", name,
@@ -224,37 +230,40 @@ static int move_session(struct handover *handover, struct json_object *summary, 
     if (json_get_bool(summary, "pinned", false))
         output_note("the session '%s' was pinned; `kvctl session pin` pins it in the service",
                     target);
-    return fail_with(handover->private, kvc_session_remove(handover->private, name, NULL), error);
+    return fail_with(migration->private, kvc_session_remove(migration->private, name, NULL), error);
 }
 
 /* Whether the command needs this private session. */
-static bool is_needed(const struct handover *handover, const char *name, bool is_latest)
+static bool is_needed(const struct migration *migration, const char *name, bool is_latest)
 {
-    for (size_t i = 0; i < handover->n_names; i++)
-        if (handover->names[i] ? strcmp(handover->names[i], name) == 0 : is_latest)
+    for (size_t i = 0; i < migration->n_names; i++)
+        if (migration->names[i] ? strcmp(migration->names[i], name) == 0 : is_latest)
             return true;
     return false;
 }
 
-/* Those that the command needs go first, and then the latest, in case the service's quota ends. */
-static void move_sessions(struct handover *handover, struct json_object *summaries, bool needed)
+/*
+ * Moves the needed sessions, or the others. The caller moves the needed ones first, and `summaries`
+ * is newest first, so the most useful sessions get in before the service's quota is full.
+ */
+static void move_sessions(struct migration *migration, struct json_object *summaries, bool needed)
 {
     for (size_t i = 0; i < json_length(summaries); i++) {
         struct json_object *summary = json_object_array_get_idx(summaries, i);
         const char *name = json_get_string(summary, "name");
         struct error error;
-        if (is_needed(handover, name, i == 0) != needed)
+        if (is_needed(migration, name, i == 0) != needed)
             continue;
         output_progress("moving the session '%s' to the system service", name);
-        if (move_session(handover, summary, &error) >= 0) {
-            handover->n_moved++;
+        if (move_session(migration, summary, &error) >= 0) {
+            migration->n_moved++;
             continue;
         }
-        if (handover->n_left++ == 0 || needed)
+        if (migration->n_left++ == 0 || needed)
             output_note("%sthe session '%s' stays in your private store, as it cannot be moved to "
                         "the system service: %s",
                         needed ? "" : "warning: ", name, error.message);
-        handover->has_left_needed |= needed;
+        migration->has_left_needed |= needed;
     }
 }
 
@@ -264,20 +273,20 @@ static int call(kvc_client *client, const char *op, kvc_event **last)
     return kvc_call(client, request, NULL, NULL, last);
 }
 
-/* The daemon has closed its store by the time that its process is gone. */
-static void stop_private(struct handover *handover, pid_t pid, int timeout_ms)
+/* Stops the private daemon and waits for its exit, by which time it has closed the store. */
+static void stop_private(struct migration *migration, pid_t pid, int timeout_ms)
 {
     CLEANUP(closep) int process = (int)syscall(SYS_pidfd_open, pid, 0);
-    if (call(handover->private, "stop", NULL) < 0)
+    if (call(migration->private, "stop", NULL) < 0)
         return;
-    for (kvc_event *event; kvc_wait_event(handover->private, timeout_ms ?: -1, &event) > 0;)
+    for (kvc_event *event; kvc_wait_event(migration->private, timeout_ms ?: -1, &event) > 0;)
         kvc_event_free(event);
     if (process >= 0)
         poll(&(struct pollfd){process, POLLIN, 0}, 1, timeout_ms ?: -1);
 }
 
 /* Fails only if the private store cannot be listed. */
-static int empty_store(struct handover *handover, int timeout_ms, struct error *error)
+static int empty_store(struct migration *migration, int timeout_ms, struct error *error)
 {
     struct sockaddr_un own;
     int r = address_of_user(&own, error);
@@ -287,35 +296,35 @@ static int empty_store(struct handover *handover, int timeout_ms, struct error *
     CLEANUP(closep) int lock = launch_lock(socket, timeout_ms, error);
     if (lock < 0 || !may_have_sessions())
         return MIN(lock, 0);
-    kvc_set_timeout(handover->private, timeout_ms);
-    /* The configuration would have models loaded for nothing, so it is read only if it must be. */
+    kvc_set_timeout(migration->private, timeout_ms);
+    /* Skip the user's configuration, which would load models, unless it sets state-dir. */
     struct launch_flags flags = {
         {"--backend=cpu", has_own_state_dir() ? NULL : "--config=/dev/null"}};
-    if ((r = launch_connect(handover->private, socket, flags, timeout_ms, error)) < 0)
+    if ((r = launch_connect(migration->private, socket, flags, timeout_ms, error)) < 0)
         return r;
 
     CLEANUP(kvc_event_freep) kvc_event *status = NULL;
     CLEANUP(json_object_putp) struct json_object *summaries = json_object_new_array();
-    r = call(handover->private, "status", &status);
+    r = call(migration->private, "status", &status);
     const char *folder = string_of(kvc_event_value(status), "state_dir");
     bool is_ours = !is_another_users(folder);
     if (r >= 0 && is_ours)
-        r = kvc_session_list(handover->private, json_collect, summaries, NULL);
-    if ((r = fail_with(handover->private, r, error)) >= 0) {
-        move_sessions(handover, summaries, true);
-        move_sessions(handover, summaries, false);
+        r = kvc_session_list(migration->private, json_collect, summaries, NULL);
+    if ((r = fail_with(migration->private, r, error)) >= 0) {
+        move_sessions(migration, summaries, true);
+        move_sessions(migration, summaries, false);
     }
-    stop_private(handover, (pid_t)int_of(kvc_event_value(status), "pid"), timeout_ms);
-    if (r >= 0 && is_ours && handover->n_left == 0)
-        save_receipt(folder);
+    stop_private(migration, (pid_t)int_of(kvc_event_value(status), "pid"), timeout_ms);
+    if (r >= 0 && is_ours && migration->n_left == 0)
+        save_marker(folder);
     return r;
 }
 
-static bool service_has_all_needed(const struct handover *handover)
+static bool service_has_all_needed(const struct migration *migration)
 {
-    for (size_t i = 0; i < handover->n_names; i++)
-        if (!handover->names[i] ||
-            kvc_session_show(handover->service, handover->names[i], NULL, NULL, NULL) < 0)
+    for (size_t i = 0; i < migration->n_names; i++)
+        if (!migration->names[i] ||
+            kvc_session_show(migration->service, migration->names[i], NULL, NULL, NULL) < 0)
             return false;
     return true;
 }
@@ -328,21 +337,21 @@ static bool reaches_service(const kvc_client *client)
            connect_is_of_service(peer.sun_path);
 }
 
-int handover_sessions(const struct cli *cli, int64_t timeout_ms, const char *const *names,
-                      size_t n_names)
+int migrate_sessions(const struct cli *cli, int64_t timeout_ms, const char *const *names,
+                     size_t n_names)
 {
     CLEANUP(freep) char *history = state_path("kvctl/history");
     unlink(history);
     if (connect_named(cli) || !connect_has_service() || !may_have_sessions())
         return 0;
 
-    CLEANUP(handover_free) struct handover handover = {names, n_names, .private = kvc_new()};
-    int status = connect_daemon_within(cli, timeout_ms, &handover.service);
-    if (status || !reaches_service(handover.service))
+    CLEANUP(migration_free) struct migration migration = {names, n_names, .private = kvc_new()};
+    int status = connect_daemon_within(cli, timeout_ms, &migration.service);
+    if (status || !reaches_service(migration.service))
         return status;
     struct error error;
-    if (empty_store(&handover, connect_patience_ms(timeout_ms), &error) < 0) {
-        if (service_has_all_needed(&handover))
+    if (empty_store(&migration, connect_liveness_ms(timeout_ms), &error) < 0) {
+        if (service_has_all_needed(&migration))
             return output_fail(0, "warning: cannot look for sessions in your private store: %s",
                                error.message);
         return output_fail(EXIT_FAILURE,
@@ -350,8 +359,8 @@ int handover_sessions(const struct cli *cli, int64_t timeout_ms, const char *con
                            "mend that, or name the service's socket with --socket",
                            error.message);
     }
-    if (handover.n_moved)
+    if (migration.n_moved)
         output_note("moved %zu session%s from your private store to the system service",
-                    handover.n_moved, plural((int64_t)handover.n_moved));
-    return handover.has_left_needed ? EXIT_FAILURE : 0;
+                    migration.n_moved, plural((int64_t)migration.n_moved));
+    return migration.has_left_needed ? EXIT_FAILURE : 0;
 }

@@ -1,4 +1,4 @@
-#include "client/kvctl/bench/subject.h"
+#include "client/kvctl/bench/target.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -11,69 +11,71 @@
 #include "common/base/encoding.h"
 #include "common/base/machine.h"
 
-enum { WARMING_TOKENS = 8 };
+enum { WARM_UP_TOKENS = 8 };
 
-/* Rare words have high ids, and every id under one that the tokenizer gives is the model's too. */
+/*
+ * Rare words have high token ids, so tokenizing these gives a lower bound on the vocabulary size.
+ */
 static const char sample[] =
     "The zealous archaeologist quizzically juxtaposed a labyrinthine "
     "manuscript with kaleidoscopic photographs of Mediterranean caf\u00e9s.";
 
-static kvc_request *new_request(const struct subject *subject, const char *op)
+static kvc_request *new_request(const struct target *target, const char *op)
 {
     kvc_request *request = kvc_request_new(op);
-    if (subject->ref)
-        kvc_request_add_string(request, "model", subject->ref);
+    if (target->ref)
+        kvc_request_add_string(request, "model", target->ref);
     return request;
 }
 
 static int note_ids(const kvc_event *event, void *context)
 {
-    struct subject *subject = context;
+    struct target *target = context;
     const kvc_value *ids = event_get(event, "tokens");
     for (size_t i = 0; i < kvc_value_size(ids); i++)
-        subject->n_ids = MAX(subject->n_ids, (int)kvc_value_int(kvc_value_at(ids, i)) + 1);
+        target->n_ids = MAX(target->n_ids, (int)kvc_value_int(kvc_value_at(ids, i)) + 1);
     return 0;
 }
 
-static int find_ids(struct subject *subject)
+static int find_ids(struct target *target)
 {
-    CLEANUP(kvc_request_freep) kvc_request *request = new_request(subject, "tokenize");
+    CLEANUP(kvc_request_freep) kvc_request *request = new_request(target, "tokenize");
     CLEANUP(kvc_event_freep) kvc_event *done = NULL;
     kvc_request_add_string(request, "text", sample);
-    int r = kvc_call(subject->client, request, note_ids, subject, &done);
-    return connect_report(subject->client, r, done);
+    int r = kvc_call(target->client, request, note_ids, target, &done);
+    return connect_report(target->client, r, done);
 }
 
-static int warm_up(struct subject *subject)
+static int warm_up(struct target *target)
 {
-    CLEANUP(kvc_request_freep) kvc_request *request = new_request(subject, "generate");
+    CLEANUP(kvc_request_freep) kvc_request *request = new_request(target, "generate");
     CLEANUP(kvc_event_freep) kvc_event *done = NULL;
     kvc_request_add_string(request, "prompt", sample);
-    kvc_request_add_int(request, "max_tokens", WARMING_TOKENS);
+    kvc_request_add_int(request, "max_tokens", WARM_UP_TOKENS);
     kvc_request_add_bool(request, "truncate", true);
     kvc_request_add_bool(request, "ignore_eos", true);
     kvc_request_add_bool(request, "cache", false);
     output_progress("loading the model");
-    int r = kvc_call(subject->client, request, connect_show_progress, NULL, &done);
-    subject->name = xstrdup(string_of(kvc_event_value(done), "model"));
-    return connect_report(subject->client, r, done);
+    int r = kvc_call(target->client, request, connect_show_progress, NULL, &done);
+    target->name = xstrdup(string_of(kvc_event_value(done), "model"));
+    return connect_report(target->client, r, done);
 }
 
-static int ask_status(struct subject *subject)
+static int ask_status(struct target *target)
 {
     CLEANUP(kvc_request_freep) kvc_request *request = kvc_request_new("status");
-    int r = kvc_call(subject->client, request, NULL, NULL, &subject->status);
-    return connect_report(subject->client, r, subject->status);
+    int r = kvc_call(target->client, request, NULL, NULL, &target->status);
+    return connect_report(target->client, r, target->status);
 }
 
-int subject_open(const struct cli *cli, const char *model, int64_t timeout_ms, struct subject *out)
+int target_open(const struct cli *cli, const char *model, int64_t timeout_ms, struct target *out)
 {
-    *out = (struct subject){.ref = connect_model(model), .n_ids = 1};
+    *out = (struct target){.ref = connect_model(model), .n_ids = 1};
     int status;
     if ((status = connect_daemon_within(cli, timeout_ms, &out->client)) ||
         (status = find_ids(out)) || (status = warm_up(out)) || (status = ask_status(out)))
         return status;
-    if (!subject_model(out, out->status))
+    if (!target_model(out, out->status))
         return output_fail(EXIT_BUSY, "%s was unloaded at once, for another model", out->name);
     size_t n_others = kvc_value_size(event_get(out->status, "requests"));
     if (n_others > 0)
@@ -82,38 +84,38 @@ int subject_open(const struct cli *cli, const char *model, int64_t timeout_ms, s
     return 0;
 }
 
-void subject_close(struct subject *subject)
+void target_close(struct target *target)
 {
-    kvc_event_free(subject->status);
-    kvc_free(subject->client);
-    free(subject->name);
-    free(subject->ref);
+    kvc_event_free(target->status);
+    kvc_free(target->client);
+    free(target->name);
+    free(target->ref);
 }
 
-const kvc_value *subject_model(const struct subject *subject, const kvc_event *status)
+const kvc_value *target_model(const struct target *target, const kvc_event *status)
 {
     const kvc_value *models = event_get(status, "models");
     for (size_t i = 0; i < kvc_value_size(models); i++)
-        if (strcmp(string_of(kvc_value_at(models, i), "name"), subject->name) == 0)
+        if (strcmp(string_of(kvc_value_at(models, i), "name"), target->name) == 0)
             return kvc_value_at(models, i);
     return NULL;
 }
 
-int64_t subject_card_bytes(const struct subject *subject)
+int64_t target_gpu_bytes(const struct target *target)
 {
-    const kvc_value *model = subject_model(subject, subject->status);
-    if (!event_get(subject->status, "device"))
+    const kvc_value *model = target_model(target, target->status);
+    if (!event_get(target->status, "device"))
         return -1;
     return int_of(model, "weight_bytes") + int_of(model, "scratch_bytes");
 }
 
-static int64_t pool_tokens(const struct subject *subject)
+static int64_t pool_tokens(const struct target *target)
 {
-    const kvc_value *kv = kvc_value_get(subject_model(subject, subject->status), "kv");
+    const kvc_value *kv = kvc_value_get(target_model(target, target->status), "kv");
     return int_of(kv, "pages") * int_of(kv, "page_tokens");
 }
 
-/* Linux names no model on some architectures, and this then adds nothing. */
+/* Appends the CPU's model name, which /proc/cpuinfo lacks on some architectures. */
 static void add_processor(struct buf *out)
 {
     FILE *file = fopen("/proc/cpuinfo", "re");
@@ -123,7 +125,7 @@ static void add_processor(struct buf *out)
             buf_add_string(out, name);
     if (file)
         fclose(file);
-    encoding_mend_utf8(out);
+    encoding_sanitize_utf8(out);
 }
 
 /* The socket is local, so this machine is the daemon's. */
@@ -146,14 +148,14 @@ static void copy(struct json_object *to, const kvc_value *from, const char *cons
         json_object_object_add(to, *keys, json_from_value(kvc_value_get(from, *keys)));
 }
 
-void subject_describe(const struct subject *subject, struct json_object *results)
+void target_describe(const struct target *target, struct json_object *results)
 {
-    const kvc_value *status = kvc_event_value(subject->status);
-    const kvc_value *card = kvc_value_get(status, "device");
+    const kvc_value *status = kvc_event_value(target->status);
+    const kvc_value *gpu = kvc_value_get(status, "device");
     struct json_object *machine = put_object(results, "machine");
     describe_machine(machine);
-    if (card)
-        copy(put_object(machine, "gpu"), card, (const char *[]){"name", "memory_bytes", NULL});
+    if (gpu)
+        copy(put_object(machine, "gpu"), gpu, (const char *[]){"name", "memory_bytes", NULL});
 
     struct json_object *daemon = put_object(results, "daemon");
     copy(daemon, status,
@@ -162,26 +164,26 @@ void subject_describe(const struct subject *subject, struct json_object *results
     put_int(daemon, "other_requests", (int64_t)kvc_value_size(kvc_value_get(status, "requests")));
 
     struct json_object *model = put_object(results, "model");
-    copy(model, subject_model(subject, subject->status),
+    copy(model, target_model(target, target->status),
          (const char *[]){"name", "architecture", "context", "weight_bytes", NULL});
-    put_int(model, "pool_tokens", pool_tokens(subject));
+    put_int(model, "pool_tokens", pool_tokens(target));
 }
 
-char *subject_objection(const struct subject *subject, const struct work *work)
+char *target_skip_reason(const struct target *target, const struct work *work)
 {
     struct cell cell = work->cell;
-    int64_t context = int_of(subject_model(subject, subject->status), "context");
-    int64_t most = int_of(kvc_value_get(kvc_greeting(subject->client), "limits"), "requests");
-    int64_t pool = pool_tokens(subject), demand = workload_demand(work);
+    int64_t context = int_of(target_model(target, target->status), "context");
+    int64_t most = int_of(kvc_value_get(kvc_greeting(target->client), "limits"), "requests");
+    int64_t pool = pool_tokens(target), n_needed = workload_kv_tokens(work);
     bool wants_pressure = cell.workload == WORK_PRESSURE;
     if (cell.context > context && context < pool)
         return xasprintf("the model's context is %" PRId64 " tokens", context);
-    if (cell.context > pool || (demand > pool && !wants_pressure))
+    if (cell.context > pool || (n_needed > pool && !wants_pressure))
         return xasprintf("it needs %" PRId64 " tokens of KV, and the pool holds %" PRId64
                          "; see kvserved's --kv-memory",
-                         wants_pressure ? cell.context : demand, pool);
-    if (demand <= pool && wants_pressure)
-        return xasprintf("its %" PRId64 " tokens put no pressure on a pool of %" PRId64, demand,
+                         wants_pressure ? cell.context : n_needed, pool);
+    if (n_needed <= pool && wants_pressure)
+        return xasprintf("its %" PRId64 " tokens put no pressure on a pool of %" PRId64, n_needed,
                          pool);
     if (cell.concurrency > most)
         return xasprintf("the daemon takes %" PRId64 " request%s at once", most, plural(most));

@@ -1,4 +1,4 @@
-#include "client/pull/verdict.h"
+#include "client/pull/support.h"
 
 #include <dirent.h>
 #include <endian.h>
@@ -42,106 +42,105 @@ static int refuse(const char *folder, struct error *error)
         }
         buf_add(&cause, (unsigned char)*at < ' ' || *at == '\x7f' ? "?" : at, 1);
     }
-    return error_set(error, ENOTSUP, PACKAGE_NAME " cannot run it: %.680s" VERDICT_CURE,
+    return error_set(error, ENOTSUP, PACKAGE_NAME " cannot run it: %.680s" SUPPORT_FORCE_HINT,
                      buf_string(&cause));
 }
 
 /* A lack of memory or of permission is no fault of the model's. */
-static int judge(const char *path, const char *folder, struct error *error)
+static int check(const char *path, const char *folder, struct error *error)
 {
     int r = load(path, error);
     return r >= 0 ? 0 : r == -ENOMEM || r == -EACCES ? r : refuse(folder, error);
 }
 
-int verdict_on_path(const char *path, struct error *error)
+int support_check_path(const char *path, struct error *error)
 {
-    return judge(path, NULL, error);
+    return check(path, NULL, error);
 }
 
-/* A stand-in for one weight file, while its header is fetched. */
-struct stand_in {
+/* The stub of one weight file, while its header is fetched. */
+struct stub {
     struct remote *remote;
     const struct remote_file *file;
     const char *path;
     int fd;
-    struct buf start; /* the first bytes of the file, which the stand-in holds too */
+    struct buf start; /* the file's first bytes, which are also written to the stub */
 };
 
-static void stand_in_free(struct stand_in *stand_in)
+static void stub_free(struct stub *stub)
 {
-    closep(&stand_in->fd);
-    buf_free(&stand_in->start);
+    closep(&stub->fd);
+    buf_free(&stub->start);
 }
 
-static int fetch_up_to(struct stand_in *stand_in, uint64_t end, struct error *error)
+static int fetch_up_to(struct stub *stub, uint64_t end, struct error *error)
 {
-    struct buf *start = &stand_in->start;
+    struct buf *start = &stub->start;
     size_t n_written = start->size;
-    int r = remote_read_start(stand_in->remote, stand_in->file, end, start, error);
+    int r = remote_read_start(stub->remote, stub->file, end, start, error);
     if (r == 0 &&
-        file_write_all(stand_in->fd, buf_string(start) + n_written, start->size - n_written) < 0)
-        return error_errno(error, "cannot write %s", stand_in->path);
+        file_write_all(stub->fd, buf_string(start) + n_written, start->size - n_written) < 0)
+        return error_errno(error, "cannot write %s", stub->path);
     return r;
 }
 
 /* A safetensors file starts with the size of its header. The loader refuses an absurd size. */
-static int fetch_safetensors_header(struct stand_in *stand_in, struct error *error)
+static int fetch_safetensors_header(struct stub *stub, struct error *error)
 {
     uint64_t size;
-    int r = fetch_up_to(stand_in, FIRST_PART_SIZE, error);
-    if (r < 0 || stand_in->start.size < sizeof size)
+    int r = fetch_up_to(stub, FIRST_PART_SIZE, error);
+    if (r < 0 || stub->start.size < sizeof size)
         return r;
-    memcpy(&size, stand_in->start.data, sizeof size);
+    memcpy(&size, stub->start.data, sizeof size);
     size = le64toh(size);
-    return size > HEADER_MAX ? 0 : fetch_up_to(stand_in, sizeof size + size, error);
+    return size > HEADER_MAX ? 0 : fetch_up_to(stub, sizeof size + size, error);
 }
 
 /*
  * The loader checks the values of one small tensor, so those need to be plausible. This byte,
  * repeated, is a number near 1 in every float format.
  */
-static int fill_rope_divisors(const struct stand_in *stand_in, const struct gguf *header,
+static int fill_rope_divisors(const struct stub *stub, const struct gguf *header,
                               struct error *error)
 {
     char values[KV_HEAD_DIM_MAX / 2 * sizeof(float)];
     memset(values, 0x3f, sizeof values);
     for (size_t i = 0; i < header->n_tensors; i++) {
         const struct gguf_tensor *tensor = &header->tensors[i];
-        if (strcmp(tensor->name, GGUF_ROPE_DIVISORS) == 0 &&
-            tensor->offset < stand_in->file->size &&
-            pwrite(stand_in->fd, values, sizeof values,
-                   (off_t)(header->data_start + tensor->offset)) < 0)
-            return error_errno(error, "cannot write %s", stand_in->path);
+        if (strcmp(tensor->name, GGUF_ROPE_DIVISORS) == 0 && tensor->offset < stub->file->size &&
+            pwrite(stub->fd, values, sizeof values, (off_t)(header->data_start + tensor->offset)) <
+                0)
+            return error_errno(error, "cannot write %s", stub->path);
     }
     return 0;
 }
 
 /* A header that is damaged is no failure here: the loader reports the damage. */
-static int fetch_gguf_header(struct stand_in *stand_in, struct error *error)
+static int fetch_gguf_header(struct stub *stub, struct error *error)
 {
     for (uint64_t end = FIRST_PART_SIZE;; end *= PART_GROWTH) {
-        int r = fetch_up_to(stand_in, end, error);
+        int r = fetch_up_to(stub, end, error);
         if (r < 0)
             return r;
         CLEANUP(gguf_closep) struct gguf *header = NULL;
-        r = gguf_open(stand_in->path, &header, &(struct error){0});
+        r = gguf_open(stub->path, &header, &(struct error){0});
         if (r == 0)
-            return fill_rope_divisors(stand_in, header, error);
-        if (r != -ENODATA || end >= MIN(stand_in->file->size, HEADER_MAX))
+            return fill_rope_divisors(stub, header, error);
+        if (r != -ENODATA || end >= MIN(stub->file->size, HEADER_MAX))
             return 0;
     }
 }
 
-static int make_stand_in(struct remote *remote, const struct remote_file *file, const char *path,
-                         struct error *error)
+static int make_stub(struct remote *remote, const struct remote_file *file, const char *path,
+                     struct error *error)
 {
-    CLEANUP(stand_in_free)
-    struct stand_in stand_in = {.remote = remote, .file = file, .path = path};
-    if ((stand_in.fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)) < 0)
+    CLEANUP(stub_free)
+    struct stub stub = {.remote = remote, .file = file, .path = path};
+    if ((stub.fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)) < 0)
         return error_errno(error, "cannot make %s", path);
-    int r = variant_is_file(file->name) ? fetch_gguf_header(&stand_in, error)
-                                        : fetch_safetensors_header(&stand_in, error);
-    if (r == 0 && ftruncate(stand_in.fd, (off_t)file->size) < 0)
+    int r = variant_is_file(file->name) ? fetch_gguf_header(&stub, error)
+                                        : fetch_safetensors_header(&stub, error);
+    if (r == 0 && ftruncate(stub.fd, (off_t)file->size) < 0)
         return error_errno(error, "cannot make the sparse file %s", path);
     return r;
 }
@@ -156,7 +155,7 @@ static int add_weights(const struct store *store, const struct remote_file *file
     if (r < 0)
         return r;
     if (!cached)
-        return make_stand_in(store->remote, file, path, error);
+        return make_stub(store->remote, file, path, error);
     return symlink(cached, path) < 0 ? error_errno(error, "cannot make %s", path) : 0;
 }
 
@@ -184,7 +183,7 @@ static char *model_path(const char *folder, const struct remote_file *files)
     return variant_is_file(files->name) ? xasprintf("%s/%s", folder, files->name) : xstrdup(folder);
 }
 
-static int judge_in(const char *folder, const struct store *store, const struct remote_file *files,
+static int check_in(const char *folder, const struct store *store, const struct remote_file *files,
                     size_t n_files, struct error *error)
 {
     int r = 0;
@@ -195,7 +194,7 @@ static int judge_in(const char *folder, const struct store *store, const struct 
     if (r < 0)
         return r;
     CLEANUP(freep) char *path = model_path(folder, files);
-    return judge(path, folder, error);
+    return check(path, folder, error);
 }
 
 static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *walk)
@@ -204,22 +203,22 @@ static int remove_entry(const char *path, const struct stat *info, int type, str
     return 0;
 }
 
-int verdict_before_download(const struct store *store, const struct remote_file *files,
-                            size_t n_files, struct error *error)
+int support_check_remote(const struct store *store, const struct remote_file *files, size_t n_files,
+                         struct error *error)
 {
     size_t n_held = 0;
     while (n_held < n_files && store_has(store, &files[n_held]))
         n_held++;
     if (n_held == n_files) {
         CLEANUP(freep) char *path = model_path(store->snapshot, files);
-        return verdict_on_path(path, error);
+        return support_check_path(path, error);
     }
 
     const char *temporary = file_env("TMPDIR") ?: P_tmpdir;
     CLEANUP(freep) char *folder = xasprintf("%s/kvctl-pull.XXXXXX", temporary);
     if (!mkdtemp(folder))
         return error_errno(error, "cannot make a folder in %s (TMPDIR)", temporary);
-    int r = judge_in(folder, store, files, n_files, error);
+    int r = check_in(folder, store, files, n_files, error);
     nftw(folder, remove_entry, OPEN_FOLDERS_MAX, FTW_DEPTH | FTW_PHYS);
     return r;
 }
