@@ -178,19 +178,16 @@ int hub_gguf_find(const struct hub_name *name, struct hub_gguf *out, struct erro
     return r;
 }
 
-char *hub_gguf_architecture(const struct gguf *file)
-{
-    struct error ignored;
-    struct gguf_reader reader = {.file = file, .error = &ignored};
-    const char *name = gguf_string(&reader, "general.architecture", NULL) ?: "";
-    return xmemdup(name, MIN(strspn(name, HUB_NAME_CHARACTERS), ARCHITECTURE_MAX));
-}
-
+/* The file's general.architecture, safe to print, or "". The caller frees. */
 static char *read_architecture(const char *path)
 {
     CLEANUP(gguf_closep) struct gguf *file = NULL;
-    return gguf_open(path, &file, &(struct error){0}) < 0 ? xstrdup("")
-                                                          : hub_gguf_architecture(file);
+    struct error ignored;
+    if (gguf_open(path, &file, &ignored) < 0)
+        return xstrdup("");
+    struct gguf_reader reader = {.file = file, .error = &ignored};
+    const char *name = gguf_string(&reader, "general.architecture", NULL) ?: "";
+    return xmemdup(name, MIN(strspn(name, HUB_NAME_CHARACTERS), ARCHITECTURE_MAX));
 }
 
 void hub_gguf_add(struct hub_models *out, const char *id, const char *path, uint64_t size_bytes)

@@ -22,8 +22,5 @@ int hub_gguf_find(const struct hub_name *name, struct hub_gguf *out, struct erro
 /* Adds every complete model, as ID:TAG, or as ID:TAG@COMMIT if the short name would not find it. */
 void hub_gguf_list(struct hub_models *out);
 
-/* The file's general.architecture, safe to print, or "". The caller frees. */
-char *hub_gguf_architecture(const struct gguf *file);
-
 /* Adds one GGUF model from any store, unless `id` is already listed. */
 void hub_gguf_add(struct hub_models *out, const char *id, const char *path, uint64_t size_bytes);
