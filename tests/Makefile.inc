@@ -13,6 +13,7 @@ UNIT_TESTS = \
 	tests/unit/backend.test \
 	tests/unit/base.test \
 	tests/unit/cache.test \
+	tests/unit/call_format.test \
 	tests/unit/client.test \
 	tests/unit/draft.test \
 	tests/unit/eviction.test \
@@ -32,6 +33,8 @@ tests_unit_base_test_SOURCES = tests/unit/base.c
 tests_unit_base_test_LDADD = $(UNIT_LIBS)
 tests_unit_cache_test_SOURCES = tests/unit/cache.c
 tests_unit_cache_test_LDADD = $(UNIT_LIBS)
+tests_unit_call_format_test_SOURCES = tests/unit/call_format.c
+tests_unit_call_format_test_LDADD = $(UNIT_LIBS)
 tests_unit_client_test_SOURCES = tests/unit/client.c
 tests_unit_client_test_LDADD = $(CLIENT_LIBS) $(CMOCKA_LIBS)
 tests_unit_hub_test_SOURCES = tests/unit/hub.c

@@ -19,9 +19,9 @@ libkv_libkv_la_SOURCES += \
 	libkv/chat/template_values.c libkv/chat/template_values.h \
 	libkv/chat/tool_fallback.c libkv/chat/tool_fallback.h \
 	libkv/chat/tool_grammar.c libkv/chat/tool_grammar.h \
-	libkv/chat/tools.c libkv/chat/tools.h \
 	libkv/chat/truncate.c libkv/chat/truncate.h \
 	libkv/chat/formats/call.c libkv/chat/formats/call.h \
+	libkv/chat/formats/call_grammar.c libkv/chat/formats/call_grammar.h \
 	libkv/chat/formats/format.c libkv/chat/formats/format.h \
 	libkv/chat/formats/hermes.c \
 	libkv/chat/formats/json_calls.c libkv/chat/formats/json_calls.h \
@@ -29,4 +29,5 @@ libkv_libkv_la_SOURCES += \
 	libkv/chat/formats/mistral.c \
 	libkv/chat/formats/mistral_args.c \
 	libkv/chat/formats/parser.h \
-	libkv/chat/formats/reader.c libkv/chat/formats/reader.h
+	libkv/chat/formats/reader.c libkv/chat/formats/reader.h \
+	libkv/chat/formats/tools.c libkv/chat/formats/tools.h

@@ -2,8 +2,8 @@
 
 #include <errno.h>
 
+#include "libkv/chat/formats/tools.h"
 #include "libkv/chat/tool_grammar.h"
-#include "libkv/chat/tools.h"
 
 static bool has_strict(struct json_object *tools)
 {
@@ -60,18 +60,12 @@ static struct call_reader *reader_for(const struct chat_model *model,
                                       const struct constraints *constraints, bool is_structured)
 {
     struct call_rules rules = {.syntax = model->capabilities.syntax,
-                               .names = json_object_new_object(),
                                .mix = constraints->tool_choice == TOOL_REQUIRED ? MIX_NO_TEXT
                                       : is_structured                           ? MIX_NEVER
                                                                                 : MIX_FREELY,
                                .only_one = constraints->one_call,
                                .seed = constraints->seed};
-    for (size_t i = 0; i < json_length(constraints->tools); i++) {
-        struct json_object *tool = json_object_array_get_idx(constraints->tools, i);
-        json_object_object_add(rules.names, tool_name(tool),
-                               json_object_new_boolean(tool_is_strict(tool)));
-    }
-    return call_reader_new(&rules);
+    return call_reader_new(&rules, constraints->tools);
 }
 
 int constraints_prepare(const struct chat_model *model, const struct constraints *constraints,

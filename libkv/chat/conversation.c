@@ -1,7 +1,7 @@
 #include "libkv/chat/conversation.h"
 
 #include "common/base/alloc.h"
-#include "libkv/chat/tools.h"
+#include "libkv/chat/formats/tools.h"
 
 int chat_input_parse(struct chat_input *input, struct json_object *messages,
                      struct json_object *tools, struct error *error)

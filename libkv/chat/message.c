@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "common/base/alloc.h"
-#include "libkv/chat/tools.h"
+#include "libkv/chat/formats/tools.h"
 
 static const char *const role_names[] = {
     [ROLE_SYSTEM] = "system",       [ROLE_DEVELOPER] = "developer", [ROLE_USER] = "user",

@@ -6,7 +6,7 @@
 #include "common/base/checksum.h"
 #include "libkv/chat/arguments.h"
 #include "libkv/chat/formats/json_calls.h"
-#include "libkv/chat/tools.h"
+#include "libkv/chat/formats/tools.h"
 
 /* Normalising, which every template gets */
 
@@ -117,10 +117,11 @@ static void move_calls_to_content(struct message *message)
     add_content(&text, message);
     for (size_t i = 0; i < message->n_calls; i++) {
         struct tool_call call = message_call(message, i);
+        CLEANUP(buf_free) struct buf arguments = {0};
+        json_append(&arguments, call.arguments, JSON_PYTHON);
         buf_printf(&text, "%s<tool_call>\n", text.size ? "\n" : "");
-        json_calls_write_head(call.name, "arguments", &text);
-        json_append(&text, call.arguments, JSON_PYTHON);
-        buf_add_string(&text, "}\n</tool_call>");
+        json_calls_write(call.name, "arguments", &arguments, true, &text);
+        buf_add_string(&text, "\n</tool_call>");
     }
     message_set_content(message, &text);
     message_set_calls(message, NULL, 0, 0);

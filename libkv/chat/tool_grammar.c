@@ -3,7 +3,8 @@
 #include <string.h>
 
 #include "common/base/alloc.h"
-#include "libkv/chat/tools.h"
+#include "libkv/chat/formats/call_grammar.h"
+#include "libkv/chat/formats/tools.h"
 
 /* Without a limit, a small model may repeat one call until the context is full. */
 enum { CALLS_MAX = 32 };
@@ -18,19 +19,19 @@ int32_t tool_grammar_add(struct grammar *grammar, const struct tool_grammar_spec
     size_t n = 0;
     for (size_t i = 0; i < json_length(spec->tools); i++) {
         struct json_object *tool = json_object_array_get_idx(spec->tools, i);
-        const char *name = tool_name(tool);
-        if (spec->tool_name && strcmp(spec->tool_name, name) != 0)
+        if (spec->tool_name && strcmp(spec->tool_name, tool_name(tool)) != 0)
             continue;
-        struct json_object *schema = tool_parameters(tool) ?: no_parameters;
-        struct compile_options options = {true, tool_is_strict(tool) ? NULL : spec->ignored,
-                                          spec->work};
-        int32_t arguments = compile_schema(grammar, schema, options, error);
-        if (arguments < 0)
-            return error_wrap(error, arguments, "the parameters of '%.64s'", name);
-        callables[n++] = (struct callable){name, arguments};
+        callables[n++] = (struct callable){
+            .name = tool_name(tool),
+            .schema = tool_parameters(tool) ?: no_parameters,
+            .options = {.only_objects = true,
+                        .ignored = tool_is_strict(tool) ? NULL : spec->ignored,
+                        .work = spec->work},
+        };
     }
-    return spec->syntax->format->add_grammar(grammar, spec->syntax, callables, n,
-                                             spec->one_call ? 1 : CALLS_MAX);
+    uint32_t max_calls = spec->one_call ? 1 : CALLS_MAX;
+    return spec->syntax->format->add_grammar(
+        &(struct call_grammar){grammar, spec->syntax, callables, n, max_calls, error});
 }
 
 static bool accepts_prefix(struct mask_state *mask_state, const struct buf *text)
@@ -46,14 +47,15 @@ static bool accepts_prefix(struct mask_state *mask_state, const struct buf *text
 static void write_call(const struct call_syntax *syntax, const struct call *call, bool is_whole,
                        struct buf *out)
 {
-    CLEANUP(json_object_putp) struct json_object *arguments = NULL;
-    syntax->format->write_start(syntax, call->name, out);
-    if (is_whole && json_parse(buf_string(&call->arguments), call->arguments.size, &arguments,
-                               &(struct error){0}) >= 0)
-        json_append(out, arguments, JSON_PYTHON);
-    else
-        buf_add(out, call->arguments.data, call->arguments.size);
-    buf_add_string(out, is_whole ? syntax->format->after_arguments : "");
+    CLEANUP(json_object_putp) struct json_object *parsed = NULL;
+    CLEANUP(buf_free) struct buf reformatted = {0};
+    const struct buf *arguments = &call->arguments;
+    if (is_whole &&
+        json_parse(buf_string(arguments), arguments->size, &parsed, &(struct error){0}) >= 0) {
+        json_append(&reformatted, parsed, JSON_PYTHON);
+        arguments = &reformatted;
+    }
+    syntax->format->write_call(syntax, call->name, arguments, is_whole, out);
 }
 
 /*
@@ -65,7 +67,6 @@ enum tool_trigger tool_grammar_trigger(struct mask_state *mask_state,
                                        const struct call_reader *reader, const struct calls *deltas,
                                        const struct buf *partial)
 {
-    const struct call_rules *rules = call_reader_rules(reader);
     CLEANUP(buf_free) struct buf text = {0};
     if (call_reader_opening(reader, &text)) {
         buf_add(&text, partial->data, partial->size);
@@ -74,11 +75,11 @@ enum tool_trigger tool_grammar_trigger(struct mask_state *mask_state,
     }
     for (size_t i = 0; i < deltas->n; i++) {
         const struct call *call = &deltas->items[i];
-        if (!call->name || !json_get_bool(rules->names, call->name, false))
+        if (!call->name || !call_reader_is_strict(reader, call->name))
             continue;
         bool is_whole = i + 1 < deltas->n || !call_reader_is_streaming(reader);
         buf_truncate(&text, 0);
-        write_call(&rules->syntax, call, is_whole, &text);
+        write_call(call_reader_syntax(reader), call, is_whole, &text);
         if (!is_whole) {
             call_reader_unread(reader, &text);
             buf_add(&text, partial->data, partial->size);

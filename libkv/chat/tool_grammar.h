@@ -1,5 +1,4 @@
-/* Constrained decoding of tool calls: the grammar of a request's calls, and when it takes effect.
- */
+/* Constrained decoding of tool calls: the grammar of a request's calls, and when it applies. */
 #pragma once
 
 #include "libkv/chat/formats/reader.h"

@@ -4,7 +4,7 @@
 
 #include "common/base/alloc.h"
 #include "libkv/chat/arguments.h"
-#include "libkv/chat/tools.h"
+#include "libkv/chat/formats/tools.h"
 #include "libkv/session/store.h"
 
 void cached_reply_free(struct cached_reply *item)

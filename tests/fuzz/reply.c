@@ -22,8 +22,8 @@ static void outcome_free(struct outcome *outcome)
 
 static struct outcome read_in_steps(struct call_rules rules, const struct buf *answer, size_t step)
 {
-    rules.names = json_literal("{\"get\": null}");
-    CLEANUP(call_reader_freep) struct call_reader *reader = call_reader_new(&rules);
+    CLEANUP(json_object_putp) struct json_object *tools = json_literal("[{\"name\": \"get\"}]");
+    CLEANUP(call_reader_freep) struct call_reader *reader = call_reader_new(&rules, tools);
     struct outcome outcome = {0};
     for (size_t at = 0; at <= answer->size; at += step) {
         CLEANUP(calls_free) struct calls deltas = {0};
@@ -43,10 +43,7 @@ static bool equal(const struct buf *a, const struct buf *b)
     return a->size == b->size && memcmp(buf_string(a), buf_string(b), a->size) == 0;
 }
 
-/*
- * `answer` gets the whole characters and the syntax's marks; `unmarked` has tags' text for the
- * marks.
- */
+/* `answer` gets the whole characters and the marks. `unmarked` has each mark as its tag's text. */
 static void clean(const struct call_syntax *syntax, const char *bytes, size_t size,
                   struct buf *answer, struct buf *unmarked)
 {

@@ -8,7 +8,8 @@ const struct call_format *const call_formats[] = {
 };
 const size_t n_call_formats = ARRAY_SIZE(call_formats);
 
-static const char marks[N_TAGS][2] = {"\xff", "\xfe", "\xfd", "\xfc"};
+static const char marks[N_TAGS][2] = {"\xff", "\xfe", "\xfd", "\xfc",
+                                      "\xfb", "\xfa", "\xf9", "\xf8"};
 
 bool call_syntax_detect(const char *rendered, struct call_syntax *out)
 {

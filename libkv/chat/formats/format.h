@@ -12,35 +12,30 @@
 
 #include "libkv/chat/formats/call.h"
 
-/* TAG_ID and TAG_ARGUMENTS come before a call's id and its arguments. */
-enum { TAG_OPEN, TAG_CLOSE, TAG_ID, TAG_ARGUMENTS, N_TAGS };
+/* A format numbers any other tags that it has from TAG_OWN on. */
+enum { TAG_OPEN, TAG_CLOSE, TAG_OWN, N_TAGS = 8 };
 
 /* A format as one model writes it. */
 struct call_syntax {
     const struct call_format *format;
     int32_t tokens[N_TAGS]; /* each tag's token, or -1 */
     char gap[4];            /* the white space after TAG_OPEN and before TAG_CLOSE */
-    bool has_ids;           /* The template writes TAG_ID. */
+    int variant; /* which form of the format the template writes; the format defines it */
 };
 
 /* A format is detected in the template's rendering of one call of this tool, with no arguments. */
 #define CALL_PROBE_NAME "cAlLeD"
 
-/* A tool that a grammar lets the model call. */
-struct callable {
-    const char *name;
-    int32_t arguments; /* the rule for its arguments */
-};
-
+struct call_grammar;
 struct call_reader;
-struct grammar;
 
 struct call_format {
     /* NULL where there is no such tag. Without TAG_OPEN, calls can only start the answer. */
     const char *tags[N_TAGS];
     bool needs_short_ids; /* Templates refuse an id that is not CALL_ID_SIZE long. */
+    bool needs_schemas;   /* Arguments are not JSON, so the parser needs parser_schema for types. */
 
-    /* Whether `rendered` shows the probe call in this format. If so, sets `gap` and `has_ids`. */
+    /* Whether `rendered` shows the probe call in this format. If so, sets `gap` and `variant`. */
     bool (*detect)(const char *rendered, struct call_syntax *syntax);
 
     /* The streaming parser; see parser.h. */
@@ -49,15 +44,18 @@ struct call_format {
     bool (*read_tag)(struct call_reader *reader, int tag);
 
     /*
-     * Returns a rule for 1 to `max_calls` calls of the tools. The layout is the template's own, so
-     * that a call which the client sends back is found in the prefix cache.
+     * Returns a rule for 1 to `max_calls` calls of the tools, or a negative errno. The layout is
+     * the template's own, so that a call which the client sends back is found in the prefix cache.
+     * See call_grammar.h.
      */
-    int32_t (*add_grammar)(struct grammar *grammar, const struct call_syntax *syntax,
-                           const struct callable *tools, size_t n_tools, uint32_t max_calls);
+    int32_t (*add_grammar)(const struct call_grammar *calls);
 
-    /* In that layout: what a reply's first call has before its arguments, and after them. */
-    void (*write_start)(const struct call_syntax *syntax, const char *name, struct buf *out);
-    const char *after_arguments;
+    /*
+     * Appends a reply's first call in that layout, up to the end of `arguments`. Those are JSON
+     * text: a whole object, or as much as the parser has given out.
+     */
+    void (*write_call)(const struct call_syntax *syntax, const char *name,
+                       const struct buf *arguments, bool is_whole, struct buf *out);
 };
 
 extern const struct call_format call_format_hermes, call_format_llama, call_format_mistral,

@@ -7,7 +7,6 @@
  */
 #include "common/base/alloc.h"
 #include "libkv/chat/formats/json_calls.h"
-#include "libkv/grammar/grammar.h"
 
 static bool detect(const char *rendered, struct call_syntax *syntax)
 {
@@ -15,21 +14,22 @@ static bool detect(const char *rendered, struct call_syntax *syntax)
     return call && json_calls_detect_tag(rendered, call, syntax);
 }
 
-static int32_t add_grammar(struct grammar *grammar, const struct call_syntax *syntax,
-                           const struct callable *tools, size_t n_tools, uint32_t max_calls)
+static int32_t add_grammar(const struct call_grammar *calls)
 {
+    const struct call_syntax *syntax = calls->syntax;
+    int32_t call = json_calls_add_rule(calls, "arguments");
+    if (call < 0)
+        return call;
     CLEANUP(freep) char *open = xasprintf("%s%s", call_tag(syntax, TAG_OPEN), syntax->gap);
     CLEANUP(freep) char *close = xasprintf("%s%s", syntax->gap, call_tag(syntax, TAG_CLOSE));
-    int32_t call = json_calls_add_rule(grammar, "arguments", tools, n_tools);
-    int32_t calls = grammar_repeat(grammar, "\n", 1, max_calls);
-    grammar_add_part(grammar, calls, grammar_enclose(grammar, open, call, close));
-    return calls;
+    return call_grammar_repeat(calls, grammar_enclose(calls->grammar, open, call, close), "\n");
 }
 
-static void write_start(const struct call_syntax *syntax, const char *name, struct buf *out)
+static void write_call(const struct call_syntax *syntax, const char *name,
+                       const struct buf *arguments, bool is_whole, struct buf *out)
 {
     buf_printf(out, "%s%s", call_tag(syntax, TAG_OPEN), syntax->gap);
-    json_calls_write_head(name, "arguments", out);
+    json_calls_write(name, "arguments", arguments, is_whole, out);
 }
 
 const struct call_format call_format_hermes = {
@@ -39,6 +39,5 @@ const struct call_format call_format_hermes = {
     .read_byte = json_calls_read_byte,
     .read_tag = json_calls_read_tag,
     .add_grammar = add_grammar,
-    .write_start = write_start,
-    .after_arguments = "}",
+    .write_call = write_call,
 };

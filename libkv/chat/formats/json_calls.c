@@ -1,7 +1,6 @@
 #include "libkv/chat/formats/json_calls.h"
 
 #include "libkv/chat/formats/parser.h"
-#include "libkv/grammar/grammar.h"
 
 /* Without an opening tag, only a known tool's name and its arguments set a call apart from JSON. */
 static bool is_untagged(const struct call_reader *reader)
@@ -175,22 +174,28 @@ bool json_calls_detect_tag(const char *rendered, const char *end, struct call_sy
     return true;
 }
 
-void json_calls_write_head(const char *name, const char *key, struct buf *out)
+void json_calls_write(const char *name, const char *key, const struct buf *arguments, bool is_whole,
+                      struct buf *out)
 {
-    CLEANUP(json_object_putp) struct json_object *string = json_object_new_string(name);
-    buf_add_string(out, "{\"name\": ");
-    json_append(out, string, JSON_PYTHON);
-    buf_printf(out, ", \"%s\": ", key);
+    struct json_writer writer = {.text = *out, .layout = JSON_PYTHON};
+    json_begin_object(&writer, NULL);
+    json_write_string(&writer, "name", name);
+    json_write_raw(&writer, key, arguments->data, arguments->size);
+    if (is_whole)
+        json_end_object(&writer);
+    *out = writer.text;
 }
 
-int32_t json_calls_add_rule(struct grammar *grammar, const char *key, const struct callable *tools,
-                            size_t n_tools)
+int32_t json_calls_add_rule(const struct call_grammar *calls, const char *key)
 {
-    int32_t heads = grammar_literal_set(grammar);
-    for (size_t i = 0; i < n_tools; i++) {
+    int32_t heads = grammar_literal_set(calls->grammar);
+    for (const struct callable *tool = calls->tools; tool < calls->tools + calls->n_tools; tool++) {
+        int32_t arguments = call_grammar_add_arguments(calls, tool);
+        if (arguments < 0)
+            return arguments;
         CLEANUP(buf_free) struct buf head = {0};
-        json_calls_write_head(tools[i].name, key, &head);
-        grammar_add_literal(grammar, heads, head.data, head.size, tools[i].arguments);
+        json_calls_write(tool->name, key, &(struct buf){0}, false, &head);
+        grammar_add_literal(calls->grammar, heads, head.data, head.size, arguments);
     }
-    return grammar_enclose(grammar, "", heads, "}");
+    return grammar_enclose(calls->grammar, "", heads, "}");
 }

@@ -1,13 +1,13 @@
 /*
- * What the formats share in which a call is one JSON object: {"name": ..., "arguments": ...}.
+ * Shared by the formats in which a call is one JSON object: {"name": ..., "arguments": ...}.
  *
  * The parser is lenient, since models stray from their templates: it takes "parameters" for
  * "arguments", members in any order, arguments as a JSON string, and a missing closing brace. Calls
- * may be parted by commas or semicolons, and may be in a list.
+ * may be separated by commas or semicolons, and may be in a list.
  */
 #pragma once
 
-#include "libkv/chat/formats/format.h"
+#include "libkv/chat/formats/call_grammar.h"
 
 /* The parser's state. Only the object's outermost members are told apart. */
 struct json_calls {
@@ -27,9 +27,9 @@ const char *json_calls_find_probe(const char *rendered);
 /* Whether the opening tag and any white space come just before `end`. If so, sets the gap. */
 bool json_calls_detect_tag(const char *rendered, const char *end, struct call_syntax *syntax);
 
-/* Appends `{"name": NAME, "KEY": `. */
-void json_calls_write_head(const char *name, const char *key, struct buf *out);
+/* Appends `{"name": NAME, "KEY": ARGUMENTS`, and the closing brace if the arguments are whole. */
+void json_calls_write(const char *name, const char *key, const struct buf *arguments, bool is_whole,
+                      struct buf *out);
 
-/* Returns the rule for one call's object, with its arguments under `key`. */
-int32_t json_calls_add_rule(struct grammar *grammar, const char *key, const struct callable *tools,
-                            size_t n_tools);
+/* Returns the rule for one call's object, with its arguments under `key`; or a negative errno. */
+int32_t json_calls_add_rule(const struct call_grammar *calls, const char *key);

@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "libkv/chat/formats/json_calls.h"
-#include "libkv/grammar/grammar.h"
 
 static bool detect(const char *rendered, struct call_syntax *syntax)
 {
@@ -14,18 +13,16 @@ static bool detect(const char *rendered, struct call_syntax *syntax)
     return call && strstr(call, CALL_PROBE_NAME "\", \"parameters\"");
 }
 
-static int32_t add_grammar(struct grammar *grammar, const struct call_syntax *syntax,
-                           const struct callable *tools, size_t n_tools, uint32_t max_calls)
+static int32_t add_grammar(const struct call_grammar *calls)
 {
-    int32_t call = json_calls_add_rule(grammar, "parameters", tools, n_tools);
-    int32_t calls = grammar_repeat(grammar, "; ", 1, max_calls);
-    grammar_add_part(grammar, calls, call);
-    return calls;
+    int32_t call = json_calls_add_rule(calls, "parameters");
+    return call < 0 ? call : call_grammar_repeat(calls, call, "; ");
 }
 
-static void write_start(const struct call_syntax *syntax, const char *name, struct buf *out)
+static void write_call(const struct call_syntax *syntax, const char *name,
+                       const struct buf *arguments, bool is_whole, struct buf *out)
 {
-    json_calls_write_head(name, "parameters", out);
+    json_calls_write(name, "parameters", arguments, is_whole, out);
 }
 
 const struct call_format call_format_llama = {
@@ -34,6 +31,5 @@ const struct call_format call_format_llama = {
     .read_byte = json_calls_read_byte,
     .read_tag = json_calls_read_tag,
     .add_grammar = add_grammar,
-    .write_start = write_start,
-    .after_arguments = "}",
+    .write_call = write_call,
 };

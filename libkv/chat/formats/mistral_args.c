@@ -1,20 +1,23 @@
 /*
- * Mistral's newer format, as in Small 3.2 and Devstral. Tags part a call's name, id and arguments,
- * and some templates leave the id out:
+ * Mistral's newer format, as in Small 3.2 and Devstral. Tags separate a call's name, id and
+ * arguments, and some templates leave the id out:
  *
  *     [TOOL_CALLS]get[CALL_ID]a1b2c3d4e[ARGS]{"a": 1}[TOOL_CALLS]...
  *
  * The parser skips the model's id, since the reader gives every call its own.
  */
+#include "libkv/chat/formats/call_grammar.h"
 #include "libkv/chat/formats/parser.h"
-#include "libkv/grammar/grammar.h"
 
+enum { TAG_ID = TAG_OWN, TAG_ARGUMENTS };
+enum variant { WITHOUT_IDS, WITH_IDS };
 enum step { IN_NAME, IN_ID, BEFORE_ARGUMENTS, IN_ARGUMENTS };
 
 static bool detect(const char *rendered, struct call_syntax *syntax)
 {
-    syntax->has_ids = strstr(rendered, "[TOOL_CALLS]" CALL_PROBE_NAME "[CALL_ID]");
-    return syntax->has_ids || strstr(rendered, "[TOOL_CALLS]" CALL_PROBE_NAME "[ARGS]");
+    bool has_ids = strstr(rendered, "[TOOL_CALLS]" CALL_PROBE_NAME "[CALL_ID]");
+    syntax->variant = has_ids ? WITH_IDS : WITHOUT_IDS;
+    return has_ids || strstr(rendered, "[TOOL_CALLS]" CALL_PROBE_NAME "[ARGS]");
 }
 
 static void end_call(struct call_reader *reader)
@@ -64,7 +67,7 @@ static bool read_tag(struct call_reader *reader, int tag)
         *step = tag == TAG_ID ? IN_ID : BEFORE_ARGUMENTS;
         return true;
     }
-    if (*step == IN_ARGUMENTS) /* They lack a closing brace. */
+    if (*step == IN_ARGUMENTS) /* The arguments lack a closing brace. */
         end_call(reader);
     else
         parser_give_up(reader);
@@ -93,29 +96,33 @@ static void add_head(struct grammar *grammar, int32_t heads, const char *name, c
 }
 
 /* Where the template writes ids, the model may write one or not. */
-static int32_t add_grammar(struct grammar *grammar, const struct call_syntax *syntax,
-                           const struct callable *tools, size_t n_tools, uint32_t max_calls)
+static int32_t add_grammar(const struct call_grammar *calls)
 {
+    struct grammar *grammar = calls->grammar;
+    const struct call_syntax *syntax = calls->syntax;
     int32_t heads = grammar_literal_set(grammar);
-    int32_t id = syntax->has_ids ? add_id_rule(grammar, syntax) : RULE_NONE;
-    for (const struct callable *tool = tools; tool < tools + n_tools; tool++) {
-        add_head(grammar, heads, tool->name, call_tag(syntax, TAG_ARGUMENTS), tool->arguments);
+    int32_t id = syntax->variant == WITH_IDS ? add_id_rule(grammar, syntax) : RULE_NONE;
+    for (const struct callable *tool = calls->tools; tool < calls->tools + calls->n_tools; tool++) {
+        int32_t arguments = call_grammar_add_arguments(calls, tool);
+        if (arguments < 0)
+            return arguments;
+        add_head(grammar, heads, tool->name, call_tag(syntax, TAG_ARGUMENTS), arguments);
         if (id == RULE_NONE)
             continue;
         int32_t rest = grammar_add(grammar, (struct rule){.kind = RULE_SEQUENCE});
         grammar_add_part(grammar, rest, id);
-        grammar_add_part(grammar, rest, tool->arguments);
+        grammar_add_part(grammar, rest, arguments);
         add_head(grammar, heads, tool->name, call_tag(syntax, TAG_ID), rest);
     }
     const char *open = call_tag(syntax, TAG_OPEN);
-    int32_t calls = grammar_repeat(grammar, open, 1, max_calls);
-    grammar_add_part(grammar, calls, heads);
-    return grammar_enclose(grammar, open, calls, "");
+    return grammar_enclose(grammar, open, call_grammar_repeat(calls, heads, open), "");
 }
 
-static void write_start(const struct call_syntax *syntax, const char *name, struct buf *out)
+static void write_call(const struct call_syntax *syntax, const char *name,
+                       const struct buf *arguments, bool is_whole, struct buf *out)
 {
     buf_printf(out, "%s%s%s", call_tag(syntax, TAG_OPEN), name, call_tag(syntax, TAG_ARGUMENTS));
+    buf_add(out, arguments->data, arguments->size);
 }
 
 const struct call_format call_format_mistral_args = {
@@ -126,6 +133,5 @@ const struct call_format call_format_mistral_args = {
     .read_byte = read_byte,
     .read_tag = read_tag,
     .add_grammar = add_grammar,
-    .write_start = write_start,
-    .after_arguments = "",
+    .write_call = write_call,
 };

@@ -36,7 +36,9 @@ struct pending_call {
 
 struct call_reader {
     struct call_rules rules;
-    const char *tags[N_TAGS]; /* call_tag of each */
+    struct json_object *is_strict; /* maps each tool's name to a boolean */
+    struct json_object *schemas;   /* by name; empty unless the format needs them */
+    const char *tags[N_TAGS];      /* call_tag of each */
     enum read_phase phase;
     struct buf unread; /* bytes that may be the start of a tag */
     struct buf held;   /* parsed bytes, which are text unless they become a call */
@@ -61,6 +63,9 @@ void parser_unmark(const struct call_reader *reader, const char *bytes, size_t s
                    struct buf *out);
 
 bool parser_is_tool(const struct call_reader *reader, const char *name);
+
+/* Under `needs_schemas`: the schema of the pending call, which must have its name; or NULL. */
+struct json_object *parser_schema(const struct call_reader *reader);
 
 /* Gives out the first delta of the pending call, which must have its name. */
 void parser_begin_call(struct call_reader *reader);

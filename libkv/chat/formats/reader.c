@@ -3,17 +3,33 @@
 #include "common/base/alloc.h"
 #include "common/base/random.h"
 #include "libkv/chat/formats/parser.h"
+#include "libkv/chat/formats/tools.h"
 
-struct call_reader *call_reader_new(const struct call_rules *rules)
+/* A schema is copied whole, since json-c's reference counts are not atomic. */
+static void add_tool(struct call_reader *reader, struct json_object *tool)
+{
+    json_object_object_add(reader->is_strict, tool_name(tool),
+                           json_object_new_boolean(tool_is_strict(tool)));
+    struct json_object *schema = NULL;
+    if (reader->rules.syntax.format->needs_schemas && tool_parameters(tool) &&
+        json_object_deep_copy(tool_parameters(tool), &schema, NULL) == 0)
+        json_object_object_add(reader->schemas, tool_name(tool), schema);
+}
+
+struct call_reader *call_reader_new(const struct call_rules *rules, struct json_object *tools)
 {
     const struct call_format *format = rules->syntax.format;
     struct call_reader reader = {
         .rules = *rules,
+        .is_strict = json_object_new_object(),
+        .schemas = json_object_new_object(),
         .phase = format->tags[TAG_OPEN] ? READ_TEXT : READ_CALLS,
         .state = xcalloc(1, format->state_size),
     };
     for (int tag = 0; tag < N_TAGS; tag++)
         reader.tags[tag] = call_tag(&rules->syntax, tag);
+    for (size_t i = 0; i < json_length(tools); i++)
+        add_tool(&reader, json_object_array_get_idx(tools, i));
     return xmemdup(&reader, sizeof reader);
 }
 
@@ -28,7 +44,8 @@ void call_reader_free(struct call_reader *reader)
 {
     if (!reader)
         return;
-    json_object_put(reader->rules.names);
+    json_object_put(reader->is_strict);
+    json_object_put(reader->schemas);
     buf_free(&reader->unread);
     buf_free(&reader->held);
     pending_call_free(&reader->call);
@@ -50,7 +67,12 @@ void parser_unmark(const struct call_reader *reader, const char *bytes, size_t s
 
 bool parser_is_tool(const struct call_reader *reader, const char *name)
 {
-    return json_object_object_get_ex(reader->rules.names, name, NULL);
+    return json_object_object_get_ex(reader->is_strict, name, NULL);
+}
+
+struct json_object *parser_schema(const struct call_reader *reader)
+{
+    return json_get(reader->schemas, reader->call.name);
 }
 
 void parser_begin_call(struct call_reader *reader)
@@ -140,8 +162,7 @@ static void read_byte(struct call_reader *reader, char byte)
         parser_give_up(reader);
 }
 
-/* Reads one tag or one byte. Returns the number of bytes read: 0 if they may be the start of a tag.
- */
+/* Reads one tag or one byte, and returns its size; or 0 if the bytes may be the start of a tag. */
 static size_t read_next(struct call_reader *reader, const char *bytes, size_t size, bool last)
 {
     bool sees_tags = reader->phase != READ_ONLY_TEXT && !reader->call.in_string;
@@ -179,9 +200,14 @@ void call_reader_add(struct call_reader *reader, const char *bytes, size_t size,
         parser_give_up(reader);
 }
 
-const struct call_rules *call_reader_rules(const struct call_reader *reader)
+const struct call_syntax *call_reader_syntax(const struct call_reader *reader)
 {
-    return &reader->rules;
+    return &reader->rules.syntax;
+}
+
+bool call_reader_is_strict(const struct call_reader *reader, const char *name)
+{
+    return json_get_bool(reader->is_strict, name, false);
 }
 
 bool call_reader_is_streaming(const struct call_reader *reader)

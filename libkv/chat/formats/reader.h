@@ -2,8 +2,8 @@
  * Separates the tool calls in a streamed answer from its text. The output does not depend on how
  * the answer is cut into pieces.
  *
- * A call begins once its name is known. Its arguments then pass through as they were written, valid
- * JSON or not. Bytes that looked like a call but never became one are given back as text.
+ * A call begins once its name is known. JSON arguments then pass through as they were written,
+ * valid or not. Bytes that looked like a call but never became one are given back as text.
  */
 #pragma once
 
@@ -19,7 +19,6 @@ enum call_mix {
 
 struct call_rules {
     struct call_syntax syntax;
-    struct json_object *names; /* maps each tool's name to whether the tool is strict */
     enum call_mix mix;
     bool only_one; /* The reply ends with its first call. */
     uint64_t seed; /* of the calls' ids */
@@ -27,8 +26,8 @@ struct call_rules {
 
 struct call_reader;
 
-/* Takes over `rules->names`. */
-struct call_reader *call_reader_new(const struct call_rules *rules);
+/* Copies what it needs of the request's `tools`, so the reader may move to another thread. */
+struct call_reader *call_reader_new(const struct call_rules *rules, struct json_object *tools);
 void call_reader_free(struct call_reader *reader);
 DEFINE_CLEANUP(struct call_reader *, call_reader_free)
 
@@ -39,7 +38,10 @@ DEFINE_CLEANUP(struct call_reader *, call_reader_free)
 void call_reader_add(struct call_reader *reader, const char *bytes, size_t size, bool last,
                      struct buf *text, struct calls *deltas);
 
-const struct call_rules *call_reader_rules(const struct call_reader *reader);
+const struct call_syntax *call_reader_syntax(const struct call_reader *reader);
+
+/* Whether there is a strict tool of this name. */
+bool call_reader_is_strict(const struct call_reader *reader, const char *name);
 
 /* Whether the reader is in the middle of the last call's arguments. */
 bool call_reader_is_streaming(const struct call_reader *reader);

@@ -1,4 +1,4 @@
-#include "libkv/chat/tools.h"
+#include "libkv/chat/formats/tools.h"
 
 #include <errno.h>
 #include <string.h>
