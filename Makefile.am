@@ -43,7 +43,8 @@ include tests/cuda/Makefile.inc
 include bench/bundle/Makefile.inc
 
 # What a linter needs to parse any one file, from the top of the source: a line for C, one for C++.
-LINT_CPPFLAGS = $(subst -I$(srcdir),-I$(abs_srcdir),$(AM_CPPFLAGS:config.h=$(abs_builddir)/config.h))
+LINT_CPPFLAGS = -I$(abs_builddir) \
+	$(subst -I$(srcdir),-I$(abs_srcdir),$(AM_CPPFLAGS:config.h=$(abs_builddir)/config.h))
 print-lint-flags:
 	@echo $(LINT_CPPFLAGS) -DBINDIR=\"\" -DPKGLIBEXECDIR=\"\" $(AM_CFLAGS) $(AVX512_CFLAGS)
 	@echo $(LINT_CPPFLAGS) $(SIMT_CXXFLAGS)

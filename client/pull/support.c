@@ -21,7 +21,7 @@ static int load(const char *path, struct error *error)
     CLEANUP(model_freep) struct model *model = NULL;
     CLEANUP(model_close_weights) struct model_weights weights = {0};
     int r = model_load(path, NULL, &model, error);
-    return r < 0 ? r : model_open_weights(model, &weights, error);
+    return r < 0 ? r : model_open_weights(model, CONTEXT_MAX, &weights, error);
 }
 
 /*
@@ -97,7 +97,7 @@ static int fetch_safetensors_header(struct stub *stub, struct error *error)
 }
 
 /*
- * The loader checks the values of one small tensor, so those need to be plausible. This byte,
+ * The loader checks the values of RoPE's divisors, so those need to be plausible. This byte,
  * repeated, is a number near 1 in every float format.
  */
 static int fill_rope_divisors(const struct stub *stub, const struct gguf *header,
@@ -107,7 +107,8 @@ static int fill_rope_divisors(const struct stub *stub, const struct gguf *header
     memset(values, 0x3f, sizeof values);
     for (size_t i = 0; i < header->n_tensors; i++) {
         const struct gguf_tensor *tensor = &header->tensors[i];
-        if (strcmp(tensor->name, GGUF_ROPE_DIVISORS) == 0 && tensor->offset < stub->file->size &&
+        if (strncmp(tensor->name, GGUF_ROPE_PREFIX, strlen(GGUF_ROPE_PREFIX)) == 0 &&
+            tensor->offset < stub->file->size &&
             pwrite(stub->fd, values, sizeof values, (off_t)(header->data_start + tensor->offset)) <
                 0)
             return error_errno(error, "cannot write %s", stub->path);

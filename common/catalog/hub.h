@@ -18,9 +18,6 @@
 #include "common/base/buf.h"
 #include "common/catalog/variant.h"
 
-/* The values of model_type that the engine runs, each after a space. */
-#define HUB_MODEL_TYPES " llama mistral qwen2 qwen3"
-
 #define HUB_NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-."
 #define HUB_WEIGHTS "model.safetensors"
 #define HUB_INDEX "model.safetensors.index.json"

@@ -12,9 +12,6 @@
 
 #include "common/base/error.h"
 
-/* Those that the engine runs, each after a space. Mistral and SmolLM are stored as llama. */
-#define GGUF_ARCHITECTURES " llama qwen2 qwen3"
-
 enum { GGUF_DIMS_MAX = 4, GGUF_N_TYPES = 43 };
 
 struct gguf_tensor {

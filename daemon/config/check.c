@@ -15,7 +15,7 @@ static int check_model(const char *ref, struct error *error)
     if ((r = catalog_resolve(ref, &path, error)) < 0 ||
         (r = model_load(path, NULL, &model, error)) < 0)
         return r;
-    return model_open_weights(model, &weights, error);
+    return model_open_weights(model, CONTEXT_MAX, &weights, error);
 }
 
 bool config_check(const struct options *options)

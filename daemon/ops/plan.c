@@ -1,12 +1,10 @@
 #include "daemon/ops/plan.h"
 
 #include "common/base/alloc.h"
-#include "common/base/file.h"
 #include "common/base/machine.h"
 #include "common/catalog/catalog.h"
 #include "daemon/ops/status.h"
 #include "kernels/formats/kv.h"
-#include "libkv/model/arch/llama.h"
 
 struct plan {
     struct runner_config settings;
@@ -17,93 +15,27 @@ struct plan {
     uint64_t page_bytes;    /* with any padding that the back end adds */
 };
 
-/* Tensors that have a shape and nothing else. */
-struct outline {
-    enum format format;
-    struct tensor **tensors;
-    size_t n, capacity;
-    char *last_name;
-};
-
-static bool has_tensor(const void *context, const char *name)
-{
-    return false; /* So tied weights are one tensor. */
-}
-
-static int get_tensor(const void *context, const char *name, int n_rows, int n_columns,
-                      const struct tensor **out, struct error *error)
-{
-    struct outline *outline = (struct outline *)context;
-    /* Only the two ends can be the same, and they are asked for in a row. */
-    bool again = outline->last_name && strcmp(name, outline->last_name) == 0;
-    if (!again) {
-        struct tensor tensor = {
-            .format = outline->format, .n_rows = n_rows, .n_columns = n_columns};
-        GROW(outline->tensors, outline->capacity, outline->n + 1);
-        outline->tensors[outline->n++] = xmemdup(&tensor, sizeof tensor);
-    }
-    free(outline->last_name);
-    outline->last_name = xstrdup(name);
-    *out = outline->tensors[outline->n - 1];
-    return 0;
-}
-
-static void outline_free(struct outline *outline)
-{
-    for (size_t i = 0; i < outline->n; i++)
-        free(outline->tensors[i]);
-    free(outline->tensors);
-    free(outline->last_name);
-}
-
-/* A folder is planned from config.json alone, so its weights need not have been downloaded. */
-static int build_folder(const char *folder, struct config *config, struct outline *outline,
-                        struct program *program, struct error *error)
-{
-    int r = config_load(folder, config, error);
-    if (r < 0)
-        return r;
-    outline->format = config->format;
-    struct tensor_source source = {has_tensor, get_tensor, outline};
-    return llama_build(config, &source, config->n_vocab, program, error);
-}
-
-static int build_gguf(const char *path, struct config *config, struct gguf_model **gguf,
-                      struct program *program, struct error *error)
-{
-    int r = model_open_gguf(path, gguf, config, error);
-    if (r < 0)
-        return r;
-    return gguf_model_build(*gguf, config, config->n_vocab, program, error);
-}
-
 static int measure(struct request *request, struct error *error)
 {
     struct plan *plan = request->own;
     CLEANUP(freep) char *path = NULL;
-    CLEANUP(config_free) struct config config = {0};
-    CLEANUP(outline_free) struct outline outline = {0};
-    CLEANUP(gguf_model_closep) struct gguf_model *gguf = NULL;
-    CLEANUP(program_free) struct program program = {0};
+    CLEANUP(model_close_weights) struct model_weights outline = {0};
+    struct hparams hparams;
     int r = catalog_resolve(request->model_name, &path, error);
-    if (r < 0)
-        return r;
-    r = file_is_folder(path) ? build_folder(path, &config, &outline, &program, error)
-                             : build_gguf(path, &config, &gguf, &program, error);
-    if (r < 0)
+    if (r < 0 || (r = model_open_outline(path, &hparams, &outline, error)) < 0)
         return r;
 
-    struct backend_config backend = runner_backend_config(&plan->settings, config.context);
-    struct backend_needs needs = plan->settings.backend->measure(&program, &backend);
-    plan->n_parameters = program_n_parameters(&program);
-    plan->attention = config.attention;
-    plan->n_layers = config.n_layers;
-    plan->model_context = config.context;
+    struct backend_config backend = runner_backend_config(&plan->settings, hparams.context);
+    struct backend_needs needs = plan->settings.backend->measure(&outline.program, &backend);
+    plan->n_parameters = program_n_parameters(&outline.program);
+    plan->attention = hparams.attention;
+    plan->n_layers = hparams.n_layers;
+    plan->model_context = hparams.context;
     plan->weight_bytes = needs.weight_bytes;
     plan->page_bytes = needs.page_bytes;
 
     /* A card as it was before any model was loaded. */
-    uint64_t host = runner_host_memory(), files = program_file_bytes(&program);
+    uint64_t host = runner_host_memory(), files = program_file_bytes(&outline.program);
     plan->memory_bytes = runner_available_bytes(
         &request->server->compute->card, needs, host - MIN(plan->settings.ram_bytes, host),
         plan->address_bytes - MIN(files, plan->address_bytes));

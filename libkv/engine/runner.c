@@ -78,7 +78,7 @@ static int open_weights(struct runner *runner, const struct runner_config *confi
     CLEANUP(backend_closep) struct backend *backend = NULL;
     CLEANUP(freep) char *memo = xasprintf("%s/%016" PRIx64, runner->shared->memo_folder, stamp);
     int r;
-    if ((r = model_open_weights(model, &runner->weights, error)) >= 0 &&
+    if ((r = model_open_weights(model, sizes.context, &runner->weights, error)) >= 0 &&
         (r = runner_choose_sizes(program, config, &sizes, limits, &out->info, error)) >= 0 &&
         (r = config->backend->open(program, &sizes, &backend, error)) >= 0) {
         mkdir(runner->shared->memo_folder, 0700);

@@ -14,7 +14,6 @@
 #include "libkv/engine/history.h"
 #include "libkv/engine/sizing.h"
 #include "libkv/model/model.h"
-#include "libkv/model/weights.h"
 #include "libkv/sched/step_budget.h"
 
 /* State that all runners of an engine share. */

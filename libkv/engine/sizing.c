@@ -6,7 +6,7 @@
 
 #include "common/base/machine.h"
 #include "common/base/units.h"
-#include "libkv/model/load/config.h"
+#include "libkv/model/arch/hparams.h"
 
 enum { PAGES_MAX = 1 << 22 };
 

@@ -1,14 +1,30 @@
-libkv_libkv_la_SOURCES += \
+# The table of model families. The file NAME.c defines `const struct family NAME_family`.
+MODEL_FAMILIES = \
+	libkv/model/arch/llama.c \
+	libkv/model/arch/mistral.c \
+	libkv/model/arch/qwen2.c \
+	libkv/model/arch/qwen3.c
+
+libkv_libkv_la_SOURCES += $(MODEL_FAMILIES) \
 	libkv/model/defaults.c libkv/model/defaults.h \
 	libkv/model/fingerprint.c libkv/model/fingerprint.h \
 	libkv/model/model.c libkv/model/model.h \
 	libkv/model/modelfile.c libkv/model/modelfile.h \
-	libkv/model/weights.c libkv/model/weights.h \
-	libkv/model/arch/llama.c libkv/model/arch/llama.h \
+	libkv/model/stamp.c libkv/model/stamp.h \
+	libkv/model/arch/builder.c libkv/model/arch/builder.h \
+	libkv/model/arch/decoder.c libkv/model/arch/decoder.h \
+	libkv/model/arch/family.c libkv/model/arch/family.h \
+	libkv/model/arch/hparams.c libkv/model/arch/hparams.h \
 	libkv/model/arch/rope.c libkv/model/arch/rope.h \
-	libkv/model/load/config.c libkv/model/load/config.h \
-	libkv/model/load/gguf_keys.c libkv/model/load/gguf_keys.h \
+	libkv/model/load/checkpoint.c libkv/model/load/checkpoint.h \
 	libkv/model/load/gguf_shards.c libkv/model/load/gguf_shards.h \
 	libkv/model/load/gguf_tensors.c libkv/model/load/gguf_tensors.h \
-	libkv/model/load/reader.c libkv/model/load/reader.h \
+	libkv/model/load/keys.c libkv/model/load/keys.h \
 	libkv/model/load/safetensors.c libkv/model/load/safetensors.h
+
+# family.c includes the table, as a line FAMILY(NAME) for each row.
+FAMILIES_INC = libkv/model/arch/families.inc
+CLEANFILES += $(FAMILIES_INC)
+$(FAMILIES_INC:families.inc=family.lo): $(FAMILIES_INC)
+$(FAMILIES_INC): libkv/model/Makefile.inc
+	$(AM_V_GEN)$(MKDIR_P) $(@D) && printf 'FAMILY(%s)\n' $(notdir $(MODEL_FAMILIES:.c=)) >$@

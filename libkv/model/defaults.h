@@ -4,11 +4,10 @@
  */
 #pragma once
 
-#include "common/gguf/gguf.h"
 #include "kernels/ir/batch.h"
 #include "libkv/chat/bans.h"
 #include "libkv/chat/stops.h"
-#include "libkv/model/load/reader.h"
+#include "libkv/model/load/checkpoint.h"
 
 #define SAMPLING_LLAMA_CPP \
     ((struct sampling){    \
@@ -33,15 +32,15 @@ void defaults_free(struct defaults *defaults);
  * Reads the folder's generation_config.json, or config.json in its absence, as transformers does.
  * `out` starts zeroed, and must be freed even on failure.
  */
-int defaults_load(const char *folder, struct defaults *out, struct error *error);
+int defaults_load(const char *folder, const struct checkpoint *checkpoint, struct defaults *out,
+                  struct error *error);
 
-/* As defaults_load, from a GGUF file. `has_weights` is false if the file is only a vocabulary. */
-int defaults_load_gguf(const struct gguf *file, bool has_weights, struct defaults *out,
+/* As defaults_load, from a GGUF file. */
+int defaults_load_gguf(const struct checkpoint *checkpoint, struct defaults *out,
                        struct error *error);
 
 /* Adds the stop strings under `key`, whose value is one string or a list. */
-void defaults_read_stops(struct json_reader *reader, const struct json_object *json,
-                         const char *key, struct stops *out);
+void defaults_read_stops(struct key_reader *reader, const char *key, struct stops *out);
 
 /*
  * llama.cpp and Ollama apply penalties to a window of the last `last_n` tokens: 0 turns penalties
@@ -50,7 +49,7 @@ void defaults_read_stops(struct json_reader *reader, const struct json_object *j
 enum { DEFAULTS_LAST_N_UNSTATED = -2 };
 
 /* Overwrites the members of `sampling` that the GGUF file states. Returns the file's `last_n`. */
-int defaults_read_gguf_sampling(struct gguf_reader *reader, struct sampling *sampling);
+int defaults_read_gguf_sampling(struct key_reader *reader, struct sampling *sampling);
 
 /* Sets both kinds of sampling to `sampling`, with the penalty window that `last_n` gives. */
 void defaults_set_windowed(struct defaults *defaults, struct sampling sampling, int last_n);

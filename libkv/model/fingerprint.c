@@ -5,7 +5,7 @@
 #include "common/base/alloc.h"
 #include "common/base/file.h"
 
-/* Read and given back at a time, so that the weights are never resident twice. */
+/* Weights are read and released in bands of this size, so that they are never resident twice. */
 enum { BAND_BYTES = 4 << 20 };
 
 #define EXTEND(sum, value) checksum_extend(sum, &(value), sizeof(value))
@@ -43,7 +43,7 @@ static struct checksum of_weights(const struct tensor *const *tensors)
     return sum;
 }
 
-/* A memo is the sum and then the sum of that, so that a damaged one is not believed. */
+/* A memo holds the checksum and then a checksum of that, which detects a damaged memo. */
 static struct checksum remember_weights(const struct tensor *const *tensors, const char *path)
 {
     struct checksum memo[2], none = {0};

@@ -1,50 +1,74 @@
 #include "libkv/model/model.h"
 
-#include <dirent.h>
-#include <fcntl.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "common/base/alloc.h"
 #include "common/base/file.h"
-#include "common/base/random.h"
 #include "libkv/chat/infill.h"
+#include "libkv/model/arch/family.h"
 #include "libkv/model/fingerprint.h"
 #include "libkv/model/load/gguf_shards.h"
 #include "libkv/model/modelfile.h"
-#include "libkv/model/weights.h"
 
-static int load_folder(struct model *model, const char *chat_template, struct error *error)
+static struct model *model_new(const char *path)
 {
-    struct chat_model *chat = &model->chat;
-    model->weights_path = xstrdup(model->path);
-    int r;
-    if ((r = config_load(model->path, &model->architecture, error)) < 0 ||
-        (r = defaults_load(model->path, &model->defaults, error)) < 0 ||
-        (r = tokenizer_load(model->path, &chat->tokenizer, error)) < 0)
-        return r;
-    return chat_template_load(model->path, chat_template, &chat->template, error);
+    struct model *model = xcalloc(1, sizeof *model);
+    chat_model_init(&model->chat);
+    model->path = xstrdup(path);
+    model->is_gguf = !file_is_folder(path);
+    model->stamp = model_stamp(path);
+    return model;
 }
 
-static int load_gguf(struct model *model, const char *chat_template, struct error *error)
+/*
+ * Opens the checkpoint, and reads the hyperparameters and the generation defaults, with any
+ * Modelfile applied. The caller frees `layers` and `checkpoint`, even on failure.
+ */
+static int read_settings(struct model *model, struct ollama_layers *layers,
+                         struct checkpoint **checkpoint, struct error *error)
+{
+    bool is_manifest = model->is_gguf && ollama_is_manifest(model->path);
+    int r = is_manifest ? ollama_read_layers(model->path, layers, error) : 0;
+    if (r < 0)
+        return error_wrap(error, r, "%s", model->path);
+    model->weights_path = xstrdup(is_manifest ? layers->paths[OLLAMA_WEIGHTS] : model->path);
+
+    r = model->is_gguf ? checkpoint_open_gguf(model->weights_path, checkpoint, error)
+                       : checkpoint_open_folder(model->weights_path, checkpoint, error);
+    if (r < 0 || (r = family_read_hparams(*checkpoint, &model->architecture, error)) < 0)
+        return r;
+    if (!model->is_gguf)
+        return defaults_load(model->path, *checkpoint, &model->defaults, error);
+
+    r = defaults_load_gguf(*checkpoint, &model->defaults, error);
+    if (r < 0 || !is_manifest)
+        return r;
+    r = modelfile_apply_parameters(layers, *checkpoint, &model->architecture.context,
+                                   &model->defaults, error);
+    return r < 0 ? error_wrap(error, r, "%s", model->path) : 0;
+}
+
+static int load_chat_from_folder(struct model *model, const char *chat_template,
+                                 struct error *error)
+{
+    int r = tokenizer_load(model->path, &model->chat.tokenizer, error);
+    return r < 0 ? r : chat_template_load(model->path, chat_template, &model->chat.template, error);
+}
+
+static int load_chat_from_gguf(struct model *model, const struct gguf *keys,
+                               const struct ollama_layers *layers, const char *chat_template,
+                               struct error *error)
 {
     struct chat_model *chat = &model->chat;
-    CLEANUP(ollama_layers_free) struct ollama_layers layers = {0};
-    CLEANUP(gguf_model_closep) struct gguf_model *gguf = NULL;
-    int r = model_open_layers(model->path, &layers, &gguf, &model->architecture, &model->defaults,
-                              error);
-    if (r < 0)
-        return r;
-    model->weights_path = xstrdup(layers.paths[OLLAMA_WEIGHTS]);
-    const struct gguf *keys = gguf_model_keys(gguf);
+    int r;
     if ((r = tokenizer_load_gguf(keys, &chat->tokenizer, error)) < 0 ||
         (r = infill_load_marks_gguf(keys, &chat->infill, error)) < 0 ||
         (r = chat_template_load_gguf(keys, chat->tokenizer, chat_template, &chat->template,
                                      error)) < 0)
         return r;
-    if ((r = modelfile_read_preamble(&layers, &chat->preamble, error)) < 0)
+    if ((r = modelfile_read_preamble(layers, &chat->preamble, error)) < 0)
         return error_wrap(error, r, "%s", model->path);
-    if (layers.has_go_template)
+    if (layers->has_go_template)
         chat_template_explain_absence(chat->template,
                                       "the model's only chat template is its Modelfile's Go "
                                       "TEMPLATE, and " PACKAGE_NAME " runs only Jinja");
@@ -59,16 +83,19 @@ static int load_gguf(struct model *model, const char *chat_template, struct erro
 
 int model_load(const char *path, const char *chat_template, struct model **out, struct error *error)
 {
-    CLEANUP(model_freep) struct model *model = xcalloc(1, sizeof *model);
-    struct chat_model *chat = &model->chat;
-    chat_model_init(chat);
-    model->path = xstrdup(path);
-    model->is_gguf = !file_is_folder(path);
-    model->stamp = model_stamp(path);
-    int r = (model->is_gguf ? load_gguf : load_folder)(model, chat_template, error);
+    CLEANUP(model_freep) struct model *model = model_new(path);
+    CLEANUP(ollama_layers_free) struct ollama_layers layers = {0};
+    CLEANUP(checkpoint_closep) struct checkpoint *checkpoint = NULL;
+    int r = read_settings(model, &layers, &checkpoint, error);
+    if (r < 0)
+        return r;
+    r = model->is_gguf ? load_chat_from_gguf(model, gguf_model_keys(checkpoint->gguf), &layers,
+                                             chat_template, error)
+                       : load_chat_from_folder(model, chat_template, error);
     if (r < 0)
         return r;
 
+    struct chat_model *chat = &model->chat;
     const struct defaults *defaults = &model->defaults;
     for (size_t i = 0; i < defaults->end_tokens.n; i++)
         tokens_add(&chat->end_tokens, defaults->end_tokens.ids[i]);
@@ -98,65 +125,54 @@ void model_free(struct model *model)
     free(model);
 }
 
-static uint64_t stamp_file(int folder_fd, const char *name)
-{
-    struct stat info;
-    if (fstatat(folder_fd, name, &info, 0) < 0)
-        return 0;
-    return random_at(random_at(info.st_ino, info.st_size),
-                     random_at(info.st_ctim.tv_sec, info.st_ctim.tv_nsec));
-}
-
-static uint64_t stamp_gguf(const char *path)
-{
-    uint64_t stamp = 0;
-    for (int i = 0;; i++) {
-        CLEANUP(freep) char *shard = shards_path(path, i);
-        if (!shard)
-            return stamp ?: stamp_file(AT_FDCWD, path);
-        stamp += stamp_file(AT_FDCWD, shard);
-    }
-}
-
-/* Stamps the layers only, since Ollama rewrites a manifest even when nothing has changed. */
-static uint64_t stamp_manifest(const char *path)
-{
-    CLEANUP(ollama_layers_free) struct ollama_layers layers = {0};
-    if (ollama_read_layers(path, &layers, &(struct error){0}) < 0)
-        return 0;
-    uint64_t stamp = layers.has_go_template;
-    for (int i = 0; i < OLLAMA_N_LAYERS; i++)
-        if (layers.paths[i])
-            stamp += random_at(stamp_file(AT_FDCWD, layers.paths[i]), i);
-    return stamp;
-}
-
-static uint64_t stamp_folder(const char *path)
-{
-    DIR *files = opendir(path);
-    if (!files)
-        return 0;
-    uint64_t stamp = 0;
-    for (struct dirent *entry; (entry = readdir(files));) {
-        const char *ending = strrchr(entry->d_name, '.') ?: "";
-        if (strcmp(ending, ".json") == 0 || strcmp(ending, ".jinja") == 0 ||
-            strcmp(ending, ".safetensors") == 0)
-            stamp += stamp_file(dirfd(files), entry->d_name);
-    }
-    closedir(files);
-    return stamp;
-}
-
-uint64_t model_stamp(const char *path)
-{
-    if (!file_is_folder(path))
-        return ollama_is_manifest(path) ? stamp_manifest(path) : stamp_gguf(path);
-    CLEANUP(freep) char *templates = xasprintf("%s/" CHAT_TEMPLATES_FOLDER, path);
-    return stamp_folder(path) + stamp_folder(templates);
-}
-
 bool model_is_at(const struct model *model, const char *path)
 {
     CLEANUP(freep) char *own = shards_path(model->path, 0), *other = shards_path(path, 0);
     return strcmp(own ?: model->path, other ?: path) == 0;
+}
+
+/* Weights. */
+
+static int build(struct model_weights *weights, struct build_options options,
+                 struct model_weights *out, struct error *error)
+{
+    int r = family_build(weights->checkpoint, options, &weights->program, error);
+    if (r < 0)
+        return r;
+    *out = *weights;
+    *weights = (struct model_weights){0};
+    return 0;
+}
+
+int model_open_weights(const struct model *model, int max_context, struct model_weights *out,
+                       struct error *error)
+{
+    CLEANUP(model_close_weights) struct model_weights weights = {0};
+    const char *path = model->weights_path;
+    int r = model->is_gguf ? checkpoint_open_gguf(path, &weights.checkpoint, error)
+                           : checkpoint_open_folder(path, &weights.checkpoint, error);
+    if (r >= 0 && !model->is_gguf)
+        r = checkpoint_map_safetensors(weights.checkpoint, path, error);
+    struct build_options options = {MIN(max_context, model->architecture.context),
+                                    tokenizer_size(model->chat.tokenizer)};
+    return r < 0 ? r : build(&weights, options, out, error);
+}
+
+int model_open_outline(const char *path, struct hparams *hparams, struct model_weights *out,
+                       struct error *error)
+{
+    CLEANUP(model_freep) struct model *model = model_new(path);
+    CLEANUP(ollama_layers_free) struct ollama_layers layers = {0};
+    CLEANUP(model_close_weights) struct model_weights weights = {0};
+    int r = read_settings(model, &layers, &weights.checkpoint, error);
+    if (r < 0)
+        return r;
+    *hparams = model->architecture;
+    return build(&weights, (struct build_options){hparams->context, hparams->n_vocab}, out, error);
+}
+
+void model_close_weights(struct model_weights *weights)
+{
+    program_free(&weights->program);
+    checkpoint_close(TAKE(weights->checkpoint));
 }

@@ -4,7 +4,9 @@
 
 #include "common/base/file.h"
 #include "libkv/chat/template.h"
-#include "libkv/model/load/config.h"
+#include "libkv/model/arch/hparams.h"
+
+#define PARAMETER_LINES "the Modelfile's PARAMETER lines"
 
 #define SAMPLING_OLLAMA \
     ((struct sampling){.temperature = 0.8F, .top_k = 40, .top_p = 0.9F, .repeat_penalty = 1})
@@ -14,7 +16,7 @@ static const char *const applied[] = {
     "frequency_penalty", "repeat_last_n", "seed",  "stop",  "num_predict",    "num_ctx",
 };
 
-static const struct unsupported_key unsupported[] = {{"typical_p", 1}};
+static const struct unsupported_key unsupported[] = {{"typical_p", .neutral = 1}};
 
 /* Parameters that do not affect replies, or that Ollama itself ignores. */
 static const char *const ignored[] = {
@@ -49,18 +51,17 @@ static bool is_among(const char *name, const char *const *names, size_t n)
     return n > 0;
 }
 
-static void refuse_unknown(struct json_reader *reader, struct json_object *json)
+static void refuse_unknown(struct key_reader *reader, struct json_object *json)
 {
-    reader_refuse(reader, json, unsupported, ARRAY_SIZE(unsupported));
+    key_refuse(reader, unsupported, ARRAY_SIZE(unsupported));
     json_object_object_foreach (json, name, value) {
         if (value && !is_among(name, applied, ARRAY_SIZE(applied)) &&
-            !is_among(name, ignored, ARRAY_SIZE(ignored)) && strcmp(name, unsupported->name) != 0)
-            READER_FAIL(reader, "%.64s is not supported; remove it to run without it", name);
+            !is_among(name, ignored, ARRAY_SIZE(ignored)) && strcmp(name, unsupported->json) != 0)
+            key_fail(reader, EINVAL, "%.64s is not supported; remove it to run without it", name);
     }
 }
 
-static void read_sampling(struct json_reader *reader, const struct json_object *json,
-                          struct sampling *sampling)
+static void read_sampling(struct key_reader *reader, struct sampling *sampling)
 {
     const struct {
         const char *key;
@@ -75,51 +76,50 @@ static void read_sampling(struct json_reader *reader, const struct json_object *
         {"frequency_penalty", &sampling->frequency_penalty, -100, 100},
     };
     for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
-        *numbers[i].value = (float)reader_number(reader, json, numbers[i].key, *numbers[i].value,
-                                                 numbers[i].min, numbers[i].max);
+        *numbers[i].value = (float)key_number(reader, JSON_KEY(numbers[i].key), *numbers[i].value,
+                                              numbers[i].min, numbers[i].max);
     sampling->top_k =
-        (int)fmax(reader_number(reader, json, "top_k", sampling->top_k, -INFINITY, INT32_MAX), 0);
+        (int)fmax(key_number(reader, JSON_KEY("top_k"), sampling->top_k, -INFINITY, INT32_MAX), 0);
 }
 
-static void read_limits(struct json_reader *reader, const struct json_object *json, int *context,
-                        struct defaults *defaults)
+static void read_limits(struct key_reader *reader, int *context, struct defaults *defaults)
 {
-    defaults->has_seed = reader_number(reader, json, "seed", -1, -INFINITY, INFINITY) >= 0;
-    defaults->seed = json_object_get_uint64(json_get(json, "seed"));
-    defaults_read_stops(reader, json, "stop", &defaults->stops);
+    defaults->has_seed = key_number(reader, JSON_KEY("seed"), -1, -INFINITY, INFINITY) >= 0;
+    defaults->seed = json_object_get_uint64(key_json(reader, JSON_KEY("seed")));
+    defaults_read_stops(reader, "stop", &defaults->stops);
 
     /* In Ollama, -1 means no limit and -2 means until the context is full. Both are 0 here. */
-    double n_predict = reader_number(reader, json, "num_predict", 0, -2, INFINITY);
+    double n_predict = key_number(reader, JSON_KEY("num_predict"), 0, -2, INFINITY);
     defaults->max_tokens = (int)fmin(fmax(n_predict, 0), CONTEXT_MAX);
-    double num_ctx = reader_number(reader, json, "num_ctx", 0, -1, INFINITY);
+    double num_ctx = key_number(reader, JSON_KEY("num_ctx"), 0, -1, INFINITY);
     defaults->has_num_ctx = num_ctx > 0 && num_ctx < *context;
     if (defaults->has_num_ctx)
         *context = (int)fmax(num_ctx, 2);
 }
 
-int modelfile_apply_parameters(const struct ollama_layers *layers, const struct gguf *weights,
-                               int *context, struct defaults *defaults, struct error *error)
+int modelfile_apply_parameters(const struct ollama_layers *layers,
+                               const struct checkpoint *checkpoint, int *context,
+                               struct defaults *defaults, struct error *error)
 {
     const char *path = layers->paths[OLLAMA_PARAMETERS];
     CLEANUP(json_object_putp) struct json_object *json = NULL;
     int r = path ? json_load(path, &json, error) : 0;
     if (r < 0)
-        return error_wrap(error, r, "the Modelfile's PARAMETER lines");
+        return error_wrap(error, r, PARAMETER_LINES);
 
-    struct gguf_reader file = {.file = weights, .error = error};
+    struct key_reader file = checkpoint_keys(checkpoint, error);
     struct sampling sampling = SAMPLING_OLLAMA;
     int last_n = defaults_read_gguf_sampling(&file, &sampling);
-    struct json_reader reader = {error, file.result};
+    struct key_reader reader = {PARAMETER_LINES, json, .error = error, .result = file.result};
     if (json_object_is_type(json, json_type_object))
         refuse_unknown(&reader, json);
     else if (json)
-        READER_FAIL(&reader, "%s does not hold a JSON object", path);
-    read_sampling(&reader, json, &sampling);
-    last_n = (int)reader_number(&reader, json, "repeat_last_n", last_n, -1, INT32_MAX);
+        key_fail(&reader, EINVAL, "%s does not hold a JSON object", path);
+    read_sampling(&reader, &sampling);
+    last_n = (int)key_number(&reader, JSON_KEY("repeat_last_n"), last_n, -1, INT32_MAX);
     defaults_set_windowed(defaults, sampling, last_n);
-    read_limits(&reader, json, context, defaults);
-    return reader.result < 0 ? error_wrap(error, reader.result, "the Modelfile's PARAMETER lines")
-                             : 0;
+    read_limits(&reader, context, defaults);
+    return reader.result;
 }
 
 static int read_system(const char *path, struct messages *out, struct error *error)

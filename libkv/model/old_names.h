@@ -4,7 +4,6 @@
 #include "libkv/chat/constraints.h"
 #include "libkv/chat/infill.h"
 #include "libkv/model/fingerprint.h"
-#include "libkv/model/weights.h"
 #include "libkv/session/prompt.h"
 #include "libkv/session/reply_cache.h"
 
@@ -32,8 +31,4 @@ struct chat;
 static inline void chat_freep(struct chat **chat)
 {
     chat_template_free((struct chat_template *)*chat);
-}
-
-static inline void config_free(struct config *config)
-{
 }

@@ -69,11 +69,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!fuzz_passed(model_load(path, NULL, &model, &error), &error))
         return 0;
     check_text(model);
-    if (!fuzz_passed(model_open_weights(model, &weights, &error), &error))
+    if (!fuzz_passed(model_open_weights(model, CONTEXT_MAX, &weights, &error), &error))
         return 0;
     for (int i = 0; i < weights.program.n_ops; i++) {
-        check_tensor(gguf_model_keys(weights.gguf), weights.program.ops[i].weight);
-        check_tensor(gguf_model_keys(weights.gguf), weights.program.ops[i].bias);
+        check_tensor(gguf_model_keys(weights.checkpoint->gguf), weights.program.ops[i].weight);
+        check_tensor(gguf_model_keys(weights.checkpoint->gguf), weights.program.ops[i].bias);
     }
     return 0;
 }

@@ -1,21 +1,35 @@
-/* Rotary position embeddings, and the ways in which models stretch them to longer contexts. */
+/*
+ * Rotary position embeddings (RoPE), and the ways in which models stretch them to longer contexts.
+ *
+ * Linear scaling divides every frequency by `factor`. Llama 3's scaling and YaRN divide only the
+ * low frequencies, leave the high ones, and interpolate between. LongRoPE has a learnt divisor for
+ * each frequency. YaRN and LongRoPE also sharpen attention, by a gain on the sines and cosines.
+ */
 #pragma once
 
 #include "kernels/ir/program.h"
+#include "libkv/model/load/keys.h"
 
-enum rope_scaling { ROPE_PLAIN, ROPE_LINEAR, ROPE_LLAMA3, ROPE_YARN };
+enum rope_scaling { ROPE_PLAIN, ROPE_LINEAR, ROPE_LLAMA3, ROPE_YARN, ROPE_LONGROPE };
 
 struct rope {
     enum rope_scaling scaling;
-    double theta, factor;
-    double original_context;
-    double low_freq_factor, high_freq_factor; /* llama3 */
-    double beta_fast, beta_slow, gain;        /* YaRN */
-    bool truncate;
-    float divisors[KV_HEAD_DIM_MAX / 2]; /* of each frequency besides, where not 0 */
+    int dim; /* how many of a head's values rotate */
+    double theta, factor, gain;
+    double original_context;                  /* that the model was trained on before scaling */
+    double low_freq_factor, high_freq_factor; /* Llama 3 */
+    double beta_fast, beta_slow;              /* YaRN */
+    bool truncates;                           /* YaRN: the ramp's ends are rounded */
 };
+
+/* `context` is the one that the model's keys give. */
+struct rope rope_read(struct key_reader *keys, int head_dim, double context, double default_theta);
+
+/* A key whose JSON name is within `rope_scaling` or, without that, `rope_parameters`. */
+struct key rope_key(const struct key_reader *keys, const char *json_name, const char *gguf_name);
 
 /* YaRN's gain for a stretch of `factor`. */
 double rope_yarn_gain(double factor, double mscale);
 
-struct rope_table rope_make_table(const struct rope *rope, int dim);
+/* `divisors` further divide the dim / 2 frequencies; it may be NULL. */
+struct rope_table rope_make_table(const struct rope *rope, const float *divisors);

@@ -9,9 +9,12 @@ struct shards {
     int n;
 };
 
-/* Opens all of the set that `path` is one of. Free `out` even on failure. */
+/* Opens every file of the set that `path` belongs to. Free `out` even on failure. */
 int shards_open(const char *path, struct shards *out, struct error *error);
 void shards_free(struct shards *shards);
 
-/* By names alone: the path of file `index`, from 0, of that set; or NULL. The caller frees. */
+/*
+ * The path of shard `index` (from 0) of the set that `path` belongs to, going by its name alone.
+ * NULL if `path` is not named as a shard, or the set is smaller. The caller frees it.
+ */
 char *shards_path(const char *path, int index);

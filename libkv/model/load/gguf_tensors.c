@@ -7,7 +7,6 @@
 #include "common/base/alloc.h"
 #include "common/base/buf.h"
 #include "common/base/machine.h"
-#include "libkv/model/arch/llama.h"
 #include "libkv/model/load/gguf_shards.h"
 
 enum { SIDE_MAX = 1 << 30 };
@@ -15,9 +14,7 @@ enum { SIDE_MAX = 1 << 30 };
 struct entry {
     const struct gguf_tensor *info;
     const struct gguf *file;
-    struct tensor
-        tensor;  /* without data unless it is a vector or matrix in a format that we read */
-    float *copy; /* what `tensor` holds, if that is not the file's bytes */
+    struct tensor tensor; /* without data unless it is a vector or matrix in a supported format */
     bool is_used;
 };
 
@@ -27,7 +24,7 @@ struct gguf_model {
     size_t n_entries;
 };
 
-/* N_FORMATS if it is none of them. */
+/* The format of one of ggml's types, or N_FORMATS for a type that is not supported. */
 static int format_of(uint32_t type)
 {
     int format = 0;
@@ -101,8 +98,6 @@ void gguf_model_close(struct gguf_model *model)
 {
     if (!model)
         return;
-    for (size_t i = 0; i < model->n_entries; i++)
-        free(model->entries[i].copy);
     free(model->entries);
     shards_free(&model->shards);
     free(model);
@@ -167,104 +162,25 @@ int gguf_model_get(struct gguf_model *model, const char *name, int n_rows, int n
     return 0;
 }
 
-/* What follows serves llama_build, which asks for tensors by their Hugging Face names. */
-
-struct source {
-    struct gguf_model *model;
-    int interleaved; /* of Q and K: see struct tensor */
-};
-
-struct name {
-    char text[128];
-};
-
-static struct name translate(const char *name)
+/* Ollama keeps a vision or audio encoder, and its projector, in the text model's file. */
+static bool is_of_other_modality(const char *name)
 {
-    static const char *const parts[][2] = {
-        {"model.embed_tokens.", "token_embd."},
-        {"model.norm.", "output_norm."},
-        {"lm_head.", "output."},
-        {"model.layers.", "blk."},
-        {"input_layernorm.", "attn_norm."},
-        {"post_attention_layernorm.", "ffn_norm."},
-        {"self_attn.o_proj.", "attn_output."},
-        {"self_attn.", "attn_"},
-        {"mlp.", "ffn_"},
-        {"_proj.", "."},
-    };
-    struct name out; /* Each part gets shorter, and llama_build's names fit. */
-    char *end = out.text;
-    while (*name) {
-        size_t i = 0;
-        while (i < ARRAY_SIZE(parts) && strncmp(name, parts[i][0], strlen(parts[i][0])) != 0)
-            i++;
-        if (i < ARRAY_SIZE(parts)) {
-            end = stpcpy(end, parts[i][1]);
-            name += strlen(parts[i][0]);
-        } else {
-            *end++ = *name++;
-        }
-    }
-    *end = '\0';
-    return out;
+    static const char *const prefixes[] = {"v.", "a.", "mm."};
+    for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
+        if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
+            return true;
+    return false;
 }
 
-/* A vector has no rows for `interleaved` to move, so it is put in order in a copy. */
-static void deinterleave(struct entry *entry, int run)
+int gguf_model_finish(struct gguf_model *model, const char *architecture, struct error *error)
 {
-    int n = entry->tensor.n_columns;
-    CLEANUP(freep) float *stored = xcalloc(n, sizeof *stored);
-    tensor_read_row(&entry->tensor, 0, stored);
-    struct tensor column = {stored, FORMAT_F32, n, 1, .interleaved = run};
-    entry->copy = xcalloc(n, sizeof *entry->copy);
-    for (int i = 0; i < n; i++)
-        tensor_read_row(&column, i, &entry->copy[i]);
-    entry->tensor = (struct tensor){entry->copy, FORMAT_F32, 1, n, .mapped = false};
-}
-
-static bool has_tensor(const void *context, const char *name)
-{
-    return find(((const struct source *)context)->model, translate(name).text) != NULL;
-}
-
-static int get_tensor(const void *context, const char *name, int n_rows, int n_columns,
-                      const struct tensor **out, struct error *error)
-{
-    const struct source *source = context;
-    struct name own = translate(name);
-    int r = gguf_model_get(source->model, own.text, n_rows, n_columns, out, error);
-    if (r < 0 || !source->interleaved || !(strstr(name, ".q_proj.") || strstr(name, ".k_proj.")))
-        return r;
-    struct entry *entry = find(source->model, own.text);
-    if (n_rows == 1)
-        deinterleave(entry, source->interleaved);
-    else
-        entry->tensor.interleaved = source->interleaved;
-    return 0;
-}
-
-int gguf_model_build(struct gguf_model *model, const struct config *config, int vocab_size,
-                     struct program *out, struct error *error)
-{
-    const struct gguf *first = gguf_model_keys(model);
-    if (!gguf_model_has_weights(model))
-        return error_set(error, EINVAL, "%s has no weights, only a vocabulary", first->path);
-    struct source source = {model,
-                            strcmp(config->family, "llama") == 0 ? config->attention.head_dim : 0};
-    CLEANUP(program_free) struct program program = {0};
-    int r = llama_build(config, &(struct tensor_source){has_tensor, get_tensor, &source},
-                        vocab_size, &program, error);
-    if (r < 0)
-        return r;
     for (const struct entry *it = model->entries; it < model->entries + model->n_entries; it++)
-        if (!it->is_used && strcmp(it->info->name, GGUF_ROPE_DIVISORS) != 0)
+        if (!it->is_used && !is_of_other_modality(it->info->name))
             return error_set(
                 error, ENOTSUP,
                 "%s has the tensor %.100s, so it is a kind of %s that is not supported",
-                it->file->path, it->info->name, config->family);
-
-    machine_release(first->header, first->header_size); /* No key is read after this. */
-    *out = program;
-    program = (struct program){0};
+                it->file->path, it->info->name, architecture);
+    const struct gguf *first = gguf_model_keys(model);
+    machine_release(first->header, first->header_size);
     return 0;
 }

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "common/gguf/gguf.h"
-#include "libkv/model/load/config.h"
+#include "kernels/ir/tensor.h"
 
-/* The one tensor that is read into the configuration. */
-#define GGUF_ROPE_DIVISORS "rope_freqs.weight"
+/* Starts the names of the only tensors whose values are checked at load: RoPE's divisors. */
+#define GGUF_ROPE_PREFIX "rope_"
 
 struct gguf_model;
 
@@ -27,6 +27,8 @@ const struct gguf_tensor *gguf_model_find(const struct gguf_model *model, const 
 int gguf_model_get(struct gguf_model *model, const char *name, int n_rows, int n_columns,
                    const struct tensor **out, struct error *error);
 
-/* As llama_build, once, over tensors that live until the close. None may be left unused. */
-int gguf_model_build(struct gguf_model *model, const struct config *config, int vocab_size,
-                     struct program *out, struct error *error);
+/*
+ * Fails if a tensor of the text model was never asked for, since ignoring it would change the
+ * results. Otherwise frees the memory of the metadata, so no key may be read afterwards.
+ */
+int gguf_model_finish(struct gguf_model *model, const char *architecture, struct error *error);

@@ -1,5 +1,4 @@
-/* A file is a little-endian 64-bit size, that much JSON, then the data that its offsets count in.
- */
+/* A file is a little-endian 64-bit size, a JSON header of that size, and the tensors' data. */
 #include "libkv/model/load/safetensors.h"
 
 #include <endian.h>

@@ -1,0 +1,58 @@
+/*
+ * The blocks of a pre-norm decoder, which families share.
+ *
+ * A load_ function gives the current layer's block as Llama has it. A family changes the members
+ * that differ, and passes the block to the build_ function. qwen3.c is a small example.
+ */
+#pragma once
+
+#include "libkv/model/arch/builder.h"
+
+enum { NO_ROPE = -1 };
+
+/* output(attend(rope(q(norm(x))), rope(k(norm(x))), v(norm(x)))) */
+struct attention_block {
+    const struct tensor *norm;
+    struct linear q, k, v, output;
+    const struct tensor *q_norm, *k_norm; /* RMSNorm of each head before RoPE, or NULL */
+    int rope;                             /* from load_rope(), or NO_ROPE */
+    double scale;                         /* of the scores; 1 / sqrt(head_dim) in Llama */
+    double position_factor;               /* OP_POSITION_SCALE of the queries, unless 0 */
+    int position_period;
+};
+
+/* down(activation(gate(norm(x))) * up(norm(x))), which with SiLU is SwiGLU */
+struct mlp_block {
+    const struct tensor *norm;
+    struct linear gate, up, down;
+    enum activation activation;
+};
+
+/* Adds the model's RoPE table to the program, and returns its index. Call it before the layers. */
+int load_rope(struct builder *b);
+
+struct attention_block load_attention(struct builder *b, int rope);
+struct mlp_block load_mlp(struct builder *b);
+
+/* For a family that stores those projections fused. */
+struct attention_block load_attention_without_qkv(struct builder *b, int rope);
+struct mlp_block load_mlp_without_gate_up(struct builder *b);
+
+/* These return the branch, which the caller adds to the residual `x`. */
+int build_attention(struct builder *b, struct attention_block block, int x);
+int build_mlp(struct builder *b, struct mlp_block block, int x);
+
+/* A whole layer: both blocks, each added to the residual. */
+int build_layer(struct builder *b, struct attention_block attention, struct mlp_block mlp, int x);
+
+/* The program's first operation. */
+int build_embedding(struct builder *b);
+
+/* The final norm and the output matrix. */
+int build_logits(struct builder *b, int x);
+
+/* The program's last operation. */
+void build_sample(struct builder *b, int logits);
+
+/* The whole forward pass of Llama, for families that differ from it only in their keys. */
+void build_llama(struct builder *b);

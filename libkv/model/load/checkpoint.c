@@ -1,0 +1,175 @@
+#include "libkv/model/load/checkpoint.h"
+
+#include <dirent.h>
+#include <string.h>
+
+#include "common/base/alloc.h"
+#include "common/catalog/variant.h"
+
+/* A folder of GGUF files is not a model, since it may hold several. The error names the first. */
+static void suggest_gguf(const char *folder, struct error *error)
+{
+    struct dirent **entries;
+    int n = scandir(folder, &entries, NULL, alphasort);
+    for (int i = n - 1; i >= 0; i--) {
+        if (variant_is_file(entries[i]->d_name))
+            error_format(error, "%s has no config.json; name one GGUF file, such as %s/%s", folder,
+                         folder, entries[i]->d_name);
+        free(entries[i]);
+    }
+    if (n >= 0)
+        free(entries);
+}
+
+int checkpoint_open_folder(const char *folder, struct checkpoint **out, struct error *error)
+{
+    CLEANUP(checkpoint_closep) struct checkpoint *checkpoint = xcalloc(1, sizeof *checkpoint);
+    int r = json_load_object(folder, "config.json", true, &checkpoint->config, error);
+    if (r == -ENOENT)
+        suggest_gguf(folder, error);
+    if (r < 0)
+        return r;
+    checkpoint->keys_path = xasprintf("%s/config.json", folder);
+    *out = TAKE(checkpoint);
+    return 0;
+}
+
+int checkpoint_map_safetensors(struct checkpoint *checkpoint, const char *folder,
+                               struct error *error)
+{
+    /* A text-only model; then the two ways in which transformers saves a multimodal one. */
+    static const struct {
+        const char *body, *head;
+    } layouts[] = {
+        {"model.", "lm_head."},
+        {"model.language_model.", "lm_head."},
+        {"language_model.model.", "language_model.lm_head."},
+    };
+    int r = safetensors_open(folder, &checkpoint->safetensors, error);
+    for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(layouts); i++) {
+        CLEANUP(freep) char *final_norm = xasprintf("%snorm.weight", layouts[i].body);
+        if (i == 0 || safetensors_has(checkpoint->safetensors, final_norm)) {
+            checkpoint->body_prefix = layouts[i].body;
+            checkpoint->head_prefix = layouts[i].head;
+        }
+    }
+    return r;
+}
+
+int checkpoint_open_gguf(const char *path, struct checkpoint **out, struct error *error)
+{
+    CLEANUP(checkpoint_closep) struct checkpoint *checkpoint = xcalloc(1, sizeof *checkpoint);
+    int r = gguf_model_open(path, &checkpoint->gguf, error);
+    if (r < 0)
+        return r;
+    checkpoint->keys_path = xstrdup(gguf_model_keys(checkpoint->gguf)->path);
+    *out = TAKE(checkpoint);
+    return 0;
+}
+
+void checkpoint_close(struct checkpoint *checkpoint)
+{
+    if (!checkpoint)
+        return;
+    for (size_t i = 0; i < checkpoint->n_derived; i++)
+        free(checkpoint->derived[i]);
+    free(checkpoint->derived);
+    safetensors_close(checkpoint->safetensors);
+    json_object_put(checkpoint->config);
+    gguf_model_close(checkpoint->gguf);
+    free(checkpoint->keys_path);
+    free(checkpoint);
+}
+
+struct key_reader checkpoint_keys(const struct checkpoint *checkpoint, struct error *error)
+{
+    const struct json_object *text_config = json_get(checkpoint->config, "text_config");
+    return (struct key_reader){
+        .source = checkpoint->keys_path,
+        .json = text_config ?: checkpoint->config,
+        .outer_json = text_config ? checkpoint->config : NULL,
+        .gguf = checkpoint->gguf ? gguf_model_keys(checkpoint->gguf) : NULL,
+        .error = error,
+    };
+}
+
+/* The name that the safetensors files have for a text-only model's tensor. The caller frees it. */
+static char *stored_name(const struct checkpoint *checkpoint, const char *name)
+{
+    bool is_head = strncmp(name, "lm_head.", strlen("lm_head.")) == 0;
+    return xasprintf("%s%s", is_head ? checkpoint->head_prefix : checkpoint->body_prefix,
+                     strchr(name, '.') + 1);
+}
+
+bool checkpoint_has(const struct checkpoint *checkpoint, const char *name)
+{
+    if (checkpoint->gguf)
+        return gguf_model_find(checkpoint->gguf, name);
+    CLEANUP(freep) char *stored = checkpoint->safetensors ? stored_name(checkpoint, name) : NULL;
+    return stored && safetensors_has(checkpoint->safetensors, stored);
+}
+
+/* Keeps a copy of `tensor`, with `n_floats` of room after it. */
+static struct tensor *derive(struct checkpoint *checkpoint, struct tensor tensor, int n_floats)
+{
+    struct tensor *copy = xmalloc(sizeof tensor + n_floats * sizeof(float));
+    *copy = tensor;
+    GROW(checkpoint->derived, checkpoint->derived_capacity, checkpoint->n_derived + 1);
+    return checkpoint->derived[checkpoint->n_derived++] = copy;
+}
+
+static enum format declared_format(const struct checkpoint *checkpoint)
+{
+    struct key_reader keys = checkpoint_keys(checkpoint, &(struct error){0});
+    const char *dtype = key_string(&keys, JSON_KEY("torch_dtype"), "");
+    dtype = key_string(&keys, JSON_KEY("dtype"), dtype);
+    if (strcmp(dtype, "float32") == 0)
+        return FORMAT_F32;
+    return strcmp(dtype, "float16") == 0 ? FORMAT_F16 : FORMAT_BF16;
+}
+
+int checkpoint_get(struct checkpoint *checkpoint, const char *name, int n_rows, int n_columns,
+                   const struct tensor **out, struct error *error)
+{
+    if (checkpoint->gguf)
+        return gguf_model_get(checkpoint->gguf, name, n_rows, n_columns, out, error);
+    if (checkpoint->safetensors) {
+        CLEANUP(freep) char *stored = stored_name(checkpoint, name);
+        return safetensors_get(checkpoint->safetensors, stored, n_rows, n_columns, out, error);
+    }
+    struct tensor shape = {
+        .format = declared_format(checkpoint), .n_rows = n_rows, .n_columns = n_columns};
+    *out = derive(checkpoint, shape, 0);
+    return 0;
+}
+
+const struct tensor *checkpoint_slice_rows(struct checkpoint *checkpoint,
+                                           const struct tensor *matrix, int first_row, int n_rows)
+{
+    struct tensor *slice = derive(checkpoint, *matrix, 0);
+    slice->data = matrix->data ? tensor_stored_row(matrix, first_row) : NULL;
+    slice->n_rows = n_rows;
+    return slice;
+}
+
+const struct tensor *checkpoint_deinterleave(struct checkpoint *checkpoint,
+                                             const struct tensor *tensor, int head_dim)
+{
+    if (tensor->n_rows > 1) {
+        struct tensor *view = derive(checkpoint, *tensor, 0);
+        view->interleaved = head_dim;
+        return view;
+    }
+    /* `interleaved` reorders rows, so a bias is read as a column into a copy. */
+    int n = tensor->n_columns;
+    CLEANUP(freep) float *stored = xcalloc(n, sizeof *stored);
+    tensor_read_row(tensor, 0, stored);
+    struct tensor column = {stored, FORMAT_F32, n, 1, .interleaved = head_dim};
+    struct tensor *copy =
+        derive(checkpoint, (struct tensor){.format = FORMAT_F32, .n_rows = 1, .n_columns = n}, n);
+    float *values = (float *)(copy + 1);
+    for (int i = 0; i < n; i++)
+        tensor_read_row(&column, i, &values[i]);
+    copy->data = values;
+    return copy;
+}

@@ -1,0 +1,55 @@
+/*
+ * A checkpoint: a model's keys and tensors, from a Hugging Face folder or from a GGUF file.
+ *
+ * For a multimodal folder, the checkpoint stands for the text model alone: keys are looked up in
+ * `text_config` first, and tensors have the names that a text-only model would give them.
+ * The checkpoint owns every tensor that it returns.
+ */
+#pragma once
+
+#include "libkv/model/load/gguf_tensors.h"
+#include "libkv/model/load/keys.h"
+#include "libkv/model/load/safetensors.h"
+
+struct checkpoint {
+    char *keys_path; /* config.json, or the GGUF file that has the metadata */
+
+    struct gguf_model *gguf; /* NULL for a folder */
+
+    struct json_object *config;
+    struct safetensors *safetensors;       /* NULL until checkpoint_map_safetensors() */
+    const char *body_prefix, *head_prefix; /* what the files have for "model." and "lm_head." */
+
+    /* Slices, reordered views and tensors without data. Each is one allocation. */
+    struct tensor **derived;
+    size_t n_derived, derived_capacity;
+};
+
+/* Reads config.json only. Until the safetensors are mapped, a tensor is a shape without data. */
+int checkpoint_open_folder(const char *folder, struct checkpoint **out, struct error *error);
+int checkpoint_map_safetensors(struct checkpoint *checkpoint, const char *folder,
+                               struct error *error);
+
+/* `path` is the model's file, or any of its shards. */
+int checkpoint_open_gguf(const char *path, struct checkpoint **out, struct error *error);
+
+void checkpoint_close(struct checkpoint *checkpoint);
+DEFINE_CLEANUP(struct checkpoint *, checkpoint_close)
+
+/* The reader borrows from the checkpoint. It has no `gguf_prefix` yet. */
+struct key_reader checkpoint_keys(const struct checkpoint *checkpoint, struct error *error);
+
+bool checkpoint_has(const struct checkpoint *checkpoint, const char *name);
+
+/* The tensor `name`, which must have this shape. A vector is one row. */
+int checkpoint_get(struct checkpoint *checkpoint, const char *name, int n_rows, int n_columns,
+                   const struct tensor **out, struct error *error);
+
+/* A view of `n_rows` rows of a matrix. */
+const struct tensor *checkpoint_slice_rows(struct checkpoint *checkpoint,
+                                           const struct tensor *matrix, int first_row, int n_rows);
+
+/* A Q or K matrix, or its bias, with GGUF's interleaving of each head undone (see struct tensor).
+ */
+const struct tensor *checkpoint_deinterleave(struct checkpoint *checkpoint,
+                                             const struct tensor *tensor, int head_dim);
