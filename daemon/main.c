@@ -1,11 +1,11 @@
-/* kvserved: sets the process up, and runs the server. */
+/* kvserved: reads the settings, sets the process up, and runs the server. */
 #include <errno.h>
 #include <malloc.h>
 #include <signal.h>
 #include <sys/resource.h>
 
 #include "common/base/machine.h"
-#include "daemon/config/check.h"
+#include "daemon/check_config.h"
 #include "daemon/core/log.h"
 #include "daemon/expiry/expirer.h"
 #include "daemon/server.h"
@@ -24,7 +24,7 @@ int main(int argc, char **argv)
     if (r > 0)
         return EXIT_SUCCESS;
     if (options->check_config)
-        return config_check(options) ? EXIT_SUCCESS : EXIT_FAILURE;
+        return check_config(options) ? EXIT_SUCCESS : EXIT_FAILURE;
 
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
@@ -35,9 +35,11 @@ int main(int argc, char **argv)
         files.rlim_cur = files.rlim_max;
         setrlimit(RLIMIT_NOFILE, &files);
     }
-    /* Fixed, so that the memory of one large request goes back to the system after it. */
+    /* A fixed threshold turns off glibc's adaptive one, so that large blocks always go back to
+     * the system when they are freed. */
     mallopt(M_MMAP_THRESHOLD, 1 << 20);
-    if (machine_address_room() < UINT64_MAX) /* Each further arena would reserve 64 MiB of it. */
+    /* Under RLIMIT_AS, each further arena would reserve 64 MiB of the address space. */
+    if (machine_address_room() < UINT64_MAX)
         mallopt(M_ARENA_MAX, 1);
 
     struct compute compute;

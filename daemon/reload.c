@@ -3,6 +3,7 @@
 #include "daemon/core/log.h"
 #include "daemon/models/models.h"
 #include "daemon/net/connection.h"
+#include "daemon/systemd.h"
 
 static void read_settings(struct task *task)
 {
@@ -11,50 +12,54 @@ static void read_settings(struct task *task)
         reload->fresh = NULL;
 }
 
-static void apply(struct server *server, struct options *fresh)
+static void apply(struct reload *reload, struct options *fresh)
 {
-    CLEANUP(buf_free) struct buf fixed = {0};
-    struct options *earlier = server->reloaded;
-    const struct options *old = server->settings;
-    options_list_fixed_changes(server->options, fresh, &fixed);
-    fresh->shared = server->options->shared;
-    server->settings = server->reloaded = fresh;
+    struct daemon *daemon = reload->daemon;
+    CLEANUP(buf_free) struct buf need_restart = {0};
+    CLEANUP(options_freep) struct options *superseded = reload->applied;
+    const struct options *old = daemon->settings;
+    options_list_restart_changes(daemon->options, fresh, &need_restart);
+    fresh->shared = daemon->options->shared;
+    daemon->settings = reload->applied = fresh;
 
-    list_for_each (struct connection, connection, &server->connections, link)
-        connection_review(connection);
-    models_reconfigure(server->models, old);
-    server_note_connections(server);
-    options_free(earlier);
-    log_line("reloaded the settings%s%s", fixed.size ? "; these need a restart: " : "",
-             buf_string(&fixed));
+    list_for_each (struct connection, connection, &daemon->connections, link)
+        connection_reapply_policy(connection);
+    models_reconfigure(daemon->models, old);
+    reload->on_applied(daemon);
+    log_line("reloaded the settings%s%s", need_restart.size ? "; these need a restart: " : "",
+             buf_string(&need_restart));
 }
 
 static void finish(struct task *task)
 {
-    struct server *server = CONTAINER_OF(task, struct server, reload.task);
-    struct reload *reload = &server->reload;
+    struct reload *reload = CONTAINER_OF(task, struct reload, task);
     reload->is_running = false;
-    if (server->draining) {
+    if (reload->daemon->draining) {
         options_free(TAKE(reload->fresh));
         return;
     }
     if (reload->fresh)
-        apply(server, TAKE(reload->fresh));
+        apply(reload, TAKE(reload->fresh));
     else
         log_error("%s; the settings stay as they were", reload->error.message);
-    if (reload->is_wanted)
-        reload_start(server);
+    if (reload->must_repeat)
+        reload_start(reload);
     else
-        service_ready();
+        systemd_ready();
 }
 
-void reload_start(struct server *server)
+void reload_start(struct reload *reload)
 {
-    struct reload *reload = &server->reload;
-    if ((reload->is_wanted = reload->is_running) || server->draining)
+    reload->must_repeat = reload->is_running;
+    if (reload->is_running || reload->daemon->draining)
         return;
-    service_reloading();
+    systemd_reloading();
     reload->is_running = true;
     reload->task = (struct task){.run = read_settings, .finish = finish};
-    worker_add(server->workers[LANE_NAMES], &reload->task);
+    worker_add(reload->daemon->workers[WORKER_NAMES], &reload->task);
+}
+
+void reload_free(struct reload *reload)
+{
+    options_free(TAKE(reload->applied));
 }

@@ -1,18 +1,22 @@
-/* Reading the settings again, off the event loop. A bad file leaves them as they are. */
+/* Reloading the settings on SIGHUP. They are read on a worker, and a bad file changes nothing. */
 #pragma once
 
-#include "common/base/worker.h"
-#include "daemon/config/options.h"
+#include "daemon/core/daemon.h"
 
+/* The owner sets the first four members, and zeroes the rest. */
 struct reload {
+    struct daemon *daemon;
     int argc;
     char **argv;
-    bool is_running, is_wanted; /* The second, once more after that. */
+    void (*on_applied)(struct daemon *daemon);
+
+    bool is_running;
+    bool must_repeat; /* Another reload was asked for while this one ran. */
     struct task task;
-    struct options *fresh;
+    struct options *fresh; /* the worker's result; or NULL, with `error` set */
     struct error error;
+    struct options *applied; /* what daemon->settings points to, once a reload has succeeded */
 };
 
-struct server;
-
-void reload_start(struct server *server);
+void reload_start(struct reload *reload);
+void reload_free(struct reload *reload);

@@ -1,3 +1,5 @@
+/* Every call from a lower layer to a higher one goes through one of the hook tables in this file.
+ */
 #include "daemon/server.h"
 
 #include <errno.h>
@@ -9,111 +11,126 @@
 #include "common/base/file.h"
 #include "common/base/units.h"
 #include "daemon/core/log.h"
+#include "daemon/core/timer.h"
 #include "daemon/expiry/expiry.h"
-#include "daemon/models/models.h"
-#include "daemon/net/connection.h"
-#include "daemon/ops/classes.h"
-#include "daemon/request/relay.h"
+#include "daemon/net/listener.h"
+#include "daemon/ops/table.h"
+#include "daemon/pin_sweep.h"
+#include "daemon/reload.h"
+#include "daemon/request/dispatch.h"
+#include "daemon/request/table.h"
+#include "daemon/systemd.h"
 #include "libkv/session/store.h"
 
-enum { DRAIN_POLL_MS = 10 };
+enum { DRAIN_POLL_MS = 10, N_WATCHES = 5 };
 
-/* Pins end by the calendar, which goes on while the machine sleeps and timers do not. */
-enum { REVIEW_MS_MAX = 60 * 1000 };
+struct server {
+    struct daemon daemon;
+    struct listener listener;
+    struct mailbox engine_events;
+    struct event *watches[N_WATCHES]; /* mailboxes and signals */
+    struct event *idle_timer, *drain_timer;
+    struct reload reload;
+    struct systemd systemd;
+    struct pin_sweep pin_sweep;
+    char *fingerprints_dir;
+    bool was_signalled; /* to stop */
+};
 
-void server_set_timer(struct server *server, enum watch watch, int64_t ms)
+static struct server *server_of(struct daemon *daemon)
 {
-    struct timeval delay = server_timeval(MAX(ms, 0));
-    event_add(server->watches[watch], &delay);
+    return CONTAINER_OF(daemon, struct server, daemon);
 }
 
-static void start_draining(struct server *server, const char *reason, int64_t timeout_ms)
-{
-    int64_t deadline_ns = clock_ns() + timeout_ms * NS_PER_MS;
-    server->deadline_ns = server->draining ? MIN(server->deadline_ns, deadline_ns) : deadline_ns;
-    server_set_timer(server, WATCH_DRAIN, 0);
-    if (server->draining)
-        return;
-    server->draining = true;
-    error_format(&server->stop_reason, "kvserved is stopping: %s", reason);
-    service_stopping(reason);
-    listener_close(&server->listener);
-}
+/* Hooks */
 
-void server_drain(struct server *server, const char *reason)
+static void on_drain(struct daemon *daemon, const char *reason)
 {
-    log_line("stopping: %s", reason);
-    start_draining(server, reason, server->settings->drain_timeout_ms);
-}
-
-void server_stop(struct server *server, int exit_status, const char *reason)
-{
-    (exit_status ? log_error : log_line)("stopping: %s", reason);
-    server->exit_status = server->exit_status ?: exit_status;
-    start_draining(server, reason, 0);
-}
-
-static void on_drain(int fd, short what, void *context)
-{
-    struct server *server = context;
-    bool has_time = clock_ns() < server->deadline_ns, waits = false;
-    list_for_each (struct request, request, requests_list(server->requests), in_all)
-        waits |= request->committed || (has_time && request->connection);
-    list_for_each (struct connection, connection, &server->connections, link)
-        waits |= has_time && !connection_is_flushed(connection);
-    if (waits)
-        server_set_timer(server, WATCH_DRAIN, DRAIN_POLL_MS);
-    else
-        event_base_loopbreak(server->base);
-}
-
-void server_note_connections(struct server *server)
-{
-    if (server->settings->idle_exit_ms && list_empty(&server->connections))
-        server_set_timer(server, WATCH_IDLE, server->settings->idle_exit_ms);
-    else
-        event_del(server->watches[WATCH_IDLE]);
-}
-
-void server_review_pins_in(struct server *server, int64_t ms)
-{
-    ms = MIN(MAX(ms, 1), REVIEW_MS_MAX);
-    if (clock_ns() + ms * NS_PER_MS < server->review_ns) {
-        server->review_ns = clock_ns() + ms * NS_PER_MS;
-        server_set_timer(server, WATCH_PINS, ms);
+    struct server *server = server_of(daemon);
+    timer_set(server->drain_timer, 0);
+    if (reason) {
+        systemd_stopping(reason);
+        listener_close(&server->listener);
     }
 }
 
-static void on_pins(int fd, short what, void *context)
+static void on_activity(struct daemon *daemon)
 {
-    struct server *server = context;
-    server->review_ns = INT64_MAX;
-    cache_review_pins(server, NULL, NULL);
+    systemd_note_activity(&server_of(daemon)->systemd);
 }
 
-static void on_models(int fd, short what, void *context)
+static void on_pin_ttl(struct daemon *daemon, int64_t ms)
 {
-    models_review(((struct server *)context)->models, false);
+    pin_sweep_schedule(&server_of(daemon)->pin_sweep, ms);
 }
 
-static void on_status(int fd, short what, void *context)
+static void restore_pins(struct daemon *daemon, const char *name, struct served_model *blocked)
 {
-    service_send_status(context);
+    pin_sweep_run(&server_of(daemon)->pin_sweep, name, blocked);
 }
 
-static void on_dog(int fd, short what, void *context)
+static void update_idle_timer(struct daemon *daemon)
 {
-    service_feed_watchdog(context);
+    struct event *timer = server_of(daemon)->idle_timer;
+    if (daemon->settings->idle_exit_ms && list_empty(&daemon->connections))
+        timer_set(timer, daemon->settings->idle_exit_ms);
+    else
+        event_del(timer);
 }
+
+static const struct daemon_hooks daemon_hooks = {
+    .on_drain = on_drain,
+    .on_activity = on_activity,
+    .on_pin_ttl = on_pin_ttl,
+};
+
+static const struct models_hooks models_hooks = {
+    .list_claims = dispatch_list_claims,
+    .fail_requests = dispatch_model_failure,
+    .restore_pins = restore_pins,
+};
+
+static const struct connection_hooks connection_hooks = {
+    .on_frame = dispatch_frame,
+    .on_frame_refused = dispatch_refused_frame,
+    .on_congestion = dispatch_congestion,
+    .on_dismiss = dispatch_dismissal,
+    .on_closing = dispatch_disconnect,
+    .on_closed = update_idle_timer,
+};
+
+/* Events */
 
 static void on_accepted(void *context, int fd)
 {
-    connection_open(context, fd);
+    connection_open(context, fd, &connection_hooks);
+    update_idle_timer(context);
 }
 
 static void on_socket_lost(void *context)
 {
-    server_drain(context, "its socket has been removed or replaced");
+    daemon_drain(context, "its socket has been removed or replaced");
+}
+
+static void on_idle(int fd, short what, void *context)
+{
+    daemon_drain(context, "it is idle");
+}
+
+/* Committed requests are waited for even after the deadline, so that no change is half stored. */
+static void poll_drain(int fd, short what, void *context)
+{
+    struct server *server = context;
+    struct daemon *daemon = &server->daemon;
+    bool has_time = clock_ns() < daemon->deadline_ns, must_wait = false;
+    list_for_each (struct request, request, requests_list(daemon->requests), in_all)
+        must_wait |= request->committed || (has_time && request->connection);
+    list_for_each (struct connection, connection, &daemon->connections, link)
+        must_wait |= has_time && !connection_is_flushed(connection);
+    if (must_wait)
+        timer_set(server->drain_timer, DRAIN_POLL_MS);
+    else
+        event_base_loopbreak(daemon->base);
 }
 
 static void on_tasks(int fd, short what, void *context)
@@ -121,7 +138,7 @@ static void on_tasks(int fd, short what, void *context)
     struct server *server = context;
     struct list tasks;
     list_init(&tasks);
-    mailbox_take(&server->finished_tasks, false, &tasks);
+    mailbox_take(&server->daemon.finished_tasks, false, &tasks);
     list_for_each (struct task, task, &tasks, link)
         task->finish(task);
 }
@@ -129,16 +146,17 @@ static void on_tasks(int fd, short what, void *context)
 static void on_engine(int fd, short what, void *context)
 {
     struct server *server = context;
+    struct daemon *daemon = &server->daemon;
     struct list events;
     list_init(&events);
     mailbox_take(&server->engine_events, false, &events);
     list_for_each (struct engine_event, event, &events, link) {
         if (event->kind == EVENT_BROKEN)
-            server_stop(server, EXIT_FAILURE, event->failure.message);
+            daemon_stop(daemon, EXIT_FAILURE, event->failure.message);
         else if (event->kind == EVENT_CLOSED)
-            models_review(server->models, true);
+            models_note_closed(daemon->models);
         else
-            relay_event(request_by_serial(server, event->id), event);
+            dispatch_engine_event(daemon, event);
         engine_event_free(event);
     }
 }
@@ -146,191 +164,218 @@ static void on_engine(int fd, short what, void *context)
 static void on_signal(int number, short what, void *context)
 {
     struct server *server = context;
+    struct daemon *daemon = &server->daemon;
     server->was_signalled |= number != SIGHUP;
     if (number == SIGHUP)
-        reload_start(server);
-    else if (number == SIGTERM && !server->draining)
-        server_drain(server, "it got SIGTERM");
+        reload_start(&server->reload);
+    else if (number == SIGTERM && !daemon->draining)
+        daemon_drain(daemon, "it got SIGTERM");
     else
-        server_stop(server, EXIT_SUCCESS, number == SIGINT ? "it got SIGINT" : "it got SIGTERM");
+        daemon_stop(daemon, EXIT_SUCCESS, number == SIGINT ? "it got SIGINT" : "it got SIGTERM");
 }
 
-static void on_idle(int fd, short what, void *context)
-{
-    server_drain(context, "it is idle");
-}
+/* Starting and stopping */
 
-static int add_watches(struct server *server, struct error *error)
+static int start_event_loop(struct server *server, struct error *error)
 {
+    struct daemon *daemon = &server->daemon;
     const struct {
-        int fd;
-        short what; /* 0 for a timer, which starts later */
+        int fd_or_signal;
+        short what;
         event_callback_fn callback;
     } watches[N_WATCHES] = {
-        [WATCH_TASKS] = {server->finished_tasks.fd, EV_READ | EV_PERSIST, on_tasks},
-        [WATCH_ENGINE] = {server->engine_events.fd, EV_READ | EV_PERSIST, on_engine},
-        [WATCH_SIGINT] = {SIGINT, EV_SIGNAL | EV_PERSIST, on_signal},
-        [WATCH_SIGTERM] = {SIGTERM, EV_SIGNAL | EV_PERSIST, on_signal},
-        [WATCH_SIGHUP] = {SIGHUP, EV_SIGNAL | EV_PERSIST, on_signal},
-        [WATCH_IDLE] = {-1, 0, on_idle},
-        [WATCH_MODELS] = {-1, 0, on_models},
-        [WATCH_DRAIN] = {-1, 0, on_drain},
-        [WATCH_STATUS] = {-1, 0, on_status},
-        [WATCH_DOG] = {-1, 0, on_dog},
-        [WATCH_PINS] = {-1, 0, on_pins},
+        {daemon->finished_tasks.fd, EV_READ, on_tasks},
+        {server->engine_events.fd, EV_READ, on_engine},
+        {SIGINT, EV_SIGNAL, on_signal},
+        {SIGTERM, EV_SIGNAL, on_signal},
+        {SIGHUP, EV_SIGNAL, on_signal},
     };
-    if (!(server->base = event_base_new()))
+    if (!(daemon->base = event_base_new()))
         return error_errno(error, "cannot make the event loop");
     for (int i = 0; i < N_WATCHES; i++) {
         server->watches[i] =
-            event_new(server->base, watches[i].fd, watches[i].what, watches[i].callback, server);
-        if (!server->watches[i] || (watches[i].what && event_add(server->watches[i], NULL) < 0))
+            event_new(daemon->base, watches[i].fd_or_signal, (short)(watches[i].what | EV_PERSIST),
+                      watches[i].callback, server);
+        if (!server->watches[i] || event_add(server->watches[i], NULL) < 0)
             return error_errno(error, "cannot add to the event loop");
     }
+    server->idle_timer = timer_new(daemon->base, on_idle, daemon);
+    server->drain_timer = timer_new(daemon->base, poll_drain, server);
+    pin_sweep_init(&server->pin_sweep, daemon);
     return 0;
 }
 
-static int make_state_dir(struct server *server, struct error *error)
+static int make_state_dir(struct daemon *daemon, struct error *error)
 {
-    server->state_dir = options_state_dir(server->options);
-    int r = file_make_folders(server->state_dir, 0700, error);
-    if (r >= 0 && access(server->state_dir, W_OK | X_OK) < 0)
-        r = error_errno(error, "cannot write to %s", server->state_dir);
+    daemon->state_dir = options_state_dir(daemon->options);
+    int r = file_make_folders(daemon->state_dir, 0700, error);
+    if (r >= 0 && access(daemon->state_dir, W_OK | X_OK) < 0)
+        r = error_errno(error, "cannot write to %s", daemon->state_dir);
     return r < 0 ? error_wrap(error, r, "--state-dir") : 0;
 }
 
-/* So that a mistake in it shows now. The state folder stands for a model that has no files. */
-static int check_template(const struct server *server, struct error *error)
+/* Reports a mistake in --chat-template at the start. chat_load wants a model's folder, and the
+ * state folder serves as an empty one. */
+static int check_template(const struct daemon *daemon, struct error *error)
 {
     CLEANUP(chat_freep) struct chat *chat = NULL;
-    const char *path = server->options->chat_template;
-    return path ? chat_load(server->state_dir, path, &chat, error) : 0;
+    const char *path = daemon->options->chat_template;
+    return path ? chat_load(daemon->state_dir, path, &chat, error) : 0;
 }
 
-static void warn(const char *message)
-{
-    log_error("%s", message);
-}
-
-static int start_engine(struct server *server, struct error *error)
-{
-    server->pages_dir = xasprintf("%s/pages", server->state_dir);
-    server->memos_dir = xasprintf("%s/fingerprints", server->state_dir);
-    struct engine_config config = {
-        .kv_bytes = server->compute->runner.kv_bytes,
-        .tiers = {.folder = server->pages_dir,
-                  .budgets = {0, server->compute->runner.ram_bytes, server->disk_bytes},
-                  .warn = warn},
-        .memo_folder = server->memos_dir,
-    };
-    return expiry_open(server, &config.tiers, error)
-               ?: engine_start(&config, &server->engine_events, &server->engine, error);
-}
-
-/* Before anything in the state folder is changed. */
-static int start_tenants(struct server *server, struct error *error)
+/* Refuses a store from a newer release before anything in the state folder is changed. */
+static int start_tenants(struct daemon *daemon, struct error *error)
 {
     struct statvfs disk = {0};
-    statvfs(server->state_dir, &disk);
-    int r = units_parse_size(server->options->kv_disk, (uint64_t)disk.f_blocks * disk.f_frsize,
-                             &server->disk_bytes, error);
-    tenants_start(server);
-    list_for_each (struct tenant, tenant, &server->tenants, link)
+    statvfs(daemon->state_dir, &disk);
+    int r = units_parse_size(daemon->options->kv_disk, (uint64_t)disk.f_blocks * disk.f_frsize,
+                             &daemon->disk_bytes, error);
+    tenants_start(daemon);
+    list_for_each (struct tenant, tenant, &daemon->tenants, link)
         r = r < 0 ? r : store_check_version(tenant->store, error);
     return r;
 }
 
+static int start_listening(struct server *server, struct error *error)
+{
+    struct daemon *daemon = &server->daemon;
+    int r = listener_open(&server->listener, daemon->base, daemon->options->socket,
+                          daemon->options->shared ? 0666 : 0600, error);
+    daemon->socket_path = server->listener.path;
+    return r;
+}
+
+static int start_engine(struct server *server, struct error *error)
+{
+    struct daemon *daemon = &server->daemon;
+    daemon->pages_dir = xasprintf("%s/pages", daemon->state_dir);
+    server->fingerprints_dir = xasprintf("%s/fingerprints", daemon->state_dir);
+    struct engine_config config = {
+        .kv_bytes = daemon->compute->runner.kv_bytes,
+        .tiers = {.folder = daemon->pages_dir,
+                  .budgets = {0, daemon->compute->runner.ram_bytes, daemon->disk_bytes},
+                  .warn = log_error_message},
+        .memo_folder = server->fingerprints_dir,
+    };
+    return expiry_open(daemon, &config.tiers, error)
+               ?: engine_start(&config, &server->engine_events, &daemon->engine, error);
+}
+
+static int start_workers(struct daemon *daemon, struct error *error)
+{
+    static const char *const names[N_WORKERS] = {"short text", "long text", "loading", "store",
+                                                 "names"};
+    for (int i = 0; i < N_WORKERS; i++) {
+        int r = worker_start(names[i], &daemon->finished_tasks, &daemon->workers[i], error);
+        if (r < 0)
+            return r;
+    }
+    daemon->store_workers = store_workers_new(daemon);
+    return 0;
+}
+
 static int start(struct server *server, struct error *error)
 {
-    static const char *const lane_names[N_LANES] = {"short text", "long text", "loading", "store",
-                                                    "names"};
-    const struct options *options = server->options;
+    struct daemon *daemon = &server->daemon;
     int r;
-    if ((r = mailbox_init(&server->finished_tasks, error)) < 0 ||
+    if ((r = mailbox_init(&daemon->finished_tasks, error)) < 0 ||
         (r = mailbox_init(&server->engine_events, error)) < 0 ||
-        (r = make_state_dir(server, error)) < 0 || (r = check_template(server, error)) < 0 ||
-        (r = start_tenants(server, error)) < 0 || (r = add_watches(server, error)) < 0 ||
-        (r = listener_open(&server->listener, server->base, options->socket,
-                           options->shared ? 0666 : 0600, error)) < 0 ||
-        (r = compute_check(server->compute, error)) < 0 || (r = start_engine(server, error)) < 0)
+        (r = make_state_dir(daemon, error)) < 0 || (r = check_template(daemon, error)) < 0 ||
+        (r = start_tenants(daemon, error)) < 0 || (r = start_event_loop(server, error)) < 0 ||
+        (r = start_listening(server, error)) < 0 ||
+        (r = compute_check(daemon->compute, error)) < 0 || (r = start_engine(server, error)) < 0 ||
+        (r = start_workers(daemon, error)) < 0)
         return r;
-    for (int i = 0; i < N_LANES; i++)
-        if ((r = worker_start(lane_names[i], &server->finished_tasks, &server->workers[i], error)) <
-            0)
-            return r;
-    server->store_workers = store_workers_new(server);
 
-    expiry_start(server);
-    models_start(server);
-    server_note_connections(server);
-    log_line("listening on %s%s, with up to %s of KV cache", server->listener.path,
+    expiry_start(daemon);
+    daemon->models = models_start(daemon, &models_hooks);
+    update_idle_timer(daemon);
+    log_line("listening on %s%s, with up to %s of KV cache", daemon->socket_path,
              server->listener.n_sockets > 1 ? " and others" : "",
-             units_size(server->compute->runner.kv_bytes).text);
-    service_start(server);
-    if (options->ready_fd >= 0) {
-        file_write_all(options->ready_fd, "\n", 1);
-        close(options->ready_fd);
+             units_size(daemon->compute->runner.kv_bytes).text);
+    systemd_start(&server->systemd, daemon);
+    if (daemon->options->ready_fd >= 0) {
+        file_write_all(daemon->options->ready_fd, "\n", 1);
+        close(daemon->options->ready_fd);
     }
     return 0;
 }
 
-/* Each part goes before those that it depends on. Any may not have been started. */
+/* A daemon that exits when idle leaves an expirer behind, unless systemd will start one, or a
+ * signal has asked that no process be left. */
+static bool may_leave_expirer(const struct server *server)
+{
+    return server->daemon.settings->idle_exit_ms && !server->systemd.is_managed &&
+           !server->was_signalled;
+}
+
+/* Stops each part before the parts that it depends on. Any of them may never have started. */
 static void stop(struct server *server)
 {
-    server->draining = server->stopping = true;
+    struct daemon *daemon = &server->daemon;
+    daemon->draining = daemon->stopping = true;
     listener_close(&server->listener);
-    list_for_each (struct connection, connection, &server->connections, link)
-        connection_dismiss(connection, -EIO, server->stop_reason.message);
+    list_for_each (struct connection, connection, &daemon->connections, link)
+        connection_dismiss(connection, -EIO, daemon->stop_reason.message);
 
-    for (int i = 0; i < N_LANES; i++)
-        worker_stop(server->workers[i]);
-    store_workers_stop(server->store_workers);
+    for (int i = 0; i < N_WORKERS; i++)
+        worker_stop(daemon->workers[i]);
+    store_workers_stop(daemon->store_workers);
     on_tasks(-1, 0, server);
-    store_workers_free(TAKE(server->store_workers));
-    engine_stop(TAKE(server->engine));
+    store_workers_free(TAKE(daemon->store_workers));
+    engine_stop(TAKE(daemon->engine));
     on_engine(-1, 0, server);
-    requests_free(server->requests);
-    models_free(server->models);
-    expiry_close(server);
+    request_end_all(daemon);
+    requests_free(daemon->requests);
+    models_free(daemon->models);
+    expiry_close(daemon, may_leave_expirer(server));
 
+    systemd_free(&server->systemd);
+    pin_sweep_free(&server->pin_sweep);
+    timer_free(server->idle_timer);
+    timer_free(server->drain_timer);
     for (int i = 0; i < N_WATCHES && server->watches[i]; i++)
         event_free(server->watches[i]);
-    if (server->base)
-        event_base_free(server->base);
-    mailbox_destroy(&server->finished_tasks);
+    if (daemon->base)
+        event_base_free(daemon->base);
+    mailbox_destroy(&daemon->finished_tasks);
     mailbox_destroy(&server->engine_events);
-    tenants_free(server);
-    options_free(server->reloaded);
+    tenants_free(daemon);
+    reload_free(&server->reload);
     free(server->listener.path);
-    free(server->state_dir);
-    free(server->pages_dir);
-    free(server->memos_dir);
+    free(server->fingerprints_dir);
+    free(daemon->state_dir);
+    free(daemon->pages_dir);
 }
 
 int server_run(const struct options *options, const struct compute *compute, int argc, char **argv)
 {
     struct server server = {
-        .options = options,
-        .compute = compute,
-        .start_ns = clock_ns(),
-        .settings = options,
-        .review_ns = INT64_MAX,
-        .listener = {.accepted = on_accepted, .lost = on_socket_lost, .context = &server},
-        .reload = {.argc = argc, .argv = argv},
-        .finished_tasks = MAILBOX_CLOSED(server.finished_tasks),
+        .daemon =
+            {
+                .hooks = &daemon_hooks,
+                .options = options,
+                .compute = compute,
+                .operations = operations,
+                .start_ns = clock_ns(),
+                .settings = options,
+                .finished_tasks = MAILBOX_CLOSED(server.daemon.finished_tasks),
+                .requests = requests_new(compute->runner.max_seqs + options->max_queue),
+            },
+        .listener = {.accepted = on_accepted, .lost = on_socket_lost, .context = &server.daemon},
         .engine_events = MAILBOX_CLOSED(server.engine_events),
-        .requests = requests_new(compute->runner.max_seqs + options->max_queue),
+        .reload = {&server.daemon, argc, argv, .on_applied = update_idle_timer},
     };
-    list_init(&server.connections);
-    list_init(&server.tenants);
+    list_init(&server.daemon.connections);
+    list_init(&server.daemon.tenants);
 
     struct error error;
     if (start(&server, &error) < 0) {
         log_error("%s", error.message);
-        server.exit_status = EXIT_FAILURE;
+        server.daemon.exit_status = EXIT_FAILURE;
     } else {
-        event_base_dispatch(server.base);
+        event_base_dispatch(server.daemon.base);
     }
     stop(&server);
-    return server.exit_status;
+    return server.daemon.exit_status;
 }

@@ -21,6 +21,7 @@ UNIT_TESTS = \
 	tests/unit/hub.test \
 	tests/unit/kv.test \
 	tests/unit/program.test \
+	tests/unit/operation.test \
 	tests/unit/residency.test \
 	tests/unit/sampler.test \
 	tests/unit/scheduler.test \
@@ -45,6 +46,9 @@ RANDOM_PROGRAM_FILES = tests/support/random_program.c tests/support/random_progr
 	tests/support/trial.c tests/support/trial.h
 tests_unit_program_test_SOURCES = tests/unit/program.c $(RANDOM_PROGRAM_FILES)
 tests_unit_program_test_LDADD = $(UNIT_LIBS)
+tests_unit_operation_test_SOURCES = tests/unit/operation.c
+tests_unit_operation_test_LDADD = $(DAEMON_OBJECTS) $(kvserved_LDADD) $(CMOCKA_LIBS)
+EXTRA_tests_unit_operation_test_DEPENDENCIES = $(DAEMON_OBJECTS)
 tests_unit_residency_test_SOURCES = tests/unit/residency.c
 tests_unit_residency_test_LDADD = $(UNIT_LIBS)
 tests_unit_sampler_test_SOURCES = tests/unit/sampler.c
@@ -89,6 +93,7 @@ PYTHON_TESTS = \
 	tests/cuda/test_simt.py \
 	tests/daemon/test_changing_models.py \
 	tests/daemon/test_config.py \
+	tests/daemon/test_layers.py \
 	tests/daemon/test_memory_limits.py \
 	tests/daemon/test_metrics.py \
 	tests/daemon/test_model_names.py \

@@ -132,8 +132,8 @@ char *options_state_dir(const struct options *options)
                               : file_xdg_path("XDG_STATE_HOME", ".local/state", "kvserved");
 }
 
-void options_list_fixed_changes(const struct options *old, const struct options *now,
-                                struct buf *names)
+void options_list_restart_changes(const struct options *old, const struct options *now,
+                                  struct buf *names)
 {
     const char *separator = "";
     for (const struct setting *s = settings; s < settings + N_SETTINGS; s++) {

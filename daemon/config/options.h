@@ -72,5 +72,5 @@ DEFINE_CLEANUP(struct options *, options_free)
 char *options_state_dir(const struct options *options);
 
 /* Adds the names of the settings that differ but need a restart, with commas between them. */
-void options_list_fixed_changes(const struct options *old, const struct options *now,
-                                struct buf *names);
+void options_list_restart_changes(const struct options *old, const struct options *now,
+                                  struct buf *names);

@@ -12,7 +12,8 @@
 
 static bool has_journal;
 
-/* The variable alone may have been inherited by a process whose stderr leads elsewhere. */
+/* JOURNAL_STREAM may have been inherited by a process whose stderr leads elsewhere, so compare it.
+ */
 static void find_journal(void)
 {
     struct stat info;
@@ -55,12 +56,18 @@ void log_error(const char *format, ...)
     va_end(args);
 }
 
-void log_generation(const struct generation_record *it)
+void log_error_message(const char *message)
+{
+    log_error("%s", message);
+}
+
+void log_generation(const struct generation_record *record)
 {
     if (uses_journal())
-        sd_journal_send("MESSAGE=%s: %zu tokens in, %zu out", it->tenant, it->n_prompt,
-                        it->n_output, "PRIORITY=%d", LOG_DEBUG, "KVSERVED_TENANT=%s", it->tenant,
-                        "KVSERVED_UID=%u", it->uid, "KVSERVED_MODEL=%s", it->model,
-                        "KVSERVED_PROMPT_TOKENS=%zu", it->n_prompt, "KVSERVED_OUTPUT_TOKENS=%zu",
-                        it->n_output, "KVSERVED_FINISH=%s", it->finish, NULL);
+        sd_journal_send("MESSAGE=%s: %zu tokens in, %zu out", record->tenant, record->n_prompt,
+                        record->n_output, "PRIORITY=%d", LOG_DEBUG, "KVSERVED_TENANT=%s",
+                        record->tenant, "KVSERVED_UID=%u", record->uid, "KVSERVED_MODEL=%s",
+                        record->model, "KVSERVED_PROMPT_TOKENS=%zu", record->n_prompt,
+                        "KVSERVED_OUTPUT_TOKENS=%zu", record->n_output, "KVSERVED_FINISH=%s",
+                        record->finish, NULL);
 }

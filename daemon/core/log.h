@@ -1,5 +1,5 @@
-/* The log, from any thread: the journal where stderr leads to it, and else lines on stderr.
- * Prompts, replies and the names of sessions never go there. */
+/* The log, for any thread. It goes to the journal if stderr is connected to that, and otherwise to
+ * stderr. Prompts, replies and the names of sessions are never logged. */
 #pragma once
 
 #include <sys/types.h>
@@ -9,6 +9,9 @@
 void log_line(const char *format, ...) PRINTF(1, 2);
 void log_error(const char *format, ...) PRINTF(1, 2);
 
+/* log_error, in the form of a callback. */
+void log_error_message(const char *message);
+
 struct generation_record {
     const char *tenant;
     uid_t uid;
@@ -17,5 +20,5 @@ struct generation_record {
     const char *finish;
 };
 
-/* Only the journal takes these. */
-void log_generation(const struct generation_record *it);
+/* A structured entry for a finished generation. Without the journal it is dropped. */
+void log_generation(const struct generation_record *record);

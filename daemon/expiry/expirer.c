@@ -25,7 +25,7 @@
 struct pass {
     struct tiers *tiers;
     int64_t cutoff_ms, oldest_ms;
-    bool has_failed, lacks_room;
+    bool has_failed, disk_is_full;
 };
 
 static void check(struct pass *pass, int result, const struct error *error)
@@ -33,7 +33,7 @@ static void check(struct pass *pass, int result, const struct error *error)
     if (result < 0)
         log_error("the cache on disk could not be expired: %s", error->message);
     pass->has_failed |= result < 0;
-    pass->lacks_room |= result == -ENOSPC;
+    pass->disk_is_full |= result == -ENOSPC;
 }
 
 static void expire_tenant(struct pass *pass, const char *folder, uint32_t id)
@@ -54,7 +54,7 @@ static void expire_tenant(struct pass *pass, const char *folder, uint32_t id)
     store_free(store);
 }
 
-/* The folders and ids are those of tenant.c. Returns whether it has seen every store. */
+/* The folders and account ids must match tenants/tenant.c. Returns whether every store was seen. */
 static bool expire_tenants(struct pass *pass, const char *state_dir)
 {
     expire_tenant(pass, state_dir, 0);
@@ -72,16 +72,12 @@ static bool expire_tenants(struct pass *pass, const char *state_dir)
     return true;
 }
 
-static void warn(const char *message)
-{
-    log_error("%s", message);
-}
-
 static struct pass run_pass(const char *state_dir, int64_t ttl_ms)
 {
     CLEANUP(freep) char *pages_dir = xasprintf("%s/pages", state_dir);
     struct pass pass = {
-        .tiers = tiers_new(&(struct tiers_config){pages_dir, .warn = warn, .ttl_ms = ttl_ms}),
+        .tiers = tiers_new(
+            &(struct tiers_config){pages_dir, .warn = log_error_message, .ttl_ms = ttl_ms}),
         .cutoff_ms = retention_cutoff_ms(ttl_ms),
         .oldest_ms = INT64_MAX,
     };
@@ -104,7 +100,8 @@ void expirer_set_timer(int timer, int64_t due_ms)
     timerfd_settime(timer, TFD_TIMER_ABSTIME, &when, NULL);
 }
 
-/* Events that have a name are about files in the folder, the expirer's own among them. */
+/* Ignores events that have a name: those are about files in the folder, which the expirer itself
+ * changes. */
 static bool folder_was_touched(int watch)
 {
     _Alignas(struct inotify_event) char events[sizeof(struct inotify_event) + NAME_MAX + 1];
@@ -136,7 +133,7 @@ int expirer_run(const struct options *options)
 {
     CLEANUP(freep) char *state_dir = options_state_dir(options);
     CLEANUP(closep) int timer = timerfd_create(CLOCK_REALTIME, TFD_CLOEXEC);
-    /* Without a watch, it learns of a new daemon only when it next wakes. */
+    /* Without a watch, the expirer learns of a new daemon only when it next wakes. */
     CLEANUP(closep) int watch = inotify_init1(IN_CLOEXEC);
     prctl(PR_SET_NAME, "kvserved-expire");
     for (;;) {
@@ -151,7 +148,7 @@ int expirer_run(const struct options *options)
         struct pass pass = run_pass(state_dir, options->kv_ttl_ms);
         close(folder);
         folder = -1;
-        if (!options->kv_ttl_ms || (pass.oldest_ms == INT64_MAX && !pass.lacks_room))
+        if (!options->kv_ttl_ms || (pass.oldest_ms == INT64_MAX && !pass.disk_is_full))
             return pass.has_failed ? EXIT_FAILURE : EXIT_SUCCESS;
         int64_t due_ms =
             pass.oldest_ms < INT64_MAX ? pass.oldest_ms + options->kv_ttl_ms : INT64_MAX;
@@ -160,7 +157,7 @@ int expirer_run(const struct options *options)
     }
 }
 
-/* It keeps none of the daemon's descriptors, so that no pipeline waits for it. */
+/* The child gets none of the daemon's descriptors, so that no pipeline waits for it. */
 void expirer_spawn(const char *state_dir, int64_t ttl_ms)
 {
     CLEANUP(freep) char *folder = realpath(state_dir, NULL);

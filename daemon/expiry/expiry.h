@@ -1,26 +1,28 @@
 /*
- * Expiry while the daemon runs: cache keys, and page files that nobody holds, go --kv-ttl after
- * their last use. See cache/retention.h; and expirer.h, for the time between daemons.
+ * Expiry while the daemon runs. Cache keys, and page files that nobody holds, are removed --kv-ttl
+ * after their last use; see libkv/cache/retention.h. expirer.h covers the time between daemons.
  *
- * One timer on the calendar's clock is set for the oldest of them, so waiting costs no CPU and
- * counts the time that the machine sleeps. It starts a review, which visits one tenant after
- * another and then expires everyone's files. The first review, and the first after the folder is
- * replaced, also audits each file against its tenant's store.
+ * One wall-clock timer is set for the oldest item, so waiting costs no CPU and includes the time
+ * that the machine sleeps. The timer starts a sweep, which expires each tenant's keys in turn and
+ * then all page files. The first sweep, and the first after the state folder is replaced, also
+ * audits each held file against its tenant's store.
  */
 #pragma once
 
 #include "daemon/request/request.h"
 
-/* Before the engine starts. Gives the tiers their time to live, and their callbacks. */
-int expiry_open(struct server *server, struct tiers_config *tiers, struct error *error);
+/* Call before the engine starts. Sets the time to live and the callbacks in `tiers`. */
+int expiry_open(struct daemon *daemon, struct tiers_config *tiers, struct error *error);
 
-/* Takes over from any expirer, and starts the first review. */
-void expiry_start(struct server *server);
+/* Takes over from any expirer, and starts the first sweep. */
+void expiry_start(struct daemon *daemon);
 
-/* After the engine and the requests have ended. A daemon that exits when idle leaves an expirer. */
-void expiry_close(struct server *server);
+/* Call after the engine and the requests have ended. With `may_leave_expirer`, this starts an
+ * expirer if anything is left to expire. */
+void expiry_close(struct daemon *daemon, bool may_leave_expirer);
 
-void expiry_note_key(struct server *server, struct tenant *tenant, int64_t used_ms);
+/* Makes sure that a sweep runs once a cache key last used at `used_ms` has expired. */
+void expiry_note_key(struct daemon *daemon, struct tenant *tenant, int64_t used_ms);
 
 /* A zeroed struct is not waiting. */
 struct expiry_wait {
@@ -29,6 +31,6 @@ struct expiry_wait {
     request_step *next;
 };
 
-/* Ends a step. `next` comes when no review is due or under way, which may be at once. */
+/* Ends a step. `next` comes when no sweep is due or under way, which may be at once. */
 void expiry_wait(struct expiry_wait *wait, struct request *request, request_step *next);
 void expiry_stop_waiting(struct expiry_wait *wait);

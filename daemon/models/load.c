@@ -13,12 +13,12 @@
 static bool is_loaded_from(const struct served_model *served, const char *path)
 {
     return model_is_at(served->model, path) &&
-           (served->is_frozen || served->model->stamp == model_stamp(path));
+           (served->ignores_file_changes || served->model->stamp == model_stamp(path));
 }
 
-bool models_is_stale(const struct served_model *served, const char *name)
+bool load_is_stale(const struct served_model *served, const char *name)
 {
-    if (served->is_frozen)
+    if (served->ignores_file_changes)
         return false;
     CLEANUP(freep) char *path = NULL;
     struct error ignored;
@@ -26,7 +26,7 @@ bool models_is_stale(const struct served_model *served, const char *name)
            !is_loaded_from(served, path);
 }
 
-static int load_text(struct load *load)
+static int load_tokenizer(struct load *load)
 {
     CLEANUP(freep) char *path = NULL;
     int r = catalog_resolve(load->name, &path, &load->error);
@@ -40,13 +40,13 @@ static int load_text(struct load *load)
     }
     if (load->served)
         return 0;
-    if (n_loaded > MODELS_KEPT_MAX) /* So each of them has requests. */
+    if (n_loaded > MODELS_KEPT_MAX) /* Unused ones would have been forgotten. */
         return error_set(&load->error, EBUSY, "%d other models are in use; try again later",
                          n_loaded);
 
     struct model *model;
-    r = model_load(path, load->server->options->chat_template, &model, &load->error);
-    malloc_trim(0); /* Parsing the tokenizer took much more than it keeps. */
+    r = model_load(path, load->daemon->options->chat_template, &model, &load->error);
+    malloc_trim(0); /* Parsing the tokenizer took far more memory than it keeps. */
     if (r < 0)
         return r;
     if (model->stamp != model_stamp(path)) {
@@ -57,8 +57,8 @@ static int load_text(struct load *load)
     *load->served = (struct served_model){.name = xstrdup(load->name), .model = model};
     list_init(&load->served->link);
     list_init(&load->served->published);
-    list_init(&load->served->waits);
-    list_init(&load->served->room_waits);
+    list_init(&load->served->blocked_waits);
+    list_init(&load->served->memory_waits);
     /* The name goes into replies, and a path from the command line may hold any bytes. */
     for (char *at = load->served->name; *(at += utf8_valid_prefix(at, strlen(at)));)
         *at = '?';
@@ -67,10 +67,10 @@ static int load_text(struct load *load)
 
 static int load_weights(struct load *load)
 {
-    struct server *server = load->server;
+    struct daemon *daemon = load->daemon;
     int64_t start = clock_ns();
-    int r = runner_open(load->served->model, &server->compute->runner,
-                        engine_shared(server->engine), load->limits, &load->runner, &load->error);
+    int r = runner_open(load->served->model, &daemon->compute->runner,
+                        engine_shared(daemon->engine), load->limits, &load->runner, &load->error);
     if (r < 0)
         return r;
     load->weights_ns = clock_ns() - start;
@@ -78,8 +78,8 @@ static int load_weights(struct load *load)
     log_line("loaded %s in %.2f s: %s of packed weights, a context of %d, %d KV pages", load->name,
              (double)load->weights_ns / NS_PER_S, units_size(info->weight_bytes).text,
              info->context, info->n_pages);
-    if (info->context < server->options->context)
-        log_line("--context %d is more than %s", server->options->context,
+    if (info->context < daemon->options->context)
+        log_line("--context %d is more than %s", daemon->options->context,
                  info->context < load->served->model->config.context ? "--kv-memory holds"
                                                                      : "the model can use");
     return 0;
@@ -88,10 +88,10 @@ static int load_weights(struct load *load)
 static int wake(struct load *load)
 {
     int64_t start = clock_ns();
-    int r = runner_reopen(load->served->runner, &load->server->compute->runner, load->limits,
+    int r = runner_reopen(load->served->runner, &load->daemon->compute->runner, load->limits,
                           &load->backend, &load->error);
     load->weights_ns = clock_ns() - start;
-    load->is_stale = models_is_stale(load->served, load->name);
+    load->is_stale = load_is_stale(load->served, load->name);
     return r;
 }
 
@@ -102,7 +102,7 @@ void load_run(struct task *task)
         load->result = wake(load);
         return;
     }
-    load->result = load_text(load);
+    load->result = load_tokenizer(load);
     if (load->result >= 0 && load->need == NEED_WEIGHTS && !load->served->runner)
         load->result = load_weights(load);
 }

@@ -1,28 +1,33 @@
-/* Loading one model, on the loading thread. */
+/* The part of loading a model that touches the disk, and so never runs on the event loop. */
 #pragma once
 
-#include "daemon/models/models.h"
+#include "daemon/core/daemon.h"
+#include "daemon/models/served.h"
 
 struct load {
     struct list link;
     struct task task;
-    struct server *server;
-    const struct list *loaded; /* the models there are, which do not change while it runs */
+    struct daemon *daemon;
+    const struct list *loaded; /* of struct served_model; unchanged while the load runs */
     char *name;
     enum model_need need;
-    bool at_start;
-    bool wakes; /* `served` is given, and its runner is asleep. */
+    bool at_start; /* of --model, so a failure stops the daemon */
+    bool wakes;    /* `served` is an input, and its runner is asleep. */
     struct runner_limits limits;
     struct list waits;
 
-    /* The loading thread's results. */
-    struct served_model *served; /* in the list already, or else new */
-    struct runner *runner;       /* new */
-    struct backend *backend;     /* for a runner that wakes */
+    /* Results. */
+    struct served_model *served; /* one from `loaded`, or a new one that is in no list */
+    struct runner *runner;       /* if the weights were loaded */
+    struct backend *backend;     /* if a runner was woken */
     int64_t weights_ns;          /* how long either took */
-    bool is_stale;               /* The name of a model that wakes now leads to other files. */
-    int result;
+    bool is_stale;               /* The woken model's name now leads to other files. */
+    int result;                  /* -EAGAIN if the weights do not fit beside the other models */
     struct error error;
 };
 
+/* The `run` of load->task. */
 void load_run(struct task *task);
+
+/* Whether `name` now leads to other files than `served` was loaded from. NULL is served->name. */
+bool load_is_stale(const struct served_model *served, const char *name);

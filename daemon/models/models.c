@@ -1,7 +1,10 @@
 /*
- * Loads run one at a time. The loading thread reads the list of models, which is safe because that
- * changes only while no load runs. When a load finds no room for the weights, its requests wait
- * with the model, and swap.h says when to try again and which model to unload first.
+ * Loads run one at a time. The loading thread reads the list of models, which is safe because the
+ * list changes only while no load runs. When the weights do not fit, the load's requests move to
+ * the model's `memory_waits`, and swap.h says when to try again and which model to unload first.
+ *
+ * reconcile() makes every such decision. Other functions only record what is wanted, and schedule
+ * it.
  */
 #include "daemon/models/models.h"
 
@@ -12,29 +15,32 @@
 #include "common/base/machine.h"
 #include "common/base/units.h"
 #include "daemon/core/log.h"
+#include "daemon/core/timer.h"
 #include "daemon/models/load.h"
-#include "daemon/models/swap.h"
-#include "daemon/ops/classes.h"
 
 enum { ALIASES_MAX = 1024 };
 
-/* While a model waits for room, the others' turns are looked at this often. */
+/* While a model waits for memory, the resident models' time slices are checked this often. */
 enum { SWAP_POLL_MS = 20 };
 
-/* A name that is known to lead to a model, so that it needs no look at the disk. */
+/* Caches the resolution of a name to a model. */
 struct alias {
     char *name;
     struct served_model *served;
 };
 
 struct models {
-    struct server *server;
-    struct list served, loads; /* One load at most is running. */
-    struct list startup_waits;
-    int n_starting, n_closing;
-    uint64_t n_closed;
-    struct served_model *incoming; /* for which a model has been unloaded; or NULL */
-    int64_t reviewed_ns;
+    struct daemon *daemon;
+    const struct models_hooks *hooks;
+    struct event *timer; /* for reconcile */
+    struct list served;
+    struct list loads;             /* At most one is running. */
+    struct list startup_waits;     /* for `n_starting` to reach 0 */
+    int n_starting;                /* models of --model that have not been loaded yet */
+    int n_closing;                 /* runners whose EVENT_CLOSED has not come yet */
+    uint64_t n_closed;             /* runners whose EVENT_CLOSED has come */
+    struct served_model *incoming; /* the model that another was unloaded for, or NULL */
+    int64_t reconciled_ns;
     bool is_loading;
     struct alias aliases[ALIASES_MAX];
     int n_aliases;
@@ -50,7 +56,7 @@ static struct served_model *find_alias(const struct models *models, const char *
 
 static void served_free(struct served_model *served)
 {
-    list_for_each (struct model_wait, wait, &served->room_waits, link)
+    list_for_each (struct model_wait, wait, &served->memory_waits, link)
         list_remove(&wait->link);
     published_clear(&served->published);
     model_free(served->model);
@@ -72,23 +78,23 @@ static void unload(struct models *models, struct served_model *served)
 {
     if (served->n_users > 0) {
         log_line("unloading %s until its next turn", served->name);
-        engine_sleep_runner(models->server->engine, served->runner);
+        engine_sleep_runner(models->daemon->engine, served->runner);
         served->is_asleep = true;
         served->n_closed_when_tried = models->n_closed;
     } else {
         log_line("unloading %s", served->name);
-        engine_drop_runner(models->server->engine, TAKE(served->runner));
+        engine_drop_runner(models->daemon->engine, TAKE(served->runner));
         published_clear(&served->published);
         served->is_asleep = false;
     }
-    served->is_frozen = false;
+    served->ignores_file_changes = false;
     models->n_closing++;
-    service_note_change(models->server);
+    daemon_note_activity(models->daemon);
 }
 
 static bool has_pins(const struct models *models, const struct served_model *served)
 {
-    return engine_runner_status(models->server->engine, served->runner, NULL).has_pins;
+    return engine_runner_status(models->daemon->engine, served->runner, NULL).has_pins;
 }
 
 static bool is_configured(const struct options *options, const char *name)
@@ -99,10 +105,10 @@ static bool is_configured(const struct options *options, const char *name)
     return false;
 }
 
-/* Not at once, so that no caller sees the list change. */
-static void review_soon(struct models *models)
+/* Deferred, so that the list of models never changes under a caller. */
+static void reconcile_soon(struct models *models)
 {
-    server_set_timer(models->server, WATCH_MODELS, 0);
+    timer_set(models->timer, 0);
 }
 
 static void finish_load(struct task *task);
@@ -112,20 +118,20 @@ static struct load *add_load(struct models *models, const char *name, enum model
     struct load *load = xmalloc(sizeof *load);
     *load = (struct load){
         .task = {.run = load_run, .finish = finish_load},
-        .server = models->server,
+        .daemon = models->daemon,
         .loaded = &models->served,
         .name = xstrdup(name),
         .need = need,
     };
     list_init(&load->waits);
     list_insert_before(&models->loads, &load->link);
-    review_soon(models);
+    reconcile_soon(models);
     return load;
 }
 
 static bool is_unused(const struct served_model *served)
 {
-    return served->n_users == 0 && list_empty(&served->room_waits);
+    return served->n_users == 0 && list_empty(&served->memory_waits);
 }
 
 static void forget_names(struct models *models, struct served_model *served)
@@ -154,10 +160,11 @@ static void forget_surplus(struct models *models)
         forget_names(models, oldest);
 }
 
-/* Unloads and frees what is due, and returns when the next may be. */
+/* Unloads idle models and frees forgotten ones. Returns when the next model will have been idle
+ * for long enough, or INT64_MAX. */
 static int64_t sweep(struct models *models)
 {
-    int64_t idle_ns = models->server->settings->model_idle_ms * NS_PER_MS, next_ns = INT64_MAX;
+    int64_t idle_ns = models->daemon->settings->model_idle_ms * NS_PER_MS, next_ns = INT64_MAX;
     forget_surplus(models);
     list_for_each (struct served_model, served, &models->served, link) {
         if (!is_unused(served))
@@ -180,7 +187,7 @@ static int64_t sweep(struct models *models)
 
 static void run_load(struct models *models, struct load *load)
 {
-    const struct options *settings = models->server->settings;
+    const struct options *settings = models->daemon->settings;
     load->limits = (struct runner_limits){.host_bytes = runner_host_memory(),
                                           .n_to_come = MAX(settings->n_models - 1, 0)};
     if (settings->model_memory)
@@ -190,61 +197,67 @@ static void run_load(struct models *models, struct load *load)
         if (served_is_resident(served))
             runner_limits_add(&load->limits, &served->runner->info);
     if (!load->at_start && list_empty(&load->waits))
-        load->need = NEED_TEXT; /* Whoever wanted it has gone. */
+        load->need = NEED_TOKENIZER; /* No request wants the weights any more. */
     models->is_loading = true;
-    worker_add(models->server->workers[LANE_LOADING], &load->task);
+    worker_add(models->daemon->workers[WORKER_LOADING], &load->task);
 }
 
-static void wait_for_room(struct served_model *served, struct model_wait *wait)
+static void wait_for_memory(struct served_model *served, struct model_wait *wait)
 {
-    wait->lacks_room = served;
-    list_insert_before(&served->room_waits, &wait->link);
+    wait->starved_model = served;
+    list_insert_before(&served->memory_waits, &wait->link);
 }
 
-static void move_room_waits(struct served_model *served, struct load *load)
+static void move_memory_waits(struct served_model *served, struct load *load)
 {
-    list_for_each (struct model_wait, wait, &served->room_waits, link)
-        wait->lacks_room = NULL;
-    list_splice(&load->waits, &served->room_waits);
+    list_for_each (struct model_wait, wait, &served->memory_waits, link)
+        wait->starved_model = NULL;
+    list_splice(&load->waits, &served->memory_waits);
 }
 
-/* Tries to load `next` if memory has been freed since it last tried, or else frees some if it may.
- */
-static void make_room(struct models *models, struct served_model *next)
+/* Retries the load of `next` if a runner has closed since the last try. Otherwise unloads a model
+ * whose time slice is over, if there is one. */
+static void make_memory(struct models *models, struct served_model *next)
 {
     struct served_model *victim;
     if (next->n_closed_when_tried != models->n_closed) {
         struct load *load = add_load(models, next->load_name, NEED_WEIGHTS);
         load->wakes = next->is_asleep;
         load->served = next->is_asleep ? next : NULL;
-        move_room_waits(next, load);
+        move_memory_waits(next, load);
         run_load(models, load);
-    } else if ((victim = swap_victim(models->server, next))) {
+    } else if ((victim = swap_victim(&models->served, next))) {
         models->incoming = next;
         unload(models, victim);
     }
 }
 
-void models_review(struct models *models, bool closed)
+static struct served_model *next_to_load(struct models *models, int64_t now_ns)
 {
-    models->n_closing -= closed;
-    models->n_closed += closed;
-    if (models->is_loading || models->server->stopping)
+    struct claims claims = {0};
+    if (swap_is_contended(&models->served))
+        models->hooks->list_claims(models->daemon, &claims);
+    return swap_next(&models->served, claims, now_ns - models->reconciled_ns);
+}
+
+/* Unloads what is due, and starts at most one load or swap. */
+static void reconcile(struct models *models)
+{
+    if (models->is_loading || models->daemon->stopping)
         return;
     int64_t due_ns = sweep(models), now_ns = clock_ns();
     if (models->n_closing > 0)
         return;
 
-    /* The start must not wait for a model's turn. */
-    struct served_model *next =
-        models->n_starting ? NULL : swap_next(models->server, now_ns - models->reviewed_ns);
-    models->reviewed_ns = now_ns;
+    /* Nothing is swapped until the models of --model have been tried, so start-up never waits. */
+    struct served_model *next = models->n_starting ? NULL : next_to_load(models, now_ns);
+    models->reconciled_ns = now_ns;
     if (models->incoming && residency_is_waiting(&models->incoming->residency))
         next = models->incoming;
     else
         models->incoming = NULL;
     if (next)
-        make_room(models, next);
+        make_memory(models, next);
     if (models->is_loading || models->n_closing > 0)
         return;
 
@@ -252,8 +265,19 @@ void models_review(struct models *models, bool closed)
     if (load)
         run_load(models, load);
     else if (next || due_ns < INT64_MAX)
-        server_set_timer(models->server, WATCH_MODELS,
-                         next ? SWAP_POLL_MS : (due_ns - now_ns) / NS_PER_MS + 1);
+        timer_set(models->timer, next ? SWAP_POLL_MS : (due_ns - now_ns) / NS_PER_MS + 1);
+}
+
+static void on_timer(int fd, short what, void *context)
+{
+    reconcile(context);
+}
+
+void models_note_closed(struct models *models)
+{
+    models->n_closing--;
+    models->n_closed++;
+    reconcile(models);
 }
 
 void models_put(struct models *models, struct served_model *served)
@@ -262,13 +286,14 @@ void models_put(struct models *models, struct served_model *served)
         served->residency.used_ns = clock_ns();
         served->n_users--;
     }
-    review_soon(models); /* Even without one, a load may have lost its wait, or a model its pin. */
+    /* Even with no model, a load may have lost its last wait, or a model its last pin. */
+    reconcile_soon(models);
 }
 
 void models_note_work(struct models *models, const struct served_model *served)
 {
     if (served->is_asleep)
-        review_soon(models);
+        reconcile_soon(models);
 }
 
 void models_forget(struct models *models, struct served_model *served, const char *name)
@@ -279,13 +304,13 @@ void models_forget(struct models *models, struct served_model *served, const cha
             free(it->name);
             *it = models->aliases[--models->n_aliases];
             served->n_aliases--;
-            review_soon(models);
+            reconcile_soon(models);
             return;
         }
     }
 }
 
-static void start_turn(struct served_model *served, const struct load *load)
+static void start_time_slice(struct served_model *served, const struct load *load)
 {
     served->residency.resident_ns = clock_ns();
     served->residency.load_ns = load->weights_ns;
@@ -296,14 +321,13 @@ static void keep_results(struct models *models, struct load *load)
     struct served_model *served = load->served;
     bool is_new = served && list_empty(&served->link);
     if (!served || load->result < 0) {
-        if (is_new) /* Its files may be mended, so remember nothing of it. */
+        if (is_new) /* Its files may be repaired, so the failure is not cached. */
             served_free(served);
         load->served = NULL;
         return;
     }
-    if (is_new) {
+    if (is_new)
         list_insert_before(&models->served, &served->link);
-    }
     if (find_alias(models, load->name) != served) {
         models_forget(models, find_alias(models, load->name), load->name);
         if (models->n_aliases < ALIASES_MAX) {
@@ -318,17 +342,17 @@ static void keep_results(struct models *models, struct load *load)
     }
     if (load->runner) {
         served->runner = load->runner;
-        served->is_frozen = is_configured(models->server->settings, load->name);
-        start_turn(served, load);
-        engine_add_runner(models->server->engine, load->runner);
+        served->ignores_file_changes = is_configured(models->daemon->settings, load->name);
+        start_time_slice(served, load);
+        engine_add_runner(models->daemon->engine, load->runner);
     }
 }
 
 static void wake(struct model_wait *wait, struct served_model *served, int result,
                  const struct error *error)
 {
-    if (served && served->n_holds > 0 && !wait->is_restoring) {
-        list_insert_before(&served->waits, &wait->link);
+    if (served && served->n_blocks > 0 && !wait->ignores_blocks) {
+        list_insert_before(&served->blocked_waits, &wait->link);
         return;
     }
     if (served)
@@ -345,26 +369,26 @@ static void wake_all(struct list *waits, struct served_model *served, int result
     }
 }
 
-struct served_model *models_hold(struct served_model *served)
+struct served_model *models_block(struct served_model *served)
 {
     if (served) {
-        served->n_holds++;
+        served->n_blocks++;
         served->n_users++;
     }
     return served;
 }
 
-void models_release(struct models *models, struct served_model *served)
+void models_unblock(struct models *models, struct served_model *served)
 {
-    if (served && --served->n_holds == 0 && !models->server->stopping)
-        wake_all(&served->waits, served, 0, NULL);
+    if (served && --served->n_blocks == 0 && !models->daemon->stopping)
+        wake_all(&served->blocked_waits, served, 0, NULL);
     models_put(models, served);
 }
 
 static void report_failure(struct models *models, const struct load *load)
 {
     if (load->result == -ENOTRECOVERABLE || load->at_start)
-        server_stop(models->server, EXIT_FAILURE, load->error.message);
+        daemon_stop(models->daemon, EXIT_FAILURE, load->error.message);
     else
         log_error("%s", load->error.message);
 }
@@ -377,21 +401,22 @@ static void finish_waking(struct models *models, struct load *load)
     } else if (load->result < 0) {
         report_failure(models, load);
         forget_names(models, served);
-        requests_spoil(models->server, served, load->result, load->error.message);
+        models->hooks->fail_requests(models->daemon, served, load->result, load->error.message);
     } else if (load->backend) {
         served->is_asleep = false;
-        served->is_frozen = !load->is_stale && is_configured(models->server->settings, load->name);
-        start_turn(served, load);
-        engine_wake_runner(models->server->engine, served->runner, load->backend);
+        served->ignores_file_changes =
+            !load->is_stale && is_configured(models->daemon->settings, load->name);
+        start_time_slice(served, load);
+        engine_wake_runner(models->daemon->engine, served->runner, load->backend);
         /* The model has kept its published prefixes, so no request waits for tenants' stores. */
-        cache_review_pins(models->server, load->name, NULL);
+        models->hooks->restore_pins(models->daemon, load->name, NULL);
     }
 }
 
 static void finish_loading(struct models *models, struct load *load)
 {
-    bool lacks_room = load->result == -EAGAIN;
-    load->result = lacks_room ? 0 : load->result;
+    bool lacks_memory = load->result == -EAGAIN;
+    load->result = lacks_memory ? 0 : load->result;
     keep_results(models, load);
     struct served_model *served = load->served;
     if (load->result < 0)
@@ -399,62 +424,67 @@ static void finish_loading(struct models *models, struct load *load)
     else if (load->at_start)
         models->n_starting--;
 
-    if (served && lacks_room) {
+    if (served && lacks_memory) {
         served->n_closed_when_tried = models->n_closed;
         list_for_each (struct model_wait, wait, &load->waits, link) {
             list_remove(&wait->link);
             if (wait->need == NEED_WEIGHTS)
-                wait_for_room(served, wait);
+                wait_for_memory(served, wait);
             else
                 wake(wait, served, 0, NULL);
         }
         return;
     }
-    if (served && served_is_resident(served) && (load->runner || !models->server->options->shared))
-        cache_review_pins(models->server, load->name, served);
+    if (served && served_is_resident(served) && (load->runner || !models->daemon->options->shared))
+        models->hooks->restore_pins(models->daemon, load->name, served);
     if (served && served->runner)
-        move_room_waits(served, load);
+        move_memory_waits(served, load);
     wake_all(&load->waits, served, load->result, &load->error);
 }
 
 static void finish_load(struct task *task)
 {
     struct load *load = CONTAINER_OF(task, struct load, task);
-    struct models *models = load->server->models;
+    struct models *models = load->daemon->models;
     models->is_loading = false;
     (load->wakes ? finish_waking : finish_loading)(models, load);
-    /* Only now, so that a turn among these waits for the model's published prefixes too. */
+    /* Woken after restore_pins has blocked the model, so that these wait for its published
+     * prefixes too. */
     if (models->n_starting == 0)
         wake_all(&models->startup_waits, NULL, 0, NULL);
     load_free(load);
-    review_soon(models);
-    service_note_change(models->server);
+    reconcile_soon(models);
+    daemon_note_activity(models->daemon);
 }
 
-void models_start(struct server *server)
+struct models *models_start(struct daemon *daemon, const struct models_hooks *hooks)
 {
-    struct models *models = server->models = xcalloc(1, sizeof *models);
-    models->server = server;
+    struct models *models = xcalloc(1, sizeof *models);
+    models->daemon = daemon;
+    models->hooks = hooks;
+    models->timer = timer_new(daemon->base, on_timer, models);
     list_init(&models->served);
     list_init(&models->loads);
     list_init(&models->startup_waits);
-    for (; models->n_starting < server->options->n_models; models->n_starting++)
-        add_load(models, server->options->models[models->n_starting], NEED_WEIGHTS)->at_start =
+    for (; models->n_starting < daemon->options->n_models; models->n_starting++)
+        add_load(models, daemon->options->models[models->n_starting], NEED_WEIGHTS)->at_start =
             true;
+    return models;
 }
 
 void models_reconfigure(struct models *models, const struct options *old)
 {
-    const struct options *now = models->server->settings;
+    const struct options *now = models->daemon->settings;
     for (int i = 0; i < old->n_models; i++)
         if (!is_configured(now, old->models[i]))
             models_forget(models, find_alias(models, old->models[i]), old->models[i]);
     for (int i = 0; i < now->n_models; i++)
         if (!find_alias(models, now->models[i]))
-            add_load(models, now->models[i], NEED_TEXT);
-    review_soon(models);
+            add_load(models, now->models[i], NEED_TOKENIZER);
+    reconcile_soon(models);
 }
 
+/* A client may give a configured name, its last component, or the path that it resolved to. */
 static bool is_called(const struct models *models, const char *configured, const char *name)
 {
     const struct served_model *served = find_alias(models, configured);
@@ -465,8 +495,8 @@ static bool is_called(const struct models *models, const char *configured, const
 
 int models_permit(const struct models *models, char **name, struct error *error)
 {
-    const struct options *settings = models->server->settings;
-    if (!*name || !models->server->options->shared || is_configured(settings, *name))
+    const struct options *settings = models->daemon->settings;
+    if (!*name || !models->daemon->options->shared || is_configured(settings, *name))
         return 0;
     CLEANUP(buf_free) struct buf names = {0};
     for (int i = 0; i < MAX(settings->n_models, 1); i++) {
@@ -498,6 +528,7 @@ void models_free(struct models *models)
         served_free(served);
     for (int i = 0; i < models->n_aliases; i++)
         free(models->aliases[i].name);
+    timer_free(models->timer);
     free(models);
 }
 
@@ -514,16 +545,16 @@ void models_get(struct models *models, const char *name, struct model_wait *wait
 
     name = name ?: models_default_name(models);
     struct served_model *served = find_alias(models, name);
-    if (served && (served->runner || wait->need == NEED_TEXT)) {
+    if (served && (served->runner || wait->need == NEED_TOKENIZER)) {
         wake(wait, served, 0, NULL);
         return;
     }
-    if (wait->is_own) {
+    if (wait->never_loads) {
         wait->ready(wait, NULL, -EBUSY, &(struct error){"its model is being unloaded"});
         return;
     }
-    if (served && !list_empty(&served->room_waits)) {
-        wait_for_room(served, wait);
+    if (served && !list_empty(&served->memory_waits)) {
+        wait_for_memory(served, wait);
         return;
     }
     list_for_each (struct load, load, &models->loads, link) {
@@ -537,7 +568,7 @@ void models_get(struct models *models, const char *name, struct model_wait *wait
 
 const char *models_default_name(const struct models *models)
 {
-    const struct options *options = models->server->settings;
+    const struct options *options = models->daemon->settings;
     return options->n_models ? options->models[0] : DEFAULT_MODEL;
 }
 

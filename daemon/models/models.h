@@ -1,88 +1,60 @@
 /*
- * The models that the daemon serves, loaded off the event loop: those of --model at the start,
- * others when a request names them. The weights are loaded only for a request that needs them,
- * and unloaded when they have been idle for long or another model needs their room. A model that
- * still has requests then is put to sleep (see engine/runner.h), and woken for its next turn.
+ * The models that the daemon serves. Those of --model are loaded at the start, and others when a
+ * request names them. Weights are loaded only for a request that needs them, and are unloaded
+ * after --model-idle or when another model needs the memory. A model that still has requests is
+ * then put to sleep (see libkv/engine/runner.h), and is woken for its next time slice.
+ *
+ * All of these functions are for the event loop. Where one takes a name, NULL is the default model.
  */
 #pragma once
 
-#include "daemon/models/published.h"
-#include "daemon/server.h"
-#include "libkv/sched/residency.h"
+#include "daemon/core/daemon.h"
+#include "daemon/models/swap.h"
 
-/* Beyond this many, models that no request uses are forgotten, the least recently used first. */
-enum { MODELS_KEPT_MAX = ENGINE_RUNNERS_MAX - 1 };
-
-enum model_need {
-    NEED_STARTUP, /* no model, but for those of --model to be loaded */
-    NEED_TEXT,
-    NEED_WEIGHTS,
+struct models_hooks {
+    /* Calls claims_add for each request that has work for a model. */
+    void (*list_claims)(const struct daemon *daemon, struct claims *claims);
+    /* A sleeping model could not be woken. */
+    void (*fail_requests)(struct daemon *daemon, const struct served_model *served, int result,
+                          const char *message);
+    /* The model `name` is resident, so its pins can be taken again. `blocked` is that model if its
+     * published prefixes are not known yet, and otherwise NULL. */
+    void (*restore_pins)(struct daemon *daemon, const char *name, struct served_model *blocked);
 };
 
-/* It lives while a name leads to it or a request uses it. Once set, `runner` stays while it has
- * users. */
-struct served_model {
-    struct list link;
-    char *name; /* the first that it was asked for by */
-    struct model *model;
-    struct runner *runner;
-    struct list published;
-    struct list waits;      /* for its holds to end */
-    struct list room_waits; /* for memory, while it has no runner */
-    char *load_name;        /* that its weights were last asked for by */
-    int n_aliases, n_users, n_holds;
-    bool is_asleep;
-    uint64_t n_closed_when_tried; /* Until another model has closed, it would still not fit. */
-    struct residency residency;
-    atomic_bool is_frozen; /* It is of --model and resident, so its files are not looked at. */
-};
-
-static inline bool served_is_resident(const struct served_model *served)
-{
-    return served->runner && !served->is_asleep;
-}
-
-struct model_wait {
-    struct list link; /* Removing it gives up the wait. */
-    enum model_need need;
-    bool is_own;                     /* It is not worth a load. */
-    bool is_restoring;               /* It passes holds. */
-    struct served_model *lacks_room; /* while it is among that model's `room_waits` */
-    void (*ready)(struct model_wait *wait, struct served_model *served, int result,
-                  const struct error *error);
-};
-
-/* Sets server->models, and starts loading those of --model. If one fails, the server stops. */
-void models_start(struct server *server);
+/* Starts loading the models of --model. If one of them fails, the daemon stops. */
+struct models *models_start(struct daemon *daemon, const struct models_hooks *hooks);
 void models_free(struct models *models);
 
-/* After server->settings has replaced `old`. */
+/* Call after daemon->settings has replaced `old`. */
 void models_reconfigure(struct models *models, const struct options *old);
 
-/* Unloads what is due. Call for WATCH_MODELS, and with `closed` for EVENT_CLOSED. */
-void models_review(struct models *models, bool closed);
+/* Call for the engine's EVENT_CLOSED. */
+void models_note_closed(struct models *models);
 
-/* A shared daemon has only its configured models. *name may be NULL, and may be replaced. */
+/* A shared daemon serves only its configured models: this replaces *name by the configured name
+ * that it stands for, or fails. A private daemon permits any name. */
 int models_permit(const struct models *models, char **name, struct error *error);
 
-void models_unpublish(struct models *models, const struct tenant *tenant, int64_t pin);
-
-/* Calls wait->ready, now or later, with a reference. Here a NULL name is the default model's. */
+/* Calls wait->ready, now or later. A model that it passes is a reference, for models_put. */
 void models_get(struct models *models, const char *name, struct model_wait *wait);
+
+/* Call whenever a request ends, with NULL if it had no model. */
 void models_put(struct models *models, struct served_model *served);
 
-/* Call when a request has work for the engine, in case its model is asleep. */
+/* Call when a request has new work for the engine, in case its model must be woken. */
 void models_note_work(struct models *models, const struct served_model *served);
 
-/* Until the release, new users wait: their pages' keys depend on what is published. NULL is none.
- */
-struct served_model *models_hold(struct served_model *served);
-void models_release(struct models *models, struct served_model *served);
+/* Takes a reference, and makes new users of the model wait until models_unblock. Page keys depend
+ * on what is published, so users are blocked while published prefixes are restored. Both accept
+ * NULL. */
+struct served_model *models_block(struct served_model *served);
+void models_unblock(struct models *models, struct served_model *served);
 
-/* Not on the event loop: whether `name` now leads to other files than were loaded for it. */
-bool models_is_stale(const struct served_model *served, const char *name);
+/* Withdraws a tenant's pin from the published prefixes of every model. */
+void models_unpublish(struct models *models, const struct tenant *tenant, int64_t pin);
 
-/* So that the name is looked up afresh. */
+/* Drops the alias from `name` to `served`, so that the name is next resolved on disk. */
 void models_forget(struct models *models, struct served_model *served, const char *name);
 
 const char *models_default_name(const struct models *models);

@@ -5,16 +5,17 @@
 #include <event2/bufferevent.h>
 
 #include "common/base/alloc.h"
-#include "daemon/request/dispatch.h"
-#include "daemon/request/request.h"
+#include "daemon/core/timer.h"
 
+/* Watermarks of unsent output. */
 enum { RESUME_BYTES = 16 << 10, PAUSE_BYTES = 128 << 10, STOP_READING_BYTES = 4 << 20 };
 
-/* A frame up to this size is not counted while it arrives. */
+/* A frame up to this size is not charged to its tenant while it arrives. */
 enum { SMALL_FRAME_BYTES = 16 << 10 };
 
-/* One that will be refused has this long to say hello, and there may be only so many. */
-enum { STRANGER_S = 2, STRANGERS_MAX = 256 };
+/* A rejected connection stays open only so that its hello can be told why. These limit how long,
+ * and how many do. */
+enum { REJECTED_MS = 2000, REJECTED_MAX = 256 };
 
 static size_t unsent(const struct connection *connection)
 {
@@ -31,8 +32,7 @@ static void set_congested(struct connection *connection, bool congested)
     if (connection->congested == congested)
         return;
     connection->congested = congested;
-    list_for_each (struct request, request, &connection->requests, link)
-        request_update_pause(request);
+    connection->hooks->on_congestion(connection);
 }
 
 void connection_begin(struct writer *writer, struct recipient to, const char *event)
@@ -55,7 +55,8 @@ void connection_send(struct recipient to, struct writer *writer)
     if (writer_finish(writer, &error) < 0)
         connection_send_error(to, -EIO, error.message);
     else if (bufferevent_write(to.connection->socket, writer->bytes.data, writer->bytes.size) < 0)
-        shutdown(bufferevent_getfd(to.connection->socket), SHUT_RDWR); /* Never leave a gap. */
+        shutdown(bufferevent_getfd(to.connection->socket),
+                 SHUT_RDWR); /* Better closed than missing an event. */
     writer_destroy(writer);
     if (unsent(to.connection) > PAUSE_BYTES)
         set_congested(to.connection, true);
@@ -94,12 +95,12 @@ void connection_send_error(struct recipient to, int result, const char *message)
     connection_begin(&writer, to, "error");
     writer_string(&writer, "code", codes[code_of(result)]);
     writer_string(&writer, "message", message);
-    if (to.connection && to.connection->server->draining)
+    if (to.connection && to.connection->daemon->draining)
         writer_bool(&writer, "stopping", true);
     connection_send(to, &writer);
 }
 
-static bool is_stranger(const struct connection *connection)
+static bool is_rejected(const struct connection *connection)
 {
     return !connection->tenant || connection->over_quota;
 }
@@ -114,26 +115,23 @@ static void reserve(struct connection *connection, size_t size)
 static void connection_free(struct connection *connection)
 {
     connection->closing = true;
-    list_for_each (struct request, request, &connection->requests, link)
-        request_abandon(request);
+    connection->hooks->on_closing(connection);
     reserve(connection, 0);
-    if (is_stranger(connection))
-        connection->server->n_strangers--;
+    if (is_rejected(connection))
+        connection->daemon->n_rejected_connections--;
     else
         connection->tenant->n_connections--;
-    if (connection->patience)
-        event_free(connection->patience);
+    timer_free(connection->hello_timer);
     free(connection->peer.groups);
     list_remove(&connection->link);
-    server_note_connections(connection->server);
+    connection->hooks->on_closed(connection->daemon);
     bufferevent_free(connection->socket);
     free(connection);
 }
 
 void connection_dismiss(struct connection *connection, int result, const char *reason)
 {
-    list_for_each (struct request, request, &connection->requests, link)
-        connection_send_error(request_recipient(request), result, reason);
+    connection->hooks->on_dismiss(connection, result, reason);
     struct evbuffer *output = bufferevent_get_output(connection->socket);
     evbuffer_unfreeze(output, 1);
     while (evbuffer_write(output, bufferevent_getfd(connection->socket)) > 0)
@@ -149,18 +147,12 @@ static void refuse_frame(struct connection *connection, size_t size, int result,
     ssize_t n_seen = evbuffer_copyout(input, start, sizeof start);
     uint64_t id;
     bool has_id = frame_salvage_id(start, MAX(n_seen, 0), &id);
-
-    struct request *taken = has_id ? request_by_id(connection, id) : NULL;
-    if (taken && taken->class->receive)
-        request_spoil(taken, result, message);
-    else
-        connection_send_error((struct recipient){connection, has_id && !taken ? &id : NULL}, result,
-                              message);
+    connection->hooks->on_frame_refused(connection, has_id ? &id : NULL, result, message);
     connection->n_to_skip = size;
-    connection->closing = !connection->greeted; /* It is not speaking this protocol. */
+    connection->closing = !connection->greeted; /* The peer speaks some other protocol. */
 }
 
-/* Sets aside room for a frame that is arriving. */
+/* Checks the size of a frame that is arriving, and charges a large one to the tenant. */
 static int check_size(struct connection *connection, size_t size, struct error *error)
 {
     if (size > FRAME_SIZE_MAX || (size > SMALL_FRAME_BYTES && !connection->greeted))
@@ -175,7 +167,7 @@ static int check_size(struct connection *connection, size_t size, struct error *
     return r;
 }
 
-/* Handles one frame, if a whole one has come. */
+/* Handles one frame. Returns false if no whole frame has arrived. */
 static bool read_frame(struct connection *connection)
 {
     struct evbuffer *input = bufferevent_get_input(connection->socket);
@@ -199,7 +191,7 @@ static bool read_frame(struct connection *connection)
     reserve(connection, 0);
     char *bytes = xmalloc(size);
     evbuffer_remove(input, bytes, size);
-    ops_dispatch(connection, bytes, size);
+    connection->hooks->on_frame(connection, bytes, size);
     return true;
 }
 
@@ -219,8 +211,7 @@ static void on_readable(struct bufferevent *socket, void *context)
         bufferevent_disable(socket, EV_READ);
 }
 
-/* Frames may be waiting that have been read already. They are handled on a later turn of the loop.
- */
+/* Whole frames may already be buffered. They are handled on a later iteration of the loop. */
 static void resume_reading(struct connection *connection)
 {
     if (may_read(connection) && !(bufferevent_get_enabled(connection->socket) & EV_READ)) {
@@ -247,50 +238,52 @@ static void on_closed(struct bufferevent *socket, short what, void *context)
     connection_free(context);
 }
 
-static void on_stranger_tired(int fd, short what, void *context)
+static void on_hello_timeout(int fd, short what, void *context)
 {
     connection_free(context);
 }
 
-void connection_open(struct server *server, int fd)
+void connection_open(struct daemon *daemon, int fd, const struct connection_hooks *hooks)
 {
     struct connection *connection = xcalloc(1, sizeof *connection);
     if (peer_of_socket(fd, &connection->peer) < 0 ||
-        !(connection->socket = bufferevent_socket_new(server->base, fd, BEV_OPT_CLOSE_ON_FREE))) {
+        !(connection->socket = bufferevent_socket_new(daemon->base, fd, BEV_OPT_CLOSE_ON_FREE))) {
         close(fd);
         free(connection->peer.groups);
         free(connection);
         return;
     }
-    connection->server = server;
+    connection->daemon = daemon;
     list_init(&connection->requests);
-    list_insert_before(&server->connections, &connection->link);
-    server_note_connections(server);
+    list_insert_before(&daemon->connections, &connection->link);
+    connection->hooks = hooks;
     bufferevent_setcb(connection->socket, on_readable, on_drained, on_closed, connection);
     bufferevent_setwatermark(connection->socket, EV_WRITE, RESUME_BYTES, 0);
     bufferevent_set_max_single_write(connection->socket, PAUSE_BYTES);
     bufferevent_enable(connection->socket, EV_READ);
 
-    if (policy_admits(server->settings, &connection->peer)) {
-        struct tenant *tenant = connection->tenant = tenant_for(server, &connection->peer);
-        connection->is_admin = policy_is_admin(server->settings, &connection->peer);
+    if (policy_admits(daemon->settings, &connection->peer)) {
+        struct tenant *tenant = connection->tenant = tenant_for(daemon, &connection->peer);
+        connection->is_admin = policy_is_admin(daemon->settings, &connection->peer);
         connection->over_quota = tenant->n_connections >= tenant->quota.n_connections;
     }
-    if (!is_stranger(connection))
+    if (!is_rejected(connection)) {
         connection->tenant->n_connections++;
-    else if (++server->n_strangers > STRANGERS_MAX ||
-             !(connection->patience = evtimer_new(server->base, on_stranger_tired, connection)) ||
-             event_add(connection->patience, &(struct timeval){STRANGER_S, 0}) < 0)
+    } else if (++daemon->n_rejected_connections > REJECTED_MAX) {
         connection_free(connection);
+    } else {
+        connection->hello_timer = timer_new(daemon->base, on_hello_timeout, connection);
+        timer_set(connection->hello_timer, REJECTED_MS);
+    }
 }
 
-void connection_review(struct connection *connection)
+void connection_reapply_policy(struct connection *connection)
 {
-    struct server *server = connection->server;
-    if (!policy_admits(server->settings, &connection->peer)) {
+    struct daemon *daemon = connection->daemon;
+    if (!policy_admits(daemon->settings, &connection->peer)) {
         connection_dismiss(connection, -EPERM, "you are no longer admitted");
     } else if (connection->tenant) {
-        tenant_for(server, &connection->peer);
-        connection->is_admin = policy_is_admin(server->settings, &connection->peer);
+        tenant_for(daemon, &connection->peer);
+        connection->is_admin = policy_is_admin(daemon->settings, &connection->peer);
     }
 }

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "common/base/alloc.h"
+#include "common/base/encoding.h"
 #include "libkv/session/transcript.h"
 
 size_t convert_tree_bytes(const msgpack_object *value)
@@ -112,4 +113,12 @@ void convert_from_json(struct writer *writer, const char *key, struct json_objec
         writer_close(writer);
         break;
     }
+}
+
+void convert_path(struct writer *writer, const char *key, const char *path)
+{
+    CLEANUP(buf_free) struct buf text = {0};
+    buf_add_string(&text, path);
+    encoding_sanitize_utf8(&text);
+    writer_text(writer, key, buf_string(&text), text.size);
 }

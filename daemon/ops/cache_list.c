@@ -1,74 +1,16 @@
-#include "daemon/ops/cache_list.h"
-
-#include "common/base/alloc.h"
-#include "common/base/clock.h"
+/* `cache_list`: the tenant's pins and cache keys, and what it has in each tier. */
 #include "daemon/expiry/expiry.h"
-#include "daemon/ops/classes.h"
 #include "daemon/ops/status.h"
+#include "daemon/sessions/pinning.h"
 #include "libkv/cache/retention.h"
 #include "libkv/session/stored_keys.h"
 
-struct listing {
-    struct stored_pin *pins;
-    size_t n;
-    struct buf pin_sizes;
-    struct key_summaries keys;
+struct cache_list {
     struct expiry_wait wait;
+    struct pin_list pins;
+    struct buf pin_sizes; /* an array of struct pin_size */
+    struct key_summaries keys;
 };
-
-static int read_pins(struct request *request, struct error *error)
-{
-    struct listing *listing = request->own;
-    struct store *store = request->tenant->store;
-    if (!store_exists(store))
-        return 0;
-    store_begin(store, false);
-    listing->n = store_list_pins(store, &listing->pins);
-    return store_end(store, error);
-}
-
-static int read_pins_and_keys(struct request *request, struct error *error)
-{
-    struct store *store = request->tenant->store;
-    int r = read_pins(request, error);
-    if (r < 0 || !store_exists(store))
-        return r;
-    store_begin(store, false);
-    stored_keys_list(store, &((struct listing *)request->own)->keys);
-    return store_end(store, error);
-}
-
-static void destroy_listing(struct request *request)
-{
-    struct listing *listing = request->own;
-    for (size_t i = 0; i < listing->n; i++)
-        stored_pin_free(&listing->pins[i]);
-    free(listing->pins);
-    buf_free(&listing->pin_sizes);
-    key_summaries_free(&listing->keys);
-    expiry_stop_waiting(&listing->wait);
-}
-
-static const char *model_of(const struct server *server, const struct stored_pin *pin)
-{
-    return pin->model ?: models_default_name(server->models);
-}
-
-void cache_write_pin(struct writer *writer, const struct server *server,
-                     const struct stored_pin *pin, size_t bytes)
-{
-    writer_string(writer, "name", pin->name);
-    writer_bool(writer, "session", pin->is_session);
-    writer_bool(writer, "published", pin->published);
-    status_write_path(writer, "model", model_of(server, pin));
-    writer_int(writer, "tokens", pin->n_tokens);
-    writer_unsigned(writer, "bytes", bytes);
-    writer_bool(writer, "resident", bytes > 0);
-    if (pin->expires_ms)
-        writer_int(writer, "expires_ms", pin->expires_ms);
-    else
-        writer_null(writer, "expires_ms");
-}
 
 static size_t resident_bytes(const struct buf *sizes, int64_t id)
 {
@@ -79,16 +21,16 @@ static size_t resident_bytes(const struct buf *sizes, int64_t id)
     return 0;
 }
 
-static void write_expiry(struct writer *writer, const struct server *server, int64_t used_ms)
+static void write_expiry(struct writer *writer, const struct daemon *daemon, int64_t used_ms)
 {
-    if (used_ms && server->options->kv_ttl_ms)
-        writer_int(writer, "expires_ms", used_ms + server->options->kv_ttl_ms);
+    if (used_ms && daemon->options->kv_ttl_ms)
+        writer_int(writer, "expires_ms", used_ms + daemon->options->kv_ttl_ms);
     else
         writer_null(writer, "expires_ms");
 }
 
 /* `page_bytes` has the size on disk of each page that the key holds. */
-static void write_key(struct writer *writer, const struct server *server,
+static void write_key(struct writer *writer, const struct daemon *daemon,
                       const struct key_summary *key, const uint64_t *page_bytes)
 {
     uint64_t n_pages = 0, bytes = key->in_memory ? 0 : key->reply_bytes;
@@ -106,47 +48,47 @@ static void write_key(struct writer *writer, const struct server *server,
     writer_unsigned(writer, "pages", n_pages);
     writer_unsigned(writer, "bytes", bytes);
     writer_int(writer, "used_ms", key->used_ms);
-    write_expiry(writer, server, key->used_ms);
+    write_expiry(writer, daemon, key->used_ms);
     writer_close(writer);
 }
 
-static void write_expiring(struct writer *writer, const struct request *request)
+static void write_keys_and_plain_pages(struct writer *writer, const struct request *request)
 {
-    const struct key_summaries *keys = &((struct listing *)request->own)->keys;
+    const struct key_summaries *keys = &((struct cache_list *)request->state)->keys;
     const struct disk_measure *measure = (struct disk_measure *)request->answer.record.data;
     writer_open_array(writer, "keys");
     for (size_t i = 0, first = 0; i < keys->n; first += keys->items[i++].pages.n)
-        write_key(writer, request->server, &keys->items[i], &measure->key_bytes[first]);
+        write_key(writer, request->daemon, &keys->items[i], &measure->key_bytes[first]);
     writer_close(writer);
     writer_open_map(writer, "plain");
     writer_unsigned(writer, "pages", measure->n_pages);
     writer_unsigned(writer, "bytes", measure->bytes);
-    write_expiry(writer, request->server, measure->newest_ms);
+    write_expiry(writer, request->daemon, measure->newest_ms);
     writer_close(writer);
 }
 
-static void send_list(struct request *request)
+static void answer(struct request *request)
 {
-    const struct listing *listing = request->own;
-    const struct server *server = request->server;
-    const struct served_model *served = models_default(server->models);
-    struct engine_status status = engine_status(server->engine, &request->tenant->account);
+    const struct cache_list *listing = request->state;
+    const struct daemon *daemon = request->daemon;
+    const struct served_model *served = models_default(daemon->models);
+    struct engine_status status = engine_status(daemon->engine, &request->tenant->account);
     struct writer done;
-    connection_begin(&done, request_recipient(request), "done");
+    request_begin(request, &done, "done");
     writer_open_array(&done, "pins");
-    for (size_t i = 0; i < listing->n; i++) {
-        const struct stored_pin *pin = &listing->pins[i];
+    for (size_t i = 0; i < listing->pins.n; i++) {
+        const struct stored_pin *pin = &listing->pins.items[i];
         if (stored_pin_has_expired(pin))
             continue;
         writer_open_map(&done, NULL);
-        cache_write_pin(&done, server, pin, resident_bytes(&listing->pin_sizes, pin->id));
+        pin_write(&done, daemon, pin, resident_bytes(&listing->pin_sizes, pin->id));
         writer_close(&done);
     }
     writer_close(&done);
-    write_expiring(&done, request);
+    write_keys_and_plain_pages(&done, request);
     writer_unsigned(&done, "pin_bytes", status.pinned_bytes);
     uint64_t budget = served && served->runner ? served->runner->info.pin_bytes
-                                               : server->compute->runner.pin_bytes;
+                                               : daemon->compute->runner.pin_bytes;
     writer_unsigned(&done, "pin_budget_bytes", MIN(budget, request->tenant->quota.pinned_bytes));
     status_write_tiers(&done, &status);
     request_answer(request, &done);
@@ -154,7 +96,7 @@ static void send_list(struct request *request)
 
 static void measure_disk(struct request *request)
 {
-    struct listing *listing = request->own;
+    struct cache_list *listing = request->state;
     listing->pin_sizes = request->answer.record;
     request->answer.record = (struct buf){0};
     memory_keys_list(&request->tenant->memory_keys, &listing->keys);
@@ -163,10 +105,10 @@ static void measure_disk(struct request *request)
         const struct key_summary *key = &listing->keys.items[i];
         for (size_t j = 0; j < key->pages.n; j++)
             keys_add(&command.keys, &key->pages.items[j]);
-        /* The key may be another daemon's, or from a restored backup. */
-        expiry_note_key(request->server, request->tenant, key->used_ms);
+        /* Expiry may not know this key, if another daemon stored it or a backup brought it. */
+        expiry_note_key(request->daemon, request->tenant, key->used_ms);
     }
-    request_send_cache_command(request, command, send_list);
+    request_send_cache_command(request, command, answer);
 }
 
 static void measure_pins(struct request *request)
@@ -175,57 +117,42 @@ static void measure_pins(struct request *request)
                                measure_disk);
 }
 
-static void read_list(struct request *request)
+static int read_pins_and_keys(struct request *request, struct error *error)
 {
-    request_run(request, LANE_STORE, read_pins_and_keys, measure_pins);
+    struct cache_list *listing = request->state;
+    struct store *store = request->tenant->store;
+    int r = pin_list_read(&listing->pins, store, error);
+    if (r < 0 || !store_exists(store))
+        return r;
+    store_begin(store, false);
+    stored_keys_list(store, &listing->keys);
+    return store_end(store, error);
 }
 
-static void start_list(struct request *request)
+static void read_store(struct request *request)
 {
-    expiry_wait(&((struct listing *)request->own)->wait, request, read_list);
+    request_run(request, WORKER_STORE, read_pins_and_keys, measure_pins);
 }
 
-const struct request_class cache_list_class = {
-    .start = start_list, .own_size = sizeof(struct listing), .destroy = destroy_listing};
-
-static void review(struct request *request)
+/* Waits for any sweep that is due, so that nothing expired is listed. */
+static void start(struct request *request)
 {
-    const struct listing *listing = request->own;
-    struct server *server = request->server;
-    int64_t next_ms = INT64_MAX;
-    request->tenant->may_have_published = false;
-    for (size_t i = 0; i < listing->n; i++) {
-        const struct stored_pin *pin = &listing->pins[i];
-        request->tenant->may_have_published |= pin->published;
-        if (stored_pin_has_expired(pin)) {
-            cache_pin_expire(server, request->tenant, pin->name);
-            continue;
-        }
-        next_ms = MIN(next_ms, pin->expires_ms ?: INT64_MAX);
-        if (!request->model_name || strcmp(model_of(server, pin), request->model_name) != 0)
-            continue;
-        if (pin->is_session)
-            session_pin_again(server, request->tenant, pin->name);
-        else
-            cache_pin_again(server, request->tenant, pin->name,
-                            pin->published ? request->restoring : NULL);
-    }
-    if (next_ms < INT64_MAX)
-        server_review_pins_in(server, next_ms - clock_unix_ms());
-    request_end(request);
+    struct cache_list *listing = request->state;
+    expiry_wait(&listing->wait, request, read_store);
 }
 
-void cache_review_pins(struct server *server, const char *model, struct served_model *served)
+static void destroy(struct request *request)
 {
-    list_for_each (struct tenant, tenant, &server->tenants, link) {
-        struct request *request = request_new_own(server, tenant, &cache_list_class);
-        if (!request) {
-            server_review_pins_in(server, INT64_MAX);
-            return;
-        }
-        if (server->options->shared && tenant->may_have_published)
-            request->restoring = models_hold(served);
-        request->model_name = model ? xstrdup(model) : NULL;
-        request_run(request, LANE_STORE, read_pins, review);
-    }
+    struct cache_list *listing = request->state;
+    expiry_stop_waiting(&listing->wait);
+    pin_list_free(&listing->pins);
+    buf_free(&listing->pin_sizes);
+    key_summaries_free(&listing->keys);
 }
+
+const struct operation cache_list_op = {
+    .name = "cache_list",
+    .state_size = sizeof(struct cache_list),
+    .destroy = destroy,
+    .start = start,
+};

@@ -1,21 +1,129 @@
+/*
+ * `generate`: from its keys to a prompt, a reply parser and a job, and from the job's result to the
+ * `done` event. generate_session.c and generate_cache_key.c are variants that take the same keys.
+ */
 #include "daemon/ops/generate.h"
+
+#include <errno.h>
 
 #include "common/base/clock.h"
 #include "common/base/encoding.h"
 #include "common/base/random.h"
-#include "daemon/ops/generate_reply.h"
-#include "daemon/request/relay.h"
+#include "daemon/request/chat_params.h"
+#include "daemon/sessions/session_op.h"
+#include "libkv/chat/infill.h"
+
+/* Keys */
+
+enum retention { RETENTION_DISK, RETENTION_IN_MEMORY };
+
+static param_type param_stops, param_schema;
+
+static const struct param keys[] = {
+    /* The prompt. */
+    MODEL_KEY,
+    CHAT_KEYS,
+    {"prompt", PARAM_TEXT, .one_of = true},
+    {"tokens", PARAM_TOKEN_IDS, .one_of = true},
+    {"truncate", PARAM_BOOL},
+    {"keep", PARAM_TEXTS, .needs = "truncate", .excludes = NAMES("suffix", "tokens")},
+    {"suffix", PARAM_TEXT, .needs = "prompt"},
+    {"files", PARAM_ARRAY, .needs = "suffix"},
+
+    /* Sampling. */
+    {"sample", PARAM_BOOL},
+    {"temperature", PARAM_NUMBER(0, 100)},
+    {"top_k", PARAM_INTEGER(0, INT32_MAX)},
+    {"top_p", PARAM_NUMBER(0, 1)},
+    {"min_p", PARAM_NUMBER(0, 1)},
+    {"repeat_penalty", PARAM_NUMBER(0.01, 100)},
+    {"presence_penalty", PARAM_NUMBER(-100, 100)},
+    {"frequency_penalty", PARAM_NUMBER(-100, 100)},
+    {"seed", PARAM_UINT64},
+
+    /* The reply. */
+    {"max_tokens", PARAM_INTEGER(1, INT32_MAX)},
+    {"stop", PARAM_CUSTOM(param_stops)},
+    {"ignore_eos", PARAM_BOOL},
+    {"schema", PARAM_CUSTOM(param_schema), .excludes = NAMES("choice")},
+    {"choice", PARAM_TEXTS},
+    {"parallel_tool_calls", PARAM_BOOL, .needs = "tool_choice"},
+    {"logprobs", PARAM_BOOL},
+    {"top_logprobs", PARAM_INTEGER(0, TOP_LOGPROBS_MAX)},
+
+    /* Scheduling and caching. */
+    PRIORITY_KEY,
+    TIMEOUT_KEY,
+    {"cache", PARAM_BOOL},
+    {"explain", PARAM_BOOL},
+    {"cache_key", PARAM_NAME, .excludes = NAMES("session", "continue")},
+    {"cache_retention", PARAM_CHOICE("disk", "in_memory"),
+     .excludes = NAMES("session", "continue")},
+    {"session", PARAM_NAME},
+    {"continue", PARAM_TRUE},
+    {"rewind", PARAM_INTEGER(1, INT32_MAX)},
+    {0},
+};
+
+/* A lone string stands for an array of one, and an absent key for an empty array. */
+static msgpack_object_array stops_of(const msgpack_object *value)
+{
+    if (value && value->type == MSGPACK_OBJECT_ARRAY)
+        return value->via.array;
+    return (msgpack_object_array){value != NULL, (msgpack_object *)value};
+}
+
+static int param_stops(const struct param *param, const msgpack_object *value, struct error *error)
+{
+    msgpack_object_array stops = stops_of(value);
+    return param_require(param, values_are_texts(stops, STOP_SIZE_MAX) && stops.size <= STOPS_MAX,
+                         error, "at most %d strings, each of 1 to %d bytes", STOPS_MAX,
+                         STOP_SIZE_MAX);
+}
+
+static int param_schema(const struct param *param, const msgpack_object *value, struct error *error)
+{
+    bool is_valid = value->type == MSGPACK_OBJECT_STR || value->type == MSGPACK_OBJECT_MAP ||
+                    value->type == MSGPACK_OBJECT_BOOLEAN;
+    return param_require(param, is_valid, error, "a JSON Schema, as a map or as JSON text");
+}
+
+static int check_keys(const struct params *params, struct error *error)
+{
+    int r;
+    if ((r = chat_params_check(params, error)) < 0 || (r = session_params_check(params, error)) < 0)
+        return r;
+    bool in_session = params_has(params, "session") || params_has(params, "continue");
+    if (in_session && (params_has(params, "prompt") || params_has(params, "tokens")))
+        return error_set(error, EINVAL, "a session's turn is given as messages");
+    if (!in_session && params_has(params, "rewind"))
+        return error_set(error, EINVAL, "rewind goes with session or continue");
+    if ((params_has(params, "schema") || params_has(params, "choice")) &&
+        (stops_of(params_get(params, "stop")).size || params_bool(params, "ignore_eos", false)))
+        return error_set(error, EINVAL,
+                         "a schema or a choice decides where the reply ends, so stop and "
+                         "ignore_eos do not go with it");
+    return 0;
+}
+
+bool generate_is_in_memory(const struct request *request)
+{
+    return params_choice(&request->params, "cache_retention", RETENTION_DISK) ==
+           RETENTION_IN_MEMORY;
+}
 
 static const struct defaults *defaults_of(const struct request *request)
 {
     return &request->served->model->config.defaults;
 }
 
-/* The model's max_length, which a request's own max_tokens replaces; or else the whole context. */
+/* The most tokens that prompt and reply may have together: the context, capped by the model's
+ * max_length unless the request gives max_tokens. */
 static int context_of(const struct request *request)
 {
     int context = request->served->runner->info.context;
-    int max_total = request->params.values[PARAM_MAX_TOKENS] ? 0 : defaults_of(request)->max_total;
+    int max_total =
+        params_has(&request->params, "max_tokens") ? 0 : defaults_of(request)->max_total;
     return max_total ? MIN(context, max_total) : context;
 }
 
@@ -23,38 +131,103 @@ struct input generate_limits(const struct request *request)
 {
     return (struct input){
         .context = context_of(request),
-        .max_tokens = (int)params_natural(&request->params, PARAM_MAX_TOKENS, 0),
-        .truncate = params_flag(&request->params, PARAM_TRUNCATE, false),
+        .max_tokens = (int)params_integer(&request->params, "max_tokens", 0),
+        .truncate = params_bool(&request->params, "truncate", false),
     };
 }
 
-/* One that was not asked for is short, so that it survives JSON and is easy to type again. */
+/* A seed that the daemon picks has 31 bits, so that it survives JSON and is easy to type again. */
 static uint64_t seed_of(const struct request *request)
 {
     bool is_stated = request->served && defaults_of(request)->has_seed;
-    return params_natural(&request->params, PARAM_SEED,
+    return params_integer(&request->params, "seed",
                           is_stated ? defaults_of(request)->seed
                                     : random_at(request->arrival_ns, request->serial) >> 33);
 }
 
 static int max_tokens_of(const struct request *request)
 {
-    int room = context_of(request) - (int)request->prepared.encoded.tokens.n;
-    return (int)params_natural(&request->params, PARAM_MAX_TOKENS,
+    int room = context_of(request) - (int)request->prep->prompt.tokens.n;
+    return (int)params_integer(&request->params, "max_tokens",
                                defaults_of(request)->max_tokens ?: room);
+}
+
+/* The reply parser */
+
+/* Makes an object of the keys that constrain the output. A schema may be given as JSON text, so
+ * that it can nest deeper than a frame may. */
+static int read_constraints(const struct params *params, struct json_object **out,
+                            struct error *error)
+{
+    int r = params_json(params, NAMES("schema", "choice", "tool_choice"), out, error);
+    struct json_object *text = json_get(*out, "schema"), *schema;
+    if (r < 0 || !json_object_is_type(text, json_type_string))
+        return r;
+    if ((r = json_parse_embedded(json_object_get_string(text), json_object_get_string_len(text),
+                                 &(int64_t){JSON_EMBEDDED_VALUES_MAX}, &schema, error)) < 0)
+        return error_wrap(error, r, "schema");
+    json_object_object_add(*out, "schema", schema);
+    return schema ? 0 : error_set(error, EINVAL, "schema: it must be an object, true or false");
+}
+
+/* A special token adds no text to a reply, so a stop string that spells one must match its id. */
+static void add_model_stops(const struct model *model, struct reply_spec *spec)
+{
+    const struct stops *stops = &model->config.defaults.stops;
+    for (const struct buf *stop = stops->strings; stop < stops->strings + stops->n; stop++) {
+        int32_t token = tokenizer_find_added(model->tokenizer, stop->data);
+        if (!tokenizer_is_special(model->tokenizer, token))
+            stops_add(&spec->stops, stop->data, stop->size);
+        else if (!spec->calls || !call_mark(spec->syntax, token))
+            tokens_add(&spec->stop_tokens, token);
+    }
 }
 
 int generate_prepare_reply(struct request *request, struct json_object *tools, struct error *error)
 {
-    return demands_prepare_reply(request, tools, seed_of(request), error);
+    const struct params *params = &request->params;
+    const struct model *model = request->served->model;
+    CLEANUP(json_object_putp) struct json_object *given = NULL;
+    int r = read_constraints(params, &given, error);
+    if (r < 0)
+        return r;
+    const char *tool_name = json_get_string(json_get(given, "tool_choice"), "name");
+    struct constraints constraints = {
+        .schema = json_get(given, "schema"),
+        .choices = json_get(given, "choice"),
+        .tools = tools,
+        .tool_choice =
+            tool_name ? TOOL_REQUIRED : params_choice(params, "tool_choice", TOOL_UNPARSED),
+        .tool_name = tool_name,
+        .one_call = tool_name || !params_bool(params, "parallel_tool_calls", true),
+        .seed = random_at(seed_of(request), request->prep->prompt.tokens.n),
+    };
+    struct reply_spec spec = {model->tokenizer, &model->config.end_tokens,
+                              &model->capabilities.syntax, .start = request->prep->prompt.start};
+    CLEANUP(buf_free) struct buf ignored = {0};
+    if ((r = constraints_prepare(model, &constraints, &spec, &ignored, error)) < 0)
+        return r;
+    if (ignored.size)
+        request_warn(request, "the tools' %s cannot be enforced", ignored.data);
+    msgpack_object_array stops = stops_of(params_get(params, "stop"));
+    for (uint32_t i = 0; i < stops.size; i++)
+        stops_add(&spec.stops, stops.ptr[i].via.str.ptr, stops.ptr[i].via.str.size);
+    bool grammar_ends_it = spec.mask_state && spec.mask_mode == CONSTRAIN_ANSWER;
+    if (!params_has(params, "stop") && !grammar_ends_it &&
+        !params_bool(params, "ignore_eos", false))
+        add_model_stops(model, &spec);
+    if (params_has(params, "suffix") && !spec.mask_state &&
+        !params_bool(params, "ignore_eos", false))
+        infill_add_ends(model, &spec.stop_tokens);
+    if (spec.mask_state && request->daemon->options->shared)
+        mask_state_limit_work(spec.mask_state);
+
+    request->generation->reply = reply_new(&spec);
+    const char *failure = mask_state_failure(reply_mask_status(request->generation->reply));
+    return failure ? error_set(error, EINVAL, "%s", failure) : 0;
 }
 
-static const char *text_of(const struct params *params, enum param key, size_t *size)
-{
-    const msgpack_object *value = params->values[key];
-    *size = value ? value->via.str.size : 0;
-    return value ? value->via.str.ptr ?: "" : NULL;
-}
+/* The prompt */
 
 int generate_prepare(struct request *request, const struct reply_cache *reply_cache,
                      struct error *error)
@@ -63,23 +236,23 @@ int generate_prepare(struct request *request, const struct reply_cache *reply_ca
     const struct model *model = request->served->model;
     CLEANUP(tokens_free) struct tokens ids = {0};
     CLEANUP(chat_input_free) struct chat_input chat = {0};
-    CLEANUP(json_object_putp) struct json_object *keys = NULL;
+    CLEANUP(json_object_putp) struct json_object *given = NULL;
     int r;
-    if ((r = params_chat(params, &chat, error)) < 0 ||
-        (r = params_json(params, PARAM_BIT(FILES) | PARAM_BIT(KEEP), &keys, error)) < 0)
+    if ((r = chat_params_read(params, &chat, error)) < 0 ||
+        (r = params_json(params, NAMES("keep", "files"), &given, error)) < 0)
         return r;
     if (reply_cache)
         reply_cache_apply(reply_cache, model, chat.messages);
-    params_tokens(params, &ids);
+    params_tokens(params, "tokens", &ids);
 
     struct input input = generate_limits(request);
     input.chat = chat;
-    input.text = text_of(params, PARAM_PROMPT, &input.text_size);
-    input.ids = params->values[PARAM_TOKENS] ? &ids : NULL;
-    input.suffix = text_of(params, PARAM_SUFFIX, &input.suffix_size);
-    input.files = json_get(keys, "files");
-    input.keep = json_get(keys, "keep");
-    r = input_encode(model, &input, &request->prepared.encoded, error);
+    input.text = params_text(params, "prompt", &input.text_size);
+    input.ids = params_has(params, "tokens") ? &ids : NULL;
+    input.suffix = params_text(params, "suffix", &input.suffix_size);
+    input.files = json_get(given, "files");
+    input.keep = json_get(given, "keep");
+    r = input_encode(model, &input, &request->prep->prompt, error);
     return r < 0 ? r : generate_prepare_reply(request, chat.tools, error);
 }
 
@@ -88,58 +261,61 @@ static int prepare(struct request *request, struct error *error)
     return generate_prepare(request, NULL, error);
 }
 
+/* The job */
+
 static bool wants_logprobs(const struct params *params)
 {
-    return params_flag(params, PARAM_LOGPROBS, false) || params->values[PARAM_TOP_LOGPROBS];
+    return params_bool(params, "logprobs", false) || params_has(params, "top_logprobs");
 }
 
 static struct sampling sampling_of(const struct request *request)
 {
     const struct params *params = &request->params;
-    const struct sampling *usual = params_flag(params, PARAM_SAMPLE, false)
-                                       ? &defaults_of(request)->if_sampled
-                                       : &defaults_of(request)->sampling;
+    const struct sampling *defaults = params_bool(params, "sample", false)
+                                          ? &defaults_of(request)->if_sampled
+                                          : &defaults_of(request)->sampling;
     return (struct sampling){
         .seed = seed_of(request),
-        .temperature = (float)params_number(params, PARAM_TEMPERATURE, usual->temperature),
-        .top_k = (int)params_natural(params, PARAM_TOP_K, usual->top_k),
-        .top_p = (float)params_number(params, PARAM_TOP_P, usual->top_p),
-        .min_p = (float)params_number(params, PARAM_MIN_P, usual->min_p),
-        .repeat_penalty = (float)params_number(params, PARAM_REPEAT_PENALTY, usual->repeat_penalty),
+        .temperature = (float)params_number(params, "temperature", defaults->temperature),
+        .top_k = (int)params_integer(params, "top_k", defaults->top_k),
+        .top_p = (float)params_number(params, "top_p", defaults->top_p),
+        .min_p = (float)params_number(params, "min_p", defaults->min_p),
+        .repeat_penalty = (float)params_number(params, "repeat_penalty", defaults->repeat_penalty),
         .presence_penalty =
-            (float)params_number(params, PARAM_PRESENCE_PENALTY, usual->presence_penalty),
+            (float)params_number(params, "presence_penalty", defaults->presence_penalty),
         .frequency_penalty =
-            (float)params_number(params, PARAM_FREQUENCY_PENALTY, usual->frequency_penalty),
+            (float)params_number(params, "frequency_penalty", defaults->frequency_penalty),
         .logprobs = wants_logprobs(params),
-        .n_top = (int)params_natural(params, PARAM_TOP_LOGPROBS, 0),
-        .penalty_window = usual->penalty_window,
+        .n_top = (int)params_integer(params, "top_logprobs", 0),
+        .penalty_window = defaults->penalty_window,
     };
 }
 
-static void start_generation(struct request *request)
+static void set_reporting(struct request *request)
 {
-    request->generation.seed = seed_of(request);
-    request->generation.wants_logprobs = wants_logprobs(&request->params);
-    request->generation.n_top = (int)params_number(&request->params, PARAM_TOP_LOGPROBS, -1);
+    request->generation->seed = seed_of(request);
+    request->generation->wants_logprobs = wants_logprobs(&request->params);
+    request->generation->n_top_logprobs = (int)params_number(&request->params, "top_logprobs", -1);
 }
 
 void generate_submit(struct request *request, struct job_spec spec, request_step *next)
 {
     const struct params *params = &request->params;
-    start_generation(request);
-    request->generation.streams = true;
+    set_reporting(request);
+    request->generation->streams = true;
 
-    spec.reply = TAKE(request->prepared.reply);
     spec.sampling = sampling_of(request);
     spec.max_tokens = max_tokens_of(request);
-    spec.ignore_eos = params_flag(params, PARAM_IGNORE_EOS, false);
-    spec.use_cache = params_flag(params, PARAM_CACHE, true);
-    spec.in_memory = params_in_memory(params);
-    spec.explain = params_flag(params, PARAM_EXPLAIN, false);
-    request_submit(request, &spec, next);
+    spec.ignore_eos = params_bool(params, "ignore_eos", false);
+    spec.use_cache = params_bool(params, "cache", true);
+    spec.in_memory = generate_is_in_memory(request);
+    spec.explain = params_bool(params, "explain", false);
+    generation_submit(request, spec, next);
 }
 
-/* From the request's arrival to `ns`, or to now if that never came. */
+/* The result */
+
+/* The time from the request's arrival to `ns`, or to `now` if `ns` is 0, to the microsecond. */
 static void write_time(struct writer *writer, const char *key, const struct request *request,
                        int64_t ns, int64_t now)
 {
@@ -164,14 +340,14 @@ static void write_explanation(struct writer *writer, const struct request *reque
                                           [MISS_EVICTED] = "evicted",
                                           [MISS_DIFFERS] = "differs",
                                           [MISS_DISABLED] = "disabled"};
-    const struct job_result *result = &request->generation.result;
+    const struct job_result *result = &request->generation->result;
     const struct explanation *why = result->explanation;
     const struct tokenizer *tokenizer = request->served->model->tokenizer;
     writer_open_map(writer, "explain");
     writer_int(writer, "pool_tokens", result->n_reused[TIER_POOL]);
     writer_int(writer, "ram_tokens", result->n_reused[TIER_RAM]);
     writer_int(writer, "disk_tokens", result->n_reused[TIER_DISK]);
-    writer_unsigned(writer, "computed_tokens", request->generation.n_prompt - n_cached);
+    writer_unsigned(writer, "computed_tokens", request->generation->n_prompt - n_cached);
     writer_int(writer, "steps", why->n_steps);
     writer_string(writer, "reason", reasons[why->miss]);
     if (why->miss == MISS_EVICTED || why->miss == MISS_DIFFERS)
@@ -187,13 +363,13 @@ static void write_explanation(struct writer *writer, const struct request *reque
 static void write_done(struct writer *writer, const struct request *request)
 {
     static const char *const finishes[] = {FINISH_NAMES};
-    const struct generation *generation = &request->generation;
+    const struct generation *generation = request->generation;
     const struct job_result *result = &generation->result;
     const struct served_model *served = request->served;
     int n_cached = tier_total(result->n_reused);
-    connection_begin(writer, request_recipient(request), "done");
+    request_begin(request, writer, "done");
     writer_string(writer, "model", served ? served->name : "");
-    relay_write_output(writer, generation, &generation->text, 0);
+    generation_write_output(writer, generation, &generation->text, 0);
     writer_string(writer, "finish", finishes[result->finish]);
     writer_unsigned(writer, "seed", generation->seed);
 
@@ -225,18 +401,18 @@ void generate_answer(struct request *request, const char *session)
     write_done(&done, request);
     if (session)
         writer_string(&done, "session", session);
-    if (session || request->generation.result.finish == FINISH_LENGTH)
+    if (session || request->generation->result.finish == FINISH_LENGTH)
         writer_int(&done, "context_tokens", context_of(request));
     request_answer(request, &done);
 }
 
-void generate_send_cut_short(struct request *request, enum finish finish)
+void generate_send_cancelled(struct request *request, enum finish finish)
 {
     struct writer done;
-    start_generation(request);
-    request->generation.result.finish = finish;
+    set_reporting(request);
+    request->generation->result.finish = finish;
     write_done(&done, request);
-    connection_send(request_recipient(request), &done);
+    request_send(request, &done);
 }
 
 static void answer(struct request *request)
@@ -249,9 +425,12 @@ static void proceed(struct request *request)
     generate_submit(request, (struct job_spec){0}, answer);
 }
 
-const struct request_class generate_class = {
+const struct operation generate_op = {
+    .name = "generate",
+    .keys = keys,
+    .check = check_keys,
     .need = NEED_WEIGHTS,
     .prepare = prepare,
     .proceed = proceed,
-    .send_cut_short = generate_send_cut_short,
+    .send_cancelled = generate_send_cancelled,
 };

@@ -1,16 +1,24 @@
-#include "daemon/ops/hello.h"
-
+/* `hello`: the first request on a connection. It admits the peer, and describes the daemon. */
 #include <errno.h>
 
 #include "common/catalog/hub.h"
-#include "daemon/ops/classes.h"
-#include "daemon/ops/status.h"
-#include "daemon/request/dispatch.h"
+#include "daemon/net/convert.h"
+#include "daemon/request/table.h"
+#include "libkv/chat/input.h"
 
-int hello_admit(struct connection *connection, struct error *error)
+static const struct param keys[] = {
+    {"version", PARAM_INTEGER(1, INT32_MAX), .one_of = true},
+    {0},
+};
+
+struct hello {
+    char *user_name; /* or NULL */
+};
+
+static int admit(const struct connection *connection, struct error *error)
 {
-    const struct server *server = connection->server;
-    if (!connection->tenant && !server->options->shared)
+    const struct daemon *daemon = connection->daemon;
+    if (!connection->tenant && !daemon->options->shared)
         return error_set(error, EPERM, "this daemon serves only its owner, uid %u", geteuid());
     if (!connection->tenant)
         return error_set(
@@ -25,21 +33,36 @@ int hello_admit(struct connection *connection, struct error *error)
     return 0;
 }
 
+static void write_features(struct writer *done, const struct daemon *daemon)
+{
+    static const char *const extensions[] = {"schema", "tool_calls",   "cache_key",
+                                             "infill", "top_logprobs", "cache_retention"};
+    writer_open_array(done, "features");
+    for (const struct operation *const *op = daemon->operations; *op; op++)
+        if (!(*op)->admit && !(*op)->variant_of)
+            writer_string(done, NULL, (*op)->name);
+    writer_close(done);
+    writer_open_array(done, "extensions");
+    for (size_t i = 0; i < ARRAY_SIZE(extensions); i++)
+        writer_string(done, NULL, extensions[i]);
+    writer_close(done);
+}
+
 static void answer(struct request *request)
 {
     const struct tenant *tenant = request->tenant;
     struct writer done;
     request->connection->greeted = true;
-    connection_begin(&done, request_recipient(request), "done");
-    writer_bool(&done, "shared", request->server->options->shared);
+    request_begin(request, &done, "done");
+    writer_bool(&done, "shared", request->daemon->options->shared);
     writer_bool(&done, "admin", request->is_admin);
     writer_string(&done, "tenant", tenant->name);
     writer_unsigned(&done, "uid", tenant->uid);
     writer_int(&done, "version", WIRE_VERSION);
     writer_string(&done, "daemon", PACKAGE_STRING);
     CLEANUP(freep) char *cache = hub_cache_folder();
-    status_write_path(&done, "hub_cache", cache);
-    ops_write_features(&done);
+    convert_path(&done, "hub_cache", cache);
+    write_features(&done, request->daemon);
 
     writer_open_map(&done, "limits");
     writer_int(&done, "frame_bytes", FRAME_SIZE_MAX);
@@ -49,24 +72,25 @@ static void answer(struct request *request)
     writer_int(&done, "stops", STOPS_MAX);
     writer_int(&done, "stop_bytes", STOP_SIZE_MAX);
     writer_int(&done, "requests",
-               MIN(requests_limit(request->server->requests), tenant->quota.n_requests));
+               MIN(requests_limit(request->daemon->requests), tenant->quota.n_requests));
     writer_close(&done);
     request_answer(request, &done);
 }
 
 static int look_up(struct request *request, struct error *error)
 {
-    CLEANUP(freep) char *name = peer_look_up_name(request->tenant->uid);
-    buf_add_string(&request->prepared.text, name ?: "");
+    struct hello *hello = request->state;
+    hello->user_name = peer_look_up_name(request->tenant->uid);
     return 0;
 }
 
 static void take_name(struct request *request)
 {
+    struct hello *hello = request->state;
     struct tenant *tenant = request->tenant;
-    if (!tenant->is_named && request->prepared.text.size) {
+    if (!tenant->is_named && hello->user_name && *hello->user_name) {
         free(tenant->name);
-        tenant->name = TAKE(request->prepared.text.data);
+        tenant->name = TAKE(hello->user_name);
     }
     tenant->is_named = true;
     answer(request);
@@ -78,8 +102,22 @@ static void start(struct request *request)
         answer(request);
         return;
     }
-    request_hold_input(request, true);
-    request_run(request, LANE_NAMES, look_up, take_name);
+    request_hold_input(request, true); /* Pipelined requests must wait until it is greeted. */
+    request_run(request, WORKER_NAMES, look_up, take_name);
 }
 
-const struct request_class hello_class = {.start = start, .is_brief = true};
+static void destroy(struct request *request)
+{
+    struct hello *hello = request->state;
+    free(hello->user_name);
+}
+
+const struct operation hello_op = {
+    .name = "hello",
+    .keys = keys,
+    .admit = admit,
+    .state_size = sizeof(struct hello),
+    .destroy = destroy,
+    .start = start,
+    .is_lightweight = true,
+};

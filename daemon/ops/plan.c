@@ -1,27 +1,37 @@
-#include "daemon/ops/plan.h"
-
+/* `plan`: the memory that a model would take on this machine, from its configuration alone. */
 #include "common/base/alloc.h"
 #include "common/base/machine.h"
 #include "common/catalog/catalog.h"
-#include "daemon/ops/status.h"
+#include "daemon/net/convert.h"
+#include "daemon/request/prepare.h"
 #include "kernels/formats/kv.h"
 
+static const struct param keys[] = {
+    MODEL_KEY,
+    {"context", PARAM_INTEGER(1, INT32_MAX)},
+    {"concurrency", PARAM_INTEGER(1, 65536)},
+    {"weights", PARAM_CHOICE(WEIGHTS_NAMES)},
+    {"kv_type", PARAM_CHOICE(KV_TYPE_NAMES)},
+    {0},
+};
+
 struct plan {
+    char *model_name;
     struct runner_config settings;
     struct layer_shape attention;
     int n_layers, model_context;
     uint64_t n_parameters, weight_bytes, memory_bytes;
-    uint64_t address_bytes; /* that there would be with no model loaded */
+    uint64_t address_bytes; /* the address space that would be free with no model loaded */
     uint64_t page_bytes;    /* with any padding that the back end adds */
 };
 
 static int measure(struct request *request, struct error *error)
 {
-    struct plan *plan = request->own;
+    struct plan *plan = request->state;
     CLEANUP(freep) char *path = NULL;
     CLEANUP(model_close_weights) struct model_weights outline = {0};
     struct hparams hparams;
-    int r = catalog_resolve(request->model_name, &path, error);
+    int r = catalog_resolve(plan->model_name, &path, error);
     if (r < 0 || (r = model_open_outline(path, &hparams, &outline, error)) < 0)
         return r;
 
@@ -34,10 +44,10 @@ static int measure(struct request *request, struct error *error)
     plan->weight_bytes = needs.weight_bytes;
     plan->page_bytes = needs.page_bytes;
 
-    /* A card as it was before any model was loaded. */
+    /* The GPU's free memory is as it was before any model was loaded. */
     uint64_t host = runner_host_memory(), files = program_file_bytes(&outline.program);
     plan->memory_bytes = runner_available_bytes(
-        &request->server->compute->card, needs, host - MIN(plan->settings.ram_bytes, host),
+        &request->daemon->compute->gpu, needs, host - MIN(plan->settings.ram_bytes, host),
         plan->address_bytes - MIN(files, plan->address_bytes));
     return 0;
 }
@@ -45,11 +55,11 @@ static int measure(struct request *request, struct error *error)
 static void answer(struct request *request)
 {
     static const char *const kv_types[] = {KV_TYPE_NAMES}, *const weights[] = {WEIGHTS_NAMES};
-    const struct plan *plan = request->own;
+    const struct plan *plan = request->state;
     const struct runner_config *settings = &plan->settings;
-    uint64_t context = params_natural(&request->params, PARAM_CONTEXT,
+    uint64_t context = params_integer(&request->params, "context",
                                       MIN(settings->context ?: CONTEXT_MAX, plan->model_context));
-    uint64_t concurrency = params_natural(&request->params, PARAM_CONCURRENCY, 1);
+    uint64_t concurrency = params_integer(&request->params, "concurrency", 1);
     uint64_t token_bytes = (uint64_t)2 * plan->n_layers * plan->attention.n_kv_heads *
                            kv_head_bytes(settings->kv_type, plan->attention.head_dim);
     uint64_t kv_bytes =
@@ -60,8 +70,8 @@ static void answer(struct request *request)
     uint64_t max_context = MIN(n_pages / concurrency * PAGE_TOKENS, (uint64_t)plan->model_context);
 
     struct writer done;
-    connection_begin(&done, request_recipient(request), "done");
-    status_write_path(&done, "model", request->model_name);
+    request_begin(request, &done, "done");
+    convert_path(&done, "model", plan->model_name);
     writer_string(&done, "backend", settings->backend->name);
     writer_string(&done, "weights", weights[settings->weights]);
     writer_string(&done, "kv_type", kv_types[settings->kv_type]);
@@ -84,10 +94,10 @@ static void answer(struct request *request)
     request_answer(request, &done);
 }
 
-static uint64_t address_room_without_models(const struct server *server)
+static uint64_t address_room_without_models(const struct daemon *daemon)
 {
     uint64_t room = machine_address_room();
-    list_for_each (struct served_model, served, models_list(server->models), link)
+    list_for_each (struct served_model, served, models_list(daemon->models), link)
         if (room < UINT64_MAX && served_is_resident(served))
             room += served->runner->info.address_bytes;
     return room;
@@ -95,20 +105,32 @@ static uint64_t address_room_without_models(const struct server *server)
 
 static void start(struct request *request)
 {
-    struct plan *plan = request->own;
+    struct plan *plan = request->state;
     struct runner_config *settings = &plan->settings;
-    plan->address_bytes = address_room_without_models(request->server);
-    *settings = request->server->compute->runner;
-    settings->weights = params_choice(&request->params, PARAM_WEIGHTS, (int)settings->weights);
-    settings->kv_type = params_choice(&request->params, PARAM_KV_TYPE, (int)settings->kv_type);
+    plan->address_bytes = address_room_without_models(request->daemon);
+    *settings = request->daemon->compute->runner;
+    settings->weights = params_choice(&request->params, "weights", (int)settings->weights);
+    settings->kv_type = params_choice(&request->params, "kv_type", (int)settings->kv_type);
+    plan->model_name = params_string(&request->params, "model");
     struct error error;
-    if (models_permit(request->server->models, &request->model_name, &error) < 0) {
+    if (models_permit(request->daemon->models, &plan->model_name, &error) < 0) {
         request_fail(request, -ENOENT, error.message);
         return;
     }
-    request->model_name =
-        request->model_name ?: xstrdup(models_default_name(request->server->models));
-    request_run(request, LANE_LONG_TEXT, measure, answer);
+    plan->model_name = plan->model_name ?: xstrdup(models_default_name(request->daemon->models));
+    request_run(request, WORKER_LONG_TEXT, measure, answer);
 }
 
-const struct request_class plan_class = {.start = start, .own_size = sizeof(struct plan)};
+static void destroy(struct request *request)
+{
+    struct plan *plan = request->state;
+    free(plan->model_name);
+}
+
+const struct operation plan_op = {
+    .name = "plan",
+    .keys = keys,
+    .state_size = sizeof(struct plan),
+    .destroy = destroy,
+    .start = start,
+};

@@ -1,29 +1,37 @@
-#include "daemon/ops/score.h"
-
+/* `score`: the logprob of each of a text's tokens, for measuring perplexity. */
 #include <errno.h>
+
+#include "daemon/request/generation.h"
+
+static const struct param keys[] = {
+    {"tokens", PARAM_TOKEN_IDS, .one_of = true},
+    MODEL_KEY,
+    PRIORITY_KEY,
+    {0},
+};
 
 static int prepare(struct request *request, struct error *error)
 {
     CLEANUP(tokens_free) struct tokens ids = {0};
-    params_tokens(&request->params, &ids);
+    params_tokens(&request->params, "tokens", &ids);
     int context = request->served->runner->info.context;
     if (ids.n < 2 || ids.n > (size_t)context)
         return error_set(error, ids.n < 2 ? EINVAL : E2BIG,
                          "score takes from 2 tokens to the context's %d, not %zu", context, ids.n);
-    struct input input = {.ids = &ids, .context = context + 1}; /* There is no reply to hold. */
-    return input_encode(request->served->model, &input, &request->prepared.encoded, error);
+    struct input input = {.ids = &ids, .context = context + 1}; /* No room is left for a reply. */
+    return input_encode(request->served->model, &input, &request->prep->prompt, error);
 }
 
 static void answer(struct request *request)
 {
-    const struct generation *generation = &request->generation;
+    const struct generation *generation = request->generation;
     if (generation->result.finish != FINISH_STOP) {
         request_send_finish(request, generation->result.finish);
         request_end(request);
         return;
     }
     struct writer done;
-    connection_begin(&done, request_recipient(request), "done");
+    request_begin(request, &done, "done");
     writer_string(&done, "model", request->served->name);
     writer_open_array(&done, "logprobs");
     for (size_t i = 0; i < generation->tokens.n; i++)
@@ -34,13 +42,15 @@ static void answer(struct request *request)
 
 static void proceed(struct request *request)
 {
-    request_submit(request, &(struct job_spec){.sampling = SAMPLING_NEUTRAL, .score = true},
-                   answer);
+    generation_submit(request, (struct job_spec){.sampling = SAMPLING_NEUTRAL, .score = true},
+                      answer);
 }
 
-const struct request_class score_class = {
+const struct operation score_op = {
+    .name = "score",
+    .keys = keys,
     .need = NEED_WEIGHTS,
     .prepare = prepare,
     .proceed = proceed,
-    .send_cut_short = request_send_finish,
+    .send_cancelled = request_send_finish,
 };

@@ -1,22 +1,29 @@
 /*
- * `session_export`. Its pages are the full ones that the next turn would start with, computed first
- * if need be. A partial page stays behind, and costs the importer at most 15 tokens.
+ * `session_export`: a session's messages, and with `kv` its pages. Those are the full pages that
+ * the next turn would start with, computed first if need be. The last, partial page is left out,
+ * which costs the importer at most 15 tokens.
  */
-#include "daemon/ops/classes.h"
-#include "daemon/sessions/session_op.h"
+#include "daemon/request/backpressure.h"
+#include "daemon/sessions/session_events.h"
+#include "daemon/sessions/session_model.h"
 
-struct export
-{
-    struct visit visit;
-    struct keys own, exported;
+static const struct param keys[] = {
+    SESSION_KEYS,
+    {"kv", PARAM_BOOL},
+    {0},
+};
+
+struct session_export {
+    struct session_op op;
+    struct keys local_keys, exported_keys; /* see session_page_keys */
     size_t n_asked, n_sent;
 };
 
 static void answer(struct request *request)
 {
     struct writer done;
-    visit_begin_answer(request, &done);
-    writer_unsigned(&done, "pages", ((struct export *)request->own)->n_sent);
+    session_begin_answer(request, &done);
+    writer_unsigned(&done, "pages", ((struct session_export *)request->state)->n_sent);
     request_answer(request, &done);
 }
 
@@ -26,46 +33,50 @@ static void send_page(struct request *request)
 {
     if (request->answer.count) {
         struct writer writer;
-        connection_begin(&writer, request_recipient(request), "data");
+        request_begin(request, &writer, "data");
         writer_bytes(&writer, "page", request->answer.record.data, request->answer.record.size);
-        connection_send(request_recipient(request), &writer);
-        ((struct export *)request->own)->n_sent++;
+        request_send(request, &writer);
+        ((struct session_export *)request->state)->n_sent++;
     }
     request_drain(request, read_page);
 }
 
 static void read_page(struct request *request)
 {
-    struct export *export = request->own;
-    if (export->n_asked == export->own.n) {
+    struct session_export *self = request->state;
+    if (self->n_asked == self->local_keys.n) {
         answer(request);
         return;
     }
-    size_t i = export->n_asked++;
-    struct cache_command command = {CACHE_COMMAND_READ, .key = export->own.items[i],
-                                    .alias = export->exported.items[i]};
+    size_t i = self->n_asked++;
+    struct cache_command command = {CACHE_COMMAND_READ, .key = self->local_keys.items[i],
+                                    .alias = self->exported_keys.items[i]};
     request_send_cache_command(request, command, send_page);
 }
 
-/* The export has left the queue, so its text may have been rewound or removed since. */
+/* The export has released its lock, so the session may have been rewound or removed since. Its
+ * pages are then orphans. */
 static int record_pages(struct request *request, struct error *error)
 {
-    const struct session *exported = &((struct visit *)request->own)->session;
+    struct session_op *op = request->state;
+    const struct session *exported = &op->session;
     struct store *store = request->tenant->store;
     CLEANUP(session_free) struct session now = {0};
     store_begin(store, false);
     store_find(store, exported->name, &now);
     store_end(store, error);
-    visit_record_pages(request, exported->id, now.revision == exported->revision, error);
-    return 0; /* A full disk is a reason to export, not an obstacle. */
+    orphans_record_job(request, &op->orphans, exported->id, now.revision == exported->revision,
+                       error);
+    return 0; /* An export must work on a full disk. */
 }
 
 static void start_pages(struct request *request)
 {
-    enum finish finish = request->generation.result.finish;
+    struct session_op *op = request->state;
+    enum finish finish = request->generation->result.finish;
     request->committed = false;
-    visit_let_go(request, CACHE_COMMAND_ERASE);
-    if (finish_is_complete(finish) && !request->unwanted) {
+    orphans_dispose(request, &op->orphans, CACHE_COMMAND_ERASE);
+    if (finish_is_complete(finish) && !request->abandoned) {
         read_page(request);
     } else {
         request_send_finish(request, finish);
@@ -73,76 +84,79 @@ static void start_pages(struct request *request)
     }
 }
 
-static void conclude(struct request *request)
+static void on_prefilled(struct request *request)
 {
     request->committed = true;
-    request_run(request, LANE_STORE, record_pages, start_pages);
+    request_run(request, WORKER_STORE, record_pages, start_pages);
 }
 
 static int prepare(struct request *request, struct error *error)
 {
-    if (visit_prepare_prefix(request, error) < 0)
+    if (session_prepare_prefix(request, error) < 0)
         request_warn(request, "no pages are exported: %s", error->message);
     return 0;
 }
 
 static void proceed(struct request *request)
 {
-    struct export *export = request->own;
-    const struct tokens *tokens = &request->prepared.encoded.tokens;
+    struct session_export *self = request->state;
+    const struct tokens *tokens = &request->prep->prompt.tokens;
     if (tokens->n == 0) {
         answer(request);
         return;
     }
-    visit_make_keys(request, published_pages(&request->served->published, tokens), &export->own,
-                    &export->exported);
-    visit_warm(request, (struct job_spec){.owner = export->visit.session.id}, conclude);
+    session_page_keys(request, published_pages(&request->served->published, tokens),
+                      &self->local_keys, &self->exported_keys);
+    generation_prefill(request, (struct job_spec){.owner = self->op.session.id}, on_prefilled);
 }
 
 static void destroy(struct request *request)
 {
-    struct export *export = request->own;
-    visit_destroy(request);
-    keys_free(&export->own);
-    keys_free(&export->exported);
+    struct session_export *self = request->state;
+    session_op_destroy(request);
+    keys_free(&self->local_keys);
+    keys_free(&self->exported_keys);
 }
 
 static void answer_without_pages(struct request *request)
 {
-    request_warn(request, "no pages are exported: %s", request->error.message);
+    request_warn(request, "no pages are exported: %s", request->work.error.message);
     answer(request);
 }
 
 static void find_model(struct request *request)
 {
-    request->without_model = answer_without_pages;
-    visit_find_model(request);
+    request->prep->on_missing_model = answer_without_pages;
+    session_find_model(request);
 }
 
 static void send_messages(struct request *request)
 {
-    /* A slow reader must hold up no turn. */
-    queue_leave(&((struct visit *)request->own)->ticket);
-    visit_send_messages(request, true,
-                        params_flag(&request->params, PARAM_KV, false) ? find_model : answer);
+    struct session_op *op = request->state;
+    lock_release(&op->lock); /* A slow reader must not hold up the session's turns. */
+    session_send_messages(request, true,
+                          params_bool(&request->params, "kv", false) ? find_model : answer);
 }
 
 static void load(struct request *request)
 {
-    request_run(request, LANE_STORE, visit_load, send_messages);
+    request_run(request, WORKER_STORE, session_op_load, send_messages);
 }
 
 static void start(struct request *request)
 {
-    visit_start(request, VISIT_CHANGE, load);
+    session_op_open(request, SESSION_LOCK, load);
 }
 
-const struct request_class session_export_class = {
+const struct operation session_export_op = {
+    .name = "session_export",
+    .keys = keys,
+    .check = session_params_check,
+    .state_size = sizeof(struct session_export),
+    .destroy = destroy,
+    .start = start,
     .need = NEED_WEIGHTS,
     .prepare = prepare,
     .proceed = proceed,
-    .send_cut_short = request_send_finish,
-    .start = start,
-    .own_size = sizeof(struct export),
-    .destroy = destroy,
+    .send_cancelled = request_send_finish,
 };

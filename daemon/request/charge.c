@@ -1,7 +1,5 @@
 #include "daemon/request/charge.h"
 
-#include "daemon/net/convert.h"
-
 static size_t counted_bytes(size_t charged_bytes)
 {
     return MIN(charged_bytes, TENANT_BYTES_MAX / 2);
@@ -25,16 +23,4 @@ void request_refund(struct request *request, size_t bytes)
         counted_bytes(request->charged_bytes) - counted_bytes(request->charged_bytes - bytes);
     request->charged_bytes -= bytes;
     request->freed_bytes += bytes;
-}
-
-size_t request_tree_bytes(const struct params *params)
-{
-    size_t n_bytes = 0;
-    for (int i = 0; i < N_PARAMS; i++) {
-        const msgpack_object *value = params->values[i];
-        if (value && i != PARAM_TOKENS && i != PARAM_GENERATED &&
-            (value->type == MSGPACK_OBJECT_ARRAY || value->type == MSGPACK_OBJECT_MAP))
-            n_bytes += convert_tree_bytes(value);
-    }
-    return n_bytes;
 }

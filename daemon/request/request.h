@@ -1,219 +1,161 @@
 /*
- * A request that cannot be answered at once, from its frame to its final event.
+ * A request, from its frame to its final event.
  *
- * It goes from step to step on the event loop, and between steps it is in one place: waiting, on a
- * worker, or with the engine. A failure there ends it with an error. Answering it takes it from its
- * connection; it is freed once neither a worker nor the engine can still speak of it.
+ * A request is a chain of steps on the event loop, in continuation-passing style: each step ends by
+ * handing the request to a worker, the engine or a queue, and names the step that comes next. So
+ * the loop never waits, and only one thread uses a request at a time. A failure between steps ends
+ * the request with an error event.
+ *
+ * A request that loses its client is abandoned, but is freed only once no worker and no engine
+ * event can refer to it. Internal requests, which the daemon starts for itself, have no client.
  */
 #pragma once
 
 #include <stdatomic.h>
 
-#include "daemon/models/models.h"
-#include "daemon/net/connection.h"
-#include "daemon/request/params.h"
-#include "libkv/chat/input.h"
+#include "daemon/request/operation.h"
 
-struct request;
+/* Where a request is between steps. */
+enum request_phase {
+    REQUEST_WAITING,  /* on the event loop: for a model, a lock or more input */
+    REQUEST_DRAINING, /* for its client to read its output */
+    REQUEST_WORKING,  /* on a worker, or with a cache command in the engine */
+    REQUEST_RUNNING,  /* as a job in the engine */
+};
 
-typedef void request_step(struct request *request);
-
-/* On a worker. It may use the request, but not its connection or the rest of the server. */
-typedef int request_work(struct request *request, struct error *error);
-
-/* What an operation does with its requests. Any of it may be zero. */
-struct request_class {
-    enum model_need need;
-    request_work *prepare; /* once it has its model */
-    request_step *proceed; /* after that */
-    /* Sends the final event of a request that is cut short. Without it, none is. */
-    void (*send_cut_short)(struct request *request, enum finish finish);
-
-    bool is_brief;         /* It is served even when others are refused as `busy`. */
-    request_step *start;   /* in place of request_find_model */
-    size_t own_size;       /* of `own`, which starts zeroed */
-    request_step *destroy; /* frees what `own` holds */
-    /* Takes over a `data` frame with its id. */
-    void (*receive)(struct request *request, char *bytes, size_t size, const struct frame *frame);
+/* How a request that is rolling back will end. */
+struct deferred_end {
+    int result; /* a negative errno, with `error`; or 0, with `finish` */
+    struct error error;
+    enum finish finish;
 };
 
 struct request {
-    struct list link;              /* in its connection's */
-    struct connection *connection; /* NULL once answered or abandoned, and for the daemon's own */
-    struct list in_all;            /* in order of arrival */
-    struct server *server;
+    struct list link;   /* in connection->requests */
+    struct list in_all; /* in requests_list */
+    struct daemon *daemon;
     struct tenant *tenant;
-    bool is_admin;
-    const char *op; /* empty for the daemon's own */
-    enum priority priority;
-    const struct request_class *class;
-    void *own;
-    uint64_t id, serial; /* the client's name for it; the daemon's */
-    enum { REQUEST_WAITING, REQUEST_DRAINING, REQUEST_QUEUED, REQUEST_AWAY, REQUEST_RUNNING } state;
-    request_step *next;
-    bool paused;    /* by its client */
-    bool committed; /* Its steps go on, whatever its client does. */
-    bool holds_input;
-    bool paused_in_engine, cancelled_in_engine;
-    struct event *pause_timer; /* Pauses are spaced out, so that no client floods the engine. */
-    int64_t resumed_ns;
-    size_t charged_bytes;           /* beyond its frame */
-    size_t freed_bytes;             /* since the heap was last trimmed for it */
-    struct served_model *restoring; /* whose users wait for it; see models_hold */
-    atomic_bool unwanted;
-    struct event *timeout;
+    struct connection *connection; /* NULL if the request is abandoned or internal */
+    uint64_t id;                   /* the client's name for the request */
+    uint64_t serial;               /* the daemon's and the engine's */
     int64_t arrival_ns;
-    uint64_t arrival_step;
+    bool is_admin, is_internal;
 
-    /* Until it runs. */
-    char *bytes;
-    size_t size;
-    struct frame frame;
-    struct params params;
+    const struct operation *op;
+    void *state;              /* the operation's own */
+    struct input_frame input; /* freed when a job is submitted, */
+    struct params params;     /* and every key is then absent */
+    struct list attachments;  /* see request_attach */
 
-    char *model_name; /* NULL for the default */
-    /* A step to take, in place of failing, if there is no such model. `error` says why. */
-    request_step *without_model;
-    /* Reads from the store what `prepare` needs, just before it. Few of a tenant's do so at once.
-     */
-    request_work *load;
-    struct list in_load_queue;
-    bool is_loading;
-    size_t text_size; /* of what `prepare` has to read */
-    struct model_wait wait;
-    struct served_model *served;
-    bool reloaded;      /* Its model had changed on disk. */
-    struct buf warning; /* for `done` */
+    enum request_phase phase;
+    request_step *next;
+    bool committed; /* Its steps go on, even if it is cancelled or abandoned. */
+    atomic_bool abandoned;
+    bool paused; /* by its client */
+    bool holds_input;
+    bool cancel_sent; /* to the engine */
 
-    /* Once set, a request that fails or is cut short takes this step first, even without a client.
-     * The step, or one after it, calls request_end_undone. */
-    request_step *undo;
-    request_step *undo_failed_job; /* becomes `undo` if the engine fails the request's job */
-    struct ending {
-        bool is_due;
-        int result; /* or 0, for `finish` */
-        struct error error;
-        enum finish finish;
-    } ending;
-
-    struct task task;
-    request_work *work;
-    int result;
-    struct error error;
+    /* The outcome of what it last waited for. */
     struct {
-        struct encoded encoded;
-        struct buf text;
-        struct reply *reply;
-    } prepared;
+        struct task task;
+        request_work *run;
+        int result;
+        struct error error;
+    } work;
+    struct answer answer; /* of a cache command */
 
-    /* What the engine has said. */
-    struct generation {
-        uint64_t seed;
-        bool streams, wants_logprobs;
-        int n_top; /* or -1, for no pieces either */
-        size_t n_prompt, n_truncated;
-        bool is_admitted; /* as far as its events tell */
-        int64_t first_token_ns, last_token_ns;
-        struct reply_text text;
-        struct tokens tokens;
-        float *logprobs; /* one for each token */
-        size_t logprobs_capacity;
-        struct job_result result;
-    } generation;
-    struct answer answer;
+    /* While this is set, a request that fails, is cancelled or is abandoned takes this step first.
+     * That step, or a later one, calls request_end_rolled_back. */
+    request_step *rollback;
+    struct deferred_end *deferred_end; /* set once a rollback is due */
+
+    size_t charged_bytes, freed_bytes; /* see charge.h */
+    struct buf warning;                /* for the `done` event */
+
+    /* NULL unless op->need calls for them. */
+    struct preparation *prep;      /* see prepare.h */
+    struct served_model *served;   /* once request_find_model has found it */
+    struct generation *generation; /* see generation.h */
 };
-
-struct requests *requests_new(int limit);
-void requests_free(struct requests *requests);
-int requests_limit(const struct requests *requests);
-
-/* Of struct request, by `in_all`. */
-const struct list *requests_list(const struct requests *requests);
-
-/* On success, takes over `bytes`, and the frame that was parsed from them. */
-int request_start(struct connection *connection, uint64_t id, const char *op,
-                  const struct request_class *class, char *bytes, size_t size,
-                  const struct frame *frame, const struct params *params, struct error *error);
-
-/* One of the daemon's own, whose first step is the caller's. Its failures go to the log. NULL if
- * there is no room. */
-struct request *request_new_own(struct server *server, struct tenant *tenant,
-                                const struct request_class *class);
-
-struct request *request_by_serial(const struct server *server, uint64_t serial);
-struct request *request_by_id(const struct connection *connection, uint64_t id);
 
 static inline struct recipient request_recipient(const struct request *request)
 {
     return (struct recipient){request->connection, &request->id};
 }
 
+/* Whether the request may be shown the tenant's load and usage. */
 static inline bool request_may_see(const struct request *request, const struct tenant *tenant)
 {
     return request->is_admin || request->tenant == tenant;
 }
 
-/* Whose pages and load it is shown: its tenant's, or for an administrator NULL, which is all. */
-static inline const struct account *request_view(const struct request *request)
+/* Whether its client has paused it, or is not reading. */
+static inline bool request_is_paused(const struct request *request)
 {
-    return request->is_admin ? NULL : &request->tenant->account;
+    return request->paused || (request->connection && request->connection->congested);
 }
 
-/* Each of these ends a step. */
+/* Returns `size` zeroed bytes that live as long as the request. `release` runs when the request
+ * ends, after op->destroy and in reverse order of attachment. */
+void *request_attach(struct request *request, size_t size, request_step *release);
 
-/* Gets `served`, and goes on to the class's `prepare` and `proceed`. */
-void request_find_model(struct request *request);
-void request_run(struct request *request, enum work_lane lane, request_work *work,
+/* Frees the request's frame early, and `params` with it. */
+void request_drop_input(struct request *request);
+
+/* Stops or resumes reading the request's connection. Safe to repeat. */
+void request_hold_input(struct request *request, bool hold);
+
+/* Adds a sentence to the `warning` of the `done` event, unless it is there already. */
+void request_warn(struct request *request, const char *format, ...) PRINTF(2, 3);
+
+/* Starts an event for the request's client, which request_send then sends and destroys. */
+void request_begin(const struct request *request, struct writer *writer, const char *event);
+void request_send(const struct request *request, struct writer *writer);
+
+/* Sends a `done` event that has only `finish`. It suits an operation's `send_cancelled`. */
+void request_send_finish(struct request *request, enum finish finish);
+
+/* Sends a cache command for the request's tenant, and waits for no answer. */
+void request_post_cache_command(const struct request *request, struct cache_command command);
+
+/* Handing the request on. Each of these must be the last thing that a step does. */
+
+/* `next` runs unless `work` fails, and finds any positive result in request->work.result. */
+void request_run(struct request *request, enum worker_id worker, request_work *work,
                  request_step *next);
 
-/* Waits until the models of --model have been loaded. */
-void request_await_startup(struct request *request, request_step *next);
-
-/* `next` has `answer`. */
+/* Runs the command for the request's tenant and model. `next` finds request->answer set. */
 void request_send_cache_command(struct request *request, struct cache_command command,
                                 request_step *next);
 
-/* Runs the prepared tokens. The frame goes, and `params` with it. `next` has `generation`, and
- * comes even if the request was cut short or abandoned. */
-void request_submit(struct request *request, struct job_spec *spec, request_step *next);
+/* Ending the request, from a step. Each of these frees it, at once or after a rollback. */
 
-/* Waits until the client has read most of what it was sent. */
-void request_drain(struct request *request, request_step *next);
-
-/* Adds the warning, sends this `done` event and ends the request. */
+/* Adds any warning to `done`, and sends that. */
 void request_answer(struct request *request, struct writer *done);
-void request_answer_plainly(struct request *request);
+void request_answer_empty(struct request *request);
 void request_fail(struct request *request, int result, const char *message);
 
-/* Call after the final event has been sent, or the engine's last has come. Frees the request. */
+/* Sends the final event that waited for the rollback. */
+void request_end_rolled_back(struct request *request);
+
+/* Sends nothing. No worker or engine event may still refer to the request. */
 void request_end(struct request *request);
 
-/* Takes the step that waited for a worker or an errand, if it is still wanted. */
-void request_resume(struct request *request);
+/* Interrupting a request from outside its steps, in any phase. None stops a committed request. */
 
-/* Sends the final event that waited for `undo`, and ends the request. */
-void request_end_undone(struct request *request);
+/* `finish` is FINISH_CANCELLED or FINISH_TIMEOUT. */
+void request_cancel(struct request *request, enum finish finish);
 
-/* Fails all of a model's requests. */
-void requests_spoil(struct server *server, const struct served_model *served, int result,
-                    const char *message);
+/* Ends the request with an error. */
+void request_abort(struct request *request, int result, const char *message);
 
-void request_warn(struct request *request, const char *format, ...) PRINTF(2, 3);
-void request_write_warning(const struct request *request, struct writer *done);
-
-void request_cut_short(struct request *request, enum finish finish);
-
-/* Fails it between steps, unless it is too late for that. */
-void request_spoil(struct request *request, int result, const char *message);
-
-/* A `send_cut_short` that says no more than `finish`. */
-void request_send_finish(struct request *request, enum finish finish);
-
-/* Its client has gone. */
+/* Detaches the request from its client, which gets no more events. */
 void request_abandon(struct request *request);
 
-/* Call when `paused`, or its connection's congestion, has changed. */
-void request_update_pause(struct request *request);
+/* For the rest of the request layer. */
 
-/* Whether its connection's input is to wait for it. */
-void request_hold_input(struct request *request, bool hold);
+/* Takes the `next` step, unless the request has failed or is no longer wanted. */
+void request_resume(struct request *request);
+
+/* At shutdown, once the workers and the engine have stopped. */
+void request_end_all(struct daemon *daemon);

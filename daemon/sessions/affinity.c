@@ -90,7 +90,7 @@ char *affinity_find(const struct session *session)
     return found;
 }
 
-int affinity_refuse(const struct session *session, const char *cause, struct error *error)
+int affinity_missing_error(const struct session *session, const char *cause, struct error *error)
 {
     return error_set(
         error, ENOENT,
@@ -106,5 +106,5 @@ int affinity_check(const struct session *session, const char *path, struct error
     CLEANUP(freep)
     char *cause = xasprintf("the session used its snapshot %s, and the name now leads to %s",
                             commit_of(session->model_path).id, commit_of(path).id);
-    return affinity_refuse(session, cause, error);
+    return affinity_missing_error(session, cause, error);
 }

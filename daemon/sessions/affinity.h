@@ -18,4 +18,4 @@ char *affinity_find(const struct session *session);
 int affinity_check(const struct session *session, const char *path, struct error *error);
 
 /* The error for a session whose model is missing for that cause. */
-int affinity_refuse(const struct session *session, const char *cause, struct error *error);
+int affinity_missing_error(const struct session *session, const char *cause, struct error *error);

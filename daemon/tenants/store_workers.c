@@ -5,12 +5,12 @@
 
 #include "common/base/alloc.h"
 #include "common/base/clock.h"
-#include "daemon/server.h"
+#include "daemon/core/timer.h"
 
 enum { THREADS_MAX = 32, SLOW_TASK_MS = 10, STACK_BYTES = 1 << 20 };
 
-/* The first slot runs on the server's worker. The rest have spare threads, which hold no
- * descriptor. */
+/* One thread of the pool. Slot 0 uses the daemon's store worker. The other slots have spare
+ * threads that wait on a semaphore, so they cost no file descriptor. */
 struct slot {
     struct store_workers *workers;
     pthread_t thread;
@@ -22,7 +22,7 @@ struct slot {
 };
 
 struct store_workers {
-    struct server *server;
+    struct daemon *daemon;
     struct list waiting;
     struct event *timer;
     struct slot slots[THREADS_MAX];
@@ -53,7 +53,7 @@ static void *spare_main(void *argument)
         if (!atomic_exchange(&slot->has_task, false))
             return NULL;
         run_slot(&slot->wrapper);
-        mailbox_post(&slot->workers->server->finished_tasks, &slot->wrapper.link);
+        mailbox_post(&slot->workers->daemon->finished_tasks, &slot->wrapper.link);
     }
 }
 
@@ -86,7 +86,7 @@ static void finish_slot(struct task *wrapper)
 
 static void dispatch(struct store_workers *workers)
 {
-    if (workers->server->stopping)
+    if (workers->daemon->stopping)
         return;
     for (struct slot *slot = workers->slots; slot < workers->slots + workers->n_slots; slot++) {
         if (slot->queue || !(slot->queue = list_first(&workers->waiting, struct store_queue, link)))
@@ -97,15 +97,14 @@ static void dispatch(struct store_workers *workers)
         list_remove(&slot->task->link);
         slot->wrapper = (struct task){.run = run_slot, .finish = finish_slot};
         if (slot == workers->slots) {
-            worker_add(workers->server->workers[LANE_STORE], &slot->wrapper);
+            worker_add(workers->daemon->workers[WORKER_STORE], &slot->wrapper);
         } else {
             slot->has_task = true;
             sem_post(&slot->posts);
         }
     }
-    struct timeval delay = server_timeval(SLOW_TASK_MS);
-    if (!list_empty(&workers->waiting) && workers->timer && !evtimer_pending(workers->timer, NULL))
-        evtimer_add(workers->timer, &delay);
+    if (!list_empty(&workers->waiting))
+        timer_set_if_idle(workers->timer, SLOW_TASK_MS);
 }
 
 static bool all_are_slow(const struct store_workers *workers)
@@ -118,7 +117,7 @@ static bool all_are_slow(const struct store_workers *workers)
     return true;
 }
 
-/* If no thread can be started, tenants wait for those that there are. */
+/* Grows the pool. If no thread can be started, tenants wait for the existing ones. */
 static void on_timer(int fd, short what, void *context)
 {
     struct store_workers *workers = context;
@@ -128,11 +127,11 @@ static void on_timer(int fd, short what, void *context)
     dispatch(workers);
 }
 
-struct store_workers *store_workers_new(struct server *server)
+struct store_workers *store_workers_new(struct daemon *daemon)
 {
     struct store_workers *workers = xcalloc(1, sizeof *workers);
-    workers->server = server;
-    workers->timer = evtimer_new(server->base, on_timer, workers);
+    workers->daemon = daemon;
+    workers->timer = timer_new(daemon->base, on_timer, workers);
     list_init(&workers->waiting);
     for (int i = 0; i < THREADS_MAX; i++)
         workers->slots[i].workers = workers;
@@ -150,8 +149,8 @@ void store_workers_stop(struct store_workers *workers)
 
 void store_workers_free(struct store_workers *workers)
 {
-    if (workers && workers->timer)
-        event_free(workers->timer);
+    if (workers)
+        timer_free(workers->timer);
     free(workers);
 }
 

@@ -8,66 +8,65 @@
 #include "common/base/alloc.h"
 #include "common/base/units.h"
 #include "common/base/utf8.h"
-#include "daemon/server.h"
 #include "libkv/session/store.h"
 
 /* The owner's id and folder do not depend on its uid, so a state folder can move between users. */
-static struct tenant *tenant_new(struct server *server, uid_t uid)
+static struct tenant *tenant_new(struct daemon *daemon, uid_t uid)
 {
     bool is_owner = uid == geteuid();
-    CLEANUP(freep) char *folder = xasprintf("%s/tenants/%u", server->state_dir, uid);
+    CLEANUP(freep) char *folder = xasprintf("%s/tenants/%u", daemon->state_dir, uid);
     struct tenant *tenant = xmalloc(sizeof *tenant);
     *tenant = (struct tenant){
         .uid = uid,
         .name = xasprintf("%u", uid),
         .account.id = is_owner ? 0 : uid + 1,
-        .store = store_new(is_owner ? server->state_dir : folder),
+        .store = store_new(is_owner ? daemon->state_dir : folder),
     };
     store_queue_init(&tenant->store_queue);
     list_init(&tenant->load_queue);
-    list_init(&tenant->tickets);
-    list_insert_before(&server->tenants, &tenant->link);
+    list_init(&tenant->locks);
+    list_insert_before(&daemon->tenants, &tenant->link);
     return tenant;
 }
 
-static struct tenant *find(const struct server *server, uid_t uid)
+static struct tenant *find(const struct daemon *daemon, uid_t uid)
 {
-    list_for_each (struct tenant, tenant, &server->tenants, link)
+    list_for_each (struct tenant, tenant, &daemon->tenants, link)
         if (tenant->uid == uid)
             return tenant;
     return NULL;
 }
 
-struct tenant *tenant_for(struct server *server, const struct peer *peer)
+struct tenant *tenant_for(struct daemon *daemon, const struct peer *peer)
 {
-    uid_t uid = server->options->shared ? peer->uid : geteuid();
-    struct tenant *tenant = find(server, uid) ?: tenant_new(server, uid);
+    uid_t uid = daemon->options->shared ? peer->uid : geteuid();
+    struct tenant *tenant = find(daemon, uid) ?: tenant_new(daemon, uid);
     tenant->quota =
-        policy_quota(server->settings, peer, server->compute->runner.pin_bytes, server->disk_bytes);
+        policy_quota(daemon->settings, peer, daemon->compute->runner.pin_bytes, daemon->disk_bytes);
     tenant->account.weight = tenant->quota.weight;
     tenant->account.pin_limit = tenant->quota.pinned_bytes;
     tenant->account.disk_limit = tenant->quota.disk_bytes;
     return tenant;
 }
 
-/* Their groups are known only once they connect. */
-void tenants_start(struct server *server)
+/* A tenant's groups are unknown until it connects, so its first quota ignores [group] sections. */
+void tenants_start(struct daemon *daemon)
 {
-    tenant_for(server, &(struct peer){.uid = geteuid()})->may_have_published = true;
-    CLEANUP(freep) char *path = xasprintf("%s/tenants", server->state_dir);
-    DIR *folders = server->options->shared ? opendir(path) : NULL;
+    tenant_for(daemon, &(struct peer){.uid = geteuid()})->may_have_published = true;
+    CLEANUP(freep) char *path = xasprintf("%s/tenants", daemon->state_dir);
+    DIR *folders = daemon->options->shared ? opendir(path) : NULL;
     if (!folders)
         return;
     int64_t uid;
     for (struct dirent *entry; (entry = readdir(folders));)
         if (units_parse_integer(entry->d_name, 0, UINT32_MAX - 1, &uid, &(struct error){0}) >= 0)
-            tenant_for(server, &(struct peer){.uid = (uid_t)uid})->may_have_published = true;
+            tenant_for(daemon, &(struct peer){.uid = (uid_t)uid})->may_have_published = true;
     closedir(folders);
 }
 
-void tenants_free(struct server *server)
+void tenants_free(struct daemon *daemon)
 {
-    list_for_each (struct tenant, tenant, &server->tenants, link) {
+    list_for_each (struct tenant, tenant, &daemon->tenants, link) {
         store_free(tenant->store);
         memory_keys_free(&tenant->memory_keys);
         free(tenant->name);

@@ -1,53 +1,56 @@
 /*
- * A tenant: a uid, with all that is its alone. One is never forgotten while the daemon runs.
+ * A tenant is a uid, with its quota, store and counters. Tenants live until the daemon exits.
+ * A private daemon has a single tenant, its owner, and root is served as that tenant too.
  *
- * A private daemon has one, its owner, which root counts as too.
+ * Members are for the event loop, unless they are atomic or say otherwise.
  */
 #pragma once
 
 #include "daemon/config/policy.h"
-#include "daemon/ops/metrics.h"
+#include "daemon/tenants/metrics.h"
 #include "daemon/tenants/store_workers.h"
 #include "libkv/session/memory_keys.h"
 
+/* The most memory that one tenant's requests may hold. */
 enum { TENANT_BYTES_MAX = 256 << 20 };
 
 struct tenant {
     struct list link;
     uid_t uid;
-    char *name;    /* the uid in digits, until someone has looked it up */
-    bool is_named; /* or known to have no name */
+    char *name;    /* the uid in digits, until a hello has looked the name up */
+    bool is_named; /* The lookup has been done, whether or not it found a name. */
     struct quota quota;
-    struct account account;
-    struct store *store; /* only in the tasks of store_queue */
+    struct account account; /* the tenant as the engine knows it */
+    struct metrics metrics;
+
+    struct store *store; /* only for the tasks of `store_queue` */
     struct store_queue store_queue;
-    atomic_bool store_was_replaced; /* and the engine has yet to be told */
+    atomic_bool store_was_replaced; /* on disk, and the engine has not been told yet */
 
     int n_connections, n_requests;
     atomic_size_t
-        held_bytes;         /* of frames, transcripts, JSON trees and prompts; see request_charge */
-    int n_loading;          /* requests between their `load` and the end of their `prepare` */
-    struct list load_queue; /* of the requests that wait to be among those */
-    struct list tickets;
-    bool may_have_published; /* a prefix, so a model's users must wait for its pins to be read */
-    struct memory_keys memory_keys;
-    int64_t oldest_key_ms; /* Nothing of its cache keys was last used before this. */
-    struct metrics metrics;
+        held_bytes;         /* frames, transcripts, JSON trees and prompts; see request/charge.h */
+    int n_loading;          /* requests that hold a load slot; see request/prepare.c */
+    struct list load_queue; /* requests that wait for a load slot */
+    struct list locks;      /* on its sessions and pins; see sessions/lock.h */
+
+    bool may_have_published;        /* Its store may hold a pin that is a published prefix. */
+    struct memory_keys memory_keys; /* cache keys whose retention is in_memory */
+    int64_t oldest_key_ms;          /* a lower bound on the last use of each of its cache keys */
 };
 
-struct server;
+/* Creates the owner's tenant, and one for each store in the state folder. */
+void tenants_start(struct daemon *daemon);
+void tenants_free(struct daemon *daemon);
 
-/* Makes the owner, and those who have stores. */
-void tenants_start(struct server *server);
-void tenants_free(struct server *server);
+/* Finds or creates the peer's tenant, and sets its quota from the current settings. */
+struct tenant *tenant_for(struct daemon *daemon, const struct peer *peer);
 
-/* Finds or makes the peer's, and gives it the quota that the settings have for that peer. */
-struct tenant *tenant_for(struct server *server, const struct peer *peer);
-
-/* Whether it may hold so many more bytes of frames. If not, it is `busy`. */
+/* -EBUSY if `size` more bytes would take the tenant over TENANT_BYTES_MAX. For any thread. */
 int tenant_check_bytes(const struct tenant *tenant, size_t size, struct error *error);
 
+/* Reads the credentials of a Unix socket's peer. The caller frees out->groups. */
 int peer_of_socket(int fd, struct peer *out);
 
-/* It may wait on a network. NULL if there is none; the caller frees. */
+/* May wait on a network. Returns NULL if the uid has no UTF-8 name. The caller frees the name. */
 char *peer_look_up_name(uid_t uid);

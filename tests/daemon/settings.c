@@ -62,7 +62,7 @@ static void print_changes(const struct options *options, int argc, char **argv)
         puts(error.message);
         return;
     }
-    options_list_fixed_changes(options, now, &names);
+    options_list_restart_changes(options, now, &names);
     puts(buf_string(&names));
 }
 

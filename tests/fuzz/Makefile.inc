@@ -15,8 +15,9 @@ check_PROGRAMS += tests/fuzz/config tests/fuzz/frame tests/fuzz/gguf tests/fuzz/
 tests_fuzz_config_SOURCES = tests/fuzz/config.c $(OPTIONS_FILES)
 tests_fuzz_config_LDADD = $(FUZZ_LIBS) $(INIH_LIBS)
 tests_fuzz_config_LDFLAGS = -Wl,--wrap=machine_cpus
-tests_fuzz_frame_SOURCES = tests/fuzz/frame.c daemon/net/convert.c daemon/request/params.c
-tests_fuzz_frame_LDADD = $(FUZZ_LIBS)
+tests_fuzz_frame_SOURCES = tests/fuzz/frame.c
+tests_fuzz_frame_LDADD = $(DAEMON_OBJECTS) tests/fuzz/libfuzz.la $(kvserved_LDADD)
+EXTRA_tests_fuzz_frame_DEPENDENCIES = $(DAEMON_OBJECTS)
 tests_fuzz_gguf_SOURCES = tests/fuzz/gguf.c
 tests_fuzz_gguf_LDADD = $(FUZZ_LIBS)
 tests_fuzz_reply_SOURCES = tests/fuzz/reply.c
@@ -30,8 +31,8 @@ tests_fuzz_template_LDADD = $(FUZZ_LIBS)
 tests_fuzz_tokenizer_SOURCES = tests/fuzz/tokenizer.c
 tests_fuzz_tokenizer_LDADD = $(FUZZ_LIBS)
 
-# It includes the daemon's import.c, and so needs what that refers to.
-FUZZ_DAEMON = $(filter-out daemon/main.% daemon/ops/session_import.%,$(kvserved_OBJECTS))
+# It includes the daemon's session_import.c, and so needs what that refers to.
+FUZZ_DAEMON = $(filter-out daemon/ops/session_import.%,$(DAEMON_OBJECTS))
 tests_fuzz_import_SOURCES = tests/fuzz/import.c client/kvctl/session/base64.c \
 	client/kvctl/session/import.c client/kvctl/session/reader.c
 tests_fuzz_import_LDADD = $(FUZZ_DAEMON) tests/fuzz/libfuzz.la $(KVCTL_LIBS) $(kvserved_LDADD)

@@ -43,7 +43,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     CLEANUP(buf_free) struct buf changes = {0};
     REQUIRE(options_load(ARRAY_SIZE(argv) - 1, (char **)argv, &flagged, &error) == 0);
     REQUIRE(flagged->n_models == 1 && flagged->allowed.users.n == 1 && flagged->limits.weight == 2);
-    options_list_fixed_changes(plain, flagged, &changes);
+    options_list_restart_changes(plain, flagged, &changes);
     REQUIRE(changes.size == 0);
     return 0;
 }

@@ -1,9 +1,9 @@
-/* The body of a frame, read as a request that may have any key. */
+/* The body of a frame, read as a request of each operation, and of one that has all their keys. */
+#include "common/base/alloc.h"
 #include "daemon/net/convert.h"
-#include "daemon/request/params.h"
+#include "daemon/ops/table.h"
+#include "daemon/request/chat_params.h"
 #include "tests/fuzz/fuzz.h"
-
-#define ALL_PARAMS ((UINT64_C(1) << N_PARAMS) - 1)
 
 static struct error error;
 
@@ -24,27 +24,49 @@ static void check_round_trip(struct json_object *value)
     REQUIRE(json_object_equal(value, again));
 }
 
+/* Every operation's keys, without the rules that tie one to another. A repeated name is harmless.
+ */
+static const struct param *all_keys(void)
+{
+    static struct param *keys;
+    if (keys)
+        return keys;
+    size_t n = 0, capacity = 0;
+    for (const struct operation *const *op = operations; *op; op++) {
+        for (const struct param *key = (*op)->keys; key && key->name; key++) {
+            GROW(keys, capacity, n + 2);
+            keys[n++] =
+                (struct param){key->name, key->type, key->min, key->max, .choices = key->choices};
+            keys[n] = (struct param){0};
+        }
+    }
+    return keys;
+}
+
 static void use(const struct params *params)
 {
-    CLEANUP(stops_free) struct stops stops = {0};
     CLEANUP(tokens_free) struct tokens tokens = {0};
-    CLEANUP(freep) char *model = params_string(params, PARAM_MODEL);
-    params_stops(params, &stops);
-    params_tokens(params, &tokens);
+    CLEANUP(freep) char *model = params_string(params, "model");
+    params_tokens(params, "tokens", &tokens);
     for (size_t i = 0; i < tokens.n; i++)
         REQUIRE(tokens.ids[i] >= 0);
     REQUIRE(!model || (*model && fuzz_is_utf8(model, strlen(model))));
-    REQUIRE(params_choice(params, PARAM_PRIORITY, 0) >= 0);
-    REQUIRE(params_number(params, PARAM_TEMPERATURE, 0) >= 0);
-    REQUIRE(params_natural(params, PARAM_MAX_TOKENS, 1) - 1 < INT32_MAX);
+    REQUIRE(params_choice(params, "priority", 0) >= 0);
+    REQUIRE(params_number(params, "temperature", 0) >= 0);
+    REQUIRE(params_integer(params, "max_tokens", 1) - 1 < INT32_MAX);
 
-    CLEANUP(json_object_putp) struct json_object *all = NULL;
-    if (fuzz_passed(params_json(params, ALL_PARAMS, &all, &error), &error)) {
-        check_round_trip(json_get(all, "messages"));
-        check_round_trip(json_get(all, "tools"));
+    for (const struct param *key = params->keys; key->name; key++) {
+        CLEANUP(json_object_putp) struct json_object *json = NULL;
+        if (params->values[key - params->keys])
+            fuzz_passed(params_json(params, NAMES(key->name), &json, &error), &error);
+    }
+    CLEANUP(json_object_putp) struct json_object *given = NULL;
+    if (fuzz_passed(params_json(params, NAMES("messages", "tools"), &given, &error), &error)) {
+        check_round_trip(json_get(given, "messages"));
+        check_round_trip(json_get(given, "tools"));
     }
     CLEANUP(chat_input_free) struct chat_input chat = {0};
-    if (fuzz_passed(params_chat(params, &chat, &error), &error))
+    if (fuzz_passed(chat_params_read(params, &chat, &error), &error))
         check_round_trip(chat.tools);
 }
 
@@ -61,12 +83,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     REQUIRE(!has_id || (parsed_id && parsed_id->type == MSGPACK_OBJECT_POSITIVE_INTEGER &&
                         parsed_id->via.u64 == id));
 
-    const uint64_t choices[] = {0, PARAM_BIT(MESSAGES) | PARAM_BIT(PROMPT) | PARAM_BIT(TOKENS)};
-    for (size_t i = 0; i < ARRAY_SIZE(choices); i++) {
-        struct params params;
-        int r = params_read(&frame.root, "fuzz", ALL_PARAMS, choices[i], &params, &error);
-        if (fuzz_passed(r, &error) && i == 0)
-            use(&params);
+    for (const struct operation *const *op = operations; *op; op++) {
+        CLEANUP(params_free) struct params params = {0};
+        fuzz_passed(
+            params_read(&frame.root, (*op)->name, (*op)->keys, (*op)->check, &params, &error),
+            &error);
     }
+    CLEANUP(params_free) struct params params = {0};
+    if (fuzz_passed(params_read(&frame.root, "fuzz", all_keys(), NULL, &params, &error), &error))
+        use(&params);
     return 0;
 }

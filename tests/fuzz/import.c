@@ -14,20 +14,19 @@ __typeof__(kvc_session_import) __wrap_kvc_session_import;
 
 static struct error failure;
 
-static bool take_frame(struct import *import, const char *bytes, size_t size)
+static bool read_frame(struct import *import, const char *bytes, size_t size)
 {
     CLEANUP(frame_free) struct frame frame = {0};
     struct tenant tenant = {0};
-    struct request request = {.own = import, .tenant = &tenant};
+    struct request request = {.state = import, .tenant = &tenant, .prep = &(struct preparation){0}};
     int r = frame_parse(bytes, size, &frame, &failure);
     if (r >= 0)
-        r = params_read(&frame.root, "data", PARAM_BIT(GENERATED),
-                        PARAM_BIT(MESSAGES) | PARAM_BIT(PAGE) | PARAM_BIT(LAST), &import->params,
-                        &failure);
-    if (r >= 0 && import->params.values[PARAM_MESSAGES])
+        r = params_read(&frame.root, "data", data_keys, NULL, &import->params, &failure);
+    if (r >= 0 && params_has(&import->params, "messages"))
         r = add_messages(&request, &failure);
+    params_free(&import->params);
 
-    const struct transcript *transcript = &import->visit.transcript;
+    const struct transcript *transcript = &import->op.transcript;
     REQUIRE((size_t)transcript_turns(transcript) <= transcript->n_messages);
     return fuzz_passed(r, &failure);
 }
@@ -53,10 +52,10 @@ int __wrap_kvc_session_import(kvc_client *client, const char *name, const char *
         size_t size;
         if ((r = source(data, context)) > 0 &&
             (!fuzz_passed(request_finish_frame(data, 1, &bytes, &size, &failure), &failure) ||
-             !take_frame(&import, bytes + FRAME_HEADER, size - FRAME_HEADER)))
+             !read_frame(&import, bytes + FRAME_HEADER, size - FRAME_HEADER)))
             r = -EREMOTEIO;
     }
-    transcript_free(&import.visit.transcript);
+    transcript_free(&import.op.transcript);
     return r;
 }
 
@@ -64,9 +63,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct import import = {0};
     /* Twice, since a later frame adds to what is there. */
-    if (take_frame(&import, (const char *)data, size))
-        take_frame(&import, (const char *)data, size);
-    transcript_free(&import.visit.transcript);
+    if (read_frame(&import, (const char *)data, size))
+        read_frame(&import, (const char *)data, size);
+    transcript_free(&import.op.transcript);
 
     CLEANUP(freep) char *path = xasprintf("%s/export.json", fuzz_folder());
     fuzz_write("export.json", (struct part){(const char *)data, size});

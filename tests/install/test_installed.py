@@ -147,5 +147,7 @@ def test_the_manual_has_every_command_and_flag(root, program, name):
 
 def test_the_manual_has_every_function_and_key():
     assert [name for name in functions() if name not in manual("libkvclient.3")] == []
-    keys = re.findall(r'\] = {"(\w+)"', (SOURCE / "daemon/request/params.c").read_text())
-    assert keys and [k for k in keys if f"Cm {k}" not in manual("kvserved-protocol.7")] == []
+    source = "".join(path.read_text() for path in (SOURCE / "daemon").rglob("*.[ch]"))
+    keys = set(re.findall(r'{"(\w+)",\s+PARAM_', source))
+    assert {"version", "model", "tool_choice", "timeout_ms", "page", "top_logprobs"} <= keys
+    assert [k for k in keys if f"Cm {k}" not in manual("kvserved-protocol.7")] == []

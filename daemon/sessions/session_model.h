@@ -1,0 +1,25 @@
+/* For operations on a session that need its model: choosing the model, and rendering the session.
+ */
+#pragma once
+
+#include "daemon/request/generation.h"
+#include "daemon/sessions/session_op.h"
+
+/* request_find_model, for the model that the request names or else the session's own. The
+ * transcript is loaded before `prepare` runs. */
+void session_find_model(struct request *request);
+
+/* In `prepare`: fails if the session's model's name has led to another snapshot; see affinity.h. */
+int session_check_model(const struct request *request, struct error *error);
+
+/* Records the request's model in op->session. */
+void session_adopt_model(struct request *request);
+
+/* An operation's `prepare`: the prompt is the tokens that the session's next turn will start with.
+ */
+int session_prepare_prefix(struct request *request, struct error *error);
+
+/* The keys of the prepared prompt's pages: as this tenant's cache has them, given `n_public`
+ * published pages, and as an export has them, which names no tenant. */
+void session_page_keys(const struct request *request, int n_public, struct keys *local,
+                       struct keys *exported);
