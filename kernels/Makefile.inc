@@ -1,4 +1,4 @@
-# What the CUDA module has its own copy of.
+# The formats and the IR, which the CUDA module links too.
 noinst_LTLIBRARIES += kernels/libprogram.la
 kernels_libprogram_la_SOURCES = \
 	kernels/formats/format.c kernels/formats/format.h \
@@ -23,11 +23,11 @@ kernels_libkernels_la_SOURCES = \
 	kernels/cpu/loops.c kernels/cpu/loops.h \
 	kernels/cpu/loops/activations.h \
 	kernels/cpu/loops/all.h \
-	kernels/cpu/loops/attend.h \
-	kernels/cpu/loops/codes.h \
-	kernels/cpu/loops/codes_tile.h \
+	kernels/cpu/loops/attention.h \
 	kernels/cpu/loops/inputs.h \
-	kernels/cpu/loops/multiply.h \
+	kernels/cpu/loops/lowbit.h \
+	kernels/cpu/loops/lowbit_tile.h \
+	kernels/cpu/loops/matmul.h \
 	kernels/cpu/loops/page.h \
 	kernels/cpu/loops/panel.h \
 	kernels/cpu/loops/rows.h \
@@ -35,9 +35,9 @@ kernels_libkernels_la_SOURCES = \
 	kernels/cpu/loops/vector.h \
 	kernels/cpu/matrix.c kernels/cpu/matrix.h \
 	kernels/cpu/plan.c kernels/cpu/plan.h \
-	kernels/cpu/pool.c kernels/cpu/pool.h \
 	kernels/cpu/portable/loops.c \
 	kernels/cpu/sampler.c kernels/cpu/sampler.h \
+	kernels/cpu/thread_pool.c kernels/cpu/thread_pool.h \
 	kernels/ref/ops.c \
 	kernels/ref/ref.c kernels/ref/ref.h \
 	kernels/ref/sample.c kernels/ref/sample.h

@@ -1,3 +1,4 @@
+/* Chooses a back end by name. Only "auto" falls back from CUDA to the CPU. */
 #include "kernels/backend.h"
 
 #include "kernels/module.h"

@@ -1,8 +1,9 @@
 /*
- * A back end runs one program on batches, and holds that model's KV pages.
+ * A back end runs one program on batches, and owns that model's packed weights and KV pages.
  *
- * One thread at a time may use it. It may be opened on one and handed to another. A step, which is
- * `submit` then `collect`, allocates nothing.
+ * One thread at a time may use a back end, though it may be opened on one thread and handed to
+ * another. Only `read_page` and `write_page` may be called from other threads meanwhile. A step,
+ * which is `submit` and then `collect`, allocates nothing.
  */
 #pragma once
 
@@ -12,8 +13,9 @@
 
 #define BACKEND_NO_DRIVER "no NVIDIA driver is installed"
 
-enum { BACKEND_BLANK = -1 };
+enum { BACKEND_BLANK = -1 }; /* as the source of `copy_page`: a page of zeros */
 
+/* Receives the total time of one kind of kernel. */
 typedef void backend_report(const char *kernel, uint64_t n_calls, double ms);
 
 struct backend_config {
@@ -24,9 +26,9 @@ struct backend_config {
     int max_tokens, max_seqs, max_outputs; /* in a batch */
     int context;                           /* the longest sequence */
     int n_pages;
-    int device;
+    int device;   /* the GPU's index */
     bool unfused; /* Each operation runs as a kernel of its own, so that tests can check those. */
-    backend_report *profile; /* If set, a card's kernels are timed, and reported at the close. */
+    backend_report *profile; /* If set, GPU kernels are timed, and reported by `close`. */
 };
 
 static inline int backend_max_rows(const struct backend_config *config, bool per_output)
@@ -36,13 +38,13 @@ static inline int backend_max_rows(const struct backend_config *config, bool per
 
 struct backend_needs {
     size_t weight_bytes, page_bytes;
-    size_t scratch_bytes; /* for a step: on the card, or else in the host's address space */
+    size_t scratch_bytes; /* for a step's activations; on the GPU, if there is one */
 };
 
 struct backend_device {
     char name[256];
     size_t total_bytes, free_bytes;
-    int n_processors;
+    int n_sms; /* streaming multiprocessors */
 };
 
 /* The first member of each back end's own state. */
@@ -53,14 +55,17 @@ struct backend {
 struct backend_class {
     const char *name;
 
-    /* Whether this machine can run it as configured, and with which instructions. */
+    /* Checks that this machine can run the back end, and names the instruction set to be used. */
     int (*probe)(const struct backend_config *config, const char **isa, struct error *error);
 
-    /* The card, as it is now. NULL for a back end that uses the host's memory. */
+    /* Reports the GPU and its free memory. NULL for a back end that uses host memory. */
     int (*describe)(const struct backend_config *config, struct backend_device *out,
                     struct error *error);
 
-    /* After a good probe. It does not read `n_pages`, which is chosen from its result. */
+    /*
+     * The memory that `open` would take. Call it after a successful probe. It ignores `n_pages`,
+     * which the caller works out from the result.
+     */
     struct backend_needs (*measure)(const struct program *program,
                                     const struct backend_config *config);
 
@@ -72,30 +77,37 @@ struct backend_class {
     /* The batch, and all that it points to, must stay unchanged until `collect` returns. */
     void (*submit)(struct backend *backend, const struct batch *batch);
 
-    /* Waits for the step, and gives a choice for each output. A failure ends the back end. */
+    /* Waits for the step, and fills sampled[output]. After a failure, only `close` is of use. */
     int (*collect)(struct backend *backend, struct sampled_token *sampled, struct error *error);
 
-    /* From BACKEND_BLANK it zeroes. Between steps, and done on return. A failure shows at the next
-     * `collect`. */
+    /*
+     * Copies a page, between steps, and waits for the copy. A failure shows at the next `collect`.
+     */
     void (*copy_page)(struct backend *backend, int from, int to);
 
     /*
-     * A page as `page_bytes` of the host's memory, in the back end's own layout. Any threads may
-     * call these at once, beside a step and without holding it up, on pages that the step does not
-     * write or, for `write_page`, read. They are done on return, and false if the card is lost.
+     * Copy a page to or from `page_bytes` of host memory, in the back end's own layout, and wait
+     * for the copy. They return false if the GPU is lost.
+     *
+     * Any number of threads may call these during a step, without delaying it. The step must not
+     * write the page, nor read a page that `write_page` is writing.
      */
     bool (*read_page)(struct backend *backend, int page, void *bytes);
     bool (*write_page)(struct backend *backend, int page, const void *bytes);
 
-    /* Gives a page's memory back. Its contents are lost; writing to it commits it again. */
+    /*
+     * Returns a page's memory to the system. The contents are lost, and a write commits it again.
+     */
     void (*release_page)(struct backend *backend, int page);
 };
 
 extern const struct backend_class backend_cpu, backend_ref;
-extern const struct backend_class backend_cuda; /* in the module */
+extern const struct backend_class backend_cuda; /* defined in cuda.so; see module.h */
 
-/* Finds and probes the back end `name`. For "auto", `passed_over` says why that is not CUDA, if
- * not. */
+/*
+ * Finds and probes the back end `name`. If "auto" settles for the CPU, `passed_over` says why CUDA
+ * could not be used.
+ */
 int backend_choose(const char *name, const struct backend_config *config,
                    const struct backend_class **out, const char **isa, struct error *passed_over,
                    struct error *error);

@@ -7,7 +7,7 @@
 #include "common/base/alloc.h"
 #include "common/base/file.h"
 
-/* Relative to the program first, so that a build folder or a moved prefix uses its own. */
+/* Looks beside the executable first, so that a build folder or a moved prefix uses its own. */
 static char *find_module(void)
 {
     static const char *const places[] = {".", ".libs", ("../lib/" PACKAGE)};

@@ -1,4 +1,7 @@
-/* The CUDA back end is a module, so that the daemon starts at once, and at all, without cuBLAS. */
+/*
+ * The CUDA back end is a module, loaded with dlopen(), so that the daemon runs where cuBLAS is
+ * missing, and does not wait for that large library when it uses the CPU.
+ */
 #pragma once
 
 #include "kernels/backend.h"

@@ -28,7 +28,7 @@ UNIT_TESTS = \
 	tests/unit/selftest.test \
 	tests/unit/template.test
 UNIT_LIBS = $(ENGINE_LIBS) $(CMOCKA_LIBS)
-tests_unit_backend_test_SOURCES = tests/unit/backend.c tests/support/trial.c tests/support/trial.h
+tests_unit_backend_test_SOURCES = tests/unit/backend.c tests/support/random_model.c tests/support/random_model.h
 tests_unit_backend_test_LDADD = $(UNIT_LIBS)
 tests_unit_base_test_SOURCES = tests/unit/base.c
 tests_unit_base_test_LDADD = $(UNIT_LIBS)
@@ -40,10 +40,10 @@ tests_unit_client_test_SOURCES = tests/unit/client.c
 tests_unit_client_test_LDADD = $(CLIENT_LIBS) $(CMOCKA_LIBS)
 tests_unit_hub_test_SOURCES = tests/unit/hub.c
 tests_unit_hub_test_LDADD = $(BASE_LIBS) $(CMOCKA_LIBS)
-tests_unit_kv_test_SOURCES = tests/unit/kv.c tests/support/trial.c tests/support/trial.h
+tests_unit_kv_test_SOURCES = tests/unit/kv.c tests/support/random_model.c tests/support/random_model.h
 tests_unit_kv_test_LDADD = $(UNIT_LIBS)
 RANDOM_PROGRAM_FILES = tests/support/random_program.c tests/support/random_program.h \
-	tests/support/trial.c tests/support/trial.h
+	tests/support/random_model.c tests/support/random_model.h
 tests_unit_program_test_SOURCES = tests/unit/program.c $(RANDOM_PROGRAM_FILES)
 tests_unit_program_test_LDADD = $(UNIT_LIBS)
 tests_unit_operation_test_SOURCES = tests/unit/operation.c

@@ -27,8 +27,8 @@ def build_module(folder: Path, arch: str = "native") -> None:
 
     def compile_one(source: Path) -> Path:
         out = folder / ("-".join(source.relative_to(SOURCE).parts) + ".o")
-        dialect = ["-std=c++17"] if source.suffix == ".cu" else ["-Xcompiler", "-std=gnu11"]
-        flags = ["-D_GNU_SOURCE", "-include", "config.h", "-I.", *dialect]
+        standard = ["-std=c++17"] if source.suffix == ".cu" else ["-Xcompiler", "-std=gnu11"]
+        flags = ["-D_GNU_SOURCE", "-include", "config.h", "-I.", *standard]
         subprocess.run([*common, *flags, "-c", source, "-o", out], cwd=SOURCE, check=True)
         return out
 
@@ -45,7 +45,7 @@ def start(stage: Stage) -> None:
         stage.folder / "tiny", {"hidden_size": 128, "intermediate_size": 256, "head_dim": 64}
     )
 
-    def greet() -> None:
+    def first_reply() -> None:
         began = time.monotonic()
         with stage.serve(model) as daemon:
             client = daemon.connect()
@@ -56,7 +56,7 @@ def start(stage: Stage) -> None:
 
     if stage.on_gpu and not stage.rebuild and MODULE.exists():
         try:
-            return greet()
+            return first_reply()
         except RuntimeError as error:
             if "self-test" in str(error):  # It did load, and the same source would fail again.
                 raise
@@ -64,7 +64,7 @@ def start(stage: Stage) -> None:
     if stage.on_gpu:
         build_module(stage.folder)
         stage.report("the module", "built with this host's nvcc")
-    greet()
+    first_reply()
 
 
 def self_test(stage: Stage, *under: str) -> None:

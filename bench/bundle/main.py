@@ -22,7 +22,7 @@ from bench.bundle.stage import FAILED, Row, Stage
 Job = Callable[[Stage], None]
 BUDGET_S = 465  # The rest of the 8 minutes is for removing the models.
 
-# Each with its limit in seconds. Few come near theirs, and what matters least comes last.
+# Each stage has a time limit in seconds. The least important come last, in case time runs out.
 STAGES: dict[str, tuple[Job, int]] = {
     "start": (checks.start, 100),
     "self-test": (checks.self_test, 45),
@@ -53,7 +53,7 @@ def enter(job: Job, stage: Stage, log: Path) -> None:
 
 
 def run_stage(job: Job, stage: Stage, limit_s: float, log: Path) -> None:
-    """In a process group of its own, so that nothing outlives it to hold the card."""
+    """Runs a stage in a process group of its own, so that no child outlives it on the GPU."""
     if limit_s <= 0:
         return stage.report("the stage", "no time was left for it", FAILED)
     process = multiprocessing.get_context("fork").Process(target=enter, args=(job, stage, log))

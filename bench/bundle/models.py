@@ -61,7 +61,7 @@ def decode_bytes(config: Config) -> int:
 
 
 def prefill_flops(config: Config) -> int:
-    """In the products for a token of a prompt, which of the last layer needs only Q, K and V."""
+    """The matmuls' FLOPs for a prompt token. Of the last layer, it needs only Q, K and V."""
     last = f"model.layers.{config['num_hidden_layers'] - 1}."
     return 2 * sum(
         size
@@ -96,7 +96,7 @@ def write_weights(path: Path, config: Config) -> None:
 
 
 def write_tokenizer(folder: Path, config: Config) -> Config:
-    # Tokens that the tokenizer lacks would be left out of sampling, which would flatter it.
+    # Tokens that the tokenizer lacks would be left out of sampling, which would make it faster.
     n_named = len(tiny.write_tokenizer(folder, [], tiny.CHATML))
     tokenizer: Config = json.loads((folder / "tokenizer.json").read_text())
     tokenizer["model"]["vocab"] |= {f"t{i}": i for i in range(n_named, config["vocab_size"])}

@@ -1,6 +1,6 @@
-"""The stages that need PyTorch: the card's own rates, and transformers' logprobs and speed.
+"""The stages that need PyTorch: the GPU's peak rates, and transformers' logprobs and speed.
 
-Each imports it for itself, so that the other stages start at once, and run without it.
+Each imports torch itself, so that the other stages start quickly, and run without PyTorch.
 """
 
 import functools
@@ -35,7 +35,7 @@ REPLY_SIZE = 16
 
 
 def logprob_gap(model: Any, prompt: list[int], reply: dict[str, Any]) -> float:
-    """How far the reply's logprobs are from the model's for the same tokens, and from its best."""
+    """The largest gap from the reply's logprobs to the model's, for its tokens and the best."""
     import torch
 
     with torch.no_grad():
@@ -87,12 +87,12 @@ def measure_card(stage: Stage) -> None:
     n_bytes, n = (1 << 30, 8192) if stage.on_gpu else (1 << 25, 256)
     source, target = torch.ones(2, n_bytes, dtype=torch.uint8, device=stage.backend)
     bandwidth = 2 * n_bytes / seconds(lambda: target.copy_(source))
-    stage.remember("copy bandwidth", bandwidth)
+    stage.save_figure("copy bandwidth", bandwidth)
     stage.report("copy bandwidth", f"{bandwidth / 1e9:,.0f} GB/s, read plus written")
 
     a, b, out = torch.randn(3, n, n, dtype=torch.bfloat16, device=stage.backend)
     flops = 2 * n**3 / seconds(lambda: torch.mm(a, b.T, out=out))
-    stage.remember("cuBLAS rate", flops)
+    stage.save_figure("cuBLAS rate", flops)
     stage.report("cuBLAS rate", f"{flops / 1e12:,.2f} TFLOP/s, bf16, {n} cubed")
 
 
@@ -118,6 +118,6 @@ def time_transformers(stage: Stage, shape: str) -> None:
     for name, work in speed.works(stage).items():
         speed.run_once(generate, work, 2)
         theirs = speed.rate(generate, name, work, random.Random(0))
-        ours = stage.recall(f"{shape} {name}")
+        ours = stage.load_figure(f"{shape} {name}")
         beside = f"; kvserved is {ours / theirs:.2f}x that" if ours else ""
         stage.report(name, f"{theirs:,.0f} tokens/s{beside}")

@@ -1,4 +1,4 @@
-"""Quantised GGUF files of the 8B shape: a usual download's rates, and each format's kernels."""
+"""Quantised GGUF files of the 8B shape: the speed of Q4_K_M, and of each format's kernels."""
 
 import contextlib
 import functools
@@ -26,7 +26,7 @@ KERNEL_WORKS = {
     speed.PREFILL: Work(2048, 1, 2),
 }
 
-Types = Callable[[str], str]  # from a matrix's name
+Types = Callable[[str], str]  # gives a matrix's GGUF type from its name
 
 
 def layer_of(name: str) -> int | None:
@@ -34,7 +34,7 @@ def layer_of(name: str) -> int | None:
 
 
 def q4_k_m(n_layers: int, name: str) -> str:
-    """As llama.cpp chooses."""
+    """The type that llama.cpp gives this matrix in a Q4_K_M file."""
     i, eighth = layer_of(name), n_layers // 8
     if i is None:
         return "Q6_K" if "lm_head" in name else "Q4_K"
@@ -89,15 +89,15 @@ def config_of(stage: Stage) -> models.Config:
 
 
 def values_read(config: models.Config, types: Types) -> Counter[str]:
-    """By a step's products, in each type."""
+    """How many weights of each type a step's matmuls read."""
     counts: Counter[str] = Counter()
     for name, shape in matrices(config).items():
         counts[types(name)] += 0 if "embed" in name else math.prod(shape)
     return counts
 
 
-def share_of(stage: Stage, limit: str, per_second: float) -> str:
-    peak = stage.recall(limit)
+def percent_of(stage: Stage, limit: str, per_second: float) -> str:
+    peak = stage.load_figure(limit)
     return f", {per_second / peak:.1%} of the {limit}" if peak else ""
 
 
@@ -115,11 +115,11 @@ def time_q4_k_m(stage: Stage) -> None:
             speed.run_once(generate, work, 2)
             rates = [speed.rate(generate, name, work, rng) for _ in range(speed.N_ROUNDS)]
             rate = statistics.median(rates)
-            stage.report(name, f"{rate:,.0f} tokens/s{share_of(stage, limit, rate * cost)}")
+            stage.report(name, f"{rate:,.0f} tokens/s{percent_of(stage, limit, rate * cost)}")
 
 
 def time_formats(stage: Stage) -> None:
-    """One model has layers in every format, and the profile tells their products apart."""
+    """One model has layers in every format, and the profile tells their matmuls apart."""
     config = config_of(stage) | {"num_hidden_layers": len(LAYERS), "vocab_size": 30000}
     counts = values_read(config, by_layer)
     with written(stage, config, by_layer):
@@ -135,9 +135,9 @@ def time_formats(stage: Stage) -> None:
             seconds, _ = kernels[kernel]
             if name == speed.PREFILL:
                 rate = 2 * counts[kind] * work.n_in * work.streams / seconds
-                text = f"{rate / 1e12:,.1f} TFLOP/s{share_of(stage, 'cuBLAS rate', rate)}"
+                text = f"{rate / 1e12:,.1f} TFLOP/s{percent_of(stage, 'cuBLAS rate', rate)}"
             else:
                 _, n_steps = kernels["embed"]
                 rate = n_bytes(kind, counts[kind]) * n_steps / seconds
-                text = f"{rate / 1e9:,.0f} GB/s{share_of(stage, 'copy bandwidth', rate)}"
+                text = f"{rate / 1e9:,.0f} GB/s{percent_of(stage, 'copy bandwidth', rate)}"
             stage.report(f"{name}: {kernel}", text)

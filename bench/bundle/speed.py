@@ -1,4 +1,4 @@
-"""kvserved's rates through its socket, against the card's and the targets, and time per kernel."""
+"""kvserved's speed through its socket, beside the GPU's peak rates; and time per kernel."""
 
 import contextlib
 import functools
@@ -17,15 +17,15 @@ from tests.support.daemon import Client, Daemon, Event
 
 LONE, PREFILL, MANY = "a lone stream", "prefill", "256 streams"
 WORKS = {LONE: Work(128, 128, 1), PREFILL: Work(2048, 2, 4), MANY: Work(128, 128, 256)}
-REHEARSED = {LONE: Work(16, 32, 1), PREFILL: Work(256, 2, 2), MANY: Work(8, 8, 256)}
+CPU_WORKS = {LONE: Work(16, 32, 1), PREFILL: Work(256, 2, 2), MANY: Work(8, 8, 256)}
 # For the 8B shape on an H100: per cent of the bandwidth, per cent of cuBLAS, and tokens a second.
 TARGETS = {LONE: 75, PREFILL: 60, MANY: 12_000}
 FLAGS = ["--max-seqs", 256, "--context", 4096, "--speculate", "off"]
 N_ROUNDS = 3
 
 
-class TerseClient(Client):
-    """Passes over token events unread, as msgpack in pure Python would not keep up with a GPU."""
+class TokenSkippingClient(Client):
+    """Skips token events undecoded, as msgpack in pure Python would not keep up with a GPU."""
 
     TOKEN = msgpack.packb("event") + msgpack.packb("token")
 
@@ -40,7 +40,7 @@ class TerseClient(Client):
 
 
 def works(stage: Stage) -> dict[str, Work]:
-    return WORKS if stage.on_gpu else REHEARSED
+    return WORKS if stage.on_gpu else CPU_WORKS
 
 
 def rate(generate: Generate, name: str, work: Work, rng: random.Random) -> float:
@@ -59,7 +59,7 @@ def run_once(generate: Generate, work: Work, n_out: int) -> None:
 @contextlib.contextmanager
 def serve(stage: Stage, model: str, *flags: str) -> Iterator[tuple[Daemon, Generate]]:
     with stage.serve(stage.folder / model, *FLAGS, *flags) as daemon:
-        daemon.clients.append(client := TerseClient(daemon.path))
+        daemon.clients.append(client := TokenSkippingClient(daemon.path))
         yield daemon, functools.partial(generate_on, client)
 
 
@@ -73,11 +73,11 @@ def time_kvserved(stage: Stage, shape: str) -> None:
         for name, work in works(stage).items():
             run_once(generate, work, work.n_out)  # to record the graphs
             ours = statistics.median(rate(generate, name, work, rng) for _ in range(N_ROUNDS))
-            stage.remember(f"{shape} {name}", ours)
+            stage.save_figure(f"{shape} {name}", ours)
             text, score, unit = f"{ours:,.0f} tokens/s", ours, ""
             if name in limits:
                 limit, cost = limits[name]
-                if not (peak := stage.recall(limit)):
+                if not (peak := stage.load_figure(limit)):
                     stage.report(name, f"{text}; the {limit} is unknown")
                     continue
                 score, unit = 100 * ours * cost / peak, "%"
@@ -95,7 +95,7 @@ def parse_profile(log: str) -> list[tuple[float, int, str]]:
 
 
 def profile_work(stage: Stage, model: str, work: Work) -> list[tuple[float, int, str]]:
-    """With a daemon of its own, since one reports only totals, and only when it stops."""
+    """Starts a daemon for this work alone, since a profile is only totals, logged at exit."""
     with serve(stage, model, *(["--profile"] if stage.on_gpu else [])) as (daemon, generate):
         run_once(generate, work, work.n_out)
         daemon.process.terminate()

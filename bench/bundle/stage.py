@@ -46,10 +46,10 @@ class Stage:
         path.touch()
         return [Row(*json.loads(line)) for line in path.read_text().splitlines()]
 
-    def remember(self, key: str, value: float) -> None:
+    def save_figure(self, key: str, value: float) -> None:
         (self.folder / f"{key}.figure").write_text(repr(value))
 
-    def recall(self, key: str) -> float | None:
+    def load_figure(self, key: str) -> float | None:
         """None if the stage that measures it failed."""
         path = self.folder / f"{key}.figure"
         return float(path.read_text()) if path.exists() else None

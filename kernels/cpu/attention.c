@@ -1,36 +1,49 @@
 /*
- * A task is a few tokens of one sequence against one KV head, for all of that head's queries. It
- * goes through the segments in order and merges as it goes. When a batch has too few sequences to
- * occupy the threads, runs of a decode's segments become tasks, and all are merged afterwards, in
- * the same order and so to the same bits.
+ * Split flash attention over the paged KV cache.
+ *
+ * The context is cut into segments of SEGMENT_TOKENS, at fixed absolute positions. For each query,
+ * a segment yields a partial softmax (struct partial), and the partials are merged in order of
+ * position by the online softmax. So the arithmetic for a query depends on its position alone: not
+ * on the batch, the chunking of a prompt or the number of threads. Prefill and decode are the same
+ * code.
+ *
+ * A task is a query block, which is a few consecutive tokens of one sequence, against one KV head,
+ * for all the query heads that share it. Usually a task goes through all its segments, and merges
+ * as it goes. If that leaves threads idle, a decode's segments are split among several tasks, as in
+ * Flash-Decoding. Those keep every segment's partial, and a second job merges them in the same
+ * order, and so to the same bits.
  */
 #include "kernels/cpu/attention.h"
 
 #include "common/base/alloc.h"
 #include "common/base/machine.h"
 
-enum { SPAN_TOKENS = 16, TASKS_PER_THREAD = 4 };
+enum { QUERY_BLOCK_TOKENS = 16, TASKS_PER_THREAD = 4 };
 
-struct span {
+struct query_block {
     const struct batch_seq *seq;
     int first_row, n_rows;
     int first_segment, n_segments;
-    int slot; /* in a split decode, where the first segment leaves its result; or -1 */
+    int slot; /* in a split decode, the slot of `partials` for first_segment; otherwise -1 */
 };
 
 struct attention {
     const struct program *program;
     const struct loops *loops;
-    struct pool *pool;
+    struct thread_pool *pool;
 
     struct head_view *first_heads; /* [layer]; a page is [layer][kv head] */
 
-    char *partials; /* [slot][head], then for each thread [SPAN_TOKENS * head + ATTEND_ROWS] */
+    /*
+     * [slot][head] for the segments of split decodes; then for each thread, [ATTEND_ROWS] for the
+     * segment in hand and [QUERY_BLOCK_TOKENS * head] for the running totals.
+     */
+    char *partials;
     size_t partial_bytes, partials_bytes;
     int n_heads_max, n_slots;
 
-    struct span *spans, *splits;
-    int n_spans, n_splits;
+    struct query_block *blocks, *splits; /* the step's tasks; and each split decode, whole */
+    int n_blocks, n_splits;
 
     /* The running layer. */
     int layer;
@@ -61,17 +74,17 @@ size_t attention_page_bytes(const struct program *program, enum kv_type type,
 }
 
 static struct head_view view_head(const struct attention *attention, int layer, int kv_head,
-                                  const int32_t *pages)
+                                  const int32_t *block_table)
 {
     struct head_view head = attention->first_heads[layer];
     head.base += kv_head * head.end;
-    head.pages = pages;
+    head.block_table = block_table;
     return head;
 }
 
 static size_t partials_per_thread(const struct attention *attention)
 {
-    return (size_t)SPAN_TOKENS * attention->n_heads_max + ATTEND_ROWS;
+    return (size_t)QUERY_BLOCK_TOKENS * attention->n_heads_max + ATTEND_ROWS;
 }
 
 static struct partial *partial_at(const struct attention *attention, size_t index)
@@ -85,7 +98,7 @@ static size_t slot_start(const struct attention *attention, int slot)
 }
 
 int attention_new(const struct program *program, const struct backend_config *config,
-                  const struct loops *loops, struct pool *pool, uint8_t *pages,
+                  const struct loops *loops, struct thread_pool *pool, uint8_t *pages,
                   struct attention **out, struct error *error)
 {
     struct attention *attention = xmalloc(sizeof *attention);
@@ -95,10 +108,10 @@ int attention_new(const struct program *program, const struct backend_config *co
         .pool = pool,
         .first_heads = xcalloc(program->n_layers, sizeof(struct head_view)),
         .n_slots = 2 * DIV_UP(config->context, SEGMENT_TOKENS),
-        .splits = xcalloc(config->max_seqs, sizeof(struct span)),
+        .splits = xcalloc(config->max_seqs, sizeof(struct query_block)),
     };
-    attention->spans =
-        xcalloc((size_t)config->max_tokens + attention->n_slots, sizeof(struct span));
+    attention->blocks =
+        xcalloc((size_t)config->max_tokens + attention->n_slots, sizeof(struct query_block));
     size_t page_bytes = attention_page_bytes(program, config->kv_type, loops);
     for (int i = 0; i < program->n_layers; i++) {
         struct layer_shape shape = program->layers[i];
@@ -113,7 +126,7 @@ int attention_new(const struct program *program, const struct backend_config *co
     }
     attention->partials_bytes =
         attention->partial_bytes * (slot_start(attention, attention->n_slots) +
-                                    pool_size(pool) * partials_per_thread(attention));
+                                    thread_pool_size(pool) * partials_per_thread(attention));
 
     void *partials = NULL;
     int r = machine_map(attention->partials_bytes, "attention", &partials, error);
@@ -131,16 +144,16 @@ void attention_free(struct attention *attention)
         return;
     machine_unmap(attention->partials, attention->partials_bytes);
     free(attention->first_heads);
-    free(attention->spans);
+    free(attention->blocks);
     free(attention->splits);
     free(attention);
 }
 
-void attention_store(const struct attention *attention, int layer, const int32_t *pages,
+void attention_store(const struct attention *attention, int layer, const int32_t *block_table,
                      int position, const float *keys, const float *centre, const float *values)
 {
     for (int i = 0; i < attention->program->layers[layer].n_kv_heads; i++) {
-        struct head_view head = view_head(attention, layer, i, pages);
+        struct head_view head = view_head(attention, layer, i, block_table);
         attention->loops->store(&head, position, keys + i * head.dim, centre + i * head.dim,
                                 values + i * head.dim);
     }
@@ -153,76 +166,79 @@ void attention_rotate(const struct attention *attention, int layer, float *queri
         kv_rotate(queries + i * head->dim, head->dim);
 }
 
-static int position_of(const struct span *span, int row)
+static int position_of(const struct query_block *block, int row)
 {
-    return span->seq->position + span->first_row - span->seq->first_row + row;
+    return block->seq->position + block->first_row - block->seq->first_row + row;
 }
 
 void attention_plan(struct attention *attention, const struct batch *batch)
 {
-    int n_threads = pool_size(attention->pool), n_slots = 0;
+    int n_threads = thread_pool_size(attention->pool), n_slots = 0;
     int n_kv_heads = attention->program->layers[0].n_kv_heads;
-    int n_tasks = DIV_UP(batch->n_tokens, SPAN_TOKENS) * n_kv_heads;
-    int n_shares = MAX(DIV_UP(TASKS_PER_THREAD * n_threads, n_kv_heads), 2);
+    int n_tasks = DIV_UP(batch->n_tokens, QUERY_BLOCK_TOKENS) * n_kv_heads;
+    int n_splits_wanted = MAX(DIV_UP(TASKS_PER_THREAD * n_threads, n_kv_heads), 2);
     bool split = n_threads > 1 && n_tasks < TASKS_PER_THREAD * n_threads;
-    attention->n_spans = attention->n_splits = 0;
+    attention->n_blocks = attention->n_splits = 0;
 
     for (const struct batch_seq *seq = batch->seqs; seq < batch->seqs + batch->n_seqs; seq++) {
-        /* Last tokens first: they see the most keys, and the small tasks then even things out. */
-        for (int end = seq->n_rows; end > 0; end -= SPAN_TOKENS) {
-            struct span span = {.seq = seq, .n_rows = MIN(end, SPAN_TOKENS), .slot = -1};
-            span.first_row = seq->first_row + end - span.n_rows;
-            span.n_segments = DIV_UP(seq->position + end, SEGMENT_TOKENS);
-            if (!split || seq->n_rows > 1 || span.n_segments == 1 ||
-                n_slots + span.n_segments > attention->n_slots) {
-                attention->spans[attention->n_spans++] = span;
+        /* The last tokens see the most keys, so they go first, and short tasks fill the gaps. */
+        for (int end = seq->n_rows; end > 0; end -= QUERY_BLOCK_TOKENS) {
+            struct query_block block = {
+                .seq = seq, .n_rows = MIN(end, QUERY_BLOCK_TOKENS), .slot = -1};
+            block.first_row = seq->first_row + end - block.n_rows;
+            block.n_segments = DIV_UP(seq->position + end, SEGMENT_TOKENS);
+            if (!split || seq->n_rows > 1 || block.n_segments == 1 ||
+                n_slots + block.n_segments > attention->n_slots) {
+                attention->blocks[attention->n_blocks++] = block;
                 continue;
             }
-            span.slot = n_slots;
-            attention->splits[attention->n_splits++] = span;
-            for (int i = 0, n; i < span.n_segments; i += n, n_slots += n) {
-                n = DIV_UP(span.n_segments - i, n_shares);
-                attention->spans[attention->n_spans++] =
-                    (struct span){seq, span.first_row, 1, i, n, n_slots};
+            block.slot = n_slots;
+            attention->splits[attention->n_splits++] = block;
+            for (int i = 0, n; i < block.n_segments; i += n, n_slots += n) {
+                n = DIV_UP(block.n_segments - i, n_splits_wanted);
+                attention->blocks[attention->n_blocks++] =
+                    (struct query_block){seq, block.first_row, 1, i, n, n_slots};
             }
         }
     }
 }
 
-/* One KV head's queries in a span, numbered token by token. */
+/* The queries of a query block that share one KV head, numbered token by token. */
 struct group {
     const struct attention *attention;
-    const struct span *span;
+    const struct query_block *block;
     struct head_view head;
-    int first_head, size;
-    size_t totals, spare; /* indices of partials: [query]; [ATTEND_ROWS] */
+    int first_head, size;   /* of the query heads */
+    size_t totals, current; /* indices into `partials`: of [query], and of [ATTEND_ROWS] */
 };
 
 static float *locate(const struct group *group, struct rows rows, int query)
 {
-    return rows.data + (group->span->first_row + query / group->size) * rows.stride +
+    return rows.data + (group->block->first_row + query / group->size) * rows.stride +
            (group->first_head + query % group->size) * group->head.dim;
 }
 
+/* Attends to one segment, in tiles of equal size, with each query that can see any of it. */
 static void attend_segment(const struct group *group, int segment)
 {
     const struct attention *attention = group->attention;
-    const struct span *span = group->span;
-    bool first = segment == span->first_segment || span->slot >= 0;
-    bool last = segment == span->first_segment + span->n_segments - 1;
+    const struct query_block *block = group->block;
+    bool first = segment == block->first_segment || block->slot >= 0;
+    bool last = segment == block->first_segment + block->n_segments - 1;
     struct attend_tile tile = {.first_key = segment * SEGMENT_TOKENS, .scale = attention->scale};
 
-    int query = MAX(tile.first_key - position_of(span, 0), 0) * group->size;
-    int end = span->n_rows * group->size;
+    int query = MAX(tile.first_key - position_of(block, 0), 0) * group->size;
+    int end = block->n_rows * group->size;
     for (int left = DIV_UP(end - query, ATTEND_ROWS); left > 0; left--, query += tile.n_rows) {
         tile.n_rows = DIV_UP(end - query, left);
         if (left == 1 && !last)
-            tile.n_later_keys = position_of(span, span->n_rows) - tile.first_key - SEGMENT_TOKENS;
+            tile.n_later_keys = position_of(block, block->n_rows) - tile.first_key - SEGMENT_TOKENS;
         for (int r = 0; r < tile.n_rows; r++) {
-            int n_keys = position_of(span, (query + r) / group->size) + 1 - tile.first_key;
+            int n_keys = position_of(block, (query + r) / group->size) + 1 - tile.first_key;
             tile.queries[r] = locate(group, attention->queries, query + r);
             tile.n_keys[r] = MIN(n_keys, SEGMENT_TOKENS);
-            tile.out[r] = partial_at(attention, (first ? group->totals + query : group->spare) + r);
+            tile.out[r] =
+                partial_at(attention, (first ? group->totals + query : group->current) + r);
         }
         attention->loops->attend(&group->head, &tile);
         for (int r = 0; !first && r < tile.n_rows; r++)
@@ -231,54 +247,55 @@ static void attend_segment(const struct group *group, int segment)
     }
 }
 
+/* Divides by the softmax's denominator. */
 static void finish_group(const struct group *group)
 {
     const struct attention *attention = group->attention;
-    for (int query = 0; query < group->span->n_rows * group->size; query++) {
+    for (int query = 0; query < group->block->n_rows * group->size; query++) {
         const struct partial *total = partial_at(attention, group->totals + query);
-        attention->loops->scale(total->mix, 1 / total->sum, group->head.dim,
+        attention->loops->scale(total->acc, 1 / total->sum, group->head.dim,
                                 locate(group, attention->out, query));
     }
 }
 
-static struct group find_group(const struct attention *attention, const struct span *spans,
+static struct group find_group(const struct attention *attention, const struct query_block *blocks,
                                int index, int thread)
 {
     int n_kv_heads = attention->shape.n_kv_heads, size = attention->shape.n_heads / n_kv_heads;
-    const struct span *span = &spans[index / n_kv_heads];
+    const struct query_block *block = &blocks[index / n_kv_heads];
     struct group group = {
         .attention = attention,
-        .span = span,
-        .head = view_head(attention, attention->layer, index % n_kv_heads, span->seq->pages),
+        .block = block,
+        .head = view_head(attention, attention->layer, index % n_kv_heads, block->seq->block_table),
         .first_head = index % n_kv_heads * size,
         .size = size,
-        .spare =
+        .current =
             slot_start(attention, attention->n_slots) + thread * partials_per_thread(attention),
     };
-    group.totals = span->slot < 0 ? group.spare + ATTEND_ROWS
-                                  : slot_start(attention, span->slot) + group.first_head;
+    group.totals = block->slot < 0 ? group.current + ATTEND_ROWS
+                                   : slot_start(attention, block->slot) + group.first_head;
     return group;
 }
 
 static void attend_task(void *context, int index, int thread)
 {
     const struct attention *attention = context;
-    struct group group = find_group(attention, attention->spans, index, thread);
-    for (int i = 0; i < group.span->n_segments; i++) {
-        attend_segment(&group, group.span->first_segment + i);
-        if (group.span->slot >= 0)
+    struct group group = find_group(attention, attention->blocks, index, thread);
+    for (int i = 0; i < group.block->n_segments; i++) {
+        attend_segment(&group, group.block->first_segment + i);
+        if (group.block->slot >= 0)
             group.totals += slot_start(attention, 1);
     }
-    if (group.span->slot < 0)
+    if (group.block->slot < 0)
         finish_group(&group);
 }
 
-static void join_task(void *context, int index, int thread)
+static void merge_task(void *context, int index, int thread)
 {
     const struct attention *attention = context;
     struct group group = find_group(attention, attention->splits, index, thread);
     for (size_t total = group.totals; total < group.totals + group.size; total++)
-        for (int i = 1; i < group.span->n_segments; i++)
+        for (int i = 1; i < group.block->n_segments; i++)
             attention->loops->merge(partial_at(attention, total),
                                     partial_at(attention, total + slot_start(attention, i)),
                                     group.head.padded_dim);
@@ -294,6 +311,6 @@ void attention_run(struct attention *attention, int layer, float scale, struct r
     attention->queries = queries;
     attention->out = out;
     int n_kv_heads = attention->shape.n_kv_heads;
-    pool_run(attention->pool, attend_task, attention, attention->n_spans * n_kv_heads);
-    pool_run(attention->pool, join_task, attention, attention->n_splits * n_kv_heads);
+    thread_pool_run(attention->pool, attend_task, attention, attention->n_blocks * n_kv_heads);
+    thread_pool_run(attention->pool, merge_task, attention, attention->n_splits * n_kv_heads);
 }

@@ -1,4 +1,7 @@
-/* The CPU back end: runs a plan's stages on a batch, each as one job of the thread pool. */
+/*
+ * The CPU back end. It runs the stages of a plan (plan.h) in order, each as one job of the thread
+ * pool. All activations live in one scratch mapping, which is sized at load for the largest batch.
+ */
 #include <assert.h>
 
 #include "common/base/alloc.h"
@@ -11,8 +14,9 @@
 /* Fewer rows than this are not worth waking a thread for. */
 enum { ROWS_PER_TASK_MIN = 4, TASKS_PER_THREAD = 2 };
 
-struct token_place {
-    const int32_t *pages;
+/* Where a row of the batch belongs in its sequence. */
+struct token_position {
+    const int32_t *block_table;
     int position;
 };
 
@@ -20,17 +24,17 @@ struct cpu {
     struct host_backend host;
     const struct program *program;
     const struct loops *loops;
-    struct pool *pool;
+    struct thread_pool *pool;
     struct plan plan;
     struct attention *attention;
     struct sampler **samplers; /* [thread] */
 
-    char *scratch; /* holds the next three */
+    char *scratch; /* the memory of `buffers`, `rope_tables` and `quantised` */
     size_t scratch_bytes;
-    struct rows *buffers;             /* [buffer] */
+    struct rows *buffers;             /* [buffer][row][width] */
     struct rows *rope_tables;         /* [rope][token][its dim] */
-    struct rows quantised[N_FORMATS]; /* [row]: the input of the next products */
-    struct token_place *places;       /* [token] */
+    struct rows quantised[N_FORMATS]; /* [row]: the 8-bit input of the next stage's matmuls */
+    struct token_position *positions; /* [token] */
 
     /* The running step. */
     const struct batch *batch;
@@ -67,7 +71,7 @@ static void rope_row(const struct cpu *cpu, const struct kernel *kernel, int row
     const struct rope_table *rope = &cpu->program->ropes[op->attributes.rope];
     float *table = row_at(cpu->rope_tables[op->attributes.rope], row);
     if (kernel->fills_rope_table)
-        rope_table_fill(rope, cpu->places[row].position, table);
+        rope_table_fill(rope, cpu->positions[row].position, table);
     if (rope->dim < op->attributes.group_size)
         memmove(out, in, op->width * sizeof *in);
     for (int i = 0; i < op->width; i += op->attributes.group_size)
@@ -101,7 +105,7 @@ static void run_row_kernel(const struct cpu *cpu, const struct kernel *kernel, i
         loops->scale(in, a->factor, op->width, out);
         break;
     case OP_POSITION_SCALE:
-        loops->scale(in, op_position_factor(a->factor, a->period, cpu->places[row].position),
+        loops->scale(in, op_position_factor(a->factor, a->period, cpu->positions[row].position),
                      op->width, out);
         break;
     case OP_ACTIVATION:
@@ -118,8 +122,8 @@ static void run_row_kernel(const struct cpu *cpu, const struct kernel *kernel, i
         rope_row(cpu, kernel, row, in, out);
         break;
     case OP_KV_STORE:
-        attention_store(cpu->attention, a->layer, cpu->places[row].pages, cpu->places[row].position,
-                        in, kernel->vector, in2);
+        attention_store(cpu->attention, a->layer, cpu->positions[row].block_table,
+                        cpu->positions[row].position, in, kernel->vector, in2);
         break;
     case OP_ATTENTION:
         attention_rotate(cpu->attention, a->layer, memmove(out, in, op->width * sizeof *in));
@@ -144,7 +148,7 @@ static void rows_task(void *context, int index, int thread)
         for (unsigned left = stage->quantised_formats; left; left &= left - 1) {
             enum format format = __builtin_ctz(left);
             cpu->loops->quantise(format, row_at(cpu->buffers[stage->quantised_buffer], row),
-                                 cpu->plan.pool.buffers[stage->quantised_buffer].width,
+                                 cpu->plan.buffer_pool.buffers[stage->quantised_buffer].width,
                                  row_at(cpu->quantised[format], row));
         }
     }
@@ -154,21 +158,21 @@ static void run_rows(struct cpu *cpu)
 {
     if (cpu->stage->n_kernels == 0 && !cpu->stage->quantised_formats)
         return;
-    int share = DIV_UP(cpu->n_rows, TASKS_PER_THREAD * pool_size(cpu->pool));
-    cpu->rows_per_task = MAX(share, ROWS_PER_TASK_MIN);
-    pool_run(cpu->pool, rows_task, cpu, DIV_UP(cpu->n_rows, cpu->rows_per_task));
+    int even_split = DIV_UP(cpu->n_rows, TASKS_PER_THREAD * thread_pool_size(cpu->pool));
+    cpu->rows_per_task = MAX(even_split, ROWS_PER_TASK_MIN);
+    thread_pool_run(cpu->pool, rows_task, cpu, DIV_UP(cpu->n_rows, cpu->rows_per_task));
 }
 
 static void run_matmuls(struct cpu *cpu)
 {
-    struct product products[STAGE_KERNELS_MAX];
+    struct matmul matmuls[STAGE_KERNELS_MAX];
     for (int i = 0; i < cpu->stage->n_kernels; i++) {
         const struct kernel *kernel = &cpu->stage->kernels[i];
         const struct matrix *matrix = &kernel->packed->matrix;
         struct rows in = format_is_quantised(matrix->format)
                              ? cpu->quantised[plan_input_format(matrix->format)]
                              : cpu->buffers[kernel->in];
-        products[i] = (struct product){
+        matmuls[i] = (struct matmul){
             .matrix = matrix,
             .in = (const char *)in.data,
             .in_stride_bytes = in.stride * sizeof(float),
@@ -178,7 +182,7 @@ static void run_matmuls(struct cpu *cpu)
             .accumulate = kernel->accumulates,
         };
     }
-    matrix_multiply(cpu->loops, cpu->pool, products, cpu->stage->n_kernels);
+    matrix_multiply(cpu->loops, cpu->pool, matmuls, cpu->stage->n_kernels);
 }
 
 static void run_attention(struct cpu *cpu)
@@ -192,13 +196,13 @@ static void run_attention(struct cpu *cpu)
 static void sample_task(void *context, int row, int thread)
 {
     const struct cpu *cpu = context;
-    cpu->sampled[row] = sampler_choose(cpu->samplers[thread], &cpu->batch->outputs[row],
-                                       row_at(cpu->buffers[cpu->stage->kernels[0].in], row));
+    cpu->sampled[row] = sampler_run(cpu->samplers[thread], &cpu->batch->outputs[row],
+                                    row_at(cpu->buffers[cpu->stage->kernels[0].in], row));
 }
 
 static void run_sample(struct cpu *cpu)
 {
-    pool_run(cpu->pool, sample_task, cpu, cpu->n_rows);
+    thread_pool_run(cpu->pool, sample_task, cpu, cpu->n_rows);
 }
 
 static void cpu_submit(struct backend *backend, const struct batch *batch)
@@ -207,11 +211,12 @@ static void cpu_submit(struct backend *backend, const struct batch *batch)
     cpu->batch = batch;
     for (const struct batch_seq *seq = batch->seqs; seq < batch->seqs + batch->n_seqs; seq++)
         for (int i = 0; i < seq->n_rows; i++)
-            cpu->places[seq->first_row + i] = (struct token_place){seq->pages, seq->position + i};
+            cpu->positions[seq->first_row + i] =
+                (struct token_position){seq->block_table, seq->position + i};
     attention_plan(cpu->attention, batch);
 }
 
-/* The caller's thread is one of the pool's, so the work happens while it waits. */
+/* The calling thread is one of the pool's, so the step is computed here, not after `submit`. */
 static int cpu_collect(struct backend *backend, struct sampled_token *sampled, struct error *error)
 {
     static void (*const run[])(struct cpu *) = {
@@ -231,10 +236,10 @@ static int cpu_collect(struct backend *backend, struct sampled_token *sampled, s
     return 0;
 }
 
-/* Sets out rows at the end of the scratch memory. Until that is mapped, this only measures it. */
+/* Appends rows to the scratch memory. Until that is mapped, this only adds up its size. */
 static struct rows carve(struct cpu *cpu, size_t width, int n_rows)
 {
-    /* Room for whole panels, and an odd number of cache lines, so that rows use different sets. */
+    /* Room for whole panels, in an odd number of cache lines, so that rows avoid set conflicts. */
     struct rows rows = {.stride = ROUND_UP(width, 2 * LANES_MAX) + LANES_MAX};
     if (cpu->scratch)
         rows.data = (float *)(cpu->scratch + cpu->scratch_bytes);
@@ -252,22 +257,22 @@ static void lay_out_scratch(struct cpu *cpu, const struct backend_config *config
         int width = 0;
         for (const struct stage *it = plan->stages; it < plan->stages + plan->n_stages; it++)
             if (it->quantised_formats >> format & 1)
-                width = MAX(width, plan->pool.buffers[it->quantised_buffer].width);
+                width = MAX(width, plan->buffer_pool.buffers[it->quantised_buffer].width);
         if (width > 0)
             cpu->quantised[format] =
                 carve(cpu, cpu->loops->quantised_bytes(format, width) / sizeof(float),
                       MAX(config->max_tokens, config->max_outputs));
     }
-    for (int i = 0; i < plan->pool.n_buffers; i++)
-        cpu->buffers[i] = carve(cpu, plan->pool.buffers[i].width,
-                                backend_max_rows(config, plan->pool.buffers[i].per_output));
+    for (int i = 0; i < plan->buffer_pool.n_buffers; i++)
+        cpu->buffers[i] = carve(cpu, plan->buffer_pool.buffers[i].width,
+                                backend_max_rows(config, plan->buffer_pool.buffers[i].per_output));
 }
 
 /* Builds the plan and measures the scratch memory. */
 static void make_plan(struct cpu *cpu, const struct backend_config *config)
 {
     plan_build(&cpu->plan, cpu->program, cpu->loops, config);
-    cpu->buffers = xcalloc(cpu->plan.pool.n_buffers, sizeof *cpu->buffers);
+    cpu->buffers = xcalloc(cpu->plan.buffer_pool.n_buffers, sizeof *cpu->buffers);
     cpu->rope_tables = xcalloc(cpu->program->n_ropes, sizeof *cpu->rope_tables);
     lay_out_scratch(cpu, config);
 }
@@ -287,10 +292,10 @@ static void cpu_close(struct backend *backend)
     attention_free(cpu->attention);
     pages_unmap(&cpu->host);
     free_plan(cpu);
-    pool_free(cpu->pool);
+    thread_pool_free(cpu->pool);
     machine_unmap(cpu->scratch, cpu->scratch_bytes);
     free(cpu->samplers);
-    free(cpu->places);
+    free(cpu->positions);
     free(cpu);
 }
 
@@ -302,12 +307,12 @@ static int cpu_open(const struct program *program, const struct backend_config *
         .host.backend = {&backend_cpu},
         .program = program,
         .samplers = xcalloc(config->n_threads + 1, sizeof(struct sampler *)),
-        .places = xcalloc(config->max_tokens, sizeof(struct token_place)),
+        .positions = xcalloc(config->max_tokens, sizeof(struct token_position)),
     };
     CLEANUP(backend_closep) struct backend *backend = &cpu->host.backend;
 
     int r = loops_choose(config->isa, &cpu->loops, error);
-    if (r < 0 || (r = pool_new(config->n_threads, &cpu->pool, error)) < 0)
+    if (r < 0 || (r = thread_pool_new(config->n_threads, &cpu->pool, error)) < 0)
         return r;
     make_plan(cpu, config);
 
@@ -353,7 +358,7 @@ static struct backend_needs cpu_measure(const struct program *program,
     make_plan(&cpu, config);
     struct backend_needs needs = {cpu.plan.weight_bytes,
                                   attention_page_bytes(program, config->kv_type, loops),
-                                  cpu.scratch_bytes + pool_stack_bytes(config->n_threads)};
+                                  cpu.scratch_bytes + thread_pool_stack_bytes(config->n_threads)};
     free_plan(&cpu);
     return needs;
 }

@@ -1,3 +1,4 @@
+/* Run-time dispatch among the instruction sets. This file is compiled for the baseline. */
 #include "kernels/cpu/loops.h"
 
 #include <errno.h>

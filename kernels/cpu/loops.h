@@ -1,9 +1,10 @@
 /*
- * The CPU's inner loops, as a table for each instruction set.
+ * The CPU's inner loops, as a table of functions for each instruction set.
  *
- * They are written once, in loops/, over the few primitives that each set's folder defines. Vector
- * lanes hold matrix rows or key positions, never parts of one dot product, and every sum runs in
- * one fixed order. So a result's bits do not depend on which other rows are computed with it.
+ * They are written once, in loops/, over the few SIMD primitives that each instruction set's folder
+ * defines. In a matmul or in attention, the lanes of a vector hold different outputs, never parts
+ * of one dot product, and every sum runs in one fixed order. So the bits of a result do not depend
+ * on which other rows are computed with it. The loops keep no state; any thread may call them.
  */
 #pragma once
 
@@ -14,70 +15,78 @@
 
 enum {
     LANES_MAX = 16,
-    SEGMENT_TOKENS = 256, /* Attention is cut at these absolute positions. */
+    SEGMENT_TOKENS = 256, /* Attention is cut at each multiple of this position. */
     ATTEND_ROWS = 6,      /* queries in a register tile */
 };
 
 /*
- * Weights, packed in panels of two vectors of rows each (loops/panel.h). In a gated matrix, a
- * panel's first vector holds rows of the gate and its second the same rows of the values.
+ * A weight matrix, packed in panels of 2 * lanes rows (loops/panel.h). A SwiGLU matrix holds two
+ * projections: a panel has `lanes` rows of the gate projection, and then the same rows of the up
+ * projection, so that silu(gate) * up is computed in registers.
  */
 struct matrix {
     enum format format;
-    bool gated;
+    bool is_swiglu;
     int n_columns, n_panels;
     size_t panel_bytes, panel_header_bytes;
-    char *panels, *headers;
-    float *bias; /* [panel][2 * lanes], or NULL */
+    char *panels, *headers; /* [panel][panel_bytes], and [panel][panel_header_bytes] */
+    float *bias;            /* [panel][2 * lanes], or NULL */
 };
 
-/* What a row's block keeps apart from its codes, as loops/codes.h says. */
+/* The bytes of a block that are stored apart from its codes: see loops/lowbit.h. */
 static inline int matrix_header_bytes(enum format format)
 {
     struct block_shape shape = format_shape(format);
     return shape.bits < 8 ? shape.block_bytes - shape.block * shape.bits / 8 : 0;
 }
 
-/* Rows of `out` have room for whole panels. */
-struct product {
+/* out = in * transpose(matrix) + bias. The rows of `out` must have room for whole panels. */
+struct matmul {
     const struct matrix *matrix;
-    const char *in; /* floats, or for quantised weights what `quantise` wrote */
+    const char *in; /* [n_rows]: floats, or for quantised weights the output of `quantise` */
     float *out;
     size_t in_stride_bytes, out_stride;
     int n_rows;
-    bool accumulate;
+    bool accumulate; /* The result is added to `out`. */
 };
 
 /*
- * One KV head's part of a page. Keys come first, transposed so that positions fill the lanes: as
- * [dim][PAGE_TOKENS] halves, or as [byte][PAGE_TOKENS] of kv.h's codes. Then come values, as
- * [PAGE_TOKENS][value_bytes], and the scales of both, transposed like keys.
+ * One KV head of one sequence, in the paged cache. The head's part of a page is:
  *
- * Values in f16 are padded to whole vectors. In other types, the last vector reads on into what
- * follows, and those lanes are never used.
+ *   keys           [dim][PAGE_TOKENS] of f16, or [byte][PAGE_TOKENS] of codes (formats/kv.h)
+ *   values         [PAGE_TOKENS][value_bytes]
+ *   key scales     [byte][PAGE_TOKENS]
+ *   value scales   [byte][PAGE_TOKENS]
+ *
+ * Keys are transposed, so that a vector holds one dimension of consecutive positions. Values in f16
+ * are padded to whole vectors. In other types, a value's last vector reads on into what follows,
+ * and those lanes are never used.
  */
 struct head_view {
     enum kv_type type;
-    uint8_t *base; /* in page 0 */
+    uint8_t *base; /* the head's part of page 0 */
     size_t page_stride;
-    const int32_t *pages;
+    const int32_t *block_table;
     int dim, padded_dim, value_bytes;
-    int values, key_scales, value_scales, end; /* offsets */
+    int values, key_scales, value_scales, end; /* byte offsets from the head's keys */
 };
 
-/* Softmax so far: the weighted values, not yet divided by `sum`, all relative to exp(peak). */
+/*
+ * The online softmax's state for one query, over some of its keys. With w = exp(score - max) for
+ * each key, `sum` is the sum of w, and `acc` is the sum of w * value.
+ */
 struct partial {
-    float peak, sum;
-    float mix[] __attribute__((aligned(4 * LANES_MAX))); /* [padded_dim] */
+    float max, sum;
+    float acc[] __attribute__((aligned(4 * LANES_MAX))); /* [padded_dim] */
 };
 
-/* Queries of one KV head, against one segment in which each sees at least one key. */
+/* Queries that share a KV head, against one segment in which each sees at least one key. */
 struct attend_tile {
     int n_rows, first_key;
-    int n_later_keys; /* of the next segment, if this thread goes on to that */
+    int n_later_keys; /* keys of the next segment to prefetch, if this thread does that next */
     float scale;      /* of the scores */
     const float *queries[ATTEND_ROWS];
-    int n_keys[ATTEND_ROWS]; /* from first_key; never falls from one row to the next */
+    int n_keys[ATTEND_ROWS]; /* that each row sees from first_key on; in ascending order */
     struct partial *out[ATTEND_ROWS];
 };
 
@@ -85,16 +94,16 @@ struct loops {
     const char *isa;
     int lanes;
 
-    /* `slot` is a row of the panel. `scratch` holds n_columns floats. */
-    void (*pack_row)(const struct matrix *matrix, int panel, int slot, const struct tensor *tensor,
-                     int row, float *scratch);
-    void (*unpack_row)(const struct matrix *matrix, int panel, int slot, float *out);
-    /* Activations, as weights of that format meet them. The K formats all take the same. */
-    size_t (*quantised_bytes)(enum format format, int n);
+    /* Packs a row of `tensor` as row `panel_row` of a panel. `scratch` is [n_columns]. */
+    void (*pack_row)(const struct matrix *matrix, int panel, int panel_row,
+                     const struct tensor *tensor, int row, float *scratch);
+    void (*unpack_row)(const struct matrix *matrix, int panel, int panel_row, float *out);
+    /* Quantises `n` activations to 8 bits, for weights of `format` (loops/inputs.h). */
     void (*quantise)(enum format format, const float *in, int n, void *blocks);
-    void (*multiply)(const struct product *product, int first_panel, int n_panels);
+    size_t (*quantised_bytes)(enum format format, int n);
+    void (*matmul)(const struct matmul *matmul, int first_panel, int n_panels);
 
-    /* In these, `out` may be an input. */
+    /* Along one row of `n` floats. `out` may be an input. */
     void (*add)(const float *a, const float *b, int n, float *out);
     void (*mul)(const float *a, const float *b, int n, float *out);
     void (*scale)(const float *in, float factor, int n, float *out);
@@ -106,20 +115,21 @@ struct loops {
                  float *out);
     void (*rope)(const float *in, const float *table, int dim, float *out);
 
+    /* Attention: see loops/page.h and loops/attention.h. */
     void (*store)(const struct head_view *head, int position, const float *key, const float *centre,
                   const float *value);
     void (*attend)(const struct head_view *head, const struct attend_tile *tile);
     void (*merge)(struct partial *total, const struct partial *next, int padded_dim);
 
-    /* The largest value, or NaN if any is not finite. */
-    float (*peak)(const float *in, int n);
-    /* out = exp((in - peak) * factor). Returns their sum. */
-    float (*exponentiate)(const float *in, float peak, float factor, int n, float *out);
-    /* The index of the first value from `start` on that is at least `floor`, or n. */
-    int (*find)(const float *in, int start, int n, float floor);
+    /* For the sampler. The largest value, or NaN if any is not finite. */
+    float (*max)(const float *in, int n);
+    /* out = exp((in - max) * factor). Returns the sum of `out`. */
+    float (*exponentiate)(const float *in, float max, float factor, int n, float *out);
+    /* The index of the first value from `start` on that is at least `threshold`, or n. */
+    int (*find)(const float *in, int start, int n, float threshold);
 };
 
 extern const struct loops loops_portable, loops_avx2, loops_avx512, loops_neon;
 
-/* The loops named `isa`, or for NULL the best, provided that this processor runs them. */
+/* Finds the loops named `isa`, or the fastest for NULL. Fails if this CPU cannot run them. */
 int loops_choose(const char *isa, const struct loops **out, struct error *error);

@@ -1,25 +1,29 @@
-/* Packing a model's matrices at load, and sharing their products out among threads. */
+/* Packs a model's matrices at load, and divides matmuls among threads, by panels. */
 #pragma once
 
 #include "kernels/cpu/loops.h"
-#include "kernels/cpu/pool.h"
+#include "kernels/cpu/thread_pool.h"
 
-/* What a matrix is packed from. A gated one has two of each: the gate's, then the values'. */
+/* A matrix's tensors. A SwiGLU matrix has two of each: the gate's, then the up projection's. */
 struct matrix_source {
     const struct tensor *weights[2], *biases[2];
 };
 
-/* Everything about the matrix except its memory. */
+/* Works out the matrix's layout. Its pointers stay NULL until matrix_pack(). */
 struct matrix matrix_describe(const struct loops *loops, const struct matrix_source *source,
                               enum format format);
 size_t matrix_bytes(const struct matrix *matrix);
 
-/* Packs into matrix_bytes of zeroed memory, and lets go of the source's pages as it does. */
-void matrix_pack(const struct loops *loops, struct pool *pool, const struct matrix_source *source,
-                 char *memory, struct matrix *matrix);
+/*
+ * Packs into matrix_bytes() of zeroed memory, and releases the source's pages as it goes, so that a
+ * load never holds the weights twice. The caller frees matrix->bias.
+ */
+void matrix_pack(const struct loops *loops, struct thread_pool *pool,
+                 const struct matrix_source *source, char *memory, struct matrix *matrix);
 
+/* Unpacks a row to floats, for an embedding lookup. */
 void matrix_read_row(const struct loops *loops, const struct matrix *matrix, int row, float *out);
 
-/* Runs products that are independent of each other as one job. */
-void matrix_multiply(const struct loops *loops, struct pool *pool, const struct product *products,
-                     int n_products);
+/* Runs independent matmuls as one job of the thread pool. */
+void matrix_multiply(const struct loops *loops, struct thread_pool *pool,
+                     const struct matmul *matmuls, int n_gemms);

@@ -1,3 +1,7 @@
+/*
+ * Builds a plan in two passes. The first marks the operations that a fused kernel will absorb. The
+ * second goes through the rest in program order, appends each to a stage, and assigns its buffers.
+ */
 #include "kernels/cpu/plan.h"
 
 #include "common/base/alloc.h"
@@ -36,7 +40,11 @@ static struct stage *rows_stage(struct planner *p, bool per_output)
     return joinable_stage(p, STAGE_ROWS, per_output) ?: add_stage(p, STAGE_ROWS, per_output);
 }
 
-/* The matmuls of a stage run at once, so none may accumulate into what another writes. */
+/*
+ * The stage for a matmul. A stage's matmuls run at once and share one quantised input. One that
+ * accumulates starts a new stage, so that none of the others reads or writes the residual
+ * meanwhile.
+ */
 static struct stage *matmuls_stage(struct planner *p, const struct kernel *kernel)
 {
     const struct op *op = kernel->op;
@@ -66,13 +74,13 @@ static int value_of(const struct planner *p, const struct op *op)
 static int take_output(struct planner *p, const struct op *op)
 {
     int value = value_of(p, op);
-    return p->buffer_of[value] = buffer_pool_take(&p->plan->pool, op->width, op->per_output,
+    return p->buffer_of[value] = buffer_pool_take(&p->plan->buffer_pool, op->width, op->per_output,
                                                   p->flow.n_readers[value]);
 }
 
 static int read_input(struct planner *p, int value)
 {
-    buffer_pool_read(&p->plan->pool, p->buffer_of[value]);
+    buffer_pool_read(&p->plan->buffer_pool, p->buffer_of[value]);
     return p->buffer_of[value];
 }
 
@@ -81,7 +89,7 @@ static enum format format_of(const struct planner *p, const struct op *op)
     return op_matrix_format(op, p->config->weights);
 }
 
-/* `up` is the up projection of a gated matrix, or NULL. */
+/* `up` is the up projection of a SwiGLU matrix, or NULL. Tied weights are packed once. */
 static struct packed_matrix *add_matrix(struct planner *p, const struct op *op, const struct op *up)
 {
     struct plan *plan = p->plan;
@@ -112,7 +120,7 @@ static struct swiglu match_swiglu(const struct planner *p, const struct op *op)
             continue;
         const struct op *gate = dataflow_fusable(&p->flow, silu->in, OP_MATMUL);
         const struct op *up = dataflow_fusable(&p->flow, op_input(op, 1 - i), OP_MATMUL);
-        /* A gated matrix has one format, and one bias for both halves or none. */
+        /* A SwiGLU matrix has one format, and a bias for both halves or for neither. */
         if (gate && up && gate->in == up->in && format_of(p, gate) == format_of(p, up) &&
             !gate->bias == !up->bias)
             return (struct swiglu){silu, gate, up};
@@ -151,7 +159,7 @@ static void plan_swiglu(struct planner *p, const struct op *mul, struct swiglu s
 static bool plan_accumulation(struct planner *p, const struct op *add, const struct op *matmul)
 {
     int residual = p->buffer_of[add->in == value_of(p, matmul) ? add->in2 : add->in];
-    struct buffer *buffer = &p->plan->pool.buffers[residual];
+    struct buffer *buffer = &p->plan->buffer_pool.buffers[residual];
     if (buffer->n_reads_left != 1)
         return false;
     buffer->n_reads_left = p->flow.n_readers[value_of(p, add)];
@@ -164,7 +172,7 @@ static bool plan_accumulation(struct planner *p, const struct op *add, const str
 
 static void plan_attention(struct planner *p, const struct op *op)
 {
-    struct buffer_pool *pool = &p->plan->pool;
+    struct buffer_pool *pool = &p->plan->buffer_pool;
     int queries = p->buffer_of[op->in];
     if (p->config->kv_type != KV_F16) {
         struct kernel rotation = {op, .in = read_input(p, op->in)};
@@ -266,7 +274,7 @@ static void load_vectors(struct kernel *kernel, const struct program *program)
 }
 
 int plan_pack(struct plan *plan, const struct program *program, const struct loops *loops,
-              struct pool *pool, struct error *error)
+              struct thread_pool *pool, struct error *error)
 {
     void *memory;
     int r = machine_map(plan->weight_bytes, "the weights", &memory, error);
@@ -297,7 +305,7 @@ void plan_free(struct plan *plan)
     for (int i = 0; i < plan->n_matrices; i++)
         free(plan->matrices[i].matrix.bias);
     machine_unmap(plan->weights, plan->weight_bytes);
-    buffer_pool_free(&plan->pool);
+    buffer_pool_free(&plan->buffer_pool);
     free(plan->stages);
     free(plan->matrices);
     *plan = (struct plan){0};

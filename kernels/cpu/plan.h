@@ -1,9 +1,9 @@
 /*
  * A program as stages. A stage is one job for the thread pool, and so ends in one barrier.
  *
- * Fusion changes the speed and never a bit of the result:
+ * These fusions change the speed, and never a bit of the result:
  *
- *   - SwiGLU and its gate and up projections become one matmul, of a gated matrix (loops.h);
+ *   - SwiGLU and its gate and up projections become one matmul (struct matrix);
  *   - a matmul whose value is only added to the residual accumulates into the residual's buffer;
  *   - neighbouring operations that stay within a row share a stage, which goes row by row;
  *   - neighbouring matmuls of one input share a stage, as Q, K and V do.
@@ -42,8 +42,8 @@ struct kernel {
 struct stage {
     enum stage_kind kind;
     bool per_output;
-    int quantised_buffer;       /* A stage of rows ends by quantising this buffer, */
-    unsigned quantised_formats; /* once for each bit here, which is a plan_input_format(). */
+    int quantised_buffer;       /* the buffer that a stage of rows ends by quantising */
+    unsigned quantised_formats; /* a bit for each plan_input_format() to quantise it for */
     int n_kernels;
     struct kernel kernels[STAGE_KERNELS_MAX];
 };
@@ -52,8 +52,8 @@ struct plan {
     struct stage *stages;
     struct packed_matrix *matrices;
     int n_stages, n_matrices;
-    struct buffer_pool pool;
-    char *weights;
+    struct buffer_pool buffer_pool;
+    char *weights; /* one mapping, for all the packed matrices */
     size_t weight_bytes;
 };
 
@@ -66,6 +66,8 @@ static inline enum format plan_input_format(enum format format)
 /* Makes the stages and sizes the weights, without reading them. The plan borrows the program. */
 void plan_build(struct plan *plan, const struct program *program, const struct loops *loops,
                 const struct backend_config *config);
+
+/* Reads the program's tensors, and packs them. */
 int plan_pack(struct plan *plan, const struct program *program, const struct loops *loops,
-              struct pool *pool, struct error *error);
+              struct thread_pool *pool, struct error *error);
 void plan_free(struct plan *plan);

@@ -1,4 +1,10 @@
-/* Every filter comes down to a floor: a token stays if its weight is at least that. */
+/*
+ * Sampling without sorting.
+ *
+ * Each of top_k, top_p and min_p amounts to a threshold: a token stays if its weight is at least
+ * that. The first two thresholds are found by radix select, which takes linear time, and most
+ * passes over the vocabulary are vectorised searches that skip the many negligible tokens.
+ */
 #include "kernels/cpu/sampler.h"
 
 #include <float.h>
@@ -7,14 +13,14 @@
 #include "common/base/bits.h"
 #include "common/base/random.h"
 
-/* Weights are positive, so their bits sort as they do, and a floor is found a digit at a time. */
+/* Weights are in [0, 1], so their bits sort as they do, and the top two bits are zero. */
 enum { DIGIT_BITS = 10, N_DIGITS = 1 << DIGIT_BITS, WEIGHT_BITS = 30 };
 
 struct sampler {
     const struct loops *loops;
     int n_logits, vocab_size;
-    float *weights, *candidates; /* [n_logits]; [n_choices] */
-    int32_t *counts;             /* [n_choices], zero between calls */
+    float *weights, *candidates; /* [n_logits]; [vocab_size] */
+    int32_t *counts;             /* [vocab_size], zero between calls */
 };
 
 struct sampler *sampler_new(const struct loops *loops, int n_logits, int vocab_size)
@@ -41,7 +47,7 @@ void sampler_free(struct sampler *sampler)
     free(sampler);
 }
 
-/* The logits themselves, or a penalised copy. */
+/* Returns the logits, or a penalised copy of them. */
 static const float *penalise(struct sampler *sampler, const struct batch_output *output,
                              const float *logits)
 {
@@ -67,7 +73,7 @@ static const float *penalise(struct sampler *sampler, const struct batch_output 
     return sampler->weights;
 }
 
-/* The scores themselves, or a copy in which what the mask rules out will weigh nothing. */
+/* Returns the scores, or a copy in which the tokens that the mask forbids will weigh nothing. */
 static const float *apply_mask(struct sampler *sampler, const uint32_t *mask, const float *scores)
 {
     if (!mask)
@@ -81,7 +87,7 @@ static const float *apply_mask(struct sampler *sampler, const uint32_t *mask, co
                 out[first + i] = -FLT_MAX;
             continue;
         }
-        float run[BITS_PER_WORD]; /* They may overlap. */
+        float run[BITS_PER_WORD]; /* `scores` may be `out`. */
         memcpy(out + first, memcpy(run, scores + first, sizeof run), sizeof run);
         for (uint32_t banned = ~word; banned; banned &= banned - 1)
             out[first + __builtin_ctz(banned)] = -FLT_MAX;
@@ -91,29 +97,30 @@ static const float *apply_mask(struct sampler *sampler, const uint32_t *mask, co
     return out;
 }
 
-/* The first token from `start` on whose weight is at least `floor`, or n_choices. */
-static int next_from(const struct sampler *sampler, int start, float floor)
+/* The first token from `start` on whose weight is at least `threshold`, or vocab_size. */
+static int next_at_least(const struct sampler *sampler, int start, float threshold)
 {
-    if (start < sampler->vocab_size && sampler->weights[start] >= floor)
+    if (start < sampler->vocab_size && sampler->weights[start] >= threshold)
         return start;
-    return sampler->loops->find(sampler->weights, start, sampler->vocab_size, floor);
+    return sampler->loops->find(sampler->weights, start, sampler->vocab_size, threshold);
 }
 
-/* Copies the weights that are at least `floor` to `candidates`, and counts them. */
-static int gather(struct sampler *sampler, float floor, double *total)
+/* Copies the weights of at least `threshold` to `candidates`, and returns their number. */
+static int gather(struct sampler *sampler, float threshold, double *total)
 {
     int n = 0;
     *total = 0;
-    for (int i = 0; (i = next_from(sampler, i, floor)) < sampler->vocab_size; i++)
+    for (int i = 0; (i = next_at_least(sampler, i, threshold)) < sampler->vocab_size; i++)
         *total += sampler->candidates[n++] = sampler->weights[i];
     return n;
 }
 
 /*
- * Going down from the heaviest, the weight at which the candidates' count or mass reaches `wanted`;
- * the lightest if it never does. Reorders and overwrites them.
+ * Radix select, from the most significant digit. Returns the weight at which the count or the mass
+ * of the candidates, taken in descending order, reaches `wanted`; or the smallest weight if it
+ * never does. Overwrites `candidates`.
  */
-static float select_floor(float *candidates, int n, bool by_mass, double wanted)
+static float radix_select(float *candidates, int n, bool by_mass, double wanted)
 {
     for (int shift = WEIGHT_BITS - DIGIT_BITS; shift >= 0 && n > 1; shift -= DIGIT_BITS) {
         double sums[N_DIGITS] = {0};
@@ -136,62 +143,66 @@ static float select_floor(float *candidates, int n, bool by_mass, double wanted)
     return candidates[0];
 }
 
-static float top_k_floor(struct sampler *sampler, int top_k)
+static float top_k_threshold(struct sampler *sampler, int top_k)
 {
-    /* The usual k is met among the few heavy tokens, so try those before all of them. */
-    static const float trials[] = {1e-2F, 1e-4F, 1e-7F, 1e-14F, FLT_MIN};
+    /* A few likely tokens usually include the top k, so gather those before trying more. */
+    static const float thresholds[] = {1e-2F, 1e-4F, 1e-7F, 1e-14F, FLT_MIN};
     int n = 0;
     double total;
-    for (size_t i = 0; i < ARRAY_SIZE(trials) && n < top_k; i++)
-        n = gather(sampler, trials[i], &total);
-    return select_floor(sampler->candidates, n, false, top_k);
+    for (size_t i = 0; i < ARRAY_SIZE(thresholds) && n < top_k; i++)
+        n = gather(sampler, thresholds[i], &total);
+    return radix_select(sampler->candidates, n, false, top_k);
 }
 
 static int32_t draw(struct sampler *sampler, const struct batch_output *output, double total)
 {
     const struct sampling *sampling = &output->sampling;
-    float floor = FLT_MIN;
+    float threshold = FLT_MIN;
     if (sampling->top_k > 0 && sampling->top_k < sampler->vocab_size) {
-        floor = top_k_floor(sampler, sampling->top_k);
-        gather(sampler, floor, &total);
+        threshold = top_k_threshold(sampler, sampling->top_k);
+        gather(sampler, threshold, &total);
     }
     if (sampling->top_p < 1) {
-        /* All the weights under this together are less than what top_p leaves out. */
+        /* The weights below this add up to less than the mass that top_p drops. */
         float negligible = (float)((1 - sampling->top_p) * total / sampler->vocab_size);
         double ignored;
-        int n = gather(sampler, fminf(fmaxf(floor, negligible), 1), &ignored);
-        floor = select_floor(sampler->candidates, n, true, sampling->top_p * total);
+        int n = gather(sampler, fminf(fmaxf(threshold, negligible), 1), &ignored);
+        threshold = radix_select(sampler->candidates, n, true, sampling->top_p * total);
     }
-    floor = fmaxf(floor, sampling->min_p);
-    gather(sampler, floor, &total);
+    threshold = fmaxf(threshold, sampling->min_p);
+    gather(sampler, threshold, &total);
 
     double target = random_unit_at(sampling->seed, output->n_history) * total, sum = 0;
     int token = 0;
-    for (int i = 0; sum <= target && (i = next_from(sampler, i, floor)) < sampler->vocab_size; i++)
+    for (int i = 0;
+         sum <= target && (i = next_at_least(sampler, i, threshold)) < sampler->vocab_size; i++)
         sum += sampler->weights[token = i];
     return token;
 }
 
-static int32_t choose(struct sampler *sampler, const struct batch_output *output,
-                      const float *logits, float raw_peak)
+static int32_t sample_token(struct sampler *sampler, const struct batch_output *output,
+                            const float *logits, float max_logit)
 {
     const struct loops *loops = sampler->loops;
     float temperature = output->sampling.temperature;
     int n = sampler->vocab_size;
 
     const float *scores = apply_mask(sampler, output->mask, penalise(sampler, output, logits));
-    float peak = scores == logits && n == sampler->n_logits ? raw_peak : loops->peak(scores, n);
-    if (isnan(peak))
+    float max = scores == logits && n == sampler->n_logits ? max_logit : loops->max(scores, n);
+    if (isnan(max))
         return TOKEN_NOT_FINITE;
     if (temperature < SAMPLING_GREEDY_BELOW)
-        return loops->find(scores, 0, n, peak);
+        return loops->find(scores, 0, n, max);
     return draw(sampler, output,
-                loops->exponentiate(scores, peak, 1 / temperature, n, sampler->weights));
+                loops->exponentiate(scores, max, 1 / temperature, n, sampler->weights));
 }
 
-/* Fills `top` with logits. Few tokens beat the last so far, and the search passes over the rest. */
-static void list_top(const struct sampler *sampler, const float *logits, int n_top,
-                     struct top_logprob *top)
+/*
+ * Fills `top` with the largest logits, by insertion sort. Few tokens beat the list's last entry,
+ * and a vectorised search skips the rest.
+ */
+static void find_top_logits(const struct sampler *sampler, const float *logits, int n_top,
+                            struct top_logprob *top)
 {
     for (int i = 0; i < n_top; i++)
         top[i] = (struct top_logprob){-1, -INFINITY};
@@ -207,23 +218,23 @@ static void list_top(const struct sampler *sampler, const float *logits, int n_t
     }
 }
 
-struct sampled_token sampler_choose(struct sampler *sampler, const struct batch_output *output,
-                                    const float *logits)
+struct sampled_token sampler_run(struct sampler *sampler, const struct batch_output *output,
+                                 const float *logits)
 {
     const struct loops *loops = sampler->loops;
-    float peak = loops->peak(logits, sampler->n_logits);
-    if (isnan(peak))
+    float max = loops->max(logits, sampler->n_logits);
+    if (isnan(max))
         return (struct sampled_token){.token = TOKEN_NOT_FINITE};
 
     struct sampled_token sampled = {0};
-    sampled.token = output->score ? *output->score : choose(sampler, output, logits, peak);
+    sampled.token = output->score ? *output->score : sample_token(sampler, output, logits, max);
     if (sampled.token != TOKEN_NOT_FINITE && (output->score || output->sampling.logprobs)) {
-        float sum = loops->exponentiate(logits, peak, 1, sampler->n_logits, sampler->weights);
-        sampled.logprob = logits[sampled.token] - peak - logf(sum);
+        float sum = loops->exponentiate(logits, max, 1, sampler->n_logits, sampler->weights);
+        sampled.logprob = logits[sampled.token] - max - logf(sum);
         if (output->sampling.n_top > 0)
-            list_top(sampler, logits, output->sampling.n_top, sampled.top);
+            find_top_logits(sampler, logits, output->sampling.n_top, sampled.top);
         for (int i = 0; i < output->sampling.n_top; i++)
-            sampled.top[i].logprob = sampled.top[i].logprob - peak - logf(sum);
+            sampled.top[i].logprob = sampled.top[i].logprob - max - logf(sum);
     }
     return sampled;
 }

@@ -1,7 +1,7 @@
 CUDA_KERNELS = kernels/cuda/attention.cu kernels/cuda/matrix.cu kernels/cuda/pack.cu \
 	kernels/cuda/rows.cu kernels/cuda/sample.cu
 CUDA_INCLUDED = kernels/cuda/cache.cuh kernels/cuda/common.cuh kernels/cuda/kernels.h \
-	kernels/cuda/layout.h kernels/cuda/ptx.cuh kernels/cuda/strip.cuh
+	kernels/cuda/layout.h kernels/cuda/panel.cuh kernels/cuda/ptx.cuh
 CUDA_HOST = \
 	kernels/cuda/cuda.c \
 	kernels/cuda/device.c kernels/cuda/device.h \

@@ -1,22 +1,27 @@
 /*
- * The KV cache on the card: where a head is, storing it with the bits that kernels/formats/kv.h
- * defines, and widening it again.
+ * The KV cache on the GPU: its layout, quantising into it with the bits that formats/kv.h defines,
+ * and dequantising from it.
  *
- * A page is [layer][kv head][keys, values], and each of those is a slab of PAGE_TOKENS heads. A
- * slab has all their codes, then their scales, then their blocks' scales, so that all is aligned.
+ * A page is [layer][kv head][keys, values] of slabs. A slab holds one head's keys, or values, for
+ * PAGE_TOKENS tokens, as three arrays, which keeps each of them aligned:
+ *
+ *   codes          [token][padded_dim]
+ *   scales         [token], except in f16
+ *   block scales   [token][padded_dim / KV_BLOCK], only in nvfp4
  */
 #pragma once
 
 #include "kernels/cuda/common.cuh"
 #include "kernels/formats/kv.h"
 
-/* The keys' slab. The values' follows it. */
-DEVICE uint8_t *slab_at(const heads &h, const int32_t *pages, int kv_head, int position)
+/* The slab of keys that holds `position`. The slab of values follows it. */
+DEVICE uint8_t *slab_at(const heads &h, const int32_t *block_table, int kv_head, int position)
 {
-    return h.cache + pages[position / PAGE_TOKENS] * h.page_bytes + kv_head * 2 * h.slab_bytes;
+    return h.cache + block_table[position / PAGE_TOKENS] * h.page_bytes +
+           kv_head * 2 * h.slab_bytes;
 }
 
-/* One head's parts of a slab. */
+/* One token's entries in a slab. */
 struct Slot {
     uint8_t *codes;
     uint16_t *scale;
@@ -31,7 +36,7 @@ DEVICE Slot slot_at(uint8_t *slab, kv_type type, int padded_dim, int token)
             scales + PAGE_TOKENS * KV_SCALE_BYTES + token * (padded_dim / KV_BLOCK)};
 }
 
-/* In these three, a warp works on a head in shared memory. This one is kv_rotate. */
+/* kv_rotate(), by a warp, on a head in shared memory. */
 DEVICE void rotate(float *head, int dim)
 {
     int run = dim & -dim;
@@ -49,39 +54,42 @@ DEVICE void rotate(float *head, int dim)
     __syncwarp();
 }
 
-/* A block has a lane for each of its trials, which is also one for each of its bytes. */
+/*
+ * Encodes nvfp4 blocks, by a warp. Each block has eight lanes. Each of those tries one candidate
+ * scale, as in kv.c's choose_block_scale(), and then writes one byte of codes.
+ */
 DEVICE void encode_blocks(const float *head, int padded_dim, bool finite, const Slot &slot)
 {
-    static_assert(KV_N_TRIALS == KV_BLOCK / 2);
+    static_assert(KV_N_CANDIDATES == KV_BLOCK / 2);
     for (int byte = lane_id(); byte < padded_dim / 2; byte += WARP) {
-        const float *block = head + byte / KV_N_TRIALS * KV_BLOCK;
-        float peak = warp_reduce<Larger, KV_N_TRIALS>(
+        const float *block = head + byte / KV_N_CANDIDATES * KV_BLOCK;
+        float amax = warp_reduce<Max, KV_N_CANDIDATES>(
             fmaxf(fabsf(head[2 * byte]), fabsf(head[2 * byte + 1])));
-        int code = max(minifloat_encode(E4M3, peak / E2M1_MAX) - 1, 1) + byte % KV_N_TRIALS;
+        int code = max(minifloat_encode(E4M3, amax / E2M1_MAX) - 1, 1) + byte % KV_N_CANDIDATES;
         float scale = minifloat_decode(E4M3, code), inverse = 1 / scale, squares = 0;
         for (int i = 0; i < KV_BLOCK; i++) {
             float error = fabsf(block[i]) - scale * minifloat_round(E2M1, block[i] * inverse);
-            squares += __fmul_rn(error, error); /* which is never fused */
+            squares += __fmul_rn(error, error); /* not an FMA, so that it matches kv.c */
         }
         uint64_t rank = (uint64_t)__float_as_uint(squares) << 8 | code;
-        uint8_t best = (uint8_t)~warp_reduce<Larger, KV_N_TRIALS>(~rank);
+        uint8_t best = (uint8_t)~warp_reduce<Max, KV_N_CANDIDATES>(~rank);
         inverse = 1 / minifloat_decode(E4M3, best);
         slot.codes[byte] = minifloat_encode(E2M1, head[2 * byte] * inverse) |
                            minifloat_encode(E2M1, head[2 * byte + 1] * inverse) << 4;
-        if (byte % KV_N_TRIALS == 0)
-            slot.block_scales[byte / KV_N_TRIALS] = finite ? best : 0;
+        if (byte % KV_N_CANDIDATES == 0)
+            slot.block_scales[byte / KV_N_CANDIDATES] = finite ? best : 0;
     }
 }
 
-/* kv_encode, for any type but f16. It overwrites the head. */
+/* kv_encode() for a quantised type, by a warp. It overwrites the head in shared memory. */
 DEVICE void encode(float *head, int padded_dim, kv_type type, const Slot &slot)
 {
-    uint32_t peak = 0;
+    uint32_t amax = 0;
     for (int i = lane_id(); i < padded_dim; i += WARP)
-        peak = max(peak, __float_as_uint(fabsf(head[i])));
-    float exact = __uint_as_float(warp_reduce<Larger>(peak)) / (type == KV_Q8    ? KV_Q8_PEAK
-                                                                : type == KV_FP8 ? KV_FP8_PEAK
-                                                                                 : KV_NVFP4_PEAK);
+        amax = max(amax, __float_as_uint(fabsf(head[i])));
+    float exact = __uint_as_float(warp_reduce<Max>(amax)) / (type == KV_Q8    ? KV_Q8_AMAX
+                                                             : type == KV_FP8 ? KV_FP8_AMAX
+                                                                              : KV_NVFP4_AMAX);
     bool finite = exact < INFINITY;
     uint16_t scale = (finite ? __float_as_uint(exact) + 0xffff : __float_as_uint(NAN)) >> 16;
     if (lane_id() == 0)
@@ -100,10 +108,11 @@ DEVICE void encode(float *head, int padded_dim, kv_type type, const Slot &slot)
 }
 
 /*
- * Codes are widened two at a time, without a conversion: their bits are moved to where they mean
- * something in a pair of f16. This gives codes 2 i and 2 i + 1, over `unit_of`, so at most 2.
+ * Returns codes 2 i and 2 i + 1 as a pair of f16, divided by unit_of(type), and so at most 2 in
+ * magnitude. It needs no conversion instruction: the codes' bits are moved into the fields of an
+ * f16, and one FMA corrects the bias or the exponent.
  */
-DEVICE uint32_t widen_pair(const uint32_t *words, int i, kv_type type)
+DEVICE uint32_t dequantise_pair(const uint32_t *words, int i, kv_type type)
 {
     constexpr uint32_t BOTH = 0x10001, F16_1024 = 0x6400, F16_4096 = 0x6c00, F16_1_64TH = 0x2400,
                        F16_MINUS_18 = 0xcc80;
@@ -123,11 +132,11 @@ DEVICE float unit_of(kv_type type)
 }
 
 /*
- * KV_BLOCK of a head's values, as f16. Whatever the bytes, they are finite, and only a key's can be
- * NaN: a weight of zero would carry a value's to earlier rows.
+ * Dequantises KV_BLOCK elements of a head to f16. Whatever the bytes, the result is finite, except
+ * that a key keeps its NaN. A value must not: 0 * NaN would reach rows that are masked from it.
  */
 template <kv_type TYPE>
-DEVICE void widen_block(const Slot &slot, int block, bool is_key, uint4 *out)
+DEVICE void dequantise_block(const Slot &slot, int block, bool is_key, uint4 *out)
 {
     float scale = bf16_to_f32(*slot.scale) * unit_of(TYPE);
     uint4 codes = {};
@@ -144,7 +153,7 @@ DEVICE void widen_block(const Slot &slot, int block, bool is_key, uint4 *out)
     uint32_t scales = pack_f16(scale, scale), pairs[KV_BLOCK / 2];
     UNROLL
     for (int i = 0; i < KV_BLOCK / 2; i++)
-        pairs[i] = fma_f16x2(widen_pair(words, i, TYPE), scales, 0);
+        pairs[i] = fma_f16x2(dequantise_pair(words, i, TYPE), scales, 0);
     out[0] = uint4{pairs[0], pairs[1], pairs[2], pairs[3]};
     out[1] = uint4{pairs[4], pairs[5], pairs[6], pairs[7]};
 }

@@ -1,4 +1,4 @@
-/* What the kernels share: 16-bit numbers, and reductions in a fixed order. */
+/* What the kernels share: access to activations, and reductions in a fixed order. */
 #pragma once
 
 #include <math.h>
@@ -34,12 +34,12 @@ DEVICE int warp_id()
     return (int)threadIdx.x / WARP;
 }
 
-DEVICE float widen(uint32_t half, bool f16)
+DEVICE float half_to_float(uint32_t half, bool f16)
 {
     return f16 ? f16_to_float((uint16_t)half) : __uint_as_float(half << 16);
 }
 
-/* Beyond the range it saturates, and NaN stays NaN. */
+/* Converts to f16. A value beyond the range saturates, and NaN stays NaN. */
 DEVICE uint16_t f16_saturated(float value)
 {
     return f16_from_float(fabsf(value) > F16_MAX ? copysignf(F16_MAX, value) : value);
@@ -50,7 +50,7 @@ DEVICE uint32_t pack_f16(float low, float high)
     return f16_from_float(low) | (uint32_t)f16_from_float(high) << 16;
 }
 
-DEVICE void put(const destination &out, int row, int column, float value)
+DEVICE void store_value(const destination &out, int row, int column, float value)
 {
     if (out.floats.data)
         out.floats.data[(size_t)row * out.floats.stride + column] = value;
@@ -59,19 +59,19 @@ DEVICE void put(const destination &out, int row, int column, float value)
             out.halves.f16 ? f16_saturated(value) : bf16_from_float(value);
 }
 
-DEVICE float get(const float_rows &in, int row, int column)
+DEVICE float load_value(const float_rows &in, int row, int column)
 {
     return in.data[(size_t)row * in.stride + column] + (in.bias ? in.bias[column] : 0);
 }
 
 /*
- * Calls visit(i, load(i)) for this thread's share of i < n. It starts several loads before it uses
- * one: a lone block has too few warps to hide their latency, and no compiler moves a load over a
- * store.
+ * A block-stride loop: calls visit(i, load(i)) for this thread's part of i < n. It issues several
+ * loads before it uses one, because a lone block has too few warps to hide their latency, and the
+ * compiler cannot move a load above a store that may alias it.
  */
 constexpr int LOADS_AHEAD = 8;
 
-template <typename Load, typename Visit> DEVICE void for_share(int n, Load load, Visit visit)
+template <typename Load, typename Visit> DEVICE void for_strided(int n, Load load, Visit visit)
 {
     int stride = (int)blockDim.x;
     for (int first = (int)threadIdx.x; first < n; first += LOADS_AHEAD * stride) {
@@ -93,14 +93,14 @@ struct Add {
     }
 };
 
-struct Larger {
+struct Max {
     template <typename T> DEVICE T of(T a, T b)
     {
         return a > b ? a : b;
     }
 };
 
-/* Over each run of WIDTH lanes. All of them get the result. */
+/* A butterfly reduction over each group of WIDTH lanes. Every lane gets the result. */
 template <typename Op, int WIDTH = WARP, typename T> DEVICE T warp_reduce(T value)
 {
     UNROLL
@@ -109,16 +109,17 @@ template <typename Op, int WIDTH = WARP, typename T> DEVICE T warp_reduce(T valu
     return value;
 }
 
+/* Every thread of the block must call this, and gets the result. */
 template <typename Op, typename T> DEVICE T block_reduce(T value)
 {
-    __shared__ T of_warps[WARP];
+    __shared__ T per_warp[WARP];
     value = warp_reduce<Op>(value);
     __syncthreads(); /* An earlier call may still be reading. */
     if (lane_id() == 0)
-        of_warps[warp_id()] = value;
+        per_warp[warp_id()] = value;
     __syncthreads();
-    value = of_warps[0];
+    value = per_warp[0];
     for (int i = 1; i < (int)blockDim.x / WARP; i++)
-        value = Op::of(value, of_warps[i]);
+        value = Op::of(value, per_warp[i]);
     return value;
 }

@@ -1,9 +1,14 @@
 /*
- * The CUDA back end. A step is one upload, the launches, one download of the choices, and one wait.
+ * The CUDA back end. A step is one upload, the plan's launches, one download of the sampled tokens,
+ * and one wait, all on one stream.
  *
- * A batch of nothing but decodes is padded to the next bucket's size, and replays that bucket's
- * graph. There, each row of a short run, such as a decode with its drafts, is a decode of its own:
- * the prefill kernel would not split a long context among blocks.
+ * A decode step is hundreds of short kernels, so the cost of launching them would show. It
+ * therefore replays a CUDA graph. A graph has fixed grids and arguments, so one is captured at load
+ * for each of a series of batch sizes, the buckets, and a batch is padded to the next of them. All
+ * that varies between steps is in the upload, which the kernels read from device memory.
+ *
+ * A sequence of up to DECODE_ROWS_MAX rows, such as a decode with its draft, counts there as one
+ * decode for each row, since the prefill kernel would not split its long context among blocks.
  */
 #include <assert.h>
 #include <pthread.h>
@@ -15,27 +20,27 @@
 #include "kernels/cuda/upload.h"
 
 enum { WORKSPACE_BYTES = 32 << 20, PINNED_MAX = 4 << 20, BUCKETS_MAX = 32, GRAPH_ROWS_MAX = 512 };
-enum { SHORT_RUN_MAX = 16 };
+enum { DECODE_ROWS_MAX = 16 };
 
-/* Closing synchronises the whole device, which would spoil a capture on another thread. */
+/* Closing synchronises the whole device, which would invalidate another thread's capture. */
 static pthread_mutex_t capture_lock = PTHREAD_MUTEX_INITIALIZER;
 
 struct bucket {
     int size;
-    cudaGraphExec_t graph; /* NULL under a profile */
+    cudaGraphExec_t graph; /* NULL when profiling, which times each launch */
 };
 
 struct cuda {
     struct backend backend;
     struct backend_config config;
     struct regions regions;
-    void *workspace;
+    void *workspace; /* cuBLAS's, so that it allocates nothing during a capture */
     struct cuda_plan plan;
     struct stream stream;
     struct transfers transfers;
     struct upload upload;
-    void *pinned;                  /* for the upload */
-    struct sampled_token *sampled; /* pinned */
+    void *pinned;                  /* [up to PINNED_MAX bytes], for the upload */
+    struct sampled_token *sampled; /* [max_outputs], pinned */
     struct bucket buckets[BUCKETS_MAX];
     int n_buckets;
     struct profile *profile; /* or NULL */
@@ -59,9 +64,9 @@ static int launch_all(struct cuda *cuda, const struct step_input *in, struct err
 }
 
 /*
- * The worst upload, with every stream's penalties over a whole context, has a hundred megabytes and
- * more. So it is written to memory that costs nothing until touched, and only a usual one is
- * pinned.
+ * The largest possible upload, in which every sequence has penalties over a whole context, exceeds
+ * a hundred megabytes. So an upload is written to pageable memory, which costs nothing until it is
+ * touched, and is copied to pinned memory only if it has a usual size.
  */
 static int send_upload(struct cuda *cuda, struct error *error)
 {
@@ -73,11 +78,12 @@ static int send_upload(struct cuda *cuda, struct error *error)
     return 0;
 }
 
+/* The smallest bucket that holds the batch, or NULL if the batch has to be launched directly. */
 static const struct bucket *find_bucket(const struct cuda *cuda, const struct batch *batch)
 {
     bool all_decodes = batch->n_outputs > 0;
     for (int i = 0; i < batch->n_seqs; i++)
-        all_decodes &= batch->seqs[i].n_rows <= SHORT_RUN_MAX;
+        all_decodes &= batch->seqs[i].n_rows <= DECODE_ROWS_MAX;
     for (int i = 0; all_decodes && i < cuda->n_buckets; i++)
         if (cuda->buckets[i].size >= MAX(batch->n_tokens, batch->n_outputs))
             return &cuda->buckets[i];
@@ -88,7 +94,7 @@ static int start_step(struct cuda *cuda, const struct batch *batch, struct error
 {
     const struct bucket *bucket = find_bucket(cuda, batch);
     struct step_input in = upload_write(&cuda->upload, batch, bucket ? bucket->size : 0);
-    TRY_CUDA(cudaSetDevice(cuda->config.device)); /* It is per thread. */
+    TRY_CUDA(cudaSetDevice(cuda->config.device)); /* The current device is per thread. */
     TRY(send_upload(cuda, error));
     if (bucket && bucket->graph)
         TRY_CUDA(cudaGraphLaunch(bucket->graph, cuda->stream.cuda));
@@ -124,7 +130,7 @@ static int cuda_collect(struct backend *backend, struct sampled_token *sampled, 
 
 static int capture(struct cuda *cuda, struct bucket *bucket, struct error *error)
 {
-    /* First for real, on padding alone, since cuBLAS may set things up at a shape's first use. */
+    /* A warm-up on padding alone, since cuBLAS may initialise at the first use of a shape. */
     struct step_input in =
         upload_write(&cuda->upload, &(struct batch){.seqs = &(struct batch_seq){0}}, bucket->size);
     TRY(send_upload(cuda, error));
@@ -142,7 +148,7 @@ static int capture(struct cuda *cuda, struct bucket *bucket, struct error *error
     return r < 0 ? r : device_check_cuda(status, "capturing a graph", error);
 }
 
-/* 1, 2, 4, 8, 16, 24, 32, 48, 64, 96 and so on, and the largest. */
+/* The sizes are 1, 2, 4, 8, 16, 24, 32, 48, 64, 96 and so on, and the largest batch. */
 static int make_buckets(struct cuda *cuda, struct error *error)
 {
     const struct backend_config *config = &cuda->config;
@@ -186,7 +192,7 @@ static int allocate(struct cuda *cuda, const struct program *program, struct err
     TRY_CUDA(cudaMalloc((void **)&cuda->upload.device, upload_bytes(program, config)));
     TRY_CUDA(cudaMallocHost(&cuda->pinned, MIN(upload_bytes(program, config), PINNED_MAX)));
     TRY_CUDA(cudaMallocHost((void **)&cuda->sampled, config->max_outputs * sizeof *cuda->sampled));
-    /* The padding of operands is never written, and must be zero. */
+    /* The padding of the matmuls' inputs is never written, and must be zero. */
     TRY_CUDA(cudaMemsetAsync(regions->scratch, 0, sizes.scratch_bytes, cuda->stream.cuda));
     return cuda_plan_build(&cuda->plan, program, config, *regions, error);
 }
@@ -194,19 +200,19 @@ static int allocate(struct cuda *cuda, const struct program *program, struct err
 static int set_up(struct cuda *cuda, const struct program *program, struct error *error)
 {
     struct stream *stream = &cuda->stream;
-    struct backend_device card;
-    TRY(device_describe(&cuda->config, &card, error));
+    struct backend_device gpu;
+    TRY(device_describe(&cuda->config, &gpu, error));
     *stream = (struct stream){.plan = &cuda->plan};
-    /* Enough for two blocks on each processor. */
-    int n_splits = DIV_UP(2 * card.n_processors, program->layers[0].n_kv_heads);
-    cuda->upload.n_spare_splits = MIN(n_splits, SPARE_SPLITS_MAX);
+    /* Enough splits of a decode to give each SM two blocks. */
+    int n_splits = DIV_UP(2 * gpu.n_sms, program->layers[0].n_kv_heads);
+    cuda->upload.n_extra_splits = MIN(n_splits, EXTRA_SPLITS_MAX);
     TRY_CUDA(cudaStreamCreateWithFlags(&stream->cuda, cudaStreamNonBlocking));
     TRY(allocate(cuda, program, error));
     TRY(transfers_open(&cuda->transfers, cuda->config.device, cuda->plan.page_bytes, error));
     TRY_CUBLAS(cublasCreate(&stream->cublas));
     TRY_CUBLAS(cublasSetStream(stream->cublas, stream->cuda)); /* It resets the workspace. */
     TRY_CUBLAS(cublasSetWorkspace(stream->cublas, cuda->workspace, WORKSPACE_BYTES));
-    TRY_CUDA(kernel_attend_prepare());
+    TRY_CUDA(kernel_attention_prepare());
     TRY(stream_load_weights(stream, error));
     if (cuda->config.profile)
         TRY(profile_new(cuda->plan.n_launches, &cuda->profile, error));
@@ -216,7 +222,7 @@ static int set_up(struct cuda *cuda, const struct program *program, struct error
     return r;
 }
 
-/* Unchecked, since after a sticky error all of these fail, and nothing more can be done. */
+/* No call is checked: after a sticky error all of them fail, and nothing more can be done. */
 static void cuda_close(struct backend *backend)
 {
     struct cuda *cuda = CONTAINER_OF(backend, struct cuda, backend);
@@ -283,7 +289,7 @@ static char *page_at(const struct cuda *cuda, int page)
     return cuda->regions.pages + page * cuda->plan.page_bytes;
 }
 
-/* It waits, since a transfer on another stream may come next. */
+/* Waits for the copy, since a transfer of the same page on another stream may come next. */
 static int copy_page(const struct cuda *cuda, int from, int to, struct error *error)
 {
     TRY_CUDA(cudaSetDevice(cuda->config.device));
@@ -306,19 +312,20 @@ static void cuda_copy_page(struct backend *backend, int from, int to)
 static bool cuda_read_page(struct backend *backend, int page, void *bytes)
 {
     struct cuda *cuda = CONTAINER_OF(backend, struct cuda, backend);
-    struct error met_by_the_next_step;
-    return transfers_read(&cuda->transfers, page_at(cuda, page), bytes, &met_by_the_next_step) >= 0;
+    struct error seen_by_the_next_step;
+    return transfers_read(&cuda->transfers, page_at(cuda, page), bytes, &seen_by_the_next_step) >=
+           0;
 }
 
 static bool cuda_write_page(struct backend *backend, int page, const void *bytes)
 {
     struct cuda *cuda = CONTAINER_OF(backend, struct cuda, backend);
-    struct error met_by_the_next_step;
-    return transfers_write(&cuda->transfers, page_at(cuda, page), bytes, &met_by_the_next_step) >=
+    struct error seen_by_the_next_step;
+    return transfers_write(&cuda->transfers, page_at(cuda, page), bytes, &seen_by_the_next_step) >=
            0;
 }
 
-/* The pool is one allocation, which stays the model's. */
+/* The pages are one allocation, so none can be freed alone. */
 static void cuda_release_page(struct backend *backend, int page)
 {
 }

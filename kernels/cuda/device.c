@@ -7,7 +7,7 @@ int device_check_cuda(cudaError_t status, const char *call, struct error *error)
 {
     if (status == cudaSuccess)
         return 0;
-    cudaGetLastError(); /* Or the next launch would report it again. */
+    cudaGetLastError(); /* Clears the error, which the next launch would report again. */
     return error_set(error, status == cudaErrorMemoryAllocation ? ENOMEM : ENOTRECOVERABLE,
                      "CUDA failed in %.*s: %s", (int)strcspn(call, "("), call,
                      cudaGetErrorString(status));
@@ -43,15 +43,15 @@ int device_probe(const struct backend_config *config, const char **isa, struct e
         return error_set(error, ENODEV, "--device is %d, and the cards are numbered 0 to %d",
                          config->device, n_devices - 1);
 
-    struct cudaDeviceProp card;
-    TRY_CUDA(cudaGetDeviceProperties(&card, config->device));
-    if (card.major < 8)
+    struct cudaDeviceProp gpu;
+    TRY_CUDA(cudaGetDeviceProperties(&gpu, config->device));
+    if (gpu.major < 8)
         return error_set(
             error, ENODEV,
             "the %s has compute capability %d.%d, and 8.0 (Ampere) is the oldest that works",
-            card.name, card.major, card.minor);
+            gpu.name, gpu.major, gpu.minor);
     static char name[32]; /* Probing happens once, before there are threads. */
-    snprintf(name, sizeof name, "sm_%d%d", card.major, card.minor);
+    snprintf(name, sizeof name, "sm_%d%d", gpu.major, gpu.minor);
     *isa = name;
     return 0;
 }
@@ -59,11 +59,11 @@ int device_probe(const struct backend_config *config, const char **isa, struct e
 int device_describe(const struct backend_config *config, struct backend_device *out,
                     struct error *error)
 {
-    struct cudaDeviceProp card;
+    struct cudaDeviceProp gpu;
     TRY_CUDA(cudaSetDevice(config->device));
-    TRY_CUDA(cudaGetDeviceProperties(&card, config->device));
+    TRY_CUDA(cudaGetDeviceProperties(&gpu, config->device));
     TRY_CUDA(cudaMemGetInfo(&out->free_bytes, &out->total_bytes));
-    snprintf(out->name, sizeof out->name, "%s", card.name);
-    out->n_processors = card.multiProcessorCount;
+    snprintf(out->name, sizeof out->name, "%s", gpu.name);
+    out->n_sms = gpu.multiProcessorCount;
     return 0;
 }

@@ -20,54 +20,62 @@ extern "C" {
 #endif
 
 enum {
-    GEMV_ROWS = 8, /* for the price of one */
-    MATMUL_PARTS_MAX = 3,
+    GEMV_ROWS = 8,        /* input rows that one mma of the GEMV takes */
+    MATMUL_PARTS_MAX = 3, /* matrices in one launch, such as Q, K and V */
     HEAD_DIM_MAX = 128,
-    PREFILL_QUERIES = 64,  /* in a block */
-    DECODE_PIECES = 4,     /* partial results from each split of a decode's context */
-    SPARE_SPLITS_MAX = 64, /* in a step, beyond one for each decode */
+    PREFILL_QUERIES = 64,   /* queries for each block */
+    PARTIALS_PER_SPLIT = 4, /* one from each warp */
+    EXTRA_SPLITS_MAX = 64,  /* in a step, beyond the one split that each decode has */
     HISTORY_COUNT_BITS = 10,
 };
 
-/* What the host uploads for a step. Tables are found by their index in the upload's 32-bit words.
+/*
+ * What the host uploads for a step (upload.h). Block tables, histories and masks vary in length, so
+ * these structs refer to them by their offsets in step_input's `words`.
  */
 
 struct row_info {
-    int32_t token, position, page_table; /* A row that only pads the batch has position -1. */
+    int32_t token, position, block_table; /* A row that only pads the batch has position -1. */
 };
 
-/* Queries of one sequence, numbered token by token within a KV head's group. */
-struct attend_item {
-    int32_t first_row, n_rows, position, page_table, first_query; /* no rows: padding */
-    int32_t split, n_splits; /* of a decode's context, which are neighbouring items */
+/*
+ * One block's work in attention. Its queries are of one sequence, and are numbered token by token,
+ * and then by head within the group that shares a KV head. An item with no rows is padding.
+ */
+struct attention_item {
+    int32_t first_row, n_rows, position, block_table, first_query;
+    int32_t split, n_splits; /* of a decode's context; its splits are neighbouring items */
 };
 
-/* The history has a word for each distinct token: its id, then its count in the reply. */
+/*
+ * A struct batch_output. Its history has one word for each distinct token: the id, above
+ * HISTORY_COUNT_BITS bits that count the token in the reply.
+ */
 struct output_info {
     int32_t row, history, n_history, top_k, logprobs, n_top;
-    int32_t mask;  /* where its words start, or 0 for none */
-    int32_t score; /* the token to take, or -1 to choose one */
-    uint32_t random;
+    int32_t mask;    /* the mask's offset, or 0 for none */
+    int32_t score;   /* the token to score, or -1 to sample one */
+    uint32_t random; /* uniform, for the draw */
     float temperature, top_p, min_p, repeat_penalty, presence_penalty, frequency_penalty;
 };
 
 struct step_input {
     const int32_t *words;
-    const struct row_info *rows;
-    const struct output_info *outputs;
-    const struct attend_item *splits, *prefills;
-    const int32_t *decodes; /* the first split of each, or -1 */
+    const struct row_info *rows;                    /* [n_rows] */
+    const struct output_info *outputs;              /* [n_outputs] */
+    const struct attention_item *splits, *prefills; /* [n_splits], [n_prefills] */
+    const int32_t *decodes; /* [n_decodes]: the index of its first split, or -1 for padding */
     int n_rows, n_outputs, n_splits, n_prefills, n_decodes;
 };
 
-/* A matmul's input. */
+/* A value in 16-bit floats, as [row][stride]: a matmul's input. */
 struct half_rows {
     uint16_t *data;
     int stride;
     bool f16;
 };
 
-/* A value in f32. A matmul leaves its bias for the kernels that read its value to add. */
+/* A value in f32, as [row][stride]. A matmul's bias is added by the kernels that read its value. */
 struct float_rows {
     float *data;
     const float *bias; /* or NULL */
@@ -80,7 +88,7 @@ struct destination {
     struct half_rows halves;
 };
 
-/* cache.cuh describes a page. */
+/* One layer's queries and KV cache. cache.cuh describes a page and its slabs. */
 struct heads {
     int n_heads, n_kv_heads, dim, padded_dim;
     uint16_t *queries; /* f16: [row][head][padded_dim] */
@@ -90,6 +98,8 @@ struct heads {
     enum kv_type kv_type;
 };
 
+/* The arguments of each kernel follow. They are fixed at load. */
+
 struct embed_args {
     struct device_matrix table;
     struct destination out;
@@ -97,7 +107,7 @@ struct embed_args {
 };
 
 struct rope_table_args {
-    const float *frequencies;
+    const float *frequencies; /* [dim / 2] */
     float gain;
     int dim;
     float *out; /* [row][dim / 2 cosines, dim / 2 sines] */
@@ -142,10 +152,10 @@ struct heads_args {
     struct heads heads;
     struct head_input queries, keys, values;
     const float *key_centre;  /* or NULL */
-    int first_head, end_head; /* that are written, numbered through queries, keys and values */
+    int first_head, end_head; /* to write, numbered through the queries, keys and values */
 };
 
-/* The parts are one above the other, each in its own format. */
+/* The parts are stacked, so that their outputs are side by side. Each has its own format. */
 struct matmul_args {
     struct device_matrix parts[MATMUL_PARTS_MAX];
     int n_parts;
@@ -153,29 +163,31 @@ struct matmul_args {
     struct float_rows out;
 };
 
-struct attend_args {
+struct attention_args {
     struct heads heads;
     struct destination out;
     float scale;
-    float *partials; /* [split][head][piece][padded_dim values, peak, sum] */
+    float *partials; /* [split][head][PARTIALS_PER_SPLIT][padded_dim accumulators, max, sum] */
 };
 
 struct sample_args {
     struct float_rows logits;
-    float *scores; /* scratch, with the same stride */
+    float *scores; /* [output][logits.stride], scratch */
     int n_logits, vocab_size;
-    struct sampled_token *sampled;
+    struct sampled_token *sampled; /* [output] */
 };
 
+/* Each function queues one kernel on `stream`, or two for a decode, and does not wait. */
+
 /*
- * `rows`, as a file has them, become all the rows of `matrix`. If that is quantised, it is in the
- * same format, or else in one that quant_encode makes.
+ * Repacks `rows`, which are in a file's layout and `format`, as all the rows of `matrix`. A
+ * quantised `matrix` has either the same format or one that quant_encode() makes.
  */
 cudaError_t kernel_pack(const void *rows, enum format format, int n_columns,
                         struct device_matrix matrix, cudaStream_t stream);
 
-/* Writes whole strips. */
-cudaError_t kernel_widen(struct device_matrix matrix, uint16_t *bf16, cudaStream_t stream);
+/* Writes bf16[n_rows][stride], with n_rows rounded up to whole panels. */
+cudaError_t kernel_dequantise(struct device_matrix matrix, uint16_t *bf16, cudaStream_t stream);
 cudaError_t kernel_gemv(const struct matmul_args *args, int n_rows, cudaStream_t stream);
 
 cudaError_t kernel_embed(const struct embed_args *args, const struct step_input *in,
@@ -188,11 +200,11 @@ cudaError_t kernel_elementwise(const struct elementwise_args *args, const struct
 cudaError_t kernel_heads(const struct heads_args *args, const struct step_input *in,
                          cudaStream_t stream);
 
-/* Once, before the next two. */
-cudaError_t kernel_attend_prepare(void);
-cudaError_t kernel_prefill(const struct attend_args *args, const struct step_input *in,
+/* Raises the attention kernels' limit on shared memory. Call it once, before the next two. */
+cudaError_t kernel_attention_prepare(void);
+cudaError_t kernel_prefill(const struct attention_args *args, const struct step_input *in,
                            cudaStream_t stream);
-cudaError_t kernel_decode(const struct attend_args *args, const struct step_input *in,
+cudaError_t kernel_decode(const struct attention_args *args, const struct step_input *in,
                           cudaStream_t stream);
 
 cudaError_t kernel_sample(const struct sample_args *args, const struct step_input *in,

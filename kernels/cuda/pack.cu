@@ -1,8 +1,9 @@
 /*
- * From a file's rows to the device's layout, at load. The card does it, so that loading goes as
- * fast as the bus. The bits are those of quant_unpack, and of quant_encode.
+ * Repacks a file's rows into the layout of layout.h, and quantises them for --weights. It runs at
+ * load, on the GPU, so that the host only copies. The bits are those of quant_unpack() and
+ * quant_encode().
  */
-#include "kernels/cuda/strip.cuh"
+#include "kernels/cuda/panel.cuh"
 
 constexpr int PACK_THREADS = 128;
 
@@ -18,7 +19,7 @@ DEVICE uint16_t half_at(const uint8_t *bytes)
     return *reinterpret_cast<const uint16_t *>(bytes);
 }
 
-/* Each `run` bytes hold that many codes in their low nibbles, and the next in their high ones. */
+/* Each `run` bytes hold `run` codes in their low nibbles, and the next `run` in the high ones. */
 DEVICE int nibble_at(const uint8_t *bytes, int run, int i)
 {
     return bytes[i / (2 * run) * run + i % run] >> i / run % 2 * 4 & 15;
@@ -46,7 +47,7 @@ DEVICE int code_at(enum format format, const uint8_t *block, int i)
     }
 }
 
-DEVICE Factors factors_at(enum format format, const uint8_t *block, int i)
+DEVICE Scales scales_at(enum format format, const uint8_t *block, int i)
 {
     if (format == FORMAT_Q6_K)
         return {half_at(block + 208), 0, (int8_t)block[192 + i / 16], 1};
@@ -61,7 +62,7 @@ DEVICE Factors factors_at(enum format format, const uint8_t *block, int i)
             bytes[8] >> 4 | bytes[4] >> 6 << 4};
 }
 
-/* Some of a row's columns, within one block if they are quantised. Past the first `n` are zeros. */
+/* Consecutive columns of a source row, within one block if quantised. From `n` on they are zero. */
 struct Run {
     enum format format;
     const uint8_t *bytes;
@@ -85,12 +86,12 @@ DEVICE float value_at(const Run &run, int i)
     if (run.format == FORMAT_F32)
         return reinterpret_cast<const float *>(run.bytes)[i];
     if (!format_is_quantised(run.format))
-        return widen(half_at(run.bytes + 2 * i), run.format == FORMAT_F16);
-    return value_of(format_shape(run.format), factors_at(run.format, run.bytes, run.first + i),
+        return half_to_float(half_at(run.bytes + 2 * i), run.format == FORMAT_F16);
+    return value_of(format_shape(run.format), scales_at(run.format, run.bytes, run.first + i),
                     code_at(run.format, run.bytes, run.first + i));
 }
 
-/* Of a block that is to be q8_0 or q4_0. Compared as integers, NaN is the largest. */
+/* The scale of a block in q8_0 or q4_0. Magnitudes are compared as integers, so that a NaN wins. */
 DEVICE float choose_scale(enum format format, const Run &block)
 {
     float extreme = 0;
@@ -110,14 +111,14 @@ DEVICE int encode(enum format format, float scale, float value)
     return format == FORMAT_Q8_0 ? (int)roundf(scaled) + 128 : min(15, (int)(scaled + 8.5F));
 }
 
-/* The grid is (tiles, strip), and a thread writes what one lane will read. */
-static __global__ void pack_strips(Source source, device_matrix m)
+/* The grid is (tiles, panel). Each thread writes what one lane of the GEMV will read. */
+static __global__ void pack_panels(Source source, device_matrix m)
 {
     int tile = (int)(blockIdx.x * blockDim.x + threadIdx.x) / WARP, lane = lane_id();
     if (tile >= m.stride / COLUMN_UNIT)
         return;
     block_shape shape = format_shape(m.format);
-    Place to = place_of(m, m.format, blockIdx.y, tile, lane);
+    TilePointers to = locate_tile(m, m.format, blockIdx.y, tile, lane);
     int column = tile * COLUMN_UNIT + lane % TILE_RUNS * LANE_COLUMNS, width = shape.bits - 4;
     bool copies = source.format == m.format;
     uint32_t low = 0, high = 0;
@@ -128,17 +129,17 @@ static __global__ void pack_strips(Source source, device_matrix m)
         Run run = row < m.n_rows ? run_at(source, row, column) : Run{};
         Run block = row < m.n_rows ? run_at(source, row, column - column % Q8_BLOCK) : Run{};
         float scale = copies ? 0 : choose_scale(m.format, block);
-        Factors factors = copies && run.n > 0 ? factors_at(m.format, run.bytes, run.first)
-                                              : Factors{f16_from_float(scale), 0, 0, 0};
+        Scales scales = copies && run.n > 0 ? scales_at(m.format, run.bytes, run.first)
+                                            : Scales{f16_from_float(scale), 0, 0, 0};
         if (column % shape.block == 0) {
-            to.block[r] = factors.scale;
+            to.block[r] = scales.scale;
             if (shape.has_min)
-                to.block[2 + r] = factors.min;
+                to.block[2 + r] = scales.min;
         }
         if (to.group && column % shape.group == 0) {
-            to.group[r] = (uint8_t)factors.group_scale;
+            to.group[r] = (uint8_t)scales.group_scale;
             if (shape.has_min)
-                to.group[2 + r] = (uint8_t)factors.group_min;
+                to.group[2 + r] = (uint8_t)scales.group_min;
         }
 
         UNROLL_NEVER
@@ -188,5 +189,5 @@ cudaError_t kernel_pack(const void *rows, enum format format, int n_columns, dev
             PACK_THREADS, 0, stream, source, matrix);
     dim3 grid(blocks_for(matrix.stride / COLUMN_UNIT, PACK_THREADS / WARP),
               blocks_for(matrix.n_rows, TILE_ROWS));
-    return launch(pack_strips, grid, PACK_THREADS, 0, stream, source, matrix);
+    return launch(pack_panels, grid, PACK_THREADS, 0, stream, source, matrix);
 }

@@ -1,3 +1,7 @@
+/*
+ * Builds a plan in two passes. find_fusions() marks the operations that another's launch will
+ * absorb. Then the rest become launches, in program order, and plan_memory.c assigns their memory.
+ */
 #include "kernels/cuda/plan.h"
 
 #include <errno.h>
@@ -272,8 +276,8 @@ static void plan_attention(struct planner *p, const struct op *op)
 {
     struct planned_layer *layer = &p->layers[op->attributes.layer];
     plan_heads(p, op->attributes.layer, op, TAKE(layer->deferred_store));
-    struct attend_args args = {layer->heads, memory_take(&p->memory, op), op->attributes.factor,
-                               p->partials};
+    struct attention_args args = {layer->heads, memory_take(&p->memory, op), op->attributes.factor,
+                                  p->partials};
     add_launch(p, false, (struct launch){LAUNCH_ATTENTION, .attention = args});
 }
 
@@ -382,8 +386,8 @@ static int plan_layers(struct planner *p, struct error *error)
                          "heads of %d values are over the %d that CUDA takes; use --backend cpu",
                          widest_head, HEAD_DIM_MAX);
 
-    size_t n_pieces = (size_t)(config->max_seqs + SPARE_SPLITS_MAX) * DECODE_PIECES;
-    p->partials = memory_scratch(&p->memory, n_pieces * n_partial_floats * sizeof(float));
+    size_t n_partials = (size_t)(config->max_seqs + EXTRA_SPLITS_MAX) * PARTIALS_PER_SPLIT;
+    p->partials = memory_scratch(&p->memory, n_partials * n_partial_floats * sizeof(float));
     uint16_t *queries =
         memory_scratch(&p->memory, config->max_tokens * n_query_values * sizeof *queries);
     for (int i = 0; i < p->program->n_layers; i++) {

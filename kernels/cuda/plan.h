@@ -35,7 +35,7 @@ struct launch {
         struct matmul_args matmul;
         struct elementwise_args elementwise;
         struct heads_args heads;
-        struct attend_args attention;
+        struct attention_args attention;
         struct sample_args sample;
     };
 };
@@ -58,7 +58,7 @@ struct cuda_plan {
 
     size_t weight_bytes, scratch_bytes, page_bytes;
     struct sampled_token *sampled;
-    void *staging; /* for tensors on their way in, and for bands of widened weights */
+    void *staging; /* holds a chunk of a tensor at load, and of dequantised weights in a step */
     size_t staging_bytes;
 };
 
@@ -67,6 +67,7 @@ struct regions {
     char *weights, *scratch, *pages;
 };
 
+/* Makes no CUDA call. The plan borrows the program, and must be freed even after a failure. */
 int cuda_plan_build(struct cuda_plan *plan, const struct program *program,
                     const struct backend_config *config, struct regions regions,
                     struct error *error);

@@ -62,9 +62,9 @@ static void *carve_weights(struct plan_memory *m, size_t size)
 static void place(struct plan_memory *m, struct placement placement)
 {
     const struct tensor *tensor = placement.tensor;
-    size_t strip_bytes = sizeof(float) * TILE_ROWS * ROUND_UP(tensor->n_columns, COLUMN_UNIT);
-    size_t bytes = MIN(DIV_UP(tensor->n_rows, TILE_ROWS) * strip_bytes, STAGING_MAX);
-    m->plan->staging_bytes = MAX(m->plan->staging_bytes, MAX(bytes, strip_bytes));
+    size_t panel_bytes = sizeof(float) * TILE_ROWS * ROUND_UP(tensor->n_columns, COLUMN_UNIT);
+    size_t bytes = MIN(DIV_UP(tensor->n_rows, TILE_ROWS) * panel_bytes, STAGING_MAX);
+    m->plan->staging_bytes = MAX(m->plan->staging_bytes, MAX(bytes, panel_bytes));
     m->plan->placements[m->plan->n_placements++] = placement;
 }
 

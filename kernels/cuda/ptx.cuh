@@ -1,7 +1,8 @@
 /*
  * Launches, dynamic shared memory and inline PTX: all that only nvcc understands.
  *
- * The tests compile the kernels for the CPU with definitions of their own for exactly these names.
+ * The SIMT emulator compiles the kernels for the CPU, and defines these same names in
+ * tests/simt/device.h.
  */
 #pragma once
 
@@ -20,7 +21,7 @@ static cudaError_t launch(void (*kernel)(Parameters...), dim3 grid, int n_thread
     return cudaGetLastError();
 }
 
-/* Needed once, for a kernel that is launched with over 48 KiB. */
+/* Call this once for a kernel that is launched with over 48 KiB of shared memory. */
 template <typename... Parameters>
 static cudaError_t allow_shared(void (*kernel)(Parameters...), size_t shared_bytes)
 {

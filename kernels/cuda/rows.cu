@@ -1,10 +1,13 @@
-/* The kernels between the matmuls, each of which stays within a row. */
+/*
+ * The kernels between the matmuls: embedding, norms, elementwise operations, and the preparation of
+ * Q, K and V. Each works on one row of the batch at a time.
+ */
 #include "kernels/cuda/cache.cuh"
-#include "kernels/cuda/strip.cuh"
+#include "kernels/cuda/panel.cuh"
 
 constexpr int ROW_THREADS = 512, HEADS_PER_BLOCK = 4;
 
-/* Fewer for a narrow row, since idle warps still take part in a reduction. */
+/* A narrow row gets fewer threads, since idle warps would still take part in a reduction. */
 static int threads_for(int width)
 {
     return width >= ROW_THREADS ? ROW_THREADS : (int)blocks_for(width, WARP) * WARP;
@@ -15,7 +18,7 @@ static __global__ void embed(embed_args a, const row_info *rows)
     int row = (int)blockIdx.x;
     row_info info = rows[row];
     auto looked_up = [&](int i) { return matrix_at(a.table, info.token, i); };
-    for_share(a.width, looked_up, [&](int i, float x) { put(a.out, row, i, x); });
+    for_strided(a.width, looked_up, [&](int i, float x) { store_value(a.out, row, i, x); });
 }
 
 cudaError_t kernel_embed(const embed_args *args, const step_input *in, cudaStream_t stream)
@@ -45,29 +48,29 @@ static __global__ void add_and_norm(norm_args a)
 {
     int row = (int)blockIdx.x, n = a.group_size, first = (int)blockIdx.y * n;
     auto added = [&](int i) {
-        float addend = a.addend.data ? get(a.addend, row, first + i) * a.addend_factor : 0;
-        return get(a.in, row, first + i) + addend;
+        float addend = a.addend.data ? load_value(a.addend, row, first + i) * a.addend_factor : 0;
+        return load_value(a.in, row, first + i) + addend;
     };
     float total = 0, mean = 0;
-    for_share(n, added, [&](int i, float x) {
-        put(a.sum, row, first + i, x);
+    for_strided(n, added, [&](int i, float x) {
+        store_value(a.sum, row, first + i, x);
         total += a.kind == NORM_LAYER ? x : x * x;
     });
     total = block_reduce<Add>(total);
 
     float_rows in = a.addend.data ? a.sum.floats : a.in;
-    auto centred = [&](int i) { return get(in, row, first + i) - mean; };
+    auto centred = [&](int i) { return load_value(in, row, first + i) - mean; };
     if (a.kind == NORM_LAYER) {
         mean = total / (float)n;
         total = 0;
-        for_share(n, centred, [&](int, float x) { total += x * x; });
+        for_strided(n, centred, [&](int, float x) { total += x * x; });
         total = block_reduce<Add>(total);
     }
     float factor = rsqrtf(total / (a.kind == NORM_L2 ? 1 : (float)n) + a.epsilon);
     auto normalised = [&](int i) {
         return centred(i) * factor * (a.weight ? a.weight[i] : 1) + (a.bias ? a.bias[i] : 0);
     };
-    for_share(n, normalised, [&](int i, float x) { put(a.out, row, first + i, x); });
+    for_strided(n, normalised, [&](int i, float x) { store_value(a.out, row, first + i, x); });
 }
 
 cudaError_t kernel_norm(const norm_args *args, int n_rows, cudaStream_t stream)
@@ -100,10 +103,11 @@ DEVICE float rotated_element(const elementwise_args &a, int row, int i)
 {
     int channel = i % a.attributes.group_size, half = a.rope_dim / 2;
     if (channel >= a.rope_dim)
-        return get(a.in, row, i);
+        return load_value(a.in, row, i);
     const float *table = a.rope + (size_t)row * a.rope_dim + channel % half;
-    float partner = channel < half ? -get(a.in, row, i + half) : get(a.in, row, i - half);
-    return get(a.in, row, i) * table[0] + partner * table[half];
+    float partner =
+        channel < half ? -load_value(a.in, row, i + half) : load_value(a.in, row, i - half);
+    return load_value(a.in, row, i) * table[0] + partner * table[half];
 }
 
 DEVICE float element(const elementwise_args &a, const step_input &in, int row, int i)
@@ -111,20 +115,20 @@ DEVICE float element(const elementwise_args &a, const step_input &in, int row, i
     const op_attributes &attributes = a.attributes;
     switch (a.kind) {
     case OP_POSITION_SCALE:
-        return get(a.in, row, i) * op_position_factor(attributes.factor, attributes.period,
-                                                      max(in.rows[row].position, 0));
+        return load_value(a.in, row, i) * op_position_factor(attributes.factor, attributes.period,
+                                                             max(in.rows[row].position, 0));
     case OP_ACTIVATION:
-        return activate(attributes.activation, get(a.in, row, i));
+        return activate(attributes.activation, load_value(a.in, row, i));
     case OP_SOFTCAP:
-        return attributes.cap * tanhf(get(a.in, row, i) / attributes.cap);
+        return attributes.cap * tanhf(load_value(a.in, row, i) / attributes.cap);
     case OP_VIEW:
-        return get(a.in, row, op_viewed_column(&attributes, i));
+        return load_value(a.in, row, op_viewed_column(&attributes, i));
     case OP_ROPE:
         return rotated_element(a, row, i);
     case OP_SELECT:
-        return get(a.in, in.outputs[row].row, i);
+        return load_value(a.in, in.outputs[row].row, i);
     default:
-        return get(a.in, row, i) * attributes.factor;
+        return load_value(a.in, row, i) * attributes.factor;
     }
 }
 
@@ -135,8 +139,8 @@ static __global__ void elementwise(elementwise_args a, step_input in)
         return;
     float x = element(a, in, row, i);
     if (a.in2.data)
-        x = a.multiplies ? x * get(a.in2, row, i) : x + get(a.in2, row, i);
-    put(a.out, row, i, x);
+        x = a.multiplies ? x * load_value(a.in2, row, i) : x + load_value(a.in2, row, i);
+    store_value(a.out, row, i, x);
 }
 
 cudaError_t kernel_elementwise(const elementwise_args *args, const step_input *in, int n_rows,
@@ -158,7 +162,7 @@ DEVICE void load_head(const head_input &source, const heads &h, int row, int pos
     UNROLL
     for (int k = 0; k < PER_LANE; k++) {
         int i = k * WARP + lane_id();
-        x[k] = i < h.dim ? get(source.in, row, head * h.dim + i) : 0;
+        x[k] = i < h.dim ? load_value(source.in, row, head * h.dim + i) : 0;
         squares += x[k] * x[k];
     }
     /* RoPE is linear, so the position scale may come before it. */
@@ -183,17 +187,17 @@ DEVICE void load_head(const head_input &source, const heads &h, int row, int pos
     __syncwarp();
 }
 
-/* A value is never NaN, which a weight of zero would carry to earlier rows. Its key still is. */
+/* A value is never stored as NaN, since 0 * NaN would reach masked rows. A key may be NaN. */
 DEVICE void store_f16(const float *head, int padded_dim, Role role, uint16_t *out)
 {
     for (int i = lane_id(); i < padded_dim; i += WARP)
         out[i] = f16_saturated(role == VALUE ? fmaxf(head[i], -F16_MAX) : head[i]);
 }
 
-/* A warp takes a head of Q, K or V. */
+/* The grid is (row, head / HEADS_PER_BLOCK), with a warp for each head of Q, K or V. */
 static __global__ void write_heads(heads_args a, step_input in)
 {
-    __shared__ float of_warps[HEADS_PER_BLOCK][HEAD_DIM_MAX];
+    __shared__ float per_warp[HEADS_PER_BLOCK][HEAD_DIM_MAX];
     const heads &h = a.heads;
     int row = (int)blockIdx.x, index = a.first_head + (int)blockIdx.y * HEADS_PER_BLOCK + warp_id();
     row_info info = in.rows[row];
@@ -202,7 +206,7 @@ static __global__ void write_heads(heads_args a, step_input in)
     Role role = index < h.n_heads ? QUERY : index < h.n_heads + h.n_kv_heads ? KEY : VALUE;
     int head = role == QUERY ? index : (index - h.n_heads) % h.n_kv_heads;
 
-    float *values = of_warps[warp_id()];
+    float *values = per_warp[warp_id()];
     head_input source = a.values;
     if (role == QUERY)
         source = a.queries;
@@ -221,7 +225,7 @@ static __global__ void write_heads(heads_args a, step_input in)
                   h.queries + ((size_t)row * h.n_heads + head) * h.padded_dim);
         return;
     }
-    uint8_t *keys = slab_at(h, in.words + info.page_table, head, info.position);
+    uint8_t *keys = slab_at(h, in.words + info.block_table, head, info.position);
     Slot slot = slot_at(role == KEY ? keys : keys + h.slab_bytes, h.kv_type, h.padded_dim,
                         info.position % PAGE_TOKENS);
     if (h.kv_type == KV_F16)

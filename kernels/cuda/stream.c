@@ -2,11 +2,11 @@
 
 #include "common/base/alloc.h"
 
-/* Up to here the GEMV is used. It goes further for weights that cuBLAS would need widened. */
+/* The most rows for the GEMV. It takes more where cuBLAS would need the weights dequantised. */
 enum { GEMV_ROWS_MAX = GEMV_ROWS, GEMV_ROWS_MAX_QUANTISED = 4 * GEMV_ROWS };
 
-/* That the staging area takes at once: whole strips, and no more than a grid can count. */
-static int band_rows(const struct stream *stream, size_t row_bytes)
+/* The rows that fit in the staging buffer: whole panels, and no more than grid.y can count. */
+static int chunk_rows(const struct stream *stream, size_t row_bytes)
 {
     return (int)MIN(stream->plan->staging_bytes / row_bytes / TILE_ROWS, UINT16_MAX) * TILE_ROWS;
 }
@@ -36,16 +36,16 @@ static int load_matrix(const struct stream *stream, const struct placement *it, 
 {
     const struct tensor *tensor = it->tensor;
     size_t row_bytes = tensor_row_bytes(tensor);
-    int band = band_rows(stream, row_bytes);
-    for (int row = 0; row < tensor->n_rows; row += band) {
-        int n = MIN(band, tensor->n_rows - row);
+    int chunk = chunk_rows(stream, row_bytes);
+    for (int row = 0; row < tensor->n_rows; row += chunk) {
+        int n = MIN(chunk, tensor->n_rows - row);
         CLEANUP(freep) void *gathered = tensor->interleaved ? gather_rows(tensor, row, n) : NULL;
         TRY_CUDA(cudaMemcpyAsync(stream->plan->staging, gathered ?: tensor_row(tensor, row),
                                  n * row_bytes, cudaMemcpyHostToDevice, stream->cuda));
         TRY_CUDA(kernel_pack(stream->plan->staging, tensor->format, tensor->n_columns,
                              layout_rows(it->matrix, row, n), stream->cuda));
         TRY_CUDA(cudaStreamSynchronize(stream->cuda));
-        tensor_release_rows(tensor, 0, row + n); /* Gathering may reach back. */
+        tensor_release_rows(tensor, 0, row + n); /* Gathering may touch earlier rows. */
     }
     return 0;
 }
@@ -73,15 +73,16 @@ static int gemm(const struct stream *stream, const struct matmul_args *args, con
     return 0;
 }
 
+/* cuBLAS takes only floats, so a quantised matrix is dequantised a chunk at a time. */
 static int gemm_part(const struct stream *stream, const struct matmul_args *args,
                      struct device_matrix part, int first_output, int n_rows, struct error *error)
 {
     if (!format_is_quantised(part.format))
         return gemm(stream, args, part.data, first_output, part.n_rows, n_rows, error);
-    int band = band_rows(stream, part.stride * sizeof(uint16_t));
-    for (int row = 0; row < part.n_rows; row += band) {
-        int n = MIN(band, part.n_rows - row);
-        TRY_CUDA(kernel_widen(layout_rows(part, row, n), stream->plan->staging, stream->cuda));
+    int chunk = chunk_rows(stream, part.stride * sizeof(uint16_t));
+    for (int row = 0; row < part.n_rows; row += chunk) {
+        int n = MIN(chunk, part.n_rows - row);
+        TRY_CUDA(kernel_dequantise(layout_rows(part, row, n), stream->plan->staging, stream->cuda));
         TRY(gemm(stream, args, stream->plan->staging, first_output + row, n, n_rows, error));
     }
     return 0;
@@ -95,8 +96,8 @@ static bool suits_gemv(const struct matmul_args *args, int n_rows)
     return n_rows <= (quantised ? GEMV_ROWS_MAX_QUANTISED : GEMV_ROWS_MAX);
 }
 
-static int multiply(const struct stream *stream, const struct matmul_args *args, int n_rows,
-                    struct error *error)
+static int matmul(const struct stream *stream, const struct matmul_args *args, int n_rows,
+                  struct error *error)
 {
     if (suits_gemv(args, n_rows))
         return device_check_cuda(kernel_gemv(args, n_rows, stream->cuda), "kernel_gemv", error);
@@ -128,7 +129,7 @@ static const char *matmul_name(const struct matmul_args *args, int n_rows)
     return names[format][suits_gemv(args, n_rows)];
 }
 
-static int attend(const struct stream *stream, const struct attend_args *args,
+static int attend(const struct stream *stream, const struct attention_args *args,
                   const struct step_input *in, struct error *error)
 {
     if (in->n_prefills)
@@ -160,7 +161,7 @@ int stream_launch(const struct stream *stream, const struct launch *launch,
     switch (launch->kind) {
     case LAUNCH_MATMUL:
         *name = matmul_name(&launch->matmul, n_rows);
-        return multiply(stream, &launch->matmul, n_rows, error);
+        return matmul(stream, &launch->matmul, n_rows, error);
     case LAUNCH_ATTENTION:
         *name = in->n_prefills ? "prefill" : *name;
         return attend(stream, &launch->attention, in, error);

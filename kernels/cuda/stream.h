@@ -1,4 +1,4 @@
-/* Putting a plan's work on a CUDA stream: its weights once, and its launches for each step. */
+/* Queues a plan's work on a CUDA stream: its weights at load, and its launches at each step. */
 #pragma once
 
 #include "kernels/cuda/device.h"
@@ -10,9 +10,9 @@ struct stream {
     const struct cuda_plan *plan;
 };
 
-/* Returns when they are there, having let go of their files' pages. */
+/* Copies and repacks all the weights, waits, and releases their pages of the file mappings. */
 int stream_load_weights(const struct stream *stream, struct error *error);
 
-/* *name says what it launched, for profiles; it is NULL if the step has no rows for it. */
+/* Queues one launch. *name is its name in a profile, or NULL if the step has no rows for it. */
 int stream_launch(const struct stream *stream, const struct launch *launch,
                   const struct step_input *in, const char **name, struct error *error);

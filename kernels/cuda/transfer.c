@@ -23,6 +23,7 @@ void transfers_close(struct transfers *transfers)
     }
 }
 
+/* Locks a free channel, or else waits for the last one. */
 static struct channel *claim(struct transfers *transfers)
 {
     struct channel *channel = transfers->channels;
@@ -41,7 +42,7 @@ static void release(struct channel **channel)
 static int move(const struct transfers *transfers, const struct channel *channel, void *to,
                 const void *from, enum cudaMemcpyKind kind, struct error *error)
 {
-    TRY_CUDA(cudaSetDevice(transfers->device)); /* It is per thread. */
+    TRY_CUDA(cudaSetDevice(transfers->device)); /* The current device is per thread. */
     TRY_CUDA(cudaMemcpyAsync(to, from, transfers->page_bytes, kind, channel->stream));
     TRY_CUDA(cudaStreamSynchronize(channel->stream));
     return 0;

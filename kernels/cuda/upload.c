@@ -7,16 +7,16 @@
 
 size_t upload_capacity(const struct backend_config *config, int group, int vocab_size)
 {
-    size_t n_items = 3 * config->max_seqs + SPARE_SPLITS_MAX +
+    size_t n_items = 3 * config->max_seqs + EXTRA_SPLITS_MAX +
                      (size_t)config->max_tokens * group / PREFILL_QUERIES;
-    return WORDS(struct row_info, config->max_tokens) + WORDS(struct attend_item, n_items) +
+    return WORDS(struct row_info, config->max_tokens) + WORDS(struct attention_item, n_items) +
            WORDS(struct output_info, config->max_outputs) +
            (size_t)config->max_seqs * DIV_UP(config->context, PAGE_TOKENS) +
            (size_t)config->max_outputs *
                (MIN(config->context, vocab_size) + bits_n_words(vocab_size));
 }
 
-/* Zeroed room for `n_words`, on both sides. */
+/* Appends `n_words` of zeros. Returns their host address, and sets *on_device to the device's. */
 static void *reserve(struct upload *upload, size_t n_words, const void *on_device)
 {
     int32_t *host = upload->host + upload->n_words, *device = upload->device + upload->n_words;
@@ -78,19 +78,21 @@ static struct output_info describe_output(struct upload *upload, const struct ba
     return info;
 }
 
-static struct attend_item *add_splits(const struct upload *upload, struct attend_item *splits,
-                                      struct attend_item item, int64_t n_decode_keys)
+/* Splits a decode's context. It gets extra splits in proportion to its length, up to one a tile. */
+static struct attention_item *add_splits(const struct upload *upload, struct attention_item *splits,
+                                         struct attention_item item, int64_t n_decode_keys)
 {
-    int64_t share = (int64_t)upload->n_spare_splits * (item.position + 1) / MAX(n_decode_keys, 1);
-    item.n_splits = 1 + (int32_t)MIN(share, item.position / (DECODE_PIECES * PAGE_TOKENS));
+    int64_t n_extra = (int64_t)upload->n_extra_splits * (item.position + 1) / MAX(n_decode_keys, 1);
+    item.n_splits = 1 + (int32_t)MIN(n_extra, item.position / (PARTIALS_PER_SPLIT * PAGE_TOKENS));
     for (; item.split < item.n_splits; item.split++)
         *splits++ = item;
     return splits;
 }
 
-/* Last queries first: they see the most keys, and the short blocks then fill the gaps. */
-static struct attend_item *add_prefills(const struct upload *upload, struct attend_item *prefills,
-                                        struct attend_item item)
+/* The last queries see the most keys, so they go first, and short blocks fill the gaps. */
+static struct attention_item *add_prefills(const struct upload *upload,
+                                           struct attention_item *prefills,
+                                           struct attention_item item)
 {
     for (int i = DIV_UP(item.n_rows * upload->group, PREFILL_QUERIES); i > 0; i--) {
         item.first_query = (i - 1) * PREFILL_QUERIES;
@@ -118,33 +120,34 @@ struct step_input upload_write(struct upload *upload, const struct batch *batch,
         else if (!bucket)
             in.n_decodes++;
     }
-    in.n_splits = in.n_decodes ? in.n_decodes + upload->n_spare_splits : 0;
+    in.n_splits = in.n_decodes ? in.n_decodes + upload->n_extra_splits : 0;
     upload->n_words = 0;
     struct row_info *rows = reserve(upload, WORDS(*rows, in.n_rows), &in.rows);
     struct output_info *outputs = reserve(upload, WORDS(*outputs, in.n_outputs), &in.outputs);
-    struct attend_item *splits = reserve(upload, WORDS(*splits, in.n_splits), &in.splits);
+    struct attention_item *splits = reserve(upload, WORDS(*splits, in.n_splits), &in.splits);
     int32_t *decode = reserve(upload, in.n_decodes, &in.decodes);
     memset(decode, -1, in.n_decodes * sizeof *decode);
-    struct attend_item *prefill = reserve(upload, WORDS(*prefill, in.n_prefills), &in.prefills);
+    struct attention_item *prefill = reserve(upload, WORDS(*prefill, in.n_prefills), &in.prefills);
 
-    struct attend_item *split = splits;
+    struct attention_item *split = splits;
     for (const struct batch_seq *seq = batch->seqs; seq < end; seq++) {
         int32_t table = (int32_t)upload->n_words;
         upload->n_words += DIV_UP(seq->position + seq->n_rows, PAGE_TOKENS);
-        memcpy(upload->host + table, seq->pages, (upload->n_words - table) * sizeof *seq->pages);
+        memcpy(upload->host + table, seq->block_table,
+               (upload->n_words - table) * sizeof *seq->block_table);
         for (int i = 0, row = seq->first_row; i < seq->n_rows; i++, row++)
             rows[row] = (struct row_info){batch->tokens[row], seq->position + i, table};
 
         for (int i = 0; i < n_decodes_of(seq, bucket); i++) {
-            struct attend_item item = {seq->first_row + i, 1, seq->position + i,
-                                       .page_table = table};
+            struct attention_item item = {seq->first_row + i, 1, seq->position + i,
+                                          .block_table = table};
             *decode++ = (int32_t)(split - splits);
             split = add_splits(upload, split, item, n_decode_keys);
         }
         if (!n_decodes_of(seq, bucket))
             prefill = add_prefills(upload, prefill,
-                                   (struct attend_item){seq->first_row, seq->n_rows, seq->position,
-                                                        table, .n_splits = 1});
+                                   (struct attention_item){seq->first_row, seq->n_rows,
+                                                           seq->position, table, .n_splits = 1});
     }
     for (int row = batch->n_tokens; row < in.n_rows; row++)
         rows[row].position = -1;

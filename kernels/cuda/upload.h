@@ -1,23 +1,27 @@
-/* A batch as the one run of words that the device reads. This is host code, with no CUDA call. */
+/*
+ * Serialises a batch into one array of 32-bit words, so that a step needs one copy to the GPU. This
+ * is host code, with no CUDA call. kernels.h defines the structs that the array holds.
+ */
 #pragma once
 
 #include "kernels/backend.h"
 #include "kernels/cuda/kernels.h"
 
 struct upload {
-    int32_t *host, *device;
+    int32_t *host, *device; /* [upload_capacity()] */
     size_t n_words;
-    int group; /* queries for each KV head */
+    int group; /* the most query heads that share a KV head */
     int vocab_size;
-    int32_t *counts;    /* [n_choices], zero between calls */
-    int n_spare_splits; /* shared among the decodes by their lengths */
+    int32_t *counts;    /* [vocab_size], zero between calls */
+    int n_extra_splits; /* shared among the decodes by their lengths */
 };
 
 /* The most words that a batch can need. */
 size_t upload_capacity(const struct backend_config *config, int group, int vocab_size);
 
 /*
- * Writes the batch. If `bucket` is not 0, each row is taken as a decode, they are padded to that
- * many, and the result depends on nothing else, as a graph needs.
+ * Writes the batch to `host`, and returns where its parts will be on the device. If `bucket` is not
+ * 0, each row counts as a decode, and the rows are padded to `bucket`. The result then depends on
+ * `bucket` alone, as a graph's arguments must.
  */
 struct step_input upload_write(struct upload *upload, const struct batch *batch, int bucket);

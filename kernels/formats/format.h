@@ -7,11 +7,11 @@
 #include <stdint.h>
 #include <string.h>
 
-/* For what CUDA kernels call too. */
+/* Marks a function that CUDA kernels call too. */
 #ifdef __CUDACC__
-#define ANYWHERE static inline __host__ __device__
+#define HOST_DEVICE static inline __host__ __device__
 #else
-#define ANYWHERE static inline
+#define HOST_DEVICE static inline
 #endif
 
 /* Floats, then the quantised formats of quant.h. */
@@ -29,7 +29,7 @@ enum format {
 };
 enum { N_FORMATS = FORMAT_Q6_K + 1 };
 
-/* What matrices are quantised to at load: see program_matrix_format. */
+/* --weights: the format that matrices are quantised to at load. See op_matrix_format(). */
 enum weights { WEIGHTS_NATIVE, WEIGHTS_Q8_0, WEIGHTS_Q4_0 };
 #define WEIGHTS_NAMES "native", "q8_0", "q4_0"
 
@@ -42,28 +42,28 @@ enum { Q8_BLOCK = 32 };
 
 #define F16_MAX 65504.0F
 
-ANYWHERE float f32_from_bits(uint32_t bits)
+HOST_DEVICE float f32_from_bits(uint32_t bits)
 {
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
 }
 
-ANYWHERE uint32_t f32_to_bits(float value)
+HOST_DEVICE uint32_t f32_to_bits(float value)
 {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-ANYWHERE float bf16_to_f32(uint16_t half)
+HOST_DEVICE float bf16_to_f32(uint16_t half)
 {
     return f32_from_bits((uint32_t)half << 16);
 }
 
 static inline float f16_to_f32(uint16_t half)
 {
-    /* The product corrects the exponent's bias, and normalises subnormals on the way. */
+    /* Multiplying by 2^112 corrects the exponent's bias, and normalises subnormals too. */
     uint32_t bits = f32_to_bits(f32_from_bits((uint32_t)(half & 0x7fff) << 13) * 0x1p112F);
     if ((half & 0x7c00) == 0x7c00)
         bits |= 0x7f800000;
@@ -73,13 +73,13 @@ static inline float f16_to_f32(uint16_t half)
 /* Rounds to nearest, ties to even. */
 uint16_t f16_from_f32(float value);
 
-/* As the KV cache stores a value: beyond the range it saturates, and NaN stays NaN. */
+/* Converts for the KV cache: a value beyond f16's range saturates, and NaN stays NaN. */
 static inline uint16_t f16_saturate(float value)
 {
     return f16_from_f32(fabsf(value) > F16_MAX ? copysignf(F16_MAX, value) : value);
 }
 
-ANYWHERE bool format_is_quantised(enum format format)
+HOST_DEVICE bool format_is_quantised(enum format format)
 {
     return format >= FORMAT_Q8_0;
 }
@@ -91,13 +91,14 @@ static inline size_t format_size(enum format format)
 }
 
 /*
- * Quantises a block, padding it to at least Q8_BLOCK, and returns its scale, which is not finite if
- * a value is not. Weights then round the scale to f16; activations keep it as it is.
+ * Absmax quantisation of a block to int8. Pads `out` with zeros to at least Q8_BLOCK, and returns
+ * the scale, which is not finite if any value is not. Weights then round the scale to f16;
+ * activations keep it in f32.
  */
 float q8_quantise(const float *values, int n, int8_t *out);
 
-/* What a block's values are multiplied by before rounding. */
-ANYWHERE float q8_inverse(float scale)
+/* The reciprocal of a block's scale, or 0 where that would overflow. */
+HOST_DEVICE float q8_inverse(float scale)
 {
     return scale > 1e-37F ? 1 / scale : 0;
 }

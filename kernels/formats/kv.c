@@ -2,41 +2,45 @@
 
 #include "common/base/macros.h"
 
-/* The largest magnitude. Compared as integers, NaN is the largest. */
-static float peak_of(const float *values, int n)
+/* Magnitudes are compared as integers, so that a NaN wins. */
+static float absolute_max(const float *values, int n)
 {
-    uint32_t peak = 0;
+    uint32_t amax = 0;
     for (int i = 0; i < n; i++)
-        peak = MAX(peak, f32_to_bits(fabsf(values[i])));
-    return f32_from_bits(peak);
+        amax = MAX(amax, f32_to_bits(fabsf(values[i])));
+    return f32_from_bits(amax);
 }
 
 /*
- * Of the E4M3s from just under the one that fits the block's peak, the first with the least squared
- * error. Inner loops go across the trials, so that they are vectorised and no sum is reordered.
+ * Searches for an nvfp4 block's scale. The obvious scale maps the block's largest magnitude to
+ * E2M1_MAX, but E2M1's steps are so uneven that another often fits better. So this tries
+ * consecutive E4M3 codes, from just under the obvious one, and returns the first with the least
+ * squared error.
+ *
+ * The inner loops run across the candidates, so that they vectorise without reordering a sum.
  */
 static uint8_t choose_block_scale(const float *values)
 {
-    int first = MAX(minifloat_encode(E4M3, peak_of(values, KV_BLOCK) / E2M1_MAX) - 1, 1);
-    float scales[KV_N_TRIALS], inverses[KV_N_TRIALS], errors[KV_N_TRIALS] = {0};
-    for (int t = 0; t < KV_N_TRIALS; t++)
+    int first = MAX(minifloat_encode(E4M3, absolute_max(values, KV_BLOCK) / E2M1_MAX) - 1, 1);
+    float scales[KV_N_CANDIDATES], inverses[KV_N_CANDIDATES], errors[KV_N_CANDIDATES] = {0};
+    for (int t = 0; t < KV_N_CANDIDATES; t++)
         scales[t] = minifloat_decode(E4M3, first + t);
-    for (int t = 0; t < KV_N_TRIALS; t++)
+    for (int t = 0; t < KV_N_CANDIDATES; t++)
         inverses[t] = 1 / scales[t];
     for (int i = 0; i < KV_BLOCK; i++) {
         float value = fabsf(values[i]);
-        for (int t = 0; t < KV_N_TRIALS; t++) {
+        for (int t = 0; t < KV_N_CANDIDATES; t++) {
             float error = value - scales[t] * minifloat_round(E2M1, value * inverses[t]);
             errors[t] += error * error;
         }
     }
     int best = 0;
-    for (int t = 1; t < KV_N_TRIALS; t++)
+    for (int t = 1; t < KV_N_CANDIDATES; t++)
         best = errors[t] < errors[best] ? t : best;
     return first + best;
 }
 
-/* Encodes a whole block, and returns its scale. */
+/* Encodes KV_BLOCK values. Returns the block's scale, which only nvfp4 has. */
 static uint8_t encode_block(enum kv_type type, const float *restrict values,
                             uint8_t *restrict codes)
 {
@@ -62,16 +66,16 @@ static uint8_t encode_block(enum kv_type type, const float *restrict values,
 
 void kv_encode(enum kv_type type, const float *values, int dim, uint8_t *bytes)
 {
-    static const float peaks[] = {
-        [KV_Q8] = KV_Q8_PEAK, [KV_FP8] = KV_FP8_PEAK, [KV_NVFP4] = KV_NVFP4_PEAK};
+    static const float limits[] = {
+        [KV_Q8] = KV_Q8_AMAX, [KV_FP8] = KV_FP8_AMAX, [KV_NVFP4] = KV_NVFP4_AMAX};
     if (type == KV_F16) {
         for (int i = 0; i < dim; i++)
             memcpy(bytes + 2 * i, &(uint16_t){f16_saturate(values[i])}, 2);
         return;
     }
 
-    /* The scale is rounded up, so that nothing goes beyond the type's peak. */
-    float exact = peak_of(values, dim) / peaks[type];
+    /* The scale is rounded up to bf16, so that no scaled value exceeds the type's limit. */
+    float exact = absolute_max(values, dim) / limits[type];
     uint16_t scale = (isfinite(exact) ? f32_to_bits(exact) + 0xffff : f32_to_bits(NAN)) >> 16;
     memset(bytes, 0, kv_head_bytes(type, dim));
     memcpy(bytes, &scale, sizeof scale);

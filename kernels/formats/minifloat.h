@@ -1,7 +1,7 @@
 /*
  * Floats of 8 and 4 bits: E4M3 and E2M1 of the Open Compute Project. Conversion rounds to nearest,
- * ties to even, and saturates. NaN is neither made nor read. Nothing here branches, so that loops
- * over it are vectorised.
+ * ties to even, and saturates. NaN is never encoded or decoded. Nothing here branches, so that
+ * loops over these functions vectorise.
  */
 #pragma once
 
@@ -18,29 +18,29 @@ struct minifloat {
 #define E4M3 ((struct minifloat){8, 3, 0x1p-6F, E4M3_MAX})
 #define E2M1 ((struct minifloat){4, 1, 1, E2M1_MAX})
 
-ANYWHERE float minifloat_clamp(struct minifloat format, float value)
+HOST_DEVICE float minifloat_clamp(struct minifloat format, float value)
 {
     int32_t bits = (int32_t)f32_to_bits(fabsf(value)), max = (int32_t)f32_to_bits(format.max);
     return f32_from_bits(MIN(bits, max));
 }
 
-/* The power of two whose last place is the format's at `magnitude`, so that adding it rounds. */
-ANYWHERE float minifloat_rounder(struct minifloat format, float magnitude)
+/* A power of two whose f32 ulp is the format's ulp at `magnitude`. Adding it does the rounding. */
+HOST_DEVICE float minifloat_rounder(struct minifloat format, float magnitude)
 {
     int32_t power = (int32_t)f32_to_bits(magnitude) & 0x7f800000;
     int32_t least = (int32_t)f32_to_bits(format.least_normal);
     return f32_from_bits(MAX(power, least) + ((23 - format.n_mantissa_bits) << 23));
 }
 
-/* The format's nearest magnitude. */
-ANYWHERE float minifloat_round(struct minifloat format, float value)
+/* Rounds |value| to the format. */
+HOST_DEVICE float minifloat_round(struct minifloat format, float value)
 {
     float magnitude = minifloat_clamp(format, value),
           rounder = minifloat_rounder(format, magnitude);
     return magnitude + rounder - rounder;
 }
 
-ANYWHERE uint8_t minifloat_encode(struct minifloat format, float value)
+HOST_DEVICE uint8_t minifloat_encode(struct minifloat format, float value)
 {
     float magnitude = minifloat_clamp(format, value),
           rounder = minifloat_rounder(format, magnitude);
@@ -50,7 +50,7 @@ ANYWHERE uint8_t minifloat_encode(struct minifloat format, float value)
            ((n_octaves << format.n_mantissa_bits) + n_steps);
 }
 
-ANYWHERE float minifloat_decode(struct minifloat format, uint8_t code)
+HOST_DEVICE float minifloat_decode(struct minifloat format, uint8_t code)
 {
     int sign = code >> (format.n_bits - 1), rest = code - (sign << (format.n_bits - 1));
     int n_octaves = MAX(rest >> format.n_mantissa_bits, 1) - 1;

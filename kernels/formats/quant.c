@@ -2,7 +2,7 @@
 
 #include "common/base/macros.h"
 
-/* Each format's bytes. Halves are little-endian, and nothing is aligned. */
+/* Each format's block, as ggml lays it out. f16 fields are little-endian and unaligned. */
 
 struct q8_0 {
     uint8_t scale[2], codes[32];
@@ -50,7 +50,7 @@ static uint16_t read_half(const uint8_t bytes[2])
     return (uint16_t)(bytes[0] | bytes[1] << 8);
 }
 
-/* Each `run` bytes hold that many codes in their low nibbles, and the next in their high ones. */
+/* Each `run` bytes hold `run` codes in their low nibbles, and the next `run` in the high ones. */
 static inline void read_nibbles(const uint8_t *restrict bytes, int run, int n_codes,
                                 uint8_t *restrict codes)
 {
@@ -62,7 +62,10 @@ static inline void read_nibbles(const uint8_t *restrict bytes, int run, int n_co
     }
 }
 
-/* Each 32 bytes hold `width` more bits for as many runs of 32 codes as fit, lowest first. */
+/*
+ * Adds `width` high bits to each code. Byte i of each 32 serves code i of consecutive groups of 32
+ * codes, starting from its lowest bits.
+ */
 static inline void add_high_runs(const uint8_t *restrict bytes, int width, uint8_t *restrict codes)
 {
     for (int bit = 0; bit < 8 * width; bit += width, codes += 32)
@@ -77,7 +80,11 @@ static void read_five_bits(const uint8_t low[16], const uint8_t high[4], uint8_t
         codes[i] |= (high[i / 8] >> i % 8 & 1) << 4;
 }
 
-/* The first four scales and mins are whole; the others' top bits lie above them. */
+/*
+ * Unpacks eight 6-bit scales and eight 6-bit mins from 12 bytes. Bytes 0 to 7 hold the first four
+ * of each. The last four have their low nibbles in bytes 8 to 11, and their top two bits in the
+ * spare bits of bytes 0 to 7.
+ */
 static void read_k_header(const struct k_header *header, struct quant_block *out)
 {
     const uint8_t *bytes = header->groups;
@@ -144,7 +151,7 @@ void quant_decode(enum format format, const struct quant_block *block, int n, fl
     }
 }
 
-/* The value of greatest magnitude gets the code that has no opposite, -8. */
+/* As in ggml, the value of greatest magnitude maps to -8, so that all 16 codes are of use. */
 static void encode_q4_0(const float *values, int n, struct quant_block *out)
 {
     float extreme = 0;

@@ -1,7 +1,10 @@
 /*
  * Block-quantised weights, laid out as GGUF files hold them.
  *
- * Every format is a case of one form, struct quant_block, from which each back end packs its own.
+ * A row is cut into blocks. A block has an f16 scale, and a code for each weight: a small unsigned
+ * integer, which ggml calls a quant. A K-quant's block of 256 is cut further into groups, each with
+ * an integer scale of its own. Every format unpacks to struct quant_block, from which a back end
+ * packs its own layout.
  */
 #pragma once
 
@@ -10,14 +13,14 @@
 enum { QUANT_BLOCK_MAX = 256, QUANT_GROUPS_MAX = 16 };
 
 struct block_shape {
-    int block, block_bytes; /* A float is a block of one. */
-    int bits, zero;         /* of a code; the code that stands for 0 */
-    int group;              /* values that share a scale */
-    bool has_min;
+    int block, block_bytes; /* weights in a block, and its size. A float is a block of one. */
+    int bits, zero;         /* the width of a code, and the zero point */
+    int group;              /* weights that share a scale */
+    bool has_min;           /* Each group has an offset too. */
 };
 
-/* A switch, so that it folds to constants in the kernels. */
-ANYWHERE struct block_shape format_shape(enum format format)
+/* A switch and not a table, so that it folds to constants in the kernels. */
+HOST_DEVICE struct block_shape format_shape(enum format format)
 {
 #define SHAPE(format, ...)                        \
     case FORMAT_##format: {                       \
@@ -61,11 +64,11 @@ struct quant_block {
     uint16_t scale, min;             /* f16 */
 };
 
-/* From a block's bytes, at any alignment. */
+/* Unpacks one block, which may have any alignment. */
 void quant_unpack(enum format format, const void *bytes, struct quant_block *out);
 
-/* The first `n` values, with the same bits as GGUF's own tools give. */
+/* Dequantises the first `n` values, to the same bits as GGUF's own tools give. */
 void quant_decode(enum format format, const struct quant_block *block, int n, float *out);
 
-/* Up to Q8_BLOCK values, padded with zeros, as q8_0 or q4_0. */
+/* Quantises up to Q8_BLOCK values, padded with zeros, to q8_0 or q4_0. */
 void quant_encode(enum format format, const float *values, int n, struct quant_block *out);

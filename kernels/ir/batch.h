@@ -1,4 +1,9 @@
-/* One step's work: runs of tokens from several sequences, end to end, without padding. */
+/*
+ * One step's input and output. A batch holds consecutive tokens from each of several sequences, end
+ * to end and without padding, so prefills and decodes mix freely. A row is one token of the batch.
+ *
+ * The scheduler owns a batch and all that it points to; a back end only reads them.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -7,20 +12,26 @@
 enum { PAGE_TOKENS = 16, TOP_LOGPROBS_MAX = 20 };
 
 /*
- * In order: penalties change the logits, a mask rules tokens out, temperature makes the others
- * weights, and top_k, top_p and min_p each cut the lightest of what is left, keeping ties and
- * always the heaviest. The draw walks the rest in order of id, with a random number that depends
- * only on the seed and the position.
+ * How a token is sampled. In order:
+ *
+ *   1. the penalties change the logits;
+ *   2. the output's mask rules tokens out;
+ *   3. each other token gets the weight exp((logit - max logit) / temperature);
+ *   4. top_k, top_p and min_p in turn drop the least likely tokens, but never the likeliest;
+ *      tokens of equal weight stay or go together;
+ *   5. a token is drawn by inverse transform sampling, in order of id.
+ *
+ * The random number depends only on the seed and the position, so batching cannot change it.
  */
 struct sampling {
     uint64_t seed;
     float temperature; /* greedy under SAMPLING_GREEDY_BELOW */
-    int top_k;         /* 0: all */
+    int top_k;         /* 0 for no limit */
     float top_p, min_p;
     float repeat_penalty;                      /* for tokens of the prompt and of the reply */
     float presence_penalty, frequency_penalty; /* for tokens of the reply */
     bool logprobs;
-    int n_top; /* With those, report so many of the likeliest tokens too. */
+    int n_top; /* With `logprobs`, also report this many of the likeliest tokens. */
     /* If not 0, all three penalties count this many of the latest tokens, prompt or reply. */
     int penalty_window;
 };
@@ -34,7 +45,7 @@ static inline bool sampling_has_penalties(const struct sampling *sampling)
            sampling->frequency_penalty != 0;
 }
 
-/* The logit of a token that is in the history, `n_replied` times in the reply's part of it. */
+/* Penalises a token that is in the history, and occurs `n_replied` times in the reply. */
 static inline float sampling_penalise(const struct sampling *sampling, float logit, int n_replied)
 {
     logit = logit > 0 ? logit / sampling->repeat_penalty : logit * sampling->repeat_penalty;
@@ -43,21 +54,21 @@ static inline float sampling_penalise(const struct sampling *sampling, float log
     return logit;
 }
 
+/* One sequence's rows in the batch. */
 struct batch_seq {
     int first_row, n_rows;
-    int position;         /* of the first row; the cache holds all before it */
-    const int32_t *pages; /* enough for position + n_rows tokens */
+    int position;               /* of the first row; all earlier tokens are in the KV cache */
+    const int32_t *block_table; /* the page of each PAGE_TOKENS tokens, through the last row */
 };
 
-/* A row after which a token is to be chosen. A sequence may have several. */
+/* A row whose next token is to be sampled. A sequence may have several, as with a draft. */
 struct batch_output {
     int row;
     struct sampling sampling;
     const int32_t *history; /* the sequence up to and including that row */
     int n_history, n_prompt;
-    const int32_t *score; /* If set, this token is the choice, with its logprob. */
-    const uint32_t
-        *mask; /* If set, the tokens that may be chosen: at least one. See base/bits.h. */
+    const int32_t *score; /* If set, this token is returned with its logprob, and none is drawn. */
+    const uint32_t *mask; /* If set, the allowed tokens (base/bits.h): at least one. */
 };
 
 /* The first index of the history that the repeat penalty sees. */
@@ -74,20 +85,20 @@ static inline int batch_first_counted(const struct batch_output *output)
 }
 
 struct batch {
-    int32_t *tokens;
-    struct batch_seq *seqs;
-    struct batch_output *outputs;
+    int32_t *tokens;              /* [n_tokens] */
+    struct batch_seq *seqs;       /* [n_seqs], in order of their rows */
+    struct batch_output *outputs; /* [n_outputs] */
     int n_tokens, n_seqs, n_outputs;
 };
 
 /* What comes back for an output. */
 struct sampled_token {
-    int32_t token; /* CHOICE_NOT_FINITE if a logit was infinite or NaN */
+    int32_t token; /* TOKEN_NOT_FINITE if a logit was infinite or NaN */
     float logprob; /* before penalties, mask and temperature; only if asked for */
     struct top_logprob {
         int32_t token; /* -1 once there are no more */
         float logprob;
-    } top[TOP_LOGPROBS_MAX]; /* the first n_top: likeliest first, and of equals the lowest id */
+    } top[TOP_LOGPROBS_MAX]; /* [n_top], likeliest first; ties go to the lowest id */
 };
 
 enum { TOKEN_NOT_FINITE = -1 };

@@ -91,14 +91,14 @@ static inline int op_input(const struct op *op, int index)
 }
 
 /* Llama 4's attention temperature, by which Ministral 3 multiplies its queries too. */
-ANYWHERE float op_position_factor(float factor, int period, int position)
+HOST_DEVICE float op_position_factor(float factor, int period, int position)
 {
     int n_periods = position / period;
     return 1 + factor * logf((float)(1 + n_periods));
 }
 
 /* The column of an OP_VIEW's input that becomes `column` of its value. */
-ANYWHERE int op_viewed_column(const struct op_attributes *view, int column)
+HOST_DEVICE int op_viewed_column(const struct op_attributes *view, int column)
 {
     return column / view->n_columns * view->group_size + view->first_column +
            column % view->n_columns;

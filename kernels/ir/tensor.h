@@ -1,4 +1,4 @@
-/* A model's tensors, as they lie in its files. */
+/* A model's tensors, as its files store them. A tensor borrows its data. */
 #pragma once
 
 #include "kernels/formats/quant.h"
@@ -8,10 +8,12 @@ struct tensor {
     const void *data;
     enum format format;
     int n_rows, n_columns;
-    bool mapped; /* from a file, so its memory can be given back */
+    bool mapped; /* `data` is a file mapping, whose pages can be dropped and read again. */
 
-    /* If not 0, each run of so many rows is stored with its two halves shuffled together, as a GGUF
-     * file has the heads of Llama's Q and K. */
+    /*
+     * If not 0, each head of this many rows is stored with its two halves interleaved, as GGUF
+     * files store Llama's Q and K. tensor_row() undoes that.
+     */
     int interleaved;
 };
 
@@ -21,7 +23,8 @@ static inline size_t tensor_row_bytes(const struct tensor *tensor)
 }
 
 const void *tensor_row(const struct tensor *tensor, int row);
-const void *tensor_stored_row(const struct tensor *tensor, int row); /* by place in the file */
+const void *tensor_stored_row(const struct tensor *tensor, int row); /* ignores `interleaved` */
+/* Converts a row to n_columns floats. */
 void tensor_read_row(const struct tensor *tensor, int row, float *out);
 
 /* Says that these rows will not be read soon, so that they stop counting as resident. */

@@ -34,7 +34,7 @@ static uint8_t *cached(const struct ref *ref, const struct batch_seq *seq, int l
                        int head)
 {
     size_t token =
-        (size_t)seq->pages[position / PAGE_TOKENS] * PAGE_TOKENS + position % PAGE_TOKENS;
+        (size_t)seq->block_table[position / PAGE_TOKENS] * PAGE_TOKENS + position % PAGE_TOKENS;
     return ref->host.pages + token * ref->layer_offsets[ref->program->n_layers] +
            ref->layer_offsets[layer] +
            head * kv_head_bytes(ref->config.kv_type, ref->program->layers[layer].head_dim);
@@ -55,7 +55,7 @@ static void read_matrix_row(const struct ref *ref, const struct op *op, int row,
 }
 
 /* Quantised weights multiply 8-bit activations, in blocks as long as the weights' own. */
-static void round_inputs(float *values, int n, int block)
+static void quantise_inputs(float *values, int n, int block)
 {
     for (int start = 0; start < n; start += block) {
         int8_t codes[QUANT_BLOCK_MAX];
@@ -72,7 +72,7 @@ static void matmul(struct ref *ref, const struct op *op)
     memcpy(ref->inputs, row_of(ref, op->in, 0), (size_t)n_rows * n * sizeof(float));
     enum format format = op_matrix_format(op, ref->config.weights);
     for (int row = 0; format_is_quantised(format) && row < n_rows; row++)
-        round_inputs(ref->inputs + (size_t)row * n, n, format_shape(format).block);
+        quantise_inputs(ref->inputs + (size_t)row * n, n, format_shape(format).block);
     if (op->bias)
         tensor_read_row(op->bias, 0, ref->biases);
 

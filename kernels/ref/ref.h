@@ -11,13 +11,13 @@ struct ref {
     struct backend_config config;
 
     struct buffer_pool pool;
-    int *buffer_of;          /* [value]; never the buffer of one of its inputs */
-    float **buffers;         /* [buffer][row][width] */
-    size_t *layer_offsets;   /* [layer + 1], in a token's bytes; the last is their number */
-    float **key_centres;     /* [layer][kv head][head_dim] */
-    float *weights, *biases; /* [widest value] */
-    float *inputs;           /* [row][widest value] */
-    double *scores;          /* [context] */
+    int *buffer_of;                   /* [value]; never the buffer of one of its inputs */
+    float **buffers;                  /* [buffer][row][width] */
+    size_t *layer_offsets;            /* within a token's bytes; the last entry is their size */
+    float **key_centres;              /* [layer][kv head][head_dim] */
+    float *weights, *biases;          /* [widest value] */
+    float *inputs;                    /* [row][widest value] */
+    double *scores;                   /* [context] */
     struct ref_candidate *candidates; /* [vocab_size] */
 
     /* The running step. */

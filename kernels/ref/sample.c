@@ -6,7 +6,7 @@
 #include "common/base/bits.h"
 #include "common/base/random.h"
 
-static int heaviest_first(const void *left, const void *right)
+static int by_descending_weight(const void *left, const void *right)
 {
     const struct ref_candidate *a = left, *b = right;
     if (a->weight != b->weight)
@@ -14,7 +14,7 @@ static int heaviest_first(const void *left, const void *right)
     return a->token - b->token;
 }
 
-static int lowest_token_first(const void *left, const void *right)
+static int by_token(const void *left, const void *right)
 {
     const struct ref_candidate *a = left, *b = right;
     return a->token - b->token;
@@ -28,16 +28,16 @@ static double total_weight(const struct ref_candidate *candidates, int n)
     return total;
 }
 
-/* How many of the `n` sorted candidates weigh at least `floor`. */
-static int count_from(const struct ref_candidate *candidates, int n, double floor)
+/* How many of the `n` sorted candidates weigh at least `threshold`; never fewer than one. */
+static int count_at_least(const struct ref_candidate *candidates, int n, double threshold)
 {
-    while (n > 1 && candidates[n - 1].weight < floor)
+    while (n > 1 && candidates[n - 1].weight < threshold)
         n--;
     return n;
 }
 
-static int32_t choose(const struct batch_output *output, const float *logits, int n,
-                      struct ref_candidate *candidates)
+static int32_t sample_token(const struct batch_output *output, const float *logits, int n,
+                            struct ref_candidate *candidates)
 {
     const struct sampling *sampling = &output->sampling;
     for (int i = 0; i < n; i++)
@@ -57,26 +57,26 @@ static int32_t choose(const struct batch_output *output, const float *logits, in
         if (!output->mask || bits_has(output->mask, i))
             candidates[n_allowed++] = candidates[i];
     n = n_allowed;
-    qsort(candidates, n, sizeof *candidates, heaviest_first);
+    qsort(candidates, n, sizeof *candidates, by_descending_weight);
     if (sampling->temperature < SAMPLING_GREEDY_BELOW)
         return candidates[0].token;
 
-    double peak = candidates[0].weight;
+    double max = candidates[0].weight;
     for (int i = 0; i < n; i++)
-        candidates[i].weight = exp((candidates[i].weight - peak) / sampling->temperature);
+        candidates[i].weight = exp((candidates[i].weight - max) / sampling->temperature);
 
     if (sampling->top_k > 0 && sampling->top_k < n)
-        n = count_from(candidates, n, candidates[sampling->top_k - 1].weight);
+        n = count_at_least(candidates, n, candidates[sampling->top_k - 1].weight);
     if (sampling->top_p < 1) {
         double wanted = sampling->top_p * total_weight(candidates, n);
         int last = 0;
         while (last < n - 1 && (wanted -= candidates[last].weight) > 0)
             last++;
-        n = count_from(candidates, n, candidates[last].weight);
+        n = count_at_least(candidates, n, candidates[last].weight);
     }
-    n = count_from(candidates, n, sampling->min_p);
+    n = count_at_least(candidates, n, sampling->min_p);
 
-    qsort(candidates, n, sizeof *candidates, lowest_token_first);
+    qsort(candidates, n, sizeof *candidates, by_token);
     double target = random_unit_at(sampling->seed, output->n_history) * total_weight(candidates, n);
     int i = 0;
     for (double sum = 0; i < n - 1 && (sum += candidates[i].weight) <= target;)
@@ -84,12 +84,12 @@ static int32_t choose(const struct batch_output *output, const float *logits, in
     return candidates[i].token;
 }
 
-static void list_top(const float *logits, int n, double log_total, struct ref_candidate *candidates,
-                     int n_top, struct top_logprob *top)
+static void find_top_logprobs(const float *logits, int n, double log_total,
+                              struct ref_candidate *candidates, int n_top, struct top_logprob *top)
 {
     for (int i = 0; i < n; i++)
         candidates[i] = (struct ref_candidate){.token = i, .weight = logits[i]};
-    qsort(candidates, n, sizeof *candidates, heaviest_first);
+    qsort(candidates, n, sizeof *candidates, by_descending_weight);
     for (int i = 0; i < n_top; i++)
         top[i] = i < n ? (struct top_logprob){candidates[i].token,
                                               (float)(candidates[i].weight - log_total)}
@@ -99,20 +99,22 @@ static void list_top(const float *logits, int n, double log_total, struct ref_ca
 struct sampled_token ref_sample(const struct batch_output *output, const float *logits,
                                 int n_logits, int vocab_size, struct ref_candidate *scratch)
 {
-    double peak = -INFINITY, sum = 0;
+    double max = -INFINITY, sum = 0;
     for (int i = 0; i < n_logits; i++) {
         if (!isfinite(logits[i]))
             return (struct sampled_token){.token = TOKEN_NOT_FINITE};
-        peak = fmax(peak, logits[i]);
+        max = fmax(max, logits[i]);
     }
     for (int i = 0; i < n_logits; i++)
-        sum += exp(logits[i] - peak);
+        sum += exp(logits[i] - max);
 
     struct sampled_token sampled = {0};
-    sampled.token = output->score ? *output->score : choose(output, logits, vocab_size, scratch);
+    sampled.token =
+        output->score ? *output->score : sample_token(output, logits, vocab_size, scratch);
     if (output->score || output->sampling.logprobs)
-        sampled.logprob = (float)(logits[sampled.token] - peak - log(sum));
+        sampled.logprob = (float)(logits[sampled.token] - max - log(sum));
     if (output->sampling.logprobs && output->sampling.n_top > 0)
-        list_top(logits, vocab_size, peak + log(sum), scratch, output->sampling.n_top, sampled.top);
+        find_top_logprobs(logits, vocab_size, max + log(sum), scratch, output->sampling.n_top,
+                          sampled.top);
     return sampled;
 }

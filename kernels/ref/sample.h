@@ -1,4 +1,4 @@
-/* Sampling as batch.h describes it, by the plainest means. */
+/* The specification of sampling (struct sampling): it sorts the whole vocabulary, in doubles. */
 #pragma once
 
 #include "kernels/ir/batch.h"
@@ -8,6 +8,6 @@ struct ref_candidate {
     int32_t token, n_seen, n_replied;
 };
 
-/* `scratch` has room for n_choices. */
+/* `logits` is [n_logits], and `scratch` is [vocab_size]. */
 struct sampled_token ref_sample(const struct batch_output *output, const float *logits,
                                 int n_logits, int vocab_size, struct ref_candidate *scratch);

@@ -8,8 +8,8 @@
 
 enum {
     N_SEQS = 19,
-    N_BRIEF_SEQS = 5, /* those with prompts */
-    CHUNK = 75,       /* of the long prompt: it ends inside a page */
+    N_PROMPTED_SEQS = 5, /* those that have prompts */
+    CHUNK = 75,          /* rows of the long prompt in a step; not a whole number of pages */
     DRAFT_ROWS = 4,
     N_ROWS_MAX = 80,
     N_MASKS = 8,
@@ -22,17 +22,17 @@ typedef int step[N_SEQS];
 
 static const step short_prompts[] = {{0, 1}, {0, 0, 3}, {0, 1, 9, 18, 2}};
 
-/* Batches of this many sequences decode. Sizes recur, since a graph is recorded and replayed. */
+/* The sizes of the decode batches. Some recur, so that a graph is replayed more than once. */
 static const int decodes[] = {1, 1, 3, 3, N_SEQS, N_SEQS, 7, 2, 13, 1};
 
-/* Decodes that have guessed at their next tokens. */
+/* Decodes with speculative drafts. */
 static const step drafts = {DRAFT_ROWS, 1, 2};
 
 struct run {
     const struct comparison *comparison;
     const struct backend_config *config;
     struct backend *subject, *ref;
-    int32_t history[N_SEQS][SEQ_PAGES * PAGE_TOKENS], pages[N_SEQS][SEQ_PAGES];
+    int32_t history[N_SEQS][SEQ_PAGES * PAGE_TOKENS], block_tables[N_SEQS][SEQ_PAGES];
     int lengths[N_SEQS];
 
     struct batch batch;
@@ -41,7 +41,7 @@ struct run {
     struct batch_output outputs[N_ROWS_MAX];
     enum comparison_phase phases[N_ROWS_MAX]; /* of each output */
 
-    uint32_t *masks; /* N_MASKS of them, which overlap; or NULL */
+    uint32_t *masks; /* N_MASKS overlapping masks, each a word after the last; or NULL */
 
     int n_pages, n_outputs, n_other_tokens;
     float worst;
@@ -70,11 +70,11 @@ static void add_rows(struct run *run, int seq, int n_rows)
     const struct program *program = run->comparison->program;
     struct batch *batch = &run->batch;
     run->seqs[batch->n_seqs++] =
-        (struct batch_seq){batch->n_tokens, n_rows, run->lengths[seq], run->pages[seq]};
+        (struct batch_seq){batch->n_tokens, n_rows, run->lengths[seq], run->block_tables[seq]};
     for (int n_left = n_rows - 1; n_left >= 0; n_left--) {
         int position = run->lengths[seq]++, row = batch->n_tokens++;
         if (position % PAGE_TOKENS == 0)
-            run->pages[seq][position / PAGE_TOKENS] = new_page(run);
+            run->block_tables[seq][position / PAGE_TOKENS] = new_page(run);
         run->tokens[row] = run->history[seq][position] =
             (int32_t)(random_at(seq, position) % program->vocab_size);
         if (n_left % 3 == 1)
@@ -94,9 +94,12 @@ static void add_rows(struct run *run, int seq, int n_rows)
     }
 }
 
-/* Rounding may turn a near tie, so `ref` is made to prefer the subject's token by the tolerance. */
-static void favour(struct batch_output *output, const struct sampled_token *sampled,
-                   float tolerance)
+/*
+ * Rounding may decide a near tie either way. So a negative presence penalty makes `ref` prefer the
+ * subject's token by the tolerance, and `ref` picks another only if that is clearly better.
+ */
+static void prefer_token(struct batch_output *output, const struct sampled_token *sampled,
+                         float tolerance)
 {
     output->sampling.presence_penalty = -tolerance;
     output->history = &sampled->token;
@@ -104,9 +107,9 @@ static void favour(struct batch_output *output, const struct sampled_token *samp
     output->n_prompt = 0;
 }
 
-/* Rivals are judged by their logprobs alone, since near ties may come in either order. */
-static void judge(struct run *run, struct sampled_token got, struct sampled_token expected,
-                  int n_top)
+/* Top logprobs are compared without their tokens, since near ties may come in either order. */
+static void compare_output(struct run *run, struct sampled_token got, struct sampled_token expected,
+                           int n_top)
 {
     float difference = fabsf(got.logprob - expected.logprob);
     for (int i = 0; i < n_top; i++) {
@@ -116,7 +119,7 @@ static void judge(struct run *run, struct sampled_token got, struct sampled_toke
     if (got.token == expected.token)
         run->worst = fmaxf(run->worst, isnan(difference) ? INFINITY : difference);
     else if (run->comparison->n_samplings > 0 && got.token >= 0)
-        run->n_other_tokens++; /* A rare draw falls on the very edge between two tokens. */
+        run->n_other_tokens++; /* A draw may fall on the boundary between two tokens. */
     else
         run->worst = INFINITY;
 }
@@ -141,11 +144,11 @@ static int run_step(struct run *run, const step rows, struct error *error)
     if (r < 0)
         return r;
     for (int i = 0; comparison->n_samplings == 0 && i < run->batch.n_outputs; i++)
-        favour(&run->outputs[i], &got[i], comparison->tolerance);
+        prefer_token(&run->outputs[i], &got[i], comparison->tolerance);
     r = compute(run->ref, &run->batch, expected, error);
     for (int i = 0; r >= 0 && i < run->batch.n_outputs; i++)
-        if (comparison->judged == COMPARISON_BOTH || comparison->judged == run->phases[i])
-            judge(run, got[i], expected[i], run->outputs[i].sampling.n_top);
+        if (comparison->compared == COMPARISON_BOTH || comparison->compared == run->phases[i])
+            compare_output(run, got[i], expected[i], run->outputs[i].sampling.n_top);
     return r;
 }
 
@@ -161,7 +164,7 @@ static bool move_page(const struct run *run, struct backend *backend, int from, 
 static int move_pages(struct run *run, struct error *error)
 {
     for (int i = 0; i < DIV_UP(run->lengths[MOVED_SEQ], PAGE_TOKENS); i++) {
-        int32_t *page = &run->pages[MOVED_SEQ][i], via = new_page(run), to = new_page(run);
+        int32_t *page = &run->block_tables[MOVED_SEQ][i], via = new_page(run), to = new_page(run);
         if (!move_page(run, run->subject, *page, via, to) ||
             !move_page(run, run->ref, *page, via, to))
             return error_set(error, ENOTRECOVERABLE, "a page could not be moved");
@@ -179,7 +182,7 @@ static int run_steps(struct run *run, struct error *error)
         r = move_pages(run, error);
     while (r >= 0 && (n_left = run->comparison->n_prompt - run->lengths[0]) > 0)
         r = run_step(run, (step){MIN(n_left, CHUNK), 1}, error);
-    if (run->comparison->brief)
+    if (run->comparison->prefill_only)
         return r;
     for (size_t i = 0; r >= 0 && i < ARRAY_SIZE(decodes); i++) {
         step rows = {0};
@@ -195,7 +198,7 @@ int comparison_run(const struct comparison *comparison, const struct backend_cla
 {
     struct backend_config sized = *config;
     sized.max_tokens = sized.max_outputs = N_ROWS_MAX;
-    sized.max_seqs = comparison->brief ? N_BRIEF_SEQS : N_SEQS;
+    sized.max_seqs = comparison->prefill_only ? N_PROMPTED_SEQS : N_SEQS;
     sized.context = SEQ_PAGES * PAGE_TOKENS;
     sized.n_pages = SEQ_PAGES + 2 * N_SEQS;
 

@@ -1,10 +1,11 @@
 /*
- * The cases, each adding one thing to those before it, so that the first bad row names the fault.
+ * The self-test's cases. Each adds one feature to those before it, so that the first row to fail
+ * names the faulty kernel.
  *
- * A back end may round the inputs of products to the weights' format and queries to f16. With
- * quantised weights it may round those to bf16, and need not quantise activations. Tolerances are
- * at least three times what that changes. The smaller KV types would magnify it, so they have cases
- * of their own, where nothing is rounded before the store.
+ * A back end may round a matmul's input to the weights' format, and queries to f16. It may round
+ * quantised weights to bf16, and need not quantise activations. Each tolerance is at least three
+ * times the effect of that rounding. A quantised KV cache would magnify the effect, so the KV types
+ * have cases of their own, in which nothing is rounded before the store.
  */
 #include "libkv/selftest/selftest.h"
 
@@ -13,15 +14,15 @@
 #include "libkv/selftest/comparison.h"
 #include "libkv/selftest/test_model.h"
 
-/* Floats; bf16 that is quantised at load; several formats in one model; and each of a file's. */
+/* Floats; bf16 that is quantised at load; all formats in one model; and one quantised format. */
 enum matrices { BF16, F16, Q8_0, Q4_0, MIXED, STORED, N_MATRICES };
 
-static const struct weighting {
+static const struct weight_case {
     enum matrices kind;
     enum format format;
     enum weights weights;
     const char *name; /* if not the format's */
-} weightings[] = {
+} weight_cases[] = {
     {BF16, .format = FORMAT_BF16},
     {F16, .format = FORMAT_F16},
     {Q8_0, FORMAT_BF16, WEIGHTS_Q8_0, "q8_0"},
@@ -52,11 +53,11 @@ struct test {
     const char *name;
     struct test_model_shape shape;
     int n_prompt;
-    float tolerances[N_MATRICES]; /* 0: not run with such weights */
-    enum comparison_phase judged;
+    float tolerances[N_MATRICES]; /* 0 skips the case for those weights */
+    enum comparison_phase compared;
     int first_sampling, n_samplings;
     enum kv_type kv_type;
-    bool brief, scores, masks, transfers;
+    bool prefill_only, scores, masks, transfers;
 };
 
 enum {
@@ -77,10 +78,10 @@ enum {
      .first_sampling = (first), .n_samplings = (n), __VA_ARGS__}
 #define CACHE(name, type, dim, n_prompt)                                                       \
     {name, SHAPE(TEST_MODEL_EXACT | TEST_MODEL_ATTENTION | TEST_MODEL_BIASES, 1, 2, 2, dim), n_prompt, \
-     {[F16] = 0.015F}, .kv_type = (type), .brief = (n_prompt) == 0, .transfers = true}
-/* The least that has whole blocks of every format, and a step of more outputs than a GEMV takes. */
+     {[F16] = 0.015F}, .kv_type = (type), .prefill_only = (n_prompt) == 0, .transfers = true}
+/* The smallest model with whole blocks of every format; one step has too many rows for a GEMV. */
 #define BLOCKS(name, parts, kind, tolerance) \
-    {name, {parts, 1, 44, QUANT_BLOCK_MAX, {1, 1, 32}, 32}, 50, {[kind] = (tolerance)}, .brief = true}
+    {name, {parts, 1, 44, QUANT_BLOCK_MAX, {1, 1, 32}, 32}, 50, {[kind] = (tolerance)}, .prefill_only = true}
 /* clang-format on */
 
 static const struct test full_tests[] = {
@@ -91,13 +92,13 @@ static const struct test full_tests[] = {
      2,
      .tolerances = PLAIN},
     {"prefill, heads of 64", SHAPE(TEST_MODEL_ATTENTION, 1, 6, 2, 64), 200, ATTENDED,
-     .judged = COMPARISON_PREFILL},
+     .compared = COMPARISON_PREFILL},
     {"prefill, heads of 128", SHAPE(TEST_MODEL_ATTENTION, 1, 4, 1, 128), 150, ATTENDED,
-     .judged = COMPARISON_PREFILL},
+     .compared = COMPARISON_PREFILL},
     {"decode, heads of 64", SHAPE(TEST_MODEL_ATTENTION, 1, 4, 2, 64), COMPARISON_PROMPT_MAX,
-     ATTENDED, .judged = COMPARISON_DECODE},
+     ATTENDED, .compared = COMPARISON_DECODE},
     {"decode, heads of 128", SHAPE(TEST_MODEL_ATTENTION, 1, 4, 1, 128), 300, ATTENDED,
-     .judged = COMPARISON_DECODE},
+     .compared = COMPARISON_DECODE},
     {"banded products", SHAPE(TEST_MODEL_ATTENTION, 1, 4, 4, 64), 40,
      .tolerances = {[Q8_0] = 0.2F}},
     BLOCKS("stored output matrix", TEST_MODEL_EXACT, STORED, 0.04F),
@@ -117,7 +118,7 @@ static const struct test full_tests[] = {
     CACHE("fp8, heads of 128", KV_FP8, 128, 70),
     CACHE("nvfp4, heads of 64", KV_NVFP4, 64, 140),
     CACHE("nvfp4, heads of 128", KV_NVFP4, 128, 70),
-    /* Filters meet more tokens than a block has threads; penalties so few that they recur. */
+    /* Filters get more tokens than a block has threads; penalties get so few that they recur. */
     SAMPLER("temperature", 4099, 0, 1),
     SAMPLER("top_k", 4099, 1, 1),
     SAMPLER("top_p", 4099, 2, 1),
@@ -141,15 +142,15 @@ static const struct test quick_tests[] = {
      .tolerances = {[Q4_0] = 0.3F}}, /* Its first and last matrices are q8_0. */
     BLOCKS("stored model", WHOLE | TEST_MODEL_MIXED, MIXED, 0.3F),
     {"other operations", SHAPE(WHOLE | TEST_MODEL_EXTRAS, 1, 2, 1, 64), 0,
-     .tolerances = {[F16] = 0.015F}, .brief = true},
+     .tolerances = {[F16] = 0.015F}, .prefill_only = true},
     SAMPLER("sampling", 67, 0, ARRAY_SIZE(samplings), .masks = true),
-    /* Of its few draws, one may fall on an edge. */
+    /* The tolerance allows one of its few draws to fall on a boundary between tokens. */
     {"sampling, many tokens",
      {TEST_MODEL_EXACT, 1, 4099, 32, .attention = {1, 1, 64}},
      0,
      {[F16] = 0.05F},
      .n_samplings = 4,
-     .brief = true},
+     .prefill_only = true},
     CACHE("q8, heads of 64", KV_Q8, 64, 70),
     CACHE("q8, heads of 128", KV_Q8, 128, 0),
     CACHE("fp8, heads of 64", KV_FP8, 64, 70),
@@ -161,20 +162,20 @@ static const struct test quick_tests[] = {
 
 #define ROW_FORMAT(number) "%-22s %-6s %10" number " %10" number "  %s\n"
 
-static int run_test(const struct test *test, const struct weighting *weighting,
+static int run_test(const struct test *test, const struct weight_case *weight_case,
                     const struct backend_class *class, struct backend_config config,
                     struct buf *table, struct error *error)
 {
     CLEANUP(test_model_destroy) struct test_model test_model;
-    test_model_init(&test_model, test->shape, weighting->format);
-    config.weights = weighting->weights;
+    test_model_init(&test_model, test->shape, weight_case->format);
+    config.weights = weight_case->weights;
     config.kv_type = test->kv_type;
     struct comparison comparison = {
         .program = &test_model.program,
         .n_prompt = test->n_prompt,
-        .judged = test->judged,
-        .tolerance = test->tolerances[weighting->kind],
-        .brief = test->brief,
+        .compared = test->compared,
+        .tolerance = test->tolerances[weight_case->kind],
+        .prefill_only = test->prefill_only,
         .scores = test->scores,
         .masks = test->masks,
         .transfers = test->transfers,
@@ -189,7 +190,7 @@ static int run_test(const struct test *test, const struct weighting *weighting,
         r = error_set(error, EDOM, "its results differ from ref's by %.3g, and may by %g",
                       difference, comparison.tolerance);
 
-    const char *format = weighting->name ?: format_name(weighting->format);
+    const char *format = weight_case->name ?: format_name(weight_case->format);
     if (table)
         buf_printf(table, ROW_FORMAT(".5f"), test->name, format, difference, comparison.tolerance,
                    r < 0 ? "FAILED" : "ok");
@@ -208,14 +209,14 @@ int selftest_run(const struct backend_class *class, const struct backend_config 
     for (const struct test *test = quick ? quick_tests : full_tests; test->name; test++) {
         if (quick && test->kv_type != KV_F16 && test->kv_type != config->kv_type)
             continue;
-        for (size_t i = 0; i < ARRAY_SIZE(weightings); i++) {
-            if (test->tolerances[weightings[i].kind] == 0)
+        for (size_t i = 0; i < ARRAY_SIZE(weight_cases); i++) {
+            if (test->tolerances[weight_cases[i].kind] == 0)
                 continue;
             struct error later;
-            int r =
-                run_test(test, &weightings[i], class, *config, table, result < 0 ? &later : error);
+            int r = run_test(test, &weight_cases[i], class, *config, table,
+                             result < 0 ? &later : error);
             result = result < 0 ? result : r;
-            /* Only a table has use for the cases after a bad one. */
+            /* The cases after a failure matter only to the table. */
             if (result < 0 && !table)
                 return result;
         }

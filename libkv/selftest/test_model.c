@@ -8,7 +8,7 @@
 
 enum { MLP_WIDTH = 160, N_PADDING_TOKENS = 3 };
 
-/* How much larger than its input a matrix's result is. */
+/* The ratio of the magnitudes of a matmul's output and input. */
 static float gain_of(unsigned parts, const char *name)
 {
     if (strstr(name, "o_proj"))
@@ -19,37 +19,38 @@ static float gain_of(unsigned parts, const char *name)
     return strstr(name, "q_proj") || strstr(name, "lm_head") ? 2 : 1;
 }
 
-/* Values are uniform within `radius` of `centre`, then if `step` is set odd multiples of it. */
-struct spread {
+/* Uniform within `radius` of `centre`; and if `step` is set, rounded to odd multiples of it. */
+struct distribution {
     float centre, radius, step;
 };
 
-static struct spread spread_of(unsigned parts, const char *name, int n_columns)
+static struct distribution distribution_of(unsigned parts, const char *name, int n_columns)
 {
     bool exact = parts & TEST_MODEL_EXACT;
     if (strstr(name, "norm"))
-        return (struct spread){.centre = 1, .radius = exact ? 0 : 0.5F};
+        return (struct distribution){.centre = 1, .radius = exact ? 0 : 0.5F};
     if (strstr(name, "embed"))
-        return (struct spread){.radius = 1, .step = exact ? 1 : 0};
+        return (struct distribution){.radius = 1, .step = exact ? 1 : 0};
     if (strstr(name, "bias"))
-        return (struct spread){.radius = 0.5F, .step = exact ? 0x1p-9F : 0};
-    return (struct spread){.radius = gain_of(parts, name) * sqrtf(3.0F / (float)n_columns),
-                           .step = exact ? 0x1p-9F : 0};
+        return (struct distribution){.radius = 0.5F, .step = exact ? 0x1p-9F : 0};
+    return (struct distribution){.radius = gain_of(parts, name) * sqrtf(3.0F / (float)n_columns),
+                                 .step = exact ? 0x1p-9F : 0};
 }
 
-static void *make_floats(uint64_t seed, enum format format, int n, struct spread spread)
+static void *make_floats(uint64_t seed, enum format format, int n, struct distribution distribution)
 {
     uint16_t *data = xcalloc(n, sizeof *data);
     for (int i = 0; i < n; i++) {
-        float value = spread.centre + spread.radius * (2 * (float)random_unit_at(seed, i) - 1);
-        if (spread.step > 0 && spread.radius > 0)
-            value = (2 * floorf(value / (2 * spread.step)) + 1) * spread.step;
+        float value =
+            distribution.centre + distribution.radius * (2 * (float)random_unit_at(seed, i) - 1);
+        if (distribution.step > 0 && distribution.radius > 0)
+            value = (2 * floorf(value / (2 * distribution.step)) + 1) * distribution.step;
         data[i] = format == FORMAT_F16 ? f16_from_f32(value) : f32_to_bits(value) >> 16;
     }
     return data;
 }
 
-/* Every bit is random but those of a block's scale and min, which centre it in about `radius`. */
+/* Random bits, except for each block's scale and min, which keep values within about `radius`. */
 static void *make_blocks(uint64_t seed, enum format format, size_t size, float radius)
 {
     struct block_shape shape = format_shape(format);
@@ -91,13 +92,13 @@ static enum format format_of(const struct test_model *test_model, const char *na
 static const struct tensor *make_tensor(void *context, const char *name, int n_rows, int n_columns)
 {
     struct test_model *test_model = context;
-    struct spread spread = spread_of(test_model->shape.parts, name, n_columns);
+    struct distribution distribution = distribution_of(test_model->shape.parts, name, n_columns);
     enum format format = format_of(test_model, name, n_rows);
     uint64_t seed = test_model->n_tensors;
-    void *data =
-        format_is_quantised(format)
-            ? make_blocks(seed, format, n_rows * format_row_bytes(format, n_columns), spread.radius)
-            : make_floats(seed, format, n_rows * n_columns, spread);
+    void *data = format_is_quantised(format)
+                     ? make_blocks(seed, format, n_rows * format_row_bytes(format, n_columns),
+                                   distribution.radius)
+                     : make_floats(seed, format, n_rows * n_columns, distribution);
     assert(test_model->n_tensors < (int)ARRAY_SIZE(test_model->tensors));
     struct tensor *tensor = &test_model->tensors[test_model->n_tensors++];
     *tensor = (struct tensor){data, format, n_rows, n_columns, false, 0};

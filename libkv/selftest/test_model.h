@@ -15,8 +15,9 @@ enum test_model_part {
     TEST_MODEL_QK_NORM = 1 << 3,
     TEST_MODEL_BIASES = 1 << 4,
     /*
-     * No back end's rounding changes the first layer's keys and values before RoPE, so that all
-     * cache the same codes; nor, if this is alone, the logits, so that draws can be compared.
+     * The weights are such that no back end rounds anything on the way to the first layer's keys
+     * and values, before RoPE, so all back ends cache the same codes. With no other part, the
+     * logits are exact too, so that sampled tokens can be compared.
      */
     TEST_MODEL_EXACT = 1 << 5,
     TEST_MODEL_MIXED = 1 << 6,  /* The matrices are in every quantised format, and in `format`. */
@@ -39,8 +40,8 @@ struct test_model {
 };
 
 /*
- * `format` is any but f32. If it is quantised, vectors are bf16, and so are exact embeddings. The
- * program points into *specimen, which must not move.
+ * `format` is any but f32. If it is quantised, vectors and exact embeddings are bf16. The program
+ * points into *test_model, which must not move.
  */
 void test_model_init(struct test_model *test_model, struct test_model_shape shape,
                      enum format format);

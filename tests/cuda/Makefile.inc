@@ -1,4 +1,4 @@
-# The CUDA back end under the SIMT harness: in a unit test, and in a daemon that is never installed.
+# The CUDA back end under the SIMT emulator: in a unit test, and in a daemon that is never installed.
 if CUDA
 check_LTLIBRARIES += tests/cuda/libkernels.la
 tests_cuda_libkernels_la_SOURCES = tests/cuda/attention.cc tests/cuda/matrix.cc \
@@ -12,11 +12,11 @@ check_PROGRAMS += tests/kvserved-simt $(EMULATED_TESTS)
 tests_kvserved_simt_SOURCES = $(kvserved_SOURCES) tests/cuda/module.c
 tests_kvserved_simt_LDADD = $(EMULATED_LIBS) $(kvserved_LDADD)
 tests_kvserved_simt_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=selftest_run
-tests_unit_cuda_test_SOURCES = tests/unit/cuda.c tests/support/trial.c tests/support/trial.h
+tests_unit_cuda_test_SOURCES = tests/unit/cuda.c tests/support/random_model.c tests/support/random_model.h
 tests_unit_cuda_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
 tests_unit_cuda_kv_test_SOURCES = tests/unit/cuda_kv.c tests/cuda/direct.h
 tests_unit_cuda_kv_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
-tests_unit_cuda_matrix_test_SOURCES = tests/unit/cuda_matrix.c tests/support/trial.c
+tests_unit_cuda_matrix_test_SOURCES = tests/unit/cuda_matrix.c tests/support/random_model.c
 tests_unit_cuda_matrix_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
 tests_unit_cuda_pages_test_SOURCES = tests/unit/cuda_pages.c
 tests_unit_cuda_pages_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)

@@ -1,2 +1,2 @@
-/* The shipped kernels, for the harness. */
+/* The shipped kernels, for the emulator. */
 #include "kernels/cuda/attention.cu" // NOLINT(bugprone-suspicious-include)

@@ -1,4 +1,4 @@
-/* For tests that launch kernels themselves: a stream as their state, and memory on the card. */
+/* For tests that launch kernels themselves: a stream as their cmocka state, and device memory. */
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -6,7 +6,7 @@
 #include "tests/simt/simt.h"
 #include "tests/support/unit.h"
 
-/* The harness is a hundred times slower there, so tests do only enough to reach every barrier. */
+/* The emulator is a hundred times slower under TSan, so tests only reach each barrier there. */
 #ifdef __SANITIZE_THREAD__
 enum { UNDER_TSAN = true };
 #else
@@ -36,7 +36,7 @@ static inline void *on_device(const void *bytes, size_t size, cudaStream_t strea
     return memory;
 }
 
-/* Frees it too. */
+/* Also frees `memory`. */
 static inline void from_device(void *out, void *memory, size_t size, cudaStream_t stream)
 {
     assert_int_equal(cudaMemcpyAsync(out, memory, size, cudaMemcpyDeviceToHost, stream),

@@ -13,7 +13,7 @@ int module_load_cuda(const struct backend_class **out, struct error *error)
 
 __typeof__(selftest_run) __real_selftest_run, __wrap_selftest_run;
 
-/* Tests may skip it, since it is the same at every start and takes longer than most of them. */
+/* Tests may skip the self-test, which is the same at each start and outlasts most of them. */
 int __wrap_selftest_run(const struct backend_class *class, const struct backend_config *config,
                         bool quick, struct buf *table, struct error *error)
 {

@@ -1,2 +1,2 @@
-/* The shipped kernels, for the harness. */
+/* The shipped kernels, for the emulator. */
 #include "kernels/cuda/sample.cu" // NOLINT(bugprone-suspicious-include)

@@ -1,4 +1,4 @@
-"""The whole daemon on CUDA, under the SIMT harness; and what nvcc made of the kernels."""
+"""The whole daemon on CUDA, under the SIMT emulator; and what nvcc made of the kernels."""
 
 import contextlib
 import json
@@ -75,7 +75,7 @@ def test_masks_hold_beside_a_stream_without_one(serve, tmp_path):
 
 
 def test_a_gguf_file_of_every_format_stays_quantised_and_gives_refs_reply(serve, tmp_path):
-    """ref gets the same values as floats, since it would round activations and a card does not."""
+    """ref gets the same values as floats, since it would round activations and a GPU does not."""
     changes = {"hidden_size": 256, "intermediate_size": 64, "num_hidden_layers": 1, "head_dim": 16}
     folder = tiny.write_model(tmp_path / "model", changes | {"tie_word_embeddings": True})
     keys, tensors = gguf_files.convert(folder)
@@ -97,8 +97,8 @@ def test_a_gguf_file_of_every_format_stays_quantised_and_gives_refs_reply(serve,
     results = daemon.connect().generate_all(asks)
     assert sum(assert_agree(*pair, 0.06) for pair in zip(results, expected, strict=True)) > 12
     sessions.stop(daemon)
-    products = set(re.findall(r"profile: (gem[mv] \w+) ", daemon.log()))
-    assert products == {"gemm mixed", "gemv mixed", "gemv q5_0", "gemv q5_1", "gemv q6_k"}
+    matmuls = set(re.findall(r"profile: (gem[mv] \w+) ", daemon.log()))
+    assert matmuls == {"gemm mixed", "gemv mixed", "gemv q5_0", "gemv q5_1", "gemv q6_k"}
 
 
 def test_prefix_hits_and_preemption(serve, tmp_path):
@@ -181,7 +181,7 @@ def test_on_every_target_no_kernel_spills_or_outgrows_a_consumer_cards_shared_me
         assert " 0 bytes stack frame" in report or "fill_rope_table" in name
         # Only attention has dynamic shared memory, which a static_assert holds to 99 KiB.
         static = sum(map(int, re.findall(r"(\d+) bytes smem", report)))
-        assert static <= (0 if "attend" in name else 48 << 10)
+        assert static <= (0 if "attention" in name else 48 << 10)
     assert {len(kernels) for kernels in names.values()} == {19}
 
 
@@ -281,4 +281,4 @@ def test_a_session_moves_through_every_tier_and_to_another_daemon(serve, tmp_pat
         assert results[i + 1]["explain"][f"{tier}_tokens"] == sessions.n_computed(results[i])
     assert results[4]["usage"]["cached_tokens"] == 16 * n_pages > 100
     assert sessions.bits(results[:4]) == sessions.bits(expected[:4])
-    assert assert_agree(results[4], expected[4], 0.02) == 5  # Its batches were cut otherwise.
+    assert assert_agree(results[4], expected[4], 0.02) == 5  # Its batches were different.

@@ -1,4 +1,4 @@
-"""Faults planted in a kernel, which the SIMT harness must catch, and its variables."""
+"""Faults planted in a kernel, which the SIMT emulator must catch, and its variables."""
 
 import os
 import signal

@@ -134,7 +134,7 @@ def speculate(serve, stammerer, weights, clock):
 
 @pytest.mark.parametrize(("weights", "kv_type"), [("native", "f16"), ("q8_0", "q8")])
 def test_speculated(speculate, kv_type):
-    """Alone, so that each kind of sampling has drafts; then in a crowd that is preempted."""
+    """Alone, so that each kind of sampling has drafts; then all at once, with preemption."""
     expected = bits(speculate("off", "--kv-type", kv_type).generate_all(REQUESTS))
     client = speculate("auto", "--kv-type", kv_type, "--kv-memory", 40 * PAGE_BYTES)
     results = [client.generate(**request) for request in REQUESTS]

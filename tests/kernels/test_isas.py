@@ -25,7 +25,7 @@ SOURCES = [
     "common/base/utf8.c",
     "libkv/selftest/transformer.c",
     "tests/isa/others.c",
-    "tests/support/trial.c",
+    "tests/support/random_model.c",
     "tests/unit/backend.c",
 ]
 N_TESTS = (SOURCE / "tests/unit/backend.c").read_text().count("cmocka_unit_test(")

@@ -57,10 +57,10 @@ def test_bits_depend_on_the_request_alone(connect, kv_type):
 
     client = connect("--kv-memory", 38 * HEADS_PER_PAGE * HEAD_BYTES[kv_type])
 
-    def crowd():
+    def all_at_once():
         assert bits(client.generate_all(REQUESTS * 2)) == alone * 2
 
-    assert preempts(client, crowd)
+    assert preempts(client, all_at_once)
 
 
 def test_a_real_model_still_copies_from_its_context(serve):

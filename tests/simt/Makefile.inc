@@ -5,10 +5,10 @@ tests_simt_libsimt_la_SOURCES = \
 	tests/simt/async.c tests/simt/async.h \
 	tests/simt/blas.c \
 	tests/simt/block.c tests/simt/block.h \
-	tests/simt/card.c tests/simt/card.h \
 	tests/simt/device.h \
 	tests/simt/dot.h \
 	tests/simt/fibre.c tests/simt/fibre.h \
+	tests/simt/gpu.c tests/simt/gpu.h \
 	tests/simt/kernel.h \
 	tests/simt/launch.c \
 	tests/simt/memory.c tests/simt/memory.h \
@@ -27,7 +27,7 @@ SIMT_CXXFLAGS = -std=gnu++17 -pthread -ffp-contract=off -fno-strict-aliasing -fn
 	$(SANITIZER_FLAGS)
 SIMT_LIBS = tests/simt/libsimt.la -lm
 
-# The harness's own tests.
+# The emulator's own tests.
 check_LTLIBRARIES += tests/simt/libsamples.la
 tests_simt_libsamples_la_SOURCES = tests/simt/samples.cc tests/simt/samples.h
 tests_simt_libsamples_la_CXXFLAGS = $(SIMT_CXXFLAGS)

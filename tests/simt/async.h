@@ -1,5 +1,5 @@
 /* The copies that each thread has in flight. The rest of this interface is in kernel.h. */
 #pragma once
 
-/* Drops those of the running thread, which has returned without waiting for them. */
+/* Drops the copies of the running thread, which has returned without waiting for them. */
 void simt_async_forget(void);

@@ -1,9 +1,9 @@
-/* The stand-in cuBLAS: column-major products of bf16 or f16 matrices, summed and stored as f32. */
+/* The emulated cuBLAS: column-major GEMM of bf16 or f16 matrices, with f32 sums and output. */
 #include <cublas_v2.h>
 
 #include "kernels/formats/format.h"
-#include "tests/simt/card.h"
 #include "tests/simt/dot.h"
+#include "tests/simt/gpu.h"
 #include "tests/simt/memory.h"
 #include "tests/simt/stream.h"
 
@@ -20,7 +20,7 @@ struct operand {
     size_t line_stride, value_stride;
 };
 
-struct product {
+struct gemm {
     struct operand a, b;
     float *c;
     int m, n, k, ldc;
@@ -28,14 +28,14 @@ struct product {
     cudaDataType type;
 };
 
-#define REFUSE(status, ...) (simt_card_refuse(cudaSuccess, __VA_ARGS__), (status))
+#define REFUSE(status, ...) (simt_gpu_refuse(cudaSuccess, __VA_ARGS__), (status))
 
 cublasStatus_t cublasCreate(cublasHandle_t *handle)
 {
     SIMT_LOCK();
-    if (simt_card_check() || simt_stream_forbid_capture("cublasCreate"))
+    if (simt_gpu_check() || simt_stream_forbid_capture("cublasCreate"))
         return CUBLAS_STATUS_NOT_INITIALIZED;
-    *handle = simt_card_allocate(sizeof **handle);
+    *handle = simt_gpu_allocate(sizeof **handle);
     return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -65,37 +65,36 @@ cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void *workspace,
         return CUBLAS_STATUS_NOT_INITIALIZED;
     if ((uintptr_t)workspace % WORKSPACE_ALIGNMENT)
         return REFUSE(CUBLAS_STATUS_INVALID_VALUE, "cublasSetWorkspace: misaligned workspace");
-    if (simt_memory_check(workspace, workspaceSizeInBytes, simt_card_device(), "the workspace"))
+    if (simt_memory_check(workspace, workspaceSizeInBytes, simt_gpu_device(), "the workspace"))
         return CUBLAS_STATUS_INVALID_VALUE;
     handle->has_workspace = true;
     return CUBLAS_STATUS_SUCCESS;
 }
 
-static void read_line(const struct product *product, const struct operand *from, int line,
-                      float *out)
+static void read_line(const struct gemm *gemm, const struct operand *from, int line, float *out)
 {
-    for (int i = 0; i < product->k; i++) {
+    for (int i = 0; i < gemm->k; i++) {
         uint16_t half = from->values[line * from->line_stride + i * from->value_stride];
-        out[i] = product->type == CUDA_R_16BF ? bf16_to_f32(half) : f16_to_f32(half);
+        out[i] = gemm->type == CUDA_R_16BF ? bf16_to_f32(half) : f16_to_f32(half);
     }
 }
 
-static void run_product(const void *arguments)
+static void run_gemm(const void *arguments)
 {
-    const struct product *product = arguments;
-    size_t width = ROUND_UP(product->k, 8);
-    CLEANUP(freep) float *row = simt_card_allocate(width * sizeof *row);
-    CLEANUP(freep) float *columns = simt_card_allocate(product->n * width * sizeof *columns);
-    for (int j = 0; j < product->n; j++)
-        read_line(product, &product->b, j, columns + j * width);
+    const struct gemm *gemm = arguments;
+    size_t width = ROUND_UP(gemm->k, 8);
+    CLEANUP(freep) float *row = simt_gpu_allocate(width * sizeof *row);
+    CLEANUP(freep) float *columns = simt_gpu_allocate(gemm->n * width * sizeof *columns);
+    for (int j = 0; j < gemm->n; j++)
+        read_line(gemm, &gemm->b, j, columns + j * width);
 
-    for (int i = 0; i < product->m; i++) {
-        read_line(product, &product->a, i, row);
-        for (int j = 0; j < product->n; j++) {
-            float *c = &product->c[(size_t)j * product->ldc + i];
+    for (int i = 0; i < gemm->m; i++) {
+        read_line(gemm, &gemm->a, i, row);
+        for (int j = 0; j < gemm->n; j++) {
+            float *c = &gemm->c[(size_t)j * gemm->ldc + i];
             /* With a beta of zero, C is not read, and may hold NaN. */
-            float kept = product->beta != 0 ? product->beta * *c : 0;
-            *c = product->alpha * simt_dot(row, columns + j * width, width) + kept;
+            float kept = gemm->beta != 0 ? gemm->beta * *c : 0;
+            *c = gemm->alpha * simt_dot(row, columns + j * width, width) + kept;
         }
     }
 }
@@ -108,7 +107,7 @@ static bool check_matrix(const char *name, const void *start, size_t value_size,
     if ((uintptr_t)start % value_size)
         return REFUSE(false, "%s: misaligned", name);
     size_t n_values = n_rows && n_columns ? (size_t)(n_columns - 1) * ld + n_rows : 0;
-    return !simt_memory_check(start, n_values * value_size, simt_card_device(), name);
+    return !simt_memory_check(start, n_values * value_size, simt_gpu_device(), name);
 }
 
 static bool set_operand(struct operand *operand, const char *name, const void *values, int ld,
@@ -141,22 +140,21 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
     if (!alpha || !beta || simt_memory_is_device(alpha) || simt_memory_is_device(beta))
         return REFUSE(CUBLAS_STATUS_INVALID_VALUE, "cublasGemmEx: alpha and beta are the host's");
 
-    struct product product = {.c = C, .m = m, .n = n, .k = k, .ldc = ldc, .type = Atype};
-    product.alpha = *(const float *)alpha;
-    product.beta = *(const float *)beta;
-    if (!set_operand(&product.a, "cublasGemmEx's A", A, lda, m, k, transa != CUBLAS_OP_N) ||
-        !set_operand(&product.b, "cublasGemmEx's B", B, ldb, n, k, transb == CUBLAS_OP_N) ||
+    struct gemm gemm = {.c = C, .m = m, .n = n, .k = k, .ldc = ldc, .type = Atype};
+    gemm.alpha = *(const float *)alpha;
+    gemm.beta = *(const float *)beta;
+    if (!set_operand(&gemm.a, "cublasGemmEx's A", A, lda, m, k, transa != CUBLAS_OP_N) ||
+        !set_operand(&gemm.b, "cublasGemmEx's B", B, ldb, n, k, transb == CUBLAS_OP_N) ||
         !check_matrix("cublasGemmEx's C", C, sizeof(float), m, n, ldc))
         return CUBLAS_STATUS_INVALID_VALUE;
 
-    /* The real one may then put an allocation into the graph. */
+    /* Without a workspace, the real cuBLAS may put an allocation into the graph. */
     bool capturing = simt_stream_is_capturing(handle->stream);
     if (capturing && !handle->has_workspace)
         return REFUSE(CUBLAS_STATUS_ALLOC_FAILED,
                       "cublasGemmEx: a capture needs a workspace, set after the stream");
-    *(struct product *)simt_stream_add(handle->stream, SIMT_OTHER, run_product, sizeof product) =
-        product;
-    simt_card.counters.n_products += !capturing;
+    *(struct gemm *)simt_stream_add(handle->stream, SIMT_OTHER, run_gemm, sizeof gemm) = gemm;
+    simt_gpu.counters.n_gemms += !capturing;
     return CUBLAS_STATUS_SUCCESS;
 }
 

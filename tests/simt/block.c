@@ -1,9 +1,10 @@
 /*
  * The scheduler of one block's threads.
  *
- * In a round, each live lane of one warp runs until it has to wait or returns. A warp has round
- * after round until it reaches a barrier, and only then does the next one start: the most lopsided
- * schedule that is legal, and so the likeliest to expose a missing barrier.
+ * In a round, each live lane of one warp runs until it returns, or has to wait for its warp or its
+ * block. A warp runs round after round until it reaches __syncthreads(), and only then does the
+ * next warp start. That is the most lopsided legal schedule, and so the likeliest to expose a
+ * missing barrier.
  */
 #include "tests/simt/block.h"
 
@@ -14,8 +15,8 @@
 
 #include "common/base/random.h"
 #include "tests/simt/async.h"
-#include "tests/simt/card.h"
 #include "tests/simt/fibre.h"
+#include "tests/simt/gpu.h"
 #include "tests/simt/sanitizer.h"
 
 enum { MAX_WARPS = SIMT_MAX_THREADS / SIMT_WARP_SIZE, SHARED_AREA = 128 << 10 };
@@ -38,16 +39,19 @@ static struct {
     uint8_t warp_order[MAX_WARPS], lane_order[SIMT_WARP_SIZE];
     int warp_position, lane_position;
 
-    /* What is being waited for, if there is a line: in this round, and by the whole block. */
+    /* The call that this round's lanes wait at, and the block's barrier. Line 0 means none yet. */
     struct simt_site round_site, barrier_site;
-    bool meeting;
-    uint32_t arrived, met;
+    bool warp_sync;
+    uint32_t arrived, synced;
     unsigned turn, barrier_turn;
 } block;
 
-/* Only their addresses matter. Two of each, lest an early thread publish its next stretch too. */
+/*
+ * Addresses on which TSan is told of happens-before edges. Barriers alternate between two, so that
+ * a thread which runs ahead does not publish its writes from after the barrier.
+ */
 static struct {
-    uint64_t start, end, barrier[2], meeting[MAX_WARPS][2];
+    uint64_t start, end, barrier[2], warp_sync[MAX_WARPS][2];
 } edges;
 
 void simt_block_abort(const char *format, ...)
@@ -57,20 +61,20 @@ void simt_block_abort(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    simt_card_abort("%s, in thread %u of block (%u, %u, %u)", cause, threadIdx.x, blockIdx.x,
-                    blockIdx.y, blockIdx.z);
+    simt_gpu_abort("%s, in thread %u of block (%u, %u, %u)", cause, threadIdx.x, blockIdx.x,
+                   blockIdx.y, blockIdx.z);
 }
 
 static uint64_t draw(uint64_t bound)
 {
-    return random_at(simt_card.settings.seed, block.n_draws++) % bound;
+    return random_at(simt_gpu.settings.seed, block.n_draws++) % bound;
 }
 
 static void arrange(uint8_t *order, int n)
 {
     for (int i = 0; i < n; i++) {
-        order[i] = simt_card.settings.order == SIMT_REVERSE ? n - 1 - i : i;
-        if (simt_card.settings.order == SIMT_SHUFFLED) {
+        order[i] = simt_gpu.settings.order == SIMT_REVERSE ? n - 1 - i : i;
+        if (simt_gpu.settings.order == SIMT_SHUFFLED) {
             uint64_t other = draw(i + 1);
             order[i] = order[other];
             order[other] = i;
@@ -78,7 +82,7 @@ static void arrange(uint8_t *order, int n)
     }
 }
 
-static void begin_stretch(void)
+static void restart_schedule(void)
 {
     arrange(block.warp_order, block.n_warps);
     arrange(block.lane_order, SIMT_WARP_SIZE);
@@ -89,9 +93,9 @@ static void begin_stretch(void)
 static bool end_round(void)
 {
     block.lane_position = block.round_site.line = 0;
-    if (block.meeting) {
-        block.meeting = false;
-        block.met = block.arrived;
+    if (block.warp_sync) {
+        block.warp_sync = false;
+        block.synced = block.arrived;
         block.arrived = 0;
         block.turn ^= 1;
         return true;
@@ -102,7 +106,7 @@ static bool end_round(void)
         return false;
     block.barrier_site.line = 0;
     block.barrier_turn ^= 1;
-    begin_stretch();
+    restart_schedule();
     return true;
 }
 
@@ -149,13 +153,13 @@ unsigned simt_block_turn(void)
     return block.turn;
 }
 
-uint32_t simt_block_meet(struct simt_site site)
+uint32_t simt_block_sync_warp(struct simt_site site)
 {
     agree(&block.round_site, site);
-    block.meeting = true;
+    block.warp_sync = true;
     block.arrived |= 1U << threadIdx.x % SIMT_WARP_SIZE;
-    wait_at(&edges.meeting[threadIdx.x / SIMT_WARP_SIZE][block.turn]);
-    return block.met;
+    wait_at(&edges.warp_sync[threadIdx.x / SIMT_WARP_SIZE][block.turn]);
+    return block.synced;
 }
 
 void *simt_block_shared(void)
@@ -172,7 +176,7 @@ static void thread_main(void)
         block.launch->call(block.closure);
         simt_async_forget();
         block.live[index / SIMT_WARP_SIZE] &= ~(1U << index % SIMT_WARP_SIZE);
-        /* To have returned is to have arrived at every later barrier. */
+        /* A thread that has returned counts as having arrived at every later barrier. */
         IF_LINKED(__tsan_release, &edges.barrier[block.barrier_turn]);
         IF_LINKED(__tsan_release, &edges.end);
         simt_fibre_switch(&block.threads[index], choose_next());
@@ -186,7 +190,7 @@ static void run_block(void)
         block.live[warp] = UINT32_MAX >> (SIMT_WARP_SIZE - n_lanes);
     }
     memset(block.shared, SIMT_NAN_BYTE, block.launch->shared_bytes);
-    begin_stretch();
+    restart_schedule();
     IF_LINKED(__tsan_release, &edges.start);
     simt_fibre_switch(&block.host, choose_next());
     IF_LINKED(__tsan_acquire, &edges.end);
@@ -198,7 +202,7 @@ static void place_shared(size_t size)
     if (!block.shared_end) {
         char *area = mmap(NULL, 2 * SHARED_AREA, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         if (area == MAP_FAILED || mprotect(area, SHARED_AREA, PROT_READ | PROT_WRITE) < 0)
-            simt_card_abort("no memory for shared memory");
+            simt_gpu_abort("no memory for shared memory");
         block.shared_end = area + SHARED_AREA;
     }
     block.shared = block.shared_end - ROUND_UP(size, sizeof(uint4));
@@ -219,7 +223,7 @@ void simt_block_run_all(const struct simt_launch *launch, const void *closure)
     blockDim = (dim3){launch->n_threads, 1, 1};
     gridDim = launch->grid;
 
-    enum simt_order order = simt_card.settings.order;
+    enum simt_order order = simt_gpu.settings.order;
     uint64_t n = (uint64_t)gridDim.x * gridDim.y * gridDim.z;
     uint64_t first = order == SIMT_SHUFFLED ? draw(n) : 0;
     for (uint64_t i = 0; i < n; i++) {

@@ -8,13 +8,14 @@ enum { SIMT_MAX_THREADS = 1024, SIMT_DEFAULT_SHARED = 48 << 10, SIMT_MAX_SHARED 
 void simt_block_run_all(const struct simt_launch *launch, const void *closure);
 
 /*
- * 0 or 1, alternating with each meeting. A lane is at most one meeting ahead of the others, so what
- * it leaves in the buffer of this turn stays there until all have read it.
+ * 0 or 1, alternating at each synchronisation of a warp, for double buffering. A lane is at most
+ * one synchronisation ahead of the others, so what it leaves in this turn's buffer stays until all
+ * have read it.
  */
 unsigned simt_block_turn(void);
 
-/* Waits for the warp's lanes, but for those that have returned. Returns the mask of who came. */
-uint32_t simt_block_meet(struct simt_site site);
+/* Waits for the warp's lanes, except those that have returned. Returns a mask of the arrivals. */
+uint32_t simt_block_sync_warp(struct simt_site site);
 
 /* Aborts, naming the running thread. */
 _Noreturn void simt_block_abort(const char *format, ...) __attribute__((format(printf, 1, 2)));

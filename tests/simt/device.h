@@ -1,7 +1,8 @@
 /*
- * What nvcc and kernels/cuda/ptx.cuh give a kernel, for a C++ compiler that includes this first.
+ * CUDA's device intrinsics and the functions of kernels/cuda/ptx.cuh, for a C++ compiler that
+ * includes this file before a kernel's source.
  *
- * Whatever touches a kernel's memory is here and not in the library, so that the sanitizers see it.
+ * Whatever touches a kernel's memory is here and not in the library, so that sanitizers see it.
  */
 #pragma once
 
@@ -17,13 +18,13 @@
 #undef __launch_bounds__
 #define __global__
 #define __launch_bounds__(...)
-/* One block runs at a time. It finds what the last one left, where dynamic memory has NaN. */
+/* One block runs at a time, so static shared memory starts with what the last block left. */
 #define __shared__ static
 /* Other threads write through the same pointers while this one is in a barrier. */
 #define __restrict__
 #define DEVICE static inline
 
-/* As a default argument, the place of the call. */
+/* As a default argument, this gives the caller's file and line. */
 static inline simt_site simt_here(const char *file = __builtin_FILE(), int line = __builtin_LINE())
 {
     return {file, line};
@@ -255,7 +256,7 @@ DEVICE uint16_t f16_from_float(float value)
     return sign | min(simt_round_off(__float_as_uint(magnitude) - ((127 - 15) << 23), 13), 0x7c00U);
 }
 
-/* It rounds twice, unless the sum is exact in f32, as one with a zero is. */
+/* Unlike the hardware this rounds twice, unless the sum is exact in f32, as it is when c is 0. */
 DEVICE uint32_t fma_f16x2(uint32_t a, uint32_t b, uint32_t c)
 {
     auto half = [&](int shift) -> uint32_t {

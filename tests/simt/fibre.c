@@ -4,10 +4,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "tests/simt/card.h"
+#include "tests/simt/gpu.h"
 #include "tests/simt/sanitizer.h"
 
-/* Mostly for the sanitizers, which write their reports on the stack of the culprit. */
+/* Large, because a sanitizer builds its report on the stack of the faulting fibre. */
 enum { STACK_SIZE = 256 << 10 };
 
 #ifdef __x86_64__
@@ -54,7 +54,7 @@ void simt_fibre_create(struct simt_fibre *fibre, void (*main)(void))
     char *memory = mmap(NULL, guard + STACK_SIZE, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
     if (memory == MAP_FAILED || mprotect(memory, guard, PROT_NONE) < 0)
-        simt_card_abort("no memory for a thread's stack");
+        simt_gpu_abort("no memory for a thread's stack");
 
     *fibre = (struct simt_fibre){.stack = memory + guard, .stack_size = STACK_SIZE};
     /* Staggered, or the tops of a warp's stacks would compete for the same sets of the cache. */

@@ -1,4 +1,4 @@
-/* Stacks that take turns on one thread, in a way that ASan and TSan can follow. */
+/* Fibres (stackful coroutines) on one thread, annotated so that ASan and TSan can follow them. */
 #pragma once
 
 #include <stddef.h>
@@ -23,5 +23,5 @@ void simt_fibre_arrive(struct simt_fibre *self);
 /* Makes `fibre` stand for the calling thread. */
 void simt_fibre_adopt(struct simt_fibre *fibre);
 
-/* Orders nothing, as far as TSan can tell. */
+/* A switch is not a happens-before edge for TSan, which therefore sees races between fibres. */
 void simt_fibre_switch(struct simt_fibre *self, struct simt_fibre *next);

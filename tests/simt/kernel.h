@@ -1,4 +1,4 @@
-/* What device.h asks of the harness, which is in C. */
+/* The emulator's C interface, which device.h calls on behalf of kernels. */
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -25,11 +25,11 @@ struct simt_launch {
     size_t shared_bytes;
 };
 
-/* Those of the thread that is running. */
+/* The coordinates of the running thread. */
 extern uint3 threadIdx, blockIdx;
 extern dim3 blockDim, gridDim;
 
-/* For the host. Errors are left for cudaGetLastError too. */
+/* Host calls. They also record their errors for cudaGetLastError(). */
 cudaError_t simt_launch_queue(const struct simt_launch *launch, const void *closure,
                               size_t closure_size, cudaStream_t stream);
 cudaError_t simt_launch_allow_shared(const void *kernel, size_t shared_bytes);

@@ -1,8 +1,8 @@
 /*
  * Allocations, copies and fills.
  *
- * Device memory is one arena, so that opening or closing it is one system call. Each allocation
- * has a fence of NaN on both sides: any build finds a write to it, and ASan a read too.
+ * Device memory is one arena, so that one mprotect() opens or closes all of it. Each allocation has
+ * a red zone of NaN on both sides: any build detects a write there, and ASan a read too.
  */
 #include "tests/simt/memory.h"
 
@@ -10,12 +10,12 @@
 #include <sys/mman.h>
 
 #include "common/base/list.h"
-#include "tests/simt/card.h"
+#include "tests/simt/gpu.h"
 #include "tests/simt/sanitizer.h"
 #include "tests/simt/stream.h"
 
 #define ARENA_SIZE ((size_t)16 << 30)
-enum { ALIGNMENT = 256, FENCE = 1024, HUGE_PAGE = 2 << 20 };
+enum { ALIGNMENT = 256, RED_ZONE = 1024, HUGE_PAGE = 2 << 20 };
 
 struct allocation {
     struct list link;
@@ -34,7 +34,7 @@ static struct {
 static void protect(int protection)
 {
     if (memory.extent && mprotect(memory.arena, memory.extent, protection) < 0)
-        simt_card_abort("cannot change the protection of device memory");
+        simt_gpu_abort("cannot change the protection of device memory");
 }
 
 /* Not memset, which TSan would shadow with several times the size of a KV pool. */
@@ -54,9 +54,9 @@ static bool holds_nan(const char *start, const char *end)
     return all == UINT64_MAX;
 }
 
-static char *fence_end(const struct allocation *allocation)
+static char *red_zone_end(const struct allocation *allocation)
 {
-    return allocation->start + ROUND_UP(allocation->size, ALIGNMENT) + FENCE;
+    return allocation->start + ROUND_UP(allocation->size, ALIGNMENT) + RED_ZONE;
 }
 
 void simt_memory_open(void)
@@ -67,10 +67,10 @@ void simt_memory_open(void)
 void simt_memory_close(void)
 {
     list_for_each (struct allocation, each, &memory.device, link) {
-        if (!holds_nan(each->start - FENCE, each->start) ||
-            !holds_nan(each->start + each->size, fence_end(each)))
-            simt_card_abort("overrun: a kernel wrote outside the %zu bytes at %p", each->size,
-                            each->start);
+        if (!holds_nan(each->start - RED_ZONE, each->start) ||
+            !holds_nan(each->start + each->size, red_zone_end(each)))
+            simt_gpu_abort("overrun: a kernel wrote outside the %zu bytes at %p", each->size,
+                           each->start);
     }
     protect(PROT_NONE);
 }
@@ -94,24 +94,24 @@ cudaError_t simt_memory_check(const void *start, size_t size, int device, const 
 {
     const struct allocation *allocation = find(&memory.device, start, size);
     if (size && (!allocation || allocation->device != device))
-        return simt_card_refuse(cudaErrorInvalidValue,
-                                "%s: %zu bytes at %p are not within an allocation on device %d",
-                                what, size, start, device);
+        return simt_gpu_refuse(cudaErrorInvalidValue,
+                               "%s: %zu bytes at %p are not within an allocation on device %d",
+                               what, size, start, device);
     return cudaSuccess;
 }
 
 static size_t free_bytes(void)
 {
-    size_t total = MIN((size_t)simt_card.settings.memory_mib << 20, ARENA_SIZE / 2);
+    size_t total = MIN((size_t)simt_gpu.settings.memory_mib << 20, ARENA_SIZE / 2);
     return total - MIN(total, memory.used);
 }
 
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total)
 {
     SIMT_LOCK();
-    SIMT_TRY(simt_card_check());
+    SIMT_TRY(simt_gpu_check());
     *free = free_bytes();
-    *total = (size_t)simt_card.settings.memory_mib << 20;
+    *total = (size_t)simt_gpu.settings.memory_mib << 20;
     return cudaSuccess;
 }
 
@@ -120,53 +120,53 @@ static void reserve_arena(void)
     char *start = mmap(NULL, ARENA_SIZE + HUGE_PAGE, PROT_NONE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED)
-        simt_card_abort("cannot reserve addresses for device memory");
+        simt_gpu_abort("cannot reserve addresses for device memory");
     memory.arena = start + -(uintptr_t)start % HUGE_PAGE;
-    /* Changing the protection takes time for each page. */
+    /* Huge pages, because mprotect() takes time for each page. */
     madvise(memory.arena, ARENA_SIZE, MADV_HUGEPAGE);
 }
 
 static struct allocation *record(struct list *place, char *start, size_t size)
 {
-    struct allocation *allocation = simt_card_allocate(sizeof *allocation);
-    *allocation = (struct allocation){.start = start, .size = size, .device = simt_card_device()};
+    struct allocation *allocation = simt_gpu_allocate(sizeof *allocation);
+    *allocation = (struct allocation){.start = start, .size = size, .device = simt_gpu_device()};
     list_insert_before(place, &allocation->link);
-    simt_card.counters.n_allocations++;
-    simt_card.counters.n_live_allocations++;
+    simt_gpu.counters.n_allocations++;
+    simt_gpu.counters.n_live_allocations++;
     return allocation;
 }
 
 cudaError_t cudaMalloc(void **devPtr, size_t size)
 {
     SIMT_LOCK();
-    SIMT_TRY(simt_card_check());
+    SIMT_TRY(simt_gpu_check());
     SIMT_TRY(simt_stream_forbid_capture("cudaMalloc"));
     if (!size) {
         *devPtr = NULL;
         return cudaSuccess;
     }
     if (size > free_bytes())
-        return simt_card_fail(cudaErrorMemoryAllocation);
+        return simt_gpu_fail(cudaErrorMemoryAllocation);
     if (!memory.arena)
         reserve_arena();
 
-    size_t span = FENCE + ROUND_UP(size, ALIGNMENT) + FENCE;
+    size_t span = RED_ZONE + ROUND_UP(size, ALIGNMENT) + RED_ZONE;
     char *gap = memory.arena;
     struct list *place = &memory.device;
     list_for_each (struct allocation, each, &memory.device, link) {
-        if (gap + span <= each->start - FENCE) {
+        if (gap + span <= each->start - RED_ZONE) {
             place = &each->link;
             break;
         }
-        gap = fence_end(each);
+        gap = red_zone_end(each);
     }
     size_t end = gap + span - memory.arena;
     if (end > ARENA_SIZE)
-        return simt_card_fail(cudaErrorMemoryAllocation);
+        return simt_gpu_fail(cudaErrorMemoryAllocation);
 
     memory.extent = MAX(memory.extent, ROUND_UP(end, HUGE_PAGE));
     memory.used += ROUND_UP(size, ALIGNMENT);
-    *devPtr = record(place, gap + FENCE, size)->start;
+    *devPtr = record(place, gap + RED_ZONE, size)->start;
     protect(PROT_READ | PROT_WRITE);
     fill_with_nan(gap, gap + span);
     protect(PROT_NONE);
@@ -178,14 +178,14 @@ cudaError_t cudaMalloc(void **devPtr, size_t size)
 cudaError_t cudaMallocHost(void **ptr, size_t size)
 {
     SIMT_LOCK();
-    SIMT_TRY(simt_card_check());
+    SIMT_TRY(simt_gpu_check());
     SIMT_TRY(simt_stream_forbid_capture("cudaMallocHost"));
     size = MAX(size, 1);
     if (posix_memalign(ptr, ALIGNMENT, size))
-        return simt_card_fail(cudaErrorMemoryAllocation);
+        return simt_gpu_fail(cudaErrorMemoryAllocation);
     memset(*ptr, SIMT_NAN_BYTE, size);
     record(&memory.pinned, *ptr, size);
-    simt_card.counters.pinned_bytes += (int64_t)size;
+    simt_gpu.counters.pinned_bytes += (int64_t)size;
     return cudaSuccess;
 }
 
@@ -195,23 +195,23 @@ static cudaError_t release(struct list *allocations, void *start, const char *ca
     SIMT_LOCK();
     SIMT_TRY(simt_stream_forbid_capture(call));
     if (!start)
-        return simt_card_check();
+        return simt_gpu_check();
     struct allocation *allocation = find(allocations, start, 0);
     if (!allocation || allocation->start != start)
-        return simt_card_refuse(cudaErrorInvalidValue, "%s: %p is not its to free", call, start);
+        return simt_gpu_refuse(cudaErrorInvalidValue, "%s: %p is not its to free", call, start);
 
     simt_stream_run_all();
     if (allocations == &memory.pinned) {
         free(start);
-        simt_card.counters.pinned_bytes -= (int64_t)allocation->size;
+        simt_gpu.counters.pinned_bytes -= (int64_t)allocation->size;
     } else {
         memory.used -= ROUND_UP(allocation->size, ALIGNMENT);
         IF_LINKED(__asan_poison_memory_region, start, allocation->size);
     }
     list_remove(&allocation->link);
     free(allocation);
-    simt_card.counters.n_live_allocations--;
-    return simt_card_check();
+    simt_gpu.counters.n_live_allocations--;
+    return simt_gpu_check();
 }
 
 cudaError_t cudaFree(void *devPtr)
@@ -226,7 +226,7 @@ cudaError_t cudaFreeHost(void *ptr)
 
 struct copy {
     void *to;
-    const void *from; /* or NULL, for what is staged */
+    const void *from; /* or NULL to copy from `staged` */
     size_t size;
     char staged[];
 };
@@ -242,17 +242,17 @@ static cudaError_t check_side(const void *start, size_t size, bool on_device, cu
     if (on_device)
         return simt_memory_check(start, size, simt_stream_device(stream), "cudaMemcpyAsync");
     if (!start || simt_memory_is_device(start))
-        return simt_card_refuse(cudaErrorInvalidValue, "cudaMemcpyAsync: %p is not host memory",
-                                start);
+        return simt_gpu_refuse(cudaErrorInvalidValue, "cudaMemcpyAsync: %p is not host memory",
+                               start);
     if (find(&memory.pinned, start, size))
         return cudaSuccess;
     if (find(&memory.pinned, start, 0))
-        return simt_card_refuse(cudaErrorInvalidValue,
-                                "cudaMemcpyAsync: %zu bytes at %p overrun pinned memory", size,
-                                start);
+        return simt_gpu_refuse(cudaErrorInvalidValue,
+                               "cudaMemcpyAsync: %zu bytes at %p overrun pinned memory", size,
+                               start);
     if (simt_stream_is_capturing(stream))
-        return simt_card_refuse(cudaErrorStreamCaptureUnsupported,
-                                "cudaMemcpyAsync: a graph cannot stage pageable memory");
+        return simt_gpu_refuse(cudaErrorStreamCaptureUnsupported,
+                               "cudaMemcpyAsync: a graph cannot stage pageable memory");
     return cudaSuccess;
 }
 
@@ -263,21 +263,21 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaM
     SIMT_TRY(simt_stream_check(stream));
     bool up = kind == cudaMemcpyHostToDevice, down = kind == cudaMemcpyDeviceToHost;
     if (!up && !down && kind != cudaMemcpyDeviceToDevice)
-        return simt_card_refuse(cudaErrorInvalidMemcpyDirection, "copy kind %d is not emulated",
-                                kind);
+        return simt_gpu_refuse(cudaErrorInvalidMemcpyDirection, "copy kind %d is not emulated",
+                               kind);
     if (!count)
         return cudaSuccess;
     SIMT_TRY(check_side(dst, count, !down, stream));
     SIMT_TRY(check_side(src, count, !up, stream));
     if ((uintptr_t)dst < (uintptr_t)src + count && (uintptr_t)src < (uintptr_t)dst + count)
-        simt_card_abort("cudaMemcpyAsync: the source and the destination overlap");
+        simt_gpu_abort("cudaMemcpyAsync: the source and the destination overlap");
 
     bool staged = up && !find(&memory.pinned, src, count);
     enum simt_work_kind work = up ? SIMT_UPLOAD : down ? SIMT_DOWNLOAD : SIMT_OTHER;
     struct copy *copy =
         simt_stream_add(stream, work, run_copy, sizeof *copy + (staged ? count : 0));
     *copy = (struct copy){.to = dst, .from = staged ? NULL : src, .size = count};
-    simt_card.counters.n_pageable_uploads += staged;
+    simt_gpu.counters.n_pageable_uploads += staged;
     if (staged)
         memcpy(copy->staged, src, count);
     return cudaSuccess;

@@ -11,5 +11,5 @@ void simt_memory_close(void);
 /* Whether the address is in the device's part of the address space, allocated or not. */
 bool simt_memory_is_device(const void *address);
 
-/* Refuses, in the name of `what`, unless the range lies within one allocation on `device`. */
+/* Fails, naming `what`, unless the range lies within one allocation on `device`. */
 cudaError_t simt_memory_check(const void *start, size_t size, int device, const char *what);

@@ -1,4 +1,4 @@
-/* Kernels that use each thing that the harness emulates. nvcc can compile them too. */
+/* Kernels that use each thing that the emulator emulates. nvcc can compile them too. */
 #include "tests/simt/samples.h"
 
 #include "kernels/cuda/ptx.cuh"

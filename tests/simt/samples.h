@@ -1,4 +1,4 @@
-/* Small kernels that test the harness itself. Each function launches one. */
+/* Small kernels that test the emulator itself. Each function launches one. */
 #pragma once
 
 #include <cuda_runtime_api.h>

@@ -1,8 +1,9 @@
 /*
  * The sanitizers' interfaces, each NULL unless the program has that sanitizer.
  *
- * The harness itself is never instrumented: its threads share the scheduler's state with no edge
- * between them, and an edge would hide the kernels' races.
+ * The emulator itself is never instrumented. Its fibres share the scheduler's state without
+ * synchronising, which TSan would report; and telling TSan that they do would hide the kernels'
+ * races.
  */
 #pragma once
 

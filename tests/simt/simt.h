@@ -1,9 +1,9 @@
 /*
- * A pretended CUDA card, for tests alone: kernels run on the CPU, behind a stand-in runtime and
- * cuBLAS. This is what a test can set and observe.
+ * The SIMT emulator, for tests alone: CUDA kernels run on the CPU, behind an emulated runtime and
+ * cuBLAS. This header is what a test can set and observe.
  *
- * A call that breaks a documented rule returns its error and says why on stderr. What is undefined
- * on a real card prints "simt: " and the cause, and aborts.
+ * A call that breaks a documented rule returns its error, and says why on stderr. Behaviour that is
+ * undefined on a real GPU prints "simt: " and the cause, and aborts.
  */
 #pragma once
 
@@ -16,7 +16,7 @@ extern "C" {
 /* The order of a grid's blocks, a block's warps and a warp's lanes. */
 enum simt_order { SIMT_FORWARD, SIMT_REVERSE, SIMT_SHUFFLED };
 
-/* Each starts as the variable of its name says, such as SIMT_N_SMS=8 or SIMT_ORDER=shuffled. */
+/* Each is first read from the environment, as in SIMT_N_SMS=8 or SIMT_ORDER=shuffled. */
 struct simt_settings {
     enum simt_order order;
     int seed;
@@ -30,7 +30,7 @@ struct simt_settings {
 
 /* Since the process began. Work that a graph replays counts as that one graph launch. */
 struct simt_counters {
-    int64_t n_launches, n_graph_launches, n_products;
+    int64_t n_launches, n_graph_launches, n_gemms;
     int64_t n_uploads, n_downloads; /* these two count in graphs too, at each replay */
     int64_t n_synchronisations;
     int64_t n_allocations, n_live_allocations; /* device and pinned */

@@ -11,7 +11,7 @@
 
 #include "common/base/clock.h"
 #include "common/base/list.h"
-#include "tests/simt/card.h"
+#include "tests/simt/gpu.h"
 #include "tests/simt/memory.h"
 
 struct work {
@@ -37,7 +37,7 @@ struct CUstream_st {
         cudaGraph_t graph; /* NULL unless capturing */
         enum cudaStreamCaptureMode mode;
         pthread_t thread;
-        bool spoilt;
+        bool invalidated;
     } capture;
 };
 
@@ -52,7 +52,7 @@ static struct list streams = {&streams, &streams};
 static void *append(struct list *list, enum simt_work_kind kind, void (*run)(const void *),
                     size_t size)
 {
-    struct work *work = simt_card_allocate(sizeof *work + size);
+    struct work *work = simt_gpu_allocate(sizeof *work + size);
     *work = (struct work){.kind = kind, .run = run, .size = size};
     list_insert_before(list, &work->link);
     return work->arguments;
@@ -67,7 +67,7 @@ static void discard(struct list *list)
 
 static void run_stream(cudaStream_t stream)
 {
-    if (!list_empty(&stream->work) && !simt_card.sticky) {
+    if (!list_empty(&stream->work) && !simt_gpu.sticky) {
         simt_memory_open();
         list_for_each (struct work, work, &stream->work, link)
             work->run(work->arguments);
@@ -88,24 +88,25 @@ static cudaError_t check_exists(cudaStream_t stream)
         if (each == stream)
             return cudaSuccess;
     }
-    return simt_card_refuse(cudaErrorInvalidResourceHandle, "%s",
-                            stream ? "no such stream" : "the default stream is not emulated");
+    return simt_gpu_refuse(cudaErrorInvalidResourceHandle, "%s",
+                           stream ? "no such stream" : "the default stream is not emulated");
 }
 
 cudaError_t simt_stream_check(cudaStream_t stream)
 {
-    SIMT_TRY(simt_card_check());
+    SIMT_TRY(simt_gpu_check());
     SIMT_TRY(check_exists(stream));
-    return stream->capture.spoilt ? simt_card_fail(cudaErrorStreamCaptureInvalidated) : cudaSuccess;
+    return stream->capture.invalidated ? simt_gpu_fail(cudaErrorStreamCaptureInvalidated)
+                                       : cudaSuccess;
 }
 
 cudaError_t simt_stream_check_current(cudaStream_t stream)
 {
     SIMT_TRY(simt_stream_check(stream));
-    if (stream->device != simt_card_device())
-        return simt_card_refuse(cudaErrorInvalidResourceHandle,
-                                "the stream is on device %d, but this thread's device is %d",
-                                stream->device, simt_card_device());
+    if (stream->device != simt_gpu_device())
+        return simt_gpu_refuse(cudaErrorInvalidResourceHandle,
+                               "the stream is on device %d, but this thread's device is %d",
+                               stream->device, simt_gpu_device());
     return cudaSuccess;
 }
 
@@ -124,15 +125,15 @@ void *simt_stream_add(cudaStream_t stream, enum simt_work_kind kind,
 {
     if (stream->capture.graph)
         return append(&stream->capture.graph->work, kind, run, size);
-    simt_card.counters.n_uploads += kind == SIMT_UPLOAD;
-    simt_card.counters.n_downloads += kind == SIMT_DOWNLOAD;
+    simt_gpu.counters.n_uploads += kind == SIMT_UPLOAD;
+    simt_gpu.counters.n_downloads += kind == SIMT_DOWNLOAD;
     return append(&stream->work, kind, run, size);
 }
 
-static cudaError_t spoil(cudaStream_t stream, const char *call)
+static cudaError_t invalidate_capture(cudaStream_t stream, const char *call)
 {
-    stream->capture.spoilt = true;
-    return simt_card_refuse(cudaErrorStreamCaptureUnsupported, "%s during a capture", call);
+    stream->capture.invalidated = true;
+    return simt_gpu_refuse(cudaErrorStreamCaptureUnsupported, "%s during a capture", call);
 }
 
 cudaError_t simt_stream_forbid_capture(const char *call)
@@ -142,7 +143,7 @@ cudaError_t simt_stream_forbid_capture(const char *call)
             continue;
         if (stream->capture.mode == cudaStreamCaptureModeGlobal ||
             pthread_equal(stream->capture.thread, pthread_self()))
-            return spoil(stream, call);
+            return invalidate_capture(stream, call);
     }
     return cudaSuccess;
 }
@@ -150,11 +151,11 @@ cudaError_t simt_stream_forbid_capture(const char *call)
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned flags)
 {
     SIMT_LOCK();
-    SIMT_TRY(simt_card_check());
+    SIMT_TRY(simt_gpu_check());
     if (flags & ~cudaStreamNonBlocking)
-        return simt_card_refuse(cudaErrorInvalidValue, "unknown stream flags %#x", flags);
-    cudaStream_t stream = *pStream = simt_card_allocate(sizeof *stream);
-    stream->device = simt_card_device();
+        return simt_gpu_refuse(cudaErrorInvalidValue, "unknown stream flags %#x", flags);
+    cudaStream_t stream = *pStream = simt_gpu_allocate(sizeof *stream);
+    stream->device = simt_gpu_device();
     list_init(&stream->work);
     list_insert_before(&streams, &stream->link);
     return cudaSuccess;
@@ -175,7 +176,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream)
     free_graph(stream->capture.graph);
     list_remove(&stream->link);
     free(stream);
-    return simt_card_check();
+    return simt_gpu_check();
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream)
@@ -183,13 +184,13 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream)
     SIMT_LOCK();
     SIMT_TRY(simt_stream_check(stream));
     if (stream->capture.graph)
-        return spoil(stream, "cudaStreamSynchronize");
+        return invalidate_capture(stream, "cudaStreamSynchronize");
     SIMT_TRY(simt_stream_forbid_capture("cudaStreamSynchronize"));
-    simt_card.counters.n_synchronisations++;
-    if (simt_card.settings.fail_after >= 0 && simt_card.settings.fail_after-- == 0)
-        simt_card.sticky = cudaErrorIllegalAddress;
+    simt_gpu.counters.n_synchronisations++;
+    if (simt_gpu.settings.fail_after >= 0 && simt_gpu.settings.fail_after-- == 0)
+        simt_gpu.sticky = cudaErrorIllegalAddress;
     run_stream(stream);
-    return simt_card_check();
+    return simt_gpu_check();
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode)
@@ -197,8 +198,8 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMo
     SIMT_LOCK();
     SIMT_TRY(simt_stream_check(stream));
     if (stream->capture.graph)
-        return simt_card_refuse(cudaErrorIllegalState, "the stream is already capturing");
-    stream->capture.graph = simt_card_allocate(sizeof *stream->capture.graph);
+        return simt_gpu_refuse(cudaErrorIllegalState, "the stream is already capturing");
+    stream->capture.graph = simt_gpu_allocate(sizeof *stream->capture.graph);
     stream->capture.mode = mode;
     stream->capture.thread = pthread_self();
     list_init(&stream->capture.graph->work);
@@ -210,15 +211,15 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *pGraph)
     SIMT_LOCK();
     SIMT_TRY(check_exists(stream));
     if (!stream->capture.graph)
-        return simt_card_refuse(cudaErrorIllegalState, "the stream is not capturing");
+        return simt_gpu_refuse(cudaErrorIllegalState, "the stream is not capturing");
     if (stream->capture.mode != cudaStreamCaptureModeRelaxed &&
         !pthread_equal(stream->capture.thread, pthread_self()))
-        return simt_card_fail(cudaErrorStreamCaptureWrongThread);
+        return simt_gpu_fail(cudaErrorStreamCaptureWrongThread);
     cudaError_t error = simt_stream_check(stream);
     if (error)
         free_graph(TAKE(stream->capture.graph));
     *pGraph = TAKE(stream->capture.graph);
-    stream->capture.spoilt = false;
+    stream->capture.invalidated = false;
     return error;
 }
 
@@ -226,10 +227,10 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t *pGraphExec, cudaGraph_t graph,
                                  unsigned long long flags)
 {
     SIMT_LOCK();
-    SIMT_TRY(simt_card_check());
+    SIMT_TRY(simt_gpu_check());
     if (!graph)
-        return simt_card_refuse(cudaErrorInvalidValue, "cudaGraphInstantiate: no graph");
-    cudaGraphExec_t copy = *pGraphExec = simt_card_allocate(sizeof *copy);
+        return simt_gpu_refuse(cudaErrorInvalidValue, "cudaGraphInstantiate: no graph");
+    cudaGraphExec_t copy = *pGraphExec = simt_gpu_allocate(sizeof *copy);
     list_init(&copy->work);
     list_for_each (struct work, work, &graph->work, link)
         memcpy(append(&copy->work, work->kind, work->run, work->size), work->arguments, work->size);
@@ -241,10 +242,10 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream)
     SIMT_LOCK();
     SIMT_TRY(simt_stream_check_current(stream));
     if (!graphExec)
-        return simt_card_refuse(cudaErrorInvalidValue, "cudaGraphLaunch: no graph");
+        return simt_gpu_refuse(cudaErrorInvalidValue, "cudaGraphLaunch: no graph");
     if (stream->capture.graph)
-        return spoil(stream, "cudaGraphLaunch");
-    simt_card.counters.n_graph_launches++;
+        return invalidate_capture(stream, "cudaGraphLaunch");
+    simt_gpu.counters.n_graph_launches++;
     list_for_each (struct work, work, &graphExec->work, link)
         memcpy(simt_stream_add(stream, work->kind, work->run, work->size), work->arguments,
                work->size);
@@ -255,26 +256,26 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph)
 {
     SIMT_LOCK();
     if (!graph)
-        return simt_card_refuse(cudaErrorInvalidValue, "cudaGraphDestroy: no graph");
+        return simt_gpu_refuse(cudaErrorInvalidValue, "cudaGraphDestroy: no graph");
     free_graph(graph);
-    return simt_card_check();
+    return simt_gpu_check();
 }
 
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graphExec)
 {
     SIMT_LOCK();
     if (!graphExec)
-        return simt_card_refuse(cudaErrorInvalidValue, "cudaGraphExecDestroy: no graph");
+        return simt_gpu_refuse(cudaErrorInvalidValue, "cudaGraphExecDestroy: no graph");
     discard(&graphExec->work);
     free(graphExec);
-    return simt_card_check();
+    return simt_gpu_check();
 }
 
 cudaError_t cudaEventCreate(cudaEvent_t *event)
 {
     SIMT_LOCK();
-    SIMT_TRY(simt_card_check());
-    *event = simt_card_allocate(sizeof **event);
+    SIMT_TRY(simt_gpu_check());
+    *event = simt_gpu_allocate(sizeof **event);
     return cudaSuccess;
 }
 
@@ -282,11 +283,11 @@ cudaError_t cudaEventDestroy(cudaEvent_t event)
 {
     SIMT_LOCK();
     if (!event)
-        return simt_card_refuse(cudaErrorInvalidResourceHandle, "cudaEventDestroy: no event");
+        return simt_gpu_refuse(cudaErrorInvalidResourceHandle, "cudaEventDestroy: no event");
     if (event->n_pending)
         simt_stream_run_all();
     free(event);
-    return simt_card_check();
+    return simt_gpu_check();
 }
 
 static void run_record(const void *arguments)
@@ -301,7 +302,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
     SIMT_LOCK();
     SIMT_TRY(simt_stream_check(stream));
     if (!event)
-        return simt_card_refuse(cudaErrorInvalidResourceHandle, "cudaEventRecord: no event");
+        return simt_gpu_refuse(cudaErrorInvalidResourceHandle, "cudaEventRecord: no event");
     /* In a capture an event only marks a dependency, and a replay does not record it. */
     event->timed = !stream->capture.graph;
     if (event->timed) {
@@ -314,11 +315,10 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
 cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end)
 {
     SIMT_LOCK();
-    SIMT_TRY(simt_card_check());
+    SIMT_TRY(simt_gpu_check());
     if (!start || !end || !start->timed || !end->timed)
-        return simt_card_refuse(
-            cudaErrorInvalidResourceHandle,
-            "cudaEventElapsedTime: an event was not recorded outside a capture");
+        return simt_gpu_refuse(cudaErrorInvalidResourceHandle,
+                               "cudaEventElapsedTime: an event was not recorded outside a capture");
     if (start->n_pending || end->n_pending)
         return cudaErrorNotReady;
     *ms = (float)(end->ns - start->ns) / NS_PER_MS;

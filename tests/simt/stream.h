@@ -1,4 +1,4 @@
-/* Streams, whose work waits until something waits for it. All of these need the card's lock. */
+/* Streams, which run their work only when something waits for it. Callers hold SIMT_LOCK(). */
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -6,9 +6,9 @@
 
 enum simt_work_kind { SIMT_OTHER, SIMT_UPLOAD, SIMT_DOWNLOAD };
 
-/* That the card works, and that the stream exists and can take work. */
+/* Checks that the GPU works, and that the stream exists and can take work. */
 cudaError_t simt_stream_check(cudaStream_t stream);
-/* The same, and that it belongs to this thread's current device, as a kernel's stream must. */
+/* Also checks that the stream is on this thread's current device, as a kernel's must be. */
 cudaError_t simt_stream_check_current(cudaStream_t stream);
 
 int simt_stream_device(cudaStream_t stream);
@@ -18,7 +18,7 @@ bool simt_stream_is_capturing(cudaStream_t stream);
 void *simt_stream_add(cudaStream_t stream, enum simt_work_kind kind,
                       void (*run)(const void *arguments), size_t size);
 
-/* Refuses `call`, and spoils the capture, if one is under way that forbids it to this thread. */
+/* If a capture in progress forbids `call` on this thread, invalidates the capture and fails. */
 cudaError_t simt_stream_forbid_capture(const char *call);
 
 void simt_stream_run_all(void);

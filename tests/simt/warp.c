@@ -1,5 +1,6 @@
 /*
- * What a warp does together. Each lane leaves its part, meets the others, and takes its result.
+ * Warp collectives: shuffles, ballots, ldmatrix and mma. Each lane writes its operands to a buffer,
+ * waits for the other lanes, and reads its result.
  *
  * One warp runs at a time, so all share the buffers. The layouts are the PTX ISA's: lane l holds
  * columns 2 (l % 4) and the next, of row l / 4, in each 8 x 8 tile.
@@ -23,22 +24,22 @@ static unsigned lane(void)
     return threadIdx.x % SIMT_WARP_SIZE;
 }
 
-static uint32_t meet(unsigned mask, struct simt_site site)
+static uint32_t sync_warp(unsigned mask, struct simt_site site)
 {
     if (mask != UINT32_MAX)
         simt_block_abort("%s:%d: only the full mask is emulated", site.file, site.line);
-    return simt_block_meet(site);
+    return simt_block_sync_warp(site);
 }
 
-static void meet_all(struct simt_site site)
+static void sync_full_warp(struct simt_site site)
 {
-    if (simt_block_meet(site) != UINT32_MAX)
+    if (simt_block_sync_warp(site) != UINT32_MAX)
         simt_block_abort("%s:%d needs all 32 lanes", site.file, site.line);
 }
 
 void simt_warp_barrier(unsigned mask, struct simt_site site)
 {
-    meet(mask, site);
+    sync_warp(mask, site);
 }
 
 uint64_t simt_warp_shuffle(unsigned mask, uint64_t value, unsigned source, struct simt_site site)
@@ -46,22 +47,22 @@ uint64_t simt_warp_shuffle(unsigned mask, uint64_t value, unsigned source, struc
     struct buffer *buffer = &buffers[simt_block_turn()];
     buffer->values[lane()] = value;
     /* What comes from a lane that has returned is undefined: here, NaN. */
-    return meet(mask, site) >> source & 1 ? buffer->values[source] : UINT64_MAX;
+    return sync_warp(mask, site) >> source & 1 ? buffer->values[source] : UINT64_MAX;
 }
 
 uint32_t simt_warp_ballot(unsigned mask, bool vote, struct simt_site site)
 {
     struct buffer *buffer = &buffers[simt_block_turn()];
     buffer->votes = (buffer->votes & ~(1U << lane())) | (uint32_t)vote << lane();
-    uint32_t met = meet(mask, site);
-    return buffer->votes & met;
+    uint32_t synced = sync_warp(mask, site);
+    return buffer->votes & synced;
 }
 
 uint4 simt_warp_load_matrices(uint4 row, bool transposed, struct simt_site site)
 {
     struct buffer *buffer = &buffers[simt_block_turn()];
     buffer->whole_rows[lane()] = row;
-    meet_all(site);
+    sync_full_warp(site);
 
     unsigned i = lane() / 4, j = lane() % 4 * 2, out[4];
     for (int m = 0; m < 4; m++) {
@@ -88,7 +89,7 @@ float4 simt_warp_mma(float4 c, uint4 a, uint2 b, bool bf16, struct simt_site sit
     unpack(&buffer->a[i + 8][j + 8], a.w, bf16);
     unpack(&buffer->b[i][j], b.x, bf16);
     unpack(&buffer->b[i][j + 8], b.y, bf16);
-    meet_all(site);
+    sync_full_warp(site);
 
     c.x += simt_dot(buffer->a[i], buffer->b[j], 16);
     c.y += simt_dot(buffer->a[i], buffer->b[j + 1], 16);

@@ -6,7 +6,7 @@ enum { OPS_MAX = 400, LENGTH = 21 };
 #define SIZE_MAX_OF_INPUT 3.0F
 
 struct generator {
-    struct trial *trial;
+    struct random_model *model;
     struct program *program;
     float sizes[OPS_MAX]; /* a rough estimate of each value's magnitude */
     bool is_read[OPS_MAX];
@@ -15,7 +15,7 @@ struct generator {
 
 static int below(struct generator *g, int n)
 {
-    return (int)random_below(&g->trial->random, n);
+    return (int)random_below(&g->model->random, n);
 }
 
 static bool one_in(struct generator *g, int n)
@@ -25,7 +25,7 @@ static bool one_in(struct generator *g, int n)
 
 static float between(struct generator *g, float low, float high)
 {
-    return low + (high - low) * (random_signed(&g->trial->random) + 1) / 2;
+    return low + (high - low) * (random_signed(&g->model->random) + 1) / 2;
 }
 
 static int width_of(const struct generator *g, int value)
@@ -47,7 +47,7 @@ static int add(struct generator *g, float size, struct op op)
 
 static const struct tensor *maybe_vector(struct generator *g, int odds, int n)
 {
-    return one_in(g, odds) ? trial_make_tensor(g->trial, "", 1, n) : NULL;
+    return one_in(g, odds) ? random_model_tensor(g->model, "", 1, n) : NULL;
 }
 
 /* Few, so that values often have the same width and buffers are often reused. */
@@ -74,11 +74,11 @@ static int matmul(struct generator *g, int in, int width)
 {
     const struct tensor *weight = NULL;
     /* Now and then, a matrix is tied to an earlier one. */
-    for (int i = one_in(g, 4) ? g->trial->n_tensors - 1 : -1; i >= 0; i--)
-        if (g->trial->tensors[i].n_rows == width &&
-            g->trial->tensors[i].n_columns == width_of(g, in))
-            weight = &g->trial->tensors[i];
-    weight = weight ?: trial_make_tensor(g->trial, "", width, width_of(g, in));
+    for (int i = one_in(g, 4) ? g->model->n_tensors - 1 : -1; i >= 0; i--)
+        if (g->model->tensors[i].n_rows == width &&
+            g->model->tensors[i].n_columns == width_of(g, in))
+            weight = &g->model->tensors[i];
+    weight = weight ?: random_model_tensor(g->model, "", width, width_of(g, in));
     const struct tensor *bias = maybe_vector(g, 3, width);
     return ADD(g, g->sizes[in] * 1.2F + (bias ? 0.2F : 0), OP_MATMUL, .in = in, .weight = weight,
                .bias = bias, .attributes.at_least_q8 = one_in(g, 4));
@@ -105,7 +105,7 @@ static int norm(struct generator *g, int in, int group_size)
     struct op op = {OP_NORM, in, .attributes.group_size = group_size};
     op.attributes.norm = one_in(g, 2) ? NORM_RMS : below(g, N_NORM_KINDS);
     op.attributes.epsilon = between(g, 0.05F, 0.5F);
-    op.weight = one_in(g, 5) ? NULL : trial_make_tensor(g->trial, "", 1, group_size);
+    op.weight = one_in(g, 5) ? NULL : random_model_tensor(g->model, "", 1, group_size);
     op.attributes.weight_offset = op.weight && one_in(g, 2) ? 1 : 0;
     op.bias = maybe_vector(g, 5, group_size);
     return add(g, 1.2F, op);
@@ -159,7 +159,7 @@ static void add_embedding(struct generator *g)
 {
     int width = random_width(g);
     int value = ADD(g, 1.2F / sqrtf((float)width), OP_EMBED,
-                    .weight = trial_make_tensor(g->trial, "", N_VOCAB, width));
+                    .weight = random_model_tensor(g->model, "", N_VOCAB, width));
     scale(g, value, sqrtf((float)width));
 }
 
@@ -270,11 +270,11 @@ static void add_logits(struct generator *g)
     ADD(g, 0, OP_SAMPLE, .in = logits);
 }
 
-void random_program_init(struct trial *trial, uint64_t seed, int format)
+void random_program_init(struct random_model *model, uint64_t seed, int format)
 {
-    *trial = (struct trial){.random = seed << 32, .format = format};
-    trial->program.vocab_size = N_VOCAB - 2;
-    struct generator g = {trial, .program = &trial->program};
+    *model = (struct random_model){.random = seed << 32, .format = format};
+    model->program.vocab_size = N_VOCAB - 2;
+    struct generator g = {model, .program = &model->program};
     add_embedding(&g);
     for (int n = below(&g, 6); n > 0; n--)
         add_something(&g);
@@ -287,18 +287,18 @@ void random_program_init(struct trial *trial, uint64_t seed, int format)
     add_logits(&g);
 
     struct error error;
-    if (program_check(&trial->program, &error) < 0)
+    if (program_check(&model->program, &error) < 0)
         fail_msg("seed %d: %s", (int)seed, error.message);
-    trial_make_sequences(trial, LENGTH);
+    random_model_make_sequences(model, LENGTH);
     for (int s = 1; s < N_SEQS; s++)
-        trial->lengths[s] = s;
+        model->lengths[s] = s;
 }
 
-float results_distance(const struct trial *trial, results a, results b)
+float results_distance(const struct random_model *model, results a, results b)
 {
     float distance = 0;
     for (int s = 0; s < N_SEQS; s++) {
-        for (int i = 0; i < trial->lengths[s]; i++) {
+        for (int i = 0; i < model->lengths[s]; i++) {
             float difference = fabsf(a[s][i].logprob - b[s][i].logprob);
             bool is_finite = a[s][i].token >= 0 && b[s][i].token >= 0 && !isnan(difference);
             distance = is_finite ? MAX(distance, difference) : INFINITY;

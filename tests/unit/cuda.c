@@ -1,24 +1,25 @@
-/* The CUDA back end under the SIMT harness: against ref, against itself, and by its own rules. */
+/* The CUDA back end under the SIMT emulator: against ref, against itself, and by its own rules. */
 #include "common/base/alloc.h"
 #include "kernels/cuda/upload.h"
 #include "kernels/ref/sample.h"
 #include "libkv/selftest/test_model.h"
 #include "tests/cuda/direct.h"
 #include "tests/simt/simt.h"
+#include "tests/support/random_model.h"
 #include "tests/support/sampling.h"
-#include "tests/support/trial.h"
 
-static void shorten(struct trial *trial, int length)
+static void shorten(struct random_model *model, int length)
 {
     for (int s = 0; s < N_SEQS; s++)
-        trial->lengths[s] = MIN(trial->lengths[s], length);
+        model->lengths[s] = MIN(model->lengths[s], length);
 }
 
-static void assert_close(const struct trial *trial, results got, results expected, float tolerance)
+static void assert_close(const struct random_model *model, results got, results expected,
+                         float tolerance)
 {
     int n = 0, n_ties = 0;
     for (int s = 0; s < N_SEQS; s++) {
-        for (int i = 0; i < trial->lengths[s]; i++, n++) {
+        for (int i = 0; i < model->lengths[s]; i++, n++) {
             assert_in_range(got[s][i].token, 0, N_VOCAB - 3);
             if (!(fabsf(got[s][i].logprob - expected[s][i].logprob) < tolerance))
                 fail_msg("at %d: %g, not %g", i, got[s][i].logprob, expected[s][i].logprob);
@@ -28,72 +29,73 @@ static void assert_close(const struct trial *trial, results got, results expecte
     assert_in_range(n_ties, 0, 1 + n / 10);
 }
 
-static void assert_agrees(struct trial *trial, enum weights weights, int chunk, float tolerance)
+static void assert_agrees(struct random_model *model, enum weights weights, int chunk,
+                          float tolerance)
 {
     static results expected, got;
-    trial_run(trial, &backend_ref, NULL, weights, 1, N_ROWS_MAX, expected);
-    trial_run(trial, &backend_cuda, NULL, weights, 1, chunk, got);
-    assert_close(trial, got, expected, tolerance);
+    random_model_run(model, &backend_ref, NULL, weights, 1, N_ROWS_MAX, expected);
+    random_model_run(model, &backend_cuda, NULL, weights, 1, chunk, got);
+    assert_close(model, got, expected, tolerance);
 }
 
 /*
- * f16 rounds operands least, so it holds every kernel but the products to the tightest bound. Seed
- * 0 cannot be held to it: rounding the operands in ref alone moves that model's logprobs by more.
+ * f16 rounds the matmuls' inputs least, so it holds all the other kernels to the tightest bound.
+ * Seed 0 cannot meet it: rounding those inputs in ref alone moves that model's logprobs by more.
  */
 #define F16_TOLERANCE 3e-3F
 
 static void prefill_agrees_with_ref(void **state)
 {
     for (int seed = 1; seed <= 6; seed++) {
-        CLEANUP(trial_destroy) struct trial trial;
-        trial_init(&trial, seed, FORMAT_F16);
-        shorten(&trial, seed == 5 ? 150 : 70);
-        assert_agrees(&trial, WEIGHTS_NATIVE, N_ROWS_MAX, F16_TOLERANCE);
+        CLEANUP(random_model_destroy) struct random_model model;
+        random_model_init(&model, seed, FORMAT_F16);
+        shorten(&model, seed == 5 ? 150 : 70);
+        assert_agrees(&model, WEIGHTS_NATIVE, N_ROWS_MAX, F16_TOLERANCE);
     }
 }
 
 static void decode_agrees_with_ref(void **state)
 {
     for (int seed = 4; seed < 6; seed++) {
-        CLEANUP(trial_destroy) struct trial trial;
-        trial_init(&trial, seed, FORMAT_F16);
-        shorten(&trial, seed == 5 ? 70 : 20);
-        assert_agrees(&trial, WEIGHTS_NATIVE, 1, F16_TOLERANCE);
+        CLEANUP(random_model_destroy) struct random_model model;
+        random_model_init(&model, seed, FORMAT_F16);
+        shorten(&model, seed == 5 ? 70 : 20);
+        assert_agrees(&model, WEIGHTS_NATIVE, 1, F16_TOLERANCE);
     }
 }
 
 static void a_group_of_more_queries_than_a_tile(void **state)
 {
-    CLEANUP(trial_destroy) struct trial trial;
-    trial_init(&trial, TRIAL_WIDE_GROUP, FORMAT_F16);
-    shorten(&trial, 6);
-    assert_agrees(&trial, WEIGHTS_NATIVE, 2, F16_TOLERANCE);
+    CLEANUP(random_model_destroy) struct random_model model;
+    random_model_init(&model, SEED_WIDE_GROUP, FORMAT_F16);
+    shorten(&model, 6);
+    assert_agrees(&model, WEIGHTS_NATIVE, 2, F16_TOLERANCE);
 }
 
 /* With three tiles of keys, so that shared memory is used again. */
 static void every_kernel_once(void **state)
 {
-    CLEANUP(trial_destroy) struct trial trial;
-    trial_init(&trial, 7, FORMAT_BF16);
-    trial.lengths[0] = 135;
-    trial.lengths[1] = 1;
-    trial.lengths[2] = 0;
-    assert_agrees(&trial, WEIGHTS_Q8_0, N_ROWS_MAX, 6e-2F);
+    CLEANUP(random_model_destroy) struct random_model model;
+    random_model_init(&model, 7, FORMAT_BF16);
+    model.lengths[0] = 135;
+    model.lengths[1] = 1;
+    model.lengths[2] = 0;
+    assert_agrees(&model, WEIGHTS_Q8_0, N_ROWS_MAX, 6e-2F);
 }
 
 static void other_formats_agree_with_ref(void **state)
 {
     static const int chunks[] = {1, 3, N_ROWS_MAX};
     for (int seed = 0; seed < 6; seed++) {
-        CLEANUP(trial_destroy) struct trial trial;
-        trial_init(&trial, seed, ANY_FORMAT);
-        shorten(&trial, seed % 3 == 2 ? 40 : 8);
-        assert_agrees(&trial, seed >= 3 ? WEIGHTS_Q8_0 : WEIGHTS_NATIVE, chunks[seed % 3],
+        CLEANUP(random_model_destroy) struct random_model model;
+        random_model_init(&model, seed, ANY_FORMAT);
+        shorten(&model, seed % 3 == 2 ? 40 : 8);
+        assert_agrees(&model, seed >= 3 ? WEIGHTS_Q8_0 : WEIGHTS_NATIVE, chunks[seed % 3],
                       seed >= 3 ? 6e-2F : 3e-2F);
     }
 }
 
-/* The same values as f32, with which ref rounds no activation. */
+/* Converts a tensor to f32, for which ref does not quantise activations. */
 static void dequantise(struct tensor *tensor)
 {
     float *values = xcalloc((size_t)tensor->n_rows * tensor->n_columns, sizeof *values);
@@ -109,10 +111,10 @@ static void mixed_and_interleaved_matrices_agree_with_their_values(void **state)
     static const int chunks[] = {1, 8, N_ROWS_MAX};
     static results expected, got;
     for (int seed = 1; seed <= 6; seed++) {
-        CLEANUP(trial_destroy) struct trial trial;
-        trial_init(&trial, seed, ANY_QUANTISED);
-        shorten(&trial, seed % 3 == 2 ? 40 : 8);
-        struct program *program = &trial.program;
+        CLEANUP(random_model_destroy) struct random_model model;
+        random_model_init(&model, seed, ANY_QUANTISED);
+        shorten(&model, seed % 3 == 2 ? 40 : 8);
+        struct program *program = &model.program;
         for (int i = 0, n = 0; i < program->n_ops; i++) {
             const struct op *op = &program->ops[i];
             if (op->kind != OP_MATMUL)
@@ -126,11 +128,11 @@ static void mixed_and_interleaved_matrices_agree_with_their_values(void **state)
         if (seed % 2)
             program->ops[0].weight = program->ops[program->n_ops - 2].weight;
 
-        trial_run(&trial, &backend_cuda, NULL, WEIGHTS_NATIVE, 1, chunks[seed % 3], got);
-        for (int i = 0; i < trial.n_tensors; i++)
-            dequantise(&trial.tensors[i]);
-        trial_run(&trial, &backend_ref, NULL, WEIGHTS_NATIVE, 1, N_ROWS_MAX, expected);
-        assert_close(&trial, got, expected, 3e-2F);
+        random_model_run(&model, &backend_cuda, NULL, WEIGHTS_NATIVE, 1, chunks[seed % 3], got);
+        for (int i = 0; i < model.n_tensors; i++)
+            dequantise(&model.tensors[i]);
+        random_model_run(&model, &backend_ref, NULL, WEIGHTS_NATIVE, 1, N_ROWS_MAX, expected);
+        assert_close(&model, got, expected, 3e-2F);
     }
 }
 
@@ -154,13 +156,13 @@ static void the_order_of_warps_changes_no_bit(void **state)
 {
     static results first, other;
     for (int order = 0; order < 3; order++) {
-        CLEANUP(trial_destroy) struct trial trial;
-        trial_init(&trial, 5, FORMAT_BF16);
-        shorten(&trial, 70);
+        CLEANUP(random_model_destroy) struct random_model model;
+        random_model_init(&model, 5, FORMAT_BF16);
+        shorten(&model, 70);
         struct simt_settings settings = simt_get_settings();
         settings.order = (enum simt_order)order;
         simt_set_settings(settings);
-        trial_run(&trial, &backend_cuda, NULL, WEIGHTS_NATIVE, 1, 12, order ? other : first);
+        random_model_run(&model, &backend_cuda, NULL, WEIGHTS_NATIVE, 1, 12, order ? other : first);
         if (order)
             assert_memory_equal(first, other, sizeof first);
     }
@@ -169,25 +171,25 @@ static void the_order_of_warps_changes_no_bit(void **state)
 static void a_later_nan_reaches_no_earlier_row(void **state)
 {
     static results got;
-    CLEANUP(trial_destroy) struct trial trial;
-    trial_init(&trial, 1, FORMAT_BF16);
-    shorten(&trial, 30);
-    trial.tokens[0][20] = N_VOCAB - 1;
-    trial_run(&trial, &backend_cuda, NULL, WEIGHTS_NATIVE, 1, N_ROWS_MAX, got);
+    CLEANUP(random_model_destroy) struct random_model model;
+    random_model_init(&model, 1, FORMAT_BF16);
+    shorten(&model, 30);
+    model.tokens[0][20] = N_VOCAB - 1;
+    random_model_run(&model, &backend_cuda, NULL, WEIGHTS_NATIVE, 1, N_ROWS_MAX, got);
     for (int s = 0; s < N_SEQS; s++)
-        for (int i = 0; i < trial.lengths[s]; i++)
+        for (int i = 0; i < model.lengths[s]; i++)
             assert_int_equal(got[s][i].token == TOKEN_NOT_FINITE, s == 0 && i >= 20);
 }
 
 static void a_decode_step_is_one_upload_one_graph_and_one_wait(void **state)
 {
     static results got;
-    CLEANUP(trial_destroy) struct trial trial;
-    trial_init(&trial, 0, FORMAT_BF16);
-    shorten(&trial, 5);
-    struct backend *backend = trial_open(&trial, &backend_cuda, NULL, WEIGHTS_NATIVE, 1);
+    CLEANUP(random_model_destroy) struct random_model model;
+    random_model_init(&model, 0, FORMAT_BF16);
+    shorten(&model, 5);
+    struct backend *backend = random_model_open(&model, &backend_cuda, NULL, WEIGHTS_NATIVE, 1);
     struct simt_counters before = simt_get_counters();
-    trial_run_chunks(&trial, backend, 1, got);
+    random_model_run_chunks(&model, backend, 1, got);
     struct simt_counters after = simt_get_counters();
     assert_int_equal(after.n_uploads - before.n_uploads, 5);
     assert_int_equal(after.n_pageable_uploads, before.n_pageable_uploads);
@@ -210,7 +212,7 @@ static void run_once(const struct backend_class *class, const struct program *pr
     assert_int_equal(class->collect(backend, sampled, &error), 0);
     *step = simt_get_counters();
     step->n_graph_launches -= before.n_graph_launches;
-    step->n_products -= before.n_products;
+    step->n_gemms -= before.n_gemms;
     step->n_pageable_uploads -= before.n_pageable_uploads;
 }
 
@@ -245,8 +247,8 @@ static void long_histories_arrive_without_being_pinned(void **state)
     assert_in_range(step.pinned_bytes, 1, 5 << 20);
 }
 
-/* The staging area holds two of this model's Q, K and V, so their one product takes two bands. */
-static void q8_0_products_are_widened_in_bands(void **state)
+/* The staging buffer holds two of this model's Q, K and V, so their matmul takes two chunks. */
+static void q8_0_matrices_are_dequantised_in_chunks(void **state)
 {
     enum { N = 33, N_MATRICES = 5 };
     CLEANUP(test_model_destroy) struct test_model test_model;
@@ -271,12 +273,12 @@ static void q8_0_products_are_widened_in_bands(void **state)
     struct simt_counters step;
     run_once(&backend_ref, &test_model.program, &config, &batch, expected, &step);
     run_once(&backend_cuda, &test_model.program, &config, &batch, got, &step);
-    assert_int_equal(step.n_products, N_MATRICES + 1);
+    assert_int_equal(step.n_gemms, N_MATRICES + 1);
     for (int i = 0; i < N; i++)
         assert_true(fabsf(got[i].logprob - expected[i].logprob) < 6e-2F);
 }
 
-/* Too many for the GEMV, so that the graph has widening in it. */
+/* Too many rows for the GEMV, so that the graph includes dequantising for cuBLAS. */
 static void short_runs_with_an_output_for_each_row_are_one_graph(void **state)
 {
     enum { RUN = 11, N = 3 * RUN };
@@ -361,7 +363,7 @@ static void sample_some(int n_logits, int n_outputs, cudaStream_t stream)
     assert_in_range(n_different, 0, n_outputs / 200); /* where a sum lands on a boundary */
 }
 
-static void sampling_chooses_as_ref_does(void **state)
+static void the_sampler_agrees_with_ref(void **state)
 {
     sample_some(1003, UNDER_TSAN ? 40 : 300, *state);
     sample_some(5001, UNDER_TSAN ? 4 : 20, *state);
@@ -381,12 +383,12 @@ int main(void)
         cmocka_unit_test(a_later_nan_reaches_no_earlier_row),
         cmocka_unit_test(a_decode_step_is_one_upload_one_graph_and_one_wait),
         cmocka_unit_test(long_histories_arrive_without_being_pinned),
-        cmocka_unit_test(q8_0_products_are_widened_in_bands),
+        cmocka_unit_test(q8_0_matrices_are_dequantised_in_chunks),
         cmocka_unit_test(short_runs_with_an_output_for_each_row_are_one_graph),
-        cmocka_unit_test(sampling_chooses_as_ref_does),
+        cmocka_unit_test(the_sampler_agrees_with_ref),
     };
     const struct CMUnitTest few[] = {cmocka_unit_test(every_kernel_once),
-                                     cmocka_unit_test(sampling_chooses_as_ref_does)};
+                                     cmocka_unit_test(the_sampler_agrees_with_ref)};
     if (UNDER_TSAN)
         return cmocka_run_group_tests(few, make_stream, destroy_stream);
     return cmocka_run_group_tests(tests, make_stream, destroy_stream);

@@ -1,5 +1,5 @@
 /*
- * The KV types on CUDA, under the SIMT harness, against kernels/formats/kv.c.
+ * The KV types on CUDA, under the SIMT emulator, against kernels/formats/kv.c.
  *
  * In a whole model, rounding before the store changes some codes, and a bound that allows for that
  * would hide faults. So here the kernels are given the very floats that kv.c is.
@@ -18,18 +18,18 @@ enum {
     N_PREFILLED = 5,
 };
 
-static const int32_t pages[N_PAGES] = {4, 8, 0, 7, 2, 6, 1, 5, 3};
+static const int32_t block_table[N_PAGES] = {4, 8, 0, 7, 2, 6, 1, 5, 3};
 
 struct layer {
     cudaStream_t stream;
     struct heads heads;
     int n_rows;
-    float sums[N_ROWS_MAX][N_ALL_HEADS * HEAD_DIM_MAX], centre[N_KV_HEADS * HEAD_DIM_MAX];
+    float qkv[N_ROWS_MAX][N_ALL_HEADS * HEAD_DIM_MAX], centre[N_KV_HEADS * HEAD_DIM_MAX];
 };
 
 static float *head_of(struct layer *layer, int row, int head)
 {
-    return layer->sums[row] + head * layer->heads.dim;
+    return layer->qkv[row] + head * layer->heads.dim;
 }
 
 static struct layer *layer_new(cudaStream_t stream, enum kv_type type, int dim, int n_rows)
@@ -54,7 +54,7 @@ static struct layer *layer_new(cudaStream_t stream, enum kv_type type, int dim, 
         layer->centre[i] = random_signed(&random);
     for (int row = 0; row < n_rows; row++)
         for (int i = 0; i < N_ALL_HEADS * dim; i++)
-            layer->sums[row][i] = random_signed(&random) * (random_below(&random, 16) ? 1 : 4);
+            layer->qkv[row][i] = random_signed(&random) * (random_below(&random, 16) ? 1 : 4);
     return layer;
 }
 
@@ -62,9 +62,9 @@ static struct layer *layer_new(cudaStream_t stream, enum kv_type type, int dim, 
 static struct step_input upload_rows(const struct layer *layer, int n)
 {
     static int32_t words[4096], tokens[N_ROWS_MAX];
-    struct upload upload = {words, .group = N_HEADS / N_KV_HEADS, .n_spare_splits = 1};
+    struct upload upload = {words, .group = N_HEADS / N_KV_HEADS, .n_extra_splits = 1};
     assert_int_equal(cudaMalloc((void **)&upload.device, sizeof words), cudaSuccess);
-    struct batch_seq seq = {0, n, layer->n_rows - n, pages};
+    struct batch_seq seq = {0, n, layer->n_rows - n, block_table};
     struct step_input in = upload_write(&upload, &(struct batch){tokens, &seq, NULL, n, 1, 0}, 0);
     assert_false(
         cudaMemcpyAsync(upload.device, words, sizeof words, cudaMemcpyHostToDevice, layer->stream));
@@ -74,8 +74,8 @@ static struct step_input upload_rows(const struct layer *layer, int n)
 static void store(struct layer *layer)
 {
     struct step_input in = upload_rows(layer, layer->n_rows);
-    float *heads = on_device(layer->sums, sizeof layer->sums, layer->stream);
-    int stride = ARRAY_SIZE(*layer->sums), dim = layer->heads.dim;
+    float *heads = on_device(layer->qkv, sizeof layer->qkv, layer->stream);
+    int stride = ARRAY_SIZE(*layer->qkv), dim = layer->heads.dim;
     struct heads_args args = {
         layer->heads,
         .queries.in = {heads, NULL, stride},
@@ -120,7 +120,7 @@ static void check_store(cudaStream_t stream, enum kv_type type, int dim)
     const struct heads *h = &layer->heads;
     for (size_t row = 0; row < ARRAY_SIZE(gains); row++)
         for (int i = 0; i < N_ALL_HEADS * dim; i++)
-            layer->sums[row][i] = layer->sums[row][i] * gains[row] + 0; /* never -0 */
+            layer->qkv[row][i] = layer->qkv[row][i] * gains[row] + 0; /* never -0 */
     store(layer);
     CLEANUP(freep) uint8_t *cache = xmalloc(N_PAGES * h->page_bytes);
     from_device(cache, h->cache, N_PAGES * h->page_bytes, stream);
@@ -131,13 +131,13 @@ static void check_store(cudaStream_t stream, enum kv_type type, int dim)
             uint8_t expected[KV_HEAD_BYTES_MAX];
             encode(layer, row, slab / 2, slab % 2, expected);
             assert_same_bits(
-                h, cache + pages[row / PAGE_TOKENS] * h->page_bytes + slab * h->slab_bytes,
+                h, cache + block_table[row / PAGE_TOKENS] * h->page_bytes + slab * h->slab_bytes,
                 row % PAGE_TOKENS, expected);
         }
     }
 }
 
-static void attend_exactly(struct layer *layer, int row, int head, double *mix)
+static void attend_exactly(struct layer *layer, int row, int head, double *out)
 {
     const struct heads *h = &layer->heads;
     float query[HEAD_DIM_MAX], decoded[2][HEAD_DIM_MAX];
@@ -156,20 +156,20 @@ static void attend_exactly(struct layer *layer, int row, int head, double *mix)
         double weight = exp(dot / sqrt(h->dim));
         total += weight;
         for (int i = 0; i < h->dim; i++)
-            mix[i] += weight * decoded[1][i];
+            out[i] += weight * decoded[1][i];
     }
     for (int i = 0; i < h->dim; i++)
-        mix[i] /= total;
+        out[i] /= total;
 }
 
-/* Of the last `n` rows. Its values are about `size`. */
+/* Checks attention for the last `n` rows. The cached values are about `size` in magnitude. */
 static void check_rows(struct layer *layer, int n, float size)
 {
     static uint16_t got[N_PREFILLED][N_HEADS * HEAD_DIM_MAX];
-    static float partials[2 * N_HEADS * DECODE_PIECES * (HEAD_DIM_MAX + 2)];
+    static float partials[2 * N_HEADS * PARTIALS_PER_SPLIT * (HEAD_DIM_MAX + 2)];
     int first = layer->n_rows - n, dim = layer->heads.dim;
     struct step_input in = upload_rows(layer, n);
-    struct attend_args args = {
+    struct attention_args args = {
         layer->heads,
         {.halves = {on_device(got, sizeof got, layer->stream), ARRAY_SIZE(*got), true}},
         1 / sqrtf((float)dim),
@@ -201,7 +201,7 @@ static void check_attention(cudaStream_t stream, enum kv_type type, int dim, int
             head_of(layer, row, N_HEADS + N_KV_HEADS)[i] *= size;
     *head_of(layer, n_rows - 1, N_HEADS) = *head_of(layer, n_rows - 1, N_HEADS + N_KV_HEADS) = NAN;
     store(layer);
-    assert_int_equal(kernel_attend_prepare(), cudaSuccess);
+    assert_int_equal(kernel_attention_prepare(), cudaSuccess);
     check_rows(layer, N_PREFILLED, size);
     check_rows(layer, 1, size);
     assert_false(cudaFree(layer->heads.cache) || cudaFree(layer->heads.queries));

@@ -1,15 +1,18 @@
-/* A matrix on the emulated card, in each format: every value that each kernel finds in it. */
+/* A matrix of each format on the emulated GPU: each kernel must read every weight correctly. */
 #include "common/base/alloc.h"
 #include "kernels/cuda/kernels.h"
 #include "tests/cuda/direct.h"
-#include "tests/support/trial.h"
+#include "tests/support/random_model.h"
 
-/* A strip and a part; tiles enough that a warp has a second turn, and some over; a cut block. */
+/*
+ * One panel and part of another; enough tiles to give a warp a second turn, with some left over;
+ * and a last block that is incomplete.
+ */
 enum { N = 19, K = 2350, STRIDE = ROUND_UP(K, COLUMN_UNIT), PADDED_N = ROUND_UP(N, TILE_ROWS) };
 
 static float values[N][K]; /* that the matrix should hold */
 
-/* It holds NaN. */
+/* Fresh device memory holds NaN. */
 static void *allocate(size_t size)
 {
     void *memory = NULL;
@@ -50,10 +53,10 @@ static struct device_matrix pack(const struct tensor *tensor, enum format format
     return matrix;
 }
 
-static const struct tensor *make_tensor(struct trial *trial, enum format format)
+static const struct tensor *make_tensor(struct random_model *model, enum format format)
 {
-    *trial = (struct trial){.format = format};
-    return trial_make_tensor(trial, "matrix", N, K);
+    *model = (struct random_model){.format = format};
+    return random_model_tensor(model, "matrix", N, K);
 }
 
 static void assert_embeddings_exact(struct device_matrix matrix, cudaStream_t stream)
@@ -74,13 +77,13 @@ static void assert_embeddings_exact(struct device_matrix matrix, cudaStream_t st
                          got[row][i], values[row][i]);
 }
 
-/* Leaves them in `values`. A min may move one by a trifle before it is rounded. */
-static void assert_widened_to_nearest(struct device_matrix matrix, cudaStream_t stream)
+/* Leaves the bf16 weights in `values`. A format's min may move one slightly before rounding. */
+static void assert_dequantised_to_nearest(struct device_matrix matrix, cudaStream_t stream)
 {
     static uint16_t got[PADDED_N][STRIDE];
-    uint16_t *widened = allocate(sizeof got);
-    assert_int_equal(kernel_widen(matrix, widened, stream), cudaSuccess);
-    from_device(got, widened, sizeof got, stream);
+    uint16_t *dequantised = allocate(sizeof got);
+    assert_int_equal(kernel_dequantise(matrix, dequantised, stream), cudaSuccess);
+    from_device(got, dequantised, sizeof got, stream);
     float slack = format_shape(matrix.format).has_min ? 1e-7F : 0;
     for (int row = 0; row < N; row++) {
         for (int i = 0; i < K; i++) {
@@ -93,7 +96,7 @@ static void assert_widened_to_nearest(struct device_matrix matrix, cudaStream_t 
     }
 }
 
-/* With the matrix as each of `n_parts`. */
+/* The one matrix serves as each of the matmul's `n_parts`. */
 static void assert_gemv_exact(struct device_matrix matrix, int n_parts, int n_rows,
                               cudaStream_t stream)
 {
@@ -101,7 +104,7 @@ static void assert_gemv_exact(struct device_matrix matrix, int n_parts, int n_ro
     int n_outputs = n_parts * N;
     CLEANUP(freep) uint16_t *halves = xcalloc((size_t)n_rows * STRIDE, sizeof *halves);
     CLEANUP(freep) float *in = xcalloc((size_t)n_rows * K, sizeof *in);
-    CLEANUP(freep) float *sums = xcalloc((size_t)n_rows * n_outputs, sizeof *sums);
+    CLEANUP(freep) float *out = xcalloc((size_t)n_rows * n_outputs, sizeof *out);
     uint64_t random = 0;
     for (int i = 0; i < n_rows * K; i++) {
         in[i] = rounded(matrix.format, random_signed(&random));
@@ -111,28 +114,28 @@ static void assert_gemv_exact(struct device_matrix matrix, int n_parts, int n_ro
         {matrix, matrix, matrix},
         n_parts,
         {on_device(halves, sizeof *halves * n_rows * STRIDE, stream), STRIDE, f16},
-        {allocate(sizeof *sums * n_rows * n_outputs), NULL, n_outputs}};
+        {allocate(sizeof *out * n_rows * n_outputs), NULL, n_outputs}};
     assert_int_equal(kernel_gemv(&args, n_rows, stream), cudaSuccess);
-    from_device(sums, args.out.data, sizeof *sums * n_rows * n_outputs, stream);
+    from_device(out, args.out.data, sizeof *out * n_rows * n_outputs, stream);
     assert_int_equal(cudaFree(args.in.data), cudaSuccess);
 
     for (int i = 0; i < n_rows * n_outputs; i++) {
         double expected = 0;
         for (int k = 0; k < K; k++)
             expected += (double)values[i % N][k] * in[i / n_outputs * K + k];
-        assert_true(fabs(sums[i] - expected) < 1e-5);
+        assert_true(fabs(out[i] - expected) < 1e-5);
     }
 }
 
-static void each_format_is_held_widened_and_multiplied(void **state)
+static void each_format_is_packed_dequantised_and_multiplied(void **state)
 {
     for (int format = 0; format < N_FORMATS; format++) {
-        CLEANUP(trial_destroy) struct trial trial;
+        CLEANUP(random_model_destroy) struct random_model model;
         struct device_matrix matrix =
-            pack(make_tensor(&trial, format), format == FORMAT_F32 ? FORMAT_BF16 : format, *state);
+            pack(make_tensor(&model, format), format == FORMAT_F32 ? FORMAT_BF16 : format, *state);
         assert_embeddings_exact(matrix, *state);
         if (format_is_quantised(format))
-            assert_widened_to_nearest(matrix, *state);
+            assert_dequantised_to_nearest(matrix, *state);
         assert_gemv_exact(matrix, 1 + format % MATMUL_PARTS_MAX, 1 + format, *state);
         assert_int_equal(cudaFree(matrix.data), cudaSuccess);
     }
@@ -141,13 +144,13 @@ static void each_format_is_held_widened_and_multiplied(void **state)
 /* Blocks of zeros, of ties, with extremes of both signs, and too small or too large for a scale. */
 static void add_hard_blocks(float *row)
 {
-    static const float peaks[] = {0, 8, -8, 127, 1e-38F, 1e-6F, 1e9F, INFINITY, NAN};
-    for (size_t block = 0; block < ARRAY_SIZE(peaks); block++, row += Q8_BLOCK) {
-        float peak = peaks[block];
+    static const float extremes[] = {0, 8, -8, 127, 1e-38F, 1e-6F, 1e9F, INFINITY, NAN};
+    for (size_t block = 0; block < ARRAY_SIZE(extremes); block++, row += Q8_BLOCK) {
+        float extreme = extremes[block];
         for (int i = 0; i < Q8_BLOCK; i++)
-            row[i] = fabsf(peak) < 1 ? peak * (float)(i - 16) / 16 : (float)(i - 16) / 2;
-        row[0] = peak;
-        row[20] = -peak;
+            row[i] = fabsf(extreme) < 1 ? extreme * (float)(i - 16) / 16 : (float)(i - 16) / 2;
+        row[0] = extreme;
+        row[20] = -extreme;
     }
 }
 
@@ -158,8 +161,8 @@ static void quantising_at_load_gives_quant_encodes_values(void **state)
         {FORMAT_Q8_0, FORMAT_Q4_0}, {FORMAT_Q5_K, FORMAT_Q4_0}, {FORMAT_Q6_K, FORMAT_Q4_0},
     };
     for (size_t i = 0; i < ARRAY_SIZE(pairs); i++) {
-        CLEANUP(trial_destroy) struct trial trial;
-        const struct tensor *tensor = make_tensor(&trial, pairs[i][0]);
+        CLEANUP(random_model_destroy) struct random_model model;
+        const struct tensor *tensor = make_tensor(&model, pairs[i][0]);
         if (tensor->format == FORMAT_F32)
             add_hard_blocks((float *)tensor->data);
         struct device_matrix matrix = pack(tensor, pairs[i][1], *state);
@@ -171,7 +174,7 @@ static void quantising_at_load_gives_quant_encodes_values(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(each_format_is_held_widened_and_multiplied),
+        cmocka_unit_test(each_format_is_packed_dequantised_and_multiplied),
         cmocka_unit_test(quantising_at_load_gives_quant_encodes_values),
     };
     return cmocka_run_group_tests(tests, make_stream, destroy_stream);

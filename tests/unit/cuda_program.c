@@ -1,4 +1,4 @@
-/* Random programs on the CUDA back end under the SIMT harness, fused and unfused, against ref. */
+/* Random programs on the CUDA back end under the SIMT emulator, fused and unfused, against ref. */
 #include "kernels/cuda/plan.h"
 #include "tests/cuda/direct.h"
 #include "tests/support/random_program.h"
@@ -6,38 +6,39 @@
 enum { N_PROGRAMS_MAX = 150, N_PROGRAMS = UNDER_TSAN ? 2 : N_PROGRAMS_MAX };
 
 /* Chunks of 2 are replayed as graphs with our GEMV; longer ones go to cuBLAS and prefill. */
-static void assert_agrees(struct trial *trial, int seed, enum weights weights, float tolerance)
+static void assert_agrees(struct random_model *model, int seed, enum weights weights,
+                          float tolerance)
 {
     static results expected, got;
-    trial_run(trial, &backend_ref, NULL, weights, 1, N_ROWS_MAX, expected);
+    random_model_run(model, &backend_ref, NULL, weights, 1, N_ROWS_MAX, expected);
     for (int unfused = 0; unfused < 2; unfused++) {
-        trial->unfused = unfused;
-        trial->lengths[0] = seed % 4 ? trial->lengths[0] : 5;
-        trial_run(trial, &backend_cuda, NULL, weights, 1, seed % 4 ? N_ROWS_MAX : 2, got);
-        float distance = results_distance(trial, got, expected);
+        model->unfused = unfused;
+        model->lengths[0] = seed % 4 ? model->lengths[0] : 5;
+        random_model_run(model, &backend_cuda, NULL, weights, 1, seed % 4 ? N_ROWS_MAX : 2, got);
+        float distance = results_distance(model, got, expected);
         if (distance > tolerance)
             fail_msg("seed %d differs by %g, %s", seed, distance, unfused ? "unfused" : "fused");
     }
 }
 
-/* The card rounds the input of each matmul to f16, which ref does not. */
+/* The GPU rounds the input of each matmul to f16, which ref does not. */
 static void random_f16_programs_agree_with_ref(void **state)
 {
     for (int seed = 0; seed < N_PROGRAMS; seed++) {
-        CLEANUP(trial_destroy) struct trial trial;
-        random_program_init(&trial, seed, FORMAT_F16);
-        assert_agrees(&trial, seed, WEIGHTS_NATIVE, 1e-2F);
+        CLEANUP(random_model_destroy) struct random_model model;
+        random_program_init(&model, seed, FORMAT_F16);
+        assert_agrees(&model, seed, WEIGHTS_NATIVE, 1e-2F);
     }
 }
 
-/* The card rounds those inputs to bf16, and ref to 8 bits. */
+/* The GPU rounds those inputs to bf16, and ref to 8 bits. */
 static void random_quantised_programs_agree_with_ref(void **state)
 {
     for (int seed = 0; seed < N_PROGRAMS / 5; seed++) {
-        CLEANUP(trial_destroy) struct trial trial;
-        random_program_init(&trial, N_PROGRAMS + seed, seed % 3 ? ANY_FORMAT : ANY_QUANTISED);
-        trial.kv_type = seed % 2 ? KV_Q8 : KV_F16;
-        assert_agrees(&trial, seed, seed % 3, 0.1F);
+        CLEANUP(random_model_destroy) struct random_model model;
+        random_program_init(&model, N_PROGRAMS + seed, seed % 3 ? ANY_FORMAT : ANY_QUANTISED);
+        model.kv_type = seed % 2 ? KV_Q8 : KV_F16;
+        assert_agrees(&model, seed, seed % 3, 0.1F);
     }
 }
 
@@ -59,9 +60,9 @@ static void the_programs_depart_from_llama(void **state)
 {
     int n_normed_matmuls = 0, n_double_accumulations = 0, n_lone_key_norms = 0;
     for (int seed = 0; seed < N_PROGRAMS_MAX; seed++) {
-        CLEANUP(trial_destroy) struct trial trial;
-        random_program_init(&trial, seed, FORMAT_F16);
-        const struct op *ops = trial.program.ops;
+        CLEANUP(random_model_destroy) struct random_model model;
+        random_program_init(&model, seed, FORMAT_F16);
+        const struct op *ops = model.program.ops;
         for (const struct op *op = ops + 1; op->kind != OP_SAMPLE; op++) {
             n_normed_matmuls += op->kind == OP_NORM && ops[op->in].kind == OP_MATMUL &&
                                 op->attributes.group_size == op->width;
@@ -89,10 +90,10 @@ static int count_launches(const struct program *program, bool unfused)
 static void a_llama_layer_is_nine_launches(void **state)
 {
     enum { N_OUTSIDE_LAYERS = 7 }; /* RoPE table, embed, two selects, norm, matmul, sample */
-    CLEANUP(trial_destroy) struct trial trial;
-    trial_init(&trial, 1, FORMAT_BF16);
-    assert_int_equal(count_launches(&trial.program, false), 2 * 9 + N_OUTSIDE_LAYERS);
-    assert_true(count_launches(&trial.program, true) >= trial.program.n_ops);
+    CLEANUP(random_model_destroy) struct random_model model;
+    random_model_init(&model, 1, FORMAT_BF16);
+    assert_int_equal(count_launches(&model.program, false), 2 * 9 + N_OUTSIDE_LAYERS);
+    assert_true(count_launches(&model.program, true) >= model.program.n_ops);
 }
 
 int main(void)

@@ -1,9 +1,9 @@
 /* The KV types: their number formats against other libraries', and what they cost a model. */
 #include "kernels/formats/kv.h"
-#include "tests/support/trial.h"
+#include "tests/support/random_model.h"
 
 struct step {
-    float value, least; /* of a code; and of the floats that round to it */
+    float value, least; /* a code's value, and the least float that rounds to it */
 };
 
 #include "tests/data/minifloats.inc"
@@ -43,13 +43,13 @@ static void bytes_are_laid_out_as_documented(void **state)
     assert_memory_equal(bytes, "\x00\x40\x7f\xff\x02\x04", kv_head_bytes(KV_Q8, 4));
     kv_encode(KV_FP8, (float[]){448, -1}, 2, bytes);
     assert_memory_equal(bytes, "\x80\x3f\x7e\xb8", kv_head_bytes(KV_FP8, 2));
-    /* The second block is exact only if its peak is stored as 4, and not as 6. */
+    /* The second block is exact only if its largest value is stored as 4, and not as 6. */
     kv_encode(KV_NVFP4, (float[18]){1344, -112, [16] = 8, 6}, 18, bytes);
     assert_memory_equal(bytes, "\x80\x3f\x76\x40\x97\0\0\0\0\0\0\0\x56",
                         kv_head_bytes(KV_NVFP4, 18));
 }
 
-/* The error's norm, over the values'. */
+/* The relative error of encoding and decoding, in the L2 norm. */
 static double round_trip(enum kv_type type, const float *values, int dim)
 {
     uint8_t bytes[KV_HEAD_BYTES_MAX];
@@ -103,36 +103,36 @@ static void rotation_is_by_sylvesters_matrix(void **state)
 }
 
 /* The mean distance of a back end's logprobs from ref's in f16. */
-static double distance_from_f16(struct trial *trial, const struct backend_class *class,
+static double distance_from_f16(struct random_model *model, const struct backend_class *class,
                                 enum kv_type type)
 {
     static results expected, got;
-    trial->lengths[0] = 60;
-    trial->kv_type = KV_F16;
-    trial_run(trial, &backend_ref, NULL, false, 1, N_ROWS_MAX, expected);
-    trial->kv_type = type;
-    trial_run(trial, class, NULL, false, 1, N_ROWS_MAX, got);
+    model->lengths[0] = 60;
+    model->kv_type = KV_F16;
+    random_model_run(model, &backend_ref, NULL, false, 1, N_ROWS_MAX, expected);
+    model->kv_type = type;
+    random_model_run(model, class, NULL, false, 1, N_ROWS_MAX, got);
     double sum = 0;
-    for (int i = 0; i < trial->lengths[0]; i++)
+    for (int i = 0; i < model->lengths[0]; i++)
         sum += fabsf(got[0][i].logprob - expected[0][i].logprob);
-    return sum / trial->lengths[0];
+    return sum / model->lengths[0];
 }
 
 static void models_stay_near_f16(void **state)
 {
     static const double bounds[] = {[KV_Q8] = 0.01, [KV_FP8] = 0.02, [KV_NVFP4] = 0.05};
     for (int seed = 0; seed < 6; seed++) {
-        CLEANUP(trial_destroy) struct trial trial;
-        trial_init(&trial, seed, ANY_FORMAT);
+        CLEANUP(random_model_destroy) struct random_model model;
+        random_model_init(&model, seed, ANY_FORMAT);
         for (enum kv_type type = KV_Q8; type <= KV_NVFP4; type++) {
-            double distance = distance_from_f16(&trial, &backend_ref, type);
+            double distance = distance_from_f16(&model, &backend_ref, type);
             assert_true(distance > 0 && distance < bounds[type]);
-            assert_true(distance_from_f16(&trial, &backend_cpu, type) < bounds[type]);
+            assert_true(distance_from_f16(&model, &backend_cpu, type) < bounds[type]);
         }
     }
 }
 
-/* In the channels that rope turns slowest, which is where Qwen2 has huge ones. */
+/* Sets the key biases in the channels that RoPE turns slowest, where Qwen2 has huge ones. */
 static void set_key_biases(struct program *program, float bias)
 {
     int half = program->ropes[0].dim / 2;
@@ -148,14 +148,14 @@ static void set_key_biases(struct program *program, float bias)
 
 static void huge_key_biases_cost_little(void **state)
 {
-    CLEANUP(trial_destroy) struct trial trial;
-    trial_init(&trial, 3, FORMAT_F32);
+    CLEANUP(random_model_destroy) struct random_model model;
+    random_model_init(&model, 3, FORMAT_F32);
     for (enum kv_type type = KV_Q8; type <= KV_NVFP4; type++) {
-        set_key_biases(&trial.program, 0);
-        double usual = distance_from_f16(&trial, &backend_ref, type);
-        set_key_biases(&trial.program, 100);
-        assert_true(distance_from_f16(&trial, &backend_ref, type) < 1.5 * usual);
-        assert_true(distance_from_f16(&trial, &backend_cpu, type) < 1.5 * usual);
+        set_key_biases(&model.program, 0);
+        double usual = distance_from_f16(&model, &backend_ref, type);
+        set_key_biases(&model.program, 100);
+        assert_true(distance_from_f16(&model, &backend_ref, type) < 1.5 * usual);
+        assert_true(distance_from_f16(&model, &backend_cpu, type) < 1.5 * usual);
     }
 }
 

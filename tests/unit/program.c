@@ -17,20 +17,20 @@ static bool can_run(const char *isa)
 }
 
 /* Also asserts that neither fusion, chunks nor threads change a bit. */
-static float distance_from_ref(struct trial *trial, enum weights weights)
+static float distance_from_ref(struct random_model *model, enum weights weights)
 {
     static results expected, fused, unfused;
     float distance = 0;
-    trial_run(trial, &backend_ref, NULL, weights, 1, N_ROWS_MAX, expected);
+    random_model_run(model, &backend_ref, NULL, weights, 1, N_ROWS_MAX, expected);
     for (size_t i = 0; i < ARRAY_SIZE(isas); i++) {
         if (!can_run(isas[i]))
             continue;
-        trial->unfused = false;
-        trial_run(trial, &backend_cpu, isas[i], weights, 2, N_ROWS_MAX, fused);
-        trial->unfused = true;
-        trial_run(trial, &backend_cpu, isas[i], weights, 1, 3, unfused);
+        model->unfused = false;
+        random_model_run(model, &backend_cpu, isas[i], weights, 2, N_ROWS_MAX, fused);
+        model->unfused = true;
+        random_model_run(model, &backend_cpu, isas[i], weights, 1, 3, unfused);
         assert_memory_equal(fused, unfused, sizeof fused);
-        distance = MAX(distance, results_distance(trial, fused, expected));
+        distance = MAX(distance, results_distance(model, fused, expected));
     }
     return distance;
 }
@@ -39,9 +39,9 @@ static float distance_from_ref(struct trial *trial, enum weights weights)
 static void random_float_programs_agree_with_ref(void **state)
 {
     for (int seed = 0; seed < N_PROGRAMS; seed++) {
-        CLEANUP(trial_destroy) struct trial trial;
-        random_program_init(&trial, seed, ANY_FORMAT);
-        float distance = distance_from_ref(&trial, WEIGHTS_NATIVE);
+        CLEANUP(random_model_destroy) struct random_model model;
+        random_program_init(&model, seed, ANY_FORMAT);
+        float distance = distance_from_ref(&model, WEIGHTS_NATIVE);
         if (distance > 1e-3F)
             fail_msg("seed %d differs by %g", seed, distance);
     }
@@ -51,17 +51,17 @@ static void random_float_programs_agree_with_ref(void **state)
 static void random_quantised_programs_agree_with_ref(void **state)
 {
     for (int seed = 0; seed < N_PROGRAMS / 3; seed++) {
-        CLEANUP(trial_destroy) struct trial trial;
-        random_program_init(&trial, N_PROGRAMS + seed, seed % 3 ? ANY_FORMAT : ANY_QUANTISED);
-        trial.kv_type = seed % 2 ? KV_Q8 : KV_F16;
-        float distance = distance_from_ref(&trial, seed % 3);
+        CLEANUP(random_model_destroy) struct random_model model;
+        random_program_init(&model, N_PROGRAMS + seed, seed % 3 ? ANY_FORMAT : ANY_QUANTISED);
+        model.kv_type = seed % 2 ? KV_Q8 : KV_F16;
+        float distance = distance_from_ref(&model, seed % 3);
         if (distance > 5e-2F)
             fail_msg("seed %d differs by %g", seed, distance);
     }
 }
 
 struct fusions {
-    int n_stages, n_gated, n_accumulating;
+    int n_stages, n_swiglu, n_accumulating;
 };
 
 static struct fusions count_fusions(const struct program *program, bool unfused)
@@ -71,7 +71,7 @@ static struct fusions count_fusions(const struct program *program, bool unfused)
     struct fusions found = {.n_stages = plan.n_stages};
     for (const struct stage *stage = plan.stages; stage < plan.stages + plan.n_stages; stage++) {
         for (const struct kernel *k = stage->kernels; k < stage->kernels + stage->n_kernels; k++) {
-            found.n_gated += k->packed && k->packed->matrix.gated;
+            found.n_swiglu += k->packed && k->packed->matrix.is_swiglu;
             found.n_accumulating += k->accumulates;
         }
     }
@@ -81,20 +81,20 @@ static struct fusions count_fusions(const struct program *program, bool unfused)
 static void random_programs_cover_every_operation_and_fusion(void **state)
 {
     int kinds[N_OP_KINDS] = {0}, norms[N_NORM_KINDS] = {0}, activations[N_ACTIVATIONS] = {0};
-    int n_gated = 0, n_accumulating = 0;
+    int n_swiglu = 0, n_accumulating = 0;
     for (int seed = 0; seed < N_PROGRAMS; seed++) {
-        CLEANUP(trial_destroy) struct trial trial;
-        random_program_init(&trial, seed, FORMAT_F32);
-        for (const struct op *op = trial.program.ops; op->kind != OP_SAMPLE; op++) {
+        CLEANUP(random_model_destroy) struct random_model model;
+        random_program_init(&model, seed, FORMAT_F32);
+        for (const struct op *op = model.program.ops; op->kind != OP_SAMPLE; op++) {
             kinds[op->kind]++;
             norms[op->attributes.norm] += op->kind == OP_NORM;
             activations[op->attributes.activation] += op->kind == OP_ACTIVATION;
         }
-        struct fusions fused = count_fusions(&trial.program, false);
-        struct fusions unfused = count_fusions(&trial.program, true);
-        assert_true(unfused.n_gated + unfused.n_accumulating == 0);
-        assert_true(unfused.n_stages >= trial.program.n_ops);
-        n_gated += fused.n_gated;
+        struct fusions fused = count_fusions(&model.program, false);
+        struct fusions unfused = count_fusions(&model.program, true);
+        assert_true(unfused.n_swiglu + unfused.n_accumulating == 0);
+        assert_true(unfused.n_stages >= model.program.n_ops);
+        n_swiglu += fused.n_swiglu;
         n_accumulating += fused.n_accumulating;
     }
     for (int i = 0; i < OP_SAMPLE; i++)
@@ -103,17 +103,17 @@ static void random_programs_cover_every_operation_and_fusion(void **state)
         assert_true(norms[i] >= 50);
     for (int i = 0; i < N_ACTIVATIONS; i++)
         assert_true(activations[i] >= 20);
-    assert_true(n_gated >= 20 && n_accumulating >= 200);
+    assert_true(n_swiglu >= 20 && n_accumulating >= 200);
 }
 
 /* A fusion that stopped firing would cost a barrier, and fail no other test. */
 static void a_llama_layer_is_ten_stages(void **state)
 {
-    CLEANUP(trial_destroy) struct trial trial;
-    trial_init(&trial, 1, FORMAT_BF16);
-    struct fusions found = count_fusions(&trial.program, false);
+    CLEANUP(random_model_destroy) struct random_model model;
+    random_model_init(&model, 1, FORMAT_BF16);
+    struct fusions found = count_fusions(&model.program, false);
     assert_int_equal(found.n_stages, 2 * 10 + 3);
-    assert_int_equal(found.n_gated, 2);
+    assert_int_equal(found.n_swiglu, 2);
     assert_int_equal(found.n_accumulating, 4);
 }
 
@@ -127,13 +127,13 @@ static struct op *first_op(struct program *program, enum op_kind kind)
 
 #define ASSERT_REFUSED(kind, change, words)                               \
     do {                                                                  \
-        CLEANUP(trial_destroy) struct trial trial;                        \
-        trial_init(&trial, 1, FORMAT_BF16);                               \
+        CLEANUP(random_model_destroy) struct random_model model;          \
+        random_model_init(&model, 1, FORMAT_BF16);                        \
         struct error error;                                               \
-        assert_int_equal(program_check(&trial.program, &error), 0);       \
-        struct op *op = first_op(&trial.program, kind);                   \
+        assert_int_equal(program_check(&model.program, &error), 0);       \
+        struct op *op = first_op(&model.program, kind);                   \
         (void)op, (change);                                               \
-        assert_int_equal(program_check(&trial.program, &error), -EINVAL); \
+        assert_int_equal(program_check(&model.program, &error), -EINVAL); \
         if (!strstr(error.message, words))                                \
             fail_msg("%s", error.message);                                \
     } while (0)
@@ -149,24 +149,24 @@ static void the_checker_refuses_bad_data_flow(void **state)
 {
     ASSERT_REFUSED(OP_NORM, op->in = 1, "operation 1 (norm) is invalid: an input is not");
     ASSERT_REFUSED(OP_NORM, op->in = -1, "an input is not");
-    ASSERT_REFUSED(OP_ATTENTION, op->in = (int)(op - trial.program.ops) - 1, "an input is not");
+    ASSERT_REFUSED(OP_ATTENTION, op->in = (int)(op - model.program.ops) - 1, "an input is not");
     ASSERT_REFUSED(OP_MUL, op->in2 = 0, "differ in shape");
     ASSERT_REFUSED(OP_MUL, op->in2 = op->in, "nothing reads its value");
     ASSERT_REFUSED(OP_MUL, op->width++, "does not follow");
     ASSERT_REFUSED(OP_MUL, op->kind = (enum op_kind)N_OP_KINDS, "no known kind");
-    ASSERT_REFUSED(OP_SELECT, op[1].in = (int)(op - trial.program.ops), "have been selected");
+    ASSERT_REFUSED(OP_SELECT, op[1].in = (int)(op - model.program.ops), "have been selected");
     ASSERT_REFUSED(OP_SAMPLE, op->in = 0, "not the selected rows");
-    ASSERT_REFUSED(OP_SAMPLE, trial.program.n_ops--, "must end by sampling");
+    ASSERT_REFUSED(OP_SAMPLE, model.program.n_ops--, "must end by sampling");
     ASSERT_REFUSED(OP_ACTIVATION, op->kind = OP_SAMPLE, "not the last");
 }
 
 static void the_checker_refuses_bad_tensors_and_attributes(void **state)
 {
-    ASSERT_REFUSED(OP_EMBED, trial.program.vocab_size = N_VOCAB + 1, "some tokens have no row");
+    ASSERT_REFUSED(OP_EMBED, model.program.vocab_size = N_VOCAB + 1, "some tokens have no row");
     ASSERT_REFUSED(OP_MATMUL, op->weight = NULL, "no matrix");
     ASSERT_REFUSED(OP_MATMUL, op->bias = op->weight, "does not fit");
-    ASSERT_REFUSED(OP_MUL, op->bias = &trial.tensors[0], "cannot use");
-    ASSERT_REFUSED(OP_NORM, op->weight = &trial.tensors[0], "not the size of a group");
+    ASSERT_REFUSED(OP_MUL, op->bias = &model.tensors[0], "cannot use");
+    ASSERT_REFUSED(OP_NORM, op->weight = &model.tensors[0], "not the size of a group");
     ASSERT_REFUSED(OP_NORM, op->attributes.epsilon = NAN, "epsilon");
     ASSERT_REFUSED(OP_NORM, op->attributes.norm = (enum norm_kind)N_NORM_KINDS, "kind of norm");
     ASSERT_REFUSED(OP_NORM, op->attributes.weight_offset = INFINITY, "weight offset");
@@ -175,7 +175,7 @@ static void the_checker_refuses_bad_tensors_and_attributes(void **state)
     ASSERT_REFUSED(OP_ROPE, op->attributes.group_size = 0, "do not divide");
     ASSERT_REFUSED(OP_ROPE, op->attributes.group_size = 2, "more than a head");
     ASSERT_REFUSED(OP_ROPE, op->attributes.rope = 1, "no such RoPE table");
-    ASSERT_REFUSED(OP_ROPE, trial.program.ropes[0].frequencies[1] = NAN, "RoPE table 0");
+    ASSERT_REFUSED(OP_ROPE, model.program.ropes[0].frequencies[1] = NAN, "RoPE table 0");
     ASSERT_REFUSED(OP_ROPE, become(op, OP_SCALE, (struct op_attributes){.factor = NAN}), "factor");
     ASSERT_REFUSED(OP_ROPE, op->kind = OP_SOFTCAP, "cap");
     ASSERT_REFUSED(OP_ROPE, op->kind = OP_POSITION_SCALE, "period");
@@ -190,9 +190,9 @@ static void the_checker_refuses_bad_uses_of_the_cache(void **state)
     ASSERT_REFUSED(OP_KV_STORE, (op->attributes.layer = op[1].attributes.layer = 1),
                    "stored twice");
     ASSERT_REFUSED(OP_ATTENTION, op->attributes.factor = 0, "scale");
-    ASSERT_REFUSED(OP_ATTENTION, trial.program.layers[0].n_heads *= 2, "layer's heads");
-    ASSERT_REFUSED(OP_ATTENTION, trial.program.layers[0].head_dim = 7, "layer 0 cannot");
-    ASSERT_REFUSED(OP_ATTENTION, program_add_layer(&trial.program, trial.program.layers[0]),
+    ASSERT_REFUSED(OP_ATTENTION, model.program.layers[0].n_heads *= 2, "layer's heads");
+    ASSERT_REFUSED(OP_ATTENTION, model.program.layers[0].head_dim = 7, "layer 0 cannot");
+    ASSERT_REFUSED(OP_ATTENTION, program_add_layer(&model.program, model.program.layers[0]),
                    "nothing attends to layer 2");
 }
 
@@ -209,9 +209,9 @@ static void assert_each_byte_counts(const struct program *program, void *bytes, 
 
 static void every_attribute_changes_the_keys_of_pages(void **state)
 {
-    CLEANUP(trial_destroy) struct trial trial;
-    trial_init(&trial, 1, FORMAT_BF16);
-    struct program *program = &trial.program;
+    CLEANUP(random_model_destroy) struct random_model model;
+    random_model_init(&model, 1, FORMAT_BF16);
+    struct program *program = &model.program;
     struct op *add = first_op(program, OP_ADD);
     assert_each_byte_counts(program, &add->attributes, sizeof add->attributes);
     assert_each_byte_counts(program, &add->in2, sizeof add->in2);

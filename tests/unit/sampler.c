@@ -3,7 +3,7 @@
 #include "kernels/ref/sample.h"
 #include "tests/support/sampling.h"
 
-enum { N_LOGITS = 1003, VOCAB_SIZE = 997, N_TRIALS = 3000 };
+enum { N_LOGITS = 1003, VOCAB_SIZE = 997, N_ROUNDS = 3000 };
 
 static void assert_scored(struct sampled_token sampled, int32_t token, const float *logits)
 {
@@ -20,7 +20,7 @@ static void compare(const struct loops *loops)
     struct sampler *sampler = sampler_new(loops, N_LOGITS, VOCAB_SIZE);
     uint64_t random = 0;
     int n_different = 0;
-    for (int trial = 0; trial < N_TRIALS; trial++) {
+    for (int n = 0; n < N_ROUNDS; n++) {
         float logits[N_LOGITS];
         random_logits(&random, logits, N_LOGITS);
         int32_t history[600];
@@ -31,7 +31,7 @@ static void compare(const struct loops *loops)
         output.mask = random_mask(&random, mask, VOCAB_SIZE);
 
         struct sampled_token expected = ref_sample(&output, logits, N_LOGITS, VOCAB_SIZE, scratch);
-        struct sampled_token got = sampler_choose(sampler, &output, logits);
+        struct sampled_token got = sampler_run(sampler, &output, logits);
         assert_in_range(got.token, 0, VOCAB_SIZE - 1);
         assert_chose_fairly(&output, &got, &expected);
         if (got.token == expected.token)
@@ -41,23 +41,23 @@ static void compare(const struct loops *loops)
         /* Any token may be scored, even padding. */
         struct batch_output scored = output;
         scored.score = &history[0];
-        scored.sampling.logprobs = trial % 2;
+        scored.sampling.logprobs = n % 2;
         assert_scored(ref_sample(&scored, logits, N_LOGITS, VOCAB_SIZE, scratch), history[0],
                       logits);
-        assert_scored(sampler_choose(sampler, &scored, logits), history[0], logits);
+        assert_scored(sampler_run(sampler, &scored, logits), history[0], logits);
 
         logits[random_below(&random, N_LOGITS)] = PICK(&random, NAN, INFINITY, -INFINITY);
-        assert_int_equal(sampler_choose(sampler, &output, logits).token, TOKEN_NOT_FINITE);
-        assert_int_equal(sampler_choose(sampler, &scored, logits).token, TOKEN_NOT_FINITE);
+        assert_int_equal(sampler_run(sampler, &output, logits).token, TOKEN_NOT_FINITE);
+        assert_int_equal(sampler_run(sampler, &scored, logits).token, TOKEN_NOT_FINITE);
         assert_int_equal(ref_sample(&scored, logits, N_LOGITS, VOCAB_SIZE, scratch).token,
                          TOKEN_NOT_FINITE);
     }
     /* Where a sum lands within rounding of a boundary, either side is right. */
-    assert_in_range(n_different, 0, N_TRIALS / 1000);
+    assert_in_range(n_different, 0, N_ROUNDS / 1000);
     sampler_free(sampler);
 }
 
-static void the_best_loops_choose_as_ref_does(void **state)
+static void the_best_loops_sample_as_ref_does(void **state)
 {
     const struct loops *loops;
     struct error error;
@@ -65,7 +65,7 @@ static void the_best_loops_choose_as_ref_does(void **state)
     compare(loops);
 }
 
-static void the_portable_loops_choose_as_ref_does(void **state)
+static void the_portable_loops_sample_as_ref_does(void **state)
 {
     compare(&loops_portable);
 }
@@ -73,8 +73,8 @@ static void the_portable_loops_choose_as_ref_does(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_best_loops_choose_as_ref_does),
-        cmocka_unit_test(the_portable_loops_choose_as_ref_does),
+        cmocka_unit_test(the_best_loops_sample_as_ref_does),
+        cmocka_unit_test(the_portable_loops_sample_as_ref_does),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,13 +6,13 @@
 #include "common/base/alloc.h"
 #include "tests/support/unit.h"
 
-/* A fault spoils a copy of the program, or of each batch; or else it is one of the flags. */
+/* A fault corrupts a copy of the program, or of each batch; or else it is one of the flags. */
 struct fault {
     const char *name, *format; /* of the first row to fail */
     void (*in_program)(struct program *program);
     void (*in_batch)(struct batch *batch);
     bool only_quantised, drops_copies, drops_writes;
-    enum kv_type ignored_type; /* It is stored as f16. */
+    enum kv_type ignored_type; /* This KV type is stored as f16. */
 };
 
 struct faulty {
@@ -26,10 +26,10 @@ struct faulty {
     struct batch_output outputs[128];
 };
 
-/* `open` is not told its class. */
+/* These are global because `open` has no context argument. */
 static const struct fault *planted;
 static const struct backend_class faulty_class;
-static int n_opens, first_open, last_open; /* Others are refused, to save time. */
+static int n_opens, first_open, last_open; /* Opens outside this range fail, to save time. */
 
 static int faulty_open(const struct program *program, const struct backend_config *config,
                        struct backend **out, struct error *error)
@@ -164,11 +164,12 @@ static void misread_rows(struct program *program)
 
 static void lose_a_far_page(struct batch *batch)
 {
-    static int32_t pages[64];
+    static int32_t block_table[64];
     struct batch_seq *seq = batch->seqs;
     if (seq->n_rows == 1 && seq->position > 256) {
-        seq->pages = memcpy(pages, seq->pages, (seq->position / PAGE_TOKENS + 1) * sizeof *pages);
-        pages[15] = pages[14];
+        seq->block_table = memcpy(block_table, seq->block_table,
+                                  (seq->position / PAGE_TOKENS + 1) * sizeof *block_table);
+        block_table[15] = block_table[14];
     }
 }
 
@@ -217,7 +218,7 @@ static const struct fault faults[] = {
     {"model", "bf16", .in_program = attend_to_layer_0},
 };
 
-/* Under ASan, which the clean runs are for, each fault takes seconds and shows nothing new. */
+/* Under ASan each fault takes seconds, and the run without faults covers the same memory. */
 #ifdef __SANITIZE_ADDRESS__
 enum { N_FAULTS = 2 };
 #else

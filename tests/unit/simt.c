@@ -1,4 +1,4 @@
-/* The SIMT harness: what its kernels compute, and the rules that its runtime enforces. */
+/* The SIMT emulator: what its kernels compute, and the rules that its runtime enforces. */
 #include "tests/support/unit.h"
 
 #include <cublas_v2.h>
@@ -380,9 +380,9 @@ static void the_machine_is_as_it_was_set(void **state)
     settings.n_devices = 2;
     settings.capability = 120;
     simt_set_settings(settings);
-    struct cudaDeviceProp card;
-    OK(cudaGetDeviceProperties(&card, 1));
-    assert_true(card.major == 12 && card.minor == 0 && card.multiProcessorCount == settings.n_sms);
+    struct cudaDeviceProp gpu;
+    OK(cudaGetDeviceProperties(&gpu, 1));
+    assert_true(gpu.major == 12 && gpu.minor == 0 && gpu.multiProcessorCount == settings.n_sms);
     refused(cudaSetDevice(2), cudaErrorInvalidDevice);
     OK(cudaSetDevice(1));
     refused(samples_shuffle(rig->stream, NULL), cudaErrorInvalidResourceHandle);

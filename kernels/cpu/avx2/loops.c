@@ -1,27 +1,28 @@
 /*
- * The primitives in AVX2 with FMA and F16C.
+ * The SIMD primitives (loops/all.h) in AVX2, with FMA and F16C.
  *
- * On q8_0 its byte multiply saturates unless signs are moved about for each row, so those weights
- * are instead widened once for a whole tile, and meet activations held in 16 bits.
+ * vpmaddubsw would saturate on q8_0's codes unless signs were moved between its operands for each
+ * row. So those weights are instead widened to 16 bits, once for a whole tile, and multiplied with
+ * 16-bit activations by vpmaddwd.
  */
 #include <immintrin.h>
 
 #define LOOPS loops_avx2
 #define ISA "avx2"
 #define LANES 8
-enum { FLOAT_ROWS = 6, Q8_ROWS = 5, CODES_ROWS = 4, ATTEND_VECTORS = 2 };
+enum { FLOAT_ROWS = 6, Q8_ROWS = 5, LOWBIT_ROWS = 4, ATTEND_VECTORS = 2 };
 enum { Q8_OFFSET = 0, PARTIAL_BITS = 16 };
 
 #include "kernels/cpu/loops/vector.h"
 
-typedef int16_t q8_input;
+typedef int16_t q8_element;
 
 INLINE vi vi_load_q8(const uint8_t *bytes)
 {
     return (vi)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)bytes));
 }
 
-INLINE vi vi_dot(vi sum, vi weights, const q8_input *values, int word)
+INLINE vi vi_dot(vi sum, vi weights, const q8_element *values, int word)
 {
     sum += (vi)_mm256_madd_epi16((__m256i)weights, (__m256i)vi_splat(values + 2 * word));
     /* Otherwise the compiler regroups a block's additions, and runs out of registers. */
@@ -53,7 +54,10 @@ INLINE vi vi_load_nibbles(const uint8_t *bytes)
     return vi_splat(bytes) >> (vi){0, 4, 8, 12, 16, 20, 24, 28};
 }
 
-/* The whole code is put on top for the sake of its sign, and the table cancels the other bits. */
+/*
+ * A table lookup gives the magnitude. XOR with the code, shifted to the top, sets the sign; the
+ * table is XORed beforehand with the three other bits, so that those cancel.
+ */
 INLINE vf vf_from_e2m1(vi codes)
 {
     vu table = (vu)(vf){0, 0.5F, 1, 1.5F, 2, 3, 4, 6} ^ (vu) { 0, 1, 2, 3, 4, 5, 6, 7 } << 28;
@@ -88,7 +92,7 @@ INLINE vf partner(vf value, int distance)
     return distance == 2 ? _mm256_permute_ps(value, 0x4e) : _mm256_permute_ps(value, 0xb1);
 }
 
-INLINE float vf_sum(vf value)
+INLINE float vf_reduce_add(vf value)
 {
     UNROLL
     for (int distance = 4; distance > 0; distance /= 2)
@@ -96,7 +100,7 @@ INLINE float vf_sum(vf value)
     return value[0];
 }
 
-INLINE float vf_peak(vf value)
+INLINE float vf_reduce_max(vf value)
 {
     UNROLL
     for (int distance = 4; distance > 0; distance /= 2)
@@ -104,7 +108,7 @@ INLINE float vf_peak(vf value)
     return value[0];
 }
 
-INLINE int32_t vi_sum(vi value)
+INLINE int32_t vi_reduce_add(vi value)
 {
     UNROLL
     for (int distance = 4; distance > 0; distance /= 2)
@@ -112,7 +116,7 @@ INLINE int32_t vi_sum(vi value)
     return value[0];
 }
 
-INLINE int32_t vi_peak(vi value)
+INLINE int32_t vi_reduce_max(vi value)
 {
     UNROLL
     for (int distance = 4; distance > 0; distance /= 2)
@@ -120,9 +124,9 @@ INLINE int32_t vi_peak(vi value)
     return value[0];
 }
 
-INLINE bool vf_any_from(vf value, float floor)
+INLINE bool vf_any_at_least(vf value, float threshold)
 {
-    return _mm256_movemask_ps((vf)(value >= floor));
+    return _mm256_movemask_ps((vf)(value >= threshold));
 }
 
 #include "kernels/cpu/loops/all.h"

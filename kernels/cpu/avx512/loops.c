@@ -1,22 +1,25 @@
-/* The primitives in AVX-512 with VNNI, whose dot product takes unsigned bytes by signed. */
+/*
+ * The SIMD primitives (loops/all.h) in AVX-512 with VNNI. vpdpbusd multiplies unsigned bytes by
+ * signed ones, so q8_0's weights are stored with Q8_OFFSET added.
+ */
 #include <immintrin.h>
 
 #define LOOPS loops_avx512
 #define ISA "avx512"
 #define LANES 16
-enum { FLOAT_ROWS = 12, Q8_ROWS = 6, CODES_ROWS = 6, ATTEND_VECTORS = 4 };
+enum { FLOAT_ROWS = 12, Q8_ROWS = 6, LOWBIT_ROWS = 6, ATTEND_VECTORS = 4 };
 enum { Q8_OFFSET = 128, PARTIAL_BITS = 32 };
 
 #include "kernels/cpu/loops/vector.h"
 
-typedef int8_t q8_input;
+typedef int8_t q8_element;
 
 INLINE vi vi_load_q8(const uint8_t *bytes)
 {
     return (vi)_mm512_loadu_si512(bytes);
 }
 
-INLINE vi vi_dot(vi sum, vi weights, const q8_input *values, int word)
+INLINE vi vi_dot(vi sum, vi weights, const q8_element *values, int word)
 {
     return (vi)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)weights,
                                    (__m512i)vi_splat(values + 4 * word));
@@ -70,29 +73,29 @@ INLINE vh vf_to_f16(vf value)
     return (vh)_mm512_maskz_cvtps_ph(0xffff, value, _MM_FROUND_TO_NEAREST_INT);
 }
 
-INLINE float vf_sum(vf value)
+INLINE float vf_reduce_add(vf value)
 {
     return _mm512_reduce_add_ps(value);
 }
 
-INLINE float vf_peak(vf value)
+INLINE float vf_reduce_max(vf value)
 {
     return _mm512_reduce_max_ps(value);
 }
 
-INLINE int32_t vi_sum(vi value)
+INLINE int32_t vi_reduce_add(vi value)
 {
     return _mm512_reduce_add_epi32((__m512i)value);
 }
 
-INLINE int32_t vi_peak(vi value)
+INLINE int32_t vi_reduce_max(vi value)
 {
     return _mm512_reduce_max_epi32((__m512i)value);
 }
 
-INLINE bool vf_any_from(vf value, float floor)
+INLINE bool vf_any_at_least(vf value, float threshold)
 {
-    return _mm512_cmp_ps_mask(value, vf_splat(floor), _CMP_GE_OQ);
+    return _mm512_cmp_ps_mask(value, vf_splat(threshold), _CMP_GE_OQ);
 }
 
 #include "kernels/cpu/loops/all.h"

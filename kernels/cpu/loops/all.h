@@ -1,25 +1,27 @@
 /*
  * Builds the table LOOPS, named ISA, from what the including file has defined:
  *
- *   FLOAT_ROWS, Q8_ROWS, CODES_ROWS    activation rows in a register tile, at most 12
- *   ATTEND_VECTORS        vectors for each query of an attention tile
- *   q8_input              the integer type that q8_0's activations are held in
- *   Q8_OFFSET             added to stored weights, where the dot product wants them unsigned
- *   vi_load_q8            a 32-bit lane's worth of activations' weights, for LANES rows
- *   vi_dot                adds each lane's dot product with a 32-bit word of the activations
- *   vi_dot_codes          the same for four codes of up to six bits and four bytes, into a partial
- *   PARTIAL_BITS          32; or 16, where a partial is two sums that wrap, one for each byte pair
- *   vi_add_scaled         adds a partial times a small number to a whole sum
- *   vi_load_bytes         a signed byte for each lane
- *   vi_load_nibbles       four bits for each lane, as its lowest; the others may be anything
- *   vf_from_e2m1          of each lane's lowest four bits
+ *   FLOAT_ROWS, Q8_ROWS,  input rows in a matmul's register tile, for each class of weights;
+ *     LOWBIT_ROWS         at most 12
+ *   ATTEND_VECTORS        vectors for each query in attention's register tile
+ *   q8_element            the integer type that holds an activation for q8_0 weights
+ *   Q8_OFFSET             added to q8_0's stored weights, if the dot product wants them unsigned
+ *   vi_load_q8            loads a q8_0 weight for each q8_element of a vector
+ *   vi_dot                adds to each lane its dot product with one 32-bit word of activations
+ *   vi_dot_codes          the same for four codes of up to six bits, into a partial sum
+ *   PARTIAL_BITS          32; or 16, if a lane's partial sum is two wrapping 16-bit sums
+ *   vi_add_scaled         adds a partial sum, times a small integer, to a 32-bit sum
+ *   vi_load_bytes         loads a signed byte into each lane
+ *   vi_load_nibbles       loads a nibble into each lane's low bits; the other bits are undefined
+ *   vf_from_e2m1          decodes each lane's low nibble
  *   vf_fma, vf_max, vf_from_f16, vf_to_f16
- *   vf_sum, vf_peak, vi_sum, vi_peak, vf_any_from    reductions over the lanes, in a fixed order
+ *   vf_reduce_add, vf_reduce_max, vi_reduce_add, vi_reduce_max, vf_any_at_least
+ *                         reductions over the lanes, in a fixed order
  */
 #pragma once
 
-#include "kernels/cpu/loops/attend.h"
-#include "kernels/cpu/loops/multiply.h"
+#include "kernels/cpu/loops/attention.h"
+#include "kernels/cpu/loops/matmul.h"
 #include "kernels/cpu/loops/panel.h"
 #include "kernels/cpu/loops/rows.h"
 
@@ -30,7 +32,7 @@ const struct loops LOOPS = {
     .unpack_row = panel_unpack_row,
     .quantised_bytes = inputs_bytes,
     .quantise = inputs_quantise,
-    .multiply = multiply,
+    .matmul = matmul_panels,
     .add = rows_add,
     .mul = rows_mul,
     .scale = rows_scale,
@@ -42,7 +44,7 @@ const struct loops LOOPS = {
     .store = page_store,
     .attend = attend,
     .merge = attend_merge,
-    .peak = rows_peak,
+    .max = rows_max,
     .exponentiate = rows_exponentiate,
     .find = rows_find,
 };

@@ -1,31 +1,35 @@
 /*
- * Activations in eight bits, as quantised weights meet them: in blocks as long as the weights' own,
- * each with the sums that cancel the weights' zero or multiply their min.
+ * Quantises a matmul's input to 8 bits, so that quantised weights can use integer dot products.
+ *
+ * Blocks are as long as the weights' own. Each also carries sums of its values, from which a matmul
+ * accounts for the weights' zero point or min without touching each weight. The three layouts are
+ * named after their counterparts in ggml.
  */
 #pragma once
 
-/* For q8_0. */
-struct q8_input {
-    q8_input values[Q8_BLOCK];
+/* For q8_0 weights. */
+struct input_q8_0 {
+    q8_element values[Q8_BLOCK];
     float scale;
     int32_t start; /* what a dot product starts from, to cancel Q8_OFFSET */
 };
 
-/* For other blocks of one group. */
-struct short_input {
+/* For q4_0, q5_0 and q5_1 weights. */
+struct input_q8_1 {
     int8_t values[Q8_BLOCK];
     float scale;
     union {
-        int32_t start; /* a partial, as vi_dot_codes has them */
-        float sum;     /* with a min: of the scaled values */
+        int32_t start; /* with a zero point: the partial sum that cancels it */
+        float sum;     /* with a min: the sum of the values, times the scale */
     };
 };
 
-/* For all the K formats, so that Q, K and V share it. */
-struct long_input {
+/* For all the K-quants alike, so that Q, K and V share their input whatever their formats. */
+struct input_q8_k {
     int8_t values[QUANT_BLOCK_MAX];
-    int32_t starts[QUANT_GROUPS_MAX];           /* for q6_k's groups */
-    int8_t sums[2][QUANT_BLOCK_MAX / Q8_BLOCK]; /* of the others': modulo, and over, SUM_BASE */
+    int32_t starts[QUANT_GROUPS_MAX]; /* cancel q6_k's zero point, group by group */
+    /* For q4_k's and q5_k's mins: each group's sum, as two digits in base SUM_BASE, low first. */
+    int8_t sums[2][QUANT_BLOCK_MAX / Q8_BLOCK];
     float scale;
 };
 
@@ -33,9 +37,9 @@ enum { SUM_BASE = 128 };
 
 INLINE size_t input_block_bytes(enum format format)
 {
-    return format == FORMAT_Q8_0                    ? sizeof(struct q8_input)
-           : format_shape(format).block == Q8_BLOCK ? sizeof(struct short_input)
-                                                    : sizeof(struct long_input);
+    return format == FORMAT_Q8_0                    ? sizeof(struct input_q8_0)
+           : format_shape(format).block == Q8_BLOCK ? sizeof(struct input_q8_1)
+                                                    : sizeof(struct input_q8_k);
 }
 
 static size_t inputs_bytes(enum format format, int n)
@@ -43,23 +47,23 @@ static size_t inputs_bytes(enum format format, int n)
     return DIV_UP(n, format_shape(format).block) * input_block_bytes(format);
 }
 
-/* The first half of q8_quantise, a vector at a time, for `n` values of a block of `size`. */
+/* The scale that q8_quantise() gives a block of `size`, of which only `n` values may exist. */
 INLINE float block_scale(const float *in, int n, int size)
 {
-    vi peak = (vi)vf_abs(vf_load_some(in, n, 0));
+    vi max = (vi)vf_abs(vf_load_some(in, n, 0));
     for (int i = LANES; i < size; i += LANES) {
         vi magnitude = (vi)vf_abs(vf_load_some(in + i, n - i, 0));
-        peak = (vi)vf_select(magnitude > peak, (vf)magnitude, (vf)peak);
+        max = (vi)vf_select(magnitude > max, (vf)magnitude, (vf)max);
     }
-    return f32_from_bits(vi_peak(peak)) / 127;
+    return f32_from_bits(vi_reduce_max(max)) / 127;
 }
 
-/* Of every four values, the first two count in `low` and the others in `high`. */
+/* A block's sum in two parts: of each four values, `low` has the first two and `high` the rest. */
 struct pair_sums {
     int low, high;
 };
 
-/* The second half, for `size` values of `width` bytes each. */
+/* Rounds a block as q8_quantise() does, into `size` integers of `width` bytes each. */
 INLINE struct pair_sums round_values(const float *in, int n, int size, float scale, size_t width,
                                      void *out)
 {
@@ -71,7 +75,7 @@ INLINE struct pair_sums round_values(const float *in, int n, int size, float sca
         vf scaled = vf_load_some(in + i, n - i, 0) * inverse;
         /* Truncating after adding just under a half is roundf. */
         vi rounded = __builtin_convertvector(scaled + vf_signed(0x1.fffffep-2F, scaled), vi);
-        rounded &= vf_abs(scaled) < 128; /* Not NaN: the scale carries that. */
+        rounded &= vf_abs(scaled) < 128; /* A NaN becomes 0; the scale carries it. */
         bytes narrow = __builtin_convertvector(rounded, bytes);
         vh wide = __builtin_convertvector(rounded, vh);
         memcpy((char *)out + i * width, width == 1 ? (void *)&narrow : &wide, LANES * width);
@@ -81,11 +85,11 @@ INLINE struct pair_sums round_values(const float *in, int n, int size, float sca
     UNROLL
     for (int lane = 0; lane < LANES; lane++)
         shifts[lane] = lane & 2 ? 16 : 0;
-    int32_t both = vi_sum((vi)((vu)sum << shifts));
+    int32_t both = vi_reduce_add((vi)((vu)sum << shifts));
     return (struct pair_sums){(int16_t)both, (both - (int16_t)both) >> 16};
 }
 
-/* The partial from which a dot product with codes comes out as one with codes less `zero`. */
+/* The initial partial sum that turns a dot product with codes into one with codes - zero. */
 INLINE int32_t partial_start(struct pair_sums sums, int zero)
 {
     if (PARTIAL_BITS == 32)
@@ -93,15 +97,15 @@ INLINE int32_t partial_start(struct pair_sums sums, int zero)
     return (int32_t)((uint16_t)(-zero * sums.low) | (uint32_t)(-zero * sums.high) << 16);
 }
 
-INLINE void round_q8(const float *in, int n, struct q8_input *block)
+INLINE void round_q8(const float *in, int n, struct input_q8_0 *block)
 {
     struct pair_sums sums =
-        round_values(in, n, Q8_BLOCK, block->scale, sizeof(q8_input), block->values);
+        round_values(in, n, Q8_BLOCK, block->scale, sizeof(q8_element), block->values);
     block->start = -Q8_OFFSET * (sums.low + sums.high);
 }
 
-/* In two passes, since one block's chain of dependencies is too long to overlap with the next's. */
-static void quantise_q8(const float *in, int n, struct q8_input *blocks)
+/* Scales first, then rounding: one block's dependency chain is too long to overlap the next's. */
+static void quantise_q8_0(const float *in, int n, struct input_q8_0 *blocks)
 {
     int n_whole = n / Q8_BLOCK;
     for (int i = 0; i < n_whole; i++)
@@ -114,7 +118,7 @@ static void quantise_q8(const float *in, int n, struct q8_input *blocks)
     }
 }
 
-static void quantise_short(enum format format, const float *in, int n, struct short_input *blocks)
+static void quantise_q8_1(enum format format, const float *in, int n, struct input_q8_1 *blocks)
 {
     struct block_shape shape = format_shape(format);
     for (int i = 0; i < n; i += Q8_BLOCK)
@@ -129,7 +133,7 @@ static void quantise_short(enum format format, const float *in, int n, struct sh
     }
 }
 
-static void quantise_long(const float *in, int n, struct long_input *block)
+static void quantise_q8_k(const float *in, int n, struct input_q8_k *block)
 {
     enum { GROUP = QUANT_BLOCK_MAX / QUANT_GROUPS_MAX };
     for (; n > 0; n -= QUANT_BLOCK_MAX, in += QUANT_BLOCK_MAX, block++) {
@@ -153,9 +157,9 @@ static void quantise_long(const float *in, int n, struct long_input *block)
 static void inputs_quantise(enum format format, const float *in, int n, void *out)
 {
     if (format == FORMAT_Q8_0)
-        quantise_q8(in, n, out);
+        quantise_q8_0(in, n, out);
     else if (format_shape(format).block == Q8_BLOCK)
-        quantise_short(format, in, n, out);
+        quantise_q8_1(format, in, n, out);
     else
-        quantise_long(in, n, out);
+        quantise_q8_k(in, n, out);
 }

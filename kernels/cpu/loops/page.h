@@ -1,8 +1,9 @@
 /*
- * Writing and reading one head's part of a page, as struct head_view lays it out.
+ * Stores to and loads from one head's part of a page, as struct head_view lays it out.
  *
- * What is read leaves out the scale of a token's whole key or value: that multiplies its score or
- * its weight instead. `type` is the head's, as a constant.
+ * The loads leave out the scale of a token's whole key or value, which attention applies to the
+ * token's score or weight instead. A `type` parameter repeats head->type, as a compile-time
+ * constant.
  */
 #pragma once
 
@@ -10,7 +11,7 @@
 
 INLINE uint8_t *page_of(const struct head_view *head, int position)
 {
-    return head->base + head->pages[position / PAGE_TOKENS] * head->page_stride;
+    return head->base + head->block_table[position / PAGE_TOKENS] * head->page_stride;
 }
 
 INLINE uint8_t *keys_of(const struct head_view *head, enum kv_type type, int position)
@@ -73,13 +74,13 @@ static void page_store(const struct head_view *head, int position, const float *
     memcpy(values_of(head, position), bytes + n_scales, head->value_bytes);
 }
 
-/* The product corrects the exponent's bias, and normalises subnormals on the way. */
+/* Multiplying by 2^120 corrects the exponent's bias, and normalises subnormals too. */
 INLINE vf load_e4m3(const uint8_t *bytes)
 {
     return (vf)((vu)vi_load_bytes(bytes) << 20 & 0x87f00000) * 0x1p120F;
 }
 
-/* LANES neighbouring codes; in nvfp4, without their block's scale. */
+/* Decodes LANES neighbouring codes; in nvfp4, without their block's scale. */
 INLINE vf load_codes(enum kv_type type, const uint8_t *codes)
 {
     switch (type) {
@@ -94,7 +95,7 @@ INLINE vf load_codes(enum kv_type type, const uint8_t *codes)
     }
 }
 
-/* Value `even + odd` of the keys of LANES positions, where `odd` is 0 or 1. */
+/* Element `even + odd` of the keys at LANES positions, where `odd` is 0 or 1. */
 INLINE vf load_keys(enum kv_type type, const uint8_t *keys, int even, int odd)
 {
     keys += kv_code_bytes(type, even) * PAGE_TOKENS;
@@ -110,7 +111,7 @@ INLINE vf load_scales(const uint8_t *scales)
     return (vf)(high << 24 | low << 16);
 }
 
-/* In nvfp4, their scales for the block that holds value `i`. */
+/* In nvfp4, for LANES positions, the scales of the block that holds element `i`. */
 INLINE vf load_block_scales(const uint8_t *scales, int i)
 {
     return load_e4m3(scales + (KV_SCALE_BYTES + i / KV_BLOCK) * PAGE_TOKENS);

@@ -34,7 +34,7 @@ static void rows_subtract_mean(const float *in, int n, float *out)
     vf sums = {0};
     for (int i = 0; i < n; i += LANES)
         sums += vf_load_some(in + i, n - i, 0);
-    float mean = vf_sum(sums) / (float)n;
+    float mean = vf_reduce_add(sums) / (float)n;
     for (int i = 0; i < n; i += LANES)
         vf_store_some(out + i, n - i, vf_load_some(in + i, n - i, 0) - mean);
 }
@@ -47,7 +47,7 @@ static void rows_norm(const float *in, const float *weight, int n, float divisor
         vf x = vf_load_some(in + i, n - i, 0);
         squares = vf_fma(x, x, squares);
     }
-    float factor = 1 / sqrtf(vf_sum(squares) / divisor + epsilon);
+    float factor = 1 / sqrtf(vf_reduce_add(squares) / divisor + epsilon);
     for (int i = 0; i < n; i += LANES)
         vf_store_some(out + i, n - i,
                       vf_load_some(in + i, n - i, 0) * factor * vf_load_some(weight + i, n - i, 0));
@@ -71,40 +71,40 @@ static void rows_scale(const float *in, float factor, int n, float *out)
         vf_store_some(out + i, n - i, vf_load_some(in + i, n - i, 0) * factor);
 }
 
-static float rows_peak(const float *in, int n)
+static float rows_max(const float *in, int n)
 {
-    vf peak = vf_splat(in[0]);
+    vf max = vf_splat(in[0]);
     vi suspect = {0};
     for (int i = 0; i < n; i += LANES) {
         vf x = vf_load_some(in + i, n - i, in[0]);
-        peak = vf_max(peak, x);
+        max = vf_max(max, x);
         suspect |= (vi)(x * 0) & INT32_MAX; /* Zero, unless x is infinite or NaN. */
     }
-    return vi_peak(suspect) ? NAN : vf_peak(peak);
+    return vi_reduce_max(suspect) ? NAN : vf_reduce_max(max);
 }
 
-INLINE float exponentiate(const float *in, float peak, float factor, int n, float *out)
+INLINE float exponentiate(const float *in, float max, float factor, int n, float *out)
 {
     vf sum = {0};
     for (int i = 0; i < n; i += LANES) {
-        vf weight = vf_exp((vf_load_some(in + i, n - i, -INFINITY) - peak) * factor);
+        vf weight = vf_exp((vf_load_some(in + i, n - i, -INFINITY) - max) * factor);
         vf_store_some(out + i, n - i, weight);
         sum += weight;
     }
-    return vf_sum(sum);
+    return vf_reduce_add(sum);
 }
 
-static float rows_exponentiate(const float *in, float peak, float factor, int n, float *out)
+static float rows_exponentiate(const float *in, float max, float factor, int n, float *out)
 {
-    return exponentiate(in, peak, factor, n, out);
+    return exponentiate(in, max, factor, n, out);
 }
 
-static int rows_find(const float *in, int start, int n, float floor)
+static int rows_find(const float *in, int start, int n, float threshold)
 {
     int i = start;
-    while (i + LANES <= n && !vf_any_from(vf_load(in + i), floor))
+    while (i + LANES <= n && !vf_any_at_least(vf_load(in + i), threshold))
         i += LANES;
-    while (i < n && in[i] < floor)
+    while (i < n && in[i] < threshold)
         i++;
     return i;
 }

@@ -1,8 +1,9 @@
 /*
- * A register tile of a product is one panel by a few activation rows, over all the columns.
+ * What the matmul's microkernels share. A tile is one panel by a few input rows, over all the
+ * columns.
  *
- * The tiles of a panel share the job of prefetching the next, so that reading weights from memory
- * overlaps with arithmetic whatever the number of rows.
+ * Each tile of a panel prefetches an equal part of the next panel, so that reading weights from
+ * memory overlaps with arithmetic whatever the number of rows.
  */
 #pragma once
 
@@ -11,13 +12,13 @@
 enum { TILE_ROWS_MAX = 12 };
 
 struct tile {
-    const struct product *product;
+    const struct matmul *matmul;
     int panel, first_row;
     const char *ahead; /* what to prefetch */
-    size_t ahead_step; /* how far that moves for each vector of weights read */
+    size_t ahead_step; /* how far `ahead` moves for each vector of weights that is read */
 };
 
-/* Quantised weights come up to a quarter faster by way of the second-level cache; floats do not. */
+/* Prefetching into L2 rather than L1 is up to a quarter faster, but only for quantised weights. */
 INLINE void prefetch_ahead(enum format format, const char **ahead, size_t step)
 {
     if (format_is_quantised(format))
@@ -27,7 +28,7 @@ INLINE void prefetch_ahead(enum format format, const char **ahead, size_t step)
     *ahead += step;
 }
 
-/* As many times as `n_bytes` of weights have vectors. */
+/* Prefetches once for each vector in `n_bytes` of weights. */
 INLINE void prefetch_for(enum format format, size_t n_bytes, const char **ahead, size_t step)
 {
     UNROLL
@@ -35,7 +36,7 @@ INLINE void prefetch_for(enum format format, size_t n_bytes, const char **ahead,
         prefetch_ahead(format, ahead, step);
 }
 
-/* Runs a statement for each sum of a tile: that of row `r` with the panel's vector `v`. */
+/* Runs a statement for each accumulator of a tile: input row `r` by the panel's vector `v`. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): they are declared here. */
 #define EACH_SUM(r, v, n_rows)         \
     UNROLL                             \

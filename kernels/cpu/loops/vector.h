@@ -1,8 +1,9 @@
 /*
- * Vectors of LANES values, and what can be said about them in plain GNU C.
+ * SIMD vectors of LANES elements, and the operations on them that GNU C can express portably: vf of
+ * floats, vi of int32_t, vu of uint32_t, and vh of 16-bit floats.
  *
- * An instruction set defines LANES, includes this, then defines the primitives that loops/all.h
- * lists.
+ * An instruction set's loops.c defines LANES, includes this file, and then defines the primitives
+ * that all.h lists.
  */
 #pragma once
 
@@ -50,7 +51,7 @@ INLINE vh vh_load(const void *bytes)
     return value;
 }
 
-/* The first `n` values, if that is less than a vector, with `filler` after them. */
+/* Loads at most `n` values, and fills any other lanes with `filler`. */
 INLINE vf vf_load_some(const float *values, int n, float filler)
 {
     if (__builtin_expect(n >= LANES, true))

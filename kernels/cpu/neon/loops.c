@@ -1,22 +1,22 @@
-/* The primitives in NEON with dot products, which take their four activations from any lane. */
+/* The SIMD primitives (loops/all.h) in NEON, with the dot product extension (SDOT by element). */
 #include <arm_neon.h>
 
 #define LOOPS loops_neon
 #define ISA "neon"
 #define LANES 4
-enum { FLOAT_ROWS = 10, Q8_ROWS = 5, CODES_ROWS = 5, ATTEND_VECTORS = 4 };
+enum { FLOAT_ROWS = 10, Q8_ROWS = 5, LOWBIT_ROWS = 5, ATTEND_VECTORS = 4 };
 enum { Q8_OFFSET = 0, PARTIAL_BITS = 32 };
 
 #include "kernels/cpu/loops/vector.h"
 
-typedef int8_t q8_input;
+typedef int8_t q8_element;
 
 INLINE vi vi_load_q8(const uint8_t *bytes)
 {
     return (vi)vld1q_u8(bytes);
 }
 
-INLINE vi vi_dot(vi sum, vi weights, const q8_input *values, int word)
+INLINE vi vi_dot(vi sum, vi weights, const q8_element *values, int word)
 {
     int8x16_t four_words = vld1q_s8(values + word / 4 * 16);
     switch (word % 4) {
@@ -51,7 +51,7 @@ INLINE vi vi_load_nibbles(const uint8_t *bytes)
     return vi_splat(bytes) >> (vi){0, 4, 8, 12};
 }
 
-/* A table gives each of the upper two bytes; indices beyond it give zeros for the lower. */
+/* Two table lookups give the upper two bytes of each float. Indices out of range zero the rest. */
 INLINE vf vf_from_e2m1(vi codes)
 {
     const uint8x16x2_t table = {{
@@ -82,29 +82,29 @@ INLINE vh vf_to_f16(vf value)
     return (vh)vcvt_f16_f32(value);
 }
 
-INLINE float vf_sum(vf value)
+INLINE float vf_reduce_add(vf value)
 {
     return vaddvq_f32(value);
 }
 
-INLINE float vf_peak(vf value)
+INLINE float vf_reduce_max(vf value)
 {
     return vmaxvq_f32(value);
 }
 
-INLINE int32_t vi_sum(vi value)
+INLINE int32_t vi_reduce_add(vi value)
 {
     return vaddvq_s32(value);
 }
 
-INLINE int32_t vi_peak(vi value)
+INLINE int32_t vi_reduce_max(vi value)
 {
     return vmaxvq_s32(value);
 }
 
-INLINE bool vf_any_from(vf value, float floor)
+INLINE bool vf_any_at_least(vf value, float threshold)
 {
-    return vmaxvq_u32((uint32x4_t)(value >= floor));
+    return vmaxvq_u32((uint32x4_t)(value >= threshold));
 }
 
 #include "kernels/cpu/loops/all.h"

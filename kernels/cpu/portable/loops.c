@@ -1,15 +1,15 @@
-/* The primitives in plain GNU C, for any little-endian processor. */
+/* The SIMD primitives (loops/all.h) in GNU C vectors, for any little-endian processor. */
 #define LOOPS loops_portable
 #define ISA "portable"
 #define LANES 4
-enum { FLOAT_ROWS = 4, Q8_ROWS = 3, CODES_ROWS = 3, ATTEND_VECTORS = 2 };
+enum { FLOAT_ROWS = 4, Q8_ROWS = 3, LOWBIT_ROWS = 3, ATTEND_VECTORS = 2 };
 enum { Q8_OFFSET = 0, PARTIAL_BITS = 16 };
 
 #include "kernels/cpu/loops/vector.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "weights are read as they are stored");
 
-typedef int16_t q8_input;
+typedef int16_t q8_element;
 typedef int16_t shorts __attribute__((vector_size(4 * LANES)));
 typedef uint16_t ushorts __attribute__((vector_size(4 * LANES)));
 
@@ -20,8 +20,8 @@ INLINE vi vi_load_q8(const uint8_t *bytes)
     return (vi) __builtin_convertvector(narrow, shorts);
 }
 
-/* Even the sum of two products fits 16 bits, so it is made in the upper half of each lane. */
-INLINE vi vi_dot(vi sum, vi weights, const q8_input *values, int word)
+/* The sum of two products fits in 16 bits, so it is made in the upper half of each lane. */
+INLINE vi vi_dot(vi sum, vi weights, const q8_element *values, int word)
 {
     vu products = (vu)((shorts)weights * (shorts)vi_splat(values + 2 * word));
     return sum + ((vi)(products + (products << 16)) >> 16);
@@ -39,7 +39,7 @@ INLINE vi vi_add_scaled(vi sum, vi partial, vi scale)
     return sum + (((vi)((vu)partial << 16) >> 16) + (partial >> 16)) * scale;
 }
 
-/* Not every processor shifts each lane by its own count, but all multiply 16 bits. */
+/* Shifts by multiplying, since SSE2 cannot shift each lane by a count of its own. */
 INLINE vu shift_halves(const uint8_t *bytes, ushorts powers)
 {
     return (vu)((ushorts)vi_splat(bytes) * powers);
@@ -56,7 +56,7 @@ INLINE vi vi_load_nibbles(const uint8_t *bytes)
     return (vi)shift_halves(bytes, (ushorts){4096, 0, 256, 0, 16, 0, 1, 0}) >> 12;
 }
 
-/* Read as if they were normal, the two subnormals are 0.5 and 0.75, in place of 0 and 0.5. */
+/* Decoded as normal numbers, the two subnormal codes give 0.5 and 0.75; 0 and 0.5 are right. */
 INLINE vf vf_from_e2m1(vi codes)
 {
     vf normal = (vf)(((codes & 7) << 22) + (126 << 23));
@@ -89,29 +89,29 @@ INLINE vh vf_to_f16(vf value)
                 f16_from_f32(value[3])};
 }
 
-INLINE float vf_sum(vf value)
+INLINE float vf_reduce_add(vf value)
 {
     return (value[0] + value[2]) + (value[1] + value[3]);
 }
 
-INLINE float vf_peak(vf value)
+INLINE float vf_reduce_max(vf value)
 {
     return MAX(MAX(value[0], value[1]), MAX(value[2], value[3]));
 }
 
-INLINE int32_t vi_sum(vi value)
+INLINE int32_t vi_reduce_add(vi value)
 {
     return value[0] + value[1] + value[2] + value[3];
 }
 
-INLINE int32_t vi_peak(vi value)
+INLINE int32_t vi_reduce_max(vi value)
 {
     return MAX(MAX(value[0], value[1]), MAX(value[2], value[3]));
 }
 
-INLINE bool vf_any_from(vf value, float floor)
+INLINE bool vf_any_at_least(vf value, float threshold)
 {
-    return vf_peak(value) >= floor;
+    return vf_reduce_max(value) >= threshold;
 }
 
 #include "kernels/cpu/loops/all.h"

@@ -1,4 +1,10 @@
-#include "kernels/cpu/pool.h"
+/*
+ * A job is two atomic counters. Threads claim tasks by decrementing `unclaimed`, and the caller
+ * waits for `unfinished` to reach zero. A step has hundreds of jobs, each of microseconds, so a
+ * waiting thread spins for SPIN_NS before it sleeps on a futex, and nobody makes a system call
+ * unless there is a sleeper.
+ */
+#include "kernels/cpu/thread_pool.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -22,21 +28,24 @@ struct counter {
     char padding[64];
 };
 
-struct member {
-    struct pool *pool;
+struct worker {
+    struct thread_pool *pool;
     pthread_t thread;
 };
 
-struct pool {
-    /* The job. It cannot change while a task is unfinished, so whoever claims one may read it. */
-    pool_task *task;
+struct thread_pool {
+    /*
+     * The job. It cannot change while a task is unfinished, so a thread that claims one may read
+     * it.
+     */
+    thread_pool_task *task;
     void *context;
     int n_tasks;
     struct counter unclaimed;
     struct counter unfinished;
 
     int n_threads;
-    struct member members[]; /* The first stands for the caller. */
+    struct worker workers[]; /* [n_threads]; the first is unused, as thread 0 is the caller */
 };
 
 static void relax(void)
@@ -48,7 +57,7 @@ static void relax(void)
 #endif
 }
 
-/* Waits until the counter is zero, or until it is not. */
+/* Waits until the counter is zero if `zero` is true, and otherwise until it is not. */
 static void wait_for(struct counter *counter, bool zero)
 {
     int64_t deadline = 0;
@@ -75,7 +84,7 @@ static void wake(struct counter *counter)
 }
 
 /* Runs tasks until none is left. Returns false when the pool is stopping. */
-static bool work(struct pool *pool, int thread)
+static bool work(struct thread_pool *pool, int thread)
 {
     int left = atomic_load(&pool->unclaimed.value);
     while (left > 0) {
@@ -89,17 +98,17 @@ static bool work(struct pool *pool, int thread)
     return left != STOPPING;
 }
 
-static void *member_main(void *argument)
+static void *worker_main(void *argument)
 {
-    struct member *member = argument;
-    struct pool *pool = member->pool;
+    struct worker *worker = argument;
+    struct thread_pool *pool = worker->pool;
     pthread_setname_np(pthread_self(), "compute");
-    while (work(pool, (int)(member - pool->members)))
+    while (work(pool, (int)(worker - pool->workers)))
         wait_for(&pool->unclaimed, false);
     return NULL;
 }
 
-size_t pool_stack_bytes(int n_threads)
+size_t thread_pool_stack_bytes(int n_threads)
 {
     pthread_attr_t usual;
     size_t bytes = 0;
@@ -109,15 +118,15 @@ size_t pool_stack_bytes(int n_threads)
     return MAX(n_threads - 1, 0) * bytes;
 }
 
-int pool_new(int n_threads, struct pool **out, struct error *error)
+int thread_pool_new(int n_threads, struct thread_pool **out, struct error *error)
 {
-    struct pool *pool = xcalloc(1, sizeof *pool + n_threads * sizeof *pool->members);
+    struct thread_pool *pool = xcalloc(1, sizeof *pool + n_threads * sizeof *pool->workers);
     for (pool->n_threads = 1; pool->n_threads < n_threads; pool->n_threads++) {
-        struct member *member = &pool->members[pool->n_threads];
-        member->pool = pool;
-        int code = pthread_create(&member->thread, NULL, member_main, member);
+        struct worker *worker = &pool->workers[pool->n_threads];
+        worker->pool = pool;
+        int code = pthread_create(&worker->thread, NULL, worker_main, worker);
         if (code) {
-            pool_free(pool);
+            thread_pool_free(pool);
             errno = code;
             return error_errno(error, "cannot start %d threads", n_threads);
         }
@@ -126,23 +135,23 @@ int pool_new(int n_threads, struct pool **out, struct error *error)
     return 0;
 }
 
-void pool_free(struct pool *pool)
+void thread_pool_free(struct thread_pool *pool)
 {
     if (!pool)
         return;
     atomic_store(&pool->unclaimed.value, STOPPING);
     wake(&pool->unclaimed);
     for (int i = 1; i < pool->n_threads; i++)
-        pthread_join(pool->members[i].thread, NULL);
+        pthread_join(pool->workers[i].thread, NULL);
     free(pool);
 }
 
-int pool_size(const struct pool *pool)
+int thread_pool_size(const struct thread_pool *pool)
 {
     return pool->n_threads;
 }
 
-void pool_run(struct pool *pool, pool_task *task, void *context, int n_tasks)
+void thread_pool_run(struct thread_pool *pool, thread_pool_task *task, void *context, int n_tasks)
 {
     if (n_tasks <= 1 || pool->n_threads == 1) {
         for (int i = 0; i < n_tasks; i++)

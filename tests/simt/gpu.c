@@ -1,5 +1,5 @@
-/* The pretended machine: its settings, the calls that describe it, and errors. */
-#include "tests/simt/card.h"
+/* The emulated machine: its settings, the CUDA calls that describe it, and its error state. */
+#include "tests/simt/gpu.h"
 
 #include <limits.h>
 #include <pthread.h>
@@ -9,7 +9,7 @@
 
 #include "tests/simt/block.h"
 
-struct simt_card simt_card = {
+struct simt_gpu simt_gpu = {
     .settings = {.n_devices = 1,
                  .driver_version = CUDART_VERSION,
                  .capability = 86,
@@ -29,7 +29,7 @@ static PRINTF(1, 0) void say(const char *format, va_list arguments)
     fprintf(stderr, "simt: %s\n", text);
 }
 
-void simt_card_abort(const char *format, ...)
+void simt_gpu_abort(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -38,25 +38,25 @@ void simt_card_abort(const char *format, ...)
     abort();
 }
 
-cudaError_t simt_card_fail(cudaError_t error)
+cudaError_t simt_gpu_fail(cudaError_t error)
 {
     return last_error = error;
 }
 
-cudaError_t simt_card_refuse(cudaError_t error, const char *format, ...)
+cudaError_t simt_gpu_refuse(cudaError_t error, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
     say(format, arguments);
     va_end(arguments);
-    return simt_card_fail(error);
+    return simt_gpu_fail(error);
 }
 
-void *simt_card_allocate(size_t size)
+void *simt_gpu_allocate(size_t size)
 {
     void *memory = calloc(1, MAX(size, 1));
     if (!memory)
-        simt_card_abort("out of host memory");
+        simt_gpu_abort("out of host memory");
     return memory;
 }
 
@@ -68,7 +68,7 @@ static void read_number(const char *variable, int *number)
     char *end;
     long value = strtol(text, &end, 10);
     if (end == text || *end || value < -1 || value > INT_MAX)
-        simt_card_abort("%s is '%s', which is not a number in range", variable, text);
+        simt_gpu_abort("%s is '%s', which is not a number in range", variable, text);
     *number = (int)value;
 }
 
@@ -82,12 +82,12 @@ static void read_order(enum simt_order *order)
     for (*order = 0; *order < ARRAY_SIZE(names); ++*order)
         if (strcmp(text, names[*order]) == 0)
             return;
-    simt_card_abort("SIMT_ORDER is '%s', not forward, reverse or shuffled", text);
+    simt_gpu_abort("SIMT_ORDER is '%s', not forward, reverse or shuffled", text);
 }
 
 static void read_environment(void)
 {
-    struct simt_settings *settings = &simt_card.settings;
+    struct simt_settings *settings = &simt_gpu.settings;
     read_order(&settings->order);
     read_number("SIMT_SEED", &settings->seed);
     read_number("SIMT_N_DEVICES", &settings->n_devices);
@@ -98,7 +98,7 @@ static void read_environment(void)
     read_number("SIMT_FAIL_AFTER", &settings->fail_after);
 }
 
-bool simt_card_lock(void)
+bool simt_gpu_lock(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, read_environment);
@@ -106,7 +106,7 @@ bool simt_card_lock(void)
     return true;
 }
 
-void simt_card_unlock(const bool *locked)
+void simt_gpu_unlock(const bool *locked)
 {
     pthread_mutex_unlock(&lock);
 }
@@ -114,50 +114,50 @@ void simt_card_unlock(const bool *locked)
 struct simt_settings simt_get_settings(void)
 {
     SIMT_LOCK();
-    return simt_card.settings;
+    return simt_gpu.settings;
 }
 
 void simt_set_settings(struct simt_settings settings)
 {
     SIMT_LOCK();
-    simt_card.settings = settings;
-    simt_card.sticky = last_error = cudaSuccess;
+    simt_gpu.settings = settings;
+    simt_gpu.sticky = last_error = cudaSuccess;
 }
 
 struct simt_counters simt_get_counters(void)
 {
     SIMT_LOCK();
-    return simt_card.counters;
+    return simt_gpu.counters;
 }
 
-int simt_card_device(void)
+int simt_gpu_device(void)
 {
     return current_device;
 }
 
-cudaError_t simt_card_check(void)
+cudaError_t simt_gpu_check(void)
 {
     /* Any driver of the runtime's major version will do. */
-    if (simt_card.settings.driver_version / 1000 < CUDART_VERSION / 1000)
-        return simt_card_fail(cudaErrorInsufficientDriver);
-    if (simt_card.settings.n_devices < 1)
-        return simt_card_fail(cudaErrorNoDevice);
-    return simt_card.sticky ? simt_card_fail(simt_card.sticky) : cudaSuccess;
+    if (simt_gpu.settings.driver_version / 1000 < CUDART_VERSION / 1000)
+        return simt_gpu_fail(cudaErrorInsufficientDriver);
+    if (simt_gpu.settings.n_devices < 1)
+        return simt_gpu_fail(cudaErrorNoDevice);
+    return simt_gpu.sticky ? simt_gpu_fail(simt_gpu.sticky) : cudaSuccess;
 }
 
 static cudaError_t check_device(int device)
 {
-    SIMT_TRY(simt_card_check());
-    bool exists = device >= 0 && device < simt_card.settings.n_devices;
-    return exists ? cudaSuccess : simt_card_fail(cudaErrorInvalidDevice);
+    SIMT_TRY(simt_gpu_check());
+    bool exists = device >= 0 && device < simt_gpu.settings.n_devices;
+    return exists ? cudaSuccess : simt_gpu_fail(cudaErrorInvalidDevice);
 }
 
 cudaError_t cudaGetDeviceCount(int *count)
 {
     SIMT_LOCK();
-    cudaError_t error = simt_card_check();
+    cudaError_t error = simt_gpu_check();
     if (error != cudaErrorInsufficientDriver)
-        *count = simt_card.settings.n_devices;
+        *count = simt_gpu.settings.n_devices;
     return error;
 }
 
@@ -187,10 +187,10 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device)
     SIMT_TRY(check_device(device));
     *prop = (struct cudaDeviceProp){
         .name = "Emulated card",
-        .major = simt_card.settings.capability / 10,
-        .minor = simt_card.settings.capability % 10,
-        .multiProcessorCount = simt_card.settings.n_sms,
-        .totalGlobalMem = (size_t)simt_card.settings.memory_mib << 20,
+        .major = simt_gpu.settings.capability / 10,
+        .minor = simt_gpu.settings.capability % 10,
+        .multiProcessorCount = simt_gpu.settings.n_sms,
+        .totalGlobalMem = (size_t)simt_gpu.settings.memory_mib << 20,
         .warpSize = SIMT_WARP_SIZE,
         .maxThreadsPerBlock = SIMT_MAX_THREADS,
         .maxThreadsPerMultiProcessor = 1536,
@@ -204,7 +204,7 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device)
 cudaError_t cudaGetLastError(void)
 {
     SIMT_LOCK();
-    cudaError_t error = simt_card.sticky ? simt_card.sticky : last_error;
+    cudaError_t error = simt_gpu.sticky ? simt_gpu.sticky : last_error;
     last_error = cudaSuccess;
     return error;
 }

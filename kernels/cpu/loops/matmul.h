@@ -1,29 +1,40 @@
-/* Matrix products, tile by tile. */
+/*
+ * The packed panel matmul, in the style of GotoBLAS and BLIS.
+ *
+ * Weights are packed at load into panels (panel.h), so that a matmul reads them once, sequentially.
+ * A microkernel holds a register tile of outputs, one panel by a few input rows, and runs through
+ * all the columns, broadcasting each input against the panel's two vectors. A larger batch takes
+ * more tiles, which find the panel in the cache.
+ *
+ * The column dimension is never split, so each output is one chain of multiply-adds in column
+ * order. That is why neither the batch size nor the number of threads changes a bit.
+ */
 #pragma once
 
-#include "kernels/cpu/loops/codes_tile.h"
+#include "kernels/cpu/loops/lowbit_tile.h"
 #include "kernels/cpu/loops/rows.h"
 
 enum { PREFETCH_BYTES = 2048 };
 
+/* The epilogue: bias, then accumulation into the residual or SwiGLU, then the store. */
 INLINE void finish_tile(const struct tile *tile, int n_rows, vf sums[][2])
 {
-    const struct product *product = tile->product;
-    const struct matrix *matrix = product->matrix;
+    const struct matmul *matmul = tile->matmul;
+    const struct matrix *matrix = matmul->matrix;
     const float *bias = matrix->bias ? matrix->bias + tile->panel * PANEL_ROWS : NULL;
-    float *out = product->out + tile->first_row * product->out_stride +
-                 tile->panel * (matrix->gated ? LANES : PANEL_ROWS);
-    for (int r = 0; r < n_rows; r++, out += product->out_stride) {
+    float *out = matmul->out + tile->first_row * matmul->out_stride +
+                 tile->panel * (matrix->is_swiglu ? LANES : PANEL_ROWS);
+    for (int r = 0; r < n_rows; r++, out += matmul->out_stride) {
         vf low = sums[r][0], high = sums[r][1];
         if (bias) {
             low += vf_load(bias);
             high += vf_load(bias + LANES);
         }
-        if (product->accumulate) {
+        if (matmul->accumulate) {
             low += vf_load(out);
             high += vf_load(out + LANES);
         }
-        if (matrix->gated) {
+        if (matrix->is_swiglu) {
             vf_store(out, vf_silu(low) * high);
         } else {
             vf_store(out, low);
@@ -34,15 +45,15 @@ INLINE void finish_tile(const struct tile *tile, int n_rows, vf sums[][2])
 
 INLINE void float_tile(const struct tile *tile, enum format format, int n_rows, vf out[][2])
 {
-    const struct product *product = tile->product;
-    const char *column = panel_at(product->matrix, tile->panel), *ahead = tile->ahead;
-    const char *in = product->in + tile->first_row * product->in_stride_bytes;
-    size_t stride = product->in_stride_bytes, step = tile->ahead_step;
+    const struct matmul *matmul = tile->matmul;
+    const char *column = panel_at(matmul->matrix, tile->panel), *ahead = tile->ahead;
+    const char *in = matmul->in + tile->first_row * matmul->in_stride_bytes;
+    size_t stride = matmul->in_stride_bytes, step = tile->ahead_step;
 
     vf sums[TILE_ROWS_MAX][2];
     EACH_SUM (r, v, n_rows)
         sums[r][v] = vf_splat(0);
-    for (int n = product->matrix->n_columns; n > 0; n--, in += sizeof(float)) {
+    for (int n = matmul->matrix->n_columns; n > 0; n--, in += sizeof(float)) {
         vf weights[2];
         panel_load_column(format, column, weights);
         column += PANEL_ROWS * format_size(format);
@@ -60,19 +71,19 @@ INLINE void float_tile(const struct tile *tile, enum format format, int n_rows, 
         out[r][v] = sums[r][v];
 }
 
-/* Each block's dot product is an exact integer; only scaling it and adding it on rounds. */
+/* A block's dot product is an exact integer. Only scaling it and adding it to the sum rounds. */
 INLINE void q8_tile(const struct tile *tile, int n_rows, vf out[][2])
 {
-    const struct product *product = tile->product;
-    const struct weight_block *block = panel_at(product->matrix, tile->panel);
-    const char *in = product->in + tile->first_row * product->in_stride_bytes, *ahead = tile->ahead;
-    size_t stride = product->in_stride_bytes, step = tile->ahead_step;
-#define ROW(r) ((const struct q8_input *)(in + (r)*stride))
+    const struct matmul *matmul = tile->matmul;
+    const struct weight_block *block = panel_at(matmul->matrix, tile->panel);
+    const char *in = matmul->in + tile->first_row * matmul->in_stride_bytes, *ahead = tile->ahead;
+    size_t stride = matmul->in_stride_bytes, step = tile->ahead_step;
+#define ROW(r) ((const struct input_q8_0 *)(in + (r)*stride))
 
     vf sums[TILE_ROWS_MAX][2];
     EACH_SUM (r, v, n_rows)
         sums[r][v] = vf_splat(0);
-    for (int n = DIV_UP(product->matrix->n_columns, Q8_BLOCK); n > 0; n--) {
+    for (int n = DIV_UP(matmul->matrix->n_columns, Q8_BLOCK); n > 0; n--) {
         vi dots[TILE_ROWS_MAX][2];
         UNROLL
         for (int r = 0; r < n_rows; r++)
@@ -101,7 +112,7 @@ INLINE void q8_tile(const struct tile *tile, int n_rows, vf out[][2])
                                     sums[r][v]);
         }
         block++;
-        in += sizeof(struct q8_input);
+        in += sizeof(struct input_q8_0);
     }
     EACH_SUM (r, v, n_rows)
         out[r][v] = sums[r][v];
@@ -114,7 +125,7 @@ INLINE int tile_rows(enum format format)
     /* With a check at every load, all the sizes of tile take minutes to compile. */
     return format_shape(format).bits < 8 ? 2 : MIN(Q8_ROWS, 4);
 #else
-    return format == FORMAT_Q8_0 ? Q8_ROWS : format_is_quantised(format) ? CODES_ROWS : FLOAT_ROWS;
+    return format == FORMAT_Q8_0 ? Q8_ROWS : format_is_quantised(format) ? LOWBIT_ROWS : FLOAT_ROWS;
 #endif
 }
 
@@ -125,7 +136,7 @@ INLINE void sized_tile(const struct tile *tile, enum format format, int n_rows, 
     else if (format == FORMAT_Q8_0)
         q8_tile(tile, n_rows, sums);
     else if (format_is_quantised(format))
-        codes_tile(tile, format, n_rows, sums);
+        lowbit_tile(tile, format, n_rows, sums);
     else
         float_tile(tile, format, n_rows, sums);
 }
@@ -143,41 +154,42 @@ INLINE void run_tile(const struct tile *tile, enum format format, int n_rows)
     finish_tile(tile, n_rows, sums);
 }
 
-INLINE void multiply_format(const struct product *product, enum format format, int first_panel,
-                            int n_panels)
+/* Cuts the input rows into tiles of nearly equal size, and runs each against each panel. */
+INLINE void matmul_format(const struct matmul *matmul, enum format format, int first_panel,
+                          int n_panels)
 {
-    const struct matrix *matrix = product->matrix;
-    int n_tiles = DIV_UP(product->n_rows, tile_rows(format));
+    const struct matrix *matrix = matmul->matrix;
+    int n_tiles = DIV_UP(matmul->n_rows, tile_rows(format));
     size_t distance = n_tiles == 1 ? PREFETCH_BYTES : matrix->panel_bytes;
-    size_t share = matrix->panel_bytes / n_tiles;
-    struct tile tile = {.product = product, .ahead_step = DIV_UP(sizeof(vf), n_tiles)};
+    size_t prefetch_part = matrix->panel_bytes / n_tiles;
+    struct tile tile = {.matmul = matmul, .ahead_step = DIV_UP(sizeof(vf), n_tiles)};
 
     for (tile.panel = first_panel; tile.panel < first_panel + n_panels; tile.panel++) {
         tile.ahead = (char *)panel_at(matrix, tile.panel) + distance;
         tile.first_row = 0;
         for (int left = n_tiles; left > 0; left--) {
-            int n_rows = DIV_UP(product->n_rows - tile.first_row, left);
+            int n_rows = DIV_UP(matmul->n_rows - tile.first_row, left);
             run_tile(&tile, format, n_rows);
             tile.first_row += n_rows;
-            tile.ahead += share;
+            tile.ahead += prefetch_part;
         }
     }
 }
 
-/* A function for each format: in a huge one, compilers are slow and careless with registers. */
-#define ALL_FORMATS(CASE) CASE(F32) CASE(F16) CASE(BF16) CASE(Q8_0) CODES_FORMATS(CASE)
-#define DEFINE(name)                                                                          \
-    static void multiply_##name(const struct product *product, int first_panel, int n_panels) \
-    {                                                                                         \
-        multiply_format(product, FORMAT_##name, first_panel, n_panels);                       \
+/* A function for each format: one huge function compiles slowly, and spills registers. */
+#define ALL_FORMATS(CASE) CASE(F32) CASE(F16) CASE(BF16) CASE(Q8_0) LOWBIT_FORMATS(CASE)
+#define DEFINE(name)                                                                      \
+    static void matmul_##name(const struct matmul *matmul, int first_panel, int n_panels) \
+    {                                                                                     \
+        matmul_format(matmul, FORMAT_##name, first_panel, n_panels);                      \
     }
 ALL_FORMATS(DEFINE)
 #undef DEFINE
 
-static void multiply(const struct product *product, int first_panel, int n_panels)
+static void matmul_panels(const struct matmul *matmul, int first_panel, int n_panels)
 {
-#define ENTRY(name) [FORMAT_##name] = multiply_##name,
-    static void (*const by_format[])(const struct product *, int, int) = {ALL_FORMATS(ENTRY)};
+#define ENTRY(name) [FORMAT_##name] = matmul_##name,
+    static void (*const by_format[])(const struct matmul *, int, int) = {ALL_FORMATS(ENTRY)};
 #undef ENTRY
-    by_format[product->matrix->format](product, first_panel, n_panels);
+    by_format[matmul->matrix->format](matmul, first_panel, n_panels);
 }

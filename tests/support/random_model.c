@@ -1,15 +1,15 @@
-#include "tests/support/trial.h"
+#include "tests/support/random_model.h"
 
 #include "common/base/alloc.h"
 #include "libkv/selftest/transformer.h"
 
-static void *random_floats(struct trial *trial, enum format format, int n_rows, int n_columns,
-                           bool ends_in_nan)
+static void *random_floats(struct random_model *model, enum format format, int n_rows,
+                           int n_columns, bool ends_in_nan)
 {
     char *data = xcalloc((size_t)n_rows * n_columns, format_size(format));
     for (int i = 0; i < n_rows * n_columns; i++) {
         float value =
-            random_signed(&trial->random) * (n_rows > 1 ? 2 / sqrtf((float)n_columns) : 1);
+            random_signed(&model->random) * (n_rows > 1 ? 2 / sqrtf((float)n_columns) : 1);
         if (ends_in_nan && i / n_columns == N_VOCAB - 1)
             value = NAN;
         uint16_t half = format == FORMAT_F16 ? f16_from_f32(value) : f32_to_bits(value) >> 16;
@@ -19,9 +19,9 @@ static void *random_floats(struct trial *trial, enum format format, int n_rows, 
     return data;
 }
 
-/* Random bytes, under scales that make the values about as large as the floats, and centre them. */
-static void *random_blocks(struct trial *trial, enum format format, int n_rows, int n_columns,
-                           bool ends_in_nan)
+/* Random codes, with scales and mins that centre the values and size them as random_floats(). */
+static void *random_blocks(struct random_model *model, enum format format, int n_rows,
+                           int n_columns, bool ends_in_nan)
 {
     struct block_shape shape = format_shape(format);
     size_t row_bytes = format_row_bytes(format, n_columns);
@@ -30,8 +30,8 @@ static void *random_blocks(struct trial *trial, enum format format, int n_rows, 
     uint8_t *data = xcalloc(n_rows, row_bytes);
     for (size_t at = 0; at < n_rows * row_bytes; at += shape.block_bytes) {
         for (int i = 0; i < shape.block_bytes; i++)
-            data[at + i] = (uint8_t)random_below(&trial->random, 256);
-        float scale = (1.5F + random_signed(&trial->random) / 2) / sqrtf((float)n_columns) /
+            data[at + i] = (uint8_t)random_below(&model->random, 256);
+        float scale = (1.5F + random_signed(&model->random) / 2) / sqrtf((float)n_columns) /
                       half_range / group_scale;
         if (ends_in_nan && at / row_bytes == N_VOCAB - 1)
             scale = NAN;
@@ -43,31 +43,31 @@ static void *random_blocks(struct trial *trial, enum format format, int n_rows, 
     return data;
 }
 
-static enum format choose_format(struct trial *trial, bool is_matrix)
+static enum format choose_format(struct random_model *model, bool is_matrix)
 {
-    if (trial->format == ANY_QUANTISED && is_matrix)
-        return FORMAT_Q8_0 + random_below(&trial->random, N_FORMATS - FORMAT_Q8_0);
-    if (trial->format < 0 || (format_is_quantised(trial->format) && !is_matrix))
-        return random_below(&trial->random, FORMAT_Q8_0);
-    return trial->format;
+    if (model->format == ANY_QUANTISED && is_matrix)
+        return FORMAT_Q8_0 + random_below(&model->random, N_FORMATS - FORMAT_Q8_0);
+    if (model->format < 0 || (format_is_quantised(model->format) && !is_matrix))
+        return random_below(&model->random, FORMAT_Q8_0);
+    return model->format;
 }
 
-const struct tensor *trial_make_tensor(void *context, const char *name, int n_rows, int n_columns)
+const struct tensor *random_model_tensor(void *context, const char *name, int n_rows, int n_columns)
 {
-    struct trial *trial = context;
-    enum format format = choose_format(trial, n_rows > 1);
+    struct random_model *model = context;
+    enum format format = choose_format(model, n_rows > 1);
     void *data = (format_is_quantised(format) ? random_blocks : random_floats)(
-        trial, format, n_rows, n_columns, strstr(name, "embed"));
-    assert_in_range(trial->n_tensors, 0, ARRAY_SIZE(trial->tensors) - 1);
-    trial->tensors[trial->n_tensors] = (struct tensor){data, format, n_rows, n_columns, false, 0};
-    return &trial->tensors[trial->n_tensors++];
+        model, format, n_rows, n_columns, strstr(name, "embed"));
+    assert_in_range(model->n_tensors, 0, ARRAY_SIZE(model->tensors) - 1);
+    model->tensors[model->n_tensors] = (struct tensor){data, format, n_rows, n_columns, false, 0};
+    return &model->tensors[model->n_tensors++];
 }
 
-void trial_init(struct trial *trial, uint64_t seed, int format)
+void random_model_init(struct random_model *model, uint64_t seed, int format)
 {
     static const int head_dims[] = {2, 10, 16, 34, 64, 80};
-    *trial = (struct trial){.random = seed << 32, .format = format};
-    uint64_t *random = &trial->random;
+    *model = (struct random_model){.random = seed << 32, .format = format};
+    uint64_t *random = &model->random;
     struct transformer_spec spec = {
         .n_layers = 2,
         .n_logits = N_VOCAB,
@@ -75,40 +75,41 @@ void trial_init(struct trial *trial, uint64_t seed, int format)
         .norm_epsilon = 1e-5F,
         .rope_gain = 1,
         .has_biases = seed % 2,
-        .has_qk_norm = trial_has_qk_norm(seed),
-        .make_tensor = trial_make_tensor,
-        .context = trial,
+        .has_qk_norm = seed_has_qk_norm(seed),
+        .make_tensor = random_model_tensor,
+        .context = model,
     };
     spec.width = 5 + (int)random_below(random, 70);
     spec.mlp_width = 1 + (int)random_below(random, 100);
     spec.attention.n_kv_heads = 1 + (int)random_below(random, 2);
     spec.attention.n_heads =
-        spec.attention.n_kv_heads * (seed == TRIAL_WIDE_GROUP ? 19 : 1 + (int)(seed * 3 % 7));
+        spec.attention.n_kv_heads * (seed == SEED_WIDE_GROUP ? 19 : 1 + (int)(seed * 3 % 7));
     spec.attention.head_dim = head_dims[seed % ARRAY_SIZE(head_dims)];
-    trial->program = transformer_build(&spec);
-    trial_make_sequences(trial, LENGTH_MAX - (int)seed);
+    model->program = transformer_build(&spec);
+    random_model_make_sequences(model, LENGTH_MAX - (int)seed);
 }
 
-void trial_make_sequences(struct trial *trial, int first_length)
+void random_model_make_sequences(struct random_model *model, int first_length)
 {
-    uint64_t *random = &trial->random;
+    uint64_t *random = &model->random;
     for (int s = 0; s < N_SEQS; s++) {
-        trial->lengths[s] = s ? 1 + (int)random_below(random, 50) : first_length;
+        model->lengths[s] = s ? 1 + (int)random_below(random, 50) : first_length;
         for (int i = 0; i < LENGTH_MAX; i++)
-            trial->tokens[s][i] = (int32_t)random_below(random, N_VOCAB - 1);
+            model->tokens[s][i] = (int32_t)random_below(random, N_VOCAB - 1);
         for (int i = 0; i < SEQ_PAGES; i++)
-            trial->pages[s][i] = (SEQ_PAGES - 1 - i) * N_SEQS + s;
+            model->block_tables[s][i] = (SEQ_PAGES - 1 - i) * N_SEQS + s;
     }
 }
 
-void trial_destroy(struct trial *trial)
+void random_model_destroy(struct random_model *model)
 {
-    program_free(&trial->program);
-    for (int i = 0; i < trial->n_tensors; i++)
-        free((void *)trial->tensors[i].data);
+    program_free(&model->program);
+    for (int i = 0; i < model->n_tensors; i++)
+        free((void *)model->tensors[i].data);
 }
 
-void trial_run_chunks(struct trial *trial, struct backend *backend, int chunk, results out)
+void random_model_run_chunks(struct random_model *model, struct backend *backend, int chunk,
+                             results out)
 {
     int done[N_SEQS] = {0};
     for (;;) {
@@ -118,13 +119,13 @@ void trial_run_chunks(struct trial *trial, struct backend *backend, int chunk, r
         struct sampled_token sampled[ARRAY_SIZE(tokens)], *places[ARRAY_SIZE(tokens)] = {0};
         struct batch batch = {tokens, seqs, outputs, .n_tokens = 0};
         for (int s = 0; s < N_SEQS; s++) {
-            int n = 1 + (int)random_below(&trial->random, chunk);
-            if ((n = MIN(n, trial->lengths[s] - done[s])) > 0)
+            int n = 1 + (int)random_below(&model->random, chunk);
+            if ((n = MIN(n, model->lengths[s] - done[s])) > 0)
                 seqs[batch.n_seqs++] =
-                    (struct batch_seq){batch.n_tokens, n, done[s], trial->pages[s]};
+                    (struct batch_seq){batch.n_tokens, n, done[s], model->block_tables[s]};
             for (; n > 0; n--) {
                 int row = batch.n_tokens++;
-                tokens[row] = trial->tokens[s][done[s]];
+                tokens[row] = model->tokens[s][done[s]];
                 places[row] = &out[s][done[s]++];
                 outputs[batch.n_outputs++] = (struct batch_output){
                     .row = row, .sampling = {.repeat_penalty = 1, .logprobs = true}};
@@ -140,30 +141,30 @@ void trial_run_chunks(struct trial *trial, struct backend *backend, int chunk, r
     }
 }
 
-struct backend *trial_open(struct trial *trial, const struct backend_class *class, const char *isa,
-                           enum weights weights, int n_threads)
+struct backend *random_model_open(struct random_model *model, const struct backend_class *class,
+                                  const char *isa, enum weights weights, int n_threads)
 {
     struct backend_config config = {.weights = weights,
-                                    .kv_type = trial->kv_type,
+                                    .kv_type = model->kv_type,
                                     .isa = isa,
                                     .n_threads = n_threads,
                                     .max_tokens = N_SEQS * N_ROWS_MAX,
-                                    .unfused = trial->unfused,
+                                    .unfused = model->unfused,
                                     .max_seqs = N_SEQS,
                                     .max_outputs = N_SEQS * N_ROWS_MAX,
                                     .context = LENGTH_MAX,
                                     .n_pages = N_SEQS * SEQ_PAGES};
     struct backend *backend = NULL;
     struct error error;
-    assert_int_equal(class->open(&trial->program, &config, &backend, &error), 0);
+    assert_int_equal(class->open(&model->program, &config, &backend, &error), 0);
     return backend;
 }
 
-void trial_run(struct trial *trial, const struct backend_class *class, const char *isa,
-               enum weights weights, int n_threads, int chunk, results out)
+void random_model_run(struct random_model *model, const struct backend_class *class,
+                      const char *isa, enum weights weights, int n_threads, int chunk, results out)
 {
     CLEANUP(backend_closep)
-    struct backend *backend = trial_open(trial, class, isa, weights, n_threads);
+    struct backend *backend = random_model_open(model, class, isa, weights, n_threads);
     memset(out, 0, sizeof(results));
-    trial_run_chunks(trial, backend, chunk, out);
+    random_model_run_chunks(model, backend, chunk, out);
 }

@@ -1,0 +1,61 @@
+/*
+ * A Llama-like model with random weights and an awkward shape, and a few random sequences to run
+ * through it on any back end.
+ */
+#pragma once
+
+#include "kernels/backend.h"
+#include "tests/support/unit.h"
+
+enum {
+    ANY_FORMAT = -1,      /* any float format */
+    ANY_QUANTISED = -2,   /* any quantised format; unlike a file's, rows may end inside a block */
+    SEED_WIDE_GROUP = 21, /* the seed that gives 19 queries for each KV head */
+    N_SEQS = 3,
+    LENGTH_MAX = 304,
+    SEQ_PAGES = LENGTH_MAX / PAGE_TOKENS,
+    N_VOCAB = 71,
+    N_ROWS_MAX = 40
+};
+
+struct random_model {
+    uint64_t random;
+    struct tensor tensors[160];
+    int n_tensors;
+    int format;           /* of every tensor that can have it; or ANY_*, drawn for each tensor */
+    enum kv_type kv_type; /* f16, until the test changes it */
+    bool unfused;
+    struct program program;
+    int lengths[N_SEQS];
+    int32_t tokens[N_SEQS][LENGTH_MAX], block_tables[N_SEQS][SEQ_PAGES];
+};
+
+/* Never with heads of 2, where a QK norm would magnify any rounding without bound. */
+static inline bool seed_has_qk_norm(uint64_t seed)
+{
+    return seed % 3 != 0;
+}
+
+typedef struct sampled_token results[N_SEQS][LENGTH_MAX];
+
+/* `context` is the model. In a tensor named "embed", the last token's row is NaN. */
+const struct tensor *random_model_tensor(void *context, const char *name, int n_rows,
+                                         int n_columns);
+
+void random_model_init(struct random_model *model, uint64_t seed, int format);
+
+/* Part of random_model_init(), for a test that builds its own program. */
+void random_model_make_sequences(struct random_model *model, int first_length);
+
+void random_model_destroy(struct random_model *model);
+
+/* Runs all the sequences in random chunks of up to `chunk`, with an output after every token. */
+void random_model_run_chunks(struct random_model *model, struct backend *backend, int chunk,
+                             results out);
+
+struct backend *random_model_open(struct random_model *model, const struct backend_class *class,
+                                  const char *isa, enum weights weights, int n_threads);
+
+/* Opens a back end, runs the sequences on it as above, and closes it. */
+void random_model_run(struct random_model *model, const struct backend_class *class,
+                      const char *isa, enum weights weights, int n_threads, int chunk, results out);
