@@ -43,10 +43,15 @@ cudaError_t kernel_rope_table(const rope_table_args *args, const step_input *in,
                   in->rows);
 }
 
-/* The grid is (row, group). A thread reads back only the sums that it wrote itself. */
+/*
+ * A block normalises one group of one row. The grid is flat, since only its first dimension may
+ * exceed 65,535. Each thread reads back only the sums that it wrote itself, so they need no
+ * barrier.
+ */
 static __global__ void add_and_norm(norm_args a)
 {
-    int row = (int)blockIdx.x, n = a.group_size, first = (int)blockIdx.y * n;
+    int n = a.group_size, n_groups = a.width / n;
+    int row = (int)blockIdx.x / n_groups, first = (int)blockIdx.x % n_groups * n;
     auto added = [&](int i) {
         float addend = a.addend.data ? load_value(a.addend, row, first + i) * a.addend_factor : 0;
         return load_value(a.in, row, first + i) + addend;
@@ -75,7 +80,7 @@ static __global__ void add_and_norm(norm_args a)
 
 cudaError_t kernel_norm(const norm_args *args, int n_rows, cudaStream_t stream)
 {
-    return launch(add_and_norm, dim3(n_rows, args->width / args->group_size),
+    return launch(add_and_norm, n_rows * (args->width / args->group_size),
                   threads_for(args->group_size), 0, stream, *args);
 }
 

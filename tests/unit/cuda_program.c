@@ -96,6 +96,23 @@ static void a_llama_layer_is_nine_launches(void **state)
     assert_true(count_launches(&model.program, true) >= model.program.n_ops);
 }
 
+/* Only the first dimension of a grid can count that many blocks. */
+static void a_norm_may_have_more_than_65535_groups(void **state)
+{
+    enum { WIDTH = 65536 };
+    static float row[WIDTH];
+    for (int i = 0; i < WIDTH; i++)
+        row[i] = i % 3 ? 2 : -4;
+    float *in = on_device(row, sizeof row, *state), *out = on_device(row, sizeof row, *state);
+    struct norm_args args = {
+        .in = {in, NULL, WIDTH}, .out.floats = {out, NULL, WIDTH}, .width = WIDTH, .group_size = 1};
+    assert_int_equal(kernel_norm(&args, 1, *state), cudaSuccess);
+    from_device(row, out, sizeof row, *state);
+    assert_int_equal(cudaFree(in), cudaSuccess);
+    for (int i = 0; i < WIDTH; i++)
+        assert_true(row[i] == (i % 3 ? 1 : -1));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -103,6 +120,9 @@ int main(void)
         cmocka_unit_test(random_quantised_programs_agree_with_ref),
         cmocka_unit_test(the_programs_depart_from_llama),
         cmocka_unit_test(a_llama_layer_is_nine_launches),
+        cmocka_unit_test(a_norm_may_have_more_than_65535_groups),
     };
+    if (UNDER_TSAN)
+        cmocka_set_skip_filter("*_65535_*");
     return cmocka_run_group_tests(tests, make_stream, destroy_stream);
 }
