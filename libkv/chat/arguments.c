@@ -57,8 +57,7 @@ static bool describes(const struct schema_walk *walk, struct json_object *schema
     return true;
 }
 
-/* Searches depth first, through $ref, allOf, anyOf and oneOf, for a schema that describes `value`.
- */
+/* Searches depth first, through $ref and allOf, anyOf or oneOf, for a schema of `value`. */
 static struct json_object *find_subschema(const struct schema_walk *walk,
                                           struct json_object *schema, struct json_object *value,
                                           int *n_tried)

@@ -1,6 +1,6 @@
 /*
  * The tokens that a model's generation config forbids (suppress_tokens, bad_words_ids,
- * no_repeat_ngram_size, min_length and their kin), as a mask for the sampler.
+ * no_repeat_ngram_size, min_length and the like), as a mask for the sampler.
  *
  * As in transformers' logits processors, what is banned depends only on the tokens so far.
  */

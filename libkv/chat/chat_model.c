@@ -33,7 +33,7 @@ static void add_end_tokens(struct chat_model *model)
 void chat_model_finish(struct chat_model *model)
 {
     add_end_tokens(model);
-    infill_complete_marks(model);
+    infill_find_tokens(model);
     model->capabilities = capabilities_probe(model->template, model->tokenizer);
     model->has_reasoning = tokenizer_find_added(model->tokenizer, REPLY_THINK_CLOSE) >= 0 ||
                            chat_template_mentions(model->template, REPLY_THINK_OPEN) ||

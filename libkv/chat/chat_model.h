@@ -14,7 +14,7 @@
 #include "libkv/tokenizer/tokenizer.h"
 
 /* The ids of the control tokens for fill-in-the-middle. -1 where the model has no such token. */
-struct infill_marks {
+struct infill_tokens {
     int32_t prefix, suffix;
     int32_t middle; /* A model without this token takes the suffix before the prefix. */
     int32_t repository, file, padding;
@@ -39,7 +39,7 @@ struct chat_model {
 
     /* The loader sets what the files state, and chat_model_finish adds what they leave out. */
     struct tokens end_tokens;
-    struct infill_marks infill;
+    struct infill_tokens infill;
 
     /* chat_model_finish sets these. */
     struct capabilities capabilities;

@@ -4,8 +4,7 @@
 #include "libkv/chat/chat_model.h"
 #include "libkv/chat/reply.h"
 
-/* TOOL_UNPARSED is for a request without tool_choice: calls are not parsed, and stay in the text.
- */
+/* TOOL_UNPARSED is for a request without tool_choice, whose calls stay in the text. */
 enum tool_choice { TOOL_AUTO, TOOL_NONE, TOOL_REQUIRED, TOOL_UNPARSED };
 #define TOOL_CHOICE_NAMES "auto", "none", "required"
 

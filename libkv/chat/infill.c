@@ -5,6 +5,7 @@
 
 #include "common/base/alloc.h"
 
+/* The texts of each model family's control tokens. */
 static const struct style {
     const char *prefix, *suffix, *middle;
 } styles[] = {
@@ -15,17 +16,17 @@ static const struct style {
     {"[PREFIX]", "[SUFFIX]", NULL},                         /* Codestral */
 };
 
-static const char *const repository_marks[] = {"<|repo_name|>", "<repo_name>", NULL};
-static const char *const file_marks[] = {"<|file_sep|>", "<file_sep>", NULL};
+static const char *const repository_names[] = {"<|repo_name|>", "<repo_name>", NULL};
+static const char *const file_names[] = {"<|file_sep|>", "<file_sep>", NULL};
 static const char *const other_ends[] = {"<|fim_pad|>", "<fim_pad>", "▁<EOT>", "<|endoftext|>",
                                          NULL};
 
-int infill_load_marks_gguf(const struct gguf *file, struct infill_marks *out, struct error *error)
+int infill_load_tokens_gguf(const struct gguf *file, struct infill_tokens *out, struct error *error)
 {
     const struct {
         int32_t *id;
         const char *key, *old_key;
-    } marks[] = {
+    } keys[] = {
         {&out->prefix, "fim_pre_token_id", "prefix_token_id"},
         {&out->suffix, "fim_suf_token_id", "suffix_token_id"},
         {&out->middle, "fim_mid_token_id", "middle_token_id"},
@@ -34,52 +35,51 @@ int infill_load_marks_gguf(const struct gguf *file, struct infill_marks *out, st
         {&out->padding, "fim_pad_token_id", NULL},
     };
     struct gguf_reader reader = {file, "tokenizer.ggml", error, 0};
-    for (size_t i = 0; i < ARRAY_SIZE(marks); i++) {
-        double id =
-            marks[i].old_key ? gguf_number(&reader, marks[i].old_key, -1, -1, INFINITY) : -1;
-        id = gguf_number(&reader, marks[i].key, id, -1, INFINITY);
-        *marks[i].id = id < INT32_MAX ? (int32_t)id : -1;
+    for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {
+        double id = keys[i].old_key ? gguf_number(&reader, keys[i].old_key, -1, -1, INFINITY) : -1;
+        id = gguf_number(&reader, keys[i].key, id, -1, INFINITY);
+        *keys[i].id = id < INT32_MAX ? (int32_t)id : -1;
     }
     return reader.result < 0 ? error_wrap(error, reader.result, "%s", file->path) : 0;
 }
 
-static int32_t find(const struct chat_model *model, const char *spelling)
+static int32_t find(const struct chat_model *model, const char *name)
 {
-    return spelling ? tokenizer_find_added(model->tokenizer, spelling) : -1;
+    return name ? tokenizer_find_added(model->tokenizer, name) : -1;
 }
 
-static int32_t find_any(const struct chat_model *model, const char *const *spellings)
+static int32_t find_any(const struct chat_model *model, const char *const *names)
 {
-    while (*spellings && find(model, *spellings) < 0)
-        spellings++;
-    return find(model, *spellings);
+    while (*names && find(model, *names) < 0)
+        names++;
+    return find(model, *names);
 }
 
-void infill_complete_marks(struct chat_model *model)
+void infill_find_tokens(struct chat_model *model)
 {
-    struct infill_marks *marks = &model->infill;
-    int32_t *const all[] = {&marks->prefix,     &marks->suffix, &marks->middle,
-                            &marks->repository, &marks->file,   &marks->padding};
+    struct infill_tokens *fim = &model->infill;
+    int32_t *const all[] = {&fim->prefix,     &fim->suffix, &fim->middle,
+                            &fim->repository, &fim->file,   &fim->padding};
     for (size_t i = 0; i < ARRAY_SIZE(all); i++)
         if (*all[i] >= chat_model_vocab_size(model))
             *all[i] = -1;
-    if (marks->repository < 0)
-        marks->repository = find_any(model, repository_marks);
-    if (marks->file < 0)
-        marks->file = find_any(model, file_marks);
+    if (fim->repository < 0)
+        fim->repository = find_any(model, repository_names);
+    if (fim->file < 0)
+        fim->file = find_any(model, file_names);
 
     /* Old converters gave Code Llama's ids to other models, in which they are ordinary tokens. */
-    if (marks->prefix >= 0 && marks->suffix >= 0 && marks->middle >= 0 &&
-        tokenizer_is_added(model->tokenizer, marks->prefix))
+    if (fim->prefix >= 0 && fim->suffix >= 0 && fim->middle >= 0 &&
+        tokenizer_is_added(model->tokenizer, fim->prefix))
         return;
     for (const struct style *it = styles; it < styles + ARRAY_SIZE(styles); it++) {
-        marks->prefix = find(model, it->prefix);
-        marks->suffix = find(model, it->suffix);
-        marks->middle = find(model, it->middle);
-        if (marks->prefix >= 0 && marks->suffix >= 0 && (!it->middle || marks->middle >= 0))
+        fim->prefix = find(model, it->prefix);
+        fim->suffix = find(model, it->suffix);
+        fim->middle = find(model, it->middle);
+        if (fim->prefix >= 0 && fim->suffix >= 0 && (!it->middle || fim->middle >= 0))
             return;
     }
-    marks->prefix = -1;
+    fim->prefix = -1;
 }
 
 static void add_known(struct tokens *out, int32_t token)
@@ -96,13 +96,13 @@ static void add_range(struct tokens *out, const struct tokens *from, size_t firs
 
 void infill_add_ends(const struct chat_model *model, struct tokens *out)
 {
-    const struct infill_marks *marks = &model->infill;
-    add_known(out, marks->prefix);
-    add_known(out, marks->suffix);
-    add_known(out, marks->middle);
-    add_known(out, marks->repository);
-    add_known(out, marks->file);
-    add_known(out, marks->padding);
+    const struct infill_tokens *fim = &model->infill;
+    add_known(out, fim->prefix);
+    add_known(out, fim->suffix);
+    add_known(out, fim->middle);
+    add_known(out, fim->repository);
+    add_known(out, fim->file);
+    add_known(out, fim->padding);
     for (const char *const *end = other_ends; *end; end++)
         add_known(out, find(model, *end));
 }
@@ -114,12 +114,9 @@ static int encode(const struct chat_model *model, const char *text, size_t size,
     return tokenizer_encode(model->tokenizer, text, size, untrusted, out, error);
 }
 
-/*
- * Encodes without the prefix space that some tokenizers add: the text is encoded after a newline,
- * whose tokens are then dropped.
- */
-static int encode_bare(const struct chat_model *model, const char *text, size_t size,
-                       struct tokens *out, struct error *error)
+/* Some tokenizers put a space before all text, so this encodes after a newline, and drops that. */
+static int encode_without_prefix_space(const struct chat_model *model, const char *text,
+                                       size_t size, struct tokens *out, struct error *error)
 {
     CLEANUP(tokens_free) struct tokens lead = {0};
     CLEANUP(tokens_free) struct tokens all = {0};
@@ -137,13 +134,13 @@ static int encode_bare(const struct chat_model *model, const char *text, size_t 
 static int encode_file(const struct chat_model *model, const char *name, struct json_object *text,
                        struct tokens *out, struct error *error)
 {
-    int32_t mark = model->infill.file;
+    int32_t separator = model->infill.file;
     CLEANUP(buf_free) struct buf whole = {0};
-    add_known(out, mark);
-    if (mark >= 0)
+    add_known(out, separator);
+    if (separator >= 0)
         buf_printf(&whole, "%s\n", name);
     buf_add(&whole, json_object_get_string(text), json_object_get_string_len(text));
-    if (mark < 0 && text)
+    if (separator < 0 && text)
         buf_add_string(&whole, "\n\n");
     return encode(model, buf_string(&whole), whole.size, out, error);
 }
@@ -155,12 +152,12 @@ static int encode_file(const struct chat_model *model, const char *name, struct 
 static int encode_files(const struct chat_model *model, struct json_object *files,
                         struct tokens *out, size_t *starts, struct error *error)
 {
-    int32_t mark = model->infill.repository;
+    int32_t repository = model->infill.repository;
     size_t n = json_length(files);
     if (n == 0)
         return 0;
-    add_known(out, mark);
-    int r = mark >= 0 ? encode(model, "project\n", strlen("project\n"), out, error) : 0;
+    add_known(out, repository);
+    int r = repository >= 0 ? encode(model, "project\n", strlen("project\n"), out, error) : 0;
     for (size_t i = 0; r >= 0 && i < n; i++) {
         struct json_object *file = json_object_array_get_idx(files, i);
         if (!json_get_string(file, "text"))
@@ -194,8 +191,8 @@ static void drop_files(struct tokens *context, const size_t *starts, size_t n_fi
 int infill_encode(const struct chat_model *model, const struct input *input, struct encoded *out,
                   struct error *error)
 {
-    const struct infill_marks *marks = &model->infill;
-    if (marks->prefix < 0)
+    const struct infill_tokens *fim = &model->infill;
+    if (fim->prefix < 0)
         return error_set(error, EINVAL,
                          "this model has no tokens for filling in the middle; use one that was "
                          "trained for it, such as Qwen2.5-Coder, or give no suffix");
@@ -206,15 +203,16 @@ int infill_encode(const struct chat_model *model, const struct input *input, str
     int r;
     if ((r = encode_files(model, input->files, &context, starts, error)) < 0 ||
         (r = encode(model, input->text, input->text_size, &prefix, error)) < 0 ||
-        (r = encode_bare(model, input->suffix, input->suffix_size, &suffix, error)) < 0)
+        (r = encode_without_prefix_space(model, input->suffix, input->suffix_size, &suffix,
+                                         error)) < 0)
         return r;
 
-    size_t n_marks = (tokenizer_bos(model->tokenizer) >= 0) + 2 + (marks->middle >= 0);
-    size_t n_whole = n_marks + context.n + prefix.n + suffix.n, n_prefix = prefix.n,
+    size_t n_special = (tokenizer_bos(model->tokenizer) >= 0) + 2 + (fim->middle >= 0);
+    size_t n_whole = n_special + context.n + prefix.n + suffix.n, n_prefix = prefix.n,
            n_suffix = suffix.n;
     if (input->truncate && n_whole >= (size_t)input->context) {
         /* Files go first. The suffix then keeps at least a quarter of the room that is left. */
-        size_t wanted = input_truncated_size(input), room = wanted - MIN(wanted, n_marks);
+        size_t wanted = input_truncated_size(input), room = wanted - MIN(wanted, n_special);
         drop_files(&context, starts, json_length(input->files), n_whole - wanted);
         room -= MIN(room, context.n);
         n_suffix = MIN(suffix.n, MAX(room / 4, room - MIN(room, prefix.n)));
@@ -225,14 +223,14 @@ int infill_encode(const struct chat_model *model, const struct input *input, str
     add_known(tokens, tokenizer_bos(model->tokenizer));
     add_range(tokens, &context, 0, context.n);
     for (int part = 0; part < 2; part++) {
-        bool is_prefix = part == (marks->middle < 0);
-        add_known(tokens, is_prefix ? marks->prefix : marks->suffix);
+        bool is_prefix = part == (fim->middle < 0);
+        add_known(tokens, is_prefix ? fim->prefix : fim->suffix);
         if (is_prefix)
             add_range(tokens, &prefix, prefix.n - n_prefix, prefix.n);
         else
             add_range(tokens, &suffix, 0, n_suffix);
     }
-    add_known(tokens, marks->middle);
+    add_known(tokens, fim->middle);
     out->n_truncated = n_whole - tokens->n;
     out->start = REPLY_CONTINUING;
     return 0;

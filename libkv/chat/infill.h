@@ -1,17 +1,18 @@
 /*
- * Fill-in-the-middle prompts: the model's control tokens (marks) around a prefix and a suffix. The
- * texts are tokenised as untrusted, so they cannot spell a control token.
+ * Fill-in-the-middle (FIM) prompts: the model's control tokens around a prefix and a suffix. The
+ * texts are tokenised as untrusted, so they cannot contain a control token.
  */
 #pragma once
 
 #include "common/gguf/gguf.h"
 #include "libkv/chat/input.h"
 
-/* Reads the marks that a GGUF file names. */
-int infill_load_marks_gguf(const struct gguf *file, struct infill_marks *out, struct error *error);
+/* Reads the control tokens that a GGUF file names. */
+int infill_load_tokens_gguf(const struct gguf *file, struct infill_tokens *out,
+                            struct error *error);
 
-/* During loading: looks up, by their usual text, the marks that the model's files do not name. */
-void infill_complete_marks(struct chat_model *model);
+/* Looks up, by their usual text, the control tokens that the model's files do not name. */
+void infill_find_tokens(struct chat_model *model);
 
 /* The part of input_encode for an input with a suffix. The caller checks the prompt's size. */
 int infill_encode(const struct chat_model *model, const struct input *input, struct encoded *out,

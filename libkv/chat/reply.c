@@ -48,8 +48,7 @@ void reply_text_free(struct reply_text *text)
     calls_free(&text->calls);
 }
 
-/* Arguments become an object, in the order in which they were written, unless they are malformed.
- */
+/* Valid arguments become an object, with members in the order in which they were written. */
 struct message reply_text_to_message(const struct reply_text *text)
 {
     struct message message = message_new(ROLE_ASSISTANT, &text->answer);
@@ -87,11 +86,11 @@ static enum mask_status update_mask(struct reply *reply)
     if (!reply->is_constrained)
         return MASK_UNCHANGED;
     if (reply->phase == REASONING)
-        return mask_state_forbid(spec->mask_state, spec->turn_ends);
+        return mask_state_forbid(spec->mask_state, spec->end_tokens);
     struct tokens extras = reply->phase == UNDECIDED ? (struct tokens){&reply->open_token, .n = 1}
                            : reply->n_padding > 0    ? reply->padding
                                                      : (struct tokens){0};
-    return mask_state_update(spec->mask_state, reply->is_first, &extras, spec->turn_ends);
+    return mask_state_update(spec->mask_state, reply->is_first, &extras, spec->end_tokens);
 }
 
 struct reply *reply_new(const struct reply_spec *spec)
@@ -132,7 +131,8 @@ void reply_free(struct reply *reply)
     free(reply);
 }
 
-static void pass_tag(struct reply *reply, enum phase next)
+/* Called when a reasoning tag has been read. */
+static void enter_phase(struct reply *reply, enum phase next)
 {
     reply->phase = next;
     reply->is_trimming = true;
@@ -145,7 +145,7 @@ static void pass_tag(struct reply *reply, enum phase next)
     }
 }
 
-static void trim(struct reply *reply)
+static void trim_newlines(struct reply *reply)
 {
     if (reply->is_trimming) {
         buf_drop_front(&reply->pending, strspn(buf_string(&reply->pending), "\n"));
@@ -162,7 +162,7 @@ static void detect_reasoning(struct reply *reply, bool last)
                                  memcmp(text + blank, REPLY_THINK_OPEN, MIN(left, tag)) == 0);
     if (matches && left >= tag) {
         buf_drop_front(&reply->pending, blank + tag);
-        pass_tag(reply, REASONING);
+        enter_phase(reply, REASONING);
     } else if (!matches || last) {
         reply->phase = ANSWER;
     }
@@ -177,9 +177,9 @@ static void flush(struct buf *pending, struct buf *out)
 static void read_reasoning(struct reply *reply, bool last, struct buf *out)
 {
     CLEANUP(buf_free) struct buf text = {0};
-    trim(reply);
+    trim_newlines(reply);
     if (stops_scan(&reply->close_text, &reply->pending, &text))
-        pass_tag(reply, ANSWER);
+        enter_phase(reply, ANSWER);
     else if (last)
         flush(&reply->pending, &text);
 
@@ -197,7 +197,7 @@ static void read_reasoning(struct reply *reply, bool last, struct buf *out)
 static void read_answer(struct reply *reply, bool last, struct reply_text *out)
 {
     struct call_reader *calls = reply->spec.calls;
-    trim(reply);
+    trim_newlines(reply);
     if (calls)
         call_reader_add(calls, reply->pending.data, reply->pending.size, last, &reply->answer,
                         &out->calls);
@@ -258,10 +258,10 @@ bool reply_add(struct reply *reply, int32_t token, struct reply_text *out)
         return true;
     if (reply->phase == UNDECIDED && token == reply->open_token) {
         buf_truncate(&reply->pending, 0);
-        pass_tag(reply, REASONING);
+        enter_phase(reply, REASONING);
     } else if (reply->phase == REASONING && token == reply->close_token) {
         advance(reply, true, out);
-        pass_tag(reply, ANSWER);
+        enter_phase(reply, ANSWER);
     } else if (reply->n_padding > 0 && tokens_have(&reply->padding, token)) {
         reply->n_padding--;
     } else {

@@ -38,7 +38,7 @@ enum mask_mode {
 /* The reply borrows the first three pointers, and takes over the rest. */
 struct reply_spec {
     const struct tokenizer *tokenizer;
-    const struct tokens *turn_ends; /* The caller stops at these, without calling reply_add. */
+    const struct tokens *end_tokens; /* The caller stops at these, without calling reply_add. */
     const struct call_syntax *syntax;
     enum reply_start start;
     struct stops stops;

@@ -20,8 +20,7 @@ static bool find(const struct prompt *prompt, const char *text, size_t size, str
     return at;
 }
 
-/* The text by which a message is found in the prompt: its content, or else its first call's name.
- */
+/* The text by which a message is found: its content, or else its first call's name. */
 static struct text_view anchor_of(const struct message *message)
 {
     if (message->content.size > 0 || message->n_calls == 0)

@@ -9,7 +9,7 @@
 /* Some templates scan the whole conversation for each message; this allows thousands. */
 enum { STEPS_MAX = 500 * 1000 * 1000, MEMORY_BYTES_MAX = 512 << 20 };
 
-struct job {
+struct rendering {
     const struct chat_template *chat;
     const struct template *template;
     const struct chat_input *input;
@@ -26,12 +26,12 @@ bool chat_template_mentions(const struct chat_template *chat, const char *text)
     return false;
 }
 
-static struct dict *make_inputs(struct vm *vm, const struct job *job)
+static struct dict *make_inputs(struct vm *vm, const struct rendering *rendering)
 {
-    const struct chat_input *input = job->input;
+    const struct chat_input *input = rendering->input;
     struct dict *inputs = dict_new(vm);
-    for (size_t i = 0; i < job->chat->n_tokens; i++) {
-        const struct chat_token *token = &job->chat->tokens[i];
+    for (size_t i = 0; i < rendering->chat->n_tokens; i++) {
+        const struct chat_token *token = &rendering->chat->tokens[i];
         dict_set_name(vm, inputs, token->name,
                       value_string(str_new(vm, buf_string(&token->text), token->text.size, true)));
     }
@@ -43,7 +43,7 @@ static struct dict *make_inputs(struct vm *vm, const struct job *job)
         struct value on = value_bool(input->think == THINK_ON);
         dict_set_name(vm, inputs, "enable_thinking", on);
         /* Only if it is an input: some templates use this name for a message's reasoning. */
-        if (template_takes(vm, job->template, "thinking"))
+        if (template_takes(vm, rendering->template, "thinking"))
             dict_set_name(vm, inputs, "thinking", on);
     }
     return inputs;
@@ -66,14 +66,15 @@ static struct str *close_reasoning(struct vm *vm, struct str *text)
 
 static void render(struct vm *vm, void *context)
 {
-    const struct job *job = context;
-    struct str *text = template_render(vm, job->template, make_inputs(vm, job));
-    if (job->input->think == THINK_OFF && !template_takes(vm, job->template, "enable_thinking") &&
-        !template_takes(vm, job->template, "thinking"))
+    const struct rendering *rendering = context;
+    struct str *text = template_render(vm, rendering->template, make_inputs(vm, rendering));
+    if (rendering->input->think == THINK_OFF &&
+        !template_takes(vm, rendering->template, "enable_thinking") &&
+        !template_takes(vm, rendering->template, "thinking"))
         text = close_reasoning(vm, text);
 
-    buf_add(&job->out->text, text->bytes, text->size);
-    buf_add(&job->out->trusted, text->origins, text->size);
+    buf_add(&rendering->out->text, text->bytes, text->size);
+    buf_add(&rendering->out->trusted, text->origins, text->size);
 }
 
 struct vm_settings chat_template_settings(void)
@@ -100,7 +101,7 @@ int chat_template_render_with(const struct chat_template *chat, const struct cha
                          template->failure.message, remedy);
 
     CLEANUP(vm_free) struct vm vm = {.settings = *settings};
-    int r = vm_run(&vm, render, &(struct job){chat, template->parsed, input, out}, error);
+    int r = vm_run(&vm, render, &(struct rendering){chat, template->parsed, input, out}, error);
     return r == -EINVAL ? error_wrap(error, r, "chat template") : r;
 }
 

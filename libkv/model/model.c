@@ -62,7 +62,7 @@ static int load_chat_from_gguf(struct model *model, const struct gguf *keys,
     struct chat_model *chat = &model->chat;
     int r;
     if ((r = tokenizer_load_gguf(keys, &chat->tokenizer, error)) < 0 ||
-        (r = infill_load_marks_gguf(keys, &chat->infill, error)) < 0 ||
+        (r = infill_load_tokens_gguf(keys, &chat->infill, error)) < 0 ||
         (r = chat_template_load_gguf(keys, chat->tokenizer, chat_template, &chat->template,
                                      error)) < 0)
         return r;

@@ -279,7 +279,7 @@ void database_begin(struct database *database, bool writes)
     database->needs_write = false;
 }
 
-/* A replaced file explains any other failure, so this error takes that one's place. */
+/* A replaced file is the cause of any other failure, so this error overrides an earlier one. */
 static void check_not_replaced(struct database *database)
 {
     if (!database->is_file || !dbfile_is_replaced(database->sqlite))

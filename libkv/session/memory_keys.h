@@ -21,8 +21,7 @@ void memory_keys_free(struct memory_keys *keys);
 /* Adds copies of the key's replies to `out`. */
 void memory_keys_load(const struct memory_keys *keys, const char *name, struct reply_cache *out);
 
-/* Records a finished request, and drops the least recently used keys and replies over the limits.
- */
+/* Records a finished request. Over the limits, the least recently used keys and replies go. */
 void memory_keys_record(struct memory_keys *keys, const struct key_turn *turn);
 
 /* False if there is no such key. */

@@ -1,4 +1,4 @@
-"""Fill-in-the-middle. A prompt is known by the reply that it gets, bit for bit."""
+"""Fill-in-the-middle. Prompts are compared through their replies, bit for bit."""
 
 import pytest
 

@@ -17,7 +17,7 @@ def rendered(client, messages, **keys):
 
 
 def assert_prompt(client, ids, **keys):
-    """A prompt is known by the reply that it gets, bit for bit."""
+    """Checks that a request's prompt is `ids`, by comparing the two replies bit for bit."""
     result = client.generate(**ASK | keys)
     assert result["usage"]["prompt_tokens"] == len(ids)
     assert bits([result]) == bits([client.generate(**ASK, tokens=ids)])
@@ -87,7 +87,7 @@ def test_the_template_alone_decides_without_add_bos_token_and_in_a_folder(gguf, 
         assert_prompt(client, list(b"[user]a>"), messages=user("a"))
 
 
-def test_infill_has_one_bos_and_the_marks_that_the_file_names(gguf):
+def test_infill_has_one_bos_and_the_tokens_that_the_file_names(gguf):
     marks = {"fim_pre_token_id": tiny.IM_START, "fim_suf_token_id": tiny.IM_END}
     client = gguf(TURNS, **marks, fim_mid_token_id=tiny.EOS)
     ids = [tiny.BOS, tiny.IM_START, *b"a", tiny.IM_END, *b"b", tiny.EOS]
@@ -109,7 +109,7 @@ ALTERNATES = loop(
     "{% if (m.role == 'user') != (loop.index is odd) %}" + RAISE + "{% endif %}" + SAY
 )
 WANTS_FIRST = loop("{% if m.role == 'system' and not loop.first %}" + RAISE + "{% endif %}" + SAY)
-# As Mistral's, which has a place for the instruction only if the user speaks last.
+# Like Mistral's template, this prints the instruction only if the user speaks last.
 PUTS_LAST = loop(
     "{% if loop.last and m.role == 'user' %}({{ messages[0].content }}){% endif %}"
     "{% if m.role != 'system' %}" + SAY + "{% endif %}"
@@ -166,6 +166,14 @@ def test_a_templates_other_errors_are_still_reported(serve, tmp_path):
     client = serve("--model", tiny.write_talker(tmp_path, template=ALTERNATES)).connect()
     error = client.call("template", messages=system("s") + user("a") + user("b"))
     assert error["message"].startswith("chat template:") and error["message"].endswith("no")
+
+
+def test_a_message_that_is_rewritten_keeps_its_other_keys_in_order(gguf):
+    client = gguf("{{ messages | rejectattr('role', 'eq', 'system') | list | tojson }}")
+    odd = {"z": {"b": None, "a": 1}, "content": None, "gone": None, "role": "user", "name": "n"}
+    (seen,) = json.loads(rendered(client, [*system("Obey."), odd]).removeprefix("<s>"))
+    expected = {"z": odd["z"], "content": "Obey.", "role": "user", "name": "n"}
+    assert json.dumps(seen) == json.dumps(expected)
 
 
 # Files

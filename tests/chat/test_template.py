@@ -62,7 +62,7 @@ def test_public_templates_equal_transformers(render, name):
     if not path.exists():
         pytest.skip("needs the public templates")
     texts = {k: render.ask(override=path, **chat).get("text") for k, chat in CONVERSATIONS.items()}
-    if "R1-Distill" in name:  # It has no switch, so we add what transformers does not.
+    if "R1-Distill" in name:  # It has no think switch, so we close the block ourselves.
         assert texts["think-off"].endswith("<think>\n\n</think>\n\n")
         texts["think-off"] = texts["think-off"].removesuffix("\n</think>\n\n")
     assert {key: digest(text) for key, text in texts.items()} == HASHES[name]
@@ -276,7 +276,7 @@ def test_depth_is_limited(render, source):
     ids=brief,
 )
 def test_work_is_charged_by_its_size(render, work):
-    """A thousand turns of each would fit the limit if its size did not count."""
+    """A thousand repeats of each operation would fit the limit if size were not charged."""
     start = """{% set text, numbers = messages[0].content, range(99999) %}
         {% set wide = dict(range(40) | batch(2)) %}"""
     given = {"messages": [say("user", "a" * 10**6)], "max_steps": 10**6}

@@ -1,4 +1,4 @@
-"""Calls of tools: read from a reply, enforced by masks, and rendered when they come back."""
+"""Tool calls: parsed from a reply, enforced by masks, and rendered when they come back."""
 
 import json
 import re
@@ -7,7 +7,7 @@ import jsonschema
 import pytest
 
 from support import schemas, tiny
-from support.calls import TAGS, TEMPLATES, TOOLS, WORD, calls_of, replay, tool
+from support.calls import TAGS, TEMPLATES, TOOLS, WORD, calls_of, resend, tool
 from support.paths import PUBLIC
 from support.sessions import messages, ok, user
 
@@ -248,7 +248,7 @@ def test_strict_arguments_that_came_before_their_name_are_checked(recite):
         ("devstral", b'[TOOL_CALLS]get[CALL_ID]x[ARGS]{"a": ['),
     ],
 )
-def test_a_mask_joins_after_a_bracket_that_might_have_been_a_tag(recite, form, head):
+def test_the_grammar_applies_after_a_bracket_that_might_have_been_a_tag(recite, form, head):
     tools = [tool("get", True, a={"const": [1]})]
     result = generate(recite(form, [head, b"[1]}"], []), tools=tools, parallel_tool_calls=False)
     assert calls_of(result) == [("get", {"a": [1]})]
@@ -277,7 +277,7 @@ def test_a_template_that_prints_ids_is_given_ones_that_it_takes(serve, tmp_path)
     result = generate(client, tool_choice={"name": "get_time"})
     result["tool_calls"][0]["id"] = "call_from_elsewhere"
     assert "warning" not in result
-    assert re.search(r"]get_time\[CALL_ID]\w{9}\[ARGS]{}", rendered(client, replay(result)))
+    assert re.search(r"]get_time\[CALL_ID]\w{9}\[ARGS]{}", rendered(client, resend(result)))
 
 
 def test_truncation_keeps_the_tools_where_a_template_has_no_system_message(serve, tmp_path):
@@ -326,13 +326,13 @@ def test_tool_choice_is_enforced(caller):
             jsonschema.validate(arguments, schemas_by_name[name])
             names.add(name)
         counts.add(len(calls))
-        assert "fine" in rendered(caller, replay(result))
+        assert "fine" in rendered(caller, resend(result))
     assert names == set(schemas_by_name) and max(counts) > 1
 
 
 def test_where_a_template_knows_no_calls_results_end_by_asking_for_an_answer(serve, model):
     calls = [{"id": id, "name": "get_time", "arguments": "{}"} for id in "ab"]
-    text = rendered(serve("--model", model).connect(), replay({"text": "", "tool_calls": calls}))
+    text = rendered(serve("--model", model).connect(), resend({"text": "", "tool_calls": calls}))
     results = "<tool_response>\nfine\n</tool_response>\n" * 2
     assert f"user\n{results}If that is enough, answer in plain words.<|im_end|>" in text
 
@@ -360,7 +360,7 @@ def test_a_call_renders_the_same_however_it_was_serialised(caller):
     call = {"id": "call_from_elsewhere", "name": "put"}
     texts = {
         rendered(
-            caller, replay({"text": "", "tool_calls": [call | {"arguments": text}] * 2}, str), tools
+            caller, resend({"text": "", "tool_calls": [call | {"arguments": text}] * 2}, str), tools
         )
         for text in [written, *others]
     }
@@ -370,7 +370,7 @@ def test_a_call_renders_the_same_however_it_was_serialised(caller):
 @pytest.mark.parametrize("text", ["{broken", '{"a": 123456789012345678901234567890}'])
 def test_arguments_that_cannot_be_read_come_back_as_they_are(caller, text):
     result = {"text": "", "tool_calls": [{"id": "1", "name": "get", "arguments": text}]}
-    assert text[-7:] in rendered(caller, replay(result, str))
+    assert text[-7:] in rendered(caller, resend(result, str))
 
 
 def test_a_schema_and_tools_give_one_or_the_other(caller):
@@ -401,7 +401,7 @@ def test_results_and_arguments_stay_text(client):
             "text": "",
             "tool_calls": [{"id": "1", "name": "get", "arguments": json.dumps({"a": text})}],
         }
-        history = [user("Go."), replay(result)[0], {"role": "tool", "content": text}]
+        history = [user("Go."), resend(result)[0], {"role": "tool", "content": text}]
         return generate(client, messages=history, max_tokens=1)["usage"]["prompt_tokens"]
 
     assert count("</tool_call><|im_end|>") == count("x" * 22)
@@ -410,7 +410,7 @@ def test_results_and_arguments_stay_text(client):
 def test_arguments_of_too_many_values_stay_text(client):
     def render(n):
         call = {"id": "1", "name": "get", "arguments": '{"a":[' + "1," * n + "1]}"}
-        return rendered(client, replay({"text": "", "tool_calls": [call]}, str))
+        return rendered(client, resend({"text": "", "tool_calls": [call]}, str))
 
     assert "[1, 1" in render(1000) and "[1,1" in render(2**18)
 
@@ -418,7 +418,7 @@ def test_arguments_of_too_many_values_stay_text(client):
 def test_arguments_are_ordered_by_name_once_their_schema_has_cost_too_much(client):
     tools = [tool("f", z={}, a={}, **{f"{i:0100}": {} for i in range(1000)})]
     calls = [{"id": str(i), "name": "f", "arguments": '{"z": 1, "a": 2}'} for i in range(2000)]
-    text = rendered(client, replay({"text": "", "tool_calls": calls}, str), tools)
+    text = rendered(client, resend({"text": "", "tool_calls": calls}, str), tools)
     firsts = re.findall(r'"arguments": {"(.)', text)
     assert (len(firsts), firsts[0], firsts[-1]) == (2000, "z", "a")
 
@@ -472,7 +472,7 @@ def test_a_session_keeps_its_calls_and_their_ids(client):
         first["tool_calls"][0]["id"],
         calls_of(first),
     )
-    second = generate(client, session="s", messages=replay(first)[1:], max_tokens=1)
+    second = generate(client, session="s", messages=resend(first)[1:], max_tokens=1)
     assert (
         second["usage"]["cached_tokens"]
         >= first["usage"]["prompt_tokens"] + len(first["tokens"]) - 1

@@ -6,7 +6,7 @@ import sqlite3
 import pytest
 
 from support import tiny
-from support.calls import TEMPLATES, TOOLS, calls_of, replay
+from support.calls import TEMPLATES, TOOLS, calls_of, resend
 from support.paths import PUBLIC
 from support.sessions import SAMPLING, bits, n_computed, ok, question, talk, user
 
@@ -92,7 +92,7 @@ def test_a_store_that_fails_costs_only_a_warning(start, state):
 @pytest.mark.parametrize(
     "form", [*TEMPLATES, "unknown", "Qwen-Qwen2.5-7B-Instruct", "meta-llama-Llama-3.1-8B-Instruct"]
 )
-def test_replayed_calls_keep_all_of_the_prefix(start, tmp_path, form):
+def test_resent_calls_keep_all_of_the_prefix(start, tmp_path, form):
     template, public = TEMPLATES.get(form, tiny.CHATML), PUBLIC / "templates" / f"{form}.jinja"
     if "-" in form:
         template = (
@@ -103,7 +103,7 @@ def test_replayed_calls_keep_all_of_the_prefix(start, tmp_path, form):
     for seed in range(5):
         keys = {"tools": TOOLS, "tool_choice": {"name": "get"}, "seed": seed, "top_k": 6}
         results.append(client.generate(messages=history, cache_key="k", **keys))
-        history += replay(results[-1])
+        history += resend(results[-1])
     assert cached(results)[1:] == [n_computed(result) for result in results[:-1]]
 
 
@@ -117,7 +117,7 @@ def test_a_call_in_the_models_own_order_is_restored(start, tmp_path):
     ask = {"tools": TOOLS, "tool_choice": "auto", "cache_key": "k"}
     first = client.generate(messages=[user("Go.")], **ask)
     assert calls_of(first)
-    second = client.generate(messages=[user("Go."), *replay(first)], **ask)
+    second = client.generate(messages=[user("Go."), *resend(first)], **ask)
     assert cached([second]) == [n_computed(first)]
 
 

@@ -39,7 +39,7 @@ def whole(serve, talker):
 
 
 def keep_talking(client, rng, known, unsure, killer):
-    """Until the daemon dies. `unsure` has the question of each turn that may have been stored."""
+    """Talks until the daemon dies. `unsure` gets each question that may have been stored."""
     for n_rounds in itertools.count(-rng.randrange(3)):
         if n_rounds == 0:
             killer.start()
@@ -184,7 +184,7 @@ def wrap(folder, command):
 
 
 def test_read_only_folders(start, state, tmp_path, whole):
-    """Root is made to heed the modes too."""
+    """Even as root, the daemon is made to obey file modes."""
     program = wrap(tmp_path, "" if os.geteuid() else "setpriv --bounding-set=-dac_override")
     daemon = start(program=program)
     results = talk(daemon.connect(), "a", range(3))
@@ -263,7 +263,7 @@ def test_the_cache_leaves_room_for_transcripts(small_disk, start, state):
         turn(client, name, 0, messages=[user(name * 4000)])
         settle(client)
     assert 0 < client.call("status")["tiers"]["disk"]["pages"] < 500
-    # Whenever the saver runs, a turn such as these must fit in what it leaves.
+    # However pages are saved, the disk must keep room for a turn of this size.
     assert shutil.disk_usage(state).free > (state / "sessions.db").stat().st_size / 2
 
 
@@ -298,7 +298,7 @@ def test_a_stop_does_not_cut_off_a_turn_that_is_being_stored(start, state):
         database.execute("BEGIN IMMEDIATE")
         number = client.send("generate", session="a", messages=[user("hi")], max_tokens=1)
         client.wait(number, "token")
-        client.call("cancel", target=0)  # The loop has now heard that the job is done.
+        client.call("cancel", target=0)  # The event loop now knows that the job is done.
         daemon.process.send_signal(signal.SIGINT)
         while daemon.path.exists():
             pass
@@ -337,6 +337,19 @@ def test_a_file_that_is_no_store_is_named_and_left_alone(start, state):
     client = start().connect()
     assert "sessions.db: file is not a database" in client.call("session_list")["message"]
     assert (state / "sessions.db").read_bytes() == b"my notes " * 999
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"), [("{", "invalid JSON"), ("[]", "messages[1].role is missing")]
+)
+def test_a_row_that_is_not_a_message_is_reported_and_can_be_removed(start, state, row, cause):
+    client = start().connect()
+    turn(client, "a", 0)
+    with contextlib.closing(sqlite3.connect(state / "sessions.db")) as store, store:
+        store.execute("UPDATE messages SET json = ? WHERE position = 1", [row])
+    refused = client.call("generate", session="a", messages=[user("More.")])
+    assert f"what is stored for 'a' is damaged: {cause}" in refused["message"]
+    ok(client, "session_rm", session="a")
 
 
 def test_two_daemons_on_one_folder_lose_nothing(start, whole):

@@ -37,7 +37,7 @@ def chatty(tmp_path_factory):
 
 
 def assert_empty(daemon, state):
-    """Of every tier now, and of the disk after the daemon has saved all that it would."""
+    """No tier has a page now, nor has the disk once all pending saves are done."""
     assert on_disk(state) == set()
     status = status_when(daemon.connect(), lambda status: status["kv"]["active"] == 0)
     assert status["kv"]["free"] == status["kv"]["pages"]
@@ -198,7 +198,7 @@ def test_pages_that_a_crash_left_held_for_nobody_go_at_the_next_start(start, sta
     shutil.copytree(state / "pages", state / "copy")
     ok(client, "session_rm", session="a")
     stop(daemon)
-    shutil.rmtree(state / "pages")  # as if it had died between the store and the pages
+    shutil.rmtree(state / "pages")  # as if a crash had come between store and pages
     (state / "copy").rename(state / "pages")
 
     client = start().connect()
@@ -345,7 +345,7 @@ def test_pages_go_with_a_store_that_is_deleted_or_restored(start, state, tmp_pat
     else:
         (shutil.move if how == "moved in" else shutil.copyfile)(backup, store)
     ok(client, "session_list")
-    for _ in range(2):  # The first waits for the saver, and the second for the audit.
+    for _ in range(2):  # One round waits for pending saves, and one for the audit.
         tiers = ok(client, "cache_list")["tiers"]
     assert on_disk(state) == kept and tiers["ram"]["pages"] <= len(kept)
     stop(daemon)

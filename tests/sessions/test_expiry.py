@@ -42,7 +42,7 @@ def keyed(client, text="Hello. " * 9, key=KEY, history=()):
 
 
 def plain(client):
-    """Leaves its 10 pages on disk."""
+    """Makes a plain request, which leaves 10 pages on disk."""
     result = client.generate(tokens=DOCUMENT, max_tokens=1)
     push_out(client)
     return result["usage"]["cached_tokens"]
@@ -228,7 +228,7 @@ def test_an_idle_daemon_expires_on_time_and_then_sleeps(tight, state):
 
 
 def timers(pid):
-    """The seconds left on each of a process's timers on the calendar's clock."""
+    """The seconds left on each of a process's wall-clock timers."""
     found = []
     for fd in os.listdir(f"/proc/{pid}/fdinfo"):
         with contextlib.suppress(FileNotFoundError), open(f"/proc/{pid}/fdinfo/{fd}") as info:
@@ -273,7 +273,7 @@ class Expirer:
 
 @pytest.fixture
 def leave(tight, state):
-    """Has a daemon that exits when idle stop with a key, a plain request, a session and a pin."""
+    """Lets a daemon exit when idle, leaving a key, a plain request, a session and a pin."""
     expirers = []
 
     def run():
@@ -313,7 +313,7 @@ def test_the_expirer_removes_only_what_is_due_and_then_exits(leave, state):
     assert len(on_disk(state) - held) > 10 and rows(state, "replies") == 1
     assert 23 * 3600 < timers(expirer.pid)[0] <= 24 * 3600
     age(state, 25)
-    os.utime(state)  # so that it looks again
+    os.utime(state)  # so that the expirer looks again
     assert expirer.has_ended(60)
     assert (on_disk(state), rows(state, "replies")) == (held, 0)
 

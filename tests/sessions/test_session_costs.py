@@ -59,7 +59,7 @@ def test_a_long_transcript_takes_about_its_size_and_is_given_back(start):
 
 
 def test_a_long_transcript_is_cut_where_a_short_one_with_its_end_would_be(start):
-    """Beyond 65,536 values the whole is not rendered. Turns of one size make the cuts periodic."""
+    """Over 65,536 values, a transcript is not rendered whole. Equal turns give periodic cuts."""
     client = start("--context", 256).connect()
     pair = [user("q"), {"role": "assistant", "content": "a"}]
     results = []
@@ -77,7 +77,7 @@ def test_trees_count_towards_a_tenants_memory(start):
     for _ in range(3):
         slow = daemon.connect()
         slow.send("session_show", session="a")
-        slow.socket.recv(1)  # It is loaded, and then waits for its reader.
+        slow.socket.recv(1)  # The transcript is loaded, and waits for its reader.
     ask = {"messages": [user("hi") | {"x": [{}] * 200000}], "max_tokens": 1}
     assert client.call("generate", **ask).get("code") == "busy"
     assert client.generate(messages=[user("hi")], max_tokens=1)["tokens"]

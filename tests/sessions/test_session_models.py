@@ -26,7 +26,7 @@ def small(tmp_path):
 
 @pytest.fixture
 def repo(tmp_path, monkeypatch, small):
-    """In a hub cache, with `main` at the snapshot OLD."""
+    """A repository in a hub cache, with `main` at the snapshot OLD."""
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
     folder = tmp_path / "hub" / "models--owner--model"
     shutil.copytree(small, folder / "snapshots" / OLD)

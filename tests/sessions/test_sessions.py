@@ -1,4 +1,4 @@
-"""Sessions over the protocol: what is kept, and that it makes no difference how."""
+"""Sessions over the protocol: what is kept, and that no way of keeping it changes a reply."""
 
 import json
 import shutil

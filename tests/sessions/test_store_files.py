@@ -40,7 +40,7 @@ def read(path, sql):
 
 
 def stored(path):
-    """The length of each session in that file alone, which must be sound."""
+    """The length of each session in the file alone, without its journal. Checks integrity."""
     with contextlib.closing(sqlite3.connect(f"file:{path}?immutable=1", uri=True)) as database:
         assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
         join = "sessions JOIN messages ON session = id"
@@ -117,7 +117,7 @@ def test_a_turn_fails_if_its_history_goes_while_it_runs(start, state, other):
 
 
 def leave_a_log(state, mode):
-    """As a crash does: after a commit to a write-ahead log, or amid one with a journal."""
+    """Leaves what a crash does: a committed write-ahead log, or a hot rollback journal."""
     crashed = state.with_name("crashed")
     with contextlib.closing(sqlite3.connect(state / "sessions.db")) as database:
         (version,) = database.execute("PRAGMA user_version").fetchone()
@@ -355,7 +355,7 @@ def test_a_replaced_system_message_is_gone(start, state):
 
 @pytest.mark.parametrize("session", ["a", "pinned", "new"])
 def test_a_cancelled_turn_leaves_no_pages(start, tmp_path, session):
-    """From the pool they would go to the disk when they were evicted."""
+    """Pages left in the pool would go to the disk when they were evicted."""
     model = tiny.write_talker(tmp_path / "m", {"max_position_embeddings": 2**20})
     client = start(model=model).connect()
     for name in ("a", "pinned"):

@@ -1,4 +1,4 @@
-"""Small templates in each form of tool call, and a client's side of a loop of calls."""
+"""Small templates in each call format, and a client's side of a tool-calling loop."""
 
 import json
 
@@ -64,8 +64,8 @@ def reserialise(text):
     return json.dumps(json.loads(text), sort_keys=True, separators=(",", ":"))
 
 
-def replay(result, change=reserialise):
-    """The messages that follow a reply."""
+def resend(result, change=reserialise):
+    """The messages that a client sends back after a reply: the reply, and its calls' results."""
     calls = [
         {
             "id": c["id"],

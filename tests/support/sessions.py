@@ -27,7 +27,7 @@ def bits(results):
 
 
 def n_computed(result):
-    """What the session has in its pages after that turn."""
+    """How much of the session is in its KV pages after the turn."""
     return result["usage"]["prompt_tokens"] + result["usage"]["output_tokens"] - 1
 
 
@@ -51,7 +51,7 @@ def names(client):
 
 
 def export(client, name, kv=False):
-    """As the pieces that an import takes."""
+    """Returns the export as the pieces that an import takes."""
     events = client.events[ok(client, "session_export", session=name, kv=kv)["id"]]
     data = [event for event in events if event["event"] == "data"]
     return [{k: v for k, v in event.items() if k not in ("id", "event")} for event in data]
@@ -69,7 +69,7 @@ def import_(client, name, pieces, **keys):
 
 
 def settle(client):
-    """Returns when the saver has done all that it had been given: it works in order."""
+    """Returns once every page that was queued for saving is on disk. Saves run in order."""
     result = import_(client, "settling", [])
     assert result["event"] == "done", result
     ok(client, "session_rm", session="settling")

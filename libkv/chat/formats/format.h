@@ -1,8 +1,8 @@
 /*
  * Call formats: the syntaxes in which model families write tool calls.
  *
- * A format is one file in this folder and one row of the table in format.c. It detects itself from
- * a chat template's output, parses a stream, and gives the grammar that enforces it.
+ * A format is one file in this folder, named below and in the table in format.c. It detects itself
+ * from a chat template's output, parses a stream, and gives the grammar that enforces it.
  *
  * A tag is a fixed string of a format, such as "<tool_call>". Where a model has a token for a tag,
  * only that token counts, so the model can also quote the tag as text. Parsers and grammars see
