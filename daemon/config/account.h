@@ -3,8 +3,8 @@
 
 #include "daemon/config/options.h"
 
-/* A number is taken as it is: it need not have a name. */
+/* Resolves a name to a uid or gid. A number is used as it is, and need not exist. */
 int account_find(const char *name, bool is_group, id_t *id, struct error *error);
 
-/* Adds each of the names, which have commas between them. */
+/* Appends the id of each name in a comma-separated list. */
 int account_add_list(const char *names, bool is_group, struct ids *ids, struct error *error);

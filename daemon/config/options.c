@@ -1,4 +1,4 @@
-/* Puts the settings together: flags over the file over the defaults. */
+/* Merges the settings. Flags override the file, and the file overrides the defaults. */
 #include "daemon/config/options.h"
 
 #include <errno.h>
@@ -11,7 +11,7 @@
 #include "common/base/machine.h"
 #include "daemon/config/reader.h"
 
-/* getopt_long gives a setting's index plus this, which no letter reaches. */
+/* getopt_long returns a setting's index plus this, so that it cannot be mistaken for a letter. */
 enum { FIRST_FLAG = 256 };
 
 static struct options *options_new(void)
@@ -68,7 +68,7 @@ static int read_flags(int argc, char **argv, struct options *options, bool given
         table[i] =
             (struct option){settings[i].name, settings[i].argument != NULL, NULL, FIRST_FLAG + i};
 
-    optind = 0; /* Starts afresh. The "+" leaves argv in its order. */
+    optind = 0; /* Resets getopt, for a reload. The "+" stops it permuting argv. */
     for (int found; (found = getopt_long(argc, argv, "+:", table, NULL)) >= 0;) {
         if (found == '?' && optopt > 0 && optopt < FIRST_FLAG)
             return error_set(error, EINVAL, "-%c is not an option; all start with --", optopt);

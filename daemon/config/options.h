@@ -17,7 +17,7 @@ struct accounts {
 
 enum { OPTION_UNSET = -1 };
 
-/* A tenant's limits as one place states them. policy.h adds them up. */
+/* A tenant's limits, as the global settings or one section state them. policy_quota merges them. */
 struct limits {
     int weight, n_connections, n_requests, n_sessions; /* or OPTION_UNSET */
     const char *pinned, *disk;                         /* a size, LIMIT_NONE or NULL */
@@ -40,12 +40,12 @@ struct section {
 struct options {
     const char *config; /* the file that was read, or NULL */
     const char *models[ENGINE_RUNNERS_MAX];
-    int n_models, model_lines[ENGINE_RUNNERS_MAX]; /* in the file, or 0 */
+    int n_models, model_lines[ENGINE_RUNNERS_MAX]; /* in the file; 0 for a flag */
     const char *socket, *state_dir, *chat_template, *kv_memory, *model_memory; /* or NULL */
-    const char *kv_ram, *kv_disk, *kv_pin; /* the first, or NULL */
+    const char *kv_ram, *kv_disk, *kv_pin; /* kv_ram may be NULL */
     const char *backend, *isa, *weights, *kv_type, *eviction, *speculate;
     int n_threads, device, max_queue, ready_fd;
-    int context, max_seqs, step_tokens; /* or 0 */
+    int context, max_seqs, step_tokens; /* 0: the default */
     bool shared, check_config, self_test, profile, expire;
     int64_t first_token_target_ms, drain_timeout_ms;
     int64_t idle_exit_ms, model_idle_ms, kv_ttl_ms; /* 0: never */
@@ -55,7 +55,7 @@ struct options {
     struct section *sections; /* in the file's order */
     size_t n_sections, sections_capacity;
 
-    char **strings; /* all that the fields above point to */
+    char **strings; /* owns the strings that the members above point to */
     size_t n_strings, strings_capacity;
 };
 
@@ -68,9 +68,9 @@ int options_load(int argc, char **argv, struct options **out, struct error *erro
 void options_free(struct options *options);
 DEFINE_CLEANUP(struct options *, options_free)
 
-/* The state folder: the one that was given, or the user's own. The caller frees. */
+/* --state-dir, or else the user's XDG state folder. The caller frees the path. */
 char *options_state_dir(const struct options *options);
 
-/* Adds the names of the settings that differ but need a restart, with commas between them. */
+/* Appends a comma-separated list of the changed settings that need a restart. */
 void options_list_restart_changes(const struct options *old, const struct options *now,
                                   struct buf *names);

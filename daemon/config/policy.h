@@ -1,15 +1,16 @@
-/* What the settings allow a user. Nothing here looks a name up, so nothing blocks. */
+/* Admission, administrators and quotas, as the settings give them for one user. Names were resolved
+ * when the settings were read, so nothing here blocks. */
 #pragma once
 
 #include "daemon/config/options.h"
 
 struct peer {
     uid_t uid;
-    gid_t *groups; /* with the primary one */
+    gid_t *groups; /* including the primary group */
     size_t n_groups;
 };
 
-/* No limit is INT_MAX or UINT64_MAX. */
+/* INT_MAX or UINT64_MAX means unlimited. */
 struct quota {
     int weight, n_connections, n_requests, n_sessions;
     uint64_t pinned_bytes, disk_bytes;
@@ -19,6 +20,7 @@ struct quota {
 bool policy_admits(const struct options *options, const struct peer *peer);
 bool policy_is_admin(const struct options *options, const struct peer *peer);
 
-/* The budgets are what a share such as 50% is of. */
+/* Later sources override earlier ones: the defaults, the global settings, the peer's [group]
+ * sections in the file's order, and its [user] section. A share such as 50% is of the budget given. */
 struct quota policy_quota(const struct options *options, const struct peer *peer,
                           uint64_t pin_budget, uint64_t disk_budget);

@@ -1,7 +1,8 @@
 /*
- * inih splits keys from values, and is fed a line at a time by next_line. That keeps from it what
- * it would misread in silence: it joins an indented line to the one before, cuts long lines and
- * section names, and says nothing of an empty section or of text after a section's name.
+ * inih only splits keys from values. next_line feeds it one cleaned line at a time, and handles
+ * comments and sections itself, because inih would silently misread some input: it joins an indented
+ * line to the one before, truncates long lines and section names, and ignores an empty section and
+ * any text after a section's name.
  */
 #include "daemon/config/reader.h"
 
@@ -22,15 +23,16 @@ enum { FILE_BYTES_MAX = 1 << 20 };
 struct reader {
     struct options *options, *overruled;
     const bool *given;
-    const char *folder; /* the file's */
+    const char *folder; /* that holds the file */
     char *at, *end;
     int line;
-    int set_on[N_SETTINGS]; /* the line, in this section, or 0 */
+    int set_on[N_SETTINGS]; /* the line that set each setting in this section, or 0 */
     int result;
     struct error *error;
 };
 
-/* A comment starts with # or ; at the start or after a blank. To inih, quotes protect no ;. */
+/* A comment starts with '#' or ';', at the start of a line or after a blank. Quotes protect a '#',
+ * but inih would cut at a quoted ';', so that is refused. */
 static int strip_comment(char *line, struct error *error)
 {
     char quote = '\0';
@@ -81,7 +83,7 @@ static int start_section(struct reader *reader, char *line)
     return 0;
 }
 
-/* Takes the next line, and leaves in `out` what inih is to see of it. */
+/* Consumes the next line, and copies to `out` the part that inih should parse. */
 static int take_line(struct reader *reader, char *out, size_t capacity)
 {
     char *line = reader->at, *end = line + strcspn(line, "\r\n");
@@ -111,7 +113,7 @@ static char *next_line(char *out, int capacity, void *context)
     if (reader->result < 0 || reader->at == reader->end)
         return NULL;
     reader->line++;
-    /* Some versions of inih take a full buffer for a part of a line. */
+    /* Some versions of inih treat a full buffer as an incomplete line. */
     reader->result = take_line(reader, out, (size_t)capacity - 2);
     return reader->result < 0 ? NULL : out;
 }
@@ -135,7 +137,7 @@ static int find_setting(const char *key, struct error *error)
     return error_set(error, EINVAL, "'%s' is not a setting; see kvserved.conf(5)", key);
 }
 
-/* A hub id, or one of Ollama's names. A bare word is that only if Ollama has it. */
+/* Whether `value` could be a hub id or an Ollama name. A bare word counts only if Ollama has it. */
 static bool is_model_name(const char *value)
 {
     CLEANUP(freep) char *path = NULL;
@@ -143,8 +145,9 @@ static bool is_model_name(const char *value)
            (strpbrk(value, "/:") || ollama_find(value, &path, &(struct error){0}) != -ESRCH);
 }
 
-/* What a flag would have to say to mean what `value` does in the file. The caller frees. */
-static char *locate(const struct setting *setting, const char *value, const char *folder)
+/* Expands ~/ in a path, and makes a relative path start at the file's folder. Other values are
+ * copied unchanged. The caller frees the result. */
+static char *resolve_path(const struct setting *setting, const char *value, const char *folder)
 {
     if ((setting->kind != SETTING_PATH && setting->kind != SETTING_MODEL) || !*value ||
         *value == '/')
@@ -180,7 +183,7 @@ static int set(struct reader *reader, const char *key, const char *value)
     const char *bare = unquote(trim(copy));
     if (strspn(bare, QUOTES) && setting->kind != SETTING_USERS && setting->kind != SETTING_GROUPS)
         return error_set(error, EINVAL, "%s: the quotes must go round all of it", setting->name);
-    CLEANUP(freep) char *text = locate(setting, bare, reader->folder);
+    CLEANUP(freep) char *text = resolve_path(setting, bare, reader->folder);
     if (!section && reader->given[i])
         options = reader->overruled;
     int r =

@@ -157,7 +157,7 @@ int setting_apply(const struct setting *setting, const char *text, struct option
             r = units_parse_integer(text, setting->min, setting->max, &count, error);
         *(int *)field = (int)count;
         return r;
-    case SETTING_SIZE: /* It stays text, since what a share is of is not yet known. */
+    case SETTING_SIZE: /* Kept as text, since the base of a percentage is not known yet. */
         *(const char **)field = unlimited ? LIMIT_NONE : setting_keep(options, text);
         return unlimited ? 0 : units_parse_size(text, 100, &(uint64_t){0}, error);
     case SETTING_DURATION:
@@ -169,7 +169,7 @@ int setting_apply(const struct setting *setting, const char *text, struct option
     return 0;
 }
 
-/* Two spellings of one size are the same. A share and a number of bytes never are. */
+/* 1G equals 1024M, but a percentage never equals a number of bytes. */
 static bool sizes_differ(const char *a, const char *b)
 {
     uint64_t a_bytes = 0, b_bytes = 0;
@@ -196,8 +196,8 @@ bool setting_differs(const struct setting *setting, const struct options *a,
     return setting->kind == SETTING_SIZE ? sizes_differ(s, t) : strcmp(s, t) != 0;
 }
 
-/* Levenshtein's: how many letters must be added, dropped or changed. */
-static size_t distance(const char *a, const char *b)
+/* Levenshtein distance, by dynamic programming over a single row. */
+static size_t edit_distance(const char *a, const char *b)
 {
     size_t n = strlen(b);
     CLEANUP(freep) size_t *row = xcalloc(n + 1, sizeof *row);
@@ -219,7 +219,7 @@ const struct setting *setting_guess(const char *name)
     const struct setting *nearest = NULL;
     size_t least = strlen(name) / 3 + 1;
     for (const struct setting *s = settings; s < settings + N_SETTINGS; s++) {
-        size_t d = distance(name, s->name);
+        size_t d = edit_distance(name, s->name);
         if (d < least && s->scope != SCOPE_FLAG) {
             nearest = s;
             least = d;

@@ -1,4 +1,4 @@
-/* Taking off what people put around a value. It is done in place. */
+/* Removing blanks and quotes from around a value, in place. */
 #pragma once
 
 #include <string.h>
@@ -6,7 +6,8 @@
 #define BLANKS " \t\f\v"
 #define QUOTES "\"'"
 
-/* The size of the blank at `text`, or 0. Text from a web page brings no-break spaces. */
+/* The bytes of the blank at `text`, or 0. A no-break space counts, since text copied from a web
+ * page often has them. */
 static inline size_t blank_size(const char *text)
 {
     return strncmp(text, "\u00a0", 2) == 0 ? 2 : *text && strchr(BLANKS, *text);
@@ -27,7 +28,7 @@ static inline char *trim(char *text)
     return text;
 }
 
-/* Only if the quote that opens the text next appears at its end. */
+/* Removes a pair of quotes only if the first closing quote is the last character. */
 static inline char *unquote(char *text)
 {
     char *end = strspn(text, QUOTES) ? strchr(text + 1, *text) : NULL;

@@ -141,7 +141,7 @@ static void forget_names(struct models *models, struct served_model *served)
             models_forget(models, served, models->aliases[i].name);
 }
 
-/* Models without weights go first, and then the least recently used. */
+/* Models without weights are forgotten first, and then the least recently used. */
 static bool is_forgotten_before(const struct served_model *a, const struct served_model *b)
 {
     return !a->runner != !b->runner ? !a->runner : a->residency.used_ns < b->residency.used_ns;
@@ -316,6 +316,7 @@ static void start_time_slice(struct served_model *served, const struct load *loa
     served->residency.load_ns = load->weights_ns;
 }
 
+/* Adds what a load made to the list of models, and records the load's name as an alias. */
 static void keep_results(struct models *models, struct load *load)
 {
     struct served_model *served = load->served;
@@ -348,6 +349,7 @@ static void keep_results(struct models *models, struct load *load)
     }
 }
 
+/* Hands the model to one wait, unless the model is blocked. */
 static void wake(struct model_wait *wait, struct served_model *served, int result,
                  const struct error *error)
 {

@@ -108,7 +108,8 @@ static void on_change(int fd, short what, void *context)
         listener->lost(listener->context);
 }
 
-/* Where inotify has no room for another watcher, the daemon leaves only when it is idle. */
+/* Watches the socket and each folder above it. If inotify is out of instances, a lost socket goes
+ * unnoticed, and the daemon exits only when it is idle. */
 static void watch_path(struct listener *listener, struct event_base *base)
 {
     int fd = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
@@ -140,7 +141,7 @@ static int listen_at(struct listener *listener, struct event_base *base, const c
     if ((r = remove_stale(&address, error)) < 0)
         return r;
 
-    /* Linux gives the file the socket's mode, so it is never more open than that. */
+    /* Linux gives the file the socket's mode, so fchmod first leaves no moment with a wider one. */
     CLEANUP(closep) int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || fchmod(fd, mode) < 0 ||
         bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || chmod(path, mode) < 0 ||
@@ -175,7 +176,7 @@ static void close_event(struct event *event)
 
 void listener_close(struct listener *listener)
 {
-    /* In this order, a client that is turned away always finds the lock free. */
+    /* Unlock before closing, so that a client that is refused can start a new daemon at once. */
     if (listener->is_own) {
         if (still_owns_path(listener))
             unlink(listener->path);

@@ -1,8 +1,8 @@
 /*
  * The listening sockets: those that systemd passes, or else one of the daemon's own.
  *
- * A lock beside its own, PATH.lock, says that a daemon is alive there, so one that finds the lock
- * free may remove whatever socket an earlier one left behind.
+ * A daemon that binds its own socket holds a lock on PATH.lock. So a daemon that gets that lock may
+ * remove any socket that an earlier one left behind.
  */
 #pragma once
 
@@ -14,10 +14,10 @@
 
 /* A zeroed struct is closed. */
 struct listener {
-    char *path; /* of the first */
+    char *path; /* of the first socket */
     struct event **sockets, *retry;
     int n_sockets;
-    bool is_own;
+    bool is_own; /* The daemon bound the socket itself. */
     int lock_fd;
     struct stat own_file;  /* of its own socket, as it was bound */
     struct event *changes; /* from inotify, on that file and the folders above it */
@@ -27,9 +27,10 @@ struct listener {
     void *context;
 };
 
-/* The callbacks and `context` must be set. For a NULL path, its own is the user's own socket. */
+/* The callbacks and `context` must be set. `path` is used only if systemd passes no socket, and
+ * NULL means the user's default socket. */
 int listener_open(struct listener *listener, struct event_base *base, const char *path, mode_t mode,
                   struct error *error);
 
-/* Lets a successor start. Safe to repeat. It leaves `path`, for the caller to free. */
+/* Lets another daemon start. Safe to repeat. The caller frees `path` afterwards. */
 void listener_close(struct listener *listener);

@@ -31,7 +31,7 @@ static bool is_other_snapshot(const struct session *session, const char *path)
     return *used.id && *found.id && strcmp(used.id, found.id) != 0;
 }
 
-/* ID@COMMIT[:TAG] if that snapshot is whole; else NULL. */
+/* Returns ID@COMMIT[:TAG] if that snapshot is fully downloaded, and otherwise NULL. */
 static char *name_at(struct hub_name name, const char *commit)
 {
     CLEANUP(freep) char *path = NULL;
@@ -43,27 +43,28 @@ static char *name_at(struct hub_name name, const char *commit)
     return xasprintf("%s@%s%s%s", name.id, commit, *name.tag ? ":" : "", name.tag);
 }
 
-/* For a session that has only its model's name. With several snapshots, any choice is a guess. */
-static char *only_whole_snapshot(const struct hub_name *name)
+/* For a session that stored its model's name but no path. With several complete snapshots any
+ * choice would be a guess, so the result is NULL. */
+static char *only_complete_snapshot(const struct hub_name *name)
 {
     CLEANUP(freep) char *cache = hub_cache_folder(), *repo = hub_repo_name(name), *found = NULL;
     CLEANUP(freep) char *path = xasprintf("%s/%s" SNAPSHOTS, cache, repo);
     DIR *snapshots = strcmp(name->revision, "main") == 0 ? opendir(path) : NULL;
     if (!snapshots)
         return NULL;
-    int n_whole = 0;
+    int n_complete = 0;
     for (struct dirent *entry; (entry = readdir(snapshots));) {
-        char *whole = name_at(*name, entry->d_name);
-        if (whole && n_whole++ == 0)
-            found = whole;
+        char *complete = name_at(*name, entry->d_name);
+        if (complete && n_complete++ == 0)
+            found = complete;
         else
-            free(whole);
+            free(complete);
     }
     closedir(snapshots);
-    return n_whole == 1 ? TAKE(found) : NULL;
+    return n_complete == 1 ? TAKE(found) : NULL;
 }
 
-/* A relative path from another working folder still ends with the same name. */
+/* A relative path that was given from another working folder still has the same last component. */
 static bool is_same_file_name(const char *name, const char *path)
 {
     const char *slash = strrchr(name, '/');
@@ -81,7 +82,7 @@ char *affinity_find(const struct session *session)
     bool is_id = hub_parse_name(session->model, &name, &ignored) >= 0;
     const char *used = session->model_path;
     if (!used)
-        return is_id ? only_whole_snapshot(&name) : NULL;
+        return is_id ? only_complete_snapshot(&name) : NULL;
     struct commit commit = commit_of(used);
     char *found = is_id ? name_at(name, commit.id) : NULL;
     if (!found && *used == '/' && (*commit.id || is_same_file_name(session->model, used)) &&

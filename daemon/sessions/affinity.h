@@ -1,5 +1,5 @@
 /*
- * A session stays with the model that last answered it, until a request names another. For a hub
+ * Model affinity: a session stays with the model that last answered it, until a request names another. For a hub
  * id that means the same snapshot, wherever `refs/main` points now.
  */
 #pragma once
@@ -7,8 +7,8 @@
 #include "libkv/session/session.h"
 
 /*
- * A name for the session's model, for when its own name now leads to another snapshot or to
- * nothing; or NULL. The caller frees it.
+ * If session->model now leads to another snapshot or to nothing, returns another name that still
+ * leads to the session's model. Otherwise, or if there is none, NULL. The caller frees the name.
  *
  * This reads paths that the session's owner chose: never call it in a shared daemon.
  */
@@ -17,5 +17,5 @@ char *affinity_find(const struct session *session);
 /* Fails unless the model at `path` is of the snapshot that the session used. It reads no file. */
 int affinity_check(const struct session *session, const char *path, struct error *error);
 
-/* The error for a session whose model is missing for that cause. */
+/* Sets the error for a session whose model is missing, and returns -ENOENT. */
 int affinity_missing_error(const struct session *session, const char *cause, struct error *error);

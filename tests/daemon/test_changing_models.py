@@ -65,7 +65,7 @@ def test_a_loaded_model_does_not_depend_on_its_files(serve, tmp_path, backend, d
 def test_overwriting_a_model_during_its_load_fails_only_that_load(
     start, serve, state, tmp_path, endless, name, damage
 ):
-    """The load is held where it looks up the weights' checksum, with the file mapped."""
+    """Stalls the load at its lookup of the weights' checksum, when the file is already mapped."""
     path = write(tmp_path / name)
     original = weights_of(path).read_bytes()
     expected = bits([start(model=path).connect().generate(**CHAT)])

@@ -1,4 +1,4 @@
-"""kvserved.conf(5): what a file and flags come to, and how mistakes are reported."""
+"""kvserved.conf(5): the settings that a file and flags give, and how mistakes are reported."""
 
 import contextlib
 import os

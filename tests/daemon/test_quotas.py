@@ -41,7 +41,7 @@ def config(tmp_path):
 
 
 def admitted(daemon):
-    """The daemon needs a still clock: it gives those whom it refuses little time to say hello."""
+    """The daemon needs a frozen clock, since it soon closes a connection that it will refuse."""
     greetings = {user: daemon.connect(user=user).greeting for user in EVERYONE}
     assert {greeting.get("code") for greeting in greetings.values()} <= {None, "denied"}
     return [user for user, greeting in greetings.items() if greeting["event"] == "done"]
@@ -233,9 +233,9 @@ def test_a_short_prompt_passes_a_flood(share):
         if ok(bob, "status")["waiting"] < 100:
             asks = [ASK | {"tokens": [i] * 2000, "cache": False} for i in range(100)]
             bob.wait(bob.send_all("generate", asks)[-1], "queued")
-        with engine_held(daemon, is_idle=False):  # or steps would pass while it is on its way
+        with engine_held(daemon, is_idle=False):  # so no step runs before it arrives
             number = carol.send("generate", tokens=[len(steps)] * 20, **ASK, cache=False)
-            barrier = carol.send("tokenize", text="x")  # which is prepared after it
+            barrier = carol.send("tokenize", text="x")  # same worker, so prepared later
             has_arrived = select.select([carol.socket], [], [], 1)[0]
         carol.wait(barrier)
         result = carol.wait(number)
@@ -254,15 +254,15 @@ def test_backlogged_tenants_compute_in_proportion_to_their_weights(
     ask = {"max_tokens": n_out, "ignore_eos": True, "cache": False, "explain": True}
     # Ten replies fit a connection's buffer, so none is paused however late they are read.
     clients = [(who, client) for who in (ALICE, BOB) for client in connect(daemon, *[who] * 15)]
-    ok(clients[0][1], "status")  # which waits for the model
-    with engine_held(daemon):  # so that both backlogs are whole before the first step
+    ok(clients[0][1], "status")  # Status waits for the model to load.
+    with engine_held(daemon):  # so that both backlogs are queued before the first step
         sent = [
             (who, client, client.send("generate", tokens=[1] * n_in, **ask))
             for who, client in clients
             for _ in range(10)
         ]
         for _, client in clients:
-            ok(client, "tokenize", text="x")  # which is prepared after them
+            ok(client, "tokenize", text="x")  # a barrier: the same worker prepares it last
     order = sorted((client.wait(number)["explain"]["steps"], who) for who, client, number in sent)
     first = [who for _, who in order[:160]]
     assert first.count(ALICE) / first.count(BOB) == pytest.approx(weight, rel=0.15)

@@ -19,7 +19,7 @@ PROMPT = ASK | {"tokens": tiny.random_ids("prompt", 50)}
 
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
-    """Of one size, with different replies."""
+    """Models of equal size that give different replies."""
     top, endless = tmp_path_factory.mktemp("models"), {"max_position_embeddings": 2**20}
     changes = {name: endless | {"rope_theta": 10**i} for i, name in enumerate("abc", 2)}
     return {name: tiny.write_model(top / name, changes[name]) for name in changes}
@@ -27,7 +27,7 @@ def folders(tmp_path_factory):
 
 @pytest.fixture
 def within(share, serve, folders):
-    """Starts a daemon that offers all three, and has room for so many."""
+    """Starts a daemon that offers all three, and has memory for only some."""
     (loaded,) = ok(serve("--model", folders["a"]).connect(), "status")["models"]
 
     def run(n_models, *flags):
@@ -236,7 +236,7 @@ def test_an_idle_model_is_unloaded_and_comes_back_with_its_sessions_warm(within)
 
 
 def test_one_model_serves_while_another_loads(start, state, folders):
-    """The load is held up where it looks for the checksum of the weights, from an earlier run."""
+    """Stalls the load at its lookup of the weights' checksum, which an earlier run stored."""
     daemon = start(model=folders["b"])
     expected = bits([daemon.connect().generate(**PROMPT)])
     stop(daemon)
@@ -263,5 +263,5 @@ def test_waiting_for_room_does_not_hold_up_the_start(within, folders):
         client.wait(client.send("generate", **ENDLESS, model="a"), "token")
         waiting = client.send("generate", **PROMPT, model="b")
         ok(client, "resume", target=waiting)  # so the daemon has seen it
-    ok(client, "status")  # which waits for the start
+    ok(client, "status")  # Status waits for the models of --model.
     assert client.wait(waiting)["finish"] == "length"

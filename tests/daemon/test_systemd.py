@@ -1,4 +1,4 @@
-"""The daemon under a service manager, which these tests play: sd_listen_fds(3) and sd_notify(3)."""
+"""The daemon under a service manager, which these tests imitate: sd_listen_fds(3) and sd_notify(3)."""
 
 import contextlib
 import fcntl
@@ -44,7 +44,7 @@ class Manager:
         stack.callback(self.notify.shutdown, socket.SHUT_RD)
 
     def read_messages(self):
-        """All the time, since a daemon waits for room in the socket."""
+        """Reads continuously, since a daemon blocks while the notify socket is full."""
         while message := self.notify.recv(4096):
             self.messages.put(message.decode().splitlines())
 
@@ -60,7 +60,7 @@ class Manager:
             os.dup2(copy, number)
 
     def start(self, model, *flags, watchdog=False, clock=None):
-        """Returns what it said up to READY."""
+        """Returns the daemon's notifications up to READY."""
         env = Kvctl(LISTEN_FDS=len(self.sockets), NOTIFY_SOCKET=self.folder / "notify").env
         env |= {"XDG_RUNTIME_DIR": str(self.folder)}
         env |= {"WATCHDOG_USEC": str(int(WATCHDOG_S * 1e6))} if watchdog else {}
@@ -75,14 +75,14 @@ class Manager:
         return self.hear("READY=1")
 
     def hear(self, start):
-        """The lines up to the end of the first message that has one with this start."""
+        """All lines up to the end of the first message in which a line has this prefix."""
         lines = []
         while not any(line.startswith(start) for line in lines):
             lines += self.messages.get(timeout=TIMEOUT_S)
         return lines
 
     def listen(self, seconds):
-        """All that is said in this time, with what was waiting."""
+        """The lines already queued, and those that arrive in this time."""
         time.sleep(seconds)
         self.notify.sendto(b"MARK", self.notify.getsockname())
         return self.hear("MARK")
@@ -149,7 +149,7 @@ def test_the_watchdog_is_fed_only_on_request(manager, model):
 def starves_while_the_loop_runs(manager):
     with engine_held(manager, is_idle=False):
         manager.listen(0)
-        # One more may be owed for the last step.
+        # The last step may still earn one more ping.
         assert manager.listen(4 * WATCHDOG_S).count("WATCHDOG=1") <= 1
         newcomer = manager.connect(2, greet=False)
         newcomer.send("hello", version=1)

@@ -1,4 +1,4 @@
-"""Nothing crosses from one uid to another, but what an administrator publishes."""
+"""Nothing crosses from one uid to another, except what an administrator publishes."""
 
 import itertools
 import pwd
@@ -89,13 +89,13 @@ def settle_in(client):
 
 
 def steady(value):
-    """Without what differs between any two daemons."""
+    """Drops the values that would differ between any two daemons."""
     if isinstance(value, list):
         return [steady(item) for item in value]
     if not isinstance(value, dict):
         return value
     varying = {"id", "pid", "socket", "state_dir", "steps", "timing"}
-    varying |= {"drafted_tokens", "accepted_tokens"}  # The pace bounds drafts.
+    varying |= {"drafted_tokens", "accepted_tokens"}  # These depend on step timing.
     return {k: steady(v) for k, v in value.items() if k not in varying and not k.endswith("_ms")}
 
 
@@ -178,7 +178,7 @@ def test_hello_says_who_the_kernel_says_one_is(share):
 
 
 def test_a_private_daemon_refuses_others_whatever_its_sockets_mode(start, clock):
-    daemon = start(clock=clock)  # It gives those whom it refuses little time to say hello.
+    daemon = start(clock=clock)  # Refused connections are soon closed.
     with pytest.raises(PermissionError):
         daemon.connect(user=BOB)
     daemon.path.chmod(0o666)
@@ -272,7 +272,7 @@ def test_only_an_administrator_stops_the_daemon(share):
 
 @pytest.mark.parametrize("who", [BOB, ROOT], ids=["tenant", "root"])
 def test_no_operation_opens_a_path(share, talker, model, tmp_path, who):
-    """Nor tells one that exists from one that does not."""
+    """The answer does not even show whether the path exists."""
     client = share().connect(user=who)
     (tmp_path / "link").symlink_to(model)
     paths = [model, tmp_path / "link", tmp_path / "absent", talker / ".." / model.name]
@@ -330,7 +330,7 @@ def test_a_published_prefix_comes_back_after_a_restart(share):
     daemon = share()
     n_published = publish(daemon.connect())
     stop(daemon)
-    bob = share().connect(user=BOB)  # and no administrator
+    bob = share().connect(user=BOB)  # not an administrator
     for _ in range(2000):
         if n_cached := recite(bob)["usage"]["cached_tokens"]:
             break

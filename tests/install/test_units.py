@@ -13,7 +13,7 @@ CONF = SOURCE / "systemd" / "kvserved.conf"
 
 
 def run(*command, **variables):
-    """All that it says. It must succeed."""
+    """Runs a command that must succeed, and returns all its output."""
     if not shutil.which(command[0]):
         pytest.skip(f"needs {command[0]}")
     env = os.environ | {"MAKEFLAGS": ""} | variables
@@ -28,7 +28,7 @@ def make(target, root):
 
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
-    """With the units' commands pointed at the programs under it."""
+    """An installed tree, whose units run the programs inside that tree."""
     root = tmp_path_factory.mktemp("root")
     make("install", root)
     for unit in root.rglob("kvserved*.service"):
