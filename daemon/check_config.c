@@ -32,9 +32,10 @@ bool check_config(const struct options *options)
         is_good = false;
     }
 
-    /* chat_load wants a model's folder, and the root serves as an empty one. */
-    CLEANUP(chat_freep) struct chat *chat = NULL;
-    if (options->chat_template && chat_load("/", options->chat_template, &chat, &error) < 0) {
+    /* chat_template_load wants a model's folder, and the root serves as an empty one. */
+    CLEANUP(chat_template_freep) struct chat_template *chat = NULL;
+    if (options->chat_template &&
+        chat_template_load("/", options->chat_template, &chat, &error) < 0) {
         log_line("chat-template: %s", error.message);
         is_good = false;
     }

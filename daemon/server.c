@@ -214,13 +214,13 @@ static int make_state_dir(struct daemon *daemon, struct error *error)
     return r < 0 ? error_wrap(error, r, "--state-dir") : 0;
 }
 
-/* Reports a mistake in --chat-template at the start. chat_load wants a model's folder, and the
- * state folder serves as an empty one. */
+/* Reports a mistake in --chat-template at the start. chat_template_load wants a model's folder, and
+ * the state folder serves as an empty one. */
 static int check_template(const struct daemon *daemon, struct error *error)
 {
-    CLEANUP(chat_freep) struct chat *chat = NULL;
+    CLEANUP(chat_template_freep) struct chat_template *chat = NULL;
     const char *path = daemon->options->chat_template;
-    return path ? chat_load(daemon->state_dir, path, &chat, error) : 0;
+    return path ? chat_template_load(daemon->state_dir, path, &chat, error) : 0;
 }
 
 /* Refuses a store from a newer release before anything in the state folder is changed. */

@@ -21,6 +21,7 @@ bool policy_admits(const struct options *options, const struct peer *peer);
 bool policy_is_admin(const struct options *options, const struct peer *peer);
 
 /* Later sources override earlier ones: the defaults, the global settings, the peer's [group]
- * sections in the file's order, and its [user] section. A share such as 50% is of the budget given. */
+ * sections in the file's order, and its [user] section. A share such as 50% is of the budget given.
+ */
 struct quota policy_quota(const struct options *options, const struct peer *peer,
                           uint64_t pin_budget, uint64_t disk_budget);

@@ -1,8 +1,8 @@
 /*
  * inih only splits keys from values. next_line feeds it one cleaned line at a time, and handles
- * comments and sections itself, because inih would silently misread some input: it joins an indented
- * line to the one before, truncates long lines and section names, and ignores an empty section and
- * any text after a section's name.
+ * comments and sections itself, because inih would silently misread some input: it joins an
+ * indented line to the one before, truncates long lines and section names, and ignores an empty
+ * section and any text after a section's name.
  */
 #include "daemon/config/reader.h"
 

@@ -80,8 +80,8 @@ static int load_weights(struct load *load)
              info->context, info->n_pages);
     if (info->context < daemon->options->context)
         log_line("--context %d is more than %s", daemon->options->context,
-                 info->context < load->served->model->config.context ? "--kv-memory holds"
-                                                                     : "the model can use");
+                 info->context < load->served->model->architecture.context ? "--kv-memory holds"
+                                                                           : "the model can use");
     return 0;
 }
 

@@ -48,7 +48,7 @@ struct cache_pin {
 static int encode_input(struct request *request, struct error *error)
 {
     const struct cache_pin *self = request->state;
-    const struct model *model = request->served->model;
+    const struct chat_model *model = request_chat_model(request);
     struct json_object *messages = json_get(self->input, "messages");
     struct json_object *think = json_get(self->input, "think");
     struct json_object *text = json_get(self->input, "prompt");

@@ -12,7 +12,7 @@ static const struct param keys[] = {
 
 static int decode(struct request *request, struct error *error)
 {
-    const struct tokenizer *tokenizer = request->served->model->tokenizer;
+    const struct tokenizer *tokenizer = request_chat_model(request)->tokenizer;
     struct buf *text = request->state;
     CLEANUP(tokens_free) struct tokens tokens = {0};
     CLEANUP(buf_free) struct buf bytes = {0};

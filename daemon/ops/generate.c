@@ -114,7 +114,7 @@ bool generate_is_in_memory(const struct request *request)
 
 static const struct defaults *defaults_of(const struct request *request)
 {
-    return &request->served->model->config.defaults;
+    return &request->served->model->defaults;
 }
 
 /* The most tokens that prompt and reply may have together: the context, capped by the model's
@@ -171,9 +171,10 @@ static int read_constraints(const struct params *params, struct json_object **ou
 }
 
 /* A special token adds no text to a reply, so a stop string that spells one must match its id. */
-static void add_model_stops(const struct model *model, struct reply_spec *spec)
+static void add_model_stops(const struct request *request, struct reply_spec *spec)
 {
-    const struct stops *stops = &model->config.defaults.stops;
+    const struct chat_model *model = request_chat_model(request);
+    const struct stops *stops = &defaults_of(request)->stops;
     for (const struct buf *stop = stops->strings; stop < stops->strings + stops->n; stop++) {
         int32_t token = tokenizer_find_added(model->tokenizer, stop->data);
         if (!tokenizer_is_special(model->tokenizer, token))
@@ -186,7 +187,7 @@ static void add_model_stops(const struct model *model, struct reply_spec *spec)
 int generate_prepare_reply(struct request *request, struct json_object *tools, struct error *error)
 {
     const struct params *params = &request->params;
-    const struct model *model = request->served->model;
+    const struct chat_model *model = request_chat_model(request);
     CLEANUP(json_object_putp) struct json_object *given = NULL;
     int r = read_constraints(params, &given, error);
     if (r < 0)
@@ -202,8 +203,8 @@ int generate_prepare_reply(struct request *request, struct json_object *tools, s
         .one_call = tool_name || !params_bool(params, "parallel_tool_calls", true),
         .seed = random_at(seed_of(request), request->prep->prompt.tokens.n),
     };
-    struct reply_spec spec = {model->tokenizer, &model->config.end_tokens,
-                              &model->capabilities.syntax, .start = request->prep->prompt.start};
+    struct reply_spec spec = {model->tokenizer, &model->end_tokens, &model->capabilities.syntax,
+                              .start = request->prep->prompt.start};
     CLEANUP(buf_free) struct buf ignored = {0};
     if ((r = constraints_prepare(model, &constraints, &spec, &ignored, error)) < 0)
         return r;
@@ -215,7 +216,7 @@ int generate_prepare_reply(struct request *request, struct json_object *tools, s
     bool grammar_ends_it = spec.mask_state && spec.mask_mode == CONSTRAIN_ANSWER;
     if (!params_has(params, "stop") && !grammar_ends_it &&
         !params_bool(params, "ignore_eos", false))
-        add_model_stops(model, &spec);
+        add_model_stops(request, &spec);
     if (params_has(params, "suffix") && !spec.mask_state &&
         !params_bool(params, "ignore_eos", false))
         infill_add_ends(model, &spec.stop_tokens);
@@ -233,7 +234,7 @@ int generate_prepare(struct request *request, const struct reply_cache *reply_ca
                      struct error *error)
 {
     const struct params *params = &request->params;
-    const struct model *model = request->served->model;
+    const struct chat_model *model = request_chat_model(request);
     CLEANUP(tokens_free) struct tokens ids = {0};
     CLEANUP(chat_input_free) struct chat_input chat = {0};
     CLEANUP(json_object_putp) struct json_object *given = NULL;
@@ -342,7 +343,7 @@ static void write_explanation(struct writer *writer, const struct request *reque
                                           [MISS_DISABLED] = "disabled"};
     const struct job_result *result = &request->generation->result;
     const struct explanation *why = result->explanation;
-    const struct tokenizer *tokenizer = request->served->model->tokenizer;
+    const struct tokenizer *tokenizer = request_chat_model(request)->tokenizer;
     writer_open_map(writer, "explain");
     writer_int(writer, "pool_tokens", result->n_reused[TIER_POOL]);
     writer_int(writer, "ram_tokens", result->n_reused[TIER_RAM]);

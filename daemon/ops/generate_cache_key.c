@@ -74,7 +74,7 @@ static int describe_reply(struct request *request, struct error *error)
     struct keyed_turn *keyed = request->state;
     CLEANUP(message_free)
     struct message message = reply_text_to_message(&request->generation->text);
-    keyed->reply = cached_reply_of(request->served->model, keyed->n_messages, &message,
+    keyed->reply = cached_reply_of(request_chat_model(request), keyed->n_messages, &message,
                                    &request->generation->tokens);
     keyed->reply.used_ms = keyed->used_ms = clock_unix_ms();
     return 0;

@@ -39,7 +39,8 @@ static int prepare(struct request *request, struct error *error)
     struct input input = generate_limits(request);
     input.chat = chat;
     input.keep = json_get(given, "keep");
-    r = prompt_for_reply(request->served->model, transcript, input, &request->prep->prompt, error);
+    r = prompt_for_reply(request_chat_model(request), transcript, input, &request->prep->prompt,
+                         error);
     transcript_unload(transcript);
     return r < 0 ? r : generate_prepare_reply(request, chat.tools, error);
 }
@@ -49,7 +50,7 @@ static int add_reply(struct transcript *transcript, const struct request *reques
                      struct error *error)
 {
     struct generated generated = {request->generation->tokens,
-                                  request->served->model->tokenizer_fingerprint.text};
+                                  request_chat_model(request)->tokenizer_fingerprint.text};
     CLEANUP(message_free)
     struct message message = reply_text_to_message(&request->generation->text);
     transcript->meter = (struct meter){0};

@@ -19,7 +19,7 @@ static int prepare(struct request *request, struct error *error)
         return error_set(error, ids.n < 2 ? EINVAL : E2BIG,
                          "score takes from 2 tokens to the context's %d, not %zu", context, ids.n);
     struct input input = {.ids = &ids, .context = context + 1}; /* No room is left for a reply. */
-    return input_encode(request->served->model, &input, &request->prep->prompt, error);
+    return input_encode(request_chat_model(request), &input, &request->prep->prompt, error);
 }
 
 static void answer(struct request *request)

@@ -180,7 +180,7 @@ static void write_models(struct writer *writer, const struct request *request)
         convert_path(writer, "folder", served->model->weights_path);
         if (strcmp(served->model->path, served->model->weights_path) != 0)
             convert_path(writer, "manifest", served->model->path);
-        writer_string(writer, "architecture", served->model->config.family);
+        writer_string(writer, "architecture", served->model->architecture.family);
         writer_int(writer, "context", info->context);
         writer_unsigned(writer, "weight_bytes", info->weight_bytes);
         if (daemon->compute->gpu.total_bytes)

@@ -16,7 +16,7 @@ static int render(struct request *request, struct error *error)
     struct prompt prompt = {0};
     int r = chat_params_read(&request->params, &chat, error);
     if (r >= 0)
-        r = input_render(request->served->model, chat, &prompt, error);
+        r = input_render(request_chat_model(request), chat, &prompt, error);
     *text = prompt.text;
     buf_free(&prompt.trusted);
     return r;

@@ -14,7 +14,7 @@ static int encode(struct request *request, struct error *error)
 {
     size_t size;
     const char *text = params_text(&request->params, "text", &size);
-    return tokenizer_encode(request->served->model->tokenizer, text, size, NULL,
+    return tokenizer_encode(request_chat_model(request)->tokenizer, text, size, NULL,
                             &request->prep->prompt.tokens, error);
 }
 
@@ -29,7 +29,7 @@ static void answer(struct request *request)
     }
     request_begin(request, &writer, "done");
     writer_unsigned(&writer, "count", tokens->n);
-    int32_t bos = tokenizer_bos(request->served->model->tokenizer);
+    int32_t bos = tokenizer_bos(request_chat_model(request)->tokenizer);
     if (bos >= 0)
         writer_int(&writer, "bos", bos);
     else

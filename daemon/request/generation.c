@@ -154,7 +154,7 @@ static void count_job(const struct request *request)
 static void write_piece(struct writer *writer, const char *key, const struct request *request,
                         int32_t token)
 {
-    const struct tokenizer *tokenizer = request->served->model->tokenizer;
+    const struct tokenizer *tokenizer = request_chat_model(request)->tokenizer;
     const struct generation *generation = request->generation;
     bool first = generation->tokens.n == 1 && request->prep->prompt.start != REPLY_CONTINUING;
     CLEANUP(buf_free) struct buf bytes = {0};

@@ -83,7 +83,7 @@ static void start_preparing(struct request *request)
 
 static void warn_of_tool_fallback(struct request *request)
 {
-    const struct capabilities *capabilities = &request->served->model->capabilities;
+    const struct capabilities *capabilities = &request_chat_model(request)->capabilities;
     const struct params *params = &request->params;
     const msgpack_object *tools =
         params_takes(params, "tools") ? params_get(params, "tools") : NULL;

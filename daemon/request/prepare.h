@@ -34,6 +34,12 @@ struct preparation {
 
 void preparation_attach(struct request *request);
 
+/* The tokenizer and chat template of the request's model, once that has been found. */
+static inline const struct chat_model *request_chat_model(const struct request *request)
+{
+    return &request->served->model->chat;
+}
+
 /* Each of these must be the last thing that a step does. */
 
 /* Sets request->served, and goes on to the operation's `prepare` and `proceed`. */

@@ -1,6 +1,6 @@
 /*
- * Model affinity: a session stays with the model that last answered it, until a request names another. For a hub
- * id that means the same snapshot, wherever `refs/main` points now.
+ * Model affinity: a session stays with the model that last answered it, until a request names
+ * another. For a hub id that means the same snapshot, wherever `refs/main` points now.
  */
 #pragma once
 

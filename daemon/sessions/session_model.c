@@ -69,7 +69,7 @@ int session_prepare_prefix(struct request *request, struct error *error)
     struct input input = {.context = request->served->runner->info.context, .truncate = true};
     int r = session_check_model(request, error);
     if (r >= 0)
-        r = prompt_for_prefix(request->served->model, &op->transcript, input,
+        r = prompt_for_prefix(request_chat_model(request), &op->transcript, input,
                               &request->prep->prompt.tokens, error);
     transcript_unload(&op->transcript);
     return r;

@@ -74,7 +74,7 @@ static int open_weights(struct runner *runner, const struct runner_config *confi
 {
     const struct model *model = runner->model;
     const struct program *program = &runner->weights.program;
-    struct backend_config sizes = runner_backend_config(config, model->config.context);
+    struct backend_config sizes = runner_backend_config(config, model->architecture.context);
     CLEANUP(backend_closep) struct backend *backend = NULL;
     CLEANUP(freep) char *memo = xasprintf("%s/%016" PRIx64, runner->shared->memo_folder, stamp);
     int r;

@@ -105,11 +105,6 @@ int model_load(const char *path, const char *chat_template, struct model **out, 
     chat->limits = (struct context_limits){model->architecture.context, defaults->has_num_ctx,
                                            defaults->max_total};
     chat_model_finish(chat);
-    model->config = (struct old_config){model->architecture.family, model->architecture.context,
-                                        *defaults, chat->end_tokens};
-    model->tokenizer = chat->tokenizer;
-    model->tokenizer_fingerprint = chat->tokenizer_fingerprint;
-    model->capabilities = chat->capabilities;
     *out = TAKE(model);
     return 0;
 }

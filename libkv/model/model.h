@@ -19,17 +19,6 @@ struct model {
     struct hparams architecture;
     struct defaults defaults;
     struct chat_model chat;
-
-    /* Copies for callers that do not use the members above yet. */
-    struct old_config {
-        const char *family;
-        int context;
-        struct defaults defaults;
-        struct tokens end_tokens;
-    } config;
-    struct tokenizer *tokenizer;
-    struct checksum_text tokenizer_fingerprint;
-    struct capabilities capabilities;
 };
 
 /* `chat_template` is a file to use in place of the model's own template, or NULL. */
@@ -59,5 +48,3 @@ int model_open_outline(const char *path, struct hparams *hparams, struct model_w
                        struct error *error);
 
 void model_close_weights(struct model_weights *weights);
-
-#include "libkv/model/old_names.h"

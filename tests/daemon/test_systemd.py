@@ -1,4 +1,4 @@
-"""The daemon under a service manager, which these tests imitate: sd_listen_fds(3) and sd_notify(3)."""
+"""The daemon under an imitation of systemd: sd_listen_fds(3) and sd_notify(3)."""
 
 import contextlib
 import fcntl

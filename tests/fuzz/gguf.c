@@ -48,11 +48,11 @@ static void check_text(const struct model *model)
     static const char text[] = "The tide's  at 10:45,\n\tTo\xcc\x81rshavn <s>aaaa</s>";
     CLEANUP(tokens_free) struct tokens tokens = {0};
     CLEANUP(buf_free) struct buf decoded = {0};
-    fuzz_passed(tokenizer_encode(model->tokenizer, text, strlen(text), NULL, &tokens, &error),
+    fuzz_passed(tokenizer_encode(model->chat.tokenizer, text, strlen(text), NULL, &tokens, &error),
                 &error);
     for (size_t i = 0; i < tokens.n; i++) {
-        REQUIRE(tokens.ids[i] >= 0 && tokens.ids[i] < tokenizer_size(model->tokenizer));
-        tokenizer_decode(model->tokenizer, tokens.ids[i], i == 0, &decoded);
+        REQUIRE(tokens.ids[i] >= 0 && tokens.ids[i] < tokenizer_size(model->chat.tokenizer));
+        tokenizer_decode(model->chat.tokenizer, tokens.ids[i], i == 0, &decoded);
     }
 }
 
