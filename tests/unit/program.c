@@ -106,6 +106,30 @@ static void random_programs_cover_every_operation_and_fusion(void **state)
     assert_true(n_swiglu >= 20 && n_accumulating >= 200);
 }
 
+static void assert_outputs_are_unshared(const struct stage *stage)
+{
+    for (int i = 0; i < stage->n_kernels; i++) {
+        for (int j = 0; j < stage->n_kernels; j++) {
+            assert_int_not_equal(stage->kernels[i].out, stage->kernels[j].in);
+            assert_true(i == j || stage->kernels[i].out != stage->kernels[j].out);
+        }
+    }
+}
+
+/* Tasks start in order, so a race within a stage would seldom show in the logprobs. */
+static void matmuls_and_attention_have_outputs_of_their_own(void **state)
+{
+    for (int seed = 0; seed < N_PROGRAMS; seed++) {
+        CLEANUP(random_model_destroy) struct random_model model;
+        random_program_init(&model, seed, FORMAT_F32);
+        CLEANUP(plan_free) struct plan plan;
+        plan_build(&plan, &model.program, &loops_portable, &(struct backend_config){0});
+        for (int i = 0; i < plan.n_stages; i++)
+            if (plan.stages[i].kind == STAGE_MATMULS || plan.stages[i].kind == STAGE_ATTENTION)
+                assert_outputs_are_unshared(&plan.stages[i]);
+    }
+}
+
 /* A fusion that stopped firing would cost a barrier, and fail no other test. */
 static void a_llama_layer_is_ten_stages(void **state)
 {
@@ -225,6 +249,7 @@ int main(void)
         cmocka_unit_test(random_float_programs_agree_with_ref),
         cmocka_unit_test(random_quantised_programs_agree_with_ref),
         cmocka_unit_test(random_programs_cover_every_operation_and_fusion),
+        cmocka_unit_test(matmuls_and_attention_have_outputs_of_their_own),
         cmocka_unit_test(a_llama_layer_is_ten_stages),
         cmocka_unit_test(the_checker_refuses_bad_data_flow),
         cmocka_unit_test(the_checker_refuses_bad_tensors_and_attributes),
