@@ -16,7 +16,7 @@ static void apply(struct reload *reload, struct options *fresh)
 {
     struct daemon *daemon = reload->daemon;
     CLEANUP(buf_free) struct buf need_restart = {0};
-    CLEANUP(options_freep) struct options *superseded = reload->applied;
+    struct options *superseded = reload->applied;
     const struct options *old = daemon->settings;
     options_list_restart_changes(daemon->options, fresh, &need_restart);
     fresh->shared = daemon->options->shared;
@@ -26,6 +26,7 @@ static void apply(struct reload *reload, struct options *fresh)
         connection_reapply_policy(connection);
     models_reconfigure(daemon->models, old);
     reload->on_applied(daemon);
+    options_free(superseded);
     log_line("reloaded the settings%s%s", need_restart.size ? "; these need a restart: " : "",
              buf_string(&need_restart));
 }

@@ -1,5 +1,4 @@
-/* Every call from a lower layer to a higher one goes through one of the hook tables in this file.
- */
+/* Every call from a lower layer to a higher one goes through a hook that this file installs. */
 #include "daemon/server.h"
 
 #include <errno.h>

@@ -12,8 +12,7 @@
 
 static bool has_journal;
 
-/* JOURNAL_STREAM may have been inherited by a process whose stderr leads elsewhere, so compare it.
- */
+/* JOURNAL_STREAM alone is no proof: a process may inherit it and have another stderr. */
 static void find_journal(void)
 {
     struct stat info;

@@ -208,8 +208,7 @@ static bool start_request(struct expiry *expiry)
         /* On a full disk, cached pages must first make room for the store's journal. */
         request_send_cache_command(request, (struct cache_command){.kind = CACHE_COMMAND_TRIM},
                                    start_keys);
-    } else { /* Only a shared daemon has audited every store, so only it may drop unchecked files.
-              */
+    } else { /* Only a shared daemon audits every store, so only it drops unchecked files. */
         struct cache_command command = {CACHE_COMMAND_EXPIRE, .cutoff_ms = expiry->cutoff_ms,
                                         .all = expiry->audits && daemon->options->shared};
         request_send_cache_command(request, command, note_files);

@@ -36,8 +36,7 @@ static int load(struct request *request, struct error *error)
     return 0;
 }
 
-/* Both the store and memory are read, since a conversation may change its retention between turns.
- */
+/* A conversation may change its retention between turns, so read memory as well as the store. */
 static void add_replies_in_memory(struct request *request)
 {
     struct keyed_turn *keyed = request->state;

@@ -154,8 +154,7 @@ static int expect_pages(struct request *request, struct error *error)
     return 0;
 }
 
-/* Sets `page_index`. The search starts after the previous page, so pages in order take one probe.
- */
+/* Sets `page_index`. The search resumes at the last hit, so pages in order take one probe. */
 static bool find_expected(struct import *import, const struct page_key *key)
 {
     for (size_t i = 0; i < import->expected.n; i++)
@@ -345,8 +344,7 @@ static void receive(struct request *request, struct input_frame input)
     } else if (import->is_idle) {
         take_frame(request);
     } else if (import->backlog_bytes > BACKLOG_BYTES && !import->op.lock.is_granted) {
-        /* Holding the input could deadlock: the lock's holder may be waiting for this connection.
-         */
+        /* Pausing input could deadlock: the lock's holder may be waiting for this connection. */
         request_fail(request, -EBUSY, "another request is using a session of that name");
     } else {
         request_hold_input(request, import->backlog_bytes > BACKLOG_BYTES);

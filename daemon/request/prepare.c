@@ -167,8 +167,8 @@ void preparation_attach(struct request *request)
     prep->text_size = request->input.size;
     if (params_takes(&request->params, "model"))
         prep->model_name = params_string(&request->params, "model");
-    /* Internal requests restore pins: no reason to load a model, and what blocked users wait for.
-     */
+    /* Internal requests restore pins. That is no reason to load a model, and it is the very work
+     * that a blocked model's users are waiting for. */
     prep->wait.never_loads = prep->wait.ignores_blocks = request->is_internal;
     list_init(&prep->wait.link);
     list_init(&prep->in_load_queue);

@@ -1,5 +1,4 @@
-/* For operations on a session that need its model: choosing the model, and rendering the session.
- */
+/* Choosing a session's model, and rendering the session as a prompt for it. */
 #pragma once
 
 #include "daemon/request/generation.h"
@@ -15,8 +14,7 @@ int session_check_model(const struct request *request, struct error *error);
 /* Records the request's model in op->session. */
 void session_adopt_model(struct request *request);
 
-/* An operation's `prepare`: the prompt is the tokens that the session's next turn will start with.
- */
+/* An operation's `prepare`: the prompt is what the session's next turn will start with. */
 int session_prepare_prefix(struct request *request, struct error *error);
 
 /* The keys of the prepared prompt's pages: as this tenant's cache has them, given `n_public`
