@@ -7,7 +7,7 @@ AM_CPPFLAGS = -include config.h -I$(srcdir) \
 	$(PCRE_CFLAGS) $(SQLITE_CFLAGS) $(UTF8PROC_CFLAGS) $(XXHASH_CFLAGS) $(CMOCKA_CFLAGS) $(CUDA_CFLAGS) \
 	-DPKGLIBDIR='"$(pkglibdir)"' -DSYSCONFDIR='"$(sysconfdir)"' \
 	-DLOCALSTATEDIR='"$(localstatedir)"'
-# No contraction: a result's bits must not depend on what the compiler chose to fuse.
+# -ffp-contract=off: a result's bits must not depend on which multiply-adds the compiler fuses.
 AM_CFLAGS = -std=gnu11 -pthread -ffp-contract=off -fno-semantic-interposition \
 	$(WARN_CFLAGS) $(SANITIZER_FLAGS)
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# From a fresh Debian or Ubuntu machine to an answer, or to test results. Safe to repeat.
+# Sets up a fresh Debian or Ubuntu machine, then answers a prompt or runs the tests. Safe to repeat.
 set -euo pipefail
 
 usage() {
@@ -13,7 +13,7 @@ EOF
 
 say() { echo "bootstrap: $*" >&2; }
 
-# Each line: a package, then a command that succeeds where it, or an equal, is installed.
+# Each line: a package, then a command that succeeds if it or an equivalent is installed.
 BUILD_NEEDS='
 build-essential        command -v cc && command -v c++ && command -v make && test -e /usr/include/stdio.h
 autoconf               command -v autoconf
@@ -46,7 +46,7 @@ python3-pyte           /usr/bin/python3 -c "import pyte"
 python3-pytest         /usr/bin/python3 -c "import pytest"'
 TEST_MODEL=HuggingFaceTB/SmolLM2-135M-Instruct
 
-# A repeat needs no network.
+# Looks in the cache first, so that a second run needs no network.
 pull_if_missing() {
     HF_HUB_OFFLINE=1 "$top/build/kvctl" pull -q "$@" 2>/dev/null || "$top/build/kvctl" pull "$@"
 }
@@ -79,7 +79,7 @@ quietly() {
     }
 }
 
-# To answer sooner, `run` compiles CUDA only for the cards that are here, and not at all for none.
+# To answer sooner, `run` compiles CUDA only for this machine's GPUs, if it has any.
 flags_for_run() {
     local cards
     cards=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null) || cards=
@@ -87,7 +87,7 @@ flags_for_run() {
     [[ $cards ]] && echo "CUDA_ARCHS=$cards" || echo --without-cuda
 }
 
-# A build folder that someone else configured is used as it is.
+# Keeps the user's own configuration of build/. `check` replaces only one that `run` made.
 build() {
     local folder=$top/build mark=$top/build/.configured-for-run
     [[ -e $top/configure ]] || quietly "$top/autogen.sh"
@@ -118,7 +118,7 @@ packages:*)
 *) usage ;;
 esac
 
-# Stdin and stdout belong to the prompt and the answer.
+# Set-up must leave stdin and stdout alone: they carry the prompt and the answer.
 install_missing "$needs" </dev/null >&2
 [[ $command != packages ]] || exit 0
 

@@ -36,7 +36,7 @@ PKG_CHECK_MODULES([UTF8PROC], [libutf8proc])
 PKG_CHECK_MODULES([XXHASH], [libxxhash >= 0.8])
 PKG_INSTALLDIR
 
-dnl Only `make check` needs these two, and it says so when one is missing.
+dnl Only `make check` needs cmocka and Python, and it reports their absence itself.
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AC_ARG_VAR([PYTHON], [Python 3 with pytest, msgpack and numpy, for the tests])
 AC_CACHE_CHECK([for Python with pytest, msgpack and numpy], [ac_cv_path_PYTHON],
@@ -74,7 +74,7 @@ AS_IF([test "$NVCC" != no], [
         AS_IF([test "$arch" -ge 80 && "$NVCC" --list-gpu-arch | $GREP -x "compute_$arch" >/dev/null],
               [NVCC_ARCHS="$NVCC_ARCHS -gencode arch=compute_$arch,code=sm_$arch"])
     done
-    dnl Any later card can compile this for itself.
+    dnl Also embed PTX, which the driver can compile for any later GPU.
     NVCC_ARCHS="$NVCC_ARCHS -gencode arch=compute_80,code=compute_80"],
     [test "$with_cuda" != no && test "$with_cuda" != check],
     [AC_MSG_ERROR([--with-cuda needs nvcc and cuBLAS of CUDA 12 or 13])])

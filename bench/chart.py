@@ -1,4 +1,4 @@
-"""Draws the README's chart from the table of peers in docs/performance.md.
+"""Draws the README's chart from the table in docs/performance.md that compares the engines.
 
 Run from the top of the source: python3 -m bench.chart > docs/peers.svg
 """

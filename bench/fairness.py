@@ -1,4 +1,7 @@
-"""What one tenant's load costs another: a short prompt in a flood, a stream beside a long prompt.
+"""Measures how much one tenant's load delays another tenant.
+
+There are two cases: a short prompt during a flood of requests, and a stream that is decoding when a
+long prompt arrives.
 
 Run as root, from the top of the source: python3 -m bench.fairness --help
 """
@@ -21,36 +24,45 @@ from tests.support.daemon import Client, Daemon, User, run_daemon
 
 HEAVY, LIGHT = User(61001, 61001), User(61002, 61002)
 FLOOD = Work(n_in=128, n_out=64, streams=200)
-SHORT_WORDS, LONG_TOKENS, EARLIER_TOKENS = 8, 4000, 100
+SHORT_WORDS, LONG_TOKENS, BASELINE_TOKENS = 8, 4000, 100
 PAUSE_S_MAX = 0.3
-FORCED = {"temperature": 0, "ignore_eos": True}
+GREEDY_WITHOUT_EOS = {"temperature": 0, "ignore_eos": True}
 
 
-class Trial(NamedTuple):
+class Sample(NamedTuple):
     ms: float
     steps: int
     n_prompt: int
     n_computed: int
 
 
-def ask_short(client: Client, rng: random.Random) -> Trial:
-    """After a pause, to arrive at any point of a step. Only the template's start is cached."""
+def ask_short(client: Client, rng: random.Random) -> Sample:
+    """Times a short prompt's first token. Only the start of the chat template is cached.
+
+    A random pause comes first, so that the request may arrive at any point of a step.
+    """
     time.sleep(rng.uniform(0, PAUSE_S_MAX))
     messages = [{"role": "user", "content": " ".join(rng.choices(WORDS, k=SHORT_WORDS))}]
     start = time.perf_counter()
-    number = client.send("generate", messages=messages, max_tokens=2, explain=True, **FORCED)
+    number = client.send(
+        "generate", messages=messages, max_tokens=2, explain=True, **GREEDY_WITHOUT_EOS
+    )
     client.wait(number, "token")
     ms = 1e3 * (time.perf_counter() - start)
     result = client.wait(number)
     explain = result["explain"]
-    return Trial(ms, explain["steps"], result["usage"]["prompt_tokens"], explain["computed_tokens"])
+    return Sample(
+        ms, explain["steps"], result["usage"]["prompt_tokens"], explain["computed_tokens"]
+    )
 
 
 @contextlib.contextmanager
 def submitted(client: Client, work: Work, rng: random.Random) -> Iterator[threading.Thread]:
-    """Sends the work, and gives a thread that reads until all of it is done."""
+    """Sends the workload, and yields a thread that runs until every reply has ended."""
     numbers = [
-        client.send("generate", tokens=prompt(rng, work.n_in), max_tokens=work.n_out, **FORCED)
+        client.send(
+            "generate", tokens=prompt(rng, work.n_in), max_tokens=work.n_out, **GREEDY_WITHOUT_EOS
+        )
         for _ in range(work.streams)
     ]
     reader = threading.Thread(target=lambda: [client.wait(n) for n in numbers], daemon=True)
@@ -62,13 +74,13 @@ def submitted(client: Client, work: Work, rng: random.Random) -> Iterator[thread
             raise RuntimeError(f"kvserved did other work than it was asked to: {result}")
 
 
-def report(name: str, trials: list[Trial], idle_ms: float) -> None:
-    ms, steps = [trial.ms for trial in trials], [trial.steps for trial in trials]
+def report(name: str, samples: list[Sample], idle_ms: float) -> None:
+    ms, steps = [sample.ms for sample in samples], [sample.steps for sample in samples]
     cells = [
         f"{label} {pick(ms):6.1f} ms ({pick(ms) / idle_ms:4.1f}x), {pick(steps):g} steps"
         for label, pick in (("median", statistics.median), ("worst", max))
     ]
-    print(f"  {name:8}{len(trials):4} tries:", "; ".join(cells))
+    print(f"  {name:8}{len(samples):4} tries:", "; ".join(cells))
 
 
 def measure_flood(daemon: Daemon, n_idle: int, rng: random.Random) -> None:
@@ -77,19 +89,19 @@ def measure_flood(daemon: Daemon, n_idle: int, rng: random.Random) -> None:
     idle = [ask_short(light, rng) for _ in range(n_idle)]
     flooded = []
     with submitted(heavy, FLOOD, rng) as reader:
-        while (trial := ask_short(light, rng)) and reader.is_alive():
-            flooded.append(trial)
+        while (sample := ask_short(light, rng)) and reader.is_alive():
+            flooded.append(sample)
     print(
         f"first token of a chat prompt of {idle[-1].n_prompt} tokens, {idle[-1].n_computed} new,",
         f"beside {FLOOD.streams} requests of {FLOOD.n_in} in and {FLOOD.n_out} out:",
     )
-    for name, trials in (("idle", idle), ("flooded", flooded)):
-        report(name, trials, statistics.median(trial.ms for trial in idle))
+    for name, samples in (("idle", idle), ("flooded", flooded)):
+        report(name, samples, statistics.median(sample.ms for sample in idle))
 
 
 def measure_stream(daemon: Daemon, rng: random.Random) -> None:
     heavy, light = daemon.connect(user=HEAVY), daemon.connect(user=LIGHT)
-    number = light.send("generate", tokens=prompt(rng, 32), **FORCED)
+    number = light.send("generate", tokens=prompt(rng, 32), **GREEDY_WITHOUT_EOS)
 
     def next_token() -> float:
         while (event := light.read())["event"] != "token":
@@ -97,7 +109,7 @@ def measure_stream(daemon: Daemon, rng: random.Random) -> None:
                 raise RuntimeError(f"the stream ended before the long prompt: {event}")
         return time.perf_counter()
 
-    earlier = [next_token() for _ in range(EARLIER_TOKENS)]
+    earlier = [next_token() for _ in range(BASELINE_TOKENS)]
     later = earlier[-1:]
     with submitted(heavy, Work(LONG_TOKENS, 1, 1), rng) as reader:
         while reader.is_alive():
@@ -119,7 +131,7 @@ def main() -> None:
     parser.add_argument("--weights", default="q8_0")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--idle-tries", type=int, default=20)
-    parser.add_argument("--rounds", type=int, default=3, help="of the stream")
+    parser.add_argument("--rounds", type=int, default=3, help="repeats of the stream case")
     args = parser.parse_args()
     if os.geteuid() != 0:
         parser.error("only root can connect as two users")

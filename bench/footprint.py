@@ -1,4 +1,4 @@
-"""What kvserved and kvctl cost: peak memory, CPU when idle, and added latency.
+"""Measures start-up time, peak memory, idle CPU time, and the latency that kvctl adds.
 
 Run from the top of the source: python3 -m bench.footprint --help
 """
@@ -18,7 +18,7 @@ N_STARTS = 9
 MB = 1e6
 
 
-def start_up(kvserved: Path, flags: list[str]) -> None:
+def measure_start_up(kvserved: Path, flags: list[str]) -> None:
     times = []
     for _ in range(N_STARTS):
         start = time.perf_counter()
@@ -29,7 +29,7 @@ def start_up(kvserved: Path, flags: list[str]) -> None:
     print(f"start to first token: {statistics.median(times):.2f} s ({spread})", flush=True)
 
 
-def memory(daemon: Daemon, client: Client, rng: random.Random) -> None:
+def measure_memory(daemon: Daemon, client: Client, rng: random.Random) -> None:
     client.generate_all(
         [{"tokens": prompt(rng, 128), "max_tokens": 64, "ignore_eos": True} for _ in range(16)]
     )
@@ -41,15 +41,15 @@ def memory(daemon: Daemon, client: Client, rng: random.Random) -> None:
     )
 
 
-def idleness(daemon: Daemon) -> None:
+def measure_idle_cpu(daemon: Daemon) -> None:
     time.sleep(0.1)
     before = daemon.cpu_ns()
     time.sleep(IDLE_S)
     print(f"CPU while idle for {IDLE_S} s: {daemon.cpu_ns() - before} ns")
 
 
-def overhead(kvctl: Path, daemon: Daemon, client: Client) -> None:
-    """The same one-token request, by a new kvctl and on an open connection, in turns."""
+def measure_kvctl_overhead(kvctl: Path, daemon: Daemon, client: Client) -> None:
+    """Alternates the same one-token request between a new kvctl process and an open connection."""
     command = [str(kvctl), "gen", "--socket", str(daemon.path), "-n", "1"]
     added = []
     for _ in range(100):
@@ -69,12 +69,12 @@ def main() -> None:
     args = parser.parse_args()
 
     flags = ["--model", args.model, "--weights", args.weights]
-    start_up(args.build / "kvserved", flags)
+    measure_start_up(args.build / "kvserved", flags)
     with run_daemon(args.build / "kvserved", *flags) as daemon:
         client = daemon.connect()
-        memory(daemon, client, random.Random(0))
-        idleness(daemon)
-        overhead(args.build / "kvctl", daemon, client)
+        measure_memory(daemon, client, random.Random(0))
+        measure_idle_cpu(daemon)
+        measure_kvctl_overhead(args.build / "kvctl", daemon, client)
 
 
 if __name__ == "__main__":

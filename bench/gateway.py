@@ -1,4 +1,4 @@
-"""What the gateway adds to a first token, and how much of an agent's resent history is cached.
+"""Measures the gateway's added time to first token, and an agent's prefix cache hit rate.
 
 Run from the top of the source: python3 -m bench.gateway --help
 """
@@ -47,7 +47,7 @@ TOOLS = [
 
 
 def text(rng: random.Random, n_words: int) -> str:
-    """Each word is one token."""
+    """Random words, each of which is one token."""
     return " ".join(rng.choices(WORDS, k=n_words))
 
 
@@ -63,7 +63,7 @@ def time_socket(client: Client, request: Request) -> float:
 
 
 def time_http(gateway: Gateway, end: socket.socket, request: Request) -> float:
-    """The headers go with the first token, and are parsed once the clock has stopped."""
+    """Seconds to the first token. The headers arrive with it, and are parsed after the timing."""
     start = time.perf_counter()
     end.sendall(gateway.encode(CHAT, request | {"stream": True}))
     first = end.recv(1 << 16, socket.MSG_PEEK)
@@ -76,14 +76,14 @@ def time_http(gateway: Gateway, end: socket.socket, request: Request) -> float:
 
 
 def first_token(gateway: Gateway, client: Client, n_words: int, rounds: int) -> None:
-    """The prompt is cached, so that the model's own time, and its noise, are small."""
+    """Compares HTTP with the socket on a cached prompt, where the model adds little noise."""
     rng = random.Random(n_words)
     roles = ["user", "assistant"] * (n_words // 200) + ["user"]
     messages = [{"role": role, "content": text(rng, n_words // len(roles))} for role in roles]
     request = {"messages": messages, "max_tokens": 1, "temperature": 0}
     n_tokens = gateway.ok(CHAT, request)["usage"]["prompt_tokens"]
 
-    def afresh() -> float:
+    def on_new_connection() -> float:
         start = time.perf_counter()
         with gateway.connect() as end:
             return time.perf_counter() - start + time_http(gateway, end, request)
@@ -92,7 +92,7 @@ def first_token(gateway: Gateway, client: Client, n_words: int, rounds: int) -> 
         ways: dict[str, Callable[[], float]] = {
             "the socket": lambda: time_socket(client, request),
             "HTTP, kept open": lambda: time_http(gateway, kept, request),
-            "HTTP, connecting": afresh,
+            "HTTP, connecting": on_new_connection,
         }
         times: dict[str, list[float]] = {name: [] for name in ways}
         for _ in range(rounds):
@@ -109,15 +109,18 @@ def first_token(gateway: Gateway, client: Client, n_words: int, rounds: int) -> 
         print(f"  {name:18}{statistics.median(own):7.2f} ms, {ratio:.3f}x: {spread}")
 
 
-def respell(call: Request, turn: int) -> None:
-    """As clients that parse the arguments and write them again do, and differently each time."""
+def reserialise(call: Request, turn: int) -> None:
+    """Rewrites a call's arguments in a different JSON style each turn, as some clients do."""
     arguments = dict(reversed(json.loads(call["function"]["arguments"]).items()))
     styles: list[Request] = [{"separators": (",", ":")}, {"indent": 2}, {"sort_keys": True}]
     call["function"]["arguments"] = json.dumps(arguments, **styles[turn % len(styles)])
 
 
 def agent(gateway: Gateway, key: str | None, n_turns: int) -> None:
-    """A history is the last prompt and its reply: all that the client has seen before."""
+    """Runs a tool-calling loop, and prints how much of each turn's history was cached.
+
+    The history is the previous prompt and its reply, which the client sends again.
+    """
     rng = random.Random(0)
     messages: list[Request] = [
         {"role": "system", "content": "You are a coding agent. " + text(rng, 300)},
@@ -137,7 +140,7 @@ def agent(gateway: Gateway, key: str | None, n_turns: int) -> None:
         result = {"role": "tool", "tool_call_id": message["tool_calls"][0]["id"]}
         messages += [message, result | {"content": text(rng, rng.randrange(20, 200))}]
         for call in (call for earlier in messages for call in earlier.get("tool_calls", [])):
-            respell(call, turn)
+            reserialise(call, turn)
     name = "with prompt_cache_key" if key else "without"
     print(
         f"  {name:22}least {min(shares):.1%}, median {statistics.median(shares):.1%};"

@@ -1,6 +1,6 @@
 /*
- * What this machine can do at best, for throughput.py, which compiles this with -march=native:
- * bytes read from memory, and multiply-adds of bytes and of floats, a second, on so many threads.
+ * Prints this machine's peak rates per second on the given number of threads: bytes read from
+ * memory, int8 multiply-adds and float multiply-adds. limits.py compiles it with -march=native.
  */
 #include <pthread.h>
 #include <stdio.h>
@@ -29,7 +29,7 @@ typedef float vf __attribute__((vector_size(VECTOR_BYTES)));
 
 enum { MEMORY_BYTES = 1 << 30, N_CHAINS = 12, N_ROUNDS = 1 << 23, N_TRIES = 9, THREADS_MAX = 256 };
 
-/* One thread's share. `result` keeps the compiler from dropping the work. */
+/* One thread's work. Storing `result` keeps the compiler from dropping the work. */
 struct share {
     const vi *memory;
     size_t n_vectors;
@@ -50,6 +50,7 @@ static void *read_memory(void *argument)
     return NULL;
 }
 
+/* Runs N_CHAINS independent accumulators, enough to hide the latency of each instruction. */
 #define DEFINE_CHAINS(name, type, per_vector, step)                                       \
     static void *name(void *argument)                                                     \
     {                                                                                     \

@@ -1,4 +1,4 @@
-"""The machine's limits, and the share of them that a rate of tokens stands for."""
+"""A roofline model: the machine's peak rates, and the share of them that a token rate uses."""
 
 import subprocess
 import tempfile
@@ -13,11 +13,11 @@ BENCH = Path(__file__).parent
 
 
 class Limits(NamedTuple):
-    """A second, over all the threads."""
+    """Peak rates per second, summed over the threads. A madd is a multiply-add."""
 
     bytes_read: float
-    byte_products: float
-    float_products: float
+    int8_madds: float
+    float_madds: float
 
 
 def measure_limits(threads: int) -> Limits:
@@ -28,8 +28,8 @@ def measure_limits(threads: int) -> Limits:
         return Limits(*map(float, subprocess.check_output([program, str(threads)]).split()))
 
 
-class Demands:
-    """What a token needs of a file with tied embeddings and an f16 cache."""
+class TokenCost:
+    """The memory traffic and arithmetic of one token. Assumes tied embeddings and an f16 cache."""
 
     def __init__(self, path: Path) -> None:
         tensors = {tensor.name: tensor for tensor in GGUFReader(path).tensors}
@@ -38,20 +38,24 @@ class Demands:
             return sum(int(t.shape[1]) for name, t in tensors.items() if name.endswith(suffix))
 
         self.weight_bytes = sum(int(tensor.n_bytes) for tensor in tensors.values())
-        self.head = int(tensors["token_embd.weight"].n_elements)
-        self.body = sum(int(t.n_elements) for t in tensors.values()) - self.head
-        self.products_per_key = 2 * rows("attn_q.weight")
+        self.n_head_weights = int(tensors["token_embd.weight"].n_elements)
+        self.n_layer_weights = (
+            sum(int(t.n_elements) for t in tensors.values()) - self.n_head_weights
+        )
+        self.madds_per_key = 2 * rows("attn_q.weight")
         self.bytes_per_key = 2 * 2 * rows("attn_k.weight")
 
     def describe(self, work: Work, rates: Rates, limits: Limits) -> str:
-        def arithmetic(n_weights: int, n_keys: float) -> float:
-            attention = n_keys * self.products_per_key / limits.float_products
-            return n_weights / limits.byte_products + attention
+        def compute_s(n_weights: int, n_keys: float) -> float:
+            attention = n_keys * self.madds_per_key / limits.float_madds
+            return n_weights / limits.int8_madds + attention
 
         n_keys = work.n_in + work.n_out / 2
         token_bytes = self.weight_bytes / work.streams + n_keys * self.bytes_per_key
+        prefill_s = compute_s(self.n_layer_weights, work.n_in / 2)
+        decode_s = compute_s(self.n_layer_weights + self.n_head_weights, n_keys)
         return (
-            f"prefill at {rates.prefill * arithmetic(self.body, work.n_in / 2):.0%} of arithmetic; "
+            f"prefill at {rates.prefill * prefill_s:.0%} of arithmetic; "
             f"decode at {rates.decode * token_bytes / limits.bytes_read:.0%} of bandwidth and "
-            f"{rates.decode * arithmetic(self.body + self.head, n_keys):.0%} of arithmetic"
+            f"{rates.decode * decode_s:.0%} of arithmetic"
         )

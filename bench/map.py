@@ -1,4 +1,4 @@
-"""What `kvctl map` saves over a loop of `kvctl gen --no-cache` on the same prompts.
+"""Compares `kvctl map` with a loop of `kvctl gen --no-cache` on the same prompts.
 
 Run from the top of the source: python3 -m bench.map --help
 """
@@ -16,7 +16,7 @@ from bench.sessions import WORDS
 from tests.support.daemon import Daemon, run_daemon
 
 INSTRUCTION_TOKENS, LINE_TOKENS = 200, 10
-TARGET = 7
+TARGET_SPEEDUP = 7
 
 
 class Bench:
@@ -28,7 +28,7 @@ class Bench:
         self.lines = [self.text(LINE_TOKENS) for _ in range(n_lines)]
 
     def text(self, n_tokens: int) -> str:
-        """Words that are mostly one token each, drawn until the count is exact."""
+        """Random words, drawn again until they are exactly `n_tokens` tokens."""
         for _ in range(1000):
             text = " ".join(self.rng.choices(WORDS, k=n_tokens))
             if self.client.call("tokenize", text=text)["count"] == n_tokens:
@@ -49,8 +49,11 @@ class Bench:
         prompts = [f"{self.instruction}\n\n{line}" for line in self.lines]
         return [self.run("gen", "--no-cache", stdin=prompt)[0] for prompt in prompts]
 
-    def take_turns(self) -> float:
-        """Each starts from an empty cache. Equal log probabilities show that the work was equal."""
+    def run_round(self) -> float:
+        """Times the loop and then map, each from an empty cache, and returns map's speed-up.
+
+        Their logprobs must be equal, which shows that they ran the same prompts.
+        """
         seconds, answers = [], []
         for name, way in (("loop", self.loop), ("map", self.map)):
             self.client.call("cache_clear")
@@ -81,8 +84,8 @@ def main() -> None:
         bench = Bench(args.build, daemon, args.lines)
         bench.run("gen", "--no-cache", stdin=bench.instruction)
         print(f"{args.lines} lines of {LINE_TOKENS} tokens, after {INSTRUCTION_TOKENS}:")
-        ratio = statistics.median(bench.take_turns() for _ in range(args.rounds))
-    print(f"map is {ratio:.1f}x as fast, with identical answers; the target is {TARGET}x")
+        ratio = statistics.median(bench.run_round() for _ in range(args.rounds))
+    print(f"map is {ratio:.1f}x as fast, with identical answers; the target is {TARGET_SPEEDUP}x")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
-"""Decode rates with masks and without, on random weights of Qwen2.5-0.5B's shape at 4 bits.
+"""Measures the decode speed that constrained decoding costs, by its token masks.
 
-VOCAB is a tiktoken file, such as Qwen's qwen.tiktoken. Run from the top of the source:
-python3 -m bench.masks VOCAB
+The model has random 4-bit weights in the shape of Qwen2.5-0.5B. VOCAB is a tiktoken file, such as
+Qwen's qwen.tiktoken.
+
+Run from the top of the source: python3 -m bench.masks VOCAB
 """
 
 import argparse
@@ -21,7 +23,8 @@ from tests.support.tiny import spell
 N_LAYERS, WIDTH, MLP_WIDTH, N_HEADS, N_KV_HEADS = 24, 896, 4864, 14, 2
 N_TOKENS = 96
 
-# None of these can end within N_TOKENS. A string with a limit needs a new mask at every token.
+# No reply to these schemas can end within N_TOKENS. A string of bounded length is the worst case,
+# since it needs a new mask at every token.
 RECORD = {
     "properties": {
         "name": {"type": "string", "maxLength": 24},
@@ -80,7 +83,7 @@ def write_model(path: Path, vocab: Path) -> int:
 
 
 def rate(client: Client, n_streams: int, keys: dict[str, Any]) -> float:
-    """Greedy, since any other sampler gains from having fewer tokens to draw among."""
+    """Tokens per second. Decoding is greedy, because a mask would make sampling cheaper."""
     ask = {"temperature": 0, "max_tokens": N_TOKENS, **keys}
     start = time.perf_counter()
     results = client.generate_all([ask | {"prompt": f"{number}:"} for number in range(n_streams)])
@@ -90,7 +93,7 @@ def rate(client: Client, n_streams: int, keys: dict[str, Any]) -> float:
 
 
 def compare(client: Client, name: str, n_streams: int, n_rounds: int) -> None:
-    """The two take turns, and each goes first in every other round."""
+    """Alternates unconstrained and constrained runs, and swaps their order every round."""
     modes: list[dict[str, Any]] = [{"ignore_eos": True}, {"schema": SCHEMAS[name]}]
     rates: list[list[float]] = [[], []]
     for number in range(n_rounds):

@@ -1,4 +1,4 @@
-"""The peers, by their llama-batched-bench, which pays for no socket and no sampling."""
+"""Times llama.cpp and ik_llama.cpp with llama-batched-bench, which has no socket or sampling."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bench.work import Rates, Work
 
-# The flags that are worth trying, for each peer.
+# The sets of flags to try for each engine. throughput.py keeps the fastest.
 SETUPS = {
     "llama.cpp": ["-fa on", "-fa off", "-fa on -ub 128"],
     "ik_llama.cpp": ["-fa on", "-fa on -rtr", "-fa off -rtr", "-fa on -rtr -ub 128"],

@@ -1,4 +1,4 @@
-"""Writes Llama-3.2-1B's shape with random weights, in the types that Q4_K_M gives each tensor.
+"""Writes a GGUF file of random Q4_K_M weights in the shape of Llama-3.2-1B.
 
 Run from the top of the source: python3 -m bench.random_gguf FILE
 """
@@ -13,13 +13,13 @@ HEAD_DIM = WIDTH // N_HEADS
 Q4_K, Q6_K = gguf.GGMLQuantizationType.Q4_K, gguf.GGMLQuantizationType.Q6_K
 
 
-def add_matrix(writer: gguf.GGUFWriter, name: str, shape: tuple[int, int], wide: bool) -> None:
-    """Random bytes, under scales that leave the values centred and near 0.02."""
-    kind = Q6_K if wide else Q4_K
+def add_matrix(writer: gguf.GGUFWriter, name: str, shape: tuple[int, int], is_q6_k: bool) -> None:
+    """Adds random quantised blocks, with scales that give zero-mean values of size about 0.02."""
+    kind = Q6_K if is_q6_k else Q4_K
     block, size = gguf.GGML_QUANT_SIZES[kind]
     rng = np.random.default_rng(list(name.encode()))
     blocks = rng.integers(256, size=(shape[0] * shape[1] // block, size), dtype=np.uint8)
-    if wide:
+    if is_q6_k:
         blocks[:, -2:] = np.array([1.5e-5], np.float16).view(np.uint8)
     else:
         blocks[:, :4] = np.array([1e-4, 7.5e-4], np.float16).view(np.uint8)
@@ -27,17 +27,18 @@ def add_matrix(writer: gguf.GGUFWriter, name: str, shape: tuple[int, int], wide:
 
 
 def add_layer(writer: gguf.GGUFWriter, i: int) -> None:
+    # Q4_K_M uses Q6_K in the first and last eighths of the layers, and in every third between.
     eighth = N_LAYERS // 8
-    wide = i < eighth or i >= 7 * eighth or (i - eighth) % 3 == 2
+    is_q6_k = i < eighth or i >= 7 * eighth or (i - eighth) % 3 == 2
     for name in ("attn_norm", "ffn_norm"):
         writer.add_tensor(f"blk.{i}.{name}.weight", np.ones(WIDTH, np.float32))
     add_matrix(writer, f"blk.{i}.attn_q", (WIDTH, WIDTH), False)
     add_matrix(writer, f"blk.{i}.attn_k", (N_KV_HEADS * HEAD_DIM, WIDTH), False)
-    add_matrix(writer, f"blk.{i}.attn_v", (N_KV_HEADS * HEAD_DIM, WIDTH), wide)
+    add_matrix(writer, f"blk.{i}.attn_v", (N_KV_HEADS * HEAD_DIM, WIDTH), is_q6_k)
     add_matrix(writer, f"blk.{i}.attn_output", (WIDTH, WIDTH), False)
     add_matrix(writer, f"blk.{i}.ffn_gate", (MLP_WIDTH, WIDTH), False)
     add_matrix(writer, f"blk.{i}.ffn_up", (MLP_WIDTH, WIDTH), False)
-    add_matrix(writer, f"blk.{i}.ffn_down", (WIDTH, MLP_WIDTH), wide)
+    add_matrix(writer, f"blk.{i}.ffn_down", (WIDTH, MLP_WIDTH), is_q6_k)
 
 
 def add_tokenizer(writer: gguf.GGUFWriter) -> None:

@@ -1,4 +1,4 @@
-"""What a session saves: a turn's first token after a long history, and among many sessions.
+"""Measures time to first token after a long session, and how the store scales to many sessions.
 
 Run from the top of the source: python3 -m bench.sessions --help
 """
@@ -29,7 +29,7 @@ class Bench:
 
     @contextlib.contextmanager
     def serve(self, state: str) -> Iterator[Client]:
-        """Yields once the model is loaded."""
+        """Starts a daemon on this state folder, and yields a client once the model is loaded."""
         flags = [
             "--model",
             self.args.model,
@@ -44,26 +44,26 @@ class Bench:
             yield client
 
     def ask(self, session: str, n_words: int, **keys: Any) -> dict[str, Any]:
-        """Each word is one token."""
+        """A request for a turn of random words, each of which is one token."""
         text = " ".join(self.rng.choices(WORDS, k=n_words))
         usual = {"max_tokens": 4, "temperature": 0, "explain": True}
         return usual | {"session": session, "messages": [{"role": "user", "content": text}]} | keys
 
-    def forget_files(self, state: str) -> None:
-        """So that pages come from the disk itself, as after a reboot."""
+    def drop_page_cache(self, state: str) -> None:
+        """Drops the KV page files from the kernel's page cache, as a reboot would."""
         os.sync()
         for path in (self.folder / state / "pages").iterdir():
             with path.open("rb") as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
-    def history(self) -> None:
+    def long_history(self) -> None:
         with self.serve("history") as client:
             client.generate(**self.ask("long", HISTORY_TOKENS - 35))
         times: dict[str, list[float]] = {}
         for _ in range(self.args.rounds):
             for case in ("from disk", "from the disk itself"):
                 if case == "from the disk itself":
-                    self.forget_files("history")
+                    self.drop_page_cache("history")
                 with self.serve("history") as client:
                     self.measure(client, case, "disk_tokens", times)
                     self.measure(client, "resident", "pool_tokens", times)
@@ -79,14 +79,17 @@ class Bench:
     def measure(
         self, client: Client, case: str, source: str, times: dict[str, list[float]]
     ) -> None:
-        """The turn is taken on a fork, so that the history stays the same size."""
+        """Times one turn, on a fork so that the history does not grow.
+
+        `source` is the key of `explain` that must account for the history's tokens.
+        """
         client.call("session_fork", session="long", to="trial")
         start = time.perf_counter()
         number = client.send("generate", **self.ask("trial", TURN_TOKENS, cache=case != "cold"))
         client.wait(number, "token")
         times.setdefault(case, []).append(time.perf_counter() - start)
         if (explain := client.wait(number)["explain"])[source] < HISTORY_TOKENS - 16:
-            raise RuntimeError(f"{case} was not: {explain}")
+            raise RuntimeError(f"the history was not {case}: {explain}")
         client.call("session_rm", session="trial")
 
     def populate(self, count: int) -> None:
@@ -98,7 +101,7 @@ class Bench:
         n_pages = len(os.listdir(self.folder / str(count) / "pages"))
         print(f"{count} sessions have {n_pages} pages on disk")
 
-    def crowd(self) -> None:
+    def many_sessions(self) -> None:
         counts = (10, self.args.sessions)
         for count in counts:
             self.populate(count)
@@ -130,9 +133,9 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=args.folder) as folder:
         bench = Bench(args, Path(folder))
-        bench.history()
+        bench.long_history()
         if args.sessions:
-            bench.crowd()
+            bench.many_sessions()
 
 
 if __name__ == "__main__":

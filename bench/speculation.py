@@ -1,4 +1,4 @@
-"""Decode rates with speculation and without, through the socket: on an edited file, and on prose.
+"""Measures decode speed with and without prompt-lookup speculation, on code edits and prose.
 
 Run from the top of the source: python3 -m bench.speculation --help
 """
@@ -51,9 +51,11 @@ def chat(text: str, temperature: float, max_tokens: int) -> Request:
     return {"messages": messages, "temperature": temperature, "max_tokens": max_tokens}
 
 
-# A small model seldom makes the edit that it is asked for, but does finish one that has been begun.
-BEGUN = FILE[: FILE.index("read_orders")] + "load_orders"
-EDIT = f"```python\n{FILE}```\n\nWith read_orders renamed to load_orders:\n\n```python\n{BEGUN}"
+# A small model seldom makes an edit when asked, so the prompt starts the edit for it.
+EDIT_START = FILE[: FILE.index("read_orders")] + "load_orders"
+EDIT = (
+    f"```python\n{FILE}```\n\nWith read_orders renamed to load_orders:\n\n```python\n{EDIT_START}"
+)
 REWRITE = "Rewrite this file with the function summarise renamed to rank_customers."
 CASES: dict[str, Request] = {
     "small edit": {"prompt": EDIT, "temperature": 0, "max_tokens": 300, "stop": ["```"]},
@@ -69,7 +71,7 @@ def decode_rate(result: Event) -> float:
 
 
 def compare(clients: dict[str, Client], case: Request, n_rounds: int) -> dict[str, list[Event]]:
-    """The two take turns, and each goes first in every other round."""
+    """Alternates the two daemons, swapping their order every round. Their replies must be equal."""
     results: dict[str, list[Event]] = {mode: [] for mode in clients}
     for number in range(n_rounds):
         for mode in sorted(clients, reverse=number % 2 == 1):

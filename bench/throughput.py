@@ -1,4 +1,4 @@
-"""Prefill and decode rates through the socket, taking turns with the peers that are given.
+"""Measures prefill and decode rates through the socket, optionally against llama.cpp and ik.
 
 Run from the top of the source: python3 -m bench.throughput --help
 """
@@ -12,16 +12,17 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bench import peer
-from bench.limits import Demands, Limits, measure_limits
+from bench.limits import Limits, TokenCost, measure_limits
 from bench.work import Rates, Work, prompt
 from tests.support.daemon import Client, Daemon, run_daemon
 
 OURS = "kvserved"
 PAGE_TOKENS = 16
-Contestants = dict[str, Callable[[], Rates]]
+Engines = dict[str, Callable[[], Rates]]
 
 
 def seconds(client: Client, prompts: list[list[int]], n_out: int, n_cached: int) -> float:
+    """Times a batch of prompts, and checks that each hit the cache for `n_cached` tokens."""
     keys = {"max_tokens": n_out, "temperature": 0, "ignore_eos": True}
     start = time.perf_counter()
     results = client.generate_all([{"tokens": tokens, **keys} for tokens in prompts])
@@ -35,7 +36,7 @@ def seconds(client: Client, prompts: list[list[int]], n_out: int, n_cached: int)
 
 
 def measure(daemon: Daemon, client: Client, work: Work, rng: random.Random) -> Rates:
-    """As the peers' benchmark goes: all the prompts, then `n_out` steps on from their cache."""
+    """Follows llama-batched-bench: prefills all the prompts, then decodes on from their cache."""
     client.call("cache_clear")
     prompts = [prompt(rng, work.n_in) for _ in range(work.streams)]
     prefill = seconds(client, prompts, 1, 0)
@@ -47,9 +48,9 @@ def measure(daemon: Daemon, client: Client, work: Work, rng: random.Random) -> R
     )
 
 
-def choose_peers(args: argparse.Namespace, work: Work) -> Contestants:
-    """A qualifying round finds each peer's best flags for prefill and for decode."""
-    chosen: Contestants = {}
+def choose_peers(args: argparse.Namespace, work: Work) -> Engines:
+    """Tries each other engine's flags once, and keeps its best for prefill and for decode."""
+    chosen: Engines = {}
     for name, folder in (("llama.cpp", args.llama), ("ik_llama.cpp", args.ik)):
         setups = {
             f"{name} {setup}": functools.partial(
@@ -57,9 +58,9 @@ def choose_peers(args: argparse.Namespace, work: Work) -> Contestants:
             )
             for setup in (peer.SETUPS[name] if folder else ())
         }
-        trials = {label: run() for label, run in setups.items()}
-        for column in (0, 1) if trials else ():
-            best = max((rates[column], label) for label, rates in trials.items())[1]
+        trial_rates = {label: run() for label, run in setups.items()}
+        for column in (0, 1) if trial_rates else ():
+            best = max((rates[column], label) for label, rates in trial_rates.items())[1]
             chosen[best] = setups[best]
     return chosen
 
@@ -99,22 +100,22 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
 
-    demands = Demands(args.gguf)
+    token_cost = TokenCost(args.gguf)
     flags = ["--model", args.gguf, "--isa", args.isa, "--threads", args.threads]
     for work in args.work:
         print(f"{work.n_in} in, {work.n_out} out, {work.streams} at once: median tokens a second")
         with run_daemon(args.kvserved, *flags, "--backend=cpu", "--speculate=off") as daemon:
             ours = functools.partial(measure, daemon, daemon.connect(), work, random.Random(0))
             ours()  # to load the model
-            contestants: Contestants = {OURS: ours, **choose_peers(args, work)}
-            runs: dict[str, list[Rates]] = {name: [] for name in contestants}
+            engines: Engines = {OURS: ours, **choose_peers(args, work)}
+            runs: dict[str, list[Rates]] = {name: [] for name in engines}
             probes = []
             for _ in range(args.rounds):
                 probes.append(measure_limits(args.threads))
-                for name, run in contestants.items():
+                for name, run in engines.items():
                     runs[name].append(run())
         limits = Limits(*map(statistics.median, zip(*probes, strict=True)))
-        print(" ", demands.describe(work, report(runs), limits))
+        print(" ", token_cost.describe(work, report(runs), limits))
         print(
             "  of {:.1f} GB, {:.0f} G byte and {:.0f} G float products a second".format(
                 *(limit / 1e9 for limit in limits)

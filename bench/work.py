@@ -1,4 +1,4 @@
-"""A workload, and how any server is timed on it from the outside."""
+"""A workload, and a way to time any server on it from the outside."""
 
 import random
 import time
@@ -8,11 +8,13 @@ from typing import NamedTuple
 from tests.support.daemon import Client
 
 Prompts = list[list[int]]
-# Sends all the prompts at once, and returns when each has had that many tokens.
+# Sends all the prompts at once, and returns when each has generated the given number of tokens.
 Generate = Callable[[Prompts, int], None]
 
 
 class Work(NamedTuple):
+    """`streams` concurrent requests, each of `n_in` prompt tokens and `n_out` output tokens."""
+
     n_in: int
     n_out: int
     streams: int
@@ -23,7 +25,7 @@ class Rates(NamedTuple):
 
     prefill: float
     decode: float
-    peak_bytes: float = 0  # resident, where that is measured
+    peak_bytes: float = 0  # peak resident memory, or 0 if it was not measured
 
 
 def prompt(rng: random.Random, size: int) -> list[int]:
@@ -39,9 +41,10 @@ def generate_on(client: Client, prompts: Prompts, n_out: int) -> None:
 
 
 def measure(generate: Generate, work: Work, rng: random.Random) -> Rates:
-    """Times the prompts with one token out, then with all. The difference is the decoding.
+    """Times a run with one output token, then a full run. The difference is the decode time.
 
-    So it does not matter how a server interleaves the two. Prompts are fresh, so nothing is cached.
+    The result does not depend on how a server interleaves prefill and decode. Each run has new
+    prompts, so nothing is cached.
     """
 
     def seconds(n_out: int) -> float:

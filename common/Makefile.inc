@@ -9,7 +9,7 @@ common_libcore_la_SOURCES = \
 	common/base/random.h \
 	common/base/utf8.c common/base/utf8.h
 
-# Shared with libkvclient, under the same rule.
+# The wire protocol. libkvclient links it too, so it also never prints, exits or aborts.
 noinst_LTLIBRARIES += common/libwire.la
 common_libwire_la_SOURCES = \
 	common/wire/address.c common/wire/address.h \
@@ -38,9 +38,9 @@ common_libbase_la_SOURCES = \
 	common/catalog/variant.c common/catalog/variant.h \
 	common/gguf/gguf.c common/gguf/gguf.h
 
-# Apart, so that only the engine needs xxHash.
+# A separate library, so that only the engine needs xxHash.
 noinst_LTLIBRARIES += common/libchecksum.la
 common_libchecksum_la_SOURCES = common/base/checksum.c common/base/checksum.h
 
-# A program that hashes adds $(CRYPTO_LIBS); the others start sooner without it.
+# A program that uses hash.h adds $(CRYPTO_LIBS). The others start sooner without OpenSSL.
 BASE_LIBS = common/libbase.la common/libcore.la $(JSON_LIBS) -lm

@@ -1,4 +1,4 @@
-# Under the prefix, in folders that systemd searches when that is /usr, /usr/local or ~/.local.
+# Folders that systemd searches when the prefix is /usr, /usr/local or ~/.local.
 systemunitdir = $(prefix)/lib/systemd/system
 userunitdir = $(datadir)/systemd/user
 sysusersdir = $(prefix)/lib/sysusers.d
@@ -27,7 +27,7 @@ install-data-local:
 uninstall-local:
 	! cmp -s $(srcdir)/systemd/kvserved.conf '$(INSTALLED_CONF)' || rm '$(INSTALLED_CONF)'
 
-# Packages, in deb/, from what would be distributed. They have CUDA if this build does.
+# `make deb` builds Debian packages in deb/ from the tarball's files, with CUDA if this build has it.
 if CUDA
 DEB_CUDA = --with-cuda=$(dir $(NVCC)).. CUDA_ARCHS="$(CUDA_ARCHS)"
 else

@@ -79,7 +79,7 @@ tests_model_tensor_SOURCES = tests/model/tensor.c
 tests_model_tensor_LDADD = $(ENGINE_LIBS)
 tests_tokenizer_tokenize_SOURCES = tests/tokenizer/tokenize.c
 tests_tokenizer_tokenize_LDADD = $(ENGINE_LIBS)
-# Lets the program stand in for a sandbox that forbids JIT compilation.
+# Lets the program imitate a sandbox that forbids JIT compilation.
 tests_tokenizer_tokenize_LDFLAGS = -Wl,--wrap=pcre2_jit_compile_8
 
 PYTHON_TESTS = \
@@ -162,14 +162,14 @@ PYTHON_TESTS = \
 TESTS += $(PYTHON_TESTS) $(UNIT_TESTS)
 CLEANFILES += tests/*/*.skipped
 
-# The soak at its full size, with its figures. `check` runs a short form.
+# Runs the soak test at full size, and prints its figures. `make check` runs a short version.
 soak: kvserved$(EXEEXT)
 	$(AM_TESTS_ENVIRONMENT) SOAK=full $(PYTHON) -B -m pytest -qs -p no:cacheprovider \
 		$(srcdir)/tests/engine/test_soak.py
 
 .PHONY: soak
 
-# A folder in EXTRA_DIST is copied whole, from the build as well as from the source.
+# Folders in EXTRA_DIST are copied whole, from the build tree too, so remove their build products.
 dist-hook:
 	find $(distdir) \( -name __pycache__ -o -name .deps -o -name .dirstamp -o -name '*.o' \) \
 		-prune -exec rm -r {} +

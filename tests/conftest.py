@@ -7,31 +7,31 @@ import pytest
 
 from support import tiny
 from support.daemon import run_daemon
-from support.fake_clock import StillClock, build_library
+from support.fake_clock import ManualClock, build_library
 from support.paths import BUILD
 
 
 @pytest.fixture(scope="session")
 def model(tmp_path_factory):
-    """The plain tiny model, whose replies are noise."""
+    """A tiny model with random weights, whose replies are noise."""
     return tiny.write_model(tmp_path_factory.mktemp("model"))
 
 
 @pytest.fixture(scope="session")
 def endless(tmp_path_factory):
-    """One with a context that no test waits for the end of."""
+    """A tiny random model with a context so long that no reply reaches its end during a test."""
     return tiny.write_model(tmp_path_factory.mktemp("endless"), {"max_position_embeddings": 2**20})
 
 
 @pytest.fixture(scope="session")
 def talker(tmp_path_factory):
-    """One whose replies are text, and not spelt as its tokenizer would."""
+    """A tiny random model whose replies are letters that re-tokenise to different ids."""
     return tiny.write_talker(tmp_path_factory.mktemp("talker"))
 
 
 @pytest.fixture(scope="module")
 def references():
-    """Keeps the replies that several tests compare with, so that each is computed once."""
+    """A cache of the reference replies that several tests of a module compare with."""
     return {}
 
 
@@ -42,8 +42,8 @@ def clock_library(tmp_path_factory):
 
 @pytest.fixture
 def clock(clock_library, tmp_path_factory):
-    """A clock that stands still, for a daemon, a gateway or a kvctl."""
-    return StillClock(clock_library, tmp_path_factory.mktemp("clock") / "setting")
+    """A clock that only the test advances, for a daemon, a gateway or a kvctl."""
+    return ManualClock(clock_library, tmp_path_factory.mktemp("clock") / "setting")
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ def start(serve, talker, state):
 
 @pytest.fixture
 def serve():
-    """Starts daemons, which must all end cleanly after the test."""
+    """Starts daemons. After the test, each must exit with its `status`."""
     with contextlib.ExitStack() as stack:
 
         def run(*flags, status=0, program=BUILD / "kvserved", clock=None):

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Runs automake's TAP driver on one test file, and prints one line for the file in place of one for
-# each test. The arguments are that driver's path, then its own: --test-name NAME --log-file LOG
+# each test. The arguments are that driver's path, then its options: --test-name NAME --log-file LOG
 # --trs-file RESULTS and so on. ALL_RESULTS names the result files of the whole run.
 name=$3 log=$5 results=$7
 start=$(date +%s)

@@ -1,4 +1,4 @@
-# What kvctl and the programs that it starts share.
+# Code shared by kvctl and its helper programs.
 noinst_LTLIBRARIES += client/common/libcommon.la
 client_common_libcommon_la_SOURCES = \
 	client/common/cli.c client/common/cli.h \

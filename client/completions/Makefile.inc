@@ -1,5 +1,5 @@
-# Under the prefix, where each shell looks when that is /usr/local. Debian's zsh needs another name
-# under /usr, which debian/rules gives.
+# The folders that each shell searches when the prefix is /usr/local. Under /usr, Debian's zsh
+# searches another folder, which debian/rules sets.
 bashcompletiondir = $(datadir)/bash-completion/completions
 fishcompletiondir = $(datadir)/fish/vendor_completions.d
 zshcompletiondir = $(datadir)/zsh/site-functions

@@ -1,4 +1,4 @@
-# kvctl links these objects in, so it runs from any prefix and loads one library fewer.
+# kvctl links these objects statically, so it runs from any prefix and loads one library fewer.
 noinst_LTLIBRARIES += client/lib/libclient.la
 client_lib_libclient_la_SOURCES = \
 	client/lib/client.c \

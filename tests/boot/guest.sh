@@ -1,18 +1,19 @@
 #!/usr/bin/env bash
-# Runs as root in the guest of run.sh. Each step builds on those before it.
+# The boot test's steps, run as root in the virtual machine that run.sh starts. Each step depends on
+# the state that the earlier ones leave.
 set -uo pipefail
 
 SECRET=xyzzyplugh CONF=/etc/kvserved.conf MODEL=acme/tiny
 USERS=/run/kvserved/users SHARED=/run/kvserved/kvserved.sock
 
-same() { [[ $1 == "$2" ]] || ! echo "expected '$2', found '$1'"; }
+assert_equal() { [[ $1 == "$2" ]] || ! echo "expected '$2', found '$1'"; }
 fails() { ! "$@"; }
 as() { setpriv --reuid "$1" --regid "$1" --init-groups --reset-env "${@:2}"; }
 logged_in() { as "$1" env XDG_RUNTIME_DIR="/run/user/$(id -u "$1")" "${@:2}"; }
 as_carol() { logged_in carol "$@"; }
 show() { systemctl show --value --property "$1" kvserved.service; }
 is() { [[ $(show "$1") == "$2" ]]; }
-fed_after() { (($(show WatchdogTimestampMonotonic) > $1)); }
+watchdog_pinged_after() { (($(show WatchdogTimestampMonotonic) > $1)); }
 logged() { journalctl --quiet --grep "$1" >/dev/null; }
 reply() { as "$1" kvctl gen --json --no-stdin -t 0 -n 8 --ignore-eos "${@:2}"; }
 
@@ -24,22 +25,22 @@ eventually() {
     done
 }
 
-# Alice adds a turn to her session, which must have all the earlier ones. Leaves `turn`.
-talk() {
+# Adds a turn to Alice's session, checks that no earlier turn is lost, and sets $turn to the result.
+add_turn() {
     turn=$(reply alice -S diary "Dear diary, my password is $SECRET.")
     echo >>/run/turns
-    same "$(as alice kvctl session show --json diary | jq '.messages | length')" \
+    assert_equal "$(as alice kvctl session show --json diary | jq '.messages | length')" \
         $((2 * $(wc -l </run/turns)))
 }
 
-# The doctor, run as $1, finds the daemon at $2 and no problem.
-reaches() {
+# Checks that `kvctl doctor`, run as user $1, finds the daemon at socket $2 and no problem.
+doctor_finds() {
     local report
     report=$(as "$1" kvctl doctor) || ! echo "$report" || return
     grep -F "answers at $2" <<<"$report"
 }
 
-# Prints the body of the reply that the gateway at port $1 gives to $2's key.
+# Sends a completion to the gateway on port $1 with user $2's key, and prints the reply's body.
 complete_at() {
     local body='{"prompt": "hello", "max_tokens": 4, "ignore_eos": true}'
     {
@@ -50,7 +51,7 @@ complete_at() {
     } 3<>"/dev/tcp/127.0.0.1/$1"
 }
 
-# Most steps start the service anew, which together would pass its limit.
+# Also resets systemd's count of starts, which these steps would push over StartLimitBurst.
 stop_service() {
     systemctl stop kvserved.service
     systemctl reset-failed
@@ -60,9 +61,9 @@ the_package_installs_and_listens_without_running() {
     for user in alice bob carol; do useradd --create-home $user; done
     dpkg --install /mnt/kvserved.deb >/dev/null
     systemctl is-enabled --quiet kvserved.socket
-    same "$(stat -c '%a %U' $SHARED)" '666 root'
+    assert_equal "$(stat -c '%a %U' $SHARED)" '666 root'
     is ActiveState inactive
-    same "$(systemctl --global is-enabled kvserved.socket)" disabled
+    assert_equal "$(systemctl --global is-enabled kvserved.socket)" disabled
 }
 
 without_a_model_the_advice_is_to_pull_for_the_system() {
@@ -85,12 +86,12 @@ without_a_model_the_advice_is_to_pull_for_the_system() {
 }
 
 the_shared_socket_starts_the_service_in_its_sandbox() {
-    talk
-    reaches alice $SHARED
-    same "$(ps -o user= -p "$(show MainPID)")" kvserved
+    add_turn
+    doctor_finds alice $SHARED
+    assert_equal "$(ps -o user= -p "$(show MainPID)")" kvserved
     [[ $(readlink "/proc/$(show MainPID)/ns/net") != $(readlink /proc/1/ns/net) ]]
-    same "$(as bob kvctl models --json | jq -r '.models[].name')" $MODEL
-    same "$(as bob kvctl session list --json | jq '.sessions | length')" 0
+    assert_equal "$(as bob kvctl models --json | jq -r '.models[].name')" $MODEL
+    assert_equal "$(as bob kvctl session list --json | jq '.sessions | length')" 0
     fails as alice ls /var/lib/kvserved
     echo "status: $(show StatusText)"
     systemd-analyze security --threshold=25 kvserved.service | tail -n 1
@@ -98,26 +99,26 @@ the_shared_socket_starts_the_service_in_its_sandbox() {
 
 a_user_socket_that_cannot_start_yet_leaves_the_shared_one() {
     fails systemctl enable --now kvserved@bob.socket
-    reaches bob $SHARED
+    doctor_finds bob $SHARED
     as bob kvctl doctor | grep -A 1 'kvserved@bob.socket is not listening'
 }
 
 a_user_socket_starts_the_service_and_is_private() {
     stop_service
     systemctl start kvserved@bob.socket
-    same "$(stat -c '%a %U' $USERS/bob.sock)" '600 bob'
+    assert_equal "$(stat -c '%a %U' $USERS/bob.sock)" '600 bob'
     is ActiveState inactive
-    reaches bob $USERS/bob.sock
+    doctor_finds bob $USERS/bob.sock
     reply bob hello | jq -e '.usage.output_tokens == 8'
     fails as alice kvctl status --socket $USERS/bob.sock
-    talk
+    add_turn
 }
 
 it_is_restarted_after_a_kill() {
     systemctl kill --signal KILL kvserved.service
     eventually is NRestarts 1
     eventually is SubState running
-    talk
+    add_turn
 }
 
 the_watchdog_spares_an_idle_daemon_and_replaces_a_frozen_one() {
@@ -126,16 +127,16 @@ the_watchdog_spares_an_idle_daemon_and_replaces_a_frozen_one() {
     printf '[Service]\nWatchdogSec=10s\n' >$folder/quick.conf
     systemctl daemon-reload
     stop_service
-    talk
+    add_turn
     pid=$(show MainPID)
-    eventually fed_after $(($(show WatchdogTimestampMonotonic) + 12000000))
+    eventually watchdog_pinged_after $(($(show WatchdogTimestampMonotonic) + 12000000))
     is MainPID "$pid"
 
     kill -STOP "$pid"
     eventually logged 'kvserved.service: Watchdog timeout'
     eventually is NRestarts 1
     eventually is SubState running
-    talk
+    add_turn
     rm -r $folder
     systemctl daemon-reload
 }
@@ -152,7 +153,7 @@ a_reload_takes_good_settings_and_refuses_bad_ones() {
     eventually logged "kvserved.conf:$(wc -l <$CONF)"
     fails as alice kvctl doctor >/run/report
     grep "^problem.*kvserved.conf:$(wc -l <$CONF)" /run/report
-    talk
+    add_turn
 
     sed -i '/^al*ow-user/d' $CONF
     systemctl reload kvserved.service
@@ -167,7 +168,7 @@ it_exits_when_idle_and_comes_back_with_the_session_warm() {
     eventually is ActiveState inactive
     is Result success
     sed -i 's/^idle-exit.*/idle-exit = 15m/' $CONF
-    talk
+    add_turn
     jq -c .usage <<<"$turn"
     jq -e '.usage.cached_tokens > .usage.prompt_tokens / 2' <<<"$turn"
 }
@@ -182,10 +183,10 @@ a_cache_key_expires_while_the_service_is_stopped() {
     echo 'kv-ttl = 1s' >>$CONF
     systemctl restart kvserved-expire.service
     eventually fails systemctl --quiet is-active kvserved-expire.service
-    same "$(systemctl show --value --property Result kvserved-expire.service)" success
+    assert_equal "$(systemctl show --value --property Result kvserved-expire.service)" success
     fails grep -qa passing-key "$store"
     sed -i '$d' $CONF
-    talk
+    add_turn
 }
 
 the_journal_has_fields_and_no_text() {
@@ -205,26 +206,26 @@ the_user_units_run_a_private_daemon() {
     systemctl start "user@$(id -u carol).service"
     as_carol systemctl --user --quiet enable --now kvserved.socket
     as_carol kvctl gen --no-stdin -n 4 -S mine hello
-    same "$(as_carol kvctl status --json | jq -c '[.shared, .pid]')" \
+    assert_equal "$(as_carol kvctl status --json | jq -c '[.shared, .pid]')" \
         "[false,$(as_carol systemctl --user show --value --property MainPID kvserved.service)]"
     as_carol systemctl --user reload kvserved.service
     as_carol systemctl --user stop kvserved.service
-    same "$(as_carol kvctl session show --json mine | jq '.messages | length')" 2
+    assert_equal "$(as_carol kvctl session show --json mine | jq '.messages | length')" 2
     as_carol kvctl doctor
     systemctl stop "user@$(id -u carol).service"
 }
 
-# Bob's has the usual port first, so carol's gives up until it is moved.
+# Bob's gateway takes the default port first, so Carol's fails until she gives it another.
 each_user_has_a_gateway_with_a_key_of_their_own() {
     local user folder=/home/carol/.config/systemd/user/kvserved-gateway.socket.d
     for user in bob carol; do systemctl start "user@$(id -u $user).service"; done
     logged_in bob systemctl --user --quiet enable --now kvserved-gateway.service
-    same "$(stat -c '%a %U' /home/bob/.local/state/kvserved/gateway.key)" '600 bob'
-    same "$(complete_at 8090 bob | jq .usage.completion_tokens)" 4
+    assert_equal "$(stat -c '%a %U' /home/bob/.local/state/kvserved/gateway.key)" '600 bob'
+    assert_equal "$(complete_at 8090 bob | jq .usage.completion_tokens)" 4
     fails as carol kvctl gateway --print-key 2>/run/said
     grep -q 'another user, bob,' /run/said
     stop_service
-    same "$(complete_at 8090 bob | jq .usage.completion_tokens)" 4
+    assert_equal "$(complete_at 8090 bob | jq .usage.completion_tokens)" 4
 
     fails logged_in carol systemctl --user start kvserved-gateway.service
     eventually logged_in carol systemctl --user --quiet is-failed kvserved-gateway.service
@@ -235,10 +236,10 @@ each_user_has_a_gateway_with_a_key_of_their_own() {
     logged_in carol systemctl --user daemon-reload
     logged_in carol systemctl --user reset-failed
     logged_in carol systemctl --user start kvserved-gateway.socket
-    same "$(complete_at 8091 carol | jq -r .model)" model
+    assert_equal "$(complete_at 8091 carol | jq -r .model)" model
     logged_in carol systemctl --user stop kvserved-gateway.service
     fails as bob kvctl gateway --listen 8091
-    same "$(complete_at 8091 carol | jq -r .model)" model
+    assert_equal "$(complete_at 8091 carol | jq -r .model)" model
     for user in bob carol; do systemctl stop "user@$(id -u $user).service"; done
     fails pgrep -x kvctl-gateway
 }
@@ -255,7 +256,7 @@ a_service_that_cannot_start_is_reported_and_can_be_mended() {
     sed -i '$d' $CONF
     systemctl reset-failed kvserved.service
     systemctl restart kvserved.socket kvserved@bob.socket
-    talk
+    add_turn
 }
 
 an_upgrade_restarts_it_and_keeps_the_settings() {
@@ -263,17 +264,17 @@ an_upgrade_restarts_it_and_keeps_the_settings() {
     pid=$(show MainPID)
     dpkg --install /mnt/kvserved.deb >/dev/null
     fails is MainPID "$pid"
-    reaches bob $USERS/bob.sock
-    talk
+    doctor_finds bob $USERS/bob.sock
+    add_turn
 }
 
 a_purge_stops_everything_and_keeps_the_conversations() {
     dpkg --purge kvserved
     fails pgrep -x kvserved
-    same "$(find /run/kvserved /etc/systemd/system $CONF -type s -o -name 'kvserved*.*' 2>/dev/null)" ''
+    assert_equal "$(find /run/kvserved /etc/systemd/system $CONF -type s -o -name 'kvserved*.*' 2>/dev/null)" ''
     dpkg --install /mnt/kvserved.deb >/dev/null
     echo "model = $MODEL" >>$CONF
-    talk
+    add_turn
     echo "alice's session has $(wc -l </run/turns) turns"
 }
 
@@ -296,7 +297,7 @@ for step in \
     an_upgrade_restarts_it_and_keeps_the_settings \
     a_purge_stops_everything_and_keeps_the_conversations; do
     start=$SECONDS
-    # Not as a condition, where `set -e` would be ignored.
+    # The subshell must not be an `if` condition, because bash ignores `set -e` there.
     (
         set -eE
         trap '((BASH_SUBSHELL > 1)) || echo "line $LINENO: $BASH_COMMAND" >&2' ERR

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Boots Debian under qemu, with no network, and has guest.sh try the package on a real systemd.
-# FOLDER keeps the guest's tree, which is made once from this machine's own mirror, and the logs.
+# Boots Debian under qemu, with no network, and runs guest.sh to test the package on a real systemd.
+# FOLDER keeps the logs and the guest's root tree, made once from this machine's apt mirror.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -21,7 +21,7 @@ mkdir -p "$2" && cd "$2"
 make_tree() {
     local suite mirror proxy=
     suite=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
-    # shellcheck disable=SC2016 # The field is apt's.
+    # shellcheck disable=SC2016 # apt expands the field, not the shell.
     mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' "Codename: $suite" | sed -n 1p)
     [[ $mirror ]] || die "apt knows no mirror of Debian $suite; run apt-get update"
     eval "$(apt-config shell proxy Acquire::http::Proxy)"
@@ -38,7 +38,7 @@ in_tree() {
     DEBIAN_FRONTEND=noninteractive chroot tree "$@" >>tree.log 2>&1 || die "$1 failed; see $PWD/tree.log"
 }
 
-# The package's dependencies go in here, so that the guest needs only dpkg.
+# Makes the root image, with the package's dependencies installed, since the guest has no network.
 make_root() {
     local depends
     depends=$(dpkg-deb -f "$package" Depends)

@@ -1,4 +1,4 @@
-/* kvserved.conf, read as at the start and as at a reload, then asked about a user. */
+/* Fuzzes kvserved.conf: loads it with and without flags, and looks up one user's policy. */
 #include <errno.h>
 
 #include "common/base/alloc.h"
@@ -7,7 +7,7 @@
 
 static struct error error;
 
-/* The linker puts this in place of a walk through /sys, which would take most of the time. */
+/* Replaces machine_cpus (ld --wrap), whose walk through /sys would dominate the run. */
 int __wrap_machine_cpus(void);
 int __wrap_machine_cpus(void)
 {
@@ -38,7 +38,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     check_policy(plain);
 
-    /* The flags win, and none of these needs a restart. */
+    /* Flags override the file, and these flags change no setting that needs a restart. */
     CLEANUP(options_freep) struct options *flagged = NULL;
     CLEANUP(buf_free) struct buf changes = {0};
     REQUIRE(options_load(ARRAY_SIZE(argv) - 1, (char **)argv, &flagged, &error) == 0);

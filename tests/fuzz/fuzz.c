@@ -13,7 +13,7 @@ static char *folder;
 
 void fuzz_fail(const char *file, int line, const char *condition)
 {
-    printf("%s:%d: %s is false\n", file, line, condition); /* A run closes stderr. */
+    printf("%s:%d: %s is false\n", file, line, condition); /* run.py closes stderr. */
     fflush(stdout);
     abort();
 }

@@ -1,4 +1,4 @@
-/* An input is one file, which is loaded as the daemon would and then used. */
+/* Fuzzes GGUF: loads the input as the daemon would, then uses its tokenizer and tensors. */
 #include <string.h>
 
 #include "common/base/alloc.h"
@@ -9,7 +9,7 @@
 
 static struct error error;
 
-/* No sanitizer watches a mapping, so all that is handed out is compared with its bounds. */
+/* Sanitizers do not check mapped files, so check that each returned range is in bounds. */
 static void check_inside(const char *whole, size_t whole_size, const char *start, size_t size)
 {
     REQUIRE(start >= whole && start <= whole + whole_size);

@@ -1,6 +1,6 @@
 /*
- * Runs a target on each file that is named, printing the name first. It is a member of an archive,
- * so the linker leaves it out where libFuzzer has brought its own main.
+ * A main that runs a target on each named file, printing the name first. This object is in a static
+ * library, so the linker leaves it out when libFuzzer supplies main.
  */
 #include <stdio.h>
 #include <string.h>
@@ -17,7 +17,7 @@ int main(int argc, char **argv)
         puts(argv[i]);
         fflush(stdout);
         REQUIRE(file_read(argv[i], 1 << 24, &file, &error) >= 0);
-        /* With nothing after it, so that a sanitizer sees a read past the end. */
+        /* A copy of the exact size, so that a sanitizer sees a read past the end. */
         CLEANUP(freep) uint8_t *data = xmalloc(file.size);
         memcpy(data, buf_string(&file), file.size);
         LLVMFuzzerTestOneInput(data, file.size);

@@ -1,4 +1,4 @@
-"""Runs libFuzzer targets side by side, in a build that has them: BUILD SECONDS TARGET..."""
+"""Runs libFuzzer targets concurrently. Arguments: BUILD_FOLDER SECONDS TARGET..."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from fuzz import seeds
 
 
 def fuzz(build, seconds, target):
-    """Prints a line, and returns whether the run was clean. The corpus is kept for the next."""
+    """Runs one target, and returns whether it found nothing. Its corpus is kept for later runs."""
     corpus, log = build / "corpus" / target, build / f"{target}.log"
     seeds.write(target, corpus)
     command = [

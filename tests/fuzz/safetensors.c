@@ -1,6 +1,7 @@
 /*
- * Parts: an index of shards, which may be empty; then a file. If the file starts with a brace, it
- * is a header and the data as two parts, so that the size in front stays right as they change.
+ * Fuzzes safetensors. The input's parts are an index of shards, which may be empty, and a file.
+ * If the file starts with a brace, it is two more parts, the JSON header and the data. The header's
+ * length prefix is then computed, so that it stays valid under mutation.
  */
 #include "libkv/model/load/safetensors.h"
 
@@ -30,7 +31,7 @@ static int64_t number_at(struct json_object *array, size_t index)
                : 1;
 }
 
-/* No sanitizer watches a mapping, so each tensor is compared with the bytes that it should be. */
+/* Sanitizers do not check mapped files, so compare each tensor with its bytes in the file. */
 static void check_tensors(const struct safetensors *files, const struct buf *file)
 {
     uint64_t header_size;

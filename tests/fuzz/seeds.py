@@ -1,4 +1,4 @@
-"""Each target's first inputs, made from the tests' own cases, and those that once broke it."""
+"""Each fuzz target's seed corpus: the tests' own cases, and inputs that once crashed it."""
 
 import json
 import random
@@ -15,7 +15,7 @@ FOUND = Path(__file__).parent / "found"
 
 
 def parts(*values):
-    """Several files as one input; see fuzz.h."""
+    """Joins several files into one input, with FUZZ_SEPARATOR (fuzz.h)."""
 
     def encode(value):
         if isinstance(value, bytes):
@@ -70,7 +70,7 @@ def safetensors():
 
 
 def gguf():
-    """Models of a few kilobytes, so that most changes fall on the header."""
+    """Models of a few kilobytes, so that most mutations hit the header."""
     shape = {"hidden_size": 4, "intermediate_size": 2, "num_hidden_layers": 1, "vocab_size": 8}
     shape |= {"num_attention_heads": 1, "num_key_value_heads": 1, "attention_bias": True}
     tokens = ["<unk>", "<s>", "</s>", "a", "t", "aa", "\u2581", "<0x0A>"]
@@ -108,7 +108,7 @@ def tokenizer():
         names = ["tokenizer_config.json", "special_tokens_map.json"]
         yield parts(text, families["llama2"], *(case["files"].get(name, "") for name in names))
 
-    # With next to no vocabulary, so that changes fall on the steps.
+    # With a tiny vocabulary, so that most mutations hit the pipeline's steps.
     small = {"type": "BPE", "vocab": {"a": 0, "t": 1, "at": 2, "?": 3}, "merges": ["a t"]}
     for variant in load("tokenizer/variants.json").values():
         document = tokenizer_cases.patched(families[variant["family"]], variant["patch"])
@@ -181,7 +181,7 @@ TARGETS = {
 
 
 def write(target, folder):
-    """Returns the files."""
+    """Writes a target's seeds into `folder`, and returns their paths."""
     inputs = {f"seed-{i}": seed for i, seed in enumerate(TARGETS[target]())}
     inputs |= {path.name: path.read_bytes() for path in FOUND.glob(f"{target}-*")}
     folder.mkdir(parents=True, exist_ok=True)

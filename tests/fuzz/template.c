@@ -1,4 +1,7 @@
-/* Parts: chat_template.jinja, then {messages, tools, think} as JSON, then tokenizer_config.json. */
+/*
+ * Fuzzes chat templates. The input's parts are chat_template.jinja, a JSON request with messages,
+ * tools and think, and tokenizer_config.json.
+ */
 #include <string.h>
 
 #include "libkv/chat/template_private.h"
@@ -10,7 +13,7 @@ static struct error error;
 static const struct vm_settings limits = {
     .max_steps = 50000, .max_memory_bytes = 4 << 20, .max_text_bytes = 1 << 16, .now = 1700000000};
 
-/* A frame's strings are UTF-8 before a template sees them. */
+/* Falls back on a fixed request unless `text` is JSON in UTF-8, which the daemon guarantees. */
 static struct json_object *read_request(struct part text)
 {
     CLEANUP(json_object_putp) struct json_object *request = NULL;

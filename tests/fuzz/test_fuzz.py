@@ -1,4 +1,4 @@
-"""The fuzz targets' seeds, and the inputs that once broke them, without libFuzzer."""
+"""Replays each fuzz target's seeds and past crashes, without libFuzzer."""
 
 import subprocess
 

@@ -1,4 +1,4 @@
-"""kvctl gateway as a program: its key, its address, its daemon and its end."""
+"""kvctl gateway as a program: its key, its address, its connection to the daemon, and stopping."""
 
 import os
 import signal
@@ -52,8 +52,8 @@ def test_a_bad_key_file_is_refused_and_kept(tmp_path, text, mode, cause):
     assert path.read_text() == text
 
 
-def test_only_health_is_open_without_the_key(before, model, clock):
-    gateway = before(model, clock=clock)  # /health has a deadline.
+def test_only_health_is_open_without_the_key(gateway_for, model, clock):
+    gateway = gateway_for(model, clock=clock)  # /health has a deadline.
     wrong = [None, "Bearer", f"Basic {gateway.key}", f"Bearer {gateway.key[:-1]}"]
     for given in [*wrong, f"Bearer {gateway.key}0"]:
         for path in ["/v1/models", "/v1/models/default", "/metrics", "/nothing"]:
@@ -70,21 +70,21 @@ def test_only_health_is_open_without_the_key(before, model, clock):
     assert line.endswith(b" 1")
 
 
-def test_it_listens_on_loopback_and_says_when_a_port_is_taken(launch, tmp_path):
-    gateway = launch("--socket", tmp_path / "none")
+def test_it_listens_on_loopback_and_says_when_a_port_is_taken(start_gateway, tmp_path):
+    gateway = start_gateway("--socket", tmp_path / "none")
     assert gateway.address[0] == "127.0.0.1" and "warning" not in gateway.log()
     flags = ["--key-file", tmp_path / "key", "--listen", f"127.0.0.1:{gateway.address[1]}"]
     (kvctl := Kvctl())("gateway", *flags, status=1)
     assert "Address already in use" in kvctl.err
-    assert "warning: other machines" in launch("--listen", "0.0.0.0:0").log()
+    assert "warning: other machines" in start_gateway("--listen", "0.0.0.0:0").log()
 
 
-def test_it_listens_on_ipv6(before, model):
+def test_it_listens_on_ipv6(gateway_for, model):
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
     except OSError:
         pytest.skip("needs IPv6")
-    gateway = before(model, "--listen", "[::1]:0")
+    gateway = gateway_for(model, "--listen", "[::1]:0")
     assert gateway.url.startswith("http://[::1]:") and "warning" not in gateway.log()
     assert gateway(COMPLETIONS, SHORT).status == 200
 
@@ -98,8 +98,8 @@ def test_a_bad_flag_is_a_usage_error(tmp_path, flag):
     assert flag.split("=")[0] in kvctl.err
 
 
-def test_a_key_holder_names_listed_models_and_no_other_path(before, model, talker, tmp_path):
-    gateway = before(model)
+def test_a_key_holder_names_listed_models_and_no_other_path(gateway_for, model, talker, tmp_path):
+    gateway = gateway_for(model)
     repo = tmp_path / "hf" / "hub" / "models--some--one"
     for name in [talker, str(talker)[1:], "some/one", "gpt-4o"]:
         reply = gateway(COMPLETIONS, SHORT | {"model": str(name)})
@@ -115,13 +115,13 @@ def test_a_key_holder_names_listed_models_and_no_other_path(before, model, talke
     assert [it["id"] for it in gateway.ok("/v1/models")["data"]] == [model.name, "some/one"]
     assert gateway.ok("/v1/models/some%2Fone") == gateway.ok("/v1/models/some/one")
 
-    other = before(model, "--model", talker)
+    other = gateway_for(model, "--model", talker)
     assert other.ok(COMPLETIONS, SHORT)["model"] == talker.name
     assert [it["id"] for it in other.ok("/v1/models")["data"]][:2] == [talker.name, model.name]
 
 
-def test_it_outlives_its_daemon_and_finds_the_next(before, serve, endless, talker, clock):
-    gateway = before(endless, status=-signal.SIGKILL, clock=clock)  # /health has a deadline.
+def test_it_outlives_its_daemon_and_finds_the_next(gateway_for, serve, endless, talker, clock):
+    gateway = gateway_for(endless, status=-signal.SIGKILL, clock=clock)  # /health has a deadline.
     whole = gateway.send(COMPLETIONS, FOREVER)
     stream = gateway.send(COMPLETIONS, FOREVER | {"stream": True})
     stream.recv(1, socket.MSG_PEEK)
@@ -143,10 +143,10 @@ def test_it_outlives_its_daemon_and_finds_the_next(before, serve, endless, talke
     assert gateway("/health").status == 200
 
 
-def test_the_default_model_follows_the_daemons_settings(serve, launch, model, tmp_path):
+def test_the_default_model_follows_the_daemons_settings(serve, start_gateway, model, tmp_path):
     (config := tmp_path / "kvserved.conf").write_text(f"model = {model}\n")
     daemon = serve("--config", config)
-    gateway = launch("--socket", daemon.path)
+    gateway = start_gateway("--socket", daemon.path)
     gateway.ok(COMPLETIONS, SHORT)
     other = tiny.write_reciter(tmp_path / "other", [b"forty", b"-two"])
     config.write_text(f"model = {other}\n")
@@ -155,19 +155,19 @@ def test_the_default_model_follows_the_daemons_settings(serve, launch, model, tm
     assert gateway.ok(COMPLETIONS, SHORT)["choices"][0]["text"] == "forty-two"
 
 
-def test_a_daemon_that_is_stopping_is_unavailable(before, endless):
-    gateway = before(endless, daemon_flags=["--drain-timeout", "1h"])
+def test_a_daemon_that_is_stopping_is_unavailable(gateway_for, endless):
+    gateway = gateway_for(endless, daemon_flags=["--drain-timeout", "1h"])
     with gateway.send(COMPLETIONS, FOREVER | {"stream": True}) as stream:
         stream.recv(1)
         gateway.client.call("stop")
         assert gateway(COMPLETIONS, SHORT).status == gateway("/health").status == 503
 
 
-def test_a_daemon_that_never_answers_blocks_nothing(launch):
+def test_a_daemon_that_never_answers_blocks_nothing(start_gateway):
     with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as mute:
         mute.bind(f"{folder}/socket")
         mute.listen()
-        gateway = launch("--socket", f"{folder}/socket")
+        gateway = start_gateway("--socket", f"{folder}/socket")
         waiting = gateway.send(COMPLETIONS, SHORT)
         with mute.accept()[0]:
             assert gateway("/health").status == 503
@@ -178,10 +178,10 @@ def test_a_daemon_that_never_answers_blocks_nothing(launch):
 
 
 @pytest.mark.skipif(os.path.exists("/run/kvserved/kvserved.sock"), reason="has a system daemon")
-def test_it_starts_the_private_daemon_and_starts_it_again(launch, model):
+def test_it_starts_the_private_daemon_and_starts_it_again(start_gateway, model):
     with tempfile.TemporaryDirectory() as home:
         variables = {"XDG_RUNTIME_DIR": home, "XDG_STATE_HOME": home, "KVSERVED_MODEL": model}
-        gateway, kvctl = launch(**variables), Kvctl(**variables)
+        gateway, kvctl = start_gateway(**variables), Kvctl(**variables)
         pids = set()
         for _ in range(2):
             try:
@@ -192,15 +192,15 @@ def test_it_starts_the_private_daemon_and_starts_it_again(launch, model):
         assert len(pids) == 2
 
 
-def test_sigterm_lets_replies_finish_and_a_second_ends_them(before, endless, clock):
-    gateway = before(endless, clock=clock)  # /health and a stop have deadlines.
+def test_sigterm_lets_replies_finish_and_a_second_ends_them(gateway_for, endless, clock):
+    gateway = gateway_for(endless, clock=clock)  # /health and stopping have deadlines.
     idle = gateway.send("/health")
     assert read_reply(idle).status == 200
     gateway.daemon.process.send_signal(signal.SIGSTOP)
     try:
         short = gateway.send(COMPLETIONS, SHORT)
         long = gateway.send(COMPLETIONS, FOREVER)
-        assert gateway("/nothing").status == 404  # So those two have been read.
+        assert gateway("/nothing").status == 404  # So the earlier requests have been read.
         gateway.process.terminate()
         assert idle.recv(1) == b""
     finally:
@@ -216,11 +216,11 @@ def test_sigterm_lets_replies_finish_and_a_second_ends_them(before, endless, clo
     status_when(gateway.client, is_idle)
 
 
-def test_it_tells_systemd_when_it_listens(launch):
+def test_it_tells_systemd_when_it_listens(start_gateway):
     manager = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
     with manager, tempfile.TemporaryDirectory() as folder:
         manager.bind(f"{folder}/notify")
-        gateway = launch(NOTIFY_SOCKET=f"{folder}/notify")
+        gateway = start_gateway(NOTIFY_SOCKET=f"{folder}/notify")
         assert manager.recv(999).decode() == f"READY=1\nSTATUS=Listening on {gateway.url}"
 
 
@@ -247,16 +247,16 @@ KEYSTROKE = {
 
 
 @pytest.fixture
-def coder(before, tmp_path):
+def coder(gateway_for, tmp_path):
     script = [b"x = 1\n  ", b"  y = 2\n", b"\t ", b"z = 3\n"]
-    return before(tiny.write_reciter(tmp_path / "coder", script, added=FIM))
+    return gateway_for(tiny.write_reciter(tmp_path / "coder", script, added=FIM))
 
 
 def test_infill_serves_llama_vim(coder):
     warming = {"input_prefix": "", "input_suffix": "", "prompt": "", "n_predict": 0}
     assert coder.ok("/infill", KEYSTROKE | warming | {"response_fields": [""]}) == {}
     reply = coder("/infill", KEYSTROKE)
-    assert b'"content":"' in reply.body  # The plugin looks for just that.
+    assert b'"content":"' in reply.body  # llama.vim searches for these exact bytes.
     assert list(result := reply.json()) == KEYSTROKE["response_fields"]
     assert (result["content"], result["truncated"]) == ("x = 1\n    y = 2\n", False)
     assert result["tokens_cached"] >= 192
@@ -285,23 +285,23 @@ def test_infill_ends_before_a_shallow_line_streamed_or_not(coder, n_indent, cont
     assert [event["stop"] for event in events] == [False] * (len(events) - 1) + [True]
 
 
-def test_infill_ends_with_a_line_once_it_is_late(before, tmp_path):
+def test_infill_ends_with_a_line_once_it_is_late(gateway_for, tmp_path):
     folder = tiny.write_reciter(tmp_path / "coder", [b"a\n", b"b\n"], added=FIM)
     request = {"input_prefix": "", "t_max_predict_ms": 1, "ignore_eos": True, "temperature": 0}
-    result = before(folder).ok("/infill", request | {"n_predict": 4000})
+    result = gateway_for(folder).ok("/infill", request | {"n_predict": 4000})
     assert result["content"].endswith("\n") and result["stop_type"] == "limit"
     assert result["tokens_predicted"] < 4000
 
 
-def test_infill_cuts_what_does_not_fit_and_fails_in_its_own_shape(coder, before, model):
+def test_infill_cuts_what_does_not_fit_and_fails_in_its_own_shape(coder, gateway_for, model):
     assert coder.ok("/infill", KEYSTROKE | {"input_prefix": "a" * 5000})["truncated"]
-    for gateway, body in [(coder, {"input_extra": [{}]}), (before(model), {})]:
+    for gateway, body in [(coder, {"input_extra": [{}]}), (gateway_for(model), {})]:
         error = gateway("/infill", KEYSTROKE | body).error()
         assert (error["code"], error["type"]) == (400, "invalid_request_error")
 
 
-def test_a_chat_can_be_read_into_the_cache_as_llama_vim_does(before, model):
-    gateway = before(model)
+def test_a_chat_can_be_read_into_the_cache_as_llama_vim_does(gateway_for, model):
+    gateway = gateway_for(model)
     request = {"messages": user("a" * 100), "n_predict": 0}
     first, second = gateway.ok(CHAT, request), gateway.ok(CHAT, request)
     assert first["choices"][0]["message"]["content"] == ""

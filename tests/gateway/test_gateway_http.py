@@ -23,7 +23,7 @@ MIB = 1 << 20
 
 
 def states_while_read(status, end):
-    """Drops what has come on `end`, since a stream that is left unread is paused."""
+    """The requests' states. Drains `end` first, because the daemon pauses an unread stream."""
     while select.select([end], [], [], 0)[0] and end.recv(MIB):
         pass
     return states(status)
@@ -37,8 +37,8 @@ def read_all(end):
 @pytest.mark.parametrize("reset", [False, True])
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(("state", "size"), [("prefill", 500_000), ("decode", 1)])
-def test_a_hang_up_cancels(before, endless, state, size, stream, reset):
-    gateway = before(endless, "--keep-alive", "1h")
+def test_a_hang_up_cancels(gateway_for, endless, state, size, stream, reset):
+    gateway = gateway_for(endless, "--keep-alive", "1h")
     with gateway.send(COMPLETIONS, FOREVER | {"prompt": "a" * size, "stream": stream}) as end:
         status_when(gateway.client, lambda status: states_while_read(status, end) == [state])
         end.sendall(b"stray")
@@ -48,15 +48,17 @@ def test_a_hang_up_cancels(before, endless, state, size, stream, reset):
     assert gateway(COMPLETIONS, SHORT).status == 200
 
 
-def test_a_hang_up_cancels_every_choice_even_in_the_queue(before, endless):
-    gateway = before(endless, daemon_flags=["--max-seqs", 1])
+def test_a_hang_up_cancels_every_choice_even_in_the_queue(gateway_for, endless):
+    gateway = gateway_for(endless, daemon_flags=["--max-seqs", 1])
     with gateway.send(COMPLETIONS, FOREVER | {"n": 3}):
         status_when(gateway.client, lambda status: status["waiting"] == 2)
     status_when(gateway.client, is_idle)
 
 
-def test_a_slow_reader_pauses_only_itself_and_loses_nothing(before, tmp_path):
-    gateway = before(tiny.write_talker(tmp_path / "talker", {"max_position_embeddings": 2**20}))
+def test_a_slow_reader_pauses_only_itself_and_loses_nothing(gateway_for, tmp_path):
+    gateway = gateway_for(
+        tiny.write_talker(tmp_path / "talker", {"max_position_embeddings": 2**20})
+    )
     with socket.socket() as end:
         end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         end.connect(gateway.address)
@@ -75,12 +77,12 @@ def test_a_slow_reader_pauses_only_itself_and_loses_nothing(before, tmp_path):
         assert text == direct["text"]
 
 
-def test_one_that_never_reads_is_dropped(before, endless, clock):
+def test_a_client_that_never_reads_is_dropped(gateway_for, endless, clock):
     def is_dropped_in_time(status):
         clock.advance(1)
         return states(status) == []
 
-    gateway = before(endless, "--timeout", "100ms", clock=clock)
+    gateway = gateway_for(endless, "--timeout", "100ms", clock=clock)
     with socket.socket() as end:
         end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         end.connect(gateway.address)
@@ -90,8 +92,10 @@ def test_one_that_never_reads_is_dropped(before, endless, clock):
 
 
 @pytest.mark.parametrize("is_stopping", [False, True])
-def test_a_finished_reply_is_not_cut_for_a_newcomer_or_a_stop(before, endless, clock, is_stopping):
-    gateway = before(endless, "--max-connections", 1, clock=clock)
+def test_a_finished_reply_is_not_cut_for_a_new_connection_or_a_stop(
+    gateway_for, endless, clock, is_stopping
+):
+    gateway = gateway_for(endless, "--max-connections", 1, clock=clock)
     with socket.socket() as end:
         end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
         end.connect(gateway.address)
@@ -101,7 +105,7 @@ def test_a_finished_reply_is_not_cut_for_a_newcomer_or_a_stop(before, endless, c
         end.recv(1, socket.MSG_PEEK)
         if is_stopping:
             gateway.process.terminate()
-            for _ in range(5):  # which is past the time for last words, and within the drain
+            for _ in range(5):  # Longer than the final flush may take, but within the drain.
                 with pytest.raises(subprocess.TimeoutExpired):
                     gateway.process.wait(0.05)
                 clock.advance(1)
@@ -114,8 +118,8 @@ def test_a_finished_reply_is_not_cut_for_a_newcomer_or_a_stop(before, endless, c
         assert not is_stopping or gateway.process.wait(60) == 0
 
 
-def test_a_long_prefill_has_keep_alives_and_no_timeout(before, endless, clock):
-    gateway = before(endless, "--keep-alive", "10ms", "--timeout", "100ms", clock=clock)
+def test_a_long_prefill_has_keep_alives_and_no_timeout(gateway_for, endless, clock):
+    gateway = gateway_for(endless, "--keep-alive", "10ms", "--timeout", "100ms", clock=clock)
     request = {"prompt": "a" * 500_000, "stream": True}
     with gateway.send(COMPLETIONS, request) as end, end.makefile("rb") as lines:
         status_when(gateway.client, lambda status: states(status) == ["prefill"])
@@ -126,8 +130,8 @@ def test_a_long_prefill_has_keep_alives_and_no_timeout(before, endless, clock):
                 assert not line.startswith(b"data:")
 
 
-def test_input_during_a_stream_is_not_taken_in(before, endless):
-    gateway = before(endless)
+def test_input_during_a_stream_is_not_taken_in(gateway_for, endless):
+    gateway = gateway_for(endless)
     with gateway.send(COMPLETIONS, FOREVER | {"stream": True}) as end:
         end.recv(1)
         end.setblocking(False)
@@ -140,8 +144,8 @@ def test_input_during_a_stream_is_not_taken_in(before, endless):
     status_when(gateway.client, is_idle)
 
 
-def test_a_connection_carries_request_after_request(before, model, clock):
-    gateway = before(model, clock=clock)  # /health has a deadline.
+def test_a_connection_carries_request_after_request(gateway_for, model, clock):
+    gateway = gateway_for(model, clock=clock)  # /health has a deadline.
     with gateway.connect() as end:
         for body, status in [(SHORT, 200), (b"{", 400), (SHORT | {"stream": True}, 200)] * 2:
             end.sendall(gateway.encode(COMPLETIONS, body))
@@ -156,8 +160,8 @@ def test_a_connection_carries_request_after_request(before, model, clock):
     assert b"[DONE]" in replies[0] and replies[1].endswith(b"\r\n\r\n") and b"usage" in replies[2]
 
 
-def test_bodies_come_in_chunks_after_a_continue_and_only_in_utf8(before, model):
-    gateway = before(model)
+def test_bodies_come_in_chunks_after_a_continue_and_only_in_utf8(gateway_for, model):
+    gateway = gateway_for(model)
     text = json.dumps({"prompt": "naïve\0 🙂", "max_tokens": 1}, ensure_ascii=False, indent=1)
     for encoding in ["utf-8", "utf-8-sig"]:
         body = text.replace("\n", "\r\n").encode(encoding)
@@ -171,8 +175,8 @@ def test_bodies_come_in_chunks_after_a_continue_and_only_in_utf8(before, model):
         assert "not UTF-8, at byte 0" in read_reply(end).json()["error"]["message"]
 
 
-def test_what_is_malformed_or_oversized_is_refused_and_disturbs_nobody(before, endless):
-    gateway = before(endless)
+def test_what_is_malformed_or_oversized_is_refused_and_disturbs_nobody(gateway_for, endless):
+    gateway = gateway_for(endless)
     post = lambda body, **headers: gateway.encode(CHAT, body, **headers)  # noqa: E731
     chunked = {"Content_Length": None, "Transfer_Encoding": "chunked"}
     deep = {"messages": [{"role": "user", "extra": json.loads("[" * 40 + "]" * 40)}]}
@@ -217,8 +221,8 @@ def test_what_is_malformed_or_oversized_is_refused_and_disturbs_nobody(before, e
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_nonsense_after_a_request_is_refused_once_that_has_its_reply(before, model, stream):
-    gateway = before(model)
+def test_nonsense_after_a_request_is_refused_once_that_has_its_reply(gateway_for, model, stream):
+    gateway = gateway_for(model)
     with gateway.connect() as end:
         request = gateway.encode(
             COMPLETIONS, {"prompt": " 400 ", "echo": True, "max_tokens": 2, "stream": stream}
@@ -230,8 +234,8 @@ def test_nonsense_after_a_request_is_refused_once_that_has_its_reply(before, mod
 
 
 @pytest.mark.parametrize("start", [5, 60, -500])
-def test_a_dripping_request_times_out_while_others_are_served(before, model, clock, start):
-    gateway = before(model, "--timeout", "500ms", clock=clock)
+def test_a_dripping_request_times_out_while_others_are_served(gateway_for, model, clock, start):
+    gateway = gateway_for(model, "--timeout", "500ms", clock=clock)
     request = gateway.encode(COMPLETIONS, SHORT | {"prompt": "a" * 1000})
     with gateway.connect() as end, gateway.connect() as silent:
         end.sendall(request[:start])
@@ -245,8 +249,8 @@ def test_a_dripping_request_times_out_while_others_are_served(before, model, clo
         assert silent.recv(1) == b""
 
 
-def test_idle_connections_make_room_and_busy_ones_do_not(before, endless):
-    gateway = before(endless, "--max-connections", 3)
+def test_idle_connections_make_room_and_busy_ones_do_not(gateway_for, endless):
+    gateway = gateway_for(endless, "--max-connections", 3)
     with contextlib.ExitStack() as stack:
         busy = [stack.enter_context(gateway.send(COMPLETIONS, FOREVER))]
         status_when(gateway.client, lambda status: status["running"] == 1)
@@ -260,8 +264,8 @@ def test_idle_connections_make_room_and_busy_ones_do_not(before, endless):
         assert select.select(busy, [], [], 0)[0] == []
 
 
-def test_unfinished_bodies_share_a_bound(before, model):
-    gateway = before(model)
+def test_unfinished_bodies_share_a_bound(gateway_for, model):
+    gateway = gateway_for(model)
     request = gateway.encode(CHAT, bytes(8 * MIB), Authorization=None)[:-1]
     with contextlib.ExitStack() as stack:
         ends = [stack.enter_context(gateway.connect()) for _ in range(24)]
@@ -277,8 +281,8 @@ def test_unfinished_bodies_share_a_bound(before, model):
     assert SANITIZED or gateway.peak_bytes() < 160 * MIB
 
 
-def test_a_crowd_of_stalled_bodies_gives_way_to_a_larger_one_that_comes_whole(before, model):
-    gateway = before(model)
+def test_a_crowd_of_stalled_bodies_gives_way_to_a_larger_one_that_comes_whole(gateway_for, model):
+    gateway = gateway_for(model)
     request = gateway.encode(CHAT, bytes(MIB - 1000), Authorization=None)[:-1]
     with contextlib.ExitStack() as stack:
         for _ in range(64):
@@ -287,14 +291,14 @@ def test_a_crowd_of_stalled_bodies_gives_way_to_a_larger_one_that_comes_whole(be
         assert gateway(COMPLETIONS, SHORT | {"user": "x" * 4 * MIB}).status == 200
 
 
-def test_what_every_prompt_of_a_list_would_copy_counts_for_each(before, model):
-    gateway = before(model)
+def test_what_every_prompt_of_a_list_would_copy_counts_for_each(gateway_for, model):
+    gateway = gateway_for(model)
     assert gateway(COMPLETIONS, SHORT | {"prompt": ["a"] * 128, "stop": "x" * MIB}).status == 413
     assert SANITIZED or gateway.peak_bytes() < 60 * MIB
 
 
-def test_requests_that_a_stalled_daemon_has_not_read_share_a_bound(before, model):
-    gateway = before(model)
+def test_requests_that_a_stalled_daemon_has_not_read_share_a_bound(gateway_for, model):
+    gateway = gateway_for(model)
     gateway.ok(COMPLETIONS, SHORT)
     gateway.daemon.process.send_signal(signal.SIGSTOP)
     try:
@@ -306,8 +310,8 @@ def test_requests_that_a_stalled_daemon_has_not_read_share_a_bound(before, model
         gateway.daemon.process.send_signal(signal.SIGCONT)
 
 
-def test_a_reply_too_large_to_keep_is_cancelled(before, endless):
-    gateway = before(endless)
+def test_a_reply_too_large_to_keep_is_cancelled(gateway_for, endless):
+    gateway = gateway_for(endless)
     reply = gateway(COMPLETIONS, FOREVER | {"n": 64, "logprobs": 20})
     assert reply.status == 413 and "stream" in reply.error()["message"]
     status_when(gateway.client, is_idle)

@@ -1,4 +1,4 @@
-"""OpenAI's API, through its official client. What a reply should hold comes from the socket."""
+"""OpenAI's API, through its official client. Expected replies come from the daemon's socket."""
 
 import json
 
@@ -11,10 +11,10 @@ from support.kvctl import system, user
 from support.status import status_when
 
 pytest_plugins = ["support.gateways"]
-pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client, of /v1/completions
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # The client warns of /v1/completions.
 ASK = user("Why is the sea salt, and not the rivers?")
 SAMPLED = {"temperature": 1.5, "top_p": 0.9, "presence_penalty": 0.5, "seed": 7, "max_tokens": 24}
-DIRECT = SAMPLED | {"sample": True}  # as the gateway asks the daemon
+DIRECT = SAMPLED | {"sample": True}  # The keys that the gateway sends to the daemon.
 PLACE = {
     "type": "object",
     "properties": {"port": {"enum": ["Brest", "Cádiz"]}, "metric": {"type": "boolean"}},
@@ -27,21 +27,21 @@ TOOLS = [
 
 
 @pytest.fixture
-def gateway(before, talker):
-    return before(talker)
+def gateway(gateway_for, talker):
+    return gateway_for(talker)
 
 
 @pytest.fixture
-def client(official, gateway):
-    return official(gateway)
+def client(openai_client, gateway):
+    return openai_client(gateway)
 
 
 @pytest.fixture(params=["whole", "streamed"])
-def chat(request, official):
-    """Asks for a chat completion, which if it is streamed the client itself puts together."""
+def chat(request, openai_client):
+    """Requests a chat completion, whole or streamed. OpenAI's client assembles the stream."""
 
     def ask(gateway, **keys):
-        completions = official(gateway).chat.completions
+        completions = openai_client(gateway).chat.completions
         if request.param == "whole":
             return validated(completions.create(model="default", **keys))
         from openai.lib.streaming.chat import ChatCompletionStreamState
@@ -56,7 +56,7 @@ def chat(request, official):
 
 
 def validated(reply):
-    """The client takes replies on trust unless it is asked."""
+    """Checks a reply against OpenAI's types, which the client does not do by default."""
     return type(reply).model_validate(reply.to_dict())
 
 
@@ -108,9 +108,9 @@ def test_other_spellings_of_a_request_mean_the_same(chat, gateway):
     assert reply.usage.prompt_tokens == direct["usage"]["prompt_tokens"]
 
 
-def test_characters_are_whole_and_stops_do_not_leak(chat, before, tmp_path):
+def test_characters_are_whole_and_stops_do_not_leak(chat, gateway_for, tmp_path):
     script = [b'"\\\n\xf0\x9f', b"\x99\x82 EN", b"D of it"]
-    gateway = before(tiny.write_reciter(tmp_path / "model", script))
+    gateway = gateway_for(tiny.write_reciter(tmp_path / "model", script))
     for stop in ["END", ["", "never", "END"]]:
         (choice,) = chat(gateway, messages=ASK, stop=stop).choices
         assert (choice.message.content, choice.finish_reason) == ('"\\\n🙂 ', "stop")
@@ -128,10 +128,10 @@ def test_a_stream_ends_with_usage_only_if_asked(gateway):
     assert [chunk["usage"] for chunk in chunks] == [None] * 5
 
 
-def test_reasoning_comes_apart_and_can_be_turned_off(chat, before, tmp_path):
+def test_reasoning_is_separate_and_can_be_turned_off(chat, gateway_for, tmp_path):
     template = tiny.CHATML + "{% if enable_thinking is false %}<think></think>{% endif %}"
     script = ["<think>", b"hm", "</think>", b"forty", b"-two"]
-    gateway = before(tiny.write_reciter(tmp_path / "thinker", script, template))
+    gateway = gateway_for(tiny.write_reciter(tmp_path / "thinker", script, template))
     for keys, reasoning in [
         ({}, "hm"),
         ({"reasoning_effort": "high"}, "hm"),
@@ -160,11 +160,16 @@ def test_chat_logprobs(chat, gateway):
         assert best.logprob >= second.logprob >= third.logprob
 
 
-def test_logprobs_give_the_bytes_of_half_a_character(chat, before, official, tmp_path):
-    gateway = before(tiny.write_reciter(tmp_path / "model", [b"\xf0\x9f", b"\x99\x82", b"ok"]))
+def test_logprobs_give_the_bytes_of_half_a_character(chat, gateway_for, openai_client, tmp_path):
+    gateway = gateway_for(tiny.write_reciter(tmp_path / "model", [b"\xf0\x9f", b"\x99\x82", b"ok"]))
     (choice,) = chat(gateway, messages=ASK, logprobs=True).choices
     assert b"".join(bytes(it.bytes) for it in choice.logprobs.content) == "🙂ok".encode()
-    old = official(gateway).completions.create(model="", prompt="é", logprobs=0).choices[0].logprobs
+    old = (
+        openai_client(gateway)
+        .completions.create(model="", prompt="é", logprobs=0)
+        .choices[0]
+        .logprobs
+    )
     assert old.tokens == [r"bytes:\xf0\x9f", r"bytes:\x99\x82", "ok"]
     assert old.text_offset[::2] == [1, 2]
 
@@ -188,8 +193,12 @@ def test_response_formats(chat, gateway, client):
 
 
 @pytest.mark.parametrize("key", [None, "agent"])
-def test_a_tool_loop_stays_warm_though_its_json_is_respelled(chat, before, model, talker, key):
-    gateway = before(talker if key else model)  # Only a key remembers how a reply was tokenised.
+def test_a_tool_loop_stays_warm_though_its_json_is_reserialised(
+    chat, gateway_for, model, talker, key
+):
+    gateway = gateway_for(
+        talker if key else model
+    )  # Only a key remembers how a reply was tokenised.
     messages, n_before = list(ASK), 0
     keys = {"tools": TOOLS, "parallel_tool_calls": False, "prompt_cache_key": key, "seed": 1}
     for wanted in ["tide", "wind", None]:
@@ -224,14 +233,14 @@ def test_any_cache_key_holds_its_conversation_as_it_was_generated(client, gatewa
     assert (n_cached >= first.usage.total_tokens - 16) == bool(key)
 
 
-def test_two_calls_in_one_reply(chat, before, tmp_path):
+def test_two_calls_in_one_reply(chat, gateway_for, tmp_path):
     script = [
         b'<tool_call>\n{"name": "tide", "arguments": {"port": "Br',
         b'est", "metric": true}}\n</tool_call>\n<tool_call>\n{"name": "wind", ',
         b'"arguments": {"port": "Brest", ',
         b'"metric": false}}\n</tool_call>',
     ]
-    gateway = before(tiny.write_reciter(tmp_path / "model", script))
+    gateway = gateway_for(tiny.write_reciter(tmp_path / "model", script))
     (choice,) = chat(gateway, messages=ASK, tools=TOOLS).choices
     calls = choice.message.tool_calls
     assert [(it.function.name, json.loads(it.function.arguments)) for it in calls] == [
@@ -305,10 +314,10 @@ def test_completion_logprobs(client, gateway):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_suffix_fills_in_the_middle(before, official, openai, client, tmp_path, stream):
-    gateway = before(tiny.write_reciter(tmp_path / "coder", [b"return", b" 1"], added=FIM))
+def test_a_suffix_fills_in_the_middle(gateway_for, openai_client, openai, client, tmp_path, stream):
+    gateway = gateway_for(tiny.write_reciter(tmp_path / "coder", [b"return", b" 1"], added=FIM))
     keys = {"prompt": "def f(): ", "suffix": "\nf()"}
-    choices, usage = complete(official(gateway), stream, **keys)
+    choices, usage = complete(openai_client(gateway), stream, **keys)
     assert choices == [("return 1", "stop")]
     assert usage.prompt_tokens == gateway.client.generate(**keys)["usage"]["prompt_tokens"] >= 16
     with pytest.raises(openai.BadRequestError, match="middle"):
@@ -316,14 +325,16 @@ def test_a_suffix_fills_in_the_middle(before, official, openai, client, tmp_path
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_errors_are_real_statuses_even_for_a_stream(before, endless, official, openai, stream):
+def test_errors_are_real_statuses_even_for_a_stream(
+    gateway_for, endless, openai_client, openai, stream
+):
     flags = ["--context", 10**5, "--max-seqs", 1, "--max-queue", 1]
-    gateway = before(endless, daemon_flags=flags)
+    gateway = gateway_for(endless, daemon_flags=flags)
 
     def fail(kind, key=None, **keys):
         keys = {"model": "default", "prompt": "a", "stream": stream} | keys
         with pytest.raises(kind) as caught:
-            official(gateway, key).completions.create(**keys)
+            openai_client(gateway, key).completions.create(**keys)
         return caught.value
 
     assert fail(openai.AuthenticationError, "wrong").code == "invalid_api_key"

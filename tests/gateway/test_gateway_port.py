@@ -1,4 +1,4 @@
-"""The gateway's key goes to no port that another user owns."""
+"""The gateway's key is never sent to a port that another user owns."""
 
 import contextlib
 import errno
@@ -93,7 +93,7 @@ def test_a_user_without_a_name_is_given_by_number(kvctl, listen):
 
 @needs_root
 def test_the_default_port_is_checked(kvctl):
-    """In a network namespace, where the port is the test's own."""
+    """Runs in a network namespace, so that the default port is free."""
     script = (
         "import os, socket, sys; server = socket.create_server(('', 8090));"
         f"os.fchown(server.fileno(), {OTHER_UID}, -1); server.set_inheritable(True);"
@@ -112,15 +112,17 @@ def test_another_users_socket_at_another_address_is_no_obstacle(kvctl, listen):
     assert kvctl("gateway", "--print-key", f"--listen={port}").startswith(b"kv-")
 
 
-def test_the_key_is_printed_for_the_users_own_port(kvctl, launch):
-    assert kvctl("gateway", "--print-key", f"--listen={launch().address[1]}").startswith(b"kv-")
+def test_the_key_is_printed_for_the_users_own_port(kvctl, start_gateway):
+    assert kvctl("gateway", "--print-key", f"--listen={start_gateway().address[1]}").startswith(
+        b"kv-"
+    )
 
 
 @pytest.mark.parametrize("reuse", [False, True])
 @pytest.mark.parametrize(("ours", "other"), [("127.0.0.1", "::1"), ("[::1]", "127.0.0.1")])
-def test_nobody_can_take_the_other_address_of_localhost(launch, ours, other, reuse):
+def test_nobody_can_take_the_other_address_of_localhost(start_gateway, ours, other, reuse):
     tcp_socket("::1").close()
-    port = launch(f"--listen={ours}:0").address[1]
+    port = start_gateway(f"--listen={ours}:0").address[1]
     with tcp_socket(other) as late, pytest.raises(OSError) as refusal:
         late.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, reuse)
         late.bind((other, port))

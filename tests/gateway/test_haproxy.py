@@ -1,4 +1,4 @@
-"""The HAProxy configuration that is shipped, before two gateways with a daemon each."""
+"""The shipped HAProxy configuration, in front of two gateways with a daemon each."""
 
 import contextlib
 import re
@@ -21,11 +21,14 @@ pytestmark = pytest.mark.skipif(not shutil.which("haproxy"), reason="needs hapro
 
 
 @pytest.fixture
-def cluster(before, tmp_path, request):
-    """Only the addresses and the user are changed. The parameter is how the first daemon ends."""
+def cluster(gateway_for, tmp_path, request):
+    """Runs the configuration, with only its addresses and user changed.
+
+    The fixture's parameter is the first daemon's expected exit status.
+    """
     model = tiny.write_talker(tmp_path / "model", {"max_position_embeddings": 2**20})
     flags = ["--key-file", tmp_path / "key", "--keep-alive", "1s"]
-    nodes = [before(model, *flags, status=n) for n in (getattr(request, "param", 0), 0)]
+    nodes = [gateway_for(model, *flags, status=n) for n in (getattr(request, "param", 0), 0)]
     text = (SOURCE / "client" / "gateway" / "haproxy.cfg").read_text()
     text = re.sub(r"(?m)^ +(user|group) haproxy\n", "", text)
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -53,7 +56,7 @@ def n_prompt_tokens(node):
 
 
 class Conversation:
-    """They share a system message, as an agent's do."""
+    """One client's conversation. All have the same system message, as an agent's would."""
 
     def __init__(self, number, kind):
         opening = f'{number} is "my" number \\ 数 / ' + "x" * 40
@@ -69,7 +72,7 @@ class Conversation:
             del self.messages[0]
 
     def take_turn(self, front):
-        """Whether all that had been sent before was cached."""
+        """Sends one more turn, and returns whether the earlier history was cached."""
         reply = front.ok(CHAT, {"messages": self.messages} | self.keys)
         self.messages += [reply["choices"][0]["message"], *user("Go on, and at some length. " * 3)]
         n_cached = reply["usage"]["prompt_tokens_details"]["cached_tokens"]
@@ -78,7 +81,7 @@ class Conversation:
         return is_warm
 
 
-# An odd number of conversations, so that taking servers in turn would move each of them.
+# An odd number of conversations, so that round-robin balancing would move each of them.
 @pytest.mark.parametrize("kind", ["key", "plain", "parts", "bare"])
 def test_conversations_are_spread_and_stay_warm(cluster, kind):
     conversations = [Conversation(number, kind) for number in range(5)]
@@ -102,7 +105,7 @@ def test_conversations_go_on_when_a_daemon_is_killed(cluster):
     cluster.nodes[0].daemon.process.kill()
     cluster.nodes[0].daemon.process.wait()
 
-    # Before any health check has failed, so each of those that move is sent twice.
+    # No health check has failed yet, so each request for the dead daemon is retried on the other.
     assert {it.take_turn(cluster) for it in conversations} == {True, False}
     assert all(it.take_turn(cluster) for it in conversations)
     assert any("gateways/one is DOWN" in line for line in cluster.log)
@@ -152,6 +155,6 @@ def test_one_address_cannot_take_every_connection(cluster):
 
 
 def test_a_few_bytes_of_a_stream_are_not_held_back(cluster):
-    """Keep-alives would take hours to fill a buffer."""
+    """If the proxy buffered the stream, keep-alives would take hours to fill its buffer."""
     with cluster.send(COMPLETIONS, {"prompt": "a" * 500_000, "stream": True}) as end:
         assert b": keep-alive\n" in end.makefile("rb")

@@ -1,4 +1,4 @@
-"""What `make install` gives systemd, as its own tools read it."""
+"""The installed systemd units and configuration, checked with systemd's own tools."""
 
 import os
 import re
@@ -42,14 +42,14 @@ def find(root, pattern):
 
 
 @pytest.mark.parametrize(("scope", "n_units"), [("system", 5), ("user", 5)])
-def test_the_units_verify_without_a_word(root, tmp_path, scope, n_units):
+def test_the_units_verify_without_warnings(root, tmp_path, scope, n_units):
     units = [str(unit).replace("@.", "@root.") for unit in root.rglob(f"systemd/{scope}/*")]
     assert len(units) == n_units
     verify = ["systemd-analyze", f"--{scope}", "verify", "--man=no", "--recursive-errors=no"]
     assert run(*verify, *units, XDG_RUNTIME_DIR=tmp_path, XDG_CONFIG_HOME=tmp_path) == ""
 
 
-def test_the_service_is_exposed_2_5_or_less(root):
+def test_the_service_has_an_exposure_score_of_at_most_2_5(root):
     report = run(
         "systemd-analyze", "security", "--offline=true", find(root, "system/kvserved.service")
     )

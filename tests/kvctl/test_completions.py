@@ -1,4 +1,4 @@
-"""Completion: what kvctl offers, and what Tab then does in each real shell."""
+"""Shell completion: the candidates that kvctl prints, and what Tab does in each real shell."""
 
 import os
 import re
@@ -21,8 +21,8 @@ SESSIONS = ["work", "my notes", "it's $HOME", "a:b=c"]
 
 
 @pytest.fixture
-def alone(tmp_path, model, clock):
-    """A kvctl with no daemon, a cache that has one model, and no limit on its time."""
+def no_daemon(tmp_path, model, clock):
+    """A Kvctl with no daemon, one cached model, and a frozen clock so that it never times out."""
     repo = tmp_path / "hf" / "hub" / "models--owner--tiny"
     shutil.copytree(model, repo / "snapshots" / ("a" * 40))
     (repo / "refs").mkdir()
@@ -34,14 +34,14 @@ def alone(tmp_path, model, clock):
 
 
 @pytest.fixture
-def stocked(alone, kvctl):
-    """The same, with a daemon that has sessions and a pin."""
+def with_daemon(no_daemon, kvctl):
+    """A Kvctl like `no_daemon`, but with a daemon that has sessions and a pin."""
     for name in SESSIONS:
         kvctl("gen", "-n1", "-S", name, "q")
     kvctl("cache", "pin", "--name=manual", "-s", "x" * 40)
     kvctl("session", "pin", "work")
-    alone.env["KVSERVED_SOCKET"] = str(kvctl.daemon.path)
-    return alone
+    no_daemon.env["KVSERVED_SOCKET"] = str(kvctl.daemon.path)
+    return no_daemon
 
 
 def offers(kvctl, line):
@@ -51,7 +51,7 @@ def offers(kvctl, line):
 
 
 def commands(kvctl, line=""):
-    """Each command that the help leads to, with its own help."""
+    """Maps each command that --help lists, recursively, to its own help text."""
     text = kvctl(*line.split(), "--help").decode()
     if "COMMAND" not in text.splitlines()[0]:
         return {line: text}
@@ -60,12 +60,12 @@ def commands(kvctl, line=""):
     return {k: v for name in names for k, v in commands(kvctl, f"{line}{name} ").items()}
 
 
-def test_every_command_and_flag_of_the_help_is_offered_and_no_other(alone):
-    helps = commands(alone)
+def test_every_command_and_flag_of_the_help_is_offered_and_no_other(no_daemon):
+    helps = commands(no_daemon)
     assert {"map ", "pull ", "top ", "session fork "} < set(helps)
     for line, text in helps.items():
         rows = re.findall(r"^  (?:(-\w),|   ) (--[\w-]+)", text, re.MULTILINE)
-        assert offers(alone, line + "-") == sorted(flag for row in rows for flag in row if flag)
+        assert offers(no_daemon, line + "-") == sorted(flag for row in rows for flag in row if flag)
 
 
 @pytest.mark.parametrize(
@@ -105,45 +105,45 @@ def test_every_command_and_flag_of_the_help_is_offered_and_no_other(alone):
         ("pull ", []),
     ],
 )
-def test_values_with_no_daemon_and_none_started(alone, tmp_path, line, expected):
-    assert offers(alone, line) == expected
+def test_values_with_no_daemon_and_none_started(no_daemon, tmp_path, line, expected):
+    assert offers(no_daemon, line) == expected
     assert os.listdir(tmp_path / "run") == []
 
 
-def test_sessions_and_pins(stocked):
+def test_sessions_and_pins(with_daemon):
     for line in ("gen -S ", "chat --session ", "session show ", "session rm work "):
-        assert offers(stocked, line) == sorted(SESSIONS)
-    assert offers(stocked, "session fork work ") == []
-    assert offers(stocked, "cache unpin ") == ["manual"]
-    path = stocked.env.pop("KVSERVED_SOCKET")
-    assert offers(stocked, f"--socket {path} session pin w") == ["work"]
+        assert offers(with_daemon, line) == sorted(SESSIONS)
+    assert offers(with_daemon, "session fork work ") == []
+    assert offers(with_daemon, "cache unpin ") == ["manual"]
+    path = with_daemon.env.pop("KVSERVED_SOCKET")
+    assert offers(with_daemon, f"--socket {path} session pin w") == ["work"]
 
 
-def test_a_shared_daemon_has_its_own_models(alone, serve, model):
+def test_a_shared_daemon_has_its_own_models(no_daemon, serve, model):
     daemon = serve("--model", model, "--shared")
-    assert offers(alone, f"gen --socket {daemon.path} -m ") == [str(model)]
+    assert offers(no_daemon, f"gen --socket {daemon.path} -m ") == [str(model)]
 
 
 @pytest.mark.parametrize("is_active", [False, True])
-def test_a_socket_of_systemds_is_used_only_while_its_service_runs(alone, tmp_path, is_active):
+def test_a_socket_of_systemds_is_used_only_while_its_service_runs(no_daemon, tmp_path, is_active):
     (tmp_path / "systemctl").write_text(f"#!/bin/sh\nexit {0 if is_active else 3}\n")
     (tmp_path / "systemctl").chmod(0o755)
-    alone.env["PATH"] = str(tmp_path)
-    del alone.env["FAKE_CLOCK_FILE"]
+    no_daemon.env["PATH"] = str(tmp_path)
+    del no_daemon.env["FAKE_CLOCK_FILE"]
     (tmp_path / "run" / "kvserved.sock.lock").touch()
     path = tmp_path / "run" / "kvserved.sock"
     with socket.create_server(str(path), family=socket.AF_UNIX) as listener:
 
         def connects():
-            assert offers(alone, "session show ") == []  # in time, though nothing answers
+            assert offers(no_daemon, "session show ") == []  # It returns though nothing answers.
             return select.select([listener], [], [], 0)[0]
 
-        # On a busy machine, its time may run out before it has connected.
+        # On a busy machine, kvctl may time out before it connects.
         assert any(connects() for _ in range(5)) == is_active
 
 
 class Shell:
-    """Stands in for a kvctl, for `Terminal`."""
+    """Has Kvctl's interface but starts a shell, so that `Terminal` can run one."""
 
     def __init__(self, env):
         self.env = env
@@ -154,7 +154,7 @@ class Shell:
 
 BASH_COMPLETION = "/usr/share/bash-completion/bash_completion"
 
-# Each finds its script as it would find an installed one.
+# Each shell finds its completion script in the same way as an installed one.
 SHELLS = {
     "bash": (["--norc"], f"source {BASH_COMPLETION}"),
     "zsh": (["-f"], f"fpath=('{SCRIPTS}' $fpath); autoload compinit; compinit -uD"),
@@ -187,13 +187,13 @@ TABS = [
 
 
 @pytest.mark.parametrize("name", SHELLS)
-def test_tab_in_a_shell(stocked, tmp_path, clock, name):
+def test_tab_in_a_shell(with_daemon, tmp_path, clock, name):
     if not shutil.which(name):
         pytest.skip(f"needs {name}")
     if name == "bash" and not os.path.exists(BASH_COMPLETION):
         pytest.skip("needs bash-completion")
     (tmp_path / "people of.json").touch()
-    # It completes as kvctl does, and otherwise shows the words that it was given.
+    # A stand-in for kvctl: it passes --complete to the real one, and otherwise prints its words.
     (tmp_path / "bin").mkdir()
     still = shlex.join(f"{k}={v}" for k, v in clock.env.items())
     (tmp_path / "bin" / "kvctl").write_text(
@@ -201,7 +201,9 @@ def test_tab_in_a_shell(stocked, tmp_path, clock, name):
         'IFS="|"; printf "<got>%s</got>\\n" "$*"\n'
     )
     (tmp_path / "bin" / "kvctl").chmod(0o755)
-    env = {k: v for k, v in stocked.env.items() if not k.startswith("XDG") and k not in clock.env}
+    env = {
+        k: v for k, v in with_daemon.env.items() if not k.startswith("XDG") and k not in clock.env
+    }
     env |= {
         "PATH": f"{tmp_path / 'bin'}:{env['PATH']}",
         "BASH_COMPLETION_USER_DIR": str(SCRIPTS.parent),

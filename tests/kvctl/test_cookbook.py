@@ -31,8 +31,8 @@ FILES = {
 }
 
 
-class Kitchen:
-    """A repository in which recipes are run by the plainest shell."""
+class Workspace:
+    """A repository in which to run the recipes, with plain sh."""
 
     def __init__(self, folder, socket):
         self.folder = folder
@@ -68,36 +68,36 @@ def daemon():
 
 
 @pytest.fixture
-def kitchen(daemon, tmp_path):
-    return Kitchen(tmp_path / "pond", daemon.path)
+def workspace(daemon, tmp_path):
+    return Workspace(tmp_path / "pond", daemon.path)
 
 
 def test_no_recipe_is_left_out():
     assert [len(blocks) for blocks in RECIPES.values()] == [1, 2, 2, 1]
 
 
-def test_a_commit_message(kitchen):
-    kitchen.run("git commit -m Start; sed -i s/8431/9000/ server.py; git add .")
-    kitchen.run(RECIPES["A commit message"][0])
-    assert kitchen.run("git rev-list --count HEAD") == "2\n"
-    message = kitchen.run("git log -1 --format=%B")
+def test_a_commit_message(workspace):
+    workspace.run("git commit -m Start; sed -i s/8431/9000/ server.py; git add .")
+    workspace.run(RECIPES["A commit message"][0])
+    assert workspace.run("git rev-list --count HEAD") == "2\n"
+    message = workspace.run("git log -1 --format=%B")
     assert "server" in message and "diff --git" not in message
 
 
-def test_log_triage(kitchen):
-    kitchen.write("app.log", LOG)
-    counts = kitchen.run(RECIPES["Log triage"][0]).split()
-    rows = [row.split("\t") for row in (kitchen.folder / "triage.tsv").read_text().splitlines()]
+def test_log_triage(workspace):
+    workspace.write("app.log", LOG)
+    counts = workspace.run(RECIPES["Log triage"][0]).split()
+    rows = [row.split("\t") for row in (workspace.folder / "triage.tsv").read_text().splitlines()]
     assert rows == [["ok", LOG[0]], ["error", LOG[1]], ["error", LOG[2]]]
     assert counts == ["2", "error", "1", "ok"]
 
 
-def test_following_a_log(kitchen):
-    kitchen.write("app.log", LOG)
-    with kitchen.start(RECIPES["Log triage"][1]) as process:
+def test_following_a_log(workspace):
+    workspace.write("app.log", LOG)
+    with workspace.start(RECIPES["Log triage"][1]) as process:
         try:
             first = process.stdout.readline()
-            with (kitchen.folder / "app.log").open("a") as log:
+            with (workspace.folder / "app.log").open("a") as log:
                 log.write("All is well\nLogin failed: wrong password\n")
             second = process.stdout.readline()
         finally:
@@ -105,34 +105,34 @@ def test_following_a_log(kitchen):
     assert "disk" in first and "password" in second
 
 
-def test_extraction(kitchen):
+def test_extraction(workspace):
     people = ["Maria Lind, 34, lives in Oslo.", "", "Tom Baker is 61 years old and lives in Leeds."]
-    kitchen.write("people.txt", people)
-    out = kitchen.run(RECIPES["Extraction into jq"][0])
+    workspace.write("people.txt", people)
+    out = workspace.run(RECIPES["Extraction into jq"][0])
     rows = [[cell.strip() for cell in row] for row in csv.reader(out.splitlines())]
     assert rows == [["Maria Lind", "34", "Oslo"], ["Tom Baker", "61", "Leeds"]]
 
 
-def test_records(kitchen):
+def test_records(workspace):
     bodies = {7: "It crashes.\nHere is the trace.", 12: "How do I set the port?"}
-    kitchen.write(
+    workspace.write(
         "tickets.jsonl", [json.dumps({"number": n, "body": b}) for n, b in bodies.items()]
     )
-    rows = [json.loads(row) for row in kitchen.run(RECIPES["Extraction into jq"][1]).splitlines()]
+    rows = [json.loads(row) for row in workspace.run(RECIPES["Extraction into jq"][1]).splitlines()]
     assert [row["id"] for row in rows] == list(bodies)
     assert {row["kind"] for row in rows} <= {"bug", "question"}
 
 
-def test_questions_over_a_pinned_repository(kitchen):
-    kitchen.write(
+def test_questions_over_a_pinned_repository(workspace):
+    workspace.write(
         "questions.txt",
         ["What is the name of the person who wrote Pond?", "What does Pond show photos of?"],
     )
-    out = kitchen.run(RECIPES["Questions over a pinned repository"][0])
+    out = workspace.run(RECIPES["Questions over a pinned repository"][0])
     name, *port, author, purpose = out.splitlines()
     assert name == "repository" and "8431" in "".join(port)
     assert "Maria Lind" in author and "duck" in purpose
-    pinned = int(re.search(r"pinned (\d+) tokens", kitchen.err)[1])
-    one, two = map(int, re.findall(r"\((\d+) cached\)", kitchen.err))
+    pinned = int(re.search(r"pinned (\d+) tokens", workspace.err)[1])
+    one, two = map(int, re.findall(r"\((\d+) cached\)", workspace.err))
     assert pinned > 64 and one > pinned - 16 and two > 2 * (pinned - 16)
-    assert kitchen.kvctl.json("cache list")["pins"] == []
+    assert workspace.kvctl.json("cache list")["pins"] == []

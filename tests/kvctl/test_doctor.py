@@ -1,4 +1,4 @@
-"""kvctl on a machine with a system service, or without: doctor, models, pull --system."""
+"""kvctl doctor, models and pull --system, on machines with and without a system service."""
 
 import os
 import signal
@@ -18,7 +18,7 @@ CHECKS = {"socket", "permissions", "units", "configuration", "driver", "models"}
 
 @pytest.fixture
 def private(machine):
-    """One on which a private daemon would work."""
+    """A machine on which a private daemon would work."""
     add_to_cache(machine.home / "hub", DEFAULT)
     return machine
 
@@ -31,7 +31,7 @@ def service(machine):
 
 
 def faults(machine, *words, status=1):
-    """All but the good findings, as lines."""
+    """The doctor's warnings and problems, as lines."""
     report = machine.json("doctor", *words, status=status)
     found = [finding for finding in report["findings"] if finding["verdict"] != "ok"]
     assert report["problems"] == [finding["verdict"] for finding in found].count("problem")
@@ -148,7 +148,7 @@ def test_a_mistake_in_the_configuration(private):
     ],
 )
 def test_units(private, states, start, mend):
-    """The boot test has the real systemctl."""
+    """Uses a fake systemctl. tests/boot covers the real one."""
     private.path("/run/systemd/system").mkdir(parents=True)
     shown = "LoadState=loaded\\nUnitFileState=%s\\nActiveState=%s\\n"
     cases = "".join(f"--system*' {k}') printf '{shown}' {v};; " for k, v in states.items())

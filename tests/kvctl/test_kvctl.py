@@ -20,7 +20,7 @@ pytest_plugins = ["support.kvctl"]
 
 
 def assert_asks(kvctl, words, stdin, **request):
-    """That kvctl makes this request: the logprobs are a fingerprint of every token in it."""
+    """Checks that kvctl sends this request, by its logprobs, which depend on every prompt token."""
     got = kvctl.json("gen", "-n4", "--logprobs", "--ignore-eos", *words, stdin=stdin)
     expected = kvctl.client.generate(max_tokens=4, logprobs=True, ignore_eos=True, **request)
     assert (got["tokens"], got["logprobs"]) == (expected["tokens"], expected["logprobs"])
@@ -104,8 +104,8 @@ def test_colour_on_a_terminal(thinker, no_color, dim):
     os.close(theirs)
 
 
-def test_a_reply_that_is_cut_off_says_so(on, model):
-    kvctl = on(model, "--context", 40)
+def test_a_reply_that_is_cut_off_says_so(kvctl_for, model):
+    kvctl = kvctl_for(model, "--context", 40)
     kvctl("gen", "q", "-n2", "--ignore-eos")
     assert "--max-tokens" in kvctl.err
     kvctl("gen", "q", "--ignore-eos", status=1)
@@ -143,8 +143,8 @@ def test_mistakes(kvctl, words, status, said):
     assert (kvctl(*words, status=status), said in kvctl.err) == (b"", True), kvctl.err
 
 
-def test_busy_and_timeout(on, endless):
-    kvctl = on(endless, "--max-seqs", 1, "--max-queue", 0)
+def test_busy_and_timeout(kvctl_for, endless):
+    kvctl = kvctl_for(endless, "--max-seqs", 1, "--max-queue", 0)
     kvctl("gen", "q", "--ignore-eos", "--timeout", "50ms", status=1)
     assert "timed out" in kvctl.err
     occupy(kvctl.client)
@@ -161,8 +161,8 @@ def test_a_pipe_that_is_empty_or_silent(kvctl):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGPIPE, signal.SIGINT])
-def test_head_and_ctrl_c_cancel_quietly(on, endless, ending):
-    kvctl = on(endless)
+def test_head_and_ctrl_c_cancel_quietly(kvctl_for, endless, ending):
+    kvctl = kvctl_for(endless)
     default = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     with kvctl.start("gen", "q", "--ignore-eos", **default) as process:
         process.stdout.read(1)
@@ -171,8 +171,8 @@ def test_head_and_ctrl_c_cancel_quietly(on, endless, ending):
     status_when(kvctl.client, lambda status: status["kv"]["active"] == 0)
 
 
-def test_a_reader_that_leaves_during_the_prompt_ends_it(on, endless):
-    with on(endless).start("gen", stdin=subprocess.PIPE) as process:
+def test_a_reader_that_leaves_during_the_prompt_ends_it(kvctl_for, endless):
+    with kvctl_for(endless).start("gen", stdin=subprocess.PIPE) as process:
         process.stdout.close()
         process.stdin.write(b"x" * 900_000)
         process.stdin.close()
@@ -195,11 +195,11 @@ def test_tokenize_and_back(kvctl):
     assert "'hi'" in kvctl.err
 
 
-def test_template_with_tools(on, model, tmp_path):
+def test_template_with_tools(kvctl_for, model, tmp_path):
     (tmp_path / "t.jinja").write_text("{{ tools | tojson }} {{ messages }} {{ enable_thinking }}")
     tools = [{"name": "é/", "z": 1.0, "a": [None, True, -3]}]
     (tmp_path / "tools").write_text(json.dumps(tools))
-    kvctl = on(model, "--chat-template", tmp_path / "t.jinja")
+    kvctl = kvctl_for(model, "--chat-template", tmp_path / "t.jinja")
     words = ["template", "--messages", "-", "--tools", tmp_path / "tools", "--think", "off"]
     got = kvctl(*words, stdin=json.dumps(user("q")).encode())
     saved = json.dumps({"messages": user("q"), "tools": tools}).encode()

@@ -20,20 +20,20 @@ pytest_plugins = ["support.kvctl"]
 
 # Cells end by their count of requests, long before their time.
 SMALL = ["--time=1h", "--context=64", "--concurrency=3", "--requests=6", "-n8", "--samples"]
-# With the endless model, a first cell that ends and a second that no test waits for.
+# With the endless model, the first cell ends and the second outlasts any test.
 LONG = ["-wfixed", "--context=64,200000", "--concurrency=1", "--requests=1", "-n100000"]
 SVG = "{http://www.w3.org/2000/svg}"
 
 
 def flags(*changes, base=SMALL):
-    """`base`, but for the lists that `changes` give anew."""
+    """The flags in `base`, with `changes` replacing those of the same name."""
     given = {word.split("=")[0] for word in map(str, changes)}
     return [word for word in base if word.split("=")[0] not in given] + list(changes)
 
 
 @pytest.fixture(scope="module")
 def shared(model):
-    """One daemon for the tests that leave it as it is."""
+    """One daemon, shared by the tests that do not change its state."""
     usual = ["--backend", "cpu", "--threads", 1, "--kv-memory", "16M", "--model", model]
     with run_daemon(BUILD / "kvserved", *usual) as daemon:
         kvctl = Kvctl(KVSERVED_SOCKET=daemon.path)
@@ -57,7 +57,7 @@ def saved(shared, tmp_path_factory):
 
 
 def watch(kvctl, *words, status=0, **keys):
-    """The results, and for each request of the cells its `done` as well."""
+    """Runs bench through a relay. Returns its results, and each request with its `done`."""
     with Relay(kvctl.daemon, **keys) as relay:
         results = kvctl.json("bench", "--socket", relay.path, *words, status=status)
     ends = {frame["id"]: frame for frame in relay.log if frame.get("event") in ("done", "error")}
@@ -91,7 +91,7 @@ def assert_percentiles(cell):
 
 
 @pytest.mark.parametrize("n", [1, 19, 20, 99, 100, 137])
-def test_figures_are_numpys_and_need_enough_samples(shared, n):
+def test_percentiles_match_numpy_and_need_enough_samples(shared, n):
     [cell] = shared.json("bench", *flags(f"--requests={n}", "--concurrency=5"))["cells"]
     samples, seconds = cell["samples"], cell["duration_ms"] / 1e3
     assert_percentiles(cell)
@@ -139,7 +139,7 @@ def test_goodput_counts_the_requests_within_a_target(shared, target):
     )
 
 
-def test_the_work_is_that_of_the_seed(shared):
+def test_the_seed_decides_the_workload(shared):
     def work(*words):
         results, asked = watch(shared, *flags("--requests=16", "--context=256", "-n64", *words))
         usage = results["cells"][0]["usage"]
@@ -159,7 +159,7 @@ def test_poisson_arrivals_keep_their_schedule_under_overload(shared):
     [cell] = shared.json("bench", *words)["cells"]
     pauses = np.sort(np.diff([s["arrival_ms"] for s in cell["samples"]]))
     distance = np.abs(1 - np.exp(-pauses / 0.01) - np.arange(399) / 399).max()
-    assert distance < 1.63 / 399**0.5  # Kolmogorov and Smirnov's test, at 1%
+    assert distance < 1.63 / 399**0.5  # The Kolmogorov-Smirnov test, at 1%
     assert cell["rate"] == 100000 and most_in_flight(cell["samples"]) <= 4
     assert_percentiles(cell)
 
@@ -219,9 +219,9 @@ def test_each_baseline_does_the_same_work_in_its_own_way(shared):
     assert static["padding"] == pytest.approx(1 - sizes.sum() / (3 * sizes.max(axis=1).sum()))
 
 
-def test_cells_that_do_not_fit_say_why_and_pressure_must_not_fit(on, shared, model):
+def test_cells_that_do_not_fit_say_why_and_pressure_must_not_fit(kvctl_for, shared, model):
     page_bytes = shared.daemon.connect().call("status")["kv"]["page_bytes"]
-    kvctl = on(model, "--kv-memory", 20 * page_bytes, "--max-seqs", 4, "--max-queue", 0)
+    kvctl = kvctl_for(model, "--kv-memory", 20 * page_bytes, "--max-seqs", 4, "--max-queue", 0)
     words = flags("-wfixed,pressure", "--context=64,128,512", "--concurrency=4,5", "-n16")
     results, asked = watch(kvctl, *words)
     cells = {(c["workload"], c["context"], c["concurrency"]): c for c in results["cells"]}
@@ -237,13 +237,13 @@ def test_cells_that_do_not_fit_say_why_and_pressure_must_not_fit(on, shared, mod
     assert "the pool holds 320" in cells["pressure", 512, 4]["skipped"]
 
 
-def test_the_presets_and_a_run_with_nothing_to_measure(on, model):
+def test_the_presets_and_a_run_with_nothing_to_measure(kvctl_for, model):
     def cells(*words):
         results = kvctl.json("bench", *words, status=1)
         assert "every cell was skipped; the first since the model's context is 40" in kvctl.err
         return [(c["workload"], c["context"], c["concurrency"]) for c in results["cells"]]
 
-    kvctl = on(model, "--context", 40)
+    kvctl = kvctl_for(model, "--context", 40)
     assert cells() == list(itertools.product(["mixed"], [256, 1024], [1, 5, 20]))
     workloads = ["mixed", "prefix", "chat", "pressure"]
     assert cells("--full") == list(
@@ -264,8 +264,8 @@ def test_without_a_count_requests_begin_in_half_of_the_time(shared):
 @pytest.mark.parametrize(
     ("limits", "outcome"), [(["--time=50ms"], "cut"), (["--time=1h", "--timeout=50ms"], "timeout")]
 )
-def test_requests_that_never_end_give_lower_bounds(on, endless, tmp_path, limits, outcome):
-    kvctl = on(endless, "--threads", 1)
+def test_requests_that_never_end_give_lower_bounds(kvctl_for, endless, tmp_path, limits, outcome):
+    kvctl = kvctl_for(endless, "--threads", 1)
     words = flags("--context=200000", "--concurrency=2", "--requests=2", *limits, base=LONG)
     text = kvctl("bench", *words, "--baseline=serial", "-o", tmp_path / "run").decode()
     for cell in json.loads((tmp_path / "run").read_text())["cells"]:
@@ -295,14 +295,14 @@ def test_errors_are_counted_and_named(shared):
 def test_peaks_are_the_most_that_the_daemon_reports(shared, offline, tmp_path):
     pages = iter([900, 7, 3])  # The first is from before the cell.
 
-    def on_a_card(event):
+    def add_gpu(event):
         for model in event.get("models", []):
             event["device"] = {"name": "A <card>", "memory_bytes": 1 << 30}
             model |= {"weight_bytes": 1 << 20, "scratch_bytes": 2 << 20}
             model["kv"] |= {"active": next(pages, 1), "page_bytes": 1 << 20}
         return [event]
 
-    results, _ = watch(shared, *SMALL, "-o", tmp_path / "run", edit=on_a_card)
+    results, _ = watch(shared, *SMALL, "-o", tmp_path / "run", edit=add_gpu)
     [cell] = results["cells"]
     assert (cell["peak_kv_bytes"], cell["peak_gpu_bytes"]) == (7 << 20, 10 << 20)
     assert results["machine"]["gpu"] == {"name": "A <card>", "memory_bytes": 1 << 30}
@@ -310,9 +310,9 @@ def test_peaks_are_the_most_that_the_daemon_reports(shared, offline, tmp_path):
     assert "on A <card>\n" in text and "PEAK GPU\n" in text and "7.0 MiB  10.0 MiB\n" in text
 
 
-def test_it_leaves_the_users_cache_and_nothing_of_its_own(on, shared, model):
+def test_it_leaves_the_users_cache_and_nothing_of_its_own(kvctl_for, shared, model):
     page_bytes = shared.daemon.connect().call("status")["kv"]["page_bytes"]
-    kvctl = on(model, "--kv-memory", 40 * page_bytes, "--kv-disk", 0)
+    kvctl = kvctl_for(model, "--kv-memory", 40 * page_bytes, "--kv-disk", 0)
     ask = {"tokens": tiny.random_ids("mine", 100), "max_tokens": 1}
     kvctl.client.generate(**ask)
     kvctl("bench", *flags("-wprefix,chat,mixed", "--context=128", "--concurrency=2"))
@@ -322,8 +322,8 @@ def test_it_leaves_the_users_cache_and_nothing_of_its_own(on, shared, model):
     assert kvctl.json("session list")["sessions"] == kvctl.json("cache list")["pins"] == []
 
 
-def test_ctrl_c_keeps_the_results_so_far(on, endless, tmp_path):
-    kvctl = on(endless, "--threads", 1)
+def test_ctrl_c_keeps_the_results_so_far(kvctl_for, endless, tmp_path):
+    kvctl = kvctl_for(endless, "--threads", 1)
     files = ["-o", tmp_path / "run", "--svg", tmp_path / "chart"]
     with Terminal(kvctl, "bench", *LONG, "--time=1h", *files, status=-signal.SIGINT) as terminal:
         terminal.expect("1/2 fixed 64x1: 0.0s, 0 done")
@@ -335,7 +335,7 @@ def test_ctrl_c_keeps_the_results_so_far(on, endless, tmp_path):
     assert ElementTree.parse(tmp_path / "chart").find(SVG + "circle") is not None
 
 
-def test_so_does_a_daemon_that_goes_away(shared):
+def test_losing_the_daemon_keeps_the_results_so_far(shared):
     words = flags("-wfixed", "--context=64,128")
     results, _ = watch(shared, *words, status=69, fatal=lambda r: len(r.get("tokens", [])) > 64)
     assert [cell["context"] for cell in results["cells"]] == [64]
@@ -382,7 +382,7 @@ def test_tables_and_charts_come_from_the_saved_run(saved, offline, tmp_path):
 
 
 def write_run(path, results, rates):
-    """With a cell for each concurrency in `rates`, at that throughput."""
+    """Saves a run with one cell for each concurrency in `rates`, at that throughput."""
     results = copy.deepcopy(results)
     results["cells"] = [
         results["cells"][0] | {"concurrency": n, "throughput": {"output_tokens": rate}}

@@ -46,9 +46,9 @@ def reciter(tmp_path):
 
 
 @pytest.fixture
-def talk(on, tmp_path):
+def talk(kvctl_for, tmp_path):
     def connect(folder):
-        kvctl = on(folder)
+        kvctl = kvctl_for(folder)
         kvctl.env |= {"XDG_STATE_HOME": str(tmp_path), "HOME": str(tmp_path)}
         return kvctl
 
@@ -64,7 +64,7 @@ def said(kvctl, name):
     return [message["content"] for message in kvctl.messages(name) if message["role"] == "user"]
 
 
-def test_a_conversation_is_kept_under_the_name_that_it_tells(kvctl):
+def test_a_conversation_is_saved_under_the_printed_name(kvctl):
     with Chat(kvctl, "chat") as chat:
         name = re.search(r"new session ([\w-]+)", chat.opening)[1]
         reply = chat.enter("one")
@@ -183,7 +183,7 @@ def test_a_signal_leaves_the_terminal_as_it_was(kvctl):
         chat.expect(PASTE_OFF)
 
 
-def test_a_reply_cannot_command_the_terminal(talk, tmp_path):
+def test_escape_codes_in_a_reply_do_not_reach_the_terminal(talk, tmp_path):
     kvctl = talk(tiny.write_reciter(tmp_path / "rude", [b"\033]0;title\a"]))
     with Chat(kvctl, "chat") as chat:
         assert "\\x1b]0;title\\x07" in chat.enter("one")
@@ -242,7 +242,7 @@ def test_a_script_ends_at_its_first_failure(kvctl, words, stdin, status, complai
 
 
 @pytest.mark.skipif(Path("/run/kvserved/kvserved.sock").exists(), reason="has a system daemon")
-def test_it_outlives_the_daemon(reciter):
+def test_chat_outlives_the_daemon(reciter):
     with tempfile.TemporaryDirectory() as home:
         kvctl = Kvctl(XDG_RUNTIME_DIR=home, XDG_STATE_HOME=home, HF_HOME=home)
         words = ["chat", "-S", "s", "-m", reciter, "--json"]

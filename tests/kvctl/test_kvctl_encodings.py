@@ -1,4 +1,4 @@
-"""Bytes become text by a byte-order mark or --encoding, and never by a guess.
+"""kvctl decodes input by its byte-order mark or --encoding, and never guesses.
 
 Python's codecs make the inputs. The tiny tokenizer's ids are the bytes of the UTF-8.
 """
@@ -81,7 +81,7 @@ def test_every_command_refuses_other_bytes_until_they_are_named(kvctl, tmp_path,
     kvctl(*command.split(), "--encoding=cp1251", **keys)
 
 
-def test_a_mark_outranks_the_flag_and_arguments_stay_utf8(kvctl, tmp_path):
+def test_a_bom_overrides_the_flag_and_arguments_stay_utf8(kvctl, tmp_path):
     (tmp_path / "a").write_text("один", "utf-8-sig")
     (tmp_path / "b").write_text("два", "utf-16")
     words = ["--encoding=CP1251", "-f", tmp_path / "a", "-f", tmp_path / "b", "четыре"]

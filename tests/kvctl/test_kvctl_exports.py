@@ -20,7 +20,7 @@ TURN = ["-n8", "--ignore-eos", "--logprobs"]
 
 @pytest.fixture
 def source(kvctl):
-    """With the session `s`."""
+    """A Kvctl whose daemon has a session `s` of two turns."""
     kvctl("gen", "-S", "s", "-s", "Be brief.", *TURN, "What is in the first room? é😀")
     kvctl("gen", "-S", "s", *TURN, "And in the second?")
     return kvctl
@@ -64,9 +64,9 @@ REWRITES = {
 
 
 @pytest.mark.parametrize("rewrite", REWRITES)
-def test_another_daemon_carries_on_from_the_full_pages(source, on, model, rewrite):
+def test_another_daemon_carries_on_from_the_full_pages(source, kvctl_for, model, rewrite):
     text = source("session", "export", "s", "--kv")
-    target = on(model)
+    target = kvctl_for(model)
     summary = target.json("session import", "t", stdin=REWRITES[rewrite](text))
     assert (summary["pages"], summary["pages_refused"]) == (len(json.loads(text)["pages"]), 0)
     here = source.json("gen", "-S", "s", *TURN, "more")
@@ -75,10 +75,10 @@ def test_another_daemon_carries_on_from_the_full_pages(source, on, model, rewrit
     assert there["usage"]["cached_tokens"] == here["usage"]["cached_tokens"] // 16 * 16 > 0
 
 
-def test_bad_pages_and_an_unknown_model_cost_only_time(source, on, model):
+def test_bad_pages_and_an_unknown_model_cost_only_time(source, kvctl_for, model):
     stored = export(source, "s", "--kv")
     stored["pages"][-3:] = [stored["pages"][-1][:-9], "not base64!", None]
-    target = on(model)
+    target = kvctl_for(model)
     stdin = json.dumps(stored | {"model": "no/such"}).encode()
     assert target("session", "import", stdin=stdin).startswith(b"s: 2 turns")
     assert "3 pages will be recomputed" in target.err
@@ -86,10 +86,10 @@ def test_bad_pages_and_an_unknown_model_cost_only_time(source, on, model):
     assert there["logprobs"] == here["logprobs"]
 
 
-def test_the_model_travels_as_a_hint(kvctl, on, model, endless):
+def test_the_model_travels_as_a_hint(kvctl, kvctl_for, model, endless):
     kvctl("gen", "-S", "s", "-m", endless, *TURN, "What is in the first room?")
     text = kvctl("session", "export", "s", "--kv")
-    target = on(model)
+    target = kvctl_for(model)
     summary = target.json("session import", stdin=text)
     assert (summary["model"], summary["pages_refused"]) == (str(endless), 0)
     assert target.json("session import", "t", "-m", model, stdin=text)["model"] == str(model)
@@ -97,7 +97,7 @@ def test_the_model_travels_as_a_hint(kvctl, on, model, endless):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_messages_and_saved_requests(kvctl, tmp_path, encoding):
-    """The long text is read in several pieces, which end within its characters."""
+    """The long text takes several reads, whose boundaries fall inside characters."""
     talk = TALK + user("é😀日" * 100_000) + assistant("😀" * 100_000)
     request = {"model": "gpt-4o", "temperature": 1, "messages": talk, "tools": [{"name": "f"}]}
     for name, value in [("array", talk), ("request", request)]:
@@ -200,15 +200,15 @@ def test_a_file_is_replaced_whole_or_not_at_all(source, tmp_path):
 
 
 @pytest.mark.skipif(SANITIZED, reason="a sanitizer maps more than the limit")
-def test_pages_pass_through_little_memory(on, tmp_path):
+def test_pages_pass_through_little_memory(kvctl_for, tmp_path):
     shape = {"num_hidden_layers": 16, "num_key_value_heads": 4, "head_dim": 128}
     folder = tiny.write_model(tmp_path / "wide", shape)
-    source, limit = on(folder), 12 << 20
+    source, limit = kvctl_for(folder), 12 << 20
     small = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))}
     source("gen", "-S", "s", "-n1", "x" * 1000)
 
     with source.start("session", "export", "s", "--kv", **small) as exporter:
-        target = on(folder)
+        target = kvctl_for(folder)
         target.env["TMPDIR"] = "/dev/null"
         piped = json.loads(
             target.start(
@@ -219,4 +219,4 @@ def test_pages_pass_through_little_memory(on, tmp_path):
     assert len(text) > 3 * limit and piped["pages"] == len(json.loads(text)["pages"])
     target("session", "import", "t", stdin=text, status=1)
     assert "TMPDIR" in target.err
-    assert on(folder).json("session import", stdin=text, **small)["pages"] == piped["pages"]
+    assert kvctl_for(folder).json("session import", stdin=text, **small)["pages"] == piped["pages"]

@@ -1,4 +1,4 @@
-"""The flags that give a reply a form: schemas, choices, tool calls and fill-in-the-middle."""
+"""The flags that constrain a reply: schemas, choices, tool calls and fill-in-the-middle."""
 
 import json
 import os
@@ -42,9 +42,9 @@ def save(tmp_path):
 
 
 @pytest.fixture
-def caller(on, tmp_path):
+def caller(kvctl_for, tmp_path):
     script = [b"Wait.", CALL[:30].encode(), CALL[30:].encode()]
-    return on(tiny.write_reciter(tmp_path / "caller", script, HERMES))
+    return kvctl_for(tiny.write_reciter(tmp_path / "caller", script, HERMES))
 
 
 def request_of(kvctl, *words, **keys):
@@ -107,7 +107,7 @@ def test_the_list_of_choices(kvctl):
     assert request_of(kvctl, "gen", "q", *words)["choice"] == ["a,b", "c\\", "\\d", " e\\"]
 
 
-def test_records_may_have_their_own_forms(kvctl):
+def test_records_may_have_their_own_constraints(kvctl):
     records = [{"schema": {"const": "a\nb"}}, {"choice": ["a\nb"]}, {"schema": {"format": "uri"}}]
     stdin = "\n".join(json.dumps(record | {"prompt": "q"}) for record in records).encode()
     assert kvctl("map", "--jsonl", stdin=stdin, status=1) == b'"a\\nb"\na\\nb\n\n'
@@ -148,8 +148,8 @@ def test_calls_follow_the_text_as_lines_of_json(caller, save):
 
 
 @pytest.mark.parametrize(("choice", "names"), [("required", {"f", "g"}), ("g", {"g"})])
-def test_a_call_can_be_demanded(on, tmp_path, save, choice, names):
-    kvctl = on(tiny.write_talker(tmp_path / "model", template=HERMES))
+def test_a_call_can_be_required(kvctl_for, tmp_path, save, choice, names):
+    kvctl = kvctl_for(tiny.write_talker(tmp_path / "model", template=HERMES))
     words = ["q", "--tools", save("t", TOOLS), "--tool-choice", choice, "-t1", "--seed=1"]
     calls = [json.loads(line) for line in kvctl("gen", *words).splitlines()]
     assert calls and {call["name"] for call in calls} <= names
@@ -158,9 +158,9 @@ def test_a_call_can_be_demanded(on, tmp_path, save, choice, names):
     assert kvctl("gen", *words, "-n50", status=1) == b""
 
 
-def test_template_shows_the_prompt_of_a_tool_choice(on, save, tmp_path):
+def test_template_shows_the_prompt_of_a_tool_choice(kvctl_for, save, tmp_path):
     """This template prints tools but no calls, so a tool choice changes the prompt."""
-    kvctl = on(tiny.write_talker(tmp_path / "lister", template="{{ tools }} {{ messages }}"))
+    kvctl = kvctl_for(tiny.write_talker(tmp_path / "lister", template="{{ tools }} {{ messages }}"))
     words = ["--messages", save("m", user("q")), "--tools", save("t", TOOLS)]
     shown = kvctl("template", *words, "--tool-choice=auto").decode()
     keys = {"messages": user("q"), "tools": TOOLS, "tool_choice": "auto"}
@@ -175,9 +175,9 @@ def test_a_cache_key_holds_the_pages(kvctl):
     assert kvctl.json("status")["kv"]["pinned"] >= 6
 
 
-def test_a_suffix_keeps_every_newline(on, tmp_path):
+def test_a_suffix_keeps_every_newline(kvctl_for, tmp_path):
     marks = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"]
-    kvctl = on(tiny.write_reciter(tmp_path / "coder", [b"middle"], added=marks))
+    kvctl = kvctl_for(tiny.write_reciter(tmp_path / "coder", [b"middle"], added=marks))
     (tmp_path / "after").write_text("\nafter\n", "utf-16")
     words = ["gen", "--suffix", tmp_path / "after"]
     request = request_of(kvctl, *words, stdin=b"before\n")
@@ -186,10 +186,10 @@ def test_a_suffix_keeps_every_newline(on, tmp_path):
 
 
 @pytest.mark.parametrize("command", ["gen", "map", "chat"])
-def test_a_choice_is_greedy_unless_a_temperature_is_given(on, tmp_path, command):
+def test_a_choice_is_greedy_unless_a_temperature_is_given(kvctl_for, tmp_path, command):
     folder = tiny.write_model(tmp_path / "hot")
     (folder / "generation_config.json").write_text('{"do_sample": true, "temperature": 50}')
-    kvctl = on(folder)
+    kvctl = kvctl_for(folder)
 
     def labels(*flags, stdin=b"q\n"):
         return {kvctl(command, *flags, f"--seed={seed}", stdin=stdin) for seed in range(8)}

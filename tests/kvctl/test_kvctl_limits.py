@@ -1,7 +1,7 @@
-"""What kvctl does at the end of the context: which text --truncate cuts, and replies cut off.
+"""What kvctl does at the context limit: which text --truncate cuts, and replies that are cut off.
 
-The tiny tokenizer has a token for each byte, and logprobs are a fingerprint of a whole prompt. So a
-truncated prompt is compared with the one that it should be, sent whole.
+The tiny tokenizer has one token per byte, and logprobs depend on every token of a prompt. So a test
+checks a truncation by comparing its logprobs with those of the expected prompt, sent whole.
 """
 
 import json
@@ -22,12 +22,12 @@ WORDY = "Read with care. " * 15
 
 
 @pytest.fixture
-def kvctl(on, model):
-    return on(model, "--context", CONTEXT)
+def kvctl(kvctl_for, model):
+    return kvctl_for(model, "--context", CONTEXT)
 
 
 def assert_cut(kvctl, out, prompt_of):
-    """`prompt_of` gives the messages, or the raw text, around what is left of LONG."""
+    """`prompt_of` builds the expected messages, or raw text, from the part of LONG that is kept."""
 
     def ask(rest):
         prompt = prompt_of(rest)
@@ -121,20 +121,20 @@ def test_a_reply_that_the_context_ends_is_a_failure_unless_it_had_a_limit(kvctl,
 
 
 @pytest.mark.parametrize("command", ["gen", "map"])
-def test_a_limit_that_the_model_states_is_not_the_context(on, tmp_path, command):
+def test_a_limit_that_the_model_states_is_not_the_context(kvctl_for, tmp_path, command):
     folder = tiny.write_model(tmp_path / "brief")
     (folder / "generation_config.json").write_text('{"max_new_tokens": 3}')
-    kvctl = on(folder)
+    kvctl = kvctl_for(folder)
     assert len(kvctl.json(command, "--ignore-eos", stdin=b"q\n")["tokens"]) == 3
     assert "by the model's own limit" in kvctl.err
 
 
 @pytest.mark.parametrize("words", ["gen", "gen -S s", "map"])
-def test_max_length_is_the_context_of_a_request_without_a_limit(on, tmp_path, words):
+def test_max_length_is_the_context_of_a_request_without_a_limit(kvctl_for, tmp_path, words):
     """Llama 3's generation_config.json has a max_length of half its context."""
     folder = tiny.write_model(tmp_path / "half")
     (folder / "generation_config.json").write_text('{"max_length": 200}')
-    kvctl = on(folder, "--context", CONTEXT)
+    kvctl = kvctl_for(folder, "--context", CONTEXT)
     words, text = [*words.split(), "--ignore-eos"], b"x" * 250 + b"\n"
     kvctl(*words, stdin=text, status=1)
     assert "max_length" in kvctl.err and "-n" in kvctl.err

@@ -17,11 +17,11 @@ import pytest
 from support import tiny
 from support.holds import LONG_PROMPT
 from support.kvctl import Kvctl, assistant, system, user
-from support.limits import passes_with_some_limit
 from support.paths import SANITIZED
 from support.relay import Relay
 from support.status import status_when
 from support.terminal import TIMEOUT_S, Terminal
+from support.timeouts import retry_with_longer_timeouts
 
 pytest_plugins = ["support.kvctl"]
 
@@ -30,9 +30,9 @@ FOREVER = {"prompt": "slow", "max_tokens": 2**19}
 
 
 @pytest.fixture
-def parrot(on, tmp_path):
-    """Its answer to everything is "ok"."""
-    return on(tiny.write_reciter(tmp_path / "parrot", [b"ok"]))
+def says_ok(kvctl_for, tmp_path):
+    """A Kvctl whose model answers everything with "ok"."""
+    return kvctl_for(tiny.write_reciter(tmp_path / "parrot", [b"ok"]))
 
 
 def lines_of(*items):
@@ -45,7 +45,7 @@ def results(kvctl, *words, **keys):
 
 
 def assert_asks(kvctl, words, stdin, *requests):
-    """The logprobs are a fingerprint of every token of a prompt. None stands for a blank line."""
+    """Checks that map sends these requests, by their logprobs. None stands for a blank line."""
     got = results(kvctl, *SHORT, "--logprobs", *words, stdin=stdin)
     usual = {"max_tokens": 4, "logprobs": True, "ignore_eos": True}
     requests = [{"messages": user(r)} if isinstance(r, str) else r for r in requests]
@@ -78,7 +78,7 @@ def sent(log):
 
 
 def no_answer_before(n_begun):
-    """A relay's `edit` that holds the answers back until so many lines have had a token."""
+    """An `edit` for a Relay that delays every answer until `n_begun` lines have had a token."""
     begun, held = set(), []
 
     def edit(event):
@@ -105,15 +105,15 @@ def most_in_flight(log):
     return most
 
 
-def test_the_answers_are_those_of_gen(on, talker):
-    kvctl = on(talker)
+def test_the_answers_are_those_of_gen(kvctl_for, talker):
+    kvctl = kvctl_for(talker)
     words, lines = ["-n9", "-t1", "--seed=5"], [f"line {i * 'x'}" for i in range(12)]
     got = kvctl("map", *words, "Do", "this.", stdin="\n".join(lines).encode())
     each = [kvctl("gen", *words, "--no-cache", f"Do this.\n\n{line}") for line in lines]
     assert codecs.escape_decode(got)[0] == b"".join(each) and len(set(each)) > 6
 
 
-def test_lines_keep_their_order_when_later_ones_end_first(on, talker):
+def test_lines_keep_their_order_when_later_ones_end_first(kvctl_for, talker):
     sizes, answers = [300, 1, 150, 2, 1, 40], []
 
     def first_answer_last(event):
@@ -123,7 +123,7 @@ def test_lines_keep_their_order_when_later_ones_end_first(on, talker):
         return sorted(answers, key=lambda it: len(it["tokens"])) * (len(answers) == len(sizes))
 
     stdin = lines_of(*({"prompt": "p", "max_tokens": n, "id": [n]} for n in sizes))
-    with relayed(on(talker), edit=first_answer_last) as (kvctl, log):
+    with relayed(kvctl_for(talker), edit=first_answer_last) as (kvctl, log):
         got = results(kvctl, "--jsonl", "--ignore-eos", stdin=stdin)
     assert [(r["line"], r["id"], len(r["tokens"])) for r in got] == [
         (i + 1, [n], n) for i, n in enumerate(sizes)
@@ -158,8 +158,8 @@ def test_the_instruction_comes_first(kvctl, tmp_path):
     assert_asks(kvctl, ["--raw", "P"], b"x</s>\n", {"prompt": "P\n\nx</s>"})
 
 
-def test_the_instruction_is_computed_once_in_a_full_batch(on, model):
-    with relayed(on(model), edit=no_answer_before(64)) as (kvctl, log):
+def test_the_instruction_is_computed_once_in_a_full_batch(kvctl_for, model):
+    with relayed(kvctl_for(model), edit=no_answer_before(64)) as (kvctl, log):
         stdin = b"".join(b"%d\n" % i for i in range(300))
         got = results(kvctl, "-n1", "--explain", "i" * 800, stdin=stdin)
     computed = sum(r["usage"]["prompt_tokens"] - r["usage"]["cached_tokens"] for r in got)
@@ -168,15 +168,15 @@ def test_the_instruction_is_computed_once_in_a_full_batch(on, model):
     assert [request["priority"] for request in sent(log)] == ["batch"] * 300
 
 
-def test_parallel_and_priority(parrot):
-    with relayed(parrot, edit=no_answer_before(3)) as (kvctl, log):
+def test_parallel_and_priority(says_ok):
+    with relayed(says_ok, edit=no_answer_before(3)) as (kvctl, log):
         assert kvctl("map", "-P3", "--priority=normal", stdin=b"x\n" * 40) == b"ok\n" * 40
     assert (most_in_flight(log), {r["priority"] for r in sent(log)}) == (3, {"normal"})
 
 
-def test_escapes_are_read_back_by_printf(on, tmp_path):
+def test_escapes_are_read_back_by_printf(kvctl_for, tmp_path):
     pieces = [b"a\nb", b"\\n\t", b"\r\x1b[1m", b"\x001", "é\\c".encode()]
-    kvctl = on(tiny.write_reciter(tmp_path / "model", pieces))
+    kvctl = kvctl_for(tiny.write_reciter(tmp_path / "model", pieces))
     out = kvctl("map", stdin=b"x\n")
     assert out == "a\\nb\\\\n\\t\\r\\x1b[1m\\x001é\\\\c\n".encode()
     assert subprocess.check_output(["bash", "-c", 'read -r x; printf %b "$x"'], input=out) == (
@@ -227,19 +227,19 @@ def test_records(kvctl):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 @pytest.mark.parametrize("place", [0, 2])
-def test_a_failed_line_keeps_its_place(parrot, record, cause, place):
+def test_a_failed_line_keeps_its_place(says_ok, record, cause, place):
     stdin, expected = [b'"a"'] * 2, [b"ok"] * 2
     stdin.insert(place, record)
     expected.insert(place, b"")
-    assert parrot("map", "--jsonl", stdin=b"\n".join(stdin), status=1).splitlines() == expected
-    first, last = parrot.err.splitlines()
+    assert says_ok("map", "--jsonl", stdin=b"\n".join(stdin), status=1).splitlines() == expected
+    first, last = says_ok.err.splitlines()
     assert first.startswith(f"kvctl: line {place + 1}: ") and cause in first
     assert last == "kvctl: 1 of 3 lines failed"
 
 
-def test_a_failure_in_json(parrot):
+def test_a_failure_in_json(says_ok):
     stdin = lines_of({"id": "x", "prompt": "x" * 5000}, "", "y")
-    failed, blank, fine = results(parrot, "--jsonl", stdin=stdin, status=1)
+    failed, blank, fine = results(says_ok, "--jsonl", stdin=stdin, status=1)
     assert (failed["line"], failed["id"], failed["error"]["code"]) == (1, "x", "too_long")
     assert (blank, fine["line"], fine["text"], "error" in fine) == (None, 3, "ok", False)
 
@@ -252,9 +252,9 @@ def test_a_failure_in_json(parrot):
         (["-m", b"\xff"], "UTF"),
     ],
 )
-def test_what_every_line_would_fail_by_is_said_once(parrot, words, cause):
-    assert parrot("map", *words, stdin=b"x\n" * 3000, status=1) == b""
-    assert parrot.err.count("\n") == 1 and cause in parrot.err
+def test_an_error_that_would_fail_every_line_is_reported_once(says_ok, words, cause):
+    assert says_ok("map", *words, stdin=b"x\n" * 3000, status=1) == b""
+    assert says_ok.err.count("\n") == 1 and cause in says_ok.err
 
 
 def test_cuts_are_said_once_and_counted(kvctl):
@@ -275,8 +275,8 @@ def test_mistakes_need_no_daemon(tmp_path, words):
 
 
 @pytest.mark.parametrize(("words", "end"), [([], b"\n"), (["-0", "--json"], b"\0")])
-def test_each_answer_comes_while_stdin_stays_open(parrot, words, end):
-    with running(parrot, *words) as process:
+def test_each_answer_comes_while_stdin_stays_open(says_ok, words, end):
+    with running(says_ok, *words) as process:
         for piece in (b"a" + end, b"b" + end + b"caf\xc3", b"\xa9" + end):
             process.stdin.write(piece)
             assert b"ok" in next_line(process.stdout)
@@ -286,10 +286,10 @@ def test_each_answer_comes_while_stdin_stays_open(parrot, words, end):
         )
 
 
-def test_a_full_queue_is_waited_for(on, endless):
-    kvctl = on(endless, "--max-seqs", 2, "--max-queue", 2)
+def test_a_full_queue_is_waited_for(kvctl_for, endless):
+    kvctl = kvctl_for(endless, "--max-seqs", 2, "--max-queue", 2)
     hogs = kvctl.daemon.connect()
-    hogs.send_all("generate", [LONG_PROMPT] * 4)  # Endless replies would be paused, being unread.
+    hogs.send_all("generate", [LONG_PROMPT] * 4)  # Unread endless replies would be paused.
     status_when(kvctl.client, lambda status: status["running"] + status["waiting"] == 4)
     kvctl("map", "--timeout=1ms", stdin=b"x\n", status=1)
     assert "line 1: timed out" in kvctl.err
@@ -302,20 +302,20 @@ def test_a_full_queue_is_waited_for(on, endless):
         assert process.wait() == 0
 
 
-def test_lines_that_meet_busy_are_sent_again(on, talker):
+def test_lines_refused_as_busy_are_sent_again(kvctl_for, talker):
     def edit(event):
         if "finish" in event and event["id"] % 7 == 0:
             return [{"id": event["id"], "event": "error", "code": "busy", "message": "full"}]
         return [event]
 
-    direct, stdin = on(talker), b"".join(b"%d\n" % i for i in range(20))
+    direct, stdin = kvctl_for(talker), b"".join(b"%d\n" % i for i in range(20))
     with relayed(direct, edit=edit) as (kvctl, log):
         assert kvctl("map", *SHORT, stdin=stdin) == direct("map", *SHORT, stdin=stdin)
     assert len(sent(log)) > 20
 
 
-def test_a_timeout_leaves_out_the_wait_behind_other_lines(on, endless):
-    kvctl = on(endless, "--max-seqs", 1)
+def test_a_timeout_leaves_out_the_wait_behind_other_lines(kvctl_for, endless):
+    kvctl = kvctl_for(endless, "--max-seqs", 1)
     stdin = lines_of(FOREVER, FOREVER, "quick")
 
     def check(seconds):
@@ -323,7 +323,7 @@ def test_a_timeout_leaves_out_the_wait_behind_other_lines(on, endless):
         assert [r.get("finish") for r in got] == ["timeout", "timeout", "length"]
         assert got[1]["tokens"] and f"line 2: timed out after {seconds}s" in kvctl.err
 
-    passes_with_some_limit(check, 1)
+    retry_with_longer_timeouts(check, 1)
 
 
 def peak_bytes(process):
@@ -331,7 +331,7 @@ def peak_bytes(process):
 
 
 def feed(pipe, data):
-    """For ever, in the background."""
+    """Writes `data` to the pipe over and over, on a background thread."""
 
     def write():
         with contextlib.suppress(BrokenPipeError, ValueError):
@@ -346,8 +346,8 @@ def position(process):
 
 
 @pytest.mark.skipif(SANITIZED, reason="the sanitizers keep freed memory")
-def test_endless_input_takes_constant_memory(parrot):
-    with running(parrot, "-n1", bufsize=-1) as process:
+def test_endless_input_takes_constant_memory(says_ok):
+    with running(says_ok, "-n1", bufsize=-1) as process:
         feed(process.stdin.raw, b"x\n\n" * 1000)
         peaks = []
         for n in (2000, 10000):
@@ -357,8 +357,8 @@ def test_endless_input_takes_constant_memory(parrot):
 
 
 @pytest.mark.skipif(SANITIZED, reason="the sanitizers keep freed memory")
-def test_an_endless_line_takes_constant_memory(parrot):
-    with running(parrot, bufsize=-1) as process:
+def test_an_endless_line_takes_constant_memory(says_ok):
+    with running(says_ok, bufsize=-1) as process:
         for _ in range(128):
             process.stdin.write(b"x" * 2**20)
         process.stdin.write(b"\ny\n")
@@ -367,8 +367,8 @@ def test_an_endless_line_takes_constant_memory(parrot):
         assert peak_bytes(process) < 64 * 2**20
 
 
-def test_reading_stops_behind_one_slow_line(on, endless, tmp_path):
-    kvctl = on(endless)
+def test_reading_stops_behind_one_slow_line(kvctl_for, endless, tmp_path):
+    kvctl = kvctl_for(endless)
     (tmp_path / "in").write_bytes(lines_of(FOREVER) + (b" " * 99 + b"\n") * 100_000)
     with (
         (tmp_path / "in").open() as stdin,
@@ -380,12 +380,12 @@ def test_reading_stops_behind_one_slow_line(on, endless, tmp_path):
         assert position(process) < 2**20
 
 
-def test_reading_and_work_stop_behind_a_slow_reader(parrot, tmp_path):
+def test_reading_and_work_stop_behind_a_slow_reader(says_ok, tmp_path):
     (tmp_path / "in").write_bytes(b"x\n" * 2**20)
-    with (tmp_path / "in").open() as stdin, running(parrot, "--json", stdin=stdin) as process:
+    with (tmp_path / "in").open() as stdin, running(says_ok, "--json", stdin=stdin) as process:
         fcntl.fcntl(process.stdout, fcntl.F_SETPIPE_SZ, 2**16)
         status_when(
-            parrot.client, lambda s: s["tenants"][0]["output_tokens"] > 400 and not s["running"]
+            says_ok.client, lambda s: s["tenants"][0]["output_tokens"] > 400 and not s["running"]
         )
         assert position(process) < 2**20
         numbers = [json.loads(next_line(process.stdout))["line"] for _ in range(600)]
@@ -393,8 +393,8 @@ def test_reading_and_work_stop_behind_a_slow_reader(parrot, tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGPIPE, signal.SIGINT])
-def test_head_and_ctrl_c_end_it_quietly_with_its_work(on, endless, number):
-    kvctl = on(endless)
+def test_head_and_ctrl_c_end_it_quietly_with_its_work(kvctl_for, endless, number):
+    kvctl = kvctl_for(endless)
     default = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     with running(kvctl, "--jsonl", "--ignore-eos", **default) as process:
         process.stdin.write(lines_of(*[FOREVER] * 3))
@@ -404,15 +404,15 @@ def test_head_and_ctrl_c_end_it_quietly_with_its_work(on, endless, number):
     status_when(kvctl.client, lambda status: status["running"] == 0)
 
 
-def test_a_full_disk_is_an_error(parrot):
+def test_a_full_disk_is_an_error(says_ok):
     with open("/dev/full", "wb") as full:
-        parrot("map", stdin=b"x\n" * 9, stdout=full, status=1)
-    assert parrot.err == "kvctl: cannot write the output: No space left on device\n"
+        says_ok("map", stdin=b"x\n" * 9, stdout=full, status=1)
+    assert says_ok.err == "kvctl: cannot write the output: No space left on device\n"
 
 
-def test_unreadable_stdin_is_an_error(parrot, tmp_path):
+def test_unreadable_stdin_is_an_error(says_ok, tmp_path):
     folder = os.open(tmp_path, os.O_RDONLY)
-    with running(parrot, stdin=folder) as process:
+    with running(says_ok, stdin=folder) as process:
         os.close(folder)
         assert process.wait(TIMEOUT_S) == 1 and b"cannot read stdin" in process.stderr.read()
 
@@ -430,9 +430,9 @@ def test_a_daemon_that_dies_is_reported_once_with_how_far_it_got(serve, endless)
         ]
 
 
-def test_progress_is_on_a_terminal_and_not_in_the_output(on, endless):
+def test_progress_is_on_a_terminal_and_not_in_the_output(kvctl_for, endless):
     ours, theirs = pty.openpty()
-    with running(on(endless), "--jsonl", *SHORT, stderr=theirs) as process:
+    with running(kvctl_for(endless), "--jsonl", *SHORT, stderr=theirs) as process:
         process.stdin.write(lines_of("", "", FOREVER))
         process.stdin.close()
         shown = b""
@@ -444,29 +444,29 @@ def test_progress_is_on_a_terminal_and_not_in_the_output(on, endless):
     os.close(theirs)
 
 
-def test_lines_may_be_typed(parrot):
-    with Terminal(parrot, "map") as terminal:
+def test_lines_may_be_typed(says_ok):
+    with Terminal(says_ok, "map") as terminal:
         terminal.expect("Ctrl-D")
         terminal.type("x\n")
         terminal.expect("ok\r\n")
         terminal.type("\x04")
 
 
-def test_a_record_with_no_text_keeps_its_id_and_one_with_an_inexact_id_fails(parrot):
+def test_a_record_with_no_text_keeps_its_id_and_one_with_an_inexact_id_fails(says_ok):
     stdin = lines_of({"id": 1, "prompt": " "}, {"id": 10**30, "prompt": "a"})
-    blank, failed = results(parrot, "--jsonl", stdin=stdin, status=1)
+    blank, failed = results(says_ok, "--jsonl", stdin=stdin, status=1)
     assert blank == {"line": 1, "id": 1, "text": ""} and "64 bits" in failed["error"]["message"]
 
 
-def test_a_records_form_replaces_the_flags_and_its_parts_take_the_instruction(kvctl):
+def test_a_records_constraint_replaces_the_flags_and_its_parts_take_the_instruction(kvctl):
     parts = [{"role": "user", "content": [{"type": "text", "text": "b"}]}]
     stdin = lines_of({"prompt": "b", "schema": {"const": 7}}, parts, "b")
     own, *same = results(kvctl, "--jsonl", "--choice=x,y", "--logprobs", "-t0", "a", stdin=stdin)
     assert own["text"] == "7" and same[0]["logprobs"] == same[1]["logprobs"]
 
 
-def test_a_bad_line_behind_a_full_batch_stops_no_timeout(on, endless):
-    kvctl = on(endless, "--max-seqs", 2)
+def test_a_bad_line_behind_a_full_batch_stops_no_timeout(kvctl_for, endless):
+    kvctl = kvctl_for(endless, "--max-seqs", 2)
     stdin = lines_of(
         {"prompt": "a", "seed": 1}, {"prompt": "b", "seed": 1}, {"prompt": "c", "temperature": -1}
     )
@@ -476,4 +476,4 @@ def test_a_bad_line_behind_a_full_batch_stops_no_timeout(on, endless):
         got = results(kvctl, *words, f"--timeout={seconds * 1000:.0f}ms", stdin=stdin, status=1)
         assert [result["error"]["code"] for result in got] == ["timeout", "timeout", "bad_request"]
 
-    passes_with_some_limit(check, 0.3)
+    retry_with_longer_timeouts(check, 0.3)

@@ -14,9 +14,9 @@ pytest_plugins = ["support.kvctl"]
 
 
 @pytest.mark.parametrize("name", cases.CASES)
-def test_perplexity_is_that_of_transformers(on, tmp_path, name):
+def test_perplexity_is_that_of_transformers(kvctl_for, tmp_path, name):
     has_bos, size, context, n_chunks = cases.CASES[name]
-    kvctl = on(cases.write_model(tmp_path / "model", has_bos))
+    kvctl = kvctl_for(cases.write_model(tmp_path / "model", has_bos))
     (tmp_path / "text").write_text(cases.TEXT[:size], "utf-8")
     flags = [f"--{k}={v}" for k, v in [("context", context), ("chunks", n_chunks)] if v]
     got = kvctl.json("perplexity", tmp_path / "text", *flags)
@@ -28,12 +28,12 @@ def test_perplexity_is_that_of_transformers(on, tmp_path, name):
     assert kvctl.err == ""
 
 
-def test_perplexity_stays_within_a_short_queue_and_shows_progress(on, model, tmp_path):
+def test_perplexity_stays_within_a_short_queue_and_shows_progress(kvctl_for, model, tmp_path):
     (tmp_path / "text").write_text(cases.TEXT, "utf-8")
     words = ["perplexity", tmp_path / "text", "--context=33"]
-    with Terminal(on(model, "--max-seqs", 2, "--max-queue", 0), *words) as terminal:
+    with Terminal(kvctl_for(model, "--max-seqs", 2, "--max-queue", 0), *words) as terminal:
         terminal.expect("chunk 2 of ")
-        terminal.expect("\r\033[K" + on(model)(*words).decode().strip())
+        terminal.expect("\r\033[K" + kvctl_for(model)(*words).decode().strip())
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ TURN = ["-m", MODEL, "-n3", "--ignore-eos"]
 
 @pytest.fixture
 def host(machine):
-    """Its user and its service both have the model."""
+    """A machine on which both the user and the system service have the model."""
     add_to_cache(machine.home / "hub", MODEL)
     add_to_cache(machine.path(STORE), MODEL)
     return machine
@@ -153,7 +153,7 @@ def test_a_private_store_that_cannot_be_opened(host):
 
 @pytest.mark.parametrize("line", ["state-dir = ~/elsewhere", "model = acme/gone"])
 def test_the_users_configuration(host, line):
-    """It may place the store, and a model that it names is not loaded for the move."""
+    """The configuration may relocate the store. The move loads no model that it names."""
     host.write("/config/kvserved/kvserved.conf", line if "state" in line else "")
     put_privately(host, "a")
     host.write("/config/kvserved/kvserved.conf", line)

@@ -29,8 +29,8 @@ def test_turns_add_up(thinker):
     assert names(thinker) == ["a", "b"]
 
 
-def test_a_turn_that_times_out_is_not_kept(on, endless):
-    kvctl = on(endless)
+def test_a_turn_that_times_out_is_not_kept(kvctl_for, endless):
+    kvctl = kvctl_for(endless)
     kvctl("gen", "-S", "a", "q", "--ignore-eos", "--timeout=50ms", status=1)
     assert "the session is unchanged" in kvctl.err and names(kvctl) == []
 
@@ -62,7 +62,7 @@ def test_the_list_lines_up(thinker):
     assert re.match(r"日本 {15}1 +\d+  no      \d{4}-\d\d-\d\d \d\d:\d\d  ", lines[2])
 
 
-def test_stored_text_cannot_command_a_terminal(thinker):
+def test_escape_codes_in_stored_text_do_not_reach_a_terminal(thinker):
     text = "\033[2J\x9b1m\0\b\x7f\rover\tb\nassistant:\né"
     thinker("gen", "-S", "a", stdin=text.encode())
     shown = thinker("session", "show", "-c").decode()
@@ -109,7 +109,7 @@ def test_gen_finds_what_was_pinned_with_its_options(kvctl, tmp_path, words, stdi
     assert usage["prompt_tokens"] - pin["tokens"] < 16 + len("..user\nWhy?.\n.assistant\n")
 
 
-def test_pins_are_listed_and_let_go(kvctl):
+def test_pins_are_listed_and_removed(kvctl):
     made = kvctl("cache", "pin", stdin=DOCUMENT.encode()).decode().strip()
     assert kvctl("cache", "pin", "--name=rules", "--ttl=2h", "-s", DOCUMENT) == b"rules\n"
     kvctl("gen", "-S", "talk", "-n1", DOCUMENT)
@@ -134,8 +134,8 @@ def test_pins_are_listed_and_let_go(kvctl):
     assert kvctl.json("cache clear", "--all")["pages"] > 0
 
 
-def test_a_pin_over_the_budget_exits_1(on, model):
-    kvctl = on(model, "--kv-pin", "64K")
+def test_a_pin_over_the_budget_exits_1(kvctl_for, model):
+    kvctl = kvctl_for(model, "--kv-pin", "64K")
     assert kvctl.client.call("cache_pin", tokens=[1] * 4000)["code"] == "quota"
     assert kvctl("cache", "pin", "--raw", stdin=b"x" * 4000, status=1) == b""
     assert "budget" in kvctl.err

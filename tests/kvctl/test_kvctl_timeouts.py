@@ -11,8 +11,8 @@ import pytest
 
 from support.daemon import TIMEOUT_S
 from support.kvctl import Kvctl
-from support.limits import passes_with_some_limit
 from support.relay import Relay, send
+from support.timeouts import retry_with_longer_timeouts
 
 pytest_plugins = ["support.kvctl"]
 
@@ -31,8 +31,8 @@ def stopped(daemon):
 
 
 @pytest.fixture
-def launch():
-    """Starts commands that wait side by side, and ends any that a test leaves."""
+def spawn():
+    """Starts commands that run concurrently, and kills any that outlive the test."""
     with contextlib.ExitStack() as stack:
 
         def start(kvctl, *words, text=b"q\n"):
@@ -51,8 +51,8 @@ def assert_time_out(processes):
         assert (process.returncode, "timed out" in err) == (1, True), (process.args, err)
 
 
-def test_before_a_connection(kvctl, launch, tmp_path):
-    """The waits for hello, for room in a full backlog, and for a private daemon's start."""
+def test_before_a_connection(kvctl, spawn, tmp_path):
+    """Covers the waits for hello, for room in a full backlog, and for a private daemon to start."""
     full, run = tmp_path / "full", tmp_path / "run"
     run.mkdir(0o700)
     with (
@@ -63,16 +63,16 @@ def test_before_a_connection(kvctl, launch, tmp_path):
     ):
         first.connect(str(full))
         fcntl.flock(lock, fcntl.LOCK_EX)
-        processes = [launch(kvctl, *words) for words in COMMANDS]
-        processes.append(launch(kvctl, "gen", "--socket", full))
+        processes = [spawn(kvctl, *words) for words in COMMANDS]
+        processes.append(spawn(kvctl, "gen", "--socket", full))
         if not os.path.exists("/run/kvserved"):
-            processes.append(launch(Kvctl(XDG_RUNTIME_DIR=run, XDG_STATE_HOME=run), "gen"))
+            processes.append(spawn(Kvctl(XDG_RUNTIME_DIR=run, XDG_STATE_HOME=run), "gen"))
         assert_time_out(processes)
     assert os.listdir(run) == ["kvserved.sock.start"]
 
 
-def test_after_hello(kvctl, launch, tmp_path):
-    """The waits for events, and for room to send a long prompt in, on a socket that goes unread."""
+def test_after_hello(kvctl, spawn, tmp_path):
+    """Covers the waits for events, and for room to send a long prompt, when nothing is read."""
     path = tmp_path / "deaf"
     cases = [(words, b"q\n") for words in COMMANDS]
     cases += [([command], b"x" * 4_000_000 + b"\ny\n") for command in ("gen", "map")]
@@ -81,15 +81,15 @@ def test_after_hello(kvctl, launch, tmp_path):
         listener.settimeout(TIMEOUT_S)
         processes = []
         for words, text in cases:
-            processes.append(launch(Kvctl(KVSERVED_SOCKET=path), *words, text=text))
+            processes.append(spawn(Kvctl(KVSERVED_SOCKET=path), *words, text=text))
             end = stack.enter_context(listener.accept()[0])
             end.recv(4096)
             send(end, kvctl.client.greeting)
         assert_time_out(processes)
 
 
-def test_within_a_reply(on, endless, clock):
-    kvctl = on(endless, clock=clock)  # so that the daemon never ends the reply itself
+def test_within_a_reply(kvctl_for, endless, clock):
+    kvctl = kvctl_for(endless, clock=clock)  # so that the daemon never ends the reply itself
     words = ["gen", "q", "-S", "s", "--ignore-eos", "--timeout=1s"]
     with kvctl.start(*words) as process:
         try:
@@ -102,7 +102,7 @@ def test_within_a_reply(on, endless, clock):
 
 
 def test_a_daemon_that_is_only_slow_is_waited_for(kvctl):
-    """bench's first request has no limit. Its answer is held back until three pings have theirs."""
+    """bench's first request has no timeout. Its answer is delayed until after three pings."""
     held, pongs = [], []
 
     def delay(event):
@@ -123,4 +123,4 @@ def test_a_daemon_that_is_only_slow_is_waited_for(kvctl):
             assert Kvctl(KVSERVED_SOCKET=relay.path).json("bench", *words)["stopped"] is None
         assert len(pongs) >= 3
 
-    passes_with_some_limit(check, 0.1)
+    retry_with_longer_timeouts(check, 0.1)

@@ -1,4 +1,4 @@
-"""kvctl top, as a terminal emulator shows it; and what else kvctl shows of tenants and queues."""
+"""kvctl top in a terminal emulator, and kvctl's other views of tenants and queues."""
 
 import json
 import os
@@ -13,12 +13,12 @@ import pytest
 
 from support.holds import occupy
 from support.kvctl import Kvctl
-from support.limits import passes_with_some_limit
 from support.paths import BUILD
 from support.sessions import stop
 from support.status import status_when
 from support.tenants import ALICE, ASK, BOB, ENDLESS, connect, discard, needs_root
 from support.terminal import TIMEOUT_S, Terminal
+from support.timeouts import retry_with_longer_timeouts
 
 pytest_plugins = ["support.kvctl", "support.tenants"]
 
@@ -48,7 +48,7 @@ class Top(Terminal):
                 return match
             assert select.select([self.fd], [], [], TIMEOUT_S)[0], text
             assert time.monotonic() < deadline, text
-            self.stream.feed(os.read(self.fd, 256))  # so as to skip no state that lasts
+            self.stream.feed(os.read(self.fd, 256))  # Small reads, so as to miss no screen.
 
     def colours(self):
         return {cell.fg for row in self.screen.buffer.values() for cell in row.values()}
@@ -136,7 +136,7 @@ def test_a_daemon_that_goes_away_ends_it_at_once(daemon):
     assert re.search("kvctl: .*closed", top.rest)
 
 
-def test_a_daemon_that_hangs_is_remarked_on_and_q_still_works(daemon):
+def test_a_daemon_that_hangs_is_reported_and_q_still_works(daemon):
     try:
         with Top(daemon, *QUICK) as top:
             top.shows("PRIORITY")
@@ -178,7 +178,7 @@ def test_json_has_the_status_and_the_rates_of_one_interval(daemon):
         assert 0 < round(rates["output_tokens"] * period_s) <= n_since
         assert 0 < round(rates["steps"] * period_s) <= last["steps"] - first["steps"]
 
-    passes_with_some_limit(check, 0.2)
+    retry_with_longer_timeouts(check, 0.2)
 
 
 def test_mistakes(tmp_path):
@@ -221,7 +221,7 @@ def test_publishing(daemon):
 
 def test_gen_shows_its_place_in_the_queue_and_the_wait(daemon):
     client, watcher = daemon.connect(), daemon.connect()
-    client.generate(tokens=[1] * 4000, **ASK)  # for the daemon to estimate from
+    client.generate(tokens=[1] * 4000, **ASK)  # Lets the daemon estimate waits.
     for _ in range(2):
         occupy(client)
     status_when(watcher, lambda status: status["waiting"] == 1)

@@ -233,15 +233,15 @@ def test_a_gguf_key_that_cannot_be_applied_is_refused_by_name(client, gguf):
         ({"do_sample": False}, {"temperature": 0}),
     ],
 )
-def test_the_gateway_samples_unless_the_model_says_how(before, tmp_path, stated, sampling):
-    gateway = before(stating(tiny.write_talker(tmp_path), stated))
+def test_the_gateway_samples_unless_the_model_says_how(gateway_for, tmp_path, stated, sampling):
+    gateway = gateway_for(stating(tiny.write_talker(tmp_path), stated))
     ask = {"prompt": "a", "max_tokens": 200, "seed": 5}
     (choice,) = gateway.ok(COMPLETIONS, ask)["choices"]
     assert choice["text"] == gateway.client.generate(**ask | sampling)["text"]
 
 
-def test_three_choices_are_three_answers(before, tmp_path):
-    gateway = before(tiny.write_talker(tmp_path))
+def test_three_choices_are_three_answers(gateway_for, tmp_path):
+    gateway = gateway_for(tiny.write_talker(tmp_path))
 
     def answers(**keys):
         reply = gateway.ok(CHAT, {"messages": user("?"), "n": 3, "max_tokens": 60} | keys)

@@ -128,14 +128,14 @@ def test_penalties_count_the_last_n_tokens_of_prompt_and_reply(client, store, we
     assert min(gaps) == 4
 
 
-def test_a_seed_repeats_a_reply_but_not_among_choices(serve, launch, store, weights):
+def test_a_seed_repeats_a_reply_but_not_among_choices(serve, start_gateway, store, weights):
     store.create("a", weights, params={"seed": 42, "num_predict": 60})
     daemon = serve("--model", "a")
     client = daemon.connect()
     replies = [client.generate(prompt="a", seed=seed) for seed in (None, 42, 7)]
     assert [reply["seed"] for reply in replies] == [42, 42, 7]
     assert replies[0]["tokens"] == replies[1]["tokens"] != replies[2]["tokens"]
-    reply = launch("--socket", daemon.path).ok(
+    reply = start_gateway("--socket", daemon.path).ok(
         COMPLETIONS, {"prompt": "a", "n": 3, "max_tokens": 60}
     )
     assert len({choice["text"] for choice in reply["choices"]}) == 3

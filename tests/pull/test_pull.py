@@ -22,7 +22,7 @@ from support.mock_hub import (
     set_headers,
 )
 from support.paths import BUILD
-from support.puller import CONTENT, FILES, INDEX, MODEL, SMALL, WEIGHTS, ranges, slowly
+from support.puller import CONTENT, FILES, INDEX, MODEL, SMALL, WEIGHTS, ranges, slow_download
 
 pytest_plugins = ["support.puller"]
 
@@ -167,7 +167,7 @@ def test_a_push_in_mid_pull_never_mixes_commits(hub, user, mirror):
         return reply
 
     hub.mirror = mirror
-    hub.spoil("HEAD", "tokenizer.json", push)
+    hub.inject("HEAD", "tokenizer.json", push)
     if mirror:
         user.fail("'main' changed from commit")
     else:
@@ -240,14 +240,14 @@ def test_a_bad_index_is_refused_before_any_shard(hub, user, index, words):
 )
 def test_bad_headers_name_no_file(hub, user, header, value, words):
     hub.mirror = True
-    hub.spoil("HEAD", "config.json", set_headers({header: value}))
+    hub.inject("HEAD", "config.json", set_headers({header: value}))
     user.fail(words)
     assert not user.home.exists()
 
 
 def test_a_weak_etag_is_read(hub, user):
     hub.mirror = True
-    hub.spoil("HEAD", WEIGHTS, set_headers({"ETag": f'W/"{user.blob.name}"'}))
+    hub.inject("HEAD", WEIGHTS, set_headers({"ETag": f'W/"{user.blob.name}"'}))
     user.pull()
 
 
@@ -285,14 +285,14 @@ def test_the_token_stays_with_the_hub(hub, user, stored):
 def test_the_token_does_not_follow_to_another_host_or_back(hub, user):
     here = f"{hub.url}/{MODEL}/resolve/main/config.json"
     there = here.replace("127.0.0.1", "localhost")
-    hub.spoil("HEAD", "config.json", *(answer(302, {"Location": url}) for url in (there, here)))
+    hub.inject("HEAD", "config.json", *(answer(302, {"Location": url}) for url in (there, here)))
     user.pull(env={"HF_TOKEN": "hf_x"})
     sent = [request.headers.get("authorization") for request in hub.front.requests[:3]]
     assert sent == ["Bearer hf_x", None, None]
 
 
 def test_redirects_are_bounded_and_stay_on_the_web(hub, user, tmp_path):
-    hub.spoil("GET", WEIGHTS, answer(302, {"Location": (tmp_path / "local").as_uri()}))
+    hub.inject("GET", WEIGHTS, answer(302, {"Location": (tmp_path / "local").as_uri()}))
     user.fail("not an http or https address")
     hub.renamed[MODEL] = MODEL
     user.fail("redirects more than")
@@ -328,7 +328,7 @@ def test_the_token_does_not_follow_to_another_scheme(user, tls):
     with MockHub(context) as secure:
         secure.push(MODEL, FILES)
         plain = f"{secure.url}/{MODEL}/resolve/main/config.json".replace("https:", "http:")
-        secure.spoil("HEAD", "config.json", answer(302, {"Location": plain}))
+        secure.inject("HEAD", "config.json", answer(302, {"Location": plain}))
         user.pull(env={"HF_ENDPOINT": secure.url, "HF_TOKEN": "x", "CURL_CA_BUNDLE": certificate})
     sent = [request.headers.get("authorization") for request in secure.front.requests[:2]]
     assert sent == ["Bearer x", None]
@@ -365,7 +365,7 @@ def test_progress_never_lands_in_a_file(user):
 
 @pytest.mark.parametrize(("columns", "env"), [(80, {}), (120, {"NO_COLOR": "1"}), (10, {})])
 def test_a_terminal_gets_a_bar_that_fits(hub, user, clock, columns, env):
-    hub.spoil("GET", WEIGHTS, slowly(user, clock, 0.4))
+    hub.inject("GET", WEIGHTS, slow_download(user, clock, 0.4))
     screen, terminal = pty.openpty()
     fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 24, columns, 0, 0))
     process = user.start(MODEL, stderr=terminal, env=env | clock.env)

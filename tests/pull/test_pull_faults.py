@@ -1,4 +1,4 @@
-"""`kvctl pull` when it is interrupted or has company, and when disks and servers fail."""
+"""`kvctl pull` when it is interrupted or run twice at once, and when disks and servers fail."""
 
 import fcntl
 import resource
@@ -17,7 +17,16 @@ from support.mock_hub import (
     etag_of,
     set_headers,
 )
-from support.puller import CONTENT, FILES, MODEL, TIMEOUT_S, WEIGHTS, ranges, slowly, wait_for_size
+from support.puller import (
+    CONTENT,
+    FILES,
+    MODEL,
+    TIMEOUT_S,
+    WEIGHTS,
+    ranges,
+    slow_download,
+    wait_for_size,
+)
 
 pytest_plugins = ["support.puller"]
 
@@ -27,7 +36,7 @@ BUSY = answer(503, {"Retry-After": 0})
 @pytest.fixture
 def pause(hub):
     pause = Pause(100_000)
-    hub.spoil("GET", WEIGHTS, pause)
+    hub.inject("GET", WEIGHTS, pause)
     yield pause
     pause.released.set()
 
@@ -84,8 +93,8 @@ def test_a_lock_that_was_replaced_is_taken_anew(hub, user):
     user.finish(process)
 
 
-def test_a_disk_too_small_is_seen_before_the_weights_move(hub, user):
-    hub.spoil("HEAD", WEIGHTS, set_headers({"X-Linked-Size": 1 << 50}))
+def test_a_disk_too_small_is_seen_before_the_weights_download(hub, user):
+    hub.inject("HEAD", WEIGHTS, set_headers({"X-Linked-Size": 1 << 50}))
     user.fail("it needs 1.0 PiB more")
     assert ranges(hub) == []
 
@@ -94,7 +103,7 @@ def test_a_disk_that_fills_keeps_what_came(hub, user):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (70_000, 70_000))
 
-    # The limit would also stop the check for a model that cannot run, which a full disk does not.
+    # --force skips the check of the model, whose sparse file the size limit would also refuse.
     user.run("--force", MODEL, status=1, preexec_fn=limit)
     assert "make room and pull again" in user.err and not user.ref.exists()
     user.pull()
@@ -112,7 +121,7 @@ def test_a_server_may_ignore_range(hub, user):
     "fault", [answer(416), set_headers({"Content-Range": "bytes 7-8/9"})], ids=["416", "other"]
 )
 def test_a_server_may_get_range_wrong(hub, user, fault):
-    hub.spoil("GET", WEIGHTS, fault)
+    hub.inject("GET", WEIGHTS, fault)
     user.leave_partial(CONTENT[:1000])
     user.pull()
     assert ranges(hub) == ["bytes=1000-", None]
@@ -141,21 +150,21 @@ def test_a_partial_file_is_verified(hub, user, partial, expected):
     ids=["changed", "longer"],
 )
 def test_wrong_bytes_are_never_kept(hub, user, name, fault, words):
-    hub.spoil("GET", name, fault, fault)
+    hub.inject("GET", name, fault, fault)
     user.fail(words)
     assert not list(user.repo.glob(f"blobs/{etag_of(name, FILES[name])}*"))
 
 
 def test_a_connection_may_drop_while_it_gets_further(hub, user):
-    hub.spoil("GET", WEIGHTS, *[drop_after(1000)] * 5, lambda r: replace(r, body=r.body[:1000]))
+    hub.inject("GET", WEIGHTS, *[drop_after(1000)] * 5, lambda r: replace(r, body=r.body[:1000]))
     user.pull()
     assert ranges(hub) == [None, *(f"bytes={n}000-" for n in range(1, 7))]
 
 
-def test_passing_failures_are_retried(hub, user):
-    hub.spoil("HEAD", "config.json", answer(502))
-    hub.spoil("HEAD", "tokenizer_config.json", answer(429, {"Retry-After": 0}), BUSY)
-    hub.spoil("GET", WEIGHTS, BUSY, BUSY)
+def test_transient_failures_are_retried(hub, user):
+    hub.inject("HEAD", "config.json", answer(502))
+    hub.inject("HEAD", "tokenizer_config.json", answer(429, {"Retry-After": 0}), BUSY)
+    hub.inject("GET", WEIGHTS, BUSY, BUSY)
     user.pull()
     assert user.err.count("trying again") == 5
 
@@ -173,12 +182,12 @@ def test_a_stall_is_cut_and_resumed(hub, user, pause, clock):
 
 
 def test_the_timeout_is_not_a_total(hub, user, clock):
-    hub.spoil("GET", WEIGHTS, slowly(user, clock, 1.5))
+    hub.inject("GET", WEIGHTS, slow_download(user, clock, 1.5))
     user.pull(env={"HF_HUB_DOWNLOAD_TIMEOUT": "1"} | clock.env)
     assert ranges(hub) == [None]
 
 
-def test_without_a_hub_only_a_whole_model_will_do(hub, user, dead_endpoint):
+def test_without_a_hub_only_a_complete_model_is_accepted(hub, user, dead_endpoint):
     user.fail("the connection to", env=dead_endpoint)
     user.pull()
     hub.front.requests.clear()

@@ -35,7 +35,7 @@ CHOICES = "Q6_K, BF16, IQ4_XS, Q4_K_M, Q4_K_S, Q8_0"
 
 @cache
 def content(name):
-    """A model that runs, and differs from that of any other name."""
+    """A valid GGUF model, whose bytes differ for each name."""
     return gguf_files.encode(GGUF_PARTS[0] | {"general.name": name}, GGUF_PARTS[1])
 
 
@@ -44,7 +44,7 @@ def offer(hub, names, revision="main"):
 
 
 def pull(user, tag, **options):
-    """The name in the repository of the file that it gives."""
+    """Pulls a tag, and returns the chosen file's path within the repository."""
     user.run("--json", MODEL + tag, **options)
     user.result = json.loads(user.out)
     return str(Path(user.result["file"]).relative_to(user.result["folder"]))
@@ -209,7 +209,7 @@ def test_it_resumes_verifies_and_keeps_the_token_at_the_hub(hub, user):
     hub.token = "hf_right"
     user.fail("the model is gated", f"{MODEL}:Q8_0")
     hub.front.requests.clear()
-    hub.spoil("GET", name, drop_after(1000), corrupt)
+    hub.inject("GET", name, drop_after(1000), corrupt)
     pull(user, ":Q8_0", env={"HF_TOKEN": "hf_right"})
     assert Path(user.result["file"]).read_bytes() == GGUF_CONTENT
     assert [wanted for _, wanted in hub.bodies] == [None, "bytes=1000-", None]
@@ -219,14 +219,14 @@ def test_it_resumes_verifies_and_keeps_the_token_at_the_hub(hub, user):
 
 def test_a_file_too_large_for_the_disk_is_not_begun(hub, user):
     offer(hub, USUAL)
-    hub.spoil("HEAD", "tiny-Q8_0.gguf", set_headers({"X-Linked-Size": 2**50}))
+    hub.inject("HEAD", "tiny-Q8_0.gguf", set_headers({"X-Linked-Size": 2**50}))
     user.fail("make room", f"{MODEL}:Q8_0")
     assert hub.bodies == []
 
 
 @pytest.mark.parametrize("body", [b"<html>", b"[]", b'{"siblings": 1}'])
-def test_a_list_that_is_none_is_explained(hub, user, body):
-    hub.spoil("GET", "list", lambda _: Reply(200, {}, body))
+def test_a_malformed_file_list_is_explained(hub, user, body):
+    hub.inject("GET", "list", lambda _: Reply(200, {}, body))
     user.fail("gives no list of its files", f"{MODEL}:Q8_0")
 
 
@@ -239,10 +239,10 @@ def test_a_mirror_without_the_api_serves_a_file_by_name(hub, user):
 
 def test_a_failing_hub_is_asked_again_even_if_the_file_is_there(hub, user):
     offer(hub, USUAL)
-    hub.spoil("GET", "list", answer(503, {"Retry-After": 0}))
+    hub.inject("GET", "list", answer(503, {"Retry-After": 0}))
     pull(user, ":Q8_0")
     assert not user.result["offline"]
-    hub.spoil("GET", "list", answer(503))
+    hub.inject("GET", "list", answer(503))
     assert (pull(user, ":Q8_0"), user.result["offline"]) == ("tiny-Q8_0.gguf", False)
 
 

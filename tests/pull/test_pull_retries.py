@@ -1,6 +1,6 @@
 """`kvctl pull` waits out rate limits and outages, and gets past an expired token.
 
-The program's sleeps take no time (support/fake_clock.py), and the mock fails by the same clock.
+The program's sleeps are skipped (support/fake_clock.py), and the mock's outages use the same clock.
 """
 
 import time
@@ -32,10 +32,10 @@ def fail_until(hub, clock, stage, seconds, reply):
         if clock.now >= seconds:
             return real
         refused.append(clock.now)
-        hub.spoil(*stage, fault)
+        hub.inject(*stage, fault)
         return reply
 
-    hub.spoil(*stage, fault)
+    hub.inject(*stage, fault)
     return refused
 
 
@@ -61,21 +61,21 @@ def test_a_rate_limit_is_waited_out(hub, user, stage):
     ],
 )
 def test_the_wait_is_the_one_asked_for(hub, user, status, headers, seconds):
-    hub.spoil("HEAD", "config.json", answer(status, headers))
+    hub.inject("HEAD", "config.json", answer(status, headers))
     user.pull()
     assert user.clock.now == seconds
 
 
 def test_retry_after_may_be_a_date(hub, user):
     date = formatdate(time.time() + 600, usegmt=True)
-    hub.spoil("HEAD", "config.json", answer(503, {"Retry-After": date}))
+    hub.inject("HEAD", "config.json", answer(503, {"Retry-After": date}))
     user.pull()
     assert 300 < user.clock.now <= 600
 
 
 @pytest.mark.parametrize(("seconds", "n_waits"), [(299, 3), (86400, 0), (10**30, 0)])
 def test_waits_that_the_hub_asks_for_are_bounded(hub, user, seconds, n_waits):
-    hub.spoil("GET", WEIGHTS, *[answer(429, {"RateLimit": f'"api";r=0;t={seconds}'})] * 9)
+    hub.inject("GET", WEIGHTS, *[answer(429, {"RateLimit": f'"api";r=0;t={seconds}'})] * 9)
     user.fail("asks for a wait of")
     assert user.err.count("trying again") == n_waits
 
@@ -102,14 +102,14 @@ def test_half_a_minute_of_refused_connections_is_waited_out(user, is_cached):
 
 def test_each_outage_in_a_download_has_the_whole_allowance(hub, user):
     def fault(reply):
-        hub.spoil("GET", WEIGHTS, fault)
+        hub.inject("GET", WEIGHTS, fault)
         if not ends or user.clock.now >= ends[-1]:
             ends.append(user.clock.now + 30)
             return drop_after(100_000)(reply)
         return Reply(502)
 
     ends = []
-    hub.spoil("GET", WEIGHTS, fault)
+    hub.inject("GET", WEIGHTS, fault)
     user.pull()
     assert user.clock.now >= 60
     assert set(ranges(hub)) == {None, "bytes=100000-", "bytes=200000-"}
@@ -145,7 +145,7 @@ def test_a_token_may_expire_in_mid_pull(hub, user):
         hub.expired = EXPIRED["HF_TOKEN"]
         return drop_after(1000)(reply)
 
-    hub.spoil("GET", WEIGHTS, expire)
+    hub.inject("GET", WEIGHTS, expire)
     user.pull(env=EXPIRED)
     assert ranges(hub) == [None, "bytes=1000-"]
 

@@ -17,7 +17,7 @@ FILE = "tiny-Q8_0.gguf"
 
 
 @pytest.fixture(params=["same disk", "other disk"])
-def theirs(request, user, tmp_path):
+def ollama_blob(request, user, tmp_path):
     """Ollama's copy of the file."""
     parent = tmp_path if request.param == "same disk" else Path("/dev/shm")
     if parent != tmp_path and (
@@ -30,7 +30,7 @@ def theirs(request, user, tmp_path):
 
 
 def leave_link(user, target):
-    """Another model, whose blob is a symbolic link. Returns its file in the snapshot."""
+    """Caches another model whose blob is a symbolic link to `target`. Returns its snapshot file."""
     repo = user.repo.with_name("models--acme--old")
     blob, file = (
         repo / "blobs" / etag_of(FILE, GGUF_CONTENT),
@@ -42,37 +42,37 @@ def leave_link(user, target):
     return file
 
 
-def assert_cleaning_spares(theirs, file):
+def assert_cleaning_spares(ollama_blob, file):
     """huggingface_hub 1.x deletes what the snapshot's link resolves to."""
     assert file.read_bytes() == GGUF_CONTENT
     file.resolve().unlink()
-    assert theirs.read_bytes() == GGUF_CONTENT
+    assert ollama_blob.read_bytes() == GGUF_CONTENT
 
 
-def test_a_shared_file_is_the_caches_own(hub, user, theirs):
+def test_a_shared_file_is_the_caches_own(hub, user, ollama_blob):
     hub.push(MODEL, {FILE: GGUF_CONTENT})
     user.run(f"{MODEL}:Q8_0")
     assert hub.bodies == [] and len(os.listdir(user.repo / "blobs")) == 1
-    assert_cleaning_spares(theirs, Path(user.out.strip()))
+    assert_cleaning_spares(ollama_blob, Path(user.out.strip()))
 
 
-def test_any_pull_mends_a_link_that_an_earlier_release_left(user, theirs):
-    file = leave_link(user, theirs)
+def test_any_pull_mends_a_link_that_an_earlier_release_left(user, ollama_blob):
+    file = leave_link(user, ollama_blob)
     user.pull()
     assert "acme/old now has its own file" in user.err
-    assert_cleaning_spares(theirs, file)
+    assert_cleaning_spares(ollama_blob, file)
 
 
-@pytest.mark.parametrize("theirs", ["other disk"], indirect=True)
-def test_a_link_that_cannot_be_replaced_is_removed(user, theirs):
+@pytest.mark.parametrize("ollama_blob", ["other disk"], indirect=True)
+def test_a_link_that_cannot_be_replaced_is_removed(user, ollama_blob):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
     user.pull()
-    file = leave_link(user, theirs)
+    file = leave_link(user, ollama_blob)
     user.run(MODEL, env={"HF_HUB_OFFLINE": "1"}, preexec_fn=limit)
     assert "pull acme/old again" in user.err
-    assert os.listdir(file.parents[2] / "blobs") == [] and theirs.read_bytes() == GGUF_CONTENT
+    assert os.listdir(file.parents[2] / "blobs") == [] and ollama_blob.read_bytes() == GGUF_CONTENT
 
 
 def test_another_programs_link_stays(user, tmp_path):

@@ -14,7 +14,7 @@ from support.puller import CONTENT, FILES, GGUF_PARTS, MODEL, WEIGHTS, files_of
 pytest_plugins = ["support.puller"]
 
 GGUF = "tiny-Q4_0.gguf"
-BULK = bytes(3 << 20)  # It follows the tensors, and stands for gigabytes.
+BULK = bytes(3 << 20)  # Padding after the tensors, which stands in for gigabytes of weights.
 Q4_1 = (3, (40, 32), bytes(800))
 
 
@@ -93,7 +93,7 @@ def test_a_safetensors_header_may_be_long(hub, user, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["F32", "F16", "BF16"])
-def test_rope_divisors_beyond_the_header_are_no_fault(hub, user, kind):
+def test_rope_divisors_beyond_the_header_are_accepted(hub, user, kind):
     divisors = gguf_files.floats(np.ones(5), kind)
     keys, tensors = gguf_files.network(tiny.BASE, "F32", tiny.random_weights(tiny.BASE))
     hub.push(MODEL, gguf_with(keys, tensors | {"rope_freqs.weight": divisors}))
@@ -106,7 +106,7 @@ def test_a_header_comes_from_a_server_that_is_poor_at_ranges(hub, user, fault):
     if fault == "ignored":
         hub.honours_range = False
     else:
-        hub.spoil("PART", GGUF, fault)
+        hub.inject("PART", GGUF, fault)
     user.fail("for embeddings")
 
 
@@ -129,7 +129,7 @@ def test_a_repeat_needs_no_temporary_folder(user):
     user.pull(env={"TMPDIR": os.devnull})
 
 
-def test_ollamas_copy_is_judged_too(user, tmp_path):
+def test_ollamas_copy_is_checked_too(user, tmp_path):
     store = Store(tmp_path / "ollama")
     store.add(f"{LIBRARY}/good/latest", gguf_with()[GGUF])
     store.add(f"{LIBRARY}/bad/latest", UNRUNNABLE["gguf tensor type"][0][GGUF])

@@ -19,7 +19,7 @@ TOKEN = "hf_right"
 
 
 class Host:
-    """A machine with a /var/lib and users of its own."""
+    """A mount namespace with its own /var/lib and users."""
 
     def __init__(self, root, hub):
         self.root, self.hub = root, hub
@@ -69,7 +69,7 @@ def host(hub):
 @pytest.mark.parametrize(("tag", "name"), [("", WEIGHTS), (":Q8_0", GGUF)])
 def test_gated_weights_are_the_services_alone_from_the_first_byte(hub, host, tag, name):
     hub.token = TOKEN
-    hub.spoil("GET", name, pause := Pause(100_000))
+    hub.inject("GET", name, pause := Pause(100_000))
     with host.start(MODEL + tag) as process:
         try:
             assert pause.reached.wait(TIMEOUT_S)
@@ -97,7 +97,7 @@ def test_a_mirror_with_a_login_counts_as_private(hub, host):
 @pytest.mark.parametrize(
     ("name", "token", "status"), [(MODEL, TOKEN, 0), (MODEL, "", 1), ("acme/other", TOKEN, 0)]
 )
-def test_any_pull_closes_gated_weights_that_lie_open(hub, host, name, token, status):
+def test_any_pull_restricts_gated_weights_that_are_world_readable(hub, host, name, token, status):
     hub.push("acme/other", FILES)
     host.pull()
     hub.token = TOKEN

@@ -160,9 +160,9 @@ ROUTES = {CHAT: {"messages": [user("Why? " * 20)]}, COMPLETIONS: {"prompt": "Why
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_the_gateway_keeps_every_choice_off_the_disk(tight, launch, state, route):
+def test_the_gateway_keeps_every_choice_off_the_disk(tight, start_gateway, state, route):
     daemon = tight()
-    gateway = launch("--socket", daemon.path)
+    gateway = start_gateway("--socket", daemon.path)
     body = ROUTES[route] | {"n": 3, "max_tokens": 40, "temperature": 1, "prompt_cache_key": "k"}
     body["prompt_cache_retention"] = "in_memory"
     usages = [gateway.ok(route, body)["usage"] for _ in "12"]
@@ -172,9 +172,9 @@ def test_the_gateway_keeps_every_choice_off_the_disk(tight, launch, state, route
 
 
 @pytest.mark.parametrize("route", ROUTES)
-def test_the_gateway_takes_24h_and_no_other_value(start, launch, route):
+def test_the_gateway_takes_24h_and_no_other_value(start, start_gateway, route):
     daemon = start()
-    gateway = launch("--socket", daemon.path)
+    gateway = start_gateway("--socket", daemon.path)
     body = ROUTES[route] | {"max_tokens": 1, "prompt_cache_key": "k"}
     for value in ("1h", "in-memory", "", 24):
         reply = gateway(route, body | {"prompt_cache_retention": value})

@@ -4,6 +4,7 @@ import json
 
 
 def template(before, each, between, after, guard=""):
+    """A ChatML template that prints `each` for every call, with the other parts around them."""
     return (
         "{% if tools %}<|im_start|>tools\n{{ tools | tojson }}<|im_end|>\n{% endif %}"
         "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content + '' }}"

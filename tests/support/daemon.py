@@ -18,14 +18,14 @@ import msgpack
 Event = dict[str, Any]
 TIMEOUT_S = 300
 
-# The user's own kvserved.conf reaches no daemon, not even one that kvctl starts.
+# Hide the user's own kvserved.conf from every daemon, including any that kvctl starts.
 os.environ["XDG_CONFIG_HOME"] = os.devnull
-# Nor do the models that other programs keep.
+# Hide the user's Ollama and llama.cpp models too.
 os.environ["OLLAMA_MODELS"] = os.environ["LLAMA_CACHE"] = os.devnull
 
 
 class User(NamedTuple):
-    """Needs no entry in the password file. Only root can be one."""
+    """A user to connect as, who needs no entry in /etc/passwd. The test must run as root."""
 
     uid: int
     gid: int
@@ -33,7 +33,11 @@ class User(NamedTuple):
 
 
 def open_socket(path: Path, user: User | None = None) -> socket.socket:
-    """The peer is whoever connects, so a child does that for `user`, on a socket that we share."""
+    """Connects as `user`.
+
+    The daemon sees the credentials of the process that calls connect(), so a child process takes
+    the user's ids and connects the socket that it inherits.
+    """
     end = socket.socket(socket.AF_UNIX)
     if user is None:
         end.connect(str(path))
@@ -78,7 +82,7 @@ class Client:
         return self.send_all(op, [keys])[0]
 
     def send_all(self, op: str, requests: list[dict[str, Any]]) -> list[int]:
-        """In one write, so that they arrive together."""
+        """Sends the requests in one write, so that they arrive together. Returns their ids."""
         numbered = [(next(self.ids), keys) for keys in requests]
         bodies = [msgpack.packb({"id": number, "op": op, **keys}) for number, keys in numbered]
         self.socket.sendall(b"".join(map(frame, bodies)))
@@ -123,13 +127,13 @@ class Daemon:
         self.path = folder / "socket"
         self.log_path = folder / "log"
         self.clients: list[Client] = []
-        ready, told = os.pipe()
-        own = ["--socket", self.path, "--state-dir", folder / "state", "--ready-fd", str(told)]
+        ready, ready_fd = os.pipe()
+        own = ["--socket", self.path, "--state-dir", folder / "state", "--ready-fd", str(ready_fd)]
         with self.log_path.open("wb") as log, open(ready, "rb") as pipe:
             self.process = subprocess.Popen(
-                [program, *map(str, own), *flags], stderr=log, pass_fds=[told], env=env
+                [program, *map(str, own), *flags], stderr=log, pass_fds=[ready_fd], env=env
             )
-            os.close(told)
+            os.close(ready_fd)
             if not pipe.read(1):
                 self.process.wait()
                 raise RuntimeError(self.log())
@@ -170,7 +174,7 @@ def reap(process: "subprocess.Popen[bytes]") -> None:
 def run_daemon(
     program: Path, *flags: object, status: int = 0, env: Mapping[str, str] | None = None
 ) -> Iterator[Daemon]:
-    """Fails unless the daemon ends with `status`, which is how a sanitizer's report is seen."""
+    """Runs a daemon, and fails unless it exits with `status`. That catches sanitizer reports."""
     with tempfile.TemporaryDirectory() as folder:
         daemon = Daemon(program, Path(folder), [str(flag) for flag in flags], env)
         try:

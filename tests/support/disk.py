@@ -1,4 +1,4 @@
-"""What a state folder has on disk, read without the daemon's help.
+"""A pytest plugin: reads and changes a state folder directly, without the daemon.
 
 PYTEST_DONT_REWRITE, since tests import it before pytest does.
 """
@@ -16,12 +16,12 @@ from support.tenants import N_PAGES
 
 @pytest.fixture
 def tight(start, page_bytes):
-    """Starts daemons with a pool of N_PAGES."""
+    """Starts daemons whose KV pool has only N_PAGES."""
     return lambda *flags, **keys: start("--kv-memory", N_PAGES * page_bytes, *flags, **keys)
 
 
 def files(state):
-    """The page files, by key."""
+    """Maps each KV page's key, in hex, to its file."""
     folder = state / "pages"
     return {path.name[:64]: path for path in (folder.iterdir() if folder.exists() else [])}
 
@@ -31,13 +31,13 @@ def on_disk(state):
 
 
 def saved(client, state):
-    """The keys on disk once the saver has caught up."""
+    """The keys of the pages on disk, once the daemon has finished its pending writes."""
     settle(client)
     return on_disk(state)
 
 
 def push_out(client):
-    """Evicts all that the pool has cached, with a prompt that itself reaches no tier."""
+    """Evicts every cached page from the pool, with a prompt that is not itself cached."""
     kv = ok(client, "status")["kv"]
     n_pages = kv["pages"] - kv["pinned"]
     flood(client, 1, size=16 * n_pages - 2, cache=False)
@@ -57,7 +57,7 @@ def stored_bytes(state):
 
 
 def age(state, hours):
-    """Makes it so much later, for a state folder that has no daemon."""
+    """Moves every time of last use back by `hours`. No daemon may be using the state folder."""
     for path in files(state).values():
         used_ns = path.stat().st_mtime_ns - int(hours * 3600e9)
         os.utime(path, ns=(used_ns, used_ns))

@@ -1,4 +1,4 @@
-"""A state folder on a small file system. Its fixture comes with `pytest_plugins`.
+"""A pytest plugin: puts the state folder on a 2 MiB file system, for tests of a full disk.
 
 PYTEST_DONT_REWRITE, since tests import it before pytest does.
 """

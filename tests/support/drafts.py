@@ -1,4 +1,4 @@
-"""What results say about speculation."""
+"""Reads the counts of speculative decoding from `done` events."""
 
 
 def count(results, kind):
@@ -6,5 +6,5 @@ def count(results, kind):
 
 
 def is_tested(results):
-    """Whether some drafted tokens were accepted, and some were not."""
+    """Whether both paths ran: some drafted tokens were accepted, and some were rejected."""
     return 0 < count(results, "accepted") < count(results, "drafted")

@@ -1,10 +1,10 @@
 /*
  * An LD_PRELOAD library that gives a test control of a program's monotonic clock (fake_clock.py).
  *
- * With FAKE_CLOCK_FD, sleeping takes no time: a poll without descriptors moves the clock on, tells
- * the test, and returns once the test has answered.
+ * With FAKE_CLOCK_FD, sleeps are skipped. A poll without descriptors reports its timeout to the
+ * test on that socket, waits for the test's answer, and advances the clock by the timeout.
  *
- * With FAKE_CLOCK_FILE, the clock stands still until the test moves it, by writing to that file.
+ * With FAKE_CLOCK_FILE, the clock is frozen until the test advances it by writing to that file.
  */
 #include <fcntl.h>
 #include <poll.h>
@@ -20,15 +20,15 @@
 
 enum { NS_PER_MS = 1000 * 1000, MS_PER_S = 1000, NS_PER_S = NS_PER_MS * MS_PER_S };
 
-/* Each reading of a still clock adds a tick, so that spin loops end and no duration is 0. */
+/* Each reading of a frozen clock adds a tick, so that spin loops end and no duration is 0. */
 enum { TICK_NS = 1000 };
 
 /* How soon an event loop notices that the test has moved the clock. */
 enum { NOTICE_MS = 5 };
 
-/* The time is `still_ns`, or the real time less `lag_ns`, whichever is later. */
+/* The mapped file. The time is the later of `frozen_ns` and the real time minus `lag_ns`. */
 static const struct setting {
-    _Atomic int64_t still_ns, lag_ns;
+    _Atomic int64_t frozen_ns, lag_ns;
 } * setting;
 
 static _Atomic int64_t slept_ms, n_ticks;
@@ -48,8 +48,9 @@ __attribute__((constructor)) static void map_setting(void)
 
 static int64_t apply_setting(int64_t real_ns)
 {
-    int64_t running_ns = real_ns - setting->lag_ns, still_ns = setting->still_ns;
-    return running_ns > still_ns ? running_ns + n_ticks * TICK_NS : still_ns + ++n_ticks * TICK_NS;
+    int64_t running_ns = real_ns - setting->lag_ns, frozen_ns = setting->frozen_ns;
+    return running_ns > frozen_ns ? running_ns + n_ticks * TICK_NS
+                                  : frozen_ns + ++n_ticks * TICK_NS;
 }
 
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's are reserved. */
@@ -72,7 +73,7 @@ int epoll_wait(int fd, struct epoll_event *events, int n_events, int timeout_ms)
     return epoll_pwait(fd, events, n_events, timeout_ms, NULL);
 }
 
-/* The kernel would time an alarm by the real clock, so none is set under a still one. */
+/* The kernel would time an alarm by the real clock, so none is set under FAKE_CLOCK_FILE. */
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 unsigned alarm(unsigned seconds)
 {

@@ -1,4 +1,4 @@
-"""Clocks for a C program, which a test controls (fake_clock.c)."""
+"""Lets a test control a C program's monotonic clock, by preloading fake_clock.c."""
 
 import ctypes
 import mmap
@@ -21,42 +21,42 @@ def build_library(folder: Path) -> Path:
 
 
 def preloading(library: Path) -> dict[str, str]:
-    """ASan would refuse to start behind a preloaded library."""
+    """The environment that preloads `library`. ASan must be told to allow that."""
     options = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
     return {"LD_PRELOAD": str(library), "ASAN_OPTIONS": options}
 
 
-class StillClock:
-    """For programs started with `env`, no time passes but what the test lets pass."""
+class ManualClock:
+    """A frozen clock. For programs started with `env`, time passes only when the test says."""
 
     def __init__(self, library: Path, path: Path) -> None:
         path.write_bytes(bytes(16))
         with path.open("r+b") as file:
             shared = mmap.mmap(file.fileno(), 0)
-        self.still_ns = ctypes.c_int64.from_buffer(shared, 0)
+        self.frozen_ns = ctypes.c_int64.from_buffer(shared, 0)
         self.lag_ns = ctypes.c_int64.from_buffer(shared, 8)
         self.env = preloading(library) | {"FAKE_CLOCK_FILE": str(path)}
         self.stop()
 
     def now_ns(self) -> int:
-        return max(self.still_ns.value, time.monotonic_ns() - self.lag_ns.value)
+        return max(self.frozen_ns.value, time.monotonic_ns() - self.lag_ns.value)
 
     def stop(self) -> None:
-        self.still_ns.value = self.now_ns()
+        self.frozen_ns.value = self.now_ns()
         self.lag_ns.value = 2**62
 
     def run(self) -> None:
-        """From now on, time passes as usual."""
-        self.lag_ns.value = min(self.lag_ns.value, time.monotonic_ns() - self.still_ns.value)
+        """Lets the clock run in real time from now on."""
+        self.lag_ns.value = min(self.lag_ns.value, time.monotonic_ns() - self.frozen_ns.value)
 
     def advance(self, seconds: float) -> None:
-        self.still_ns.value += round(seconds * 1e9)
+        self.frozen_ns.value += round(seconds * 1e9)
 
 
-class FakeClock:
-    """Jumps over the sleeps of a program that is started with `env`, and passed `fd`.
+class SleepSkipper:
+    """Skips the sleeps of a program that is started with `env` and inherits `fd`.
 
-    `now` is the seconds that the program has slept.
+    `now` is the total of the skipped sleeps, in seconds.
     """
 
     def __init__(self, library):

@@ -1,4 +1,4 @@
-"""A `kvctl gateway` process, and a plain HTTP client for it. The benchmark uses this too."""
+"""A `kvctl gateway` process, and a plain HTTP client for it. bench/gateway.py uses both too."""
 
 import contextlib
 import http.client
@@ -49,7 +49,7 @@ class Endpoint:
         return end
 
     def encode(self, path: str, body: Any = None, method: str = "", **headers: Any) -> bytes:
-        """A body is bytes, or else is sent as JSON. A header that is None is left out."""
+        """Builds a request. A body that is not bytes becomes JSON, and None omits a header."""
         data = (
             b"" if body is None else body if isinstance(body, bytes) else json.dumps(body).encode()
         )
@@ -96,7 +96,7 @@ class Gateway(Endpoint):
 def run_gateway(
     kvctl: Path, *flags: object, env: Mapping[str, str] | None = None
 ) -> Iterator[Gateway]:
-    """Fails unless it ends cleanly, which is how a sanitizer's report is seen."""
+    """Runs a gateway, and fails unless it exits with 0. That catches sanitizer reports."""
     with tempfile.TemporaryDirectory() as folder:
         log_path = Path(folder) / "log"
         own = ["--json", "--listen", "0", "--key-file", Path(folder) / "key"]

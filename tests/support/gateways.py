@@ -1,4 +1,4 @@
-"""Fixtures for the gateway's tests, which come with `pytest_plugins`.
+"""A pytest plugin: fixtures that start gateways, and OpenAI's official client.
 
 PYTEST_DONT_REWRITE, since tests import it before pytest does.
 """
@@ -19,8 +19,8 @@ FIM = ["<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>", "<|file_sep|>", "<|
 
 
 @pytest.fixture
-def launch(tmp_path):
-    """Starts gateways that see no pulled models, and must all end cleanly after the test."""
+def start_gateway(tmp_path):
+    """Starts gateways with an empty model cache. Each must exit cleanly after the test."""
     with contextlib.ExitStack() as stack:
 
         def run(*flags, clock=None, **variables):
@@ -34,12 +34,15 @@ def launch(tmp_path):
 
 
 @pytest.fixture
-def before(serve, launch):
-    """Gives a gateway before a daemon that serves this folder. `clock` is the gateway's."""
+def gateway_for(serve, start_gateway):
+    """Starts a daemon for a model folder, and returns a gateway in front of it.
+
+    `clock` applies to the gateway only. `status` is the daemon's expected exit status.
+    """
 
     def run(folder, *flags, daemon_flags=(), status=0, clock=None):
         daemon = serve("--model", folder, *daemon_flags, status=status)
-        gateway = launch("--socket", daemon.path, *flags, clock=clock)
+        gateway = start_gateway("--socket", daemon.path, *flags, clock=clock)
         gateway.daemon, gateway.client = daemon, daemon.connect()
         return gateway
 
@@ -48,7 +51,7 @@ def before(serve, launch):
 
 @pytest.fixture(scope="session")
 def openai():
-    """The official client. Where TEST_PYTHONPATH names a folder for it, it has to be there."""
+    """The openai package. Its absence is a skip, or a failure if TEST_PYTHONPATH is set."""
     if folder := os.environ.get("TEST_PYTHONPATH"):
         sys.path.insert(0, folder)
         return importlib.import_module("openai")
@@ -56,8 +59,8 @@ def openai():
 
 
 @pytest.fixture
-def official(openai):
-    """Gives that client for an endpoint. It uses no proxy, and hides no failure by retrying."""
+def openai_client(openai):
+    """Makes OpenAI clients for an endpoint, with no proxy and no retries to hide a failure."""
     with contextlib.ExitStack() as stack:
 
         def connect(endpoint, key=None):

@@ -1,4 +1,4 @@
-"""What oracle/gguf_files.py asks the gguf and sentencepiece packages, and the tests then ask us."""
+"""Inputs shared by the GGUF tests and oracle/gguf_files.py, which records the right answers."""
 
 import hashlib
 
@@ -25,7 +25,7 @@ def stored(kind):
 
 
 def to_quantise():
-    """Noise of all sizes; then zeros, extremes that tie, and values half way between two codes."""
+    """Noise of every magnitude, with rows of zeros, tied extremes, and ties in rounding."""
     values = tiny.noise("quantise", SHAPE) * 2.0 ** np.linspace(-20, 12, SHAPE[0]).round()[:, None]
     values[0], values[1], values[2] = 0, np.resize([1, -1], SHAPE[1]), np.resize([-3, 3], SHAPE[1])
     for row, peak in [(3, 127), (4, 8), (5, -8)]:
@@ -54,19 +54,20 @@ def piece_keys(pieces, prefix):
 
 
 def pieces(document, scoring):
-    """Those of a tokenizer.json, with scores that rank them in order, tie often, or are noise."""
+    """A tokenizer.json as SentencePiece pieces, with scores that are ranked, tied or noise."""
     keys = files.tokenizer_keys(document, None)
     spellings, types = keys["tokenizer.ggml.tokens"], keys["tokenizer.ggml.token_type"].tolist()
     noise = tiny.noise("scores", (len(types),))
-    # Adding 0 leaves no -0, which llama.cpp and we take for 0, and sentencepiece ranks below it.
+    # Adding 0 turns -0 into 0. sentencepiece ranks -0 lower, unlike llama.cpp and kvserved.
     scores = {"ranked": keys["tokenizer.ggml.scores"], "tied": noise.round() + 0, "noise": noise}
     rows = zip(spellings, scores[scoring].tolist(), [files.UNKNOWN, *types[1:]], strict=True)
-    return [row for row in rows if "\0" not in row[0]]  # which sentencepiece refuses
+    return [row for row in rows if "\0" not in row[0]]  # sentencepiece refuses NUL.
 
 
 def plain(text):
-    """sentencepiece never finds a control token in text, so it is asked about none."""
+    """Breaks the spelling of control tokens, which sentencepiece never matches in text."""
     return text.replace("<", "(")
 
 
-SCORINGS = {"ranked": True, "tied": True, "noise": False}  # and whether a space is put first
+# Each scoring, and whether its tokenizer prepends a space.
+SCORINGS = {"ranked": True, "tied": True, "noise": False}

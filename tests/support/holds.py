@@ -1,4 +1,4 @@
-"""Holding a daemon still at a chosen point, so that a test need not race with it."""
+"""Blocks a daemon at a chosen point, so that a test need not race with it."""
 
 import contextlib
 import ctypes
@@ -16,9 +16,12 @@ LONG_PROMPT = {"tokens": [7] * 400_000, "cache": False}
 
 @contextlib.contextmanager
 def held_open(path):
-    """A lease makes whoever opens the file wait. Gives a test of whether someone does."""
+    """Takes a write lease on a file, which blocks any other process that opens it.
+
+    Yields a function that says whether a process is blocked.
+    """
     with path.open() as file:
-        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # which is ignored
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # Unlike SIGIO, it is ignored.
         try:
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
         except OSError as error:
@@ -38,13 +41,14 @@ def occupy(client, **keys):
 
 @contextlib.contextmanager
 def engine_held(daemon, is_idle=True):
-    """Stops a daemon's engine thread. The other threads go on.
+    """Stops a daemon's engine thread with ptrace, while its other threads keep running.
 
-    An engine that is not idle may be caught with a lock that those threads need.
+    Unless `is_idle`, the engine may be stopped while it holds a lock that those threads need.
     """
     tasks = Path(f"/proc/{daemon.process.pid}/task").iterdir()
     (task,) = [task for task in tasks if (task / "comm").read_text() == "engine\n"]
-    while is_idle and "State:\tS" not in (task / "status").read_text():  # Asleep, it has no lock.
+    # A sleeping engine holds no lock.
+    while is_idle and "State:\tS" not in (task / "status").read_text():
         time.sleep(0.001)
     ptrace, thread = ctypes.CDLL(None, use_errno=True).ptrace, int(task.name)
     if ptrace(PTRACE_SEIZE, thread, None, None) != 0:

@@ -1,4 +1,4 @@
-"""Running kvctl as a shell does. Its fixtures come with `pytest_plugins`.
+"""A pytest plugin: runs kvctl as a shell does.
 
 PYTEST_DONT_REWRITE, since tests import it before pytest does.
 """
@@ -17,6 +17,8 @@ PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 
 
 class Kvctl:
+    """Runs kvctl in a clean environment. A call checks its exit status and sets `out` and `err`."""
+
     def __init__(self, **variables):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("KVSERVED", "HF_"))}
         self.env = inherited | {"LC_ALL": "C", "TERM": "xterm", "NO_COLOR": ""}
@@ -29,7 +31,7 @@ class Kvctl:
     def __call__(self, *words, stdin=None, status=0, **keys):
         if stdin is None:
             process = self.start(*words, **keys)
-        else:  # The pipe has its first bytes beforehand, or kvctl might warn of its silence.
+        else:  # Fill the pipe before kvctl starts, or it might warn that stdin is silent.
             theirs, ours = os.pipe()
             os.write(ours, stdin[: select.PIPE_BUF])
             with open(theirs, "rb") as pipe:
@@ -60,8 +62,8 @@ def system(text):
 
 
 @pytest.fixture
-def on(serve):
-    """Gives a kvctl whose daemon serves this folder."""
+def kvctl_for(serve):
+    """Starts a daemon for a model folder, and returns a Kvctl that uses it."""
 
     def connect(folder, *flags, **keys):
         daemon = serve("--model", folder, *flags, **keys)
@@ -74,11 +76,12 @@ def on(serve):
 
 
 @pytest.fixture
-def kvctl(on, model):
-    return on(model)
+def kvctl(kvctl_for, model):
+    return kvctl_for(model)
 
 
 @pytest.fixture
-def thinker(on, tmp_path):
+def thinker(kvctl_for, tmp_path):
+    """A Kvctl whose model reasons "hm" and answers "forty-two"."""
     script = ["<think>", b"hm", "</think>", b"forty", b"-two"]
-    return on(tiny.write_reciter(tmp_path / "thinker", script))
+    return kvctl_for(tiny.write_reciter(tmp_path / "thinker", script))

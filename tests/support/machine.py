@@ -1,6 +1,7 @@
-"""A pytest plugin: a `machine` whose /run, /var/lib and /sys are folders of the test's.
+"""A pytest plugin: a `machine` whose /run, /var/lib and /sys are temporary folders.
 
-Its programs run in a mount namespace as a root without privileges, so file modes bind them.
+Its programs run in a mount namespace, as root but with no capabilities, so that file permissions
+apply to them.
 
 PYTEST_DONT_REWRITE, since tests import it before pytest does.
 """
@@ -67,7 +68,7 @@ class Machine:
         return json.loads(self.kvctl(*words, "--json", **keys))
 
     def serve(self, *flags, sockets=(SHARED,)):
-        """Listens as the system service does."""
+        """Starts a shared daemon by socket activation, as the system service is started."""
         if not shutil.which("systemd-socket-activate"):
             pytest.skip("needs systemd-socket-activate")
         listen = [f"--listen={path}" for path in sockets]

@@ -1,4 +1,4 @@
-"""A model hub on loopback, which answers as huggingface.co or as a bare mirror does, or fails."""
+"""A model hub on loopback. It imitates huggingface.co or a plain mirror, and injects faults."""
 
 import hashlib
 import json
@@ -33,12 +33,12 @@ class Request:
 
     @property
     def kind(self):
-        """Its method, or PART for a range that has an end, as when only a header is wanted."""
+        """The HTTP method, or "PART" for a range with an end, as when pull reads a header."""
         return "PART" if re.search(r"-\d", self.headers.get("range", "")) else self.method
 
     @property
     def name(self):
-        """The file that it asks for, or "list"."""
+        """The name of the requested file, or "list" for the API's list of files."""
         if self.path.startswith("/api/models/"):
             return "list"
         return unquote(re.sub(r"^(.*?/resolve/[^/]+|.*?/[0-9a-f]{40})/", "", self.path))
@@ -49,7 +49,7 @@ class Reply:
     status: int
     headers: dict = field(default_factory=dict)
     body: bytes = b""
-    # Turns the body into the pieces to send. If they fall short, the connection drops.
+    # A function that splits the body into pieces to send. The connection closes after the last.
     pieces: object = None
 
     def with_headers(self, headers):
@@ -82,7 +82,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Server(ThreadingHTTPServer):
-    """Answers with `answer(request)`, and keeps the requests. With `tls`, it speaks both ways."""
+    """Records each request and replies with `answer(request)`. With `tls`, it also speaks HTTPS."""
 
     def __init__(self, answer, tls=None, listens=True):
         super().__init__(("127.0.0.1", 0), Handler, bind_and_activate=False)
@@ -114,11 +114,11 @@ class Server(ThreadingHTTPServer):
 
 
 class MockHub:
-    """Small files redirect within `front`; large ones to `storage`, which has another port."""
+    """Redirects small files within the `front` server, and weights to the `storage` server."""
 
     def __init__(self, tls=None, listens=True):
-        self.mirror = False  # Bare answers, no API or redirects, and no commit ids in addresses.
-        self.token = None  # Gates every model.
+        self.mirror = False  # No API, redirects or error codes, and no commit ids in URLs.
+        self.token = None  # If set, every model is gated and needs this token.
         self.expired = None  # A token that is refused even for a public model.
         self.honours_range = True
         self.commits = {}
@@ -144,8 +144,11 @@ class MockHub:
         self.refs[model, revision] = commit
         return commit
 
-    def spoil(self, method, name, *faults):
-        """Each fault rewrites one later reply: a HEAD's first hop, or a GET's or PART's last."""
+    def inject(self, method, name, *faults):
+        """Queues faults for a file. A fault is a function that rewrites one reply.
+
+        For HEAD it applies before any redirect, and for GET and PART after the redirects.
+        """
         self.faults[method, name].extend(faults)
 
     def apply_fault(self, request, reply):
@@ -168,7 +171,7 @@ class MockHub:
         return Reply(status, {"X-Error-Code": code} | (headers or {}), b"Sorry.")
 
     def list_files(self, request):
-        """Even a gated model's list is public."""
+        """The API's list of files, which is public even for a gated model."""
         model, _, revision = request.path.removeprefix("/api/models/").partition("/revision/")
         if self.mirror:
             return Reply(404)
@@ -249,7 +252,7 @@ def corrupt(reply):
 
 
 def trickle(between):
-    """Sends the body in 30 pieces, and between them gives `between` the size sent so far."""
+    """A fault that sends the body in 30 pieces, calling `between(n_bytes_sent)` between them."""
 
     def pieces(body):
         size = len(body) // 30

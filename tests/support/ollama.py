@@ -1,4 +1,4 @@
-"""An Ollama store, written as Ollama writes one."""
+"""Writes a model store in Ollama's layout."""
 
 import hashlib
 import json

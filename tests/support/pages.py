@@ -1,9 +1,9 @@
-"""Changing an exported page, as its owner could: the checksum is no secret."""
+"""Forges exported KV pages, as any client could, because their checksum is not keyed."""
 
 import ctypes
 import ctypes.util
 
-CHECKSUM, HEADER = 16, 16 + 16 + 32  # bytes: the checksum, a magic string and the key
+CHECKSUM, HEADER = 16, 16 + 16 + 32  # The header is a checksum, a magic string and a key.
 
 
 class Hash(ctypes.Structure):
@@ -18,7 +18,7 @@ def xxh128(data):
 
 
 def blanked(page):
-    """The same key and a right checksum, over keys and values that are all zero."""
+    """The page with its KV data zeroed, under the same page key and a valid checksum."""
     body = page[CHECKSUM:HEADER].ljust(len(page) - CHECKSUM, b"\0")
     return xxh128(bytes(CHECKSUM) + xxh128(body)) + body
 

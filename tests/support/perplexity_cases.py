@@ -1,4 +1,4 @@
-"""What oracle/perplexity.py asks transformers, and the tests then ask kvctl."""
+"""Inputs shared by the perplexity tests and oracle/perplexity.py, which records the answers."""
 
 import json
 
@@ -6,7 +6,7 @@ from support import tiny
 
 TEXT = "".join(f"Room {i} holds {i * 7 % 31} chairs, café.\n" for i in range(60))
 
-# Whether the model has a BOS, the characters of TEXT, and the values of --context and --chunks.
+# Whether the model has a BOS, how many characters of TEXT to use, --context and --chunks.
 CASES = {
     "default": (True, len(TEXT), None, None),
     "many": (True, len(TEXT), 33, None),

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from . import gguf_files, tiny
-from .fake_clock import FakeClock
+from .fake_clock import SleepSkipper
 from .mock_hub import (
     MockHub,
     etag_of,
@@ -30,7 +30,7 @@ def files_of(folder):
 
 
 def padded(weights):
-    """Bytes after the last tensor give a download a round size, and are never read."""
+    """Pads weights to a round download size. No loader reads past the last tensor."""
     return weights + random.Random(1).randbytes(300_000 - len(weights))
 
 
@@ -46,7 +46,7 @@ FILES = SMALL | {WEIGHTS: CONTENT}
 
 
 class User:
-    """Runs the program with a cache of its own, no hub but the mock, and a fake clock."""
+    """Runs kvctl-pull against the mock hub, with a private cache and its sleeps skipped."""
 
     def __init__(self, hub, home, clock):
         self.env = {"HF_ENDPOINT": hub.url, "HF_HOME": str(home), "HOME": str(home)}
@@ -124,7 +124,7 @@ def hub():
 
 @pytest.fixture
 def user(hub, tmp_path, clock_library):
-    user = User(hub, tmp_path.resolve() / "home", FakeClock(clock_library))
+    user = User(hub, tmp_path.resolve() / "home", SleepSkipper(clock_library))
     yield user
     for process in user.processes:
         process.kill()
@@ -139,8 +139,8 @@ def wait_for_size(path, size):
         time.sleep(0.001)
 
 
-def slowly(user, clock, seconds):
-    """A fault that spreads the weights over this much of a still clock's time."""
+def slow_download(user, clock, seconds):
+    """A fault that advances the manual `clock` by `seconds` in all while the weights download."""
 
     def let_time_pass(n_sent):
         wait_for_size(user.partial, n_sent)

@@ -1,4 +1,4 @@
-"""A socket in front of a daemon: it records what a client says, and may change what it hears."""
+"""A proxy in front of a daemon. It records every frame, and can change the daemon's events."""
 
 import contextlib
 import socket
@@ -25,11 +25,15 @@ def send(end, frame):
 
 
 class Relay:
-    """`edit` gives the events to pass on for each one. It hangs up at a `fatal` request."""
+    """Relays one connection.
+
+    `edit` maps each event to the list of events to pass on. The relay hangs up at the first request
+    for which `fatal` is true.
+    """
 
     def __init__(self, daemon, edit=lambda event: [event], fatal=lambda request: False):
         self.daemon, self.edit, self.fatal = daemon, edit, fatal
-        self.log = []  # Each frame is here before its receiver has it.
+        self.log = []  # A frame is logged before it is passed on.
         self.folder = tempfile.TemporaryDirectory()
         self.path = Path(self.folder.name) / "socket"
         self.listener = socket.create_server(str(self.path), family=socket.AF_UNIX)

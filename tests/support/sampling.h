@@ -26,7 +26,7 @@ static inline struct sampling random_sampling(uint64_t *random)
     return sampling;
 }
 
-/* None, or `room` filled with anything from one token to all. */
+/* Returns NULL for no mask, or `room` filled with a mask that allows from one token to all `n`. */
 static inline const uint32_t *random_mask(uint64_t *random, uint32_t *room, int n)
 {
     float percent = PICK(random, -1, -1, -1, 0, 1, 50, 97, 100);
@@ -36,7 +36,7 @@ static inline const uint32_t *random_mask(uint64_t *random, uint32_t *room, int 
     return percent < 0 ? NULL : room;
 }
 
-/* Whichever token each has drawn. */
+/* Checks the mask and the top logprobs, which must hold even if the two drew different tokens. */
 static inline void assert_chose_fairly(const struct batch_output *output,
                                        const struct sampled_token *got,
                                        const struct sampled_token *expected)

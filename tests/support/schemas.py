@@ -1,4 +1,4 @@
-"""Seeded random schemas that some value satisfies, and a model that can spell any of them."""
+"""Seeded random schemas that some value satisfies, and tiny models to decode them with."""
 
 import itertools
 
@@ -41,7 +41,7 @@ def an_object(rng, depth):
     names = rng.sample(NAMES, rng.randrange(5))
     schema = {"type": "object", "properties": {name: draw(rng, depth) for name in names}}
     schema["required"] = [name for name in names if rng.random() < 0.5]
-    if rng.random() < 0.4:  # From deeper down, the root would breed faster than it ends.
+    if rng.random() < 0.4:  # A deeply nested reference to the root would recurse without end.
         schema["properties"]["again"] = {"$ref": "#" if depth == DEPTH - 1 else "#/$defs/tree"}
     return schema | ({"additionalProperties": False} if rng.random() < 0.5 else {})
 
@@ -81,7 +81,10 @@ def random_schema(rng):
 
 
 def write_closer(folder, changes, closing_ids, lean):
-    """A random model that leans to some tokens, or it would never leave a schema without limits."""
+    """Writes a random model whose logits are biased by `lean` towards `closing_ids`.
+
+    Without that bias, it would seldom close a string or an array that has no length limit.
+    """
     weights = tiny.random_weights(tiny.BASE | changes)
     weights["model.embed_tokens.weight"][:, 0] = 8
     weights["lm_head.weight"][closing_ids, 0] = lean
@@ -89,7 +92,7 @@ def write_closer(folder, changes, closing_ids, lean):
 
 
 def write_speller(folder, template=tiny.CHATML, added=()):
-    """A random model with tokens that cross the joints of JSON, and parts of characters."""
+    """Writes a random model whose tokens span JSON's punctuation and split UTF-8 characters."""
     marks = [b'"', b",", b" ", b":", b"]", b"}", b"[", b"{", b"a", b"1", b"\\", b"."]
     pieces = [b"".join(pair) for pair in itertools.product(marks, repeat=2)]
     pieces += [

@@ -23,11 +23,12 @@ def talk(client, name, numbers, **keys):
 
 
 def bits(results):
+    """The tokens and the exact logprobs of each result, for bit-for-bit comparison."""
     return [(result["tokens"], [x.hex() for x in result["logprobs"]]) for result in results]
 
 
 def n_computed(result):
-    """How much of the session is in its KV pages after the turn."""
+    """The number of tokens that have KV after this turn. The last output token has none."""
     return result["usage"]["prompt_tokens"] + result["usage"]["output_tokens"] - 1
 
 
@@ -51,7 +52,7 @@ def names(client):
 
 
 def export(client, name, kv=False):
-    """Returns the export as the pieces that an import takes."""
+    """Exports a session, as the list of data frames that `import_` takes."""
     events = client.events[ok(client, "session_export", session=name, kv=kv)["id"]]
     data = [event for event in events if event["event"] == "data"]
     return [{k: v for k, v in event.items() if k not in ("id", "event")} for event in data]
@@ -76,6 +77,7 @@ def settle(client):
 
 
 def flood(client, n_prompts, size=200, **keys):
+    """Fills the cache with distinct prompts."""
     for i in range(n_prompts):
         client.generate(tokens=[i % 256, i // 256] * (size // 2), max_tokens=1, **keys)
 

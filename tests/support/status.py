@@ -1,10 +1,10 @@
-"""Waiting for a daemon to be in some state."""
+"""Waits for a daemon to reach a state, by polling `status`."""
 
 import time
 
 
 def status_when(client, condition):
-    """Asks less and less often, so as not to take a core from the daemon."""
+    """Returns the first status that meets `condition`. Backs off, to leave the daemon the CPU."""
     start = time.monotonic()
     while not condition(status := client.call("status")):
         del client.events[status["id"]]
@@ -25,7 +25,10 @@ def is_idle(status):
 
 
 def preempts(client, work):
-    """Whether `work` leads to a preemption. On a busy machine its requests may run one by one."""
+    """Whether `work` causes a preemption.
+
+    It is tried up to 10 times, because on a busy machine its requests may not overlap.
+    """
     for _ in range(10):
         work()
         if client.call("status")["preemptions"] > 0:

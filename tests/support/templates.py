@@ -1,4 +1,4 @@
-"""What the chat template tests share with the script that makes their expected values."""
+"""Conversations shared by the template tests and oracle/template.py, which records the answers."""
 
 import hashlib
 import json
@@ -112,7 +112,7 @@ def digest(text):
 
 
 class Renderer:
-    """tests/chat/render, and a model folder that holds only special tokens."""
+    """Drives the program tests/chat/render, on a model folder that has only special tokens."""
 
     def __init__(self, folder):
         self.folder = folder

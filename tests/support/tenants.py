@@ -1,4 +1,4 @@
-"""Users of a shared daemon. Its fixtures come with `pytest_plugins`.
+"""A pytest plugin: shared daemons, and users to connect to them as.
 
 PYTEST_DONT_REWRITE, since tests import it before pytest does.
 """
@@ -14,7 +14,7 @@ from support.paths import BUILD
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can be several users")
 
-# The first has a name on every system, and the others on none.
+# Alice's uid has a user name on every system. Bob's and Carol's have none.
 ALICE, BOB, CAROL, ROOT = User(1, 1), User(61002, 61002), User(61003, 61003), User(0, 0)
 
 N_PAGES = 64
@@ -24,7 +24,7 @@ ENDLESS = {"tokens": [4, 5], "ignore_eos": True}
 
 @pytest.fixture
 def share(start):
-    """Starts shared daemons with one state folder, which wait for nothing when they stop."""
+    """Starts shared daemons on one state folder. They stop without draining their requests."""
     return lambda *flags, **keys: start("--shared", "--drain-timeout", "1ms", *flags, **keys)
 
 
@@ -36,7 +36,7 @@ def page_bytes(talker):
 
 @pytest.fixture
 def small(share, page_bytes):
-    """The same, with a pool of N_PAGES."""
+    """Like `share`, with a KV pool of only N_PAGES."""
     return lambda *flags: share("--kv-memory", N_PAGES * page_bytes, *flags)
 
 
@@ -47,7 +47,10 @@ def connect(daemon, *users):
 
 
 def discard(*clients):
-    """Drops what has come, so that their requests are not paused. They can read no more events."""
+    """Drops the clients' unread bytes, so that backpressure does not pause their requests.
+
+    That loses the framing, so those clients can read no more events.
+    """
     for client in clients:
         while select.select([client.socket], [], [], 0)[0] and client.socket.recv(1 << 20):
             pass

@@ -17,7 +17,10 @@ def take_terminal():
 
 
 class Terminal:
-    """Leaving its `with` waits for `status`, and keeps the `rest` of the output."""
+    """A context manager. On exit it checks kvctl's exit status and the terminal's modes.
+
+    Any output that was not read is then in `rest`.
+    """
 
     def __init__(self, kvctl, *words, status=0, size=(0, 0)):
         self.fd, self.device = pty.openpty()

@@ -1,4 +1,4 @@
-"""Texts that both tests/tokenizer/test_tokenizer.py and its oracle tokenise."""
+"""Texts shared by the tokenizer tests and oracle/tokenizer.py, which records the answers."""
 
 import hashlib
 import json
@@ -74,5 +74,5 @@ def patched(document, patch):
     return document | patch | {"model": document["model"] | patch.get("model", {})}
 
 
-# Where Llama's tokenizers differ: in the spaces at the start, and after a special token.
+# Llama's tokenizer classes differ on these: spaces at the start, and after a special token.
 SPACED_TEXTS = ["the lamp", " the lamp", "<s>the lamp</s>\n<s> the sea", "a</s>  b </s>c\u00e9"]

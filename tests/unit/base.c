@@ -1,4 +1,4 @@
-/* Sizes, encodings, error messages, JSON and control groups. */
+/* Tests common/base: sizes and durations, encodings, error messages, JSON and cgroup limits. */
 #include <errno.h>
 #include <ftw.h>
 #include <libgen.h>
@@ -57,7 +57,7 @@ static void every_character_round_trips_but_surrogates(void **state)
     assert_int_equal(utf8_valid_prefix("a\xe0\x9f\xbf", 4), 1);
 }
 
-static void any_bytes_become_valid_text(void **state)
+static void sanitizing_gives_valid_utf8(void **state)
 {
     static const char alphabet[] = "\xff\xfe\xef\xbb\xbf\xd8\xdc\xc3\xa9z";
     uint64_t random = 0;
@@ -70,7 +70,7 @@ static void any_bytes_become_valid_text(void **state)
     }
 }
 
-static void sentences_are_valid_text(void **state)
+static void error_messages_are_valid_utf8(void **state)
 {
     struct error error;
     assert_int_equal(error_wrap(&error, error_set(&error, EINVAL, "in\xff"), "out"), -EINVAL);
@@ -139,7 +139,7 @@ static struct json_object *random_json(uint64_t *random, int depth)
     return value;
 }
 
-/* Stored sessions hold json-c's own output. */
+/* Existing stores hold JSON that json-c wrote, so the writer must give the same bytes. */
 static void json_writer_agrees_with_json_c(void **state)
 {
     uint64_t random = 0;
@@ -177,7 +177,7 @@ static void json_limits_are_enforced(void **state)
     }
 }
 
-static void put(const char *root, const char *name, const char *text)
+static void write_file(const char *root, const char *name, const char *text)
 {
     CLEANUP(freep) char *path = xasprintf("%s/%s", root, name);
     CLEANUP(freep) char *folder = xstrdup(path);
@@ -195,23 +195,23 @@ static int remove_entry(const char *path, const struct stat *info, int type, str
 
 static void assert_limits(const char *root, const char *membership, int cpus, int memory)
 {
-    put(root, "membership", membership);
+    write_file(root, "membership", membership);
     CLEANUP(freep) char *path = xasprintf("%s/membership", root);
     double got_cpus = 64, got_memory = 9999;
     machine_apply_cgroups(path, root, &got_cpus, &got_memory);
     assert_true(got_cpus == cpus && got_memory == memory);
 }
 
-static void the_tightest_control_group_counts(void **state)
+static void the_tightest_cgroup_limit_applies(void **state)
 {
     char root[] = "/tmp/cgroup.XXXXXX";
     assert_non_null(mkdtemp(root));
-    put(root, "a/cpu.max", "200000 100000\n");
-    put(root, "a/b/cpu.max", "max 100000\n");
-    put(root, "a/b/memory.max", "4096\n");
-    put(root, "cpu,cpuacct/cpu.cfs_quota_us", "150000\n");
-    put(root, "cpu,cpuacct/cpu.cfs_period_us", "50000\n");
-    put(root, "memory/c/memory.limit_in_bytes", "9223372036854771712\n");
+    write_file(root, "a/cpu.max", "200000 100000\n");
+    write_file(root, "a/b/cpu.max", "max 100000\n");
+    write_file(root, "a/b/memory.max", "4096\n");
+    write_file(root, "cpu,cpuacct/cpu.cfs_quota_us", "150000\n");
+    write_file(root, "cpu,cpuacct/cpu.cfs_period_us", "50000\n");
+    write_file(root, "memory/c/memory.limit_in_bytes", "9223372036854771712\n");
     assert_limits(root, "0::/a/b\n", 2, 4096);
     assert_limits(root, "0::/\n", 64, 9999);
     assert_limits(root, "4:memory:/c\n1:cpu,cpuacct:/not/mounted/here\n", 3, 9999);
@@ -223,13 +223,13 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sizes_and_durations),
         cmocka_unit_test(every_character_round_trips_but_surrogates),
-        cmocka_unit_test(any_bytes_become_valid_text),
-        cmocka_unit_test(sentences_are_valid_text),
+        cmocka_unit_test(sanitizing_gives_valid_utf8),
+        cmocka_unit_test(error_messages_are_valid_utf8),
         cmocka_unit_test(json_parse_limits_the_values_by_default),
         cmocka_unit_test(json_layouts_keep_their_bytes),
         cmocka_unit_test(json_writer_agrees_with_json_c),
         cmocka_unit_test(json_limits_are_enforced),
-        cmocka_unit_test(the_tightest_control_group_counts),
+        cmocka_unit_test(the_tightest_cgroup_limit_applies),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

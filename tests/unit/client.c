@@ -1,4 +1,4 @@
-/* libkvclient against a socket whose other end this test plays, by writing events ahead of time. */
+/* Tests libkvclient. The test plays the daemon, mostly by writing its events ahead of time. */
 #include "client/lib/kvclient.h"
 #include <errno.h>
 #include <poll.h>
@@ -15,11 +15,11 @@ struct fixture {
     char folder[32], path[64];
     int listener, daemon;
     kvc_client *client;
-    struct frame heard;
+    struct frame received;
     char bytes[2 * PAGE_BYTES];
 };
 
-static void say(const struct fixture *f, int id, const char *event, const char *message)
+static void send_event(const struct fixture *f, int id, const char *event, const char *message)
 {
     struct writer writer;
     struct error error;
@@ -37,7 +37,7 @@ static void *answer_hello(void *context)
 {
     struct fixture *f = context;
     f->daemon = accept(f->listener, NULL, NULL);
-    say(f, 1, "done", "welcome");
+    send_event(f, 1, "done", "welcome");
     return NULL;
 }
 
@@ -64,7 +64,7 @@ static int tear_down(void **state)
 {
     struct fixture *f = *state;
     kvc_free(f->client);
-    frame_free(&f->heard);
+    frame_free(&f->received);
     closep(&f->daemon);
     return close(f->listener) || unlink(f->path) || rmdir(f->folder);
 }
@@ -89,9 +89,9 @@ static void assert_next(kvc_client *client, int id, const char *name)
 static void a_call_keeps_the_events_of_others(void **state)
 {
     struct fixture *f = *state;
-    say(f, 9, "unheard of", "");
-    say(f, 2, "error", "no such luck");
-    say(f, 9, "done", "");
+    send_event(f, 9, "unheard of", "");
+    send_event(f, 2, "error", "no such luck");
+    send_event(f, 9, "done", "");
     assert_int_equal(call(f->client, NULL, NULL), -EREMOTEIO);
     assert_string_equal(kvc_error(f->client), "no such luck");
     assert_next(f->client, 9, "unheard of");
@@ -108,10 +108,10 @@ static int count_and_cancel(const kvc_event *event, void *count)
 static void a_callback_cancels(void **state)
 {
     struct fixture *f = *state;
-    say(f, 2, "token", "");
-    say(f, 2, "token", "");
-    say(f, 3, "done", "");
-    say(f, 2, "done", "");
+    send_event(f, 2, "token", "");
+    send_event(f, 2, "token", "");
+    send_event(f, 3, "done", "");
+    send_event(f, 2, "done", "");
     int count = 0;
     assert_int_equal(call(f->client, count_and_cancel, &count), 0);
     assert_int_equal(count, 1);
@@ -122,10 +122,10 @@ static void a_callback_cancels(void **state)
     assert_non_null(memmem(sent, size, wanted, strlen(wanted)));
 }
 
-static void a_lost_daemon_is_heard_out_and_raises_no_signal(void **state)
+static void a_hang_up_keeps_earlier_events_and_raises_no_signal(void **state)
 {
     struct fixture *f = *state;
-    say(f, 9, "error", "last words");
+    send_event(f, 9, "error", "last words");
     close(f->daemon);
     f->daemon = -1;
     assert_int_equal(call(f->client, NULL, NULL), -ECONNRESET);
@@ -182,18 +182,18 @@ static void values_of_the_wrong_type_are_empty(void **state)
                  kvc_value_string(map) || kvc_value_at(map, 3) || kvc_value_bool(NULL));
 }
 
-/* The next frame that the client sent. It lives until the next call. */
-static const msgpack_object *hear(struct fixture *f)
+/* Reads the client's next frame, which stays valid until the next call. */
+static const msgpack_object *read_frame(struct fixture *f)
 {
     unsigned char header[FRAME_HEADER];
     struct error error;
-    frame_free(&f->heard);
+    frame_free(&f->received);
     if (recv(f->daemon, header, sizeof header, MSG_WAITALL) != sizeof header ||
         frame_size(header) > sizeof f->bytes ||
         recv(f->daemon, f->bytes, frame_size(header), MSG_WAITALL) < 0 ||
-        frame_parse(f->bytes, frame_size(header), &f->heard, &error) < 0)
+        frame_parse(f->bytes, frame_size(header), &f->received, &error) < 0)
         abort();
-    return &f->heard.root;
+    return &f->received.root;
 }
 
 static void values_are_copied_whole_and_bytes_are_not_text(void **state)
@@ -228,14 +228,14 @@ static void values_are_copied_whole_and_bytes_are_not_text(void **state)
     kvc_request *data = kvc_request_new("data");
     kvc_request_add_value(data, "all", all);
     assert_int_equal(kvc_send_data(f->client, 77, data), 0);
-    hear(f);
-    assert_int_equal(frame_get(hear(f), "id")->via.u64, 77);
+    read_frame(f);
+    assert_int_equal(frame_get(read_frame(f), "id")->via.u64, 77);
     struct frame original;
     assert_int_equal(frame_parse(writer.bytes.data + FRAME_HEADER, writer.bytes.size - FRAME_HEADER,
                                  &original, &error),
                      0);
-    assert_true(
-        msgpack_object_equal(*frame_get(&f->heard.root, "all"), *frame_get(&original.root, "all")));
+    assert_true(msgpack_object_equal(*frame_get(&f->received.root, "all"),
+                                     *frame_get(&original.root, "all")));
     frame_free(&original);
     writer_destroy(&writer);
     kvc_request_free(data);
@@ -273,22 +273,23 @@ static void unread_data_is_bounded(void **state)
     kvc_request_free(data);
 }
 
-/* Answers an import with the number of pages that came before its last frame. */
-static void *take_import(void *context)
+/* Plays the daemon in an import, which succeeds if all MANY_PAGES came before its last frame. */
+static void *accept_import(void *context)
 {
     struct fixture *f = context;
     int n = 0;
-    while (!frame_get(hear(f), "last"))
-        n += frame_get(&f->heard.root, "page") && frame_get(&f->heard.root, "id")->via.u64 == 2;
-    say(f, 2, n == MANY_PAGES ? "done" : "error", "");
+    while (!frame_get(read_frame(f), "last"))
+        n += frame_get(&f->received.root, "page") &&
+             frame_get(&f->received.root, "id")->via.u64 == 2;
+    send_event(f, 2, n == MANY_PAGES ? "done" : "error", "");
     return NULL;
 }
 
-static void an_import_sends_all_and_then_the_last(void **state)
+static void an_import_sends_every_page_before_its_last_frame(void **state)
 {
     struct fixture *f = *state;
     pthread_t thread = 0;
-    assert_int_equal(pthread_create(&thread, NULL, take_import, f), 0);
+    assert_int_equal(pthread_create(&thread, NULL, accept_import, f), 0);
     struct pages pages = {MANY_PAGES, 0};
     assert_int_equal(kvc_session_import(f->client, "s", NULL, give_pages, &pages, NULL), 0);
     assert_int_equal(pthread_join(thread, NULL), 0);
@@ -296,9 +297,9 @@ static void an_import_sends_all_and_then_the_last(void **state)
 
 static void *refuse_import(void *context)
 {
-    while (!frame_get(hear(context), "page"))
+    while (!frame_get(read_frame(context), "page"))
         continue;
-    say(context, 2, "error", "taken");
+    send_event(context, 2, "error", "taken");
     return NULL;
 }
 
@@ -317,11 +318,11 @@ static void an_early_error_ends_an_import_that_is_not_being_read(void **state)
 
 static void *await_cancel(void *context)
 {
-    while (!frame_get(hear(context), "target"))
-        if (frame_get(&((struct fixture *)context)->heard.root, "last"))
+    while (!frame_get(read_frame(context), "target"))
+        if (frame_get(&((struct fixture *)context)->received.root, "last"))
             abort();
-    say(context, 3, "done", "");
-    say(context, 2, "error", "cancelled");
+    send_event(context, 3, "done", "");
+    send_event(context, 2, "error", "cancelled");
     return NULL;
 }
 
@@ -346,13 +347,13 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(a_call_keeps_the_events_of_others),
         TEST(a_callback_cancels),
-        TEST(a_lost_daemon_is_heard_out_and_raises_no_signal),
+        TEST(a_hang_up_keeps_earlier_events_and_raises_no_signal),
         TEST(sending_never_waits),
         TEST(mistakes_are_reported_on_sending),
         TEST(values_of_the_wrong_type_are_empty),
         TEST(values_are_copied_whole_and_bytes_are_not_text),
         TEST(unread_data_is_bounded),
-        TEST(an_import_sends_all_and_then_the_last),
+        TEST(an_import_sends_every_page_before_its_last_frame),
         TEST(an_early_error_ends_an_import_that_is_not_being_read),
         TEST(a_source_that_fails_cancels_its_import),
     };

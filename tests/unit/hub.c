@@ -1,4 +1,4 @@
-/* Names, and finding models in a cache that other programs also write. */
+/* Tests common/catalog: parsing model names, and finding models in caches that others write. */
 #include "tests/support/unit.h"
 
 #include <errno.h>
@@ -18,7 +18,7 @@
     "{\"weight_map\": {\"x\": \"b.safetensors\", \"y\": \"a.safetensors\", \"z\": " \
     "\"b.safetensors\"}}"
 
-/* Each test runs in an empty folder, which is its state and HF_HOME. */
+/* Each test runs in an empty folder, which is both its cmocka state and HF_HOME. */
 static int enter_home(void **state)
 {
     CLEANUP(freep) char *pattern = xasprintf("%s/kv-hub-XXXXXX", file_env("TMPDIR") ?: "/tmp");
@@ -42,7 +42,7 @@ static int remove_home(void **state)
     return chdir("/") || nftw(home, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 }
 
-static void put(const char *path, const char *text)
+static void write_file(const char *path, const char *text)
 {
     CLEANUP(freep) char *folder = xmemdup(path, strrchr(path, '/') - path);
     assert_int_equal(file_make_folders(folder, 0700, &(struct error){0}), 0);
@@ -52,11 +52,11 @@ static void put(const char *path, const char *text)
     assert_int_equal(fclose(file), 0);
 }
 
-static void put_model(void)
+static void write_model(void)
 {
-    put(REPO "/refs/main", COMMIT);
-    put(SNAPSHOT "/config.json", "{\"model_type\": \"llama\"}");
-    put(SNAPSHOT "/" HUB_WEIGHTS, "12345");
+    write_file(REPO "/refs/main", COMMIT);
+    write_file(SNAPSHOT "/config.json", "{\"model_type\": \"llama\"}");
+    write_file(SNAPSHOT "/" HUB_WEIGHTS, "12345");
 }
 
 static void expect_path(char *path, const char *expected)
@@ -105,7 +105,7 @@ static void variables_override_each_other_in_order(void **state)
     }
 }
 
-static void ids_and_pages_are_read(void **state)
+static void ids_and_urls_are_parsed(void **state)
 {
     static const struct {
         const char *text, *id, *revision, *repo;
@@ -194,14 +194,14 @@ static void accepted_names_stay_in_the_cache(void **state)
 
 static void revisions_and_folders_resolve(void **state)
 {
-    put_model();
-    put(REPO "/refs/refs/pr/1", COMMIT "\n");
+    write_model();
+    write_file(REPO "/refs/refs/pr/1", COMMIT "\n");
     expect_folder("acme/tiny", *state, SNAPSHOT);
     expect_folder("acme/tiny@" COMMIT, *state, SNAPSHOT);
     expect_folder("acme/tiny@refs/pr/1", *state, SNAPSHOT);
     expect_folder("./hub/../" SNAPSHOT "/", *state, SNAPSHOT);
 
-    put("acme/tiny/config.json", "{}");
+    write_file("acme/tiny/config.json", "{}");
     expect_folder("acme/tiny", *state, "acme/tiny");
 }
 
@@ -210,25 +210,25 @@ static void what_is_missing_is_named(void **state)
     expect_refusal("acme/tiny", -ENOENT, "run `kvctl pull acme/tiny`");
     expect_refusal("./absent", -ENOENT, "there is no file or folder ./absent");
     expect_refusal("", -ENOENT, "neither a path nor a model id");
-    put(REPO "/refs/main", COMMIT);
-    put(SNAPSHOT "/config.json", "{}");
+    write_file(REPO "/refs/main", COMMIT);
+    write_file(SNAPSHOT "/config.json", "{}");
     expect_refusal("/dev/null", -ENOTDIR, "neither a folder nor a file");
     expect_refusal("acme/tiny@v2", -ENOENT, "run `kvctl pull acme/tiny@v2`");
     expect_refusal("acme/tiny", -ENOENT, HUB_WEIGHTS " is missing; run `kvctl pull");
-    put(SNAPSHOT "/" HUB_INDEX, TWO_SHARDS);
-    put(SNAPSHOT "/a.safetensors", "1");
+    write_file(SNAPSHOT "/" HUB_INDEX, TWO_SHARDS);
+    write_file(SNAPSHOT "/a.safetensors", "1");
     assert_int_equal(symlink("../../blobs/gone", SNAPSHOT "/b.safetensors"), 0);
     expect_refusal("acme/tiny", -ENOENT, "b.safetensors is missing");
-    put(SNAPSHOT "/" HUB_WEIGHTS, "1");
+    write_file(SNAPSHOT "/" HUB_WEIGHTS, "1");
     expect_refusal("Tiny", -ENOENT, "did you mean acme/tiny?");
 }
 
-/* A loader finds the other shards by the first one's name, which a blob's path would not give. */
+/* Links to blobs are not resolved, because the loader finds shards by the first one's name. */
 static void gguf_files_keep_their_names(void **state)
 {
-    put(REPO "/refs/main", COMMIT);
-    put(REPO "/blobs/1", "1");
-    put(SNAPSHOT "/t-Q8_0-00002-of-00002.gguf", "2");
+    write_file(REPO "/refs/main", COMMIT);
+    write_file(REPO "/blobs/1", "1");
+    write_file(SNAPSHOT "/t-Q8_0-00002-of-00002.gguf", "2");
     expect_refusal("acme/tiny:q8_0", -ENOENT, "00001-of-00002.gguf is missing; run `kvctl pull");
     assert_int_equal(symlink("../../blobs/1", SNAPSHOT "/t-Q8_0-00001-of-00002.gguf"), 0);
     const char *const refs[] = {"acme/tiny:q8_0", "acme/tiny", "hf.co/acme/tiny:Q8_0",
@@ -240,16 +240,16 @@ static void gguf_files_keep_their_names(void **state)
     expect_refusal("tiny:Q8_0", -ENOENT, "did you mean acme/tiny:Q8_0?");
 }
 
-static void ollama_is_asked_after_the_cache(void **state)
+static void ollama_is_searched_after_the_cache(void **state)
 {
     static const char manifest[] = "{\"layers\": [{\"digest\": \"sha256:" DIGEST "\", "
                                    "\"mediaType\": \"application/vnd.ollama.image.model\"}]}";
-    put("ollama/blobs/sha256-" DIGEST, "1");
-    put("ollama/manifests/hf.co/acme/tiny/Q8_0", manifest);
-    put("ollama/manifests/registry.ollama.ai/library/llama3.2/1b", manifest);
+    write_file("ollama/blobs/sha256-" DIGEST, "1");
+    write_file("ollama/manifests/hf.co/acme/tiny/Q8_0", manifest);
+    write_file("ollama/manifests/registry.ollama.ai/library/llama3.2/1b", manifest);
     expect_folder("acme/tiny:Q8_0", *state, "ollama/manifests/hf.co/acme/tiny/Q8_0");
-    put(REPO "/refs/main", COMMIT);
-    put(SNAPSHOT "/t-Q8_0.gguf", "1");
+    write_file(REPO "/refs/main", COMMIT);
+    write_file(SNAPSHOT "/t-Q8_0.gguf", "1");
     expect_folder("acme/tiny:Q8_0", *state, SNAPSHOT "/t-Q8_0.gguf");
     expect_folder("hf.co/acme/tiny:Q8_0", *state, "ollama/manifests/hf.co/acme/tiny/Q8_0");
     expect_refusal("llama3.2", -ENOENT, "did you mean llama3.2:1b?");
@@ -260,9 +260,9 @@ static void a_damaged_ref_is_not_followed(void **state)
 {
     CLEANUP(freep) char *huge = xasprintf("%01000d", 0);
     const char *const refs[] = {"", "../snapshots/" COMMIT, huge};
-    put_model();
+    write_model();
     for (size_t i = 0; i < ARRAY_SIZE(refs); i++) {
-        put(REPO "/refs/main", refs[i]);
+        write_file(REPO "/refs/main", refs[i]);
         expect_refusal("acme/tiny", -ENOENT, "does not hold a commit id; run `kvctl pull");
     }
 }
@@ -282,7 +282,7 @@ static void shards_are_distinct_sorted_and_plain(void **state)
     };
     struct hub_shards shards;
     struct error error;
-    put("./" HUB_INDEX, TWO_SHARDS);
+    write_file("./" HUB_INDEX, TWO_SHARDS);
     assert_int_equal(hub_read_shards(".", &shards, &error), 0);
     assert_int_equal(shards.n, 2);
     assert_string_equal(shards.names[0], "a.safetensors");
@@ -291,7 +291,7 @@ static void shards_are_distinct_sorted_and_plain(void **state)
 
     for (size_t i = 0; i < ARRAY_SIZE(bad); i++) {
         CLEANUP(freep) char *index = xasprintf("{\"weight_map\": %s}", bad[i]);
-        put("./" HUB_INDEX, index);
+        write_file("./" HUB_INDEX, index);
         assert_int_equal(hub_read_shards(".", &shards, &error), -EINVAL);
         hub_shards_free(&shards);
     }
@@ -304,15 +304,15 @@ static void only_usable_models_are_listed(void **state)
     assert_int_equal(catalog_list(&list, NULL, &error), 0);
     assert_int_equal(list.n, 0);
 
-    put_model();
-    put("hub/models--a/snapshots/" COMMIT "/config.json", "not JSON");
-    put("hub/models--a/snapshots/" COMMIT "/" HUB_INDEX, TWO_SHARDS);
-    put("hub/models--a/snapshots/" COMMIT "/a.safetensors", "1");
-    put("hub/models--a/snapshots/" COMMIT "/b.safetensors", "12");
-    put("hub/models--no--weights/refs/main", COMMIT);
-    put("hub/models--no--weights/snapshots/" COMMIT "/config.json", "{}");
-    put("hub/datasets--acme--tiny/refs/main", COMMIT);
-    put("hub/models--stray", "");
+    write_model();
+    write_file("hub/models--a/snapshots/" COMMIT "/config.json", "not JSON");
+    write_file("hub/models--a/snapshots/" COMMIT "/" HUB_INDEX, TWO_SHARDS);
+    write_file("hub/models--a/snapshots/" COMMIT "/a.safetensors", "1");
+    write_file("hub/models--a/snapshots/" COMMIT "/b.safetensors", "12");
+    write_file("hub/models--no--weights/refs/main", COMMIT);
+    write_file("hub/models--no--weights/snapshots/" COMMIT "/config.json", "{}");
+    write_file("hub/datasets--acme--tiny/refs/main", COMMIT);
+    write_file("hub/models--stray", "");
     assert_int_equal(catalog_list(&list, NULL, &error), 0);
     assert_int_equal(list.n, 2);
     assert_string_equal(list.models[0].id, "a@" COMMIT);
@@ -331,13 +331,13 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(variables_override_each_other_in_order),
-        TEST(ids_and_pages_are_read),
+        TEST(ids_and_urls_are_parsed),
         TEST(bad_names_are_refused),
         TEST(accepted_names_stay_in_the_cache),
         TEST(revisions_and_folders_resolve),
         TEST(what_is_missing_is_named),
         TEST(gguf_files_keep_their_names),
-        TEST(ollama_is_asked_after_the_cache),
+        TEST(ollama_is_searched_after_the_cache),
         TEST(a_damaged_ref_is_not_followed),
         TEST(shards_are_distinct_sorted_and_plain),
         TEST(only_usable_models_are_listed),

@@ -1,4 +1,4 @@
-/* Renderings write nothing to the template that they share. ThreadSanitizer is the best judge. */
+/* Threads may share a parsed template, because rendering never writes to it. Best under TSan. */
 #include <pthread.h>
 #include <stdio.h>
 
@@ -8,7 +8,7 @@
 
 enum { N_THREADS = 4, N_RENDERINGS = 200 };
 
-/* Measures and extends each kind of string that the parser makes. */
+/* Takes the length of, or appends to, each kind of string constant that the parser makes. */
 static const char source[] = "é{% set a = 'x' 'é' %}{{ a ~ id }}{{ id ~ a }}{{ a | length }}"
                              "{{ dict(clé=1) | first | length }}{{ 'añb'[1] }}";
 
