@@ -157,6 +157,7 @@ PYTHON_TESTS = \
 	tests/sessions/test_sessions.py \
 	tests/sessions/test_store_files.py \
 	tests/sessions/test_stored_formats.py \
+	tests/source/test_includes.py \
 	tests/tokenizer/test_gguf_tokenizer.py \
 	tests/tokenizer/test_tokenizer.py
 TESTS += $(PYTHON_TESTS) $(UNIT_TESTS)
