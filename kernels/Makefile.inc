@@ -42,7 +42,7 @@ kernels_libkernels_la_SOURCES = \
 	kernels/ref/ref.c kernels/ref/ref.h \
 	kernels/ref/sample.c kernels/ref/sample.h
 
-# Only these files may hold instructions that the machine might lack.
+# Only these files are compiled with instruction sets that the running CPU might lack.
 if X86_64
 AVX2_CFLAGS = -mavx2 -mfma -mf16c
 AVX512_CFLAGS = $(AVX2_CFLAGS) -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni

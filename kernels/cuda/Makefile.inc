@@ -23,13 +23,13 @@ cuda_la_SOURCES =
 cuda_la_LIBADD = $(CUDA_OBJECTS) kernels/cuda/libhost.la kernels/libprogram.la $(BASE_LIBS) \
 	$(CRYPTO_LIBS) -lcublas -lcudart_static -lstdc++ -ldl -lrt
 cuda_la_DEPENDENCIES = $(filter %.lo %.la,$(cuda_la_LIBADD))
-# Not under a sanitizer, whose symbols clang leaves to the program.
+# Forbid undefined symbols, except under a sanitizer: clang links its runtime only into programs.
 NO_UNDEFINED = -Wl,-z,defs
 cuda_la_LDFLAGS = -module -avoid-version -export-symbols-regex '^backend_cuda$$' $(CUDA_LDFLAGS) \
 	$(if $(SANITIZER_FLAGS),,$(NO_UNDEFINED))
 CLEANFILES += $(CUDA_OBJECTS) $(CUDA_KERNELS:.cu=.o) $(CUDA_KERNELS:.cu=.ptxas)
 
-# libtool cannot drive nvcc, so this writes the descriptor itself. The tests read ptxas's report.
+# libtool cannot drive nvcc, so this rule writes the .lo file itself. The tests read ptxas's report.
 $(CUDA_OBJECTS): %.lo: %.cu $(CUDA_INCLUDED) $(filter %.h,$(kernels_libprogram_la_SOURCES)) \
 		config.status
 	$(AM_V_GEN)$(MKDIR_P) $(@D) && \

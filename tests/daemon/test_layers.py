@@ -1,24 +1,12 @@
-"""The daemon is layered: its folders include only lower ones, and its files call in no circle."""
+"""The daemon's object files refer to each other's symbols in no cycle.
+
+source/test_includes.py checks the includes between the daemon's folders.
+"""
 
 import graphlib
-import re
 import subprocess
 
 from support.paths import BUILD, SOURCE
-
-# Lowest first. The last is the daemon's top folder.
-LAYERS = ["config", "core", "tenants", "models", "net", "request", "sessions", "expiry", "ops", ""]
-
-
-def layer(path):
-    return LAYERS.index(str(path).rpartition("/")[0])
-
-
-def test_a_folder_includes_only_lower_layers():
-    for path in (SOURCE / "daemon").rglob("*.[ch]"):
-        own = layer(path.relative_to(SOURCE / "daemon"))
-        included = re.findall(r'#include "daemon/(.*)"', path.read_text())
-        assert [name for name in included if layer(name) > own] == [], path
 
 
 def symbols(path, flag):

@@ -31,7 +31,7 @@ tests_fuzz_template_LDADD = $(FUZZ_LIBS)
 tests_fuzz_tokenizer_SOURCES = tests/fuzz/tokenizer.c
 tests_fuzz_tokenizer_LDADD = $(FUZZ_LIBS)
 
-# It includes the daemon's session_import.c, and so needs what that refers to.
+# import.c includes the daemon's session_import.c, so it links the rest of the daemon.
 FUZZ_DAEMON = $(filter-out daemon/ops/session_import.%,$(DAEMON_OBJECTS))
 tests_fuzz_import_SOURCES = tests/fuzz/import.c client/kvctl/session/base64.c \
 	client/kvctl/session/import.c client/kvctl/session/reader.c

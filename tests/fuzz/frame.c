@@ -1,4 +1,4 @@
-/* The body of a frame, read as a request of each operation, and of one that has all their keys. */
+/* Fuzzes requests: reads a frame's body with each operation's keys, then with all of them. */
 #include "common/base/alloc.h"
 #include "daemon/net/convert.h"
 #include "daemon/ops/table.h"
@@ -7,7 +7,7 @@
 
 static struct error error;
 
-/* What came in a frame goes back into one unchanged. */
+/* A value that came from a frame must survive being written to a frame and read again. */
 static void check_round_trip(struct json_object *value)
 {
     CLEANUP(writer_destroy) struct writer writer;
@@ -24,8 +24,7 @@ static void check_round_trip(struct json_object *value)
     REQUIRE(json_object_equal(value, again));
 }
 
-/* Every operation's keys, without the rules that tie one to another. A repeated name is harmless.
- */
+/* Every operation's keys, without the rules between keys. A repeated name is harmless. */
 static const struct param *all_keys(void)
 {
     static struct param *keys;
@@ -78,7 +77,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!fuzz_passed(frame_parse((const char *)data, size, &frame, &error), &error))
         return 0;
 
-    /* Our walk and msgpack-c's agree. */
+    /* frame_salvage_id must find the same id as msgpack-c's full parse. */
     const msgpack_object *parsed_id = frame_get(&frame.root, "id");
     REQUIRE(!has_id || (parsed_id && parsed_id->type == MSGPACK_OBJECT_POSITIVE_INTEGER &&
                         parsed_id->via.u64 == id));

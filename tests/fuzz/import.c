@@ -1,6 +1,7 @@
 /*
- * An input is read both as a file by `kvctl session import`, whose frames go to the daemon's reader
- * of messages, and as one such frame. The linker puts the __wrap_ functions where the socket is.
+ * Fuzzes session import, using each input twice: as a data frame for the daemon, and as a file for
+ * `kvctl session import`. The __wrap_ functions (ld --wrap) replace the socket, and pass kvctl's
+ * frames straight to the daemon's reader.
  */
 #include "daemon/ops/session_import.c" // NOLINT(bugprone-suspicious-include): add_messages is static.
 
@@ -62,7 +63,7 @@ int __wrap_kvc_session_import(kvc_client *client, const char *name, const char *
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct import import = {0};
-    /* Twice, since a later frame adds to what is there. */
+    /* Read the frame twice, because a later frame appends to the transcript. */
     if (read_frame(&import, (const char *)data, size))
         read_frame(&import, (const char *)data, size);
     transcript_free(&import.op.transcript);
