@@ -135,6 +135,7 @@ PYTHON_TESTS = \
 	tests/kvctl/test_kvctl_timeouts.py \
 	tests/kvctl/test_top.py \
 	tests/model/test_defaults.py \
+	tests/model/test_families.py \
 	tests/model/test_gguf.py \
 	tests/model/test_loading.py \
 	tests/model/test_modelfile.py \

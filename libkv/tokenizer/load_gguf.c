@@ -17,6 +17,7 @@ enum token_type { NORMAL = 1, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE };
 struct load {
     struct tokenizer *tokenizer;
     struct gguf_reader reader;
+    const char *architecture;
     struct gguf_array tokens, types;
     bool adds_bos;
 };
@@ -74,6 +75,9 @@ static int load_byte_level(struct load *load, struct error *error)
     struct gguf_array merges = gguf_strings(&load->reader, "merges");
     if (load->reader.result < 0)
         return load->reader.result;
+    /* Ollama's converter does not know Mistral's pre-tokenizer by name. */
+    if (name && strcmp(name, "default") == 0 && strcmp(load->architecture, "mistral3") == 0)
+        name = "tekken";
     if (!name)
         return error_set(error, ENOTSUP,
                          "it does not name its pre-tokenizer, as files from before May 2024 do "
@@ -207,16 +211,17 @@ static int read_tokenizer(struct load *load, struct error *error)
     if (reader->result < 0)
         return reader->result;
 
-    struct gguf_reader general = {reader->file, "general", error, 0};
-    presets_restore_options(tokenizer, gguf_string(&general, "architecture", NULL) ?: "");
-    return general.result ?: tokenizer_finish(tokenizer, error);
+    presets_restore_options(tokenizer, load->architecture);
+    return tokenizer_finish(tokenizer, error);
 }
 
 int tokenizer_load_gguf(const struct gguf *file, struct tokenizer **out, struct error *error)
 {
     *out = NULL;
     CLEANUP(tokenizer_freep) struct tokenizer *tokenizer = tokenizer_new();
-    struct load load = {.tokenizer = tokenizer, .reader = {file, "tokenizer.ggml", error, 0}};
+    struct load load = {.tokenizer = tokenizer, .reader = {file, NULL, error, 0}};
+    load.architecture = gguf_string(&load.reader, "general.architecture", NULL) ?: "";
+    load.reader.prefix = "tokenizer.ggml";
     int r = read_tokenizer(&load, error);
     if (r < 0)
         return error_wrap(error, r, "%s", file->path);

@@ -49,7 +49,12 @@ def assert_agree(got, expected, tolerance):
 
 @pytest.mark.parametrize(
     ("name", "tolerance"),
-    [("qwen2-yarn", 0.02), ("llama-mqa-biased", 0.15), ("smollm2-tied", 0.15), ("qwen3", 0.15)],
+    [
+        ("qwen2-yarn", 0.02),
+        ("llama-mqa-biased", 0.15),
+        ("smollm2-tied", 0.15),
+        ("qwen3", 0.15),
+    ],
 )
 def test_logprobs_are_transformers(serve, tmp_path, name, tolerance):
     folder = tiny.write_model(tmp_path, *cases.TINY[name])

@@ -77,18 +77,18 @@ def test_every_other_type_is_refused_by_name(tmp_path):
 # Replies
 
 
-# GGUF has no keys for the variations on YaRN in the one that is left out.
-@pytest.mark.parametrize("name", [name for name in model_cases.TINY if name != "qwen3-yarn"])
+@pytest.mark.parametrize("name", model_cases.TINY_IN_GGUF)
 def test_tiny_model_answers_as_transformers_does(serve, tmp_path, name):
     changes, kind, _ = model_cases.TINY[name]
     keys, tensors = files.convert(tiny.write_model(tmp_path, changes), kind)
     client = serve("--model", files.write(tmp_path / "a.gguf", keys, tensors)).connect()
-    is_scaled = "rope_scaling" in changes
-    for expected in REPLIES[name] if is_scaled else REPLIES[name][:-1]:
+    for expected in REPLIES[name]:
         ids = tiny.random_ids(expected["prompt"], expected["size"])
         tokens, logprobs = reply(client, tokens=ids, max_tokens=model_cases.REPLY_SIZE)
         assert tokens == expected["tokens"]
         assert logprobs == pytest.approx(expected["logprobs"], abs=0.02)
+        worst = np.abs(np.subtract(logprobs, expected["logprobs"])).max()
+        print(f"{name}, {expected['size']} tokens in: logprobs differ by at most {worst:.4f}")
 
 
 def test_yarns_other_keys_mean_what_they_do_in_a_folder(client, tmp_path):

@@ -66,20 +66,28 @@ def test_draws_follow_transformers_distribution(serve, model, index):
         assert abs(counts[token] - n * p) < 4 * (n * p) ** 0.5 + 2
 
 
-def test_real_model_is_greedy_like_transformers(serve):
-    client = serve("--model", real_model()).connect()
+def count_greedy_like_transformers(client, conversations, replies):
+    """Checks each reply up to transformers' first near tie, and counts the tokens checked."""
     n_compared = 0
-    for messages, reply in zip(cases.CONVERSATIONS, EXPECTED["real"], strict=True):
-        got = client.generate(messages=messages, max_tokens=cases.REAL_REPLY_SIZE, logprobs=True)
+    for messages, reply in zip(conversations, replies, strict=True):
+        got = client.generate(
+            messages=messages, max_tokens=cases.REAL_REPLY_SIZE, logprobs=True, temperature=0
+        )
         assert got["usage"]["prompt_tokens"] == reply["prompt_tokens"]
         size = len(reply["tokens"])
         n = next((i for i, margin in enumerate(reply["margins"]) if margin < NEAR_TIE), size)
         assert got["tokens"][:n] == reply["tokens"][:n]
         assert got["logprobs"][:n] == pytest.approx(reply["logprobs"][:n], abs=TOLERANCE)
-        assert n < size or got["text"] == reply["text"]
-        print(f"{n} of {size} tokens before a near tie; all equal: {got['text'] == reply['text']}")
+        answer = reply["text"].rpartition("</think>\n")[2]
+        assert n < size or got["text"] == answer
+        print(f"{n} of {size} tokens before a near tie; all equal: {got['text'] == answer}")
         n_compared += n
-    assert n_compared > 60
+    return n_compared
+
+
+def test_real_model_is_greedy_like_transformers(serve):
+    client = serve("--model", real_model()).connect()
+    assert count_greedy_like_transformers(client, cases.CONVERSATIONS, EXPECTED["real"]) > 60
 
 
 def test_real_model_in_q8_follows_transformers_and_stays_within_its_memory(serve):

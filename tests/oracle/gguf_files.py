@@ -47,7 +47,7 @@ def written(keys, tensors):
 
 
 def check_names():
-    for family in ["llama", "qwen2", "qwen3"]:
+    for family in ["llama", "qwen2", "qwen3", "smollm3", "mistral3", "phi3", "granite"]:
         names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[family.upper()], 2)
         config = tiny.BASE | {"model_type": family, "attention_bias": True, "mlp_bias": True}
         for name, _ in tiny.shapes(config):

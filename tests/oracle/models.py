@@ -1,6 +1,7 @@
 """Writes data/models.json from transformers, in fp32 on the CPU.
 
-Run from tests/: python -m oracle.models. It needs torch, transformers and the test model.
+Run from tests/: python -m oracle.models. It needs torch, transformers, the test model, and
+SmolLM3-3B, which takes 13 GB of memory.
 """
 
 import json
@@ -19,20 +20,33 @@ CLEAR_MARGIN = 0.05
 
 
 def load(name):
-    return tf.AutoModelForCausalLM.from_pretrained(
-        name, dtype=torch.float32, attn_implementation="eager"
+    is_multimodal = tf.AutoConfig.from_pretrained(name).model_type == "mistral3"
+    auto = tf.AutoModelForImageTextToText if is_multimodal else tf.AutoModelForCausalLM
+    model, report = auto.from_pretrained(
+        name, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
+    assert not report["unexpected_keys"]
+    assert all("vision_tower" in key or "multi_modal" in key for key in report["missing_keys"])
+    return model
+
+
+def with_long_divisors_only(changes):
+    """kvserved uses LongRoPE's long divisors at every position, where transformers switches."""
+    rope = changes.get("rope_scaling") or {}
+    if "long_factor" not in rope:
+        return changes
+    return changes | {"rope_scaling": rope | {"short_factor": rope["long_factor"]}}
 
 
 def greedy(model, ids, size, end=None):
     reply = {"tokens": [], "logprobs": [], "margins": []}
-    step = model(torch.tensor([ids]), logits_to_keep=1)
+    step = model(torch.tensor([ids]), logits_to_keep=1, use_cache=True)
     while len(reply["tokens"]) < size and end not in reply["tokens"]:
         best = step.logits[0, -1].log_softmax(-1).topk(2)
         reply["tokens"].append(int(best.indices[0]))
         reply["logprobs"].append(round(float(best.values[0]), 4))
         reply["margins"].append(round(float(best.values[0] - best.values[1]), 3))
-        step = model(best.indices[None, :1], past_key_values=step.past_key_values)
+        step = model(best.indices[None, :1], past_key_values=step.past_key_values, use_cache=True)
     return reply
 
 
@@ -60,9 +74,9 @@ def distribution(model, sampling):
     return {i: round(float(p), 5) for i, p in enumerate(scores[0].softmax(-1)) if p > 0}
 
 
-def real_replies(name):
+def real_replies(name, conversations):
     model, tokenizer = load(name), tf.AutoTokenizer.from_pretrained(name)
-    for messages in cases.CONVERSATIONS:
+    for messages in conversations:
         ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
         reply = greedy(model, ids, cases.REAL_REPLY_SIZE, tokenizer.eos_token_id)
         text = tokenizer.decode(reply["tokens"], skip_special_tokens=True)
@@ -72,12 +86,16 @@ def real_replies(name):
 def main():
     expected = {"transformers": tf.__version__}
     with tempfile.TemporaryDirectory() as root:
-        for name, case in cases.TINY.items():
-            model = load(tiny.write_model(Path(root) / name, *case))
+        for name, (changes, *storage) in cases.TINY.items():
+            changes = with_long_divisors_only(changes)
+            model = load(tiny.write_model(Path(root) / name, changes, *storage))
             expected[name] = [clear_reply(model, size) for size in cases.PROMPT_SIZES]
+        model = load(tiny.write_model(Path(root) / "short", *cases.TINY["phi4-mini"]))
+        expected["phi4-mini, short"] = [clear_reply(model, n) for n in cases.PROMPT_SIZES[:2]]
         model = load(tiny.write_model(Path(root) / "base"))
         expected["sampling"] = [distribution(model, sampling) for sampling in cases.SAMPLINGS]
-    expected["real"] = list(real_replies(TEST_MODEL))
+    expected["real"] = list(real_replies(TEST_MODEL, cases.CONVERSATIONS))
+    expected["real smollm3"] = list(real_replies(cases.SMOLLM3, cases.SMOLLM3_CONVERSATIONS))
     lines = [f"{json.dumps(key)}: {json.dumps(value)}" for key, value in expected.items()]
     (DATA / "models.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

@@ -32,6 +32,9 @@ NUMBER_CODES = {"u1": 0, "i1": 1, "u2": 2, "i2": 3, "u4": 4, "i4": 5, "f4": 6, "
 NUMBER_CODES |= {"u8": 10, "i8": 11, "f8": 12}
 STRING, ARRAY = 8, 9
 
+# The converter reorders the rows of Q and K for these, since llama.cpp rotates adjacent values.
+INTERLEAVED = ["llama", "mistral3", "smollm3", "granite"]
+
 
 def encode_value(value):
     """Its type, and its bytes. A numpy value keeps its own type."""
@@ -128,6 +131,8 @@ def tensor_name(name):
         "input_layernorm": "attn_norm",
         "post_attention_layernorm": "ffn_norm",
         "self_attn.o_proj": "attn_output",
+        "self_attn.qkv_proj": "attn_qkv",
+        "mlp.gate_up_proj": "ffn_up",
     }
     modules |= {f"self_attn.{x}_proj": f"attn_{x}" for x in "qkv"}
     modules |= {f"self_attn.{x}_norm": f"attn_{x}_norm" for x in "qk"}
@@ -136,25 +141,47 @@ def tensor_name(name):
     return f"{f'blk.{layer}.' if layer else ''}{modules[module]}.{kind}"
 
 
-def rope_of(config, dim):
-    """The keys, and any tensor, that say what config.json does."""
-    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
-    kind = rope.get("rope_type") or rope.get("type")
-    theta = float(rope.get("rope_theta") or config.get("rope_theta") or 10000)
-    keys, original = {"rope.freq_base": theta}, rope.get("original_max_position_embeddings")
-    if kind in ("linear", "yarn"):
-        keys |= {"rope.scaling.type": kind, "rope.scaling.factor": rope["factor"]}
-        keys["rope.scaling.original_context_length"] = original
-    if kind != "llama3":
-        return keys, {}
+def llama3_divisors(rope, theta, dim):
+    original = rope["original_max_position_embeddings"]
     turns = original / (2 * np.pi * theta ** (np.arange(0, dim, 2) / dim))
     kept = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])
-    return keys, {"rope_freqs.weight": floats(1 / ((1 - kept) / rope["factor"] + kept))}
+    return 1 / ((1 - kept) / rope["factor"] + kept)
+
+
+def rope_of(config, dim):
+    """The keys, and any tensors, that say what config.json does."""
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    kind = rope.get("rope_type") or rope.get("type")
+    default_theta = 2e6 if config["model_type"] == "smollm3" else 1e4
+    theta = float(rope.get("rope_theta") or config.get("rope_theta") or default_theta)
+    original = (rope | config).get("original_max_position_embeddings")
+    keys = {
+        "rope.freq_base": theta,
+        "rope.dimension_count": int(dim * config.get("partial_rotary_factor", 1)),
+    }
+    tensors = {}
+    if kind in ("linear", "yarn"):
+        keys |= {"rope.scaling.type": kind, "rope.scaling.factor": rope["factor"]}
+        keys |= {f"rope.scaling.yarn_{key}": rope.get(key) for key in ["beta_fast", "beta_slow"]}
+        keys["rope.scaling.original_context_length"] = original
+    if config["model_type"] == "ministral3":
+        keys["rope.scaling.yarn_log_multiplier"] = rope["mscale_all_dim"]
+        keys["attention.temperature_scale"] = rope["llama_4_scaling_beta"]
+    if kind == "llama3":
+        tensors["rope_freqs.weight"] = floats(llama3_divisors(rope, theta, dim))
+    if kind == "longrope":
+        factor = config["max_position_embeddings"] / original
+        keys["rope.scaling.attn_factor"] = float(np.sqrt(1 + np.log(factor) / np.log(original)))
+        keys["rope.scaling.original_context_length"] = original
+        for length in ["long", "short"]:
+            tensors[f"rope_factors_{length}.weight"] = floats(np.array(rope[f"{length}_factor"]))
+    return keys, tensors
 
 
 def network(config, kind, weights):
     """The keys and tensors of a model without its tokenizer."""
-    architecture = config["model_type"].replace("mistral", "llama")
+    architecture, config = config["model_type"], config.get("text_config", config)
+    architecture = {"mistral": "llama", "ministral3": "mistral3"}.get(architecture, architecture)
     dim = config.get("head_dim", config["hidden_size"] // config["num_attention_heads"])
     own, tensors = rope_of(config, dim)
     own |= {
@@ -167,11 +194,15 @@ def network(config, kind, weights):
         "attention.layer_norm_rms_epsilon": config["rms_norm_eps"],
         "attention.key_length": config.get("head_dim"),
         "attention.value_length": config.get("head_dim"),
+        "attention.scale": config.get("attention_multiplier"),
+        "embedding_scale": config.get("embedding_multiplier"),
+        "residual_scale": config.get("residual_multiplier"),
+        "logit_scale": config.get("logits_scaling"),
     }
     keys = {"general.architecture": architecture}
     keys |= {f"{architecture}.{name}": value for name, value in own.items()}
     for name, values in weights.items():
-        if architecture == "llama" and re.search("[qk]_proj", name):
+        if architecture in INTERLEAVED and re.search("[qk]_proj", name):
             halves = values.reshape(-1, 2, dim // 2, *values.shape[1:])
             values = halves.swapaxes(1, 2).reshape(values.shape)
         tensors[tensor_name(name)] = floats(values, kind)
@@ -181,7 +212,8 @@ def network(config, kind, weights):
 def convert(folder, kind="BF16", weights=None):
     """Those of a folder that tiny.py wrote, with these weights or else its random ones."""
     config = json.loads((folder / "config.json").read_text())
-    keys, tensors = network(config, kind, weights or tiny.random_weights(config))
+    weights = weights or tiny.random_weights(config.get("text_config", config))
+    keys, tensors = network(config, kind, weights)
     keys |= tokenizer_keys(json.loads((folder / "tokenizer.json").read_text()), "gpt-2")
     keys |= {
         "tokenizer.ggml.bos_token_id": tiny.BOS,

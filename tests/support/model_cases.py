@@ -8,6 +8,24 @@ LLAMA3 = {
     "original_max_position_embeddings": 256,
 }
 YARN = {"factor": 8.0, "original_max_position_embeddings": 512}
+# The original context is short enough that the prompts reach the scaling of queries.
+MINISTRAL_ROPE = {
+    "rope_type": "yarn",
+    "rope_theta": 1e6,
+    "factor": 16.0,
+    "original_max_position_embeddings": 16,
+    "beta_fast": 2.0,
+    "beta_slow": 0.25,
+    "mscale": 1.0,
+    "mscale_all_dim": 1.0,
+    "llama_4_scaling_beta": 0.1,
+}
+LONGROPE = {
+    "type": "longrope",
+    "short_factor": [1 + i / 20 for i in range(9)],
+    "long_factor": [1.5**i for i in range(9)],
+}
+LONGROPE_ORIGINAL_CONTEXT = 64
 
 # Changes to tiny.BASE, the weights' type, and the number of shards.
 TINY = {
@@ -71,7 +89,20 @@ TINY = {
         "F32",
         1,
     ),
+    "mistral-small3": (
+        {
+            "model_type": "mistral",
+            "head_dim": 14,
+            "sliding_window": None,
+            "rope_theta": 1e9,
+            "multimodal": "language_model.model.",
+        },
+        "BF16",
+        2,
+    ),
 }
+# GGUF has no keys for qwen3-yarn's variations on YaRN, or for a list of layers without RoPE.
+TINY_IN_GGUF = [name for name in TINY if name not in ("qwen3-yarn", "smollm3-listed", "mistral-small3")]
 PROMPT_SIZES = [1, 37, 3001]
 REPLY_SIZE = 12
 
@@ -103,3 +134,10 @@ CONVERSATIONS = [
     ],
 ]
 REAL_REPLY_SIZE = 48
+
+SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"
+# "/system_override" keeps today's date out of the prompt.
+SMOLLM3_CONVERSATIONS = [
+    [{"role": "system", "content": f"/system_override {mode}"}, *messages[-1:]]
+    for mode, messages in [("/think", CONVERSATIONS[1]), ("/no_think", CONVERSATIONS[3])]
+]

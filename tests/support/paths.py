@@ -21,13 +21,13 @@ def hub_cache():
     return Path(os.environ.get("HF_HOME") or Path(xdg) / "huggingface") / "hub"
 
 
-def real_model():
-    """The folder of the test model, or a skip where it has not been pulled."""
+def real_model(name=TEST_MODEL):
+    """The folder of a real model, or a skip where it has not been pulled."""
     import pytest
 
-    repo = hub_cache() / ("models--" + TEST_MODEL.replace("/", "--"))
+    repo = hub_cache() / ("models--" + name.replace("/", "--"))
     ref = repo / "refs" / "main"
     folder = repo / "snapshots" / ref.read_text().strip() if ref.exists() else None
-    if not folder or not (folder / "model.safetensors").exists():
-        pytest.skip(f"needs `kvctl pull {TEST_MODEL}`")
+    if not folder or not any(folder.glob("*.safetensors")):
+        pytest.skip(f"needs `kvctl pull {name}`")
     return folder

@@ -1,6 +1,7 @@
 """Tiny model folders, made the same way on every machine: random ones, and ones that recite."""
 
 import json
+import re
 import struct
 import zlib
 
@@ -54,6 +55,10 @@ def shapes(config):
         "mlp.up_proj": (mlp, width, config.get("mlp_bias")),
         "mlp.down_proj": (width, mlp, config.get("mlp_bias")),
     }
+    if family == "phi3":
+        linears = {name: shape for name, shape in linears.items() if re.search("o_|down", name)}
+        linears["self_attn.qkv_proj"] = (heads * dim + 2 * kv, width, False)
+        linears["mlp.gate_up_proj"] = (2 * mlp, width, False)
     norms = {"input_layernorm": width, "post_attention_layernorm": width}
     if family == "qwen3":
         norms |= {"self_attn.q_norm": dim, "self_attn.k_norm": dim}
@@ -146,12 +151,32 @@ def write_tokenizer(folder, pieces, template):
     return names
 
 
+def wrap_in_mistral3(config, weights, body):
+    """A multimodal checkpoint around a text model, whose "model." prefix becomes `body`."""
+    vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "patch_size": 2}
+    outer = {
+        "model_type": "mistral3",
+        "architectures": ["Mistral3ForConditionalGeneration"],
+        "text_config": config,
+        "vision_config": {"model_type": "pixtral", "num_attention_heads": 2, **vision},
+    }
+    head = "language_model.lm_head." if body.startswith("language_model.") else "lm_head."
+    weights = {
+        re.sub(r"^model\.", body, name).replace("lm_head.", head): values
+        for name, values in weights.items()
+    }
+    return outer, weights | {"vision_tower.patch_conv.weight": noise("vision", (8, 3, 2, 2))}
+
+
 def write_model(folder, changes=(), dtype="BF16", n_shards=1, weights=None):
+    """The change "multimodal" gives the `body` for wrap_in_mistral3()."""
     config = BASE | dict(changes)
+    weights = weights or random_weights(config)
+    if body := config.pop("multimodal", None):
+        config, weights = wrap_in_mistral3(config, weights, body)
     folder.mkdir(exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
     write_tokenizer(folder, [], CHATML)
-    weights = weights or random_weights(config)
     if n_shards == 1:
         write_safetensors(folder / "model.safetensors", weights, dtype)
         return folder

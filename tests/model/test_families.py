@@ -1,0 +1,60 @@
+"""What is particular to each model family. test_models.py compares them all with transformers."""
+
+import json
+
+import numpy as np
+import pytest
+
+from support import gguf_files as files
+from support import model_cases as cases
+from support import tiny
+from support.paths import DATA
+
+EXPECTED = json.loads((DATA / "models.json").read_text())
+
+
+def write_case(folder, name, **changes):
+    own, dtype, n_shards = cases.TINY[name]
+    return tiny.write_model(folder, own | changes, dtype, n_shards)
+
+
+def convert_case(folder, name):
+    return files.convert(write_case(folder, name), cases.TINY[name][1])
+
+
+def assert_as_transformers(client, replies):
+    for reply in replies:
+        ids = tiny.random_ids(reply["prompt"], reply["size"])
+        got = client.generate(
+            tokens=ids, max_tokens=cases.REPLY_SIZE, logprobs=True, ignore_eos=True, temperature=0
+        )
+        assert got["tokens"] == reply["tokens"]
+        assert got["logprobs"] == pytest.approx(reply["logprobs"], abs=0.02)
+
+
+@pytest.mark.parametrize("name", cases.TINY)
+def test_plan_sizes_a_folder_from_its_config_alone(serve, tmp_path, name):
+    client = serve("--model", write_case(tmp_path / "whole", name)).connect()
+    loaded = client.call("status")["models"][0]
+    weights = tiny.random_weights(tiny.BASE | cases.TINY[name][0])
+    dtype = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}[cases.TINY[name][1]]
+    config = json.loads((tmp_path / "whole/config.json").read_text()) | {"dtype": dtype}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    plan = client.call("plan", model=str(tmp_path))
+    assert plan["parameters"] == sum(values.size for values in weights.values())
+    assert plan["weight_bytes"] == loaded["weight_bytes"]
+
+
+def test_a_count_may_be_given_for_each_layer(serve, tmp_path):
+    keys, tensors = convert_case(tmp_path, "llama3")
+    keys["llama.attention.head_count_kv"] = [2, 2]
+    client = serve("--model", files.write(tmp_path / "a.gguf", keys, tensors)).connect()
+    assert_as_transformers(client, EXPECTED["llama3"][:2])
+
+
+def test_a_multimodal_model_ends_at_its_text_models_eos(serve, tmp_path):
+    reply = EXPECTED["mistral-small3"][1]
+    folder = write_case(tmp_path, "mistral-small3", eos_token_id=reply["tokens"][0])
+    client = serve("--model", folder).connect()
+    ids = tiny.random_ids(reply["prompt"], reply["size"])
+    assert client.generate(tokens=ids, max_tokens=9)["tokens"] == reply["tokens"][:1]
