@@ -3,7 +3,8 @@ MODEL_FAMILIES = \
 	libkv/model/arch/llama.c \
 	libkv/model/arch/mistral.c \
 	libkv/model/arch/qwen2.c \
-	libkv/model/arch/qwen3.c
+	libkv/model/arch/qwen3.c \
+	libkv/model/arch/smollm3.c
 
 libkv_libkv_la_SOURCES += $(MODEL_FAMILIES) \
 	libkv/model/defaults.c libkv/model/defaults.h \

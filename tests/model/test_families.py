@@ -58,3 +58,19 @@ def test_a_multimodal_model_ends_at_its_text_models_eos(serve, tmp_path):
     client = serve("--model", folder).connect()
     ids = tiny.random_ids(reply["prompt"], reply["size"])
     assert client.generate(tokens=ids, max_tokens=9)["tokens"] == reply["tokens"][:1]
+
+
+# SmolLM3
+
+
+@pytest.mark.parametrize(
+    ("changes", "context"),
+    [
+        ({"sliding_window": 100}, 4096),
+        ({"use_sliding_window": True}, 4096),
+        ({"use_sliding_window": True, "sliding_window": 100}, 100),
+    ],
+)
+def test_smollm3_has_a_window_only_if_it_is_switched_on(serve, tmp_path, changes, context):
+    plan = serve().connect().call("plan", model=str(write_case(tmp_path, "smollm3", **changes)))
+    assert plan["model_context"] == context

@@ -90,6 +90,13 @@ def test_real_model_is_greedy_like_transformers(serve):
     assert count_greedy_like_transformers(client, cases.CONVERSATIONS, EXPECTED["real"]) > 60
 
 
+@pytest.mark.skipif(SANITIZED, reason="a model of 3B parameters is too slow under a sanitizer")
+def test_real_smollm3_is_greedy_like_transformers(serve):
+    client = serve("--model", real_model(cases.SMOLLM3)).connect()
+    replies = EXPECTED["real smollm3"]
+    assert count_greedy_like_transformers(client, cases.SMOLLM3_CONVERSATIONS, replies) > 48
+
+
 def test_real_model_in_q8_follows_transformers_and_stays_within_its_memory(serve):
     daemon = serve("--model", real_model(), "--weights", "q8_0")
     client = daemon.connect()

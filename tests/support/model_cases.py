@@ -100,6 +100,31 @@ TINY = {
         "BF16",
         2,
     ),
+    "smollm3": (
+        {
+            "model_type": "smollm3",
+            "hidden_size": 54,
+            "num_hidden_layers": 5,
+            "num_attention_heads": 9,
+            "num_key_value_heads": 3,
+            "tie_word_embeddings": True,
+            "pad_token_id": None,
+        },
+        "BF16",
+        2,
+    ),
+    "smollm3-listed": (
+        {
+            "model_type": "smollm3",
+            "no_rope_layers": [0, 1],
+            "attention_bias": True,
+            "mlp_bias": True,
+            "tie_word_embeddings": False,
+            "pad_token_id": None,
+        },
+        "F16",
+        1,
+    ),
 }
 # GGUF has no keys for qwen3-yarn's variations on YaRN, or for a list of layers without RoPE.
 TINY_IN_GGUF = [name for name in TINY if name not in ("qwen3-yarn", "smollm3-listed", "mistral-small3")]

@@ -1,0 +1,41 @@
+/* SmolLM3: Llama in which every fourth layer has no RoPE (NoPE). */
+#include "libkv/model/arch/decoder.h"
+
+static void read_hparams(struct key_reader *keys, struct hparams *hp)
+{
+    hparams_read_biases(keys, hp);
+    if (key_flag(keys, JSON_KEY("use_sliding_window"), false) &&
+        hparams_has_sliding_layer(keys, true))
+        hparams_read_window(keys, hp, INFINITY);
+}
+
+/* Despite its name, `no_rope_layers` has 1 for a layer with RoPE. GGUF records neither key. */
+static void read_rope_layers(struct builder *b, float *has_rope)
+{
+    int interval = key_count(&b->keys, JSON_KEY("no_rope_layer_interval"), 4, INT32_MAX);
+    for (int i = 0; i < b->hp.n_layers; i++)
+        has_rope[i] = (i + 1) % interval != 0 ? 1 : 0;
+    key_list(&b->keys, JSON_KEY("no_rope_layers"), b->hp.n_layers, 0, 1, has_rope);
+}
+
+static void build(struct builder *b)
+{
+    float has_rope[N_LAYERS_MAX];
+    read_rope_layers(b, has_rope);
+    int rope = load_rope(b), x = build_embedding(b);
+    while (builder_next_layer(b)) {
+        struct attention_block attention =
+            load_attention(b, has_rope[b->layer] != 0 ? rope : NO_ROPE);
+        x = build_layer(b, attention, load_mlp(b), x);
+    }
+    build_sample(b, build_logits(b, x));
+}
+
+const struct family smollm3_family = {
+    .model_type = "smollm3",
+    .gguf_architecture = "smollm3",
+    .gguf_interleaves_heads = true,
+    .defaults = {.context = 32768, .rope_theta = 2e6, .ties_embeddings = true},
+    .read_hparams = read_hparams,
+    .build = build,
+};
