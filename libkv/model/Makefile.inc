@@ -1,6 +1,7 @@
 # The table of model families. The file NAME.c defines `const struct family NAME_family`.
 MODEL_FAMILIES = \
 	libkv/model/arch/llama.c \
+	libkv/model/arch/ministral3.c \
 	libkv/model/arch/mistral.c \
 	libkv/model/arch/qwen2.c \
 	libkv/model/arch/qwen3.c \

@@ -74,3 +74,23 @@ def test_a_multimodal_model_ends_at_its_text_models_eos(serve, tmp_path):
 def test_smollm3_has_a_window_only_if_it_is_switched_on(serve, tmp_path, changes, context):
     plan = serve().connect().call("plan", model=str(write_case(tmp_path, "smollm3", **changes)))
     assert plan["model_context"] == context
+
+
+# Ministral 3
+
+
+def test_ministral3_loads_as_ollama_converts_it(serve, tmp_path):
+    keys, tensors = convert_case(tmp_path, "ministral3")
+    renamed = {
+        "rope.scaling.yarn_beta_fast": "rope.scaling.beta_fast",
+        "rope.scaling.yarn_beta_slow": "rope.scaling.beta_slow",
+        "rope.scaling.yarn_log_multiplier": "rope.scaling.mscale_all_dim",
+        "attention.temperature_scale": "rope.scaling_beta",
+    }
+    for old, new in renamed.items():
+        keys[f"mistral3.{new}"] = keys.pop(f"mistral3.{old}")
+    keys |= {"mistral3.rope.scaling.mscale": 1.0, "tokenizer.ggml.pre": "default"}
+    vision = files.floats(np.ones((8, 3, 2, 2)))
+    tensors |= {"v.patch_conv.weight": vision, "mm.norm.weight": vision}
+    client = serve("--model", files.write(tmp_path / "a.gguf", keys, tensors)).connect()
+    assert_as_transformers(client, EXPECTED["ministral3"][:2])

@@ -125,9 +125,31 @@ TINY = {
         "F16",
         1,
     ),
+    "ministral3": (
+        {
+            "model_type": "ministral3",
+            "head_dim": 22,
+            "num_attention_heads": 5,
+            "num_key_value_heads": 1,
+            "rope_parameters": MINISTRAL_ROPE,
+            "tie_word_embeddings": True,
+            "multimodal": "model.language_model.",
+        },
+        "BF16",
+        1,
+    ),
+    "ministral3-text": (
+        {
+            "model_type": "ministral3",
+            "head_dim": 36,
+            "rope_parameters": MINISTRAL_ROPE | {"mscale_all_dim": 0.5},
+        },
+        "F16",
+        1,
+    ),
 }
 # GGUF has no keys for qwen3-yarn's variations on YaRN, or for a list of layers without RoPE.
-TINY_IN_GGUF = [name for name in TINY if name not in ("qwen3-yarn", "smollm3-listed", "mistral-small3")]
+TINY_IN_GGUF = [name for name in TINY if name not in ("qwen3-yarn", "smollm3-listed")]
 PROMPT_SIZES = [1, 37, 3001]
 REPLY_SIZE = 12
 
