@@ -3,6 +3,7 @@ MODEL_FAMILIES = \
 	libkv/model/arch/llama.c \
 	libkv/model/arch/ministral3.c \
 	libkv/model/arch/mistral.c \
+	libkv/model/arch/phi3.c \
 	libkv/model/arch/qwen2.c \
 	libkv/model/arch/qwen3.c \
 	libkv/model/arch/smollm3.c

@@ -56,6 +56,7 @@ def assert_agree(got, expected, tolerance):
         ("qwen3", 0.15),
         ("smollm3-listed", 0.02),
         ("ministral3-text", 0.02),
+        ("phi4-mini", 0.02),
     ],
 )
 def test_logprobs_are_transformers(serve, tmp_path, name, tolerance):

@@ -94,3 +94,27 @@ def test_ministral3_loads_as_ollama_converts_it(serve, tmp_path):
     tensors |= {"v.patch_conv.weight": vision, "mm.norm.weight": vision}
     client = serve("--model", files.write(tmp_path / "a.gguf", keys, tensors)).connect()
     assert_as_transformers(client, EXPECTED["ministral3"][:2])
+
+
+# Phi
+
+
+@pytest.mark.parametrize("form", ["folder", "gguf"])
+def test_longrope_is_short_within_the_original_context(serve, tmp_path, form):
+    model = write_case(tmp_path, "phi4-mini")
+    if form == "gguf":
+        model = files.write(tmp_path / "a.gguf", *files.convert(model, "F16"))
+    client = serve("--model", model, "--context", cases.LONGROPE_ORIGINAL_CONTEXT).connect()
+    assert_as_transformers(client, EXPECTED["phi4-mini, short"])
+
+
+def test_pages_of_one_longrope_set_are_not_reused_by_the_other(serve, tmp_path, state):
+    flags = ["--model", write_case(tmp_path / "model", "phi4-mini"), "--state-dir", state]
+    ask = {"tokens": tiny.random_ids("longrope", 40), "max_tokens": 1, "cache_key": "key"}
+    n_cached = []
+    for context in [4096, 2048, cases.LONGROPE_ORIGINAL_CONTEXT]:
+        daemon = serve(*flags, "--context", context)
+        n_cached.append(daemon.connect().generate(**ask)["usage"]["cached_tokens"])
+        daemon.process.terminate()
+        daemon.process.wait()
+    assert [n >= 32 for n in n_cached] == [False, True, False]

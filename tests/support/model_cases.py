@@ -147,6 +147,33 @@ TINY = {
         "F16",
         1,
     ),
+    "phi4": (
+        {
+            "model_type": "phi3",
+            "hidden_size": 60,
+            "num_attention_heads": 6,
+            "rope_theta": 250000.0,
+            "pad_token_id": None,
+        },
+        "BF16",
+        2,
+    ),
+    "phi4-mini": (
+        {
+            "model_type": "phi3",
+            "hidden_size": 72,
+            "num_attention_heads": 3,
+            "num_key_value_heads": 1,
+            "partial_rotary_factor": 0.75,
+            "rope_scaling": LONGROPE,
+            "original_max_position_embeddings": LONGROPE_ORIGINAL_CONTEXT,
+            "sliding_window": 262144,
+            "tie_word_embeddings": True,
+            "pad_token_id": None,
+        },
+        "F16",
+        1,
+    ),
 }
 # GGUF has no keys for qwen3-yarn's variations on YaRN, or for a list of layers without RoPE.
 TINY_IN_GGUF = [name for name in TINY if name not in ("qwen3-yarn", "smollm3-listed")]
