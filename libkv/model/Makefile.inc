@@ -1,5 +1,6 @@
 # The table of model families. The file NAME.c defines `const struct family NAME_family`.
 MODEL_FAMILIES = \
+	libkv/model/arch/granite.c \
 	libkv/model/arch/llama.c \
 	libkv/model/arch/ministral3.c \
 	libkv/model/arch/mistral.c \

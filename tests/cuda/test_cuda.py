@@ -57,6 +57,7 @@ def assert_agree(got, expected, tolerance):
         ("smollm3-listed", 0.02),
         ("ministral3-text", 0.02),
         ("phi4-mini", 0.02),
+        ("granite", 0.15),
     ],
 )
 def test_logprobs_are_transformers(serve, tmp_path, name, tolerance):

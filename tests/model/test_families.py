@@ -118,3 +118,19 @@ def test_pages_of_one_longrope_set_are_not_reused_by_the_other(serve, tmp_path, 
         daemon.process.terminate()
         daemon.process.wait()
     assert [n >= 32 for n in n_cached] == [False, True, False]
+
+
+# Granite
+
+
+def test_granite_without_rope_in_gguf_is_like_a_model_without_rope(serve, tmp_path):
+    keys, tensors = convert_case(tmp_path, "smollm3")
+    nope = write_case(tmp_path / "nope", "smollm3", no_rope_layer_interval=1)
+    keys = {name.replace("smollm3.", "granite."): value for name, value in keys.items()}
+    keys |= {"general.architecture": "granite", "granite.rope.scaling.finetuned": False}
+    client, ids = serve().connect(), tiny.random_ids("granite", 30)
+    got, expected = (
+        client.call("score", model=str(model), tokens=ids)["logprobs"]
+        for model in [files.write(tmp_path / "a.gguf", keys, tensors), nope]
+    )
+    assert got == pytest.approx(expected, abs=1e-3)

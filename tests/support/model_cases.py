@@ -174,6 +174,21 @@ TINY = {
         "F16",
         1,
     ),
+    "granite": (
+        {
+            "model_type": "granite",
+            "hidden_size": 70,
+            "num_attention_heads": 5,
+            "num_key_value_heads": 1,
+            "embedding_multiplier": 3.0,
+            "residual_multiplier": 0.6,
+            "attention_multiplier": 0.15,
+            "logits_scaling": 1.7,
+            "attention_bias": True,
+        },
+        "BF16",
+        1,
+    ),
 }
 # GGUF has no keys for qwen3-yarn's variations on YaRN, or for a list of layers without RoPE.
 TINY_IN_GGUF = [name for name in TINY if name not in ("qwen3-yarn", "smollm3-listed")]
