@@ -304,6 +304,7 @@ void generate_submit(struct request *request, struct job_spec spec, request_step
     const struct params *params = &request->params;
     set_reporting(request);
     request->generation->streams = true;
+    request->generation->context = context_of(request);
 
     spec.sampling = sampling_of(request);
     spec.max_tokens = max_tokens_of(request);
@@ -403,7 +404,7 @@ void generate_answer(struct request *request, const char *session)
     if (session)
         writer_string(&done, "session", session);
     if (session || request->generation->result.finish == FINISH_LENGTH)
-        writer_int(&done, "context_tokens", context_of(request));
+        writer_int(&done, "context_tokens", request->generation->context);
     request_answer(request, &done);
 }
 

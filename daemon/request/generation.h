@@ -16,6 +16,7 @@ struct generation {
     bool wants_logprobs;
     int n_top_logprobs;               /* -1 leaves out the tokens' `pieces` too */
     uint64_t seed;                    /* to report */
+    int context;                      /* to report */
     request_step *rollback_if_failed; /* becomes request->rollback if the engine fails the job */
 
     /* What the engine has reported so far. */

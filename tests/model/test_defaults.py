@@ -107,7 +107,8 @@ def test_the_models_stops_and_limits_yield_to_the_requests(client, tmp_path):
     assert [client.generate(**ask, max_tokens=n)["text"] for n in (None, 2)] == ["one ", "one two "]
     stating(folder, {"max_length": 2})
     assert "max_length" in client.call("generate", **ask)["message"]
-    assert client.generate(**ask, max_tokens=1)["text"] == "one "
+    limited = client.generate(**ask, max_tokens=1)
+    assert (limited["text"], limited["context_tokens"]) == ("one ", 4096)
 
 
 def test_the_defaults_that_old_releases_saved_change_nothing(client, tmp_path):
