@@ -50,8 +50,7 @@ ALLOWED = {
     "libkv/session": "libkv/cache libkv/chat libkv/chat/formats",
     "libkv/model/load": "kernels/ir common/catalog common/gguf",
     "libkv/model/arch": "libkv/model/load kernels/ir",
-    "libkv/model": "libkv/model/* libkv/chat libkv/session libkv/tokenizer kernels/ir"
-    " common/catalog",
+    "libkv/model": "libkv/model/* libkv/chat libkv/tokenizer kernels/ir common/catalog",
     "libkv/engine": "libkv/cache libkv/sched libkv/chat libkv/model libkv/model/arch kernels",
     #
     "daemon/config": BELOW_DAEMON,
