@@ -328,8 +328,7 @@ def test_a_suffix_fills_in_the_middle(gateway_for, openai_client, openai, client
 def test_errors_are_real_statuses_even_for_a_stream(
     gateway_for, endless, openai_client, openai, stream
 ):
-    flags = ["--context", 10**5, "--max-seqs", 1, "--max-queue", 1]
-    gateway = gateway_for(endless, daemon_flags=flags)
+    gateway = gateway_for(endless, daemon_flags=["--context", 10**5])
 
     def fail(kind, key=None, **keys):
         keys = {"model": "default", "prompt": "a", "stream": stream} | keys
@@ -344,10 +343,17 @@ def test_errors_are_real_statuses_even_for_a_stream(
     assert (error.code, error.type) == ("context_length_exceeded", "invalid_request_error")
     assert "200001" in error.message and "--truncate" not in error.message
     assert "this model's maximum context length is 100000 tokens" in error.body["message"]
-    status_when(gateway.client, lambda status: status["running"] == 0)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_full_queue_is_a_rate_limit(gateway_for, endless, openai_client, openai, stream):
+    flags = ["--context", 10**5, "--max-seqs", 1, "--max-queue", 1]
+    gateway = gateway_for(endless, daemon_flags=flags)
     with gateway.send(COMPLETIONS, FOREVER | {"n": 2}):
-        status_when(gateway.client, lambda status: status["waiting"] == 1)
-        error = fail(openai.RateLimitError)
+        status_when(gateway.client, lambda status: (status["running"], status["waiting"]) == (1, 1))
+        with pytest.raises(openai.RateLimitError) as caught:
+            openai_client(gateway).completions.create(model="default", prompt="a", stream=stream)
+    error = caught.value
     assert (error.code, error.response.headers["Retry-After"]) == ("rate_limit_exceeded", "1")
 
 

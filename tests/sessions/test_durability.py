@@ -107,7 +107,7 @@ def test_a_turn_is_synced_before_its_done_is_sent(start, tmp_path):
     synced, n_done = False, 0
     for line in trace.read_text().splitlines():
         synced |= "sync(" in line and "sessions.db>" in line
-        if "writev(" in line and "finish" in line:
+        if "writev(" in line and r"\246finish" in line:
             assert synced
             synced, n_done = False, n_done + 1
     assert n_done == 3
