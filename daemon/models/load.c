@@ -40,7 +40,7 @@ static int load_tokenizer(struct load *load)
     }
     if (load->served)
         return 0;
-    if (n_loaded > MODELS_KEPT_MAX) /* Unused ones would have been forgotten. */
+    if (n_loaded > MODELS_KEPT_MAX) /* Idle models are dropped, so these are all in use. */
         return error_set(&load->error, EBUSY, "%d other models are in use; try again later",
                          n_loaded);
 

@@ -13,8 +13,8 @@ enum { RESUME_BYTES = 16 << 10, PAUSE_BYTES = 128 << 10, STOP_READING_BYTES = 4 
 /* A frame up to this size is not charged to its tenant while it arrives. */
 enum { SMALL_FRAME_BYTES = 16 << 10 };
 
-/* A rejected connection stays open only so that its hello can be told why. These limit how long,
- * and how many do. */
+/* A rejected connection stays open so that its hello can be answered with the reason: for at most
+ * REJECTED_MS, and at most REJECTED_MAX such connections at once. */
 enum { REJECTED_MS = 2000, REJECTED_MAX = 256 };
 
 static size_t unsent(const struct connection *connection)
@@ -55,8 +55,8 @@ void connection_send(struct recipient to, struct writer *writer)
     if (writer_finish(writer, &error) < 0)
         connection_send_error(to, -EIO, error.message);
     else if (bufferevent_write(to.connection->socket, writer->bytes.data, writer->bytes.size) < 0)
-        shutdown(bufferevent_getfd(to.connection->socket),
-                 SHUT_RDWR); /* Better closed than missing an event. */
+        /* The client cannot tell that an event is missing, so close its connection. */
+        shutdown(bufferevent_getfd(to.connection->socket), SHUT_RDWR);
     writer_destroy(writer);
     if (unsent(to.connection) > PAUSE_BYTES)
         set_congested(to.connection, true);

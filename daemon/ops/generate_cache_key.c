@@ -17,7 +17,7 @@ struct keyed_turn {
     bool in_memory;
     struct store_limits limits;
     size_t n_messages;
-    struct reply_cache reply_cache; /* Once the prompt is made, it has only the replies in that. */
+    struct reply_cache reply_cache; /* trimmed, by `prepare`, to the replies in the prompt */
     struct cached_reply reply;
     int64_t used_ms;
     struct orphans orphans;

@@ -232,8 +232,8 @@ static void send_status(struct request *request)
     request_answer(request, &writer);
 }
 
-/* The engine's statistics may not yet show the cache commands of requests that have ended. Any
- * further command then serves as a barrier, at the cost of up to one step. */
+/* The engine's stats snapshot may lag behind cache commands that have been sent. In that case, send
+ * a harmless command and wait for its answer, which takes up to one step. */
 static void proceed(struct request *request)
 {
     if (engine_stats_are_current(request->daemon->engine))

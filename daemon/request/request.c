@@ -226,7 +226,7 @@ void request_post_cache_command(const struct request *request, struct cache_comm
         engine_send_cache_command(request->daemon->engine, &command);
 }
 
-/* A store that was replaced, say from a backup, may not hold the pages that the old one did. */
+/* If the store was replaced, say from a backup, some KV pages may now belong to no session. */
 static void finish_store_work(struct task *task)
 {
     const struct request *request = request_of(task);

@@ -14,7 +14,7 @@ struct offloader {
     struct offload_op scan, trim; /* run once, at the start */
     bool ready;
     int n_pending_ops;
-    unsigned n_loads; /* so far, to alternate between the loaders */
+    unsigned n_loads; /* loads started so far; its parity picks the loader thread */
 
     pthread_mutex_t lock;  /* guards each save's `state` */
     pthread_cond_t copied; /* signalled when a save reaches SAVE_COPIED */
