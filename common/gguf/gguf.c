@@ -288,11 +288,8 @@ double gguf_number(struct gguf_reader *reader, const char *key, double fallback,
                    double max)
 {
     const struct gguf_key *found = find(reader, key, false, false);
-    if (!found && isnan(fallback))
-        GGUF_FAIL(reader, EINVAL, "%s%s%s is missing", reader->prefix ?: "",
-                  reader->prefix ? "." : "", key);
     if (!found)
-        return isnan(fallback) ? min : fallback;
+        return fallback;
     struct gguf_array value = found->value;
     double number = gguf_next_number(&value);
     if (number >= min && number <= max)

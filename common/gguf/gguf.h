@@ -55,8 +55,6 @@ struct gguf_reader {
 #define GGUF_FAIL(reader, code, ...) \
     ((reader)->result = (reader)->result ?: error_set((reader)->error, code, __VA_ARGS__))
 
-#define GGUF_REQUIRED NAN
-
 /* Reads a key of any numeric type; a boolean is 0 or 1. Returns `min` on failure. */
 double gguf_number(struct gguf_reader *reader, const char *key, double fallback, double min,
                    double max);

@@ -1,6 +1,7 @@
 # The table of model families. The file NAME.c defines `const struct family NAME_family`.
 MODEL_FAMILIES = \
 	libkv/model/arch/granite.c \
+	libkv/model/arch/granite_hybrid.c \
 	libkv/model/arch/llama.c \
 	libkv/model/arch/ministral3.c \
 	libkv/model/arch/mistral.c \
@@ -18,6 +19,7 @@ libkv_libkv_la_SOURCES += $(MODEL_FAMILIES) \
 	libkv/model/arch/builder.c libkv/model/arch/builder.h \
 	libkv/model/arch/decoder.c libkv/model/arch/decoder.h \
 	libkv/model/arch/family.c libkv/model/arch/family.h \
+	libkv/model/arch/granite.h \
 	libkv/model/arch/hparams.c libkv/model/arch/hparams.h \
 	libkv/model/arch/rope.c libkv/model/arch/rope.h \
 	libkv/model/load/checkpoint.c libkv/model/load/checkpoint.h \

@@ -164,12 +164,13 @@ int defaults_load(const char *folder, const struct checkpoint *checkpoint, struc
 
     CLEANUP(freep) char *path = xasprintf("%s/generation_config.json", folder);
     struct key_reader config = checkpoint_keys(checkpoint, error);
-    struct key_reader reader =
-        generation ? (struct key_reader){path, generation, .error = error} : config;
+    struct key_reader reader = {generation ? path : config.source, generation ?: checkpoint->config,
+                                .error = error};
     read_generation(&reader, out);
     if (generation)
+        read_end_tokens(checkpoint->config, &out->end_tokens);
+    if (config.outer_json)
         read_end_tokens(config.json, &out->end_tokens);
-    read_end_tokens(config.outer_json, &out->end_tokens);
     return reader.result;
 }
 

@@ -97,7 +97,8 @@ int load_class(struct load *load, const struct json_object *config, const struct
     const char *type = json_get_string(model, "model_type") ?: "";
     bool is_mistral = is_mistral_type(type);
     /* For these model types, transformers takes tokenizer.json as it is, whatever the class. */
-    bool ignores_class = is_mistral || strcmp(type, "phi3") == 0 || strcmp(type, "granite") == 0;
+    bool ignores_class =
+        is_mistral || strcmp(type, "phi3") == 0 || strncmp(type, "granite", strlen("granite")) == 0;
     bool is_byte_level = stage_mentions(load, "pre_tokenizer", "\"ByteLevel\"") ||
                          stage_mentions(load, "decoder", "\"ByteLevel\"");
     bool is_legacy = false, prepends = !is_byte_level;

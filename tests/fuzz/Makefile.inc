@@ -1,6 +1,6 @@
 # `make check` replays seeds through these targets. `make fuzz` builds them again, under fuzz/, with
 # libFuzzer, and runs them.
-FUZZ_TARGETS = config frame gguf import reply safetensors schema template tokenizer
+FUZZ_TARGETS = config frame gguf import model_config reply safetensors schema template tokenizer
 FUZZ_SECONDS = 600
 FUZZ_CC = clang
 FUZZ_IGNORE = $(abs_srcdir)/tests/fuzz/ignore.txt
@@ -11,6 +11,7 @@ tests_fuzz_libfuzz_la_SOURCES = tests/fuzz/fuzz.c tests/fuzz/fuzz.h tests/fuzz/r
 FUZZ_LIBS = tests/fuzz/libfuzz.la common/libwire.la $(ENGINE_LIBS) $(MSGPACK_LIBS)
 
 check_PROGRAMS += tests/fuzz/config tests/fuzz/frame tests/fuzz/gguf tests/fuzz/import \
+	tests/fuzz/model_config \
 	tests/fuzz/reply tests/fuzz/safetensors tests/fuzz/schema tests/fuzz/template tests/fuzz/tokenizer
 tests_fuzz_config_SOURCES = tests/fuzz/config.c $(OPTIONS_FILES)
 tests_fuzz_config_LDADD = $(FUZZ_LIBS) $(INIH_LIBS)
@@ -20,6 +21,8 @@ tests_fuzz_frame_LDADD = $(DAEMON_OBJECTS) tests/fuzz/libfuzz.la $(kvserved_LDAD
 EXTRA_tests_fuzz_frame_DEPENDENCIES = $(DAEMON_OBJECTS)
 tests_fuzz_gguf_SOURCES = tests/fuzz/gguf.c
 tests_fuzz_gguf_LDADD = $(FUZZ_LIBS)
+tests_fuzz_model_config_SOURCES = tests/fuzz/model_config.c
+tests_fuzz_model_config_LDADD = $(FUZZ_LIBS)
 tests_fuzz_reply_SOURCES = tests/fuzz/reply.c
 tests_fuzz_reply_LDADD = $(FUZZ_LIBS)
 tests_fuzz_safetensors_SOURCES = tests/fuzz/safetensors.c

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgpack
 import numpy as np
 
-from support import gguf_files, schemas, templates, tiny, tokenizer_cases
+from support import gguf_files, model_cases, schemas, templates, tiny, tokenizer_cases
 from support.paths import DATA
 
 FOUND = Path(__file__).parent / "found"
@@ -90,11 +90,29 @@ def gguf():
             keys, tensors | {"rope_freqs.weight": gguf_files.floats(np.ones(2))}
         )
         yield gguf_files.encode(keys, {})
+    for name in ["smollm3", "ministral3-text", "phi4-mini", "granite"]:
+        config = tiny.BASE | model_cases.TINY[name][0] | shape | {"head_dim": 4}
+        if "rope_scaling" in config:
+            divisors = {"short_factor": [1], "long_factor": [2]}
+            config["rope_scaling"] = config["rope_scaling"] | divisors
+            config["partial_rotary_factor"] = 0.5
+        own, tensors = gguf_files.network(config, "F16", tiny.random_weights(config))
+        own[f"{own['general.architecture']}.attention.head_count_kv"] = [1]
+        vocabulary = {key: value for key, value in keys.items() if key.startswith("tokenizer.")}
+        yield gguf_files.encode(own | vocabulary, tensors)
     for kind in gguf_files.QUANTISED:
         tensor = gguf_files.random_blocks(kind, kind, (1, 256))
         yield gguf_files.encode(
             keys | {"qwen3.embedding_length": 256}, {"token_embd.weight": tensor}
         )
+
+
+def model_config():
+    for changes, _, _ in model_cases.TINY.values():
+        config = tiny.BASE | changes
+        if body := config.pop("multimodal", None):
+            config, _ = tiny.wrap_in_mistral3(config, {}, body)
+        yield parts(config, {"do_sample": True, "bad_words_ids": [[1, 2]], "stop_strings": ["a"]})
 
 
 def tokenizer():
@@ -172,6 +190,7 @@ TARGETS = {
     "frame": frame,
     "gguf": gguf,
     "import": session_import,
+    "model_config": model_config,
     "reply": reply,
     "safetensors": safetensors,
     "schema": schema,

@@ -60,6 +60,59 @@ def test_a_multimodal_model_ends_at_its_text_models_eos(serve, tmp_path):
     assert client.generate(tokens=ids, max_tokens=9)["tokens"] == reply["tokens"][:1]
 
 
+def edit_config(folder, **changes):
+    config = json.loads((folder / "config.json").read_text()) | changes
+    kept = {key: value for key, value in config.items() if value is not None}
+    (folder / "config.json").write_text(json.dumps(kept))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("mistral-small3", {"rope_theta": 100.0, "rms_norm_eps": 0.5}),
+        ("mistral-small3", {"tie_word_embeddings": None}),
+        ("llama3", {"text_config": {"model_type": "llama"}}),
+        ("smollm3-listed", {"no_rope_layers": [0, 1, 1, 0]}),
+    ],
+)
+def test_keys_that_do_not_reach_the_text_model(serve, tmp_path, name, changes):
+    client = serve("--model", edit_config(write_case(tmp_path, name), **changes)).connect()
+    assert_as_transformers(client, EXPECTED[name][:2])
+
+
+def test_a_multimodal_model_ties_its_embeddings_by_default(serve, tmp_path):
+    folder = write_case(tmp_path, "ministral3")
+    text = json.loads((folder / "config.json").read_text())["text_config"]
+    del text["tie_word_embeddings"]
+    edit_config(folder, text_config=text, tie_word_embeddings=None)
+    assert_as_transformers(serve("--model", folder).connect(), EXPECTED["ministral3"][:2])
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "words"),
+    [
+        ("mistral-small3", {"rope_scaling": {"type": "yarn"}}, "outside text_config"),
+        ("ministral3", {"quantization_config": {"quant_method": "fp8"}}, "(fp8)"),
+        ("granite4", {"num_local_experts": 8}, "experts"),
+        ("granite4", {"layer_types": ["mamba", "attention"]}, "Mamba"),
+        ("granite4", {"layer_types": ["linear_attention", "full_attention"]}, "Mamba"),
+        ("granite4", {"layer_types": None}, "Mamba"),
+    ],
+)
+def test_forms_that_cannot_run_are_refused(serve, tmp_path, name, changes, words):
+    folder = edit_config(write_case(tmp_path, name), **changes)
+    assert words in serve().connect().call("plan", model=str(folder))["message"]
+
+
+@pytest.mark.parametrize("name", ["ministral3", "phi4-mini"])
+def test_an_original_context_that_matters_is_never_guessed(serve, tmp_path, name):
+    keys, tensors = convert_case(tmp_path, name)
+    keys = {key: value for key, value in keys.items() if "original_context" not in key}
+    error = serve().connect().call("plan", model=str(files.write(tmp_path / "a", keys, tensors)))
+    assert "original_context_length is missing" in error["message"]
+
+
 # SmolLM3
 
 
@@ -68,6 +121,7 @@ def test_a_multimodal_model_ends_at_its_text_models_eos(serve, tmp_path):
     [
         ({"sliding_window": 100}, 4096),
         ({"use_sliding_window": True}, 4096),
+        ({"layer_types": ["sliding_attention"] * 5, "sliding_window": 100}, 100),
         ({"use_sliding_window": True, "sliding_window": 100}, 100),
     ],
 )

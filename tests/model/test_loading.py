@@ -58,7 +58,12 @@ DAMAGE = {
     "rope by layer": (configure(rope_parameters={"full_attention": {}}), ["type of layer"]),
     "partial rope": (configure(partial_rotary_factor=0.4), ["partial_rotary_factor", "a part"]),
     "odd rope": (configure(partial_rotary_factor=0.5), ["partial_rotary_factor", "5 values"]),
-    "wrapper": (configure(model_type="llava", text_config=tiny.BASE), ["'llava'", "'llama'"]),
+    "wrapper": (
+        overwrite(
+            "config.json", json.dumps({"model_type": "llava", "text_config": tiny.BASE}).encode()
+        ),
+        ["'llava'", "'llama'"],
+    ),
     "text for a number": (configure(hidden_size="40"), ["hidden_size"]),
     "no heads": (configure(num_attention_heads=0), ["num_attention_heads"]),
     "uneven groups": (configure(num_key_value_heads=3), ["does not divide"]),

@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pytest
 
-from support import gguf_files, tiny
+from support import gguf_files, model_cases, tiny
 from support.mock_hub import answer, drop_after, is_large
 from support.ollama import LIBRARY, Store
 from support.puller import CONTENT, FILES, GGUF_PARTS, MODEL, WEIGHTS, files_of
@@ -136,3 +136,17 @@ def test_ollamas_copy_is_checked_too(user, tmp_path):
     user.env["OLLAMA_MODELS"] = str(store.root)
     user.run("good")
     user.fail("as Q4_1", "bad")
+
+
+@pytest.mark.parametrize("form", ["folder", "gguf"])
+@pytest.mark.parametrize("name", ["smollm3", "ministral3", "phi4-mini", "granite"])
+def test_each_family_is_accepted_from_its_headers(hub, user, tmp_path, name, form):
+    folder = tiny.write_model(tmp_path / "model", *model_cases.TINY[name])
+    files = files_of(folder) | {"consolidated.safetensors": b"Mistral's own format"}
+    if form == "gguf":
+        keys, tensors = gguf_files.convert(folder, "F16")
+        keys["general.name"] = "x" * 65000  # so that the first request ends within the header
+        files = {"tiny-F16.gguf": gguf_files.encode(keys, tensors) + BULK}
+    hub.push(MODEL, files)
+    user.run(MODEL)
+    assert "consolidated.safetensors" not in [name for name, _ in hub.bodies]

@@ -189,9 +189,38 @@ TINY = {
         "BF16",
         1,
     ),
+    "granite4": (
+        {
+            "model_type": "granitemoehybrid",
+            "num_local_experts": 0,
+            "layer_types": ["attention"] * 2,
+            "position_embedding_type": "rope",
+            "shared_intermediate_size": 53,
+            "mamba_n_heads": 4,
+            "embedding_multiplier": 2.0,
+            "residual_multiplier": 0.8,
+            "attention_multiplier": 0.25,
+            "logits_scaling": 1.2,
+        },
+        "BF16",
+        1,
+    ),
+    # Phi3Config's default original context, 4096, outranks this one.
+    "phi3-default-original": (
+        {
+            "model_type": "phi3",
+            "hidden_size": 72,
+            "max_position_embeddings": 16384,
+            "rope_scaling": LONGROPE | {"original_max_position_embeddings": 64},
+            "pad_token_id": None,
+        },
+        "BF16",
+        1,
+    ),
 }
-# GGUF has no keys for qwen3-yarn's variations on YaRN, or for a list of layers without RoPE.
-TINY_IN_GGUF = [name for name in TINY if name not in ("qwen3-yarn", "smollm3-listed")]
+# GGUF has no keys for what is particular to these.
+FOLDER_ONLY = ["qwen3-yarn", "smollm3-listed", "granite4", "phi3-default-original"]
+TINY_IN_GGUF = [name for name in TINY if name not in FOLDER_ONLY]
 PROMPT_SIZES = [1, 37, 3001]
 REPLY_SIZE = 12
 

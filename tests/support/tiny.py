@@ -59,6 +59,11 @@ def shapes(config):
         linears = {name: shape for name, shape in linears.items() if re.search("o_|down", name)}
         linears["self_attn.qkv_proj"] = (heads * dim + 2 * kv, width, False)
         linears["mlp.gate_up_proj"] = (2 * mlp, width, False)
+    if family == "granitemoehybrid":
+        linears = {name: shape for name, shape in linears.items() if "mlp" not in name}
+        shared = config["shared_intermediate_size"]
+        linears["shared_mlp.input_linear"] = (2 * shared, width, False)
+        linears["shared_mlp.output_linear"] = (width, shared, False)
     norms = {"input_layernorm": width, "post_attention_layernorm": width}
     if family == "qwen3":
         norms |= {"self_attn.q_norm": dim, "self_attn.k_norm": dim}
@@ -158,6 +163,7 @@ def wrap_in_mistral3(config, weights, body):
         "model_type": "mistral3",
         "architectures": ["Mistral3ForConditionalGeneration"],
         "text_config": config,
+        "tie_word_embeddings": config.get("tie_word_embeddings", False),
         "vision_config": {"model_type": "pixtral", "num_attention_heads": 2, **vision},
     }
     head = "language_model.lm_head." if body.startswith("language_model.") else "lm_head."

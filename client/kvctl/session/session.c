@@ -240,9 +240,10 @@ static int import(struct call *call)
         output_note("there is no file %s, so that was taken as the session's name", name);
     int64_t n_refused = int_of(kvc_event_value(call->done), "pages_refused");
     if (n_refused)
-        output_note("%" PRId64
-                    " page%s will be recomputed: damaged, or made with another model or settings",
-                    n_refused, plural(n_refused));
+        output_note(
+            "%" PRId64
+            " page%s will be recomputed: made by another release, model or settings, or damaged",
+            n_refused, plural(n_refused));
     return status ?: print_summary(call);
 }
 

@@ -23,8 +23,11 @@ static bool load_gguf_divisors(struct builder *b, const char *name, float *out)
 static bool load_longrope_divisors(struct builder *b, const char *json_name, const char *gguf_name,
                                    float *out)
 {
-    if (b->checkpoint->gguf)
-        return load_gguf_divisors(b, gguf_name, out);
+    if (b->checkpoint->gguf) {
+        bool is_loaded = load_gguf_divisors(b, gguf_name, out);
+        rope_require_original_context(&b->keys, "LongRoPE");
+        return is_loaded;
+    }
     struct key key = rope_key(&b->keys, json_name, NULL);
     if (key_list(&b->keys, key, b->hp.rope.dim / 2, DIVISOR_MIN, 1e30, out))
         return true;
@@ -202,7 +205,9 @@ static const struct tensor *load_output_matrix(struct builder *b)
     if (b->keys.result < 0)
         return NULL;
     const struct tensor *embedding = b->program.ops[0].weight;
-    if ((b->hp.ties_embeddings || b->checkpoint->gguf) && !has_weight(b, OUTPUT))
+    /* GGUF has no key for tying, and a multimodal config may leave its own out. */
+    bool files_decide = b->checkpoint->gguf || (b->keys.outer_json && b->checkpoint->safetensors);
+    if ((b->hp.ties_embeddings || files_decide) && !has_weight(b, OUTPUT))
         return embedding;
     const struct tensor *output = load_vocab_matrix(b, OUTPUT);
     return output && b->hp.ties_embeddings && look_equal(embedding, output) ? embedding : output;

@@ -1,5 +1,5 @@
 /* Dense Granite: Llama with constants that scale its embeddings, branches, scores and logits. */
-#include "libkv/model/arch/decoder.h"
+#include "libkv/model/arch/granite.h"
 
 /* config.json's default is 1 for all four. GGUF leaves a constant out, or makes it 0, for none. */
 static double read_constant(struct builder *b, struct key key, double none)
@@ -9,25 +9,34 @@ static double read_constant(struct builder *b, struct key key, double none)
     return key_number(&b->keys, key, 1, 1e-9, 1e9);
 }
 
-static void build(struct builder *b)
+void build_granite(struct builder *b, int rope, int (*mlp)(struct builder *b, int x))
 {
     double embedding_scale = read_constant(b, KEY("embedding_multiplier", "embedding_scale"), 1);
     double branch_scale = read_constant(b, KEY("residual_multiplier", "residual_scale"), 1);
     double logit_divisor = read_constant(b, KEY("logits_scaling", "logit_scale"), 1);
     double score_scale = read_constant(b, KEY("attention_multiplier", "attention.scale"),
                                        1 / sqrt(b->hp.attention.head_dim));
-    /* llama.cpp borrows this key to say whether a Granite model has RoPE. */
-    bool has_rope = key_flag(&b->keys, GGUF_KEY("rope.scaling.finetuned"), true);
 
-    int rope = has_rope ? load_rope(b) : NO_ROPE;
     int x = build_scale(b, embedding_scale, build_embedding(b));
     while (builder_next_layer(b)) {
         struct attention_block attention = load_attention(b, rope);
         attention.scale = score_scale;
         x = build_residual(b, x, build_scale(b, branch_scale, build_attention(b, attention, x)));
-        x = build_residual(b, x, build_scale(b, branch_scale, build_mlp(b, load_mlp(b), x)));
+        x = build_residual(b, x, build_scale(b, branch_scale, mlp(b, x)));
     }
     build_sample(b, build_scale(b, 1 / logit_divisor, build_logits(b, x)));
+}
+
+static int build_dense_mlp(struct builder *b, int x)
+{
+    return build_mlp(b, load_mlp(b), x);
+}
+
+static void build(struct builder *b)
+{
+    /* llama.cpp borrows this key to say whether a Granite model has RoPE. */
+    bool has_rope = key_flag(&b->keys, GGUF_KEY("rope.scaling.finetuned"), true);
+    build_granite(b, has_rope ? load_rope(b) : NO_ROPE, build_dense_mlp);
 }
 
 const struct family granite_family = {

@@ -1,6 +1,6 @@
 #include "libkv/model/arch/hparams.h"
 
-enum { WIDTH_MAX = 1 << 17, MLP_WIDTH_MAX = 1 << 19, N_HEADS_MAX = 1024 };
+enum { WIDTH_MAX = 1 << 17, N_HEADS_MAX = 1024 };
 
 static void refuse_other_models(struct key_reader *keys)
 {
@@ -9,7 +9,8 @@ static void refuse_other_models(struct key_reader *keys)
         {"per_layer_config", .neutral = NAN},
         {"transformers_weights", .neutral = NAN},
     };
-    struct json_object *quantisation = key_json(keys, JSON_KEY("quantization_config"));
+    struct json_object *quantisation = json_get(keys->outer_json, "quantization_config")
+                                           ?: json_get(keys->json, "quantization_config");
     if (quantisation)
         key_fail(keys, EINVAL,
                  "its weights are quantised (%s), which is not supported; use the unquantised "
@@ -26,6 +27,10 @@ static void refuse_other_models(struct key_reader *keys)
         key_number(keys, GGUF_KEY("pooling_type"), 0, -1, INFINITY) > 0)
         key_fail(keys, ENOTSUP, "it is a model for embeddings, not one that generates text");
     key_refuse(keys, unsupported, ARRAY_SIZE(unsupported));
+
+    /* transformers ignores this silently, though whoever added it wanted a longer context. */
+    if (json_get(keys->outer_json, "rope_scaling"))
+        key_fail(keys, EINVAL, "rope_scaling has no effect outside text_config; move it there");
 }
 
 static struct layer_shape read_heads(struct key_reader *keys, int width, int default_dim)
@@ -77,14 +82,15 @@ void hparams_read(struct key_reader *keys, const struct hparam_defaults *default
     hp->norm_epsilon =
         (float)key_number(keys, KEY("rms_norm_eps", "attention.layer_norm_rms_epsilon"),
                           defaults->norm_epsilon ?: 1e-6, 0, 1);
-    /* A multimodal checkpoint may say so at either level. */
+    /* A multimodal config may say so at either level. */
     hp->ties_embeddings =
         key_flag(keys, JSON_KEY("tie_word_embeddings"), defaults->ties_embeddings) ||
         json_get_bool(keys->outer_json, "tie_word_embeddings", false);
 
     double context = key_number(keys, KEY("max_position_embeddings", "context_length"),
                                 keys->gguf ? KEY_REQUIRED : defaults->context ?: 2048, 2, INFINITY);
-    hp->rope = rope_read(keys, hp->attention.head_dim, context, defaults->rope_theta ?: 10000);
+    hp->rope = rope_read(keys, hp->attention.head_dim, context, defaults->rope_theta ?: 10000,
+                         defaults->original_context);
     if (hp->rope.scaling == ROPE_YARN)
         context = fmax(context, hp->rope.original_context * hp->rope.factor);
     hp->context = (int)fmin(context, CONTEXT_MAX);
@@ -107,13 +113,14 @@ void hparams_read_window(struct key_reader *keys, struct hparams *hp, double fal
     limit_context(hp, key_number(keys, JSON_KEY("sliding_window"), fallback, 2, INFINITY));
 }
 
-bool hparams_has_sliding_layer(struct key_reader *keys, bool fallback)
+int hparams_count_layers(struct key_reader *keys, const char *word)
 {
     struct json_object *types = key_json(keys, JSON_KEY("layer_types"));
+    int n = 0;
     for (size_t i = 0; i < json_length(types); i++)
-        if (strstr(json_object_get_string(json_object_array_get_idx(types, i)) ?: "", "sliding"))
-            return true;
-    return !types && fallback;
+        n +=
+            strstr(json_object_get_string(json_object_array_get_idx(types, i)) ?: "", word) != NULL;
+    return types ? n : -1;
 }
 
 void hparams_read_qwen_window(struct key_reader *keys, struct hparams *hp)
@@ -121,6 +128,7 @@ void hparams_read_qwen_window(struct key_reader *keys, struct hparams *hp)
     if (!key_flag(keys, JSON_KEY("use_sliding_window"), false))
         return;
     double n_full_layers = key_number(keys, JSON_KEY("max_window_layers"), 28, 0, 1e6);
-    if (hparams_has_sliding_layer(keys, n_full_layers < hp->n_layers))
+    int n_sliding = hparams_count_layers(keys, "sliding");
+    if (n_sliding < 0 ? n_full_layers < hp->n_layers : n_sliding > 0)
         hparams_read_window(keys, hp, 4096);
 }

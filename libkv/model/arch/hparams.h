@@ -3,7 +3,7 @@
 
 #include "libkv/model/arch/rope.h"
 
-enum { CONTEXT_MAX = 1 << 21, N_VOCAB_MAX = 1 << 22, N_LAYERS_MAX = 1024 };
+enum { CONTEXT_MAX = 1 << 21, N_VOCAB_MAX = 1 << 22, N_LAYERS_MAX = 1024, MLP_WIDTH_MAX = 1 << 19 };
 
 struct hparams {
     const char *family; /* model_type, or GGUF's architecture; static */
@@ -19,10 +19,11 @@ struct hparams {
 
 /* What transformers' config class assumes where config.json is silent. Zero means Llama's value. */
 struct hparam_defaults {
-    int head_dim;        /* width / heads */
-    int context;         /* 2048 */
-    double norm_epsilon; /* 1e-6 */
-    double rope_theta;   /* 10000 */
+    int head_dim;            /* width / heads */
+    int context;             /* 2048 */
+    double norm_epsilon;     /* 1e-6 */
+    double rope_theta;       /* 10000 */
+    double original_context; /* none; any other value outranks one among the RoPE parameters */
     bool ties_embeddings;
 };
 
@@ -36,8 +37,8 @@ void hparams_read_biases(struct key_reader *keys, struct hparams *hp);
 /* Limits the context to `sliding_window`. Null means no window, and absence means `fallback`. */
 void hparams_read_window(struct key_reader *keys, struct hparams *hp, double fallback);
 
-/* Whether `layer_types` lists a layer with a sliding window; `fallback` if there is no list. */
-bool hparams_has_sliding_layer(struct key_reader *keys, bool fallback);
+/* How many entries of `layer_types` contain `word`, or -1 if there is no such list. */
+int hparams_count_layers(struct key_reader *keys, const char *word);
 
 /* As hparams_read_window(), if Qwen's keys give some layer the window. */
 void hparams_read_qwen_window(struct key_reader *keys, struct hparams *hp);

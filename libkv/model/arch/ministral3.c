@@ -20,12 +20,12 @@ static void read_gguf_yarn(struct key_reader *keys, struct rope *rope)
         key_number(keys, GGUF_KEY("rope.scaling.beta_slow"), 0, 0, 1e6) ?: rope->beta_slow;
 
     /* In the published models both magnitudes are 1, which cancels YaRN's usual gain. */
-    double mscale = key_number(keys, GGUF_KEY("rope.scaling.mscale"), 1, 0, 1e3);
+    double mscale = key_number(keys, GGUF_KEY("rope.scaling.mscale"), 0, 0, 1e3);
     double all_dim = read_either(keys, GGUF_KEY("rope.scaling.yarn_log_multiplier"),
-                                 "rope.scaling.mscale_all_dim", 0);
-    if (mscale > 0 && all_dim > 0)
-        rope->gain *= rope_yarn_gain(rope->factor, mscale) / rope_yarn_gain(rope->factor, all_dim) /
-                      rope_yarn_gain(rope->factor, 1);
+                                 "rope.scaling.mscale_all_dim", mscale);
+    if (all_dim > 0)
+        rope->gain *= rope_yarn_gain(rope->factor, mscale ?: 1) /
+                      rope_yarn_gain(rope->factor, all_dim) / rope_yarn_gain(rope->factor, 1);
 }
 
 static void read_hparams(struct key_reader *keys, struct hparams *hp)
@@ -40,6 +40,8 @@ static void build(struct builder *b)
     struct key beta = rope_key(&b->keys, "llama_4_scaling_beta", "attention.temperature_scale");
     double position_factor =
         read_either(&b->keys, beta, "rope.scaling_beta", b->keys.gguf ? 0 : KEY_REQUIRED);
+    if (position_factor != 0)
+        rope_require_original_context(&b->keys, "the scaling of queries");
 
     int rope = load_rope(b), x = build_embedding(b);
     while (builder_next_layer(b)) {

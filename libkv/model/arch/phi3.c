@@ -48,7 +48,7 @@ const struct family phi3_family = {
     .model_type = "phi3",
     .gguf_architecture = "phi3",
     .allows_partial_rope = true,
-    .defaults = {.context = 4096, .norm_epsilon = 1e-5},
+    .defaults = {.context = 4096, .original_context = 4096, .norm_epsilon = 1e-5},
     .read_hparams = read_hparams,
     .build = build,
 };

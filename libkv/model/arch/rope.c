@@ -17,6 +17,8 @@ struct key rope_key(const struct key_reader *keys, const char *json_name, const 
 }
 
 #define ROPE_KEY(json_name, gguf_name) rope_key(keys, json_name, gguf_name)
+#define ORIGINAL_CONTEXT \
+    ROPE_KEY("original_max_position_embeddings", "rope.scaling.original_context_length")
 
 static enum rope_scaling read_json_scaling(struct key_reader *keys)
 {
@@ -117,19 +119,18 @@ static void read_llama3(struct key_reader *keys, struct rope *rope)
         key_number(keys, ROPE_KEY("high_freq_factor", NULL), KEY_REQUIRED, 1e-6, 1e6);
 }
 
-struct rope rope_read(struct key_reader *keys, int head_dim, double context, double default_theta)
+struct rope rope_read(struct key_reader *keys, int head_dim, double context, double default_theta,
+                      double default_original_context)
 {
     struct rope rope = {keys->gguf ? read_gguf_scaling(keys) : read_json_scaling(keys), .gain = 1};
     rope.dim = read_dim(keys, head_dim);
     rope.theta = read_innermost(keys, KEY("rope_theta", "rope.freq_base"), default_theta, 2, 1e30);
 
     /* As in transformers, the outermost original context wins. */
-    struct key original =
-        ROPE_KEY("original_max_position_embeddings", "rope.scaling.original_context_length");
     context = fmin(context, 1e12);
-    rope.original_context = key_number(keys, JSON_KEY(original.json),
-                                       key_number(keys, original, context, 0, 1e12), 1, 1e12)
-                                ?: context;
+    double inner = key_number(keys, ORIGINAL_CONTEXT, 0, 0, 1e12) ?: context;
+    rope.original_context = key_number(keys, JSON_KEY(ORIGINAL_CONTEXT.json),
+                                       default_original_context ?: inner, 1, 1e12);
     rope.factor = read_factor(keys, &rope, context);
 
     if (rope.scaling == ROPE_LLAMA3)
@@ -144,6 +145,13 @@ struct rope rope_read(struct key_reader *keys, int head_dim, double context, dou
         rope.gain = key_number(keys, ROPE_KEY("attention_factor", NULL), rope.gain, 0, 1e3);
     rope.gain *= key_number(keys, GGUF_KEY("rope.scaling.attn_factor"), 1, 0, 1e3);
     return rope;
+}
+
+void rope_require_original_context(struct key_reader *keys, const char *feature)
+{
+    struct key key = ORIGINAL_CONTEXT;
+    if (key_number(keys, key, 0, 0, 1e12) == 0 && !key_json(keys, JSON_KEY(key.json)))
+        key_fail(keys, EINVAL, "%s is missing, and %s needs it", key_name(keys, key), feature);
 }
 
 /* The table. */

@@ -22,8 +22,12 @@ struct rope {
     bool truncates;                           /* YaRN: the ramp's ends are rounded */
 };
 
-/* `context` is the one that the model's keys give. */
-struct rope rope_read(struct key_reader *keys, int head_dim, double context, double default_theta);
+/* `context` is the one that the model's keys give. The defaults are struct hparam_defaults's. */
+struct rope rope_read(struct key_reader *keys, int head_dim, double context, double default_theta,
+                      double default_original_context);
+
+/* Fails unless the keys state the original context, for which `feature` has no safe default. */
+void rope_require_original_context(struct key_reader *keys, const char *feature);
 
 /* A key whose JSON name is within `rope_scaling` or, without that, `rope_parameters`. */
 struct key rope_key(const struct key_reader *keys, const char *json_name, const char *gguf_name);

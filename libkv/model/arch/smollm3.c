@@ -4,8 +4,8 @@
 static void read_hparams(struct key_reader *keys, struct hparams *hp)
 {
     hparams_read_biases(keys, hp);
-    if (key_flag(keys, JSON_KEY("use_sliding_window"), false) &&
-        hparams_has_sliding_layer(keys, true))
+    int n_sliding = hparams_count_layers(keys, "sliding");
+    if (n_sliding < 0 ? key_flag(keys, JSON_KEY("use_sliding_window"), false) : n_sliding > 0)
         hparams_read_window(keys, hp, INFINITY);
 }
 
@@ -15,7 +15,10 @@ static void read_rope_layers(struct builder *b, float *has_rope)
     int interval = key_count(&b->keys, JSON_KEY("no_rope_layer_interval"), 4, INT32_MAX);
     for (int i = 0; i < b->hp.n_layers; i++)
         has_rope[i] = (i + 1) % interval != 0 ? 1 : 0;
-    key_list(&b->keys, JSON_KEY("no_rope_layers"), b->hp.n_layers, 0, 1, has_rope);
+    /* A pruned model may keep its longer list. */
+    struct key list = JSON_KEY("no_rope_layers");
+    int n_listed = (int)MIN(json_length(key_json(&b->keys, list)), N_LAYERS_MAX);
+    key_list(&b->keys, list, MAX(n_listed, b->hp.n_layers), 0, 1, has_rope);
 }
 
 static void build(struct builder *b)

@@ -83,7 +83,10 @@ void checkpoint_close(struct checkpoint *checkpoint)
 
 struct key_reader checkpoint_keys(const struct checkpoint *checkpoint, struct error *error)
 {
-    const struct json_object *text_config = json_get(checkpoint->config, "text_config");
+    /* A text model that was cut out of a multimodal one may have a text_config left over. */
+    bool is_flat = json_get(checkpoint->config, "num_hidden_layers");
+    const struct json_object *text_config =
+        is_flat ? NULL : json_get(checkpoint->config, "text_config");
     return (struct key_reader){
         .source = checkpoint->keys_path,
         .json = text_config ?: checkpoint->config,
@@ -118,11 +121,15 @@ static struct tensor *derive(struct checkpoint *checkpoint, struct tensor tensor
     return checkpoint->derived[checkpoint->n_derived++] = copy;
 }
 
+static const char *dtype_in(const struct json_object *config)
+{
+    return json_get_string(config, "dtype") ?: json_get_string(config, "torch_dtype");
+}
+
 static enum format declared_format(const struct checkpoint *checkpoint)
 {
-    struct key_reader keys = checkpoint_keys(checkpoint, &(struct error){0});
-    const char *dtype = key_string(&keys, JSON_KEY("torch_dtype"), "");
-    dtype = key_string(&keys, JSON_KEY("dtype"), dtype);
+    const struct json_object *config = checkpoint->config;
+    const char *dtype = dtype_in(config) ?: dtype_in(json_get(config, "text_config")) ?: "";
     if (strcmp(dtype, "float32") == 0)
         return FORMAT_F32;
     return strcmp(dtype, "float16") == 0 ? FORMAT_F16 : FORMAT_BF16;

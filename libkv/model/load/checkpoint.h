@@ -1,8 +1,8 @@
 /*
  * A checkpoint: a model's keys and tensors, from a Hugging Face folder or from a GGUF file.
  *
- * For a multimodal folder, the checkpoint stands for the text model alone: keys are looked up in
- * `text_config` first, and tensors have the names that a text-only model would give them.
+ * For a multimodal folder, the checkpoint stands for the text model alone: its keys are those of
+ * `text_config`, and tensors have the names that a text-only model would give them.
  * The checkpoint owns every tensor that it returns.
  */
 #pragma once

@@ -31,7 +31,7 @@ struct json_object *key_json(const struct key_reader *reader, struct key key)
         return NULL;
     if (key.json_section)
         return json_get(key_json(reader, JSON_KEY(key.json_section)), key.json);
-    return json_get(reader->json, key.json) ?: json_get(reader->outer_json, key.json);
+    return json_get(reader->json, key.json);
 }
 
 static void fail_json(struct key_reader *reader, struct key key, const char *wanted)
@@ -124,7 +124,10 @@ static double read_gguf_number(struct key_reader *reader, const char *name, doub
     struct gguf_reader gguf = start_gguf(reader, &(struct error){0});
     double number = gguf_number(&gguf, name, fallback, min, max);
     finish_gguf(reader, &gguf);
-    return number;
+    if (!isnan(number))
+        return number;
+    key_fail(reader, EINVAL, "%s.%s is missing", reader->gguf_prefix, name);
+    return min;
 }
 
 static int read_uniform_count(struct key_reader *reader, const char *name, struct gguf_array counts,

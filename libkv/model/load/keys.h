@@ -26,7 +26,7 @@ struct key_reader {
     const char *source; /* starts each error message; usually the file's path */
 
     const struct json_object *json;
-    const struct json_object *outer_json; /* searched after `json`, which is a part of it */
+    const struct json_object *outer_json; /* a multimodal config, whose text_config is `json` */
 
     const struct gguf *gguf;     /* NULL for JSON */
     const char *gguf_prefix;     /* of every name, before a dot */
