@@ -1,9 +1,6 @@
 #!/bin/sh
-# Runs kvserved with its own libraries and the toolkit's, which nothing else here should see.
+# Runs kvserved with its own libraries and the host's cuBLAS, which nothing else here should see.
 here=$(dirname "$(readlink -f "$0")")
-path=$here/lib
-if nvcc=$(PATH=$PATH:/usr/local/cuda/bin command -v nvcc); then
-    toolkit=$(dirname "$(dirname "$(readlink -f "$nvcc")")")
-    [ "$toolkit" = /usr ] || path=$path:$toolkit/lib64:$toolkit/lib
-fi
-LD_LIBRARY_PATH=$path${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} exec "$here/bin/kvserved" "$@"
+cublas=$("${PYTHON:-python3}" -B "$here/source/bench/bundle/toolkit.py")
+LD_LIBRARY_PATH=$here/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}${cublas:+:$cublas} \
+    exec "$here/bin/kvserved" "$@"

@@ -1,119 +1,160 @@
-"""Checks and times kvserved on this host within 8 minutes, and prints one table.
+"""Checks and times kvserved on this host, and prints one table, with the failures last.
 
-Models take 24 GB under $TMPDIR. Choose the card with CUDA_VISIBLE_DEVICES.
-The exit status is 1 if a stage failed; a missed target is not a failure.
+Models take 24 GB under $TMPDIR, or by default in /dev/shm if memory is plentiful. Choose the GPU
+with CUDA_VISIBLE_DEVICES. The exit status is 1 if a check failed; a missed target is no failure.
 """
 
 import argparse
-import contextlib
-import multiprocessing
 import os
+import shutil
 import signal
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
-from bench.bundle import checks, models, oracle, quantised, speed
-from bench.bundle.stage import FAILED, Row, Stage
+from bench.bundle import accuracy, checks, invariance, kernels, oracle, report, speed, weights
+from bench.bundle.models import MODELS, Model
+from bench.bundle.runner import Job, run_stage, time_limit
+from bench.bundle.stage import FAILED, SKIPPED, Stage
 
-Job = Callable[[Stage], None]
-BUDGET_S = 465  # The rest of the 8 minutes is for removing the models.
+CLEANUP_S = 15  # for killing the last stage and removing the models
+MODELS_BYTES = 24 << 30
 
-# Each stage has a time limit in seconds. The least important come last, in case time runs out.
-STAGES: dict[str, tuple[Job, int]] = {
-    "start": (checks.start, 100),
-    "self-test": (checks.self_test, 45),
-    "logprobs": (oracle.check_logprobs, 75),
-    "card": (oracle.measure_card, 30),
-    "1B weights": (partial(models.write, shape="1B"), 20),
-    "1B kvserved": (partial(speed.time_kvserved, shape="1B"), 40),
-    "8B weights": (partial(models.write, shape="8B"), 80),
-    "8B kvserved": (partial(speed.time_kvserved, shape="8B"), 80),
-    "8B q4_k_m": (quantised.time_q4_k_m, 60),
-    "8B formats": (quantised.time_formats, 45),
-    "memcheck": (partial(checks.sanitize, tool="memcheck"), 90),
-    "8B profile": (partial(speed.profile, shape="8B"), 60),
-    "8B transformers": (partial(oracle.time_transformers, shape="8B"), 60),
-    "1B transformers": (partial(oracle.time_transformers, shape="1B"), 45),
-    "1B profile": (partial(speed.profile, shape="1B"), 30),
+
+class Suite(NamedTuple):
+    """A stage that a row of MODELS can ask for."""
+
+    run: Callable[[Stage, Model], None]
+    work_s: float
+    n_loads: int  # how often it loads the model's file; 0 if it does not use that
+
+
+SUITES = {
+    "speed": Suite(speed.time_streams, 25, 1),
+    "context": Suite(speed.time_long_prompts, 15, 1),
+    "invariance": Suite(invariance.check, 15, 3),
+    "accuracy": Suite(accuracy.check, 20, 0),
+    "profile": Suite(kernels.profile, 5, 3),
+    "by type": Suite(kernels.time_formats, 60, 0),
+    "transformers": Suite(oracle.time_transformers, 45, 0),
 }
 
 
-def enter(job: Job, stage: Stage, log: Path) -> None:
-    os.setsid()
-    with log.open("w") as file:
-        os.dup2(file.fileno(), 1)
-        os.dup2(file.fileno(), 2)
-    sys.stdout = sys.stderr = open(2, "w", buffering=1)  # noqa: SIM115
-    tempfile.tempdir = str(stage.folder)  # so that a stage that is killed leaves nothing behind
-    job(stage)
+def run_suite(suite: Suite, model: Model, stage: Stage) -> None:
+    suite.run(stage, model.shrunken() if stage.small else model)
 
 
-def run_stage(job: Job, stage: Stage, limit_s: float, log: Path) -> None:
-    """Runs a stage in a process group of its own, so that no child outlives it on the GPU."""
-    if limit_s <= 0:
-        return stage.report("the stage", "no time was left for it", FAILED)
-    process = multiprocessing.get_context("fork").Process(target=enter, args=(job, stage, log))
-    process.start()
-    assert process.pid
-    try:
-        process.join(limit_s)
-        status = process.exitcode
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.kill()
-        process.join(5)
-    if status is None:
-        stage.report("the stage", f"stopped after {limit_s:.0f} s; see {log}", FAILED)
-    elif status != 0:
-        said = log.read_text(errors="replace").strip().rpartition("\n")[2]
-        stage.report("the stage", f"{said[:100]}; see {log}", FAILED)
+def model_jobs(model: Model) -> Iterator[tuple[str, Job]]:
+    """The shares allow 2 s a gigabyte to write the model, and 1 s to load it."""
+    gigabytes, writer = model.file_bytes() / 1e9, f"{model.name} weights"
+    if any(SUITES[name].n_loads for name in model.suites + model.optional):
+        optional = not any(SUITES[name].n_loads for name in model.suites)
+        write = partial(run_suite, Suite(weights.write_shared, 0, 0), model)
+        yield writer, Job(write, 3 + 2 * gigabytes, optional)
+    for name in model.suites + model.optional:
+        suite = SUITES[name]
+        share_s = suite.work_s + suite.n_loads * (2 + gigabytes)
+        run, needs = partial(run_suite, suite, model), writer if suite.n_loads else ""
+        yield f"{model.name} {name}", Job(run, share_s, name in model.optional, needs)
 
 
-def tabulate(rows: list[Row]) -> str:
-    rows = [Row("stage", "what", "value", "verdict"), *rows]
-    widths = [min(max(map(len, column)), 56) for column in zip(*rows, strict=True)]
-    return "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows)
+def all_jobs() -> dict[str, Job]:
+    jobs = {
+        "start": Job(checks.start, 10),
+        "self-test": Job(checks.self_test, 20),
+        "card": Job(oracle.measure_card, 25),
+        **{name: job for model in MODELS for name, job in model_jobs(model)},
+        "logprobs": Job(oracle.check_logprobs, 50),
+        "memcheck": Job(partial(checks.sanitize, tool="memcheck"), 45),
+    }
+    return dict(sorted(jobs.items(), key=lambda item: item[1].optional))
+
+
+def choose_jobs(only: list[str], skip: list[str]) -> dict[str, Job]:
+    """Adds `start`, which may have to build the module, and the stages that write models."""
+    jobs = all_jobs()
+    for text in only + skip:
+        if not any(text in name for name in jobs):
+            raise ValueError(f"no stage matches '{text}'; see --list")
+    names = {name for name in jobs if any(text in name for text in only or [""])}
+    names -= {name for name in jobs if any(text in name for text in skip)}
+    if not only:
+        names -= {job.needs for job in jobs.values()}
+    names |= {"start", *(jobs[name].needs for name in names)}
+    return {
+        name: job._replace(optional=job.optional and not only)
+        for name, job in jobs.items()
+        if name in names
+    }
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="run", description=__doc__)
     add = parser.add_argument
-    add("--backend", choices=["cuda", "cpu"], default="cuda", help="cpu rehearses, on small shapes")
-    add("--rebuild", action="store_true", help="build the CUDA module from source/ with nvcc")
-    add("--only", action="append", metavar="TEXT", help="the stages with this in their names")
     add("--out", type=Path, default=Path("results"), help="for the table and the logs (results)")
+    add("--list", action="store_true", help="print the chosen stages and their shares of the time")
+    add("--only", action="append", default=[], metavar="TEXT", help="stages with this in the name")
+    add("--skip", action="append", default=[], metavar="TEXT", help="leave such stages out")
+    add("--seconds", type=float, default=480, help="the limit for the whole run (480)")
+    add("--backend", choices=["cuda", "cpu"], default="cuda", help="cpu implies --small")
+    add("--small", action="store_true", help="rehearse, with small models and workloads")
+    add("--rebuild", action="store_true", help="build the CUDA module from source/ with nvcc")
     add("flags", nargs="*", help="after --, more options for kvserved")
     args = parser.parse_args()
-    for text in args.only or []:
-        if not any(text in name for name in STAGES):
-            parser.error(f"no stage matches '{text}'; they are {', '.join(STAGES)}")
+    args.small |= args.backend == "cpu"
+    try:
+        args.jobs = choose_jobs(args.only, args.skip)
+    except ValueError as error:
+        parser.error(str(error))
     return args
 
 
-def choose_stages(only: list[str] | None) -> list[str]:
-    names = {name for name in STAGES if any(text in name for text in only or [""])}
-    names |= {f"{name[:2]} weights" for name in names if name.endswith(("kvserved", "profile"))}
-    return [name for name in STAGES if name in names or name == "start"]
+def place_for_models() -> str | None:
+    """Prefers memory, since a slow disk could take the whole run to write the models."""
+    memory_bytes = os.sysconf("SC_AVPHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if "TMPDIR" in os.environ or memory_bytes < 3 * MODELS_BYTES:
+        return None
+    has_room = os.access("/dev/shm", os.W_OK) and shutil.disk_usage("/dev/shm").free > MODELS_BYTES
+    return "/dev/shm" if has_room else None
+
+
+def run(args: argparse.Namespace, folder: Path) -> bool:
+    """Writes the report after each stage, in case this process is killed. True if none failed."""
+    deadline = time.monotonic() + args.seconds - CLEANUP_S
+    (logs := folder / "logs").mkdir()
+    queue, failed = list(args.jobs.items()), set()
+    while queue:
+        (name, job), start = queue.pop(0), time.monotonic()
+        stage = Stage(name, folder, args.backend, args.flags, args.rebuild, args.small)
+        limit_s = time_limit(job, [job for _, job in queue], deadline - start)
+        if name == "start":  # Nothing works without the module, which may have to be compiled.
+            limit_s = max(limit_s, args.seconds / 3)
+        if job.needs in failed:
+            stage.report("the stage", "its model was not written", SKIPPED)
+        else:
+            run_stage(job, stage, limit_s, logs / f"{name.replace(' ', '-')}.log")
+        failed |= {row.stage for row in stage.rows() if row.verdict in (FAILED, SKIPPED)}
+        progress = f"{name}: {time.monotonic() - start:.0f} s of {limit_s:.0f}"
+        print(progress, file=sys.stderr)
+        with (logs / "times.log").open("a") as file:
+            print(progress, file=file)
+        table = report.write(stage.rows(), logs, args.out)
+    print(table, end="")
+    return all(row.verdict != FAILED for row in stage.rows())
 
 
 def main() -> None:
-    args, deadline = parse_arguments(), time.monotonic() + BUDGET_S
+    args = parse_arguments()
+    if args.list:
+        for name, job in args.jobs.items():
+            print(f"{name:24}{job.share_s:4.0f} s", *["if time is left"] * job.optional)
+        return
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     os.environ["HF_HUB_OFFLINE"] = "1"
     args.out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as folder:
-        for name in choose_stages(args.only):
-            job, limit_s = STAGES[name]
-            stage = Stage(name, args.backend, args.flags, args.rebuild, Path(folder))
-            log, start = args.out / f"{name.replace(' ', '-')}.log", time.monotonic()
-            run_stage(job, stage, min(limit_s, deadline - start), log)
-            print(f"{name}: {time.monotonic() - start:.0f} s", file=sys.stderr)
-            rows = stage.rows()
-            (args.out / "table.txt").write_text(tabulate(rows))
-    print(tabulate(rows), end="")
-    sys.exit(any(row.verdict == FAILED for row in rows))
+    with tempfile.TemporaryDirectory(dir=None if args.small else place_for_models()) as folder:
+        sys.exit(0 if run(args, Path(folder)) else 1)

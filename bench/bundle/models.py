@@ -1,113 +1,143 @@
-"""The models that are timed, with random weights, and the work that a token costs in them."""
+"""The table of models that run at full size, and the work that a token costs in them."""
 
-import json
+import dataclasses
 import math
-import struct
-from pathlib import Path
+import random
 from typing import Any
 
-import numpy as np
-
-from bench.bundle.stage import Stage
-from tests.support import tiny
+from tests.support import gguf_files, tiny
 
 Config = dict[str, Any]
 LLAMA3: Config = tiny.BASE | {
     "vocab_size": 128256,
     "num_attention_heads": 32,
     "num_key_value_heads": 8,
+    "max_position_embeddings": 131072,
     "rope_theta": 500000.0,
 }
-SHAPES: dict[str, Config] = {
-    "1B": {  # Llama-3.2-1B
-        "hidden_size": 2048,
-        "intermediate_size": 8192,
-        "num_hidden_layers": 16,
-        "head_dim": 64,
-        "tie_word_embeddings": True,
-    },
-    "8B": {  # Llama-3.1-8B
-        "hidden_size": 4096,
-        "intermediate_size": 14336,
-        "num_hidden_layers": 32,
-        "head_dim": 128,
-        "tie_word_embeddings": False,
-    },
+LLAMA_1B = LLAMA3 | {  # Llama-3.2-1B
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 16,
+    "head_dim": 64,
+    "tie_word_embeddings": True,
+}
+LLAMA_8B = LLAMA3 | {  # Llama-3.1-8B
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "head_dim": 128,
+    "tie_word_embeddings": False,
 }
 SHRUNKEN: Config = {
-    "vocab_size": 30000,
-    "hidden_size": 64,
-    "intermediate_size": 128,
+    "vocab_size": 512,
+    "hidden_size": 256,
+    "intermediate_size": 256,
     "num_hidden_layers": 2,
-    "num_attention_heads": 2,
+    "num_attention_heads": 4,
     "num_key_value_heads": 1,
+    "head_dim": 64,
+    "max_position_embeddings": 4096,
 }
-BF16_BYTES = 2
+MIXED = "MIXED"  # a format in which each layer has the next quantised type
 
 
-def config_of(stage: Stage, shape: str) -> Config:
-    return LLAMA3 | SHAPES[shape] | ({} if stage.on_gpu else SHRUNKEN)
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """A model with random weights. Its stages are named "NAME SUITE"."""
+
+    name: str
+    config: Config  # config.json, for an architecture that tests/support/tiny.py knows
+    format: str  # BF16 in safetensors; or in GGUF, Q4_K_M, MIXED or one quantised type
+    suites: tuple[str, ...] = ()  # keys of main.SUITES
+    optional: tuple[str, ...] = ()  # suites that run if time is left
+    targets: dict[str, float] = dataclasses.field(default_factory=dict)  # by row of `speed`
+    n_checked_layers: int = 2  # the depth at which `accuracy` compares it with the CPU
+
+    def changed(self, **changes: Any) -> "Model":
+        return dataclasses.replace(self, config=self.config | changes)
+
+    def shrunken(self) -> "Model":
+        return self.changed(**SHRUNKEN)
+
+    def prompt(self, rng: random.Random, size: int) -> list[int]:
+        return rng.choices(range(self.config["vocab_size"]), k=size)
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return dict(tiny.shapes(self.config))
+
+    def type_of(self, tensor: str) -> str:
+        """A matrix's type. Q4_K_M follows llama.cpp's choice between Q4_K and Q6_K."""
+        layer = int(tensor.split(".")[2]) if ".layers." in tensor else None
+        if self.format == MIXED:
+            return str(gguf_files.QUANTISED[(layer or 0) % len(gguf_files.QUANTISED)])
+        if self.format != "Q4_K_M":
+            return self.format
+        if layer is None:
+            return "Q6_K" if tensor == self.output_matrix() else "Q4_K"
+        n_layers = self.config["num_hidden_layers"]
+        eighth = n_layers // 8
+        favoured = layer < eighth or layer >= 7 * n_layers // 8 or (layer - eighth) % 3 == 2
+        return "Q6_K" if favoured and ("v_proj" in tensor or "down_proj" in tensor) else "Q4_K"
+
+    def output_matrix(self) -> str:
+        tied = self.config.get("tie_word_embeddings")
+        return "model.embed_tokens.weight" if tied else "lm_head.weight"
+
+    def matrix_bytes(self) -> dict[str, int]:
+        return {
+            name: n_bytes(self.type_of(name), math.prod(shape))
+            for name, shape in self.shapes().items()
+            if len(shape) > 1
+        }
+
+    def file_bytes(self) -> int:
+        return sum(self.matrix_bytes().values())
+
+    def decode_bytes(self) -> int:
+        """The weights that a step reads: the layers and the output matrix."""
+        sizes = self.matrix_bytes()
+        return sizes[self.output_matrix()] + sum(sizes[n] for n in sizes if ".layers." in n)
+
+    def prefill_flops(self) -> int:
+        """The matmuls' FLOPs for a prompt token. Of the last layer, it needs only Q, K and V."""
+        last = f"model.layers.{self.config['num_hidden_layers'] - 1}."
+        return 2 * sum(
+            math.prod(shape)
+            for name, shape in self.shapes().items()
+            if "_proj" in name and (not name.startswith(last) or name.split(".")[4][0] in "qkv")
+        )
 
 
-def sizes(config: Config) -> dict[str, int]:
-    return {name: math.prod(shape) for name, shape in tiny.shapes(config)}
+def n_bytes(kind: str, n_values: int) -> int:
+    _, block, block_bytes, _ = gguf_files.TYPES[kind]
+    return int(n_values // block * block_bytes)
 
 
-def decode_bytes(config: Config) -> int:
-    """The weights that a step reads: all but an embedding that is not also the output matrix."""
-    n = sizes(config)
-    unread = n["model.embed_tokens.weight"] if "lm_head.weight" in n else 0
-    return BF16_BYTES * (sum(n.values()) - unread)
-
-
-def prefill_flops(config: Config) -> int:
-    """The matmuls' FLOPs for a prompt token. Of the last layer, it needs only Q, K and V."""
-    last = f"model.layers.{config['num_hidden_layers'] - 1}."
-    return 2 * sum(
-        size
-        for name, size in sizes(config).items()
-        if "_proj" in name and (not name.startswith(last) or name.split(".")[4][0] in "qkv")
-    )
-
-
-def to_bf16(values: Any) -> memoryview:
-    return memoryview((values.astype("<f4").view("<u4") >> 16).astype("<u2").tobytes())
-
-
-def write_weights(path: Path, config: Config) -> None:
-    """Repeats one run of noise, to go as fast as the disk. Its length is prime, so rows differ."""
-    noise = to_bf16(tiny.noise("weights", (4_194_301,)) * 0.03)
-    ones = to_bf16(np.ones(config["hidden_size"]))
-    header: Config = {}
-    end = 0
-    for name, shape in tiny.shapes(config):
-        start, end = end, end + BF16_BYTES * math.prod(shape)
-        header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, end]}
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-
-    with path.open("wb") as file:
-        file.write(struct.pack("<Q", len(text)) + text)
-        for name, entry in header.items():
-            run = ones if name.endswith("norm.weight") else noise
-            at, end = entry["data_offsets"]
-            while at < end:
-                at += file.write(run[at % len(run) :][: end - at])
-
-
-def write_tokenizer(folder: Path, config: Config) -> Config:
-    # Tokens that the tokenizer lacks would be left out of sampling, which would make it faster.
-    n_named = len(tiny.write_tokenizer(folder, [], tiny.CHATML))
-    tokenizer: Config = json.loads((folder / "tokenizer.json").read_text())
-    tokenizer["model"]["vocab"] |= {f"t{i}": i for i in range(n_named, config["vocab_size"])}
-    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    return tokenizer
-
-
-def write(stage: Stage, shape: str) -> None:
-    folder, config = stage.folder / shape, config_of(stage, shape)
-    folder.mkdir()
-    (folder / "config.json").write_text(json.dumps(config))
-    write_tokenizer(folder, config)
-    write_weights(folder / "model.safetensors", config)
-    stage.report("parameters, in bf16", f"{sum(sizes(config).values()):,}")
+# The targets are for an H100, in the units that speed.time_streams() gives each row.
+MODELS = [
+    Model(
+        "8B q4_k_m",
+        LLAMA_8B,
+        "Q4_K_M",
+        ("speed", "context", "invariance", "accuracy", "profile"),
+        targets={"1 stream": 70, "64 streams": 20},
+    ),
+    Model(
+        "8B bf16",
+        LLAMA_8B,
+        "BF16",
+        ("speed", "accuracy"),
+        optional=("context", "transformers", "profile"),
+        targets={"1 stream": 75, "prefill": 60, "256 streams and their prefill": 12_000},
+    ),
+    Model(
+        "8B formats",
+        LLAMA_8B | {"vocab_size": 32000},
+        MIXED,
+        ("accuracy",),
+        optional=("by type",),
+        n_checked_layers=len(gguf_files.QUANTISED),
+    ),
+    Model("1B bf16", LLAMA_1B, "BF16", optional=("speed", "transformers", "profile")),
+]

@@ -30,14 +30,6 @@ def load(name):
     return model
 
 
-def with_long_divisors_only(changes):
-    """kvserved uses LongRoPE's long divisors at every position, where transformers switches."""
-    rope = changes.get("rope_scaling") or {}
-    if "long_factor" not in rope:
-        return changes
-    return changes | {"rope_scaling": rope | {"short_factor": rope["long_factor"]}}
-
-
 def greedy(model, ids, size, end=None):
     reply = {"tokens": [], "logprobs": [], "margins": []}
     step = model(torch.tensor([ids]), logits_to_keep=1, use_cache=True)
@@ -87,7 +79,7 @@ def main():
     expected = {"transformers": tf.__version__}
     with tempfile.TemporaryDirectory() as root:
         for name, (changes, *storage) in cases.TINY.items():
-            changes = with_long_divisors_only(changes)
+            changes = cases.with_long_divisors_only(changes)
             model = load(tiny.write_model(Path(root) / name, changes, *storage))
             expected[name] = [clear_reply(model, size) for size in cases.PROMPT_SIZES]
         model = load(tiny.write_model(Path(root) / "short", *cases.TINY["phi4-mini"]))

@@ -259,3 +259,11 @@ SMOLLM3_CONVERSATIONS = [
     [{"role": "system", "content": f"/system_override {mode}"}, *messages[-1:]]
     for mode, messages in [("/think", CONVERSATIONS[1]), ("/no_think", CONVERSATIONS[3])]
 ]
+
+
+def with_long_divisors_only(changes):
+    """kvserved uses LongRoPE's long divisors at every position, where transformers switches."""
+    rope = changes.get("rope_scaling") or {}
+    if "long_factor" not in rope:
+        return changes
+    return changes | {"rope_scaling": rope | {"short_factor": rope["long_factor"]}}
