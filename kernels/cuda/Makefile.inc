@@ -1,8 +1,10 @@
-CUDA_KERNELS = kernels/cuda/attention.cu kernels/cuda/matrix.cu kernels/cuda/pack.cu \
+CUDA_KERNELS = kernels/cuda/attention.cu kernels/cuda/heads.cu \
+	kernels/cuda/matrix.cu kernels/cuda/pack.cu \
 	kernels/cuda/rows.cu kernels/cuda/sample.cu
 CUDA_INCLUDED = kernels/cuda/cache.cuh kernels/cuda/common.cuh kernels/cuda/kernels.h \
-	kernels/cuda/layout.h kernels/cuda/panel.cuh kernels/cuda/ptx.cuh
+	kernels/cuda/layout.h kernels/cuda/panel.cuh kernels/cuda/ptx.cuh kernels/cuda/segments.h
 CUDA_HOST = \
+	kernels/cuda/attention_plan.c kernels/cuda/attention_plan.h \
 	kernels/cuda/cuda.c \
 	kernels/cuda/device.c kernels/cuda/device.h \
 	kernels/cuda/plan.c kernels/cuda/plan.h \

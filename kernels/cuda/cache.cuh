@@ -17,7 +17,7 @@
 /* The slab of keys that holds `position`. The slab of values follows it. */
 DEVICE uint8_t *slab_at(const heads &h, const int32_t *block_table, int kv_head, int position)
 {
-    return h.cache + block_table[position / PAGE_TOKENS] * h.page_bytes +
+    return h.cache + block_table[(unsigned)position / PAGE_TOKENS] * h.page_bytes +
            kv_head * 2 * h.slab_bytes;
 }
 

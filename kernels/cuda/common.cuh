@@ -26,12 +26,12 @@ static inline unsigned blocks_for(size_t n, int per_block)
 
 DEVICE int lane_id()
 {
-    return (int)threadIdx.x % WARP;
+    return (int)(threadIdx.x % WARP);
 }
 
 DEVICE int warp_id()
 {
-    return (int)threadIdx.x / WARP;
+    return (int)(threadIdx.x / WARP);
 }
 
 DEVICE float half_to_float(uint32_t half, bool f16)

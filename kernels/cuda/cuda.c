@@ -7,8 +7,8 @@
  * for each of a series of batch sizes, the buckets, and a batch is padded to the next of them. All
  * that varies between steps is in the upload, which the kernels read from device memory.
  *
- * A sequence of up to DECODE_ROWS_MAX rows, such as a decode with its draft, counts there as one
- * decode for each row, since the prefill kernel would not split its long context among blocks.
+ * A sequence of up to DECODE_ROWS_MAX rows, such as a decode with its draft, can be in such a
+ * batch.
  */
 #include <assert.h>
 #include <pthread.h>
@@ -165,18 +165,9 @@ static int make_buckets(struct cuda *cuda, struct error *error)
     return 0;
 }
 
-/* The most query heads that share a KV head, in any layer. */
-static int group_of(const struct program *program)
-{
-    int group = 1;
-    for (int i = 0; i < program->n_layers; i++)
-        group = MAX(group, program->layers[i].n_heads / program->layers[i].n_kv_heads);
-    return group;
-}
-
 static size_t upload_bytes(const struct program *program, const struct backend_config *config)
 {
-    return upload_capacity(config, group_of(program), program->vocab_size) * sizeof(int32_t);
+    return upload_capacity(config, program->vocab_size) * sizeof(int32_t);
 }
 
 static int allocate(struct cuda *cuda, const struct program *program, struct error *error)
@@ -203,9 +194,7 @@ static int set_up(struct cuda *cuda, const struct program *program, struct error
     struct backend_device gpu;
     TRY(device_describe(&cuda->config, &gpu, error));
     *stream = (struct stream){.plan = &cuda->plan};
-    /* Enough splits of a decode to give each SM two blocks. */
-    int n_splits = DIV_UP(2 * gpu.n_sms, program->layers[0].n_kv_heads);
-    cuda->upload.n_extra_splits = MIN(n_splits, EXTRA_SPLITS_MAX);
+    cuda->upload.attention.n_sms = gpu.n_sms;
     TRY_CUDA(cudaStreamCreateWithFlags(&stream->cuda, cudaStreamNonBlocking));
     TRY(allocate(cuda, program, error));
     TRY(transfers_open(&cuda->transfers, cuda->config.device, cuda->plan.page_bytes, error));
@@ -260,7 +249,7 @@ static int cuda_open(const struct program *program, const struct backend_config 
         .backend = {&backend_cuda},
         .config = *config,
         .upload = {.host = xmalloc(upload_bytes(program, config)),
-                   .group = group_of(program),
+                   .attention = attention_limits_for(program, config),
                    .vocab_size = program->vocab_size,
                    .counts = xcalloc(program->vocab_size, sizeof(int32_t))},
     };

@@ -3,7 +3,7 @@
  *
  * A matmul reads 16-bit values: bf16, or f16 if the weights are. All other kernels read f32. A
  * matmul's input and weights have their rows padded with zeros to a multiple of COLUMN_UNIT, and
- * heads are padded to 64 or 128 values, so that no kernel has an edge in its inner loop.
+ * heads are padded to a power of two, so that no kernel has an edge in its inner loop.
  */
 #pragma once
 
@@ -22,10 +22,6 @@ extern "C" {
 enum {
     GEMV_ROWS = 8,        /* input rows that one mma of the GEMV takes */
     MATMUL_PARTS_MAX = 3, /* matrices in one launch, such as Q, K and V */
-    HEAD_DIM_MAX = 128,
-    PREFILL_QUERIES = 64,   /* queries for each block */
-    PARTIALS_PER_SPLIT = 4, /* one from each warp */
-    EXTRA_SPLITS_MAX = 64,  /* in a step, beyond the one split that each decode has */
     HISTORY_COUNT_BITS = 10,
 };
 
@@ -39,12 +35,29 @@ struct row_info {
 };
 
 /*
- * One block's work in attention. Its queries are of one sequence, and are numbered token by token,
- * and then by head within the group that shares a KV head. An item with no rows is padding.
+ * Attention for consecutive rows of one sequence, over whole segments (segments.h) of its context.
+ * An item with no rows is padding.
  */
 struct attention_item {
-    int32_t first_row, n_rows, position, block_table, first_query;
-    int32_t split, n_splits; /* of a decode's context; its splits are neighbouring items */
+    int32_t first_row, n_rows, position, block_table;
+    int32_t first_key, end_key;
+    /*
+     * If the context is split among several items, each row has n_partials partial results;
+     * otherwise 0. This item's for row r start at first_partial + r * n_partials. The item that
+     * starts the context stores one, and each of the others stores one for each of its segments.
+     */
+    int32_t first_partial, n_partials, is_first;
+};
+
+/* The partial results that make one row's output. A merge with none is padding. */
+struct attention_merge {
+    int32_t row, first_partial, n_partials;
+};
+
+/* A launch of the decode or the prefill kernel, and of the merge after it. */
+struct attention_launch {
+    int first_item, n_items, first_merge, n_merges;
+    int item_rows; /* the most in any item */
 };
 
 /*
@@ -61,11 +74,12 @@ struct output_info {
 
 struct step_input {
     const int32_t *words;
-    const struct row_info *rows;                    /* [n_rows] */
-    const struct output_info *outputs;              /* [n_outputs] */
-    const struct attention_item *splits, *prefills; /* [n_splits], [n_prefills] */
-    const int32_t *decodes; /* [n_decodes]: the index of its first split, or -1 for padding */
-    int n_rows, n_outputs, n_splits, n_prefills, n_decodes;
+    const struct row_info *rows;       /* [n_rows] */
+    const struct output_info *outputs; /* [n_outputs] */
+    const struct attention_item *items;
+    const struct attention_merge *merges;
+    struct attention_launch decode, prefill;
+    int n_rows, n_outputs;
 };
 
 /* A value in 16-bit floats, as [row][stride]: a matmul's input. */
@@ -167,7 +181,7 @@ struct attention_args {
     struct heads heads;
     struct destination out;
     float scale;
-    float *partials; /* [split][head][PARTIALS_PER_SPLIT][padded_dim accumulators, max, sum] */
+    float *partials; /* scratch: [partial][head][padded_dim + PARTIAL_TAIL] */
 };
 
 struct sample_args {
@@ -177,7 +191,7 @@ struct sample_args {
     struct sampled_token *sampled; /* [output] */
 };
 
-/* Each function queues one kernel on `stream`, or two for a decode, and does not wait. */
+/* Each function queues one kernel on `stream`, or up to four for attention, and does not wait. */
 
 /*
  * Repacks `rows`, which are in a file's layout and `format`, as all the rows of `matrix`. A
@@ -200,12 +214,10 @@ cudaError_t kernel_elementwise(const struct elementwise_args *args, const struct
 cudaError_t kernel_heads(const struct heads_args *args, const struct step_input *in,
                          cudaStream_t stream);
 
-/* Raises the attention kernels' limit on shared memory. Call it once, before the next two. */
+/* Raises the attention kernels' limit on shared memory. Call it once, before the next. */
 cudaError_t kernel_attention_prepare(void);
-cudaError_t kernel_prefill(const struct attention_args *args, const struct step_input *in,
-                           cudaStream_t stream);
-cudaError_t kernel_decode(const struct attention_args *args, const struct step_input *in,
-                          cudaStream_t stream);
+cudaError_t kernel_attention(const struct attention_args *args, const struct step_input *in,
+                             cudaStream_t stream);
 
 cudaError_t kernel_sample(const struct sample_args *args, const struct step_input *in,
                           cudaStream_t stream);

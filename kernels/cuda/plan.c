@@ -4,10 +4,10 @@
  */
 #include "kernels/cuda/plan.h"
 
-#include <errno.h>
-
 #include "common/base/alloc.h"
+#include "kernels/cuda/attention_plan.h"
 #include "kernels/cuda/plan_memory.h"
+#include "kernels/cuda/segments.h"
 
 struct planner {
     struct cuda_plan *plan;
@@ -359,15 +359,14 @@ static void plan_rope_tables(struct planner *p)
 }
 
 /* Lays out a KV page, and the scratch memory that the layers' attention shares. */
-static int plan_layers(struct planner *p, struct error *error)
+static void plan_layers(struct planner *p)
 {
     const struct backend_config *config = p->config;
     uint8_t *pages = (uint8_t *)p->memory.regions.pages;
-    size_t n_query_values = 0, n_partial_floats = 0;
-    int widest_head = 0;
+    size_t n_query_values = 0;
     for (int i = 0; i < p->program->n_layers; i++) {
         struct layer_shape shape = p->program->layers[i];
-        int padded_dim = shape.head_dim <= 64 ? 64 : HEAD_DIM_MAX;
+        int padded_dim = padded_head_dim(shape.head_dim);
         int slab_bytes = PAGE_TOKENS * (int)kv_head_bytes(config->kv_type, padded_dim);
         p->layers[i].heads = (struct heads){shape.n_heads,
                                             shape.n_kv_heads,
@@ -378,23 +377,16 @@ static int plan_layers(struct planner *p, struct error *error)
                                             .kv_type = config->kv_type};
         p->plan->page_bytes += (size_t)shape.n_kv_heads * 2 * slab_bytes;
         n_query_values = MAX(n_query_values, (size_t)shape.n_heads * padded_dim);
-        n_partial_floats = MAX(n_partial_floats, (size_t)shape.n_heads * (padded_dim + 2));
-        widest_head = MAX(widest_head, shape.head_dim);
     }
-    if (widest_head > HEAD_DIM_MAX)
-        return error_set(error, ENOTSUP,
-                         "heads of %d values are over the %d that CUDA takes; use --backend cpu",
-                         widest_head, HEAD_DIM_MAX);
 
-    size_t n_partials = (size_t)(config->max_seqs + EXTRA_SPLITS_MAX) * PARTIALS_PER_SPLIT;
-    p->partials = memory_scratch(&p->memory, n_partials * n_partial_floats * sizeof(float));
+    struct attention_limits limits = attention_limits_for(p->program, config);
+    p->partials = memory_scratch(&p->memory, limits.n_partials * limits.partial_bytes);
     uint16_t *queries =
         memory_scratch(&p->memory, config->max_tokens * n_query_values * sizeof *queries);
     for (int i = 0; i < p->program->n_layers; i++) {
         p->layers[i].heads.queries = queries;
         p->layers[i].heads.page_bytes = p->plan->page_bytes;
     }
-    return 0;
 }
 
 static void planner_destroy(struct planner *p)
@@ -427,10 +419,7 @@ int cuda_plan_build(struct cuda_plan *plan, const struct program *program,
     };
     plan_memory_init(&p.memory, plan, program, config, regions);
     dataflow_init(&p.flow, program, !config->unfused);
-    int r = plan_layers(&p, error);
-    if (r < 0)
-        return r;
-
+    plan_layers(&p);
     plan_rope_tables(&p);
     find_fusions(&p);
     for (int i = 0; i < program->n_ops; i++)

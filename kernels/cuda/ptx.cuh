@@ -100,6 +100,14 @@ DEVICE float f16_to_float(uint16_t half)
     return value;
 }
 
+/* 2 to the power x, within 2 ulp, and exact at 0 and -inf. A subnormal result becomes 0. */
+DEVICE float exp2_approx(float x)
+{
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+    return power;
+}
+
 /* a b + c, in each half. */
 DEVICE uint32_t fma_f16x2(uint32_t a, uint32_t b, uint32_t c)
 {

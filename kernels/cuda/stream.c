@@ -129,16 +129,6 @@ static const char *matmul_name(const struct matmul_args *args, int n_rows)
     return names[format][suits_gemv(args, n_rows)];
 }
 
-static int attend(const struct stream *stream, const struct attention_args *args,
-                  const struct step_input *in, struct error *error)
-{
-    if (in->n_prefills)
-        TRY_CUDA(kernel_prefill(args, in, stream->cuda));
-    if (in->n_decodes)
-        TRY_CUDA(kernel_decode(args, in, stream->cuda));
-    return 0;
-}
-
 int stream_launch(const struct stream *stream, const struct launch *launch,
                   const struct step_input *in, const char **name, struct error *error)
 {
@@ -163,8 +153,9 @@ int stream_launch(const struct stream *stream, const struct launch *launch,
         *name = matmul_name(&launch->matmul, n_rows);
         return matmul(stream, &launch->matmul, n_rows, error);
     case LAUNCH_ATTENTION:
-        *name = in->n_prefills ? "prefill" : *name;
-        return attend(stream, &launch->attention, in, error);
+        *name = in->prefill.n_items ? "prefill" : *name;
+        status = kernel_attention(&launch->attention, in, stream->cuda);
+        break;
     case LAUNCH_EMBED:
         status = kernel_embed(&launch->embed, in, stream->cuda);
         break;

@@ -5,11 +5,11 @@
 
 #define WORDS(type, n) ((size_t)(n) * (sizeof(type) / sizeof(int32_t)))
 
-size_t upload_capacity(const struct backend_config *config, int group, int vocab_size)
+size_t upload_capacity(const struct backend_config *config, int vocab_size)
 {
-    size_t n_items = 3 * config->max_seqs + EXTRA_SPLITS_MAX +
-                     (size_t)config->max_tokens * group / PREFILL_QUERIES;
+    int n_items = attention_items_max(NULL, config->max_seqs, config->max_tokens);
     return WORDS(struct row_info, config->max_tokens) + WORDS(struct attention_item, n_items) +
+           WORDS(struct attention_merge, config->max_tokens) +
            WORDS(struct output_info, config->max_outputs) +
            (size_t)config->max_seqs * DIV_UP(config->context, PAGE_TOKENS) +
            (size_t)config->max_outputs *
@@ -78,77 +78,27 @@ static struct output_info describe_output(struct upload *upload, const struct ba
     return info;
 }
 
-/* Splits a decode's context. It gets extra splits in proportion to its length, up to one a tile. */
-static struct attention_item *add_splits(const struct upload *upload, struct attention_item *splits,
-                                         struct attention_item item, int64_t n_decode_keys)
-{
-    int64_t n_extra = (int64_t)upload->n_extra_splits * (item.position + 1) / MAX(n_decode_keys, 1);
-    item.n_splits = 1 + (int32_t)MIN(n_extra, item.position / (PARTIALS_PER_SPLIT * PAGE_TOKENS));
-    for (; item.split < item.n_splits; item.split++)
-        *splits++ = item;
-    return splits;
-}
-
-/* The last queries see the most keys, so they go first, and short blocks fill the gaps. */
-static struct attention_item *add_prefills(const struct upload *upload,
-                                           struct attention_item *prefills,
-                                           struct attention_item item)
-{
-    for (int i = DIV_UP(item.n_rows * upload->group, PREFILL_QUERIES); i > 0; i--) {
-        item.first_query = (i - 1) * PREFILL_QUERIES;
-        *prefills++ = item;
-    }
-    return prefills;
-}
-
-static int n_decodes_of(const struct batch_seq *seq, int bucket)
-{
-    return bucket || seq->n_rows == 1 ? seq->n_rows : 0;
-}
-
 struct step_input upload_write(struct upload *upload, const struct batch *batch, int bucket)
 {
     struct step_input in = {upload->device, .n_rows = bucket ?: batch->n_tokens,
-                            .n_outputs = bucket ?: batch->n_outputs, .n_decodes = bucket};
-    const struct batch_seq *end = batch->seqs + batch->n_seqs;
-    int64_t n_decode_keys = 0;
-    for (const struct batch_seq *seq = batch->seqs; seq < end; seq++) {
-        for (int i = 0; i < n_decodes_of(seq, bucket); i++)
-            n_decode_keys += seq->position + i + 1;
-        if (!n_decodes_of(seq, bucket))
-            in.n_prefills += DIV_UP(seq->n_rows * upload->group, PREFILL_QUERIES);
-        else if (!bucket)
-            in.n_decodes++;
-    }
-    in.n_splits = in.n_decodes ? in.n_decodes + upload->n_extra_splits : 0;
+                            .n_outputs = bucket ?: batch->n_outputs};
     upload->n_words = 0;
     struct row_info *rows = reserve(upload, WORDS(*rows, in.n_rows), &in.rows);
     struct output_info *outputs = reserve(upload, WORDS(*outputs, in.n_outputs), &in.outputs);
-    struct attention_item *splits = reserve(upload, WORDS(*splits, in.n_splits), &in.splits);
-    int32_t *decode = reserve(upload, in.n_decodes, &in.decodes);
-    memset(decode, -1, in.n_decodes * sizeof *decode);
-    struct attention_item *prefill = reserve(upload, WORDS(*prefill, in.n_prefills), &in.prefills);
+    int n_items = attention_items_max(&upload->attention, bucket ?: batch->n_seqs, in.n_rows);
+    struct attention_plan plan;
+    plan.items = reserve(upload, WORDS(*plan.items, n_items), &in.items);
+    plan.merges = reserve(upload, WORDS(*plan.merges, in.n_rows), &in.merges);
 
-    struct attention_item *split = splits;
-    for (const struct batch_seq *seq = batch->seqs; seq < end; seq++) {
+    for (const struct batch_seq *seq = batch->seqs; seq < batch->seqs + batch->n_seqs; seq++) {
         int32_t table = (int32_t)upload->n_words;
         upload->n_words += DIV_UP(seq->position + seq->n_rows, PAGE_TOKENS);
         memcpy(upload->host + table, seq->block_table,
                (upload->n_words - table) * sizeof *seq->block_table);
         for (int i = 0, row = seq->first_row; i < seq->n_rows; i++, row++)
             rows[row] = (struct row_info){batch->tokens[row], seq->position + i, table};
-
-        for (int i = 0; i < n_decodes_of(seq, bucket); i++) {
-            struct attention_item item = {seq->first_row + i, 1, seq->position + i,
-                                          .block_table = table};
-            *decode++ = (int32_t)(split - splits);
-            split = add_splits(upload, split, item, n_decode_keys);
-        }
-        if (!n_decodes_of(seq, bucket))
-            prefill = add_prefills(upload, prefill,
-                                   (struct attention_item){seq->first_row, seq->n_rows,
-                                                           seq->position, table, .n_splits = 1});
     }
+    attention_plan_step(plan, &upload->attention, batch, rows, bucket, &in);
     for (int row = batch->n_tokens; row < in.n_rows; row++)
         rows[row].position = -1;
     for (int i = 0; i < batch->n_outputs; i++)

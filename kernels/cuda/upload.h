@@ -5,23 +5,22 @@
 #pragma once
 
 #include "kernels/backend.h"
-#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/attention_plan.h"
 
 struct upload {
     int32_t *host, *device; /* [upload_capacity()] */
     size_t n_words;
-    int group; /* the most query heads that share a KV head */
+    struct attention_limits attention;
     int vocab_size;
-    int32_t *counts;    /* [vocab_size], zero between calls */
-    int n_extra_splits; /* shared among the decodes by their lengths */
+    int32_t *counts; /* [vocab_size], zero between calls */
 };
 
 /* The most words that a batch can need. */
-size_t upload_capacity(const struct backend_config *config, int group, int vocab_size);
+size_t upload_capacity(const struct backend_config *config, int vocab_size);
 
 /*
  * Writes the batch to `host`, and returns where its parts will be on the device. If `bucket` is not
- * 0, each row counts as a decode, and the rows are padded to `bucket`. The result then depends on
- * `bucket` alone, as a graph's arguments must.
+ * 0, every row goes to the decode kernel, and the rows are padded to `bucket`. The result then
+ * depends on `bucket` alone, as a graph's arguments must.
  */
 struct step_input upload_write(struct upload *upload, const struct batch *batch, int bucket);

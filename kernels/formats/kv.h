@@ -21,7 +21,7 @@
 #include "kernels/formats/minifloat.h"
 
 enum {
-    KV_HEAD_DIM_MAX = 256,
+    KV_HEAD_DIM_MAX = 512,
     KV_BLOCK = 16,
     KV_SCALE_BYTES = 2,
     KV_HEAD_BYTES_MAX = 2 * KV_HEAD_DIM_MAX,

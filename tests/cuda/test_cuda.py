@@ -188,10 +188,10 @@ def test_on_every_target_no_kernel_spills_or_outgrows_a_consumer_cards_shared_me
         assert " 0 bytes spill stores, 0 bytes spill loads" in report
         # An array that is not in registers is as slow. RoPE's is in sinf, for huge angles.
         assert " 0 bytes stack frame" in report or "fill_rope_table" in name
-        # Only attention has dynamic shared memory, which a static_assert holds to 99 KiB.
+        # Only attention has dynamic shared memory, which a static_assert holds to 49 KiB.
         static = sum(map(int, re.findall(r"(\d+) bytes smem", report)))
         assert static <= (0 if "attention" in name else 48 << 10)
-    assert {len(kernels) for kernels in names.values()} == {19}
+    assert {len(kernels) for kernels in names.values()} == {25}
 
 
 def start(tmp_path, *flags, **variables):

@@ -209,6 +209,11 @@ DEVICE float __fmul_rn(float a, float b)
     return a * b;
 }
 
+DEVICE float exp2_approx(float x)
+{
+    return x < -126 ? 0 : exp2f(x);
+}
+
 /* Macros, since the C library may declare both names. */
 #define __expf(x) expf(x)
 #define rsqrtf(x) (1 / sqrtf(x))

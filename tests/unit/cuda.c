@@ -330,10 +330,11 @@ static void sample_some(int n_logits, int n_outputs, cudaStream_t stream)
     logits[7] = NAN;
 
     struct backend_config config = {.max_outputs = n_outputs, .context = 300};
-    size_t size = upload_capacity(&config, 1, vocab_size) * sizeof(int32_t);
+    size_t size = upload_capacity(&config, vocab_size) * sizeof(int32_t);
     CLEANUP(freep) int32_t *words = xcalloc(size, 1);
     CLEANUP(freep) int32_t *counts = xcalloc(vocab_size, sizeof *counts);
-    struct upload upload = {words, on_device(words, size, stream), 0, 1, vocab_size, counts, 0};
+    struct upload upload = {words, on_device(words, size, stream), .attention = {1, 1, 64},
+                            .vocab_size = vocab_size, .counts = counts};
     struct step_input in = upload_write(
         &upload,
         &(struct batch){.seqs = &(struct batch_seq){0}, .outputs = outputs, .n_outputs = n_outputs},

@@ -5,6 +5,7 @@
  * would hide faults. So here the kernels are given the very floats that kv.c is.
  */
 #include "common/base/alloc.h"
+#include "kernels/cuda/segments.h"
 #include "kernels/cuda/upload.h"
 #include "kernels/formats/kv.h"
 #include "tests/cuda/direct.h"
@@ -15,7 +16,8 @@ enum {
     N_ALL_HEADS = N_HEADS + 2 * N_KV_HEADS,
     N_PAGES = 9, /* three tiles, so that shared memory is used again */
     N_ROWS_MAX = N_PAGES * PAGE_TOKENS - 9,
-    N_PREFILLED = 5,
+    N_PREFILLED = 17, /* too many for the decode kernel */
+    N_PARTIALS = 2,
 };
 
 static const int32_t block_table[N_PAGES] = {4, 8, 0, 7, 2, 6, 1, 5, 3};
@@ -24,7 +26,7 @@ struct layer {
     cudaStream_t stream;
     struct heads heads;
     int n_rows;
-    float qkv[N_ROWS_MAX][N_ALL_HEADS * HEAD_DIM_MAX], centre[N_KV_HEADS * HEAD_DIM_MAX];
+    float qkv[N_ROWS_MAX][N_ALL_HEADS * KV_HEAD_DIM_MAX], centre[N_KV_HEADS * KV_HEAD_DIM_MAX];
 };
 
 static float *head_of(struct layer *layer, int row, int head)
@@ -35,7 +37,7 @@ static float *head_of(struct layer *layer, int row, int head)
 static struct layer *layer_new(cudaStream_t stream, enum kv_type type, int dim, int n_rows)
 {
     struct layer *layer = xcalloc(1, sizeof *layer);
-    int padded = dim <= 64 ? 64 : 128, slab_bytes = PAGE_TOKENS * (int)kv_head_bytes(type, padded);
+    int padded = padded_head_dim(dim), slab_bytes = PAGE_TOKENS * (int)kv_head_bytes(type, padded);
     struct heads *h = &layer->heads;
     *h = (struct heads){N_HEADS,
                         N_KV_HEADS,
@@ -62,7 +64,8 @@ static struct layer *layer_new(cudaStream_t stream, enum kv_type type, int dim, 
 static struct step_input upload_rows(const struct layer *layer, int n)
 {
     static int32_t words[4096], tokens[N_ROWS_MAX];
-    struct upload upload = {words, .group = N_HEADS / N_KV_HEADS, .n_extra_splits = 1};
+    struct upload upload = {words, .attention = {N_HEADS / N_KV_HEADS, N_KV_HEADS,
+                                                 layer->heads.padded_dim, N_PARTIALS, .n_sms = 2}};
     assert_int_equal(cudaMalloc((void **)&upload.device, sizeof words), cudaSuccess);
     struct batch_seq seq = {0, n, layer->n_rows - n, block_table};
     struct step_input in = upload_write(&upload, &(struct batch){tokens, &seq, NULL, n, 1, 0}, 0);
@@ -140,7 +143,7 @@ static void check_store(cudaStream_t stream, enum kv_type type, int dim)
 static void attend_exactly(struct layer *layer, int row, int head, double *out)
 {
     const struct heads *h = &layer->heads;
-    float query[HEAD_DIM_MAX], decoded[2][HEAD_DIM_MAX];
+    float query[KV_HEAD_DIM_MAX], decoded[2][KV_HEAD_DIM_MAX];
     memcpy(query, head_of(layer, row, head), h->dim * sizeof *query);
     kv_rotate(query, h->dim);
     double total = 0;
@@ -165,8 +168,8 @@ static void attend_exactly(struct layer *layer, int row, int head, double *out)
 /* Checks attention for the last `n` rows. The cached values are about `size` in magnitude. */
 static void check_rows(struct layer *layer, int n, float size)
 {
-    static uint16_t got[N_PREFILLED][N_HEADS * HEAD_DIM_MAX];
-    static float partials[2 * N_HEADS * PARTIALS_PER_SPLIT * (HEAD_DIM_MAX + 2)];
+    static uint16_t got[N_PREFILLED][N_HEADS * KV_HEAD_DIM_MAX];
+    static float partials[N_PARTIALS * N_HEADS * (KV_HEAD_DIM_MAX + PARTIAL_TAIL)];
     int first = layer->n_rows - n, dim = layer->heads.dim;
     struct step_input in = upload_rows(layer, n);
     struct attention_args args = {
@@ -175,13 +178,12 @@ static void check_rows(struct layer *layer, int n, float size)
         1 / sqrtf((float)dim),
         on_device(partials, sizeof partials, layer->stream)};
     args.heads.queries += first * N_HEADS * args.heads.padded_dim;
-    assert_int_equal((n > 1 ? kernel_prefill : kernel_decode)(&args, &in, layer->stream),
-                     cudaSuccess);
+    assert_int_equal(kernel_attention(&args, &in, layer->stream), cudaSuccess);
     from_device(got, args.out.halves.data, sizeof got, layer->stream);
     assert_false(cudaFree(args.partials) || cudaFree((void *)in.words));
 
     for (int i = 0; i < n * N_HEADS; i++) {
-        double expected[HEAD_DIM_MAX] = {0};
+        double expected[KV_HEAD_DIM_MAX] = {0};
         attend_exactly(layer, first + i / N_HEADS, i % N_HEADS, expected);
         for (int j = 0; j < dim; j++) {
             float found = f16_to_f32(got[i / N_HEADS][i % N_HEADS * dim + j]);
@@ -209,7 +211,7 @@ static void check_attention(cudaStream_t stream, enum kv_type type, int dim, int
 
 static void the_store_gives_the_bits_of_kv_encode(void **state)
 {
-    static const int dims[] = {128, 34, 2, 64, 80, 96};
+    static const int dims[] = {128, 34, 2, 64, 80, 96, 192, 256, 512};
     for (enum kv_type type = KV_Q8; type <= KV_NVFP4; type++)
         for (size_t i = 0; i < (UNDER_TSAN ? 1 : ARRAY_SIZE(dims)); i++)
             check_store(*state, type, dims[i]);
@@ -226,6 +228,8 @@ static void attention_reads_what_kv_decode_does(void **state)
         check_attention(*state, type, 128, N_ROWS_MAX, 1e-3F);
         check_attention(*state, type, 34, 66, 5e3F);
         check_attention(*state, type, 80, 64, 1);
+        check_attention(*state, type, 256, 70, 1);
+        check_attention(*state, type, 512, 40, 1);
     }
 }
 
