@@ -2,12 +2,14 @@
 noinst_LTLIBRARIES += kernels/libprogram.la
 kernels_libprogram_la_SOURCES = \
 	kernels/formats/format.c kernels/formats/format.h \
+	kernels/formats/gate.h \
 	kernels/formats/kv.c kernels/formats/kv.h \
 	kernels/formats/minifloat.h \
 	kernels/formats/quant.c kernels/formats/quant.h \
 	kernels/ir/batch.h \
 	kernels/ir/check.c \
 	kernels/ir/dataflow.c kernels/ir/dataflow.h \
+	kernels/ir/experts.c kernels/ir/experts.h \
 	kernels/ir/op.h \
 	kernels/ir/program.c kernels/ir/program.h \
 	kernels/ir/tensor.c kernels/ir/tensor.h
@@ -20,6 +22,7 @@ kernels_libkernels_la_SOURCES = \
 	kernels/pages.c kernels/pages.h \
 	kernels/cpu/attention.c kernels/cpu/attention.h \
 	kernels/cpu/cpu.c \
+	kernels/cpu/experts.c kernels/cpu/experts.h \
 	kernels/cpu/loops.c kernels/cpu/loops.h \
 	kernels/cpu/loops/activations.h \
 	kernels/cpu/loops/all.h \
@@ -38,6 +41,7 @@ kernels_libkernels_la_SOURCES = \
 	kernels/cpu/portable/loops.c \
 	kernels/cpu/sampler.c kernels/cpu/sampler.h \
 	kernels/cpu/thread_pool.c kernels/cpu/thread_pool.h \
+	kernels/ref/experts.c \
 	kernels/ref/ops.c \
 	kernels/ref/ref.c kernels/ref/ref.h \
 	kernels/ref/sample.c kernels/ref/sample.h

@@ -27,9 +27,10 @@ struct cpu {
     struct thread_pool *pool;
     struct plan plan;
     struct attention *attention;
+    struct waves waves;
     struct sampler **samplers; /* [thread] */
 
-    char *scratch; /* the memory of `buffers`, `rope_tables` and `quantised` */
+    char *scratch; /* the memory of `buffers`, `rope_tables`, `quantised` and `waves` */
     size_t scratch_bytes;
     struct rows *buffers;             /* [buffer][row][width] */
     struct rows *rope_tables;         /* [rope][token][its dim] */
@@ -104,6 +105,12 @@ static void run_row_kernel(const struct cpu *cpu, const struct kernel *kernel, i
     case OP_SCALE:
         loops->scale(in, a->factor, op->width, out);
         break;
+    case OP_SCALE_ROWS:
+        loops->scale(in, in2[0], op->width, out);
+        break;
+    case OP_ROUTE:
+        route_row(loops, a, in, kernel->vector, cpu->program->ops[op->in].width, out);
+        break;
     case OP_POSITION_SCALE:
         loops->scale(in, op_position_factor(a->factor, a->period, cpu->positions[row].position),
                      op->width, out);
@@ -132,6 +139,7 @@ static void run_row_kernel(const struct cpu *cpu, const struct kernel *kernel, i
         memcpy(out, in, op->width * sizeof *in);
         break;
     case OP_MATMUL:
+    case OP_EXPERTS:
     case OP_SAMPLE:
         assert(!"an operation with a stage of its own");
     }
@@ -163,15 +171,21 @@ static void run_rows(struct cpu *cpu)
     thread_pool_run(cpu->pool, rows_task, cpu, DIV_UP(cpu->n_rows, cpu->rows_per_task));
 }
 
+/* A kernel's input, in the form that a matmul with `matrix` takes. */
+static struct rows input_for(const struct cpu *cpu, const struct kernel *kernel,
+                             const struct matrix *matrix)
+{
+    return format_is_quantised(matrix->format) ? cpu->quantised[plan_input_format(matrix->format)]
+                                               : cpu->buffers[kernel->in];
+}
+
 static void run_matmuls(struct cpu *cpu)
 {
     struct matmul matmuls[STAGE_KERNELS_MAX];
     for (int i = 0; i < cpu->stage->n_kernels; i++) {
         const struct kernel *kernel = &cpu->stage->kernels[i];
         const struct matrix *matrix = &kernel->packed->matrix;
-        struct rows in = format_is_quantised(matrix->format)
-                             ? cpu->quantised[plan_input_format(matrix->format)]
-                             : cpu->buffers[kernel->in];
+        struct rows in = input_for(cpu, kernel, matrix);
         matmuls[i] = (struct matmul){
             .matrix = matrix,
             .in = (const char *)in.data,
@@ -183,6 +197,21 @@ static void run_matmuls(struct cpu *cpu)
         };
     }
     matrix_multiply(cpu->loops, cpu->pool, matmuls, cpu->stage->n_kernels);
+}
+
+static void run_experts(struct cpu *cpu)
+{
+    const struct kernel *kernel = &cpu->stage->kernels[0];
+    const struct matrix *matrices = kernel->experts->matrices[0];
+    struct experts_call call = {
+        .packed = kernel->experts,
+        .in = {input_for(cpu, kernel, &matrices[PROJECTION_GATE]),
+               input_for(cpu, kernel, &matrices[PROJECTION_UP])},
+        .routes = cpu->buffers[kernel->in2],
+        .out = cpu->buffers[kernel->out],
+        .n_rows = cpu->n_rows,
+    };
+    waves_run(&cpu->waves, cpu->loops, cpu->pool, &call);
 }
 
 static void run_attention(struct cpu *cpu)
@@ -220,9 +249,8 @@ static void cpu_submit(struct backend *backend, const struct batch *batch)
 static int cpu_collect(struct backend *backend, struct sampled_token *sampled, struct error *error)
 {
     static void (*const run[])(struct cpu *) = {
-        [STAGE_ROWS] = run_rows,
-        [STAGE_MATMULS] = run_matmuls,
-        [STAGE_ATTENTION] = run_attention,
+        [STAGE_ROWS] = run_rows,       [STAGE_MATMULS] = run_matmuls,
+        [STAGE_EXPERTS] = run_experts, [STAGE_ATTENTION] = run_attention,
         [STAGE_SAMPLE] = run_sample,
     };
     struct cpu *cpu = CONTAINER_OF(backend, struct cpu, host.backend);
@@ -263,6 +291,8 @@ static void lay_out_scratch(struct cpu *cpu, const struct backend_config *config
                 carve(cpu, cpu->loops->quantised_bytes(format, width) / sizeof(float),
                       MAX(config->max_tokens, config->max_outputs));
     }
+    for (int i = 0; i < N_WAVE_BUFFERS; i++)
+        cpu->waves.buffers[i] = carve(cpu, cpu->waves.widths[i], cpu->waves.max_pairs);
     for (int i = 0; i < plan->buffer_pool.n_buffers; i++)
         cpu->buffers[i] = carve(cpu, plan->buffer_pool.buffers[i].width,
                                 backend_max_rows(config, plan->buffer_pool.buffers[i].per_output));
@@ -272,6 +302,7 @@ static void lay_out_scratch(struct cpu *cpu, const struct backend_config *config
 static void make_plan(struct cpu *cpu, const struct backend_config *config)
 {
     plan_build(&cpu->plan, cpu->program, cpu->loops, config);
+    waves_init(&cpu->waves, cpu->loops, cpu->program, config);
     cpu->buffers = xcalloc(cpu->plan.buffer_pool.n_buffers, sizeof *cpu->buffers);
     cpu->rope_tables = xcalloc(cpu->program->n_ropes, sizeof *cpu->rope_tables);
     lay_out_scratch(cpu, config);
@@ -280,6 +311,7 @@ static void make_plan(struct cpu *cpu, const struct backend_config *config)
 static void free_plan(struct cpu *cpu)
 {
     plan_free(&cpu->plan);
+    waves_destroy(&cpu->waves);
     free(cpu->buffers);
     free(cpu->rope_tables);
 }

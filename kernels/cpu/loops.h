@@ -107,6 +107,10 @@ struct loops {
     void (*add)(const float *a, const float *b, int n, float *out);
     void (*mul)(const float *a, const float *b, int n, float *out);
     void (*scale)(const float *in, float factor, int n, float *out);
+    void (*add_scaled)(const float *in, float factor, int n, float *out); /* out += in * factor */
+    /* The gated activation of an OP_EXPERTS with these attributes. */
+    void (*gate)(const struct op_attributes *attributes, const float *gate, const float *up, int n,
+                 float *out);
     void (*activate)(enum activation activation, const float *in, int n, float *out);
     void (*softcap)(const float *in, float cap, int n, float *out);
     void (*subtract_mean)(const float *in, int n, float *out);

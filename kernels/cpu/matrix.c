@@ -8,6 +8,9 @@ enum { PACK_TASK_BYTES = 256 << 10 };
 /* More tasks balance the load better; fewer keep each thread's stream of weights long. */
 enum { TASKS_PER_THREAD = 4 };
 
+/* Reading a panel from memory takes about as long as multiplying it by this many rows. */
+enum { READ_COST = 3 };
+
 static int rows_per_panel(const struct loops *loops, const struct matrix *matrix)
 {
     return matrix->is_swiglu ? loops->lanes : 2 * loops->lanes;
@@ -79,7 +82,11 @@ void matrix_pack(const struct loops *loops, struct thread_pool *pool,
     struct pack_job job = {loops, source, matrix, panels_per_task * rows_per_panel(loops, matrix)};
     matrix->panels = memory;
     matrix->headers = memory + matrix->n_panels * matrix->panel_bytes;
-    thread_pool_run(pool, pack_task, &job, DIV_UP(n_rows, job.rows_per_task));
+    int n_tasks = DIV_UP(n_rows, job.rows_per_task);
+    if (pool)
+        thread_pool_run(pool, pack_task, &job, n_tasks);
+    for (int i = 0; !pool && i < n_tasks; i++)
+        pack_task(&job, i, 0);
 
     for (int half = 0; half < 2 && source->weights[half]; half++) {
         /* Released again, since a page fault maps neighbouring pages too. */
@@ -98,27 +105,35 @@ void matrix_read_row(const struct loops *loops, const struct matrix *matrix, int
 struct matmul_job {
     const struct loops *loops;
     const struct matmul *matmuls;
-    int n_panels, n_tasks;
+    int64_t cost; /* of all the panels */
+    int n_tasks;
 };
 
-/* Tasks shrink towards the end, as in guided self-scheduling, so that threads finish together. */
-static int task_start(const struct matmul_job *job, int index)
+static int panel_cost(const struct matmul *matmul)
 {
-    int64_t left = job->n_tasks - index;
-    return job->n_panels - (int)(job->n_panels * left * left / job->n_tasks / job->n_tasks);
+    return READ_COST + matmul->n_rows;
 }
 
-/* Computes one range of the panels of all the matmuls, laid end to end. */
+/* Tasks shrink towards the end, as in guided self-scheduling, so that threads finish together. */
+static int64_t task_start(const struct matmul_job *job, int index)
+{
+    int64_t left = job->n_tasks - index;
+    return job->cost - job->cost * left * left / job->n_tasks / job->n_tasks;
+}
+
+/* With all the matmuls' panels laid end to end by cost, computes those that start in one range. */
 static void matmul_task(void *context, int index, int thread)
 {
     const struct matmul_job *job = context;
-    int first = task_start(job, index), end = task_start(job, index + 1);
+    int64_t first = task_start(job, index), end = task_start(job, index + 1);
     for (const struct matmul *matmul = job->matmuls; end > 0; matmul++) {
-        int n_panels = matmul->matrix->n_panels, start = MAX(first, 0);
-        if (start < n_panels)
-            job->loops->matmul(matmul, start, MIN(end, n_panels) - start);
-        first -= n_panels;
-        end -= n_panels;
+        int64_t each = panel_cost(matmul), all = each * matmul->matrix->n_panels;
+        if (first < all) {
+            int start = (int)DIV_UP(MAX(first, 0), each), stop = (int)DIV_UP(MIN(end, all), each);
+            job->loops->matmul(matmul, start, stop - start);
+        }
+        first -= all;
+        end -= all;
     }
 }
 
@@ -126,8 +141,11 @@ void matrix_multiply(const struct loops *loops, struct thread_pool *pool,
                      const struct matmul *matmuls, int n_gemms)
 {
     struct matmul_job job = {loops, matmuls, 0, 0};
-    for (int i = 0; i < n_gemms; i++)
-        job.n_panels += matmuls[i].matrix->n_panels;
-    job.n_tasks = MIN(2 * job.n_panels, TASKS_PER_THREAD * thread_pool_size(pool));
+    int n_panels = 0;
+    for (int i = 0; i < n_gemms; i++) {
+        n_panels += matmuls[i].matrix->n_panels;
+        job.cost += (int64_t)matmuls[i].matrix->n_panels * panel_cost(&matmuls[i]);
+    }
+    job.n_tasks = n_panels == 1 ? 1 : MIN(2 * n_panels, TASKS_PER_THREAD * thread_pool_size(pool));
     thread_pool_run(pool, matmul_task, &job, job.n_tasks);
 }

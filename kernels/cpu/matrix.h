@@ -16,7 +16,8 @@ size_t matrix_bytes(const struct matrix *matrix);
 
 /*
  * Packs into matrix_bytes() of zeroed memory, and releases the source's pages as it goes, so that a
- * load never holds the weights twice. The caller frees matrix->bias.
+ * load never holds the weights twice. Without a `pool`, the calling thread does it all. The caller
+ * frees matrix->bias.
  */
 void matrix_pack(const struct loops *loops, struct thread_pool *pool,
                  const struct matrix_source *source, char *memory, struct matrix *matrix);
@@ -24,6 +25,6 @@ void matrix_pack(const struct loops *loops, struct thread_pool *pool,
 /* Unpacks a row to floats, for an embedding lookup. */
 void matrix_read_row(const struct loops *loops, const struct matrix *matrix, int row, float *out);
 
-/* Runs independent matmuls as one job of the thread pool. */
+/* Runs independent matmuls as one job of the thread pool. They may differ in their rows. */
 void matrix_multiply(const struct loops *loops, struct thread_pool *pool,
                      const struct matmul *matmuls, int n_gemms);

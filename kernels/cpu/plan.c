@@ -40,6 +40,12 @@ static struct stage *rows_stage(struct planner *p, bool per_output)
     return joinable_stage(p, STAGE_ROWS, per_output) ?: add_stage(p, STAGE_ROWS, per_output);
 }
 
+static void quantise_for(struct stage *rows, const struct matrix *matrix)
+{
+    if (format_is_quantised(matrix->format))
+        rows->quantised_formats |= 1U << plan_input_format(matrix->format);
+}
+
 /*
  * The stage for a matmul. A stage's matmuls run at once and share one quantised input. One that
  * accumulates starts a new stage, so that none of the others reads or writes the residual
@@ -53,9 +59,7 @@ static struct stage *matmuls_stage(struct planner *p, const struct kernel *kerne
         rows_stage(p, op->per_output)->quantised_buffer = kernel->in;
         stage = add_stage(p, STAGE_MATMULS, op->per_output);
     }
-    enum format format = kernel->packed->matrix.format;
-    if (format_is_quantised(format))
-        stage[-1].quantised_formats |= 1U << plan_input_format(format);
+    quantise_for(stage - 1, &kernel->packed->matrix);
     return stage;
 }
 
@@ -170,6 +174,21 @@ static bool plan_accumulation(struct planner *p, const struct op *add, const str
     return true;
 }
 
+static void plan_experts(struct planner *p, const struct op *op)
+{
+    struct kernel kernel = {op, .out = take_output(p, op),
+                            .experts = packed_experts_new(p->loops, op, p->config->weights)};
+    kernel.in = read_input(p, op->in);
+    kernel.in2 = read_input(p, op->in2);
+    p->plan->weight_bytes += packed_experts_bytes(kernel.experts);
+
+    struct stage *rows = rows_stage(p, op->per_output);
+    rows->quantised_buffer = kernel.in;
+    quantise_for(rows, &kernel.experts->matrices[0][PROJECTION_GATE]);
+    quantise_for(rows, &kernel.experts->matrices[0][PROJECTION_UP]);
+    add_kernel(add_stage(p, STAGE_EXPERTS, op->per_output), kernel);
+}
+
 static void plan_attention(struct planner *p, const struct op *op)
 {
     struct buffer_pool *pool = &p->plan->buffer_pool;
@@ -216,6 +235,8 @@ static void plan_op(struct planner *p, const struct op *op)
         plan_swiglu(p, op, swiglu);
     else if (op->kind == OP_MATMUL)
         plan_matmul(p, op);
+    else if (op->kind == OP_EXPERTS)
+        plan_experts(p, op);
     else if (op->kind == OP_ATTENTION)
         plan_attention(p, op);
     else if (op->kind == OP_SAMPLE)
@@ -264,6 +285,8 @@ static void load_vectors(struct kernel *kernel, const struct program *program)
     const struct op *op = kernel->op;
     if (op->kind == OP_KV_STORE)
         kernel->vector = program_key_centre(program, op->attributes.layer);
+    if (op->kind == OP_ROUTE && op->weight)
+        kernel->vector = read_vector(op->weight, op->weight->n_columns);
     if (op->kind != OP_NORM)
         return;
     int n = op->attributes.group_size;
@@ -288,6 +311,12 @@ int plan_pack(struct plan *plan, const struct program *program, const struct loo
         matrix_pack(loops, pool, &it->source, plan->weights + offset, &it->matrix);
         offset += matrix_bytes(&it->matrix);
     }
+    for (struct stage *it = plan->stages; it < plan->stages + plan->n_stages; it++) {
+        if (it->kind == STAGE_EXPERTS) {
+            packed_experts_pack(it->kernels[0].experts, loops, pool, plan->weights + offset);
+            offset += packed_experts_bytes(it->kernels[0].experts);
+        }
+    }
     for (int i = 0; i < plan->n_stages; i++)
         for (int j = 0; j < plan->stages[i].n_kernels; j++)
             load_vectors(&plan->stages[i].kernels[j], program);
@@ -300,6 +329,7 @@ void plan_free(struct plan *plan)
         for (int j = 0; j < plan->stages[i].n_kernels; j++) {
             free(plan->stages[i].kernels[j].vector);
             free(plan->stages[i].kernels[j].bias);
+            packed_experts_free(plan->stages[i].kernels[j].experts);
         }
     }
     for (int i = 0; i < plan->n_matrices; i++)

@@ -8,17 +8,18 @@
  *   - neighbouring operations that stay within a row share a stage, which goes row by row;
  *   - neighbouring matmuls of one input share a stage, as Q, K and V do.
  *
- * A stage of matmuls always follows a stage of rows, which ends by quantising the matmuls' input.
+ * A stage of matmuls or of experts always follows a stage of rows, which ends by quantising its
+ * input. Experts are the one stage that takes several jobs (experts.h).
  */
 #pragma once
 
 #include "kernels/backend.h"
-#include "kernels/cpu/matrix.h"
+#include "kernels/cpu/experts.h"
 #include "kernels/ir/dataflow.h"
 
 enum { STAGE_KERNELS_MAX = 8 };
 
-enum stage_kind { STAGE_ROWS, STAGE_MATMULS, STAGE_ATTENTION, STAGE_SAMPLE };
+enum stage_kind { STAGE_ROWS, STAGE_MATMULS, STAGE_EXPERTS, STAGE_ATTENTION, STAGE_SAMPLE };
 
 struct packed_matrix {
     struct matrix_source source;
@@ -35,8 +36,9 @@ struct kernel {
     bool accumulates;             /* A matmul adds its value to `out`. */
     bool fills_rope_table;        /* It is the first OP_ROPE to use its table in a step. */
     struct packed_matrix *packed; /* shared, where embeddings are tied */
-    float *vector;                /* a norm's weights; or a KV store's key centre */
-    float *bias;                  /* a norm's, or NULL */
+    struct packed_experts *experts;
+    float *vector; /* a norm's weights, a KV store's key centre, or a route's scales */
+    float *bias;   /* a norm's, or NULL */
 };
 
 struct stage {

@@ -4,6 +4,8 @@
  */
 #include "kernels/cuda/plan.h"
 
+#include <errno.h>
+
 #include "common/base/alloc.h"
 #include "kernels/cuda/attention_plan.h"
 #include "kernels/cuda/plan_memory.h"
@@ -331,6 +333,10 @@ static void plan_op(struct planner *p, const struct op *op)
     case OP_SELECT:
         plan_unary(p, op);
         break;
+    case OP_SCALE_ROWS:
+    case OP_ROUTE:
+    case OP_EXPERTS:
+        break;
     case OP_KV_STORE:
         plan_kv_store(p, op);
         break;
@@ -408,6 +414,9 @@ int cuda_plan_build(struct cuda_plan *plan, const struct program *program,
         .placements = xcalloc(capacity, sizeof *plan->placements),
         .constants = xcalloc(program->n_layers + program->n_ropes, sizeof *plan->constants),
     };
+    for (int i = 0; i < program->n_ops; i++)
+        if (program->ops[i].kind == OP_EXPERTS || program->ops[i].kind == OP_SCALE_ROWS)
+            return error_set(error, ENOTSUP, "experts do not run on CUDA");
     CLEANUP(planner_destroy)
     struct planner p = {
         .plan = plan,

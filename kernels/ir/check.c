@@ -21,6 +21,9 @@ static const char *const op_names[N_OP_KINDS] = {
     [OP_ROPE] = "RoPE",
     [OP_KV_STORE] = "KV store",
     [OP_ATTENTION] = "attention",
+    [OP_SCALE_ROWS] = "scale rows",
+    [OP_ROUTE] = "route",
+    [OP_EXPERTS] = "experts",
     [OP_SELECT] = "select",
     [OP_SAMPLE] = "sample",
 };
@@ -48,6 +51,14 @@ static bool is_positive(float value)
     return isfinite(value) && value > 0;
 }
 
+/* The width that an operation's second input must have. */
+static int in2_width(const struct op *ops, const struct op *op)
+{
+    if (op->kind == OP_EXPERTS)
+        return 2 * op->attributes.n_active;
+    return op->kind == OP_SCALE_ROWS ? 1 : ops[op->in].width;
+}
+
 /* Each of the following returns what is wrong with the operation, or NULL. */
 
 static const char *check_inputs(struct checker *c, const struct op *op)
@@ -57,8 +68,11 @@ static const char *check_inputs(struct checker *c, const struct op *op)
         int in = op_input(op, i);
         if (!is_index(in, (int)(op - ops)) || ops[in].width == 0)
             return "an input is not the value of an earlier operation";
-        if (ops[in].width != ops[op->in].width || ops[in].per_output != ops[op->in].per_output)
+        if (i > 0 &&
+            (ops[in].width != in2_width(ops, op) || ops[in].per_output != ops[op->in].per_output))
             return "its two inputs differ in shape";
+        if ((ops[in].kind == OP_ROUTE) != (op->kind == OP_EXPERTS && i == 1))
+            return "a route must be the second input of experts";
         c->is_read[in] = true;
     }
     bool needs_tokens = op->kind == OP_POSITION_SCALE || op->kind == OP_ROPE ||
@@ -84,6 +98,9 @@ static const char *check_tensors(const struct op *op, int in_width)
                     is_absent_or_vector(op->bias, op->attributes.group_size);
         return fits ? NULL : "its weight or bias is not the size of a group";
     }
+    if (op->kind == OP_ROUTE && !op->bias)
+        return is_absent_or_vector(op->weight, in_width) ? NULL
+                                                         : "it lacks a scale for each expert";
     return op->bias || (op->weight && !has_matrix) ? "it has a tensor that it cannot use" : NULL;
 }
 
@@ -100,6 +117,18 @@ static const char *check_layer(struct checker *c, const struct op *op, int in_wi
         return is_store ? "the layer is stored twice" : "the layer has not been stored";
     *state = is_store ? LAYER_STORED : LAYER_ATTENDED;
     return is_store || is_positive(op->attributes.factor) ? NULL : "its scale is not positive";
+}
+
+static const char *check_experts(const struct op *ops, const struct op *op)
+{
+    const struct op_attributes *a = &op->attributes;
+    if (!op->experts || !experts_are_valid(op->experts) || op->experts->width != ops[op->in].width)
+        return "its experts' tensors do not fit each other or its input";
+    if (op->experts->n_experts != ops[ops[op->in2].in].width)
+        return "its router does not have a logit for each expert";
+    if (a->cap != 0 && !(is_positive(a->cap) && is_positive(a->factor)))
+        return "its cap or factor is not positive";
+    return is_index(a->activation, N_ACTIVATIONS) ? NULL : "there is no such activation";
 }
 
 static const char *check_attributes(struct checker *c, const struct op *op, int in_width)
@@ -139,6 +168,12 @@ static const char *check_attributes(struct checker *c, const struct op *op, int 
     case OP_KV_STORE:
     case OP_ATTENTION:
         return check_layer(c, op, in_width);
+    case OP_ROUTE:
+        return in_width <= N_EXPERTS_MAX && is_index(a->n_active - 1, MIN(in_width, N_ACTIVE_MAX))
+                   ? NULL
+                   : "it has too many experts, or cannot choose that many";
+    case OP_EXPERTS:
+        return check_experts(program->ops, op);
     case OP_SAMPLE:
         if (op != &program->ops[program->n_ops - 1])
             return "it is not the last operation";
@@ -148,6 +183,7 @@ static const char *check_attributes(struct checker *c, const struct op *op, int 
     case OP_MATMUL:
     case OP_ADD:
     case OP_MUL:
+    case OP_SCALE_ROWS:
     case OP_SELECT:
         break;
     }

@@ -24,6 +24,8 @@ void program_infer_shape(const struct program *program, struct op *op)
     op->per_output = in->per_output || op->kind == OP_SELECT;
     if (op->kind == OP_MATMUL)
         op->width = op->weight->n_rows;
+    else if (op->kind == OP_ROUTE)
+        op->width = 2 * op->attributes.n_active;
     else if (op->kind == OP_VIEW)
         op->width = in->width / MAX(op->attributes.group_size, 1) * op->attributes.n_columns;
     else
@@ -70,6 +72,19 @@ static void add_once(const struct tensor **list, const struct tensor *tensor)
     *list = tensor;
 }
 
+/* Nothing shares the experts' tensors, and there are too many to search for repeats. */
+static const struct tensor **append_experts(const struct tensor **list, size_t *n,
+                                            const struct expert_tensors *stored)
+{
+    list = xreallocarray(list, *n + stored->n_matrices + 2, sizeof *list);
+    for (int i = 0; i < stored->n_matrices; i++)
+        list[(*n)++] = stored->matrices[i];
+    if (stored->biases)
+        list[(*n)++] = stored->biases;
+    list[*n] = NULL;
+    return list;
+}
+
 const struct tensor **program_tensors(const struct program *program)
 {
     const struct tensor **list = xcalloc((size_t)2 * program->n_ops + 1, sizeof *list);
@@ -79,6 +94,12 @@ const struct tensor **program_tensors(const struct program *program)
         if (op->bias)
             add_once(list, op->bias);
     }
+    size_t n = 0;
+    while (list[n])
+        n++;
+    for (const struct op *op = program->ops; op < program->ops + program->n_ops; op++)
+        for (int i = 0; op->kind == OP_EXPERTS && i < N_PROJECTIONS; i++)
+            list = append_experts(list, &n, &op->experts->stored[i]);
     return list;
 }
 
@@ -88,6 +109,16 @@ uint64_t program_n_parameters(const struct program *program)
     uint64_t n = 0;
     for (int i = 0; tensors[i]; i++)
         n += (uint64_t)tensors[i]->n_rows * tensors[i]->n_columns;
+    return n;
+}
+
+uint64_t program_n_active_parameters(const struct program *program)
+{
+    uint64_t n = program_n_parameters(program);
+    for (const struct op *op = program->ops; op < program->ops + program->n_ops; op++)
+        if (op->kind == OP_EXPERTS)
+            n -= (op->experts->n_experts - op->attributes.n_active) *
+                 experts_weights_each(op->experts);
     return n;
 }
 
@@ -106,6 +137,8 @@ double program_attention_span(const struct program *program)
     for (const struct op *op = program->ops; op < program->ops + program->n_ops; op++) {
         if (op->kind == OP_MATMUL && !op->per_output)
             per_token += (double)op->weight->n_rows * op->weight->n_columns;
+        if (op->kind == OP_EXPERTS && !op->per_output)
+            per_token += (double)(op->attributes.n_active * experts_weights_each(op->experts));
         if (op->kind == OP_ATTENTION)
             per_key += 2.0 * op->width;
     }
@@ -138,13 +171,23 @@ float *program_key_centre(const struct program *program, int layer)
     return centre;
 }
 
-enum format op_matrix_format(const struct op *op, enum weights weights)
+static enum format loaded_format(const struct op *op, enum format stored, enum weights weights)
 {
-    enum format stored = op->weight->format;
     enum format wanted =
         weights == WEIGHTS_Q4_0 && !op->attributes.at_least_q8 ? FORMAT_Q4_0 : FORMAT_Q8_0;
     bool narrows = format_shape(wanted).bits < format_shape(stored).bits;
-    return weights != WEIGHTS_NATIVE && narrows ? wanted : stored;
+    return weights != WEIGHTS_NATIVE && narrows && !op->attributes.keeps_format ? wanted : stored;
+}
+
+enum format op_matrix_format(const struct op *op, enum weights weights)
+{
+    return loaded_format(op, op->weight->format, weights);
+}
+
+enum format op_projection_format(const struct op *op, enum projection projection,
+                                 enum weights weights)
+{
+    return loaded_format(op, experts_shape(op->experts, projection).format, weights);
 }
 
 void rope_table_fill(const struct rope_table *rope, int position, float *out)

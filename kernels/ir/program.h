@@ -9,6 +9,7 @@
 
 #include "common/base/error.h"
 #include "kernels/formats/kv.h"
+#include "kernels/ir/experts.h"
 #include "kernels/ir/op.h"
 
 /* One layer of the KV cache, and the query heads that attend to it. */
@@ -46,12 +47,15 @@ void program_infer_shape(const struct program *program, struct op *op);
 /* -EINVAL, naming the first bad operation, unless every back end can rely on the program. */
 int program_check(const struct program *program, struct error *error);
 
-/* Each tensor once, in order of first use, and then NULL. The caller frees the array. */
+/* Each tensor once, the experts' last, and then NULL. The caller frees the array. */
 const struct tensor **program_tensors(const struct program *program);
 
 /* Totals over those tensors. */
 uint64_t program_n_parameters(const struct program *program);
 uint64_t program_file_bytes(const struct program *program);
+
+/* The parameters that one token uses: all but the experts that it is not routed to. */
+uint64_t program_n_active_parameters(const struct program *program);
 
 /* The context length at which attention doubles the work of computing a token. */
 double program_attention_span(const struct program *program);
@@ -65,6 +69,8 @@ float *program_key_centre(const struct program *program, int layer);
 
 /* The format in which a back end holds an operation's matrix. `weights` never widens a matrix. */
 enum format op_matrix_format(const struct op *op, enum weights weights);
+enum format op_projection_format(const struct op *op, enum projection projection,
+                                 enum weights weights);
 
 /* Fills dim / 2 cosines, then as many sines. */
 void rope_table_fill(const struct rope_table *rope, int position, float *out);

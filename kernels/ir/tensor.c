@@ -36,6 +36,14 @@ void tensor_read_row(const struct tensor *tensor, int row, float *out)
     }
 }
 
+struct tensor tensor_slice_rows(const struct tensor *tensor, int first, int n)
+{
+    struct tensor slice = *tensor;
+    slice.data = tensor->data ? tensor_stored_row(tensor, first) : NULL;
+    slice.n_rows = n;
+    return slice;
+}
+
 void tensor_release_rows(const struct tensor *tensor, int first, int n)
 {
     if (tensor->mapped && n > 0)

@@ -27,5 +27,8 @@ const void *tensor_stored_row(const struct tensor *tensor, int row); /* ignores 
 /* Converts a row to n_columns floats. */
 void tensor_read_row(const struct tensor *tensor, int row, float *out);
 
+/* A view of `n` rows. A tensor without data gives a view without. */
+struct tensor tensor_slice_rows(const struct tensor *tensor, int first, int n);
+
 /* Says that these rows will not be read soon, so that they stop counting as resident. */
 void tensor_release_rows(const struct tensor *tensor, int first, int n);

@@ -40,11 +40,9 @@ static uint8_t *cached(const struct ref *ref, const struct batch_seq *seq, int l
            head * kv_head_bytes(ref->config.kv_type, ref->program->layers[layer].head_dim);
 }
 
-/* A row of the operation's matrix, with the rounding of any quantisation at load. */
-static void read_matrix_row(const struct ref *ref, const struct op *op, int row, float *out)
+/* A row of a matrix, with the rounding of any quantisation to `format` at load. */
+static void read_matrix_row(const struct tensor *matrix, enum format format, int row, float *out)
 {
-    const struct tensor *matrix = op->weight;
-    enum format format = op_matrix_format(op, ref->config.weights);
     tensor_read_row(matrix, row, out);
     for (int i = 0; format != matrix->format && i < matrix->n_columns; i += Q8_BLOCK) {
         int n = MIN(Q8_BLOCK, matrix->n_columns - i);
@@ -66,30 +64,38 @@ static void quantise_inputs(float *values, int n, int block)
     }
 }
 
-static void matmul(struct ref *ref, const struct op *op)
+void ref_multiply(struct ref *ref, const struct tensor *matrix, enum format format,
+                  const float *bias, const float *in, int n_rows, float *out)
 {
-    int n_rows = n_rows_of(ref, op), n = op->weight->n_columns;
-    memcpy(ref->inputs, row_of(ref, op->in, 0), (size_t)n_rows * n * sizeof(float));
-    enum format format = op_matrix_format(op, ref->config.weights);
+    int n = matrix->n_columns, width = matrix->n_rows;
+    memcpy(ref->inputs, in, (size_t)n_rows * n * sizeof(float));
     for (int row = 0; format_is_quantised(format) && row < n_rows; row++)
         quantise_inputs(ref->inputs + (size_t)row * n, n, format_shape(format).block);
-    if (op->bias)
-        tensor_read_row(op->bias, 0, ref->biases);
 
-    for (int j = 0; n_rows > 0 && j < op->width; j++) {
-        read_matrix_row(ref, op, j, ref->weights);
+    for (int j = 0; n_rows > 0 && j < width; j++) {
+        read_matrix_row(matrix, format, j, ref->weights);
         for (int row = 0; row < n_rows; row++) {
             double sum = 0;
             for (int i = 0; i < n; i++)
                 sum += (double)ref->weights[i] * ref->inputs[(size_t)row * n + i];
-            out_row(ref, op, row)[j] = (float)(sum + (op->bias ? ref->biases[j] : 0));
+            out[(size_t)row * width + j] = (float)(sum + (bias ? bias[j] : 0));
         }
     }
 }
 
+static void matmul(struct ref *ref, const struct op *op)
+{
+    if (op->bias)
+        tensor_read_row(op->bias, 0, ref->biases);
+    ref_multiply(ref, op->weight, op_matrix_format(op, ref->config.weights),
+                 op->bias ? ref->biases : NULL, row_of(ref, op->in, 0), n_rows_of(ref, op),
+                 out_row(ref, op, 0));
+}
+
 static void embed(struct ref *ref, const struct op *op, int row)
 {
-    read_matrix_row(ref, op, ref->batch->tokens[row], out_row(ref, op, row));
+    read_matrix_row(op->weight, op_matrix_format(op, ref->config.weights), ref->batch->tokens[row],
+                    out_row(ref, op, row));
 }
 
 static void norm(struct ref *ref, const struct op *op, int row)
@@ -117,7 +123,7 @@ static void norm(struct ref *ref, const struct op *op, int row)
     }
 }
 
-static double activate(enum activation activation, double x)
+double ref_activate(enum activation activation, double x)
 {
     switch (activation) {
     case ACTIVATION_SILU:
@@ -146,12 +152,14 @@ static double element(const struct ref *ref, const struct op *op, int row, int i
         return (double)in[i] + row_of(ref, op->in2, row)[i];
     case OP_MUL:
         return (double)in[i] * row_of(ref, op->in2, row)[i];
+    case OP_SCALE_ROWS:
+        return (double)in[i] * row_of(ref, op->in2, row)[0];
     case OP_SCALE:
         return (double)in[i] * a->factor;
     case OP_POSITION_SCALE:
         return (double)in[i] * op_position_factor(a->factor, a->period, position_of(ref, row));
     case OP_ACTIVATION:
-        return activate(a->activation, in[i]);
+        return ref_activate(a->activation, in[i]);
     case OP_SOFTCAP:
         return a->cap * tanh((double)in[i] / a->cap);
     case OP_VIEW:
@@ -239,6 +247,17 @@ static void attention(struct ref *ref, const struct op *op, int row)
     }
 }
 
+static void route(struct ref *ref, const struct op *op, int row)
+{
+    ref_route(ref, op, row_of(ref, op->in, row), out_row(ref, op, row));
+}
+
+static void experts(struct ref *ref, const struct op *op, int row)
+{
+    ref_experts(ref, op, row_of(ref, op->in, row), row_of(ref, op->in2, row),
+                out_row(ref, op, row));
+}
+
 static void sample(struct ref *ref, const struct op *op, int row)
 {
     ref->sampled[row] =
@@ -261,6 +280,9 @@ void ref_run(struct ref *ref, const struct op *op)
         [OP_ROPE] = rope,
         [OP_KV_STORE] = kv_store,
         [OP_ATTENTION] = attention,
+        [OP_SCALE_ROWS] = elementwise,
+        [OP_ROUTE] = route,
+        [OP_EXPERTS] = experts,
         [OP_SELECT] = elementwise,
         [OP_SAMPLE] = sample,
     };

@@ -47,6 +47,8 @@ static void ref_close(struct backend *backend)
     free(ref->weights);
     free(ref->biases);
     free(ref->inputs);
+    free(ref->expert_values);
+    free(ref->expert_matrix);
     free(ref->scores);
     free(ref->candidates);
     free(ref);
@@ -78,9 +80,19 @@ static void allocate_buffers(struct ref *ref)
         widest = MAX(widest, (size_t)buffer.width);
         largest = MAX(largest, size);
     }
+    size_t expert_bytes = 0;
+    for (int i = 0; i < ref->program->n_ops; i++) {
+        const struct experts *experts = ref->program->ops[i].experts;
+        if (experts) {
+            widest = MAX(widest, (size_t)experts->hidden_width);
+            expert_bytes = MAX(expert_bytes, experts_scratch_bytes(experts));
+        }
+    }
+    ref->expert_values = xcalloc(2 * widest, sizeof(float));
+    ref->expert_matrix = xmalloc(expert_bytes);
     ref->weights = xcalloc(widest, sizeof(float));
-    ref->biases = xcalloc(widest, sizeof(float));
-    ref->inputs = xcalloc(largest, sizeof(float));
+    ref->biases = xcalloc(2 * widest, sizeof(float));
+    ref->inputs = xcalloc(MAX(largest, widest), sizeof(float));
 }
 
 static int ref_open(const struct program *program, const struct backend_config *config,

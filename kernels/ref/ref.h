@@ -17,6 +17,8 @@ struct ref {
     float **key_centres;              /* [layer][kv head][head_dim] */
     float *weights, *biases;          /* [widest value] */
     float *inputs;                    /* [row][widest value] */
+    float *expert_values;             /* [hidden width + widest value] */
+    void *expert_matrix;              /* the scratch of experts_matrix() */
     double *scores;                   /* [context] */
     struct ref_candidate *candidates; /* [vocab_size] */
 
@@ -27,3 +29,13 @@ struct ref {
 
 /* Computes one operation for all the rows of the running step. */
 void ref_run(struct ref *ref, const struct op *op);
+
+/* out = in * transpose(matrix) + bias, with the matrix held in `format`. `bias` may be NULL. */
+void ref_multiply(struct ref *ref, const struct tensor *matrix, enum format format,
+                  const float *bias, const float *in, int n_rows, float *out);
+double ref_activate(enum activation activation, double x);
+
+/* One row of an OP_ROUTE, and of an OP_EXPERTS. */
+void ref_route(struct ref *ref, const struct op *op, const float *logits, float *out);
+void ref_experts(struct ref *ref, const struct op *op, const float *in, const float *route,
+                 float *out);

@@ -2,12 +2,15 @@
 MODEL_FAMILIES = \
 	libkv/model/arch/granite.c \
 	libkv/model/arch/granite_hybrid.c \
+	libkv/model/arch/granite_moe.c \
+	libkv/model/arch/granite_moe_shared.c \
 	libkv/model/arch/llama.c \
 	libkv/model/arch/ministral3.c \
 	libkv/model/arch/mistral.c \
 	libkv/model/arch/phi3.c \
 	libkv/model/arch/qwen2.c \
 	libkv/model/arch/qwen3.c \
+	libkv/model/arch/qwen3_moe.c \
 	libkv/model/arch/smollm3.c
 
 libkv_libkv_la_SOURCES += $(MODEL_FAMILIES) \
@@ -21,12 +24,15 @@ libkv_libkv_la_SOURCES += $(MODEL_FAMILIES) \
 	libkv/model/arch/family.c libkv/model/arch/family.h \
 	libkv/model/arch/granite.h \
 	libkv/model/arch/hparams.c libkv/model/arch/hparams.h \
+	libkv/model/arch/moe.c libkv/model/arch/moe.h \
+	libkv/model/arch/qwen3.h \
 	libkv/model/arch/rope.c libkv/model/arch/rope.h \
 	libkv/model/load/checkpoint.c libkv/model/load/checkpoint.h \
 	libkv/model/load/gguf_shards.c libkv/model/load/gguf_shards.h \
 	libkv/model/load/gguf_tensors.c libkv/model/load/gguf_tensors.h \
 	libkv/model/load/keys.c libkv/model/load/keys.h \
-	libkv/model/load/safetensors.c libkv/model/load/safetensors.h
+	libkv/model/load/safetensors.c libkv/model/load/safetensors.h \
+	libkv/model/load/shape.h
 
 # family.c includes the table, as a line FAMILY(NAME) for each row.
 FAMILIES_INC = libkv/model/arch/families.inc

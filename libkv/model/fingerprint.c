@@ -64,9 +64,20 @@ static struct checksum remember_weights(const struct tensor *const *tensors, con
 static int index_of(const struct tensor *const *tensors, const struct tensor *tensor)
 {
     int index = 0;
-    while (tensors[index] != tensor)
+    while (tensor && tensors[index] != tensor)
         index++;
     return tensor ? index : -1;
+}
+
+/* What each of the experts' tensors is for. */
+static struct checksum add_layout(struct checksum sum, const struct experts *experts)
+{
+    for (int i = 0; i < N_PROJECTIONS; i++) {
+        const int layout[] = {(int)experts->gate_up, experts->transposed,
+                              experts->stored[i].n_matrices, experts_have_bias(experts, i)};
+        sum = EXTEND(sum, layout);
+    }
+    return sum;
 }
 
 struct checksum fingerprint_program(const struct program *program, const char *memo)
@@ -77,6 +88,8 @@ struct checksum fingerprint_program(const struct program *program, const char *m
         const int links[] = {(int)op->kind, op->in, op->in2, index_of(tensors, op->weight),
                              index_of(tensors, op->bias)};
         sum = EXTEND(EXTEND(sum, links), op->attributes);
+        if (op->experts)
+            sum = add_layout(sum, op->experts);
     }
     for (int i = 0; i < program->n_layers; i++)
         sum = EXTEND(sum, program->layers[i]);

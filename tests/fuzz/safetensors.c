@@ -45,14 +45,16 @@ static void check_tensors(const struct safetensors *files, const struct buf *fil
     json_object_object_foreach (header, name, info) {
         struct json_object *shape = json_get(info, "shape");
         size_t n_dims = json_length(shape);
-        int n_rows = (int)number_at(shape, n_dims - 2);
-        int n_columns = (int)number_at(shape, n_dims - 1);
+        struct stored_shape sides = {(int)number_at(shape, n_dims - 3),
+                                     (int)number_at(shape, n_dims - 2),
+                                     (int)number_at(shape, n_dims - 1)};
         const struct tensor *tensor;
-        if (!fuzz_passed(safetensors_get(files, name, n_rows, n_columns, &tensor, &error), &error))
+        if (!fuzz_passed(safetensors_get(files, name, sides, &tensor, &error), &error))
             continue;
         size_t start =
             sizeof header_size + header_size + number_at(json_get(info, "data_offsets"), 0);
-        size_t size = (size_t)n_rows * n_columns * format_size(tensor->format);
+        size_t size =
+            (size_t)sides.n_matrices * sides.n_rows * sides.n_columns * format_size(tensor->format);
         REQUIRE(safetensors_has(files, name) && start <= file->size && size <= file->size - start);
         REQUIRE(memcmp(tensor->data, file->data + start, size) == 0);
     }

@@ -25,7 +25,8 @@ static int print(const char *path, const char *name, const char *format, struct 
         return r;
     const uint64_t *dims = gguf_model_find(model, name)->dims;
     const struct tensor *tensor;
-    if ((r = gguf_model_get(model, name, (int)dims[1], (int)dims[0], &tensor, error)) < 0)
+    struct stored_shape shape = {1, (int)dims[1], (int)dims[0]};
+    if ((r = gguf_model_get(model, name, shape, &tensor, error)) < 0)
         return r;
     CLEANUP(freep) float *values = xcalloc(tensor->n_columns, sizeof *values);
     for (int row = 0; row < tensor->n_rows; row++) {

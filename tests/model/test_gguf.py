@@ -321,7 +321,7 @@ BROKEN_KEYS = {
 BROKEN_TENSORS = {
     "blk.1.ffn_up.weight as IQ4_XS": {"blk.1.ffn_up.weight": (23, (75, 40), b"0")},
     "impossible shape": {"blk.1.ffn_up.weight": (8, (75, 40), bytes(9000))},
-    "in 3 dimensions": {"blk.1.ffn_up.weight": files.floats(np.ones((2, 75, 40)))},
+    "as 2 x 75 x 40, but": {"blk.1.ffn_up.weight": files.floats(np.ones((2, 75, 40)))},
     "lacks the tensor token_embd.weight": {"token_embd.weight": None},
     "has the tensor output.bias": {"output.bias": files.floats(np.ones(260))},
     "rope_freqs.weight holds 0": {"rope_freqs.weight": files.floats(np.zeros(5))},

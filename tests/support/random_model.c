@@ -52,15 +52,58 @@ static enum format choose_format(struct random_model *model, bool is_matrix)
     return model->format;
 }
 
-const struct tensor *random_model_tensor(void *context, const char *name, int n_rows, int n_columns)
+static const struct tensor *make_tensor(struct random_model *model, enum format format, int n_rows,
+                                        int n_columns, bool ends_in_nan)
 {
-    struct random_model *model = context;
-    enum format format = choose_format(model, n_rows > 1);
     void *data = (format_is_quantised(format) ? random_blocks : random_floats)(
-        model, format, n_rows, n_columns, strstr(name, "embed"));
+        model, format, n_rows, n_columns, ends_in_nan);
     assert_in_range(model->n_tensors, 0, ARRAY_SIZE(model->tensors) - 1);
     model->tensors[model->n_tensors] = (struct tensor){data, format, n_rows, n_columns, false, 0};
     return &model->tensors[model->n_tensors++];
+}
+
+const struct tensor *random_model_tensor(void *context, const char *name, int n_rows, int n_columns)
+{
+    return make_tensor(context, choose_format(context, n_rows > 1), n_rows, n_columns,
+                       strstr(name, "embed"));
+}
+
+const struct experts *random_model_experts(struct random_model *model, int n_experts, int width,
+                                           int hidden_width)
+{
+    assert_in_range(model->n_experts, 0, ARRAY_SIZE(model->experts) - 1);
+    struct random_experts *made = &model->experts[model->n_experts++];
+    struct experts *experts = &made->experts;
+    uint64_t *random = &model->random;
+    bool has_floats =
+        model->format == ANY_FORMAT || (model->format >= 0 && !format_is_quantised(model->format));
+    *experts = (struct experts){n_experts, width, hidden_width, .gate_up = random_below(random, 3)};
+    experts->transposed = has_floats && random_below(random, 3) == 0;
+    int n_matrices = n_experts <= N_SEPARATE_EXPERTS_MAX && random_below(random, 2) ? n_experts : 1;
+    int n_fused = experts->gate_up == GATE_UP_APART ? 1 : 2;
+
+    for (int i = 0; i < N_PROJECTIONS; i += i == PROJECTION_GATE ? n_fused : 1) {
+        int n_out = i == PROJECTION_DOWN ? width : n_fused * hidden_width;
+        int n_in = i == PROJECTION_DOWN ? hidden_width : width;
+        enum format format = choose_format(model, true);
+        for (int j = 0; j < n_matrices; j++)
+            made->matrices[i][j] = make_tensor(
+                model, format, n_experts / n_matrices * (experts->transposed ? n_in : n_out),
+                experts->transposed ? n_out : n_in, false);
+        experts->stored[i] = (struct expert_tensors){made->matrices[i], n_matrices, NULL};
+        if (random_below(random, 3) == 0)
+            experts->stored[i].biases =
+                make_tensor(model, choose_format(model, false), n_experts, n_out, false);
+    }
+    return experts;
+}
+
+const struct tensor *random_model_router(struct random_model *model, int n_experts)
+{
+    const struct tensor *table = make_tensor(model, FORMAT_F32, N_VOCAB, n_experts, false);
+    for (int i = 0; i < N_VOCAB * n_experts; i++)
+        ((float *)table->data)[i] = ((float)random_below(&model->random, 7) - 3) / 4;
+    return table;
 }
 
 void random_model_init(struct random_model *model, uint64_t seed, int format)

@@ -15,13 +15,19 @@ enum {
     LENGTH_MAX = 304,
     SEQ_PAGES = LENGTH_MAX / PAGE_TOKENS,
     N_VOCAB = 71,
+    N_SEPARATE_EXPERTS_MAX = 5, /* More experts than this always share their tensors. */
     N_ROWS_MAX = 40
 };
 
 struct random_model {
     uint64_t random;
-    struct tensor tensors[160];
+    struct tensor tensors[320];
     int n_tensors;
+    struct random_experts {
+        struct experts experts;
+        const struct tensor *matrices[N_PROJECTIONS][N_SEPARATE_EXPERTS_MAX];
+    } experts[16];
+    int n_experts;
     int format;           /* of every tensor that can have it; or ANY_*, drawn for each tensor */
     enum kv_type kv_type; /* f16, until the test changes it */
     bool unfused;
@@ -41,6 +47,16 @@ typedef struct sampled_token results[N_SEQS][LENGTH_MAX];
 /* `context` is the model. In a tensor named "embed", the last token's row is NaN. */
 const struct tensor *random_model_tensor(void *context, const char *name, int n_rows,
                                          int n_columns);
+
+/* Experts in a random one of the ways that files store them. */
+const struct experts *random_model_experts(struct random_model *model, int n_experts, int width,
+                                           int hidden_width);
+
+/*
+ * Router logits for each token, for an OP_EMBED that keeps its format. They are exact on every back
+ * end, so that no rounding decides a route, and many of them tie.
+ */
+const struct tensor *random_model_router(struct random_model *model, int n_experts);
 
 void random_model_init(struct random_model *model, uint64_t seed, int format);
 

@@ -91,13 +91,15 @@ static int pick(struct generator *g, int width)
     for (int i = 0; i < n_ops; i++) {
         int value = n_ops - 1 - (start + i) % n_ops;
         const struct op *op = &g->program->ops[value];
-        if (op->width == 0 || (width && op->width != width))
+        if (op->width == 0 || op->kind == OP_ROUTE || (width && op->width != width))
             continue;
         if (g->per_output && !op->per_output)
             value = ADD(g, g->sizes[value], OP_SELECT, .in = value);
         return g->sizes[value] > SIZE_MAX_OF_INPUT ? scale(g, value, 1 / g->sizes[value]) : value;
     }
-    return matmul(g, pick(g, 0), width);
+    /* A matrix of one row is drawn as a vector is, with larger weights. */
+    int in = pick(g, 0), value = matmul(g, in, width);
+    return width == 1 ? scale(g, value, 1 / sqrtf((float)width_of(g, in))) : value;
 }
 
 static int norm(struct generator *g, int in, int group_size)
@@ -200,6 +202,32 @@ static void add_gated_mlp(struct generator *g)
     binary(g, OP_MUL, gate, matmul(g, one_in(g, 5) ? pick(g, 0) : in, width));
 }
 
+static void add_experts(struct generator *g)
+{
+    int in = pick(g, 0), n_experts = 2 + below(g, 8), n_active = 1 + below(g, MIN(n_experts, 4));
+    int logits = ADD(g, 0.5F, OP_EMBED, .weight = random_model_router(g->model, n_experts),
+                     .attributes.keeps_format = true);
+    if (g->per_output)
+        logits = ADD(g, 0.5F, OP_SELECT, .in = logits);
+    struct op route = {OP_ROUTE, logits, .weight = maybe_vector(g, 3, n_experts)};
+    route.attributes = (struct op_attributes){.n_active = n_active, .renormalises = !one_in(g, 3)};
+
+    struct op op = {OP_EXPERTS, in, add(g, 1, route), .attributes.n_active = n_active};
+    op.experts = random_model_experts(g->model, n_experts, width_of(g, in), random_width(g));
+    op.attributes.activation = one_in(g, 2) ? ACTIVATION_SILU : ACTIVATION_GELU_TANH;
+    if (one_in(g, 3)) {
+        op.attributes.cap = between(g, 0.3F, 1);
+        op.attributes.factor = between(g, 1, 2);
+    }
+    add(g, 2 * g->sizes[in] * MAX(g->sizes[in], 1) + 0.2F, op);
+}
+
+static void add_scaled_rows(struct generator *g)
+{
+    int in = pick(g, 0), factors = pick(g, 1);
+    ADD(g, 2 * g->sizes[in] * g->sizes[factors], OP_SCALE_ROWS, .in = in, .in2 = factors);
+}
+
 static void add_residual(struct generator *g)
 {
     int residual = pick(g, 0), width = width_of(g, residual);
@@ -240,6 +268,10 @@ static void add_lone_operation(struct generator *g)
 static void add_something(struct generator *g)
 {
     int choice = below(g, 10);
+    if (one_in(g, 14))
+        add_experts(g);
+    if (one_in(g, 24))
+        add_scaled_rows(g);
     if (choice == 0 && !g->per_output)
         add_attention(g);
     else if (choice == 1)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/loops/activations.h"
+#include "kernels/formats/gate.h"
 
 static void rows_add(const float *a, const float *b, int n, float *out)
 {
@@ -69,6 +70,24 @@ static void rows_scale(const float *in, float factor, int n, float *out)
 {
     for (int i = 0; i < n; i += LANES)
         vf_store_some(out + i, n - i, vf_load_some(in + i, n - i, 0) * factor);
+}
+
+static void rows_add_scaled(const float *in, float factor, int n, float *out)
+{
+    for (int i = 0; i < n; i += LANES)
+        vf_store_some(out + i, n - i,
+                      vf_fma(vf_load_some(in + i, n - i, 0), vf_splat(factor),
+                             vf_load_some(out + i, n - i, 0)));
+}
+
+static void rows_gate(const struct op_attributes *attributes, const float *gate, const float *up,
+                      int n, float *out)
+{
+    const struct op_attributes a = *attributes;
+    for (int i = 0; i < n; i += LANES)
+        vf_store_some(out + i, n - i,
+                      vf_gate(a.activation, a.cap, a.factor, vf_load_some(gate + i, n - i, 0),
+                              vf_load_some(up + i, n - i, 0)));
 }
 
 static float rows_max(const float *in, int n)

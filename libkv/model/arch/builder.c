@@ -14,48 +14,58 @@ bool builder_next_layer(struct builder *b)
 }
 
 /* The caller frees the name. */
-static char *tensor_name(const struct builder *b, struct module module, const char *kind)
+static char *tensor_name(const struct builder *b, struct module module, const char *suffix)
 {
     bool is_gguf = b->checkpoint->gguf;
     const char *name = is_gguf ? module.gguf : module.hf;
     if (b->layer == NO_LAYER)
-        return xasprintf("%s.%s", name, kind);
-    return xasprintf("%s.%d.%s.%s", is_gguf ? "blk" : "model.layers", b->layer, name, kind);
+        return xasprintf("%s%s", name, suffix);
+    return xasprintf("%s.%d.%s%s", is_gguf ? "blk" : "model.layers", b->layer, name, suffix);
 }
 
-static bool has(const struct builder *b, struct module module, const char *kind)
+static bool has(const struct builder *b, struct module module, const char *suffix)
 {
-    CLEANUP(freep) char *name = tensor_name(b, module, kind);
+    CLEANUP(freep) char *name = tensor_name(b, module, suffix);
     return checkpoint_has(b->checkpoint, name);
 }
 
-static const struct tensor *load(struct builder *b, struct module module, const char *kind,
-                                 int n_rows, int n_columns)
+static const struct tensor *load(struct builder *b, struct module module, const char *suffix,
+                                 struct stored_shape shape)
 {
-    CLEANUP(freep) char *name = tensor_name(b, module, kind);
+    CLEANUP(freep) char *name = tensor_name(b, module, suffix);
     const struct tensor *tensor = NULL;
     if (!has_failed(b))
-        b->keys.result =
-            checkpoint_get(b->checkpoint, name, n_rows, n_columns, &tensor, b->keys.error);
+        b->keys.result = checkpoint_get(b->checkpoint, name, shape, &tensor, b->keys.error);
     return tensor;
+}
+
+bool has_tensor(const struct builder *b, struct module name)
+{
+    return has(b, name, "");
+}
+
+const struct tensor *load_tensor(struct builder *b, struct module name, int n_matrices, int n_rows,
+                                 int n_columns)
+{
+    return load(b, name, "", (struct stored_shape){n_matrices, n_rows, n_columns});
 }
 
 bool has_weight(const struct builder *b, struct module module)
 {
-    return has(b, module, "weight");
+    return has(b, module, ".weight");
 }
 
 const struct tensor *load_weight(struct builder *b, struct module module, int n_rows, int n_columns)
 {
-    return load(b, module, "weight", n_rows, n_columns);
+    return load(b, module, ".weight", (struct stored_shape){1, n_rows, n_columns});
 }
 
 struct linear load_linear(struct builder *b, struct module module, int n_out, int n_in,
                           bool has_bias)
 {
     struct linear linear = {.weight = load_weight(b, module, n_out, n_in)};
-    if (b->checkpoint->gguf ? has(b, module, "bias") : has_bias)
-        linear.bias = load(b, module, "bias", 1, n_out);
+    if (b->checkpoint->gguf ? has(b, module, ".bias") : has_bias)
+        linear.bias = load(b, module, ".bias", (struct stored_shape){1, 1, n_out});
     return linear;
 }
 

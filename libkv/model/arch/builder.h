@@ -33,6 +33,11 @@ struct linear {
     const struct tensor *weight, *bias; /* The bias may be NULL. */
 };
 
+/* A tensor by its whole name within the layer. A 3-D tensor gives its matrices' rows in turn. */
+bool has_tensor(const struct builder *b, struct module name);
+const struct tensor *load_tensor(struct builder *b, struct module name, int n_matrices, int n_rows,
+                                 int n_columns);
+
 bool has_weight(const struct builder *b, struct module module);
 
 /* A vector is one row. */

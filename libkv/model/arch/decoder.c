@@ -134,11 +134,16 @@ int build_attention(struct builder *b, struct attention_block block, int x)
 
 /* The MLP. */
 
+const struct tensor *load_mlp_norm(struct builder *b)
+{
+    return load_weight(b, MODULE("post_attention_layernorm", "ffn_norm"), 1, b->hp.width);
+}
+
 struct mlp_block load_mlp_without_gate_up(struct builder *b)
 {
     const struct hparams *hp = &b->hp;
     struct mlp_block block = {.activation = ACTIVATION_SILU};
-    block.norm = load_weight(b, MODULE("post_attention_layernorm", "ffn_norm"), 1, hp->width);
+    block.norm = load_mlp_norm(b);
     block.down = load_linear(b, MODULE("mlp.down_proj", "ffn_down"), hp->width, hp->mlp_width,
                              hp->has_mlp_bias);
     return block;
@@ -159,11 +164,17 @@ struct mlp_block load_mlp(struct builder *b)
 
 int build_mlp(struct builder *b, struct mlp_block block, int x)
 {
-    x = build_rms_norm(b, block.norm, x);
+    if (block.norm)
+        x = build_rms_norm(b, block.norm, x);
     int gate = build_linear(b, block.gate, x);
     int up = build_linear(b, block.up, x);
     gate = EMIT(b, OP_ACTIVATION, .in = gate, .attributes.activation = block.activation);
     return build_linear(b, block.down, EMIT(b, OP_MUL, .in = gate, .in2 = up));
+}
+
+int build_dense_mlp(struct builder *b, int x)
+{
+    return build_mlp(b, load_mlp(b), x);
 }
 
 int build_layer(struct builder *b, struct attention_block attention, struct mlp_block mlp, int x)

@@ -23,7 +23,7 @@ struct attention_block {
 
 /* down(activation(gate(norm(x))) * up(norm(x))), which with SiLU is SwiGLU */
 struct mlp_block {
-    const struct tensor *norm;
+    const struct tensor *norm; /* or NULL */
     struct linear gate, up, down;
     enum activation activation;
 };
@@ -33,6 +33,7 @@ int load_rope(struct builder *b);
 
 struct attention_block load_attention(struct builder *b, int rope);
 struct mlp_block load_mlp(struct builder *b);
+const struct tensor *load_mlp_norm(struct builder *b);
 
 /* For a family that stores those projections fused. */
 struct attention_block load_attention_without_qkv(struct builder *b, int rope);
@@ -41,6 +42,7 @@ struct mlp_block load_mlp_without_gate_up(struct builder *b);
 /* These return the branch, which the caller adds to the residual `x`. */
 int build_attention(struct builder *b, struct attention_block block, int x);
 int build_mlp(struct builder *b, struct mlp_block block, int x);
+int build_dense_mlp(struct builder *b, int x); /* of load_mlp() */
 
 /* A whole layer: both blocks, each added to the residual. */
 int build_layer(struct builder *b, struct attention_block attention, struct mlp_block mlp, int x);

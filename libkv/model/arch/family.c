@@ -92,6 +92,8 @@ static const struct family *read_hparams(const struct checkpoint *checkpoint,
     hparams_read(keys, &family->defaults, hp);
     if (family->read_hparams)
         family->read_hparams(keys, hp);
+    if (!hp->n_experts && key_number(keys, GGUF_KEY("expert_count"), 0, 0, INFINITY) > 0)
+        key_fail(keys, ENOTSUP, "a mixture of experts is not supported for %s", hp->family);
     if (hp->rope.dim != hp->attention.head_dim && !family->allows_partial_rope)
         key_fail(keys, ENOTSUP,
                  "%s puts RoPE on only a part of each head, which %s does not support",

@@ -27,16 +27,33 @@ void build_granite(struct builder *b, int rope, int (*mlp)(struct builder *b, in
     build_sample(b, build_scale(b, 1 / logit_divisor, build_logits(b, x)));
 }
 
-static int build_dense_mlp(struct builder *b, int x)
+struct mlp_block load_granite_shared_mlp(struct builder *b, int n)
 {
-    return build_mlp(b, load_mlp(b), x);
+    int width = b->hp.width;
+    struct mlp_block block = {.activation = ACTIVATION_SILU};
+    if (b->checkpoint->gguf) {
+        block.gate = load_linear(b, MODULE(NULL, "ffn_gate_shexp"), n, width, false);
+        block.up = load_linear(b, MODULE(NULL, "ffn_up_shexp"), n, width, false);
+    } else {
+        const struct tensor *gate_up =
+            load_weight(b, MODULE("shared_mlp.input_linear", NULL), 2 * n, width);
+        block.gate = slice_linear(b, gate_up, 0, n);
+        block.up = slice_linear(b, gate_up, n, n);
+    }
+    block.down =
+        load_linear(b, MODULE("shared_mlp.output_linear", "ffn_down_shexp"), width, n, false);
+    return block;
+}
+
+int load_granite_rope(struct builder *b)
+{
+    /* llama.cpp borrows this key to say whether a Granite model has RoPE. */
+    return key_flag(&b->keys, GGUF_KEY("rope.scaling.finetuned"), true) ? load_rope(b) : NO_ROPE;
 }
 
 static void build(struct builder *b)
 {
-    /* llama.cpp borrows this key to say whether a Granite model has RoPE. */
-    bool has_rope = key_flag(&b->keys, GGUF_KEY("rope.scaling.finetuned"), true);
-    build_granite(b, has_rope ? load_rope(b) : NO_ROPE, build_dense_mlp);
+    build_granite(b, load_granite_rope(b), build_dense_mlp);
 }
 
 const struct family granite_family = {

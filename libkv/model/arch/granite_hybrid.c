@@ -17,14 +17,8 @@ static void read_hparams(struct key_reader *keys, struct hparams *hp)
 
 static int build_shared_mlp(struct builder *b, int x)
 {
-    int n = b->hp.mlp_width, width = b->hp.width;
-    struct mlp_block block = {.activation = ACTIVATION_SILU};
-    block.norm = load_weight(b, MODULE("post_attention_layernorm", NULL), 1, width);
-    const struct tensor *gate_up =
-        load_weight(b, MODULE("shared_mlp.input_linear", NULL), 2 * n, width);
-    block.gate = slice_linear(b, gate_up, 0, n);
-    block.up = slice_linear(b, gate_up, n, n);
-    block.down = load_linear(b, MODULE("shared_mlp.output_linear", NULL), width, n, false);
+    struct mlp_block block = load_granite_shared_mlp(b, b->hp.mlp_width);
+    block.norm = load_mlp_norm(b);
     return build_mlp(b, block, x);
 }
 

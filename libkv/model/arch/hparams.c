@@ -21,8 +21,6 @@ static void refuse_other_models(struct key_reader *keys)
     if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
         key_fail(keys, EINVAL, "the activation '%s' is not supported", activation);
 
-    if (key_number(keys, GGUF_KEY("expert_count"), 0, 0, INFINITY) > 0)
-        key_fail(keys, ENOTSUP, "a mixture of experts is not supported");
     if (!key_flag(keys, GGUF_KEY("attention.causal"), true) ||
         key_number(keys, GGUF_KEY("pooling_type"), 0, -1, INFINITY) > 0)
         key_fail(keys, ENOTSUP, "it is a model for embeddings, not one that generates text");
@@ -98,6 +96,25 @@ void hparams_read(struct key_reader *keys, const struct hparam_defaults *default
     double window = key_number(keys, GGUF_KEY("attention.sliding_window"), 0, 0, INFINITY);
     if (window > 0)
         limit_context(hp, fmax(window, 2));
+}
+
+void hparams_read_experts(struct key_reader *keys, struct hparams *hp, struct expert_keys json)
+{
+    static const struct unsupported_key other_routers[] = {
+        {.gguf = "expert_weights_scale", .neutral = 1},
+        {.gguf = "expert_gating_func", .neutral = 1}, /* softmax */
+        {.gguf = "expert_group_count", .neutral = 1},
+    };
+    key_refuse(keys, other_routers, ARRAY_SIZE(other_routers));
+    hp->n_experts =
+        key_count(keys, KEY(json.count.name, "expert_count"),
+                  keys->gguf ? KEY_REQUIRED : (double)json.count.fallback, N_EXPERTS_MAX);
+    hp->n_active_experts = key_count(keys, KEY(json.active.name, "expert_used_count"),
+                                     keys->gguf ? KEY_REQUIRED : (double)json.active.fallback,
+                                     MIN(hp->n_experts, N_ACTIVE_MAX));
+    hp->expert_width = key_count(
+        keys, KEY(json.width.name, "expert_feed_forward_length"),
+        keys->gguf || !json.width.name ? hp->mlp_width : json.width.fallback, MLP_WIDTH_MAX);
 }
 
 void hparams_read_biases(struct key_reader *keys, struct hparams *hp)

@@ -8,6 +8,7 @@ enum { CONTEXT_MAX = 1 << 21, N_VOCAB_MAX = 1 << 22, N_LAYERS_MAX = 1024, MLP_WI
 struct hparams {
     const char *family; /* model_type, or GGUF's architecture; static */
     int n_layers, n_vocab, width, mlp_width;
+    int n_experts, n_active_experts, expert_width; /* 0 without hparams_read_experts() */
     struct layer_shape attention;
     float norm_epsilon;
     struct rope rope;
@@ -30,6 +31,16 @@ struct hparam_defaults {
 /* Reads all but the biases, and config.json's sliding window, which vary by family. */
 void hparams_read(struct key_reader *keys, const struct hparam_defaults *defaults,
                   struct hparams *out);
+
+/* The names of config.json's keys for the experts, with transformers' defaults. */
+struct expert_keys {
+    struct {
+        const char *name;
+        int fallback;
+    } count, active, width; /* Without a name, the width is `mlp_width`. */
+};
+
+void hparams_read_experts(struct key_reader *keys, struct hparams *hp, struct expert_keys json);
 
 /* Reads `attention_bias` and `mlp_bias`, as Llama has them. */
 void hparams_read_biases(struct key_reader *keys, struct hparams *hp);

@@ -1,5 +1,5 @@
 /* Dense Qwen3: Llama with an RMSNorm of each head of Q and K. */
-#include "libkv/model/arch/decoder.h"
+#include "libkv/model/arch/qwen3.h"
 
 static void read_hparams(struct key_reader *keys, struct hparams *hp)
 {
@@ -7,7 +7,7 @@ static void read_hparams(struct key_reader *keys, struct hparams *hp)
     hparams_read_qwen_window(keys, hp);
 }
 
-static void build(struct builder *b)
+void build_qwen3(struct builder *b, int (*mlp)(struct builder *b, int x))
 {
     int head_dim = b->hp.attention.head_dim;
     int rope = load_rope(b), x = build_embedding(b);
@@ -15,9 +15,15 @@ static void build(struct builder *b)
         struct attention_block attention = load_attention(b, rope);
         attention.q_norm = load_weight(b, MODULE("self_attn.q_norm", "attn_q_norm"), 1, head_dim);
         attention.k_norm = load_weight(b, MODULE("self_attn.k_norm", "attn_k_norm"), 1, head_dim);
-        x = build_layer(b, attention, load_mlp(b), x);
+        x = build_residual(b, x, build_attention(b, attention, x));
+        x = build_residual(b, x, mlp(b, x));
     }
     build_sample(b, build_logits(b, x));
+}
+
+static void build(struct builder *b)
+{
+    build_qwen3(b, build_dense_mlp);
 }
 
 const struct family qwen3_family = {

@@ -112,13 +112,18 @@ bool checkpoint_has(const struct checkpoint *checkpoint, const char *name)
     return stored && safetensors_has(checkpoint->safetensors, stored);
 }
 
+void *checkpoint_allocate(struct checkpoint *checkpoint, size_t size)
+{
+    GROW(checkpoint->derived, checkpoint->derived_capacity, checkpoint->n_derived + 1);
+    return checkpoint->derived[checkpoint->n_derived++] = xcalloc(1, size);
+}
+
 /* Keeps a copy of `tensor`, with `n_floats` of room after it. */
 static struct tensor *derive(struct checkpoint *checkpoint, struct tensor tensor, int n_floats)
 {
-    struct tensor *copy = xmalloc(sizeof tensor + n_floats * sizeof(float));
+    struct tensor *copy = checkpoint_allocate(checkpoint, sizeof tensor + n_floats * sizeof(float));
     *copy = tensor;
-    GROW(checkpoint->derived, checkpoint->derived_capacity, checkpoint->n_derived + 1);
-    return checkpoint->derived[checkpoint->n_derived++] = copy;
+    return copy;
 }
 
 static const char *dtype_in(const struct json_object *config)
@@ -135,28 +140,26 @@ static enum format declared_format(const struct checkpoint *checkpoint)
     return strcmp(dtype, "float16") == 0 ? FORMAT_F16 : FORMAT_BF16;
 }
 
-int checkpoint_get(struct checkpoint *checkpoint, const char *name, int n_rows, int n_columns,
+int checkpoint_get(struct checkpoint *checkpoint, const char *name, struct stored_shape shape,
                    const struct tensor **out, struct error *error)
 {
     if (checkpoint->gguf)
-        return gguf_model_get(checkpoint->gguf, name, n_rows, n_columns, out, error);
+        return gguf_model_get(checkpoint->gguf, name, shape, out, error);
     if (checkpoint->safetensors) {
         CLEANUP(freep) char *stored = stored_name(checkpoint, name);
-        return safetensors_get(checkpoint->safetensors, stored, n_rows, n_columns, out, error);
+        return safetensors_get(checkpoint->safetensors, stored, shape, out, error);
     }
-    struct tensor shape = {
-        .format = declared_format(checkpoint), .n_rows = n_rows, .n_columns = n_columns};
-    *out = derive(checkpoint, shape, 0);
+    struct tensor empty = {.format = declared_format(checkpoint),
+                           .n_rows = shape.n_matrices * shape.n_rows,
+                           .n_columns = shape.n_columns};
+    *out = derive(checkpoint, empty, 0);
     return 0;
 }
 
 const struct tensor *checkpoint_slice_rows(struct checkpoint *checkpoint,
                                            const struct tensor *matrix, int first_row, int n_rows)
 {
-    struct tensor *slice = derive(checkpoint, *matrix, 0);
-    slice->data = matrix->data ? tensor_stored_row(matrix, first_row) : NULL;
-    slice->n_rows = n_rows;
-    return slice;
+    return derive(checkpoint, tensor_slice_rows(matrix, first_row, n_rows), 0);
 }
 
 const struct tensor *checkpoint_deinterleave(struct checkpoint *checkpoint,

@@ -20,8 +20,8 @@ struct checkpoint {
     struct safetensors *safetensors;       /* NULL until checkpoint_map_safetensors() */
     const char *body_prefix, *head_prefix; /* what the files have for "model." and "lm_head." */
 
-    /* Slices, reordered views and tensors without data. Each is one allocation. */
-    struct tensor **derived;
+    /* What checkpoint_allocate() has returned. */
+    void **derived;
     size_t n_derived, derived_capacity;
 };
 
@@ -41,9 +41,12 @@ struct key_reader checkpoint_keys(const struct checkpoint *checkpoint, struct er
 
 bool checkpoint_has(const struct checkpoint *checkpoint, const char *name);
 
-/* The tensor `name`, which must have this shape. A vector is one row. */
-int checkpoint_get(struct checkpoint *checkpoint, const char *name, int n_rows, int n_columns,
+/* The tensor `name`, which must have this shape. A 3-D tensor gives its matrices' rows in turn. */
+int checkpoint_get(struct checkpoint *checkpoint, const char *name, struct stored_shape shape,
                    const struct tensor **out, struct error *error);
+
+/* Zeroed memory that is freed with the checkpoint. */
+void *checkpoint_allocate(struct checkpoint *checkpoint, size_t size);
 
 /* A view of `n_rows` rows of a matrix. */
 const struct tensor *checkpoint_slice_rows(struct checkpoint *checkpoint,

@@ -14,7 +14,7 @@ enum { SIDE_MAX = 1 << 30 };
 struct entry {
     const struct gguf_tensor *info;
     const struct gguf *file;
-    struct tensor tensor; /* without data unless it is a vector or matrix in a supported format */
+    struct tensor tensor; /* without data unless its format and dimensions are supported */
     bool is_used;
 };
 
@@ -37,11 +37,12 @@ static int locate(struct entry *entry, struct error *error)
 {
     const struct gguf *file = entry->file;
     const struct gguf_tensor *info = entry->info;
-    uint64_t n_columns = info->dims[0], n_rows = info->dims[1];
+    uint64_t n_columns = info->dims[0], n_rows = info->dims[1] * info->dims[2];
     int format = format_of(info->type);
-    if (format == N_FORMATS || info->dims[2] != 1 || info->dims[3] != 1)
+    if (format == N_FORMATS || info->dims[3] != 1)
         return 0;
-    if (n_rows == 0 || n_rows >= SIDE_MAX || n_columns == 0 || n_columns >= SIDE_MAX ||
+    if (info->dims[1] >= SIDE_MAX || info->dims[2] >= SIDE_MAX || n_rows == 0 ||
+        n_rows >= SIDE_MAX || n_columns == 0 || n_columns >= SIDE_MAX ||
         n_columns % format_shape(format).block || info->offset > INT64_MAX)
         return error_set(error, EINVAL, "%s is damaged: %.100s has an impossible shape or place",
                          file->path, info->name);
@@ -140,7 +141,7 @@ static int refuse_type(const struct entry *entry, struct error *error)
                      gguf_type_name(entry->info->type) ?: number, supported.data);
 }
 
-int gguf_model_get(struct gguf_model *model, const char *name, int n_rows, int n_columns,
+int gguf_model_get(struct gguf_model *model, const char *name, struct stored_shape shape,
                    const struct tensor **out, struct error *error)
 {
     struct entry *entry = find(model, name);
@@ -151,12 +152,13 @@ int gguf_model_get(struct gguf_model *model, const char *name, int n_rows, int n
     if (format_of(entry->info->type) == N_FORMATS)
         return refuse_type(entry, error);
     if (!tensor->data)
-        return error_set(error, EINVAL, "%s holds %s in %d dimensions, not as a vector or a matrix",
+        return error_set(error, EINVAL, "%s holds %s in %d dimensions, which is too many",
                          entry->file->path, name, entry->info->n_dims);
-    if (tensor->n_rows != n_rows || tensor->n_columns != n_columns)
-        return error_set(error, EINVAL, "%s holds %s as %d x %d, but its keys make it %d x %d",
-                         entry->file->path, name, tensor->n_rows, tensor->n_columns, n_rows,
-                         n_columns);
+    const uint64_t *dims = entry->info->dims;
+    struct stored_shape stored = {(int)dims[2], (int)dims[1], (int)dims[0]};
+    if (!shapes_are_equal(stored, shape))
+        return error_set(error, EINVAL, "%s holds %s as %s, but its keys make it %s",
+                         entry->file->path, name, SHAPE_TEXT(stored), SHAPE_TEXT(shape));
     entry->is_used = true;
     *out = tensor;
     return 0;

@@ -3,6 +3,7 @@
 
 #include "common/gguf/gguf.h"
 #include "kernels/ir/tensor.h"
+#include "libkv/model/load/shape.h"
 
 /* Starts the names of the only tensors whose values are checked at load: RoPE's divisors. */
 #define GGUF_ROPE_PREFIX "rope_"
@@ -23,8 +24,8 @@ bool gguf_model_has_weights(const struct gguf_model *model);
 /* A tensor's description, or NULL. */
 const struct gguf_tensor *gguf_model_find(const struct gguf_model *model, const char *name);
 
-/* The tensor `name`, which must have this shape; a vector is one row. It lives until the close. */
-int gguf_model_get(struct gguf_model *model, const char *name, int n_rows, int n_columns,
+/* The tensor `name`, which must have this shape. It lives until the close. */
+int gguf_model_get(struct gguf_model *model, const char *name, struct stored_shape shape,
                    const struct tensor **out, struct error *error);
 
 /*

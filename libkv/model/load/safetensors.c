@@ -13,7 +13,7 @@
 #include "common/base/mapping.h"
 #include "common/catalog/hub.h"
 
-enum { HEADER_MAX = 100 << 20 };
+enum { HEADER_MAX = 100 << 20, SIDE_MAX = 1 << 30 };
 
 struct shard {
     char *path;
@@ -25,7 +25,8 @@ struct entry {
     char *name, *dtype;
     const char *path;
     int n_dims;
-    bool usable; /* a vector or matrix in a format that we read */
+    bool usable; /* in up to three dimensions, and a format that we read */
+    struct stored_shape shape;
     struct tensor tensor;
 };
 
@@ -41,6 +42,14 @@ static int64_t count_at(const struct json_object *array, size_t index)
     struct json_object *value =
         index < json_length(array) ? json_object_array_get_idx(array, index) : NULL;
     return json_object_is_type(value, json_type_int) ? json_object_get_int64(value) : -1;
+}
+
+/* A dimension, counted from the last. It is 1 if there is no such dimension, and 0 if it is bad. */
+static int side_at(const struct json_object *shape, size_t from_last)
+{
+    size_t n_dims = json_length(shape);
+    int64_t side = from_last < n_dims ? count_at(shape, n_dims - 1 - from_last) : 1;
+    return side > 0 && side < SIDE_MAX ? (int)side : 0;
 }
 
 static int add_entry(struct safetensors *files, const struct shard *shard, size_t data_start,
@@ -62,9 +71,10 @@ static int add_entry(struct safetensors *files, const struct shard *shard, size_
     size_t format = 0, n_dims = json_length(shape);
     while (format < ARRAY_SIZE(dtypes) && strcmp(dtype, dtypes[format]) != 0)
         format++;
-    int64_t n_rows = n_dims == 2 ? count_at(shape, 0) : 1, n_columns = count_at(shape, n_dims - 1);
-    bool usable = format < ARRAY_SIZE(dtypes) && n_dims <= 2 && n_rows > 0 && n_rows < 1 << 30 &&
-                  n_columns > 0 && n_columns < 1 << 30;
+    struct stored_shape sides = {side_at(shape, 2), side_at(shape, 1), side_at(shape, 0)};
+    int64_t n_rows = (int64_t)sides.n_matrices * sides.n_rows, n_columns = sides.n_columns;
+    bool usable = format < ARRAY_SIZE(dtypes) && n_dims <= 3 && n_rows > 0 && n_rows < SIDE_MAX &&
+                  n_columns > 0;
     if (usable && n_rows * n_columns * (int64_t)format_size(format) != end - start)
         return error_set(error, EINVAL, "%s is damaged: the shape and the size of %s disagree",
                          shard->path, name);
@@ -76,6 +86,7 @@ static int add_entry(struct safetensors *files, const struct shard *shard, size_
         .path = shard->path,
         .n_dims = (int)n_dims,
         .usable = usable,
+        .shape = sides,
         .tensor = {(char *)shard->bytes + data_start + start, format, (int)n_rows, (int)n_columns,
                    .mapped = true},
     };
@@ -196,7 +207,7 @@ bool safetensors_has(const struct safetensors *files, const char *name)
     return find(files, name) != NULL;
 }
 
-int safetensors_get(const struct safetensors *files, const char *name, int n_rows, int n_columns,
+int safetensors_get(const struct safetensors *files, const char *name, struct stored_shape shape,
                     const struct tensor **out, struct error *error)
 {
     const struct entry *entry = find(files, name);
@@ -205,13 +216,12 @@ int safetensors_get(const struct safetensors *files, const char *name, int n_row
                          name);
     if (!entry->usable)
         return error_set(error, ENOTSUP,
-                         "%s holds %s as %s in %d dimensions; weights must be vectors and matrices "
-                         "of BF16, F16 or F32",
+                         "%s holds %s as %s in %d dimensions; weights must be BF16, F16 or F32, "
+                         "in at most 3",
                          entry->path, name, entry->dtype, entry->n_dims);
-    const struct tensor *tensor = &entry->tensor;
-    if (tensor->n_rows != n_rows || tensor->n_columns != n_columns)
-        return error_set(error, EINVAL, "%s holds %s as %d x %d, but config.json makes it %d x %d",
-                         entry->path, name, tensor->n_rows, tensor->n_columns, n_rows, n_columns);
-    *out = tensor;
+    if (!shapes_are_equal(entry->shape, shape))
+        return error_set(error, EINVAL, "%s holds %s as %s, but config.json makes it %s",
+                         entry->path, name, SHAPE_TEXT(entry->shape), SHAPE_TEXT(shape));
+    *out = &entry->tensor;
     return 0;
 }

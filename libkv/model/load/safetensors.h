@@ -3,6 +3,7 @@
 
 #include "common/base/error.h"
 #include "kernels/ir/tensor.h"
+#include "libkv/model/load/shape.h"
 
 struct safetensors;
 
@@ -14,5 +15,5 @@ DEFINE_CLEANUP(struct safetensors *, safetensors_close)
 bool safetensors_has(const struct safetensors *files, const char *name);
 
 /* The tensor `name`, which must have this shape; a vector is one row. It lives until the close. */
-int safetensors_get(const struct safetensors *files, const char *name, int n_rows, int n_columns,
+int safetensors_get(const struct safetensors *files, const char *name, struct stored_shape shape,
                     const struct tensor **out, struct error *error);
