@@ -267,14 +267,14 @@ static void add_lone_operation(struct generator *g)
 
 static void add_something(struct generator *g)
 {
-    int choice = below(g, 10);
+    int choice = below(g, 11);
     if (one_in(g, 14))
         add_experts(g);
     if (one_in(g, 24))
         add_scaled_rows(g);
     if (choice == 0 && !g->per_output)
         add_attention(g);
-    else if (choice == 1)
+    else if (choice == 1 || choice == 10)
         add_gated_mlp(g);
     else if (choice <= 3)
         add_residual(g);

@@ -1,5 +1,6 @@
 /* Programs: the checker, the fingerprint, and the cpu back end against ref on random ones. */
 #include <errno.h>
+#include <limits.h>
 
 #include "kernels/cpu/plan.h"
 #include "libkv/model/fingerprint.h"
@@ -103,7 +104,8 @@ static void random_programs_cover_every_operation_and_fusion(void **state)
         assert_true(norms[i] >= 50);
     for (int i = 0; i < N_ACTIVATIONS; i++)
         assert_true(activations[i] >= 20);
-    assert_true(n_swiglu >= 20 && n_accumulating >= 200);
+    assert_in_range(n_swiglu, 20, INT_MAX);
+    assert_in_range(n_accumulating, 200, INT_MAX);
 }
 
 static void assert_outputs_are_unshared(const struct stage *stage)
