@@ -7,6 +7,7 @@ kernels_libprogram_la_SOURCES = \
 	kernels/formats/minifloat.h \
 	kernels/formats/quant.c kernels/formats/quant.h \
 	kernels/ir/batch.h \
+	kernels/ir/cache_layout.c kernels/ir/cache_layout.h \
 	kernels/ir/check.c \
 	kernels/ir/dataflow.c kernels/ir/dataflow.h \
 	kernels/ir/experts.c kernels/ir/experts.h \

@@ -8,8 +8,7 @@
 #pragma once
 
 #include "common/base/error.h"
-#include "kernels/ir/batch.h"
-#include "kernels/ir/program.h"
+#include "kernels/ir/cache_layout.h"
 
 #define BACKEND_NO_DRIVER "no NVIDIA driver is installed"
 
@@ -37,7 +36,8 @@ static inline int backend_max_rows(const struct backend_config *config, bool per
 }
 
 struct backend_needs {
-    size_t weight_bytes, page_bytes;
+    size_t weight_bytes;
+    struct cache_layout layout;
     size_t scratch_bytes; /* for a step's activations; on the GPU, if there is one */
 };
 

@@ -42,7 +42,7 @@ static int measure(struct request *request, struct error *error)
     plan->n_layers = hparams.n_layers;
     plan->model_context = hparams.context;
     plan->weight_bytes = needs.weight_bytes;
-    plan->page_bytes = needs.page_bytes;
+    plan->page_bytes = needs.layout.page_bytes;
 
     /* The GPU's free memory is as it was before any model was loaded. */
     uint64_t host = runner_host_memory(), files = program_file_bytes(&outline.program);

@@ -32,7 +32,8 @@ struct attention {
     const struct loops *loops;
     struct thread_pool *pool;
 
-    struct head_view *first_heads; /* [layer]; a page is [layer][kv head] */
+    struct layer_place *places;    /* [layer] */
+    struct head_view *first_heads; /* [layer]; a layer's part of a page is [kv head] */
 
     /*
      * [slot][head] for the segments of split decodes; then for each thread, [ATTEND_ROWS] for the
@@ -63,22 +64,22 @@ static struct head_view lay_out_head(enum kv_type type, int dim, const struct lo
     return head;
 }
 
-size_t attention_page_bytes(const struct program *program, enum kv_type type,
-                            const struct loops *loops)
+struct cache_layout attention_lay_out(const struct program *program, enum kv_type type,
+                                      const struct loops *loops, struct layer_place **places)
 {
-    size_t size = 0;
+    *places = xcalloc(program->n_layers, sizeof **places);
     for (int i = 0; i < program->n_layers; i++)
-        size += program->layers[i].n_kv_heads *
-                lay_out_head(type, program->layers[i].head_dim, loops).end;
-    return size;
+        (*places)[i].bytes = (size_t)program->layers[i].n_kv_heads *
+                             lay_out_head(type, program->layers[i].head_dim, loops).end;
+    return cache_layout_pack(program, 0, *places);
 }
 
 static struct head_view view_head(const struct attention *attention, int layer, int kv_head,
-                                  const int32_t *block_table)
+                                  const struct batch_seq *seq)
 {
     struct head_view head = attention->first_heads[layer];
     head.base += kv_head * head.end;
-    head.block_table = block_table;
+    head.block_table = seq->block_tables[attention->places[layer].group];
     return head;
 }
 
@@ -112,15 +113,15 @@ int attention_new(const struct program *program, const struct backend_config *co
     };
     attention->blocks =
         xcalloc((size_t)config->max_tokens + attention->n_slots, sizeof(struct query_block));
-    size_t page_bytes = attention_page_bytes(program, config->kv_type, loops);
+    size_t page_bytes =
+        attention_lay_out(program, config->kv_type, loops, &attention->places).page_bytes;
     for (int i = 0; i < program->n_layers; i++) {
         struct layer_shape shape = program->layers[i];
         size_t bytes = sizeof(struct partial) + ROUND_UP(shape.head_dim, LANES_MAX) * sizeof(float);
         struct head_view *head = &attention->first_heads[i];
         *head = lay_out_head(config->kv_type, shape.head_dim, loops);
-        head->base = pages;
+        head->base = pages + attention->places[i].offset;
         head->page_stride = page_bytes;
-        pages += shape.n_kv_heads * head->end;
         attention->n_heads_max = MAX(attention->n_heads_max, shape.n_heads);
         attention->partial_bytes = MAX(attention->partial_bytes, bytes);
     }
@@ -143,17 +144,18 @@ void attention_free(struct attention *attention)
     if (!attention)
         return;
     machine_unmap(attention->partials, attention->partials_bytes);
+    free(attention->places);
     free(attention->first_heads);
     free(attention->blocks);
     free(attention->splits);
     free(attention);
 }
 
-void attention_store(const struct attention *attention, int layer, const int32_t *block_table,
+void attention_store(const struct attention *attention, int layer, const struct batch_seq *seq,
                      int position, const float *keys, const float *centre, const float *values)
 {
     for (int i = 0; i < attention->program->layers[layer].n_kv_heads; i++) {
-        struct head_view head = view_head(attention, layer, i, block_table);
+        struct head_view head = view_head(attention, layer, i, seq);
         attention->loops->store(&head, position, keys + i * head.dim, centre + i * head.dim,
                                 values + i * head.dim);
     }
@@ -266,7 +268,7 @@ static struct group find_group(const struct attention *attention, const struct q
     struct group group = {
         .attention = attention,
         .block = block,
-        .head = view_head(attention, attention->layer, index % n_kv_heads, block->seq->block_table),
+        .head = view_head(attention, attention->layer, index % n_kv_heads, block->seq),
         .first_head = index % n_kv_heads * size,
         .size = size,
         .current =

@@ -2,7 +2,7 @@
  * The layout of the CPU's KV pages, and attention over them: planned once for a batch, and run for
  * each layer.
  *
- * A page holds all layers and heads of its tokens contiguously, so that memory is committed and
+ * A page holds its cache group's layers and heads contiguously, so that memory is committed and
  * released a page at a time.
  */
 #pragma once
@@ -19,8 +19,9 @@ struct rows {
     size_t stride;
 };
 
-size_t attention_page_bytes(const struct program *program, enum kv_type type,
-                            const struct loops *loops);
+/* The caller frees `places`, which is [layer]. */
+struct cache_layout attention_lay_out(const struct program *program, enum kv_type type,
+                                      const struct loops *loops, struct layer_place **places);
 
 /* The result borrows the program, the loops, the thread pool and `pages`. */
 int attention_new(const struct program *program, const struct backend_config *config,
@@ -32,7 +33,7 @@ void attention_free(struct attention *attention);
  * Writes one token's keys and values to the cache. `keys`, `centre` and `values` are each [kv
  * head][head_dim]. Threads may store different positions at once.
  */
-void attention_store(const struct attention *attention, int layer, const int32_t *block_table,
+void attention_store(const struct attention *attention, int layer, const struct batch_seq *seq,
                      int position, const float *keys, const float *centre, const float *values);
 
 /* For a quantised KV cache: applies kv_rotate() to one token's queries, in place. */

@@ -16,7 +16,7 @@ enum { ROWS_PER_TASK_MIN = 4, TASKS_PER_THREAD = 2 };
 
 /* Where a row of the batch belongs in its sequence. */
 struct token_position {
-    const int32_t *block_table;
+    const struct batch_seq *seq;
     int position;
 };
 
@@ -129,7 +129,7 @@ static void run_row_kernel(const struct cpu *cpu, const struct kernel *kernel, i
         rope_row(cpu, kernel, row, in, out);
         break;
     case OP_KV_STORE:
-        attention_store(cpu->attention, a->layer, cpu->positions[row].block_table,
+        attention_store(cpu->attention, a->layer, cpu->positions[row].seq,
                         cpu->positions[row].position, in, kernel->vector, in2);
         break;
     case OP_ATTENTION:
@@ -240,8 +240,7 @@ static void cpu_submit(struct backend *backend, const struct batch *batch)
     cpu->batch = batch;
     for (const struct batch_seq *seq = batch->seqs; seq < batch->seqs + batch->n_seqs; seq++)
         for (int i = 0; i < seq->n_rows; i++)
-            cpu->positions[seq->first_row + i] =
-                (struct token_position){seq->block_table, seq->position + i};
+            cpu->positions[seq->first_row + i] = (struct token_position){seq, seq->position + i};
     attention_plan(cpu->attention, batch);
 }
 
@@ -331,6 +330,12 @@ static void cpu_close(struct backend *backend)
     free(cpu);
 }
 
+static struct cache_layout layout_of(const struct cpu *cpu, const struct backend_config *config)
+{
+    CLEANUP(freep) struct layer_place *places = NULL;
+    return attention_lay_out(cpu->program, config->kv_type, cpu->loops, &places);
+}
+
 static int cpu_open(const struct program *program, const struct backend_config *config,
                     struct backend **out, struct error *error)
 {
@@ -359,8 +364,7 @@ static int cpu_open(const struct program *program, const struct backend_config *
     for (int i = 0; i < config->n_threads; i++)
         cpu->samplers[i] = sampler_new(cpu->loops, n_logits, program->vocab_size);
 
-    r = pages_map(&cpu->host, config->n_pages,
-                  attention_page_bytes(program, config->kv_type, cpu->loops), error);
+    r = pages_map(&cpu->host, config->n_pages, layout_of(cpu, config).page_bytes, error);
     if (r < 0)
         return r;
     r = attention_new(program, config, cpu->loops, cpu->pool, cpu->host.pages, &cpu->attention,
@@ -388,8 +392,7 @@ static struct backend_needs cpu_measure(const struct program *program,
     loops_choose(config->isa, &loops, &ignored);
     struct cpu cpu = {.program = program, .loops = loops};
     make_plan(&cpu, config);
-    struct backend_needs needs = {cpu.plan.weight_bytes,
-                                  attention_page_bytes(program, config->kv_type, loops),
+    struct backend_needs needs = {cpu.plan.weight_bytes, layout_of(&cpu, config),
                                   cpu.scratch_bytes + thread_pool_stack_bytes(config->n_threads)};
     free_plan(&cpu);
     return needs;

@@ -178,7 +178,7 @@ static int allocate(struct cuda *cuda, const struct program *program, struct err
     TRY(cuda_plan_build(&sizes, program, config, (struct regions){0}, error));
     TRY_CUDA(cudaMalloc((void **)&regions->weights, sizes.weight_bytes));
     TRY_CUDA(cudaMalloc((void **)&regions->scratch, sizes.scratch_bytes));
-    TRY_CUDA(cudaMalloc((void **)&regions->pages, config->n_pages * sizes.page_bytes));
+    TRY_CUDA(cudaMalloc((void **)&regions->pages, config->n_pages * sizes.layout.page_bytes));
     TRY_CUDA(cudaMalloc(&cuda->workspace, WORKSPACE_BYTES));
     TRY_CUDA(cudaMalloc((void **)&cuda->upload.device, upload_bytes(program, config)));
     TRY_CUDA(cudaMallocHost(&cuda->pinned, MIN(upload_bytes(program, config), PINNED_MAX)));
@@ -197,7 +197,7 @@ static int set_up(struct cuda *cuda, const struct program *program, struct error
     cuda->upload.attention.n_sms = gpu.n_sms;
     TRY_CUDA(cudaStreamCreateWithFlags(&stream->cuda, cudaStreamNonBlocking));
     TRY(allocate(cuda, program, error));
-    TRY(transfers_open(&cuda->transfers, cuda->config.device, cuda->plan.page_bytes, error));
+    TRY(transfers_open(&cuda->transfers, cuda->config.device, cuda->plan.layout.page_bytes, error));
     TRY_CUBLAS(cublasCreate(&stream->cublas));
     TRY_CUBLAS(cublasSetStream(stream->cublas, stream->cuda)); /* It resets the workspace. */
     TRY_CUBLAS(cublasSetWorkspace(stream->cublas, cuda->workspace, WORKSPACE_BYTES));
@@ -267,7 +267,7 @@ static struct backend_needs cuda_measure(const struct program *program,
     CLEANUP(cuda_plan_free) struct cuda_plan plan;
     struct error reported_by_open;
     cuda_plan_build(&plan, program, config, (struct regions){0}, &reported_by_open);
-    return (struct backend_needs){plan.weight_bytes, plan.page_bytes,
+    return (struct backend_needs){plan.weight_bytes, plan.layout,
                                   plan.scratch_bytes + WORKSPACE_BYTES +
                                       upload_bytes(program, config)};
 }
@@ -275,7 +275,7 @@ static struct backend_needs cuda_measure(const struct program *program,
 static char *page_at(const struct cuda *cuda, int page)
 {
     assert(page >= 0 && page < cuda->config.n_pages);
-    return cuda->regions.pages + page * cuda->plan.page_bytes;
+    return cuda->regions.pages + page * cuda->plan.layout.page_bytes;
 }
 
 /* Waits for the copy, since a transfer of the same page on another stream may come next. */
@@ -283,10 +283,12 @@ static int copy_page(const struct cuda *cuda, int from, int to, struct error *er
 {
     TRY_CUDA(cudaSetDevice(cuda->config.device));
     if (from == BACKEND_BLANK)
-        TRY_CUDA(cudaMemsetAsync(page_at(cuda, to), 0, cuda->plan.page_bytes, cuda->stream.cuda));
+        TRY_CUDA(
+            cudaMemsetAsync(page_at(cuda, to), 0, cuda->plan.layout.page_bytes, cuda->stream.cuda));
     else
-        TRY_CUDA(cudaMemcpyAsync(page_at(cuda, to), page_at(cuda, from), cuda->plan.page_bytes,
-                                 cudaMemcpyDeviceToDevice, cuda->stream.cuda));
+        TRY_CUDA(cudaMemcpyAsync(page_at(cuda, to), page_at(cuda, from),
+                                 cuda->plan.layout.page_bytes, cudaMemcpyDeviceToDevice,
+                                 cuda->stream.cuda));
     TRY_CUDA(cudaStreamSynchronize(cuda->stream.cuda));
     return 0;
 }

@@ -369,29 +369,28 @@ static void plan_layers(struct planner *p)
 {
     const struct backend_config *config = p->config;
     uint8_t *pages = (uint8_t *)p->memory.regions.pages;
+    CLEANUP(freep) struct layer_place *places = xcalloc(p->program->n_layers, sizeof *places);
     size_t n_query_values = 0;
     for (int i = 0; i < p->program->n_layers; i++) {
         struct layer_shape shape = p->program->layers[i];
         int padded_dim = padded_head_dim(shape.head_dim);
         int slab_bytes = PAGE_TOKENS * (int)kv_head_bytes(config->kv_type, padded_dim);
-        p->layers[i].heads = (struct heads){shape.n_heads,
-                                            shape.n_kv_heads,
-                                            shape.head_dim,
-                                            padded_dim,
-                                            .cache = pages ? pages + p->plan->page_bytes : NULL,
-                                            .slab_bytes = slab_bytes,
-                                            .kv_type = config->kv_type};
-        p->plan->page_bytes += (size_t)shape.n_kv_heads * 2 * slab_bytes;
+        p->layers[i].heads =
+            (struct heads){shape.n_heads, shape.n_kv_heads,         shape.head_dim,
+                           padded_dim,    .slab_bytes = slab_bytes, .kv_type = config->kv_type};
+        places[i].bytes = (size_t)shape.n_kv_heads * 2 * slab_bytes;
         n_query_values = MAX(n_query_values, (size_t)shape.n_heads * padded_dim);
     }
 
+    p->plan->layout = cache_layout_pack(p->program, 0, places);
     struct attention_limits limits = attention_limits_for(p->program, config);
     p->partials = memory_scratch(&p->memory, limits.n_partials * limits.partial_bytes);
     uint16_t *queries =
         memory_scratch(&p->memory, config->max_tokens * n_query_values * sizeof *queries);
     for (int i = 0; i < p->program->n_layers; i++) {
         p->layers[i].heads.queries = queries;
-        p->layers[i].heads.page_bytes = p->plan->page_bytes;
+        p->layers[i].heads.cache = pages ? pages + places[i].offset : NULL;
+        p->layers[i].heads.page_bytes = p->plan->layout.page_bytes;
     }
 }
 

@@ -56,7 +56,8 @@ struct cuda_plan {
     struct tensor *constants; /* RoPE frequencies and key centres, whose data the plan owns */
     int n_constants;
 
-    size_t weight_bytes, scratch_bytes, page_bytes;
+    size_t weight_bytes, scratch_bytes;
+    struct cache_layout layout;
     struct sampled_token *sampled;
     void *staging; /* holds a chunk of a tensor at load, and of dequantised weights in a step */
     size_t staging_bytes;

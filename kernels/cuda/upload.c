@@ -93,8 +93,8 @@ struct step_input upload_write(struct upload *upload, const struct batch *batch,
     for (const struct batch_seq *seq = batch->seqs; seq < batch->seqs + batch->n_seqs; seq++) {
         int32_t table = (int32_t)upload->n_words;
         upload->n_words += DIV_UP(seq->position + seq->n_rows, PAGE_TOKENS);
-        memcpy(upload->host + table, seq->block_table,
-               (upload->n_words - table) * sizeof *seq->block_table);
+        memcpy(upload->host + table, seq->block_tables[0],
+               (upload->n_words - table) * sizeof *seq->block_tables[0]);
         for (int i = 0, row = seq->first_row; i < seq->n_rows; i++, row++)
             rows[row] = (struct row_info){batch->tokens[row], seq->position + i, table};
     }

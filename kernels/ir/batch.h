@@ -9,7 +9,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { PAGE_TOKENS = 16, TOP_LOGPROBS_MAX = 20 };
+enum { PAGE_TOKENS = 16, CACHE_GROUPS_MAX = 32, TOP_LOGPROBS_MAX = 20 };
 
 /*
  * How a token is sampled. In order:
@@ -54,12 +54,33 @@ static inline float sampling_penalise(const struct sampling *sampling, float log
     return logit;
 }
 
-/* One sequence's rows in the batch. */
+/* One sequence's rows in the batch. cache_layout.h describes its pages. */
 struct batch_seq {
     int first_row, n_rows;
-    int position;               /* of the first row; all earlier tokens are in the KV cache */
-    const int32_t *block_table; /* the page of each PAGE_TOKENS tokens, through the last row */
+    int position; /* of the first row; all earlier tokens are in the KV cache */
+
+    /*
+     * For each cache group, the page of each PAGE_TOKENS tokens, from position 0 through the last
+     * row. Pages wholly before the first row's window are not used, and their entries may be -1.
+     */
+    const int32_t *block_tables[CACHE_GROUPS_MAX];
+
+    /*
+     * Recurrent state, as [n_state_pages]. `state_in` is the state before `position - n_replay`, or
+     * NULL for zeros. `state_out` receives the state after the last row that is not a draft. The
+     * two may be the same pages; otherwise `state_in` is only read.
+     */
+    const int32_t *state_in, *state_out;
+    const int32_t *draft_log; /* [n_draft_pages]; needed only with n_draft or n_replay */
+    int n_draft;  /* The last n_draft rows go to the log, and are not applied to `state_out`. */
+    int n_replay; /* First, this many rows of the previous step's log are applied. */
 };
+
+/* The first position that a query at `position` sees. A window of 0 is full attention. */
+static inline int window_start(int window, int position)
+{
+    return window > 0 && position >= window ? position + 1 - window : 0;
+}
 
 /* A row whose next token is to be sampled. A sequence may have several, as with a draft. */
 struct batch_output {

@@ -15,6 +15,7 @@
 /* One layer of the KV cache, and the query heads that attend to it. */
 struct layer_shape {
     int n_heads, n_kv_heads, head_dim;
+    int window; /* A query sees this many tokens, itself included; 0 for all. */
 };
 
 /* A rotary embedding of the first `dim` values of a head. Value i is paired with i + dim / 2. */

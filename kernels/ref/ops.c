@@ -33,11 +33,12 @@ static int position_of(const struct ref *ref, int row)
 static uint8_t *cached(const struct ref *ref, const struct batch_seq *seq, int layer, int position,
                        int head)
 {
-    size_t token =
-        (size_t)seq->block_table[position / PAGE_TOKENS] * PAGE_TOKENS + position % PAGE_TOKENS;
-    return ref->host.pages + token * ref->layer_offsets[ref->program->n_layers] +
-           ref->layer_offsets[layer] +
-           head * kv_head_bytes(ref->config.kv_type, ref->program->layers[layer].head_dim);
+    struct layer_shape shape = ref->program->layers[layer];
+    struct layer_place place = ref->places[layer];
+    int32_t page = seq->block_tables[place.group][position / PAGE_TOKENS];
+    int index = position % PAGE_TOKENS * 2 * shape.n_kv_heads + head;
+    return ref->host.pages + page * ref->host.page_bytes + place.offset +
+           index * kv_head_bytes(ref->config.kv_type, shape.head_dim);
 }
 
 /* A row of a matrix, with the rounding of any quantisation to `format` at load. */

@@ -17,18 +17,25 @@ static int ref_collect(struct backend *backend, struct sampled_token *sampled, s
     return 0;
 }
 
-static size_t token_bytes(struct layer_shape shape, enum kv_type type)
+/* The caller frees `places`. */
+static struct cache_layout lay_out_pages(const struct program *program, enum kv_type type,
+                                         struct layer_place **places)
 {
-    return (size_t)2 * shape.n_kv_heads * kv_head_bytes(type, shape.head_dim);
+    *places = xcalloc(program->n_layers, sizeof **places);
+    for (int i = 0; i < program->n_layers; i++) {
+        struct layer_shape shape = program->layers[i];
+        (*places)[i].bytes =
+            kv_head_bytes(type, shape.head_dim) * 2 * shape.n_kv_heads * PAGE_TOKENS;
+    }
+    return cache_layout_pack(program, 0, *places);
 }
 
 static struct backend_needs ref_measure(const struct program *program,
                                         const struct backend_config *config)
 {
-    struct backend_needs needs = {0}; /* The weights stay in their files. */
-    for (int i = 0; i < program->n_layers; i++)
-        needs.page_bytes += PAGE_TOKENS * token_bytes(program->layers[i], config->kv_type);
-    return needs;
+    CLEANUP(freep) struct layer_place *places = NULL;
+    /* The weights stay in their files. */
+    return (struct backend_needs){.layout = lay_out_pages(program, config->kv_type, &places)};
 }
 
 static void ref_close(struct backend *backend)
@@ -42,7 +49,7 @@ static void ref_close(struct backend *backend)
     buffer_pool_free(&ref->pool);
     free(ref->buffer_of);
     free(ref->buffers);
-    free(ref->layer_offsets);
+    free(ref->places);
     free(ref->key_centres);
     free(ref->weights);
     free(ref->biases);
@@ -99,7 +106,9 @@ static int ref_open(const struct program *program, const struct backend_config *
                     struct backend **out, struct error *error)
 {
     struct host_backend host = {.backend = {&backend_ref}};
-    int r = pages_map(&host, config->n_pages, ref_measure(program, config).page_bytes, error);
+    CLEANUP(freep) struct layer_place *places = NULL;
+    struct cache_layout layout = lay_out_pages(program, config->kv_type, &places);
+    int r = pages_map(&host, config->n_pages, layout.page_bytes, error);
     if (r < 0)
         return r;
 
@@ -108,18 +117,15 @@ static int ref_open(const struct program *program, const struct backend_config *
         .host = host,
         .program = program,
         .config = *config,
-        .layer_offsets = xcalloc(program->n_layers + 1, sizeof(size_t)),
+        .places = TAKE(places),
         .key_centres = xcalloc(program->n_layers, sizeof(float *)),
         .scores = xcalloc(config->context, sizeof(double)),
         .candidates = xcalloc(program->vocab_size, sizeof(struct ref_candidate)),
     };
     assign_buffers(ref);
     allocate_buffers(ref);
-    for (int i = 0; i < program->n_layers; i++) {
-        ref->layer_offsets[i + 1] =
-            ref->layer_offsets[i] + token_bytes(program->layers[i], config->kv_type);
+    for (int i = 0; i < program->n_layers; i++)
         ref->key_centres[i] = program_key_centre(program, i);
-    }
     *out = &ref->host.backend;
     return 0;
 }

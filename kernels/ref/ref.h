@@ -6,14 +6,14 @@
 #include "kernels/ref/sample.h"
 
 struct ref {
-    struct host_backend host; /* A page is [token][layer][key, value][kv head]. */
+    struct host_backend host; /* A page is [layer][token][key, value][kv head]. */
     const struct program *program;
     struct backend_config config;
 
     struct buffer_pool pool;
     int *buffer_of;                   /* [value]; never the buffer of one of its inputs */
     float **buffers;                  /* [buffer][row][width] */
-    size_t *layer_offsets;            /* within a token's bytes; the last entry is their size */
+    struct layer_place *places;       /* [layer] */
     float **key_centres;              /* [layer][kv head][head_dim] */
     float *weights, *biases;          /* [widest value] */
     float *inputs;                    /* [row][widest value] */

@@ -139,10 +139,10 @@ static int check_budgets(const struct sizing *s)
                          "model, or kvserved's --model-memory",
                          units_size(s->needs.weight_bytes).text, units_size(budget).text,
                          s->advice);
-    if (s->needs.page_bytes > s->config->kv_bytes)
+    if (s->needs.layout.page_bytes > s->config->kv_bytes)
         return error_set(s->error, ENOMEM, "--kv-memory is %s, and one page of %d tokens needs %s",
                          units_size(s->config->kv_bytes).text, PAGE_TOKENS,
-                         units_size(s->needs.page_bytes).text);
+                         units_size(s->needs.layout.page_bytes).text);
     return 0;
 }
 
@@ -153,7 +153,7 @@ int runner_choose_sizes(const struct program *program, const struct runner_confi
     const struct backend_class *class = config->backend;
     struct sizing s = {config, limits, class->measure(program, backend),
                        .advice = quantisation_advice(program, class, *backend), .error = error};
-    size_t page_bytes = s.needs.page_bytes;
+    size_t page_bytes = s.needs.layout.page_bytes;
     assert(page_bytes > 0);
     s.min_pool_bytes = info->n_pages    ? info->n_pages * page_bytes
                        : config->fit_kv ? page_bytes

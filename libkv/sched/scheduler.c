@@ -206,7 +206,7 @@ static void fill_batch(struct scheduler *s)
         seq->draft = &batch->tokens[row + seq->n_scheduled];
         s->scheduled[batch->n_seqs] = seq;
         batch->seqs[batch->n_seqs++] =
-            (struct batch_seq){row, n_rows, seq->n_computed, seq->block_table};
+            (struct batch_seq){row, n_rows, seq->n_computed, .block_tables = {seq->block_table}};
         const int32_t *ids = seq->tokens.ids;
         for (int at = seq->n_computed; at < seq->n_computed + n_rows; at++, row++) {
             batch->tokens[row] = ids[at];

@@ -69,8 +69,8 @@ static void add_rows(struct run *run, int seq, int n_rows)
 {
     const struct program *program = run->comparison->program;
     struct batch *batch = &run->batch;
-    run->seqs[batch->n_seqs++] =
-        (struct batch_seq){batch->n_tokens, n_rows, run->lengths[seq], run->block_tables[seq]};
+    run->seqs[batch->n_seqs++] = (struct batch_seq){batch->n_tokens, n_rows, run->lengths[seq],
+                                                    .block_tables = {run->block_tables[seq]}};
     for (int n_left = n_rows - 1; n_left >= 0; n_left--) {
         int position = run->lengths[seq]++, row = batch->n_tokens++;
         if (position % PAGE_TOKENS == 0)
@@ -156,7 +156,7 @@ static bool move_page(const struct run *run, struct backend *backend, int from, 
 {
     const struct backend_class *class = backend->class;
     CLEANUP(freep)
-    void *bytes = xmalloc(class->measure(run->comparison->program, run->config).page_bytes);
+    void *bytes = xmalloc(class->measure(run->comparison->program, run->config).layout.page_bytes);
     class->copy_page(backend, from, via);
     return class->read_page(backend, via, bytes) && class->write_page(backend, to, bytes);
 }

@@ -81,7 +81,7 @@ enum {
      {[F16] = 0.015F}, .kv_type = (type), .prefill_only = (n_prompt) == 0, .transfers = true}
 /* The smallest model with whole blocks of every format; one step has too many rows for a GEMV. */
 #define BLOCKS(name, parts, kind, tolerance) \
-    {name, {parts, 1, 44, QUANT_BLOCK_MAX, {1, 1, 32}, 32}, 50, {[kind] = (tolerance)}, .prefill_only = true}
+    {name, {parts, 1, 44, QUANT_BLOCK_MAX, {1, 1, 32, 0}, 32}, 50, {[kind] = (tolerance)}, .prefill_only = true}
 /* clang-format on */
 
 static const struct test full_tests[] = {

@@ -86,9 +86,10 @@ void fake_compute(struct fake_model *model)
         for (int t = 0; t < run->position + run->n_rows; t++) {
             hash = random_at(hash, t < run->position ? seq->tokens.ids[t] : s->batch.tokens[row++]);
             uint64_t *slot =
-                &model->pages[run->block_table[t / PAGE_TOKENS]].hashes[t % PAGE_TOKENS];
+                &model->pages[run->block_tables[0][t / PAGE_TOKENS]].hashes[t % PAGE_TOKENS];
             assert_true(t < run->position ||
-                        model->transfers[run->block_table[t / PAGE_TOKENS]].kind == TRANSFER_NONE);
+                        model->transfers[run->block_tables[0][t / PAGE_TOKENS]].kind ==
+                            TRANSFER_NONE);
             if (t >= run->position)
                 *slot = hash;
             else if (*slot != hash)

@@ -164,8 +164,8 @@ void random_model_run_chunks(struct random_model *model, struct backend *backend
         for (int s = 0; s < N_SEQS; s++) {
             int n = 1 + (int)random_below(&model->random, chunk);
             if ((n = MIN(n, model->lengths[s] - done[s])) > 0)
-                seqs[batch.n_seqs++] =
-                    (struct batch_seq){batch.n_tokens, n, done[s], model->block_tables[s]};
+                seqs[batch.n_seqs++] = (struct batch_seq){batch.n_tokens, n, done[s],
+                                                          .block_tables = {model->block_tables[s]}};
             for (; n > 0; n--) {
                 int row = batch.n_tokens++;
                 tokens[row] = model->tokens[s][done[s]];

@@ -180,7 +180,8 @@ static int heads(struct generator *g, int in, int n_heads, int head_dim, int odd
 /* Over a new layer, or an earlier one's keys and values. */
 static void add_attention(struct generator *g)
 {
-    static const struct layer_shape shapes[] = {{2, 2, 12}, {4, 2, 6}, {6, 1, 6}, {1, 1, 70}};
+    static const struct layer_shape shapes[] = {
+        {2, 2, 12, 0}, {4, 2, 6, 0}, {6, 1, 6, 0}, {1, 1, 70, 0}};
     bool is_new = g->program->n_layers == 0 || !one_in(g, 4);
     int layer = is_new ? program_add_layer(g->program, shapes[below(g, ARRAY_SIZE(shapes))])
                        : below(g, g->program->n_layers);

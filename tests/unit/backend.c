@@ -79,7 +79,7 @@ static void reduce_to_matmul(struct random_model *model, int width, bool is_swig
         x = ADD(model, OP_ACTIVATION, .in = x, .attributes.activation = ACTIVATION_SILU);
         x = ADD(model, OP_MUL, .in = x, .in2 = up);
     }
-    int layer = program_add_layer(&model->program, (struct layer_shape){1, 1, 2});
+    int layer = program_add_layer(&model->program, (struct layer_shape){1, 1, 2, .window = 0});
     int keys = ADD(model, OP_EMBED, .weight = random_model_tensor(model, "", N_VOCAB, 2));
     ADD(model, OP_KV_STORE, .in = keys, .in2 = keys, .attributes.layer = layer);
     ADD(model, OP_SAMPLE, .in = x);
@@ -145,8 +145,9 @@ static int add_embedding(struct random_model *model, int width)
 /* Keys and values start from the same bits, so both back ends store the same codes. */
 static void lone_attention_agrees_with_ref_closely(void **state)
 {
-    static const struct layer_shape shapes[] = {{7, 1, 2},  {4, 2, 10},  {3, 3, 34}, {6, 2, 64},
-                                                {5, 1, 80}, {2, 2, 254}, {2, 1, 256}};
+    static const struct layer_shape shapes[] = {{7, 1, 2, 0},  {4, 2, 10, 0}, {3, 3, 34, 0},
+                                                {6, 2, 64, 0}, {5, 1, 80, 0}, {2, 2, 254, 0},
+                                                {2, 1, 256, 0}};
     for (size_t i = 0; i < ARRAY_SIZE(shapes); i++) {
         CLEANUP(random_model_destroy) struct random_model model;
         start_model(&model, i, FORMAT_F32);
@@ -223,7 +224,7 @@ static void score(struct random_model *model, struct backend *backend, const int
                   int position, struct sampled_token out[N_SCORED])
 {
     int32_t *tokens = model->tokens[0] + position;
-    struct batch_seq seq = {0, N_SCORED, position, block_table};
+    struct batch_seq seq = {0, N_SCORED, position, .block_tables = {block_table}};
     struct batch_output outputs[N_SCORED];
     for (int i = 0; i < N_SCORED; i++)
         outputs[i] = (struct batch_output){.row = i, .score = &tokens[i + 1]};
@@ -246,7 +247,7 @@ static void assert_pages_move(struct random_model *model, const struct backend_c
 
     class->copy_page(first, original[1], forked[1]);
     struct backend_config config = {.kv_type = model->kv_type, .isa = isa};
-    void *bytes = xmalloc(class->measure(&model->program, &config).page_bytes);
+    void *bytes = xmalloc(class->measure(&model->program, &config).layout.page_bytes);
     for (int i = 0; i < 2; i++)
         assert_true(class->read_page(first, original[i], bytes) &&
                     class->write_page(second, moved[i], bytes));

@@ -140,7 +140,7 @@ static void quantised_weights_take_about_their_size_in_the_file(void **state)
 {
     for (int format = FORMAT_Q8_0; format < N_FORMATS; format++) {
         CLEANUP(test_model_destroy) struct test_model test_model;
-        test_model_init(&test_model, (struct test_model_shape){0, 1, 256, 256, {4, 1, 64}, 256},
+        test_model_init(&test_model, (struct test_model_shape){0, 1, 256, 256, {4, 1, 64, 0}, 256},
                         format);
         size_t size = 0;
         for (const struct tensor *t = test_model.tensors;
@@ -237,7 +237,8 @@ static void long_histories_arrive_without_being_pinned(void **state)
                                     .max_outputs = N_OUTPUTS,
                                     .context = N_TOKENS,
                                     .n_pages = 1};
-    struct batch batch = {history, &(struct batch_seq){0, 1, 0, history}, outputs, 1, 1, N_OUTPUTS};
+    struct batch batch = {
+        history, &(struct batch_seq){0, 1, 0, .block_tables = {history}}, outputs, 1, 1, N_OUTPUTS};
     struct sampled_token sampled[N_OUTPUTS];
     struct simt_counters step;
     run_once(&backend_cuda, &test_model.program, &config, &batch, sampled, &step);
@@ -268,7 +269,8 @@ static void q8_0_matrices_are_dequantised_in_chunks(void **state)
                                     .max_outputs = N,
                                     .context = N,
                                     .n_pages = 3};
-    struct batch batch = {tokens, &(struct batch_seq){0, N, 0, tokens}, outputs, N, 1, N};
+    struct batch batch = {
+        tokens, &(struct batch_seq){0, N, 0, .block_tables = {tokens}}, outputs, N, 1, N};
     struct sampled_token expected[N], got[N];
     struct simt_counters step;
     run_once(&backend_ref, &test_model.program, &config, &batch, expected, &step);
@@ -284,7 +286,7 @@ static void short_runs_with_an_output_for_each_row_are_one_graph(void **state)
     enum { RUN = 11, N = 3 * RUN };
     CLEANUP(test_model_destroy) struct test_model test_model;
     unsigned parts = TEST_MODEL_ATTENTION | TEST_MODEL_ROPE;
-    test_model_init(&test_model, (struct test_model_shape){parts, 1, 50, 64, {2, 1, 64}, 32},
+    test_model_init(&test_model, (struct test_model_shape){parts, 1, 50, 64, {2, 1, 64, 0}, 32},
                     FORMAT_Q5_0);
     int32_t tokens[N];
     struct batch_output outputs[N];
@@ -294,8 +296,9 @@ static void short_runs_with_an_output_for_each_row_are_one_graph(void **state)
     }
     struct backend_config config = {
         .max_tokens = N + 1, .max_seqs = N + 1, .max_outputs = N + 1, .context = RUN, .n_pages = 3};
-    struct batch_seq seqs[] = {
-        {0, RUN, 0, tokens}, {RUN, RUN, 0, tokens + 1}, {2 * RUN, RUN, 0, tokens + 2}};
+    struct batch_seq seqs[] = {{0, RUN, 0, .block_tables = {tokens}},
+                               {RUN, RUN, 0, .block_tables = {tokens + 1}},
+                               {2 * RUN, RUN, 0, .block_tables = {tokens + 2}}};
     struct batch batch = {tokens, seqs, outputs, N, ARRAY_SIZE(seqs), N};
     struct sampled_token expected[N], got[N];
     struct simt_counters step;

@@ -67,7 +67,7 @@ static struct step_input upload_rows(const struct layer *layer, int n)
     struct upload upload = {words, .attention = {N_HEADS / N_KV_HEADS, N_KV_HEADS,
                                                  layer->heads.padded_dim, N_PARTIALS, .n_sms = 2}};
     assert_int_equal(cudaMalloc((void **)&upload.device, sizeof words), cudaSuccess);
-    struct batch_seq seq = {0, n, layer->n_rows - n, block_table};
+    struct batch_seq seq = {0, n, layer->n_rows - n, .block_tables = {block_table}};
     struct step_input in = upload_write(&upload, &(struct batch){tokens, &seq, NULL, n, 1, 0}, 0);
     assert_false(
         cudaMemcpyAsync(upload.device, words, sizeof words, cudaMemcpyHostToDevice, layer->stream));

@@ -46,7 +46,8 @@ static int set_up(void **state)
         &fixture->test_model,
         (struct test_model_shape){TEST_MODEL_ATTENTION, 2, 16, 32, .attention = {1, 1, 64}},
         FORMAT_F16);
-    fixture->page_bytes = backend_cuda.measure(&fixture->test_model.program, &config).page_bytes;
+    fixture->page_bytes =
+        backend_cuda.measure(&fixture->test_model.program, &config).layout.page_bytes;
     fixture->backend = open_backend(fixture);
     return 0;
 }
@@ -66,7 +67,7 @@ static int step(struct backend *backend, int position, int n, const int32_t *blo
     int32_t tokens[N_PROMPT];
     for (int i = 0; i < n; i++)
         tokens[i] = (position + i) * 7 % 13;
-    struct batch_seq seq = {0, n, position, block_table};
+    struct batch_seq seq = {0, n, position, .block_tables = {block_table}};
     struct batch_output output = {n - 1, .sampling = {.repeat_penalty = 1, .logprobs = true}};
     backend_cuda.submit(backend, &(struct batch){tokens, &seq, &output, n, 1, 1});
     return backend_cuda.collect(backend, sampled, error);
@@ -166,7 +167,8 @@ static void a_transfer_does_not_wait_for_the_step(void **state)
     CLEANUP(freep) char *before = xcalloc(fixture->page_bytes, 1);
     CLEANUP(freep) char *found = xmalloc(fixture->page_bytes);
     int32_t token = 1, page = 0;
-    struct batch batch = {&token, &(struct batch_seq){0, 1, 0, &page}, NULL, 1, 1, 0};
+    struct batch batch = {&token, &(struct batch_seq){0, 1, 0, .block_tables = {&page}}, NULL, 1, 1,
+                          0};
     struct error error;
     assert_true(backend_cuda.write_page(fixture->backend, page, before));
     backend_cuda.submit(fixture->backend, &batch);

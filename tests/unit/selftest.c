@@ -167,8 +167,8 @@ static void lose_a_far_page(struct batch *batch)
     static int32_t block_table[64];
     struct batch_seq *seq = batch->seqs;
     if (seq->n_rows == 1 && seq->position > 256) {
-        seq->block_table = memcpy(block_table, seq->block_table,
-                                  (seq->position / PAGE_TOKENS + 1) * sizeof *block_table);
+        seq->block_tables[0] = memcpy(block_table, seq->block_tables[0],
+                                      (seq->position / PAGE_TOKENS + 1) * sizeof *block_table);
         block_table[15] = block_table[14];
     }
 }

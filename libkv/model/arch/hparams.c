@@ -52,7 +52,7 @@ static struct layer_shape read_heads(struct key_reader *keys, int width, int def
     }
     if (key_count(keys, GGUF_KEY("attention.value_length"), dim, WIDTH_MAX) != dim)
         key_fail(keys, ENOTSUP, "keys and values of different lengths are not supported");
-    return (struct layer_shape){n_heads, n_kv_heads, dim};
+    return (struct layer_shape){n_heads, n_kv_heads, dim, .window = 0};
 }
 
 static void limit_context(struct hparams *hp, double limit)
