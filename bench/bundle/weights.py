@@ -18,13 +18,31 @@ from tests.support import gguf_files, tiny
 
 RUN_VALUES = 256  # a whole number of blocks in every type
 POOL_RUNS = 1024
+MEAN_CODES = {"Q5_1": -15.5, "Q4_K": 7.5, "Q5_K": 15.5}  # with the sign that the minimum has
+
+
+def centre(raw: bytes, kind: str) -> bytes:
+    """Sets each block's minimum so that its mean is 0, as in real weights.
+
+    With random minimums, most of a matmul would come from the sums of its input's blocks. Such a
+    matrix is close to low rank, which both hides faults and magnifies rounding.
+    """
+    blocks = np.frombuffer(raw, np.uint8).reshape(-1, gguf_files.TYPES[kind][2]).copy()
+    halves = blocks.view("<f2")
+    halves[:, 1] = MEAN_CODES[kind] * halves[:, 0]
+    if kind.endswith("_K"):  # Each sub-block's 6-bit minimum becomes equal to its 6-bit scale.
+        blocks[:, 8:12] = blocks[:, 4:8]
+        blocks[:, 12:16] = (blocks[:, 12:16] & 15) * 17
+    return bytes(blocks)
 
 
 @functools.cache
 def pool(kind: str, scale: float) -> Any:
     """Runs of random values of about this size, already encoded: one row of bytes for each."""
     shape = (POOL_RUNS, RUN_VALUES)
-    if kind in gguf_files.QUANTISED:
+    if kind in MEAN_CODES:  # Centring halves the values.
+        raw = centre(gguf_files.random_blocks("weights", kind, shape, 2 * scale)[2], kind)
+    elif kind in gguf_files.QUANTISED:
         _, _, raw = gguf_files.random_blocks("weights", kind, shape, scale)
     else:
         _, _, raw = gguf_files.floats(tiny.noise("weights", shape) * scale, kind)
@@ -41,13 +59,13 @@ class RandomMatrix:
     name: str
     kind: str
     shape: tuple[int, ...]
+    scale: float
 
     def __len__(self) -> int:
         return n_bytes(self.kind, math.prod(self.shape))
 
     def write(self, file: BinaryIO) -> None:
-        # Each matrix keeps its input's size. Larger queries make attention depend on the keys.
-        runs = pool(self.kind, (6 if "q_proj" in self.name else 2) / math.sqrt(self.shape[-1]))
+        runs = pool(self.kind, self.scale)
         rng = np.random.default_rng(zlib.crc32(self.name.encode()))
         chunk, n_left = np.empty((4096, runs.shape[1]), np.uint8), len(self)
         while n_left:
@@ -64,9 +82,19 @@ def write_parts(path: Path, parts: list[bytes | RandomMatrix]) -> None:
                 file.write(part)
 
 
+def scale_of(model: Model, name: str, n_columns: int) -> float:
+    """Outputs are about as large as inputs. Larger queries make attention depend on the keys."""
+    if "embed" in name and name != model.output_matrix():
+        return 1
+    return (4 if "q_proj" in name else 2) / math.sqrt(n_columns)
+
+
 def matrices(model: Model) -> dict[str, RandomMatrix]:
-    shapes = model.shapes().items()
-    return {name: RandomMatrix(name, model.type_of(name), s) for name, s in shapes if len(s) > 1}
+    return {
+        name: RandomMatrix(name, model.type_of(name), shape, scale_of(model, name, shape[-1]))
+        for name, shape in model.shapes().items()
+        if len(shape) > 1
+    }
 
 
 def vectors(model: Model) -> dict[str, Any]:
@@ -129,6 +157,5 @@ def write_shared(stage: Stage, model: Model) -> None:
     """The stage that writes a model for later stages to load."""
     start = time.monotonic()
     write(stage.folder, model)
-    stage.report(
-        "written", f"{model.file_bytes() / 1e9:.2f} GB in {time.monotonic() - start:.1f} s"
-    )
+    text = f"{model.file_bytes() / 1e9:.2f} GB in {time.monotonic() - start:.1f} s"
+    stage.report("written", f"{text}; a step reads {model.decode_bytes() / 1e9:.2f} GB")

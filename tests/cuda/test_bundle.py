@@ -139,6 +139,21 @@ def test_the_emulated_gpu_agrees_with_the_cpu(bundle, tmp_path):
     assert status == 0 and "Emulated" in table and table.count("from cpu") >= 2, table
 
 
+def test_one_wrong_matrix_is_beyond_the_tolerance(bundle, tmp_path):
+    code = f"""if True:
+        import dataclasses, pathlib, random
+        from bench.bundle import accuracy, models, stage, weights
+        model, folder = models.MODELS[0].shrunken(), pathlib.Path({str(tmp_path)!r})
+        serve = stage.Stage("", folder).serve
+        with serve("--model", weights.write(folder, model)) as daemon:
+            samples = accuracy.generate(daemon.connect(), [model.prompt(random.Random(0), 3)], 30)
+        right, name = weights.matrices(model), "model.layers.1.self_attn.k_proj.weight"
+        weights.matrices = lambda _: right | {{name: dataclasses.replace(right[name], name="")}}
+        with serve("--model", weights.write(folder, model)) as daemon:
+            assert accuracy.largest_gap(daemon.connect(), samples) > accuracy.TOLERANCE"""
+    python(bundle, code)
+
+
 def test_stages_are_listed_and_chosen_with_what_they_need(bundle, tmp_path):
     def names(*flags):
         return re.findall(r"(.*?) +\d+ s", run(bundle, tmp_path, "--list", *flags)[1])
