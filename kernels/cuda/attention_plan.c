@@ -7,7 +7,7 @@
  *
  * Segments must be merged left to right. A span's first part can do so as it goes, and stores one
  * partial result; each later part stores one for every segment. If those would overflow the scratch
- * memory, all parts are lengthened until they fit.
+ * memory, the first parts are lengthened until they fit.
  */
 #include "kernels/cuda/attention_plan.h"
 
@@ -70,7 +70,9 @@ struct planner {
     struct attention_item *items;
     struct attention_merge *merges;
     int n_items, n_merges;
-    int n_partials; /* in use */
+    int n_partials;      /* in use */
+    int part_keys;       /* the shortest even division of a span */
+    int first_part_keys; /* the least in a first part */
 };
 
 /* Adds a sequence's spans, unsplit. The last rows see the most keys, so they go first. */
@@ -88,34 +90,38 @@ static void add_spans(struct planner *p, const struct batch_seq *seq, const stru
     }
 }
 
-/* Where part `i` of a span starts: at the segment boundary nearest to an even division. */
-static int part_start(const struct attention_item *span, int i, int n_parts)
+/*
+ * Where part `i` of a span ends: at the segment boundary nearest to an even division. A part that a
+ * lengthened first part overlaps may be empty.
+ */
+static int part_end(const struct planner *p, const struct attention_item *span, int i)
 {
-    if (i >= n_parts)
+    int n_parts = span->end_key / p->part_keys;
+    if (i + 1 >= n_parts)
         return span->end_key;
-    int even = (int)((int64_t)span->end_key * i / n_parts);
-    int length = segment_length(even), nearest = (even + length / 2) / length * length;
-    return MIN(MAX(nearest, SEGMENT_KEYS_MIN), span->end_key);
+    int end = MAX((int)((int64_t)span->end_key * (i + 1) / n_parts), p->first_part_keys);
+    int length = segment_length(end);
+    return MIN((end + length / 2) / length * length, span->end_key);
 }
 
 /* The partials that each of a span's rows needs, or 0 if the span is not split. */
-static int count_partials(const struct attention_item *span, int part_keys)
+static int count_partials(const struct planner *p, const struct attention_item *span)
 {
-    int n_later = count_segments(part_start(span, 1, span->end_key / part_keys), span->end_key);
+    int n_later = count_segments(part_end(p, span, 0), span->end_key);
     return n_later ? 1 + n_later : 0;
 }
 
-static bool partials_fit(const struct planner *p, int part_keys, int capacity)
+static bool partials_fit(const struct planner *p, int capacity)
 {
     for (int i = 0; i < p->n_items && capacity >= 0; i++)
-        capacity -= p->items[i].n_rows * count_partials(&p->items[i], part_keys);
+        capacity -= p->items[i].n_rows * count_partials(p, &p->items[i]);
     return capacity >= 0;
 }
 
 /* Shortens `item` to the first part of its span, and appends the other parts and the merges. */
-static void split_span(struct planner *p, struct attention_item *item, int part_keys)
+static void split_span(struct planner *p, struct attention_item *item)
 {
-    item->n_partials = count_partials(item, part_keys);
+    item->n_partials = count_partials(p, item);
     if (item->n_partials == 0)
         return;
     item->first_partial = p->n_partials;
@@ -124,21 +130,20 @@ static void split_span(struct planner *p, struct attention_item *item, int part_
             (struct attention_merge){item->first_row + i, p->n_partials, item->n_partials};
 
     const struct attention_item span = *item;
-    int n_parts = span.end_key / part_keys;
-    item->end_key = part_start(&span, 1, n_parts);
+    item->end_key = part_end(p, &span, 0);
     struct attention_item part = *item;
     part.first_partial++;
     part.is_first = false;
-    for (int i = 2; i <= n_parts; i++) {
+    for (int i = 1; part.end_key < span.end_key; i++) {
         part.first_key = part.end_key;
-        part.end_key = part_start(&span, i, n_parts);
+        part.end_key = part_end(p, &span, i);
         if (part.first_key < part.end_key)
             p->items[p->n_items++] = part;
         part.first_partial += count_segments(part.first_key, part.end_key);
     }
 }
 
-/* Adds fewer than `n_blocks` items, since no part is shorter than the work over `n_blocks`. */
+/* Adds fewer than `n_blocks` items, since a span has at most one part for each `part_keys`. */
 static void split_spans(struct planner *p, const struct attention_limits *limits, int n_blocks,
                         int block_queries, int part_keys_min)
 {
@@ -147,11 +152,12 @@ static void split_spans(struct planner *p, const struct attention_limits *limits
     int64_t work = 0;
     for (const struct attention_item *span = p->items; span < p->items + p->n_items; span++)
         work += (int64_t)DIV_UP(span->n_rows * limits->group, block_queries) * span->end_key;
-    int part_keys = (int)MIN(MAX(DIV_UP(work, n_blocks), part_keys_min), INT_MAX);
-    while (!partials_fit(p, part_keys, limits->n_partials))
-        part_keys += part_keys / 4;
+    p->part_keys = (int)MIN(MAX(DIV_UP(work, n_blocks), part_keys_min), INT_MAX);
+    p->first_part_keys = MAX(p->part_keys, SEGMENT_KEYS_MIN);
+    while (!partials_fit(p, limits->n_partials))
+        p->first_part_keys += p->first_part_keys / 8;
     for (int i = 0, n_spans = p->n_items; i < n_spans; i++)
-        split_span(p, &p->items[i], part_keys);
+        split_span(p, &p->items[i]);
 }
 
 void attention_plan_step(struct attention_plan plan, const struct attention_limits *limits,

@@ -6,7 +6,8 @@ tests_cuda_libkernels_la_SOURCES = tests/cuda/attention.cc tests/cuda/heads.cc t
 tests_cuda_libkernels_la_CXXFLAGS = $(SIMT_CXXFLAGS)
 EMULATED_LIBS = kernels/cuda/libhost.la tests/cuda/libkernels.la $(SIMT_LIBS)
 
-EMULATED_TESTS = tests/unit/cuda.test tests/unit/cuda_kv.test tests/unit/cuda_matrix.test \
+EMULATED_TESTS = tests/unit/cuda.test tests/unit/cuda_attention.test \
+	tests/unit/cuda_kv.test tests/unit/cuda_matrix.test \
 	tests/unit/cuda_pages.test tests/unit/cuda_program.test
 check_PROGRAMS += tests/kvserved-simt $(EMULATED_TESTS)
 tests_kvserved_simt_SOURCES = $(kvserved_SOURCES) tests/cuda/module.c
@@ -14,6 +15,8 @@ tests_kvserved_simt_LDADD = $(EMULATED_LIBS) $(kvserved_LDADD)
 tests_kvserved_simt_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=selftest_run
 tests_unit_cuda_test_SOURCES = tests/unit/cuda.c tests/support/random_model.c tests/support/random_model.h
 tests_unit_cuda_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
+tests_unit_cuda_attention_test_SOURCES = tests/unit/cuda_attention.c
+tests_unit_cuda_attention_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
 tests_unit_cuda_kv_test_SOURCES = tests/unit/cuda_kv.c tests/cuda/direct.h
 tests_unit_cuda_kv_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
 tests_unit_cuda_matrix_test_SOURCES = tests/unit/cuda_matrix.c tests/support/random_model.c

@@ -145,8 +145,9 @@ static int add_embedding(struct random_model *model, int width)
 /* Keys and values start from the same bits, so both back ends store the same codes. */
 static void lone_attention_agrees_with_ref_closely(void **state)
 {
-    static const struct layer_shape shapes[] = {{7, 1, 2},  {4, 2, 10},  {3, 3, 34}, {6, 2, 64},
-                                                {5, 1, 80}, {2, 2, 254}, {2, 1, 256}};
+    static const struct layer_shape shapes[] = {{7, 1, 2},   {4, 2, 10},  {3, 3, 34},
+                                                {6, 2, 64},  {5, 1, 80},  {2, 2, 254},
+                                                {2, 1, 256}, {1, 1, 258}, {2, 1, 512}};
     for (size_t i = 0; i < ARRAY_SIZE(shapes); i++) {
         CLEANUP(random_model_destroy) struct random_model model;
         start_model(&model, i, FORMAT_F32);

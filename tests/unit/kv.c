@@ -8,7 +8,7 @@ struct step {
 
 #include "tests/data/minifloats.inc"
 
-static const int dims[] = {2, 10, 16, 34, 64, 80, 96, 128, 254, 256};
+static const int dims[] = {2, 10, 16, 34, 64, 80, 96, 128, 254, 256, 320, 512};
 
 static void assert_steps(struct minifloat format, const struct step *steps, int n_steps)
 {

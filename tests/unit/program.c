@@ -216,6 +216,7 @@ static void the_checker_refuses_bad_uses_of_the_cache(void **state)
     ASSERT_REFUSED(OP_ATTENTION, op->attributes.factor = 0, "scale");
     ASSERT_REFUSED(OP_ATTENTION, model.program.layers[0].n_heads *= 2, "layer's heads");
     ASSERT_REFUSED(OP_ATTENTION, model.program.layers[0].head_dim = 7, "layer 0 cannot");
+    ASSERT_REFUSED(OP_ATTENTION, model.program.layers[0].head_dim = 514, "layer 0 cannot");
     ASSERT_REFUSED(OP_ATTENTION, program_add_layer(&model.program, model.program.layers[0]),
                    "nothing attends to layer 2");
 }
