@@ -10,7 +10,8 @@ kernels_libprogram_la_SOURCES = \
 	kernels/ir/dataflow.c kernels/ir/dataflow.h \
 	kernels/ir/op.h \
 	kernels/ir/program.c kernels/ir/program.h \
-	kernels/ir/tensor.c kernels/ir/tensor.h
+	kernels/ir/tensor.c kernels/ir/tensor.h \
+	kernels/ir/token_counts.c kernels/ir/token_counts.h
 
 noinst_LTLIBRARIES += kernels/libkernels.la
 kernels_libkernels_la_LIBADD = kernels/libprogram.la -ldl

@@ -74,10 +74,14 @@ struct backend_class {
                 struct backend **out, struct error *error);
     void (*close)(struct backend *backend);
 
-    /* The batch, and all that it points to, must stay unchanged until `collect` returns. */
+    /*
+     * Starts the forward pass. The batch, and all that it points to, must stay unchanged until
+     * `collect` returns, with one exception: the bits of the outputs' masks are not read before
+     * `collect`, so the caller may compute them while a GPU is busy.
+     */
     void (*submit)(struct backend *backend, const struct batch *batch);
 
-    /* Waits for the step, and fills sampled[output]. After a failure, only `close` is of use. */
+    /* Samples, waits, and fills sampled[output]. After a failure, only `close` is of use. */
     int (*collect)(struct backend *backend, struct sampled_token *sampled, struct error *error);
 
     /*

@@ -12,6 +12,7 @@
 #include "common/base/alloc.h"
 #include "common/base/bits.h"
 #include "common/base/random.h"
+#include "kernels/ir/token_counts.h"
 
 /* Weights are in [0, 1], so their bits sort as they do, and the top two bits are zero. */
 enum { DIGIT_BITS = 10, N_DIGITS = 1 << DIGIT_BITS, WEIGHT_BITS = 30 };
@@ -20,7 +21,7 @@ struct sampler {
     const struct loops *loops;
     int n_logits, vocab_size;
     float *weights, *candidates; /* [n_logits]; [vocab_size] */
-    int32_t *counts;             /* [vocab_size], zero between calls */
+    struct token_count *counts;  /* [vocab_size] */
 };
 
 struct sampler *sampler_new(const struct loops *loops, int n_logits, int vocab_size)
@@ -32,7 +33,7 @@ struct sampler *sampler_new(const struct loops *loops, int n_logits, int vocab_s
         .vocab_size = vocab_size,
         .weights = xcalloc(n_logits, sizeof(float)),
         .candidates = xcalloc(vocab_size, sizeof(float)),
-        .counts = xcalloc(vocab_size, sizeof(int32_t)),
+        .counts = xcalloc(vocab_size, sizeof(struct token_count)),
     };
     return sampler;
 }
@@ -55,21 +56,13 @@ static const float *penalise(struct sampler *sampler, const struct batch_output 
     if (!sampling_has_penalties(sampling))
         return logits;
 
-    /* A count is one more than the token's times in the reply, so that zero means unseen. */
-    int32_t *counts = sampler->counts;
-    for (int i = batch_first_seen(output); i < output->n_history; i++) {
-        int32_t token = output->history[i];
-        if (token < sampler->vocab_size)
-            counts[token] = MAX(counts[token], 1) + (i >= batch_first_counted(output));
-    }
+    int n;
+    const struct token_count *counts = token_counts_read(output, sampler->counts, &n);
     memcpy(sampler->weights, logits, sampler->vocab_size * sizeof *logits);
-    for (int i = batch_first_seen(output); i < output->n_history; i++) {
-        int32_t token = output->history[i];
-        if (token < sampler->vocab_size && counts[token]) {
-            sampler->weights[token] = sampling_penalise(sampling, logits[token], counts[token] - 1);
-            counts[token] = 0;
-        }
-    }
+    for (int i = 0; i < n; i++)
+        if (counts[i].n_counted != TOKEN_COUNT_GONE)
+            sampler->weights[counts[i].token] =
+                sampling_penalise(sampling, logits[counts[i].token], counts[i].n_counted);
     return sampler->weights;
 }
 

@@ -1,6 +1,7 @@
 /*
- * The CUDA back end. A step is one upload, the plan's launches, one download of the sampled tokens,
- * and one wait, all on one stream.
+ * The CUDA back end. `submit` queues one upload and the plan's launches, which are the forward
+ * pass. `collect` queues the sampling kernel and one download of its tokens, and waits. If there
+ * are penalties or masks, `collect` first uploads them on a second stream, beside the forward pass.
  *
  * A decode step is hundreds of short kernels, so the cost of launching them would show. It
  * therefore replays a CUDA graph. A graph has fixed grids and arguments, so one is captured at load
@@ -14,6 +15,7 @@
 #include <pthread.h>
 
 #include "common/base/alloc.h"
+#include "kernels/cuda/logit_edits.h"
 #include "kernels/cuda/profile.h"
 #include "kernels/cuda/stream.h"
 #include "kernels/cuda/transfer.h"
@@ -39,14 +41,18 @@ struct cuda {
     struct stream stream;
     struct transfers transfers;
     struct upload upload;
-    void *pinned;                  /* [up to PINNED_MAX bytes], for the upload */
+    struct logit_edits edits;
+    int32_t *device_edits;
+    void *pinned, *pinned_edits; /* each up to PINNED_MAX bytes */
+    cudaEvent_t edits_copied;
     struct sampled_token *sampled; /* [max_outputs], pinned */
     struct bucket buckets[BUCKETS_MAX];
     int n_buckets;
     struct profile *profile; /* or NULL */
 
-    int n_outputs; /* of the running step */
-    int result;    /* the first failure, which every `collect` then reports */
+    const struct batch *batch; /* of the running step */
+    struct step_input input;   /* of the running step */
+    int result;                /* the first failure, which every `collect` then reports */
     struct error error;
 };
 
@@ -68,14 +74,20 @@ static int launch_all(struct cuda *cuda, const struct step_input *in, struct err
  * a hundred megabytes. So an upload is written to pageable memory, which costs nothing until it is
  * touched, and is copied to pinned memory only if it has a usual size.
  */
+static int send_words(int32_t *to, const int32_t *words, size_t n_words, void *pinned,
+                      cudaStream_t stream, struct error *error)
+{
+    size_t size = n_words * sizeof *words;
+    const void *from = size <= PINNED_MAX ? memcpy(pinned, words, size) : words;
+    TRY_CUDA(cudaMemcpyAsync(to, from, size, cudaMemcpyHostToDevice, stream));
+    return 0;
+}
+
 static int send_upload(struct cuda *cuda, struct error *error)
 {
-    size_t size = cuda->upload.n_words * sizeof(int32_t);
-    const void *from =
-        size <= PINNED_MAX ? memcpy(cuda->pinned, cuda->upload.host, size) : cuda->upload.host;
-    TRY_CUDA(cudaMemcpyAsync(cuda->upload.device, from, size, cudaMemcpyHostToDevice,
-                             cuda->stream.cuda));
-    return 0;
+    const struct upload *upload = &cuda->upload;
+    return send_words(upload->device, upload->host, upload->n_words, cuda->pinned,
+                      cuda->stream.cuda, error);
 }
 
 /* The smallest bucket that holds the batch, or NULL if the batch has to be launched directly. */
@@ -90,40 +102,60 @@ static const struct bucket *find_bucket(const struct cuda *cuda, const struct ba
     return NULL;
 }
 
-static int start_step(struct cuda *cuda, const struct batch *batch, struct error *error)
+static int queue_forward_pass(struct cuda *cuda, struct error *error)
 {
-    const struct bucket *bucket = find_bucket(cuda, batch);
-    struct step_input in = upload_write(&cuda->upload, batch, bucket ? bucket->size : 0);
+    const struct bucket *bucket = find_bucket(cuda, cuda->batch);
+    cuda->input = upload_write(&cuda->upload, cuda->batch, bucket ? bucket->size : 0);
     TRY_CUDA(cudaSetDevice(cuda->config.device)); /* The current device is per thread. */
     TRY(send_upload(cuda, error));
-    if (bucket && bucket->graph)
-        TRY_CUDA(cudaGraphLaunch(bucket->graph, cuda->stream.cuda));
-    else
-        TRY(launch_all(cuda, &in, error));
-    if (batch->n_outputs)
-        TRY_CUDA(cudaMemcpyAsync(cuda->sampled, cuda->plan.sampled,
-                                 batch->n_outputs * sizeof *cuda->sampled, cudaMemcpyDeviceToHost,
-                                 cuda->stream.cuda));
+    if (!bucket || !bucket->graph)
+        return launch_all(cuda, &cuda->input, error);
+    TRY_CUDA(cudaGraphLaunch(bucket->graph, cuda->stream.cuda));
     return 0;
 }
 
 static void cuda_submit(struct backend *backend, const struct batch *batch)
 {
     struct cuda *cuda = CONTAINER_OF(backend, struct cuda, backend);
-    cuda->n_outputs = batch->n_outputs;
+    cuda->batch = batch;
     if (cuda->result >= 0)
-        cuda->result = start_step(cuda, batch, &cuda->error);
+        cuda->result = queue_forward_pass(cuda, &cuda->error);
+}
+
+/* The kernel is in no graph. Its launch costs nothing, since the GPU is still busy. */
+static int queue_sampling(struct cuda *cuda, struct error *error)
+{
+    const struct stream *stream = &cuda->stream;
+    const struct sample_args *args = &cuda->plan.sample;
+    size_t n_words = logit_edits_write(&cuda->edits, cuda->batch);
+    TRY_CUDA(cudaSetDevice(cuda->config.device));
+    if (n_words > 0) {
+        TRY(send_words(cuda->device_edits, cuda->edits.words, n_words, cuda->pinned_edits,
+                       stream->copies, error));
+        TRY_CUDA(cudaEventRecord(cuda->edits_copied, stream->copies));
+        TRY_CUDA(cudaStreamWaitEvent(stream->cuda, cuda->edits_copied, 0));
+    }
+    struct step_input in = cuda->input;
+    in.n_outputs = cuda->batch->n_outputs; /* without a bucket's padding */
+    TRY_CUDA(kernel_sample(args, &in, n_words > 0 ? cuda->device_edits : NULL, stream->cuda));
+    if (cuda->profile)
+        TRY(profile_mark(cuda->profile, "sample", stream->cuda, error));
+    TRY_CUDA(cudaMemcpyAsync(cuda->sampled, args->sampled, in.n_outputs * sizeof *cuda->sampled,
+                             cudaMemcpyDeviceToHost, stream->cuda));
+    return 0;
 }
 
 static int cuda_collect(struct backend *backend, struct sampled_token *sampled, struct error *error)
 {
     struct cuda *cuda = CONTAINER_OF(backend, struct cuda, backend);
+    if (cuda->result >= 0 && cuda->batch->n_outputs > 0)
+        cuda->result = queue_sampling(cuda, &cuda->error);
     if (cuda->result < 0) {
         *error = cuda->error;
         return cuda->result;
     }
     TRY_CUDA(cudaStreamSynchronize(cuda->stream.cuda));
-    for (int i = 0; i < cuda->n_outputs; i++)
+    for (int i = 0; i < cuda->batch->n_outputs; i++)
         sampled[i] = cuda->sampled[i];
     return cuda->profile ? profile_collect(cuda->profile, error) : 0;
 }
@@ -167,7 +199,12 @@ static int make_buckets(struct cuda *cuda, struct error *error)
 
 static size_t upload_bytes(const struct program *program, const struct backend_config *config)
 {
-    return upload_capacity(config, program->vocab_size) * sizeof(int32_t);
+    return upload_capacity(config) * sizeof(int32_t);
+}
+
+static size_t edits_bytes(const struct program *program, const struct backend_config *config)
+{
+    return logit_edits_capacity(config, program->vocab_size) * sizeof(int32_t);
 }
 
 static int allocate(struct cuda *cuda, const struct program *program, struct error *error)
@@ -182,6 +219,8 @@ static int allocate(struct cuda *cuda, const struct program *program, struct err
     TRY_CUDA(cudaMalloc(&cuda->workspace, WORKSPACE_BYTES));
     TRY_CUDA(cudaMalloc((void **)&cuda->upload.device, upload_bytes(program, config)));
     TRY_CUDA(cudaMallocHost(&cuda->pinned, MIN(upload_bytes(program, config), PINNED_MAX)));
+    TRY_CUDA(cudaMalloc((void **)&cuda->device_edits, edits_bytes(program, config)));
+    TRY_CUDA(cudaMallocHost(&cuda->pinned_edits, MIN(edits_bytes(program, config), PINNED_MAX)));
     TRY_CUDA(cudaMallocHost((void **)&cuda->sampled, config->max_outputs * sizeof *cuda->sampled));
     /* The padding of the matmuls' inputs is never written, and must be zero. */
     TRY_CUDA(cudaMemsetAsync(regions->scratch, 0, sizes.scratch_bytes, cuda->stream.cuda));
@@ -196,6 +235,8 @@ static int set_up(struct cuda *cuda, const struct program *program, struct error
     *stream = (struct stream){.plan = &cuda->plan};
     cuda->upload.attention.n_sms = gpu.n_sms;
     TRY_CUDA(cudaStreamCreateWithFlags(&stream->cuda, cudaStreamNonBlocking));
+    TRY_CUDA(cudaStreamCreateWithFlags(&stream->copies, cudaStreamNonBlocking));
+    TRY_CUDA(cudaEventCreateWithFlags(&cuda->edits_copied, cudaEventDisableTiming));
     TRY(allocate(cuda, program, error));
     TRY(transfers_open(&cuda->transfers, cuda->config.device, cuda->plan.page_bytes, error));
     TRY_CUBLAS(cublasCreate(&stream->cublas));
@@ -204,7 +245,7 @@ static int set_up(struct cuda *cuda, const struct program *program, struct error
     TRY_CUDA(kernel_attention_prepare());
     TRY(stream_load_weights(stream, error));
     if (cuda->config.profile)
-        TRY(profile_new(cuda->plan.n_launches, &cuda->profile, error));
+        TRY(profile_new(cuda->plan.n_launches + 1, &cuda->profile, error));
     pthread_mutex_lock(&capture_lock);
     int r = make_buckets(cuda, error);
     pthread_mutex_unlock(&capture_lock);
@@ -222,22 +263,26 @@ static void cuda_close(struct backend *backend)
         cudaGraphExecDestroy(cuda->buckets[i].graph);
     if (cuda->stream.cublas)
         cublasDestroy(cuda->stream.cublas);
-    if (cuda->stream.cuda) {
-        cudaStreamSynchronize(cuda->stream.cuda);
-        cudaStreamDestroy(cuda->stream.cuda);
+    cudaStream_t streams[] = {cuda->stream.cuda, cuda->stream.copies};
+    for (size_t i = 0; i < ARRAY_SIZE(streams) && streams[i]; i++) {
+        cudaStreamSynchronize(streams[i]);
+        cudaStreamDestroy(streams[i]);
     }
+    if (cuda->edits_copied)
+        cudaEventDestroy(cuda->edits_copied);
     transfers_close(&cuda->transfers);
     void *on_device[] = {cuda->regions.weights, cuda->regions.scratch, cuda->regions.pages,
-                         cuda->workspace, cuda->upload.device};
+                         cuda->workspace,       cuda->upload.device,   cuda->device_edits};
     for (size_t i = 0; i < ARRAY_SIZE(on_device); i++)
         cudaFree(on_device[i]);
     cudaFreeHost(cuda->pinned);
+    cudaFreeHost(cuda->pinned_edits);
     cudaFreeHost(cuda->sampled);
     cudaGetLastError();
     pthread_mutex_unlock(&capture_lock);
     cuda_plan_free(&cuda->plan);
     free(cuda->upload.host);
-    free(cuda->upload.counts);
+    logit_edits_destroy(&cuda->edits);
     free(cuda);
 }
 
@@ -248,11 +293,9 @@ static int cuda_open(const struct program *program, const struct backend_config 
     *cuda = (struct cuda){
         .backend = {&backend_cuda},
         .config = *config,
-        .upload = {.host = xmalloc(upload_bytes(program, config)),
-                   .attention = attention_limits_for(program, config),
-                   .vocab_size = program->vocab_size,
-                   .counts = xcalloc(program->vocab_size, sizeof(int32_t))},
+        .upload = {.host = xmalloc(upload_bytes(program, config)), .attention = attention_limits_for(program, config)},
     };
+    logit_edits_init(&cuda->edits, config, program->vocab_size);
     int r = set_up(cuda, program, error);
     if (r < 0)
         cuda_close(&cuda->backend);
@@ -269,7 +312,7 @@ static struct backend_needs cuda_measure(const struct program *program,
     cuda_plan_build(&plan, program, config, (struct regions){0}, &reported_by_open);
     return (struct backend_needs){plan.weight_bytes, plan.page_bytes,
                                   plan.scratch_bytes + WORKSPACE_BYTES +
-                                      upload_bytes(program, config)};
+                                      upload_bytes(program, config) + edits_bytes(program, config)};
 }
 
 static char *page_at(const struct cuda *cuda, int page)

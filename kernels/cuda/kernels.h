@@ -22,11 +22,11 @@ extern "C" {
 enum {
     GEMV_ROWS = 8,        /* input rows that one mma of the GEMV takes */
     MATMUL_PARTS_MAX = 3, /* matrices in one launch, such as Q, K and V */
-    HISTORY_COUNT_BITS = 10,
+    PENALTY_COUNT_BITS = 10,
 };
 
 /*
- * What the host uploads for a step (upload.h). Block tables, histories and masks vary in length, so
+ * What the host uploads for a step (upload.h). Block tables vary in length, so
  * these structs refer to them by their offsets in step_input's `words`.
  */
 
@@ -60,16 +60,21 @@ struct attention_launch {
     int item_rows; /* the most in any item */
 };
 
-/*
- * A struct batch_output. Its history has one word for each distinct token: the id, above
- * HISTORY_COUNT_BITS bits that count the token in the reply.
- */
+/* A struct batch_output, without its penalty counts and mask. */
 struct output_info {
-    int32_t row, history, n_history, top_k, logprobs, n_top;
-    int32_t mask;    /* the mask's offset, or 0 for none */
+    int32_t row, top_k, logprobs, n_top;
     int32_t score;   /* the token to score, or -1 to sample one */
     uint32_t random; /* uniform, for the draw */
     float temperature, top_p, min_p, repeat_penalty, presence_penalty, frequency_penalty;
+};
+
+/*
+ * Where an output's penalty counts and mask are in the second upload (logit_edits.h), in words. The
+ * counts have a word for each distinct token: the id, above PENALTY_COUNT_BITS bits of count.
+ */
+struct edit_info {
+    int32_t counts, n_counts;
+    int32_t mask; /* 0 for none */
 };
 
 struct step_input {
@@ -219,8 +224,9 @@ cudaError_t kernel_attention_prepare(void);
 cudaError_t kernel_attention(const struct attention_args *args, const struct step_input *in,
                              cudaStream_t stream);
 
+/* `edits` is the second upload, or NULL if no output has penalties or a mask. */
 cudaError_t kernel_sample(const struct sample_args *args, const struct step_input *in,
-                          cudaStream_t stream);
+                          const int32_t *edits, cudaStream_t stream);
 
 #ifdef __cplusplus
 }

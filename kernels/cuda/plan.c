@@ -297,9 +297,8 @@ static void plan_sample(struct planner *p, const struct op *op)
         add_elementwise(p, true, copy);
     }
     args.scores = memory_scratch(m, size);
-    args.sampled = p->plan->sampled =
-        memory_scratch(m, p->config->max_outputs * sizeof(struct sampled_token));
-    add_launch(p, true, (struct launch){LAUNCH_SAMPLE, .sample = args});
+    args.sampled = memory_scratch(m, p->config->max_outputs * sizeof(struct sampled_token));
+    p->plan->sample = args;
 }
 
 static void plan_op(struct planner *p, const struct op *op)

@@ -21,7 +21,6 @@ enum launch_kind {
     LAUNCH_ELEMENTWISE,
     LAUNCH_HEADS,
     LAUNCH_ATTENTION,
-    LAUNCH_SAMPLE,
     N_LAUNCH_KINDS
 };
 
@@ -36,7 +35,6 @@ struct launch {
         struct elementwise_args elementwise;
         struct heads_args heads;
         struct attention_args attention;
-        struct sample_args sample;
     };
 };
 
@@ -57,7 +55,7 @@ struct cuda_plan {
     int n_constants;
 
     size_t weight_bytes, scratch_bytes, page_bytes;
-    struct sampled_token *sampled;
+    struct sample_args sample; /* It follows the launches, once the masks are ready. */
     void *staging; /* holds a chunk of a tensor at load, and of dequantised weights in a step */
     size_t staging_bytes;
 };

@@ -143,14 +143,14 @@ DEVICE int draw(const float *weights, int n, float threshold, uint32_t random)
            first_past(lane_id() < n ? mass_of(weights[start + lane_id()], threshold) : 0, rest);
 }
 
-DEVICE void penalise(const output_info &o, const int32_t *words, const float *logits, float *scores,
-                     int n)
+DEVICE void penalise(const output_info &o, const int32_t *counts, int n_counts, const float *logits,
+                     float *scores, int n)
 {
     for_each(logits, n, [&](int i, float logit) { scores[i] = logit; });
     __syncthreads();
-    for (int i = (int)threadIdx.x; i < o.n_history; i += (int)blockDim.x) {
-        uint32_t word = words[o.history + i], token = word >> HISTORY_COUNT_BITS;
-        uint32_t n_replied = word % (1 << HISTORY_COUNT_BITS);
+    for (int i = (int)threadIdx.x; i < n_counts; i += (int)blockDim.x) {
+        uint32_t word = counts[i], token = word >> PENALTY_COUNT_BITS;
+        uint32_t n_replied = word % (1 << PENALTY_COUNT_BITS);
         float logit =
             logits[token] > 0 ? logits[token] / o.repeat_penalty : logits[token] * o.repeat_penalty;
         scores[token] =
@@ -214,17 +214,20 @@ DEVICE int sample_token(const output_info &o, const float *scores, float max_sco
 }
 
 /* Without the second launch bound, ptxas spills registers to fit two blocks on an SM. */
-static __global__ void __launch_bounds__(SAMPLE_THREADS, 1) sample(sample_args a, step_input in)
+static __global__ void __launch_bounds__(SAMPLE_THREADS, 1)
+    sample(sample_args a, step_input in, const int32_t *edits)
 {
     const output_info o = in.outputs[blockIdx.x];
     const float *logits = a.logits.data + (size_t)blockIdx.x * a.logits.stride, *scores = logits;
     float *scratch = a.scores + (size_t)blockIdx.x * a.logits.stride;
-    if (o.n_history > 0) {
-        penalise(o, in.words, logits, scratch, a.vocab_size);
+    const edit_info e =
+        edits ? reinterpret_cast<const edit_info *>(edits)[blockIdx.x] : edit_info{};
+    if (e.n_counts > 0) {
+        penalise(o, edits + e.counts, e.n_counts, logits, scratch, a.vocab_size);
         scores = scratch;
     }
-    if (o.mask) {
-        apply_mask(in.words + o.mask, scores, scratch, a.vocab_size);
+    if (e.mask) {
+        apply_mask(edits + e.mask, scores, scratch, a.vocab_size);
         scores = scratch;
     }
     float max_logit = find_max(logits, a.n_logits);
@@ -249,8 +252,9 @@ static __global__ void __launch_bounds__(SAMPLE_THREADS, 1) sample(sample_args a
     }
 }
 
-cudaError_t kernel_sample(const sample_args *args, const step_input *in, cudaStream_t stream)
+cudaError_t kernel_sample(const sample_args *args, const step_input *in, const int32_t *edits,
+                          cudaStream_t stream)
 {
     int n_threads = args->n_logits > 8 * SAMPLE_THREADS ? SAMPLE_THREADS : 2 * WARP;
-    return launch(sample, in->n_outputs, n_threads, 0, stream, *args, *in);
+    return launch(sample, in->n_outputs, n_threads, 0, stream, *args, *in, edits);
 }

@@ -140,7 +140,6 @@ int stream_launch(const struct stream *stream, const struct launch *launch,
         [LAUNCH_ELEMENTWISE] = "elementwise",
         [LAUNCH_HEADS] = "heads",
         [LAUNCH_ATTENTION] = "decode",
-        [LAUNCH_SAMPLE] = "sample",
     };
     int n_rows = launch->per_output ? in->n_outputs : in->n_rows;
     *name = n_rows ? names[launch->kind] : NULL;
@@ -171,8 +170,7 @@ int stream_launch(const struct stream *stream, const struct launch *launch,
     case LAUNCH_HEADS:
         status = kernel_heads(&launch->heads, in, stream->cuda);
         break;
-    default:
-        status = kernel_sample(&launch->sample, in, stream->cuda);
+    case N_LAUNCH_KINDS:
         break;
     }
     return device_check_cuda(status, *name, error);

@@ -6,6 +6,7 @@
 
 struct stream {
     cudaStream_t cuda;
+    cudaStream_t copies; /* for uploads that overlap the kernels of `cuda` */
     cublasHandle_t cublas;
     const struct cuda_plan *plan;
 };

@@ -1,19 +1,16 @@
 #include "kernels/cuda/upload.h"
 
-#include "common/base/bits.h"
 #include "common/base/random.h"
 
 #define WORDS(type, n) ((size_t)(n) * (sizeof(type) / sizeof(int32_t)))
 
-size_t upload_capacity(const struct backend_config *config, int vocab_size)
+size_t upload_capacity(const struct backend_config *config)
 {
     int n_items = attention_items_max(NULL, config->max_seqs, config->max_tokens);
     return WORDS(struct row_info, config->max_tokens) + WORDS(struct attention_item, n_items) +
            WORDS(struct attention_merge, config->max_tokens) +
            WORDS(struct output_info, config->max_outputs) +
-           (size_t)config->max_seqs * DIV_UP(config->context, PAGE_TOKENS) +
-           (size_t)config->max_outputs *
-               (MIN(config->context, vocab_size) + bits_n_words(vocab_size));
+           (size_t)config->max_seqs * DIV_UP(config->context, PAGE_TOKENS);
 }
 
 /* Appends `n_words` of zeros. Returns their host address, and sets *on_device to the device's. */
@@ -25,36 +22,13 @@ static void *reserve(struct upload *upload, size_t n_words, const void *on_devic
     return memset(host, 0, n_words * sizeof *host);
 }
 
-static int write_history(struct upload *upload, const struct batch_output *output)
-{
-    /* A count is one more than the token's times in the reply, so that zero means unseen. */
-    int32_t *counts = upload->counts;
-    for (int i = batch_first_seen(output); i < output->n_history; i++)
-        if (output->history[i] < upload->vocab_size)
-            counts[output->history[i]] =
-                MAX(counts[output->history[i]], 1) + (i >= batch_first_counted(output));
-    int n = 0;
-    for (int i = batch_first_seen(output); i < output->n_history; i++) {
-        int32_t token = output->history[i];
-        if (token < upload->vocab_size && counts[token]) {
-            uint32_t n_replied = MIN(counts[token] - 1, (1 << HISTORY_COUNT_BITS) - 1);
-            upload->host[upload->n_words + n++] =
-                (int32_t)((uint32_t)token << HISTORY_COUNT_BITS | n_replied);
-            counts[token] = 0;
-        }
-    }
-    upload->n_words += n;
-    return n;
-}
-
-static struct output_info describe_output(struct upload *upload, const struct batch_output *output)
+static struct output_info describe_output(const struct batch_output *output)
 {
     if (output->score)
         return (struct output_info){.row = output->row, .logprobs = true, .score = *output->score};
     const struct sampling *s = &output->sampling;
-    struct output_info info = {
+    return (struct output_info){
         .row = output->row,
-        .history = (int32_t)upload->n_words,
         .top_k = s->top_k,
         .logprobs = s->logprobs,
         .n_top = s->n_top,
@@ -67,15 +41,6 @@ static struct output_info describe_output(struct upload *upload, const struct ba
         .presence_penalty = s->presence_penalty,
         .frequency_penalty = s->frequency_penalty,
     };
-    if (sampling_has_penalties(s))
-        info.n_history = write_history(upload, output);
-    if (output->mask) {
-        info.mask = (int32_t)upload->n_words;
-        upload->n_words += bits_n_words(upload->vocab_size);
-        memcpy(upload->host + info.mask, output->mask,
-               (upload->n_words - info.mask) * sizeof *output->mask);
-    }
-    return info;
 }
 
 struct step_input upload_write(struct upload *upload, const struct batch *batch, int bucket)
@@ -102,6 +67,6 @@ struct step_input upload_write(struct upload *upload, const struct batch *batch,
     for (int row = batch->n_tokens; row < in.n_rows; row++)
         rows[row].position = -1;
     for (int i = 0; i < batch->n_outputs; i++)
-        outputs[i] = describe_output(upload, &batch->outputs[i]);
+        outputs[i] = describe_output(&batch->outputs[i]);
     return in;
 }

@@ -1,6 +1,6 @@
 /*
- * Serialises a batch into one array of 32-bit words, so that a step needs one copy to the GPU. This
- * is host code, with no CUDA call. kernels.h defines the structs that the array holds.
+ * Serialises a batch into one array of 32-bit words, so that a forward pass needs one copy to the
+ * GPU. This is host code, with no CUDA call. kernels.h defines the structs that the array holds.
  */
 #pragma once
 
@@ -11,12 +11,10 @@ struct upload {
     int32_t *host, *device; /* [upload_capacity()] */
     size_t n_words;
     struct attention_limits attention;
-    int vocab_size;
-    int32_t *counts; /* [vocab_size], zero between calls */
 };
 
 /* The most words that a batch can need. */
-size_t upload_capacity(const struct backend_config *config, int vocab_size);
+size_t upload_capacity(const struct backend_config *config);
 
 /*
  * Writes the batch to `host`, and returns where its parts will be on the device. If `bucket` is not

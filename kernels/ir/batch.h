@@ -69,20 +69,10 @@ struct batch_output {
     int n_history, n_prompt;
     const int32_t *score; /* If set, this token is returned with its logprob, and none is drawn. */
     const uint32_t *mask; /* If set, the allowed tokens (base/bits.h): at least one. */
+
+    /* With penalties: the history, less any draft tokens, as counts (token_counts.h). */
+    const struct token_counts *counts;
 };
-
-/* The first index of the history that the repeat penalty sees. */
-static inline int batch_first_seen(const struct batch_output *output)
-{
-    int window = output->sampling.penalty_window;
-    return window > 0 && window < output->n_history ? output->n_history - window : 0;
-}
-
-/* The first index that the presence and frequency penalties count. */
-static inline int batch_first_counted(const struct batch_output *output)
-{
-    return output->sampling.penalty_window > 0 ? batch_first_seen(output) : output->n_prompt;
-}
 
 struct batch {
     int32_t *tokens;              /* [n_tokens] */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "common/base/bits.h"
+#include "common/base/macros.h"
 #include "common/base/random.h"
 
 static int by_descending_weight(const void *left, const void *right)
@@ -42,10 +43,11 @@ static int32_t sample_token(const struct batch_output *output, const float *logi
     const struct sampling *sampling = &output->sampling;
     for (int i = 0; i < n; i++)
         candidates[i] = (struct ref_candidate){.token = i};
-    for (int i = batch_first_seen(output); i < output->n_history; i++) {
+    int window = sampling->penalty_window;
+    for (int i = window > 0 ? MAX(output->n_history - window, 0) : 0; i < output->n_history; i++) {
         if (output->history[i] < n) {
             candidates[output->history[i]].n_seen++;
-            candidates[output->history[i]].n_replied += i >= batch_first_counted(output);
+            candidates[output->history[i]].n_replied += window > 0 || i >= output->n_prompt;
         }
     }
     for (int i = 0; i < n; i++)

@@ -278,8 +278,16 @@ bool reply_add(struct reply *reply, int32_t token, struct reply_text *out)
     }
     if (reply->phase == STOPPED)
         return true;
-    reply->mask_status = update_mask(reply);
+    bool can_wait =
+        reply->is_constrained && reply->phase != REASONING && mask_state_can_wait(spec->mask_state);
+    reply->mask_status = can_wait ? MASK_PENDING : update_mask(reply);
     return reply->mask_status == MASK_DONE;
+}
+
+void reply_make_mask(struct reply *reply)
+{
+    if (reply->mask_status == MASK_PENDING)
+        reply->mask_status = update_mask(reply);
 }
 
 void reply_finish(struct reply *reply, struct reply_text *out)

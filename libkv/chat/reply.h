@@ -72,6 +72,12 @@ void reply_finish(struct reply *reply, struct reply_text *out);
 
 bool reply_has_calls(const struct reply *reply);
 
+/*
+ * reply_add leaves a costly mask MASK_PENDING, so that it can be made during the next forward pass.
+ * This makes it. Call it before reading the mask's bits, and before the next reply_add.
+ */
+void reply_make_mask(struct reply *reply);
+
 /* The mask for the next token, with a bit for each id. NULL allows any token. */
 const uint32_t *reply_mask(const struct reply *reply);
 

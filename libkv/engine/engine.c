@@ -225,9 +225,11 @@ static bool step(struct engine *engine, struct runner *runner)
         return unschedulable;
     publish(engine);
 
-    int64_t start = clock_ns();
-    if (runner_step(runner, &engine->failure) >= 0) {
-        engine->totals.busy_ns += clock_ns() - start;
+    runner_submit(runner);
+    for (int i = 0; i < s->batch.n_seqs; i++)
+        job_make_mask(job_of(s->scheduled[i])); /* while a GPU runs the forward pass */
+    if (runner_collect(runner, &engine->failure) >= 0) {
+        engine->totals.busy_ns += clock_ns() - runner->submitted_ns;
         engine->shared.n_steps++;
         engine->heartbeat++;
         histogram_add(&engine->totals.batch_tokens, s->batch.n_tokens);

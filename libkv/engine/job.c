@@ -25,16 +25,23 @@ static struct page_use use_now(const struct job_spec *spec)
                              spec->in_memory ? 0 : clock_unix_ms()};
 }
 
-/* Sets the sequence's mask: the reply's mask, less the tokens that the model's files ban here. */
-static void set_mask(struct job *job)
+/* The sequence's mask is the reply's mask, less the tokens that the model's files ban here. */
+static const uint32_t *mask_address(const struct job *job)
 {
-    struct sequence *seq = &job->seq;
-    seq->mask = reply_mask(job->spec.reply);
-    seq->mask_changed = reply_mask_status(job->spec.reply) == MASK_CHANGED;
-    if (!job->bans)
+    return job->bans ? ban_mask_bits(job->bans) : reply_mask(job->spec.reply);
+}
+
+void job_make_mask(struct job *job)
+{
+    if (!job->mask_is_stale)
         return;
-    seq->mask_changed = ban_mask_update(job->bans, &seq->tokens, seq->n_prompt, seq->mask);
-    seq->mask = ban_mask_bits(job->bans);
+    struct sequence *seq = &job->seq;
+    struct reply *reply = job->spec.reply;
+    job->mask_is_stale = false;
+    reply_make_mask(reply);
+    seq->mask_changed =
+        job->bans ? ban_mask_update(job->bans, &seq->tokens, seq->n_prompt, reply_mask(reply))
+                  : reply_mask_status(reply) == MASK_CHANGED;
 }
 
 struct job *job_new(const struct job_spec *spec)
@@ -67,7 +74,9 @@ struct job *job_new(const struct job_spec *spec)
         const struct model *model = runner->model;
         job->bans = ban_mask_new(&model->defaults.bans, &model->chat.end_tokens,
                                  chat_model_vocab_size(&model->chat));
-        set_mask(job);
+        job->seq.mask = mask_address(job);
+        job->mask_is_stale = true;
+        job_make_mask(job);
         job->seq.mask_changed = false;
     }
     if (!spec->paused)
@@ -155,16 +164,27 @@ static void complete_job(struct job *job, enum finish finish, struct engine_even
 }
 
 /* Returns true if the mask has failed, which ends the job. */
-static bool update_mask(struct job *job, struct list *events)
+static bool end_if_mask_failed(struct job *job, struct list *events)
 {
     const char *failure = mask_state_failure(reply_mask_status(job->spec.reply));
-    if (failure) {
-        struct error error;
+    struct error error;
+    if (failure)
         job_fail(job, error_set(&error, EINVAL, "%s", failure), &error, events);
-        return true;
-    }
-    set_mask(job);
-    return false;
+    return failure;
+}
+
+/*
+ * After a token. A costly mask waits for the next forward pass, unless draft_accept has to know at
+ * once whether the mask changes. Returns true if the job ended.
+ */
+static bool update_mask(struct job *job, struct list *events)
+{
+    bool is_costly = job->bans || reply_mask_status(job->spec.reply) == MASK_PENDING;
+    job->seq.mask = mask_address(job);
+    job->mask_is_stale = true;
+    if (!is_costly || draft_matches(&job->seq))
+        job_make_mask(job);
+    return end_if_mask_failed(job, events);
 }
 
 /* Appends a sampled token to the sequence and the reply. Returns true if the job ended. */
@@ -185,6 +205,8 @@ static bool accept_token(struct job *job, struct engine_event *output, struct li
 
 bool job_advance(struct job *job, const struct sampled_token *sampled, struct list *events)
 {
+    if (job->spec.reply && end_if_mask_failed(job, events))
+        return true; /* The mask failed during the step, so the sampled token is void. */
     for (int i = 0; i < job->seq.n_outputs; i++) {
         if (sampled[i].token == TOKEN_NOT_FINITE) {
             job_fail(job, -EIO,

@@ -8,6 +8,7 @@ struct job {
     struct job_spec spec;
     struct sequence seq;
     struct ban_mask *bans; /* or NULL */
+    bool mask_is_stale;    /* The bits of `seq.mask` are not yet those for the next token. */
     int max_size;          /* the most tokens that the sequence may reach */
     int64_t admitted_ns;   /* when it was first admitted; or 0 */
     uint64_t n_steps;      /* engine steps from its arrival to its first token */
@@ -23,6 +24,9 @@ struct job *job_new(const struct job_spec *spec);
 /* Reports a changed queue position, at most once a second, and only before the first admission. */
 void job_note_queued(struct job *job, int position, int64_t wait_ns, int64_t now_ns,
                      struct list *events);
+
+/* Brings the mask up to date. Call it for each job of a step, before the step samples. */
+void job_make_mask(struct job *job);
 
 /* Call after a step that included the job. `sampled` is [seq.n_outputs]. True if the job ended. */
 bool job_advance(struct job *job, const struct sampled_token *sampled, struct list *events);

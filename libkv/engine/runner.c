@@ -125,7 +125,8 @@ int runner_open(const struct model *model, const struct runner_config *config,
     scheduler_init(&runner->scheduler,
                    &(struct scheduler_config){config->max_seqs, config->max_tokens,
                                               program_attention_span(&runner->weights.program),
-                                              config->speculates},
+                                              config->speculates,
+                                              runner->weights.program.vocab_size},
                    runner->cache);
     *out = TAKE(runner);
     return 0;
@@ -221,15 +222,19 @@ void runner_plan(struct runner *runner, double work)
     runner->save_wait_start_ns = scheduler->waits_for_saves ? runner->save_wait_start_ns ?: now : 0;
 }
 
-int runner_step(struct runner *runner, struct error *error)
+void runner_submit(struct runner *runner)
+{
+    runner->submitted_ns = clock_ns();
+    runner->backend->class->submit(runner->backend, &runner->scheduler.batch);
+}
+
+int runner_collect(struct runner *runner, struct error *error)
 {
     struct scheduler *scheduler = &runner->scheduler;
-    int64_t start = clock_ns();
-    runner->backend->class->submit(runner->backend, &scheduler->batch);
     int r = runner->backend->class->collect(runner->backend, runner->sampled, error);
     if (r < 0)
         return r;
-    step_budget_observe(&runner->step_budget, scheduler, clock_ns() - start);
+    step_budget_observe(&runner->step_budget, scheduler, clock_ns() - runner->submitted_ns);
     scheduler_advance(scheduler);
     return 0;
 }

@@ -39,6 +39,7 @@ struct runner {
     struct history history;
     struct step_budget step_budget;
     int64_t target_ns;             /* See struct runner_config. */
+    int64_t submitted_ns;          /* when the latest step started */
     int64_t notified_ns;           /* when waiting jobs were last sent their positions */
     int64_t save_wait_start_ns;    /* when admission began to wait for saves; or 0 */
     bool asleep;                   /* The back end is closed once the offloader is done with it. */
@@ -81,5 +82,8 @@ void runner_watch_restore(struct runner *runner);
 /* Updates the scheduler's costs, and plans a batch with the budget `work`. */
 void runner_plan(struct runner *runner, double work);
 
-/* Runs the planned batch, and fills `sampled`. */
-int runner_step(struct runner *runner, struct error *error);
+/* Starts the planned batch's forward pass. Its masks may be made until runner_collect. */
+void runner_submit(struct runner *runner);
+
+/* Finishes the step, and fills `sampled`. */
+int runner_collect(struct runner *runner, struct error *error);

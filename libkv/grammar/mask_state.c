@@ -42,6 +42,8 @@ struct mask_state *mask_state_new(int n_tokens, const struct token_trie *token_t
         .mask = xcalloc(size, 1),
         .next = xcalloc(size, 1),
     };
+    /* A step may sample with the mask that a failed update left, so it is never empty. */
+    memset(state->mask, 0xff, size);
     if (grammar)
         matcher_init(&state->matcher, grammar);
     state->matcher.work = default_budget.max;
@@ -96,6 +98,16 @@ bool mask_state_accept(struct mask_state *state, const char *bytes, size_t size)
 {
     state->is_current &= !matcher_accept(&state->matcher, bytes, size);
     return state->matcher.stacks.n > 0;
+}
+
+bool mask_state_can_wait(struct mask_state *state)
+{
+    /* The update asks the matcher again, and is charged for it. */
+    int64_t work = state->matcher.work;
+    state->matcher.work = state->budget.max;
+    bool can_wait = !state->is_current && !matcher_is_complete(&state->matcher);
+    state->matcher.work = work;
+    return can_wait;
 }
 
 static void edit_next(struct mask_state *state, void (*edit)(uint32_t *, uint32_t),

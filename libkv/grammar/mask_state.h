@@ -14,6 +14,7 @@
 enum mask_status {
     MASK_CHANGED,
     MASK_UNCHANGED,
+    MASK_PENDING,     /* Set by the caller: the update is put off. See mask_state_can_wait. */
     MASK_DONE,        /* The text is complete, and nothing can follow. */
     MASK_STUCK,       /* No token in the vocabulary can continue the text. */
     MASK_VIOLATED,    /* Set by the caller: text that was written unmasked broke the grammar. */
@@ -31,7 +32,7 @@ struct token_trie;
 struct mask_state *mask_state_new(int n_tokens, const struct token_trie *token_trie,
                                   struct grammar *grammar);
 
-/* Limits masks to about 1 ms a token. They are computed between steps, while all tenants wait. */
+/* Limits masks to about 1 ms a token. The engine thread computes them, for all tenants. */
 void mask_state_limit_work(struct mask_state *state);
 
 void mask_state_free(struct mask_state *state);
@@ -45,6 +46,12 @@ void mask_state_reset(struct mask_state *state);
 
 /* Advances over `bytes`. False if the text so far is not a prefix of any text of the grammar. */
 bool mask_state_accept(struct mask_state *state, const char *bytes, size_t size);
+
+/*
+ * Whether the next update will walk the token trie, and cannot give MASK_DONE. Such an update may
+ * be put off until the mask is read.
+ */
+bool mask_state_can_wait(struct mask_state *state);
 
 /* These two set the mask. They ignore ids outside the vocabulary, such as -1. */
 

@@ -81,9 +81,14 @@ void draft_plan(struct scheduler *s, double work, int min_batch_tokens)
     }
 }
 
+bool draft_matches(const struct sequence *seq)
+{
+    return seq->n_draft > 0 && *seq->draft == seq->tokens.ids[seq->tokens.n - 1];
+}
+
 bool draft_accept(struct scheduler *s, struct sequence *seq)
 {
-    if (seq->n_draft == 0 || seq->mask_changed || *seq->draft != seq->tokens.ids[seq->tokens.n - 1])
+    if (!draft_matches(seq) || seq->mask_changed)
         return false;
     seq->draft++;
     seq->n_draft--;

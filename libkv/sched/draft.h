@@ -21,6 +21,9 @@
  */
 void draft_plan(struct scheduler *s, double work, int min_batch_tokens);
 
+/* Whether the token just appended is the next draft token. If so, draft_accept needs the mask. */
+bool draft_matches(const struct sequence *seq);
+
 /*
  * Call after scheduler_advance, each time that a sampled token has been appended and the reply goes
  * on. Returns true if that token equals the next draft token and left the mask unchanged. The token

@@ -194,6 +194,24 @@ static void schedule_mixed(struct scheduler *s, double work)
         draft_plan(s, work, min_batch_tokens);
 }
 
+static struct batch_output make_output(const struct scheduler *s, struct sequence *seq, int row,
+                                       int position)
+{
+    struct batch_output output = {
+        .row = row,
+        .sampling = seq->sampling,
+        .history = seq->tokens.ids,
+        .n_history = position + 1,
+        .n_prompt = MIN(seq->n_prompt, position + 1),
+        .score = seq->is_scoring ? &seq->tokens.ids[position + 1] : NULL,
+        .mask = seq->mask,
+        .counts = &seq->counts,
+    };
+    if (!seq->is_scoring && sampling_has_penalties(&seq->sampling))
+        token_counts_update(&seq->counts, &output, (int)seq->tokens.n, s->config.vocab_size);
+    return output;
+}
+
 static void fill_batch(struct scheduler *s)
 {
     struct batch *batch = &s->batch;
@@ -211,13 +229,7 @@ static void fill_batch(struct scheduler *s)
         for (int at = seq->n_computed; at < seq->n_computed + n_rows; at++, row++) {
             batch->tokens[row] = ids[at];
             if (has_output(seq, at))
-                *output++ = (struct batch_output){row,
-                                                  seq->sampling,
-                                                  ids,
-                                                  at + 1,
-                                                  MIN(seq->n_prompt, at + 1),
-                                                  seq->is_scoring ? &ids[at + 1] : NULL,
-                                                  seq->mask};
+                *output++ = make_output(s, seq, row, at);
         }
     }
 }

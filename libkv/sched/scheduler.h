@@ -23,6 +23,7 @@ struct scheduler_config {
     int max_seqs, max_tokens; /* for one step; max_tokens >= max_seqs */
     double attention_span;    /* the position at which attention doubles a token's cost */
     bool speculates;          /* Steps may include draft tokens. See draft.h. */
+    int vocab_size;
 };
 
 /* Measurements that the caller may update at any time. */

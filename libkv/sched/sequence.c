@@ -18,6 +18,7 @@ void sequence_destroy(struct sequence *seq)
     tokens_free(&seq->tokens);
     free(seq->block_table);
     free(seq->keys);
+    token_counts_destroy(&seq->counts);
     prompt_lookup_destroy(&seq->lookup);
 }
 

@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include "kernels/ir/token_counts.h"
 #include "libkv/cache/cache.h"
 #include "libkv/sched/prompt_lookup.h"
 
@@ -31,7 +32,7 @@ struct sequence {
     /* The caller also updates these after each sampled token. */
     struct tokens tokens; /* the prompt, then the reply */
     const uint32_t *mask; /* a bit for each token that may come next; or NULL */
-    bool mask_changed;    /* The last token changed the mask. */
+    bool mask_changed;    /* The mask's latest update changed it. */
 
     /* The scheduler writes the rest. */
     enum sequence_state state;
@@ -55,6 +56,7 @@ struct sequence {
     int32_t *block_table;  /* [n_pages]: the id of the page that holds each PAGE_TOKENS tokens */
     struct page_key *keys; /* [n_keys]: the key of each full page of `tokens` */
     int n_pages, n_keys;
+    struct token_counts counts; /* of `tokens`, if it has penalties */
     struct prompt_lookup lookup;
     int n_drafted, n_accepted; /* totals of draft tokens */
 };

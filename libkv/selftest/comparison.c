@@ -5,6 +5,7 @@
 #include "common/base/alloc.h"
 #include "common/base/bits.h"
 #include "common/base/random.h"
+#include "kernels/ir/token_counts.h"
 
 enum {
     N_SEQS = 19,
@@ -39,6 +40,7 @@ struct run {
     int32_t tokens[N_ROWS_MAX];
     struct batch_seq seqs[N_SEQS];
     struct batch_output outputs[N_ROWS_MAX];
+    struct token_counts counts[N_ROWS_MAX];   /* of each output */
     enum comparison_phase phases[N_ROWS_MAX]; /* of each output */
 
     uint32_t *masks; /* N_MASKS overlapping masks, each a word after the last; or NULL */
@@ -131,6 +133,17 @@ static int compute(struct backend *backend, const struct batch *batch,
     return backend->class->collect(backend, sampled, error);
 }
 
+/* Some counts stop a few tokens short of their history, as those of a draft's rows do. */
+static void count_tokens(struct run *run)
+{
+    for (int i = 0; i < run->batch.n_outputs; i++) {
+        struct batch_output *output = &run->outputs[i];
+        output->counts = &run->counts[i];
+        token_counts_update(&run->counts[i], output, MAX(output->n_history - i % DRAFT_ROWS, 0),
+                            run->comparison->program->vocab_size);
+    }
+}
+
 static int run_step(struct run *run, const step rows, struct error *error)
 {
     const struct comparison *comparison = run->comparison;
@@ -140,7 +153,10 @@ static int run_step(struct run *run, const step rows, struct error *error)
             add_rows(run, seq, rows[seq]);
 
     struct sampled_token got[N_ROWS_MAX], expected[N_ROWS_MAX];
+    count_tokens(run);
     int r = compute(run->subject, &run->batch, got, error);
+    for (int i = 0; i < run->batch.n_outputs; i++)
+        token_counts_destroy(&run->counts[i]);
     if (r < 0)
         return r;
     for (int i = 0; comparison->n_samplings == 0 && i < run->batch.n_outputs; i++)

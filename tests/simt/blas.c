@@ -153,7 +153,7 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
     if (capturing && !handle->has_workspace)
         return REFUSE(CUBLAS_STATUS_ALLOC_FAILED,
                       "cublasGemmEx: a capture needs a workspace, set after the stream");
-    *(struct gemm *)simt_stream_add(handle->stream, SIMT_OTHER, run_gemm, sizeof gemm) = gemm;
+    *(struct gemm *)simt_stream_add(handle->stream, SIMT_KERNEL, run_gemm, sizeof gemm) = gemm;
     simt_gpu.counters.n_gemms += !capturing;
     return CUBLAS_STATUS_SUCCESS;
 }

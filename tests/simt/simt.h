@@ -36,6 +36,7 @@ struct simt_counters {
     int64_t n_allocations, n_live_allocations; /* device and pinned */
     int64_t pinned_bytes;                      /* now */
     int64_t n_pageable_uploads;
+    int64_t n_overlapped_uploads; /* queued while another stream had kernels to run */
 };
 
 struct simt_settings simt_get_settings(void);

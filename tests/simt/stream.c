@@ -42,8 +42,10 @@ struct CUstream_st {
 };
 
 struct CUevent_st {
-    int n_pending;
-    bool timed;
+    cudaStream_t stream;     /* of the latest record */
+    int64_t n_queued, n_run; /* records */
+    int n_waits;             /* queued by cudaStreamWaitEvent, and not yet run */
+    bool has_clock, timed;
     int64_t ns;
 };
 
@@ -65,14 +67,41 @@ static void discard(struct list *list)
     list_init(list);
 }
 
+/* The point at which an event was recorded for the nth time. */
+struct mark {
+    cudaStream_t stream;
+    cudaEvent_t event; /* NULL for the stream's end */
+    int64_t n;
+};
+
+static bool is_reached(struct mark mark)
+{
+    return mark.event ? mark.event->n_run >= mark.n : list_empty(&mark.stream->work);
+}
+
+/* Runs no more than the mark needs, so that a missing wait gives a wrong result. */
+static void run_to(struct mark mark)
+{
+    while (!is_reached(mark)) {
+        struct work *work = list_first(&mark.stream->work, struct work, link);
+        list_remove(&work->link);
+        work->run(work->arguments);
+        free(work);
+    }
+}
+
+static void synchronise(struct mark mark)
+{
+    if (simt_gpu.sticky || is_reached(mark))
+        return;
+    simt_memory_open();
+    run_to(mark);
+    simt_memory_close();
+}
+
 static void run_stream(cudaStream_t stream)
 {
-    if (!list_empty(&stream->work) && !simt_gpu.sticky) {
-        simt_memory_open();
-        list_for_each (struct work, work, &stream->work, link)
-            work->run(work->arguments);
-        simt_memory_close();
-    }
+    synchronise((struct mark){.stream = stream});
     discard(&stream->work);
 }
 
@@ -120,12 +149,22 @@ bool simt_stream_is_capturing(cudaStream_t stream)
     return stream->capture.graph;
 }
 
+static bool another_has_kernels(cudaStream_t stream)
+{
+    list_for_each (struct CUstream_st, other, &streams, link)
+        list_for_each (struct work, work, &other->work, link)
+            if (other != stream && work->kind == SIMT_KERNEL)
+                return true;
+    return false;
+}
+
 void *simt_stream_add(cudaStream_t stream, enum simt_work_kind kind,
                       void (*run)(const void *arguments), size_t size)
 {
     if (stream->capture.graph)
         return append(&stream->capture.graph->work, kind, run, size);
     simt_gpu.counters.n_uploads += kind == SIMT_UPLOAD;
+    simt_gpu.counters.n_overlapped_uploads += kind == SIMT_UPLOAD && another_has_kernels(stream);
     simt_gpu.counters.n_downloads += kind == SIMT_DOWNLOAD;
     return append(&stream->work, kind, run, size);
 }
@@ -179,6 +218,13 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream)
     return simt_gpu_check();
 }
 
+static void count_synchronisation(void)
+{
+    simt_gpu.counters.n_synchronisations++;
+    if (simt_gpu.settings.fail_after >= 0 && simt_gpu.settings.fail_after-- == 0)
+        simt_gpu.sticky = cudaErrorIllegalAddress;
+}
+
 cudaError_t cudaStreamSynchronize(cudaStream_t stream)
 {
     SIMT_LOCK();
@@ -186,9 +232,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream)
     if (stream->capture.graph)
         return invalidate_capture(stream, "cudaStreamSynchronize");
     SIMT_TRY(simt_stream_forbid_capture("cudaStreamSynchronize"));
-    simt_gpu.counters.n_synchronisations++;
-    if (simt_gpu.settings.fail_after >= 0 && simt_gpu.settings.fail_after-- == 0)
-        simt_gpu.sticky = cudaErrorIllegalAddress;
+    count_synchronisation();
     run_stream(stream);
     return simt_gpu_check();
 }
@@ -271,12 +315,23 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graphExec)
     return simt_gpu_check();
 }
 
-cudaError_t cudaEventCreate(cudaEvent_t *event)
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags)
 {
     SIMT_LOCK();
     SIMT_TRY(simt_gpu_check());
     *event = simt_gpu_allocate(sizeof **event);
+    (*event)->has_clock = !(flags & cudaEventDisableTiming);
     return cudaSuccess;
+}
+
+cudaError_t cudaEventCreate(cudaEvent_t *event)
+{
+    return cudaEventCreateWithFlags(event, 0);
+}
+
+static bool is_pending(cudaEvent_t event)
+{
+    return event->n_run < event->n_queued;
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event)
@@ -284,7 +339,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event)
     SIMT_LOCK();
     if (!event)
         return simt_gpu_refuse(cudaErrorInvalidResourceHandle, "cudaEventDestroy: no event");
-    if (event->n_pending)
+    if (is_pending(event) || event->n_waits)
         simt_stream_run_all();
     free(event);
     return simt_gpu_check();
@@ -293,7 +348,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event)
 static void run_record(const void *arguments)
 {
     cudaEvent_t event = *(const cudaEvent_t *)arguments;
-    event->n_pending--;
+    event->n_run++;
     event->ns = clock_ns();
 }
 
@@ -304,12 +359,52 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
     if (!event)
         return simt_gpu_refuse(cudaErrorInvalidResourceHandle, "cudaEventRecord: no event");
     /* In a capture an event only marks a dependency, and a replay does not record it. */
-    event->timed = !stream->capture.graph;
-    if (event->timed) {
-        event->n_pending++;
+    event->timed = event->has_clock && !stream->capture.graph;
+    if (!stream->capture.graph) {
+        if (is_pending(event) && event->stream != stream)
+            simt_gpu_abort("an event that is pending on two streams is not emulated");
+        event->stream = stream;
+        event->n_queued++;
         *(cudaEvent_t *)simt_stream_add(stream, SIMT_OTHER, run_record, sizeof event) = event;
     }
     return cudaSuccess;
+}
+
+static struct mark latest_record(cudaEvent_t event)
+{
+    return (struct mark){event->stream, event, event->n_queued};
+}
+
+static void run_wait(const void *arguments)
+{
+    const struct mark *mark = arguments;
+    run_to(*mark);
+    mark->event->n_waits--;
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned flags)
+{
+    SIMT_LOCK();
+    SIMT_TRY(simt_stream_check(stream));
+    if (!event || flags || stream->capture.graph)
+        return simt_gpu_refuse(cudaErrorInvalidValue,
+                               "cudaStreamWaitEvent: needs an event, no flags and no capture");
+    event->n_waits++;
+    *(struct mark *)simt_stream_add(stream, SIMT_OTHER, run_wait, sizeof(struct mark)) =
+        latest_record(event);
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event)
+{
+    SIMT_LOCK();
+    SIMT_TRY(simt_gpu_check());
+    if (!event)
+        return simt_gpu_refuse(cudaErrorInvalidResourceHandle, "cudaEventSynchronize: no event");
+    SIMT_TRY(simt_stream_forbid_capture("cudaEventSynchronize"));
+    count_synchronisation();
+    synchronise(latest_record(event));
+    return simt_gpu_check();
 }
 
 cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end)
@@ -319,7 +414,7 @@ cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end)
     if (!start || !end || !start->timed || !end->timed)
         return simt_gpu_refuse(cudaErrorInvalidResourceHandle,
                                "cudaEventElapsedTime: an event was not recorded outside a capture");
-    if (start->n_pending || end->n_pending)
+    if (is_pending(start) || is_pending(end))
         return cudaErrorNotReady;
     *ms = (float)(end->ns - start->ns) / NS_PER_MS;
     return cudaSuccess;

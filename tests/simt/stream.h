@@ -4,7 +4,7 @@
 #include <cuda_runtime_api.h>
 #include <stdbool.h>
 
-enum simt_work_kind { SIMT_OTHER, SIMT_UPLOAD, SIMT_DOWNLOAD };
+enum simt_work_kind { SIMT_OTHER, SIMT_KERNEL, SIMT_UPLOAD, SIMT_DOWNLOAD };
 
 /* Checks that the GPU works, and that the stream exists and can take work. */
 cudaError_t simt_stream_check(cudaStream_t stream);

@@ -41,7 +41,7 @@ ALLOWED = {
     #
     "libkv/selftest": "kernels kernels/ir",
     "libkv/cache": "kernels kernels/ir",
-    "libkv/sched": "libkv/cache",
+    "libkv/sched": "libkv/cache kernels/ir",
     "libkv/grammar": "",
     "libkv/jinja": "",
     "libkv/tokenizer": "common/gguf",

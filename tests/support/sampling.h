@@ -5,7 +5,7 @@
 
 #include "common/base/bits.h"
 #include "common/base/macros.h"
-#include "kernels/ir/batch.h"
+#include "kernels/ir/token_counts.h"
 #include "tests/support/unit.h"
 
 #define PICK(random, ...) \
@@ -24,6 +24,18 @@ static inline struct sampling random_sampling(uint64_t *random)
     sampling.n_top = (int)PICK(random, 0, 0, 0, 1, 3, TOP_LOGPROBS_MAX);
     sampling.penalty_window = (int)PICK(random, 0, 0, 1, 64, 500, 1e6F);
     return sampling;
+}
+
+/* Counts the history in pieces, and may leave out its last tokens, as for a draft's row. */
+static inline void random_counts(uint64_t *random, struct batch_output *output,
+                                 struct token_counts *counts, int vocab_size)
+{
+    int end = output->n_history - (int)PICK(random, 0, 0, 1, PAGE_TOKENS - 1);
+    while (counts->n_history < end) {
+        int n = counts->n_history + (int)random_below(random, 200);
+        token_counts_update(counts, output, MIN(n, end), vocab_size);
+    }
+    output->counts = counts;
 }
 
 /* Returns NULL for no mask, or `room` filled with a mask that allows from one token to all `n`. */

@@ -1,5 +1,6 @@
 /* The CUDA back end under the SIMT emulator: against ref, against itself, and by its own rules. */
 #include "common/base/alloc.h"
+#include "kernels/cuda/logit_edits.h"
 #include "kernels/cuda/upload.h"
 #include "kernels/ref/sample.h"
 #include "libkv/selftest/test_model.h"
@@ -229,9 +230,15 @@ static void long_histories_arrive_without_being_pinned(void **state)
     for (int i = 0; i < 2 * n; i++)
         history[i] = i % n;
     struct batch_output outputs[N_OUTPUTS];
-    for (int i = 0; i < N_OUTPUTS; i++)
-        outputs[i] = (struct batch_output){
-            0, {.repeat_penalty = 1, .presence_penalty = 100}, history + i + 1, .n_history = n - 1};
+    struct token_counts counts[N_OUTPUTS] = {0};
+    for (int i = 0; i < N_OUTPUTS; i++) {
+        outputs[i] = (struct batch_output){0,
+                                           {.repeat_penalty = 1, .presence_penalty = 100},
+                                           history + i + 1,
+                                           .n_history = n - 1,
+                                           .counts = &counts[i]};
+        token_counts_update(&counts[i], &outputs[i], n - 1, n);
+    }
     struct backend_config config = {.max_tokens = 1,
                                     .max_seqs = 1,
                                     .max_outputs = N_OUTPUTS,
@@ -241,8 +248,10 @@ static void long_histories_arrive_without_being_pinned(void **state)
     struct sampled_token sampled[N_OUTPUTS];
     struct simt_counters step;
     run_once(&backend_cuda, &test_model.program, &config, &batch, sampled, &step);
-    for (int i = 0; i < N_OUTPUTS; i++)
+    for (int i = 0; i < N_OUTPUTS; i++) {
         assert_int_equal(sampled[i].token, i);
+        token_counts_destroy(&counts[i]);
+    }
     assert_int_equal(step.n_pageable_uploads, 1);
     assert_in_range(step.pinned_bytes, 1, 5 << 20);
 }
@@ -306,6 +315,33 @@ static void short_runs_with_an_output_for_each_row_are_one_graph(void **state)
         assert_true(fabsf(got[i].logprob - expected[i].logprob) < 6e-2F);
 }
 
+static void a_mask_made_after_submit_is_copied_beside_the_graph(void **state)
+{
+    CLEANUP(test_model_destroy) struct test_model test_model;
+    test_model_init(&test_model, (struct test_model_shape){0, 1, 50, 32, .attention = {1, 1, 64}},
+                    FORMAT_F16);
+    struct backend_config config = {
+        .max_tokens = 1, .max_seqs = 1, .max_outputs = 1, .context = 1, .n_pages = 1};
+    CLEANUP(backend_closep) struct backend *backend = NULL;
+    struct error error;
+    assert_int_equal(backend_cuda.open(&test_model.program, &config, &backend, &error), 0);
+    for (int32_t token = 0, zero = 0; token < 3; token++) {
+        uint32_t mask[2] = {0};
+        struct batch_output output = {0, SAMPLING_NEUTRAL, .mask = mask};
+        struct batch batch = {&zero, &(struct batch_seq){0, 1, 0, &zero}, &output, 1, 1, 1};
+        struct sampled_token sampled;
+        struct simt_counters before = simt_get_counters();
+        backend_cuda.submit(backend, &batch);
+        assert_int_equal(simt_get_counters().n_graph_launches - before.n_graph_launches, 1);
+        bits_add(mask, token);
+        assert_int_equal(backend_cuda.collect(backend, &sampled, &error), 0);
+        assert_int_equal(sampled.token, token);
+        struct simt_counters after = simt_get_counters();
+        assert_int_equal(after.n_overlapped_uploads - before.n_overlapped_uploads, 1);
+        assert_int_equal(after.n_synchronisations - before.n_synchronisations, 1);
+    }
+}
+
 static void sample_some(int n_logits, int n_outputs, cudaStream_t stream)
 {
     int vocab_size = n_logits - 6, n_different = 0;
@@ -315,6 +351,7 @@ static void sample_some(int n_logits, int n_outputs, cudaStream_t stream)
     CLEANUP(freep) struct sampled_token *sampled = xcalloc(n_outputs, sizeof *sampled);
     CLEANUP(freep) struct ref_candidate *scratch = xcalloc(vocab_size, sizeof *scratch);
     CLEANUP(freep) uint32_t *masks = xcalloc(n_outputs, bits_n_words(vocab_size) * sizeof *masks);
+    CLEANUP(freep) struct token_counts *counts = xcalloc(n_outputs, sizeof *counts);
     int32_t history[300];
     for (size_t i = 0; i < ARRAY_SIZE(history); i++)
         history[i] = (int32_t)random_below(&random, n_logits);
@@ -323,6 +360,7 @@ static void sample_some(int n_logits, int n_outputs, cudaStream_t stream)
             (struct batch_output){row, random_sampling(&random), history, 300, .n_prompt = 100};
         outputs[row].mask =
             random_mask(&random, masks + row * bits_n_words(vocab_size), vocab_size);
+        random_counts(&random, &outputs[row], &counts[row], vocab_size);
         outputs[row].score = row % 10 == 0 ? &history[row] : NULL;
         outputs[row].sampling.logprobs = row % 20 != 10;
         random_logits(&random, logits + row * n_logits, n_logits);
@@ -330,15 +368,16 @@ static void sample_some(int n_logits, int n_outputs, cudaStream_t stream)
     logits[7] = NAN;
 
     struct backend_config config = {.max_outputs = n_outputs, .context = 300};
-    size_t size = upload_capacity(&config, vocab_size) * sizeof(int32_t);
+    size_t size = upload_capacity(&config) * sizeof(int32_t);
     CLEANUP(freep) int32_t *words = xcalloc(size, 1);
-    CLEANUP(freep) int32_t *counts = xcalloc(vocab_size, sizeof *counts);
-    struct upload upload = {words, on_device(words, size, stream), .attention = {1, 1, 64},
-                            .vocab_size = vocab_size, .counts = counts};
-    struct step_input in = upload_write(
-        &upload,
-        &(struct batch){.seqs = &(struct batch_seq){0}, .outputs = outputs, .n_outputs = n_outputs},
-        0);
+    struct upload upload = {words, on_device(words, size, stream), .attention = {1, 1, 64}};
+    struct batch batch = {
+        .seqs = &(struct batch_seq){0}, .outputs = outputs, .n_outputs = n_outputs};
+    struct step_input in = upload_write(&upload, &batch, 0);
+    CLEANUP(logit_edits_destroy) struct logit_edits edits;
+    logit_edits_init(&edits, &config, vocab_size);
+    size_t n_words = logit_edits_write(&edits, &batch);
+    int32_t *device_edits = on_device(edits.words, n_words * sizeof *edits.words, stream);
     assert_int_equal(cudaMemcpyAsync(upload.device, words, size, cudaMemcpyHostToDevice, stream),
                      cudaSuccess);
     size = (size_t)n_outputs * n_logits * sizeof *logits;
@@ -347,13 +386,15 @@ static void sample_some(int n_logits, int n_outputs, cudaStream_t stream)
                                n_logits,
                                vocab_size,
                                on_device(sampled, n_outputs * sizeof *sampled, stream)};
-    assert_int_equal(kernel_sample(&args, &in, stream), cudaSuccess);
+    assert_int_equal(kernel_sample(&args, &in, device_edits, stream), cudaSuccess);
     from_device(sampled, args.sampled, n_outputs * sizeof *sampled, stream);
-    assert_false(cudaFree(args.logits.data) || cudaFree(args.scores) || cudaFree(upload.device));
+    assert_false(cudaFree(args.logits.data) || cudaFree(args.scores) || cudaFree(upload.device) ||
+                 cudaFree(device_edits));
 
     for (int row = 0; row < n_outputs; row++) {
         struct sampled_token expected =
             ref_sample(&outputs[row], logits + row * n_logits, n_logits, vocab_size, scratch);
+        token_counts_destroy(&counts[row]);
         assert_true(!outputs[row].score || sampled[row].token == expected.token);
         assert_chose_fairly(&outputs[row], &sampled[row], &expected);
         n_different += sampled[row].token != expected.token;
@@ -386,6 +427,7 @@ int main(void)
         cmocka_unit_test(long_histories_arrive_without_being_pinned),
         cmocka_unit_test(q8_0_matrices_are_dequantised_in_chunks),
         cmocka_unit_test(short_runs_with_an_output_for_each_row_are_one_graph),
+        cmocka_unit_test(a_mask_made_after_submit_is_copied_beside_the_graph),
         cmocka_unit_test(the_sampler_agrees_with_ref),
     };
     const struct CMUnitTest few[] = {cmocka_unit_test(every_kernel_once),

@@ -29,6 +29,8 @@ static void compare(const struct loops *loops)
         uint32_t mask[DIV_UP(VOCAB_SIZE, BITS_PER_WORD)] = {0};
         struct batch_output output = {0, random_sampling(&random), history, 600, .n_prompt = 200};
         output.mask = random_mask(&random, mask, VOCAB_SIZE);
+        CLEANUP(token_counts_destroy) struct token_counts counts = {0};
+        random_counts(&random, &output, &counts, VOCAB_SIZE);
 
         struct sampled_token expected = ref_sample(&output, logits, N_LOGITS, VOCAB_SIZE, scratch);
         struct sampled_token got = sampler_run(sampler, &output, logits);
@@ -70,11 +72,25 @@ static void the_portable_loops_sample_as_ref_does(void **state)
     compare(&loops_portable);
 }
 
+static void counts_stay_as_small_as_their_window(void **state)
+{
+    static int32_t history[10000];
+    CLEANUP(token_counts_destroy) struct token_counts counts = {0};
+    struct batch_output output = {.sampling.penalty_window = 64, .history = history};
+    while (output.n_history < (int)ARRAY_SIZE(history)) {
+        history[output.n_history] = output.n_history;
+        output.n_history++;
+        token_counts_update(&counts, &output, output.n_history, ARRAY_SIZE(history));
+        assert_in_range(counts.n_entries, 1, 4 * 64);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_best_loops_sample_as_ref_does),
         cmocka_unit_test(the_portable_loops_sample_as_ref_does),
+        cmocka_unit_test(counts_stay_as_small_as_their_window),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -16,6 +16,7 @@ enum {
     N_MODELS_MAX = 3,
     N_TENANTS_MAX = 3,
     N_REQUESTS = 120,
+    VOCAB_SIZE = 90, /* Prompts have some ids beyond it. */
     PIN_BYTES = 6 * N_PAGES / 3
 };
 
@@ -58,6 +59,8 @@ static void start_request(struct sim *sim)
     request->seq.eviction_priority = 2 * (int)random_below(random, 3);
     request->seq.account =
         earlier->n ? parent->seq.account : &sim->accounts[random_below(random, sim->n_tenants)];
+    request->seq.sampling = (struct sampling){.repeat_penalty = sim->n_started % 4 ? 2 : 1,
+                                              .penalty_window = sim->n_started % 3 * 5};
     request->seq.chain.tenant = request->seq.account->id;
     request->seq.chain.root.bytes[0] = request->seq.use_cache ? 0 : sim->n_started;
 
@@ -166,6 +169,23 @@ static void check_drafts(const struct scheduler *s)
     }
 }
 
+/* The counts that were kept through drafts and preemptions equal a count from scratch. */
+static void check_counts(const struct batch_output *output)
+{
+    int expected[VOCAB_SIZE], got[VOCAB_SIZE], window = output->sampling.penalty_window, n;
+    for (int i = 0; i < VOCAB_SIZE; i++)
+        expected[i] = got[i] = TOKEN_COUNT_GONE;
+    for (int i = window ? MAX(output->n_history - window, 0) : 0; i < output->n_history; i++)
+        if (output->history[i] < VOCAB_SIZE)
+            expected[output->history[i]] =
+                MAX(expected[output->history[i]], 0) + (window || i >= output->n_prompt);
+    struct token_count scratch[VOCAB_SIZE];
+    const struct token_count *counts = token_counts_read(output, scratch, &n);
+    for (int i = 0; i < n; i++)
+        got[counts[i].token] = counts[i].n_counted;
+    assert_memory_equal(got, expected, sizeof got);
+}
+
 static void check_pages(const struct sim *sim)
 {
     size_t committed = 0, pinned = 0;
@@ -245,6 +265,9 @@ static void step(struct sim *sim, struct fake_model *model)
     if (sim->n_tenants == 1)
         check_plan(s);
     check_drafts(s);
+    for (int i = 0; i < s->batch.n_outputs; i++)
+        if (sampling_has_penalties(&s->batch.outputs[i].sampling))
+            check_counts(&s->batch.outputs[i]);
     struct sequence *unschedulable = scheduler_unschedulable(s);
     if (unschedulable) {
         assert_true(sim->budget.pinned_bytes > 0);
@@ -274,7 +297,7 @@ static void sim_open(struct sim *sim, int n_models)
         size_t page_bytes = 6 + 2 * sim->n_models;
         int max_seqs = 1 + (int)random_below(&sim->random, 8);
         struct scheduler_config config = {max_seqs, max_seqs + (int)random_below(&sim->random, 50),
-                                          100, random_below(&sim->random, 4) > 0};
+                                          100, random_below(&sim->random, 4) > 0, VOCAB_SIZE};
         fake_open(model, &config, (int)(sim->budget.free_bytes / page_bytes), page_bytes,
                   &sim->budget);
         model->has_tier = sim->has_sessions;
@@ -354,7 +377,7 @@ static void chunked_prefill_beside_a_stream_keeps_the_step_budget(void **state)
     struct account account = {.weight = 1};
     struct cache_budget budget = {1000, 1000, 0};
     CLEANUP(fake_close) struct fake_model model;
-    fake_open(&model, &(struct scheduler_config){4, 512, 1000, true}, 1000, 1, &budget);
+    fake_open(&model, &(struct scheduler_config){4, 512, 1000, true, 0}, 1000, 1, &budget);
     struct scheduler *s = &model.scheduler;
     struct sequence seqs[2] = {{.rank = 0, .account = &account}, {.rank = 1, .account = &account}},
                     *stream = &seqs[0], *prompt = &seqs[1];

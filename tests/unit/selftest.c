@@ -1,5 +1,6 @@
 /* The self-test passes the cpu back end, and finds faults planted in it in the right row. */
 #include "libkv/selftest/selftest.h"
+#include "kernels/ir/token_counts.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -25,6 +26,7 @@ struct faulty {
     struct batch batch;
     struct batch_seq seqs[32];
     struct batch_output outputs[128];
+    struct token_counts counts[128];
 };
 
 /* These are global because `open` has no context argument. */
@@ -79,13 +81,23 @@ static void faulty_submit(struct backend *backend, const struct batch *batch)
         memcpy(faulty->outputs, batch->outputs, batch->n_outputs * sizeof *batch->outputs);
     if (planted->in_batch)
         planted->in_batch(&faulty->batch);
+    for (int i = 0; i < batch->n_outputs; i++) {
+        struct batch_output *output = &faulty->outputs[i];
+        token_counts_update(&faulty->counts[i], output, output->n_history,
+                            faulty->program.vocab_size);
+        output->counts = &faulty->counts[i];
+    }
     backend_cpu.submit(faulty->cpu, &faulty->batch);
 }
 
 static int faulty_collect(struct backend *backend, struct sampled_token *sampled,
                           struct error *error)
 {
-    return backend_cpu.collect(cpu_of(backend), sampled, error);
+    struct faulty *faulty = CONTAINER_OF(backend, struct faulty, backend);
+    int r = backend_cpu.collect(faulty->cpu, sampled, error);
+    for (int i = 0; i < faulty->batch.n_outputs; i++)
+        token_counts_destroy(&faulty->counts[i]);
+    return r;
 }
 
 static void faulty_copy_page(struct backend *backend, int from, int to)
