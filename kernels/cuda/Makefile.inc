@@ -7,6 +7,7 @@ CUDA_HOST = \
 	kernels/cuda/attention_plan.c kernels/cuda/attention_plan.h \
 	kernels/cuda/cuda.c \
 	kernels/cuda/device.c kernels/cuda/device.h \
+	kernels/cuda/load.c kernels/cuda/load.h \
 	kernels/cuda/logit_edits.c kernels/cuda/logit_edits.h \
 	kernels/cuda/plan.c kernels/cuda/plan.h \
 	kernels/cuda/plan_memory.c kernels/cuda/plan_memory.h \

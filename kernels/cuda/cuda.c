@@ -15,6 +15,7 @@
 #include <pthread.h>
 
 #include "common/base/alloc.h"
+#include "kernels/cuda/load.h"
 #include "kernels/cuda/logit_edits.h"
 #include "kernels/cuda/profile.h"
 #include "kernels/cuda/stream.h"
@@ -24,7 +25,7 @@
 enum { WORKSPACE_BYTES = 32 << 20, PINNED_MAX = 4 << 20, BUCKETS_MAX = 32, GRAPH_ROWS_MAX = 512 };
 enum { DECODE_ROWS_MAX = 16 };
 
-/* Closing synchronises the whole device, which would invalidate another thread's capture. */
+/* Freeing synchronises the whole device, which would invalidate another thread's capture. */
 static pthread_mutex_t capture_lock = PTHREAD_MUTEX_INITIALIZER;
 
 struct bucket {
@@ -160,39 +161,93 @@ static int cuda_collect(struct backend *backend, struct sampled_token *sampled, 
     return cuda->profile ? profile_collect(cuda->profile, error) : 0;
 }
 
+/* Ends a capture whose launches gave `result`, and instantiates the graph. */
+static int end_capture(struct cuda *cuda, int result, cudaGraphExec_t *out, struct error *error)
+{
+    cudaGraph_t graph = NULL;
+    cudaError_t status = cudaStreamEndCapture(cuda->stream.cuda, &graph);
+    if (result >= 0 && status == cudaSuccess)
+        status = cudaGraphInstantiate(out, graph, 0);
+    cudaError_t destroyed = graph ? cudaGraphDestroy(graph) : cudaSuccess;
+    status = status != cudaSuccess ? status : destroyed;
+    return result < 0 ? result : device_check_cuda(status, "capturing a graph", error);
+}
+
 static int capture(struct cuda *cuda, struct bucket *bucket, struct error *error)
 {
-    /* A warm-up on padding alone, since cuBLAS may initialise at the first use of a shape. */
+    /* A run on padding alone, since cuBLAS may initialise at the first use of a shape. */
     struct step_input in =
         upload_write(&cuda->upload, &(struct batch){.seqs = &(struct batch_seq){0}}, bucket->size);
     TRY(send_upload(cuda, error));
     TRY(launch_all(cuda, &in, error));
     TRY_CUDA(cudaStreamSynchronize(cuda->stream.cuda));
 
-    cudaGraph_t graph = NULL;
     TRY_CUDA(cudaStreamBeginCapture(cuda->stream.cuda, cudaStreamCaptureModeThreadLocal));
-    int r = launch_all(cuda, &in, error);
-    cudaError_t status = cudaStreamEndCapture(cuda->stream.cuda, &graph);
-    if (r >= 0 && status == cudaSuccess)
-        status = cudaGraphInstantiate(&bucket->graph, graph, 0);
-    cudaError_t destroyed = graph ? cudaGraphDestroy(graph) : cudaSuccess;
-    status = status != cudaSuccess ? status : destroyed;
-    return r < 0 ? r : device_check_cuda(status, "capturing a graph", error);
+    return end_capture(cuda, launch_all(cuda, &in, error), &bucket->graph, error);
 }
 
-/* The sizes are 1, 2, 4, 8, 16, 24, 32, 48, 64, 96 and so on, and the largest batch. */
+/* The series is 1, 2, 4, 8, 16, 24, 32, 48, 64, 96 and so on, and ends with `largest`. */
+static int next_size(int size, int largest)
+{
+    int power = 1 << (31 - __builtin_clz(size | 1));
+    return MIN(size + (size < 16 ? power : power / 2), largest);
+}
+
 static int make_buckets(struct cuda *cuda, struct error *error)
 {
     const struct backend_config *config = &cuda->config;
     int largest =
         MIN(MIN(config->max_seqs, GRAPH_ROWS_MAX), MIN(config->max_tokens, config->max_outputs));
-    for (int size = 0; size < largest;) {
-        int power = 1 << (31 - __builtin_clz(size | 1));
-        size = MIN(size + (size < 16 ? power : power / 2), largest);
-        cuda->buckets[cuda->n_buckets].size = size;
+    for (int size = 0; size < largest; cuda->n_buckets++) {
+        cuda->buckets[cuda->n_buckets].size = size = next_size(size, largest);
         if (!config->profile)
             TRY(capture(cuda, &cuda->buckets[cuda->n_buckets], error));
-        cuda->n_buckets++;
+    }
+    return 0;
+}
+
+/* Captures all the launches of a step, and discards the graph. */
+static int rehearse(struct cuda *cuda, const struct batch *batch, struct error *error)
+{
+    struct step_input in = upload_write(&cuda->upload, batch, 0);
+    /* The relaxed mode lets cuBLAS allocate, if it needs to for a new shape. */
+    TRY_CUDA(cudaStreamBeginCapture(cuda->stream.cuda, cudaStreamCaptureModeRelaxed));
+    int r = launch_all(cuda, &in, error);
+    if (r >= 0)
+        r = device_check_cuda(kernel_sample(&cuda->plan.sample, &in, NULL, cuda->stream.cuda),
+                              "kernel_sample", error);
+    cudaGraphExec_t graph = NULL;
+    TRY(end_capture(cuda, r, &graph, error));
+    TRY_CUDA(cudaGraphExecDestroy(graph));
+    return 0;
+}
+
+/*
+ * CUDA loads a kernel at its first use, which would stall a user's step, and could then fail for
+ * lack of memory. Which kernels a step uses, ours or cuBLAS's, depends on its size and its place in
+ * the context. So this rehearses a series of sizes, at the context's start and at its end. Making a
+ * graph loads the kernels without running them, which would take seconds.
+ */
+static int warm_up(struct cuda *cuda, struct error *error)
+{
+    const struct backend_config *config = &cuda->config;
+    CLEANUP(freep)
+    int32_t *zeros = xcalloc(MAX(config->max_tokens, config->context), sizeof *zeros);
+    CLEANUP(freep) struct batch_seq *seqs = xcalloc(config->max_seqs, sizeof *seqs);
+    CLEANUP(freep) struct batch_output *outputs = xcalloc(config->max_outputs, sizeof *outputs);
+    for (int size = 0; size < config->max_tokens;) {
+        size = next_size(size, config->max_tokens);
+        for (int at_end = 0; at_end < 2; at_end++) {
+            struct batch batch = {zeros, seqs, outputs,
+                                  .n_outputs = MIN(size, config->max_outputs)};
+            while (batch.n_tokens < size && batch.n_seqs < config->max_seqs) {
+                int n = MIN(size - batch.n_tokens, config->context);
+                seqs[batch.n_seqs++] =
+                    (struct batch_seq){batch.n_tokens, n, at_end ? config->context - n : 0, zeros};
+                batch.n_tokens += n;
+            }
+            TRY(rehearse(cuda, &batch, error));
+        }
     }
     return 0;
 }
@@ -243,12 +298,16 @@ static int set_up(struct cuda *cuda, const struct program *program, struct error
     TRY_CUBLAS(cublasSetStream(stream->cublas, stream->cuda)); /* It resets the workspace. */
     TRY_CUBLAS(cublasSetWorkspace(stream->cublas, cuda->workspace, WORKSPACE_BYTES));
     TRY_CUDA(kernel_attention_prepare());
-    TRY(stream_load_weights(stream, error));
-    if (cuda->config.profile)
-        TRY(profile_new(cuda->plan.n_launches + 1, &cuda->profile, error));
+
+    struct loader loader = {.stream = stream};
+    int r = loader_run(&loader, error);
     pthread_mutex_lock(&capture_lock);
-    int r = make_buckets(cuda, error);
+    loader_destroy(&loader);
+    if (r >= 0 && (r = make_buckets(cuda, error)) >= 0)
+        r = warm_up(cuda, error);
     pthread_mutex_unlock(&capture_lock);
+    if (r >= 0 && cuda->config.profile)
+        r = profile_new(cuda->plan.n_launches + 1, &cuda->profile, error);
     return r;
 }
 
@@ -293,7 +352,8 @@ static int cuda_open(const struct program *program, const struct backend_config 
     *cuda = (struct cuda){
         .backend = {&backend_cuda},
         .config = *config,
-        .upload = {.host = xmalloc(upload_bytes(program, config)), .attention = attention_limits_for(program, config)},
+        .upload = {.host = xmalloc(upload_bytes(program, config)),
+                   .attention = attention_limits_for(program, config)},
     };
     logit_edits_init(&cuda->edits, config, program->vocab_size);
     int r = set_up(cuda, program, error);

@@ -424,7 +424,7 @@ int cuda_plan_build(struct cuda_plan *plan, const struct program *program,
     for (int i = 0; i < program->n_ops; i++)
         if (!p.flow.is_absorbed[i])
             plan_op(&p, &program->ops[i]);
-    plan->staging = memory_scratch(&p.memory, plan->staging_bytes);
+    plan->staging = memory_scratch(&p.memory, STAGING_SLOTS * plan->staging_bytes);
     return 0;
 }
 

@@ -47,6 +47,9 @@ struct placement {
     float offset; /* added to each value of a vector */
 };
 
+/* `staging` has this many buffers of `staging_bytes`: one is filled while another is packed. */
+enum { STAGING_SLOTS = 2 };
+
 struct cuda_plan {
     struct launch *launches;
     struct placement *placements;

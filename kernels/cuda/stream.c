@@ -1,7 +1,5 @@
 #include "kernels/cuda/stream.h"
 
-#include "common/base/alloc.h"
-
 /* The most rows for the GEMV. It takes more where cuBLAS would need the weights dequantised. */
 enum { GEMV_ROWS_MAX = GEMV_ROWS, GEMV_ROWS_MAX_QUANTISED = 4 * GEMV_ROWS };
 
@@ -9,54 +7,6 @@ enum { GEMV_ROWS_MAX = GEMV_ROWS, GEMV_ROWS_MAX_QUANTISED = 4 * GEMV_ROWS };
 static int chunk_rows(const struct stream *stream, size_t row_bytes)
 {
     return (int)MIN(stream->plan->staging_bytes / row_bytes / TILE_ROWS, UINT16_MAX) * TILE_ROWS;
-}
-
-static int load_vector(const struct stream *stream, const struct placement *it, struct error *error)
-{
-    size_t size = it->tensor->n_columns * sizeof(float);
-    CLEANUP(freep) float *values = xmalloc(size);
-    tensor_read_row(it->tensor, 0, values);
-    for (int i = 0; i < it->tensor->n_columns; i++)
-        values[i] += it->offset;
-    TRY_CUDA(cudaMemcpyAsync(it->vector, values, size, cudaMemcpyHostToDevice, stream->cuda));
-    TRY_CUDA(cudaStreamSynchronize(stream->cuda));
-    return 0;
-}
-
-static void *gather_rows(const struct tensor *tensor, int first, int n)
-{
-    size_t row_bytes = tensor_row_bytes(tensor);
-    char *rows = xmalloc(n * row_bytes);
-    for (int i = 0; i < n; i++)
-        memcpy(rows + i * row_bytes, tensor_row(tensor, first + i), row_bytes);
-    return rows;
-}
-
-static int load_matrix(const struct stream *stream, const struct placement *it, struct error *error)
-{
-    const struct tensor *tensor = it->tensor;
-    size_t row_bytes = tensor_row_bytes(tensor);
-    int chunk = chunk_rows(stream, row_bytes);
-    for (int row = 0; row < tensor->n_rows; row += chunk) {
-        int n = MIN(chunk, tensor->n_rows - row);
-        CLEANUP(freep) void *gathered = tensor->interleaved ? gather_rows(tensor, row, n) : NULL;
-        TRY_CUDA(cudaMemcpyAsync(stream->plan->staging, gathered ?: tensor_row(tensor, row),
-                                 n * row_bytes, cudaMemcpyHostToDevice, stream->cuda));
-        TRY_CUDA(kernel_pack(stream->plan->staging, tensor->format, tensor->n_columns,
-                             layout_rows(it->matrix, row, n), stream->cuda));
-        TRY_CUDA(cudaStreamSynchronize(stream->cuda));
-        tensor_release_rows(tensor, 0, row + n); /* Gathering may touch earlier rows. */
-    }
-    return 0;
-}
-
-int stream_load_weights(const struct stream *stream, struct error *error)
-{
-    for (int i = 0; i < stream->plan->n_placements; i++) {
-        const struct placement *it = &stream->plan->placements[i];
-        TRY(it->is_vector ? load_vector(stream, it, error) : load_matrix(stream, it, error));
-    }
-    return 0;
 }
 
 /* cuBLAS is column-major, so it sees the weights transposed and computes the result transposed. */

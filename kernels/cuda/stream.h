@@ -1,4 +1,4 @@
-/* Queues a plan's work on a CUDA stream: its weights at load, and its launches at each step. */
+/* Queues a plan's launches on a CUDA stream. */
 #pragma once
 
 #include "kernels/cuda/device.h"
@@ -10,9 +10,6 @@ struct stream {
     cublasHandle_t cublas;
     const struct cuda_plan *plan;
 };
-
-/* Copies and repacks all the weights, waits, and releases their pages of the file mappings. */
-int stream_load_weights(const struct stream *stream, struct error *error);
 
 /* Queues one launch. *name is its name in a profile, or NULL if the step has no rows for it. */
 int stream_launch(const struct stream *stream, const struct launch *launch,

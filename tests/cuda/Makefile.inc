@@ -9,6 +9,7 @@ EMULATED_LIBS = kernels/cuda/libhost.la tests/cuda/libkernels.la $(SIMT_LIBS)
 EMULATED_TESTS = tests/unit/cuda.test tests/unit/cuda_attention.test \
 	tests/unit/cuda_kv.test tests/unit/cuda_matrix.test \
 	tests/unit/cuda_pages.test tests/unit/cuda_program.test
+EMULATED_TESTS += tests/unit/cuda_load.test
 check_PROGRAMS += tests/kvserved-simt $(EMULATED_TESTS)
 tests_kvserved_simt_SOURCES = $(kvserved_SOURCES) tests/cuda/module.c
 tests_kvserved_simt_LDADD = $(EMULATED_LIBS) $(kvserved_LDADD)
@@ -19,6 +20,8 @@ tests_unit_cuda_attention_test_SOURCES = tests/unit/cuda_attention.c
 tests_unit_cuda_attention_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
 tests_unit_cuda_kv_test_SOURCES = tests/unit/cuda_kv.c tests/cuda/direct.h
 tests_unit_cuda_kv_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
+tests_unit_cuda_load_test_SOURCES = tests/unit/cuda_load.c
+tests_unit_cuda_load_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
 tests_unit_cuda_matrix_test_SOURCES = tests/unit/cuda_matrix.c tests/support/random_model.c
 tests_unit_cuda_matrix_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
 tests_unit_cuda_pages_test_SOURCES = tests/unit/cuda_pages.c

@@ -130,6 +130,24 @@ struct simt_counters simt_get_counters(void)
     return simt_gpu.counters;
 }
 
+void simt_gpu_load_kernel(uintptr_t kernel)
+{
+    static uintptr_t loaded[1024];
+    int64_t *n = &simt_gpu.counters.n_loaded_kernels;
+    for (int i = 0; i < *n; i++)
+        if (loaded[i] == kernel)
+            return;
+    if (*n == ARRAY_SIZE(loaded))
+        simt_gpu_abort("too many kernels were loaded");
+    loaded[(*n)++] = kernel;
+}
+
+void simt_unload_kernels(void)
+{
+    SIMT_LOCK();
+    simt_gpu.counters.n_loaded_kernels = 0;
+}
+
 int simt_gpu_device(void)
 {
     return current_device;

@@ -36,6 +36,9 @@ void simt_gpu_unlock(const bool *locked);
 /* The calling thread's current device. */
 int simt_gpu_device(void);
 
+/* Models lazy loading. `kernel` is any number that identifies one. */
+void simt_gpu_load_kernel(uintptr_t kernel);
+
 /* These three also record the error that they return, for cudaGetLastError(). */
 cudaError_t simt_gpu_check(void); /* that there is a driver and a GPU, and no sticky error */
 cudaError_t simt_gpu_fail(cudaError_t error);

@@ -81,6 +81,7 @@ cudaError_t simt_launch_queue(const struct simt_launch *launch, const void *clos
     SIMT_TRY(simt_stream_check_current(stream));
     SIMT_TRY(check_image());
     SIMT_TRY(check_limits(launch, closure_size - sizeof launch->kernel));
+    simt_gpu_load_kernel((uintptr_t)launch->kernel);
     struct call *call = simt_stream_add(stream, SIMT_KERNEL, run_call, sizeof *call + closure_size);
     call->launch = *launch;
     memcpy(call->closure, closure, closure_size);

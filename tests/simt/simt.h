@@ -36,6 +36,7 @@ struct simt_counters {
     int64_t n_allocations, n_live_allocations; /* device and pinned */
     int64_t pinned_bytes;                      /* now */
     int64_t n_pageable_uploads;
+    int64_t n_loaded_kernels; /* now; a kernel is loaded when it is first launched or captured */
     int64_t n_overlapped_uploads; /* queued while another stream had kernels to run */
 };
 
@@ -43,6 +44,7 @@ struct simt_settings simt_get_settings(void);
 /* Also clears a sticky error. */
 void simt_set_settings(struct simt_settings settings);
 struct simt_counters simt_get_counters(void);
+void simt_unload_kernels(void);
 
 #ifdef __cplusplus
 }
