@@ -44,9 +44,12 @@ int main(int argc, char **argv)
 
     struct compute compute;
     if (compute_choose(options, &compute, &error) < 0 ||
+        (options->check_backend && compute_check(options, &compute, &error) < 0) ||
         (options->self_test && compute_self_test(&compute, &error) < 0)) {
         log_line("%s", error.message);
         return EXIT_FAILURE;
     }
-    return options->self_test ? EXIT_SUCCESS : server_run(options, &compute, argc, argv);
+    if (options->check_backend || options->self_test)
+        return EXIT_SUCCESS;
+    return server_run(options, &compute, argc, argv);
 }

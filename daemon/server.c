@@ -282,8 +282,8 @@ static int start(struct server *server, struct error *error)
         (r = make_state_dir(daemon, error)) < 0 || (r = check_template(daemon, error)) < 0 ||
         (r = start_tenants(daemon, error)) < 0 || (r = start_event_loop(server, error)) < 0 ||
         (r = start_listening(server, error)) < 0 ||
-        (r = compute_check(daemon->compute, error)) < 0 || (r = start_engine(server, error)) < 0 ||
-        (r = start_workers(daemon, error)) < 0)
+        (r = compute_check(daemon->options, daemon->compute, error)) < 0 ||
+        (r = start_engine(server, error)) < 0 || (r = start_workers(daemon, error)) < 0)
         return r;
 
     expiry_start(daemon);

@@ -14,10 +14,9 @@ kernels_libprogram_la_SOURCES = \
 	kernels/ir/token_counts.c kernels/ir/token_counts.h
 
 noinst_LTLIBRARIES += kernels/libkernels.la
-kernels_libkernels_la_LIBADD = kernels/libprogram.la -ldl
+kernels_libkernels_la_LIBADD = kernels/libprogram.la kernels/libmodule.la -ldl
 kernels_libkernels_la_SOURCES = \
 	kernels/backend.c kernels/backend.h \
-	kernels/module.c kernels/module.h \
 	kernels/pages.c kernels/pages.h \
 	kernels/cpu/attention.c kernels/cpu/attention.h \
 	kernels/cpu/cpu.c \
@@ -42,6 +41,15 @@ kernels_libkernels_la_SOURCES = \
 	kernels/ref/ops.c \
 	kernels/ref/ref.c kernels/ref/ref.h \
 	kernels/ref/sample.c kernels/ref/sample.h
+
+# Only this file knows whether the build has CUDA.
+noinst_LTLIBRARIES += kernels/libmodule.la
+kernels_libmodule_la_SOURCES = kernels/module.c kernels/module.h
+kernels_libmodule_la_CPPFLAGS = $(AM_CPPFLAGS)
+$(kernels_libmodule_la_OBJECTS): config.status
+if CUDA
+kernels_libmodule_la_CPPFLAGS += -DBUILT_WITH_CUDA=1
+endif
 
 # Only these files are compiled with instruction sets that the running CPU might lack.
 if X86_64

@@ -11,8 +11,6 @@
 #include "kernels/ir/batch.h"
 #include "kernels/ir/program.h"
 
-#define BACKEND_NO_DRIVER "no NVIDIA driver is installed"
-
 enum { BACKEND_BLANK = -1 }; /* as the source of `copy_page`: a page of zeros */
 
 /* Receives the total time of one kind of kernel. */
@@ -109,8 +107,9 @@ extern const struct backend_class backend_cpu, backend_ref;
 extern const struct backend_class backend_cuda; /* defined in cuda.so; see module.h */
 
 /*
- * Finds and probes the back end `name`. If "auto" settles for the CPU, `passed_over` says why CUDA
- * could not be used.
+ * Finds and probes the back end `name`. "auto" settles for the CPU only if there is no NVIDIA
+ * driver or this build has no CUDA, and `passed_over` then says which. Any failure of CUDA is
+ * -ENODEV.
  */
 int backend_choose(const char *name, const struct backend_config *config,
                    const struct backend_class **out, const char **isa, struct error *passed_over,

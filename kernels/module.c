@@ -7,6 +7,10 @@
 #include "common/base/alloc.h"
 #include "common/base/file.h"
 
+#ifndef BUILT_WITH_CUDA
+#define BUILT_WITH_CUDA 0
+#endif
+
 /* Looks beside the executable first, so that a build folder or a moved prefix uses its own. */
 static char *find_module(void)
 {
@@ -21,15 +25,33 @@ static char *find_module(void)
     return file_exists(PKGLIBDIR "/cuda.so") ? xstrdup(PKGLIBDIR "/cuda.so") : NULL;
 }
 
+/*
+ * A driver is installed if its library or its device node exists. The kernel module is no sign,
+ * since a container that was given no GPU can see that too.
+ */
+static int load_driver(struct error *error)
+{
+    if (dlopen("libcuda.so.1", RTLD_LAZY))
+        return 0;
+    const char *cause = dlerror() ?: "";
+    if (strstr(cause, "libcuda.so.1: cannot open") && strstr(cause, strerror(ENOENT)) &&
+        !file_exists("/dev/nvidiactl"))
+        return error_set(error, ENOENT, MODULE_NO_DRIVER);
+    return error_set(error, ENODEV, "the NVIDIA driver's library cannot be loaded (%s)", cause);
+}
+
 int module_load_cuda(const struct backend_class **out, struct error *error)
 {
     CLEANUP(freep) char *path = find_module();
-    if (!path)
+    if (!path && !BUILT_WITH_CUDA)
         return error_set(
-            error, ENOTSUP,
+            error, ENOENT,
             "this build has no CUDA back end, which needs CUDA 12 or 13 at configure time");
-    if (!dlopen("libcuda.so.1", RTLD_LAZY))
-        return error_set(error, ENODEV, BACKEND_NO_DRIVER);
+    int r = load_driver(error);
+    if (r < 0)
+        return r;
+    if (!path)
+        return error_set(error, ENODEV, PKGLIBDIR "/cuda.so is missing; install kvserved again");
 
     void *module = dlopen(path, RTLD_NOW);
     if (module && (*out = dlsym(module, "backend_cuda")))

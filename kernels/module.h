@@ -6,5 +6,10 @@
 
 #include "kernels/backend.h"
 
-/* The error says what this build or this machine lacks. The module is never unloaded. */
+#define MODULE_NO_DRIVER "no NVIDIA driver is installed"
+
+/*
+ * Returns -ENOENT if this build has no CUDA or this machine has no driver, and -ENODEV if something
+ * that should work does not. The module is never unloaded.
+ */
 int module_load_cuda(const struct backend_class **out, struct error *error);

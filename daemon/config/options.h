@@ -46,7 +46,7 @@ struct options {
     const char *backend, *isa, *weights, *kv_type, *eviction, *speculate;
     int n_threads, device, max_queue, ready_fd;
     int context, max_seqs, step_tokens; /* 0: the default */
-    bool shared, check_config, self_test, profile, expire;
+    bool shared, check_config, check_backend, self_test, profile, expire;
     int64_t first_token_target_ms, drain_timeout_ms;
     int64_t idle_exit_ms, model_idle_ms, kv_ttl_ms; /* 0: never */
 

@@ -91,6 +91,8 @@ const struct setting settings[] = {
      FIELD(DURATION, drain_timeout_ms), RELOADS},
     {"ready-fd", "N", "once listening, write a newline to this descriptor", FIELD(COUNT, ready_fd),
      RANGE(3, INT_MAX), FLAG_ONLY},
+    {"check-backend", NULL, "choose and check the back end as a start would, and exit",
+     FIELD(SWITCH, check_backend), FLAG_ONLY},
     {"self-test", NULL, "compare the back end with ref, and exit", FIELD(SWITCH, self_test),
      FLAG_ONLY},
     {"expire", NULL, "serve nothing; remove what passes --kv-ttl until a daemon starts",

@@ -34,7 +34,7 @@ struct setting {
     const char *const *choices;
 };
 
-enum { N_SETTINGS = 45 };
+enum { N_SETTINGS = 46 };
 
 extern const struct setting settings[];
 

@@ -1,5 +1,6 @@
 #include "daemon/core/compute.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -40,6 +41,17 @@ static int choose_sizes(const struct options *options, struct compute *compute, 
     return r;
 }
 
+/* kvctl starts a private daemon without flags, so the advice names the setting too. */
+static int card_error(const struct options *options, int result, struct error *error)
+{
+    struct error cause = *error;
+    error_format(error,
+                 "the card cannot be used: %.500s. To use the CPU, pass --backend cpu, or put "
+                 "`backend = cpu` in %s",
+                 cause.message, options->config ?: "~/.config/kvserved/kvserved.conf");
+    return result;
+}
+
 int compute_choose(const struct options *options, struct compute *out, struct error *error)
 {
     static const char *const kv_types[] = {KV_TYPE_NAMES, NULL};
@@ -57,8 +69,9 @@ int compute_choose(const struct options *options, struct compute *out, struct er
     struct error passed_over;
     int r = backend_choose(options->backend, &wanted, &config->backend, &config->isa, &passed_over,
                            error);
-    if (r >= 0 && config->backend->describe)
-        r = config->backend->describe(&wanted, &out->gpu, error);
+    if (r == -ENODEV || (r >= 0 && config->backend->describe &&
+                         (r = config->backend->describe(&wanted, &out->gpu, error)) < 0))
+        return card_error(options, r, error);
     if (r < 0 || (r = choose_sizes(options, out, error)) < 0)
         return r;
 
@@ -81,10 +94,10 @@ static int run_self_test(const struct compute *compute, struct buf *table, struc
     return selftest_run(runner->backend, &config, !table, table, error);
 }
 
-int compute_check(const struct compute *compute, struct error *error)
+int compute_check(const struct options *options, const struct compute *compute, struct error *error)
 {
     int r = compute->gpu.total_bytes ? run_self_test(compute, NULL, error) : 0;
-    return r < 0 ? error_wrap(error, r, "the card cannot be used (--backend cpu avoids it)") : 0;
+    return r < 0 ? card_error(options, r, error) : 0;
 }
 
 int compute_self_test(const struct compute *compute, struct error *error)

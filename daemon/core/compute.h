@@ -8,11 +8,12 @@ struct compute {
     struct backend_device gpu; /* zeroed if there is none */
 };
 
-/* Logs the choice, and why a faster back end was passed over. */
+/* Logs the choice, and why CUDA was passed over. */
 int compute_choose(const struct options *options, struct compute *out, struct error *error);
 
 /* Runs a quick self-test on a GPU, so that a wrong kernel gives an error and not gibberish. */
-int compute_check(const struct compute *compute, struct error *error);
+int compute_check(const struct options *options, const struct compute *compute,
+                  struct error *error);
 
 /* `kvserved --self-test`: the whole self-test, with its table on stdout. */
 int compute_self_test(const struct compute *compute, struct error *error);

@@ -188,11 +188,13 @@ static int64_t sweep(struct models *models)
 static void run_load(struct models *models, struct load *load)
 {
     const struct options *settings = models->daemon->settings;
-    load->limits = (struct runner_limits){.host_bytes = runner_host_memory(),
+    /* Weights on a GPU take no host memory, and sizing checks them against the GPU's. */
+    uint64_t gpu_bytes = models->daemon->compute->gpu.total_bytes;
+    load->limits = (struct runner_limits){.budget_bytes = gpu_bytes ?: runner_host_memory(),
                                           .n_to_come = MAX(settings->n_models - 1, 0)};
     if (settings->model_memory)
-        units_parse_size(settings->model_memory, machine_memory(), &load->limits.host_bytes,
-                         &load->error);
+        units_parse_size(settings->model_memory, gpu_bytes ?: machine_memory(),
+                         &load->limits.budget_bytes, &load->error);
     list_for_each (struct served_model, served, &models->served, link)
         if (served_is_resident(served))
             runner_limits_add(&load->limits, &served->runner->info);

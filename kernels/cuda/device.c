@@ -27,7 +27,8 @@ int device_probe(const struct backend_config *config, const char **isa, struct e
     int driver = 0, n_devices = 0;
     TRY_CUDA(cudaDriverGetVersion(&driver));
     if (driver == 0)
-        return error_set(error, ENODEV, BACKEND_NO_DRIVER);
+        return error_set(error, ENODEV,
+                         "the NVIDIA driver's library does not answer, and may be a stub");
     cudaError_t status = cudaGetDeviceCount(&n_devices);
     if (status == cudaErrorInsufficientDriver) {
         return error_set(
@@ -37,7 +38,9 @@ int device_probe(const struct backend_config *config, const char **isa, struct e
             driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
     }
     if (status == cudaErrorNoDevice || (status == cudaSuccess && n_devices == 0))
-        return error_set(error, ENODEV, "the NVIDIA driver sees no card");
+        return error_set(error, ENODEV,
+                         "the NVIDIA driver sees no card; check `nvidia-smi`, "
+                         "CUDA_VISIBLE_DEVICES, and the permissions of /dev/nvidia*");
     TRY(device_check_cuda(status, "cudaGetDeviceCount", error));
     if (config->device >= n_devices)
         return error_set(error, ENODEV, "--device is %d, and the cards are numbered 0 to %d",

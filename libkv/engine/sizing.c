@@ -82,7 +82,7 @@ struct sizing {
 /* EAGAIN makes the caller unload other models, so return it only if the weights could then fit. */
 static int shortage_errno(const struct sizing *s)
 {
-    uint64_t most = MIN(s->limits.host_bytes, s->card.total_bytes ?: UINT64_MAX);
+    uint64_t most = MIN(s->limits.budget_bytes, s->card.total_bytes ?: UINT64_MAX);
     return s->limits.taken_bytes && s->needs.weight_bytes <= most ? EAGAIN : ENOMEM;
 }
 
@@ -132,7 +132,7 @@ static int size_on_host(const struct sizing *s, uint64_t *pool)
 
 static int check_budgets(const struct sizing *s)
 {
-    uint64_t budget = minus(s->limits.host_bytes, s->limits.taken_bytes);
+    uint64_t budget = minus(s->limits.budget_bytes, s->limits.taken_bytes);
     if (s->needs.weight_bytes > budget)
         return error_set(s->error, shortage_errno(s),
                          "the weights need %s of memory, and there is %s for them; try %sa smaller "

@@ -37,10 +37,10 @@ struct runner_info {
 
 /* The memory available to a model that is about to be loaded. */
 struct runner_limits {
-    uint64_t host_bytes;  /* the budget for the weights of all models */
-    uint64_t taken_bytes; /* the resident models' weights, on a GPU or not */
-    uint64_t pool_bytes;  /* the resident models' pools */
-    int n_to_come;        /* further models to leave room for on a GPU */
+    uint64_t budget_bytes; /* for the weights of all models, wherever they are */
+    uint64_t taken_bytes;  /* the resident models' weights, on a GPU or not */
+    uint64_t pool_bytes;   /* the resident models' pools */
+    int n_to_come;         /* further models to leave room for on a GPU */
 };
 
 /* Adds a resident model to `limits`. */

@@ -13,7 +13,7 @@ EMULATED_TESTS += tests/unit/cuda_load.test
 check_PROGRAMS += tests/kvserved-simt $(EMULATED_TESTS)
 tests_kvserved_simt_SOURCES = $(kvserved_SOURCES) tests/cuda/module.c
 tests_kvserved_simt_LDADD = $(EMULATED_LIBS) $(kvserved_LDADD)
-tests_kvserved_simt_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=selftest_run
+tests_kvserved_simt_LDFLAGS = $(AM_LDFLAGS) -Wl,--wrap=selftest_run,--wrap=machine_memory
 tests_unit_cuda_test_SOURCES = tests/unit/cuda.c tests/support/random_model.c tests/support/random_model.h
 tests_unit_cuda_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
 tests_unit_cuda_attention_test_SOURCES = tests/unit/cuda_attention.c

@@ -170,6 +170,20 @@ def test_a_model_that_does_not_fit_is_refused_with_numbers_and_flags(serve, mode
     assert all(word in error["message"] for word in ["1.0 GiB for KV", "256 MiB", "--kv-memory"])
 
 
+@pytest.mark.parametrize("flags", [[], ["--model-memory", "50%"]])
+def test_weights_on_a_card_may_be_larger_than_the_host(serve, model, monkeypatch, flags):
+    monkeypatch.setenv("SIMT_HOST_BYTES", "4096")
+    client = serve("--model", model, "--kv-memory", "1M", *flags).connect()
+    assert client.generate(tokens=[1], max_tokens=1, ignore_eos=True)["finish"] == "length"
+    assert client.call("status")["models"][0]["weight_bytes"] > 4096
+    assert client.call("plan", context=16)["fits"]
+
+
+def test_model_memory_still_limits_the_weights_on_a_card(serve, model):
+    client = serve("--model-memory", "1K", "--kv-memory", "1M").connect()
+    assert "--model-memory" in client.call("generate", model=str(model), tokens=[1])["message"]
+
+
 def test_profile(serve, model):
     daemon = serve("--model", model, "--profile", "--kv-memory", "1M")
     daemon.connect().generate(tokens=[1] * 9, max_tokens=2, ignore_eos=True)
@@ -203,23 +217,27 @@ def start(tmp_path, *flags, **variables):
 @pytest.mark.parametrize(
     ("variables", "flags", "words"),
     [
-        ({"SIMT_DRIVER_VERSION": "0"}, [], "no NVIDIA driver"),
+        ({"SIMT_FAIL_AFTER": "3"}, [], "CUDA failed"),
         ({"SIMT_DRIVER_VERSION": "11040"}, [], "supports CUDA 11.4"),
         ({"SIMT_N_DEVICES": "0"}, [], "no card"),
         ({"SIMT_CAPABILITY": "75"}, [], "capability 7.5"),
         ({}, ["--device", "1"], "numbered 0 to 0"),
     ],
 )
-def test_auto_explains_and_a_named_back_end_never_falls_back(tmp_path, variables, flags, words):
-    named = start(tmp_path, "--backend", "cuda", *flags, **variables)
-    assert (named.returncode, words in named.stderr) == (1, True)
-    auto = start(tmp_path, *flags, **variables)
-    assert (auto.returncode, words in auto.stderr, "back end cpu" in auto.stderr) == (0, True, True)
+def test_a_driver_that_fails_is_an_error_that_names_the_cure(tmp_path, variables, flags, words):
+    for more in ([], ["--backend", "cuda"], ["--check-backend"]):
+        result = start(tmp_path, *flags, *more, **variables)
+        last_line = result.stderr.splitlines()[-1]  # which is all that kvctl shows
+        assert result.returncode == 1 and "back end cpu" not in result.stderr
+        assert all(it in last_line for it in ["card cannot be used", words, "--backend cpu"])
+    assert start(tmp_path, *flags, "--backend", "cpu", **variables).returncode == 0
 
 
-def test_a_card_that_fails_at_the_start_is_an_error_even_for_auto(tmp_path):
-    result = start(tmp_path, SIMT_FAIL_AFTER="3")
-    assert (result.returncode, "card cannot be used" in result.stderr) == (1, True)
+def test_without_a_driver_auto_takes_the_cpu_and_a_named_back_end_does_not(tmp_path):
+    named = start(tmp_path, "--backend", "cuda", SIMT_DRIVER_VERSION="0")
+    assert (named.returncode, "no NVIDIA driver" in named.stderr) == (1, True)
+    auto = start(tmp_path, SIMT_DRIVER_VERSION="0")
+    assert auto.returncode == 0 and re.search("back end cpu.*no NVIDIA driver", auto.stderr)
 
 
 def test_a_sticky_error_fails_the_requests_and_ends_the_daemon(serve, model, monkeypatch):
@@ -254,9 +272,9 @@ def test_the_real_module_is_loaded_and_a_missing_cublas_is_named(tmp_path):
 
     def complaint():
         env = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
-        command = [BUILD / "kvserved", "--backend", "cuda", "--self-test"]
+        command = [BUILD / "kvserved", "--check-backend"]
         result = subprocess.run(command, env=env, capture_output=True, text=True)
-        assert result.returncode == 1
+        assert result.returncode == 1 and "--backend cpu" in result.stderr
         return result.stderr
 
     compile_empty = ["cc", "-shared", "-x", "c", "/dev/null", "-o", tmp_path / "libcuda.so.1"]
@@ -265,6 +283,8 @@ def test_the_real_module_is_loaded_and_a_missing_cublas_is_named(tmp_path):
     for major in (12, 13):
         (tmp_path / f"libcublas.so.{major}").write_text("")
     assert "cuBLAS is missing" in complaint()
+    (tmp_path / "libcuda.so.1").write_text("")
+    assert "driver's library cannot be loaded" in complaint()
 
 
 def test_a_session_moves_through_every_tier_and_to_another_daemon(serve, tmp_path):

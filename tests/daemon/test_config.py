@@ -131,7 +131,7 @@ def test_every_setting_is_in_the_manual():
     usage = subprocess.check_output([BUILD / "kvserved", "--help"], text=True)
     flags = set(re.findall(r"^  --(\S+)", usage, re.M))
     keys = set(re.findall(r"^(\S+) = ", EXAMPLE, re.M))
-    commands = {"check-config", "self-test", "expire", "help", "version"}
+    commands = {"check-config", "check-backend", "self-test", "expire", "help", "version"}
     assert flags - keys == commands | {"config", "ready-fd"}
     assert flags <= set(re.findall(r"Fl -(\S+)", (SOURCE / "man/kvserved.8").read_text()))
     assert keys <= set(re.findall(r"Ic (\S+)", (SOURCE / "man/kvserved.conf.5").read_text()))

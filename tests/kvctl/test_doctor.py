@@ -8,6 +8,7 @@ import stat
 import pytest
 
 from support.machine import PER_USER, SHARED, STORE, add_to_cache
+from support.paths import BUILD
 
 pytest_plugins = ["support.machine", "support.puller"]
 
@@ -166,6 +167,17 @@ def test_a_card_needs_its_driver_and_the_service_needs_the_nodes(service):
     assert_fault(service, "warning driver", "driver is not loaded")
     service.path("/sys/module/nvidia").mkdir(parents=True)
     assert_fault(service, "problem driver", "/dev/nvidiactl", "nvidia-modprobe")
+
+
+@pytest.mark.skipif(not (BUILD / ".libs" / "cuda.so").exists(), reason="built without CUDA")
+def test_a_broken_driver_stops_a_private_daemon_and_the_doctor_agrees(private):
+    (private.home / "libcuda.so.1").write_text("")
+    private.env["LD_LIBRARY_PATH"] = str(private.home)
+    assert_fault(private, "problem driver", "library cannot be loaded", "`backend = cpu`")
+    private.kvctl("gen", "q", status=69)
+    assert "library cannot be loaded" in private.err and "--backend cpu" in private.err
+    private.write("/config/kvserved/kvserved.conf", "backend = cpu\n")
+    assert faults(private, status=0) == []
 
 
 def test_models_are_the_services_and_not_the_users(private):

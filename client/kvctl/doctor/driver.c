@@ -1,7 +1,9 @@
-/* The doctor's check of an NVIDIA GPU and its driver. It loads no module, and wakes no GPU. */
+/* The doctor's check of an NVIDIA GPU and its driver. It wakes the GPU only if no daemon runs. */
 #include <glob.h>
 #include <string.h>
 
+#include "client/common/programs.h"
+#include "client/common/service.h"
 #include "client/kvctl/doctor/doctor.h"
 #include "common/base/alloc.h"
 #include "common/base/file.h"
@@ -49,8 +51,30 @@ static bool check_node(struct doctor *doctor, const char *path)
     return true;
 }
 
+/*
+ * Asks kvserved itself whether it would refuse to start, so that the two cannot disagree. The
+ * service is judged by its settings, though with the caller's access to the card.
+ */
+static bool check_start(struct doctor *doctor)
+{
+    CLEANUP(freep) char *program = programs_find_daemon();
+    CLEANUP(buf_free) struct buf output = {0};
+    const char *as_service[] = {program,    "--check-backend", "--shared",
+                                "--config", SERVICE_CONFIG,    NULL};
+    const char *as_user[] = {program, "--check-backend", NULL};
+    programs_run(doctor->uses_service ? as_service : as_user, &output);
+    const char *complaint = strstr(buf_string(&output), "the card cannot be used");
+    if (!complaint)
+        return true; /* The check of the configuration reports any other failure. */
+    doctor_report(doctor, SEVERITY_PROBLEM, "%s", complaint);
+    doctor_suggest_fix(doctor, "mend the driver or choose the CPU; until then no daemon starts");
+    return false;
+}
+
 void doctor_check_driver(struct doctor *doctor)
 {
+    if (!doctor->status && !check_start(doctor))
+        return;
     const kvc_value *gpu = event_get(doctor->status, "device");
     if (gpu) {
         doctor_report(doctor, SEVERITY_OK, "the daemon computes on %s", string_of(gpu, "name"));
@@ -64,9 +88,9 @@ void doctor_check_driver(struct doctor *doctor)
         return;
     } else if (doctor->status) {
         doctor_report(doctor, SEVERITY_WARNING, "the daemon does not use the NVIDIA card");
-        doctor_suggest_fix(doctor,
-                           "run `kvserved --backend cuda --self-test`, which says what CUDA lacks; "
-                           "if it passes, see `backend` in kvserved.conf and restart the daemon");
+        doctor_suggest_fix(
+            doctor, "run `kvserved --backend cuda --check-backend`, which says what CUDA lacks; "
+                    "if it passes, see `backend` in kvserved.conf and restart the daemon");
     } else {
         doctor_report(doctor, SEVERITY_OK, "NVIDIA's driver is loaded");
     }
