@@ -26,6 +26,7 @@ UNIT_TESTS = \
 	tests/unit/sampler.test \
 	tests/unit/scheduler.test \
 	tests/unit/selftest.test \
+	tests/unit/step_cost.test \
 	tests/unit/template.test
 UNIT_LIBS = $(ENGINE_LIBS) $(CMOCKA_LIBS)
 tests_unit_backend_test_SOURCES = tests/unit/backend.c tests/support/random_model.c tests/support/random_model.h
@@ -61,6 +62,8 @@ tests_unit_fairness_test_SOURCES = tests/unit/fairness.c tests/support/fake.c te
 tests_unit_fairness_test_LDADD = $(UNIT_LIBS)
 tests_unit_scheduler_test_SOURCES = tests/unit/scheduler.c tests/support/fake.c tests/support/fake.h
 tests_unit_scheduler_test_LDADD = $(UNIT_LIBS)
+tests_unit_step_cost_test_SOURCES = tests/unit/step_cost.c tests/support/fake.c tests/support/fake.h
+tests_unit_step_cost_test_LDADD = $(UNIT_LIBS)
 tests_unit_selftest_test_SOURCES = tests/unit/selftest.c
 tests_unit_selftest_test_LDADD = $(UNIT_LIBS)
 tests_unit_template_test_SOURCES = tests/unit/template.c

@@ -209,12 +209,15 @@ void runner_close(struct runner *runner)
 void runner_plan(struct runner *runner, double work)
 {
     struct scheduler *scheduler = &runner->scheduler;
-    double ns_per_work =
-        runner->step_budget.ns_per_work > 0 ? runner->step_budget.ns_per_work : INFINITY;
+    const struct step_cost *prefill = &runner->step_budget.prefill;
+    bool has_target = runner->target_ns > 0 && prefill->n_recent > 0;
     int64_t now = clock_ns();
     scheduler->costs = (struct scheduler_costs){
-        .swap_work = (runner->pool.save_ns + runner->pool.load_ns) / ns_per_work,
-        .ttft_target_work = (double)runner->target_ns / ns_per_work,
+        .swap_work =
+            (runner->pool.save_ns + runner->pool.load_ns) / (prefill->ns_per_work ?: INFINITY),
+        .ttft_target_work =
+            has_target ? fmax(step_cost_work(prefill, (double)runner->target_ns), 1) : 0,
+        .decode_fixed_work = step_budget_decode_fixed_work(&runner->step_budget),
         .skip_save_wait = runner->save_wait_start_ns &&
                           now - runner->save_wait_start_ns > SAVE_WAIT_MS_MAX * NS_PER_MS,
     };

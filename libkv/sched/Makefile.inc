@@ -7,4 +7,5 @@ libkv_libkv_la_SOURCES += \
 	libkv/sched/residency.c libkv/sched/residency.h \
 	libkv/sched/scheduler.c libkv/sched/scheduler.h \
 	libkv/sched/sequence.c libkv/sched/sequence.h \
-	libkv/sched/step_budget.c libkv/sched/step_budget.h
+	libkv/sched/step_budget.c libkv/sched/step_budget.h \
+	libkv/sched/step_cost.c libkv/sched/step_cost.h

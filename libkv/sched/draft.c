@@ -1,11 +1,10 @@
 #include "libkv/sched/draft.h"
 
 /*
- * A step's fixed cost, which is the time to read the weights, in units of work (step_budget.h). It
- * is nearer 9 on a CPU with 8-bit weights. But too low a figure only makes drafts a little short,
- * while too high a figure wastes rows.
+ * The guess at a step's fixed cost, in units of work, until steps of different sizes have measured
+ * it. A low guess only makes drafts a little short, while a high one would waste rows.
  */
-enum { STEP_FIXED_WORK = 4 };
+enum { INITIAL_FIXED_WORK = 4 };
 
 /* A draft's rows share one token mask, so draft only while the mask is steady, as in a string. */
 static bool may_draft(const struct sequence *seq)
@@ -54,15 +53,16 @@ static void extend_draft(struct scheduler *s, struct sequence *seq)
  *
  * Sequences are offered one more row each, round robin. A row yields a token only if the whole
  * draft up to it is accepted. The row is added if that probability, divided by the row's work,
- * exceeds the step's current ratio of expected tokens to work, including STEP_FIXED_WORK. A fixed
- * draft length would waste compute in a large batch, where the fixed cost is already spread thin.
- * Under this rule a lone sequence with a short context drafts from a probability of 20%, and each
- * of 16 from 80%.
+ * exceeds the step's current ratio of expected tokens to work, including the learnt fixed cost. A
+ * fixed draft length would waste compute in a large batch, where that cost is already spread thin.
+ * If it equals 4 tokens, as on a small CPU, a lone sequence drafts from a probability of 20%, and
+ * each of 16 from 80%. If it equals 200, as on a GPU, they draft from 0.5% and 7%.
  */
 void draft_plan(struct scheduler *s, double work, int min_batch_tokens)
 {
     if (!latencies_are_known(s))
         return;
+    double fixed_work = s->costs.decode_fixed_work ?: INITIAL_FIXED_WORK;
     double n_expected = s->batch.n_tokens;
     for (int n_before = 0; n_before < s->batch.n_tokens;) {
         n_before = s->batch.n_tokens;
@@ -72,7 +72,7 @@ void draft_plan(struct scheduler *s, double work, int min_batch_tokens)
             prompt_lookup_update(&seq->lookup, &seq->tokens, seq->n_prompt);
             double probability = probability_if_extended(seq);
             double cost = scheduler_token_work(s, (int)seq->tokens.n + seq->n_draft);
-            if (probability / cost > n_expected / (STEP_FIXED_WORK + s->work) &&
+            if (probability / cost > n_expected / (fixed_work + s->work) &&
                 (s->work + cost <= work || s->batch.n_tokens < min_batch_tokens)) {
                 extend_draft(s, seq);
                 n_expected += probability;

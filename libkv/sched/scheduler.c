@@ -237,6 +237,7 @@ static void fill_batch(struct scheduler *s)
 void scheduler_plan(struct scheduler *s, double work)
 {
     s->batch.n_tokens = s->batch.n_seqs = s->batch.n_outputs = s->n_draft = 0;
+    s->budget = work;
     s->work = 0;
     s->n_steps++;
     admission_run(s);

@@ -7,7 +7,7 @@
  * resuming after a preemption all follow from that.
  *
  * The budget is in "work". A token at position 0 is one unit, and later tokens cost more because of
- * attention. step_budget.h explains this cost model, and converts time to work.
+ * attention. step_cost.h explains this cost model, and step_budget.h sets the budget.
  *
  * Tenants share by weighted fair queuing (fair_queue.c). Within a tenant, sequences are ordered by
  * "rank", which is arrival time plus a delay for low priority. The best (lowest) ranked is admitted
@@ -28,9 +28,10 @@ struct scheduler_config {
 
 /* Measurements that the caller may update at any time. */
 struct scheduler_costs {
-    double swap_work;        /* the cost of offloading a page and loading it back */
-    double ttft_target_work; /* the first-token target; 0 for plain LRU eviction */
-    bool skip_save_wait;     /* Saves are too slow: admit without waiting for them. */
+    double swap_work;         /* the cost of offloading a page and loading it back */
+    double ttft_target_work;  /* the first-token target; 0 for plain LRU eviction */
+    double decode_fixed_work; /* a decode step's fixed cost; 0 until it is known */
+    bool skip_save_wait;      /* Saves are too slow: admit without waiting for them. */
 };
 
 /* The caller may read every field, and writes only `costs`. */
@@ -49,7 +50,7 @@ struct scheduler {
 
     struct batch batch;
     struct sequence **scheduled; /* [batch.n_seqs], in the order of the batch's outputs */
-    double work;                 /* of the whole batch */
+    double budget, work;         /* offered for the whole batch, and spent on it */
     int n_draft;                 /* draft tokens in the batch */
 };
 

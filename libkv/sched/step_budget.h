@@ -1,23 +1,15 @@
 /*
- * The step budget, which is how much work a step may hold, and the cost model behind it. The caller
- * reads the clock.
+ * The step budget, which is how much work a step may hold. The caller reads the clock.
  *
  * Large prefill chunks are efficient, but every stream and every new request waits for the step to
  * end. A fixed token budget cannot balance the two, because a token's time varies widely with the
  * model, the hardware and the position. So the budget is a target duration, from the constants
- * below, converted to work by a linear cost model:
- *
- *     work of a token = 1 + position / attention_span
- *     time of a step  = ns_per_work * (work of its tokens)
- *
- * The 1 stands for the matmuls, which cost the same at every position, and the second term for
- * attention. `attention_span` is computed from the model's shape. `ns_per_work` is learnt, as a
- * moving average over the steps that include prefill. A step's fixed cost has no term of its own
- * here, and is absorbed into that average; only draft.c, whose steps are small, accounts for it.
+ * below, converted to work by a learnt cost model (step_cost.h).
  */
 #pragma once
 
 #include "libkv/sched/scheduler.h"
+#include "libkv/sched/step_cost.h"
 
 enum {
     STEP_DEFAULT_MS = 500,     /* This bounds how long a new request or a cancel waits. */
@@ -29,7 +21,15 @@ enum {
 
 struct step_budget {
     bool multi_tenant;
-    double ns_per_work; /* 0 until measured */
+
+    /* Steps without prefill have a model of their own: they run other kernels, or a CUDA graph. */
+    struct step_cost prefill, decode;
+
+    /* The latest probes (step_budget.c), latest first. */
+    struct probe {
+        int64_t ns;
+        int n_steps_left; /* prefill steps until it is too old */
+    } probes[2];
 };
 
 /*
@@ -38,5 +38,8 @@ struct step_budget {
  */
 double step_budget_work(const struct step_budget *step_budget, struct scheduler *const *all, int n);
 
-/* Learns from a batch that took `ns`: the time for a unit of work, or the inter-token latency. */
+/* For `scheduler_costs.decode_fixed_work`. */
+double step_budget_decode_fixed_work(const struct step_budget *step_budget);
+
+/* Learns from a batch that took `ns`: the cost of a step, and its streams' inter-token latency. */
 void step_budget_observe(struct step_budget *step_budget, const struct scheduler *s, int64_t ns);
