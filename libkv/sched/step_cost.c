@@ -28,8 +28,7 @@ enum { GROUP_STEPS_MIN = 2 };
 /* The groups' sizes must differ by this factor, or noise would decide the slope. */
 #define SPREAD_MIN 1.5
 
-/* Equal times show only that the fixed term dwarfs the work. It is then this many times the work.
- */
+/* If both groups take equally long, the fixed term is taken to be this many times the work. */
 enum { FIXED_RATIO_MAX = 16 };
 
 struct sorted {

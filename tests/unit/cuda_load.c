@@ -32,8 +32,7 @@ static void each_chunk_is_copied_while_the_last_is_packed(void **state)
     assert_int_equal(after.n_pageable_uploads, before.n_pageable_uploads);
 }
 
-/* A prompt's `n` rows at `position`, beside a decode. Its sample may be NaN: no page was written.
- */
+/* A prompt's `n` rows at `position`, beside a decode. The samples mean nothing. */
 static void run_step(struct backend *backend, int n, int position)
 {
     static int32_t zeros[CONTEXT];
