@@ -222,32 +222,41 @@ static int rehearse(struct cuda *cuda, const struct batch *batch, struct error *
     return 0;
 }
 
+/* Rehearses a step of `size` rows of prompts, at the context's start and at its end. */
+static int rehearse_size(struct cuda *cuda, int size, struct error *error)
+{
+    const struct backend_config *config = &cuda->config;
+    CLEANUP(freep) int32_t *zeros = xcalloc(MAX(size, config->context), sizeof *zeros);
+    CLEANUP(freep) struct batch_seq *seqs = xcalloc(config->max_seqs, sizeof *seqs);
+    CLEANUP(freep) struct batch_output *outputs = xcalloc(config->max_outputs, sizeof *outputs);
+    for (int at_end = 0; at_end < 2; at_end++) {
+        struct batch batch = {zeros, seqs, outputs, .n_outputs = MIN(size, config->max_outputs)};
+        while (batch.n_tokens < size && batch.n_seqs < config->max_seqs) {
+            int n = MIN(size - batch.n_tokens, config->context);
+            seqs[batch.n_seqs++] =
+                (struct batch_seq){batch.n_tokens, n, at_end ? config->context - n : 0, zeros};
+            batch.n_tokens += n;
+        }
+        TRY(rehearse(cuda, &batch, error));
+    }
+    return 0;
+}
+
 /*
  * CUDA loads a kernel at its first use, which would stall a user's step, and could then fail for
  * lack of memory. Which kernels a step uses, ours or cuBLAS's, depends on its size and its place in
- * the context. So this rehearses a series of sizes, at the context's start and at its end. Making a
- * graph loads the kernels without running them, which would take seconds.
+ * the context. So this rehearses a series of sizes, and one row more than each, since the choice
+ * tends to change just above a round size. Making a graph loads the kernels without running them,
+ * which would take seconds.
  */
 static int warm_up(struct cuda *cuda, struct error *error)
 {
-    const struct backend_config *config = &cuda->config;
-    CLEANUP(freep)
-    int32_t *zeros = xcalloc(MAX(config->max_tokens, config->context), sizeof *zeros);
-    CLEANUP(freep) struct batch_seq *seqs = xcalloc(config->max_seqs, sizeof *seqs);
-    CLEANUP(freep) struct batch_output *outputs = xcalloc(config->max_outputs, sizeof *outputs);
-    for (int size = 0; size < config->max_tokens;) {
-        size = next_size(size, config->max_tokens);
-        for (int at_end = 0; at_end < 2; at_end++) {
-            struct batch batch = {zeros, seqs, outputs,
-                                  .n_outputs = MIN(size, config->max_outputs)};
-            while (batch.n_tokens < size && batch.n_seqs < config->max_seqs) {
-                int n = MIN(size - batch.n_tokens, config->context);
-                seqs[batch.n_seqs++] =
-                    (struct batch_seq){batch.n_tokens, n, at_end ? config->context - n : 0, zeros};
-                batch.n_tokens += n;
-            }
-            TRY(rehearse(cuda, &batch, error));
-        }
+    for (int size = 0; size < cuda->config.max_tokens;) {
+        int above = size + 1;
+        size = next_size(size, cuda->config.max_tokens);
+        if (above < size)
+            TRY(rehearse_size(cuda, above, error));
+        TRY(rehearse_size(cuda, size, error));
     }
     return 0;
 }
