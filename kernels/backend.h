@@ -10,8 +10,6 @@
 #include "common/base/error.h"
 #include "kernels/ir/cache_layout.h"
 
-#define BACKEND_NO_DRIVER "no NVIDIA driver is installed"
-
 enum { BACKEND_BLANK = -1 }; /* as the source of `copy_page`: a page of zeros */
 
 /* Receives the total time of one kind of kernel. */
@@ -74,10 +72,14 @@ struct backend_class {
                 struct backend **out, struct error *error);
     void (*close)(struct backend *backend);
 
-    /* The batch, and all that it points to, must stay unchanged until `collect` returns. */
+    /*
+     * Starts the forward pass. The batch, and all that it points to, must stay unchanged until
+     * `collect` returns, with one exception: the bits of the outputs' masks are not read before
+     * `collect`, so the caller may compute them while a GPU is busy.
+     */
     void (*submit)(struct backend *backend, const struct batch *batch);
 
-    /* Waits for the step, and fills sampled[output]. After a failure, only `close` is of use. */
+    /* Samples, waits, and fills sampled[output]. After a failure, only `close` is of use. */
     int (*collect)(struct backend *backend, struct sampled_token *sampled, struct error *error);
 
     /*
@@ -105,8 +107,9 @@ extern const struct backend_class backend_cpu, backend_ref;
 extern const struct backend_class backend_cuda; /* defined in cuda.so; see module.h */
 
 /*
- * Finds and probes the back end `name`. If "auto" settles for the CPU, `passed_over` says why CUDA
- * could not be used.
+ * Finds and probes the back end `name`. "auto" settles for the CPU only if there is no NVIDIA
+ * driver or this build has no CUDA, and `passed_over` then says which. Any failure of CUDA is
+ * -ENODEV.
  */
 int backend_choose(const char *name, const struct backend_config *config,
                    const struct backend_class **out, const char **isa, struct error *passed_over,

@@ -299,9 +299,8 @@ static void plan_sample(struct planner *p, const struct op *op)
         add_elementwise(p, true, copy);
     }
     args.scores = memory_scratch(m, size);
-    args.sampled = p->plan->sampled =
-        memory_scratch(m, p->config->max_outputs * sizeof(struct sampled_token));
-    add_launch(p, true, (struct launch){LAUNCH_SAMPLE, .sample = args});
+    args.sampled = memory_scratch(m, p->config->max_outputs * sizeof(struct sampled_token));
+    p->plan->sample = args;
 }
 
 static void plan_op(struct planner *p, const struct op *op)
@@ -433,7 +432,7 @@ int cuda_plan_build(struct cuda_plan *plan, const struct program *program,
     for (int i = 0; i < program->n_ops; i++)
         if (!p.flow.is_absorbed[i])
             plan_op(&p, &program->ops[i]);
-    plan->staging = memory_scratch(&p.memory, plan->staging_bytes);
+    plan->staging = memory_scratch(&p.memory, STAGING_SLOTS * plan->staging_bytes);
     return 0;
 }
 

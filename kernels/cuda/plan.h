@@ -21,7 +21,6 @@ enum launch_kind {
     LAUNCH_ELEMENTWISE,
     LAUNCH_HEADS,
     LAUNCH_ATTENTION,
-    LAUNCH_SAMPLE,
     N_LAUNCH_KINDS
 };
 
@@ -36,7 +35,6 @@ struct launch {
         struct elementwise_args elementwise;
         struct heads_args heads;
         struct attention_args attention;
-        struct sample_args sample;
     };
 };
 
@@ -49,6 +47,9 @@ struct placement {
     float offset; /* added to each value of a vector */
 };
 
+/* `staging` has this many buffers of `staging_bytes`: one is filled while another is packed. */
+enum { STAGING_SLOTS = 2 };
+
 struct cuda_plan {
     struct launch *launches;
     struct placement *placements;
@@ -58,7 +59,7 @@ struct cuda_plan {
 
     size_t weight_bytes, scratch_bytes;
     struct cache_layout layout;
-    struct sampled_token *sampled;
+    struct sample_args sample; /* It follows the launches, once the masks are ready. */
     void *staging; /* holds a chunk of a tensor at load, and of dequantised weights in a step */
     size_t staging_bytes;
 };

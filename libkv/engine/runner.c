@@ -125,7 +125,8 @@ int runner_open(const struct model *model, const struct runner_config *config,
     scheduler_init(&runner->scheduler,
                    &(struct scheduler_config){config->max_seqs, config->max_tokens,
                                               program_attention_span(&runner->weights.program),
-                                              config->speculates},
+                                              config->speculates,
+                                              runner->weights.program.vocab_size},
                    runner->cache);
     *out = TAKE(runner);
     return 0;
@@ -208,12 +209,15 @@ void runner_close(struct runner *runner)
 void runner_plan(struct runner *runner, double work)
 {
     struct scheduler *scheduler = &runner->scheduler;
-    double ns_per_work =
-        runner->step_budget.ns_per_work > 0 ? runner->step_budget.ns_per_work : INFINITY;
+    const struct step_cost *prefill = &runner->step_budget.prefill;
+    bool has_target = runner->target_ns > 0 && prefill->n_recent > 0;
     int64_t now = clock_ns();
     scheduler->costs = (struct scheduler_costs){
-        .swap_work = (runner->pool.save_ns + runner->pool.load_ns) / ns_per_work,
-        .ttft_target_work = (double)runner->target_ns / ns_per_work,
+        .swap_work =
+            (runner->pool.save_ns + runner->pool.load_ns) / (prefill->ns_per_work ?: INFINITY),
+        .ttft_target_work =
+            has_target ? fmax(step_cost_work(prefill, (double)runner->target_ns), 1) : 0,
+        .decode_fixed_work = step_budget_decode_fixed_work(&runner->step_budget),
         .skip_save_wait = runner->save_wait_start_ns &&
                           now - runner->save_wait_start_ns > SAVE_WAIT_MS_MAX * NS_PER_MS,
     };
@@ -221,15 +225,19 @@ void runner_plan(struct runner *runner, double work)
     runner->save_wait_start_ns = scheduler->waits_for_saves ? runner->save_wait_start_ns ?: now : 0;
 }
 
-int runner_step(struct runner *runner, struct error *error)
+void runner_submit(struct runner *runner)
+{
+    runner->submitted_ns = clock_ns();
+    runner->backend->class->submit(runner->backend, &runner->scheduler.batch);
+}
+
+int runner_collect(struct runner *runner, struct error *error)
 {
     struct scheduler *scheduler = &runner->scheduler;
-    int64_t start = clock_ns();
-    runner->backend->class->submit(runner->backend, &scheduler->batch);
     int r = runner->backend->class->collect(runner->backend, runner->sampled, error);
     if (r < 0)
         return r;
-    step_budget_observe(&runner->step_budget, scheduler, clock_ns() - start);
+    step_budget_observe(&runner->step_budget, scheduler, clock_ns() - runner->submitted_ns);
     scheduler_advance(scheduler);
     return 0;
 }
