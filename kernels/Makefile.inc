@@ -1,6 +1,8 @@
 # The formats and the IR, which the CUDA module links too.
 noinst_LTLIBRARIES += kernels/libprogram.la
 kernels_libprogram_la_SOURCES = \
+	kernels/formats/activation.h \
+	kernels/formats/dot.h \
 	kernels/formats/format.c kernels/formats/format.h \
 	kernels/formats/kv.c kernels/formats/kv.h \
 	kernels/formats/minifloat.h \
@@ -21,7 +23,6 @@ kernels_libkernels_la_SOURCES = \
 	kernels/cpu/attention.c kernels/cpu/attention.h \
 	kernels/cpu/cpu.c \
 	kernels/cpu/loops.c kernels/cpu/loops.h \
-	kernels/cpu/loops/activations.h \
 	kernels/cpu/loops/all.h \
 	kernels/cpu/loops/attention.h \
 	kernels/cpu/loops/inputs.h \

@@ -29,7 +29,8 @@ UNIT_TESTS = \
 	tests/unit/step_cost.test \
 	tests/unit/template.test
 UNIT_LIBS = $(ENGINE_LIBS) $(CMOCKA_LIBS)
-tests_unit_backend_test_SOURCES = tests/unit/backend.c tests/support/random_model.c tests/support/random_model.h
+tests_unit_backend_test_SOURCES = tests/unit/backend.c tests/support/quantised_dot.h \
+	tests/support/random_model.c tests/support/random_model.h
 tests_unit_backend_test_LDADD = $(UNIT_LIBS)
 tests_unit_base_test_SOURCES = tests/unit/base.c
 tests_unit_base_test_LDADD = $(UNIT_LIBS)

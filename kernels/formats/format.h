@@ -37,6 +37,17 @@ enum weights { WEIGHTS_NATIVE, WEIGHTS_Q8_0, WEIGHTS_Q4_0 };
 enum kv_type { KV_F16, KV_Q8, KV_FP8, KV_NVFP4 };
 #define KV_TYPE_NAMES "f16", "q8", "fp8", "nvfp4"
 
+/* The functions of activation.h. */
+enum activation {
+    ACTIVATION_SILU,
+    ACTIVATION_GELU,      /* exact, by erf */
+    ACTIVATION_GELU_TANH, /* the tanh approximation */
+    ACTIVATION_RELU,
+    ACTIVATION_RELU_SQUARED,
+    ACTIVATION_SIGMOID,
+};
+enum { N_ACTIVATIONS = ACTIVATION_SIGMOID + 1 };
+
 /* q8_0: blocks of 32 signed bytes with a scale. A row's last block is padded with zeros. */
 enum { Q8_BLOCK = 32 };
 

@@ -12,6 +12,9 @@
 
 enum { QUANT_BLOCK_MAX = 256, QUANT_GROUPS_MAX = 16 };
 
+/* A matmul sums a row in segments of this many columns: see dot.h. */
+enum { SEGMENT_COLUMNS = QUANT_BLOCK_MAX };
+
 struct block_shape {
     int block, block_bytes; /* weights in a block, and its size. A float is a block of one. */
     int bits, zero;         /* the width of a code, and the zero point */

@@ -36,16 +36,6 @@ enum norm_kind {
 };
 enum { N_NORM_KINDS = NORM_L2 + 1 };
 
-enum activation {
-    ACTIVATION_SILU,
-    ACTIVATION_GELU,      /* exact, by erf */
-    ACTIVATION_GELU_TANH, /* the tanh approximation */
-    ACTIVATION_RELU,
-    ACTIVATION_RELU_SQUARED,
-    ACTIVATION_SIGMOID,
-};
-enum { N_ACTIVATIONS = ACTIVATION_SIGMOID + 1 };
-
 /*
  * All that an operation needs besides its inputs and tensors. Members that its kind does not use
  * are zero. The struct is hashed whole into the keys of KV pages, so every member has four bytes,

@@ -11,7 +11,7 @@
 #include "libkv/model/fingerprint.h"
 
 /* Raise this whenever a change to the kernels changes a bit of what the cache stores. */
-enum { NUMERICS_VERSION = 2 };
+enum { NUMERICS_VERSION = 3 };
 
 /* The longest that admission waits for a slow disk to save the pages that it would evict. */
 enum { SAVE_WAIT_MS_MAX = 2000 };

@@ -3,6 +3,7 @@
 
 #include "common/base/alloc.h"
 #include "kernels/cpu/loops.h"
+#include "tests/support/quantised_dot.h"
 #include "tests/support/random_model.h"
 
 enum { N_SCORED = PAGE_TOKENS + 5, N_KV_TYPES = KV_NVFP4 + 1 };
@@ -105,6 +106,61 @@ static void quantised_matmuls_agree_with_ref_closely(void **state)
         reduce_to_matmul(&model, n % 2 ? 300 : 512, n % 2 || n / 2 >= N_FORMATS);
         assert_cpu_agrees(&model, WEIGHTS_NATIVE, 5e-6F);
     }
+}
+
+/*
+ * Each output y is scaled to the logit -2^60 max(y, 0), beside which the log-sum-exp vanishes. So
+ * the logprob of a positive y has all of y's bits.
+ */
+static void assert_matmul_follows_its_definition(enum format format, const char *isa, int n_rows)
+{
+    enum { WIDTH = 3 * SEGMENT_COLUMNS + 40, N_OUTPUTS = N_SEQS * N_ROWS_MAX };
+    CLEANUP(random_model_destroy) struct random_model model = {.format = format};
+    const struct tensor *matrix = random_model_tensor(&model, "", N_VOCAB, WIDTH);
+    model.format = FORMAT_F32;
+    const struct tensor *table = random_model_tensor(&model, "", N_VOCAB, WIDTH);
+    model.program.vocab_size = N_VOCAB;
+    program_add_layer(&model.program, (struct layer_shape){1, 1, 2});
+    int x = ADD(&model, OP_MATMUL, .in = ADD(&model, OP_EMBED, .weight = table), .weight = matrix);
+    x = ADD(&model, OP_SELECT, .in = x);
+    x = ADD(&model, OP_ACTIVATION, .in = x, .attributes.activation = ACTIVATION_RELU);
+    ADD(&model, OP_SAMPLE, .in = ADD(&model, OP_SCALE, .in = x, .attributes.factor = -0x1p60F));
+
+    int32_t ids[N_VOCAB];
+    struct batch_output outputs[N_OUTPUTS];
+    struct sampled_token sampled[N_OUTPUTS];
+    for (int i = 0; i < N_VOCAB; i++)
+        ids[i] = i;
+    for (int i = 0; i < N_OUTPUTS; i++)
+        outputs[i] = (struct batch_output){i * n_rows / N_OUTPUTS, SAMPLING_NEUTRAL,
+                                           .score = &ids[i % N_VOCAB]};
+    struct batch batch = {ids,      &(struct batch_seq){0, n_rows, 0, ids}, outputs, n_rows, 1,
+                          N_OUTPUTS};
+    CLEANUP(backend_closep)
+    struct backend *cpu = random_model_open(&model, &backend_cpu, isa, WEIGHTS_NATIVE, 2);
+    struct error error;
+    backend_cpu.submit(cpu, &batch);
+    assert_int_equal(backend_cpu.collect(cpu, sampled, &error), 0);
+
+    CLEANUP(freep) float *expected = quantised_matmul(matrix, table->data, n_rows);
+    int n_compared = 0;
+    for (int i = 0; i < N_OUTPUTS; i++) {
+        float y = expected[outputs[i].row * N_VOCAB + i % N_VOCAB];
+        n_compared += y > 0;
+        if (y > 0 && sampled[i].logprob != y * -0x1p60F)
+            fail_msg("%s, %s: %a, not %a", isa, format_name(format), sampled[i].logprob * -0x1p-60,
+                     y);
+    }
+    assert_in_range(n_compared, N_OUTPUTS / 4, N_OUTPUTS);
+}
+
+static void quantised_matmuls_have_the_same_bits_wherever_there_is_an_fma(void **state)
+{
+    for (const char **isa = isas; *isa; isa++)
+        for (int format = FORMAT_Q8_0; format < N_FORMATS && strcmp(*isa, "portable") != 0;
+             format++)
+            for (int n_rows = 1; n_rows < 20; n_rows += 18)
+                assert_matmul_follows_its_definition(format, *isa, n_rows);
 }
 
 /* 16-bit partial sums are nearest to overflow when all codes and activations are extreme. */
@@ -309,6 +365,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(whole_models_agree_with_ref),
         cmocka_unit_test(lone_matmuls_agree_with_ref_closely),
         cmocka_unit_test(quantised_matmuls_agree_with_ref_closely),
+        cmocka_unit_test(quantised_matmuls_have_the_same_bits_wherever_there_is_an_fma),
         cmocka_unit_test(extreme_codes_agree_with_ref_closely),
         cmocka_unit_test(lone_attention_agrees_with_ref_closely),
         cmocka_unit_test(bits_depend_on_neither_chunks_nor_threads),

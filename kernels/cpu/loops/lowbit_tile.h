@@ -3,7 +3,7 @@
  * used for all the input rows of the tile.
  *
  * A block's dot product, with its groups' scales, is an exact integer. Rounding happens only when
- * that is multiplied by the block's scale and added to the sum.
+ * that is multiplied by the block's scale and added to the sum, as formats/dot.h defines.
  */
 #pragma once
 
@@ -27,9 +27,9 @@ INLINE const struct input_q8_k *q8_k_row(struct input_rows in, int r)
     return (const struct input_q8_k *)(in.first + r * in.stride);
 }
 
-/* Adds one group's dot products, times the group's scales, to totals[input row][vector]. */
+/* Adds one group's dot products, times the group's scales, to dots[input row][vector]. */
 INLINE void add_group(enum format format, struct lowbit_block block, unsigned group,
-                      struct input_rows in, int n_rows, vi totals[][2])
+                      struct input_rows in, int n_rows, vi dots[][2])
 {
     const struct block_shape shape = format_shape(format);
     const bool is_k_quant = shape.block > shape.group;
@@ -57,8 +57,8 @@ INLINE void add_group(enum format format, struct lowbit_block block, unsigned gr
                                  word);
         }
         EACH_SUM (r, v, n_rows)
-            totals[r][v] = vi_add_scaled(
-                totals[r][v], partials[r][v],
+            dots[r][v] = vi_add_scaled(
+                dots[r][v], partials[r][v],
                 is_k_quant ? load_group_scale(format, block, group, v * LANES) : (vi){0} + 1);
     }
 }
@@ -94,33 +94,36 @@ INLINE void lowbit_tile(const struct tile *tile, enum format format, int n_rows,
                             matmul->in_stride_bytes};
     size_t step = tile->ahead_step;
 
-    vf sums[TILE_ROWS_MAX][2];
-    EACH_SUM (r, v, n_rows)
-        sums[r][v] = vf_splat(0);
-    for (int n = DIV_UP(matmul->matrix->n_columns, shape.block); n > 0; n--) {
-        vi totals[TILE_ROWS_MAX][2];
-        EACH_SUM (r, v, n_rows)
-            totals[r][v] = (vi){0};
-        const char *later_header = block.header + HEADER_PREFETCH_BYTES;
-        prefetch_for(format, header_bytes(format), &later_header, sizeof(vi));
-        for (int group = 0; group < shape.block / shape.group; group++) {
-            prefetch_for(format, planes_of(shape.bits, shape.group / 4) * sizeof(plane), &ahead,
-                         step);
-            add_group(format, block, group, in, n_rows, totals);
+    clear_sums(n_rows, out);
+    for (int n_left = matmul->matrix->n_columns; n_left > 0; n_left -= SEGMENT_COLUMNS) {
+        vf segments[TILE_ROWS_MAX][2];
+        clear_sums(n_rows, segments);
+        for (int n = segment_blocks(format, n_left); n > 0; n--) {
+            vi dots[TILE_ROWS_MAX][2];
+            EACH_SUM (r, v, n_rows)
+                dots[r][v] = (vi){0};
+            const char *later_header = block.header + HEADER_PREFETCH_BYTES;
+            prefetch_for(format, header_bytes(format), &later_header, sizeof(vi));
+            for (int group = 0; group < shape.block / shape.group; group++) {
+                prefetch_for(format, planes_of(shape.bits, shape.group / 4) * sizeof(plane), &ahead,
+                             step);
+                add_group(format, block, group, in, n_rows, dots);
+            }
+            EACH_SUM (r, v, n_rows) {
+                const vh *halves = (const vh *)block.header + v;
+                float scale =
+                    shape.block > shape.group ? q8_k_row(in, r)->scale : q8_1_row(in, r)->scale;
+                segments[r][v] =
+                    dot_add_block(segments[r][v], __builtin_convertvector(dots[r][v], vf),
+                                  vf_from_f16(vh_load(halves)), scale);
+                if (shape.has_min)
+                    segments[r][v] =
+                        dot_subtract_min(segments[r][v], dot_with_mins(format, block, v, in, r),
+                                         vf_from_f16(vh_load(halves + 2)));
+            }
+            block = next_block(format, block);
+            in.first += input_block_bytes(format);
         }
-        EACH_SUM (r, v, n_rows) {
-            const vh *halves = (const vh *)block.header + v;
-            float scale =
-                shape.block > shape.group ? q8_k_row(in, r)->scale : q8_1_row(in, r)->scale;
-            sums[r][v] = vf_fma(__builtin_convertvector(totals[r][v], vf),
-                                vf_from_f16(vh_load(halves)) * scale, sums[r][v]);
-            if (shape.has_min)
-                sums[r][v] = vf_fma(dot_with_mins(format, block, v, in, r),
-                                    -vf_from_f16(vh_load(halves + 2)), sums[r][v]);
-        }
-        block = next_block(format, block);
-        in.first += input_block_bytes(format);
+        add_sums(n_rows, segments, out);
     }
-    EACH_SUM (r, v, n_rows)
-        out[r][v] = sums[r][v];
 }

@@ -6,8 +6,9 @@
  * all the columns, broadcasting each input against the panel's two vectors. A larger batch takes
  * more tiles, which find the panel in the cache.
  *
- * The column dimension is never split, so each output is one chain of multiply-adds in column
- * order. That is why neither the batch size nor the number of threads changes a bit.
+ * One thread computes the whole of an output: with float weights as one chain of multiply-adds in
+ * column order, and with quantised weights in the order of formats/dot.h. That is why neither the
+ * batch size nor the number of threads changes a bit.
  */
 #pragma once
 
@@ -80,42 +81,44 @@ INLINE void q8_tile(const struct tile *tile, int n_rows, vf out[][2])
     size_t stride = matmul->in_stride_bytes, step = tile->ahead_step;
 #define ROW(r) ((const struct input_q8_0 *)(in + (r)*stride))
 
-    vf sums[TILE_ROWS_MAX][2];
-    EACH_SUM (r, v, n_rows)
-        sums[r][v] = vf_splat(0);
-    for (int n = DIV_UP(matmul->matrix->n_columns, Q8_BLOCK); n > 0; n--) {
-        vi dots[TILE_ROWS_MAX][2];
-        UNROLL
-        for (int r = 0; r < n_rows; r++)
-            dots[r][0] = dots[r][1] = Q8_OFFSET ? vi_splat(&ROW(r)->start) : (vi){0};
-        UNROLL
-        for (int group = 0; group < Q8_BLOCK / Q8_GROUP; group++) {
-            vi low = vi_load_q8(block->values[group][0]);
-            vi high = vi_load_q8(block->values[group][LANES]);
-            UNROLL
-            for (size_t at = 0; at < sizeof block->values[0]; at += sizeof(vi))
-                if ((group * sizeof block->values[0] + at) % sizeof(vi) == 0)
-                    prefetch_ahead(FORMAT_Q8_0, &ahead, step);
-            UNROLL
-            for (int r = 0; r < n_rows; r++) {
-                dots[r][0] = vi_dot(dots[r][0], low, ROW(r)->values, group);
-                dots[r][1] = vi_dot(dots[r][1], high, ROW(r)->values, group);
-            }
-        }
-        prefetch_ahead(FORMAT_Q8_0, &ahead, step);
-        UNROLL
-        for (int v = 0; v < 2; v++) {
-            vf scales = vf_from_f16(vh_load(block->scales + v * LANES));
+    clear_sums(n_rows, out);
+    for (int n_left = matmul->matrix->n_columns; n_left > 0; n_left -= SEGMENT_COLUMNS) {
+        vf segments[TILE_ROWS_MAX][2];
+        clear_sums(n_rows, segments);
+        for (int n = segment_blocks(FORMAT_Q8_0, n_left); n > 0; n--) {
+            vi dots[TILE_ROWS_MAX][2];
             UNROLL
             for (int r = 0; r < n_rows; r++)
-                sums[r][v] = vf_fma(__builtin_convertvector(dots[r][v], vf), scales * ROW(r)->scale,
-                                    sums[r][v]);
+                dots[r][0] = dots[r][1] = Q8_OFFSET ? vi_splat(&ROW(r)->start) : (vi){0};
+            UNROLL
+            for (int group = 0; group < Q8_BLOCK / Q8_GROUP; group++) {
+                vi low = vi_load_q8(block->values[group][0]);
+                vi high = vi_load_q8(block->values[group][LANES]);
+                UNROLL
+                for (size_t at = 0; at < sizeof block->values[0]; at += sizeof(vi))
+                    if ((group * sizeof block->values[0] + at) % sizeof(vi) == 0)
+                        prefetch_ahead(FORMAT_Q8_0, &ahead, step);
+                UNROLL
+                for (int r = 0; r < n_rows; r++) {
+                    dots[r][0] = vi_dot(dots[r][0], low, ROW(r)->values, group);
+                    dots[r][1] = vi_dot(dots[r][1], high, ROW(r)->values, group);
+                }
+            }
+            prefetch_ahead(FORMAT_Q8_0, &ahead, step);
+            UNROLL
+            for (int v = 0; v < 2; v++) {
+                vf scales = vf_from_f16(vh_load(block->scales + v * LANES));
+                UNROLL
+                for (int r = 0; r < n_rows; r++)
+                    segments[r][v] =
+                        dot_add_block(segments[r][v], __builtin_convertvector(dots[r][v], vf),
+                                      scales, ROW(r)->scale);
+            }
+            block++;
+            in += sizeof(struct input_q8_0);
         }
-        block++;
-        in += sizeof(struct input_q8_0);
+        add_sums(n_rows, segments, out);
     }
-    EACH_SUM (r, v, n_rows)
-        out[r][v] = sums[r][v];
 #undef ROW
 }
 

@@ -1,7 +1,7 @@
 /* Loops along one row of floats, of any length. */
 #pragma once
 
-#include "kernels/cpu/loops/activations.h"
+#include "kernels/formats/activation.h"
 
 static void rows_add(const float *a, const float *b, int n, float *out)
 {
@@ -26,7 +26,7 @@ static void rows_activate(enum activation activation, const float *in, int n, fl
 static void rows_softcap(const float *in, float cap, int n, float *out)
 {
     for (int i = 0; i < n; i += LANES)
-        vf_store_some(out + i, n - i, cap * vf_tanh(vf_load_some(in + i, n - i, 0) / cap));
+        vf_store_some(out + i, n - i, vf_softcap(vf_load_some(in + i, n - i, 0), cap));
 }
 
 static void rows_subtract_mean(const float *in, int n, float *out)

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "kernels/cpu/loops/panel.h"
+#include "kernels/formats/dot.h"
 
 enum { TILE_ROWS_MAX = 12 };
 
@@ -44,3 +45,24 @@ INLINE void prefetch_for(enum format format, size_t n_bytes, const char **ahead,
         UNROLL                         \
     for (int v = 0; v < 2; v++)
 /* NOLINTEND(bugprone-macro-parentheses) */
+
+INLINE void clear_sums(int n_rows, vf sums[][2])
+{
+    EACH_SUM (r, v, n_rows)
+        sums[r][v] = vf_splat(0);
+}
+
+INLINE void add_sums(int n_rows, vf sums[][2], vf totals[][2])
+{
+    /* Hiding the address keeps the totals in memory, and leaves the registers to the inner loop. */
+    __asm__("" : "+r"(totals));
+    EACH_SUM (r, v, n_rows)
+        totals[r][v] += sums[r][v];
+}
+
+/* The blocks in the next segment (formats/dot.h) of a row that has `n_columns` left. */
+INLINE int segment_blocks(enum format format, int n_columns)
+{
+    int block = format_shape(format).block;
+    return block == SEGMENT_COLUMNS ? 1 : DIV_UP(MIN(n_columns, SEGMENT_COLUMNS), block);
+}

@@ -71,6 +71,16 @@ INLINE void vf_store_some(float *values, int n, vf value)
             values[i] = value[i];
 }
 
+INLINE vu vf_to_bits(vf value)
+{
+    return (vu)value;
+}
+
+INLINE vf vf_from_bits(vu bits)
+{
+    return (vf)bits;
+}
+
 /* `mask` comes from a comparison. */
 INLINE vf vf_select(vi mask, vf yes, vf no)
 {
