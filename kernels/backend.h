@@ -42,7 +42,8 @@ struct backend_needs {
 struct backend_device {
     char name[256];
     size_t total_bytes, free_bytes;
-    int n_sms; /* streaming multiprocessors */
+    int n_sms;              /* streaming multiprocessors */
+    size_t sm_shared_bytes; /* each one's shared memory */
 };
 
 /* The first member of each back end's own state. */

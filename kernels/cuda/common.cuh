@@ -34,6 +34,20 @@ DEVICE int warp_id()
     return (int)(threadIdx.x / WARP);
 }
 
+/* Loads 1, 2 or 4 words with one instruction. They must be aligned to their total size. */
+DEVICE void load_words(const void *from, int n, uint32_t *to)
+{
+    if (n == 4) {
+        uint4 words = *static_cast<const uint4 *>(from);
+        to[0] = words.x, to[1] = words.y, to[2] = words.z, to[3] = words.w;
+    } else if (n == 2) {
+        uint2 words = *static_cast<const uint2 *>(from);
+        to[0] = words.x, to[1] = words.y;
+    } else {
+        to[0] = *static_cast<const uint32_t *>(from);
+    }
+}
+
 DEVICE float half_to_float(uint32_t half, bool f16)
 {
     return f16 ? f16_to_float((uint16_t)half) : __uint_as_float(half << 16);
@@ -50,6 +64,7 @@ DEVICE uint32_t pack_f16(float low, float high)
     return f16_from_float(low) | (uint32_t)f16_from_float(high) << 16;
 }
 
+/* Writes the float forms alone. */
 DEVICE void store_value(const destination &out, int row, int column, float value)
 {
     if (out.floats.data)
@@ -61,7 +76,8 @@ DEVICE void store_value(const destination &out, int row, int column, float value
 
 DEVICE float load_value(const float_rows &in, int row, int column)
 {
-    return in.data[(size_t)row * in.stride + column] + (in.bias ? in.bias[column] : 0);
+    /* Adding -0 changes no bit, where adding 0 would turn -0 into 0. */
+    return in.data[(size_t)row * in.stride + column] + (in.bias ? in.bias[column] : -0.0F);
 }
 
 /*

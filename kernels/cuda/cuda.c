@@ -296,7 +296,7 @@ static int set_up(struct cuda *cuda, const struct program *program, struct error
     struct stream *stream = &cuda->stream;
     struct backend_device gpu;
     TRY(device_describe(&cuda->config, &gpu, error));
-    *stream = (struct stream){.plan = &cuda->plan};
+    *stream = (struct stream){.plan = &cuda->plan, .gpu = {gpu.n_sms, gpu.sm_shared_bytes}};
     cuda->upload.attention.n_sms = gpu.n_sms;
     TRY_CUDA(cudaStreamCreateWithFlags(&stream->cuda, cudaStreamNonBlocking));
     TRY_CUDA(cudaStreamCreateWithFlags(&stream->copies, cudaStreamNonBlocking));
@@ -307,6 +307,7 @@ static int set_up(struct cuda *cuda, const struct program *program, struct error
     TRY_CUBLAS(cublasSetStream(stream->cublas, stream->cuda)); /* It resets the workspace. */
     TRY_CUBLAS(cublasSetWorkspace(stream->cublas, cuda->workspace, WORKSPACE_BYTES));
     TRY_CUDA(kernel_attention_prepare());
+    TRY_CUDA(kernel_matmul_prepare());
 
     struct loader loader = {.stream = stream};
     int r = loader_run(&loader, error);

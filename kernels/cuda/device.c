@@ -68,5 +68,6 @@ int device_describe(const struct backend_config *config, struct backend_device *
     TRY_CUDA(cudaMemGetInfo(&out->free_bytes, &out->total_bytes));
     snprintf(out->name, sizeof out->name, "%s", gpu.name);
     out->n_sms = gpu.multiProcessorCount;
+    out->sm_shared_bytes = gpu.sharedMemPerMultiprocessor;
     return 0;
 }

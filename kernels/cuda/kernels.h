@@ -1,9 +1,9 @@
 /*
  * The kernels, as the host code launches them. Every pointer here is to device memory.
  *
- * A matmul reads 16-bit values: bf16, or f16 if the weights are. All other kernels read f32. A
- * matmul's input and weights have their rows padded with zeros to a multiple of COLUMN_UNIT, and
- * heads are padded to a power of two, so that no kernel has an edge in its inner loop.
+ * A matmul reads 8-bit values if its weights are quantised, and otherwise 16-bit floats: bf16, or
+ * f16 if the weights are. All other kernels read f32. A matmul's operands are padded (layout.h),
+ * and heads are padded to a power of two, so that no kernel has an edge in its inner loop.
  */
 #pragma once
 
@@ -87,11 +87,17 @@ struct step_input {
     int n_rows, n_outputs;
 };
 
-/* A value in 16-bit floats, as [row][stride]: a matmul's input. */
+/* A value in 16-bit floats, as [row][stride]: the input for float weights. */
 struct half_rows {
     uint16_t *data;
     int stride;
     bool f16;
+};
+
+/* A value in 8 bits, in the tiles of layout.h: the input for quantised weights. */
+struct int8_rows {
+    uint8_t *data;
+    int n_segments;
 };
 
 /* A value in f32, as [row][stride]. A matmul's bias is added by the kernels that read its value. */
@@ -101,10 +107,14 @@ struct float_rows {
     int stride;
 };
 
-/* Where a kernel writes its value: in each form that has `data`. */
+/*
+ * Where a kernel writes its value: in each form that has `data`. Only an embedding, an elementwise
+ * operation, and the `out` of a norm of whole rows may have the 8-bit forms.
+ */
 struct destination {
     struct float_rows floats;
     struct half_rows halves;
+    struct int8_rows q8_1, q8_k; /* in blocks of 32 and of 256, named as in ggml */
 };
 
 /* One layer's queries and KV cache. cache.cuh describes a page and its slabs. */
@@ -174,12 +184,23 @@ struct heads_args {
     int first_head, end_head; /* to write, numbered through the queries, keys and values */
 };
 
-/* The parts are stacked, so that their outputs are side by side. Each has its own format. */
+/*
+ * The parts are stacked, so that their outputs are side by side. Their formats may differ, if all
+ * take the same form of input.
+ */
 struct matmul_args {
     struct device_matrix parts[MATMUL_PARTS_MAX];
     int n_parts;
     struct half_rows in;
+    struct int8_rows int8_in;
     struct float_rows out;
+    bool batch_invariant; /* Float weights take the GEMV at any batch size, and never cuBLAS. */
+};
+
+/* What a quantised matmul chooses its tiles by, besides its own shape. */
+struct gpu_size {
+    int n_sms;
+    size_t sm_shared_bytes;
 };
 
 struct attention_args {
@@ -205,8 +226,12 @@ struct sample_args {
 cudaError_t kernel_pack(const void *rows, enum format format, int n_columns,
                         struct device_matrix matrix, cudaStream_t stream);
 
-/* Writes bf16[n_rows][stride], with n_rows rounded up to whole panels. */
-cudaError_t kernel_dequantise(struct device_matrix matrix, uint16_t *bf16, cudaStream_t stream);
+/* Quantised weights. Call the first once, to raise the kernels' limit on shared memory. */
+cudaError_t kernel_matmul_prepare(void);
+cudaError_t kernel_matmul(const struct matmul_args *args, int n_rows, struct gpu_size gpu,
+                          cudaStream_t stream);
+
+/* Float weights. */
 cudaError_t kernel_gemv(const struct matmul_args *args, int n_rows, cudaStream_t stream);
 
 cudaError_t kernel_embed(const struct embed_args *args, const struct step_input *in,

@@ -45,7 +45,7 @@ static int load_matrix(struct loader *loader, const struct placement *it, struct
     size_t row_bytes = tensor_row_bytes(tensor);
     /* A chunk is whole panels, and no more of them than grid.y can count. */
     int chunk =
-        (int)MIN(stream->plan->staging_bytes / row_bytes / TILE_ROWS, UINT16_MAX) * TILE_ROWS;
+        (int)MIN(stream->plan->staging_bytes / row_bytes / PANEL_ROWS, UINT16_MAX) * PANEL_ROWS;
     for (int row = 0; row < tensor->n_rows; row += chunk) {
         int n = MIN(chunk, tensor->n_rows - row);
         const struct loader_slot *slot;

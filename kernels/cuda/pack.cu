@@ -5,7 +5,7 @@
  */
 #include "kernels/cuda/panel.cuh"
 
-constexpr int PACK_THREADS = 128;
+constexpr int PACK_THREADS = 128, FLOATS_PER_THREAD = 16;
 
 struct Source {
     const uint8_t *data;
@@ -87,8 +87,8 @@ DEVICE float value_at(const Run &run, int i)
         return reinterpret_cast<const float *>(run.bytes)[i];
     if (!format_is_quantised(run.format))
         return half_to_float(half_at(run.bytes + 2 * i), run.format == FORMAT_F16);
-    return value_of(format_shape(run.format), scales_at(run.format, run.bytes, run.first + i),
-                    code_at(run.format, run.bytes, run.first + i));
+    return value_of(scales_at(run.format, run.bytes, run.first + i),
+                    (int8_t)decode_quad(run.format, code_at(run.format, run.bytes, run.first + i)));
 }
 
 /* The scale of a block in q8_0 or q4_0. Magnitudes are compared as integers, so that a NaN wins. */
@@ -111,67 +111,81 @@ DEVICE int encode(enum format format, float scale, float value)
     return format == FORMAT_Q8_0 ? (int)roundf(scaled) + 128 : min(15, (int)(scaled + 8.5F));
 }
 
-/* The grid is (tiles, panel). Each thread writes what one lane of the GEMV will read. */
+/* Stores the scales of the block or group that starts at `column` of a slice, if any does. */
+DEVICE void store_scales(const WeightSlice &to, unsigned row, unsigned column, Scales scales)
+{
+    block_shape shape = format_shape(to.format);
+    unsigned upper = row % HALF_PANEL, half = row / HALF_PANEL;
+    unsigned block = column / shape.block, group = column / shape.group;
+    if ((to.index * SLICE_COLUMNS + column) % shape.block == 0) {
+        to.scales(upper, block)[half] = scales.scale;
+        if (shape.has_min)
+            to.mins(upper, block)[half] = scales.min;
+    }
+    if (shape.group < shape.block && column % shape.group == 0) {
+        to.group_scales(upper, group)[half] = (int8_t)scales.group_scale;
+        if (shape.has_min)
+            to.group_mins(upper, group)[half] = (uint8_t)scales.group_min;
+    }
+}
+
+/* The grid is (slices, panel). Each thread writes the quads that one lane of a matmul will read. */
 static __global__ void pack_panels(Source source, device_matrix m)
 {
-    int tile = (int)(blockIdx.x * blockDim.x + threadIdx.x) / WARP, lane = lane_id();
-    if (tile >= m.stride / COLUMN_UNIT)
+    int first = (int)(blockIdx.x * blockDim.x + threadIdx.x) / WARP * SLICE_COLUMNS;
+    if (first >= m.stride)
         return;
     block_shape shape = format_shape(m.format);
-    TilePointers to = locate_tile(m, m.format, blockIdx.y, tile, lane);
-    int column = tile * COLUMN_UNIT + lane % TILE_RUNS * LANE_COLUMNS, width = shape.bits - 4;
+    WeightSlice to = slice_at(m, blockIdx.y, first);
     bool copies = source.format == m.format;
-    uint32_t low = 0, high = 0;
+    uint32_t words[N_PLANE_WIDTHS] = {}; /* the word that is being filled, in each plane */
+    float scale = 0;
 
     UNROLL_NEVER
-    for (int r = 0; r < 2; r++) {
-        int row = blockIdx.y * TILE_ROWS + r * HALF_TILE + lane / TILE_RUNS;
-        Run run = row < m.n_rows ? run_at(source, row, column) : Run{};
-        Run block = row < m.n_rows ? run_at(source, row, column - column % Q8_BLOCK) : Run{};
-        float scale = copies ? 0 : choose_scale(m.format, block);
-        Scales scales = copies && run.n > 0 ? scales_at(m.format, run.bytes, run.first)
-                                            : Scales{f16_from_float(scale), 0, 0, 0};
-        if (column % shape.block == 0) {
-            to.block[r] = scales.scale;
-            if (shape.has_min)
-                to.block[2 + r] = scales.min;
-        }
-        if (to.group && column % shape.group == 0) {
-            to.group[r] = (uint8_t)scales.group_scale;
-            if (shape.has_min)
-                to.group[2 + r] = (uint8_t)scales.group_min;
-        }
+    for (unsigned quad = 0; quad < LANE_QUADS; quad++) {
+        int panel_row = quad / ROW_QUADS * HALF_PANEL + lane_id() / QUAD_LANES;
+        int row = blockIdx.y * PANEL_ROWS + panel_row;
+        int column = quad % ROW_QUADS * QUAD_STRIDE + lane_id() % QUAD_LANES * 4;
+        auto run_from = [&](int at) {
+            return row < m.n_rows ? run_at(source, row, first + at) : Run{};
+        };
+        Run run = run_from(column);
+        if (!copies && column % Q8_BLOCK < (int)QUAD_STRIDE)
+            scale = choose_scale(m.format, run_from(column - column % Q8_BLOCK));
+        store_scales(to, panel_row, column,
+                     copies && run.n > 0 ? scales_at(m.format, run.bytes, run.first)
+                                         : Scales{f16_from_float(scale), 0, 0, 0});
 
+        uint32_t codes = 0;
         UNROLL_NEVER
-        for (int i = 0; i < LANE_COLUMNS; i++) {
+        for (int i = 0; i < 4; i++) {
             uint32_t code = i >= run.n ? shape.zero
                             : copies   ? code_at(m.format, run.bytes, run.first + i)
                                        : encode(m.format, scale, value_at(run, i));
-            int quad = r * ROW_QUADS + i / 4;
-            low |= (code & 15) << (i % 4 * 8 + quad % 2 * 4);
-            high |= code >> 4 << (i % 4 * 8 + quad * width % 8);
-            if (i % 8 == 7) {
-                to.low[quad / 2] = low;
-                low = 0;
-            }
-            if (i % 4 == 3 && width > 0 && (quad + 1) * width % 8 == 0) {
-                to.high[quad * width / 8] = high;
-                high = 0;
-            }
+            codes |= code << 8 * i;
+        }
+        UNROLL
+        for (int i = 0; i < N_PLANE_WIDTHS; i++) {
+            unsigned width = 1 << i;
+            if (!(shape.bits & width))
+                continue;
+            BitField f = field_of(m.format, width, quad);
+            words[i] = (f.shift ? words[i] : 0) | (codes >> f.position & f.mask) << f.shift;
+            if (f.shift + width == 8)
+                *to.word(lane_id(), width, f.word) = words[i];
         }
     }
 }
 
-/* A thread takes LANE_COLUMNS values. */
 static __global__ void pack_floats(Source source, device_matrix m)
 {
-    size_t start = ((size_t)blockIdx.x * blockDim.x + threadIdx.x) * LANE_COLUMNS;
+    size_t start = ((size_t)blockIdx.x * blockDim.x + threadIdx.x) * FLOATS_PER_THREAD;
     if (start >= (size_t)m.n_rows * m.stride)
         return;
     Run run = run_at(source, start / m.stride, (int)(start % m.stride));
     uint16_t *out = reinterpret_cast<uint16_t *>(m.data) + start;
     UNROLL_NEVER
-    for (int i = 0; i < LANE_COLUMNS; i++) {
+    for (int i = 0; i < FLOATS_PER_THREAD; i++) {
         float value = value_at(run, i);
         out[i] = m.format == FORMAT_F16 ? f16_from_float(value) : bf16_from_float(value);
     }
@@ -185,9 +199,9 @@ cudaError_t kernel_pack(const void *rows, enum format format, int n_columns, dev
     if (!format_is_quantised(matrix.format))
         return launch(
             pack_floats,
-            blocks_for((size_t)matrix.n_rows * matrix.stride, PACK_THREADS * LANE_COLUMNS),
+            blocks_for((size_t)matrix.n_rows * matrix.stride, PACK_THREADS * FLOATS_PER_THREAD),
             PACK_THREADS, 0, stream, source, matrix);
-    dim3 grid(blocks_for(matrix.stride / COLUMN_UNIT, PACK_THREADS / WARP),
-              blocks_for(matrix.n_rows, TILE_ROWS));
+    dim3 grid(blocks_for(matrix.stride / SLICE_COLUMNS, PACK_THREADS / WARP),
+              blocks_for(matrix.n_rows, PANEL_ROWS));
     return launch(pack_panels, grid, PACK_THREADS, 0, stream, source, matrix);
 }

@@ -1,46 +1,149 @@
-/* Addressing within a panel of a quantised matrix, as layout.h describes it. */
+/*
+ * A tile of quantised weights (layout.h): where each code and scale is, and how codes are decoded.
+ *
+ * A lane has 8 quads in a slice: four of its upper row, and then four of its lower row. A code's
+ * bits are split among bit planes of 8, 4, 2 and 1 bits, widest first: six bits are a plane of 4
+ * and a plane of 2. In a plane of w bits, a word holds 8 / w quads, with one code of each in each
+ * byte, so that a shift and a mask extract a quad. A lane's words are adjacent, up to 16 bytes.
+ *
+ *   slice, blocks of 32    planes; f16 scales [row % 8][block][row / 8]; any mins likewise
+ *   slice, blocks of 256   planes; int8 group scales [row % 8][group][row / 8]
+ *   trailer                f16 scales [row % 8][row / 8]; any mins likewise, and then
+ *                          the groups' mins in bytes, [row % 8][group][row / 8]
+ *
+ * All of this follows from format_shape(). A new format needs its shape, its place in pack.cu and
+ * in with_quantised(), and, unless a code stands for `code - zero`, a case in decode_quad().
+ */
 #pragma once
 
 #include "kernels/cuda/common.cuh"
 
-constexpr unsigned HALF_TILE = TILE_ROWS / 2, TILE_RUNS = COLUMN_UNIT / LANE_COLUMNS, ROW_QUADS = 4;
+constexpr unsigned HALF_PANEL = PANEL_ROWS / 2, QUAD_LANES = WARP / HALF_PANEL;
+constexpr unsigned QUAD_STRIDE = 4 * QUAD_LANES; /* columns between two quads of a lane */
+constexpr unsigned ROW_QUADS = SLICE_COLUMNS / QUAD_STRIDE, LANE_QUADS = 2 * ROW_QUADS;
+constexpr int N_PLANE_WIDTHS = 4;
+constexpr uint32_t EACH_BYTE = 0x01010101;
 
-/* A lane's part of a tile in each plane. `block` and `group` have two scales, then two mins. */
-struct TilePointers {
-    uint32_t *low, *high;
-    uint16_t *block;
-    uint8_t *group;
+template <enum format F> struct Format {
+    static constexpr enum format value = F;
 };
 
-/* `format` repeats m.format, so that it can be a compile-time constant. */
-DEVICE TilePointers locate_tile(const device_matrix &m, enum format format, size_t panel,
-                                unsigned tile, unsigned lane)
+/* Calls `body` with a quantised format as a compile-time constant. */
+template <typename Body> DEVICE void with_quantised(enum format format, Body body)
 {
-    block_shape shape = format_shape(format);
-    panel_planes planes = layout_planes(format, m.stride);
-    uint8_t *start = m.data + panel * planes.end;
-    auto scale_index = [&](unsigned length) {
-        unsigned index = length >= COLUMN_UNIT
-                             ? tile / (length / COLUMN_UNIT)
-                             : (tile * TILE_RUNS + lane % TILE_RUNS) / (length / LANE_COLUMNS);
-        return (size_t)(index * HALF_TILE + lane / TILE_RUNS) * (shape.has_min ? 4 : 2);
-    };
-    size_t index = (size_t)tile * WARP + lane;
-    return {reinterpret_cast<uint32_t *>(start) + index * 4,
-            reinterpret_cast<uint32_t *>(start + planes.high) + index * (shape.bits - 4),
-            reinterpret_cast<uint16_t *>(start + planes.blocks) + scale_index(shape.block),
-            shape.group < shape.block ? start + planes.groups + scale_index(shape.group) : nullptr};
+    switch (format) {
+    case FORMAT_Q8_0:
+        return body(Format<FORMAT_Q8_0>{});
+    case FORMAT_Q4_0:
+        return body(Format<FORMAT_Q4_0>{});
+    case FORMAT_Q5_0:
+        return body(Format<FORMAT_Q5_0>{});
+    case FORMAT_Q5_1:
+        return body(Format<FORMAT_Q5_1>{});
+    case FORMAT_Q4_K:
+        return body(Format<FORMAT_Q4_K>{});
+    case FORMAT_Q5_K:
+        return body(Format<FORMAT_Q5_K>{});
+    default:
+        return body(Format<FORMAT_Q6_K>{});
+    }
 }
 
-/* Unpacks a quad: four codes, one in each byte. */
-DEVICE uint32_t quad_at(const uint32_t *low, const uint32_t *high, int bits, int quad)
+/* Turns a quad of codes into the signed bytes that the tensor cores multiply. */
+DEVICE uint32_t decode_quad(enum format format, uint32_t codes)
 {
-    uint32_t codes = low[quad / 2] >> quad % 2 * 4 & 0x0f0f0f0f;
-    int width = bits - 4, first = quad * width;
-    if (width == 0)
-        return codes;
-    uint32_t word = high[first / 8], mask = ((1U << width) - 1) * 0x10101010;
-    return codes | ((first % 8 < 4 ? word << (4 - first % 8) : word >> (first % 8 - 4)) & mask);
+    /* With 128 added, no byte borrows from its neighbour; the XOR takes the 128 off again. */
+    unsigned zero = format_shape(format).zero;
+    return zero ? (codes + (128 - zero) * EACH_BYTE) ^ 128 * EACH_BYTE : codes;
+}
+
+/* The bits of a quad that one plane holds: (words[word] >> shift & mask) << position. */
+struct BitField {
+    unsigned word, shift, mask, position;
+};
+
+DEVICE BitField field_of(enum format format, unsigned width, unsigned quad)
+{
+    return {quad * width / 8, quad * width % 8, ((1U << width) - 1) * EACH_BYTE,
+            format_shape(format).bits / (2 * width) * (2 * width)};
+}
+
+/* A lane's quad as signed bytes. load(width, word) gives a word of the lane's in one plane. */
+template <typename Load> DEVICE uint32_t unpack_quad(enum format format, unsigned quad, Load load)
+{
+    uint32_t codes = 0;
+    UNROLL
+    for (int i = 0; i < N_PLANE_WIDTHS; i++) {
+        if (!(format_shape(format).bits >> i & 1))
+            continue;
+        BitField f = field_of(format, 1 << i, quad);
+        uint32_t word = load(1 << i, f.word);
+        codes |= (f.shift > f.position ? word >> (f.shift - f.position)
+                                       : word << (f.position - f.shift)) &
+                 f.mask << f.position;
+    }
+    return decode_quad(format, codes);
+}
+
+/* One slice of a tile, in global or shared memory. Blocks and groups count from its start. */
+struct WeightSlice {
+    enum format format;
+    uint8_t *tile;
+    unsigned index;
+
+    MEMBER uint8_t *start() const
+    {
+        return tile + index * layout_weight_tile(format).slice;
+    }
+
+    MEMBER uint8_t *trailer() const
+    {
+        return tile + SEGMENT_SLICES * layout_weight_tile(format).slice;
+    }
+
+    /* A lane has `width` words in the plane of that width. */
+    MEMBER uint32_t *word(unsigned lane, unsigned width, unsigned word) const
+    {
+        unsigned n_before = field_of(format, width, 0).position + word / 4 * 4;
+        return reinterpret_cast<uint32_t *>(start()) + n_before * WARP + lane * min(width, 4U) +
+               word % 4;
+    }
+
+    /* Each of these points to the values of rows `row` and `row` + 8, for `row` < 8. */
+
+    MEMBER uint16_t *scales(unsigned row, unsigned block, bool mins = false) const
+    {
+        unsigned n_blocks = SLICE_COLUMNS / format_shape(format).block;
+        uint8_t *all = n_blocks ? start() + layout_weight_tile(format).codes : trailer();
+        return reinterpret_cast<uint16_t *>(all) +
+               2 * ((mins * HALF_PANEL + row) * max(n_blocks, 1U) + block);
+    }
+
+    MEMBER uint16_t *mins(unsigned row, unsigned block) const
+    {
+        return scales(row, block, true);
+    }
+
+    MEMBER int8_t *group_scales(unsigned row, unsigned group) const
+    {
+        return reinterpret_cast<int8_t *>(start() + layout_weight_tile(format).codes) +
+               2 * (row * (SLICE_COLUMNS / format_shape(format).group) + group);
+    }
+
+    MEMBER uint8_t *group_mins(unsigned row, unsigned group) const
+    {
+        unsigned n_groups = SLICE_COLUMNS / format_shape(format).group;
+        return trailer() + 2 * PANEL_ROWS * sizeof(uint16_t) +
+               2 * ((row * SEGMENT_SLICES + index) * n_groups + group);
+    }
+};
+
+DEVICE WeightSlice slice_at(const device_matrix &m, size_t panel, unsigned column)
+{
+    return {m.format,
+            m.data + panel * layout_panel_bytes(m.format, m.stride) +
+                column / SEGMENT_COLUMNS * layout_weight_tile(m.format).tile,
+            column % SEGMENT_COLUMNS / SLICE_COLUMNS};
 }
 
 /* The scales and mins of struct quant_block that apply to one weight. */
@@ -50,9 +153,9 @@ struct Scales {
 };
 
 /* The bits of quant_decode(). Both products are exact, so an FMA changes nothing. */
-DEVICE float value_of(const block_shape &shape, Scales scales, int code)
+DEVICE float value_of(Scales scales, int decoded)
 {
-    return f16_to_float(scales.scale) * (float)scales.group_scale * (float)(code - shape.zero) -
+    return f16_to_float(scales.scale) * (float)scales.group_scale * (float)decoded -
            f16_to_float(scales.min) * (float)scales.group_min;
 }
 
@@ -64,13 +167,17 @@ DEVICE float matrix_at(const device_matrix &m, unsigned row, unsigned column)
             reinterpret_cast<const uint16_t *>(m.data)[(size_t)row * m.stride + column],
             m.format == FORMAT_F16);
     block_shape shape = format_shape(m.format);
-    TilePointers at =
-        locate_tile(m, m.format, row / TILE_ROWS, column / COLUMN_UNIT,
-                    row % HALF_TILE * TILE_RUNS + column % COLUMN_UNIT / LANE_COLUMNS);
-    unsigned r = row % TILE_ROWS / HALF_TILE, quad = r * ROW_QUADS + column % LANE_COLUMNS / 4;
-    Scales scales = {at.block[r], shape.has_min ? at.block[2 + r] : uint16_t{0},
-                     at.group ? (int8_t)at.group[r] : 1,
-                     at.group && shape.has_min ? at.group[2 + r] : 1};
-    uint32_t codes = quad_at(at.low, at.high, shape.bits, (int)quad);
-    return value_of(shape, scales, (int)(codes >> column % 4 * 8 & 255));
+    WeightSlice slice = slice_at(m, row / PANEL_ROWS, column);
+    unsigned upper = row % HALF_PANEL, half = row % PANEL_ROWS / HALF_PANEL;
+    unsigned at = column % SLICE_COLUMNS, block = at / shape.block, group = at / shape.group;
+    bool has_groups = shape.group < shape.block;
+    Scales scales = {slice.scales(upper, block)[half],
+                     shape.has_min ? slice.mins(upper, block)[half] : uint16_t{0},
+                     has_groups ? slice.group_scales(upper, group)[half] : 1,
+                     has_groups && shape.has_min ? slice.group_mins(upper, group)[half] : 1};
+    unsigned lane = upper * QUAD_LANES + at % QUAD_STRIDE / 4;
+    uint32_t quad =
+        unpack_quad(m.format, half * ROW_QUADS + at / QUAD_STRIDE,
+                    [&](unsigned width, unsigned word) { return *slice.word(lane, width, word); });
+    return value_of(scales, (int8_t)(quad >> at % 4 * 8));
 }

@@ -123,6 +123,16 @@ static void add_elementwise(struct planner *p, bool per_output, struct elementwi
     add_launch(p, per_output, (struct launch){LAUNCH_ELEMENTWISE, .elementwise = args});
 }
 
+/* Follows a kernel that could not write every form in which its value is read. */
+static void plan_conversion(struct planner *p, const struct op *op)
+{
+    struct elementwise_args copy = copy_of(op->width);
+    if (memory_take_missing(&p->memory, op, &copy.out)) {
+        copy.in = memory_read_floats(&p->memory, value_of(p, op));
+        add_elementwise(p, op->per_output, copy);
+    }
+}
+
 static void plan_embed(struct planner *p, const struct op *op)
 {
     struct embed_args args = {memory_place_matrices(&p->memory, &op, 1), .width = op->width};
@@ -162,7 +172,9 @@ static void plan_norm(struct planner *p, const struct op *op, const struct op *a
 {
     struct plan_memory *m = &p->memory;
     const struct op_attributes *a = &op->attributes;
-    struct norm_args args = {.out = memory_take(m, op),
+    bool whole_rows = a->group_size == op->width;
+    struct norm_args args = {.out =
+                                 whole_rows ? memory_take(m, op) : memory_take_unquantised(m, op),
                              .width = op->width,
                              .group_size = a->group_size,
                              .kind = a->norm,
@@ -170,7 +182,7 @@ static void plan_norm(struct planner *p, const struct op *op, const struct op *a
     args.weight = memory_place_vector(m, op->weight, a->weight_offset);
     args.bias = memory_place_vector(m, op->bias, 0);
     if (add)
-        args.sum = memory_take(m, add);
+        args.sum = memory_take_unquantised(m, add);
     args.in = memory_read_floats(m, op->in);
     if (add) {
         struct binary binary = match_binary(p, add);
@@ -179,16 +191,20 @@ static void plan_norm(struct planner *p, const struct op *op, const struct op *a
         args.addend_factor = binary.function ? binary.function->attributes.factor : 1;
     }
     add_launch(p, op->per_output, (struct launch){LAUNCH_NORM, .norm = args});
+    plan_conversion(p, op);
+    if (add)
+        plan_conversion(p, add);
 }
 
-/* Later matmuls of the same input depend on nothing else, so they can run with the first. */
+/* Later matmuls of the same input, in the same form, can run with the first. */
 static int gather_matmuls(struct planner *p, const struct op *first, const struct op **ops)
 {
     const struct op *end = p->program->ops + p->program->n_ops;
     int n = 0;
     ops[n++] = first;
     for (const struct op *op = first + 1; p->flow.may_fuse && op < end; op++) {
-        if (n < MATMUL_PARTS_MAX && op->kind == OP_MATMUL && op->in == first->in) {
+        if (n < MATMUL_PARTS_MAX && op->kind == OP_MATMUL && op->in == first->in &&
+            memory_input_form(&p->memory, op) == memory_input_form(&p->memory, first)) {
             dataflow_absorb(&p->flow, op);
             ops[n++] = op;
         }
@@ -196,14 +212,32 @@ static int gather_matmuls(struct planner *p, const struct op *first, const struc
     return n;
 }
 
+/*
+ * Some files keep the output matrix in floats. If it is a model's only float matrix, then using the
+ * GEMV for it at every batch size makes the whole model batch-invariant. Only sampled rows reach
+ * it.
+ */
+static bool is_lone_float_output(const struct planner *p, const struct op *matmul)
+{
+    int n_quantised = 0;
+    for (const struct op *op = p->program->ops; op < p->program->ops + p->program->n_ops; op++) {
+        if (op->kind != OP_MATMUL || op == matmul)
+            continue;
+        if (memory_input_form(&p->memory, op) == FORM_HALVES)
+            return false;
+        n_quantised++;
+    }
+    return matmul->per_output && n_quantised > 0;
+}
+
 static void plan_matmuls(struct planner *p, const struct op *first)
 {
     struct plan_memory *m = &p->memory;
     const struct op *ops[MATMUL_PARTS_MAX];
     int n = gather_matmuls(p, first, ops);
-    struct matmul_args args = {0};
+    struct matmul_args args = {.batch_invariant = is_lone_float_output(p, first)};
     for (int start = 0, i = 0; i < n; i++) {
-        args.in = memory_read_halves(m, first->in);
+        memory_read_for_matmul(m, ops[i], &args);
         if (i + 1 < n && memory_can_stack(m, ops[i], ops[i + 1]))
             continue;
         args.parts[args.n_parts++] = memory_place_matrices(m, ops + start, i + 1 - start);
@@ -211,15 +245,8 @@ static void plan_matmuls(struct planner *p, const struct op *first)
     }
     args.out = memory_take_for_matmuls(m, ops, n);
     add_launch(p, first->per_output, (struct launch){LAUNCH_MATMUL, .matmul = args});
-
-    for (int i = 0; i < n; i++) {
-        if (m->values[value_of(p, ops[i])].n_reads[FORM_HALVES] == 0)
-            continue;
-        struct elementwise_args copy = copy_of(ops[i]->width);
-        copy.out.halves = memory_take_halves(m, ops[i]);
-        copy.in = memory_read_floats(m, value_of(p, ops[i]));
-        add_elementwise(p, first->per_output, copy);
-    }
+    for (int i = 0; i < n; i++)
+        plan_conversion(p, ops[i]);
 }
 
 static struct head_input read_heads(struct planner *p, int value, int layer)
@@ -276,9 +303,10 @@ static void plan_attention(struct planner *p, const struct op *op)
 {
     struct planned_layer *layer = &p->layers[op->attributes.layer];
     plan_heads(p, op->attributes.layer, op, TAKE(layer->deferred_store));
-    struct attention_args args = {layer->heads, memory_take(&p->memory, op), op->attributes.factor,
-                                  p->partials};
+    struct attention_args args = {layer->heads, memory_take_unquantised(&p->memory, op),
+                                  op->attributes.factor, p->partials};
     add_launch(p, false, (struct launch){LAUNCH_ATTENTION, .attention = args});
+    plan_conversion(p, op);
 }
 
 static void plan_sample(struct planner *p, const struct op *op)
@@ -401,7 +429,7 @@ int cuda_plan_build(struct cuda_plan *plan, const struct program *program,
                     const struct backend_config *config, struct regions regions,
                     struct error *error)
 {
-    size_t capacity = (size_t)2 * program->n_ops + program->n_ropes;
+    size_t capacity = (size_t)3 * program->n_ops + program->n_ropes;
     *plan = (struct cuda_plan){
         .launches = xcalloc(capacity, sizeof *plan->launches),
         .placements = xcalloc(capacity, sizeof *plan->placements),

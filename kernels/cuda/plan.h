@@ -3,7 +3,8 @@
  *
  * Every operation can run as a launch of its own. These are fused where the data flow allows:
  *
- *   - up to three matmuls of one input, such as Q, K and V, whatever their formats;
+ *   - up to three matmuls of one input, such as Q, K and V, if they read it in the same form;
+ *   - quantising a matmul's input into the norm or elementwise operation that makes it;
  *   - an activation into the multiply that reads it (SwiGLU), and a scale into an add;
  *   - a norm into the add that makes its input, which is how the residual is updated;
  *   - QK norm, RoPE, the position scale and the KV store, into one launch before attention.
@@ -59,7 +60,7 @@ struct cuda_plan {
 
     size_t weight_bytes, scratch_bytes, page_bytes;
     struct sample_args sample; /* It follows the launches, once the masks are ready. */
-    void *staging; /* holds a chunk of a tensor at load, and of dequantised weights in a step */
+    void *staging;             /* holds chunks of tensors at load */
     size_t staging_bytes;
 };
 

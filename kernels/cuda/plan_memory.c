@@ -28,7 +28,7 @@ void plan_memory_init(struct plan_memory *m, struct cuda_plan *plan, const struc
         m->buffers[form] = xcalloc(program->n_ops, sizeof *m->buffers[form]);
     for (const struct op *op = program->ops; op < program->ops + program->n_ops; op++)
         for (int i = 0; i < op_n_inputs(op->kind); i++)
-            m->values[op_input(op, i)].n_reads[op->kind == OP_MATMUL ? FORM_HALVES : FORM_FLOATS]++;
+            m->values[op_input(op, i)].n_reads[memory_input_form(m, op)]++;
 }
 
 void plan_memory_destroy(struct plan_memory *m)
@@ -62,8 +62,8 @@ static void *carve_weights(struct plan_memory *m, size_t size)
 static void place(struct plan_memory *m, struct placement placement)
 {
     const struct tensor *tensor = placement.tensor;
-    size_t panel_bytes = sizeof(float) * TILE_ROWS * ROUND_UP(tensor->n_columns, COLUMN_UNIT);
-    size_t bytes = MIN(DIV_UP(tensor->n_rows, TILE_ROWS) * panel_bytes, STAGING_MAX);
+    size_t panel_bytes = sizeof(float) * PANEL_ROWS * ROUND_UP(tensor->n_columns, SLICE_COLUMNS);
+    size_t bytes = MIN(DIV_UP(tensor->n_rows, PANEL_ROWS) * panel_bytes, STAGING_MAX);
     m->plan->staging_bytes = MAX(m->plan->staging_bytes, MAX(bytes, panel_bytes));
     m->plan->placements[m->plan->n_placements++] = placement;
 }
@@ -94,14 +94,14 @@ bool memory_can_stack(const struct plan_memory *m, const struct op *upper, const
 {
     enum format format = format_of(m, upper);
     return format == format_of(m, lower) &&
-           (!format_is_quantised(format) || upper->weight->n_rows % TILE_ROWS == 0);
+           (!format_is_quantised(format) || upper->weight->n_rows % PANEL_ROWS == 0);
 }
 
 struct device_matrix memory_place_matrices(struct plan_memory *m, const struct op *const *ops,
                                            int n)
 {
-    struct device_matrix matrix = {.format = format_of(m, ops[0]),
-                                   .stride = ROUND_UP(ops[0]->weight->n_columns, COLUMN_UNIT)};
+    struct device_matrix matrix = {.format = format_of(m, ops[0])};
+    matrix.stride = layout_stride(matrix.format, ops[0]->weight->n_columns);
     /* Tied embeddings are held once. */
     for (int i = 0; n == 1 && i < m->plan->n_placements; i++) {
         const struct placement *it = &m->plan->placements[i];
@@ -124,53 +124,87 @@ static struct device_value *value_of(const struct plan_memory *m, const struct o
     return &m->values[op - m->program->ops];
 }
 
+enum value_form memory_input_form(const struct plan_memory *m, const struct op *op)
+{
+    if (op->kind != OP_MATMUL)
+        return FORM_FLOATS;
+    int block = format_shape(format_of(m, op)).block;
+    return block == 1 ? FORM_HALVES : block == Q8_BLOCK ? FORM_Q8_1 : FORM_Q8_K;
+}
+
+static size_t buffer_bytes(enum value_form form, int width, size_t n_rows)
+{
+    if (form == FORM_FLOATS)
+        return n_rows * width * sizeof(float);
+    if (form == FORM_HALVES)
+        return n_rows * ROUND_UP(width, SLICE_COLUMNS) * sizeof(uint16_t);
+    return layout_input_bytes(form == FORM_Q8_1 ? Q8_BLOCK : QUANT_BLOCK_MAX,
+                              DIV_UP(width, SEGMENT_COLUMNS), n_rows);
+}
+
 /* Only values of one width share a buffer, so the zeros that pad its rows are never overwritten. */
-static int take_buffer(struct plan_memory *m, enum value_form form, struct buffer wanted,
-                       size_t row_bytes)
+static int take_buffer(struct plan_memory *m, enum value_form form, struct buffer wanted)
 {
     struct buffer_pool *pool = &m->pools[form];
     int n_before = pool->n_buffers;
     int buffer = buffer_pool_take(pool, wanted.width, wanted.per_output, wanted.n_reads_left);
     if (buffer == n_before)
-        m->buffers[form][buffer] =
-            memory_scratch(m, backend_max_rows(m->config, wanted.per_output) * row_bytes);
+        m->buffers[form][buffer] = memory_scratch(
+            m, buffer_bytes(form, wanted.width, backend_max_rows(m->config, wanted.per_output)));
     return buffer;
 }
 
-struct half_rows memory_take_halves(struct plan_memory *m, const struct op *op)
+/* Takes a buffer for each form in the bit set `forms`, and adds it to the value's rows. */
+static struct destination take_forms(struct plan_memory *m, const struct op *op, unsigned forms)
 {
     struct device_value *value = value_of(m, op);
-    int stride = ROUND_UP(op->width, COLUMN_UNIT);
-    struct buffer wanted = {op->width, op->per_output, value->n_reads[FORM_HALVES]};
-    int buffer = take_buffer(m, FORM_HALVES, wanted, stride * sizeof(uint16_t));
-    value->buffers[FORM_HALVES] = buffer;
-    return value->rows.halves = (struct half_rows){m->buffers[FORM_HALVES][buffer], stride, m->f16};
+    struct destination *rows = &value->rows;
+    for (enum value_form form = 0; form < N_FORMS; form++) {
+        if (!(forms >> form & 1) || value->n_reads[form] == 0)
+            continue;
+        value->buffers[form] =
+            take_buffer(m, form, (struct buffer){op->width, op->per_output, value->n_reads[form]});
+        void *data = m->buffers[form][value->buffers[form]];
+        if (form == FORM_FLOATS)
+            rows->floats = (struct float_rows){data, NULL, op->width};
+        else if (form == FORM_HALVES)
+            rows->halves = (struct half_rows){data, ROUND_UP(op->width, SLICE_COLUMNS), m->f16};
+        else
+            *(form == FORM_Q8_1 ? &rows->q8_1 : &rows->q8_k) =
+                (struct int8_rows){data, DIV_UP(op->width, SEGMENT_COLUMNS)};
+    }
+    return *rows;
+}
+
+/* Leaves the forms from `first` on to a conversion, which reads the f32 form once. */
+static void leave_missing(struct device_value *value, enum value_form first)
+{
+    for (enum value_form form = first; form < N_FORMS; form++)
+        value->missing |= (unsigned)(value->n_reads[form] > 0) << form;
+    value->n_reads[FORM_FLOATS] += value->missing != 0;
 }
 
 struct destination memory_take(struct plan_memory *m, const struct op *op)
 {
-    struct device_value *value = value_of(m, op);
-    if (value->n_reads[FORM_HALVES] > 0)
-        memory_take_halves(m, op);
-    if (value->n_reads[FORM_FLOATS] > 0) {
-        struct buffer wanted = {op->width, op->per_output, value->n_reads[FORM_FLOATS]};
-        int buffer = take_buffer(m, FORM_FLOATS, wanted, op->width * sizeof(float));
-        value->buffers[FORM_FLOATS] = buffer;
-        value->rows.floats = (struct float_rows){m->buffers[FORM_FLOATS][buffer], NULL, op->width};
-    }
-    return value->rows;
+    return take_forms(m, op, ~0U);
+}
+
+struct destination memory_take_unquantised(struct plan_memory *m, const struct op *op)
+{
+    leave_missing(value_of(m, op), FORM_Q8_1);
+    return take_forms(m, op, ~value_of(m, op)->missing);
 }
 
 struct float_rows memory_take_for_matmuls(struct plan_memory *m, const struct op *const *ops, int n)
 {
     struct buffer wanted = {.per_output = ops[0]->per_output};
     for (int i = 0; i < n; i++) {
-        const int *n_reads = value_of(m, ops[i])->n_reads;
+        leave_missing(value_of(m, ops[i]), FORM_HALVES);
         wanted.width += ops[i]->width;
-        wanted.n_reads_left += n_reads[FORM_FLOATS] + (n_reads[FORM_HALVES] > 0);
+        wanted.n_reads_left += value_of(m, ops[i])->n_reads[FORM_FLOATS];
     }
     wanted.width = ROUND_UP(wanted.width, 8); /* for cuBLAS's fastest kernels */
-    int buffer = take_buffer(m, FORM_FLOATS, wanted, wanted.width * sizeof(float));
+    int buffer = take_buffer(m, FORM_FLOATS, wanted);
     float *data = m->buffers[FORM_FLOATS][buffer];
 
     for (int i = 0, column = 0; i < n; column += ops[i++]->width) {
@@ -182,14 +216,33 @@ struct float_rows memory_take_for_matmuls(struct plan_memory *m, const struct op
     return (struct float_rows){data, NULL, wanted.width};
 }
 
-struct float_rows memory_read_floats(struct plan_memory *m, int value)
+bool memory_take_missing(struct plan_memory *m, const struct op *op, struct destination *out)
 {
-    buffer_pool_read(&m->pools[FORM_FLOATS], m->values[value].buffers[FORM_FLOATS]);
-    return m->values[value].rows.floats;
+    unsigned missing = value_of(m, op)->missing;
+    *out = take_forms(m, op, missing);
+    out->floats = (struct float_rows){0};
+    if (!(missing >> FORM_HALVES & 1))
+        out->halves = (struct half_rows){0};
+    return missing != 0;
 }
 
-struct half_rows memory_read_halves(struct plan_memory *m, int value)
+static const struct destination *read_form(struct plan_memory *m, int value, enum value_form form)
 {
-    buffer_pool_read(&m->pools[FORM_HALVES], m->values[value].buffers[FORM_HALVES]);
-    return m->values[value].rows.halves;
+    buffer_pool_read(&m->pools[form], m->values[value].buffers[form]);
+    return &m->values[value].rows;
+}
+
+struct float_rows memory_read_floats(struct plan_memory *m, int value)
+{
+    return read_form(m, value, FORM_FLOATS)->floats;
+}
+
+void memory_read_for_matmul(struct plan_memory *m, const struct op *op, struct matmul_args *args)
+{
+    enum value_form form = memory_input_form(m, op);
+    const struct destination *rows = read_form(m, op->in, form);
+    if (form == FORM_HALVES)
+        args->in = rows->halves;
+    else
+        args->int8_in = form == FORM_Q8_1 ? rows->q8_1 : rows->q8_k;
 }

@@ -1,15 +1,18 @@
 /*
  * The device memory of a plan while it is built: where weights go, and where values live.
  *
- * A value has up to two forms: 16-bit rows for the matmuls that read it, and f32 rows for all other
+ * A value has a form for each kind of reader: 16-bit rows for matmuls with float weights, 8-bit
+ * rows for those with quantised weights, in blocks as long as theirs, and f32 rows for all other
  * kernels. A kernel takes its output before it reads its inputs, so that none works in place.
+ *
+ * Not every kernel can write every form. One that cannot writes f32, and a copy then converts that.
  */
 #pragma once
 
 #include "kernels/cuda/plan.h"
 #include "kernels/ir/dataflow.h"
 
-enum value_form { FORM_FLOATS, FORM_HALVES, N_FORMS };
+enum value_form { FORM_FLOATS, FORM_HALVES, FORM_Q8_1, FORM_Q8_K, N_FORMS };
 
 struct plan_memory {
     struct cuda_plan *plan;
@@ -21,7 +24,8 @@ struct plan_memory {
     struct device_value {
         struct destination rows;
         int n_reads[N_FORMS], buffers[N_FORMS];
-    } * values; /* [op] */
+        unsigned missing; /* a bit for each form that is left to a conversion */
+    } * values;           /* [op] */
     struct buffer_pool pools[N_FORMS];
     void **buffers[N_FORMS]; /* [buffer of that pool] */
 };
@@ -45,18 +49,25 @@ bool memory_can_stack(const struct plan_memory *m, const struct op *upper, const
 struct device_matrix memory_place_matrices(struct plan_memory *m, const struct op *const *ops,
                                            int n);
 
+/* The form in which an operation reads its inputs. */
+enum value_form memory_input_form(const struct plan_memory *m, const struct op *op);
+
 /* Takes buffers for the forms in which the operation's value will be read. */
 struct destination memory_take(struct plan_memory *m, const struct op *op);
 
-/*
- * Takes one buffer of f32 rows for `n` matmuls, side by side, and places their biases. A matmul
- * whose value another matmul reads needs a further launch, from memory_read_floats() into
- * memory_take_halves().
- */
+/* The same for a kernel that cannot write the 8-bit forms. */
+struct destination memory_take_unquantised(struct plan_memory *m, const struct op *op);
+
+/* Takes one buffer of f32 rows for `n` matmuls, side by side, and places their biases. */
 struct float_rows memory_take_for_matmuls(struct plan_memory *m, const struct op *const *ops,
                                           int n);
-struct half_rows memory_take_halves(struct plan_memory *m, const struct op *op);
 
-/* Each of these counts one read of the value, and the last read frees its buffer. */
+/*
+ * Takes buffers for the forms that the last two functions left out, or returns false if there are
+ * none. The caller fills them from one memory_read_floats().
+ */
+bool memory_take_missing(struct plan_memory *m, const struct op *op, struct destination *out);
+
+/* Each of these counts one read of a value, and the last read frees its buffer. */
 struct float_rows memory_read_floats(struct plan_memory *m, int value);
-struct half_rows memory_read_halves(struct plan_memory *m, int value);
+void memory_read_for_matmul(struct plan_memory *m, const struct op *op, struct matmul_args *args);

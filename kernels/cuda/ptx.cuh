@@ -12,6 +12,7 @@
 #ifdef __CUDACC__
 
 #define DEVICE static __device__ __forceinline__
+#define MEMBER __device__ __forceinline__ /* a member function that is not static */
 
 template <typename... Parameters, typename... Arguments>
 static cudaError_t launch(void (*kernel)(Parameters...), dim3 grid, int n_threads,
@@ -93,6 +94,23 @@ DEVICE void mma_16x8x16_bf16(float c[4], const uint32_t a[4], uint32_t b0, uint3
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
+/* c (16 x 8, int32) += a (16 x 32, int8) b (32 x 8, int8), across the warp. */
+DEVICE void mma_16x8x32_s8(int c[4], const uint32_t a[4], uint32_t b0, uint32_t b1)
+{
+    asm volatile("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, "
+                 "{%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                 : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+DEVICE void mma_16x8x16_s8(int c[4], uint32_t a0, uint32_t a1, uint32_t b)
+{
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, "
+                 "{%4, %5}, {%6}, {%0, %1, %2, %3};"
+                 : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])
+                 : "r"(a0), "r"(a1), "r"(b));
+}
+
 DEVICE float f16_to_float(uint16_t half)
 {
     float value;
@@ -116,7 +134,7 @@ DEVICE uint32_t fma_f16x2(uint32_t a, uint32_t b, uint32_t c)
     return pair;
 }
 
-/* These three round to nearest, ties to even. */
+/* These two round to nearest, ties to even. */
 DEVICE uint16_t f16_from_float(float value)
 {
     uint16_t half;
@@ -129,13 +147,6 @@ DEVICE uint16_t bf16_from_float(float value)
     uint16_t half;
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(half) : "f"(value));
     return half;
-}
-
-DEVICE uint32_t bf16x2_from_floats(float low, float high)
-{
-    uint32_t pair;
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-    return pair;
 }
 
 #endif

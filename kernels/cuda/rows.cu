@@ -2,7 +2,8 @@
  * The kernels between the matmuls: embedding, norms and elementwise operations. Each works on one
  * row of the batch at a time.
  */
-#include "kernels/cuda/panel.cuh"
+#include "kernels/cuda/input_tile.cuh"
+#include "kernels/cuda/shared_math.cuh"
 
 constexpr int ROW_THREADS = 512;
 
@@ -12,17 +13,64 @@ static int threads_for(int width)
     return width >= ROW_THREADS ? ROW_THREADS : (int)blocks_for(width, WARP) * WARP;
 }
 
+/*
+ * A whole warp writes up to a segment of a row, in every form of `out`. values[i] is of column
+ * first + i * WARP + lane, and counts only before `end`. For 8-bit forms, `first` starts a segment.
+ */
+DEVICE void store_segment(const destination &out, int row, int first, int end, float *values)
+{
+    UNROLL
+    for (int i = 0; i < SEGMENT_VALUES; i++) {
+        int column = first + i * WARP + lane_id();
+        if (column < end)
+            store_value(out, row, column, values[i]);
+        else
+            values[i] = 0;
+    }
+    if (out.q8_1.data)
+        quantise_segment<Q8_BLOCK>(out.q8_1, row, first / SEGMENT_COLUMNS, values);
+    if (out.q8_k.data)
+        quantise_segment<QUANT_BLOCK_MAX>(out.q8_k, row, first / SEGMENT_COLUMNS, values);
+}
+
+/* The column of value `i`. Beyond `end` it repeats the last, so that loads need no branch. */
+DEVICE int segment_column(int first, int end, int i)
+{
+    return min(first + i * WARP + lane_id(), end - 1);
+}
+
+/* Launches a warp for each segment of each row, with a grid of (row, segments). */
+template <typename Kernel, typename... Arguments>
+static cudaError_t launch_on_segments(Kernel kernel, int n_rows, int width, cudaStream_t stream,
+                                      Arguments... arguments)
+{
+    constexpr int WARPS_MAX = 4;
+    int n_warps = min((int)blocks_for(width, SEGMENT_COLUMNS), WARPS_MAX);
+    return launch(kernel, dim3(n_rows, blocks_for(width, n_warps * SEGMENT_COLUMNS)),
+                  n_warps * WARP, 0, stream, arguments...);
+}
+
+/* The first column of this warp's segment, in such a launch. */
+DEVICE int segment_start()
+{
+    return (int)(blockIdx.y * blockDim.x / WARP + warp_id()) * SEGMENT_COLUMNS;
+}
+
 static __global__ void embed(embed_args a, const row_info *rows)
 {
-    int row = (int)blockIdx.x;
-    row_info info = rows[row];
-    auto looked_up = [&](int i) { return matrix_at(a.table, info.token, i); };
-    for_strided(a.width, looked_up, [&](int i, float x) { store_value(a.out, row, i, x); });
+    int row = (int)blockIdx.x, first = segment_start(), token = rows[row].token;
+    if (first >= a.width)
+        return;
+    float x[SEGMENT_VALUES];
+    UNROLL
+    for (int i = 0; i < SEGMENT_VALUES; i++)
+        x[i] = matrix_at(a.table, token, segment_column(first, a.width, i));
+    store_segment(a.out, row, first, a.width, x);
 }
 
 cudaError_t kernel_embed(const embed_args *args, const step_input *in, cudaStream_t stream)
 {
-    return launch(embed, in->n_rows, threads_for(args->width), 0, stream, *args, in->rows);
+    return launch_on_segments(embed, in->n_rows, args->width, stream, *args, in->rows);
 }
 
 static __global__ void fill_rope_table(rope_table_args a, const row_info *rows)
@@ -44,8 +92,7 @@ cudaError_t kernel_rope_table(const rope_table_args *args, const step_input *in,
 
 /*
  * A block normalises one group of one row. The grid is flat, since only its first dimension may
- * exceed 65,535. Each thread reads back only the sums that it wrote itself, so they need no
- * barrier.
+ * exceed 65,535. The barriers of the first reduction make the sums visible to the whole block.
  */
 static __global__ void add_and_norm(norm_args a)
 {
@@ -53,7 +100,7 @@ static __global__ void add_and_norm(norm_args a)
     int row = (int)blockIdx.x / n_groups, first = (int)blockIdx.x % n_groups * n;
     auto added = [&](int i) {
         float addend = a.addend.data ? load_value(a.addend, row, first + i) * a.addend_factor : 0;
-        return load_value(a.in, row, first + i) + addend;
+        return __fadd_rn(load_value(a.in, row, first + i), addend); /* Never an FMA. */
     };
     float total = 0, mean = 0;
     for_strided(n, added, [&](int i, float x) {
@@ -71,36 +118,22 @@ static __global__ void add_and_norm(norm_args a)
         total = block_reduce<Add>(total);
     }
     float factor = rsqrtf(total / (a.kind == NORM_L2 ? 1 : (float)n) + a.epsilon);
-    auto normalised = [&](int i) {
-        return centred(i) * factor * (a.weight ? a.weight[i] : 1) + (a.bias ? a.bias[i] : 0);
-    };
-    for_strided(n, normalised, [&](int i, float x) { store_value(a.out, row, first + i, x); });
+    for (int start = warp_id() * SEGMENT_COLUMNS; start < n;
+         start += (int)blockDim.x * SEGMENT_VALUES) {
+        float x[SEGMENT_VALUES];
+        UNROLL
+        for (int i = 0; i < SEGMENT_VALUES; i++) {
+            int at = segment_column(start, n, i);
+            x[i] = centred(at) * factor * (a.weight ? a.weight[at] : 1) + (a.bias ? a.bias[at] : 0);
+        }
+        store_segment(a.out, row, first + start, first + n, x);
+    }
 }
 
 cudaError_t kernel_norm(const norm_args *args, int n_rows, cudaStream_t stream)
 {
     return launch(add_and_norm, n_rows * (args->width / args->group_size),
                   threads_for(args->group_size), 0, stream, *args);
-}
-
-DEVICE float activate(enum activation activation, float x)
-{
-    switch (activation) {
-    case ACTIVATION_SILU:
-        return x / (1 + __expf(-x));
-    case ACTIVATION_GELU:
-        return 0.5F * x * (1 + erff(x * (float)M_SQRT1_2));
-    case ACTIVATION_GELU_TANH:
-        return 0.5F * x *
-               (1 + tanhf((float)(M_2_SQRTPI * M_SQRT1_2) * (x + 0.044715F * x * x * x)));
-    case ACTIVATION_RELU:
-        return x < 0 ? 0 : x;
-    case ACTIVATION_RELU_SQUARED:
-        return x < 0 ? 0 : x * x;
-    case ACTIVATION_SIGMOID:
-        break;
-    }
-    return 1 / (1 + __expf(-x));
 }
 
 DEVICE float rotated_element(const elementwise_args &a, int row, int i)
@@ -114,43 +147,53 @@ DEVICE float rotated_element(const elementwise_args &a, int row, int i)
     return load_value(a.in, row, i) * table[0] + partner * table[half];
 }
 
-DEVICE float element(const elementwise_args &a, const step_input &in, int row, int i)
+/* Applies the operation to `x`, which is column `i` of the input, after any view or selection. */
+DEVICE float transform(const elementwise_args &a, const step_input &in, int row, int i, float x)
 {
     const op_attributes &attributes = a.attributes;
     switch (a.kind) {
+    case OP_SCALE:
+        return x * attributes.factor;
     case OP_POSITION_SCALE:
-        return load_value(a.in, row, i) * op_position_factor(attributes.factor, attributes.period,
-                                                             max(in.rows[row].position, 0));
+        return x * op_position_factor(attributes.factor, attributes.period,
+                                      max(in.rows[row].position, 0));
     case OP_ACTIVATION:
-        return activate(attributes.activation, load_value(a.in, row, i));
+        return vf_activate(attributes.activation, x);
     case OP_SOFTCAP:
-        return attributes.cap * tanhf(load_value(a.in, row, i) / attributes.cap);
-    case OP_VIEW:
-        return load_value(a.in, row, op_viewed_column(&attributes, i));
+        return vf_softcap(x, attributes.cap);
     case OP_ROPE:
         return rotated_element(a, row, i);
-    case OP_SELECT:
-        return load_value(a.in, in.outputs[row].row, i);
     default:
-        return load_value(a.in, row, i) * attributes.factor;
+        return x;
     }
 }
 
+/* All the loads come first, so that they are in flight together. */
 static __global__ void elementwise(elementwise_args a, step_input in)
 {
-    int row = (int)blockIdx.x, i = (int)(blockIdx.y * blockDim.x + threadIdx.x);
-    if (i >= a.width)
+    int row = (int)blockIdx.x, first = segment_start();
+    if (first >= a.width)
         return;
-    float x = element(a, in, row, i);
-    if (a.in2.data)
-        x = a.multiplies ? x * load_value(a.in2, row, i) : x + load_value(a.in2, row, i);
-    store_value(a.out, row, i, x);
+    int in_row = a.kind == OP_SELECT ? in.outputs[row].row : row;
+    float x[SEGMENT_VALUES], y[SEGMENT_VALUES];
+    UNROLL
+    for (int i = 0; i < SEGMENT_VALUES; i++) {
+        int column = segment_column(first, a.width, i);
+        x[i] = load_value(a.in, in_row,
+                          a.kind == OP_VIEW ? op_viewed_column(&a.attributes, column) : column);
+        y[i] = a.in2.data ? load_value(a.in2, row, column) : 0;
+    }
+    UNROLL
+    for (int i = 0; i < SEGMENT_VALUES; i++) {
+        x[i] = transform(a, in, row, segment_column(first, a.width, i), x[i]);
+        if (a.in2.data) /* As on the CPU, the add is never part of an FMA. */
+            x[i] = a.multiplies ? x[i] * y[i] : __fadd_rn(x[i], y[i]);
+    }
+    store_segment(a.out, row, first, a.width, x);
 }
 
 cudaError_t kernel_elementwise(const elementwise_args *args, const step_input *in, int n_rows,
                                cudaStream_t stream)
 {
-    int n_threads = threads_for(args->width);
-    return launch(elementwise, dim3(n_rows, blocks_for(args->width, n_threads)), n_threads, 0,
-                  stream, *args, *in);
+    return launch_on_segments(elementwise, n_rows, args->width, stream, *args, *in);
 }

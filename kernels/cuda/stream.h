@@ -8,6 +8,7 @@ struct stream {
     cudaStream_t cuda;
     cudaStream_t copies; /* for uploads that overlap the kernels of `cuda` */
     cublasHandle_t cublas;
+    struct gpu_size gpu;
     const struct cuda_plan *plan;
 };
 

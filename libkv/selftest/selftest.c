@@ -2,16 +2,17 @@
  * The self-test's cases. Each adds one feature to those before it, so that the first row to fail
  * names the faulty kernel.
  *
- * A back end may round a matmul's input to the weights' format, and queries to f16. It may round
- * quantised weights to bf16, and need not quantise activations. Each tolerance is at least three
- * times the effect of that rounding. A quantised KV cache would magnify the effect, so the KV types
- * have cases of their own, in which nothing is rounded before the store.
+ * A back end may round a matmul's input to the weights' format, and queries to f16. Any rounding
+ * may in turn change a quantised activation. Each tolerance is at least three times the effect of
+ * that. A quantised KV cache would magnify the effect, so the KV types have cases of their own, in
+ * which nothing is rounded before the store. The last cases allow no difference at all, from `cpu`.
  */
 #include "libkv/selftest/selftest.h"
 
 #include <errno.h>
 
 #include "libkv/selftest/comparison.h"
+#include "libkv/selftest/same_bits.h"
 #include "libkv/selftest/test_model.h"
 
 /* Floats; bf16 that is quantised at load; all formats in one model; and one quantised format. */
@@ -79,7 +80,7 @@ enum {
 #define CACHE(name, type, dim, n_prompt)                                                       \
     {name, SHAPE(TEST_MODEL_EXACT | TEST_MODEL_ATTENTION | TEST_MODEL_BIASES, 1, 2, 2, dim), n_prompt, \
      {[F16] = 0.015F}, .kv_type = (type), .prefill_only = (n_prompt) == 0, .transfers = true}
-/* The smallest model with whole blocks of every format; one step has too many rows for a GEMV. */
+/* The smallest model with whole blocks of every format. */
 #define BLOCKS(name, parts, kind, tolerance) \
     {name, {parts, 1, 44, QUANT_BLOCK_MAX, {1, 1, 32}, 32}, 50, {[kind] = (tolerance)}, .prefill_only = true}
 /* clang-format on */
@@ -180,6 +181,20 @@ static const struct test quick_tests[] = {
 
 #define ROW_FORMAT(number) "%-22s %-6s %10" number " %10" number "  %s\n"
 
+/* Adds a case's row to the table, and its name to its error. Returns `result`. */
+static int report(const struct backend_class *class, const char *name, const char *format,
+                  float difference, float tolerance, int result, struct buf *table,
+                  struct error *error)
+{
+    if (table)
+        buf_printf(table, ROW_FORMAT(".5f"), name, format, difference, tolerance,
+                   result < 0 ? "FAILED" : "ok");
+    if (result < 0)
+        return error_wrap(error, result, "the %s back end failed its self-test at \"%s\" in %s",
+                          class->name, name, format);
+    return 0;
+}
+
 static int run_test(const struct test *test, const struct weight_case *weight_case,
                     const struct backend_class *class, struct backend_config config,
                     struct buf *table, struct error *error)
@@ -209,13 +224,29 @@ static int run_test(const struct test *test, const struct weight_case *weight_ca
                       difference, comparison.tolerance);
 
     const char *format = weight_case->name ?: format_name(weight_case->format);
-    if (table)
-        buf_printf(table, ROW_FORMAT(".5f"), test->name, format, difference, comparison.tolerance,
-                   r < 0 ? "FAILED" : "ok");
-    if (r < 0)
-        return error_wrap(error, r, "the %s back end failed its self-test at \"%s\" in %s",
-                          class->name, test->name, format);
-    return 0;
+    return report(class, test->name, format, difference, comparison.tolerance, r, table, error);
+}
+
+/*
+ * A GPU chooses its matmul's tiles by the batch, and by whether they would give most of its SMs a
+ * block. So the MLP grows with the GPU, and these batches then reach every tiling.
+ */
+static int run_same_bits(enum format format, const struct backend_class *class,
+                         const struct backend_config *config, struct buf *table,
+                         struct error *error)
+{
+    static const char name[] = "gated mlp, cpu's bits";
+    struct backend_device gpu = {.n_sms = 1};
+    int r = class->describe ? class->describe(config, &gpu, error) : 0;
+    struct same_bits test = {format, QUANT_BLOCK_MAX, 48 * gpu.n_sms + 8,
+                             format % 2 ? ACTIVATION_SILU : ACTIVATION_GELU_TANH,
+                             (int[]){1, 13, 40, 70, 0}};
+    float fraction = NAN;
+    if (r >= 0)
+        r = same_bits_run(&test, class, config, &fraction, error);
+    if (r >= 0 && fraction > 0)
+        r = error_set(error, EDOM, "%.0f%% of its results differ from cpu's", 100 * fraction);
+    return report(class, name, format_name(format), fraction, 0, r, table, error);
 }
 
 int selftest_run(const struct backend_class *class, const struct backend_config *config, bool quick,
@@ -238,6 +269,13 @@ int selftest_run(const struct backend_class *class, const struct backend_config 
             if (result < 0 && !table)
                 return result;
         }
+    }
+    for (int format = FORMAT_Q8_0; format < N_FORMATS && same_bits_applies(class); format++) {
+        struct error later;
+        if (quick && format != FORMAT_Q4_K)
+            continue;
+        int r = run_same_bits(format, class, config, table, result < 0 ? &later : error);
+        result = result < 0 ? result : r;
     }
     return result;
 }

@@ -89,7 +89,7 @@ static enum format format_of(const struct test_model *test_model, const char *na
     return test_model->format;
 }
 
-static const struct tensor *make_tensor(void *context, const char *name, int n_rows, int n_columns)
+const struct tensor *test_model_tensor(void *context, const char *name, int n_rows, int n_columns)
 {
     struct test_model *test_model = context;
     struct distribution distribution = distribution_of(test_model->shape.parts, name, n_columns);
@@ -122,7 +122,7 @@ void test_model_init(struct test_model *test_model, struct test_model_shape shap
         .has_biases = shape.parts & TEST_MODEL_BIASES,
         .has_qk_norm = shape.parts & TEST_MODEL_QK_NORM,
         .has_extras = shape.parts & TEST_MODEL_EXTRAS,
-        .make_tensor = make_tensor,
+        .make_tensor = test_model_tensor,
         .context = test_model,
     });
 }

@@ -45,4 +45,8 @@ struct test_model {
  */
 void test_model_init(struct test_model *test_model, struct test_model_shape shape,
                      enum format format);
+
+/* Makes a tensor that the test model `context` owns. Its name, such as "bias", sets its range. */
+const struct tensor *test_model_tensor(void *context, const char *name, int n_rows, int n_columns);
+
 void test_model_destroy(struct test_model *test_model);

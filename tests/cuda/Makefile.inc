@@ -1,7 +1,8 @@
 # The CUDA back end under the SIMT emulator: in a unit test, and in a daemon that is never installed.
 if CUDA
 check_LTLIBRARIES += tests/cuda/libkernels.la
-tests_cuda_libkernels_la_SOURCES = tests/cuda/attention.cc tests/cuda/heads.cc tests/cuda/matrix.cc \
+tests_cuda_libkernels_la_SOURCES = tests/cuda/attention.cc tests/cuda/heads.cc \
+	tests/cuda/gemv.cc tests/cuda/matmul.cc \
 	tests/cuda/pack.cc tests/cuda/rows.cc tests/cuda/sample.cc
 tests_cuda_libkernels_la_CXXFLAGS = $(SIMT_CXXFLAGS)
 EMULATED_LIBS = kernels/cuda/libhost.la tests/cuda/libkernels.la $(SIMT_LIBS)

@@ -15,6 +15,7 @@ from support import model_cases as cases
 from support.daemon import run_daemon
 from support.drafts import is_tested
 from support.paths import BUILD, DATA, SANITIZED
+from support.status import preempts
 
 DAEMON = BUILD / "tests" / "kvserved-simt"
 pytestmark = pytest.mark.skipif(not DAEMON.exists(), reason="built without CUDA")
@@ -84,30 +85,26 @@ def test_masks_hold_beside_a_stream_without_one(serve, tmp_path):
 
 
 def test_a_gguf_file_of_every_format_stays_quantised_and_gives_refs_reply(serve, tmp_path):
-    """ref gets the same values as floats, since it would round activations and a GPU does not."""
     changes = {"hidden_size": 256, "intermediate_size": 64, "num_hidden_layers": 1, "head_dim": 16}
     folder = tiny.write_model(tmp_path / "model", changes | {"tie_word_embeddings": True})
     keys, tensors = gguf_files.convert(folder)
     modules = ["ffn_gate", "ffn_up", "ffn_down", "attn_output", "attn_q", "attn_k"]
     names = [*(f"blk.0.{module}.weight" for module in modules), "token_embd.weight"]
-    floats = dict(tensors)
     for name, kind in zip(names, gguf_files.QUANTISED, strict=True):
         shape = tensors[name][1]
-        size = 1 if "attn_q" in name else 3  # Sharp attention magnifies bf16's rounding tenfold.
+        size = 1 if "attn_q" in name else 3  # Sharp attention magnifies any rounding tenfold.
         tensors[name] = gguf_files.random_blocks(name, kind, shape, size / shape[1] ** 0.5)
-        path = gguf_files.write(tmp_path / "mixed.gguf", keys, tensors)
-        floats[name] = 0, shape, subprocess.check_output([BUILD / "tests/model/tensor", path, name])
-    twin = gguf_files.write(tmp_path / "floats.gguf", keys, floats)
+    path = gguf_files.write(tmp_path / "mixed.gguf", keys, tensors)
 
     flags = ["--kv-memory", "1M", "--step-tokens", 40]
     asks = [ASK | {"tokens": tiny.random_ids(f"p{n}", n), "temperature": 0} for n in (36, 2, 3)]
-    expected = serve(*flags, "--model", twin, "--backend", "ref").connect().generate_all(asks)
+    expected = serve(*flags, "--model", path, "--backend", "ref").connect().generate_all(asks)
     daemon = serve(*flags, "--model", path, "--profile")
     results = daemon.connect().generate_all(asks)
     assert sum(assert_agree(*pair, 0.06) for pair in zip(results, expected, strict=True)) > 12
     sessions.stop(daemon)
-    matmuls = set(re.findall(r"profile: (gem[mv] \w+) ", daemon.log()))
-    assert matmuls == {"gemm mixed", "gemv mixed", "gemv q5_0", "gemv q5_1", "gemv q6_k"}
+    matmuls = set(re.findall(r"profile: matmul (\w+) ", daemon.log()))
+    assert matmuls == {"mixed", "q5_0", "q5_1", "q6_k"}
 
 
 def test_prefix_hits_and_preemption(serve, tmp_path):
@@ -135,6 +132,51 @@ def test_a_reply_with_drafts_is_refs_without(serve, tmp_path, clock):
     # The clock stands still, since a slow step would leave no budget for drafts.
     result = serve(*flags, clock=clock).connect().generate(**ask)
     assert assert_agree(result, expected, 0.02) == 30 and is_tested([result])
+
+
+@pytest.mark.parametrize("weights", ["q4_0", "K-quants"][: 1 if SANITIZED else 2])
+def test_quantised_weights_give_the_same_bits_under_any_load(serve, tmp_path, clock, weights):
+    """The file of K-quants keeps its output matrix in floats."""
+    changes = {"num_key_value_heads": 1, "num_hidden_layers": 1, "head_dim": 16}
+    if weights == "q4_0":
+        flags = ["--model", tiny.write_stammerer(tmp_path, changes), "--weights", weights]
+    else:
+        changes |= {"hidden_size": 256, "intermediate_size": 32}
+        keys, tensors = gguf_files.convert(tiny.write_stammerer(tmp_path / "model", changes))
+        for name, (_, shape, _) in tensors.items():
+            if name.startswith("blk.") and len(shape) == 2:
+                kinds = gguf_files.QUANTISED
+                kind = kinds[-1 if "attn_v" in name else -3 if shape[1] == 256 else 0]
+                tensors[name] = gguf_files.random_blocks(name, kind, shape, 1 / shape[1] ** 0.5)
+        flags = ["--model", gguf_files.write(tmp_path / "model.gguf", keys, tensors)]
+    asks = [
+        ASK
+        | {"tokens": ([0, 1, 2, 3, 4] * 14)[:n] + [9, 0], "seed": n, "temperature": t}
+        | {"max_tokens": 40 if n < 20 else 6}
+        for n, t in [(10, 0), (13, 1.5), (28, 0), (70, 1.0)]
+    ]
+
+    def connect(n_pages, step_tokens, speculate):
+        # The clock stands still, since a slow step would leave no budget for drafts.
+        more = ["--kv-memory", n_pages * 2 * 16 * 64 * 2, "--step-tokens", step_tokens]
+        more += ["--speculate", speculate, "--max-seqs", 12]
+        return serve(*flags, *more, clock=clock).connect()
+
+    client = connect(32, 160, "off")
+    alone = sessions.bits([client.generate(**ask, cache=False) for ask in asks])
+    assert sessions.bits(client.generate_all([ask | {"cache": False} for ask in asks])) == alone
+
+    client = connect(32, 13, "auto")
+    chunked = [client.generate(**ask) for ask in asks]
+    assert sessions.bits(chunked) == alone and is_tested(chunked)
+    cached = client.generate_all(asks)
+    assert sessions.bits(cached) == alone and cached[-1]["usage"]["cached_tokens"] == 64
+
+    def crowd():
+        assert sessions.bits(client.generate_all([a | {"cache": False} for a in asks])) == alone
+
+    client = connect(6, 24, "off")
+    assert preempts(client, crowd)
 
 
 KV_TYPES = [("nvfp4", 38, 0.2), ("fp8", 66, 0.1), ("q8", 66, 0.05)]
@@ -202,10 +244,10 @@ def test_on_every_target_no_kernel_spills_or_outgrows_a_consumer_cards_shared_me
         assert " 0 bytes spill stores, 0 bytes spill loads" in report
         # An array that is not in registers is as slow. RoPE's is in sinf, for huge angles.
         assert " 0 bytes stack frame" in report or "fill_rope_table" in name
-        # Only attention has dynamic shared memory, which a static_assert holds to 49 KiB.
+        # These two have dynamic shared memory, which the emulator holds to the limit.
         static = sum(map(int, re.findall(r"(\d+) bytes smem", report)))
-        assert static <= (0 if "attention" in name else 48 << 10)
-    assert {len(kernels) for kernels in names.values()} == {25}
+        assert static <= (0 if re.search("attention|6matmulI", name) else 48 << 10)
+    assert {len(kernels) for kernels in names.values()} == {29}
 
 
 def start(tmp_path, *flags, **variables):
@@ -253,6 +295,7 @@ def test_the_whole_self_test(tmp_path):
     result = start(tmp_path, "--self-test", SIMT_ORDER="shuffled")
     assert (result.returncode, "back end cuda" in result.stderr) == (0, True), result.stdout
     assert result.stdout.count(" ok") > 10
+    assert result.stdout.count("cpu's bits") == len(gguf_files.QUANTISED)
 
 
 def test_the_real_module_exports_only_its_class():

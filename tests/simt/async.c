@@ -3,6 +3,7 @@
 
 #include "tests/simt/block.h"
 #include "tests/simt/memory.h"
+#include "tests/simt/simt.h"
 
 enum { MAX_IN_FLIGHT = 256 };
 
@@ -11,6 +12,17 @@ static struct queue {
 } queues[SIMT_MAX_THREADS];
 
 static struct simt_copy copies[MAX_IN_FLIGHT][SIMT_MAX_THREADS];
+
+static struct counted {
+    uintptr_t start;
+    size_t n;
+    int *counts;
+} counted;
+
+void simt_count_reads(const void *start, size_t n, int *counts)
+{
+    counted = (struct counted){(uintptr_t)start, n, counts};
+}
 
 void simt_async_check_shared(const void *address, const char *instruction)
 {
@@ -26,6 +38,9 @@ void simt_async_check_global(const void *address)
         simt_block_abort("misaligned global address %p in cp.async", address);
     if (!simt_memory_is_device(address))
         simt_block_abort("cp.async needs global memory, and %p is not", address);
+    size_t index = ((uintptr_t)address - counted.start) / sizeof(uint4);
+    if (index < counted.n)
+        counted.counts[index]++;
 }
 
 void simt_async_start(void *to, uint4 bytes)

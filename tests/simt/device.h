@@ -23,6 +23,7 @@
 /* Other threads write through the same pointers while this one is in a barrier. */
 #define __restrict__
 #define DEVICE static inline
+#define MEMBER inline
 
 /* As a default argument, this gives the caller's file and line. */
 static inline simt_site simt_here(const char *file = __builtin_FILE(), int line = __builtin_LINE())
@@ -115,6 +116,16 @@ DEVICE unsigned __ballot_sync(unsigned mask, bool vote, SIMT_SITE)
     return simt_warp_ballot(mask, vote, site);
 }
 
+DEVICE int __reduce_add_sync(unsigned mask, int value, SIMT_SITE)
+{
+    return (int)simt_warp_reduce(mask, value, SIMT_ADD, site);
+}
+
+DEVICE unsigned __reduce_max_sync(unsigned mask, unsigned value, SIMT_SITE)
+{
+    return simt_warp_reduce(mask, value, SIMT_MAX, site);
+}
+
 DEVICE int __popc(unsigned bits)
 {
     return __builtin_popcount(bits);
@@ -179,6 +190,19 @@ DEVICE void mma_16x8x16_bf16(float c[4], const uint32_t a[4], uint32_t b0, uint3
     simt_mma(c, a, {b0, b1}, true, site);
 }
 
+DEVICE void mma_16x8x32_s8(int c[4], const uint32_t a[4], uint32_t b0, uint32_t b1, SIMT_SITE)
+{
+    int4 d = simt_warp_mma_s8({c[0], c[1], c[2], c[3]}, {a[0], a[1], a[2], a[3]}, {b0, b1}, site);
+    c[0] = d.x, c[1] = d.y, c[2] = d.z, c[3] = d.w;
+}
+
+/* Its operands are laid out as the first 16 columns of the wider instruction's. */
+DEVICE void mma_16x8x16_s8(int c[4], uint32_t a0, uint32_t a1, uint32_t b, SIMT_SITE)
+{
+    const uint32_t a[4] = {a0, a1, 0, 0};
+    mma_16x8x32_s8(c, a, b, 0, site);
+}
+
 template <typename T> DEVICE T __ldcs(const T *address)
 {
     return *address;
@@ -207,6 +231,11 @@ DEVICE unsigned __float_as_uint(float value)
 DEVICE float __fmul_rn(float a, float b)
 {
     return a * b;
+}
+
+DEVICE float __fadd_rn(float a, float b)
+{
+    return a + b;
 }
 
 DEVICE float exp2_approx(float x)
@@ -274,9 +303,4 @@ DEVICE uint32_t fma_f16x2(uint32_t a, uint32_t b, uint32_t c)
 DEVICE uint16_t bf16_from_float(float value)
 {
     return isnan(value) ? 0x7fff : simt_round_off(__float_as_uint(value), 16);
-}
-
-DEVICE uint32_t bf16x2_from_floats(float low, float high)
-{
-    return bf16_from_float(low) | (uint32_t)bf16_from_float(high) << 16;
 }

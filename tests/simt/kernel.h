@@ -40,9 +40,13 @@ void simt_block_barrier(struct simt_site site);
 void simt_warp_barrier(unsigned mask, struct simt_site site);
 uint64_t simt_warp_shuffle(unsigned mask, uint64_t value, unsigned source, struct simt_site site);
 uint32_t simt_warp_ballot(unsigned mask, bool vote, struct simt_site site);
+enum simt_reduction { SIMT_ADD, SIMT_MAX };
+uint32_t simt_warp_reduce(unsigned mask, uint32_t value, enum simt_reduction reduction,
+                          struct simt_site site);
 /* `row` is what this lane has read from the address that it gave. */
 uint4 simt_warp_load_matrices(uint4 row, bool transposed, struct simt_site site);
 float4 simt_warp_mma(float4 c, uint4 a, uint2 b, bool bf16, struct simt_site site);
+int4 simt_warp_mma_s8(int4 c, uint4 a, uint2 b, struct simt_site site);
 
 /* Each aborts unless `address` suits a 16-byte operand in that kind of memory. */
 void simt_async_check_shared(const void *address, const char *instruction);

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
@@ -45,6 +46,12 @@ struct simt_settings simt_get_settings(void);
 void simt_set_settings(struct simt_settings settings);
 struct simt_counters simt_get_counters(void);
 void simt_unload_kernels(void);
+
+/*
+ * From now on, counts[i] counts cp.async's reads of the 16 bytes at start + 16 i, for i < n. A call
+ * with an `n` of 0 ends that.
+ */
+void simt_count_reads(const void *start, size_t n, int *counts);
 
 #ifdef __cplusplus
 }

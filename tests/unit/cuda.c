@@ -3,6 +3,7 @@
 #include "kernels/cuda/logit_edits.h"
 #include "kernels/cuda/upload.h"
 #include "kernels/ref/sample.h"
+#include "libkv/selftest/same_bits.h"
 #include "libkv/selftest/test_model.h"
 #include "tests/cuda/direct.h"
 #include "tests/simt/simt.h"
@@ -96,7 +97,7 @@ static void other_formats_agree_with_ref(void **state)
     }
 }
 
-/* Converts a tensor to f32, for which ref does not quantise activations. */
+/* Converts a tensor to f32. */
 static void dequantise(struct tensor *tensor)
 {
     float *values = xcalloc((size_t)tensor->n_rows * tensor->n_columns, sizeof *values);
@@ -107,7 +108,7 @@ static void dequantise(struct tensor *tensor)
 }
 
 /* Odd seeds have floats among the quantised matrices, and a tied embedding. */
-static void mixed_and_interleaved_matrices_agree_with_their_values(void **state)
+static void mixed_and_interleaved_matrices_agree_with_ref(void **state)
 {
     static const int chunks[] = {1, 8, N_ROWS_MAX};
     static results expected, got;
@@ -130,10 +131,8 @@ static void mixed_and_interleaved_matrices_agree_with_their_values(void **state)
             program->ops[0].weight = program->ops[program->n_ops - 2].weight;
 
         random_model_run(&model, &backend_cuda, NULL, WEIGHTS_NATIVE, 1, chunks[seed % 3], got);
-        for (int i = 0; i < model.n_tensors; i++)
-            dequantise(&model.tensors[i]);
         random_model_run(&model, &backend_ref, NULL, WEIGHTS_NATIVE, 1, N_ROWS_MAX, expected);
-        assert_close(&model, got, expected, 3e-2F);
+        assert_close(&model, got, expected, 6e-2F);
     }
 }
 
@@ -213,6 +212,7 @@ static void run_once(const struct backend_class *class, const struct program *pr
     assert_int_equal(class->collect(backend, sampled, &error), 0);
     *step = simt_get_counters();
     step->n_graph_launches -= before.n_graph_launches;
+    step->n_launches -= before.n_launches;
     step->n_gemms -= before.n_gemms;
     step->n_pageable_uploads -= before.n_pageable_uploads;
 }
@@ -256,38 +256,63 @@ static void long_histories_arrive_without_being_pinned(void **state)
     assert_in_range(step.pinned_bytes, 1, 5 << 20);
 }
 
-/* The staging buffer holds two of this model's Q, K and V, so their matmul takes two chunks. */
-static void q8_0_matrices_are_dequantised_in_chunks(void **state)
+static void ignore_profile(const char *kernel, uint64_t n_calls, double ms)
 {
-    enum { N = 33, N_MATRICES = 5 };
-    CLEANUP(test_model_destroy) struct test_model test_model;
-    test_model_init(
-        &test_model,
-        (struct test_model_shape){TEST_MODEL_ATTENTION, 1, 50, 96, .attention = {3, 3, 64}},
-        FORMAT_BF16);
-    int32_t tokens[N];
-    struct batch_output outputs[N];
-    for (int i = 0; i < N; i++) {
-        tokens[i] = i;
-        outputs[i] = (struct batch_output){i, .score = &tokens[i]};
-    }
-    struct backend_config config = {.weights = WEIGHTS_Q8_0,
-                                    .max_tokens = N,
-                                    .max_seqs = 1,
-                                    .max_outputs = N,
-                                    .context = N,
-                                    .n_pages = 3};
-    struct batch batch = {tokens, &(struct batch_seq){0, N, 0, tokens}, outputs, N, 1, N};
-    struct sampled_token expected[N], got[N];
-    struct simt_counters step;
-    run_once(&backend_ref, &test_model.program, &config, &batch, expected, &step);
-    run_once(&backend_cuda, &test_model.program, &config, &batch, got, &step);
-    assert_int_equal(step.n_gemms, N_MATRICES + 1);
-    for (int i = 0; i < N; i++)
-        assert_true(fabsf(got[i].logprob - expected[i].logprob) < 6e-2F);
 }
 
-/* Too many rows for the GEMV, so that the graph includes dequantising for cuBLAS. */
+/* A profile turns the graphs off, so that each launch is counted. */
+static void a_quantised_step_makes_as_many_launches_at_any_size(void **state)
+{
+    enum { RUN = PAGE_TOKENS, N_MAX = 2048 };
+    static const int sizes[] = {1, 64, N_MAX};
+    static int32_t numbers[N_MAX / RUN], tokens[N_MAX];
+    struct batch_seq seqs[N_MAX / RUN];
+    CLEANUP(test_model_destroy) struct test_model test_model;
+    unsigned parts = TEST_MODEL_ATTENTION | TEST_MODEL_ROPE | TEST_MODEL_MLP;
+    test_model_init(&test_model, (struct test_model_shape){parts, 1, 50, 32, {1, 1, 16}, 32},
+                    FORMAT_Q4_0);
+    struct backend_config config = {.max_tokens = N_MAX,
+                                    .max_seqs = N_MAX / RUN,
+                                    .max_outputs = 1,
+                                    .context = RUN,
+                                    .n_pages = N_MAX / RUN,
+                                    .profile = ignore_profile};
+    for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+        int n = sizes[i], n_seqs = DIV_UP(n, RUN);
+        for (int s = 0; s < n_seqs; s++) {
+            numbers[s] = s;
+            seqs[s] = (struct batch_seq){s * RUN, MIN(n, RUN), 0, &numbers[s]};
+        }
+        struct batch batch = {
+            tokens, seqs,   &(struct batch_output){.row = n - 1, .sampling = SAMPLING_NEUTRAL},
+            n,      n_seqs, 1};
+        struct sampled_token sampled;
+        struct simt_counters step;
+        run_once(&backend_cuda, &test_model.program, &config, &batch, &sampled, &step);
+        assert_int_equal(step.n_gemms + step.n_graph_launches, 0);
+        /* The last layer has 9, 7 are outside it, and attention may need a merge. */
+        assert_in_range(step.n_launches, 16, 17);
+    }
+}
+
+/* Each format in a lone matmul, and in a gated MLP. Between them, those have every activation. */
+static void matmuls_and_gated_mlps_have_the_cpus_bits(void **state)
+{
+    if (!same_bits_applies(&backend_cuda))
+        skip();
+    for (int i = 2 * FORMAT_Q8_0; i < 2 * N_FORMATS; i++) {
+        struct same_bits test = {i / 2, i % 2 ? 72 : 300, i % 2 ? 300 : 0, i / 2 % N_ACTIVATIONS,
+                                 (int[]){1, 19, 0}};
+        float fraction;
+        struct error error;
+        assert_int_equal(
+            same_bits_run(&test, &backend_cuda, &(struct backend_config){0}, &fraction, &error), 0);
+        if (fraction > 0)
+            fail_msg("%s, MLP of %d: %g differ", format_name(test.format), test.mlp_width,
+                     fraction);
+    }
+}
+
 static void short_runs_with_an_output_for_each_row_are_one_graph(void **state)
 {
     enum { RUN = 11, N = 3 * RUN };
@@ -419,13 +444,14 @@ int main(void)
         cmocka_unit_test(a_group_of_more_queries_than_a_tile),
         cmocka_unit_test(every_kernel_once),
         cmocka_unit_test(other_formats_agree_with_ref),
-        cmocka_unit_test(mixed_and_interleaved_matrices_agree_with_their_values),
+        cmocka_unit_test(mixed_and_interleaved_matrices_agree_with_ref),
         cmocka_unit_test(quantised_weights_take_about_their_size_in_the_file),
         cmocka_unit_test(the_order_of_warps_changes_no_bit),
         cmocka_unit_test(a_later_nan_reaches_no_earlier_row),
         cmocka_unit_test(a_decode_step_is_one_upload_one_graph_and_one_wait),
         cmocka_unit_test(long_histories_arrive_without_being_pinned),
-        cmocka_unit_test(q8_0_matrices_are_dequantised_in_chunks),
+        cmocka_unit_test(a_quantised_step_makes_as_many_launches_at_any_size),
+        cmocka_unit_test(matmuls_and_gated_mlps_have_the_cpus_bits),
         cmocka_unit_test(short_runs_with_an_output_for_each_row_are_one_graph),
         cmocka_unit_test(a_mask_made_after_submit_is_copied_beside_the_graph),
         cmocka_unit_test(the_sampler_agrees_with_ref),

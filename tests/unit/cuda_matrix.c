@@ -2,13 +2,14 @@
 #include "common/base/alloc.h"
 #include "kernels/cuda/kernels.h"
 #include "tests/cuda/direct.h"
+#include "tests/support/quantised_dot.h"
 #include "tests/support/random_model.h"
 
 /*
- * One panel and part of another; enough tiles to give a warp a second turn, with some left over;
+ * One panel and part of another; enough slices to give a warp a second turn, with some left over;
  * and a last block that is incomplete.
  */
-enum { N = 19, K = 2350, STRIDE = ROUND_UP(K, COLUMN_UNIT), PADDED_N = ROUND_UP(N, TILE_ROWS) };
+enum { N = 19, K = 2350, STRIDE = ROUND_UP(K, SLICE_COLUMNS) };
 
 static float values[N][K]; /* that the matrix should hold */
 
@@ -31,6 +32,20 @@ static float rounded(enum format format, float value)
     return format == FORMAT_F16 ? f16_to_f32(f16_from_f32(value)) : bf16_to_f32(to_bf16(value));
 }
 
+static struct device_matrix to_device(const struct tensor *tensor, enum format format,
+                                      cudaStream_t stream)
+{
+    int n = tensor->n_rows;
+    struct device_matrix matrix = {NULL, format, n, layout_stride(format, tensor->n_columns)};
+    matrix.data = allocate(layout_bytes(matrix, n));
+    void *rows = on_device(tensor->data, n * tensor_row_bytes(tensor), stream);
+    assert_int_equal(kernel_pack(rows, tensor->format, tensor->n_columns, matrix, stream),
+                     cudaSuccess);
+    assert_int_equal(cudaFree(rows), cudaSuccess);
+    return matrix;
+}
+
+/* Also fills `values`. */
 static struct device_matrix pack(const struct tensor *tensor, enum format format,
                                  cudaStream_t stream)
 {
@@ -45,12 +60,7 @@ static struct device_matrix pack(const struct tensor *tensor, enum format format
             quant_decode(format, &block, MIN(Q8_BLOCK, K - i), &values[row][i]);
         }
     }
-    struct device_matrix matrix = {NULL, format, N, STRIDE};
-    matrix.data = allocate(layout_bytes(matrix, N));
-    void *rows = on_device(tensor->data, N * tensor_row_bytes(tensor), stream);
-    assert_int_equal(kernel_pack(rows, tensor->format, K, matrix, stream), cudaSuccess);
-    assert_int_equal(cudaFree(rows), cudaSuccess);
-    return matrix;
+    return to_device(tensor, format, stream);
 }
 
 static const struct tensor *make_tensor(struct random_model *model, enum format format)
@@ -77,25 +87,6 @@ static void assert_embeddings_exact(struct device_matrix matrix, cudaStream_t st
                          got[row][i], values[row][i]);
 }
 
-/* Leaves the bf16 weights in `values`. A format's min may move one slightly before rounding. */
-static void assert_dequantised_to_nearest(struct device_matrix matrix, cudaStream_t stream)
-{
-    static uint16_t got[PADDED_N][STRIDE];
-    uint16_t *dequantised = allocate(sizeof got);
-    assert_int_equal(kernel_dequantise(matrix, dequantised, stream), cudaSuccess);
-    from_device(got, dequantised, sizeof got, stream);
-    float slack = format_shape(matrix.format).has_min ? 1e-7F : 0;
-    for (int row = 0; row < N; row++) {
-        for (int i = 0; i < K; i++) {
-            float exact = values[row][i], value = values[row][i] = bf16_to_f32(got[row][i]);
-            if (!(value >= rounded(FORMAT_BF16, exact - slack) &&
-                  value <= rounded(FORMAT_BF16, exact + slack)))
-                fail_msg("%s at %d, %d: %a for %a", format_name(matrix.format), row, i, value,
-                         exact);
-        }
-    }
-}
-
 /* The one matrix serves as each of the matmul's `n_parts`. */
 static void assert_gemv_exact(struct device_matrix matrix, int n_parts, int n_rows,
                               cudaStream_t stream)
@@ -114,7 +105,7 @@ static void assert_gemv_exact(struct device_matrix matrix, int n_parts, int n_ro
         {matrix, matrix, matrix},
         n_parts,
         {on_device(halves, sizeof *halves * n_rows * STRIDE, stream), STRIDE, f16},
-        {allocate(sizeof *out * n_rows * n_outputs), NULL, n_outputs}};
+        .out = {allocate(sizeof *out * n_rows * n_outputs), NULL, n_outputs}};
     assert_int_equal(kernel_gemv(&args, n_rows, stream), cudaSuccess);
     from_device(out, args.out.data, sizeof *out * n_rows * n_outputs, stream);
     assert_int_equal(cudaFree(args.in.data), cudaSuccess);
@@ -127,18 +118,93 @@ static void assert_gemv_exact(struct device_matrix matrix, int n_parts, int n_ro
     }
 }
 
-static void each_format_is_packed_dequantised_and_multiplied(void **state)
+static void each_format_is_packed_and_floats_are_multiplied(void **state)
 {
     for (int format = 0; format < N_FORMATS; format++) {
         CLEANUP(random_model_destroy) struct random_model model;
         struct device_matrix matrix =
             pack(make_tensor(&model, format), format == FORMAT_F32 ? FORMAT_BF16 : format, *state);
         assert_embeddings_exact(matrix, *state);
-        if (format_is_quantised(format))
-            assert_dequantised_to_nearest(matrix, *state);
-        assert_gemv_exact(matrix, 1 + format % MATMUL_PARTS_MAX, 1 + format, *state);
+        if (!format_is_quantised(format))
+            assert_gemv_exact(matrix, 1 + format % MATMUL_PARTS_MAX, 1 + 5 * format, *state);
         assert_int_equal(cudaFree(matrix.data), cudaSuccess);
     }
+}
+
+static struct int8_rows quantise_on_device(const float *in, int n_rows, int width, int block,
+                                           cudaStream_t stream)
+{
+    int n_segments = DIV_UP(width, SEGMENT_COLUMNS);
+    struct int8_rows rows = {allocate(layout_input_bytes(block, n_segments, n_rows)), n_segments};
+    struct elementwise_args copy = {
+        OP_SCALE,
+        {.factor = 1},
+        {on_device(in, sizeof *in * n_rows * width, stream), NULL, width},
+        .width = width};
+    *(block == Q8_BLOCK ? &copy.out.q8_1 : &copy.out.q8_k) = rows;
+    assert_int_equal(kernel_elementwise(&copy, &(struct step_input){0}, n_rows, stream),
+                     cudaSuccess);
+    assert_int_equal(cudaFree(copy.in.data), cudaSuccess);
+    return rows;
+}
+
+struct matmul_case {
+    int n_outputs, n_columns, n_rows;
+    struct gpu_size gpu;
+    int n_reads; /* of each weight */
+};
+
+static void assert_matmul_exact(enum format format, const struct matmul_case *test,
+                                cudaStream_t stream)
+{
+    int width = test->n_outputs, n_rows = test->n_rows;
+    CLEANUP(random_model_destroy) struct random_model model = {.format = format};
+    const struct tensor *tensor = random_model_tensor(&model, "", width, test->n_columns);
+    CLEANUP(freep) float *in = xcalloc((size_t)n_rows * test->n_columns, sizeof *in);
+    for (int i = 0; i < n_rows * test->n_columns; i++)
+        in[i] = random_signed(&model.random) * (float)(i / 100 % 7); /* with blocks of zeros */
+    size_t out_bytes = sizeof(float) * n_rows * width;
+    struct matmul_args args = {{to_device(tensor, format, stream)},
+                               1,
+                               .int8_in = quantise_on_device(in, n_rows, test->n_columns,
+                                                             format_shape(format).block, stream),
+                               .out = {allocate(out_bytes), NULL, width}};
+
+    size_t n_pieces = layout_bytes(args.parts[0], width) / 16;
+    CLEANUP(freep) int *n_reads = xcalloc(n_pieces, sizeof *n_reads);
+    CLEANUP(freep) float *got = xmalloc(out_bytes);
+    simt_count_reads(args.parts[0].data, n_pieces, n_reads);
+    assert_int_equal(kernel_matmul(&args, n_rows, test->gpu, stream), cudaSuccess);
+    from_device(got, args.out.data, out_bytes, stream);
+    simt_count_reads(NULL, 0, NULL);
+    assert_false(cudaFree(args.parts[0].data) || cudaFree(args.int8_in.data));
+
+    CLEANUP(freep) float *expected = quantised_matmul(tensor, in, n_rows);
+    for (int i = 0; i < n_rows * width; i++)
+        if (f32_to_bits(got[i]) != f32_to_bits(expected[i]))
+            fail_msg("%s, row %d of %d, output %d: %a, not %a", format_name(format), i / width,
+                     n_rows, i % width, got[i], expected[i]);
+    for (size_t i = 0; i < n_pieces; i++)
+        assert_int_equal(n_reads[i], test->n_reads);
+}
+
+/* Each case has enough columns to use its tiling's shared memory again, and ends inside every tile.
+ */
+static void every_tiling_gives_the_defined_bits_and_reads_weights_once(void **state)
+{
+    enum { SMALL_SM = 64 << 10, LARGE_SM = 228 << 10 };
+    static const struct matmul_case cases[] = {
+        {19, 4400, 1, {1, LARGE_SM}, 1},   /* split-K, with two buffers */
+        {19, 4400, 7, {1, SMALL_SM}, 1},   /* with one */
+        {19, 4400, 13, {1, LARGE_SM}, 1},  /* with two tiles of rows */
+        {35, 1300, 64, {99, LARGE_SM}, 1}, /* 32 x 64 */
+        {19, 90, 67, {99, LARGE_SM}, 2},   {131, 600, 35, {1, LARGE_SM}, 1}, /* 128 x 64 */
+        {131, 90, 64, {1, LARGE_SM}, 1},   {35, 300, 131, {1, LARGE_SM}, 2}, /* 128 x 128 */
+    };
+    assert_int_equal(kernel_matmul_prepare(), cudaSuccess);
+    for (int format = FORMAT_Q8_0; format < N_FORMATS; format++)
+        for (size_t i = 0; i < ARRAY_SIZE(cases) && (!UNDER_TSAN || format == FORMAT_Q4_K); i++)
+            assert_matmul_exact(format, &cases[i], *state);
 }
 
 /* Blocks of zeros, of ties, with extremes of both signs, and too small or too large for a scale. */
@@ -174,7 +240,8 @@ static void quantising_at_load_gives_quant_encodes_values(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(each_format_is_packed_dequantised_and_multiplied),
+        cmocka_unit_test(each_format_is_packed_and_floats_are_multiplied),
+        cmocka_unit_test(every_tiling_gives_the_defined_bits_and_reads_weights_once),
         cmocka_unit_test(quantising_at_load_gives_quant_encodes_values),
     };
     return cmocka_run_group_tests(tests, make_stream, destroy_stream);

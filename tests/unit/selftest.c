@@ -1,6 +1,7 @@
 /* The self-test passes the cpu back end, and finds faults planted in it in the right row. */
 #include "libkv/selftest/selftest.h"
 #include "kernels/ir/token_counts.h"
+#include "libkv/selftest/same_bits.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -145,6 +146,8 @@ OP_FAULT(skip_position_scale, OP_POSITION_SCALE, op->attributes.factor = 0)
 OP_FAULT(skip_scale, OP_SCALE, op->attributes.factor = 1)
 OP_FAULT(skip_softcap, OP_SOFTCAP, op->attributes.cap = 100)
 OP_FAULT(view_other_columns, OP_VIEW, op->attributes.first_column = 0)
+/* The smallest change that a float can have. */
+OP_FAULT(be_off_by_an_ulp, OP_SCALE, op->attributes.factor *= 1 + 0x1p-23F)
 OP_FAULT(keep_the_mean, OP_NORM, op->attributes.norm = NORM_RMS)
 
 static void detune_one_frequency(struct program *program)
@@ -229,6 +232,7 @@ static const struct fault faults[] = {
     {"presence penalty", "f16", .in_batch = count_the_prompt},
     {"frequency penalty", "f16", .in_batch = ignore_frequency},
     {"model", "bf16", .in_program = attend_to_layer_0},
+    {"gated mlp, cpu's bits", "q8_0", .in_program = be_off_by_an_ulp},
 };
 
 /* Under ASan each fault takes seconds, and the run without faults covers the same memory. */
@@ -238,6 +242,13 @@ enum { N_FAULTS = 2 };
 enum { N_FAULTS = ARRAY_SIZE(faults) };
 #endif
 
+/* The last fault needs a processor on which the self-test compares bits. */
+static const struct fault *faults_end(void)
+{
+    return faults + MIN(N_FAULTS, (int)ARRAY_SIZE(faults) - !same_bits_applies(&faulty_class));
+}
+
+static const struct fault none;
 static const struct backend_config config = {.n_threads = 1};
 
 static int run_faulty(bool quick, int first, int last, struct buf *table, struct error *error)
@@ -274,10 +285,11 @@ static void cpu_passes_and_faults_fail_in_their_own_rows(void **state)
 {
     CLEANUP(buf_free) struct buf clean = {0};
     struct error error;
-    if (selftest_run(&backend_cpu, &config, false, &clean, &error) < 0)
+    planted = &none;
+    if (run_faulty(false, 1, INT_MAX, &clean, &error) < 0)
         fail_msg("%s", error.message);
 
-    for (planted = faults; planted < faults + N_FAULTS; planted++) {
+    for (planted = faults; planted < faults_end(); planted++) {
         CLEANUP(buf_free) struct buf table = {0};
         int row = row_of(&clean, planted);
         assert_true(run_faulty(false, row - 1, row, &table, &error) < 0);
@@ -286,17 +298,16 @@ static void cpu_passes_and_faults_fail_in_their_own_rows(void **state)
     }
 }
 
-static void the_quick_form_passes_cpu_in_eight_opens(void **state)
+static void the_quick_form_passes_cpu_in_nine_opens(void **state)
 {
-    static const struct fault none;
     struct error error;
     planted = &none;
-    assert_int_equal(run_faulty(true, 1, 8, NULL, &error), 0);
+    assert_int_equal(run_faulty(true, 1, 9, NULL, &error), 0);
 }
 
 static void the_quick_form_finds_every_fault(void **state)
 {
-    for (planted = faults; planted < faults + N_FAULTS; planted++) {
+    for (planted = faults; planted < faults_end(); planted++) {
         struct error error;
         if (run_faulty(true, 1, INT_MAX, NULL, &error) != -EDOM)
             fail_msg("it missed the fault of %s", planted->name);
@@ -330,7 +341,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(cpu_passes_and_faults_fail_in_their_own_rows),
-        cmocka_unit_test(the_quick_form_passes_cpu_in_eight_opens),
+        cmocka_unit_test(the_quick_form_passes_cpu_in_nine_opens),
         cmocka_unit_test(the_quick_form_finds_every_fault),
         cmocka_unit_test(one_quick_case_finds_a_fault_in_any_format),
         cmocka_unit_test(the_error_names_the_first_bad_case),
