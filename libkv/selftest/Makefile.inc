@@ -1,5 +1,6 @@
 libkv_libkv_la_SOURCES += \
 	libkv/selftest/comparison.c libkv/selftest/comparison.h \
+	libkv/selftest/invariance.c libkv/selftest/invariance.h \
 	libkv/selftest/transformer.c libkv/selftest/transformer.h \
 	libkv/selftest/same_bits.c libkv/selftest/same_bits.h \
 	libkv/selftest/selftest.c libkv/selftest/selftest.h \

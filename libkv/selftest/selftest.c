@@ -10,8 +10,10 @@
 #include "libkv/selftest/selftest.h"
 
 #include <errno.h>
+#include <float.h>
 
 #include "libkv/selftest/comparison.h"
+#include "libkv/selftest/invariance.h"
 #include "libkv/selftest/same_bits.h"
 #include "libkv/selftest/test_model.h"
 
@@ -59,6 +61,7 @@ struct test {
     int first_sampling, n_samplings;
     enum kv_type kv_type;
     bool prefill_only, scores, masks, transfers;
+    bool invariance; /* The back end is compared with itself in other batches, not with ref. */
 };
 
 enum {
@@ -80,6 +83,10 @@ enum {
 #define CACHE(name, type, dim, n_prompt)                                                       \
     {name, SHAPE(TEST_MODEL_EXACT | TEST_MODEL_ATTENTION | TEST_MODEL_BIASES, 1, 2, 2, dim), n_prompt, \
      {[F16] = 0.015F}, .kv_type = (type), .prefill_only = (n_prompt) == 0, .transfers = true}
+/* Quantised weights, since a GPU keeps the bits only with those. No logprob may change. */
+#define BATCHING(name, type, ...)                                                   \
+    {name, {WHOLE, 1, 44, 64, {__VA_ARGS__}, 32}, .tolerances = {[Q8_0] = FLT_MIN}, \
+     .kv_type = (type), .invariance = true}
 /* The smallest model with whole blocks of every format. */
 #define BLOCKS(name, parts, kind, tolerance) \
     {name, {parts, 1, 44, QUANT_BLOCK_MAX, {1, 1, 32}, 32}, 50, {[kind] = (tolerance)}, .prefill_only = true}
@@ -143,6 +150,10 @@ static const struct test full_tests[] = {
     {"model", SHAPE(WHOLE, 2, 4, 2, 64), 100, .tolerances = {0.12F, 0.03F, 0.3F, 0.35F}},
     BLOCKS("stored model", WHOLE, STORED, 0.4F),
     BLOCKS("stored model", WHOLE | TEST_MODEL_MIXED, MIXED, 0.3F),
+    BATCHING("batching, heads of 64", KV_NVFP4, 2, 2, 64),
+    BATCHING("batching, heads of 128", KV_F16, 4, 1, 128),
+    BATCHING("batching, heads of 256", KV_Q8, 2, 1, 256),
+    BATCHING("batching, heads of 512", KV_F16, 1, 1, 512),
     {0},
 };
 
@@ -216,9 +227,13 @@ static int run_test(const struct test *test, const struct weight_case *weight_ca
         .n_samplings = test->n_samplings,
     };
     float difference;
-    int r = comparison_run(&comparison, class, &config, &difference, error);
+    int r = test->invariance
+                ? invariance_run(&test_model.program, class, &config, &difference, error)
+                : comparison_run(&comparison, class, &config, &difference, error);
     if (r < 0)
         difference = NAN;
+    else if (test->invariance && difference > 0)
+        r = error_set(error, EDOM, "%.1f%% of its logprobs depend on the batch", 100 * difference);
     else if (difference > comparison.tolerance)
         r = error_set(error, EDOM, "its results differ from ref's by %.3g, and may by %g",
                       difference, comparison.tolerance);

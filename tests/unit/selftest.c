@@ -7,6 +7,8 @@
 #include <limits.h>
 
 #include "common/base/alloc.h"
+#include "libkv/selftest/invariance.h"
+#include "libkv/selftest/test_model.h"
 #include "tests/support/unit.h"
 
 /* A fault corrupts a copy of the program, or of each batch; or else it is one of the flags. */
@@ -328,6 +330,22 @@ static void one_quick_case_finds_a_fault_in_any_format(void **state)
     }
 }
 
+static void a_fault_in_some_batches_breaks_invariance(void **state)
+{
+    static const struct fault fault = {.in_batch = lose_a_far_page};
+    planted = &fault;
+    n_opens = 0;
+    first_open = last_open = 1;
+    CLEANUP(test_model_destroy) struct test_model model;
+    test_model_init(&model,
+                    (struct test_model_shape){TEST_MODEL_ATTENTION, 1, 44, 64, {1, 1, 64}, 0},
+                    FORMAT_F16);
+    struct error error;
+    float fraction;
+    assert_int_equal(invariance_run(&model.program, &faulty_class, &config, &fraction, &error), 0);
+    assert_true(fraction > 0 && fraction < 0.02F); /* Few rows are lone decodes. */
+}
+
 static void the_error_names_the_first_bad_case(void **state)
 {
     CLEANUP(buf_free) struct buf table = {0};
@@ -344,6 +362,7 @@ int main(void)
         cmocka_unit_test(the_quick_form_passes_cpu_in_nine_opens),
         cmocka_unit_test(the_quick_form_finds_every_fault),
         cmocka_unit_test(one_quick_case_finds_a_fault_in_any_format),
+        cmocka_unit_test(a_fault_in_some_batches_breaks_invariance),
         cmocka_unit_test(the_error_names_the_first_bad_case),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
