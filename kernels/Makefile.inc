@@ -1,6 +1,8 @@
 # The formats and the IR, which the CUDA module links too.
 noinst_LTLIBRARIES += kernels/libprogram.la
 kernels_libprogram_la_SOURCES = \
+	kernels/formats/activation.h \
+	kernels/formats/dot.h \
 	kernels/formats/format.c kernels/formats/format.h \
 	kernels/formats/gate.h \
 	kernels/formats/kv.c kernels/formats/kv.h \
@@ -25,7 +27,6 @@ kernels_libkernels_la_SOURCES = \
 	kernels/cpu/cpu.c \
 	kernels/cpu/experts.c kernels/cpu/experts.h \
 	kernels/cpu/loops.c kernels/cpu/loops.h \
-	kernels/cpu/loops/activations.h \
 	kernels/cpu/loops/all.h \
 	kernels/cpu/loops/attention.h \
 	kernels/cpu/loops/inputs.h \
