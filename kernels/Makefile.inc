@@ -15,6 +15,7 @@ kernels_libprogram_la_SOURCES = \
 	kernels/ir/experts.c kernels/ir/experts.h \
 	kernels/ir/op.h \
 	kernels/ir/program.c kernels/ir/program.h \
+	kernels/ir/state_layout.c kernels/ir/state_layout.h \
 	kernels/ir/tensor.c kernels/ir/tensor.h \
 	kernels/ir/token_counts.c kernels/ir/token_counts.h
 
@@ -35,16 +36,19 @@ kernels_libkernels_la_SOURCES = \
 	kernels/cpu/loops/matmul.h \
 	kernels/cpu/loops/page.h \
 	kernels/cpu/loops/panel.h \
+	kernels/cpu/loops/recurrent.h \
 	kernels/cpu/loops/rows.h \
 	kernels/cpu/loops/tile.h \
 	kernels/cpu/loops/vector.h \
 	kernels/cpu/matrix.c kernels/cpu/matrix.h \
 	kernels/cpu/plan.c kernels/cpu/plan.h \
 	kernels/cpu/portable/loops.c \
+	kernels/cpu/recurrence.c kernels/cpu/recurrence.h \
 	kernels/cpu/sampler.c kernels/cpu/sampler.h \
 	kernels/cpu/thread_pool.c kernels/cpu/thread_pool.h \
 	kernels/ref/experts.c \
 	kernels/ref/ops.c \
+	kernels/ref/recurrent.c \
 	kernels/ref/ref.c kernels/ref/ref.h \
 	kernels/ref/sample.c kernels/ref/sample.h
 

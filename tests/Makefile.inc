@@ -22,6 +22,7 @@ UNIT_TESTS = \
 	tests/unit/kv.test \
 	tests/unit/program.test \
 	tests/unit/operation.test \
+	tests/unit/recurrence.test \
 	tests/unit/residency.test \
 	tests/unit/sampler.test \
 	tests/unit/scheduler.test \
@@ -51,6 +52,8 @@ tests_unit_program_test_LDADD = $(UNIT_LIBS)
 tests_unit_operation_test_SOURCES = tests/unit/operation.c
 tests_unit_operation_test_LDADD = $(DAEMON_OBJECTS) $(kvserved_LDADD) $(CMOCKA_LIBS)
 EXTRA_tests_unit_operation_test_DEPENDENCIES = $(DAEMON_OBJECTS)
+tests_unit_recurrence_test_SOURCES = tests/unit/recurrence.c $(RANDOM_PROGRAM_FILES)
+tests_unit_recurrence_test_LDADD = $(UNIT_LIBS)
 tests_unit_residency_test_SOURCES = tests/unit/residency.c
 tests_unit_residency_test_LDADD = $(UNIT_LIBS)
 tests_unit_sampler_test_SOURCES = tests/unit/sampler.c
@@ -141,6 +144,7 @@ PYTHON_TESTS = \
 	tests/model/test_defaults.py \
 	tests/model/test_families.py \
 	tests/model/test_gguf.py \
+	tests/model/test_hybrids.py \
 	tests/model/test_loading.py \
 	tests/model/test_modelfile.py \
 	tests/model/test_models.py \

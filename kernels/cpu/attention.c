@@ -71,7 +71,7 @@ struct cache_layout attention_lay_out(const struct program *program, enum kv_typ
     for (int i = 0; i < program->n_layers; i++)
         (*places)[i].bytes = (size_t)program->layers[i].n_kv_heads *
                              lay_out_head(type, program->layers[i].head_dim, loops).end;
-    return cache_layout_pack(program, 0, *places);
+    return cache_layout_pack(program, *places);
 }
 
 static struct head_view view_head(const struct attention *attention, int layer, int kv_head,

@@ -19,6 +19,11 @@ struct rows {
     size_t stride;
 };
 
+static inline float *row_at(struct rows rows, int row)
+{
+    return rows.data + row * rows.stride;
+}
+
 /* The caller frees `places`, which is [layer]. */
 struct cache_layout attention_lay_out(const struct program *program, enum kv_type type,
                                       const struct loops *loops, struct layer_place **places);

@@ -8,6 +8,7 @@
 #include "common/base/machine.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/plan.h"
+#include "kernels/cpu/recurrence.h"
 #include "kernels/cpu/sampler.h"
 #include "kernels/pages.h"
 
@@ -27,6 +28,7 @@ struct cpu {
     struct thread_pool *pool;
     struct plan plan;
     struct attention *attention;
+    struct recurrence *recurrence;
     struct waves waves;
     struct sampler **samplers; /* [thread] */
 
@@ -43,11 +45,6 @@ struct cpu {
     struct sampled_token *sampled;
     int n_rows, rows_per_task;
 };
-
-static float *row_at(struct rows rows, int row)
-{
-    return rows.data + row * rows.stride;
-}
 
 static void norm_row(const struct loops *loops, const struct kernel *kernel, const float *in,
                      float *out)
@@ -140,6 +137,8 @@ static void run_row_kernel(const struct cpu *cpu, const struct kernel *kernel, i
         break;
     case OP_MATMUL:
     case OP_EXPERTS:
+    case OP_CONV:
+    case OP_DELTA:
     case OP_SAMPLE:
         assert(!"an operation with a stage of its own");
     }
@@ -222,6 +221,15 @@ static void run_attention(struct cpu *cpu)
                   cpu->buffers[kernel->out]);
 }
 
+static void run_recurrent(struct cpu *cpu)
+{
+    const struct kernel *k = &cpu->stage->kernels[0];
+    const struct rows *buffers = cpu->buffers;
+    recurrence_run(cpu->recurrence, k->op, k->applies_silu, cpu->batch,
+                   (struct recurrent_rows){buffers[k->in], buffers[k->in2], buffers[k->in3],
+                                           buffers[k->out], buffers[k->scratch]});
+}
+
 static void sample_task(void *context, int row, int thread)
 {
     const struct cpu *cpu = context;
@@ -248,16 +256,16 @@ static void cpu_submit(struct backend *backend, const struct batch *batch)
 static int cpu_collect(struct backend *backend, struct sampled_token *sampled, struct error *error)
 {
     static void (*const run[])(struct cpu *) = {
-        [STAGE_ROWS] = run_rows,       [STAGE_MATMULS] = run_matmuls,
-        [STAGE_EXPERTS] = run_experts, [STAGE_ATTENTION] = run_attention,
-        [STAGE_SAMPLE] = run_sample,
+        [STAGE_ROWS] = run_rows,           [STAGE_MATMULS] = run_matmuls,
+        [STAGE_EXPERTS] = run_experts,     [STAGE_ATTENTION] = run_attention,
+        [STAGE_RECURRENT] = run_recurrent, [STAGE_SAMPLE] = run_sample,
     };
     struct cpu *cpu = CONTAINER_OF(backend, struct cpu, host.backend);
     cpu->sampled = sampled;
     for (int i = 0; i < cpu->plan.n_stages; i++) {
         cpu->stage = &cpu->plan.stages[i];
         cpu->n_rows = cpu->stage->per_output ? cpu->batch->n_outputs : cpu->batch->n_tokens;
-        if (cpu->n_rows > 0)
+        if (cpu->n_rows > 0 || cpu->stage->kind == STAGE_RECURRENT) /* which may only replay */
             run[cpu->stage->kind](cpu);
     }
     return 0;
@@ -321,6 +329,7 @@ static void cpu_close(struct backend *backend)
     for (struct sampler **sampler = cpu->samplers; *sampler; sampler++)
         sampler_free(*sampler);
     attention_free(cpu->attention);
+    recurrence_free(cpu->recurrence);
     pages_unmap(&cpu->host);
     free_plan(cpu);
     thread_pool_free(cpu->pool);
@@ -367,6 +376,8 @@ static int cpu_open(const struct program *program, const struct backend_config *
     r = pages_map(&cpu->host, config->n_pages, layout_of(cpu, config).page_bytes, error);
     if (r < 0)
         return r;
+    cpu->recurrence =
+        recurrence_new(program, cpu->loops, cpu->pool, cpu->host.pages, cpu->host.page_bytes);
     r = attention_new(program, config, cpu->loops, cpu->pool, cpu->host.pages, &cpu->attention,
                       error);
     if (r < 0 || (r = plan_pack(&cpu->plan, program, cpu->loops, cpu->pool, error)) < 0)

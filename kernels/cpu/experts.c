@@ -181,11 +181,6 @@ struct wave {
     int n_items, n_tasks;
 };
 
-static float *row_at(struct rows rows, int row)
-{
-    return rows.data + row * rows.stride;
-}
-
 /* A counting sort. It is stable, so an expert's rows ascend. */
 static void sort_pairs(struct wave *w)
 {

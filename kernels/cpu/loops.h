@@ -11,7 +11,7 @@
 #include "common/base/error.h"
 #include "kernels/formats/kv.h"
 #include "kernels/ir/batch.h"
-#include "kernels/ir/op.h"
+#include "kernels/ir/state_layout.h"
 
 enum {
     LANES_MAX = 16,
@@ -90,6 +90,28 @@ struct attend_tile {
     struct partial *out[ATTEND_ROWS];
 };
 
+/* One token of an OP_CONV, for up to CONV_BLOCK channels. */
+struct conv_row {
+    const float *taps;              /* the block's part of op_recurrent_constants() */
+    const float *in[CONV_TAPS_MAX]; /* [n_taps]: the inputs, oldest first */
+    float *out;
+    int n_taps, n_channels;
+    bool applies_silu;
+};
+
+/* At least one consecutive token of an OP_DELTA, for one tile of state (loops/recurrent.h). */
+struct delta_run {
+    const float *from;  /* the tile before the tokens */
+    float *to;          /* receives the tile after them; it may be `from` */
+    const float *ahead; /* a tile to prefetch */
+    int key_dim, n_columns, n_rows;
+    const float *queries, *keys; /* [row][key_dim], normalised, with the queries scaled */
+    const float *gates;          /* [row][decay, beta] */
+    const float *values;         /* [row][n_columns] */
+    float *out;                  /* [row][n_columns] */
+    size_t stride, value_stride, out_stride; /* The first is of queries, keys and gates. */
+};
+
 struct loops {
     const char *isa;
     int lanes;
@@ -124,6 +146,9 @@ struct loops {
                   const float *value);
     void (*attend)(const struct head_view *head, const struct attend_tile *tile);
     void (*merge)(struct partial *total, const struct partial *next, int padded_dim);
+
+    void (*convolve)(const struct conv_row *row);
+    void (*delta_rule)(const struct delta_run *run);
 
     /* For the sampler. The largest value, or NaN if any is not finite. */
     float (*max)(const float *in, int n);

@@ -6,6 +6,7 @@
 
 #include "common/base/alloc.h"
 #include "common/base/machine.h"
+#include "kernels/cpu/recurrence.h"
 
 struct planner {
     struct plan *plan;
@@ -189,6 +190,20 @@ static void plan_experts(struct planner *p, const struct op *op)
     add_kernel(add_stage(p, STAGE_EXPERTS, op->per_output), kernel);
 }
 
+/* `result` is the operation itself, or the SiLU that is fused into it. */
+static void plan_recurrent(struct planner *p, const struct op *op, const struct op *result)
+{
+    struct buffer_pool *pool = &p->plan->buffer_pool;
+    struct kernel kernel = {op, .out = take_output(p, result), .applies_silu = result != op};
+    if (op->kind == OP_DELTA) {
+        kernel.scratch = buffer_pool_take(pool, recurrence_scratch_width(op), false, 0);
+        kernel.in2 = read_input(p, op->in2);
+        kernel.in3 = read_input(p, op->in3);
+    }
+    kernel.in = read_input(p, op->in);
+    add_kernel(add_stage(p, STAGE_RECURRENT, false), kernel);
+}
+
 static void plan_attention(struct planner *p, const struct op *op)
 {
     struct buffer_pool *pool = &p->plan->buffer_pool;
@@ -226,6 +241,7 @@ static void plan_op(struct planner *p, const struct op *op)
 {
     struct swiglu swiglu = match_swiglu(p, op);
     const struct op *addend = match_addend(p, op);
+    const struct op *conv = dataflow_conv_before_silu(&p->flow, op);
     if (addend && plan_accumulation(p, op, addend))
         return;
     if (addend)
@@ -233,6 +249,8 @@ static void plan_op(struct planner *p, const struct op *op)
 
     if (swiglu.silu)
         plan_swiglu(p, op, swiglu);
+    else if (conv || op_has_state(op->kind))
+        plan_recurrent(p, conv ?: op, op);
     else if (op->kind == OP_MATMUL)
         plan_matmul(p, op);
     else if (op->kind == OP_EXPERTS)
@@ -265,6 +283,7 @@ void plan_build(struct plan *plan, const struct program *program, const struct l
         dataflow_absorb(&p.flow, swiglu.gate);
         dataflow_absorb(&p.flow, swiglu.up);
         dataflow_absorb(&p.flow, match_addend(&p, &program->ops[i]));
+        dataflow_absorb(&p.flow, dataflow_conv_before_silu(&p.flow, &program->ops[i]));
     }
     for (int i = 0; i < program->n_ops; i++)
         if (!p.flow.is_absorbed[i])

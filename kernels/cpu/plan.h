@@ -5,11 +5,12 @@
  *
  *   - SwiGLU and its gate and up projections become one matmul (struct matrix);
  *   - a matmul whose value is only added to the residual accumulates into the residual's buffer;
+ *   - a convolution applies the SiLU that follows it;
  *   - neighbouring operations that stay within a row share a stage, which goes row by row;
  *   - neighbouring matmuls of one input share a stage, as Q, K and V do.
  *
  * A stage of matmuls or of experts always follows a stage of rows, which ends by quantising its
- * input. Experts are the one stage that takes several jobs (experts.h).
+ * input. Experts (experts.h) and the delta rule (recurrence.h) take several jobs.
  */
 #pragma once
 
@@ -19,7 +20,14 @@
 
 enum { STAGE_KERNELS_MAX = 8 };
 
-enum stage_kind { STAGE_ROWS, STAGE_MATMULS, STAGE_EXPERTS, STAGE_ATTENTION, STAGE_SAMPLE };
+enum stage_kind {
+    STAGE_ROWS,
+    STAGE_MATMULS,
+    STAGE_EXPERTS,
+    STAGE_ATTENTION,
+    STAGE_RECURRENT,
+    STAGE_SAMPLE
+};
 
 struct packed_matrix {
     struct matrix_source source;
@@ -33,6 +41,8 @@ struct packed_matrix {
 struct kernel {
     const struct op *op;
     int in, in2, out;             /* indices into the plan's buffers; `out` may be an input */
+    int in3, scratch;             /* the same, for an OP_DELTA */
+    bool applies_silu;            /* An OP_CONV's value goes through SiLU. */
     bool accumulates;             /* A matmul adds its value to `out`. */
     bool fills_rope_table;        /* It is the first OP_ROPE to use its table in a step. */
     struct packed_matrix *packed; /* shared, where embeddings are tied */

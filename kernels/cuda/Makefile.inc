@@ -1,9 +1,10 @@
 CUDA_KERNELS = kernels/cuda/attention.cu kernels/cuda/gemv.cu \
+	kernels/cuda/conv.cu kernels/cuda/delta.cu \
 	kernels/cuda/heads.cu kernels/cuda/matmul.cu kernels/cuda/pack.cu \
 	kernels/cuda/rows.cu kernels/cuda/sample.cu
 CUDA_INCLUDED = kernels/cuda/cache.cuh kernels/cuda/common.cuh kernels/cuda/kernels.h \
 	kernels/cuda/input_tile.cuh kernels/cuda/matmul_parts.cuh kernels/cuda/matmul_warp.cuh \
-	kernels/cuda/shared_math.cuh \
+	kernels/cuda/shared_math.cuh kernels/cuda/state.cuh \
 	kernels/cuda/layout.h kernels/cuda/panel.cuh kernels/cuda/ptx.cuh kernels/cuda/segments.h
 CUDA_HOST = \
 	kernels/cuda/attention_plan.c kernels/cuda/attention_plan.h \

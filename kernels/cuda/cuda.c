@@ -98,7 +98,7 @@ static const struct bucket *find_bucket(const struct cuda *cuda, const struct ba
     for (int i = 0; i < batch->n_seqs; i++)
         all_decodes &= batch->seqs[i].n_rows <= DECODE_ROWS_MAX;
     for (int i = 0; all_decodes && i < cuda->n_buckets; i++)
-        if (cuda->buckets[i].size >= MAX(batch->n_tokens, batch->n_outputs))
+        if (cuda->buckets[i].size >= MAX(MAX(batch->n_tokens, batch->n_seqs), batch->n_outputs))
             return &cuda->buckets[i];
     return NULL;
 }
@@ -233,8 +233,8 @@ static int rehearse_size(struct cuda *cuda, int size, struct error *error)
         struct batch batch = {zeros, seqs, outputs, .n_outputs = MIN(size, config->max_outputs)};
         while (batch.n_tokens < size && batch.n_seqs < config->max_seqs) {
             int n = MIN(size - batch.n_tokens, config->context);
-            seqs[batch.n_seqs++] =
-                (struct batch_seq){batch.n_tokens, n, at_end ? config->context - n : 0, zeros};
+            seqs[batch.n_seqs++] = (struct batch_seq){
+                batch.n_tokens, n, at_end ? config->context - n : 0, .block_tables = {zeros}};
             batch.n_tokens += n;
         }
         TRY(rehearse(cuda, &batch, error));
@@ -261,9 +261,9 @@ static int warm_up(struct cuda *cuda, struct error *error)
     return 0;
 }
 
-static size_t upload_bytes(const struct program *program, const struct backend_config *config)
+static size_t upload_bytes(const struct backend_config *config, const struct cuda_plan *plan)
 {
-    return upload_capacity(config) * sizeof(int32_t);
+    return upload_capacity(config, &plan->layout) * sizeof(int32_t);
 }
 
 static size_t edits_bytes(const struct program *program, const struct backend_config *config)
@@ -281,8 +281,11 @@ static int allocate(struct cuda *cuda, const struct program *program, struct err
     TRY_CUDA(cudaMalloc((void **)&regions->scratch, sizes.scratch_bytes));
     TRY_CUDA(cudaMalloc((void **)&regions->pages, config->n_pages * sizes.layout.page_bytes));
     TRY_CUDA(cudaMalloc(&cuda->workspace, WORKSPACE_BYTES));
-    TRY_CUDA(cudaMalloc((void **)&cuda->upload.device, upload_bytes(program, config)));
-    TRY_CUDA(cudaMallocHost(&cuda->pinned, MIN(upload_bytes(program, config), PINNED_MAX)));
+    size_t upload_size = upload_bytes(config, &sizes);
+    cuda->upload.layout = sizes.layout;
+    cuda->upload.host = xmalloc(upload_size);
+    TRY_CUDA(cudaMalloc((void **)&cuda->upload.device, upload_size));
+    TRY_CUDA(cudaMallocHost(&cuda->pinned, MIN(upload_size, PINNED_MAX)));
     TRY_CUDA(cudaMalloc((void **)&cuda->device_edits, edits_bytes(program, config)));
     TRY_CUDA(cudaMallocHost(&cuda->pinned_edits, MIN(edits_bytes(program, config), PINNED_MAX)));
     TRY_CUDA(cudaMallocHost((void **)&cuda->sampled, config->max_outputs * sizeof *cuda->sampled));
@@ -362,8 +365,7 @@ static int cuda_open(const struct program *program, const struct backend_config 
     *cuda = (struct cuda){
         .backend = {&backend_cuda},
         .config = *config,
-        .upload = {.host = xmalloc(upload_bytes(program, config)),
-                   .attention = attention_limits_for(program, config)},
+        .upload.attention = attention_limits_for(program, config),
     };
     logit_edits_init(&cuda->edits, config, program->vocab_size);
     int r = set_up(cuda, program, error);
@@ -382,7 +384,7 @@ static struct backend_needs cuda_measure(const struct program *program,
     cuda_plan_build(&plan, program, config, (struct regions){0}, &reported_by_open);
     return (struct backend_needs){plan.weight_bytes, plan.layout,
                                   plan.scratch_bytes + WORKSPACE_BYTES +
-                                      upload_bytes(program, config) + edits_bytes(program, config)};
+                                      upload_bytes(config, &plan) + edits_bytes(program, config)};
 }
 
 static char *page_at(const struct cuda *cuda, int page)

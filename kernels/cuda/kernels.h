@@ -13,7 +13,7 @@
 
 #include "kernels/cuda/layout.h"
 #include "kernels/ir/batch.h"
-#include "kernels/ir/op.h"
+#include "kernels/ir/state_layout.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -32,6 +32,13 @@ enum {
 
 struct row_info {
     int32_t token, position, block_table; /* A row that only pads the batch has position -1. */
+    int32_t index;                        /* among its sequence's rows in the batch */
+};
+
+/* A struct batch_seq, for the kernels with recurrent state. Padding is all zeros. */
+struct state_seq {
+    int32_t first_row, n_rows, n_draft, n_replay;
+    int32_t state_in, state_out, draft_log; /* the offsets of lists of pages, or 0 for none */
 };
 
 /*
@@ -85,6 +92,9 @@ struct step_input {
     const struct attention_merge *merges;
     struct attention_launch decode, prefill;
     int n_rows, n_outputs;
+    const struct state_seq *seqs; /* [n_seqs], which is 0 for a model without recurrent state */
+    int n_seqs;
+    bool may_draft; /* If not, no sequence has drafts. */
 };
 
 /* A value in 16-bit floats, as [row][stride]: the input for float weights. */
@@ -210,6 +220,30 @@ struct attention_args {
     float *partials; /* scratch: [partial][head][padded_dim + PARTIAL_TAIL] */
 };
 
+/* Where an operation keeps its recurrent state. */
+struct state_pages {
+    float *pool;
+    struct op_state layout;
+};
+
+struct conv_args {
+    struct state_pages pages;
+    const float *constants; /* from op_recurrent_constants() */
+    struct float_rows in;
+    struct destination out;
+    int width, n_taps;
+    bool applies_silu;
+};
+
+struct delta_args {
+    struct state_pages pages;
+    const float *constants; /* from op_recurrent_constants() */
+    struct float_rows in, a, b;
+    struct destination out;
+    struct delta_shape shape;
+    float epsilon, query_factor;
+};
+
 struct sample_args {
     struct float_rows logits;
     float *scores; /* [output][logits.stride], scratch */
@@ -248,6 +282,12 @@ cudaError_t kernel_heads(const struct heads_args *args, const struct step_input 
 cudaError_t kernel_attention_prepare(void);
 cudaError_t kernel_attention(const struct attention_args *args, const struct step_input *in,
                              cudaStream_t stream);
+
+cudaError_t kernel_conv(const struct conv_args *args, const struct step_input *in,
+                        cudaStream_t stream);
+/* Queues a second kernel if the batch may have drafts. */
+cudaError_t kernel_delta(const struct delta_args *args, const struct step_input *in,
+                         cudaStream_t stream);
 
 /* `edits` is the second upload, or NULL if no output has penalties or a mask. */
 cudaError_t kernel_sample(const struct sample_args *args, const struct step_input *in,

@@ -25,6 +25,7 @@ struct planner {
     } * layers;
     const float **rope_tables; /* [rope] */
     float *partials;
+    struct state_layout state_layout;
 };
 
 static int value_of(const struct planner *p, const struct op *op)
@@ -51,7 +52,7 @@ static struct binary match_binary(const struct planner *p, const struct op *op)
     enum op_kind kind = op->kind == OP_MUL ? OP_ACTIVATION : OP_SCALE;
     for (int i = 0; i < 2; i++) {
         const struct op *function = dataflow_fusable(&p->flow, op_input(op, i), kind);
-        if (function)
+        if (function && !dataflow_conv_before_silu(&p->flow, function))
             return (struct binary){function, function->in, op_input(op, 1 - i)};
     }
     return (struct binary){NULL, op->in, op->in2};
@@ -88,6 +89,7 @@ static void absorb_producers(struct planner *p, const struct op *op)
 {
     if (op->kind == OP_ADD || op->kind == OP_MUL)
         dataflow_absorb(&p->flow, match_binary(p, op).function);
+    dataflow_absorb(&p->flow, dataflow_conv_before_silu(&p->flow, op));
     if (op->kind != OP_KV_STORE && op->kind != OP_ATTENTION)
         return;
     for (int i = 0; i < op_n_inputs(op->kind); i++) {
@@ -311,6 +313,44 @@ static void plan_attention(struct planner *p, const struct op *op)
     plan_conversion(p, op);
 }
 
+static struct state_pages state_pages_of(const struct planner *p, const struct op *op)
+{
+    return (struct state_pages){(float *)p->memory.regions.pages,
+                                p->state_layout.ops[value_of(p, op)]};
+}
+
+static const float *place_recurrent_constants(struct planner *p, const struct op *op)
+{
+    /* A plan that is only being measured reads no tensor. */
+    float *constants = p->memory.regions.weights ? op_recurrent_constants(op) : NULL;
+    return memory_place_constants(&p->memory, constants, op_n_recurrent_constants(op));
+}
+
+/* `result` is the convolution itself, or the SiLU that is fused into it. */
+static void plan_conv(struct planner *p, const struct op *op, const struct op *result)
+{
+    struct conv_args args = {state_pages_of(p, op), place_recurrent_constants(p, op),
+                             .width = op->width, .n_taps = op->weight->n_columns,
+                             .applies_silu = result != op};
+    args.out = memory_take_unquantised(&p->memory, result);
+    args.in = memory_read_floats(&p->memory, op->in);
+    add_launch(p, false, (struct launch){LAUNCH_CONV, .conv = args});
+    plan_conversion(p, result);
+}
+
+static void plan_delta(struct planner *p, const struct op *op)
+{
+    const struct op_attributes *a = &op->attributes;
+    struct delta_args args = {state_pages_of(p, op), place_recurrent_constants(p, op),
+                              .shape = a->delta, .epsilon = a->epsilon, .query_factor = a->factor};
+    args.out = memory_take_unquantised(&p->memory, op);
+    args.in = memory_read_floats(&p->memory, op->in);
+    args.a = memory_read_floats(&p->memory, op->in2);
+    args.b = memory_read_floats(&p->memory, op->in3);
+    add_launch(p, false, (struct launch){LAUNCH_DELTA, .delta = args});
+    plan_conversion(p, op);
+}
+
 static void plan_sample(struct planner *p, const struct op *op)
 {
     struct plan_memory *m = &p->memory;
@@ -334,7 +374,8 @@ static void plan_sample(struct planner *p, const struct op *op)
 static void plan_op(struct planner *p, const struct op *op)
 {
     const struct op *fused_norm = p->fused_norms[value_of(p, op)];
-    switch (op->kind) {
+    const struct op *fused_conv = dataflow_conv_before_silu(&p->flow, op);
+    switch (fused_conv ? OP_CONV : op->kind) {
     case OP_EMBED:
         plan_embed(p, op);
         break;
@@ -369,6 +410,12 @@ static void plan_op(struct planner *p, const struct op *op)
         break;
     case OP_ATTENTION:
         plan_attention(p, op);
+        break;
+    case OP_CONV:
+        plan_conv(p, fused_conv ?: op, op);
+        break;
+    case OP_DELTA:
+        plan_delta(p, op);
         break;
     case OP_SAMPLE:
         plan_sample(p, op);
@@ -409,7 +456,7 @@ static void plan_layers(struct planner *p)
         n_query_values = MAX(n_query_values, (size_t)shape.n_heads * padded_dim);
     }
 
-    p->plan->layout = cache_layout_pack(p->program, 0, places);
+    p->plan->layout = cache_layout_pack(p->program, places);
     struct attention_limits limits = attention_limits_for(p->program, config);
     p->partials = memory_scratch(&p->memory, limits.n_partials * limits.partial_bytes);
     uint16_t *queries =
@@ -425,6 +472,7 @@ static void planner_destroy(struct planner *p)
 {
     plan_memory_destroy(&p->memory);
     dataflow_destroy(&p->flow);
+    state_layout_destroy(&p->state_layout);
     free(p->fused_norms);
     free(p->layers);
     free(p->rope_tables);
@@ -438,7 +486,7 @@ int cuda_plan_build(struct cuda_plan *plan, const struct program *program,
     *plan = (struct cuda_plan){
         .launches = xcalloc(capacity, sizeof *plan->launches),
         .placements = xcalloc(capacity, sizeof *plan->placements),
-        .constants = xcalloc(program->n_layers + program->n_ropes, sizeof *plan->constants),
+        .constants = xcalloc(program->n_ops + program->n_ropes, sizeof *plan->constants),
     };
     for (int i = 0; i < program->n_ops; i++)
         if (program->ops[i].kind == OP_EXPERTS || program->ops[i].kind == OP_SCALE_ROWS)
@@ -455,6 +503,7 @@ int cuda_plan_build(struct cuda_plan *plan, const struct program *program,
     plan_memory_init(&p.memory, plan, program, config, regions);
     dataflow_init(&p.flow, program, !config->unfused);
     plan_layers(&p);
+    state_layout_init(&p.state_layout, program, plan->layout.page_bytes);
     plan_rope_tables(&p);
     find_fusions(&p);
     for (int i = 0; i < program->n_ops; i++)

@@ -6,6 +6,7 @@
  *   - up to three matmuls of one input, such as Q, K and V, if they read it in the same form;
  *   - quantising a matmul's input into the norm or elementwise operation that makes it;
  *   - an activation into the multiply that reads it (SwiGLU), and a scale into an add;
+ *   - a SiLU into the convolution that makes its input;
  *   - a norm into the add that makes its input, which is how the residual is updated;
  *   - QK norm, RoPE, the position scale and the KV store, into one launch before attention.
  */
@@ -22,6 +23,8 @@ enum launch_kind {
     LAUNCH_ELEMENTWISE,
     LAUNCH_HEADS,
     LAUNCH_ATTENTION,
+    LAUNCH_CONV,
+    LAUNCH_DELTA,
     N_LAUNCH_KINDS
 };
 
@@ -36,6 +39,8 @@ struct launch {
         struct elementwise_args elementwise;
         struct heads_args heads;
         struct attention_args attention;
+        struct conv_args conv;
+        struct delta_args delta;
     };
 };
 
@@ -55,7 +60,7 @@ struct cuda_plan {
     struct launch *launches;
     struct placement *placements;
     int n_launches, n_placements;
-    struct tensor *constants; /* RoPE frequencies and key centres, whose data the plan owns */
+    struct tensor *constants; /* such as RoPE frequencies, whose data the plan owns */
     int n_constants;
 
     size_t weight_bytes, scratch_bytes;

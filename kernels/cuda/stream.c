@@ -61,10 +61,13 @@ int stream_launch(const struct stream *stream, const struct launch *launch,
         [LAUNCH_ELEMENTWISE] = "elementwise",
         [LAUNCH_HEADS] = "heads",
         [LAUNCH_ATTENTION] = "decode",
+        [LAUNCH_CONV] = "convolution",
+        [LAUNCH_DELTA] = "delta rule",
     };
     int n_rows = launch->per_output ? in->n_outputs : in->n_rows;
-    *name = n_rows ? names[launch->kind] : NULL;
-    if (n_rows == 0)
+    bool has_state = launch->kind == LAUNCH_CONV || launch->kind == LAUNCH_DELTA;
+    *name = (has_state ? in->n_seqs : n_rows) > 0 ? names[launch->kind] : NULL;
+    if (!*name)
         return 0;
 
     cudaError_t status = cudaSuccess;
@@ -90,6 +93,12 @@ int stream_launch(const struct stream *stream, const struct launch *launch,
         break;
     case LAUNCH_HEADS:
         status = kernel_heads(&launch->heads, in, stream->cuda);
+        break;
+    case LAUNCH_CONV:
+        status = kernel_conv(&launch->conv, in, stream->cuda);
+        break;
+    case LAUNCH_DELTA:
+        status = kernel_delta(&launch->delta, in, stream->cuda);
         break;
     case N_LAUNCH_KINDS:
         break;

@@ -11,10 +11,11 @@ struct upload {
     int32_t *host, *device; /* [upload_capacity()] */
     size_t n_words;
     struct attention_limits attention;
+    struct cache_layout layout;
 };
 
 /* The most words that a batch can need. */
-size_t upload_capacity(const struct backend_config *config);
+size_t upload_capacity(const struct backend_config *config, const struct cache_layout *layout);
 
 /*
  * Writes the batch to `host`, and returns where its parts will be on the device. If `bucket` is not

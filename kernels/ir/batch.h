@@ -56,8 +56,8 @@ static inline float sampling_penalise(const struct sampling *sampling, float log
 
 /* One sequence's rows in the batch. cache_layout.h describes its pages. */
 struct batch_seq {
-    int first_row, n_rows;
-    int position; /* of the first row; all earlier tokens are in the KV cache */
+    int first_row, n_rows; /* A sequence with no rows only replays, and writes `state_out`. */
+    int position;          /* of the first row; all earlier tokens are in the KV cache */
 
     /*
      * For each cache group, the page of each PAGE_TOKENS tokens, from position 0 through the last

@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "common/base/alloc.h"
+#include "kernels/ir/state_layout.h"
 
 enum { PAGE_ALIGNMENT = 256 };
 
@@ -37,8 +38,17 @@ static bool fit_layers(const struct program *program, struct cache_layout *layou
     return true;
 }
 
-struct cache_layout cache_layout_pack(const struct program *program, size_t min_page_bytes,
-                                      struct layer_place *places)
+static struct cache_layout with_state(const struct program *program, struct cache_layout layout)
+{
+    CLEANUP(state_layout_destroy) struct state_layout state;
+    state_layout_init(&state, program, layout.page_bytes);
+    layout.n_state_pages = state.n_state_pages;
+    layout.n_draft_pages = state.n_log_pages;
+    layout.max_draft = state.n_log_pages > 0 ? DRAFT_LOG_ROWS : 0;
+    return layout;
+}
+
+struct cache_layout cache_layout_pack(const struct program *program, struct layer_place *places)
 {
     size_t page_bytes = bytes_with_window(program, places, 0), largest = 0, total = 0;
     if (page_bytes == 0 && program->n_layers > 0)
@@ -48,13 +58,14 @@ struct cache_layout cache_layout_pack(const struct program *program, size_t min_
         total += places[i].bytes;
     }
     page_bytes = MAX(page_bytes, largest);
-    if (page_bytes < min_page_bytes)
-        page_bytes = ROUND_UP(min_page_bytes, PAGE_ALIGNMENT);
+    size_t unit_bytes = state_unit_bytes(program);
+    if (page_bytes < unit_bytes)
+        page_bytes = ROUND_UP(unit_bytes, PAGE_ALIGNMENT);
 
     for (;; page_bytes += largest) {
         struct cache_layout layout = {.page_bytes = page_bytes};
         if (fit_layers(program, &layout, places))
-            return layout;
+            return with_state(program, layout);
         assert(page_bytes < total); /* program_check() limits the number of different windows. */
     }
 }

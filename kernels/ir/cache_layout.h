@@ -28,11 +28,10 @@ struct layer_place {
 
 /*
  * Groups the layers. The caller gives places[layer].bytes, the size of PAGE_TOKENS tokens, and the
- * rest of each place is filled in. The members for recurrent state are left zero.
+ * rest of each place is filled in. state_layout.h places the recurrent state.
  *
  * A page is as large as the full-attention layers need, or, if there are none, the layers with the
- * first layer's window. It is larger only to hold `min_page_bytes` or the largest layer, or to keep
+ * first layer's window. It is larger only to hold a unit of state or the largest layer, or to keep
  * within CACHE_GROUPS_MAX. Nothing reads or writes the bytes after a group's last layer.
  */
-struct cache_layout cache_layout_pack(const struct program *program, size_t min_page_bytes,
-                                      struct layer_place *places);
+struct cache_layout cache_layout_pack(const struct program *program, struct layer_place *places);

@@ -24,6 +24,8 @@ static const char *const op_names[N_OP_KINDS] = {
     [OP_SCALE_ROWS] = "scale rows",
     [OP_ROUTE] = "route",
     [OP_EXPERTS] = "experts",
+    [OP_CONV] = "convolution",
+    [OP_DELTA] = "delta rule",
     [OP_SELECT] = "select",
     [OP_SAMPLE] = "sample",
 };
@@ -51,9 +53,11 @@ static bool is_positive(float value)
     return isfinite(value) && value > 0;
 }
 
-/* The width that an operation's second input must have. */
+/* The width that an operation's second input, and any third, must have. */
 static int in2_width(const struct op *ops, const struct op *op)
 {
+    if (op->kind == OP_DELTA)
+        return op->attributes.delta.n_value_heads;
     if (op->kind == OP_EXPERTS)
         return 2 * op->attributes.n_active;
     return op->kind == OP_SCALE_ROWS ? 1 : ops[op->in].width;
@@ -77,7 +81,7 @@ static const char *check_inputs(struct checker *c, const struct op *op)
     }
     bool needs_tokens = op->kind == OP_POSITION_SCALE || op->kind == OP_ROPE ||
                         op->kind == OP_KV_STORE || op->kind == OP_ATTENTION ||
-                        op->kind == OP_SELECT;
+                        op->kind == OP_SELECT || op_has_state(op->kind);
     if (needs_tokens && ops[op->in].per_output)
         return "it needs a row for each token, but its input's rows have been selected";
     return NULL;
@@ -97,6 +101,18 @@ static const char *check_tensors(const struct op *op, int in_width)
         bool fits = is_absent_or_vector(op->weight, op->attributes.group_size) &&
                     is_absent_or_vector(op->bias, op->attributes.group_size);
         return fits ? NULL : "its weight or bias is not the size of a group";
+    }
+    if (op->kind == OP_CONV) {
+        bool fits = op->weight && op->weight->n_rows == in_width && op->weight->n_columns >= 2 &&
+                    op->weight->n_columns <= CONV_TAPS_MAX &&
+                    is_absent_or_vector(op->bias, in_width);
+        return fits ? NULL : "its taps or its bias do not fit its input, or it has too many taps";
+    }
+    if (op->kind == OP_DELTA) {
+        int n = op->attributes.delta.n_value_heads;
+        bool fits = op->weight && op->bias && is_absent_or_vector(op->weight, n) &&
+                    is_absent_or_vector(op->bias, n);
+        return fits ? NULL : "it lacks a rate or a bias for each value head";
     }
     if (op->kind == OP_ROUTE && !op->bias)
         return is_absent_or_vector(op->weight, in_width) ? NULL
@@ -129,6 +145,18 @@ static const char *check_experts(const struct op *ops, const struct op *op)
     if (a->cap != 0 && !(is_positive(a->cap) && is_positive(a->factor)))
         return "its cap or factor is not positive";
     return is_index(a->activation, N_ACTIVATIONS) ? NULL : "there is no such activation";
+}
+
+static const char *check_delta(const struct op_attributes *a, int in_width)
+{
+    const struct delta_shape *s = &a->delta;
+    if (s->n_key_heads < 1 || s->n_value_heads % s->n_key_heads != 0 || s->value_dim < 1 ||
+        !is_index(s->key_dim - 1, DELTA_KEY_DIM_MAX) || s->key_dim % DELTA_KEY_DIM_UNIT != 0)
+        return "it cannot have such heads";
+    if (in_width != delta_in_width(s))
+        return "its input does not have its heads";
+    return is_positive(a->epsilon) && isfinite(a->factor) ? NULL
+                                                          : "its epsilon or factor is out of range";
 }
 
 static const char *check_attributes(struct checker *c, const struct op *op, int in_width)
@@ -174,6 +202,8 @@ static const char *check_attributes(struct checker *c, const struct op *op, int 
                    : "it has too many experts, or cannot choose that many";
     case OP_EXPERTS:
         return check_experts(program->ops, op);
+    case OP_DELTA:
+        return check_delta(a, in_width);
     case OP_SAMPLE:
         if (op != &program->ops[program->n_ops - 1])
             return "it is not the last operation";
@@ -184,6 +214,7 @@ static const char *check_attributes(struct checker *c, const struct op *op, int 
     case OP_ADD:
     case OP_MUL:
     case OP_SCALE_ROWS:
+    case OP_CONV:
     case OP_SELECT:
         break;
     }

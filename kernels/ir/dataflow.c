@@ -30,6 +30,12 @@ const struct op *dataflow_fusable(const struct dataflow *flow, int value, enum o
     return is_fusable ? &flow->ops[value] : NULL;
 }
 
+const struct op *dataflow_conv_before_silu(const struct dataflow *flow, const struct op *op)
+{
+    bool is_silu = op->kind == OP_ACTIVATION && op->attributes.activation == ACTIVATION_SILU;
+    return is_silu ? dataflow_fusable(flow, op->in, OP_CONV) : NULL;
+}
+
 void dataflow_absorb(struct dataflow *flow, const struct op *op)
 {
     if (op)

@@ -23,6 +23,9 @@ void dataflow_destroy(struct dataflow *flow);
 /* The producer of `value`, if it is of this kind and has one reader; otherwise NULL. */
 const struct op *dataflow_fusable(const struct dataflow *flow, int value, enum op_kind kind);
 
+/* The OP_CONV that can be fused with `op`, if `op` is a SiLU; otherwise NULL. */
+const struct op *dataflow_conv_before_silu(const struct dataflow *flow, const struct op *op);
+
 /* Marks an operation as absorbed. NULL is ignored. */
 void dataflow_absorb(struct dataflow *flow, const struct op *op);
 

@@ -26,6 +26,8 @@ void program_infer_shape(const struct program *program, struct op *op)
         op->width = op->weight->n_rows;
     else if (op->kind == OP_ROUTE)
         op->width = 2 * op->attributes.n_active;
+    else if (op->kind == OP_DELTA)
+        op->width = op->attributes.delta.n_value_heads * op->attributes.delta.value_dim;
     else if (op->kind == OP_VIEW)
         op->width = in->width / MAX(op->attributes.group_size, 1) * op->attributes.n_columns;
     else
@@ -139,6 +141,8 @@ double program_attention_span(const struct program *program)
             per_token += (double)op->weight->n_rows * op->weight->n_columns;
         if (op->kind == OP_EXPERTS && !op->per_output)
             per_token += (double)(op->attributes.n_active * experts_weights_each(op->experts));
+        if (op->kind == OP_DELTA)
+            per_token += 4.0 * op->width * op->attributes.delta.key_dim;
         if (op->kind == OP_ATTENTION)
             per_key += 2.0 * op->width;
     }

@@ -9,6 +9,8 @@ const void *tensor_stored_row(const struct tensor *tensor, int row)
 
 const void *tensor_row(const struct tensor *tensor, int row)
 {
+    if (tensor->row_map)
+        return tensor_stored_row(tensor, tensor->row_map[row]);
     if (!tensor->interleaved)
         return tensor_stored_row(tensor, row);
     int half = tensor->interleaved / 2, within = row % tensor->interleaved;
@@ -39,13 +41,23 @@ void tensor_read_row(const struct tensor *tensor, int row, float *out)
 struct tensor tensor_slice_rows(const struct tensor *tensor, int first, int n)
 {
     struct tensor slice = *tensor;
-    slice.data = tensor->data ? tensor_stored_row(tensor, first) : NULL;
+    if (tensor->row_map)
+        slice.row_map += first;
+    else if (tensor->data)
+        slice.data = tensor_stored_row(tensor, first);
     slice.n_rows = n;
     return slice;
 }
 
 void tensor_release_rows(const struct tensor *tensor, int first, int n)
 {
-    if (tensor->mapped && n > 0)
-        machine_release(tensor_stored_row(tensor, first), n * tensor_row_bytes(tensor));
+    if (!tensor->mapped || n < 1)
+        return;
+    int low = tensor->row_map ? tensor->row_map[first] : first;
+    int high = tensor->row_map ? low : first + n - 1;
+    for (int row = first; tensor->row_map && row < first + n; row++) {
+        low = MIN(low, tensor->row_map[row]);
+        high = MAX(high, tensor->row_map[row]);
+    }
+    machine_release(tensor_stored_row(tensor, low), (high + 1 - low) * tensor_row_bytes(tensor));
 }

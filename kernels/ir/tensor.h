@@ -15,6 +15,9 @@ struct tensor {
      * files store Llama's Q and K. tensor_row() undoes that.
      */
     int interleaved;
+
+    /* If not NULL, [n_rows]: the stored row that each row is. tensor_row() follows it. */
+    const int32_t *row_map;
 };
 
 static inline size_t tensor_row_bytes(const struct tensor *tensor)
@@ -23,7 +26,7 @@ static inline size_t tensor_row_bytes(const struct tensor *tensor)
 }
 
 const void *tensor_row(const struct tensor *tensor, int row);
-const void *tensor_stored_row(const struct tensor *tensor, int row); /* ignores `interleaved` */
+const void *tensor_stored_row(const struct tensor *tensor, int row); /* in the file's order */
 /* Converts a row to n_columns floats. */
 void tensor_read_row(const struct tensor *tensor, int row, float *out);
 

@@ -6,16 +6,6 @@ static int n_rows_of(const struct ref *ref, const struct op *op)
     return op->per_output ? ref->batch->n_outputs : ref->batch->n_tokens;
 }
 
-static float *row_of(const struct ref *ref, int value, int row)
-{
-    return ref->buffers[ref->buffer_of[value]] + (size_t)row * ref->program->ops[value].width;
-}
-
-static float *out_row(const struct ref *ref, const struct op *op, int row)
-{
-    return row_of(ref, (int)(op - ref->program->ops), row);
-}
-
 static const struct batch_seq *seq_of(const struct ref *ref, int row)
 {
     const struct batch_seq *seq = ref->batch->seqs;
@@ -289,6 +279,8 @@ void ref_run(struct ref *ref, const struct op *op)
     };
     if (op->kind == OP_MATMUL)
         matmul(ref, op);
+    else if (op_has_state(op->kind))
+        ref_run_recurrent(ref, op);
     else
         for (int row = 0; row < n_rows_of(ref, op); row++)
             by_row[op->kind](ref, op, row);

@@ -27,7 +27,7 @@ static struct cache_layout lay_out_pages(const struct program *program, enum kv_
         (*places)[i].bytes =
             kv_head_bytes(type, shape.head_dim) * 2 * shape.n_kv_heads * PAGE_TOKENS;
     }
-    return cache_layout_pack(program, 0, *places);
+    return cache_layout_pack(program, *places);
 }
 
 static struct backend_needs ref_measure(const struct program *program,
@@ -47,6 +47,7 @@ static void ref_close(struct backend *backend)
         free(ref->key_centres[i]);
     pages_unmap(&ref->host);
     buffer_pool_free(&ref->pool);
+    state_layout_destroy(&ref->state_layout);
     free(ref->buffer_of);
     free(ref->buffers);
     free(ref->places);
@@ -122,6 +123,7 @@ static int ref_open(const struct program *program, const struct backend_config *
         .scores = xcalloc(config->context, sizeof(double)),
         .candidates = xcalloc(program->vocab_size, sizeof(struct ref_candidate)),
     };
+    state_layout_init(&ref->state_layout, program, layout.page_bytes);
     assign_buffers(ref);
     allocate_buffers(ref);
     for (int i = 0; i < program->n_layers; i++)

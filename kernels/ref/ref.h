@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/ir/dataflow.h"
+#include "kernels/ir/state_layout.h"
 #include "kernels/pages.h"
 #include "kernels/ref/sample.h"
 
@@ -9,6 +10,7 @@ struct ref {
     struct host_backend host; /* A page is [layer][token][key, value][kv head]. */
     const struct program *program;
     struct backend_config config;
+    struct state_layout state_layout;
 
     struct buffer_pool pool;
     int *buffer_of;                   /* [value]; never the buffer of one of its inputs */
@@ -39,3 +41,17 @@ double ref_activate(enum activation activation, double x);
 void ref_route(struct ref *ref, const struct op *op, const float *logits, float *out);
 void ref_experts(struct ref *ref, const struct op *op, const float *in, const float *route,
                  float *out);
+
+/* An OP_CONV or an OP_DELTA, for all the sequences of the running step. */
+void ref_run_recurrent(struct ref *ref, const struct op *op);
+
+/* A row of a value, and of an operation's own value. */
+static inline float *row_of(const struct ref *ref, int value, int row)
+{
+    return ref->buffers[ref->buffer_of[value]] + (size_t)row * ref->program->ops[value].width;
+}
+
+static inline float *out_row(const struct ref *ref, const struct op *op, int row)
+{
+    return row_of(ref, (int)(op - ref->program->ops), row);
+}

@@ -29,7 +29,10 @@ static struct checksum add_tensor(struct checksum sum, const struct tensor *tens
     sum = EXTEND(sum, shape);
     for (int row = 0; row < tensor->n_rows; row += band) {
         int n = MIN(band, tensor->n_rows - row);
-        sum = checksum_extend(sum, tensor_stored_row(tensor, row), n * row_bytes);
+        for (int i = 0; tensor->row_map && i < n; i++)
+            sum = checksum_extend(sum, tensor_row(tensor, row + i), row_bytes);
+        if (!tensor->row_map)
+            sum = checksum_extend(sum, tensor_stored_row(tensor, row), n * row_bytes);
         tensor_release_rows(tensor, row, n);
     }
     return sum;
@@ -85,7 +88,11 @@ struct checksum fingerprint_program(const struct program *program, const char *m
     CLEANUP(freep) const struct tensor **tensors = program_tensors(program);
     struct checksum sum = remember_weights(tensors, memo);
     for (const struct op *op = program->ops; op < program->ops + program->n_ops; op++) {
-        const int links[] = {(int)op->kind, op->in, op->in2, index_of(tensors, op->weight),
+        const int links[] = {(int)op->kind,
+                             op->in,
+                             op->in2,
+                             op->in3,
+                             index_of(tensors, op->weight),
                              index_of(tensors, op->bias)};
         sum = EXTEND(EXTEND(sum, links), op->attributes);
         if (op->experts)

@@ -1,5 +1,6 @@
 #include "libkv/selftest/comparison.h"
 
+#include <assert.h>
 #include <errno.h>
 
 #include "common/base/alloc.h"
@@ -16,6 +17,7 @@ enum {
     N_MASKS = 8,
     MOVED_SEQ = 3, /* It has a full page and a partial one. */
     SEQ_PAGES = DIV_UP(COMPARISON_PROMPT_MAX + 32, PAGE_TOKENS),
+    STATE_PAGES = 16, /* the most that a test model's state, or its draft log, may take */
 };
 
 /* How many rows each sequence has in a batch. Sequence 0 is the long one. */
@@ -26,7 +28,7 @@ static const step short_prompts[] = {{0, 1}, {0, 0, 3}, {0, 1, 9, 18, 2}};
 /* The sizes of the decode batches. Some recur, so that a graph is replayed more than once. */
 static const int decodes[] = {1, 1, 3, 3, N_SEQS, N_SEQS, 7, 2, 13, 1};
 
-/* Decodes with speculative drafts. */
+/* Decodes with speculative drafts. With recurrent state, the next step replays the drafts. */
 static const step drafts = {DRAFT_ROWS, 1, 2};
 
 struct run {
@@ -35,6 +37,10 @@ struct run {
     struct backend *subject, *ref;
     int32_t history[N_SEQS][SEQ_PAGES * PAGE_TOKENS], block_tables[N_SEQS][SEQ_PAGES];
     int lengths[N_SEQS];
+
+    /* The pages of each sequence's recurrent state, and of its draft log. */
+    int n_state_pages, n_replay[N_SEQS];
+    int32_t states[N_SEQS][STATE_PAGES], draft_logs[N_SEQS][STATE_PAGES];
 
     struct batch batch;
     int32_t tokens[N_ROWS_MAX];
@@ -67,12 +73,27 @@ static int new_page(struct run *run)
     return run->n_pages++ ^ 1;
 }
 
+static void add_state(struct run *run, int seq, struct batch_seq *rows)
+{
+    for (int i = 0; rows->position == 0 && i < run->n_state_pages; i++) {
+        run->states[seq][i] = new_page(run);
+        run->draft_logs[seq][i] = new_page(run);
+    }
+    rows->state_in = rows->position > 0 ? run->states[seq] : NULL;
+    rows->state_out = run->states[seq];
+    rows->draft_log = run->draft_logs[seq];
+    rows->n_replay = run->n_replay[seq];
+    rows->n_draft = run->n_replay[seq] = rows->n_rows <= DRAFT_ROWS ? rows->n_rows - 1 : 0;
+}
+
 static void add_rows(struct run *run, int seq, int n_rows)
 {
     const struct program *program = run->comparison->program;
     struct batch *batch = &run->batch;
     run->seqs[batch->n_seqs++] = (struct batch_seq){batch->n_tokens, n_rows, run->lengths[seq],
                                                     .block_tables = {run->block_tables[seq]}};
+    if (run->n_state_pages > 0)
+        add_state(run, seq, &run->seqs[batch->n_seqs - 1]);
     for (int n_left = n_rows - 1; n_left >= 0; n_left--) {
         int position = run->lengths[seq]++, row = batch->n_tokens++;
         if (position % PAGE_TOKENS == 0)
@@ -206,7 +227,17 @@ static int run_steps(struct run *run, struct error *error)
             rows[seq] = 1;
         r = run_step(run, rows, error);
     }
-    return r < 0 ? r : run_step(run, drafts, error);
+    for (int i = 0; r >= 0 && i < (run->n_state_pages > 0 ? 2 : 1); i++)
+        r = run_step(run, drafts, error);
+    return r;
+}
+
+/* Enough for a sequence's recurrent state, and for its draft log. */
+static int count_state_pages(const struct comparison *comparison, const struct backend_class *class,
+                             const struct backend_config *config)
+{
+    struct cache_layout layout = class->measure(comparison->program, config).layout;
+    return MAX(layout.n_state_pages, layout.n_draft_pages);
 }
 
 int comparison_run(const struct comparison *comparison, const struct backend_class *class,
@@ -216,7 +247,10 @@ int comparison_run(const struct comparison *comparison, const struct backend_cla
     sized.max_tokens = sized.max_outputs = N_ROWS_MAX;
     sized.max_seqs = comparison->prefill_only ? N_PROMPTED_SEQS : N_SEQS;
     sized.context = SEQ_PAGES * PAGE_TOKENS;
-    sized.n_pages = SEQ_PAGES + 2 * N_SEQS;
+    int n_state_pages = MAX(count_state_pages(comparison, class, &sized),
+                            count_state_pages(comparison, &backend_ref, &sized));
+    assert(n_state_pages <= STATE_PAGES);
+    sized.n_pages = SEQ_PAGES + 2 * N_SEQS + 2 * n_state_pages * sized.max_seqs;
 
     CLEANUP(backend_closep) struct backend *subject = NULL;
     CLEANUP(backend_closep) struct backend *ref = NULL;
@@ -231,6 +265,7 @@ int comparison_run(const struct comparison *comparison, const struct backend_cla
     run->config = &sized;
     run->subject = subject;
     run->ref = ref;
+    run->n_state_pages = n_state_pages;
     int n_words = bits_n_words(comparison->program->vocab_size) + N_MASKS;
     CLEANUP(freep) uint32_t *masks = xcalloc(n_words, sizeof *masks);
     for (int i = 0; i < n_words; i++)

@@ -33,7 +33,7 @@ static void build(struct test_model *model, const struct same_bits *test)
 {
     *model = (struct test_model){.format = test->format, .program.vocab_size = test->width};
     /* Back ends size their KV pages from the layers, so there must be one. */
-    program_add_layer(&model->program, (struct layer_shape){1, 1, 64});
+    program_add_layer(&model->program, (struct layer_shape){1, 1, 64, 0});
     int x =
         ADD(model, OP_EMBED, .weight = test_model_tensor(model, "embed", N_TOKENS, test->width));
     int y = test->mlp_width ? gated_mlp(model, test, x) : linear(model, x, test->width);
@@ -61,7 +61,7 @@ static int compare_step(struct backend *backends[2], int width, int n_rows, stru
         outputs[i] = (struct batch_output){(i + 1) * (n_rows - 1) / N_SAMPLES, SAMPLING_NEUTRAL,
                                            .score = &columns[i]};
     }
-    struct batch_seq seq = {0, n_rows, 0, block_table};
+    struct batch_seq seq = {0, n_rows, 0, .block_tables = {block_table}};
     struct batch batch = {tokens, &seq, outputs, n_rows, 1, N_SAMPLES};
     for (int i = 0; i < 2; i++) {
         backends[i]->class->submit(backends[i], &batch);

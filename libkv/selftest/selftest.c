@@ -85,7 +85,7 @@ enum {
      {[F16] = 0.015F}, .kv_type = (type), .prefill_only = (n_prompt) == 0, .transfers = true}
 /* Quantised weights, since a GPU keeps the bits only with those. No logprob may change. */
 #define BATCHING(name, type, ...)                                                   \
-    {name, {WHOLE, 1, 44, 64, {__VA_ARGS__}, 32}, .tolerances = {[Q8_0] = FLT_MIN}, \
+    {name, {WHOLE, 1, 44, 64, {__VA_ARGS__, 0}, 32}, .tolerances = {[Q8_0] = FLT_MIN}, \
      .kv_type = (type), .invariance = true}
 /* The smallest model with whole blocks of every format. */
 #define BLOCKS(name, parts, kind, tolerance) \
@@ -114,6 +114,7 @@ static const struct test full_tests[] = {
     {"qk norm", SHAPE(ROTATED | TEST_MODEL_QK_NORM, 1, 2, 1, 128), 40, .tolerances = ATTENDED},
     {"biases", SHAPE(WHOLE | TEST_MODEL_BIASES, 1, 7, 1, 64), 40, .tolerances = ATTENDED},
     {"other operations", SHAPE(WHOLE | TEST_MODEL_EXTRAS, 1, 2, 1, 64), 40, .tolerances = ATTENDED},
+    {"recurrence", SHAPE(TEST_MODEL_RECURRENT, 1, 1, 1, 64), 40, .tolerances = {[F16] = 0.015F}},
     {"scoring", SHAPE(0, 1, 1, 1, 64), 20, {[F16] = 0.006F}, .scores = true},
     {"page transfers",
      SHAPE(TEST_MODEL_ATTENTION, 1, 2, 2, 64),
@@ -165,6 +166,8 @@ static const struct test quick_tests[] = {
     BLOCKS("stored model", WHOLE | TEST_MODEL_MIXED, MIXED, 0.3F),
     {"other operations", SHAPE(WHOLE | TEST_MODEL_EXTRAS, 1, 2, 1, 64), 0,
      .tolerances = {[F16] = 0.015F}, .prefill_only = true},
+    {"recurrence", SHAPE(TEST_MODEL_RECURRENT, 1, 1, 1, 64), 0, .tolerances = {[F16] = 0.015F},
+     .prefill_only = true},
     SAMPLER("sampling", 67, 0, ARRAY_SIZE(samplings), .masks = true),
     /* The tolerance allows one of its few draws to fall on a boundary between tokens. */
     {"sampling, many tokens",

@@ -31,6 +31,8 @@ static struct distribution distribution_of(unsigned parts, const char *name, int
         return (struct distribution){.centre = 1, .radius = exact ? 0 : 0.5F};
     if (strstr(name, "embed"))
         return (struct distribution){.radius = 1, .step = exact ? 1 : 0};
+    if (strstr(name, "log_rates")) /* for memories of about 2 to 100 tokens */
+        return (struct distribution){.centre = -2.5F, .radius = 2};
     if (strstr(name, "bias"))
         return (struct distribution){.radius = 0.5F, .step = exact ? 0x1p-9F : 0};
     return (struct distribution){.radius = gain_of(parts, name) * sqrtf(3.0F / (float)n_columns),
@@ -81,7 +83,7 @@ static enum format format_of(const struct test_model *test_model, const char *na
         {"up_proj", FORMAT_Q8_0}, {"down_proj", FORMAT_Q5_1},
     };
     unsigned parts = test_model->shape.parts;
-    if (n_rows == 1 || (parts & TEST_MODEL_EXACT && strstr(name, "embed")))
+    if (n_rows == 1 || strstr(name, "taps") || (parts & TEST_MODEL_EXACT && strstr(name, "embed")))
         return format_is_quantised(test_model->format) ? FORMAT_BF16 : test_model->format;
     for (size_t i = 0; parts & TEST_MODEL_MIXED && i < ARRAY_SIZE(mixture); i++)
         if (strstr(name, mixture[i].name))
@@ -101,13 +103,15 @@ const struct tensor *test_model_tensor(void *context, const char *name, int n_ro
                      : make_floats(seed, format, n_rows * n_columns, distribution);
     assert(test_model->n_tensors < (int)ARRAY_SIZE(test_model->tensors));
     struct tensor *tensor = &test_model->tensors[test_model->n_tensors++];
-    *tensor = (struct tensor){data, format, n_rows, n_columns, false, 0};
+    *tensor = (struct tensor){data, format, n_rows, n_columns, .mapped = false};
     return tensor;
 }
 
 void test_model_init(struct test_model *test_model, struct test_model_shape shape,
                      enum format format)
 {
+    /* Two value heads share a key head of the usual size. Each has a whole tile and a part. */
+    static const struct delta_shape delta = {1, 2, 128, 40, .has_log_rates = true};
     *test_model = (struct test_model){.shape = shape, .format = format};
     test_model->program = transformer_build(&(struct transformer_spec){
         .n_layers = shape.n_layers,
@@ -116,6 +120,8 @@ void test_model_init(struct test_model *test_model, struct test_model_shape shap
         .n_logits = shape.n_vocab,
         .vocab_size = shape.n_vocab - N_PADDING_TOKENS,
         .attention = shape.attention,
+        .delta = shape.parts & TEST_MODEL_RECURRENT ? delta : (struct delta_shape){0},
+        .n_taps = CONV_TAPS_MAX,
         /* Either lost in rounding, or large enough that leaving it out would show. */
         .norm_epsilon = shape.parts & TEST_MODEL_EXACT ? 1e-12F : 0.1F,
         .rope_gain = shape.parts & TEST_MODEL_ROPE ? 1.1F : 0, /* as with YaRN */

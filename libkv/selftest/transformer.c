@@ -68,6 +68,24 @@ static int attention(struct builder *b, int residual)
     return ADD(b, OP_ATTENTION, .in = q, .attributes = {.factor = scale, .layer = layer});
 }
 
+static int delta_net(struct builder *b, int residual)
+{
+    const struct transformer_spec *spec = b->spec;
+    struct delta_shape s = spec->delta;
+    int width = delta_in_width(&s), x = norm(b, "delta_norm", residual, spec->width, NORM_RMS);
+    struct op conv = {OP_CONV, .in = linear(b, "in_proj", x, width)};
+    struct op delta = {OP_DELTA, .attributes = {.delta = s, .epsilon = 1e-2F, .factor = 2}};
+    delta.in2 = linear(b, "a_proj", x, s.n_value_heads);
+    delta.in3 = linear(b, "b_proj", x, s.n_value_heads);
+    conv.weight = tensor(b, "conv", "taps", width, spec->n_taps);
+    conv.bias = spec->has_biases ? tensor(b, "conv", "bias", 1, width) : NULL;
+    delta.weight = tensor(b, "delta", s.has_log_rates ? "log_rates" : "rates", 1, s.n_value_heads);
+    delta.bias = tensor(b, "delta", "bias", 1, s.n_value_heads);
+    delta.in = ADD(b, OP_ACTIVATION, .in = program_add(&b->program, conv),
+                   .attributes.activation = ACTIVATION_SILU);
+    return linear(b, "out_proj", program_add(&b->program, delta), spec->width);
+}
+
 static int mlp(struct builder *b, int residual)
 {
     const struct transformer_spec *spec = b->spec;
@@ -92,6 +110,8 @@ struct program transformer_build(const struct transformer_spec *spec)
 
     int residual = ADD(b, OP_EMBED, .weight = embedding, .attributes.at_least_q8 = true);
     for (int i = 0; i < spec->n_layers; i++) {
+        if (spec->delta.n_value_heads > 0)
+            residual = ADD(b, OP_ADD, .in = residual, .in2 = delta_net(b, residual));
         int x = attention(b, residual);
         if (i == spec->n_layers - 1) {
             residual = ADD(b, OP_SELECT, .in = residual);

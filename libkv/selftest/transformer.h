@@ -7,6 +7,8 @@ struct transformer_spec {
     int n_layers, width, mlp_width;
     int n_logits, vocab_size;
     struct layer_shape attention;
+    struct delta_shape delta; /* If it has heads, each layer starts with a Gated DeltaNet block. */
+    int n_taps;
     float norm_epsilon;
     float rope_gain; /* 0 for no RoPE */
     bool has_biases, has_qk_norm;

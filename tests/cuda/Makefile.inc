@@ -2,6 +2,7 @@
 if CUDA
 check_LTLIBRARIES += tests/cuda/libkernels.la
 tests_cuda_libkernels_la_SOURCES = tests/cuda/attention.cc tests/cuda/heads.cc \
+	tests/cuda/conv.cc tests/cuda/delta.cc \
 	tests/cuda/gemv.cc tests/cuda/matmul.cc \
 	tests/cuda/pack.cc tests/cuda/rows.cc tests/cuda/sample.cc
 tests_cuda_libkernels_la_CXXFLAGS = $(SIMT_CXXFLAGS)
@@ -11,6 +12,7 @@ EMULATED_TESTS = tests/unit/cuda.test tests/unit/cuda_attention.test \
 	tests/unit/cuda_kv.test tests/unit/cuda_matrix.test \
 	tests/unit/cuda_pages.test tests/unit/cuda_program.test
 EMULATED_TESTS += tests/unit/cuda_load.test
+EMULATED_TESTS += tests/unit/cuda_recurrence.test
 check_PROGRAMS += tests/kvserved-simt $(EMULATED_TESTS)
 tests_kvserved_simt_SOURCES = $(kvserved_SOURCES) tests/cuda/module.c
 tests_kvserved_simt_LDADD = $(EMULATED_LIBS) $(kvserved_LDADD)
@@ -29,5 +31,8 @@ tests_unit_cuda_pages_test_SOURCES = tests/unit/cuda_pages.c
 tests_unit_cuda_pages_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
 tests_unit_cuda_program_test_SOURCES = tests/unit/cuda_program.c $(RANDOM_PROGRAM_FILES)
 tests_unit_cuda_program_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
+tests_unit_cuda_recurrence_test_SOURCES = $(tests_unit_recurrence_test_SOURCES)
+tests_unit_cuda_recurrence_test_CPPFLAGS = $(AM_CPPFLAGS) -DEMULATED
+tests_unit_cuda_recurrence_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
 TESTS += $(EMULATED_TESTS)
 endif

@@ -4,13 +4,15 @@
 #include "libkv/selftest/transformer.h"
 
 static void *random_floats(struct random_model *model, enum format format, int n_rows,
-                           int n_columns, bool ends_in_nan)
+                           int n_columns, const char *name)
 {
     char *data = xcalloc((size_t)n_rows * n_columns, format_size(format));
     for (int i = 0; i < n_rows * n_columns; i++) {
         float value =
             random_signed(&model->random) * (n_rows > 1 ? 2 / sqrtf((float)n_columns) : 1);
-        if (ends_in_nan && i / n_columns == N_VOCAB - 1)
+        if (strstr(name, "rates"))
+            value = strstr(name, "log_rates") ? 2 * value - 2 : -fabsf(value) / 2;
+        if (strstr(name, "embed") && i / n_columns == N_VOCAB - 1)
             value = NAN;
         uint16_t half = format == FORMAT_F16 ? f16_from_f32(value) : f32_to_bits(value) >> 16;
         memcpy(data + i * format_size(format), format == FORMAT_F32 ? (void *)&value : &half,
@@ -21,7 +23,7 @@ static void *random_floats(struct random_model *model, enum format format, int n
 
 /* Random codes, with scales and mins that centre the values and size them as random_floats(). */
 static void *random_blocks(struct random_model *model, enum format format, int n_rows,
-                           int n_columns, bool ends_in_nan)
+                           int n_columns, const char *name)
 {
     struct block_shape shape = format_shape(format);
     size_t row_bytes = format_row_bytes(format, n_columns);
@@ -33,7 +35,7 @@ static void *random_blocks(struct random_model *model, enum format format, int n
             data[at + i] = (uint8_t)random_below(&model->random, 256);
         float scale = (1.5F + random_signed(&model->random) / 2) / sqrtf((float)n_columns) /
                       half_range / group_scale;
-        if (ends_in_nan && at / row_bytes == N_VOCAB - 1)
+        if (strstr(name, "embed") && at / row_bytes == N_VOCAB - 1)
             scale = NAN;
         uint16_t halves[] = {f16_from_f32(scale),
                              f16_from_f32(scale * half_range * (format == FORMAT_Q5_1 ? -1 : 1))};
@@ -53,19 +55,20 @@ static enum format choose_format(struct random_model *model, bool is_matrix)
 }
 
 static const struct tensor *make_tensor(struct random_model *model, enum format format, int n_rows,
-                                        int n_columns, bool ends_in_nan)
+                                        int n_columns, const char *name)
 {
     void *data = (format_is_quantised(format) ? random_blocks : random_floats)(
-        model, format, n_rows, n_columns, ends_in_nan);
+        model, format, n_rows, n_columns, name);
     assert_in_range(model->n_tensors, 0, ARRAY_SIZE(model->tensors) - 1);
-    model->tensors[model->n_tensors] = (struct tensor){data, format, n_rows, n_columns, false, 0};
+    model->tensors[model->n_tensors] =
+        (struct tensor){data, format, n_rows, n_columns, .mapped = false};
     return &model->tensors[model->n_tensors++];
 }
 
 const struct tensor *random_model_tensor(void *context, const char *name, int n_rows, int n_columns)
 {
-    return make_tensor(context, choose_format(context, n_rows > 1), n_rows, n_columns,
-                       strstr(name, "embed"));
+    bool is_matrix = n_rows > 1 && !strstr(name, "taps");
+    return make_tensor(context, choose_format(context, is_matrix), n_rows, n_columns, name);
 }
 
 const struct experts *random_model_experts(struct random_model *model, int n_experts, int width,
@@ -93,14 +96,14 @@ const struct experts *random_model_experts(struct random_model *model, int n_exp
         experts->stored[i] = (struct expert_tensors){made->matrices[i], n_matrices, NULL};
         if (random_below(random, 3) == 0)
             experts->stored[i].biases =
-                make_tensor(model, choose_format(model, false), n_experts, n_out, false);
+                make_tensor(model, choose_format(model, ""), n_experts, n_out, "");
     }
     return experts;
 }
 
 const struct tensor *random_model_router(struct random_model *model, int n_experts)
 {
-    const struct tensor *table = make_tensor(model, FORMAT_F32, N_VOCAB, n_experts, false);
+    const struct tensor *table = make_tensor(model, FORMAT_F32, N_VOCAB, n_experts, "");
     for (int i = 0; i < N_VOCAB * n_experts; i++)
         ((float *)table->data)[i] = ((float)random_below(&model->random, 7) - 3) / 4;
     return table;
@@ -151,6 +154,17 @@ void random_model_destroy(struct random_model *model)
         free((void *)model->tensors[i].data);
 }
 
+struct batch_seq random_model_seq(const struct random_model *model, int s, int first_row,
+                                  int n_rows, int position)
+{
+    return (struct batch_seq){first_row,
+                              n_rows,
+                              position,
+                              .block_tables = {model->block_tables[s]},
+                              .state_in = position > 0 ? model->state_pages[s] : NULL,
+                              .state_out = model->state_pages[s]};
+}
+
 void random_model_run_chunks(struct random_model *model, struct backend *backend, int chunk,
                              results out)
 {
@@ -164,8 +178,7 @@ void random_model_run_chunks(struct random_model *model, struct backend *backend
         for (int s = 0; s < N_SEQS; s++) {
             int n = 1 + (int)random_below(&model->random, chunk);
             if ((n = MIN(n, model->lengths[s] - done[s])) > 0)
-                seqs[batch.n_seqs++] = (struct batch_seq){batch.n_tokens, n, done[s],
-                                                          .block_tables = {model->block_tables[s]}};
+                seqs[batch.n_seqs++] = random_model_seq(model, s, batch.n_tokens, n, done[s]);
             for (; n > 0; n--) {
                 int row = batch.n_tokens++;
                 tokens[row] = model->tokens[s][done[s]];
@@ -197,6 +210,13 @@ struct backend *random_model_open(struct random_model *model, const struct backe
                                     .max_outputs = N_SEQS * N_ROWS_MAX,
                                     .context = LENGTH_MAX,
                                     .n_pages = N_SEQS * SEQ_PAGES};
+    model->layout = class->measure(&model->program, &config).layout;
+    assert_in_range(model->layout.n_state_pages, 0, STATE_PAGES_MAX);
+    for (int i = 0; i < model->layout.n_state_pages; i++)
+        for (int s = 0; s < N_SEQS; s++)
+            model->state_pages[s][i] = config.n_pages++;
+    model->n_pages = config.n_pages += model->n_spare_pages;
+
     struct backend *backend = NULL;
     struct error error;
     assert_int_equal(class->open(&model->program, &config, &backend, &error), 0);

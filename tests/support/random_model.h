@@ -16,6 +16,7 @@ enum {
     SEQ_PAGES = LENGTH_MAX / PAGE_TOKENS,
     N_VOCAB = 71,
     N_SEPARATE_EXPERTS_MAX = 5, /* More experts than this always share their tensors. */
+    STATE_PAGES_MAX = 64,
     N_ROWS_MAX = 40
 };
 
@@ -34,6 +35,12 @@ struct random_model {
     struct program program;
     int lengths[N_SEQS];
     int32_t tokens[N_SEQS][LENGTH_MAX], block_tables[N_SEQS][SEQ_PAGES];
+
+    int n_spare_pages; /* that the test wants at the end of the pool, for its own use */
+    /* Set by random_model_open(). */
+    struct cache_layout layout;
+    int n_pages;
+    int32_t state_pages[N_SEQS][STATE_PAGES_MAX];
 };
 
 /* Never with heads of 2, where a QK norm would magnify any rounding without bound. */
@@ -44,7 +51,10 @@ static inline bool seed_has_qk_norm(uint64_t seed)
 
 typedef struct sampled_token results[N_SEQS][LENGTH_MAX];
 
-/* `context` is the model. In a tensor named "embed", the last token's row is NaN. */
+/*
+ * `context` is the model. In a tensor named "embed", the last token's row is NaN. One named "taps"
+ * is never quantised, and one named "rates" is negative.
+ */
 const struct tensor *random_model_tensor(void *context, const char *name, int n_rows,
                                          int n_columns);
 
@@ -64,6 +74,10 @@ void random_model_init(struct random_model *model, uint64_t seed, int format);
 void random_model_make_sequences(struct random_model *model, int first_length);
 
 void random_model_destroy(struct random_model *model);
+
+/* Rows of sequence `s`, with its block tables, and with its state updated in place. */
+struct batch_seq random_model_seq(const struct random_model *model, int s, int first_row,
+                                  int n_rows, int position);
 
 /* Runs all the sequences in random chunks of up to `chunk`, with an output after every token. */
 void random_model_run_chunks(struct random_model *model, struct backend *backend, int chunk,

@@ -196,6 +196,35 @@ static void add_attention(struct generator *g)
     ADD(g, 1.5F, OP_ATTENTION, .in = queries, .attributes = {.factor = factor, .layer = layer});
 }
 
+static int convolution(struct generator *g, int in)
+{
+    int width = width_of(g, in), n_taps = 2 + below(g, CONV_TAPS_MAX - 1);
+    const struct tensor *taps = random_model_tensor(g->model, "taps", width, n_taps);
+    int x = ADD(g, g->sizes[in] * 1.2F + 0.2F, OP_CONV, .in = in, .weight = taps,
+                .bias = maybe_vector(g, 2, width));
+    return one_in(g, 3) ? x : activation(g, x);
+}
+
+static void add_delta_rule(struct generator *g)
+{
+    static const struct delta_shape shapes[] = {
+        {1, 1, 8, .value_dim = 8}, {2, 4, 4, .value_dim = 5}, {1, 2, 4, .value_dim = 14}};
+    struct op op = {OP_DELTA, .attributes.delta = shapes[below(g, ARRAY_SIZE(shapes))]};
+    struct delta_shape *s = &op.attributes.delta;
+    s->tiles_heads = one_in(g, 2);
+    s->has_log_rates = one_in(g, 2);
+    op.attributes.epsilon = between(g, 0.05F, 0.5F);
+    op.attributes.factor = between(g, 0.5F, 2);
+    op.weight = random_model_tensor(g->model, s->has_log_rates ? "log_rates" : "rates", 1,
+                                    s->n_value_heads);
+    op.bias = random_model_tensor(g->model, "", 1, s->n_value_heads);
+    op.in = pick(g, delta_in_width(s));
+    op.in = one_in(g, 2) ? convolution(g, op.in) : op.in;
+    op.in2 = matmul(g, pick(g, 0), s->n_value_heads);
+    op.in3 = pick(g, s->n_value_heads);
+    add(g, g->sizes[op.in], op);
+}
+
 static void add_gated_mlp(struct generator *g)
 {
     int in = pick(g, 0), width = random_width(g);
@@ -273,6 +302,10 @@ static void add_something(struct generator *g)
         add_experts(g);
     if (one_in(g, 24))
         add_scaled_rows(g);
+    if (!g->per_output && one_in(g, 24))
+        convolution(g, pick(g, 0));
+    if (!g->per_output && one_in(g, 24))
+        add_delta_rule(g);
     if (choice == 0 && !g->per_output)
         add_attention(g);
     else if (choice == 1 || choice == 10)

@@ -104,7 +104,8 @@ static void dequantise(struct tensor *tensor)
     for (int row = 0; row < tensor->n_rows; row++)
         tensor_read_row(tensor, row, values + row * tensor->n_columns);
     free((void *)tensor->data);
-    *tensor = (struct tensor){values, FORMAT_F32, tensor->n_rows, tensor->n_columns, false, 0};
+    *tensor =
+        (struct tensor){values, FORMAT_F32, tensor->n_rows, tensor->n_columns, .mapped = false};
 }
 
 /* Odd seeds have floats among the quantised matrices, and a tied embedding. */
@@ -355,7 +356,8 @@ static void a_mask_made_after_submit_is_copied_beside_the_graph(void **state)
     for (int32_t token = 0, zero = 0; token < 3; token++) {
         uint32_t mask[2] = {0};
         struct batch_output output = {0, SAMPLING_NEUTRAL, .mask = mask};
-        struct batch batch = {&zero, &(struct batch_seq){0, 1, 0, &zero}, &output, 1, 1, 1};
+        struct batch batch = {
+            &zero, &(struct batch_seq){0, 1, 0, .block_tables = {&zero}}, &output, 1, 1, 1};
         struct sampled_token sampled;
         struct simt_counters before = simt_get_counters();
         backend_cuda.submit(backend, &batch);
@@ -395,7 +397,7 @@ static void sample_some(int n_logits, int n_outputs, cudaStream_t stream)
     logits[7] = NAN;
 
     struct backend_config config = {.max_outputs = n_outputs, .context = 300};
-    size_t size = upload_capacity(&config) * sizeof(int32_t);
+    size_t size = upload_capacity(&config, &(struct cache_layout){0}) * sizeof(int32_t);
     CLEANUP(freep) int32_t *words = xcalloc(size, 1);
     struct upload upload = {words, on_device(words, size, stream), .attention = {1, 1, 64}};
     struct batch batch = {

@@ -55,8 +55,9 @@ static void fill_pages(struct layer *layer)
     static const float no_centre[KV_HEAD_DIM_MAX];
     const struct heads *h = &layer->heads;
     int width = h->n_kv_heads * h->dim;
-    struct step_input in = upload_seqs(layer, limits_for(layer->shape, CONTEXT, 0),
-                                       &(struct batch_seq){0, N_STORED, 0, in_order}, 1, 0);
+    struct step_input in =
+        upload_seqs(layer, limits_for(layer->shape, CONTEXT, 0),
+                    &(struct batch_seq){0, N_STORED, 0, .block_tables = {in_order}}, 1, 0);
     float *rows = on_device(layer->stored, sizeof(float) * N_STORED * 2 * width, layer->stream);
     struct heads_args args = {*h, .keys.in = {rows, NULL, 2 * width},
                               .values.in = {rows + width, NULL, 2 * width},
@@ -181,7 +182,7 @@ static void check_invariance(cudaStream_t stream, struct layer_shape shape, enum
     CLEANUP(layer_destroy) struct layer layer;
     layer_init(&layer, stream, shape, type);
     int width = shape.n_heads * shape.head_dim;
-    struct batch_seq whole = {0, n_rows, position, layer.block_tables[0]};
+    struct batch_seq whole = {0, n_rows, position, .block_tables = {layer.block_tables[0]}};
     CLEANUP(freep) float *expected = attend(&layer, limits_for(shape, CONTEXT, 0), &whole, 1, 0);
     for (int i = 0; i < n_rows * shape.n_heads; i += 5)
         assert_exact_softmax(&layer, position + i / shape.n_heads, i % shape.n_heads,
@@ -195,8 +196,9 @@ static void check_invariance(cudaStream_t stream, struct layer_shape shape, enum
     for (size_t i = 0; i < (UNDER_TSAN ? 1 : ARRAY_SIZE(trials)); i++) {
         int n = trials[i].n_rows, first = (int)random_below(&random, n_rows - n + 1);
         struct batch_seq seqs[] = {
-            {0, trials[i].n_other_rows, (int)random_below(&random, 150), layer.block_tables[1]},
-            {0, n, position + first, layer.block_tables[0]}};
+            {0, trials[i].n_other_rows, (int)random_below(&random, 150),
+             .block_tables = {layer.block_tables[1]}},
+            {0, n, position + first, .block_tables = {layer.block_tables[0]}}};
         struct attention_limits limits = limits_for(shape, CONTEXT, trials[i].n_sms);
         limits.n_partials = trials[i].n_partials;
         bool alone = trials[i].n_other_rows == 0;

@@ -11,7 +11,7 @@ static const struct backend_config config = {
 static struct backend *open_model(struct test_model *model, enum format format, int n_layers)
 {
     unsigned parts = TEST_MODEL_ATTENTION | TEST_MODEL_ROPE;
-    test_model_init(model, (struct test_model_shape){parts, n_layers, 50, 64, {1, 1, 64}, 64},
+    test_model_init(model, (struct test_model_shape){parts, n_layers, 50, 64, {1, 1, 64, 0}, 64},
                     format);
     struct backend *backend = NULL;
     struct error error;
@@ -36,7 +36,8 @@ static void each_chunk_is_copied_while_the_last_is_packed(void **state)
 static void run_step(struct backend *backend, int n, int position)
 {
     static int32_t zeros[CONTEXT];
-    struct batch_seq seqs[] = {{0, n, position, zeros}, {n, 1, position, zeros}};
+    struct batch_seq seqs[] = {{0, n, position, .block_tables = {zeros}},
+                               {n, 1, position, .block_tables = {zeros}}};
     struct batch_output outputs[] = {{n - 1, .sampling = SAMPLING_NEUTRAL},
                                      {n, .sampling = SAMPLING_NEUTRAL}};
     struct batch batch = {zeros, seqs, outputs, n + 1, 2, 2};

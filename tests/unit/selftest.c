@@ -338,7 +338,7 @@ static void a_fault_in_some_batches_breaks_invariance(void **state)
     first_open = last_open = 1;
     CLEANUP(test_model_destroy) struct test_model model;
     test_model_init(&model,
-                    (struct test_model_shape){TEST_MODEL_ATTENTION, 1, 44, 64, {1, 1, 64}, 0},
+                    (struct test_model_shape){TEST_MODEL_ATTENTION, 1, 44, 64, {1, 1, 64, 0}, 0},
                     FORMAT_F16);
     struct error error;
     float fraction;

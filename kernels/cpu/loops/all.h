@@ -23,6 +23,7 @@
 #include "kernels/cpu/loops/attention.h"
 #include "kernels/cpu/loops/matmul.h"
 #include "kernels/cpu/loops/panel.h"
+#include "kernels/cpu/loops/recurrent.h"
 #include "kernels/cpu/loops/rows.h"
 
 const struct loops LOOPS = {
@@ -46,6 +47,8 @@ const struct loops LOOPS = {
     .store = page_store,
     .attend = attend,
     .merge = attend_merge,
+    .convolve = convolve,
+    .delta_rule = delta_rule,
     .max = rows_max,
     .exponentiate = rows_exponentiate,
     .find = rows_find,
