@@ -26,6 +26,7 @@ SOURCES = [
     "tests/support/daemon.py",
     "tests/support/drafts.py",
     "tests/support/gguf_files.py",
+    "tests/support/hybrids.py",
     "tests/support/model_cases.py",
     "tests/support/tiny.py",
     "kernels/*.[ch]",

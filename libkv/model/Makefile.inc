@@ -10,7 +10,10 @@ MODEL_FAMILIES = \
 	libkv/model/arch/phi3.c \
 	libkv/model/arch/qwen2.c \
 	libkv/model/arch/qwen3.c \
+	libkv/model/arch/qwen3_5.c \
+	libkv/model/arch/qwen3_5_moe.c \
 	libkv/model/arch/qwen3_moe.c \
+	libkv/model/arch/qwen3_next.c \
 	libkv/model/arch/smollm3.c
 
 libkv_libkv_la_SOURCES += $(MODEL_FAMILIES) \
@@ -21,11 +24,13 @@ libkv_libkv_la_SOURCES += $(MODEL_FAMILIES) \
 	libkv/model/stamp.c libkv/model/stamp.h \
 	libkv/model/arch/builder.c libkv/model/arch/builder.h \
 	libkv/model/arch/decoder.c libkv/model/arch/decoder.h \
+	libkv/model/arch/delta_net.c libkv/model/arch/delta_net.h \
 	libkv/model/arch/family.c libkv/model/arch/family.h \
 	libkv/model/arch/granite.h \
 	libkv/model/arch/hparams.c libkv/model/arch/hparams.h \
 	libkv/model/arch/moe.c libkv/model/arch/moe.h \
 	libkv/model/arch/qwen3.h \
+	libkv/model/arch/qwen3_5.h \
 	libkv/model/arch/rope.c libkv/model/arch/rope.h \
 	libkv/model/load/checkpoint.c libkv/model/load/checkpoint.h \
 	libkv/model/load/gguf_shards.c libkv/model/load/gguf_shards.h \

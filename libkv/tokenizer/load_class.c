@@ -8,6 +8,7 @@
 
 #include "common/base/alloc.h"
 #include "libkv/tokenizer/load.h"
+#include "libkv/tokenizer/presets.h"
 
 #define METASPACE "\xe2\x96\x81"
 
@@ -59,6 +60,25 @@ static void use_llama_steps(struct load *load, const char *prepend_scheme, bool 
     bpe->ignore_merges = false;
 }
 
+/*
+ * Qwen3.5's class builds these steps whatever tokenizer.json says. That matters for a fine-tune
+ * whose tokenizer was saved by Qwen2's class, which writes Qwen2's pattern.
+ */
+static void use_qwen3_5_steps(struct load *load)
+{
+    CLEANUP(json_object_putp)
+    struct json_object *regex = json_object_new_string(presets_regex("qwen35"));
+    CLEANUP(freep) char *quoted = json_to_string(regex, JSON_SPACED);
+    CLEANUP(freep)
+    char *pretokenizer =
+        xasprintf("{\"type\": \"Sequence\", \"pretokenizers\": [{\"type\": \"Split\", "
+                  "\"pattern\": {\"Regex\": %s}, \"behavior\": \"Isolated\", \"invert\": false},"
+                  "{\"type\": \"ByteLevel\", \"add_prefix_space\": false, \"use_regex\": false}]}",
+                  quoted);
+    set_stage(load, "normalizer", "{\"type\": \"NFC\"}");
+    set_stage(load, "pre_tokenizer", pretokenizer);
+}
+
 static int refuse(const char *key, struct error *error)
 {
     return error_set(error, ENOTSUP, "%s is not supported; remove it to run without it", key);
@@ -108,7 +128,11 @@ int load_class(struct load *load, const struct json_object *config, const struct
         return r;
 
     if (is_byte_level) {
-        bool is_qwen = is_class(class, "Qwen2Tokenizer") || strcmp(type, "qwen2") == 0;
+        bool is_qwen3_5 = strncmp(type, "qwen3_5", strlen("qwen3_5")) == 0;
+        if (is_qwen3_5)
+            use_qwen3_5_steps(load);
+        bool is_qwen =
+            is_qwen3_5 || is_class(class, "Qwen2Tokenizer") || strcmp(type, "qwen2") == 0;
         return is_qwen && prepends ? refuse("add_prefix_space", load->error) : 0;
     }
     if (is_class(class, "LlamaTokenizer"))

@@ -15,6 +15,8 @@
 
 #define LLAMA3 CONTRACTIONS "|" LEAD "\\p{L}+|\\p{N}{1,3}|" SYMBOLS "[\\r\\n]*|" SPACES
 #define QWEN2 CONTRACTIONS "|" LEAD "\\p{L}+|\\p{N}|" SYMBOLS "[\\r\\n]*|" SPACES
+#define QWEN35 \
+    CONTRACTIONS "|" LEAD "[\\p{L}\\p{M}]+|\\p{N}| ?[^\\s\\p{L}\\p{M}\\p{N}]+[\\r\\n]*|" SPACES
 /* A word that ends where lower case turns to upper, so that "camelCase" is two words. */
 #define CASED_WORD(suffix) LEAD UPPER "*" LOWER "+" suffix "|" LEAD UPPER "+" LOWER "*" suffix
 #define TEKKEN CASED_WORD("") "|\\p{N}|" SYMBOLS "[\\r\\n/]*|" SPACES
@@ -36,6 +38,7 @@ static const struct preset {
      .adds_bos = true},
     {{"smaug-bpe", "dbrx"}, .regexes = {LLAMA3}},
     {{"qwen2", "deepseek-r1-qwen"}, {QWEN2}, .nfc = true},
+    {{"qwen35"}, {QWEN35}, .nfc = true},
     {{"stablelm2", "megrez", "kormo"}, .regexes = {QWEN2}},
     {{"smollm"}, {"\\p{N}"}, .then_gpt2 = true},
     {{"starcoder", "refact", "command-r", "codeshell", "exaone", "minerva-7b"},
@@ -55,6 +58,11 @@ static const struct preset *find(const char *name)
             if (strcmp(name, it->names[i]) == 0)
                 return it;
     return NULL;
+}
+
+const char *presets_regex(const char *name)
+{
+    return find(name)->regexes[0];
 }
 
 static int refuse(const char *name, struct error *error)

@@ -10,6 +10,9 @@
 int presets_apply(struct tokenizer *tokenizer, const char *name, bool *adds_bos,
                   struct error *error);
 
+/* The first regular expression of a pre-tokenizer that exists. */
+const char *presets_regex(const char *name);
+
 /*
  * Restores the options of a model family's tokenizer.json that conversion to GGUF loses.
  * `architecture` is the value of general.architecture. Call after declaring every added token.

@@ -5,6 +5,7 @@ SmolLM3-3B, which takes 13 GB of memory.
 """
 
 import json
+import re
 import tempfile
 from pathlib import Path
 
@@ -20,13 +21,13 @@ CLEAR_MARGIN = 0.05
 
 
 def load(name):
-    is_multimodal = tf.AutoConfig.from_pretrained(name).model_type == "mistral3"
+    is_multimodal = hasattr(tf.AutoConfig.from_pretrained(name), "vision_config")
     auto = tf.AutoModelForImageTextToText if is_multimodal else tf.AutoModelForCausalLM
     model, report = auto.from_pretrained(
         name, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
     )
     assert not report["unexpected_keys"]
-    assert all("vision_tower" in key or "multi_modal" in key for key in report["missing_keys"])
+    assert all(re.search("vision_tower|multi_modal|visual", key) for key in report["missing_keys"])
     return model
 
 

@@ -33,6 +33,7 @@ LEAD = r"[^\r\n\p{L}\p{N}]?"
 UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 LLAMA3 = CONTRACTIONS + "|" + LEAD + r"\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|" + SPACES
 QWEN = LLAMA3.replace("{1,3}", "")
+QWEN35 = QWEN.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}")
 TEKKEN = (
     f"{LEAD}{UPPER}*{LOWER}+|{LEAD}{UPPER}+{LOWER}*|" r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + SPACES
 )
@@ -248,6 +249,7 @@ def conversions():
     yield "phi-3", "llama2", phi3, "phi3", None
     yield "phi-4", "llama3", cl100k | merged | phi4, "phi3", "dbrx"
     yield "phi-4-mini", "llama3", gpt4o | merged | phi3, "phi3", "gpt-4o"
+    yield "qwen3.5", "qwen3", splits(split(QWEN35), byte_level()), "qwen35", "qwen35"
     yield "phi with other tokens", "qwen3", {}, "phi3", "qwen2"
 
 

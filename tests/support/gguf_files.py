@@ -9,7 +9,7 @@ import struct
 
 import numpy as np
 
-from . import tiny
+from . import hybrids, tiny
 
 # ggml's number; the values and the bytes in a block; where its f16 scales lie, and how large they
 # may be for values of about 1.
@@ -93,6 +93,13 @@ def floats(values, kind="F32"):
     return TYPES[kind][0], values.shape, raw.tobytes()
 
 
+def rounded(values, kind):
+    """The values as a file of this type holds them."""
+    if kind == "BF16":
+        return (values.astype("<f4").view("<u4") & 0xFFFF0000).view("<f4")
+    return values.astype("<f2" if kind == "F16" else "<f4").astype("<f4")
+
+
 def random_blocks(name, kind, shape, size=1):
     """A quantised tensor with every bit random, but for scales that give values of about `size`."""
     number, block, block_bytes, scales = TYPES[kind]
@@ -123,7 +130,9 @@ def tokenizer_keys(document, pre):
     return {f"tokenizer.ggml.{name}": value for name, value in keys.items()}
 
 
-def tensor_name(name):
+def tensor_name(name, config=tiny.BASE):
+    if hybrids.is_hybrid(config) and (own := hybrids.gguf_name(name)):
+        return own
     modules = {
         "model.embed_tokens": "token_embd",
         "model.norm": "output_norm",
@@ -199,13 +208,18 @@ def network(config, kind, weights):
         "residual_scale": config.get("residual_multiplier"),
         "logit_scale": config.get("logits_scaling"),
     }
+    if hybrids.is_hybrid(config):
+        architecture = hybrids.ARCHITECTURES[config["model_type"]]
+        weights = {name: rounded(values, kind) for name, values in weights.items()}
+        own, weights = own | hybrids.gguf_keys(config), hybrids.gguf_weights(config, weights)
     keys = {"general.architecture": architecture}
     keys |= {f"{architecture}.{name}": value for name, value in own.items()}
     for name, values in weights.items():
         if architecture in INTERLEAVED and re.search("[qk]_proj", name):
             halves = values.reshape(-1, 2, dim // 2, *values.shape[1:])
             values = halves.swapaxes(1, 2).reshape(values.shape)
-        tensors[tensor_name(name)] = floats(values, kind)
+        is_derived = hybrids.is_hybrid(config) and values.ndim == 1  # The converter keeps F32.
+        tensors[tensor_name(name, config)] = floats(values, "F32" if is_derived else kind)
     return keys, tensors
 
 

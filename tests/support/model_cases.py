@@ -26,6 +26,28 @@ LONGROPE = {
     "long_factor": [1.5**i for i in range(9)],
 }
 LONGROPE_ORIGINAL_CONTEXT = 64
+# Each key head of DeltaNet has three value heads, of another size.
+QWEN3_5 = {
+    "model_type": "qwen3_5_text",
+    "head_dim": 24,
+    "full_attention_interval": 2,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 12,
+    "linear_value_head_dim": 10,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 1e7, "mrope_section": [1, 1, 1]},
+}
+QWEN3_5_EXPERTS = {
+    "num_experts": 5,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 28,
+    "shared_expert_intermediate_size": 19,
+}
+QWEN3_NEXT = (
+    QWEN3_5
+    | QWEN3_5_EXPERTS
+    | {"model_type": "qwen3_next", "rope_parameters": {"rope_type": "default", "rope_theta": 5e6}}
+)
 
 # Changes to tiny.BASE, the weights' type, and the number of shards.
 TINY = {
@@ -205,6 +227,51 @@ TINY = {
         "BF16",
         1,
     ),
+    "qwen3.5": (
+        QWEN3_5 | {"multimodal": "model.language_model.", "tie_word_embeddings": True},
+        "BF16",
+        2,
+    ),
+    "qwen3.5-listed": (
+        QWEN3_5
+        | {
+            "num_hidden_layers": 3,
+            "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+            "linear_num_key_heads": 1,
+            "linear_num_value_heads": 2,
+            "linear_key_head_dim": 64,
+            "linear_value_head_dim": 36,
+            "linear_conv_kernel_dim": 3,
+            "attention_bias": True,
+            "rope_parameters": {
+                "rope_type": "yarn",
+                "partial_rotary_factor": 0.5,
+                "rope_theta": 1e4,
+                **YARN,
+            },
+        },
+        "F16",
+        1,
+    ),
+    "qwen3.5-moe": (
+        QWEN3_5
+        | QWEN3_5_EXPERTS
+        | {"model_type": "qwen3_5_moe_text", "multimodal": "model.language_model."},
+        "BF16",
+        1,
+    ),
+    "qwen3-next": (QWEN3_NEXT, "F16", 1),
+    "qwen3-next-sparse": (
+        QWEN3_NEXT
+        | {
+            "num_hidden_layers": 4,
+            "decoder_sparse_step": 2,
+            "mlp_only_layers": [1],
+            "norm_topk_prob": False,
+        },
+        "F32",
+        1,
+    ),
     # Phi3Config's default original context, 4096, outranks this one.
     "phi3-default-original": (
         {
@@ -220,6 +287,7 @@ TINY = {
 }
 # GGUF has no keys for what is particular to these.
 FOLDER_ONLY = ["qwen3-yarn", "smollm3-listed", "granite4", "phi3-default-original"]
+FOLDER_ONLY += ["qwen3-next-sparse"]
 TINY_IN_GGUF = [name for name in TINY if name not in FOLDER_ONLY]
 PROMPT_SIZES = [1, 37, 3001]
 REPLY_SIZE = 12

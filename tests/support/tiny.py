@@ -7,6 +7,8 @@ import zlib
 
 import numpy as np
 
+from . import hybrids
+
 SPECIAL = ["<s>", "</s>", "<|im_start|>", "<|im_end|>"]
 BOS, EOS, IM_START, IM_END = range(256, 260)
 CHATML = (
@@ -40,7 +42,9 @@ def random_ids(name, n):
     return [int(x) for x in (noise(name, (n,)) + 1) * 128]
 
 
-def shapes(config):
+def layer_shapes(config, layer):
+    if hybrids.is_hybrid(config):
+        return hybrids.layer_shapes(config, layer)
     width, mlp, family = config["hidden_size"], config["intermediate_size"], config["model_type"]
     heads = config["num_attention_heads"]
     dim = config.get("head_dim", width // heads)
@@ -68,14 +72,20 @@ def shapes(config):
     if family == "qwen3":
         norms |= {"self_attn.q_norm": dim, "self_attn.k_norm": dim}
 
+    found = {}
+    for name, (rows, columns, biased) in linears.items():
+        found[f"{name}.weight"] = (rows, columns)
+        if biased:
+            found[f"{name}.bias"] = (rows,)
+    return found | {f"{name}.weight": (size,) for name, size in norms.items()}
+
+
+def shapes(config):
+    width = config["hidden_size"]
     yield "model.embed_tokens.weight", (config["vocab_size"], width)
     for layer in range(config["num_hidden_layers"]):
-        for name, (rows, columns, biased) in linears.items():
-            yield f"model.layers.{layer}.{name}.weight", (rows, columns)
-            if biased:
-                yield f"model.layers.{layer}.{name}.bias", (rows,)
-        for name, size in norms.items():
-            yield f"model.layers.{layer}.{name}.weight", (size,)
+        for name, shape in layer_shapes(config, layer).items():
+            yield f"model.layers.{layer}.{name}", shape
     yield "model.norm.weight", (width,)
     if not config.get("tie_word_embeddings"):
         yield "lm_head.weight", (config["vocab_size"], width)
@@ -90,6 +100,8 @@ def random_weights(config):
             values = (1.6 if "self_attn" in name else 1) + values / 3
         elif len(shape) == 2:
             values = values * 3 / shape[1] ** 0.5
+        if hybrids.is_hybrid(config):
+            values = hybrids.adjust_weight(name, values)
         weights[name] = values.astype(np.float32)
     return weights
 
@@ -179,7 +191,8 @@ def write_model(folder, changes=(), dtype="BF16", n_shards=1, weights=None):
     config = BASE | dict(changes)
     weights = weights or random_weights(config)
     if body := config.pop("multimodal", None):
-        config, weights = wrap_in_mistral3(config, weights, body)
+        wrap = hybrids.wrap if hybrids.is_hybrid(config) else wrap_in_mistral3
+        config, weights = wrap(config, weights, body)
     folder.mkdir(exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
     write_tokenizer(folder, [], CHATML)

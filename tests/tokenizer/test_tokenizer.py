@@ -445,3 +445,9 @@ def test_damaged_file_is_refused_or_usable(tmp_path, family):
             assert "tokenizer.json" in str(refusal)
             outcomes.add("refused")
     assert outcomes == {"usable", "refused"}
+
+
+@pytest.mark.parametrize("kind", ["qwen3_5", "qwen3_5_moe"])
+def test_qwen3_5_has_its_own_pattern_whatever_tokenizer_json_says(load, kind):
+    tokenizer = load("qwen3", files={"config.json": {"model_type": kind}})
+    assert cases.digest_all(tokenizer.encode, tokenizer.decode) == VARIANTS["qwen3.5"]["digests"]

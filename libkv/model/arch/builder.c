@@ -90,7 +90,15 @@ int build_rms_norm(struct builder *b, const struct tensor *weight, int x)
     if (has_failed(b))
         return 0;
     return EMIT(b, OP_NORM, .in = x, .weight = weight,
-                .attributes = {.group_size = weight->n_columns, .epsilon = b->hp.norm_epsilon});
+                .attributes = {.group_size = weight->n_columns,
+                               .epsilon = b->hp.norm_epsilon,
+                               .weight_offset = b->hp.norm_offset});
+}
+
+int build_view(struct builder *b, int group_size, int first, int n, int x)
+{
+    return EMIT(b, OP_VIEW, .in = x,
+                .attributes = {.group_size = group_size, .first_column = first, .n_columns = n});
 }
 
 int build_scale(struct builder *b, double factor, int x)

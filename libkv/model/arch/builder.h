@@ -60,6 +60,9 @@ int build_linear(struct builder *b, struct linear linear, int x);
 /* RMSNorm of each group of columns as wide as `weight`: the whole row, or each head. */
 int build_rms_norm(struct builder *b, const struct tensor *weight, int x);
 
+/* Of each group of columns, `n` from `first` on. */
+int build_view(struct builder *b, int group_size, int first, int n, int x);
+
 /* Adds no operation for a factor of 1. */
 int build_scale(struct builder *b, double factor, int x);
 

@@ -73,7 +73,7 @@ struct attention_block load_attention_without_qkv(struct builder *b, int rope)
     return block;
 }
 
-static struct linear load_heads(struct builder *b, struct module module, int n_heads)
+struct linear load_heads(struct builder *b, struct module module, int n_heads)
 {
     return load_linear(b, module, n_heads * b->hp.attention.head_dim, b->hp.width,
                        b->hp.has_qkv_bias);
@@ -108,6 +108,11 @@ int build_attention(struct builder *b, struct attention_block block, int x)
     int q = build_linear(b, block.q, x);
     int k = build_linear(b, block.k, x);
     int v = build_linear(b, block.v, x);
+    int head_dim = b->hp.attention.head_dim, gate = 0;
+    if (block.has_output_gate) {
+        gate = build_view(b, 2 * head_dim, head_dim, head_dim, q);
+        q = build_view(b, 2 * head_dim, 0, head_dim, q);
+    }
     if (block.q_norm)
         q = build_rms_norm(b, block.q_norm, q);
     if (block.k_norm)
@@ -125,6 +130,10 @@ int build_attention(struct builder *b, struct attention_block block, int x)
     EMIT(b, OP_KV_STORE, .in = k, .in2 = v, .attributes.layer = layer);
     x = EMIT(b, OP_ATTENTION, .in = q,
              .attributes = {.factor = (float)block.scale, .layer = layer});
+    if (block.has_output_gate) {
+        gate = EMIT(b, OP_ACTIVATION, .in = gate, .attributes.activation = ACTIVATION_SIGMOID);
+        x = EMIT(b, OP_MUL, .in = x, .in2 = gate);
+    }
 
     /* After the last attention, only the rows that are sampled from matter. */
     if (b->layer == b->hp.n_layers - 1)
@@ -139,26 +148,36 @@ const struct tensor *load_mlp_norm(struct builder *b)
     return load_weight(b, MODULE("post_attention_layernorm", "ffn_norm"), 1, b->hp.width);
 }
 
+static struct linear load_down(struct builder *b)
+{
+    const struct hparams *hp = &b->hp;
+    return load_linear(b, MODULE("mlp.down_proj", "ffn_down"), hp->width, hp->mlp_width,
+                       hp->has_mlp_bias);
+}
+
 struct mlp_block load_mlp_without_gate_up(struct builder *b)
+{
+    struct mlp_block block = {.norm = load_mlp_norm(b), .activation = ACTIVATION_SILU};
+    block.down = load_down(b);
+    return block;
+}
+
+struct mlp_block load_mlp_without_norm(struct builder *b)
 {
     const struct hparams *hp = &b->hp;
     struct mlp_block block = {.activation = ACTIVATION_SILU};
-    block.norm = load_mlp_norm(b);
-    block.down = load_linear(b, MODULE("mlp.down_proj", "ffn_down"), hp->width, hp->mlp_width,
+    block.gate = load_linear(b, MODULE("mlp.gate_proj", "ffn_gate"), hp->mlp_width, hp->width,
                              hp->has_mlp_bias);
+    block.up =
+        load_linear(b, MODULE("mlp.up_proj", "ffn_up"), hp->mlp_width, hp->width, hp->has_mlp_bias);
+    block.down = load_down(b);
     return block;
 }
 
 struct mlp_block load_mlp(struct builder *b)
 {
-    const struct hparams *hp = &b->hp;
-    struct linear gate = load_linear(b, MODULE("mlp.gate_proj", "ffn_gate"), hp->mlp_width,
-                                     hp->width, hp->has_mlp_bias);
-    struct linear up =
-        load_linear(b, MODULE("mlp.up_proj", "ffn_up"), hp->mlp_width, hp->width, hp->has_mlp_bias);
-    struct mlp_block block = load_mlp_without_gate_up(b);
-    block.gate = gate;
-    block.up = up;
+    struct mlp_block block = load_mlp_without_norm(b);
+    block.norm = load_mlp_norm(b);
     return block;
 }
 

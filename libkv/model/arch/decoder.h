@@ -19,6 +19,7 @@ struct attention_block {
     double scale;                         /* of the scores; 1 / sqrt(head_dim) in Llama */
     double position_factor;               /* OP_POSITION_SCALE of the queries, unless 0 */
     int position_period;
+    bool has_output_gate; /* `q` gives each head a gate too, whose sigmoid multiplies its output. */
 };
 
 /* down(activation(gate(norm(x))) * up(norm(x))), which with SiLU is SwiGLU */
@@ -38,6 +39,11 @@ const struct tensor *load_mlp_norm(struct builder *b);
 /* For a family that stores those projections fused. */
 struct attention_block load_attention_without_qkv(struct builder *b, int rope);
 struct mlp_block load_mlp_without_gate_up(struct builder *b);
+
+struct mlp_block load_mlp_without_norm(struct builder *b);
+
+/* A projection of the model's width to `n_heads` heads, with any bias. */
+struct linear load_heads(struct builder *b, struct module module, int n_heads);
 
 /* These return the branch, which the caller adds to the residual `x`. */
 int build_attention(struct builder *b, struct attention_block block, int x);

@@ -63,7 +63,8 @@ static const struct family *find_family(struct key_reader *keys)
                  name);
     if (!*row)
         refuse_architecture(keys, name);
-    if (class && !strcasestr(class, wrapper ? "ForConditionalGeneration" : "ForCausalLM"))
+    if (class && !strcasestr(class, "ForCausalLM") &&
+        !(*row && (*row)->multimodal_type && strcasestr(class, "ForConditionalGeneration")))
         key_fail(keys, EINVAL, "%s is not a model that generates text", class);
     return keys->result < 0 ? NULL : *row;
 }

@@ -31,11 +31,13 @@ static void refuse_other_models(struct key_reader *keys)
         key_fail(keys, EINVAL, "rope_scaling has no effect outside text_config; move it there");
 }
 
-static struct layer_shape read_heads(struct key_reader *keys, int width, int default_dim)
+static struct layer_shape read_heads(struct key_reader *keys, int width,
+                                     const struct hparam_defaults *defaults)
 {
     struct key heads = KEY("num_attention_heads", "attention.head_count");
     struct key kv_heads = KEY("num_key_value_heads", "attention.head_count_kv");
     struct key head_dim = KEY("head_dim", "attention.key_length");
+    kv_heads.skips_zeros = defaults->has_recurrent_layers;
 
     int n_heads = key_count(keys, heads, KEY_REQUIRED, N_HEADS_MAX);
     int n_kv_heads = key_count(keys, kv_heads, n_heads, N_HEADS_MAX);
@@ -43,7 +45,7 @@ static struct layer_shape read_heads(struct key_reader *keys, int width, int def
         key_fail(keys, EINVAL, "%s (%d) does not divide %s (%d)", key_name(keys, kv_heads),
                  n_kv_heads, key_name(keys, heads), n_heads);
 
-    default_dim = default_dim ?: width / n_heads;
+    int default_dim = defaults->head_dim ?: width / n_heads;
     int dim = key_count(keys, head_dim, default_dim, WIDTH_MAX);
     if (dim < 2 || dim > KV_HEAD_DIM_MAX || dim % 2 != 0) {
         key_fail(keys, ENOTSUP, "%s is %d, not an even number up to %d", key_name(keys, head_dim),
@@ -64,7 +66,10 @@ void hparams_read(struct key_reader *keys, const struct hparam_defaults *default
                   struct hparams *hp)
 {
     /* llama.cpp has no defaults by family: it requires a key, or assumes Llama's value. */
-    static const struct hparam_defaults gguf_defaults = {.norm_epsilon = KEY_REQUIRED};
+    const struct hparam_defaults gguf_defaults = {.norm_epsilon = KEY_REQUIRED,
+                                                  .has_recurrent_layers =
+                                                      defaults->has_recurrent_layers,
+                                                  .has_no_dense_mlp = defaults->has_no_dense_mlp};
     if (keys->gguf)
         defaults = &gguf_defaults;
 
@@ -74,9 +79,11 @@ void hparams_read(struct key_reader *keys, const struct hparam_defaults *default
     if (!keys->gguf)
         hp->n_vocab = key_count(keys, JSON_KEY("vocab_size"), KEY_REQUIRED, N_VOCAB_MAX);
     hp->width = key_count(keys, KEY("hidden_size", "embedding_length"), KEY_REQUIRED, WIDTH_MAX);
-    hp->mlp_width = key_count(keys, KEY("intermediate_size", "feed_forward_length"), KEY_REQUIRED,
-                              MLP_WIDTH_MAX);
-    hp->attention = read_heads(keys, hp->width, defaults->head_dim);
+    hp->mlp_width = defaults->has_no_dense_mlp
+                        ? 1
+                        : key_count(keys, KEY("intermediate_size", "feed_forward_length"),
+                                    KEY_REQUIRED, MLP_WIDTH_MAX);
+    hp->attention = read_heads(keys, hp->width, defaults);
     hp->norm_epsilon =
         (float)key_number(keys, KEY("rms_norm_eps", "attention.layer_norm_rms_epsilon"),
                           defaults->norm_epsilon ?: 1e-6, 0, 1);
@@ -88,7 +95,7 @@ void hparams_read(struct key_reader *keys, const struct hparam_defaults *default
     double context = key_number(keys, KEY("max_position_embeddings", "context_length"),
                                 keys->gguf ? KEY_REQUIRED : defaults->context ?: 2048, 2, INFINITY);
     hp->rope = rope_read(keys, hp->attention.head_dim, context, defaults->rope_theta ?: 10000,
-                         defaults->original_context);
+                         defaults->original_context, defaults->rope_share ?: 1);
     if (hp->rope.scaling == ROPE_YARN)
         context = fmax(context, hp->rope.original_context * hp->rope.factor);
     hp->context = (int)fmin(context, CONTEXT_MAX);

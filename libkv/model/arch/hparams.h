@@ -11,6 +11,7 @@ struct hparams {
     int n_experts, n_active_experts, expert_width; /* 0 without hparams_read_experts() */
     struct layer_shape attention;
     float norm_epsilon;
+    float norm_offset; /* added to the weights of build_rms_norm() */
     struct rope rope;
     int context; /* never longer than a sliding window, so attention needs no window */
 
@@ -25,7 +26,12 @@ struct hparam_defaults {
     double norm_epsilon;     /* 1e-6 */
     double rope_theta;       /* 10000 */
     double original_context; /* none; any other value outranks one among the RoPE parameters */
+    double rope_share;       /* partial_rotary_factor: 1 */
     bool ties_embeddings;
+
+    /* These apply to GGUF too. */
+    bool has_recurrent_layers; /* which Ollama's files give 0 KV heads */
+    bool has_no_dense_mlp;     /* so `intermediate_size` is not read */
 };
 
 /* Reads all but the biases, and config.json's sliding window, which vary by family. */

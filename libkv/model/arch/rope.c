@@ -13,7 +13,8 @@ struct key rope_key(const struct key_reader *keys, const char *json_name, const 
     struct json_object *scaling = key_json(keys, JSON_KEY("rope_scaling"));
     bool is_empty = !scaling || (json_object_is_type(scaling, json_type_object) &&
                                  json_object_object_length(scaling) == 0);
-    return (struct key){json_name, gguf_name, is_empty ? "rope_parameters" : "rope_scaling"};
+    return (struct key){json_name, gguf_name,
+                        .json_section = is_empty ? "rope_parameters" : "rope_scaling"};
 }
 
 #define ROPE_KEY(json_name, gguf_name) rope_key(keys, json_name, gguf_name)
@@ -68,14 +69,14 @@ static double read_innermost(struct key_reader *keys, struct key key, double fal
                              double max)
 {
     fallback = key_number(keys, key, fallback, min, max);
-    fallback =
-        key_number(keys, (struct key){key.json, NULL, "rope_parameters"}, fallback, min, max);
+    fallback = key_number(keys, (struct key){key.json, .json_section = "rope_parameters"}, fallback,
+                          min, max);
     return key_number(keys, ROPE_KEY(key.json, NULL), fallback, min, max);
 }
 
-static int read_dim(struct key_reader *keys, int head_dim)
+static int read_dim(struct key_reader *keys, int head_dim, double default_share)
 {
-    double share = read_innermost(keys, JSON_KEY("partial_rotary_factor"), 1, 0, 1);
+    double share = read_innermost(keys, JSON_KEY("partial_rotary_factor"), default_share, 0, 1);
     int dim = key_count(keys, GGUF_KEY("rope.dimension_count"), floor(head_dim * share), head_dim);
     if (dim >= 2 && dim % 2 == 0)
         return dim;
@@ -120,10 +121,10 @@ static void read_llama3(struct key_reader *keys, struct rope *rope)
 }
 
 struct rope rope_read(struct key_reader *keys, int head_dim, double context, double default_theta,
-                      double default_original_context)
+                      double default_original_context, double default_share)
 {
     struct rope rope = {keys->gguf ? read_gguf_scaling(keys) : read_json_scaling(keys), .gain = 1};
-    rope.dim = read_dim(keys, head_dim);
+    rope.dim = read_dim(keys, head_dim, default_share);
     rope.theta = read_innermost(keys, KEY("rope_theta", "rope.freq_base"), default_theta, 2, 1e30);
 
     /* As in transformers, the outermost original context wins. */

@@ -24,7 +24,7 @@ struct rope {
 
 /* `context` is the one that the model's keys give. The defaults are struct hparam_defaults's. */
 struct rope rope_read(struct key_reader *keys, int head_dim, double context, double default_theta,
-                      double default_original_context);
+                      double default_original_context, double default_share);
 
 /* Fails unless the keys state the original context, for which `feature` has no safe default. */
 void rope_require_original_context(struct key_reader *keys, const char *feature);

@@ -162,6 +162,16 @@ const struct tensor *checkpoint_slice_rows(struct checkpoint *checkpoint,
     return derive(checkpoint, tensor_slice_rows(matrix, first_row, n_rows), 0);
 }
 
+const struct tensor *checkpoint_pick_rows(struct checkpoint *checkpoint,
+                                          const struct tensor *matrix, const int32_t *rows,
+                                          int n_rows)
+{
+    struct tensor *view = derive(checkpoint, *matrix, 0);
+    view->row_map = rows;
+    view->n_rows = n_rows;
+    return view;
+}
+
 const struct tensor *checkpoint_deinterleave(struct checkpoint *checkpoint,
                                              const struct tensor *tensor, int head_dim)
 {

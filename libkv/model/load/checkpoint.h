@@ -52,6 +52,11 @@ void *checkpoint_allocate(struct checkpoint *checkpoint, size_t size);
 const struct tensor *checkpoint_slice_rows(struct checkpoint *checkpoint,
                                            const struct tensor *matrix, int first_row, int n_rows);
 
+/* A view whose row i is the matrix's row rows[i]. `rows` must live as long as the checkpoint. */
+const struct tensor *checkpoint_pick_rows(struct checkpoint *checkpoint,
+                                          const struct tensor *matrix, const int32_t *rows,
+                                          int n_rows);
+
 /* A Q or K matrix, or its bias, with GGUF's interleaving of each head undone (see struct tensor).
  */
 const struct tensor *checkpoint_deinterleave(struct checkpoint *checkpoint,

@@ -164,20 +164,20 @@ int gguf_model_get(struct gguf_model *model, const char *name, struct stored_sha
     return 0;
 }
 
-/* Ollama keeps a vision or audio encoder, and its projector, in the text model's file. */
-static bool is_of_other_modality(const char *name)
+void gguf_model_skip(struct gguf_model *model, const char *prefix)
 {
-    static const char *const prefixes[] = {"v.", "a.", "mm."};
-    for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
-        if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
-            return true;
-    return false;
+    for (struct entry *it = model->entries; it < model->entries + model->n_entries; it++)
+        it->is_used |= strncmp(it->info->name, prefix, strlen(prefix)) == 0;
 }
 
 int gguf_model_finish(struct gguf_model *model, const char *architecture, struct error *error)
 {
+    /* Ollama keeps a vision or audio encoder, and its projector, in the text model's file. */
+    static const char *const other_modalities[] = {"v.", "a.", "mm."};
+    for (size_t i = 0; i < ARRAY_SIZE(other_modalities); i++)
+        gguf_model_skip(model, other_modalities[i]);
     for (const struct entry *it = model->entries; it < model->entries + model->n_entries; it++)
-        if (!it->is_used && !is_of_other_modality(it->info->name))
+        if (!it->is_used)
             return error_set(
                 error, ENOTSUP,
                 "%s has the tensor %.100s, so it is a kind of %s that is not supported",

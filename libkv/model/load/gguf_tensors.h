@@ -28,6 +28,9 @@ const struct gguf_tensor *gguf_model_find(const struct gguf_model *model, const 
 int gguf_model_get(struct gguf_model *model, const char *name, struct stored_shape shape,
                    const struct tensor **out, struct error *error);
 
+/* Lets gguf_model_finish() pass over the tensors whose names start with `prefix`. */
+void gguf_model_skip(struct gguf_model *model, const char *prefix);
+
 /*
  * Fails if a tensor of the text model was never asked for, since ignoring it would change the
  * results. Otherwise frees the memory of the metadata, so no key may be read afterwards.

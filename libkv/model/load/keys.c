@@ -130,16 +130,20 @@ static double read_gguf_number(struct key_reader *reader, const char *name, doub
     return min;
 }
 
-static int read_uniform_count(struct key_reader *reader, const char *name, struct gguf_array counts,
+static int read_uniform_count(struct key_reader *reader, struct key key, struct gguf_array counts,
                               int max)
 {
     double first = gguf_next_number(&counts);
+    while (first == 0 && key.skips_zeros && counts.n > 0)
+        first = gguf_next_number(&counts);
     bool is_valid = first >= 1 && first <= max;
-    while (counts.n > 0)
-        is_valid &= gguf_next_number(&counts) == first;
+    while (counts.n > 0) {
+        double count = gguf_next_number(&counts);
+        is_valid &= count == first || (count == 0 && key.skips_zeros);
+    }
     if (!is_valid)
         key_fail(reader, ENOTSUP, "%s.%s is not one number from 1 to %d for all layers",
-                 reader->gguf_prefix, name, max);
+                 reader->gguf_prefix, key.gguf, max);
     return is_valid ? (int)first : 1;
 }
 
@@ -160,7 +164,7 @@ int key_count(struct key_reader *reader, struct key key, double fallback, int ma
         struct gguf_reader probe = start_gguf(reader, &(struct error){0});
         struct gguf_array counts = gguf_numbers(&probe, key.gguf);
         if (counts.n > 0)
-            return read_uniform_count(reader, key.gguf, counts, max);
+            return read_uniform_count(reader, key, counts, max);
     }
     return (int)key_number(reader, key, fallback, 1, max);
 }

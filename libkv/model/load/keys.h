@@ -16,6 +16,7 @@
 struct key {
     const char *json, *gguf;
     const char *json_section; /* the object that holds the key, or NULL for the top level */
+    bool skips_zeros;         /* In GGUF's count for each layer, 0 marks a layer that has none. */
 };
 
 #define KEY(json_name, gguf_name) ((struct key){.json = (json_name), .gguf = (gguf_name)})
