@@ -39,8 +39,8 @@ static int run_step(struct run *run, struct step step, int position, float *logp
         outputs[i] = (struct batch_output){row, .score = &run->tokens[position + i + 1]};
     }
     struct batch_seq seqs[] = {
-        {0, step.n_other_rows, 0, run->pages},
-        {step.n_other_rows, step.n_rows, position, run->pages + OTHER_PAGES},
+        {0, step.n_other_rows, 0, .block_tables = {run->pages}},
+        {step.n_other_rows, step.n_rows, position, .block_tables = {run->pages + OTHER_PAGES}},
     };
     bool alone = step.n_other_rows == 0;
     struct batch batch = {tokens,    seqs + alone, outputs, step.n_other_rows + step.n_rows,

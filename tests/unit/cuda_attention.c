@@ -212,7 +212,8 @@ static void check_invariance(cudaStream_t stream, struct layer_shape shape, enum
 /* The rows straddle a segment boundary, so that some see nothing of the last segment. */
 static void bits_depend_on_the_query_alone(void **state)
 {
-    static const struct layer_shape shapes[] = {{2, 2, 34}, {3, 1, 128}, {2, 1, 200}, {1, 1, 512}};
+    static const struct layer_shape shapes[] = {
+        {2, 2, 34, 0}, {3, 1, 128, 0}, {2, 1, 200, 0}, {1, 1, 512, 0}};
     for (size_t i = 0; i < ARRAY_SIZE(shapes); i++)
         for (enum kv_type type = KV_F16; type <= KV_NVFP4; type++)
             if (!UNDER_TSAN || (type == i && i % 2 == 0) || (type == KV_Q8 && i == 1))
@@ -221,9 +222,9 @@ static void bits_depend_on_the_query_alone(void **state)
 
 static void so_they_do_in_long_chunks_and_large_groups(void **state)
 {
-    check_invariance(*state, (struct layer_shape){1, 1, 2}, KV_F16, 0, N_ROWS_MAX);
-    check_invariance(*state, (struct layer_shape){3, 1, 64}, KV_F16, 580, 100);
-    check_invariance(*state, (struct layer_shape){19, 1, 16}, KV_Q8, 500, 18);
+    check_invariance(*state, (struct layer_shape){1, 1, 2, 0}, KV_F16, 0, N_ROWS_MAX);
+    check_invariance(*state, (struct layer_shape){3, 1, 64, 0}, KV_F16, 580, 100);
+    check_invariance(*state, (struct layer_shape){19, 1, 16, 0}, KV_Q8, 500, 18);
 }
 
 static void so_they_do_where_segments_grow(void **state)
