@@ -28,6 +28,7 @@ UNIT_TESTS = \
 	tests/unit/scheduler.test \
 	tests/unit/selftest.test \
 	tests/unit/step_cost.test \
+	tests/unit/snapshot.test \
 	tests/unit/template.test
 UNIT_LIBS = $(ENGINE_LIBS) $(CMOCKA_LIBS)
 tests_unit_backend_test_SOURCES = tests/unit/backend.c tests/support/quantised_dot.h \
@@ -70,6 +71,8 @@ tests_unit_step_cost_test_SOURCES = tests/unit/step_cost.c tests/support/fake.c 
 tests_unit_step_cost_test_LDADD = $(UNIT_LIBS)
 tests_unit_selftest_test_SOURCES = tests/unit/selftest.c
 tests_unit_selftest_test_LDADD = $(UNIT_LIBS)
+tests_unit_snapshot_test_SOURCES = tests/unit/snapshot.c tests/support/fake.c tests/support/fake.h
+tests_unit_snapshot_test_LDADD = $(UNIT_LIBS)
 tests_unit_template_test_SOURCES = tests/unit/template.c
 tests_unit_template_test_LDADD = $(UNIT_LIBS)
 

@@ -82,10 +82,12 @@ def check(stage: Stage, model: Model) -> None:
         replies = one_by_one(client, caching)
         compare("cached", replies, drafts.count(replies, "cached"), "tokens were hits")
         kv = client.call("status")["kv"]
+        n_tokens = max(len(r["tokens"]) + r["max_tokens"] for r in requests) + 2 * kv["page_tokens"]
+        n_bytes = client.call("plan", context=n_tokens)["sequence_bytes"]
 
     # This pool holds the longest request, but not a full batch of short ones with their replies.
-    n_pages = max(len(r["tokens"]) + r["max_tokens"] for r in requests) // kv["page_tokens"] + 2
-    cramped = ["--step-tokens", CHUNK_TOKENS, "--kv-memory", n_pages * kv["page_bytes"]]
+    n_bytes = max(n_bytes, n_tokens // kv["page_tokens"] * kv["page_bytes"])
+    cramped = ["--step-tokens", CHUNK_TOKENS, "--kv-memory", n_bytes]
     with stage.attempt("chunked and preempted"), stage.serve("--model", path, *cramped) as daemon:
         client = daemon.connect()
         compare(f"in chunks of {CHUNK_TOKENS}", one_by_one(client, requests))

@@ -64,6 +64,11 @@ static void print_explanation(const kvc_value *explain)
                 "the first %" PRId64 " tokens had been computed before, but some were evicted or "
                 "cleared, or were made with another model or settings\n",
                 position);
+    } else if (strcmp(reason, "no_snapshot") == 0) {
+        fprintf(stderr,
+                "the first %" PRId64 " tokens matched, but this model resumes only from a "
+                "snapshot, and none was near\n",
+                position);
     } else if (strcmp(reason, "differs") == 0) {
         fprintf(stderr, "it leaves the nearest earlier prompt at token %" PRId64 "\n", position);
         print_snippet(explain, "earlier");

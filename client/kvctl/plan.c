@@ -25,15 +25,12 @@ static struct size_text size_of(const kvc_value *plan, const char *key)
     return units_size(int_of(plan, key));
 }
 
-static void add_needs(struct buf *out, const kvc_value *plan)
+static void add_dense_kv(struct buf *out, const kvc_value *plan)
 {
     int64_t layers = int_of(plan, "layers"), heads = int_of(plan, "kv_heads");
     int64_t head_size = int_of(plan, "head_size"), token_bytes = int_of(plan, "token_bytes");
     int64_t concurrency = int_of(plan, "concurrency");
     double value_bytes = (double)token_bytes / (double)(2 * layers * heads * head_size);
-    buf_printf(out, "  weights   %10s  %" PRId64 " parameters, %s\n",
-               size_of(plan, "weight_bytes").text, int_of(plan, "parameters"),
-               string_of(plan, "weights"));
     buf_printf(out,
                "  a token   %10s  2 x %" PRId64 " layer%s x %" PRId64 " KV head%s x %" PRId64
                " values x %g bytes (%s)\n",
@@ -42,6 +39,32 @@ static void add_needs(struct buf *out, const kvc_value *plan)
     buf_printf(out, "  KV        %10s  that x %" PRId64 " tokens x %" PRId64 " sequence%s\n",
                size_of(plan, "kv_bytes").text, int_of(plan, "context"), concurrency,
                plural(concurrency));
+}
+
+/* For a model with sliding windows or recurrent state. */
+static void add_grouped_kv(struct buf *out, const kvc_value *plan)
+{
+    int64_t concurrency = int_of(plan, "concurrency");
+    buf_printf(out, "  a token   %10s  in the layers with full attention (%s)\n",
+               size_of(plan, "token_bytes").text, string_of(plan, "kv_type"));
+    buf_printf(out,
+               "  snapshot  %10s  the other layers' windows or state, where a prefix is cached\n",
+               size_of(plan, "snapshot_bytes").text);
+    buf_printf(out, "  sequence  %10s  all layers, while it computes %" PRId64 " tokens\n",
+               size_of(plan, "sequence_bytes").text, int_of(plan, "context"));
+    buf_printf(out, "  KV        %10s  that x %" PRId64 " sequence%s\n",
+               size_of(plan, "kv_bytes").text, concurrency, plural(concurrency));
+}
+
+static void add_needs(struct buf *out, const kvc_value *plan)
+{
+    buf_printf(out, "  weights   %10s  %" PRId64 " parameters, %s\n",
+               size_of(plan, "weight_bytes").text, int_of(plan, "parameters"),
+               string_of(plan, "weights"));
+    if (int_of(plan, "snapshot_bytes") > 0)
+        add_grouped_kv(out, plan);
+    else
+        add_dense_kv(out, plan);
     buf_printf(out, "  total     %10s\n", size_of(plan, "total_bytes").text);
 }
 

@@ -112,7 +112,6 @@ static void answer(struct request *request)
 {
     struct cache_pin *self = request->state;
     struct daemon *daemon = request->daemon;
-    size_t bytes = request->generation->result.keys.n * request->served->runner->info.page_bytes;
     self->unstored_pin = 0;
     orphans_dispose(request, &self->orphans, CACHE_COMMAND_ERASE);
     publish(request);
@@ -120,7 +119,7 @@ static void answer(struct request *request)
         daemon->hooks->on_pin_ttl(daemon, self->ttl_ms);
     struct writer done;
     request_begin(request, &done, "done");
-    pin_write(&done, daemon, &self->pin, bytes);
+    pin_write(&done, daemon, &self->pin, request->generation->result.pinned_bytes);
     request_answer(request, &done);
 }
 

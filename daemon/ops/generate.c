@@ -133,6 +133,8 @@ struct input generate_limits(const struct request *request)
         .context = context_of(request),
         .max_tokens = (int)params_integer(&request->params, "max_tokens", 0),
         .truncate = params_bool(&request->params, "truncate", false),
+        .finds_branches = groups_need_snapshots(&request->served->runner->info.layout) &&
+                          params_bool(&request->params, "cache", true),
     };
 }
 
@@ -341,6 +343,7 @@ static void write_explanation(struct writer *writer, const struct request *reque
                                           [MISS_NEW] = "new",
                                           [MISS_EVICTED] = "evicted",
                                           [MISS_DIFFERS] = "differs",
+                                          [MISS_NO_SNAPSHOT] = "no_snapshot",
                                           [MISS_DISABLED] = "disabled"};
     const struct job_result *result = &request->generation->result;
     const struct explanation *why = result->explanation;
@@ -352,7 +355,7 @@ static void write_explanation(struct writer *writer, const struct request *reque
     writer_unsigned(writer, "computed_tokens", request->generation->n_prompt - n_cached);
     writer_int(writer, "steps", why->n_steps);
     writer_string(writer, "reason", reasons[why->miss]);
-    if (why->miss == MISS_EVICTED || why->miss == MISS_DIFFERS)
+    if (why->miss == MISS_EVICTED || why->miss == MISS_DIFFERS || why->miss == MISS_NO_SNAPSHOT)
         writer_int(writer, "position", why->position);
     if (why->miss == MISS_DIFFERS) {
         write_snippet(writer, "common", tokenizer, &why->common);

@@ -114,9 +114,10 @@ static int store_turn(struct request *request, struct error *error)
     if (turn->removes_text)
         store_release_after(store, session, op->transcript.n_stored, &released);
     store_save(store, session, &op->transcript);
-    if (result->keys.n > 0)
-        turn->n_known_pages = store_hold(store, session->id, &result->keys,
-                                         keeps_old_pages ? NULL : &op->orphans.keys);
+    if (result->explanation)
+        turn->n_known_pages = store_count_held(
+            store, session->id, &(struct keys){result->keys.items, result->n_chain_keys, 0});
+    store_hold(store, session->id, &result->keys, keeps_old_pages ? NULL : &op->orphans.keys);
     store_find_orphans(store, &released, &op->orphans.keys);
     if ((r = orphans_commit(request, &op->orphans, error)) < 0) {
         turn->drops_pin = session->pinned;
@@ -135,6 +136,8 @@ static void correct_explanation(const struct turn *turn, const struct job_result
     struct explanation *why = result->explanation;
     int n_reused = tier_total(result->n_reused);
     int n_known = (int)MIN(turn->n_known_pages, (n_prompt - 1) / PAGE_TOKENS) * PAGE_TOKENS;
+    if (why->miss == MISS_NO_SNAPSHOT && why->position >= n_known)
+        return;
     if (n_reused < n_known && why->miss != MISS_EVICTED)
         *why = (struct explanation){
             .miss = MISS_EVICTED, .n_steps = why->n_steps, .position = n_known};

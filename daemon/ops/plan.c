@@ -22,7 +22,7 @@ struct plan {
     int n_layers, model_context;
     uint64_t n_parameters, weight_bytes, memory_bytes;
     uint64_t address_bytes; /* the address space that would be free with no model loaded */
-    uint64_t page_bytes;    /* with any padding that the back end adds */
+    struct cache_layout layout;
 };
 
 static int measure(struct request *request, struct error *error)
@@ -36,13 +36,13 @@ static int measure(struct request *request, struct error *error)
         return r;
 
     struct backend_config backend = runner_backend_config(&plan->settings, hparams.context);
-    struct backend_needs needs = plan->settings.backend->measure(&outline.program, &backend);
+    struct backend_needs needs = runner_measure(&outline.program, &plan->settings, &backend);
     plan->n_parameters = program_n_parameters(&outline.program);
     plan->attention = hparams.attention;
     plan->n_layers = hparams.n_layers;
     plan->model_context = hparams.context;
     plan->weight_bytes = needs.weight_bytes;
-    plan->page_bytes = needs.layout.page_bytes;
+    plan->layout = needs.layout;
 
     /* The GPU's free memory is as it was before any model was loaded. */
     uint64_t host = runner_host_memory(), files = program_file_bytes(&outline.program);
@@ -62,12 +62,19 @@ static void answer(struct request *request)
     uint64_t concurrency = params_integer(&request->params, "concurrency", 1);
     uint64_t token_bytes = (uint64_t)2 * plan->n_layers * plan->attention.n_kv_heads *
                            kv_head_bytes(settings->kv_type, plan->attention.head_dim);
-    uint64_t kv_bytes =
-        (uint64_t)fmin((double)token_bytes * (double)(context * concurrency), 0x1p62);
+    const struct cache_layout *layout = &plan->layout;
+    int sequence_pages = groups_sequence_pages(layout, 0, (int)context, settings->max_tokens);
+    uint64_t sequence_bytes = token_bytes * context;
+    if (groups_need_snapshots(layout)) {
+        token_bytes = groups_have_full_attention(layout) ? layout->page_bytes / PAGE_TOKENS : 0;
+        sequence_bytes = sequence_pages * layout->page_bytes;
+    }
+    uint64_t kv_bytes = (uint64_t)fmin((double)sequence_bytes * (double)concurrency, 0x1p62);
     uint64_t room =
         MIN(settings->kv_bytes, plan->memory_bytes - MIN(plan->weight_bytes, plan->memory_bytes));
-    uint64_t n_pages = room / plan->page_bytes;
-    uint64_t max_context = MIN(n_pages / concurrency * PAGE_TOKENS, (uint64_t)plan->model_context);
+    uint64_t n_pages = room / layout->page_bytes;
+    uint64_t max_context = groups_context(layout, (int64_t)(n_pages / concurrency),
+                                          plan->model_context, settings->max_tokens);
 
     struct writer done;
     request_begin(request, &done, "done");
@@ -84,13 +91,17 @@ static void answer(struct request *request)
     writer_unsigned(&done, "concurrency", concurrency);
     writer_unsigned(&done, "weight_bytes", plan->weight_bytes);
     writer_unsigned(&done, "token_bytes", token_bytes);
+    writer_unsigned(&done, "sequence_bytes", sequence_bytes);
+    writer_unsigned(&done, "snapshot_bytes",
+                    groups_snapshot_pages(layout, MAX((int)context / PAGE_TOKENS, 1)) *
+                        layout->page_bytes);
     writer_unsigned(&done, "kv_bytes", kv_bytes);
     writer_unsigned(&done, "total_bytes", plan->weight_bytes + kv_bytes);
     writer_unsigned(&done, "memory_bytes", plan->memory_bytes);
     writer_unsigned(&done, "kv_room_bytes", room);
     writer_bool(&done, "fits", context <= max_context);
     writer_unsigned(&done, "max_context", max_context);
-    writer_unsigned(&done, "max_concurrency", n_pages / MAX(DIV_UP(context, PAGE_TOKENS), 1));
+    writer_unsigned(&done, "max_concurrency", n_pages / MAX(sequence_pages, 1));
     request_answer(request, &done);
 }
 

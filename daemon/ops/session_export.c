@@ -1,7 +1,7 @@
 /*
  * `session_export`: a session's messages, and with `kv` its pages. Those are the full pages that
- * the next turn would start with, computed first if need be. The last, partial page is left out,
- * which costs the importer at most 15 tokens.
+ * the next turn would start with, and any snapshot at their end, computed first if need be. The
+ * last, partial page is left out, which costs the importer at most 15 tokens.
  */
 #include "daemon/request/backpressure.h"
 #include "daemon/sessions/session_events.h"
@@ -16,7 +16,7 @@ static const struct param keys[] = {
 struct session_export {
     struct session_op op;
     struct keys local_keys, exported_keys; /* see session_page_keys */
-    size_t n_asked, n_sent;
+    size_t n_public, n_asked, n_sent;
 };
 
 static void answer(struct request *request)
@@ -31,12 +31,18 @@ static request_step read_page;
 
 static void send_page(struct request *request)
 {
+    struct session_export *self = request->state;
+    size_t i = self->n_asked - 1;
     if (request->answer.count) {
         struct writer writer;
         request_begin(request, &writer, "data");
         writer_bytes(&writer, "page", request->answer.record.data, request->answer.record.size);
         request_send(request, &writer);
-        ((struct session_export *)request->state)->n_sent++;
+        self->n_sent++;
+    } else if (i < self->n_public &&
+               !key_equal(&self->local_keys.items[i], &self->exported_keys.items[i])) {
+        /* The snapshot has this page from a published prefix, so ask again under that key. */
+        self->local_keys.items[--self->n_asked] = self->exported_keys.items[i];
     }
     request_drain(request, read_page);
 }
@@ -105,8 +111,7 @@ static void proceed(struct request *request)
         answer(request);
         return;
     }
-    session_page_keys(request, published_pages(&request->served->published, tokens),
-                      &self->local_keys, &self->exported_keys);
+    self->n_public = session_page_keys(request, &self->local_keys, &self->exported_keys);
     generation_prefill(request, (struct job_spec){.owner = self->op.session.id}, on_prefilled);
 }
 

@@ -226,8 +226,7 @@ static bool offer_page(struct request *request)
 static void offer_first_page(struct request *request)
 {
     struct import *import = request->state;
-    import->n_public = published_pages(&request->served->published, &request->prep->prompt.tokens);
-    session_page_keys(request, (int)import->n_public, &import->local_keys, &import->expected);
+    import->n_public = session_page_keys(request, &import->local_keys, &import->expected);
     if (!offer_page(request))
         take_frame(request);
 }

@@ -59,6 +59,8 @@ void generation_submit(struct request *request, struct job_spec spec, request_st
         spec.n_public = published_pages(&request->served->published, &prompt->tokens);
     spec.reply = TAKE(generation->reply);
     spec.prompt = prompt->tokens;
+    spec.n_system_tokens = prompt->n_system_tokens;
+    spec.n_stable_tokens = prompt->n_stable_tokens;
     prompt->tokens = (struct tokens){0};
     engine_submit(request->daemon->engine, &spec);
     models_note_work(request->daemon->models, request->served);

@@ -9,7 +9,12 @@
 bool pin_may_fit(struct request *request)
 {
     const struct runner_info *info = &request->served->runner->info;
-    size_t bytes = DIV_UP(request->prep->prompt.tokens.n, PAGE_TOKENS) * info->page_bytes;
+    int n_tokens = (int)request->prep->prompt.tokens.n, boundary = n_tokens / PAGE_TOKENS;
+    size_t n_pages = DIV_UP(n_tokens, PAGE_TOKENS);
+    if (groups_need_snapshots(&info->layout))
+        n_pages = groups_snapshot_pages(&info->layout, boundary) +
+                  (groups_have_full_attention(&info->layout) ? boundary : 0);
+    size_t bytes = n_pages * info->page_bytes;
     struct pin_excess *excess = &request->generation->result.refused_pin;
     *excess = pins_check(&request->tenant->account, bytes, bytes, info->pin_bytes);
     return excess->bytes == 0;

@@ -75,11 +75,14 @@ int session_prepare_prefix(struct request *request, struct error *error)
     return r;
 }
 
-void session_page_keys(const struct request *request, int n_public, struct keys *local,
-                       struct keys *exported)
+size_t session_page_keys(const struct request *request, struct keys *local, struct keys *exported)
 {
-    struct chain chain = {request->served->runner->root, request->tenant->account.id, n_public};
-    *local = keys_of_chain(&chain, &request->prep->prompt.tokens);
-    chain.n_public = CHAIN_PUBLIC;
-    *exported = keys_of_chain(&chain, &request->prep->prompt.tokens);
+    const struct runner *runner = request->served->runner;
+    const struct tokens *tokens = &request->prep->prompt.tokens;
+    struct chain chain = {runner->root, request->tenant->account.id, CHAIN_PUBLIC};
+    size_t n_public;
+    *exported = groups_resume_keys(&runner->info.layout, &chain, tokens, &n_public);
+    chain.n_public = published_pages(&request->served->published, tokens);
+    *local = groups_resume_keys(&runner->info.layout, &chain, tokens, &n_public);
+    return n_public;
 }

@@ -17,7 +17,7 @@ void session_adopt_model(struct request *request);
 /* An operation's `prepare`: the prompt is what the session's next turn will start with. */
 int session_prepare_prefix(struct request *request, struct error *error);
 
-/* The keys of the prepared prompt's pages: as this tenant's cache has them, given `n_public`
- * published pages, and as an export has them, which names no tenant. */
-void session_page_keys(const struct request *request, int n_public, struct keys *local,
-                       struct keys *exported);
+/* The keys of the pages needed to resume after the prepared prompt's last full page: as this
+ * tenant's cache has them, and as an export has them, which is without any tenant. Returns how many
+ * of them, from the first, are within a published prefix. */
+size_t session_page_keys(const struct request *request, struct keys *local, struct keys *exported);

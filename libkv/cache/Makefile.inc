@@ -3,6 +3,7 @@ libkv_libkv_la_SOURCES += \
 	libkv/cache/cache.c libkv/cache/cache.h \
 	libkv/cache/disk.c libkv/cache/disk.h \
 	libkv/cache/eviction.c libkv/cache/eviction.h \
+	libkv/cache/groups.c libkv/cache/groups.h \
 	libkv/cache/key.c libkv/cache/key.h \
 	libkv/cache/offloader.c libkv/cache/offloader.h \
 	libkv/cache/page.h \

@@ -166,7 +166,7 @@ static struct page *begin_update(struct cache *cache, int32_t id)
 {
     struct page *page = &cache->pages[id];
     update_counts(cache, page, -1);
-    list_remove(&page->link);
+    eviction_remove(page);
     return page;
 }
 
@@ -186,7 +186,7 @@ static void end_update(struct cache *cache, struct page *page, int eviction_prio
     if (page->n_references == 0 && is_complete(page) && !page->free_on_release) {
         int own = page->held ? EVICTION_PRIORITY_HELD + page->eviction_priority % 2
                              : page->eviction_priority;
-        list_insert_before(&page->tenant->idle[MAX(eviction_priority, own)], &page->link);
+        eviction_insert(page, MAX(eviction_priority, own));
     } else if (page->n_references == 0) {
         reset_page(cache, page);
         list_insert_before(&cache->free, &page->link);
@@ -200,11 +200,12 @@ static struct page *reclaim_page(struct cache *cache)
     struct page *page = list_last(&cache->free, struct page, link);
     if (!page) {
         eviction_start(&cache->tenants);
-        page = eviction_next(&cache->tenants, NULL, 0);
-        cache->n_evictions += page != NULL;
+        if (!(page = eviction_next(&cache->tenants, NULL, 0)))
+            return NULL;
+        page->tenant->inflation = MAX(page->tenant->inflation, page->credit);
+        cache->n_evictions++;
     }
-    if (page)
-        reset_page(cache, begin_update(cache, page_id(cache, page)));
+    reset_page(cache, begin_update(cache, page_id(cache, page)));
     return page;
 }
 
@@ -230,6 +231,15 @@ int32_t cache_allocate(struct cache *cache, struct tenant_kv_usage *tenant)
     page->n_references = 1;
     end_update(cache, page, 0);
     return page_id(cache, page);
+}
+
+int32_t cache_allocate_for(struct cache *cache, struct tenant_kv_usage *tenant,
+                           const struct page_use *use, bool pool_only)
+{
+    int32_t id = cache_allocate(cache, tenant);
+    cache->pages[id].pool_only = pool_only;
+    cache_note_use(cache, id, use);
+    return id;
 }
 
 void cache_set_key(struct cache *cache, int32_t id, const struct page_key *key, int n_tokens)
@@ -268,10 +278,43 @@ void cache_release(struct cache *cache, int32_t id, int eviction_priority)
     end_update(cache, page, eviction_priority);
 }
 
+bool cache_can_supply(const struct cache *cache, const struct page_key *key)
+{
+    int32_t id = cache_find(cache, key);
+    return id == CACHE_MISS ? cache->config.hooks->is_stored(cache->config.context, key)
+                            : cache->pages[id].loading || is_complete(&cache->pages[id]);
+}
+
+void cache_touch(struct cache *cache, int32_t id)
+{
+    cache_retain(cache, id);
+    cache_release(cache, id, EVICTION_PRIORITY_MAX);
+}
+
 void cache_raise_priority(struct cache *cache, int32_t id, int eviction_priority)
 {
     cache->pages[id].eviction_priority =
         (uint8_t)MAX(cache->pages[id].eviction_priority, eviction_priority);
+}
+
+void cache_rank(struct cache *cache, int32_t id, int eviction_priority, float value)
+{
+    struct page *page = begin_update(cache, id);
+    cache_raise_priority(cache, id, eviction_priority);
+    page->value = MAX(page->value, value);
+    page->superseded = false;
+    end_update(cache, page, 0);
+}
+
+void cache_supersede(struct cache *cache, int32_t id)
+{
+    if (cache->pages[id].superseded)
+        return;
+    struct page *page = begin_update(cache, id);
+    page->eviction_priority = 0;
+    page->value = 0;
+    page->superseded = true;
+    end_update(cache, page, 0);
 }
 
 void cache_note_use(struct cache *cache, int32_t id, const struct page_use *use)
@@ -309,13 +352,13 @@ void cache_unpin(struct cache *cache, int32_t id)
 static void save(struct cache *cache, struct page *page)
 {
     if (page->save_state != PAGE_UNSAVED || !is_complete(page) || page->pool_only ||
-        page->free_on_release)
+        page->free_on_release || (page->superseded && !page->held))
         return;
     bool started = cache->config.hooks->save(cache->config.context, page_id(cache, page));
     page->save_state = started ? PAGE_SAVING : PAGE_SAVE_DONE;
 }
 
-void cache_hold(struct cache *cache, int32_t id, bool held)
+static void set_hold(struct cache *cache, int32_t id, bool held)
 {
     struct page *page = begin_update(cache, id);
     /* A save that began while the page was unheld may stop at RAM, so start again. */
@@ -326,15 +369,29 @@ void cache_hold(struct cache *cache, int32_t id, bool held)
     page->held = held;
     page->free_on_release &= !held;
     end_update(cache, page, 0);
+}
+
+void cache_hold(struct cache *cache, int32_t id, bool held)
+{
+    set_hold(cache, id, held);
     if (held)
-        save(cache, page);
+        save(cache, &cache->pages[id]);
+}
+
+void cache_hold_unsaved(struct cache *cache, int32_t id)
+{
+    set_hold(cache, id, true);
 }
 
 void cache_save_held(struct cache *cache)
 {
-    for (int i = 0; i < cache->n_touched; i++)
-        if (cache->pages[i].held)
-            cache_hold(cache, i, true);
+    for (struct page *page = cache->pages; page < cache->pages + cache->n_touched; page++) {
+        if (!page->held)
+            continue;
+        if (page->save_state == PAGE_SAVE_DONE) /* The saved copy may be gone by now. */
+            page->save_state = PAGE_UNSAVED;
+        save(cache, page);
+    }
 }
 
 void cache_drop(struct cache *cache, int32_t id)

@@ -84,12 +84,22 @@ int cache_protected(const struct cache *cache, const struct tenant_kv_usage *req
 /* Needs cache_available() > 0. The page is empty, and has one reference and no key. */
 int32_t cache_allocate(struct cache *cache, struct tenant_kv_usage *tenant);
 
+/* The same for a sequence, which gives the page its first use and sets `pool_only`. */
+int32_t cache_allocate_for(struct cache *cache, struct tenant_kv_usage *tenant,
+                           const struct page_use *use, bool pool_only);
+
 /* Enters a page in the prefix index, unless it has a key already or another page has this key. */
 void cache_set_key(struct cache *cache, int32_t id, const struct page_key *key, int n_tokens);
 
 /* Returns the page with this key, or CACHE_MISS. The page may not be computed yet. */
 int32_t cache_find(const struct cache *cache, const struct page_key *key);
 void cache_retain(struct cache *cache, int32_t id);
+
+/* Whether the key's page is computed or being loaded, or else is in a lower tier. */
+bool cache_can_supply(const struct cache *cache, const struct page_key *key);
+
+/* Gives an idle page the highest eviction priority, until the page is next referenced. */
+void cache_touch(struct cache *cache, int32_t id);
 
 /*
  * Drops a reference. If that was the last, a complete page becomes idle and any other is freed.
@@ -99,6 +109,12 @@ void cache_release(struct cache *cache, int32_t id, int eviction_priority);
 
 /* Raises the eviction priority of a page in use, for as long as the page keeps its contents. */
 void cache_raise_priority(struct cache *cache, int32_t id, int eviction_priority);
+
+/* Raises a page's eviction priority and value in the same way, and counts as its latest release. */
+void cache_rank(struct cache *cache, int32_t id, int eviction_priority, float value);
+
+/* Undoes cache_rank, until its next call. Unless held, the page goes first and is not saved. */
+void cache_supersede(struct cache *cache, int32_t id);
 
 /*
  * Records a use. The page keeps its first owner and its latest time. So a page may be written to
@@ -112,6 +128,9 @@ void cache_unpin(struct cache *cache, int32_t id);
 
 /* Sets or clears the page's hold (see page.h). Setting it starts a save. */
 void cache_hold(struct cache *cache, int32_t id, bool held);
+
+/* Sets the hold, but leaves the save to eviction or cache_save_held. */
+void cache_hold_unsaved(struct cache *cache, int32_t id);
 
 /* Starts a save for each held page that the lower tiers lack. */
 void cache_save_held(struct cache *cache);

@@ -16,10 +16,46 @@
  * in time, are marked "surplus" (see n_tokens_to_keep in sched/scheduler.c). All surplus pages of a
  * class are evicted before its other pages. More tokens are recomputed in total, and fewer turns
  * miss the target; docs/sessions.md has the figures.
+ *
+ * With snapshots (groups.h), pages differ in the work that they save, which is their "value". So a
+ * list is really in the order of GreedyDual-Size. A released page's credit is its value plus the
+ * highest credit evicted so far, and the lowest credit goes first. Valuable pages thus last longer,
+ * but not for ever. Without snapshots every value is 0, and the order is LRU.
  */
 #include "libkv/cache/eviction.h"
 
 #include "common/base/macros.h"
+
+static double credit_of(struct list *link)
+{
+    return CONTAINER_OF(link, struct page, link)->credit;
+}
+
+/* Pages come in runs of equal credit, so a search from the last insertion is usually short. */
+void eviction_insert(struct page *page, int priority)
+{
+    struct tenant_kv_usage *tenant = page->tenant;
+    struct list *head = &tenant->idle[priority], *next = head;
+    page->credit = tenant->inflation + page->value;
+    if (!list_empty(head) && credit_of(head->prev) > page->credit) {
+        if (tenant->last_inserted && tenant->last_inserted_priority == priority)
+            next = &tenant->last_inserted->link;
+        while (next->prev != head && credit_of(next->prev) > page->credit)
+            next = next->prev;
+        while (credit_of(next) <= page->credit)
+            next = next->next;
+        tenant->last_inserted = page;
+        tenant->last_inserted_priority = priority;
+    }
+    list_insert_before(next, &page->link);
+}
+
+void eviction_remove(struct page *page)
+{
+    if (page->tenant && page->tenant->last_inserted == page)
+        page->tenant->last_inserted = NULL;
+    list_remove(&page->link);
+}
 
 void eviction_start(const struct list *tenants)
 {

@@ -3,6 +3,12 @@
 
 #include "libkv/cache/page.h"
 
+/* Adds a page to one of its tenant's idle lists. */
+void eviction_insert(struct page *page, int priority);
+
+/* Takes a page out of whichever list it is in. */
+void eviction_remove(struct page *page);
+
 /* Starts a walk over the idle pages in eviction order. Any change to the idle lists ends it. */
 void eviction_start(const struct list *tenants);
 

@@ -1,13 +1,14 @@
 /*
  * The pool's bookkeeping for one KV page and for one tenant. It belongs to the engine thread.
  *
- * A page (a block, in vLLM) stores the KV of PAGE_TOKENS consecutive tokens of a sequence. Its
- * "owner" is the named thing that it was computed for: a session, a pin or a cache key. A cache key
- * is a name that a client gives to a series of stateless requests, and is unrelated to page keys.
+ * A page (a block, in vLLM) stores the KV of PAGE_TOKENS consecutive tokens of a sequence, or a
+ * part of its recurrent state (groups.h). A page's "owner" is the named thing that it was computed
+ * for: a session, a pin or a cache key. A cache key is a name that a client gives to a series of
+ * stateless requests, and is unrelated to page keys.
  *
- * An owner keeps pages in two ways. A "hold" is soft: the page is saved to disk at once, and is
- * among the last to be evicted from each tier. A "pin" is hard: the page is never evicted from the
- * pool.
+ * An owner keeps pages in two ways. A "hold" is soft: the page is saved to disk, at once unless it
+ * is in a snapshot, and is among the last to be evicted from each tier. A "pin" is hard: the page
+ * is never evicted from the pool.
  */
 #pragma once
 
@@ -57,7 +58,10 @@ struct tenant_kv_usage {
      */
     bool has_excess_demand;
     struct list link;                        /* in the cache's list of tenants that have pages */
-    struct list idle[N_EVICTION_PRIORITIES]; /* LRU lists, least recently released first */
+    struct list idle[N_EVICTION_PRIORITIES]; /* each in order of `credit`, then of release */
+    double inflation;                        /* the highest credit of any page evicted so far */
+    struct page *last_inserted;              /* where eviction_insert starts to search; or NULL */
+    int last_inserted_priority;
 
     /* How far the current walk over eviction victims has come in `idle`. See eviction.h. */
     struct {
@@ -82,6 +86,9 @@ struct page {
     int n_references, n_pins;  /* Each pin is also a reference. */
     uint8_t n_key_tokens;      /* how many of the page's tokens its key covers; 0 if no key */
     uint8_t eviction_priority; /* the highest that any sequence has given the page */
+    float value;               /* the highest given by cache_rank; see eviction.c */
+    double credit;             /* its place in an idle list */
+    bool superseded;           /* It is in a snapshot that is not worth saving. */
     bool held;                 /* An owner holds the page. */
     bool loading;              /* A loader thread is filling it. */
     bool free_on_release;      /* It was dropped while referenced. */
@@ -95,6 +102,7 @@ struct page {
     /* Sequences write these too. */
     uint8_t n_filled;    /* leading tokens whose KV is computed */
     bool pool_only;      /* Never offload it: its request has caching off. */
+    bool is_at_branch;   /* It marks a snapshot at which prompts were seen to branch. */
     enum tier source;    /* the tier it was loaded from, until a sequence counts the hit */
     uint64_t write_step; /* the last step in which a sequence claimed it for writing */
 };

@@ -105,11 +105,48 @@ static int render(const struct chat_model *model, const struct chat_input *chat,
     return splice_encode(model->tokenizer, &prompt, chat->messages, &out->tokens, error);
 }
 
-static int encode_chat(const struct chat_model *model, const struct input *input,
-                       struct encoded *out, struct error *error)
+/*
+ * How many leading tokens `prompt` shares with a probe. The probe has the chat's first
+ * `n_messages`, then a reply if `has_reply`, and then a user message that real ones are unlikely to
+ * start with.
+ */
+static int n_shared_with_probe(const struct chat_model *model, struct chat_input chat,
+                               size_t n_messages, bool has_reply, const struct tokens *prompt)
+{
+    CLEANUP(messages_free) struct messages messages = {0};
+    CLEANUP(buf_free) struct buf text = {0};
+    buf_add_string(&text, "~");
+    for (size_t i = 0; i < n_messages; i++)
+        messages_add(&messages, message_ref(&chat.messages->items[i]));
+    if (has_reply)
+        messages_add(&messages, message_new(ROLE_ASSISTANT, &text));
+    messages_add(&messages, message_new(ROLE_USER, &text));
+    chat.messages = &messages;
+
+    struct encoded probe = {0};
+    size_t n = 0;
+    if (render(model, &chat, &probe, &(size_t){0}, &(struct error){0}) >= 0)
+        while (n < MIN(probe.tokens.n, prompt->n) && probe.tokens.ids[n] == prompt->ids[n])
+            n++;
+    tokens_free(&probe.tokens);
+    return (int)n;
+}
+
+/* Templates rewrite history, as by dropping old reasoning, so only rendering shows what stays. */
+static void find_branches(const struct chat_model *model, const struct chat_input *chat,
+                          struct encoded *out)
+{
+    size_t n = 0;
+    while (n < chat->messages->n && role_is_instruction(chat->messages->items[n].role))
+        n++;
+    out->n_system_tokens = n_shared_with_probe(model, *chat, n, false, &out->tokens);
+    out->n_stable_tokens = n_shared_with_probe(model, *chat, chat->messages->n, true, &out->tokens);
+}
+
+static int render_truncated(const struct chat_model *model, const struct input *input,
+                            struct chat_input chat, struct encoded *out, struct error *error)
 {
     size_t n_bytes;
-    struct chat_input chat = adapt(model, input->chat);
     int r = render(model, &chat, out, &n_bytes, error);
     size_t n_whole = out->tokens.n, wanted = input_truncated_size(input), context = input->context;
     if (r < 0 || !input->truncate || n_whole < context)
@@ -129,6 +166,16 @@ static int encode_chat(const struct chat_model *model, const struct input *input
             break;
     }
     out->n_truncated = n_whole - MIN(n_whole, out->tokens.n);
+    return r;
+}
+
+static int encode_chat(const struct chat_model *model, const struct input *input,
+                       struct encoded *out, struct error *error)
+{
+    struct chat_input chat = adapt(model, input->chat);
+    int r = render_truncated(model, input, chat, out, error);
+    if (r >= 0 && input->finds_branches && out->tokens.n < (size_t)input->context)
+        find_branches(model, &chat, out);
     return r;
 }
 

@@ -23,12 +23,17 @@ struct input {
     int max_tokens; /* or 0 */
     bool truncate;
     struct json_object *keep; /* the strings that truncation leaves whole (truncate.h), or NULL */
+    bool finds_branches;      /* For a chat, also find where later prompts will differ from it. */
 };
 
 struct encoded {
     struct tokens tokens; /* The caller frees them. */
     size_t n_truncated;   /* tokens that were cut */
     enum reply_start start;
+
+    /* With `finds_branches`: how many leading tokens other prompts will share. 0 if unknown. */
+    int n_system_tokens; /* any chat with the same instructions and tools */
+    int n_stable_tokens; /* this chat, once it has a reply and another user message */
 };
 
 /*

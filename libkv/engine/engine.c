@@ -17,6 +17,12 @@ enum { STALL_POLL_MS = 250 };
 /* Queue positions are recomputed this often, and whenever a job arrives. */
 enum { QUEUE_UPDATE_MS = 250 };
 
+/*
+ * A turn replaces its conversation's snapshots, which are large. So they are written only once the
+ * engine is idle and the model's latest such turn is this old, if eviction has not written them.
+ */
+#define SNAPSHOT_SAVE_DELAY_NS (60 * (int64_t)NS_PER_S)
+
 enum { JOB_BUCKETS = 1024 };
 
 /* A dropped runner keeps its slot until its offloader ops have finished. */
@@ -252,12 +258,32 @@ static bool has_sequences(const struct engine *engine)
     return false;
 }
 
+/* Saves the held snapshots that are due. Returns the milliseconds until more are; or -1. */
+static int save_snapshots(struct engine *engine)
+{
+    int64_t wait_ns = INT64_MAX;
+    for (int i = 0; i < engine->n_runners && !*engine->failure.message; i++) {
+        struct runner *runner = engine->runners[i];
+        if (!runner->unsaved_ns)
+            continue;
+        int64_t left_ns = runner->unsaved_ns + SNAPSHOT_SAVE_DELAY_NS - clock_ns();
+        if (left_ns > 0) {
+            wait_ns = MIN(wait_ns, left_ns);
+        } else {
+            cache_save_held(runner->cache);
+            runner->unsaved_ns = 0;
+        }
+    }
+    return wait_ns == INT64_MAX ? -1 : (int)DIV_UP(wait_ns, NS_PER_MS);
+}
+
 static void wait_for_tasks(struct engine *engine)
 {
     bool is_idle = !has_sequences(engine);
+    int timeout_ms = is_idle ? save_snapshots(engine) : STALL_POLL_MS;
     publish(engine);
     engine->is_idle = is_idle;
-    poll(&(struct pollfd){engine->tasks.fd, POLLIN, 0}, 1, is_idle ? -1 : STALL_POLL_MS);
+    poll(&(struct pollfd){engine->tasks.fd, POLLIN, 0}, 1, timeout_ms);
     engine->heartbeat += is_idle;
     engine->is_idle = false;
 }

@@ -24,8 +24,9 @@ struct job_spec {
     struct account *account;
     int n_public; /* leading pages in a published prefix; CHAIN_PUBLIC to publish the prompt */
     int64_t arrival_ns;
-    uint64_t arrival_step; /* engine_steps() at arrival */
-    struct tokens prompt;  /* shorter than the context */
+    uint64_t arrival_step;                /* engine_steps() at arrival */
+    struct tokens prompt;                 /* shorter than the context */
+    int n_system_tokens, n_stable_tokens; /* as in struct encoded */
     struct reply *reply;
     struct sampling sampling;
     int max_tokens; /* 0: the rest of the context */

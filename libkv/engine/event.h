@@ -30,6 +30,8 @@ struct job_result {
     int n_drafted, n_accepted;
     int64_t admitted_ns; /* 0 if the job was never admitted */
     struct keys keys;    /* of the job's pages, if the job has an `owner` */
+    size_t n_chain_keys; /* The first of those are keys of the chain; the rest are snapshots'. */
+    size_t pinned_bytes; /* for a job without a reply: the size of a pin of its pages */
     struct pin_excess refused_pin;
     struct explanation *explanation; /* if asked for */
 };

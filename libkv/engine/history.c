@@ -129,7 +129,14 @@ struct explanation history_explain(const struct history *history, const struct s
         }
     }
 
-    if (n_reused < MIN(n_computed_before, seq->n_prompt - 1) / PAGE_TOKENS * PAGE_TOKENS)
+    int n_expected = MIN(n_computed_before, seq->n_prompt - 1) / PAGE_TOKENS * PAGE_TOKENS;
+    /* Without full attention, the cache has no pages between snapshots to show a match. */
+    int n_matched = seq->groups && !groups_have_full_attention(seq->groups->layout)
+                        ? n_expected
+                        : seq->n_matched_tokens;
+    if (n_reused < n_matched && n_matched >= n_expected)
+        return (struct explanation){.miss = MISS_NO_SNAPSHOT, .position = n_matched};
+    if (n_reused < n_expected)
         return (struct explanation){.miss = MISS_EVICTED, .position = n_computed_before};
     if (!nearest)
         return (struct explanation){.miss = n_reused ? MISS_NONE : MISS_NEW};

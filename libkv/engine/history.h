@@ -7,11 +7,12 @@
 #include "libkv/sched/sequence.h"
 
 enum miss {
-    MISS_NONE,     /* The prompt reused all that it could. */
-    MISS_NEW,      /* The tenant has no earlier request to compare with. */
-    MISS_EVICTED,  /* The first `position` tokens were computed before, and since evicted. */
-    MISS_DIFFERS,  /* It differs from the most similar earlier request at `position`. */
-    MISS_DISABLED, /* The request has caching off. */
+    MISS_NONE,        /* The prompt reused all that it could. */
+    MISS_NEW,         /* The tenant has no earlier request to compare with. */
+    MISS_EVICTED,     /* The first `position` tokens were computed before, and since evicted. */
+    MISS_DIFFERS,     /* It differs from the most similar earlier request at `position`. */
+    MISS_NO_SNAPSHOT, /* The first `position` tokens matched, but no snapshot was near. */
+    MISS_DISABLED,    /* The request has caching off. */
 };
 
 enum { SNIPPET_BEFORE = 6, SNIPPET_AFTER = 10 };

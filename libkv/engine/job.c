@@ -7,6 +7,7 @@
 #include "libkv/chat/bans.h"
 #include "libkv/chat/reply.h"
 #include "libkv/sched/draft.h"
+#include "libkv/sched/snapshot.h"
 
 /*
  * A sequence's rank is its arrival time plus this delay. So a low-priority request that has waited
@@ -60,6 +61,8 @@ struct job *job_new(const struct job_spec *spec)
         .keeps_partial_page = spec->owner != 0,
         .is_scoring = spec->score,
         .sampling = spec->sampling,
+        .n_system_tokens = spec->n_system_tokens,
+        .n_stable_tokens = spec->n_stable_tokens,
         .tokens = spec->prompt,
     };
     /* With a private root key, the job shares no pages, yet finds its own after a preemption. */
@@ -116,24 +119,57 @@ static void note_progress(const struct job *job, struct list *events)
     event->progress.n_prompt = job->seq.n_prompt;
 }
 
-/* Reports the keys of an owner's pages and, if the reply is complete, holds or pins the pages. */
+/* Holds the pages that the pool has for `keys`, and returns how many. */
+static size_t hold_keys(const struct job *job, const struct keys *keys,
+                        void (*hold)(struct cache *cache, int32_t id))
+{
+    struct cache *cache = job->spec.runner->cache;
+    size_t n = 0;
+    for (size_t i = 0; i < keys->n; i++) {
+        int32_t page = cache_find(cache, &keys->items[i]);
+        if (page != CACHE_MISS) {
+            cache_note_use(cache, page, &job->seq.use);
+            hold(cache, page);
+            n++;
+        }
+    }
+    return n;
+}
+
+static void hold_and_save(struct cache *cache, int32_t id)
+{
+    cache_hold(cache, id, true);
+}
+
+/*
+ * Reports the keys of an owner's pages and, if the reply is complete, holds or pins the pages. The
+ * keys include every snapshot that the job took, so that erasing the turn finds them all. Only the
+ * snapshots that the next request would resume from are pinned or, for a job without a reply,
+ * saved at once.
+ */
 static void hold_pages(struct job *job, struct job_result *result)
 {
     struct runner *runner = job->spec.runner;
-    sequence_finalize_keys(&job->seq, runner->cache, runner->scheduler.hash, &result->keys);
+    struct sequence *seq = &job->seq;
+    CLEANUP(keys_free) struct keys keys = {0};
+    CLEANUP(keys_free) struct keys snapshots = {0};
+    sequence_finalize_keys(seq, runner->cache, runner->scheduler.hash, &keys);
+    result->keys = keys_copy(&keys);
+    result->n_chain_keys = keys.n;
+    snapshot_add_keys(seq, MARKS_WANTED | MARK_TAKEN, &result->keys);
     if (!finish_is_complete(result->finish) || job->spec.in_memory)
         return;
-    for (size_t i = 0; i < result->keys.n; i++) {
-        int32_t page = cache_find(runner->cache, &result->keys.items[i]);
-        if (page != CACHE_MISS) {
-            cache_note_use(runner->cache, page, &job->seq.use);
-            cache_hold(runner->cache, page, true);
-        }
-    }
-    if (!job->spec.pin)
-        return;
-    result->refused_pin = pins_set(&runner->shared->pins, job->spec.account, job->spec.owner,
-                                   runner->cache, &result->keys, runner->info.pin_bytes);
+    snapshot_add_keys(seq, MARKS_WANTED, &snapshots);
+    if (hold_keys(job, &snapshots, cache_hold_unsaved) > 0)
+        runner->unsaved_ns = clock_ns();
+    if (job->spec.reply)
+        hold_keys(job, &keys, hold_and_save);
+    snapshot_add_keys(seq, MARK_TURN, &keys);
+    if (!job->spec.reply)
+        result->pinned_bytes = hold_keys(job, &keys, hold_and_save) * runner->info.page_bytes;
+    if (job->spec.pin)
+        result->refused_pin = pins_set(&runner->shared->pins, job->spec.account, job->spec.owner,
+                                       runner->cache, &keys, runner->info.pin_bytes);
 }
 
 /* Ends and frees the job. The event `output` receives any text that was held back. */
@@ -251,11 +287,15 @@ void job_end_unschedulable(struct job *job, struct list *events)
         job_finish(job, FINISH_LENGTH, events);
         return;
     }
+    const struct runner_info *info = &runner->info;
+    int max_tokens = runner->scheduler.config.max_tokens;
+    int most = groups_have_full_attention(&info->layout) ? INT32_MAX : info->context;
     struct error error;
     error_format(&error,
                  "the prompt has %d tokens, and pins leave room for %d of the pool's %d; see "
                  "`kvctl cache list`, or raise kvserved's --kv-memory",
-                 job->seq.n_prompt, cache_capacity(runner->cache) * PAGE_TOKENS,
-                 runner->info.n_pages * PAGE_TOKENS);
+                 job->seq.n_prompt,
+                 groups_context(&info->layout, cache_capacity(runner->cache), most, max_tokens),
+                 groups_context(&info->layout, info->n_pages, most, max_tokens));
     job_fail(job, -E2BIG, &error, events);
 }

@@ -123,10 +123,10 @@ int runner_open(const struct model *model, const struct runner_config *config,
         shared->offloader, runner->backend, runner->cache, runner->info.page_bytes,
         .saves = xcalloc(runner->info.n_pages, sizeof(struct save *))};
     scheduler_init(&runner->scheduler,
-                   &(struct scheduler_config){config->max_seqs, config->max_tokens,
-                                              program_attention_span(&runner->weights.program),
-                                              config->speculates,
-                                              runner->weights.program.vocab_size},
+                   &(struct scheduler_config){
+                       config->max_seqs, config->max_tokens,
+                       program_attention_span(&runner->weights.program), config->speculates,
+                       runner->weights.program.vocab_size, runner->info.layout},
                    runner->cache);
     *out = TAKE(runner);
     return 0;

@@ -42,6 +42,7 @@ struct runner {
     int64_t submitted_ns;          /* when the latest step started */
     int64_t notified_ns;           /* when waiting jobs were last sent their positions */
     int64_t save_wait_start_ns;    /* when admission began to wait for saves; or 0 */
+    int64_t unsaved_ns;            /* when a job last left a held snapshot unsaved; or 0 */
     bool asleep;                   /* The back end is closed once the offloader is done with it. */
     bool dropped;                  /* The runner is closed once the offloader is done with it. */
     struct sampled_token *sampled; /* [max_seqs] */

@@ -6,6 +6,7 @@
 
 #include "common/base/machine.h"
 #include "common/base/units.h"
+#include "libkv/cache/groups.h"
 #include "libkv/model/arch/hparams.h"
 
 enum { PAGES_MAX = 1 << 22 };
@@ -27,6 +28,16 @@ struct backend_config runner_backend_config(const struct runner_config *config, 
         .max_outputs = config->max_seqs,
         .context = MIN(model_context, config->context ?: CONTEXT_MAX),
     };
+}
+
+struct backend_needs runner_measure(const struct program *program,
+                                    const struct runner_config *config,
+                                    const struct backend_config *backend)
+{
+    struct backend_needs needs = config->backend->measure(program, backend);
+    if (!config->speculates)
+        needs.layout.n_draft_pages = needs.layout.max_draft = 0;
+    return needs;
 }
 
 uint64_t runner_host_memory(void)
@@ -76,6 +87,7 @@ struct sizing {
     struct backend_device card;
     const char *advice; /* from quantisation_advice */
     uint64_t min_pool_bytes;
+    uint64_t min_sequence_bytes; /* for a sequence of PAGE_TOKENS tokens */
     struct error *error;
 };
 
@@ -139,10 +151,11 @@ static int check_budgets(const struct sizing *s)
                          "model, or kvserved's --model-memory",
                          units_size(s->needs.weight_bytes).text, units_size(budget).text,
                          s->advice);
-    if (s->needs.layout.page_bytes > s->config->kv_bytes)
-        return error_set(s->error, ENOMEM, "--kv-memory is %s, and one page of %d tokens needs %s",
-                         units_size(s->config->kv_bytes).text, PAGE_TOKENS,
-                         units_size(s->needs.layout.page_bytes).text);
+    if (s->min_sequence_bytes > s->config->kv_bytes)
+        return error_set(s->error, ENOMEM, "--kv-memory is %s, and one %s of %d tokens needs %s",
+                         units_size(s->config->kv_bytes).text,
+                         groups_need_snapshots(&s->needs.layout) ? "sequence" : "page", PAGE_TOKENS,
+                         units_size(s->min_sequence_bytes).text);
     return 0;
 }
 
@@ -151,12 +164,15 @@ int runner_choose_sizes(const struct program *program, const struct runner_confi
                         struct runner_info *info, struct error *error)
 {
     const struct backend_class *class = config->backend;
-    struct sizing s = {config, limits, class->measure(program, backend),
+    struct sizing s = {config, limits, runner_measure(program, config, backend),
                        .advice = quantisation_advice(program, class, *backend), .error = error};
-    size_t page_bytes = s.needs.layout.page_bytes;
+    const struct cache_layout *layout = &s.needs.layout;
+    size_t page_bytes = layout->page_bytes;
     assert(page_bytes > 0);
+    s.min_sequence_bytes =
+        groups_sequence_pages(layout, 0, PAGE_TOKENS, config->max_tokens) * page_bytes;
     s.min_pool_bytes = info->n_pages    ? info->n_pages * page_bytes
-                       : config->fit_kv ? page_bytes
+                       : config->fit_kv ? s.min_sequence_bytes
                                         : config->kv_bytes;
     uint64_t pool = 0;
     int r = class->describe ? class->describe(backend, &s.card, error) : 0;
@@ -165,7 +181,8 @@ int runner_choose_sizes(const struct program *program, const struct runner_confi
         return r;
 
     backend->n_pages = info->n_pages ?: (int)MIN(pool / page_bytes, PAGES_MAX);
-    backend->context = MIN(backend->context, backend->n_pages * PAGE_TOKENS);
+    backend->context =
+        groups_context(layout, backend->n_pages, backend->context, config->max_tokens);
     double pin_share = (double)config->pin_bytes / (double)config->kv_bytes;
     *info = (struct runner_info){
         .context = backend->context,
@@ -176,6 +193,7 @@ int runner_choose_sizes(const struct program *program, const struct runner_confi
         .scratch_bytes = s.needs.scratch_bytes,
         .address_bytes = program_file_bytes(program) + s.needs.weight_bytes +
                          s.needs.scratch_bytes + backend->n_pages * page_bytes,
+        .layout = *layout,
     };
     return 0;
 }

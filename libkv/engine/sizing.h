@@ -33,6 +33,7 @@ struct runner_info {
     size_t pin_bytes; /* the limit on all models' pins when one of this model's is added */
     size_t scratch_bytes;
     uint64_t address_bytes; /* address space, including the mapped files */
+    struct cache_layout layout;
 };
 
 /* The memory available to a model that is about to be loaded. */
@@ -55,6 +56,11 @@ uint64_t runner_host_memory(void);
  */
 uint64_t runner_available_bytes(const struct backend_device *card, struct backend_needs needs,
                                 uint64_t host_bytes, uint64_t address_bytes);
+
+/* The back end's needs, less the draft log if the scheduler will make no drafts. */
+struct backend_needs runner_measure(const struct program *program,
+                                    const struct runner_config *config,
+                                    const struct backend_config *backend);
 
 /* The back end's settings, apart from the pool's size, which runner_choose_sizes adds. */
 struct backend_config runner_backend_config(const struct runner_config *config, int model_context);

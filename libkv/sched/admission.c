@@ -13,8 +13,15 @@
  * pages for its whole prompt, so that a prefill does not run out of pages midway. If it lacks
  * either, it may preempt; see preemption_victim. A sequence is never preempted in the step that
  * admitted it, so admission cannot loop.
+ *
+ * For a model that needs snapshots, "its whole prompt" means the pages of full attention, a window
+ * and a chunk for each other group, and the recurrent state. A sequence may also follow another
+ * instead of taking pages; see follow.h.
  */
 #include "libkv/sched/admission.h"
+
+#include "libkv/sched/follow.h"
+#include "libkv/sched/group_tables.h"
 
 /* A time slice, in tokens, for requests that do not fit together. See preemption_victim. */
 enum { QUANTUM_TOKENS = 256 };
@@ -54,16 +61,16 @@ static struct sequence *worst_ranked_running(const struct scheduler *s,
     return NULL;
 }
 
-/* Marks the sequence's unshared pages for swapping or for recomputing, and requeues it. */
-static void preempt(struct scheduler *s, struct sequence *seq)
+static void requeue(struct scheduler *s, struct sequence *seq)
 {
-    for (int i = seq->n_pages; i-- > 0;) {
-        double recompute_work = PAGE_TOKENS * scheduler_token_work(s, i * PAGE_TOKENS);
-        if (cache_page(s->cache, seq->block_table[i])->n_references == 1)
-            cache_swap_out(s->cache, seq->block_table[i], s->costs.swap_work < recompute_work);
-    }
     sequence_suspend(seq, s->cache);
     admission_set_state(s, seq, SEQUENCE_WAITING);
+}
+
+static void preempt(struct scheduler *s, struct sequence *seq)
+{
+    sequence_swap_out(seq, s->cache, s->costs.swap_work, s->config.attention_span);
+    requeue(s, seq);
     s->n_preemptions++;
     seq->queue->n_preemptions++;
 }
@@ -127,7 +134,7 @@ int scheduler_pages_wanted(struct scheduler *s)
         n_pages += pages_needed(s, seq);
     struct sequence *next = next_waiting(s);
     if (next && s->n_running < s->config.max_seqs)
-        n_pages += pages_needed(s, next) + s->n_running;
+        n_pages += pages_needed(s, next) + scheduler_headroom(s);
     return n_pages;
 }
 
@@ -164,9 +171,8 @@ static void grow_running(struct scheduler *s)
  * now. While other sequences run, it waits only for held and swapped-out pages. On an idle model it
  * waits for all, since the wait then delays nobody else.
  */
-static bool victims_are_saved(struct scheduler *s, struct sequence *seq)
+static bool victims_are_saved(struct scheduler *s, struct sequence *seq, int n_new)
 {
-    int n_new = sequence_page_need(seq, s->cache, s->hash).n_new;
     if (n_new <= cache_available_without_eviction(s->cache))
         return true;
     sequence_touch(seq, s->cache, s->hash);
@@ -207,6 +213,13 @@ static void add_pending_prefill(const struct sequence *seq)
         ((int)seq->tokens.n - seq->n_computed_max) / tenant_queue_weight(seq->queue);
 }
 
+static void admit(struct scheduler *s, struct sequence *seq)
+{
+    admission_set_state(s, seq, SEQUENCE_RUNNING);
+    seq->admitted_step = s->n_steps;
+    add_pending_prefill(seq);
+}
+
 static void admit_waiting(struct scheduler *s)
 {
     list_for_each (struct tenant_queue, queue, &s->queues.active, link) {
@@ -220,17 +233,20 @@ static void admit_waiting(struct scheduler *s)
     for (struct tenant_queue *queue; (queue = fair_queue_next(&s->queues, false));) {
         struct sequence *seq = CONTAINER_OF(queue->waiting.next, struct sequence, link), *victim;
         bool has_slot = s->n_running < s->config.max_seqs;
-        /* Leave a page for each running sequence, or `seq` would be preempted at once. */
-        int n_needed = pages_needed(s, seq), n = n_needed + s->n_running;
-        if (has_slot && n <= pages_available_to(s, seq)) {
-            if ((s->waits_for_saves = !victims_are_saved(s, seq)))
+        struct page_need need = sequence_page_need(seq, s->cache, s->hash);
+        int awaited = seq->groups ? follow_request_snapshot(s, seq) : 0;
+        if (has_slot && awaited > 0) {
+            seq->groups->phase = GROUPS_FOLLOWING;
+            seq->groups->awaited = awaited;
+            admit(s, seq);
+        } else if (has_slot &&
+                   need.n_available + scheduler_headroom(s) <= pages_available_to(s, seq)) {
+            if ((s->waits_for_saves = !victims_are_saved(s, seq, need.n_new)))
                 return;
             sequence_allocate(seq, s->cache, s->hash);
-            admission_set_state(s, seq, SEQUENCE_RUNNING);
-            seq->admitted_step = s->n_steps;
-            add_pending_prefill(seq);
+            admit(s, seq);
         } else if ((victim = preemption_victim(s, seq, has_slot ? RESOURCE_PAGES : RESOURCE_SLOTS,
-                                               has_slot ? n_needed : 1)) &&
+                                               has_slot ? need.n_available : 1)) &&
                    victim->admitted_step != s->n_steps) {
             preempt(s, victim);
         } else if (has_slot && queue->n_running > 0) {
@@ -247,10 +263,24 @@ static void admit_waiting(struct scheduler *s)
     }
 }
 
+/* Requeues followers that have no leader, and sequences with a failed load. False if none. */
+static bool requeue_stalled(struct scheduler *s)
+{
+    int n_running = s->n_running;
+    list_for_each (struct sequence, seq, &s->running, link)
+        if (sequence_is_following(seq) ? !follow_leader(s, seq)
+                                       : seq->groups && !group_tables_check_loads(seq, s->cache))
+            requeue(s, seq);
+    return s->n_running < n_running;
+}
+
 void admission_run(struct scheduler *s)
 {
     grow_running(s);
-    admit_waiting(s);
+    requeue_stalled(s);
+    do /* Admitting one sequence may preempt another's leader. */
+        admit_waiting(s);
+    while (requeue_stalled(s));
     int n_ahead = MIN(cache_count(s->cache).pages / SAVED_AHEAD_SHARE, SAVED_AHEAD_MAX);
-    cache_save_victims(s->cache, NULL, n_ahead + s->n_running, true);
+    cache_save_victims(s->cache, NULL, n_ahead + scheduler_headroom(s), true);
 }

@@ -22,13 +22,17 @@ static bool latencies_are_known(const struct scheduler *s)
 }
 
 /*
- * The probability that the whole draft is accepted if it grows by one token. 0 if the page or the
- * token limit leaves no room.
+ * The probability that the whole draft is accepted if it grows by one token. 0 if the page, the
+ * token limit or the draft log leaves no room.
  */
-static double probability_if_extended(const struct sequence *seq)
+static double probability_if_extended(const struct scheduler *s, const struct sequence *seq)
 {
     int end = (int)seq->tokens.n + seq->n_draft;
     if (end % PAGE_TOKENS == 0 || end + 1 >= (int)seq->tokens.capacity)
+        return 0;
+    const struct cache_layout *layout = &s->config.layout;
+    if (layout->n_state_pages > 0 &&
+        ((end + 1) % PAGE_TOKENS == 0 || seq->n_draft == layout->max_draft))
         return 0;
     double probability = 1;
     for (int position = (int)seq->tokens.n; position <= end; position++)
@@ -70,7 +74,7 @@ void draft_plan(struct scheduler *s, double work, int min_batch_tokens)
             if (!may_draft(seq) || s->batch.n_tokens == s->config.max_seqs)
                 continue;
             prompt_lookup_update(&seq->lookup, &seq->tokens, seq->n_prompt);
-            double probability = probability_if_extended(seq);
+            double probability = probability_if_extended(s, seq);
             double cost = scheduler_token_work(s, (int)seq->tokens.n + seq->n_draft);
             if (probability / cost > n_expected / (fixed_work + s->work) &&
                 (s->work + cost <= work || s->batch.n_tokens < min_batch_tokens)) {
@@ -93,6 +97,7 @@ bool draft_accept(struct scheduler *s, struct sequence *seq)
     seq->draft++;
     seq->n_draft--;
     seq->n_accepted++;
+    seq->n_replay++;
     seq->n_scheduled = 1;
     sequence_advance(seq, s->cache, s->hash);
     seq->n_charged = seq->n_computed; /* scheduler_advance charged for the whole draft. */

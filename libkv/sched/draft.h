@@ -10,6 +10,10 @@
  * is accepted. It stays within the sequence's last page, which is private and has no key yet, so it
  * needs no allocation and no other sequence can see it. The KV of rejected tokens lies past the
  * page's filled part, where attention never reads.
+ *
+ * Recurrent state cannot be wound back, so a back end only logs the draft rows, and the sequence's
+ * next step replays those that were accepted. Such a draft stops short of its page's last token, so
+ * that the state is whole at every page boundary, where a snapshot may be taken.
  */
 #pragma once
 

@@ -17,7 +17,9 @@ static bool has_best_ranked(const struct scheduler *own, struct scheduler *const
 static bool is_starved_by(const struct scheduler *own, const struct scheduler *other,
                           const struct sequence *best)
 {
-    size_t wanted = DIV_UP(best->tokens.n, PAGE_TOKENS) * cache_config(own->cache)->page_bytes;
+    size_t wanted =
+        groups_sequence_pages(&own->config.layout, 0, (int)best->tokens.n, own->config.max_tokens) *
+        cache_config(own->cache)->page_bytes;
     return own->n_running == 0 && other->n_running > 1 &&
            2 * wanted < cache_committed_bytes(other->cache);
 }
@@ -43,7 +45,7 @@ static void take_from(struct scheduler *own, struct scheduler *other, bool force
     struct sequence *best = scheduler_best_ranked(own);
     if (!force && own->n_running > 0)
         return;
-    int n_headroom = best->state == SEQUENCE_WAITING ? own->n_running : 0;
+    int n_headroom = best->state == SEQUENCE_WAITING ? scheduler_headroom(own) : 0;
     while (sequence_page_need(best, own->cache, own->hash).n_available + n_headroom >
            cache_available(own->cache)) {
         if (cache_shrink(other->cache))

@@ -15,6 +15,8 @@
 #include "common/base/alloc.h"
 #include "libkv/sched/admission.h"
 #include "libkv/sched/draft.h"
+#include "libkv/sched/follow.h"
+#include "libkv/sched/group_tables.h"
 
 /* Prefill gets at least this many tokens in a step, so that it always makes progress. */
 enum { PREFILL_TOKENS_MIN = 4 };
@@ -34,6 +36,8 @@ void scheduler_init(struct scheduler *s, const struct scheduler_config *config, 
         .batch.outputs = xcalloc(config->max_seqs, sizeof *s->batch.outputs),
         .scheduled = xcalloc(config->max_seqs, sizeof *s->scheduled),
     };
+    if (!groups_need_snapshots(&config->layout))
+        s->config.layout.n_groups = 1;
     list_init(&s->running);
     fair_queue_init(&s->queues);
 }
@@ -59,6 +63,8 @@ void scheduler_add(struct scheduler *s, struct sequence *seq)
 {
     seq->queue = seq->queue ?: scheduler_queue(s, seq->account);
     seq->tenant = seq->queue->tenant;
+    if (!seq->groups && groups_need_snapshots(&s->config.layout))
+        group_tables_init(seq, &s->config.layout, s->config.max_tokens, s->config.attention_span);
     if (seq->state == SEQUENCE_PAUSED)
         admission_set_state(s, seq, SEQUENCE_WAITING);
 }
@@ -102,6 +108,16 @@ static bool has_output(const struct sequence *seq, int position)
     return seq->is_scoring ? position >= seq->n_computed_max && !is_last : is_last;
 }
 
+/* Whether the batch, `work` and `max_tokens` have room for the rest of the page at `position`. */
+static bool page_fits(const struct scheduler *s, const struct sequence *seq, int position,
+                      double work, int max_tokens)
+{
+    int n = MIN(n_unscheduled(seq), PAGE_TOKENS), n_outputs = seq->is_scoring ? n : 0;
+    return n <= MIN(max_tokens, s->config.max_tokens - s->batch.n_tokens) &&
+           s->batch.n_outputs + n_outputs <= s->config.max_seqs &&
+           n * scheduler_token_work(s, position + n) <= work;
+}
+
 /*
  * Schedules as many more of a sequence's tokens as `work` pays for, from `min_tokens` to
  * `max_tokens`. Stops early at a full batch, or at a page that is being filled elsewhere. Returns
@@ -117,6 +133,9 @@ static int schedule_tokens(struct scheduler *s, struct sequence *seq, double wor
         int position = seq->n_computed + seq->n_scheduled;
         double cost = scheduler_token_work(s, position);
         bool is_output = has_output(seq, position);
+        if (seq->groups && group_tables_prefer_end(seq, position) &&
+            !page_fits(s, seq, position, work, max_tokens - n))
+            break;
         if ((n >= min_tokens && cost > work) || batch->n_outputs + is_output > s->config.max_seqs ||
             !sequence_claim_page(seq, s->cache, s->n_steps))
             break;
@@ -139,16 +158,19 @@ static int by_fewest_remaining(const void *a, const void *b)
 /*
  * Chunked prefill for one tenant. Half of the remaining budget goes to the best ranked prompt, so
  * that a long prompt always finishes. The rest goes shortest remaining first, so that a short
- * prompt does not wait behind a long one.
+ * prompt does not wait behind a long one. A follower lends its rank to its leader.
  */
 static void schedule_prefills(struct scheduler *s, const struct tenant_queue *queue, double work,
                               int min_batch_tokens)
 {
     struct sequence **prompts = s->scheduled; /* free for use until fill_batch */
     int n = 0;
-    list_for_each (struct sequence, seq, &s->running, link)
-        if (seq->queue == queue && n_unscheduled(seq) > 0)
-            prompts[n++] = seq;
+    list_for_each (struct sequence, seq, &s->running, link) {
+        if (seq->queue != queue || n_unscheduled(seq) == 0)
+            continue;
+        struct sequence *leader = sequence_is_following(seq) ? follow_leader(s, seq) : NULL;
+        prompts[n++] = leader && leader->queue == queue ? leader : seq;
+    }
     for (int i = 0; i < n; i++)
         if (schedule_tokens(s, prompts[i], (work - s->work) / 2,
                             DIV_UP(min_batch_tokens - s->batch.n_tokens, 2),
@@ -223,8 +245,11 @@ static void fill_batch(struct scheduler *s)
         int n_rows = seq->n_scheduled + seq->n_draft;
         seq->draft = &batch->tokens[row + seq->n_scheduled];
         s->scheduled[batch->n_seqs] = seq;
-        batch->seqs[batch->n_seqs++] =
+        struct batch_seq *rows = &batch->seqs[batch->n_seqs++];
+        *rows =
             (struct batch_seq){row, n_rows, seq->n_computed, .block_tables = {seq->block_table}};
+        if (seq->groups)
+            group_tables_describe(seq, rows);
         const int32_t *ids = seq->tokens.ids;
         for (int at = seq->n_computed; at < seq->n_computed + n_rows; at++, row++) {
             batch->tokens[row] = ids[at];
@@ -265,6 +290,7 @@ void scheduler_advance(struct scheduler *s)
         struct sequence *seq = s->scheduled[i];
         int first = MAX(seq->n_computed, seq->n_charged);
         sequence_advance(seq, s->cache, s->hash);
+        seq->n_replay = 0;
         seq->n_charged = MAX(seq->n_computed, first);
         seq->queue->virtual_time +=
             (double)(seq->n_charged - first + seq->n_draft) / seq->account->weight;

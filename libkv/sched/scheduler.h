@@ -24,6 +24,7 @@ struct scheduler_config {
     double attention_span;    /* the position at which attention doubles a token's cost */
     bool speculates;          /* Steps may include draft tokens. See draft.h. */
     int vocab_size;
+    struct cache_layout layout; /* Zeroed, it stands for one group of full attention. */
 };
 
 /* Measurements that the caller may update at any time. */
@@ -62,6 +63,12 @@ void scheduler_destroy(struct scheduler *s);
 static inline double scheduler_token_work(const struct scheduler *s, int position)
 {
     return 1 + position / s->config.attention_span;
+}
+
+/* The pages that admission leaves free, so that each running sequence can start another page. */
+static inline int scheduler_headroom(const struct scheduler *s)
+{
+    return s->n_running * s->config.layout.n_groups;
 }
 
 /* Returns the tenant's queue, creating it if necessary. */

@@ -1,6 +1,8 @@
 #include "libkv/sched/sequence.h"
 
 #include "common/base/alloc.h"
+#include "libkv/sched/group_tables.h"
+#include "libkv/sched/snapshot.h"
 
 void sequence_init(struct sequence *seq, int max_size)
 {
@@ -18,6 +20,7 @@ void sequence_destroy(struct sequence *seq)
     tokens_free(&seq->tokens);
     free(seq->block_table);
     free(seq->keys);
+    free(seq->groups);
     token_counts_destroy(&seq->counts);
     prompt_lookup_destroy(&seq->lookup);
 }
@@ -34,12 +37,6 @@ static void make_keys(struct sequence *seq, struct hash *hash)
         seq->keys[seq->n_keys] = key_of_tokens(seq, hash, seq->n_keys, PAGE_TOKENS);
 }
 
-/* How many leading tokens may come from the cache. The last is always computed, for its logits. */
-static int n_reusable(const struct sequence *seq)
-{
-    return (int)seq->tokens.n - 1;
-}
-
 /*
  * For a sequence without pages: looks up each full page of the reusable prefix, and puts its id or
  * CACHE_MISS in the block table, taking no reference. Returns the number of entries. A miss does
@@ -47,7 +44,7 @@ static int n_reusable(const struct sequence *seq)
  */
 static int lookup_prefix(struct sequence *seq, const struct cache *cache, struct hash *hash)
 {
-    int n = n_reusable(seq) / PAGE_TOKENS;
+    int n = sequence_n_reusable(seq) / PAGE_TOKENS;
     make_keys(seq, hash);
     for (int i = 0; i < n; i++)
         seq->block_table[i] = cache_find(cache, &seq->keys[i]);
@@ -57,6 +54,10 @@ static int lookup_prefix(struct sequence *seq, const struct cache *cache, struct
 struct page_need sequence_page_need(struct sequence *seq, const struct cache *cache,
                                     struct hash *hash)
 {
+    if (seq->groups) {
+        make_keys(seq, hash);
+        return group_tables_need(seq, cache);
+    }
     int n = DIV_UP((int)seq->tokens.n, PAGE_TOKENS);
     struct page_need need = {n - seq->n_pages, n - seq->n_pages, n};
     for (int i = seq->n_pages ? 0 : lookup_prefix(seq, cache, hash); i-- > 0;) {
@@ -71,19 +72,18 @@ struct page_need sequence_page_need(struct sequence *seq, const struct cache *ca
 
 void sequence_touch(struct sequence *seq, struct cache *cache, struct hash *hash)
 {
-    for (int i = lookup_prefix(seq, cache, hash); i-- > 0;) {
-        if (seq->block_table[i] != CACHE_MISS) {
-            cache_retain(cache, seq->block_table[i]);
-            cache_release(cache, seq->block_table[i], EVICTION_PRIORITY_MAX);
-        }
+    if (seq->groups) {
+        group_tables_touch(seq, cache);
+        return;
     }
+    for (int i = lookup_prefix(seq, cache, hash); i-- > 0;)
+        if (seq->block_table[i] != CACHE_MISS)
+            cache_touch(cache, seq->block_table[i]);
 }
 
 static int32_t allocate_page(const struct sequence *seq, struct cache *cache, int index)
 {
-    int32_t page = cache_allocate(cache, seq->tenant);
-    cache_page(cache, page)->pool_only = !seq->use_cache;
-    cache_note_use(cache, page, &seq->use);
+    int32_t page = cache_allocate_for(cache, seq->tenant, &seq->use, !seq->use_cache);
     /* A partial page is saved whole, so its unused part must not hold another request's KV. */
     if (seq->keeps_partial_page && (index + 1) * PAGE_TOKENS >= seq->n_prompt)
         cache_zero_page(cache, page);
@@ -97,7 +97,7 @@ static int32_t allocate_page(const struct sequence *seq, struct cache *cache, in
 static void fill_partial_page(struct sequence *seq, struct cache *cache, struct hash *hash,
                               int page)
 {
-    for (int n = MIN(n_reusable(seq) - page * PAGE_TOKENS, PAGE_TOKENS - 1); n > 0; n--) {
+    for (int n = MIN(sequence_n_reusable(seq) - page * PAGE_TOKENS, PAGE_TOKENS - 1); n > 0; n--) {
         struct page_key key = key_of_tokens(seq, hash, page, n);
         if (cache_fill(cache, seq->block_table[page], &key, n))
             return;
@@ -132,6 +132,10 @@ static void attach_prefix(struct sequence *seq, struct cache *cache, struct hash
 
 void sequence_allocate(struct sequence *seq, struct cache *cache, struct hash *hash)
 {
+    if (seq->groups) {
+        group_tables_allocate(seq, cache);
+        return;
+    }
     if (seq->n_pages == 0)
         attach_prefix(seq, cache, hash);
     for (; seq->n_pages * PAGE_TOKENS < (int)seq->tokens.n; seq->n_pages++)
@@ -140,6 +144,10 @@ void sequence_allocate(struct sequence *seq, struct cache *cache, struct hash *h
 
 void sequence_skip_cached(struct sequence *seq, struct cache *cache)
 {
+    if (seq->groups) {
+        group_tables_start_step(seq);
+        return;
+    }
     for (;;) {
         int index = seq->n_computed / PAGE_TOKENS;
         struct page *page = cache_page(cache, seq->block_table[index]);
@@ -156,6 +164,8 @@ void sequence_skip_cached(struct sequence *seq, struct cache *cache)
 bool sequence_claim_page(const struct sequence *seq, struct cache *cache, uint64_t step)
 {
     int position = seq->n_computed + seq->n_scheduled, offset = position % PAGE_TOKENS;
+    if (seq->groups)
+        return group_tables_claim(seq, cache, position);
     /* The claim for an earlier token of this step covers the rest of its page. */
     if (seq->n_scheduled > 0 && offset > 0)
         return true;
@@ -168,11 +178,15 @@ bool sequence_claim_page(const struct sequence *seq, struct cache *cache, uint64
 
 void sequence_advance(struct sequence *seq, struct cache *cache, struct hash *hash)
 {
-    int page = seq->n_computed / PAGE_TOKENS;
+    int n_before = seq->n_computed, page = n_before / PAGE_TOKENS;
     seq->n_computed += seq->n_scheduled;
     seq->n_computed_max = MAX(seq->n_computed_max, seq->n_computed);
     seq->n_scheduled = 0;
     make_keys(seq, hash);
+    if (seq->groups) {
+        group_tables_advance(seq, cache, n_before);
+        return;
+    }
     for (int n; (n = MIN(seq->n_computed - page * PAGE_TOKENS, PAGE_TOKENS)) > 0; page++) {
         cache_page(cache, seq->block_table[page])->n_filled = (uint8_t)n;
         if (n == PAGE_TOKENS)
@@ -188,41 +202,97 @@ void sequence_finalize_keys(struct sequence *seq, struct cache *cache, struct ha
     for (int i = first; i < seq->n_computed_max / PAGE_TOKENS; i++)
         keys_add(out, &seq->keys[i]);
     /* A page got no key if another page had that key, but that page may be gone by now. */
-    for (int i = 0; i < last; i++)
+    for (int i = 0; i < MIN(last, seq->n_pages); i++)
         cache_set_key(cache, seq->block_table[i], &seq->keys[i], PAGE_TOKENS);
     if (n > 0 && seq->n_computed >= seq->n_prompt) {
         struct page_key key = key_of_tokens(seq, hash, last, n);
-        cache_set_key(cache, seq->block_table[last], &key, n);
+        if (!seq->groups) /* Otherwise the key has no page, and only identifies the turn. */
+            cache_set_key(cache, seq->block_table[last], &key, n);
         keys_add(out, &key);
     }
+    if (seq->groups)
+        snapshot_settle(seq, cache);
+}
+
+static void swap_out_page(struct cache *cache, int32_t page, bool should_save)
+{
+    if (cache_page(cache, page)->n_references == 1)
+        cache_swap_out(cache, page, should_save);
+}
+
+/* A snapshot is of no use without all the pages before it, so they are saved together or not. */
+static void swap_out_groups(struct sequence *seq, struct cache *cache, double swap_work,
+                            double attention_span)
+{
+    const struct sequence_groups *groups = seq->groups;
+    if (groups->phase != GROUPS_READY)
+        return;
+    snapshot_park(seq, cache);
+    int n_pages = groups_snapshot_pages(groups->layout, groups->boundary) +
+                  MIN(groups->boundary, seq->n_pages);
+    double n_tokens = groups->boundary * PAGE_TOKENS;
+    bool should_save = n_pages * swap_work < n_tokens * (1 + n_tokens / 2 / attention_span);
+    for_each_resume_page (at, groups->layout, groups->boundary)
+        swap_out_page(cache, *sequence_group_page(seq, at), should_save);
+}
+
+void sequence_swap_out(struct sequence *seq, struct cache *cache, double swap_work,
+                       double attention_span)
+{
+    if (seq->groups) {
+        swap_out_groups(seq, cache, swap_work, attention_span);
+        return;
+    }
+    for (int i = seq->n_pages; i-- > 0;)
+        swap_out_page(cache, seq->block_table[i],
+                      swap_work < PAGE_TOKENS * (1 + i * PAGE_TOKENS / attention_span));
 }
 
 static void release_pages(struct sequence *seq, struct cache *cache, int eviction_priority)
 {
+    if (seq->groups)
+        group_tables_release(seq, cache, eviction_priority);
     /* Last page first, so that eviction shortens a prefix instead of removing its start. */
     while (seq->n_pages > 0) {
         cache_note_use(cache, seq->block_table[--seq->n_pages], &seq->use);
         cache_release(cache, seq->block_table[seq->n_pages], eviction_priority);
     }
-    seq->n_computed = 0;
+    seq->n_computed = seq->n_replay = 0;
 }
 
 void sequence_suspend(struct sequence *seq, struct cache *cache)
 {
+    if (seq->groups)
+        snapshot_park(seq, cache);
     release_pages(seq, cache, seq->eviction_priority + 1);
+}
+
+static void drop_keys(struct cache *cache, const struct page_key *keys, size_t n)
+{
+    for (size_t i = 0; i < n; i++) {
+        int32_t page = cache_find(cache, &keys[i]);
+        if (page != CACHE_MISS)
+            cache_drop(cache, page);
+    }
 }
 
 void sequence_release(struct sequence *seq, struct cache *cache, int n_to_keep)
 {
-    for (int i = 0; i < seq->n_pages; i++)
-        cache_raise_priority(cache, seq->block_table[i],
-                             seq->eviction_priority + (i * PAGE_TOKENS < n_to_keep));
+    if (seq->groups) {
+        snapshot_settle(seq, cache);
+        snapshot_rank(seq, cache, n_to_keep);
+    } else {
+        for (int i = 0; i < seq->n_pages; i++)
+            cache_raise_priority(cache, seq->block_table[i],
+                                 seq->eviction_priority + (i * PAGE_TOKENS < n_to_keep));
+    }
     release_pages(seq, cache, 0);
+    if (seq->use_cache)
+        return;
 
     /* Drop by key, to include the pages that it released when it was preempted or paused. */
-    for (int i = 0; !seq->use_cache && i < seq->n_keys; i++) {
-        int32_t page = cache_find(cache, &seq->keys[i]);
-        if (page != CACHE_MISS)
-            cache_drop(cache, page);
-    }
+    CLEANUP(keys_free) struct keys snapshots = {0};
+    snapshot_add_keys(seq, MARK_TAKEN, &snapshots);
+    drop_keys(cache, snapshots.items, snapshots.n);
+    drop_keys(cache, seq->keys, seq->n_keys);
 }

@@ -26,17 +26,28 @@ struct keys store_holds_of(struct store *store, int64_t owner)
     return keys;
 }
 
-size_t store_hold(struct store *store, int64_t owner, const struct keys *keys, struct keys *orphans)
+static const struct page_key *find_sorted(const struct keys *keys, const struct page_key *key)
+{
+    return keys->n ? bsearch(key, keys->items, keys->n, sizeof *key, by_bytes) : NULL;
+}
+
+size_t store_count_held(struct store *store, int64_t owner, const struct keys *keys)
+{
+    CLEANUP(keys_free) struct keys held = store_holds_of(store, owner);
+    size_t n = 0;
+    for (size_t i = 0; i < keys->n; i++)
+        n += find_sorted(&held, &keys->items[i]) != NULL;
+    return n;
+}
+
+void store_hold(struct store *store, int64_t owner, const struct keys *keys, struct keys *orphans)
 {
     CLEANUP(keys_free) struct keys old = store_holds_of(store, owner);
     CLEANUP(keys_free) struct keys dropped = {0};
     CLEANUP(freep) bool *stays = xcalloc(old.n + 1, sizeof *stays);
-    size_t n_known = 0;
     for (size_t i = 0; i < keys->n; i++) {
         const struct page_key *key = &keys->items[i];
-        const struct page_key *known =
-            old.n ? bsearch(key, old.items, old.n, sizeof *key, by_bytes) : NULL;
-        n_known += known != NULL;
+        const struct page_key *known = find_sorted(&old, key);
         if (known)
             stays[known - old.items] = true;
         else
@@ -53,7 +64,6 @@ size_t store_hold(struct store *store, int64_t owner, const struct keys *keys, s
         keys_add(&dropped, &old.items[i]);
     }
     store_find_orphans(store, &dropped, orphans);
-    return n_known;
 }
 
 void store_release_holds(struct store *store, int64_t owner, int64_t n_messages, int64_t limit,

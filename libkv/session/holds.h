@@ -12,12 +12,14 @@
 /* The owner's pages, sorted by key. The caller frees them. */
 struct keys store_holds_of(struct store *store, int64_t owner);
 
+/* How many of `keys` the owner holds. */
+size_t store_count_held(struct store *store, int64_t owner, const struct keys *keys);
+
 /*
- * Records that `owner` holds `keys`, and returns how many of them it held already. If `orphans` is
- * not NULL, the owner's other holds are dropped, and the pages that this orphans are appended.
+ * Records that `owner` holds `keys`. If `orphans` is not NULL, the owner's other holds are dropped,
+ * and the pages that this orphans are appended.
  */
-size_t store_hold(struct store *store, int64_t owner, const struct keys *keys,
-                  struct keys *orphans);
+void store_hold(struct store *store, int64_t owner, const struct keys *keys, struct keys *orphans);
 
 /*
  * Drops up to `limit` holds (-1 for any number) that the owner took when it had over `n_messages`

@@ -74,6 +74,69 @@ void fake_close(struct fake_model *model)
     free(model->records);
 }
 
+static uint64_t *read_page(const struct fake_model *model, int32_t id)
+{
+    assert_int_not_equal(id, CACHE_MISS);
+    const struct page *page = cache_page(model->scheduler.cache, id);
+    assert_true(page->n_references > page->n_pins);
+    return model->pages[id].hashes;
+}
+
+/* With snapshots, a page that is written must be one that nobody else can find. */
+static uint64_t *write_page(const struct fake_model *model, const struct sequence *seq, int32_t id)
+{
+    uint64_t *hashes = read_page(model, id);
+    const struct page *page = cache_page(model->scheduler.cache, id);
+    assert_int_equal(model->transfers[id].kind, TRANSFER_NONE);
+    assert_true(!seq->groups || (page->n_references == 1 && page->n_key_tokens == 0));
+    return hashes;
+}
+
+static void attend(struct fake_model *model, const struct sequence *seq,
+                   const struct batch_seq *run, int group)
+{
+    const int32_t *rows = model->scheduler.batch.tokens + run->first_row;
+    int start = window_start(model->scheduler.config.layout.windows[group], run->position);
+    uint64_t hash = 1 + group;
+    for (int t = 0; t < run->position + run->n_rows; t++) {
+        hash = random_at(hash, t < run->position ? seq->tokens.ids[t] : rows[t - run->position]);
+        int32_t page = run->block_tables[group][t / PAGE_TOKENS];
+        if (t >= run->position) {
+            uint64_t *slots = write_page(model, seq, page);
+            assert_true(!seq->groups || t % PAGE_TOKENS > 0 || slots[PAGE_TOKENS - 1] == 0);
+            slots[t % PAGE_TOKENS] = hash;
+        } else if (t >= start && read_page(model, page)[t % PAGE_TOKENS] != hash) {
+            fail_msg("position %d of group %d holds another sequence's keys", t, group);
+        }
+    }
+}
+
+static uint64_t hash_tokens(uint64_t hash, const int32_t *ids, int n)
+{
+    for (int i = 0; i < n; i++)
+        hash = random_at(hash, ids[i]);
+    return hash;
+}
+
+/* State page i has the running hash from a seed of i. The draft log has token ids. */
+static void recur(struct fake_model *model, const struct sequence *seq, const struct batch_seq *run)
+{
+    const struct cache_layout *layout = &model->scheduler.config.layout;
+    const int32_t *rows = model->scheduler.batch.tokens + run->first_row;
+    int n_applied = run->n_rows - run->n_draft;
+    assert_in_range(run->n_draft, 0, MIN(layout->max_draft, run->n_rows - 1));
+    for (int i = 0; i < layout->n_state_pages; i++) {
+        uint64_t hash = run->state_in ? *read_page(model, run->state_in[i]) : (uint64_t)i;
+        for (int t = 0; t < run->n_replay; t++)
+            hash = random_at(hash, read_page(model, *run->draft_log)[t]);
+        if (hash != hash_tokens(i, seq->tokens.ids, run->position))
+            fail_msg("the state at position %d is not this sequence's", run->position);
+        *write_page(model, seq, run->state_out[i]) = hash_tokens(hash, rows, n_applied);
+    }
+    for (int t = 0; t < run->n_draft; t++)
+        write_page(model, seq, *run->draft_log)[t] = rows[n_applied + t];
+}
+
 void fake_compute(struct fake_model *model)
 {
     const struct scheduler *s = &model->scheduler;
@@ -82,19 +145,11 @@ void fake_compute(struct fake_model *model)
         const struct batch_seq *run = &s->batch.seqs[i];
         const struct sequence *seq = s->scheduled[i];
         assert_int_equal(run->first_row, row);
-        uint64_t hash = 1;
-        for (int t = 0; t < run->position + run->n_rows; t++) {
-            hash = random_at(hash, t < run->position ? seq->tokens.ids[t] : s->batch.tokens[row++]);
-            uint64_t *slot =
-                &model->pages[run->block_tables[0][t / PAGE_TOKENS]].hashes[t % PAGE_TOKENS];
-            assert_true(t < run->position ||
-                        model->transfers[run->block_tables[0][t / PAGE_TOKENS]].kind ==
-                            TRANSFER_NONE);
-            if (t >= run->position)
-                *slot = hash;
-            else if (*slot != hash)
-                fail_msg("position %d holds another sequence's keys", t);
-        }
+        for (int group = 0; group < s->config.layout.n_groups; group++)
+            attend(model, seq, run, group);
+        if (s->config.layout.n_state_pages > 0)
+            recur(model, seq, run);
+        row += run->n_rows;
         for (int n = (int)seq->tokens.n; n <= run->position + run->n_rows; n++) {
             const struct batch_output *output = &s->batch.outputs[n_outputs++];
             assert_int_equal(output->row, run->first_row + n - 1 - run->position);

@@ -4,11 +4,18 @@
  *
  * In place of KV, each slot of a page holds a hash of the tokens up to its position. Every slot
  * that attention would read is checked, so a page that was wrongly evicted, loaded or shared fails
- * the test at once.
+ * the test at once. A window group is checked in the same way, within its window. Recurrent state
+ * is a running hash of the tokens, which each step continues from the pages that it is given.
  */
 #pragma once
 
 #include "libkv/sched/scheduler.h"
+
+/* A layout of each kind that needs snapshots. */
+#define FAKE_HYBRID ((struct cache_layout){1, 1, .windows = {0}, 3, 1, 7})
+#define FAKE_WINDOWED ((struct cache_layout){1, 3, .windows = {0, 40, 17}})
+#define FAKE_WINDOW_ONLY ((struct cache_layout){1, 1, .windows = {50}})
+#define FAKE_MIXED ((struct cache_layout){1, 2, .windows = {0, 30}, 2, 1, 3})
 
 struct slots {
     uint64_t hashes[PAGE_TOKENS];

@@ -43,8 +43,8 @@ static void sim_open(struct sim *sim, int max_seqs)
     *sim = (struct sim){.accounts = {{.id = 0, .weight = 1}, {.id = 1, .weight = 2}},
                         .budget = {N_PAGES, N_PAGES, 0},
                         .s = &sim->model.scheduler};
-    fake_open(&sim->model, &(struct scheduler_config){max_seqs, 512, INFINITY, true, 0}, N_PAGES, 1,
-              &sim->budget);
+    fake_open(&sim->model, &(struct scheduler_config){max_seqs, 512, INFINITY, .speculates = true},
+              N_PAGES, 1, &sim->budget);
 }
 
 static void sim_close(struct sim *sim)

@@ -19,8 +19,8 @@ struct sim {
 static void sim_open(struct sim *sim, int n_pages, double attention_span)
 {
     sim->budget = (struct cache_budget){n_pages, n_pages, 0};
-    fake_open(&sim->model, &(struct scheduler_config){8, 4096, attention_span, false, 0}, n_pages,
-              1, &sim->budget);
+    fake_open(&sim->model, &(struct scheduler_config){8, 4096, attention_span, .speculates = false},
+              n_pages, 1, &sim->budget);
 }
 
 static void sim_close(struct sim *sim)

@@ -39,8 +39,8 @@ static struct sim *sim_new(int n_pages, uint64_t seed)
     struct sim *sim = xcalloc(1, sizeof *sim);
     sim->random = seed << 32;
     sim->budget = (struct cache_budget){n_pages, n_pages, 0};
-    fake_open(&sim->model, &(struct scheduler_config){N_SLOTS, 256, INFINITY, false, 0}, n_pages, 1,
-              &sim->budget);
+    fake_open(&sim->model, &(struct scheduler_config){N_SLOTS, 256, INFINITY, .speculates = false},
+              n_pages, 1, &sim->budget);
     for (int i = 0; i < N_TENANTS; i++)
         sim->tenants[i].account = (struct account){.id = i, .weight = 1};
     return sim;

@@ -44,7 +44,7 @@ static void sim_open(struct sim *sim, struct card card)
                         .budget = {N_PAGES, N_PAGES, 0},
                         .s = &sim->model.scheduler};
     /* The attention span is Llama-3.1-8B's. */
-    struct scheduler_config config = {256, card.step_tokens ?: 4096, 26624, true, 0};
+    struct scheduler_config config = {256, card.step_tokens ?: 4096, 26624, .speculates = true};
     fake_open(&sim->model, &config, N_PAGES, 1, &sim->budget);
 }
 
