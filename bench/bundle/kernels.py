@@ -1,4 +1,4 @@
-"""Where the time goes: by kernel, and by weight format. Neither depends on kernels' names."""
+"""Where the time goes: by kernel, by weight format, and in a hybrid's recurrence."""
 
 import dataclasses
 import re
@@ -19,8 +19,21 @@ def parse_profile(log: str) -> list[tuple[float, int, str]]:
     return sorted((kernel for kernel in kernels.values() if kernel[1] > 0), reverse=True)
 
 
+def profile_work(stage: Stage, model: Model, work: Work) -> list[tuple[float, int, str]]:
+    """Starts a daemon of its own, since a profile is only totals, logged at exit."""
+    with stage.serve("--model", weights.path_in(stage.folder, model), "--profile") as daemon:
+        meter = speed.Meter(daemon.path, model)
+        meter.generate(meter.prompts(work), work.n_out)
+        meter.client.close()
+        daemon.process.terminate()
+        daemon.process.wait()
+        kernels = parse_profile(daemon.log())
+    if not kernels:
+        raise RuntimeError("kvserved logged no profile")
+    return kernels
+
+
 def profile(stage: Stage, model: Model) -> None:
-    """Starts a daemon for each workload, since a profile is only totals, logged at exit."""
     if not stage.on_gpu:
         return stage.report("time per kernel", "needs a GPU", SKIPPED)
     n_steps = stage.sized(128, 2)
@@ -30,18 +43,23 @@ def profile(stage: Stage, model: Model) -> None:
         speed.PREFILL: speed.prompts_of(stage),
     }
     for what, work in works.items():
-        with stage.serve("--model", weights.path_in(stage.folder, model), "--profile") as daemon:
-            meter = speed.Meter(daemon.path, model)
-            meter.generate(meter.prompts(work), work.n_out)
-            meter.client.close()
-            daemon.process.terminate()
-            daemon.process.wait()
-            kernels = parse_profile(daemon.log())
-        if not kernels:
-            raise RuntimeError("kvserved logged no profile")
+        kernels = profile_work(stage, model, work)
         total_ms = sum(ms for ms, _, _ in kernels) or 1
         shares = [f"{name} {ms / total_ms:.0%}" for ms, _, name in kernels[:N_KERNELS_SHOWN]]
         stage.report(what, f"{total_ms:.0f} ms: {', '.join(shares)}")
+
+
+def time_recurrence(stage: Stage, model: Model) -> None:
+    """The recurrence is serial along a prompt, so one long prompt is its worst case."""
+    if not stage.on_gpu:
+        return stage.report("a long prompt", "needs a GPU", SKIPPED)
+    work = Work(stage.sized(8192, 24), 1, 1)
+    times_ms = {name: ms for ms, _, name in profile_work(stage, model, work)}
+    n_layers = sum(name.endswith("A_log") for name in model.shapes())
+    for name in ("delta rule", "convolution"):
+        text = f"{1e6 * times_ms[name] / work.n_in / n_layers:,.0f} ns for a token in a layer"
+        share = times_ms[name] / (sum(times_ms.values()) or 1)
+        stage.report(f"{name}, a prompt of {work.n_in:,}", f"{text}, {share:.0%} of the time")
 
 
 def time_formats(stage: Stage, model: Model) -> None:

@@ -39,6 +39,7 @@ SUITES = {
     "invariance": Suite(invariance.check, 15, 3),
     "accuracy": Suite(accuracy.check, 20, 0),
     "profile": Suite(kernels.profile, 5, 3),
+    "recurrence": Suite(kernels.time_recurrence, 5, 1),
     "by type": Suite(kernels.time_formats, 60, 0),
     "transformers": Suite(oracle.time_transformers, 45, 0),
 }

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import random
+import re
 from typing import Any
 
 from tests.support import gguf_files, tiny
@@ -29,6 +30,22 @@ LLAMA_8B = LLAMA3 | {  # Llama-3.1-8B
     "head_dim": 128,
     "tie_word_embeddings": False,
 }
+QWEN3_5 = tiny.BASE | {  # Qwen3.5-27B, with an eighth of its layers and of its vocabulary
+    "model_type": "qwen3_5_text",
+    "vocab_size": 31040,
+    "hidden_size": 5120,
+    "intermediate_size": 17408,
+    "num_hidden_layers": 8,
+    "num_attention_heads": 24,
+    "num_key_value_heads": 4,
+    "head_dim": 256,
+    "linear_num_key_heads": 16,
+    "linear_num_value_heads": 48,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+    "max_position_embeddings": 262144,
+    "rope_theta": 1e7,
+}
 SHRUNKEN: Config = {
     "vocab_size": 512,
     "hidden_size": 256,
@@ -38,6 +55,9 @@ SHRUNKEN: Config = {
     "num_key_value_heads": 1,
     "head_dim": 64,
     "max_position_embeddings": 4096,
+    "full_attention_interval": 2,
+    "linear_num_key_heads": 1,
+    "linear_num_value_heads": 2,
 }
 MIXED = "MIXED"  # a format in which each layer has the next quantised type
 
@@ -69,6 +89,8 @@ class Model:
     def type_of(self, tensor: str) -> str:
         """A matrix's type. Q4_K_M follows llama.cpp's choice between Q4_K and Q6_K."""
         layer = int(tensor.split(".")[2]) if ".layers." in tensor else None
+        if "conv1d" in tensor:
+            return "F32"
         if self.format == MIXED:
             return str(gguf_files.QUANTISED[(layer or 0) % len(gguf_files.QUANTISED)])
         if self.format != "Q4_K_M":
@@ -78,7 +100,7 @@ class Model:
         n_layers = self.config["num_hidden_layers"]
         eighth = n_layers // 8
         favoured = layer < eighth or layer >= 7 * n_layers // 8 or (layer - eighth) % 3 == 2
-        return "Q6_K" if favoured and ("v_proj" in tensor or "down_proj" in tensor) else "Q4_K"
+        return "Q6_K" if favoured and re.search("v_proj|_qkv|down_proj", tensor) else "Q4_K"
 
     def output_matrix(self) -> str:
         tied = self.config.get("tie_word_embeddings")
@@ -138,6 +160,14 @@ MODELS = [
         ("accuracy",),
         optional=("by type",),
         n_checked_layers=len(gguf_files.QUANTISED),
+    ),
+    Model(
+        "hybrid",
+        QWEN3_5,
+        "Q4_K_M",
+        ("recurrence", "accuracy"),
+        optional=("speed", "profile"),
+        n_checked_layers=4,
     ),
     Model("1B bf16", LLAMA_1B, "BF16", optional=("speed", "transformers", "profile")),
 ]

@@ -14,7 +14,7 @@ import numpy as np
 
 from bench.bundle.models import Config, Model, n_bytes
 from bench.bundle.stage import Stage
-from tests.support import gguf_files, tiny
+from tests.support import gguf_files, hybrids, tiny
 
 RUN_VALUES = 256  # a whole number of blocks in every type
 POOL_RUNS = 1024
@@ -100,7 +100,10 @@ def matrices(model: Model) -> dict[str, RandomMatrix]:
 def vectors(model: Model) -> dict[str, Any]:
     """Norms' weights are near 1, and biases near 0."""
     shapes = model.shapes().items()
-    return {name: ("norm" in name) + tiny.noise(name, s) / 4 for name, s in shapes if len(s) == 1}
+    made = {name: ("norm" in name) + tiny.noise(name, s) / 4 for name, s in shapes if len(s) == 1}
+    if hybrids.is_hybrid(model.config):
+        return {name: hybrids.adjust_weight(name, values) for name, values in made.items()}
+    return made
 
 
 def write_tokenizer(folder: Path, model: Model) -> Config:
@@ -131,7 +134,8 @@ def write_gguf(path: Path, model: Model, tokenizer: Config) -> None:
     keys |= gguf_files.tokenizer_keys(tokenizer, "gpt-2")
     for name, matrix in matrices(model).items():
         number = gguf_files.TYPES[matrix.kind][0]
-        tensors[gguf_files.tensor_name(name)] = number, matrix.shape, matrix
+        shape = matrix.shape[::2] if "conv1d" in name else matrix.shape
+        tensors[gguf_files.tensor_name(name, model.config)] = number, shape, matrix
     write_parts(path, gguf_files.encode_parts(keys, tensors))
 
 

@@ -154,12 +154,28 @@ def test_one_wrong_matrix_is_beyond_the_tolerance(bundle, tmp_path):
     python(bundle, code)
 
 
+@needs_module
+@pytest.mark.skipif(SANITIZED, reason="too slow")
+def test_the_hybrids_stages_run_on_the_emulated_gpu(bundle, tmp_path):
+    copy = shutil.copytree(bundle, tmp_path / "bundle")
+    shutil.copy(BUILD / "tests/kvserved-simt", copy / "bin/kvserved")
+    flags = ["--only", "hybrid recurrence", "--", "--step-tokens", "64", "--max-seqs", "2"]
+    status, table = run(copy, tmp_path, *flags, SIMT_SKIP_SELF_TEST="1")
+    assert status == 0 and table.count("for a token in a layer") == 2, table
+
+
 def test_stages_are_listed_and_chosen_with_what_they_need(bundle, tmp_path):
     def names(*flags):
         return re.findall(r"(.*?) +\d+ s", run(bundle, tmp_path, "--list", *flags)[1])
 
     assert names("--only", "invariance") == ["start", "8B q4_k_m weights", "8B q4_k_m invariance"]
-    assert names("--skip", "B") == ["start", "self-test", "card", "logprobs", "memcheck"]
+    assert names("--skip", "B", "--skip", "hybrid") == [
+        "start",
+        "self-test",
+        "card",
+        "logprobs",
+        "memcheck",
+    ]
     assert run(bundle, tmp_path, "--only", "nothing")[0] == 2
 
 
