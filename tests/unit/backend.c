@@ -120,7 +120,7 @@ static void assert_matmul_follows_its_definition(enum format format, const char 
     model.format = FORMAT_F32;
     const struct tensor *table = random_model_tensor(&model, "", N_VOCAB, WIDTH);
     model.program.vocab_size = N_VOCAB;
-    program_add_layer(&model.program, (struct layer_shape){1, 1, 2});
+    program_add_layer(&model.program, (struct layer_shape){1, 1, 2, 0});
     int x = ADD(&model, OP_MATMUL, .in = ADD(&model, OP_EMBED, .weight = table), .weight = matrix);
     x = ADD(&model, OP_SELECT, .in = x);
     x = ADD(&model, OP_ACTIVATION, .in = x, .attributes.activation = ACTIVATION_RELU);
@@ -134,8 +134,9 @@ static void assert_matmul_follows_its_definition(enum format format, const char 
     for (int i = 0; i < N_OUTPUTS; i++)
         outputs[i] = (struct batch_output){i * n_rows / N_OUTPUTS, SAMPLING_NEUTRAL,
                                            .score = &ids[i % N_VOCAB]};
-    struct batch batch = {ids,      &(struct batch_seq){0, n_rows, 0, ids}, outputs, n_rows, 1,
-                          N_OUTPUTS};
+    struct batch batch = {ids,     &(struct batch_seq){0, n_rows, 0, .block_tables = {ids}},
+                          outputs, n_rows,
+                          1,       N_OUTPUTS};
     CLEANUP(backend_closep)
     struct backend *cpu = random_model_open(&model, &backend_cpu, isa, WEIGHTS_NATIVE, 2);
     struct error error;

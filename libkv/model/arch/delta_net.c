@@ -100,7 +100,7 @@ static void load_fused_qkvz(struct builder *b, struct delta_shape s, struct line
 static int build_gate(struct builder *b, struct module module, int n_out, int x)
 {
     return EMIT(b, OP_MATMUL, .in = x, .weight = load_weight(b, module, n_out, b->hp.width),
-                .attributes.at_least_q8 = true);
+                .attributes.keeps_format = true);
 }
 
 static struct projections build_projections(struct builder *b, struct delta_shape s, bool is_fused,
