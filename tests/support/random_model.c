@@ -92,11 +92,11 @@ const struct experts *random_model_experts(struct random_model *model, int n_exp
         for (int j = 0; j < n_matrices; j++)
             made->matrices[i][j] = make_tensor(
                 model, format, n_experts / n_matrices * (experts->transposed ? n_in : n_out),
-                experts->transposed ? n_out : n_in, false);
+                experts->transposed ? n_out : n_in, "");
         experts->stored[i] = (struct expert_tensors){made->matrices[i], n_matrices, NULL};
         if (random_below(random, 3) == 0)
             experts->stored[i].biases =
-                make_tensor(model, choose_format(model, ""), n_experts, n_out, "");
+                make_tensor(model, choose_format(model, false), n_experts, n_out, "");
     }
     return experts;
 }

@@ -21,7 +21,7 @@ static const struct {
 } shapes[] = {
     {{2, 4, .key_dim = 12, .value_dim = 5}, 3},
     {{2, 6, .key_dim = 36, .value_dim = 37, .tiles_heads = true, .has_log_rates = true}, 2},
-    {{1, 1, .key_dim = 128, .value_dim = 128, .has_log_rates = true}, 4},
+    {{1, 2, .key_dim = 128, .value_dim = 128, .has_log_rates = true}, 4},
 };
 
 struct sequence {
