@@ -75,6 +75,9 @@ DEVICE void store_outputs(const MatmulPart &part, int panel, int row_tile, int n
 template <int ROW_TILES> struct SplitK {
     static constexpr int BLOCK_PANELS = 1, BLOCK_ROW_TILES = ROW_TILES, BLOCKS_PER_SM = 2;
 
+    /* The slices whose inputs are loaded together. More would not fit in the registers. */
+    static constexpr int SLICES_AHEAD = SEGMENT_SLICES / ROW_TILES;
+
     /* The later warps' sums. Rounds alternate between two of these, and so need one barrier each.
      */
     typedef float4 RoundSums[MATMUL_WARPS - 1][ROW_TILES][WARP];
@@ -131,9 +134,12 @@ template <int ROW_TILES> struct SplitK {
                 SegmentSums<F, 1, ROW_TILES> segment;
                 cp_async_wait_for<1>(n_buffers - 1);
                 __syncwarp();
-                UNROLL
-                for (int slice = 0; slice < SEGMENT_SLICES; slice++)
-                    segment.add_slice(at, slice, input_lane);
+                UNROLL_NEVER
+                for (int slice = 0; slice < SEGMENT_SLICES; slice += SLICES_AHEAD) {
+                    UNROLL
+                    for (int i = 0; i < SLICES_AHEAD; i++)
+                        segment.add_slice(at, slice + i, n_rows, input_lane);
+                }
                 segment.finish(at);
                 UNROLL
                 for (int t = 0; t < ROW_TILES; t++) {
@@ -238,8 +244,8 @@ template <int PANEL_WARPS, int PANELS, int ROW_TILES, int STAGE_SLICES> struct T
         int own_panel = warp_id() % PANEL_WARPS * PANELS;
         int own_row_tile = warp_id() / PANEL_WARPS * ROW_TILES;
         int panel = part.block * BLOCK_PANELS + own_panel, row_tile = first_row_tile + own_row_tile;
-        bool has_outputs =
-            panel * PANEL_ROWS < part.matrix.n_rows && row_tile * INPUT_TILE_ROWS < n_rows;
+        int n_own_rows = n_rows - row_tile * INPUT_TILE_ROWS;
+        bool has_outputs = panel * PANEL_ROWS < part.matrix.n_rows && n_own_rows > 0;
         int n_fetched = 0;
         auto fetch_next = [&] {
             if (n_fetched < in.n_segments * SEGMENT_STAGES)
@@ -265,7 +271,7 @@ template <int PANEL_WARPS, int PANELS, int ROW_TILES, int STAGE_SLICES> struct T
                     continue;
                 UNROLL
                 for (int slice = 0; slice < STAGE_SLICES; slice++)
-                    segment.add_slice(at, first + slice, lane_id());
+                    segment.add_slice(at, first + slice, n_own_rows, lane_id());
             }
             if (!has_outputs)
                 continue;

@@ -24,6 +24,16 @@ constexpr int LANE_OUTPUTS = 4;
  */
 constexpr uint32_t INTEGER_ORIGIN = 0x4b400000;
 
+/*
+ * After this many tiles of rows, a warp checks for the batch's end. The branch also limits how far
+ * ptxas runs ahead with loads and mma, which on Blackwell would otherwise spill registers.
+ */
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 1000
+constexpr int TILES_PER_BRANCH = 2;
+#else
+constexpr int TILES_PER_BRANCH = 4;
+#endif
+
 /* A warp's operands: adjacent tiles of weights, and tiles of input `input_stride` bytes apart. */
 struct Operands {
     uint8_t *weights, *inputs;
@@ -108,8 +118,11 @@ template <enum format F, int PANELS, int ROW_TILES> struct SegmentSums {
         return output % 2 ? rows.y : rows.x;
     }
 
-    /* This lane loads the input quads of `input_lane`: its own, unless those are padding. */
-    MEMBER void add_slice(const Operands &at, unsigned slice, unsigned input_lane)
+    /*
+     * The batch has `n_rows` rows from this warp's first on. This lane loads the input quads of
+     * `input_lane`: its own, unless those are padding.
+     */
+    MEMBER void add_slice(const Operands &at, unsigned slice, int n_rows, unsigned input_lane)
     {
         block_shape shape = format_shape(F);
         bool has_groups = shape.group < shape.block;
@@ -120,6 +133,8 @@ template <enum format F, int PANELS, int ROW_TILES> struct SegmentSums {
 
         UNROLL
         for (int t = 0; t < ROW_TILES; t++) {
+            if (t > 0 && t % TILES_PER_BRANCH == 0 && t * INPUT_TILE_ROWS >= n_rows)
+                break;
             InputSlice in = inputs(at, t, slice);
             uint4 quads = *in.quads(input_lane);
             UNROLL

@@ -395,7 +395,8 @@ static void sample_some(int n_logits, int n_outputs, cudaStream_t stream)
     struct backend_config config = {.max_outputs = n_outputs, .context = 300};
     size_t size = upload_capacity(&config) * sizeof(int32_t);
     CLEANUP(freep) int32_t *words = xcalloc(size, 1);
-    struct upload upload = {words, on_device(words, size, stream), .attention = {1, 1, 64}};
+    struct upload upload = {words, on_device(words, size, stream),
+                            .attention = {.group = 1, .n_kv_heads = 1, .padded_dim = 64}};
     struct batch batch = {
         .seqs = &(struct batch_seq){0}, .outputs = outputs, .n_outputs = n_outputs};
     struct step_input in = upload_write(&upload, &batch, 0);
