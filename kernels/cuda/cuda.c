@@ -206,19 +206,32 @@ static int make_buckets(struct cuda *cuda, struct error *error)
     return 0;
 }
 
-/* Captures all the launches of a step, and discards the graph. */
+static int launch_and_sample(struct cuda *cuda, const struct step_input *in, struct error *error)
+{
+    TRY(launch_all(cuda, in, error));
+    TRY_CUDA(kernel_sample(&cuda->plan.sample, in, NULL, cuda->stream.cuda));
+    return 0;
+}
+
+/*
+ * Captures all the launches of a step, and discards the graph. cuBLAS does not promise that a
+ * shape's first use can be captured, and serving never needs that. So if the capture fails, the
+ * step is run, and only a failure of that run counts.
+ */
 static int rehearse(struct cuda *cuda, const struct batch *batch, struct error *error)
 {
     struct step_input in = upload_write(&cuda->upload, batch, 0);
     /* The relaxed mode lets cuBLAS allocate, if it needs to for a new shape. */
     TRY_CUDA(cudaStreamBeginCapture(cuda->stream.cuda, cudaStreamCaptureModeRelaxed));
-    int r = launch_all(cuda, &in, error);
-    if (r >= 0)
-        r = device_check_cuda(kernel_sample(&cuda->plan.sample, &in, NULL, cuda->stream.cuda),
-                              "kernel_sample", error);
     cudaGraphExec_t graph = NULL;
-    TRY(end_capture(cuda, r, &graph, error));
-    TRY_CUDA(cudaGraphExecDestroy(graph));
+    if (end_capture(cuda, launch_and_sample(cuda, &in, error), &graph, error) >= 0) {
+        TRY_CUDA(cudaGraphExecDestroy(graph));
+        return 0;
+    }
+    cudaGetLastError(); /* The next launch would report the capture's error. */
+    TRY(send_upload(cuda, error));
+    TRY(launch_and_sample(cuda, &in, error));
+    TRY_CUDA(cudaStreamSynchronize(cuda->stream.cuda));
     return 0;
 }
 

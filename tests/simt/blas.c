@@ -153,6 +153,10 @@ cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t transa,
     if (capturing && !handle->has_workspace)
         return REFUSE(CUBLAS_STATUS_ALLOC_FAILED,
                       "cublasGemmEx: a capture needs a workspace, set after the stream");
+    if (capturing && simt_gpu.settings.gemm_breaks_capture) {
+        simt_stream_invalidate_capture(handle->stream, "cublasGemmEx");
+        return CUBLAS_STATUS_EXECUTION_FAILED;
+    }
     /* The real cuBLAS has many kernels. This has one for each type and power of two of `n`. */
     simt_gpu_load_kernel(Atype * 32 + __builtin_clz(n | 1));
     *(struct gemm *)simt_stream_add(handle->stream, SIMT_KERNEL, run_gemm, sizeof gemm) = gemm;

@@ -96,6 +96,7 @@ static void read_environment(void)
     read_number("SIMT_N_SMS", &settings->n_sms);
     read_number("SIMT_MEMORY_MIB", &settings->memory_mib);
     read_number("SIMT_FAIL_AFTER", &settings->fail_after);
+    read_number("SIMT_GEMM_BREAKS_CAPTURE", &settings->gemm_breaks_capture);
 }
 
 bool simt_gpu_lock(void)

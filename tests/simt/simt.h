@@ -27,6 +27,7 @@ struct simt_settings {
     int n_sms;
     int memory_mib;
     int fail_after; /* this many more synchronisations succeed, then all calls fail; or -1 */
+    int gemm_breaks_capture; /* If 1, cublasGemmEx fails in a capture, and invalidates it. */
 };
 
 /* Since the process began. Work that a graph replays counts as that one graph launch. */

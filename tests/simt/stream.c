@@ -169,7 +169,7 @@ void *simt_stream_add(cudaStream_t stream, enum simt_work_kind kind,
     return append(&stream->work, kind, run, size);
 }
 
-static cudaError_t invalidate_capture(cudaStream_t stream, const char *call)
+cudaError_t simt_stream_invalidate_capture(cudaStream_t stream, const char *call)
 {
     stream->capture.invalidated = true;
     return simt_gpu_refuse(cudaErrorStreamCaptureUnsupported, "%s during a capture", call);
@@ -182,7 +182,7 @@ cudaError_t simt_stream_forbid_capture(const char *call)
             continue;
         if (stream->capture.mode == cudaStreamCaptureModeGlobal ||
             pthread_equal(stream->capture.thread, pthread_self()))
-            return invalidate_capture(stream, call);
+            return simt_stream_invalidate_capture(stream, call);
     }
     return cudaSuccess;
 }
@@ -230,7 +230,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream)
     SIMT_LOCK();
     SIMT_TRY(simt_stream_check(stream));
     if (stream->capture.graph)
-        return invalidate_capture(stream, "cudaStreamSynchronize");
+        return simt_stream_invalidate_capture(stream, "cudaStreamSynchronize");
     SIMT_TRY(simt_stream_forbid_capture("cudaStreamSynchronize"));
     count_synchronisation();
     run_stream(stream);
@@ -288,7 +288,7 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream)
     if (!graphExec)
         return simt_gpu_refuse(cudaErrorInvalidValue, "cudaGraphLaunch: no graph");
     if (stream->capture.graph)
-        return invalidate_capture(stream, "cudaGraphLaunch");
+        return simt_stream_invalidate_capture(stream, "cudaGraphLaunch");
     simt_gpu.counters.n_graph_launches++;
     list_for_each (struct work, work, &graphExec->work, link)
         memcpy(simt_stream_add(stream, work->kind, work->run, work->size), work->arguments,

@@ -18,6 +18,9 @@ bool simt_stream_is_capturing(cudaStream_t stream);
 void *simt_stream_add(cudaStream_t stream, enum simt_work_kind kind,
                       void (*run)(const void *arguments), size_t size);
 
+/* Makes the stream's capture fail because of `call`, and returns that call's error. */
+cudaError_t simt_stream_invalidate_capture(cudaStream_t stream, const char *call);
+
 /* If a capture in progress forbids `call` on this thread, invalidates the capture and fails. */
 cudaError_t simt_stream_forbid_capture(const char *call);
 

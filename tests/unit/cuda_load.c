@@ -46,21 +46,33 @@ static void run_step(struct backend *backend, int n, int position)
     assert_int_equal(backend_cuda.collect(backend, sampled, &error), 0);
 }
 
+static void assert_warm_after_opening(enum format format)
+{
+    simt_unload_kernels();
+    CLEANUP(test_model_destroy) struct test_model model;
+    CLEANUP(backend_closep) struct backend *backend = open_model(&model, format, 1);
+    int64_t n_loaded = simt_get_counters().n_loaded_kernels;
+    assert_true(n_loaded > 5);
+    for (int n = 1; n < N_ROWS; n += 1 + n / 4)
+        run_step(backend, n, 0);
+    run_step(backend, 1, CONTEXT - 1);
+    run_step(backend, 20, CONTEXT - 20);
+    assert_int_equal(simt_get_counters().n_loaded_kernels, n_loaded);
+}
+
 static void no_step_loads_a_kernel(void **state)
 {
-    static const enum format formats[] = {FORMAT_BF16, FORMAT_Q4_0};
-    for (size_t i = 0; i < ARRAY_SIZE(formats); i++) {
-        simt_unload_kernels();
-        CLEANUP(test_model_destroy) struct test_model model;
-        CLEANUP(backend_closep) struct backend *backend = open_model(&model, formats[i], 1);
-        int64_t n_loaded = simt_get_counters().n_loaded_kernels;
-        assert_true(n_loaded > 5);
-        for (int n = 1; n < N_ROWS; n += 1 + n / 4)
-            run_step(backend, n, 0);
-        run_step(backend, 1, CONTEXT - 1);
-        run_step(backend, 20, CONTEXT - 20);
-        assert_int_equal(simt_get_counters().n_loaded_kernels, n_loaded);
-    }
+    assert_warm_after_opening(FORMAT_BF16);
+    assert_warm_after_opening(FORMAT_Q4_0);
+}
+
+static void a_warm_up_that_cannot_be_captured_is_run(void **state)
+{
+    struct simt_settings usual = simt_get_settings(), breaking = usual;
+    breaking.gemm_breaks_capture = true;
+    simt_set_settings(breaking);
+    assert_warm_after_opening(FORMAT_BF16);
+    simt_set_settings(usual);
 }
 
 int main(void)
@@ -68,6 +80,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_chunk_is_copied_while_the_last_is_packed),
         cmocka_unit_test(no_step_loads_a_kernel),
+        cmocka_unit_test(a_warm_up_that_cannot_be_captured_is_run),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
