@@ -107,7 +107,10 @@ static void dequantise(struct tensor *tensor)
     *tensor = (struct tensor){values, FORMAT_F32, tensor->n_rows, tensor->n_columns, false, 0};
 }
 
-/* Odd seeds have floats among the quantised matrices, and a tied embedding. */
+/*
+ * Odd seeds have floats among the quantised matrices, and a tied embedding. Their bound is wider,
+ * since the GPU rounds a float matmul's input to bf16, which changes codes in later 8-bit inputs.
+ */
 static void mixed_and_interleaved_matrices_agree_with_ref(void **state)
 {
     static const int chunks[] = {1, 8, N_ROWS_MAX};
@@ -132,7 +135,7 @@ static void mixed_and_interleaved_matrices_agree_with_ref(void **state)
 
         random_model_run(&model, &backend_cuda, NULL, WEIGHTS_NATIVE, 1, chunks[seed % 3], got);
         random_model_run(&model, &backend_ref, NULL, WEIGHTS_NATIVE, 1, N_ROWS_MAX, expected);
-        assert_close(&model, got, expected, 6e-2F);
+        assert_close(&model, got, expected, seed % 2 ? 6e-2F : 3e-2F);
     }
 }
 
