@@ -24,6 +24,7 @@ static void each_chunk_is_copied_while_the_last_is_packed(void **state)
     struct simt_counters before = simt_get_counters();
     CLEANUP(test_model_destroy) struct test_model model;
     CLEANUP(backend_closep) struct backend *backend = open_model(&model, FORMAT_Q8_0, 2);
+    assert_non_null(backend);
     struct simt_counters after = simt_get_counters();
     int n_matrices = 0;
     for (int i = 0; i < model.program.n_ops; i++)
