@@ -96,7 +96,7 @@ static void assert_gemv_exact(struct device_matrix matrix, int n_parts, int n_ro
     CLEANUP(freep) uint16_t *halves = xcalloc((size_t)n_rows * STRIDE, sizeof *halves);
     CLEANUP(freep) float *in = xcalloc((size_t)n_rows * K, sizeof *in);
     CLEANUP(freep) float *out = xcalloc((size_t)n_rows * n_outputs, sizeof *out);
-    uint64_t random = 0;
+    uint64_t random = 1ULL << 32; /* not the weights' seed, so that outputs are near 1 */
     for (int i = 0; i < n_rows * K; i++) {
         in[i] = rounded(matrix.format, random_signed(&random));
         halves[i / K * STRIDE + i % K] = f16 ? f16_from_f32(in[i]) : to_bf16(in[i]);
