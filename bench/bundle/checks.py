@@ -20,6 +20,7 @@ MODULE_SOURCES = [
     "kernels/ir/*.c",
     *(f"common/base/{name}.c" for name in BASE),
 ]
+LANGUAGE_FLAGS = {".cu": ["-std=c++17", "-fmad=false"], ".c": ["-Xcompiler", "-std=gnu11"]}
 
 
 def build_module(folder: Path, arch: str = "native") -> None:
@@ -34,8 +35,7 @@ def build_module(folder: Path, arch: str = "native") -> None:
 
     def compile_one(source: Path) -> Path:
         out = folder / ("-".join(source.relative_to(SOURCE).parts) + ".o")
-        standard = ["-std=c++17"] if source.suffix == ".cu" else ["-Xcompiler", "-std=gnu11"]
-        flags = ["-D_GNU_SOURCE", "-include", "config.h", "-I.", *standard]
+        flags = ["-D_GNU_SOURCE", "-include", "config.h", "-I.", *LANGUAGE_FLAGS[source.suffix]]
         subprocess.run([*common, *flags, "-c", source, "-o", out], cwd=SOURCE, check=True)
         return out
 
