@@ -40,6 +40,7 @@ include tests/Makefile.inc
 include tests/fuzz/Makefile.inc
 include tests/simt/Makefile.inc
 include tests/cuda/Makefile.inc
+include tests/ptx/Makefile.inc
 include bench/bundle/Makefile.inc
 
 # What a linter needs to parse any one file, from the top of the source: a line for C, one for C++.

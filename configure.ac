@@ -94,6 +94,7 @@ AC_ARG_ENABLE([sanitizer],
     [AS_HELP_STRING([--enable-sanitizer=LIST], [build with -fsanitize=LIST])],
     [SANITIZER_FLAGS="-fsanitize=$enableval -fno-sanitize-recover=all -fno-omit-frame-pointer"])
 AC_SUBST([SANITIZER_FLAGS])
+AM_CONDITIONAL([SANITIZED], [test -n "$SANITIZER_FLAGS"])
 
 AC_CONFIG_FILES([Makefile libkvclient.pc:client/lib/libkvclient.pc.in])
 AC_OUTPUT

@@ -145,6 +145,8 @@ PYTHON_TESTS = \
 	tests/model/test_modelfile.py \
 	tests/model/test_models.py \
 	tests/model/test_ollama.py \
+	tests/ptx/test_ptx.py \
+	tests/ptx/test_translator.py \
 	tests/pull/test_pull.py \
 	tests/pull/test_pull_faults.py \
 	tests/pull/test_pull_gguf.py \

@@ -1,4 +1,4 @@
-"""The whole daemon on CUDA, under the SIMT emulator; and what nvcc made of the kernels."""
+"""The whole daemon on CUDA, under the SIMT emulator."""
 
 import contextlib
 import json
@@ -235,21 +235,6 @@ def test_profile(serve, model):
     assert (calls["prefill"], calls["decode"], calls["sample"]) == ("2", "2", "2")
 
 
-def test_on_every_target_no_kernel_spills_or_outgrows_a_consumer_cards_shared_memory():
-    reports = "".join(path.read_text() for path in (BUILD / "kernels" / "cuda").glob("*.ptxas"))
-    names = {arch: [] for arch in re.findall(r"code=(sm_\d+)", (BUILD / "Makefile").read_text())}
-    for report in reports.split("Compiling entry function")[1:]:
-        name, arch = re.match(r" '(\w+)' for '(\w+)'", report).groups()
-        names[arch].append(name)
-        assert " 0 bytes spill stores, 0 bytes spill loads" in report
-        # An array that is not in registers is as slow. RoPE's is in sinf, for huge angles.
-        assert " 0 bytes stack frame" in report or "fill_rope_table" in name
-        # These two have dynamic shared memory, which the emulator holds to the limit.
-        static = sum(map(int, re.findall(r"(\d+) bytes smem", report)))
-        assert static <= (0 if re.search("attention|6matmulI", name) else 48 << 10)
-    assert {len(kernels) for kernels in names.values()} == {29}
-
-
 def start(tmp_path, *flags, **variables):
     command = [DAEMON, "--socket", "s", "--state-dir", ".", "--idle-exit", "1ms", *flags]
     env = os.environ | variables
@@ -288,14 +273,6 @@ def test_a_sticky_error_fails_the_requests_and_ends_the_daemon(serve, model, mon
     for result in client.generate_all([{"tokens": [1], "ignore_eos": True}] * 2):
         assert (result["code"], "CUDA failed" in result["message"]) == ("internal", True)
         assert client.events[result["id"]][0]["event"] == "token"
-
-
-@pytest.mark.skipif(SANITIZED, reason="too slow; the quick form is run above")
-def test_the_whole_self_test(tmp_path):
-    result = start(tmp_path, "--self-test", SIMT_ORDER="shuffled")
-    assert (result.returncode, "back end cuda" in result.stderr) == (0, True), result.stdout
-    assert result.stdout.count(" ok") > 10
-    assert result.stdout.count("cpu's bits") == len(gguf_files.QUANTISED)
 
 
 def test_the_real_module_exports_only_its_class():
