@@ -210,11 +210,11 @@ void runner_plan(struct runner *runner, double work)
 {
     struct scheduler *scheduler = &runner->scheduler;
     const struct step_cost *prefill = &runner->step_budget.prefill;
+    double ns_per_work = prefill->ns_per_work > 0 ? prefill->ns_per_work : INFINITY;
     bool has_target = runner->target_ns > 0 && prefill->n_recent > 0;
     int64_t now = clock_ns();
     scheduler->costs = (struct scheduler_costs){
-        .swap_work =
-            (runner->pool.save_ns + runner->pool.load_ns) / (prefill->ns_per_work ?: INFINITY),
+        .swap_work = (runner->pool.save_ns + runner->pool.load_ns) / ns_per_work,
         .ttft_target_work =
             has_target ? fmax(step_cost_work(prefill, (double)runner->target_ns), 1) : 0,
         .decode_fixed_work = step_budget_decode_fixed_work(&runner->step_budget),

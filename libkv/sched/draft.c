@@ -62,7 +62,8 @@ void draft_plan(struct scheduler *s, double work, int min_batch_tokens)
 {
     if (!latencies_are_known(s))
         return;
-    double fixed_work = s->costs.decode_fixed_work ?: INITIAL_FIXED_WORK;
+    double fixed_work =
+        s->costs.decode_fixed_work > 0 ? s->costs.decode_fixed_work : INITIAL_FIXED_WORK;
     double n_expected = s->batch.n_tokens;
     for (int n_before = 0; n_before < s->batch.n_tokens;) {
         n_before = s->batch.n_tokens;

@@ -70,7 +70,8 @@ static struct sequence *add(struct sim *sim, int n_prompt)
 static double card_ms(const struct card *card, const struct scheduler *s)
 {
     bool has_prefill = s->batch.n_tokens > s->batch.n_seqs + s->n_draft;
-    double fixed = has_prefill ? card->fixed_ms : card->decode_fixed_ms ?: card->fixed_ms;
+    double fixed =
+        has_prefill || card->decode_fixed_ms == 0 ? card->fixed_ms : card->decode_fixed_ms;
     double compute = card->token_ms * s->work;
     return card->overlaps ? fmax(fixed, compute) : fixed + compute;
 }
@@ -95,7 +96,7 @@ static void step(struct sim *sim)
     s->costs.decode_fixed_work = step_budget_decode_fixed_work(&sim->step_budget);
     scheduler_plan(s, step_budget_work(&sim->step_budget, &sim->s, 1));
     sim->step_ms = card_ms(&sim->card, s);
-    double ms = sim->step_ms * (1 + sim->noise * fabs(random_signed(&sim->random)));
+    double ms = sim->step_ms * (1 + sim->noise * fabsf(random_signed(&sim->random)));
     ms *= sim->outlier_every && s->n_steps % sim->outlier_every == 0 ? 10 : 1;
     sim->now_ms += ms;
     step_budget_observe(&sim->step_budget, s, (int64_t)(ms * 1e6));

@@ -59,8 +59,8 @@ static bool check_start(struct doctor *doctor)
 {
     CLEANUP(freep) char *program = programs_find_daemon();
     CLEANUP(buf_free) struct buf output = {0};
-    const char *as_service[] = {program,    "--check-backend", "--shared",
-                                "--config", SERVICE_CONFIG,    NULL};
+    const char *config = SERVICE_CONFIG;
+    const char *as_service[] = {program, "--check-backend", "--shared", "--config", config, NULL};
     const char *as_user[] = {program, "--check-backend", NULL};
     programs_run(doctor->uses_service ? as_service : as_user, &output);
     const char *complaint = strstr(buf_string(&output), "the card cannot be used");
