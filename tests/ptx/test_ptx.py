@@ -210,6 +210,9 @@ def test_each_kernel_fits_its_blocks_on_an_sm(run, name):
     logs = [run(command, kernels(BASE_TARGET)).log for command in LAUNCHERS[name]]
     launches = parse_launch_log("".join(logs))
     assert all(any(word in each for each in launches) for word in MIN_BLOCKS)
+    # These two have no __launch_bounds__, and only wide cases launch their largest blocks.
+    wide = [each for each in launches if re.search("add_and_norm|merge_partials", each)]
+    assert [launches[each].n_threads for each in wide] == [512, 512]
     too_few = []
     print(f"\n{name}, {target}: blocks, threads, registers, shared bytes")
     for kernel in kernels(target):
