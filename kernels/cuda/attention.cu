@@ -383,10 +383,7 @@ static __global__ void __launch_bounds__(N_THREADS, S::BLOCKS_PER_SM)
     if (block_query >= n_queries)
         return;
     int team_query = block_query + warp_id() / S::TEAM * MMA_ROWS;
-    auto index_of = [&](int r) {
-        int query = team_query + r * 8 + lane_id() / 4;
-        return QueryIndex{query / group, kv_head * group + query % group};
-    };
+    auto query_of = [&](int r) { return team_query + r * 8 + lane_id() / 4; };
 
     /* A split item owes a partial for every segment, even one that these queries cannot see. */
     int last_position = item.position + (block_query + S::QUERIES - 1) / group;
@@ -397,12 +394,17 @@ static __global__ void __launch_bounds__(N_THREADS, S::BLOCKS_PER_SM)
         start_load<S>(pipeline, h, keys_load<S>(item.first_key) + i);
 
     Queries<S> q = {};
+    /* Derived from end_key, so that no index occupies a register during the main loop. */
+    auto index_of = [&](int r) {
+        int row = q.end_key[r] - item.position - 1;
+        return QueryIndex{row, (kv_head - row) * group + query_of(r)};
+    };
     UNROLL
     for (int r = 0; r < 2; r++) {
-        auto [row, head] = index_of(r);
-        if (row >= item.n_rows)
+        if (query_of(r) >= n_queries)
             continue;
-        q.end_key[r] = item.position + row + 1;
+        q.end_key[r] = item.position + query_of(r) / group + 1;
+        auto [row, head] = index_of(r);
         const uint32_t *pairs = reinterpret_cast<const uint32_t *>(
             h.queries + ((size_t)(item.first_row + row) * h.n_heads + head) * S::DIM +
             team_rank<S>() % S::CHANNEL_PARTS * S::CHANNELS);
