@@ -108,7 +108,10 @@ static void dequantise(struct tensor *tensor)
         (struct tensor){values, FORMAT_F32, tensor->n_rows, tensor->n_columns, .mapped = false};
 }
 
-/* Odd seeds have floats among the quantised matrices, and a tied embedding. */
+/*
+ * Odd seeds have floats among the quantised matrices, and a tied embedding. Their bound is wider,
+ * since the GPU rounds a float matmul's input to bf16, which changes codes in later 8-bit inputs.
+ */
 static void mixed_and_interleaved_matrices_agree_with_ref(void **state)
 {
     static const int chunks[] = {1, 8, N_ROWS_MAX};
@@ -133,7 +136,7 @@ static void mixed_and_interleaved_matrices_agree_with_ref(void **state)
 
         random_model_run(&model, &backend_cuda, NULL, WEIGHTS_NATIVE, 1, chunks[seed % 3], got);
         random_model_run(&model, &backend_ref, NULL, WEIGHTS_NATIVE, 1, N_ROWS_MAX, expected);
-        assert_close(&model, got, expected, 6e-2F);
+        assert_close(&model, got, expected, seed % 2 ? 6e-2F : 3e-2F);
     }
 }
 
@@ -399,7 +402,8 @@ static void sample_some(int n_logits, int n_outputs, cudaStream_t stream)
     struct backend_config config = {.max_outputs = n_outputs, .context = 300};
     size_t size = upload_capacity(&config, &(struct cache_layout){0}) * sizeof(int32_t);
     CLEANUP(freep) int32_t *words = xcalloc(size, 1);
-    struct upload upload = {words, on_device(words, size, stream), .attention = {1, 1, 64}};
+    struct upload upload = {words, on_device(words, size, stream),
+                            .attention = {.group = 1, .n_kv_heads = 1, .padded_dim = 64}};
     struct batch batch = {
         .seqs = &(struct batch_seq){0}, .outputs = outputs, .n_outputs = n_outputs};
     struct step_input in = upload_write(&upload, &batch, 0);
