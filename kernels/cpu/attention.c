@@ -5,7 +5,7 @@
  * a segment yields a partial softmax (struct partial), and the partials are merged in order of
  * position by the online softmax. So the arithmetic for a query depends on its position alone: not
  * on the batch, the chunking of a prompt or the number of threads. Prefill and decode are the same
- * code.
+ * code. With a sliding window, a query starts at the segment that its window starts in.
  *
  * A task is a query block, which is a few consecutive tokens of one sequence, against one KV head,
  * for all the query heads that share it. Usually a task goes through all its segments, and merges
@@ -43,12 +43,13 @@ struct attention {
     size_t partial_bytes, partials_bytes;
     int n_heads_max, n_slots;
 
-    struct query_block *blocks, *splits; /* the step's tasks; and each split decode, whole */
+    struct query_block *blocks, *splits; /* the layer's tasks; and each split decode, whole */
     int n_blocks, n_splits;
 
     /* The running layer. */
     int layer;
     float scale;
+    const float *sinks;
     struct layer_shape shape;
     struct rows queries, out;
 };
@@ -173,10 +174,16 @@ static int position_of(const struct query_block *block, int row)
     return block->seq->position + block->first_row - block->seq->first_row + row;
 }
 
-void attention_plan(struct attention *attention, const struct batch *batch)
+static int first_key_of(const struct attention *attention, const struct query_block *block, int row)
+{
+    return window_start(attention->shape.window, position_of(block, row));
+}
+
+/* Cuts the batch into tasks for the running layer. */
+static void plan_tasks(struct attention *attention, const struct batch *batch)
 {
     int n_threads = thread_pool_size(attention->pool), n_slots = 0;
-    int n_kv_heads = attention->program->layers[0].n_kv_heads;
+    int n_kv_heads = attention->shape.n_kv_heads;
     int n_tasks = DIV_UP(batch->n_tokens, QUERY_BLOCK_TOKENS) * n_kv_heads;
     int n_splits_wanted = MAX(DIV_UP(TASKS_PER_THREAD * n_threads, n_kv_heads), 2);
     bool split = n_threads > 1 && n_tasks < TASKS_PER_THREAD * n_threads;
@@ -188,7 +195,8 @@ void attention_plan(struct attention *attention, const struct batch *batch)
             struct query_block block = {
                 .seq = seq, .n_rows = MIN(end, QUERY_BLOCK_TOKENS), .slot = -1};
             block.first_row = seq->first_row + end - block.n_rows;
-            block.n_segments = DIV_UP(seq->position + end, SEGMENT_TOKENS);
+            block.first_segment = first_key_of(attention, &block, 0) / SEGMENT_TOKENS;
+            block.n_segments = DIV_UP(seq->position + end, SEGMENT_TOKENS) - block.first_segment;
             if (!split || seq->n_rows > 1 || block.n_segments == 1 ||
                 n_slots + block.n_segments > attention->n_slots) {
                 attention->blocks[attention->n_blocks++] = block;
@@ -198,8 +206,8 @@ void attention_plan(struct attention *attention, const struct batch *batch)
             attention->splits[attention->n_splits++] = block;
             for (int i = 0, n; i < block.n_segments; i += n, n_slots += n) {
                 n = DIV_UP(block.n_segments - i, n_splits_wanted);
-                attention->blocks[attention->n_blocks++] =
-                    (struct query_block){seq, block.first_row, 1, i, n, n_slots};
+                attention->blocks[attention->n_blocks++] = (struct query_block){
+                    seq, block.first_row, 1, block.first_segment + i, n, n_slots};
             }
         }
     }
@@ -220,42 +228,60 @@ static float *locate(const struct group *group, struct rows rows, int query)
            (group->first_head + query % group->size) * group->head.dim;
 }
 
-/* Attends to one segment, in tiles of equal size, with each query that can see any of it. */
-static void attend_segment(const struct group *group, int segment)
+/* Attends to one segment with tile->n_rows queries from `query` on, and merges their results. */
+static void attend_queries(const struct group *group, struct attend_tile *tile, int query)
 {
     const struct attention *attention = group->attention;
     const struct query_block *block = group->block;
-    bool first = segment == block->first_segment || block->slot >= 0;
+    bool is_first[ATTEND_ROWS]; /* The row has no total yet to merge into. */
+    for (int r = 0; r < tile->n_rows; r++) {
+        int row = (query + r) / group->size;
+        int start = first_key_of(attention, block, row) - tile->first_key;
+        is_first[r] = start >= 0 || block->slot >= 0;
+        tile->queries[r] = locate(group, attention->queries, query + r);
+        tile->starts[r] = MAX(start, 0);
+        tile->ends[r] = MIN(position_of(block, row) + 1 - tile->first_key, SEGMENT_TOKENS);
+        tile->out[r] =
+            partial_at(attention, (is_first[r] ? group->totals + query : group->current) + r);
+    }
+    attention->loops->attend(&group->head, tile);
+    for (int r = 0; r < tile->n_rows; r++)
+        if (!is_first[r])
+            attention->loops->merge(partial_at(attention, group->totals + query + r), tile->out[r],
+                                    group->head.padded_dim);
+}
+
+/* Attends to one segment, in tiles of equal size, with each query that can see any of it. */
+static void attend_segment(const struct group *group, int segment)
+{
+    const struct query_block *block = group->block;
     bool last = segment == block->first_segment + block->n_segments - 1;
-    struct attend_tile tile = {.first_key = segment * SEGMENT_TOKENS, .scale = attention->scale};
+    struct attend_tile tile = {.first_key = segment * SEGMENT_TOKENS,
+                               .scale = group->attention->scale};
+    int end_key = tile.first_key + SEGMENT_TOKENS, n_rows = block->n_rows;
+    while (first_key_of(group->attention, block, n_rows - 1) >= end_key)
+        n_rows--;
 
     int query = MAX(tile.first_key - position_of(block, 0), 0) * group->size;
-    int end = block->n_rows * group->size;
+    int end = n_rows * group->size;
     for (int left = DIV_UP(end - query, ATTEND_ROWS); left > 0; left--, query += tile.n_rows) {
         tile.n_rows = DIV_UP(end - query, left);
         if (left == 1 && !last)
-            tile.n_later_keys = position_of(block, block->n_rows) - tile.first_key - SEGMENT_TOKENS;
-        for (int r = 0; r < tile.n_rows; r++) {
-            int n_keys = position_of(block, (query + r) / group->size) + 1 - tile.first_key;
-            tile.queries[r] = locate(group, attention->queries, query + r);
-            tile.n_keys[r] = MIN(n_keys, SEGMENT_TOKENS);
-            tile.out[r] =
-                partial_at(attention, (first ? group->totals + query : group->current) + r);
-        }
-        attention->loops->attend(&group->head, &tile);
-        for (int r = 0; !first && r < tile.n_rows; r++)
-            attention->loops->merge(partial_at(attention, group->totals + query + r), tile.out[r],
-                                    group->head.padded_dim);
+            tile.n_later_keys = position_of(block, block->n_rows) - end_key;
+        attend_queries(group, &tile, query);
     }
 }
 
-/* Divides by the softmax's denominator. */
+/* Divides by the softmax's denominator. If a sink's term overflows, the result is rightly 0. */
 static void finish_group(const struct group *group)
 {
     const struct attention *attention = group->attention;
     for (int query = 0; query < group->block->n_rows * group->size; query++) {
         const struct partial *total = partial_at(attention, group->totals + query);
-        attention->loops->scale(total->acc, 1 / total->sum, group->head.dim,
+        float sum = total->sum;
+        if (attention->sinks)
+            sum += expf(attention->sinks[group->first_head + query % group->size] - total->max);
+        attention->loops->scale(total->acc, 1 / sum, group->head.dim,
                                 locate(group, attention->out, query));
     }
 }
@@ -304,14 +330,16 @@ static void merge_task(void *context, int index, int thread)
     finish_group(&group);
 }
 
-void attention_run(struct attention *attention, int layer, float scale, struct rows queries,
-                   struct rows out)
+void attention_run(struct attention *attention, const struct batch *batch, const struct op *op,
+                   const float *sinks, struct rows queries, struct rows out)
 {
-    attention->layer = layer;
-    attention->scale = scale;
-    attention->shape = attention->program->layers[layer];
+    attention->layer = op->attributes.layer;
+    attention->scale = op->attributes.factor;
+    attention->sinks = sinks;
+    attention->shape = attention->program->layers[attention->layer];
     attention->queries = queries;
     attention->out = out;
+    plan_tasks(attention, batch);
     int n_kv_heads = attention->shape.n_kv_heads;
     thread_pool_run(attention->pool, attend_task, attention, attention->n_blocks * n_kv_heads);
     thread_pool_run(attention->pool, merge_task, attention, attention->n_splits * n_kv_heads);

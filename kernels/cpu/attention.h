@@ -1,6 +1,5 @@
 /*
- * The layout of the CPU's KV pages, and attention over them: planned once for a batch, and run for
- * each layer.
+ * The layout of the CPU's KV pages, and attention over them.
  *
  * A page holds its cache group's layers and heads contiguously, so that memory is committed and
  * released a page at a time.
@@ -44,8 +43,9 @@ void attention_store(const struct attention *attention, int layer, const struct 
 /* For a quantised KV cache: applies kv_rotate() to one token's queries, in place. */
 void attention_rotate(const struct attention *attention, int layer, float *queries);
 
-/* Cuts the batch into tasks. The batch must stay unchanged until the step ends. */
-void attention_plan(struct attention *attention, const struct batch *batch);
-/* `queries` and `out` are [token][head][head_dim]. It runs on the thread pool, and waits. */
-void attention_run(struct attention *attention, int layer, float scale, struct rows queries,
-                   struct rows out);
+/*
+ * `sinks` is [head], or NULL. `queries` and `out` are [token][head][head_dim]. It runs on the
+ * thread pool, and waits.
+ */
+void attention_run(struct attention *attention, const struct batch *batch, const struct op *op,
+                   const float *sinks, struct rows queries, struct rows out);

@@ -216,8 +216,7 @@ static void run_experts(struct cpu *cpu)
 static void run_attention(struct cpu *cpu)
 {
     const struct kernel *kernel = &cpu->stage->kernels[0];
-    const struct op_attributes *a = &kernel->op->attributes;
-    attention_run(cpu->attention, a->layer, a->factor, cpu->buffers[kernel->in],
+    attention_run(cpu->attention, cpu->batch, kernel->op, kernel->vector, cpu->buffers[kernel->in],
                   cpu->buffers[kernel->out]);
 }
 
@@ -249,7 +248,6 @@ static void cpu_submit(struct backend *backend, const struct batch *batch)
     for (const struct batch_seq *seq = batch->seqs; seq < batch->seqs + batch->n_seqs; seq++)
         for (int i = 0; i < seq->n_rows; i++)
             cpu->positions[seq->first_row + i] = (struct token_position){seq, seq->position + i};
-    attention_plan(cpu->attention, batch);
 }
 
 /* The calling thread is one of the pool's, so the step is computed here, not after `submit`. */

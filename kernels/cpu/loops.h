@@ -86,7 +86,8 @@ struct attend_tile {
     int n_later_keys; /* keys of the next segment to prefetch, if this thread does that next */
     float scale;      /* of the scores */
     const float *queries[ATTEND_ROWS];
-    int n_keys[ATTEND_ROWS]; /* that each row sees from first_key on; in ascending order */
+    /* Row r sees the keys from starts[r] to before ends[r], counted from first_key. Both ascend. */
+    int starts[ATTEND_ROWS], ends[ATTEND_ROWS];
     struct partial *out[ATTEND_ROWS];
 };
 

@@ -304,7 +304,7 @@ static void load_vectors(struct kernel *kernel, const struct program *program)
     const struct op *op = kernel->op;
     if (op->kind == OP_KV_STORE)
         kernel->vector = program_key_centre(program, op->attributes.layer);
-    if (op->kind == OP_ROUTE && op->weight)
+    if ((op->kind == OP_ROUTE || op->kind == OP_ATTENTION) && op->weight)
         kernel->vector = read_vector(op->weight, op->weight->n_columns);
     if (op->kind != OP_NORM)
         return;

@@ -80,7 +80,7 @@ template <typename T> DEVICE T &shared_at(int offset)
  */
 struct Pipeline {
     const int32_t *block_table;
-    int kv_head, end_key;
+    int kv_head, first_key, end_key; /* first_key starts a page. No earlier page is touched. */
 };
 
 template <typename S> DEVICE unsigned keys_load(int key)
@@ -94,8 +94,9 @@ template <typename S> DEVICE int stage_offset(unsigned load)
 }
 
 /*
- * In f16, positions from end_key on become zeros. A quantised page is copied whole, which is
- * harmless: those keys are masked, and any bytes dequantise to finite values.
+ * Pages before first_key become zeros, and in f16 so do positions from end_key on. A quantised page
+ * is copied whole, which is harmless: those keys are masked, and any bytes dequantise to finite
+ * values.
  */
 template <typename S>
 DEVICE void start_load(const Pipeline &pipeline, const heads &h, unsigned load)
@@ -103,11 +104,12 @@ DEVICE void start_load(const Pipeline &pipeline, const heads &h, unsigned load)
     constexpr int STRIDE = S::WARPS_PER_PAGE * WARP, PER_KEY = S::DIM / 8;
     int page = (int)(threadIdx.x / STRIDE), first = (int)(threadIdx.x % STRIDE);
     int tile_key = (int)(load / 2 * S::TILE), key = tile_key + page * PAGE_TOKENS;
-    int n_keys = pipeline.end_key - key;
+    int n_keys = key < pipeline.first_key ? 0 : pipeline.end_key - key;
     if (tile_key < pipeline.end_key) {
-        const uint4 *slab = reinterpret_cast<const uint4 *>(
-            slab_at(h, pipeline.block_table, pipeline.kv_head, min(key, pipeline.end_key - 1)) +
-            load % 2 * h.slab_bytes);
+        const uint4 *slab =
+            reinterpret_cast<const uint4 *>(slab_at(h, pipeline.block_table, pipeline.kv_head,
+                                                    n_keys > 0 ? key : pipeline.end_key - 1) +
+                                            load % 2 * h.slab_bytes);
         if constexpr (S::PACKED) {
             auto &slabs = shared_at<typename S::Slabs>(stage_offset<S>(load));
             UNROLL_NEVER
@@ -177,6 +179,13 @@ template <int N> DEVICE void merge(Partial<N> &total, const Partial<N> &next)
     UNROLL
     for (int i = 0; i < N; i++)
         total.acc[i] = fmaf(next.acc[i], new_weight, __fmul_rn(total.acc[i], old_weight));
+}
+
+/* Adds the head's sink to the denominator. If its term overflows, the output is rightly 0. */
+template <int N> DEVICE void add_sink(Partial<N> &total, const attention_args &a, int head)
+{
+    if (a.sinks)
+        total.sum += exp2_approx(fmaf(a.sinks[head], (float)M_LOG2E, -total.max));
 }
 
 /* An element of the output. Adding 0 turns -0 into 0. */
@@ -258,21 +267,24 @@ template <typename S> DEVICE void gather_scores(float (*scores)[4])
 }
 
 /*
- * One step of the online softmax for the lane's row `r`, which sees the tile's first `n_visible`
- * keys. Turns its scores into weights. row.sum counts only this lane's keys.
+ * One step of the online softmax for the lane's row `r`, which sees the `window` keys before the
+ * tile's key `end`. Turns its scores into weights. row.sum counts only this lane's keys.
  */
 template <typename S>
-DEVICE void weigh_keys(RowPartial<S> &row, int r, float (*scores)[4], int n_visible, float factor)
+DEVICE void weigh_keys(RowPartial<S> &row, int r, float (*scores)[4], int end, unsigned window,
+                       float factor)
 {
     constexpr int N = S::TILE / 4;
     auto score = [&](int i) -> float & { return scores[i / 2][2 * r + i % 2]; };
     UNROLL
     for (int i = 0; i < N; i++)
         score(i) = __fmul_rn(score(i), factor);
-    if (n_visible < S::TILE) {
+    if (end < S::TILE || (unsigned)end > window) {
+        /* How far back the lane's first key is. A key ahead of the query wraps round. */
+        unsigned distance = end - 1 - lane_id() % 4 * 2;
         UNROLL
         for (int i = 0; i < N; i++)
-            score(i) = i / 2 * 8 + i % 2 < n_visible - lane_id() % 4 * 2 ? score(i) : -INFINITY;
+            score(i) = distance - (i / 2 * 8 + i % 2) < window ? score(i) : -INFINITY;
     }
 
     float max = row.max;
@@ -326,6 +338,7 @@ DEVICE void attend_segment(const attention_args &a, const Pipeline &pipeline, co
                            bool idle, int key, int end, RowPartial<S> *totals)
 {
     float factor = __fmul_rn((float)M_LOG2E, a.scale);
+    unsigned window = a.heads.window ? a.heads.window : INT32_MAX;
     RowPartial<S> rows[2];
     UNROLL_NEVER
     for (; key < end; key += S::TILE) {
@@ -343,7 +356,7 @@ DEVICE void attend_segment(const attention_args &a, const Pipeline &pipeline, co
             gather_scores<S>(scores);
         UNROLL
         for (int r = 0; r < 2; r++)
-            weigh_keys<S>(rows[r], r, scores, q.end_key[r] - key, factor);
+            weigh_keys<S>(rows[r], r, scores, q.end_key[r] - key, window, factor);
         add_values<S>(rows, scores, values);
     }
     UNROLL
@@ -388,7 +401,8 @@ static __global__ void __launch_bounds__(N_THREADS, S::BLOCKS_PER_SM)
     /* A split item owes a partial for every segment, even one that these queries cannot see. */
     int last_position = item.position + (block_query + S::QUERIES - 1) / group;
     int end_key = item.n_partials ? item.end_key : min(item.end_key, last_position + 1);
-    Pipeline pipeline = {words + item.block_table, kv_head, end_key};
+    Pipeline pipeline = {block_table_of(h, words, item.block_tables), kv_head, item.first_key,
+                         end_key};
     UNROLL
     for (int i = 0; i < S::N_STAGES - 1; i++)
         start_load<S>(pipeline, h, keys_load<S>(item.first_key) + i);
@@ -414,7 +428,7 @@ static __global__ void __launch_bounds__(N_THREADS, S::BLOCKS_PER_SM)
     }
 
     RowPartial<S> totals[2];
-    for (int key = item.first_key, n_stored = 0; key < end_key;) {
+    for (int key = item.first_key & -S::TILE, n_stored = 0; key < end_key;) {
         int end = min(segment_end(key), end_key);
         attend_segment(a, pipeline, q, team_query >= n_queries, key, end, totals);
         key = end;
@@ -438,6 +452,8 @@ static __global__ void __launch_bounds__(N_THREADS, S::BLOCKS_PER_SM)
         auto [row, head] = index_of(r);
         int n_columns = q.end_key[r] ? h.dim : 0;
         row += item.first_row;
+        if (n_columns > 0)
+            add_sink(totals[r], a, head);
         UNROLL
         for (int i = 0; i < S::COLUMNS / 4; i++)
             if (column_of<S>(i) < n_columns)
@@ -471,6 +487,7 @@ static __global__ void merge_partials(attention_args a, const attention_merge *m
         for (const Partial<1> &next : loaded)
             merge(total, next);
     }
+    add_sink(total, a, head);
     store_value(a.out, row.row, head * a.heads.dim + column, normalise(total, 0));
 }
 
@@ -510,8 +527,9 @@ cudaError_t kernel_attention_prepare(void)
     return cudaSuccess;
 }
 
-static cudaError_t attend(const Kernel &kernel, const attention_launch &work,
-                          const attention_args &a, const step_input &in, cudaStream_t stream)
+static cudaError_t attend(const Kernel &kernel, const attention_work &all,
+                          const attention_launch &work, const attention_args &a,
+                          const int32_t *words, cudaStream_t stream)
 {
     const heads &h = a.heads;
     if (work.n_items == 0)
@@ -519,18 +537,20 @@ static cudaError_t attend(const Kernel &kernel, const attention_launch &work,
     int n_chunks = (int)blocks_for(work.item_rows * (h.n_heads / h.n_kv_heads), kernel.n_queries);
     cudaError_t status =
         launch(kernel.function, work.n_items * h.n_kv_heads * n_chunks, N_THREADS,
-               kernel.shared_bytes, stream, a, in.items + work.first_item, in.words, n_chunks);
+               kernel.shared_bytes, stream, a, all.items + work.first_item, words, n_chunks);
     if (status != cudaSuccess || work.n_merges == 0)
         return status;
     return launch(merge_partials, dim3(work.n_merges, h.n_heads), h.padded_dim, 0, stream, a,
-                  in.merges + work.first_merge);
+                  all.merges + work.first_merge);
 }
 
 cudaError_t kernel_attention(const attention_args *args, const step_input *in, cudaStream_t stream)
 {
     const heads &h = args->heads;
     const Variant &kernels = variants[2 * __builtin_ctz(h.padded_dim / 64) + (h.kv_type != KV_F16)];
-    cudaError_t status = attend(kernels.decode, in->decode, *args, *in, stream);
-    return status != cudaSuccess ? status
-                                 : attend(kernels.prefill, in->prefill, *args, *in, stream);
+    const attention_work &work = h.window ? in->sliding : in->full;
+    cudaError_t status = attend(kernels.decode, work, work.decode, *args, in->words, stream);
+    return status != cudaSuccess
+               ? status
+               : attend(kernels.prefill, work, work.prefill, *args, in->words, stream);
 }

@@ -1,9 +1,9 @@
 /*
- * A span is a few consecutive rows of one sequence. If a launch's spans would leave SMs idle, their
- * contexts are split, as in Flash-Decoding: the launch's work is divided by the blocks that the GPU
- * runs at once, and each span is cut into parts of about that many keys, at segment boundaries. So
- * a long context among short ones is split too, and a long prefill, which has blocks enough, is
- * not.
+ * A span is a few consecutive rows of one sequence, with the keys that they see. If a launch's
+ * spans would leave SMs idle, their contexts are split, as in Flash-Decoding: the launch's work is
+ * divided by the blocks that the GPU runs at once, and each span is cut into parts of about that
+ * many keys, at segment boundaries. So a long context among short ones is split too, and a long
+ * prefill, which has blocks enough, is not.
  *
  * Segments must be merged left to right. A span's first part can do so as it goes, and stores one
  * partial result; each later part stores one for every segment. If those would overflow the scratch
@@ -69,6 +69,7 @@ int attention_items_max(const struct attention_limits *limits, int n_seqs, int n
 struct planner {
     struct attention_item *items;
     struct attention_merge *merges;
+    int window;
     int n_items, n_merges;
     int n_partials;      /* in use */
     int part_keys;       /* the shortest even division of a span */
@@ -83,8 +84,9 @@ static void add_spans(struct planner *p, const struct batch_seq *seq, const stru
         struct attention_item span = {.first_row = seq->first_row + i,
                                       .n_rows = MIN(span_rows, seq->n_rows - i),
                                       .position = seq->position + i,
-                                      .block_table = rows[seq->first_row].block_table,
+                                      .block_tables = rows[seq->first_row].block_tables,
                                       .is_first = true};
+        span.first_key = window_start(p->window, span.position) / PAGE_TOKENS * PAGE_TOKENS;
         span.end_key = span.position + span.n_rows;
         p->items[p->n_items++] = span;
     }
@@ -96,12 +98,12 @@ static void add_spans(struct planner *p, const struct batch_seq *seq, const stru
  */
 static int part_end(const struct planner *p, const struct attention_item *span, int i)
 {
-    int n_parts = span->end_key / p->part_keys;
+    int n_keys = span->end_key - span->first_key, n_parts = n_keys / p->part_keys;
     if (i + 1 >= n_parts)
         return span->end_key;
-    int end = MAX((int)((int64_t)span->end_key * (i + 1) / n_parts), p->first_part_keys);
-    int length = segment_length(end);
-    return MIN((end + length / 2) / length * length, span->end_key);
+    int end = span->first_key + MAX((int)((int64_t)n_keys * (i + 1) / n_parts), p->first_part_keys);
+    int length = segment_length(end), nearest = (end + length / 2) / length * length;
+    return MIN(MAX(nearest, segment_end(span->first_key)), span->end_key);
 }
 
 /* The partials that each of a span's rows needs, or 0 if the span is not split. */
@@ -151,7 +153,8 @@ static void split_spans(struct planner *p, const struct attention_limits *limits
         return;
     int64_t work = 0;
     for (const struct attention_item *span = p->items; span < p->items + p->n_items; span++)
-        work += (int64_t)DIV_UP(span->n_rows * limits->group, block_queries) * span->end_key;
+        work += (int64_t)DIV_UP(span->n_rows * limits->group, block_queries) *
+                (span->end_key - span->first_key);
     p->part_keys = (int)MIN(MAX(DIV_UP(work, n_blocks), part_keys_min), INT_MAX);
     p->first_part_keys = MAX(p->part_keys, SEGMENT_KEYS_MIN);
     while (!partials_fit(p, limits->n_partials))
@@ -162,25 +165,25 @@ static void split_spans(struct planner *p, const struct attention_limits *limits
 
 void attention_plan_step(struct attention_plan plan, const struct attention_limits *limits,
                          const struct batch *batch, const struct row_info *rows, int bucket,
-                         struct step_input *in)
+                         struct attention_work *out)
 {
     const struct batch_seq *end = batch->seqs + batch->n_seqs;
     int decode_rows = MAX(DECODE_QUERIES / limits->group, 1);
     int n_blocks = blocks_wanted(limits, DECODE_BLOCKS_PER_SM);
-    struct planner decode = {plan.items, plan.merges, .n_items = 0};
+    struct planner decode = {plan.items, plan.merges, .window = plan.window};
     for (const struct batch_seq *seq = batch->seqs; seq < end; seq++)
         if (bucket || seq->n_rows <= decode_rows)
             add_spans(&decode, seq, rows, decode_rows);
     /* Half a segment, so that a lone decode can be cut at every boundary. */
     split_spans(&decode, limits, n_blocks, DECODE_QUERIES, SEGMENT_KEYS_MIN / 2);
-    in->decode = (struct attention_launch){.n_items = bucket ? bucket + n_blocks : decode.n_items,
-                                           .n_merges = bucket ?: decode.n_merges,
-                                           .item_rows = decode_rows};
+    out->decode = (struct attention_launch){.n_items = bucket ? bucket + n_blocks : decode.n_items,
+                                            .n_merges = bucket ?: decode.n_merges,
+                                            .item_rows = decode_rows};
     if (bucket)
         return;
 
     struct planner prefill = {plan.items + decode.n_items, plan.merges + decode.n_merges,
-                              .n_items = 0};
+                              .window = plan.window};
     int item_rows = 0;
     for (const struct batch_seq *seq = batch->seqs; seq < end; seq++) {
         if (seq->n_rows > decode_rows) {
@@ -190,6 +193,6 @@ void attention_plan_step(struct attention_plan plan, const struct attention_limi
     }
     split_spans(&prefill, limits, blocks_wanted(limits, PREFILL_BLOCKS_PER_SM),
                 prefill_queries(limits->padded_dim), PREFILL_PART_MIN);
-    in->prefill = (struct attention_launch){decode.n_items, prefill.n_items, decode.n_merges,
-                                            prefill.n_merges, item_rows};
+    out->prefill = (struct attention_launch){decode.n_items, prefill.n_items, decode.n_merges,
+                                             prefill.n_merges, item_rows};
 }

@@ -7,7 +7,7 @@
 #include "kernels/backend.h"
 #include "kernels/cuda/kernels.h"
 
-/* What a plan depends on, apart from the batch. One plan serves all the layers. */
+/* What a plan depends on, apart from the batch. One plan serves the layers of a kind. */
 struct attention_limits {
     int group;      /* the most query heads that share a KV head, in any layer */
     int n_kv_heads; /* the fewest */
@@ -23,17 +23,18 @@ struct attention_limits attention_limits_for(const struct program *program,
 /* The most items that a batch can need, on any GPU if `limits` is NULL. */
 int attention_items_max(const struct attention_limits *limits, int n_seqs, int n_rows);
 
-/* Host memory for a plan, which must start as zeros. */
+/* A plan for the layers with this window. Its host memory must start as zeros. */
 struct attention_plan {
     struct attention_item *items;   /* [attention_items_max()] */
     struct attention_merge *merges; /* [row] */
+    int window;
 };
 
 /*
- * Fills in `plan`, and sets in->decode and in->prefill. `rows` describes the batch's rows. If
+ * Fills in `plan`, and sets out->decode and out->prefill. `rows` describes the batch's rows. If
  * `bucket` is not 0, all rows go to the decode kernel, whose launch depends on `bucket` alone. The
  * plan must then have room for `bucket` sequences.
  */
 void attention_plan_step(struct attention_plan plan, const struct attention_limits *limits,
                          const struct batch *batch, const struct row_info *rows, int bucket,
-                         struct step_input *in);
+                         struct attention_work *out);

@@ -14,6 +14,12 @@
 #include "kernels/cuda/common.cuh"
 #include "kernels/formats/kv.h"
 
+/* `block_tables` is as in struct row_info. */
+DEVICE const int32_t *block_table_of(const heads &h, const int32_t *words, int block_tables)
+{
+    return words + words[block_tables + h.cache_group];
+}
+
 /* The slab of keys that holds `position`. The slab of values follows it. */
 DEVICE uint8_t *slab_at(const heads &h, const int32_t *block_table, int kv_head, int position)
 {

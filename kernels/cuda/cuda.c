@@ -246,8 +246,11 @@ static int rehearse_size(struct cuda *cuda, int size, struct error *error)
         struct batch batch = {zeros, seqs, outputs, .n_outputs = MIN(size, config->max_outputs)};
         while (batch.n_tokens < size && batch.n_seqs < config->max_seqs) {
             int n = MIN(size - batch.n_tokens, config->context);
-            seqs[batch.n_seqs++] = (struct batch_seq){
-                batch.n_tokens, n, at_end ? config->context - n : 0, .block_tables = {zeros}};
+            struct batch_seq *seq = &seqs[batch.n_seqs++];
+            *seq =
+                (struct batch_seq){batch.n_tokens, n, .position = at_end ? config->context - n : 0};
+            for (int i = 0; i < cuda->plan.layout.n_groups; i++)
+                seq->block_tables[i] = zeros;
             batch.n_tokens += n;
         }
         TRY(rehearse(cuda, &batch, error));

@@ -81,7 +81,7 @@ static __global__ void write_heads(heads_args a, step_input in)
                   h.queries + ((size_t)row * h.n_heads + head) * h.padded_dim);
         return;
     }
-    uint8_t *keys = slab_at(h, in.words + info.block_table, head, info.position);
+    uint8_t *keys = slab_at(h, block_table_of(h, in.words, info.block_tables), head, info.position);
     Slot slot = slot_at(role == KEY ? keys : keys + h.slab_bytes, h.kv_type, h.padded_dim,
                         info.position % PAGE_TOKENS);
     if (h.kv_type == KV_F16)

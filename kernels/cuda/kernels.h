@@ -30,9 +30,13 @@ enum {
  * these structs refer to them by their offsets in step_input's `words`.
  */
 
+/*
+ * `block_tables` refers to a word for each cache group, which is the offset of that group's table.
+ * A table's entries before the window are left out, so its offset may be negative.
+ */
 struct row_info {
-    int32_t token, position, block_table; /* A row that only pads the batch has position -1. */
-    int32_t index;                        /* among its sequence's rows in the batch */
+    int32_t token, position, block_tables; /* A row that only pads the batch has position -1. */
+    int32_t index;                         /* among its sequence's rows in the batch */
 };
 
 /* A struct batch_seq, for the kernels with recurrent state. Padding is all zeros. */
@@ -42,11 +46,11 @@ struct state_seq {
 };
 
 /*
- * Attention for consecutive rows of one sequence, over whole segments (segments.h) of its context.
- * An item with no rows is padding.
+ * Attention for consecutive rows of one sequence, over whole segments (segments.h) of its context,
+ * except that a sliding window starts at any page. An item with no rows is padding.
  */
 struct attention_item {
-    int32_t first_row, n_rows, position, block_table;
+    int32_t first_row, n_rows, position, block_tables;
     int32_t first_key, end_key;
     /*
      * If the context is split among several items, each row has n_partials partial results;
@@ -65,6 +69,13 @@ struct attention_merge {
 struct attention_launch {
     int first_item, n_items, first_merge, n_merges;
     int item_rows; /* the most in any item */
+};
+
+/* A step's attention, for the layers of one kind. */
+struct attention_work {
+    const struct attention_item *items;
+    const struct attention_merge *merges;
+    struct attention_launch decode, prefill;
 };
 
 /* A struct batch_output, without its penalty counts and mask. */
@@ -88,9 +99,7 @@ struct step_input {
     const int32_t *words;
     const struct row_info *rows;       /* [n_rows] */
     const struct output_info *outputs; /* [n_outputs] */
-    const struct attention_item *items;
-    const struct attention_merge *merges;
-    struct attention_launch decode, prefill;
+    struct attention_work full, sliding;
     int n_rows, n_outputs;
     const struct state_seq *seqs; /* [n_seqs], which is 0 for a model without recurrent state */
     int n_seqs;
@@ -135,6 +144,7 @@ struct heads {
     size_t page_bytes;
     int slab_bytes;
     enum kv_type kv_type;
+    int cache_group, window;
 };
 
 /* The arguments of each kernel follow. They are fixed at load. */
@@ -217,7 +227,8 @@ struct attention_args {
     struct heads heads;
     struct destination out;
     float scale;
-    float *partials; /* scratch: [partial][head][padded_dim + PARTIAL_TAIL] */
+    float *partials;    /* scratch: [partial][head][padded_dim + PARTIAL_TAIL] */
+    const float *sinks; /* [head], or NULL */
 };
 
 /* Where an operation keeps its recurrent state. */

@@ -308,7 +308,8 @@ static void plan_attention(struct planner *p, const struct op *op)
     struct planned_layer *layer = &p->layers[op->attributes.layer];
     plan_heads(p, op->attributes.layer, op, TAKE(layer->deferred_store));
     struct attention_args args = {layer->heads, memory_take_unquantised(&p->memory, op),
-                                  op->attributes.factor, p->partials};
+                                  op->attributes.factor, p->partials,
+                                  memory_place_vector(&p->memory, op->weight, 0)};
     add_launch(p, false, (struct launch){LAUNCH_ATTENTION, .attention = args});
     plan_conversion(p, op);
 }
@@ -449,9 +450,13 @@ static void plan_layers(struct planner *p)
         struct layer_shape shape = p->program->layers[i];
         int padded_dim = padded_head_dim(shape.head_dim);
         int slab_bytes = PAGE_TOKENS * (int)kv_head_bytes(config->kv_type, padded_dim);
-        p->layers[i].heads =
-            (struct heads){shape.n_heads, shape.n_kv_heads,         shape.head_dim,
-                           padded_dim,    .slab_bytes = slab_bytes, .kv_type = config->kv_type};
+        p->layers[i].heads = (struct heads){shape.n_heads,
+                                            shape.n_kv_heads,
+                                            shape.head_dim,
+                                            padded_dim,
+                                            .slab_bytes = slab_bytes,
+                                            .kv_type = config->kv_type,
+                                            .window = shape.window};
         places[i].bytes = (size_t)shape.n_kv_heads * 2 * slab_bytes;
         n_query_values = MAX(n_query_values, (size_t)shape.n_heads * padded_dim);
     }
@@ -463,6 +468,7 @@ static void plan_layers(struct planner *p)
         memory_scratch(&p->memory, config->max_tokens * n_query_values * sizeof *queries);
     for (int i = 0; i < p->program->n_layers; i++) {
         p->layers[i].heads.queries = queries;
+        p->layers[i].heads.cache_group = places[i].group;
         p->layers[i].heads.cache = pages ? pages + places[i].offset : NULL;
         p->layers[i].heads.page_bytes = p->plan->layout.page_bytes;
     }

@@ -76,7 +76,7 @@ int stream_launch(const struct stream *stream, const struct launch *launch,
         *name = matmul_name(&launch->matmul, n_rows);
         return matmul(stream, &launch->matmul, n_rows, error);
     case LAUNCH_ATTENTION:
-        *name = in->prefill.n_items ? "prefill" : *name;
+        *name = in->full.prefill.n_items + in->sliding.prefill.n_items ? "prefill" : *name;
         status = kernel_attention(&launch->attention, in, stream->cuda);
         break;
     case LAUNCH_EMBED:

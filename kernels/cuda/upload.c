@@ -4,15 +4,30 @@
 
 #define WORDS(type, n) ((size_t)(n) * (sizeof(type) / sizeof(int32_t)))
 
+/* The most words that one sequence's block tables can need. */
+static size_t tables_capacity(const struct backend_config *config,
+                              const struct cache_layout *layout)
+{
+    size_t n_words = layout->n_groups;
+    for (int i = 0; i < layout->n_groups; i++) {
+        int n_keys = config->context;
+        if (layout->windows[i] > 0)
+            n_keys = MIN(n_keys, layout->windows[i] + config->max_tokens + PAGE_TOKENS);
+        n_words += DIV_UP(n_keys, PAGE_TOKENS);
+    }
+    return n_words;
+}
+
 size_t upload_capacity(const struct backend_config *config, const struct cache_layout *layout)
 {
     int n_state_words = 2 * layout->n_state_pages + layout->n_draft_pages;
     int n_items = attention_items_max(NULL, config->max_seqs, config->max_tokens);
-    return WORDS(struct row_info, config->max_tokens) + WORDS(struct attention_item, n_items) +
-           WORDS(struct attention_merge, config->max_tokens) +
+    size_t n_plan_words =
+        WORDS(struct attention_item, n_items) + WORDS(struct attention_merge, config->max_tokens);
+    return WORDS(struct row_info, config->max_tokens) + 2 * n_plan_words +
            WORDS(struct output_info, config->max_outputs) +
            WORDS(struct state_seq, config->max_seqs) + (size_t)config->max_seqs * n_state_words +
-           (size_t)config->max_seqs * DIV_UP(config->context, PAGE_TOKENS);
+           config->max_seqs * tables_capacity(config, layout);
 }
 
 /* Appends `n_words` of zeros. Returns their host address, and sets *on_device to the device's. */
@@ -64,6 +79,32 @@ static struct state_seq describe_state(struct upload *upload, const struct batch
     return info;
 }
 
+/* Returns the value of `block_tables` for the sequence's rows. */
+static int32_t write_block_tables(struct upload *upload, const struct batch_seq *seq)
+{
+    const struct cache_layout *layout = &upload->layout;
+    int32_t offsets = (int32_t)upload->n_words;
+    upload->n_words += layout->n_groups;
+    for (int i = 0; i < layout->n_groups; i++) {
+        int first = window_start(layout->windows[i], seq->position) / PAGE_TOKENS;
+        int n = DIV_UP(seq->position + seq->n_rows, PAGE_TOKENS) - first;
+        upload->host[offsets + i] = (int32_t)upload->n_words - first;
+        memcpy(upload->host + upload->n_words, seq->block_tables[i] + first, n * sizeof(int32_t));
+        upload->n_words += n;
+    }
+    return offsets;
+}
+
+static struct attention_plan reserve_plan(struct upload *upload, int window, int n_seqs, int n_rows,
+                                          struct attention_work *work)
+{
+    int n_items = attention_items_max(&upload->attention, n_seqs, n_rows);
+    struct attention_plan plan = {.window = window};
+    plan.items = reserve(upload, WORDS(*plan.items, n_items), &work->items);
+    plan.merges = reserve(upload, WORDS(*plan.merges, n_rows), &work->merges);
+    return plan;
+}
+
 struct step_input upload_write(struct upload *upload, const struct batch *batch, int bucket)
 {
     struct step_input in = {upload->device, .n_rows = bucket ?: batch->n_tokens,
@@ -71,11 +112,13 @@ struct step_input upload_write(struct upload *upload, const struct batch *batch,
     upload->n_words = 0;
     struct row_info *rows = reserve(upload, WORDS(*rows, in.n_rows), &in.rows);
     struct output_info *outputs = reserve(upload, WORDS(*outputs, in.n_outputs), &in.outputs);
-    int n_items = attention_items_max(&upload->attention, bucket ?: batch->n_seqs, in.n_rows);
-    struct attention_plan plan;
-    plan.items = reserve(upload, WORDS(*plan.items, n_items), &in.items);
-    plan.merges = reserve(upload, WORDS(*plan.merges, in.n_rows), &in.merges);
-    in.n_seqs = upload->layout.n_state_pages == 0 ? 0 : bucket ?: batch->n_seqs;
+    int n_seqs = bucket ?: batch->n_seqs, window = cache_layout_window(&upload->layout);
+    struct attention_plan full = {0}, sliding = {0};
+    if (upload->layout.windows[0] == 0)
+        full = reserve_plan(upload, 0, n_seqs, in.n_rows, &in.full);
+    if (window > 0)
+        sliding = reserve_plan(upload, window, n_seqs, in.n_rows, &in.sliding);
+    in.n_seqs = upload->layout.n_state_pages == 0 ? 0 : n_seqs;
     in.may_draft = bucket > 0;
     struct state_seq *seqs = reserve(upload, WORDS(*seqs, in.n_seqs), &in.seqs);
 
@@ -84,14 +127,14 @@ struct step_input upload_write(struct upload *upload, const struct batch *batch,
         in.may_draft |= seqs[i].n_draft > 0;
     }
     for (const struct batch_seq *seq = batch->seqs; seq < batch->seqs + batch->n_seqs; seq++) {
-        int32_t table = (int32_t)upload->n_words;
-        upload->n_words += DIV_UP(seq->position + seq->n_rows, PAGE_TOKENS);
-        memcpy(upload->host + table, seq->block_tables[0],
-               (upload->n_words - table) * sizeof *seq->block_tables[0]);
+        int32_t table = write_block_tables(upload, seq);
         for (int i = 0, row = seq->first_row; i < seq->n_rows; i++, row++)
             rows[row] = (struct row_info){batch->tokens[row], seq->position + i, table, i};
     }
-    attention_plan_step(plan, &upload->attention, batch, rows, bucket, &in);
+    if (full.items)
+        attention_plan_step(full, &upload->attention, batch, rows, bucket, &in.full);
+    if (sliding.items)
+        attention_plan_step(sliding, &upload->attention, batch, rows, bucket, &in.sliding);
     for (int row = batch->n_tokens; row < in.n_rows; row++)
         rows[row].position = -1;
     for (int i = 0; i < batch->n_outputs; i++)

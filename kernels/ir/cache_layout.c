@@ -66,6 +66,6 @@ struct cache_layout cache_layout_pack(const struct program *program, struct laye
         struct cache_layout layout = {.page_bytes = page_bytes};
         if (fit_layers(program, &layout, places))
             return with_state(program, layout);
-        assert(page_bytes < total); /* program_check() limits the number of different windows. */
+        assert(page_bytes < total); /* Two groups would do by then. */
     }
 }

@@ -20,6 +20,12 @@ struct cache_layout {
     int n_draft_pages, max_draft; /* of a sequence's draft log, and the rows that the log holds */
 };
 
+/* The size of the model's sliding window, or 0 if it has none. */
+static inline int cache_layout_window(const struct cache_layout *layout)
+{
+    return layout->n_groups > 0 ? layout->windows[layout->n_groups - 1] : 0;
+}
+
 /* Where a layer keeps its keys and values in each page of its group. */
 struct layer_place {
     size_t bytes, offset;
@@ -30,8 +36,8 @@ struct layer_place {
  * Groups the layers. The caller gives places[layer].bytes, the size of PAGE_TOKENS tokens, and the
  * rest of each place is filled in. state_layout.h places the recurrent state.
  *
- * A page is as large as the full-attention layers need, or, if there are none, the layers with the
- * first layer's window. It is larger only to hold a unit of state or the largest layer, or to keep
+ * A page is as large as the full-attention layers need, or all the layers, if all of them
+ * slide. It is larger only to hold a unit of state or the largest layer, or to keep
  * within CACHE_GROUPS_MAX. Nothing reads or writes the bytes after a group's last layer.
  */
 struct cache_layout cache_layout_pack(const struct program *program, struct layer_place *places);

@@ -114,6 +114,8 @@ static const char *check_tensors(const struct op *op, int in_width)
                     is_absent_or_vector(op->bias, n);
         return fits ? NULL : "it lacks a rate or a bias for each value head";
     }
+    if (op->kind == OP_ATTENTION && !op->bias)
+        return NULL; /* check_layer() knows how many sinks there must be. */
     if (op->kind == OP_ROUTE && !op->bias)
         return is_absent_or_vector(op->weight, in_width) ? NULL
                                                          : "it lacks a scale for each expert";
@@ -129,6 +131,8 @@ static const char *check_layer(struct checker *c, const struct op *op, int in_wi
     bool is_store = op->kind == OP_KV_STORE;
     if (in_width != (is_store ? shape.n_kv_heads : shape.n_heads) * shape.head_dim)
         return "its input does not have the layer's heads";
+    if (!is_absent_or_vector(op->weight, shape.n_heads))
+        return "it lacks a sink for each head";
     if (is_store != (*state == LAYER_EMPTY))
         return is_store ? "the layer is stored twice" : "the layer has not been stored";
     *state = is_store ? LAYER_STORED : LAYER_ATTENDED;
@@ -242,8 +246,11 @@ static bool is_head_size(int dim)
 
 static int check_tables(const struct program *program, struct error *error)
 {
-    for (int i = 0; i < program->n_layers; i++) {
+    for (int i = 0, window = 0; i < program->n_layers; i++) {
         struct layer_shape s = program->layers[i];
+        window = window ?: s.window;
+        if (s.window < 0 || (s.window > 0 && s.window != window))
+            return error_set(error, EINVAL, "layer %d cannot have a window of %d", i, s.window);
         if (s.n_kv_heads < 1 || s.n_heads < 1 || s.n_heads % s.n_kv_heads ||
             !is_head_size(s.head_dim))
             return error_set(error, EINVAL, "layer %d cannot have %d heads and %d KV heads of %d",

@@ -36,6 +36,9 @@ enum op_kind {
 enum { N_OP_KINDS = OP_SAMPLE + 1 };
 
 /*
+ * Several OP_ATTENTIONs may read one layer. Each may have attention sinks as its `weight`: for each
+ * query head, a score that joins the softmax's denominator, and that has no value.
+ *
  * OP_ROUTE chooses the `n_active` experts with the highest logits. A tie goes to the lower number.
  * An expert's weight is its share of the softmax, times its entry in `weight` if there is one. The
  * value has the chosen experts' weights, and then their numbers, which ascend. OP_EXPERTS sums in

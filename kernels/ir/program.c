@@ -143,10 +143,13 @@ double program_attention_span(const struct program *program)
             per_token += (double)(op->attributes.n_active * experts_weights_each(op->experts));
         if (op->kind == OP_DELTA)
             per_token += 4.0 * op->width * op->attributes.delta.key_dim;
-        if (op->kind == OP_ATTENTION)
-            per_key += 2.0 * op->width;
+        if (op->kind != OP_ATTENTION)
+            continue;
+        int window = program->layers[op->attributes.layer].window;
+        per_token += 2.0 * op->width * window;
+        per_key += window ? 0 : 2.0 * op->width;
     }
-    return per_token / per_key;
+    return per_key > 0 ? per_token / per_key : INFINITY;
 }
 
 /* How much of a constant in this column comes through an OP_ROPE as a constant. */
@@ -159,6 +162,14 @@ static float constant_gain(const struct program *program, const struct op *op, i
     return rope->frequencies[channel % (rope->dim / 2)] * CENTRE_SPAN <= 1 ? rope->gain : 0;
 }
 
+static bool has_sinks(const struct program *program, int layer)
+{
+    for (const struct op *op = program->ops; op < program->ops + program->n_ops; op++)
+        if (op->kind == OP_ATTENTION && op->attributes.layer == layer && op->weight)
+            return true;
+    return false;
+}
+
 float *program_key_centre(const struct program *program, int layer)
 {
     const struct op *store = program->ops;
@@ -168,7 +179,7 @@ float *program_key_centre(const struct program *program, int layer)
     const struct op *projection = keys->kind == OP_ROPE ? &program->ops[keys->in] : keys;
 
     float *centre = xcalloc(keys->width, sizeof *centre);
-    if (projection->kind == OP_MATMUL && projection->bias)
+    if (projection->kind == OP_MATMUL && projection->bias && !has_sinks(program, layer))
         tensor_read_row(projection->bias, 0, centre);
     for (int i = 0; keys->kind == OP_ROPE && i < keys->width; i++)
         centre[i] *= constant_gain(program, keys, i);

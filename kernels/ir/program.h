@@ -15,7 +15,8 @@
 /* One layer of the KV cache, and the query heads that attend to it. */
 struct layer_shape {
     int n_heads, n_kv_heads, head_dim;
-    int window; /* A query sees this many tokens, itself included; 0 for all. */
+    /* A query sees this many tokens, itself included; 0 for all. Sliding layers share one size. */
+    int window;
 };
 
 /* A rotary embedding of the first `dim` values of a head. Value i is paired with i + dim / 2. */
@@ -58,13 +59,17 @@ uint64_t program_file_bytes(const struct program *program);
 /* The parameters that one token uses: all but the experts that it is not routed to. */
 uint64_t program_n_active_parameters(const struct program *program);
 
-/* The context length at which attention doubles the work of computing a token. */
+/*
+ * The context length at which attention doubles the work of computing a token. A sliding window's
+ * work is bounded, so it counts as a fixed cost.
+ */
 double program_attention_span(const struct program *program);
 
 /*
  * What a quantised KV cache subtracts from all of a layer's keys, as [kv head][head_dim]: their
  * projection's bias in the channels that RoPE barely turns, and zero in the others. Any constant
- * leaves the softmax unchanged, and this one removes Qwen2's outliers. The caller frees it.
+ * leaves the softmax unchanged, and this one removes Qwen2's outliers. A sink's score would
+ * not move with the others, so a layer with sinks has zeros. The caller frees it.
  */
 float *program_key_centre(const struct program *program, int layer);
 

@@ -206,7 +206,10 @@ static void attention(struct ref *ref, const struct op *op, int row)
     struct layer_shape shape = ref->program->layers[layer];
     const struct batch_seq *seq = seq_of(ref, row);
     enum kv_type type = ref->config.kv_type;
-    int n_keys = position_of(ref, row) + 1, dim = shape.head_dim;
+    int position = position_of(ref, row), dim = shape.head_dim;
+    int first = window_start(shape.window, position);
+    if (op->weight)
+        tensor_read_row(op->weight, 0, ref->weights);
 
     for (int head = 0; head < shape.n_heads; head++) {
         int kv_head = head / (shape.n_heads / shape.n_kv_heads);
@@ -215,8 +218,8 @@ static void attention(struct ref *ref, const struct op *op, int row)
         if (type != KV_F16)
             kv_rotate(query, dim);
 
-        double max = -INFINITY;
-        for (int t = 0; t < n_keys; t++) {
+        double sink = op->weight ? ref->weights[head] : -INFINITY, max = sink;
+        for (int t = first; t <= position; t++) {
             kv_decode(type, cached(ref, seq, layer, t, kv_head), dim, key);
             double dot = 0;
             for (int i = 0; i < dim; i++)
@@ -225,8 +228,8 @@ static void attention(struct ref *ref, const struct op *op, int row)
             max = fmax(max, ref->scores[t]);
         }
 
-        double total = 0, sums[KV_HEAD_DIM_MAX] = {0};
-        for (int t = 0; t < n_keys; t++) {
+        double total = exp(sink - max), sums[KV_HEAD_DIM_MAX] = {0};
+        for (int t = first; t <= position; t++) {
             kv_decode(type, cached(ref, seq, layer, t, shape.n_kv_heads + kv_head), dim, value);
             double weight = exp(ref->scores[t] - max);
             total += weight;

@@ -7,6 +7,7 @@
 #include "common/base/bits.h"
 #include "common/base/random.h"
 #include "kernels/ir/token_counts.h"
+#include "libkv/selftest/one_table.h"
 
 enum {
     N_SEQS = 19,
@@ -254,9 +255,9 @@ int comparison_run(const struct comparison *comparison, const struct backend_cla
 
     CLEANUP(backend_closep) struct backend *subject = NULL;
     CLEANUP(backend_closep) struct backend *ref = NULL;
-    int r = class->open(comparison->program, &sized, &subject, error);
+    int r = one_table_open(class, comparison->program, &sized, &subject, error);
     if (r >= 0)
-        r = backend_ref.open(comparison->program, &sized, &ref, error);
+        r = one_table_open(&backend_ref, comparison->program, &sized, &ref, error);
     if (r < 0)
         return r;
 

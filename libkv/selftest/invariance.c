@@ -3,6 +3,7 @@
 #include "common/base/alloc.h"
 #include "common/base/random.h"
 #include "kernels/formats/format.h"
+#include "libkv/selftest/one_table.h"
 
 enum {
     LENGTH = 560, /* several of attention's segments, and enough for a prefill to be split */
@@ -75,7 +76,7 @@ int invariance_run(const struct program *program, const struct backend_class *cl
     sized.context = LENGTH;
     sized.n_pages = OTHER_PAGES + SEQ_PAGES;
     CLEANUP(backend_closep) struct backend *backend = NULL;
-    int r = class->open(program, &sized, &backend, error);
+    int r = one_table_open(class, program, &sized, &backend, error);
     if (r < 0)
         return r;
 

@@ -75,7 +75,7 @@ enum {
 #define PLAIN {0.04F, 0.006F, 0.18F}
 #define ATTENDED {0.07F, 0.015F, 0.2F}
 
-/* The last three arguments are the query heads, the KV heads and their size. */
+/* The last arguments are the query heads, the KV heads, their size and any window. */
 #define SHAPE(parts, n_layers, ...) {parts, n_layers, N_VOCAB, WIDTH, .attention = {__VA_ARGS__}}
 #define SAMPLER(name, n_vocab, first, n, ...)                                          \
     {name, {TEST_MODEL_EXACT, 1, n_vocab, WIDTH, .attention = {1, 1, 64}}, 100, {[F16] = 0.01F}, \
@@ -85,8 +85,12 @@ enum {
      {[F16] = 0.015F}, .kv_type = (type), .prefill_only = (n_prompt) == 0, .transfers = true}
 /* Quantised weights, since a GPU keeps the bits only with those. No logprob may change. */
 #define BATCHING(name, type, ...)                                                   \
-    {name, {WHOLE, 1, 44, 64, {__VA_ARGS__, 0}, 32}, .tolerances = {[Q8_0] = FLT_MIN}, \
+    {name, {WHOLE, 1, 44, 64, {__VA_ARGS__}, 32}, .tolerances = {[Q8_0] = FLT_MIN}, \
      .kv_type = (type), .invariance = true}
+/* Two sliding layers and a full one, each in a cache group of its own. */
+#define CACHE_GROUPS(n_prompt, ...)                                                   \
+    {"cache groups", {WHOLE | TEST_MODEL_SINKS, 3, 44, 32, {2, 1, 64, 9}, 32}, n_prompt, \
+     {[F16] = 0.03F}, __VA_ARGS__}
 /* The smallest model with whole blocks of every format. */
 #define BLOCKS(name, parts, kind, tolerance) \
     {name, {parts, 1, 44, QUANT_BLOCK_MAX, {1, 1, 32, 0}, 32}, 50, {[kind] = (tolerance)}, .prefill_only = true}
@@ -115,6 +119,10 @@ static const struct test full_tests[] = {
     {"biases", SHAPE(WHOLE | TEST_MODEL_BIASES, 1, 7, 1, 64), 40, .tolerances = ATTENDED},
     {"other operations", SHAPE(WHOLE | TEST_MODEL_EXTRAS, 1, 2, 1, 64), 40, .tolerances = ATTENDED},
     {"recurrence", SHAPE(TEST_MODEL_RECURRENT, 1, 1, 1, 64), 40, .tolerances = {[F16] = 0.015F}},
+    {"sliding window", SHAPE(TEST_MODEL_ATTENTION, 1, 2, 1, 64, 37), 150,
+     .tolerances = {[F16] = 0.015F}},
+    {"sinks", SHAPE(TEST_MODEL_ATTENTION | TEST_MODEL_SINKS, 1, 4, 2, 64), 20,
+     .tolerances = {[F16] = 0.015F}},
     {"scoring", SHAPE(0, 1, 1, 1, 64), 20, {[F16] = 0.006F}, .scores = true},
     {"page transfers",
      SHAPE(TEST_MODEL_ATTENTION, 1, 2, 2, 64),
@@ -148,13 +156,15 @@ static const struct test full_tests[] = {
     SAMPLER("all filters", N_VOCAB, 7, 1),
     SAMPLER("top logprobs", 4099, 8, 1),
     SAMPLER("masks", 4099, 0, 8, .masks = true),
+    CACHE_GROUPS(100, .prefill_only = false),
     {"model", SHAPE(WHOLE, 2, 4, 2, 64), 100, .tolerances = {0.12F, 0.03F, 0.3F, 0.35F}},
     BLOCKS("stored model", WHOLE, STORED, 0.4F),
     BLOCKS("stored model", WHOLE | TEST_MODEL_MIXED, MIXED, 0.3F),
-    BATCHING("batching, heads of 64", KV_NVFP4, 2, 2, 64),
-    BATCHING("batching, heads of 128", KV_F16, 4, 1, 128),
-    BATCHING("batching, heads of 256", KV_Q8, 2, 1, 256),
-    BATCHING("batching, heads of 512", KV_F16, 1, 1, 512),
+    BATCHING("batching, heads of 64", KV_NVFP4, 2, 2, 64, 0),
+    BATCHING("batching, heads of 128", KV_F16, 4, 1, 128, 0),
+    BATCHING("batching, heads of 256", KV_Q8, 2, 1, 256, 0),
+    BATCHING("batching, heads of 512", KV_F16, 1, 1, 512, 0),
+    BATCHING("batching, window", KV_F16, 2, 1, 64, 300),
     {0},
 };
 
@@ -168,6 +178,7 @@ static const struct test quick_tests[] = {
      .tolerances = {[F16] = 0.015F}, .prefill_only = true},
     {"recurrence", SHAPE(TEST_MODEL_RECURRENT, 1, 1, 1, 64), 0, .tolerances = {[F16] = 0.015F},
      .prefill_only = true},
+    CACHE_GROUPS(60, .prefill_only = true),
     SAMPLER("sampling", 67, 0, ARRAY_SIZE(samplings), .masks = true),
     /* The tolerance allows one of its few draws to fall on a boundary between tokens. */
     {"sampling, many tokens",

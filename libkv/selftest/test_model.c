@@ -29,6 +29,8 @@ static struct distribution distribution_of(unsigned parts, const char *name, int
     bool exact = parts & TEST_MODEL_EXACT;
     if (strstr(name, "norm"))
         return (struct distribution){.centre = 1, .radius = exact ? 0 : 0.5F};
+    if (strstr(name, "sinks"))
+        return (struct distribution){.centre = 2, .radius = 2};
     if (strstr(name, "embed"))
         return (struct distribution){.radius = 1, .step = exact ? 1 : 0};
     if (strstr(name, "log_rates")) /* for memories of about 2 to 100 tokens */
@@ -127,6 +129,7 @@ void test_model_init(struct test_model *test_model, struct test_model_shape shap
         .rope_gain = shape.parts & TEST_MODEL_ROPE ? 1.1F : 0, /* as with YaRN */
         .has_biases = shape.parts & TEST_MODEL_BIASES,
         .has_qk_norm = shape.parts & TEST_MODEL_QK_NORM,
+        .has_sinks = shape.parts & TEST_MODEL_SINKS,
         .has_extras = shape.parts & TEST_MODEL_EXTRAS,
         .make_tensor = test_model_tensor,
         .context = test_model,

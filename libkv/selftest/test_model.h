@@ -23,6 +23,7 @@ enum test_model_part {
     TEST_MODEL_MIXED = 1 << 6,  /* The matrices are in every quantised format, and in `format`. */
     TEST_MODEL_EXTRAS = 1 << 7, /* See struct transformer_spec. */
     TEST_MODEL_RECURRENT = 1 << 8, /* Each layer starts with Gated DeltaNet. */
+    TEST_MODEL_SINKS = 1 << 9,
 };
 
 struct test_model_shape {

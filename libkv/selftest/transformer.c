@@ -62,10 +62,15 @@ static int attention(struct builder *b, int residual)
     if (spec->has_extras)
         q = ADD(b, OP_POSITION_SCALE, .in = q, .attributes = {.factor = 0.3F, .period = 4});
 
+    if (spec->n_layers > 2 && b->program.n_layers == spec->n_layers - 1)
+        shape.window = 0;
     int layer = program_add_layer(&b->program, shape);
     float scale = (spec->has_extras ? 0.5F : 1) / sqrtf((float)shape.head_dim);
     ADD(b, OP_KV_STORE, .in = k, .in2 = v, .attributes.layer = layer);
-    return ADD(b, OP_ATTENTION, .in = q, .attributes = {.factor = scale, .layer = layer});
+    const struct tensor *sinks =
+        spec->has_sinks ? tensor(b, "sinks", "weight", 1, shape.n_heads) : NULL;
+    return ADD(b, OP_ATTENTION, .in = q, .weight = sinks,
+               .attributes = {.factor = scale, .layer = layer});
 }
 
 static int delta_net(struct builder *b, int residual)

@@ -1,6 +1,7 @@
 #include "tests/support/random_model.h"
 
 #include "common/base/alloc.h"
+#include "libkv/selftest/one_table.h"
 #include "libkv/selftest/transformer.h"
 
 static void *random_floats(struct random_model *model, enum format format, int n_rows,
@@ -219,7 +220,7 @@ struct backend *random_model_open(struct random_model *model, const struct backe
 
     struct backend *backend = NULL;
     struct error error;
-    assert_int_equal(class->open(&model->program, &config, &backend, &error), 0);
+    assert_int_equal(one_table_open(class, &model->program, &config, &backend, &error), 0);
     return backend;
 }
 

@@ -10,6 +10,7 @@ struct generator {
     struct program *program;
     float sizes[OPS_MAX]; /* a rough estimate of each value's magnitude */
     bool is_read[OPS_MAX];
+    int window;      /* of the layers that slide */
     bool per_output; /* The rows to sample from have been selected. */
 };
 
@@ -185,6 +186,8 @@ static void add_attention(struct generator *g)
     bool is_new = g->program->n_layers == 0 || !one_in(g, 4);
     int layer = is_new ? program_add_layer(g->program, shapes[below(g, ARRAY_SIZE(shapes))])
                        : below(g, g->program->n_layers);
+    if (is_new && one_in(g, 2))
+        g->program->layers[layer].window = g->window;
     struct layer_shape s = g->program->layers[layer];
     int in = pick(g, 0), queries = heads(g, in, s.n_heads, s.head_dim, 2);
     if (is_new) {
@@ -193,7 +196,8 @@ static void add_attention(struct generator *g)
         ADD(g, 0, OP_KV_STORE, .in = keys, .in2 = values, .attributes.layer = layer);
     }
     float factor = between(g, 0.5F, 1.5F) / sqrtf((float)s.head_dim) / MAX(g->sizes[queries], 1);
-    ADD(g, 1.5F, OP_ATTENTION, .in = queries, .attributes = {.factor = factor, .layer = layer});
+    ADD(g, 1.5F, OP_ATTENTION, .in = queries, .weight = maybe_vector(g, 3, s.n_heads),
+        .attributes = {.factor = factor, .layer = layer});
 }
 
 static int convolution(struct generator *g, int in)
@@ -341,6 +345,7 @@ void random_program_init(struct random_model *model, uint64_t seed, int format)
     *model = (struct random_model){.random = seed << 32, .format = format};
     model->program.vocab_size = N_VOCAB - 2;
     struct generator g = {model, .program = &model->program};
+    g.window = 1 + below(&g, one_in(&g, 2) ? 4 : LENGTH);
     add_embedding(&g);
     for (int n = below(&g, 6); n > 0; n--)
         add_something(&g);

@@ -202,9 +202,11 @@ static int add_embedding(struct random_model *model, int width)
 /* Keys and values start from the same bits, so both back ends store the same codes. */
 static void lone_attention_agrees_with_ref_closely(void **state)
 {
-    static const struct layer_shape shapes[] = {{7, 1, 2, 0},   {4, 2, 10, 0},  {3, 3, 34, 0},
-                                                {6, 2, 64, 0},  {5, 1, 80, 0},  {2, 2, 254, 0},
-                                                {2, 1, 256, 0}, {1, 1, 258, 0}, {2, 1, 512, 0}};
+    static const struct layer_shape shapes[] = {
+        {7, 1, 2, 0},   {4, 2, 10, 0},  {3, 3, 34, 0},  {6, 2, 64, 0},
+        {5, 1, 80, 0},  {2, 2, 254, 0}, {2, 1, 256, 0}, {1, 1, 258, 0},
+        {2, 1, 512, 0}, {3, 1, 34, 1},  {4, 2, 64, 37}, {1, 1, 10, 270},
+    };
     for (size_t i = 0; i < ARRAY_SIZE(shapes); i++) {
         CLEANUP(random_model_destroy) struct random_model model;
         start_model(&model, i, FORMAT_F32);
@@ -217,6 +219,7 @@ static void lone_attention_agrees_with_ref_closely(void **state)
         int values = add_embedding(&model, shape.n_kv_heads * shape.head_dim);
         ADD(&model, OP_KV_STORE, .in = keys, .in2 = values);
         int x = ADD(&model, OP_ATTENTION, .in = queries,
+                    .weight = i % 2 ? random_model_tensor(&model, "", 1, shape.n_heads) : NULL,
                     .attributes.factor = 1 / sqrtf((float)shape.head_dim));
         x = ADD(&model, OP_SELECT, .in = x);
         x = ADD(&model, OP_MATMUL, .in = x,
@@ -244,6 +247,27 @@ static void bits_depend_on_neither_chunks_nor_threads(void **state)
                 if (model.kv_type != KV_F16 && i != n % 3)
                     continue; /* The smaller types take turns, to save time. */
                 random_model_run(&model, &backend_cpu, *isa, seed % 2, i + 2, chunks[i], got);
+                assert_memory_equal(expected, got, sizeof got);
+            }
+        }
+    }
+}
+
+/* Windows shorter than a tile, across pages, and across segments, over NaNs in the freed pages. */
+static void nor_do_they_in_sliding_windows(void **state)
+{
+    static const int windows[] = {2, 21, 45, 260};
+    static results expected, got;
+    for (int n = 0; n < (int)ARRAY_SIZE(windows); n++) {
+        CLEANUP(random_model_destroy) struct random_model model;
+        start_model(&model, n + 1, ANY_FORMAT);
+        model.kv_type = (n + 3) % N_KV_TYPES;
+        model.program.layers[0].window = windows[n];
+        model.program.layers[1].window = n % 2 * windows[n];
+        for (const char **isa = isas; *isa; isa++) {
+            random_model_run(&model, &backend_cpu, *isa, WEIGHTS_NATIVE, 1, N_ROWS_MAX, expected);
+            for (int chunk = 1; chunk <= 7; chunk += 6) {
+                random_model_run(&model, &backend_cpu, *isa, WEIGHTS_NATIVE, 3, chunk, got);
                 assert_memory_equal(expected, got, sizeof got);
             }
         }
@@ -370,6 +394,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(extreme_codes_agree_with_ref_closely),
         cmocka_unit_test(lone_attention_agrees_with_ref_closely),
         cmocka_unit_test(bits_depend_on_neither_chunks_nor_threads),
+        cmocka_unit_test(nor_do_they_in_sliding_windows),
         cmocka_unit_test(what_a_page_held_before_does_not_matter),
         cmocka_unit_test(a_sequence_goes_on_from_copies_of_its_pages),
         cmocka_unit_test(f16_is_ieee_754),

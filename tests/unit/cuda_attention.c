@@ -37,7 +37,9 @@ static struct step_input upload_seqs(const struct layer *layer, struct attention
                                      struct batch_seq *seqs, int n_seqs, int bucket)
 {
     static int32_t words[1 << 14], tokens[N_ROWS_MAX];
-    struct upload upload = {.host = words, .attention = limits};
+    struct upload upload = {.host = words,
+                            .attention = limits,
+                            .layout = {.n_groups = 1, .windows = {layer->shape.window}}};
     assert_int_equal(cudaMalloc((void **)&upload.device, sizeof words), cudaSuccess);
     struct batch batch = {tokens, seqs, .n_seqs = n_seqs};
     for (int i = 0; i < n_seqs; batch.n_tokens += seqs[i++].n_rows)
@@ -86,7 +88,7 @@ static void layer_init(struct layer *layer, cudaStream_t stream, struct layer_sh
                             shape,
                             {shape.n_heads, shape.n_kv_heads, shape.head_dim, padded_dim,
                              .page_bytes = (size_t)shape.n_kv_heads * 2 * slab_bytes,
-                             .slab_bytes = slab_bytes, .kv_type = type},
+                             .slab_bytes = slab_bytes, .kv_type = type, .window = shape.window},
                             .stored = xcalloc(n_floats, sizeof(float))};
     assert_false(cudaMalloc((void **)&layer->heads.cache, N_PAGES * layer->heads.page_bytes));
     uint64_t random = (uint64_t)shape.head_dim << 32;
@@ -144,7 +146,7 @@ static void assert_exact_softmax(const struct layer *layer, int position, int he
     const struct heads *h = &layer->heads;
     int width = h->n_kv_heads * h->dim, kv_head = head / (h->n_heads / h->n_kv_heads);
     int counts[N_STORED] = {0};
-    for (int t = 0; t <= position; t++)
+    for (int t = window_start(h->window, position); t <= position; t++)
         counts[layer->block_tables[0][t / PAGE_TOKENS] * PAGE_TOKENS + t % PAGE_TOKENS]++;
     double total = 0, sums[KV_HEAD_DIM_MAX] = {0};
     for (int t = 0; t < N_STORED; t++) {
@@ -229,8 +231,18 @@ static void so_they_do_in_long_chunks_and_large_groups(void **state)
 
 static void so_they_do_where_segments_grow(void **state)
 {
-    check_invariance(*state, (struct layer_shape){1, 1, 64}, KV_F16, 2040, 20);
-    check_invariance(*state, (struct layer_shape){1, 1, 64}, KV_F16, 8192 + 500, 20);
+    check_invariance(*state, (struct layer_shape){1, 1, 64, 0}, KV_F16, 2040, 20);
+    check_invariance(*state, (struct layer_shape){1, 1, 64, 0}, KV_F16, 8192 + 500, 20);
+}
+
+/* Windows that start inside a page, a tile and a segment, and one within a single long segment. */
+static void so_they_do_in_sliding_windows(void **state)
+{
+    check_invariance(*state, (struct layer_shape){2, 1, 64, 1}, KV_F16, 120, 20);
+    check_invariance(*state, (struct layer_shape){3, 1, 128, 37}, KV_NVFP4, 150, 70);
+    check_invariance(*state, (struct layer_shape){2, 1, 256, 390}, KV_F16, 760, 22);
+    check_invariance(*state, (struct layer_shape){1, 1, 512, 300}, KV_Q8, 540, 18);
+    check_invariance(*state, (struct layer_shape){1, 1, 64, 400}, KV_FP8, 8192 + 500, 20);
 }
 
 static void heads_of_any_width_agree_with_ref(void **state)
@@ -240,7 +252,7 @@ static void heads_of_any_width_agree_with_ref(void **state)
         CLEANUP(test_model_destroy) struct test_model test_model;
         unsigned parts = TEST_MODEL_ATTENTION | TEST_MODEL_ROPE | TEST_MODEL_QK_NORM;
         test_model_init(&test_model,
-                        (struct test_model_shape){parts, 1, 50, 32, {2, 1, dims[i]}, 32},
+                        (struct test_model_shape){parts, 1, 50, 32, {2, 1, dims[i], 0}, 32},
                         FORMAT_F16);
         struct comparison comparison = {&test_model.program, 270, .tolerance = 0.015F};
         struct error error;
@@ -255,12 +267,13 @@ static void heads_of_any_width_agree_with_ref(void **state)
 
 /* Plans. */
 
-static const struct layer_shape llama_8b = {32, 8, 128};
+static const struct layer_shape llama_8b = {32, 8, 128, 0};
 
 struct planned {
     struct attention_item items[2048];
     struct attention_merge merges[4096];
-    struct step_input in;
+    struct attention_work work;
+    int window;
 };
 
 /* Checks that a launch's items cover each row's keys once, and that its partials are distinct. */
@@ -271,14 +284,19 @@ static void check_launch(const struct planned *plan, struct attention_launch lau
     for (int i = 0; i < launch.n_items; i++) {
         const struct attention_item *item = &plan->items[launch.first_item + i];
         assert_in_range(item->n_rows, 0, launch.item_rows);
-        assert_int_equal(item->first_key % segment_length(item->first_key), 0);
+        if (item->is_first)
+            assert_int_equal(item->first_key,
+                             window_start(plan->window, item->position) & -PAGE_TOKENS);
+        else
+            assert_int_equal(item->first_key % segment_length(item->first_key), 0);
+        assert_true(item->n_rows == 0 || item->first_key < item->end_key);
         int n_stored = 0;
         for (int key = item->first_key; item->n_partials && key < item->end_key;
              key = item->is_first ? item->end_key : segment_end(key))
             n_stored++;
         for (int row = 0; row < item->n_rows; row++) {
             int *seen = &n_keys[item->first_row + row], end = item->position + row + 1;
-            assert_int_equal(*seen, MIN(item->first_key, end));
+            assert_int_equal(*seen, item->is_first ? 0 : MIN(item->first_key, end));
             *seen = MIN(item->end_key, end);
             for (int j = 0; j < n_stored; j++) {
                 int partial = item->first_partial + row * item->n_partials + j;
@@ -299,23 +317,24 @@ static void check_launch(const struct planned *plan, struct attention_launch lau
         assert_int_equal(owners[i], 0);
 }
 
-static const struct planned *plan_seqs(struct attention_limits limits, struct batch_seq *seqs,
-                                       int n_seqs, int bucket)
+static const struct planned *plan_seqs(struct attention_limits limits, int window,
+                                       struct batch_seq *seqs, int n_seqs, int bucket)
 {
     static const struct row_info rows[4096];
     static struct planned plan;
     memset(&plan, 0, sizeof plan);
+    plan.window = window;
     struct batch batch = {.seqs = seqs, .n_seqs = n_seqs};
     for (int i = 0; i < n_seqs; batch.n_tokens += seqs[i++].n_rows)
         seqs[i].first_row = batch.n_tokens;
-    attention_plan_step((struct attention_plan){plan.items, plan.merges}, &limits, &batch, rows,
-                        bucket, &plan.in);
-    assert_in_range(plan.in.decode.n_items + plan.in.prefill.n_items, 1,
+    attention_plan_step((struct attention_plan){plan.items, plan.merges, window}, &limits, &batch,
+                        rows, bucket, &plan.work);
+    assert_in_range(plan.work.decode.n_items + plan.work.prefill.n_items, 1,
                     attention_items_max(&limits, bucket ?: n_seqs, bucket ?: batch.n_tokens));
 
     int n_keys[ARRAY_SIZE(rows)] = {0};
-    check_launch(&plan, plan.in.decode, limits.n_partials, n_keys);
-    check_launch(&plan, plan.in.prefill, limits.n_partials, n_keys);
+    check_launch(&plan, plan.work.decode, limits.n_partials, n_keys);
+    check_launch(&plan, plan.work.prefill, limits.n_partials, n_keys);
     for (const struct batch_seq *seq = seqs; seq < seqs + n_seqs; seq++)
         for (int i = 0; i < seq->n_rows; i++)
             assert_int_equal(n_keys[seq->first_row + i], seq->position + i + 1);
@@ -325,8 +344,9 @@ static const struct planned *plan_seqs(struct attention_limits limits, struct ba
 /* Asserts the blocks that one sequence of Llama 3.1 8B gets, and the most keys in any of them. */
 static void assert_blocks(int n_sms, int n_rows, int position, int n_blocks, int n_keys)
 {
-    const struct planned *plan = plan_seqs(limits_for(llama_8b, 1 << 17, n_sms),
-                                           &(struct batch_seq){0, n_rows, position, NULL}, 1, 0);
+    const struct planned *plan =
+        plan_seqs(limits_for(llama_8b, 1 << 17, n_sms), 0,
+                  &(struct batch_seq){.n_rows = n_rows, .position = position}, 1, 0);
     int n_found = 0, longest = 0;
     for (const struct attention_item *item = plan->items; item->n_rows; item++) {
         n_found += llama_8b.n_kv_heads * DIV_UP(item->n_rows * 4, prefill_queries(128));
@@ -350,14 +370,14 @@ static void few_rows_on_a_long_context_fill_the_gpu(void **state)
 
 static void a_long_prefill_stores_no_partial(void **state)
 {
-    const struct planned *plan = plan_seqs(limits_for(llama_8b, 1 << 17, H100_SMS),
-                                           &(struct batch_seq){0, 2048, 100000, NULL}, 1, 0);
-    assert_int_equal(plan->in.prefill.n_merges, 0);
+    const struct planned *plan = plan_seqs(limits_for(llama_8b, 1 << 17, H100_SMS), 0,
+                                           &(struct batch_seq){.n_rows = 2048, .position = 100000}, 1, 0);
+    assert_int_equal(plan->work.prefill.n_merges, 0);
 }
 
 static void any_batch_is_covered_within_bounded_memory(void **state)
 {
-    static const struct layer_shape shapes[] = {{32, 8, 128}, {1, 1, 64}, {64, 1, 512}};
+    static const struct layer_shape shapes[] = {{32, 8, 128, 0}, {1, 1, 64, 0}, {64, 1, 512, 0}};
     uint64_t random = 0;
     for (int i = 0; i < 300; i++) {
         int context = 64 << random_below(&random, 19);
@@ -369,7 +389,8 @@ static void any_batch_is_covered_within_bounded_memory(void **state)
             seqs[s] = (struct batch_seq){
                 .n_rows = 1 + (int)random_below(&random, 1 << random_below(&random, i % 2 ? 5 : 9)),
                 .position = (int)random_below(&random, context >> random_below(&random, 6))};
-        plan_seqs(limits, seqs, n_seqs, i % 2 ? 16 * n_seqs : 0);
+        int window = i % 5 < 2 ? 1 + (int)random_below(&random, 5000) : 0;
+        plan_seqs(limits, window, seqs, n_seqs, i % 2 ? 16 * n_seqs : 0);
     }
 }
 
@@ -379,6 +400,7 @@ int main(void)
         cmocka_unit_test(bits_depend_on_the_query_alone),
         cmocka_unit_test(so_they_do_in_long_chunks_and_large_groups),
         cmocka_unit_test(so_they_do_where_segments_grow),
+        cmocka_unit_test(so_they_do_in_sliding_windows),
         cmocka_unit_test(heads_of_any_width_agree_with_ref),
         cmocka_unit_test(few_rows_on_a_long_context_fill_the_gpu),
         cmocka_unit_test(a_long_prefill_stores_no_partial),

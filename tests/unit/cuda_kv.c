@@ -64,8 +64,10 @@ static struct layer *layer_new(cudaStream_t stream, enum kv_type type, int dim, 
 static struct step_input upload_rows(const struct layer *layer, int n)
 {
     static int32_t words[4096], tokens[N_ROWS_MAX];
-    struct upload upload = {words, .attention = {N_HEADS / N_KV_HEADS, N_KV_HEADS,
-                                                 layer->heads.padded_dim, N_PARTIALS, .n_sms = 2}};
+    struct upload upload = {words,
+                            .attention = {N_HEADS / N_KV_HEADS, N_KV_HEADS, layer->heads.padded_dim,
+                                          N_PARTIALS, .n_sms = 2},
+                            .layout.n_groups = 1};
     assert_int_equal(cudaMalloc((void **)&upload.device, sizeof words), cudaSuccess);
     struct batch_seq seq = {0, n, layer->n_rows - n, .block_tables = {block_table}};
     struct step_input in = upload_write(&upload, &(struct batch){tokens, &seq, NULL, n, 1, 0}, 0);
@@ -176,7 +178,7 @@ static void check_rows(struct layer *layer, int n, float size)
         layer->heads,
         {.halves = {on_device(got, sizeof got, layer->stream), ARRAY_SIZE(*got), true}},
         1 / sqrtf((float)dim),
-        on_device(partials, sizeof partials, layer->stream)};
+        .partials = on_device(partials, sizeof partials, layer->stream)};
     args.heads.queries += first * N_HEADS * args.heads.padded_dim;
     assert_int_equal(kernel_attention(&args, &in, layer->stream), cudaSuccess);
     from_device(got, args.out.halves.data, sizeof got, layer->stream);

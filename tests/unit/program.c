@@ -216,6 +216,11 @@ static void the_checker_refuses_bad_uses_of_the_cache(void **state)
     ASSERT_REFUSED(OP_KV_STORE, (op->attributes.layer = op[1].attributes.layer = 1),
                    "stored twice");
     ASSERT_REFUSED(OP_ATTENTION, op->attributes.factor = 0, "scale");
+    ASSERT_REFUSED(OP_ATTENTION, op->weight = &model.tensors[0], "a sink for each head");
+    ASSERT_REFUSED(OP_ATTENTION, model.program.layers[0].window = -1, "a window of -1");
+    ASSERT_REFUSED(OP_ATTENTION,
+                   (model.program.layers[0].window = 4, model.program.layers[1].window = 5),
+                   "layer 1 cannot have a window of 5");
     ASSERT_REFUSED(OP_ATTENTION, model.program.layers[0].n_heads *= 2, "layer's heads");
     ASSERT_REFUSED(OP_ATTENTION, model.program.layers[0].head_dim = 7, "layer 0 cannot");
     ASSERT_REFUSED(OP_ATTENTION, model.program.layers[0].head_dim = 514, "layer 0 cannot");

@@ -180,6 +180,21 @@ static void misread_rows(struct program *program)
     }
 }
 
+static void shorten_the_window(struct program *program)
+{
+    static struct layer_shape copies[8];
+    program->layers = memcpy(copies, program->layers, program->n_layers * sizeof *copies);
+    for (int i = 0; i < program->n_layers; i++)
+        copies[i].window -= copies[i].window > 0;
+}
+
+static void forget_sinks(struct program *program)
+{
+    for (int i = 0; i < program->n_ops; i++)
+        if (program->ops[i].kind == OP_ATTENTION)
+            program->ops[i].weight = NULL;
+}
+
 static void lose_a_far_page(struct batch *batch)
 {
     static int32_t block_table[64];
@@ -221,6 +236,8 @@ static const struct fault faults[] = {
     {"other operations", "bf16", .in_program = skip_softcap},
     {"other operations", "bf16", .in_program = view_other_columns},
     {"other operations", "bf16", .in_program = keep_the_mean},
+    {"sliding window", "f16", .in_program = shorten_the_window},
+    {"sinks", "f16", .in_program = forget_sinks},
     {"scoring", "f16", .in_batch = ignore_score},
     {"page transfers", "f16", .drops_copies = true},
     {"page transfers", "f16", .drops_writes = true},

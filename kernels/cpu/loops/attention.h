@@ -4,7 +4,8 @@
  *
  * A segment takes three passes: scores = Q K^T; weights = exp(scores - max); acc = weights V. A key
  * that a query may not see gets a weight of exactly 0, and its value is skipped as well, since that
- * may be NaN or whatever the page held before. So the other rows of a tile change no bit.
+ * may be NaN or whatever the page held before. So the other rows of a tile change no bit. Nothing
+ * is read from a page that lies wholly before the first row's window.
  */
 #pragma once
 
@@ -88,10 +89,12 @@ INLINE void score_keys(const struct head_view *head, const struct attend_tile *t
     }
 }
 
-/* Turns a row's scores into weights, exp(score - max), with zeros from n_keys to n_padded. */
-static void scores_to_weights(float *scores, int n_keys, int n_padded, struct partial *out)
+/* Turns `n_padded` scores into weights: exp(score - max) from `start` to `end`, and else zeros. */
+static void scores_to_weights(float *scores, int start, int end, int n_padded, struct partial *out)
 {
-    for (int i = n_keys; i < n_padded; i++)
+    for (int i = 0; i < start; i++)
+        scores[i] = -INFINITY;
+    for (int i = end; i < n_padded; i++)
         scores[i] = -INFINITY;
     vf max = vf_splat(-INFINITY);
     for (int i = 0; i < n_padded; i += LANES)
@@ -101,10 +104,10 @@ static void scores_to_weights(float *scores, int n_keys, int n_padded, struct pa
 }
 
 /* Multiplies each weight by its value's scale, which spares scaling the value's elements. */
-static void scale_weights(const struct head_view *head, const struct attend_tile *tile,
-                          int n_padded, segment_scores weights)
+static void scale_weights(const struct head_view *head, const struct attend_tile *tile, int start,
+                          int end, segment_scores weights)
 {
-    for (int t = 0; t < n_padded; t += LANES) {
+    for (int t = start; t < end; t += LANES) {
         vf scales = load_scales(scales_of(head, head->value_scales, tile->first_key + t));
         for (int r = 0; r < tile->n_rows; r++)
             vf_store(&weights[r][t], vf_load(&weights[r][t]) * scales);
@@ -160,9 +163,16 @@ INLINE void accumulate_values(const struct head_view *head, const struct attend_
     for (int r = 0; r < spec.n_rows; r++)
         rows[r] = weights[r];
     register_tile acc;
-    clear_tile(spec, acc);
-    for (int t = 0, n_keys = tile->n_keys[0]; t < n_keys; t += PAGE_TOKENS)
-        accumulate_page(head, tile, spec, start, t, MIN(t + PAGE_TOKENS, n_keys), rows, acc);
+    UNROLL
+    for (int r = 0; r < spec.n_rows; r++) {
+        UNROLL
+        for (int v = 0; v < spec.n_vectors; v++)
+            acc[r][v] = vf_load(tile->out[r]->acc + start + v * LANES);
+    }
+    for (int t = tile->starts[spec.n_rows - 1], end; t < tile->ends[0]; t = end) {
+        end = MIN((t | (PAGE_TOKENS - 1)) + 1, tile->ends[0]);
+        accumulate_page(head, tile, spec, start, t, end, rows, acc);
+    }
     UNROLL
     for (int r = 0; r < spec.n_rows; r++) {
         UNROLL
@@ -171,22 +181,41 @@ INLINE void accumulate_values(const struct head_view *head, const struct attend_
     }
 }
 
-/* Accumulates the values on the causal diagonal, which only the tile's later rows see. */
-static void accumulate_diagonal(const struct head_view *head, const struct attend_tile *tile,
-                                segment_scores weights)
+/* Accumulates one row's values from `t` to `end`, at an edge that not all rows of the tile see. */
+static void accumulate_edge(const struct head_view *head, const struct attend_tile *tile, int r,
+                            int t, int end, const float *weights)
 {
     struct tile_spec spec = {head->type, 1, 1};
-    for (int r = 1; r < tile->n_rows; r++) {
-        const float *row = weights[r];
-        for (int t = tile->n_keys[0]; t < tile->n_keys[r]; t++) {
-            for (int i = 0; i < head->padded_dim; i += LANES) {
-                register_tile acc;
-                acc[0][0] = vf_load(tile->out[r]->acc + i);
-                accumulate_page(head, tile, spec, i, t, t + 1, &row, acc);
-                vf_store(tile->out[r]->acc + i, acc[0][0]);
-            }
+    for (; t < end; t++) {
+        for (int i = 0; i < head->padded_dim; i += LANES) {
+            register_tile acc;
+            acc[0][0] = vf_load(tile->out[r]->acc + i);
+            accumulate_page(head, tile, spec, i, t, t + 1, &weights, acc);
+            vf_store(tile->out[r]->acc + i, acc[0][0]);
         }
     }
+}
+
+/* Starts each row's sum, with the values that have left the last row's window. */
+static void accumulate_before(const struct head_view *head, const struct attend_tile *tile,
+                              segment_scores weights)
+{
+    int shared_start = tile->starts[tile->n_rows - 1];
+    for (int r = 0; r < tile->n_rows; r++) {
+        memset(tile->out[r]->acc, 0, head->padded_dim * sizeof(float));
+        if (tile->starts[r] < shared_start)
+            accumulate_edge(head, tile, r, tile->starts[r], MIN(shared_start, tile->ends[r]),
+                            weights[r]);
+    }
+}
+
+/* Ends each row's sum, with the values on the causal diagonal. */
+static void accumulate_after(const struct head_view *head, const struct attend_tile *tile,
+                             segment_scores weights)
+{
+    int shared_end = MAX(tile->ends[0], tile->starts[tile->n_rows - 1]);
+    for (int r = 1; r < tile->n_rows; r++)
+        accumulate_edge(head, tile, r, shared_end, tile->ends[r], weights[r]);
 }
 
 INLINE void attend_rows(const struct head_view *head, const struct attend_tile *tile,
@@ -194,23 +223,26 @@ INLINE void attend_rows(const struct head_view *head, const struct attend_tile *
 {
     enum { WIDE = ATTEND_VECTORS * LANES };
     const struct tile_spec wide = {type, n_rows, ATTEND_VECTORS}, narrow = {type, n_rows, 1};
-    int n_padded = ROUND_UP(tile->n_keys[n_rows - 1], LANES), i;
+    /* Whole vectors, so that a key is in the same lane whatever the tile. */
+    int start = tile->starts[0] / LANES * LANES, end = ROUND_UP(tile->ends[n_rows - 1], LANES), i;
 
-    for (i = 0; i + WIDE <= n_padded; i += WIDE)
+    for (i = start; i + WIDE <= end; i += WIDE)
         score_keys(head, tile, wide, i, scores);
-    for (; i < n_padded; i += LANES)
+    for (; i < end; i += LANES)
         score_keys(head, tile, narrow, i, scores);
 
     for (int r = 0; r < n_rows; r++)
-        scores_to_weights(scores[r], tile->n_keys[r], n_padded, tile->out[r]);
+        scores_to_weights(scores[r] + start, tile->starts[r] - start, tile->ends[r] - start,
+                          end - start, tile->out[r]);
     if (type != KV_F16)
-        scale_weights(head, tile, n_padded, scores);
+        scale_weights(head, tile, start, end, scores);
 
+    accumulate_before(head, tile, scores);
     for (i = 0; i + WIDE <= head->padded_dim; i += WIDE)
         accumulate_values(head, tile, wide, i, scores);
     for (; i < head->padded_dim; i += LANES)
         accumulate_values(head, tile, narrow, i, scores);
-    accumulate_diagonal(head, tile, scores);
+    accumulate_after(head, tile, scores);
 }
 
 static void attend(const struct head_view *head, const struct attend_tile *tile)
