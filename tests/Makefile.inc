@@ -13,6 +13,7 @@ UNIT_TESTS = \
 	tests/unit/backend.test \
 	tests/unit/base.test \
 	tests/unit/cache.test \
+	tests/unit/cache_layout.test \
 	tests/unit/call_format.test \
 	tests/unit/client.test \
 	tests/unit/draft.test \
@@ -38,6 +39,8 @@ tests_unit_base_test_SOURCES = tests/unit/base.c
 tests_unit_base_test_LDADD = $(UNIT_LIBS)
 tests_unit_cache_test_SOURCES = tests/unit/cache.c
 tests_unit_cache_test_LDADD = $(UNIT_LIBS)
+tests_unit_cache_layout_test_SOURCES = tests/unit/cache_layout.c
+tests_unit_cache_layout_test_LDADD = $(UNIT_LIBS)
 tests_unit_call_format_test_SOURCES = tests/unit/call_format.c
 tests_unit_call_format_test_LDADD = $(UNIT_LIBS)
 tests_unit_client_test_SOURCES = tests/unit/client.c
@@ -152,6 +155,7 @@ PYTHON_TESTS = \
 	tests/model/test_modelfile.py \
 	tests/model/test_models.py \
 	tests/model/test_ollama.py \
+	tests/model/test_windows.py \
 	tests/ptx/test_ptx.py \
 	tests/ptx/test_translator.py \
 	tests/pull/test_pull.py \

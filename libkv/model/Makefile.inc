@@ -1,5 +1,9 @@
 # The table of model families. The file NAME.c defines `const struct family NAME_family`.
 MODEL_FAMILIES = \
+	libkv/model/arch/gemma3.c \
+	libkv/model/arch/gemma4.c \
+	libkv/model/arch/gemma4_unified.c \
+	libkv/model/arch/gpt_oss.c \
 	libkv/model/arch/granite.c \
 	libkv/model/arch/granite_hybrid.c \
 	libkv/model/arch/granite_moe.c \
@@ -26,6 +30,7 @@ libkv_libkv_la_SOURCES += $(MODEL_FAMILIES) \
 	libkv/model/arch/decoder.c libkv/model/arch/decoder.h \
 	libkv/model/arch/delta_net.c libkv/model/arch/delta_net.h \
 	libkv/model/arch/family.c libkv/model/arch/family.h \
+	libkv/model/arch/gemma.c libkv/model/arch/gemma.h \
 	libkv/model/arch/granite.h \
 	libkv/model/arch/hparams.c libkv/model/arch/hparams.h \
 	libkv/model/arch/moe.c libkv/model/arch/moe.h \

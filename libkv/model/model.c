@@ -74,8 +74,9 @@ static int load_chat_from_gguf(struct model *model, const struct gguf *keys,
                                       "TEMPLATE, and " PACKAGE_NAME " runs only Jinja");
 
     /* Conversion to GGUF keeps only one of the end tokens that generation_config.json lists. */
-    static const char *const ends[] = {"<|endoftext|>", "<|end_of_text|>", "<|im_end|>",
-                                       "<|eot_id|>", "<|eom_id|>"};
+    static const char *const ends[] = {
+        "<|endoftext|>", "<|end_of_text|>", "<|im_end|>",       "<|eot_id|>", "<|eom_id|>", "<eos>",
+        "<end_of_turn>", "<turn|>",         "<|tool_response>", "<|return|>", "<|call|>"};
     for (size_t i = 0; i < ARRAY_SIZE(ends); i++)
         tokens_add(&chat->end_tokens, tokenizer_find_added(chat->tokenizer, ends[i]));
     return 0;

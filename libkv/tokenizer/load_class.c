@@ -1,7 +1,7 @@
 /*
  * Applies the tokenizer_class of tokenizer_config.json to the pipeline of tokenizer.json.
  *
- * transformers' Llama classes take only the vocabulary, merges and post-processor from
+ * transformers' Llama and Gemma classes take only the vocabulary, merges and post-processor from
  * tokenizer.json, and build the other steps from `legacy` and `add_prefix_space`.
  */
 #include <errno.h>
@@ -139,5 +139,7 @@ int load_class(struct load *load, const struct json_object *config, const struct
         use_llama_steps(load, !prepends ? "never" : is_legacy ? "always" : "first", prepends);
     else if (is_class(class, "CodeLlamaTokenizer"))
         use_llama_steps(load, prepends ? "first" : "never", true);
+    else if (is_class(class, "GemmaTokenizer"))
+        use_llama_steps(load, "never", false);
     return 0;
 }

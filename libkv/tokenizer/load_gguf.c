@@ -1,4 +1,5 @@
-/* Loads a byte-level BPE or SentencePiece tokenizer from a GGUF file's tokenizer.ggml keys. */
+/* Loads a byte-level BPE, SentencePiece or Gemma 4 tokenizer from a GGUF file's tokenizer.ggml
+ * keys. */
 #include <errno.h>
 
 #include "common/base/utf8.h"
@@ -27,6 +28,22 @@ static double next_type(struct gguf_array *types)
     return types->n > 0 ? gguf_next_number(types) : NORMAL;
 }
 
+/*
+ * Gemma 3's runs of spaces are user-defined pieces, which match the text as it is. llama.cpp's
+ * converter respells them with spaces, and Ollama's leaves them as U+2581. Returns the new size.
+ */
+static size_t respell_spaces(const char **piece, size_t size)
+{
+    static const char spaces[] = "                                ";
+    size_t n = 0, each = strlen(METASPACE);
+    while ((n + 1) * each <= size && memcmp(*piece + n * each, METASPACE, each) == 0)
+        n++;
+    if (n < 2 || n >= sizeof spaces || n * each != size)
+        return size;
+    *piece = spaces;
+    return n;
+}
+
 /* Unused ids, which pad a vocabulary to the size of its model, get no token. */
 static int read_tokens(struct load *load, struct error *error)
 {
@@ -40,6 +57,8 @@ static int read_tokens(struct load *load, struct error *error)
             continue;
         if (utf8_valid_prefix(piece, size) < size)
             return error_set(error, EINVAL, "token %d is not valid UTF-8", (int)id);
+        if (type == USER_DEFINED && strcmp(load->architecture, "gemma3") == 0)
+            size = respell_spaces(&piece, size);
         int r = vocab_add(&load->tokenizer->vocab, piece, size, id, TOKEN_MODEL, error);
         if (r >= 0 && (type == UNKNOWN || type == CONTROL || type == USER_DEFINED))
             r = tokenizer_declare(load->tokenizer, piece, size,
@@ -78,6 +97,8 @@ static int load_byte_level(struct load *load, struct error *error)
     /* Ollama's converter does not know Mistral's pre-tokenizer by name. */
     if (name && strcmp(name, "default") == 0 && strcmp(load->architecture, "mistral3") == 0)
         name = "tekken";
+    if (strcmp(load->architecture, "gptoss") == 0) /* nor gpt-oss's */
+        name = "gpt-4o";
     if (!name)
         return error_set(error, ENOTSUP,
                          "it does not name its pre-tokenizer, as files from before May 2024 do "
@@ -162,6 +183,18 @@ static int load_sentencepiece(struct load *load, struct error *error)
     return add_sentencepiece_steps(load->tokenizer, prepends, error);
 }
 
+/* Gemma 4 has SentencePiece's spaces and byte fallback, but a list of merges in place of scores. */
+static int load_gemma4(struct load *load, struct error *error)
+{
+    struct bpe *bpe = &load->tokenizer->bpe;
+    struct gguf_array merges = gguf_strings(&load->reader, "merges");
+    load->adds_bos = bpe->byte_fallback = bpe->fuse_unk = true;
+    int r = load->reader.result;
+    if (r < 0 || (r = read_tokens(load, error)) < 0 || (r = read_merges(bpe, merges, error)) < 0)
+        return r;
+    return add_sentencepiece_steps(load->tokenizer, false, error);
+}
+
 /*
  * Returns the token id under `key`, such as eos_token_id, or -1 if there is no such token. Some
  * converters typed these tokens as NORMAL, so one that looks like <...> is declared special.
@@ -186,23 +219,30 @@ static int read_tokenizer(struct load *load, struct error *error)
 {
     struct gguf_reader *reader = &load->reader;
     const char *model = gguf_string(reader, "model", NULL) ?: "none";
-    bool is_sentencepiece = strcmp(model, "llama") == 0;
+    /* Ollama's converter calls Gemma 4's tokenizer "llama". */
+    if (strcmp(model, "llama") == 0 && strcmp(load->architecture, "gemma4") == 0)
+        model = "gemma4";
+    bool is_sentencepiece = strcmp(model, "llama") == 0, is_gemma4 = strcmp(model, "gemma4") == 0;
     load->tokens = gguf_strings(reader, "tokens");
     load->types = gguf_numbers(reader, "token_type");
-    if (!is_sentencepiece && strcmp(model, "gpt2") != 0)
-        GGUF_FAIL(
-            reader, ENOTSUP,
-            "the tokenizer '%.64s' is not supported; llama (SentencePiece) and gpt2 (BPE) are",
-            model);
+    if (!is_sentencepiece && !is_gemma4 && strcmp(model, "gpt2") != 0)
+        GGUF_FAIL(reader, ENOTSUP,
+                  "the tokenizer '%.64s' is not supported; llama (SentencePiece), gpt2 (BPE) and "
+                  "gemma4 are",
+                  model);
     if (load->types.n > 0 && load->types.n < load->tokens.n)
         GGUF_FAIL(reader, EINVAL, "it has %zu tokens but %zu types", load->tokens.n, load->types.n);
     int r = reader->result;
-    if (r < 0 || (r = (is_sentencepiece ? load_sentencepiece : load_byte_level)(load, error)) < 0)
+    if (r < 0 || (r = (is_sentencepiece ? load_sentencepiece
+                       : is_gemma4      ? load_gemma4
+                                        : load_byte_level)(load, error)) < 0)
         return r;
 
     struct tokenizer *tokenizer = load->tokenizer;
     int32_t bos = read_special_id(load, "bos_token_id", is_sentencepiece ? 1 : -1);
-    tokenizer->bos = gguf_number(reader, "add_bos_token", load->adds_bos, 0, 1) > 0 ? bos : -1;
+    /* Gemma 4 needs its BOS, though early conversions say that it has none. */
+    bool adds_bos = gguf_number(reader, "add_bos_token", load->adds_bos, 0, 1) > 0 || is_gemma4;
+    tokenizer->bos = adds_bos ? bos : -1;
     tokenizer->eos = read_special_id(load, "eos_token_id", is_sentencepiece ? 2 : -1);
     read_special_id(load, "eot_token_id", -1);
     read_special_id(load, "eom_token_id", -1);

@@ -122,4 +122,7 @@ void presets_restore_options(struct tokenizer *tokenizer, const char *architectu
     /* SmolLM3 has Llama 3's tokenizer, but is converted as smaug-bpe because it adds no BOS. */
     if (strcmp(architecture, "smollm3") == 0)
         tokenizer->bpe.ignore_merges = true;
+    /* gpt-oss has tiktoken's rule, that a word which is a token is never split. */
+    if (strcmp(architecture, "gpt-oss") == 0 || strcmp(architecture, "gptoss") == 0)
+        tokenizer->bpe.ignore_merges = true;
 }

@@ -116,18 +116,10 @@ def test_an_original_context_that_matters_is_never_guessed(serve, tmp_path, name
 # SmolLM3
 
 
-@pytest.mark.parametrize(
-    ("changes", "context"),
-    [
-        ({"sliding_window": 100}, 4096),
-        ({"use_sliding_window": True}, 4096),
-        ({"layer_types": ["sliding_attention"] * 5, "sliding_window": 100}, 100),
-        ({"use_sliding_window": True, "sliding_window": 100}, 100),
-    ],
-)
-def test_smollm3_has_a_window_only_if_it_is_switched_on(serve, tmp_path, changes, context):
-    plan = serve().connect().call("plan", model=str(write_case(tmp_path, "smollm3", **changes)))
-    assert plan["model_context"] == context
+@pytest.mark.parametrize("changes", [{"sliding_window": 9}, {"use_sliding_window": True}])
+def test_smollm3_has_a_window_only_if_it_is_switched_on(serve, tmp_path, changes):
+    client = serve("--model", write_case(tmp_path, "smollm3", **changes)).connect()
+    assert_as_transformers(client, EXPECTED["smollm3"][:2])
 
 
 # Ministral 3
@@ -148,6 +140,15 @@ def test_ministral3_loads_as_ollama_converts_it(serve, tmp_path):
     tensors |= {"v.patch_conv.weight": vision, "mm.norm.weight": vision}
     client = serve("--model", files.write(tmp_path / "a.gguf", keys, tensors)).connect()
     assert_as_transformers(client, EXPECTED["ministral3"][:2])
+
+
+# Qwen2
+
+
+@pytest.mark.parametrize("changes", [{}, {"use_sliding_window": True}])
+def test_qwen2_has_a_window_only_from_max_window_layers_on(serve, tmp_path, changes):
+    folder = write_case(tmp_path, "qwen2", sliding_window=9, **changes)
+    assert_as_transformers(serve("--model", folder).connect(), EXPECTED["qwen2"][:2])
 
 
 # Phi

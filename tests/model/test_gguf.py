@@ -186,13 +186,6 @@ def test_sampling_defaults(client, plain, tmp_path):
     assert own == reply(client, **long, **asked) != reply(client, **long)
 
 
-@pytest.mark.parametrize(("window", "context"), [(64, 64), (0, 4096), (8192, 4096)])
-def test_a_sliding_window_limits_the_context(client, plain, tmp_path, window, context):
-    keys = plain[0] | {"llama.attention.sliding_window": window}
-    plan = client.call("plan", model=str(files.write(tmp_path / "a.gguf", keys, plain[1])))
-    assert plan["model_context"] == context
-
-
 def test_a_vocabulary_alone_tokenises_whatever_its_architecture(client, plain, tmp_path):
     path = str(files.write(tmp_path / "a.gguf", plain[0] | {"general.architecture": "gpt2"}))
     ids = client.wait(client.send("tokenize", model=path, text="a</s>"), "token")["tokens"]
@@ -301,7 +294,7 @@ BROKEN_BYTES = {
     "attn_k.weight twice": lambda whole: whole.replace(b"attn_v.weight", b"attn_k.weight"),
 }
 BROKEN_KEYS = {
-    "architecture 'gemma3'": {"general.architecture": "gemma3"},
+    "architecture 'gemma2'": {"general.architecture": "gemma2"},
     "'adapter'": {"general.type": "adapter"},
     "mixture of experts": {"llama.expert_count": 8},
     "for embeddings": {"llama.pooling_type": 3},

@@ -138,16 +138,7 @@ def test_tied_embeddings_under_either_name_or_both(serve, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "context"),
     [
-        ({"model_type": "mistral", "sliding_window": 100}, 100),
-        ({"model_type": "mistral", "sliding_window": None, "max_position_embeddings": 9000}, 9000),
-        ({"model_type": "mistral", "max_position_embeddings": 9000}, 4096),
-        ({"model_type": "qwen2", "sliding_window": 100}, 4096),
-        ({"model_type": "qwen2", "sliding_window": 100, "use_sliding_window": True}, 4096),
-        (
-            {"model_type": "qwen2", "sliding_window": 100, "use_sliding_window": True}
-            | {"max_window_layers": 1},
-            100,
-        ),
+        ({"model_type": "mistral", "max_position_embeddings": 9000}, 9000),
         ({"rope_scaling": {"type": "yarn", "factor": 2}}, 8192),
         ({"rope_scaling": {}, "rope_parameters": {"type": "yarn", "factor": 2}}, 8192),
     ],

@@ -251,6 +251,13 @@ def conversions():
     yield "phi-4-mini", "llama3", gpt4o | merged | phi3, "phi3", "gpt-4o"
     yield "qwen3.5", "qwen3", splits(split(QWEN35), byte_level()), "qwen35", "qwen35"
     yield "phi with other tokens", "qwen3", {}, "phi3", "qwen2"
+    yield "gpt-oss", "llama3", gpt4o | {"post_processor": None}, "gpt-oss", "gpt-4o"
+    yield "gpt-oss by ollama", "llama3", gpt4o | {"post_processor": None}, "gptoss", "default"
+    gemma = decodes(replace(METASPACE, " "), step("ByteFallback"), step("Fuse"))
+    gemma["normalizer"] = replace(" ", METASPACE)
+    gemma["pre_tokenizer"] = split("", "MergedWithPrevious") | {"pattern": {"String": " "}}
+    yield "gemma 3", "mistral", gemma, "gemma3", None
+    yield "gemma 4", "mistral", gemma, "gemma4", "gemma4"
 
 
 def configs():
@@ -277,6 +284,7 @@ def classes():
     """Yields (name, family, files), where the files select transformers' tokenizer class."""
     llama, code = {"tokenizer_class": "LlamaTokenizer"}, {"tokenizer_class": "CodeLlamaTokenizer"}
     marks = dict.fromkeys(["prefix_token", "middle_token", "suffix_token", "eot_token"])
+    gemma_marks = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": None, "mask_token": None}
     rows = {
         "not legacy": ("llama2", "llama", llama | {"legacy": False}),
         "legacy": ("llama2", "llama", llama | {"legacy": True}),
@@ -291,6 +299,7 @@ def classes():
         "mistral3": ("llama2", "mistral3", llama | {"legacy": False}),
         "granite": ("llama2", "granite", llama | {"legacy": False}),
         "granite digits": ("smollm2", "granite", {"tokenizer_class": "GPT2Tokenizer"}),
+        "gemma": ("llama2", "gemma3_text", {"tokenizer_class": "GemmaTokenizer"} | gemma_marks),
         "byte level": ("deepseek", "llama", llama | {"legacy": False, "add_prefix_space": True}),
     }
     for name, (family, kind, config) in rows.items():

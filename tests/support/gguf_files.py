@@ -121,7 +121,7 @@ def tokenizer_keys(document, pre):
     ids = range(len(spellings))
     merges = [m if isinstance(m, str) else " ".join(m) for m in document["model"]["merges"]]
     keys = {
-        "model": "gpt2" if pre else "llama",
+        "model": {None: "llama", "gemma4": "gemma4"}.get(pre, "gpt2"),
         "pre": pre or "default",
         "tokens": [spellings[i] for i in ids],
         "token_type": np.int32([types[i] for i in ids]),

@@ -54,8 +54,30 @@ def test_converted_tokenizer_matches_its_tokenizer_json(load, name):
     variant = VARIANTS[name]
     document = tokenizer_cases.patched(document_of(variant["family"]), variant["patch"])
     keys = files.tokenizer_keys(document, variant["gguf"]["pre"])
-    tokenizer = load(keys | {"general.architecture": variant["gguf"]["architecture"]})
+    keys["general.architecture"] = variant["gguf"]["architecture"]
+    tokenizer = load(keys, add_space_prefix=False if "gemma" in name else None)
     assert tokenizer_cases.digest_all(tokenizer.encode, tokenizer.decode) == variant["digests"]
+
+
+def test_ollamas_gemma4_has_merges_whatever_it_is_called(load):
+    keys = files.tokenizer_keys(document_of("mistral"), "gemma4")
+    keys |= {"general.architecture": "gemma4", "tokenizer.ggml.bos_token_id": 1}
+    tokenizer = load(keys, model="llama", add_bos_token=False)
+    digests = tokenizer_cases.digest_all(tokenizer.encode, tokenizer.decode)
+    assert (digests, tokenizer.bos) == (VARIANTS["gemma 4"]["digests"], 1)
+
+
+@pytest.mark.parametrize("space", [" ", "\u2581"])
+def test_gemma3_has_runs_of_spaces_in_either_converters_spelling(load, space):
+    tokenizer = load(
+        {"general.architecture": "gemma3"},
+        model="llama",
+        tokens=["<unk>", "<s>", "</s>", "a", "\u2581", 2 * space, 3 * space],
+        token_type=np.int32([files.CONTROL] * 3 + [files.NORMAL] * 2 + [files.USER_DEFINED] * 2),
+        add_space_prefix=False,
+    )
+    assert tokenizer.encode("a a   a     ") == [3, 4, 3, 6, 3, 6, 5]
+    assert tokenizer.decode([3, 6, 4]) == "a    "
 
 
 @pytest.mark.parametrize("scoring", gguf_cases.SCORINGS)

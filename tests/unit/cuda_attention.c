@@ -370,8 +370,9 @@ static void few_rows_on_a_long_context_fill_the_gpu(void **state)
 
 static void a_long_prefill_stores_no_partial(void **state)
 {
-    const struct planned *plan = plan_seqs(limits_for(llama_8b, 1 << 17, H100_SMS), 0,
-                                           &(struct batch_seq){.n_rows = 2048, .position = 100000}, 1, 0);
+    const struct planned *plan =
+        plan_seqs(limits_for(llama_8b, 1 << 17, H100_SMS), 0,
+                  &(struct batch_seq){.n_rows = 2048, .position = 100000}, 1, 0);
     assert_int_equal(plan->work.prefill.n_merges, 0);
 }
 

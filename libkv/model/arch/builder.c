@@ -10,7 +10,10 @@ static bool has_failed(const struct builder *b)
 bool builder_next_layer(struct builder *b)
 {
     b->layer = has_failed(b) || b->layer + 1 == b->hp.n_layers ? NO_LAYER : b->layer + 1;
-    return b->layer != NO_LAYER;
+    if (b->layer == NO_LAYER)
+        return false;
+    b->hp.attention.window = b->hp.is_sliding[b->layer] ? b->hp.window : 0;
+    return true;
 }
 
 /* The caller frees the name. */

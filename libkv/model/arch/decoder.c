@@ -88,47 +88,67 @@ static void deinterleave(struct builder *b, struct linear *linear)
         linear->bias = checkpoint_deinterleave(b->checkpoint, linear->bias, head_dim);
 }
 
-struct attention_block load_attention(struct builder *b, int rope)
+void load_qkv(struct builder *b, struct attention_block *block)
 {
     struct layer_shape shape = b->hp.attention;
-    struct attention_block block = load_attention_without_qkv(b, rope);
-    block.q = load_heads(b, MODULE("self_attn.q_proj", "attn_q"), shape.n_heads);
-    block.k = load_heads(b, MODULE("self_attn.k_proj", "attn_k"), shape.n_kv_heads);
-    block.v = load_heads(b, MODULE("self_attn.v_proj", "attn_v"), shape.n_kv_heads);
+    block->q = load_heads(b, MODULE("self_attn.q_proj", "attn_q"), shape.n_heads);
+    block->k = load_heads(b, MODULE("self_attn.k_proj", "attn_k"), shape.n_kv_heads);
+    block->v = load_heads(b, MODULE("self_attn.v_proj", "attn_v"), shape.n_kv_heads);
     if (b->checkpoint->gguf && b->family->gguf_interleaves_heads) {
-        deinterleave(b, &block.q);
-        deinterleave(b, &block.k);
+        deinterleave(b, &block->q);
+        deinterleave(b, &block->k);
     }
+}
+
+struct attention_block load_attention(struct builder *b, int rope)
+{
+    struct attention_block block = load_attention_without_qkv(b, rope);
+    load_qkv(b, &block);
     return block;
+}
+
+/* Queries or keys. `norm` may be NULL. */
+static int norm_and_rotate(struct builder *b, const struct tensor *norm, int rope, int x)
+{
+    if (norm)
+        x = build_rms_norm(b, norm, x);
+    if (rope == NO_ROPE)
+        return x;
+    return EMIT(b, OP_ROPE, .in = x,
+                .attributes = {.group_size = b->hp.attention.head_dim, .rope = rope});
+}
+
+/* Stores the projections `k` and `v` in a new layer of the KV cache, and returns that layer. */
+static int store_kv(struct builder *b, const struct attention_block *block, int k, int v)
+{
+    k = norm_and_rotate(b, block->k_norm, block->rope, k);
+    if (block->norms_values)
+        v = EMIT(
+            b, OP_NORM, .in = v,
+            .attributes = {.group_size = b->hp.attention.head_dim, .epsilon = b->hp.norm_epsilon});
+    int layer = program_add_layer(&b->program, b->hp.attention);
+    EMIT(b, OP_KV_STORE, .in = k, .in2 = v, .attributes.layer = layer);
+    return layer;
 }
 
 int build_attention(struct builder *b, struct attention_block block, int x)
 {
     x = build_rms_norm(b, block.norm, x);
     int q = build_linear(b, block.q, x);
-    int k = build_linear(b, block.k, x);
-    int v = build_linear(b, block.v, x);
+    int k = block.shares_kv ? 0 : build_linear(b, block.k, x);
+    int v = block.v.weight ? build_linear(b, block.v, x) : k;
     int head_dim = b->hp.attention.head_dim, gate = 0;
     if (block.has_output_gate) {
         gate = build_view(b, 2 * head_dim, head_dim, head_dim, q);
         q = build_view(b, 2 * head_dim, 0, head_dim, q);
     }
-    if (block.q_norm)
-        q = build_rms_norm(b, block.q_norm, q);
-    if (block.k_norm)
-        k = build_rms_norm(b, block.k_norm, k);
-    if (block.rope != NO_ROPE) {
-        struct op_attributes rope = {.group_size = b->hp.attention.head_dim, .rope = block.rope};
-        q = EMIT(b, OP_ROPE, .in = q, .attributes = rope);
-        k = EMIT(b, OP_ROPE, .in = k, .attributes = rope);
-    }
+    q = norm_and_rotate(b, block.q_norm, block.rope, q);
     if (block.position_factor != 0)
         q = EMIT(b, OP_POSITION_SCALE, .in = q, .attributes.factor = (float)block.position_factor,
                  .attributes.period = block.position_period);
 
-    int layer = program_add_layer(&b->program, b->hp.attention);
-    EMIT(b, OP_KV_STORE, .in = k, .in2 = v, .attributes.layer = layer);
-    x = EMIT(b, OP_ATTENTION, .in = q,
+    int layer = block.shares_kv ? block.shared_layer : store_kv(b, &block, k, v);
+    x = EMIT(b, OP_ATTENTION, .in = q, .weight = block.sinks,
              .attributes = {.factor = (float)block.scale, .layer = layer});
     if (block.has_output_gate) {
         gate = EMIT(b, OP_ACTIVATION, .in = gate, .attributes.activation = ACTIVATION_SIGMOID);

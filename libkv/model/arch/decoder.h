@@ -13,13 +13,17 @@ enum { NO_ROPE = -1 };
 /* output(attend(rope(q(norm(x))), rope(k(norm(x))), v(norm(x)))) */
 struct attention_block {
     const struct tensor *norm;
-    struct linear q, k, v, output;
+    struct linear q, k, v, output; /* Without v.weight, k's projection gives the values too. */
     const struct tensor *q_norm, *k_norm; /* RMSNorm of each head before RoPE, or NULL */
     int rope;                             /* from load_rope(), or NO_ROPE */
     double scale;                         /* of the scores; 1 / sqrt(head_dim) in Llama */
     double position_factor;               /* OP_POSITION_SCALE of the queries, unless 0 */
     int position_period;
     bool has_output_gate; /* `q` gives each head a gate too, whose sigmoid multiplies its output. */
+    bool norms_values;    /* by an RMSNorm of each head, without a weight */
+    const struct tensor *sinks; /* see OP_ATTENTION; or NULL */
+    bool shares_kv;             /* It has no k or v, and reads the KV cache of `shared_layer`. */
+    int shared_layer;
 };
 
 /* down(activation(gate(norm(x))) * up(norm(x))), which with SiLU is SwiGLU */
@@ -41,6 +45,9 @@ struct attention_block load_attention_without_qkv(struct builder *b, int rope);
 struct mlp_block load_mlp_without_gate_up(struct builder *b);
 
 struct mlp_block load_mlp_without_norm(struct builder *b);
+
+/* Fills in the block's q, k and v. */
+void load_qkv(struct builder *b, struct attention_block *block);
 
 /* A projection of the model's width to `n_heads` heads, with any bias. */
 struct linear load_heads(struct builder *b, struct module module, int n_heads);

@@ -13,14 +13,21 @@ static const struct family *const families[] = {
     NULL,
 };
 
-static const char *name_of(const struct family *family, const struct key_reader *keys)
-{
-    return keys->gguf ? family->gguf_architecture : family->model_type;
-}
-
 static bool equals(const char *a, const char *b)
 {
     return a && b && strcmp(a, b) == 0;
+}
+
+/* The family's name in the reader's format, or NULL. */
+static const char *name_of(const struct family *family, const struct key_reader *keys)
+{
+    if (!keys->gguf)
+        return family->model_type;
+    struct error ignored; /* find_family() reports a bad key. */
+    struct gguf_reader reader = {keys->gguf, .error = &ignored};
+    bool is_ollamas =
+        equals(gguf_string(&reader, "general.architecture", NULL), family->ollama_architecture);
+    return is_ollamas ? family->ollama_architecture : family->gguf_architecture;
 }
 
 static void refuse_architecture(struct key_reader *keys, const char *name)
@@ -93,6 +100,7 @@ static const struct family *read_hparams(const struct checkpoint *checkpoint,
     hparams_read(keys, &family->defaults, hp);
     if (family->read_hparams)
         family->read_hparams(keys, hp);
+    hparams_finish_window(keys, hp);
     if (!hp->n_experts && key_number(keys, GGUF_KEY("expert_count"), 0, 0, INFINITY) > 0)
         key_fail(keys, ENOTSUP, "a mixture of experts is not supported for %s", hp->family);
     if (hp->rope.dim != hp->attention.head_dim && !family->allows_partial_rope)

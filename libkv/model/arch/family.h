@@ -10,9 +10,10 @@
 struct builder;
 
 struct family {
-    const char *model_type;        /* in config.json, or in its text_config */
-    const char *multimodal_type;   /* the model_type of a wrapper that may hold it, or NULL */
-    const char *gguf_architecture; /* NULL if GGUF stores it as another family */
+    const char *model_type;          /* in config.json, or in its text_config */
+    const char *multimodal_type;     /* the model_type of a wrapper that may hold it, or NULL */
+    const char *gguf_architecture;   /* NULL if GGUF stores it as another family */
+    const char *ollama_architecture; /* Ollama's name, if that is another */
 
     bool gguf_interleaves_heads; /* The converter reorders Q's and K's rows; see struct tensor. */
     bool allows_partial_rope;

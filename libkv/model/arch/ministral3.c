@@ -30,7 +30,7 @@ static void read_gguf_yarn(struct key_reader *keys, struct rope *rope)
 
 static void read_hparams(struct key_reader *keys, struct hparams *hp)
 {
-    hparams_read_window(keys, hp, INFINITY);
+    hparams_read_window(keys, hp, 0);
     if (keys->gguf && hp->rope.scaling == ROPE_YARN)
         read_gguf_yarn(keys, &hp->rope);
 }

@@ -7,6 +7,7 @@
 static void read_hparams(struct key_reader *keys, struct hparams *hp)
 {
     hparams_read_window(keys, hp, 4096);
+    hparams_read_layer_types(keys, hp, 0); /* as Ministral 8B has */
 }
 
 const struct family mistral_family = {

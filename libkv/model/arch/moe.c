@@ -42,11 +42,11 @@ static struct matrix_shape stored_shape(const struct experts *experts, enum proj
     return (struct matrix_shape){n_fused * experts->hidden_width, experts->width};
 }
 
-static void load_from_gguf(struct builder *b, struct experts *experts)
+static void load_from_gguf(struct builder *b, struct moe_names names, struct experts *experts)
 {
     const char *modules[N_PROJECTIONS] = {"ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"};
     if (has_weight(b, MODULE(NULL, "ffn_gate_up_exps"))) {
-        experts->gate_up = GATE_UP_STACKED;
+        experts->gate_up = names.interleaved ? GATE_UP_INTERLEAVED : GATE_UP_STACKED;
         modules[PROJECTION_GATE] = "ffn_gate_up_exps";
         modules[PROJECTION_UP] = NULL;
     }
@@ -93,7 +93,7 @@ struct moe_block load_moe(struct builder *b, struct moe_names names)
     struct linear router = load_linear(b, MODULE(names.router, "ffn_gate_inp"), hp->n_experts,
                                        hp->width, names.has_bias);
     if (b->checkpoint->gguf)
-        load_from_gguf(b, experts);
+        load_from_gguf(b, names, experts);
     else
         load_from_folder(b, names, experts);
     return (struct moe_block){router, .renormalises = true, .experts = experts,

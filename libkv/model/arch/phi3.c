@@ -7,7 +7,7 @@
 
 static void read_hparams(struct key_reader *keys, struct hparams *hp)
 {
-    hparams_read_window(keys, hp, INFINITY);
+    hparams_read_window(keys, hp, 0);
 }
 
 static struct attention_block load_fused_attention(struct builder *b, int rope)

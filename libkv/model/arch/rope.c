@@ -24,8 +24,9 @@ struct key rope_key(const struct key_reader *keys, const char *json_name, const 
 static enum rope_scaling read_json_scaling(struct key_reader *keys)
 {
     static const char *const names[] = {
-        [ROPE_PLAIN] = "default", [ROPE_LINEAR] = "linear",     [ROPE_LLAMA3] = "llama3",
-        [ROPE_YARN] = "yarn",     [ROPE_LONGROPE] = "longrope",
+        [ROPE_PLAIN] = "default",     [ROPE_LINEAR] = "linear",
+        [ROPE_LLAMA3] = "llama3",     [ROPE_YARN] = "yarn",
+        [ROPE_LONGROPE] = "longrope", [ROPE_PROPORTIONAL] = "proportional",
     };
     struct json_object *section = key_json(keys, JSON_KEY(ROPE_KEY(NULL, NULL).json_section));
     if (json_get(section, "full_attention") || json_get(section, "sliding_attention"))
@@ -44,7 +45,9 @@ static enum rope_scaling read_json_scaling(struct key_reader *keys)
         if (strcmp(name, names[i]) == 0)
             return i;
     key_fail(keys, EINVAL,
-             "the RoPE scaling '%s' is not supported; linear, llama3, yarn and longrope are", name);
+             "the RoPE scaling '%s' is not supported; linear, llama3, yarn, longrope and "
+             "proportional are",
+             name);
     return ROPE_PLAIN;
 }
 
@@ -94,8 +97,9 @@ static double read_factor(struct key_reader *keys, const struct rope *rope, doub
         return factor > 0 ? fmax(factor, 1e-3) : 1;
     }
     bool is_required = rope->scaling == ROPE_LINEAR || rope->scaling == ROPE_LLAMA3;
-    return key_number(keys, ROPE_KEY("factor", NULL),
-                      is_required ? KEY_REQUIRED : context / rope->original_context, 1e-3, 1e6);
+    double usual = rope->scaling == ROPE_PROPORTIONAL ? 1 : context / rope->original_context;
+    return key_number(keys, ROPE_KEY("factor", NULL), is_required ? KEY_REQUIRED : usual, 1e-3,
+                      1e6);
 }
 
 static void read_yarn(struct key_reader *keys, struct rope *rope)
@@ -124,7 +128,13 @@ struct rope rope_read(struct key_reader *keys, int head_dim, double context, dou
                       double default_original_context, double default_share)
 {
     struct rope rope = {keys->gguf ? read_gguf_scaling(keys) : read_json_scaling(keys), .gain = 1};
-    rope.dim = read_dim(keys, head_dim, default_share);
+    if (rope.scaling == ROPE_PROPORTIONAL) {
+        double share = read_innermost(keys, JSON_KEY("partial_rotary_factor"), 1, 0, 1);
+        rope.dim = head_dim;
+        rope.n_still = head_dim / 2 - (int)(share * head_dim / 2);
+    } else {
+        rope.dim = read_dim(keys, head_dim, default_share);
+    }
     rope.theta = read_innermost(keys, KEY("rope_theta", "rope.freq_base"), default_theta, 2, 1e30);
 
     /* As in transformers, the outermost original context wins. */
@@ -157,6 +167,9 @@ void rope_require_original_context(struct key_reader *keys, const char *feature)
 
 /* The table. */
 
+/* How GGUF writes a frequency of zero. */
+#define STILL_DIVISOR 1e30F
+
 static double ramp(double value, double from, double to)
 {
     return fmin(fmax((value - from) / (to - from), 0), 1);
@@ -181,13 +194,15 @@ static double interpolation(const struct rope *rope, int index, double frequency
         high = fmin(rope->truncates ? ceil(high) : high, rope->dim - 1);
         return ramp(index, low, high == low ? high + 0.001 : high);
     }
-    return rope->scaling == ROPE_LINEAR;
+    return rope->scaling == ROPE_LINEAR || rope->scaling == ROPE_PROPORTIONAL;
 }
 
 struct rope_table rope_make_table(const struct rope *rope, const float *divisors)
 {
     struct rope_table table = {.dim = rope->dim, .gain = (float)rope->gain};
-    for (int i = 0; i < rope->dim / 2; i++) {
+    for (int i = 0; i < rope->dim / 2 - rope->n_still; i++) {
+        if (divisors && divisors[i] >= STILL_DIVISOR)
+            continue;
         /* Rounded at the same steps as in training, since far positions magnify the last bit. */
         float frequency = 1 / powf((float)rope->theta, (float)(2 * i) / (float)rope->dim);
         double blend = interpolation(rope, i, frequency);

@@ -4,17 +4,26 @@
  * Linear scaling divides every frequency by `factor`. Llama 3's scaling and YaRN divide only the
  * low frequencies, leave the high ones, and interpolate between. LongRoPE has a learnt divisor for
  * each frequency. YaRN and LongRoPE also sharpen attention, by a gain on the sines and cosines.
+ * Proportional RoPE is linear scaling in which the lowest frequencies are zero.
  */
 #pragma once
 
 #include "kernels/ir/program.h"
 #include "libkv/model/load/keys.h"
 
-enum rope_scaling { ROPE_PLAIN, ROPE_LINEAR, ROPE_LLAMA3, ROPE_YARN, ROPE_LONGROPE };
+enum rope_scaling {
+    ROPE_PLAIN,
+    ROPE_LINEAR,
+    ROPE_LLAMA3,
+    ROPE_YARN,
+    ROPE_LONGROPE,
+    ROPE_PROPORTIONAL
+};
 
 struct rope {
     enum rope_scaling scaling;
-    int dim; /* how many of a head's values rotate */
+    int dim;     /* how many of a head's values rotate */
+    int n_still; /* proportional: the frequencies that are zero */
     double theta, factor, gain;
     double original_context;                  /* that the model was trained on before scaling */
     double low_freq_factor, high_freq_factor; /* Llama 3 */

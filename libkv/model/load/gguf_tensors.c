@@ -173,7 +173,7 @@ void gguf_model_skip(struct gguf_model *model, const char *prefix)
 int gguf_model_finish(struct gguf_model *model, const char *architecture, struct error *error)
 {
     /* Ollama keeps a vision or audio encoder, and its projector, in the text model's file. */
-    static const char *const other_modalities[] = {"v.", "a.", "mm."};
+    static const char *const other_modalities[] = {"v.", "a.", "mm.", "model.vision_tower."};
     for (size_t i = 0; i < ARRAY_SIZE(other_modalities); i++)
         gguf_model_skip(model, other_modalities[i]);
     for (const struct entry *it = model->entries; it < model->entries + model->n_entries; it++)

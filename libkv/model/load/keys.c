@@ -158,15 +158,39 @@ double key_number(struct key_reader *reader, struct key key, double fallback, do
                         : read_json_number(reader, key, fallback, min, max);
 }
 
+/* Empty unless the key is a list in a GGUF file. */
+static struct gguf_array gguf_list(const struct key_reader *reader, struct key key)
+{
+    struct gguf_reader probe = start_gguf(reader, &(struct error){0});
+    return reader->gguf && key.gguf ? gguf_numbers(&probe, key.gguf) : (struct gguf_array){0};
+}
+
 int key_count(struct key_reader *reader, struct key key, double fallback, int max)
 {
-    if (reader->gguf && key.gguf) {
-        struct gguf_reader probe = start_gguf(reader, &(struct error){0});
-        struct gguf_array counts = gguf_numbers(&probe, key.gguf);
-        if (counts.n > 0)
-            return read_uniform_count(reader, key, counts, max);
-    }
-    return (int)key_number(reader, key, fallback, 1, max);
+    struct gguf_array counts = gguf_list(reader, key);
+    return counts.n > 0 ? read_uniform_count(reader, key, counts, max)
+                        : (int)key_number(reader, key, fallback, 1, max);
+}
+
+bool key_is_gguf_list(const struct key_reader *reader, struct key key)
+{
+    return gguf_list(reader, key).n > 0;
+}
+
+double key_layer_number(struct key_reader *reader, struct key key, int layer, double fallback,
+                        double min, double max)
+{
+    struct gguf_array list = gguf_list(reader, key);
+    if (list.n == 0)
+        return key_number(reader, key, fallback, min, max);
+    double number = NAN;
+    for (int i = 0; i <= layer; i++)
+        number = list.n > 0 ? gguf_next_number(&list) : NAN;
+    if (number >= min && number <= max)
+        return number;
+    key_fail(reader, EINVAL, "%s.%s has no number from %g to %g for layer %d", reader->gguf_prefix,
+             key.gguf, min, max, layer);
+    return min;
 }
 
 bool key_flag(struct key_reader *reader, struct key key, bool fallback)

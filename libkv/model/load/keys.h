@@ -55,6 +55,11 @@ const char *key_string(struct key_reader *reader, struct key key, const char *fa
 /* A whole number from 1 to `max`. GGUF may give it for each layer, which must then all agree. */
 int key_count(struct key_reader *reader, struct key key, double fallback, int max);
 
+/* For a key that GGUF may give as a list, with an entry for each layer. */
+bool key_is_gguf_list(const struct key_reader *reader, struct key key);
+double key_layer_number(struct key_reader *reader, struct key key, int layer, double fallback,
+                        double min, double max);
+
 /* A JSON list of exactly `n` numbers. Returns false, and leaves `out` alone, if there is none. */
 bool key_list(struct key_reader *reader, struct key key, int n, double min, double max, float *out);
 
