@@ -6,7 +6,7 @@ import random
 import re
 from typing import Any
 
-from tests.support import gguf_files, tiny
+from tests.support import gguf_files, tiny, window_cases
 
 Config = dict[str, Any]
 LLAMA3: Config = tiny.BASE | {
@@ -46,6 +46,26 @@ QWEN3_5 = tiny.BASE | {  # Qwen3.5-27B, with an eighth of its layers and of its 
     "max_position_embeddings": 262144,
     "rope_theta": 1e7,
 }
+GEMMA4_12B: Config = tiny.BASE | {  # with a quarter of its layers
+    "model_type": "gemma4_unified_text",
+    "vocab_size": 262144,
+    "hidden_size": 3840,
+    "intermediate_size": 15360,
+    "num_hidden_layers": 12,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 8,
+    "head_dim": 256,
+    "num_global_key_value_heads": 1,
+    "global_head_dim": 512,
+    "attention_k_eq_v": True,
+    "num_kv_shared_layers": 0,
+    "hidden_size_per_layer_input": 0,
+    "sliding_window": 1024,
+    "rope_parameters": window_cases.GEMMA4["rope_parameters"],
+    "max_position_embeddings": 131072,
+    "final_logit_softcapping": 30.0,
+    "tie_word_embeddings": True,
+}
 SHRUNKEN: Config = {
     "vocab_size": 512,
     "hidden_size": 256,
@@ -84,7 +104,10 @@ class Model:
         return rng.choices(range(self.config["vocab_size"]), k=size)
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        return dict(tiny.shapes(self.config))
+        return dict(window_cases.shapes(self.config))
+
+    def is_gemma(self) -> bool:
+        return str(self.config["model_type"]).startswith("gemma")
 
     def type_of(self, tensor: str) -> str:
         """A matrix's type. Q4_K_M follows llama.cpp's choice between Q4_K and Q6_K."""
@@ -169,5 +192,6 @@ MODELS = [
         optional=("speed", "profile"),
         n_checked_layers=4,
     ),
+    Model("3B windows", GEMMA4_12B, "Q4_K_M", optional=("speed", "context", "invariance")),
     Model("1B bf16", LLAMA_1B, "BF16", optional=("speed", "transformers", "profile")),
 ]

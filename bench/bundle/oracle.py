@@ -14,7 +14,7 @@ from bench.bundle import speed
 from bench.bundle.models import Config, Model
 from bench.bundle.stage import Stage, checked
 from bench.work import Prompts, Work
-from tests.support import model_cases, tiny
+from tests.support import model_cases, tiny, window_cases
 from tests.support.daemon import Client, Event
 
 
@@ -25,6 +25,7 @@ class Case(NamedTuple):
     # The weights make attention sharp, which magnifies rounding. A wrong position or key moves a
     # logprob by 1 or more.
     tolerance: float = 0.05
+    has_window: bool = False  # so window_cases.py knows its tensors
 
 
 WIDE = {"hidden_size": 256, "intermediate_size": 704, "num_attention_heads": 8, "head_dim": 64}
@@ -32,17 +33,30 @@ REPLY_SIZE = 16
 
 
 def logprob_cases() -> dict[str, list[Case]]:
-    """A row for each family in model_cases.TINY, in f16 for its tight bound; then other types."""
+    """A row for each family with a tiny model, in f16 for its tight bound; then other types."""
     rows: dict[str, list[Case]] = {}
     for changes, _, _ in model_cases.TINY.values():
         config = tiny.BASE | model_cases.with_long_divisors_only(changes)
         config.pop("multimodal", None)
         rows.setdefault(config["model_type"], []).append(Case(config))
+    for name in window_cases.TINY:
+        # With every expert in use, no router has a near tie.
+        config = window_cases.config_of(name)
+        config |= {"top_k_experts": config["num_experts"]} if "num_experts" in config else {}
+        if "num_local_experts" in config:
+            config["num_experts_per_tok"] = config["num_local_experts"]
+        config.pop("wrapper", None)
+        rows.setdefault(config["model_type"], []).append(Case(config, has_window=True))
     rows["qwen2"].append(Case(WIDE | {"model_type": "qwen2", "tie_word_embeddings": True}))
     llama3, qwen3 = {"rope_scaling": model_cases.LLAMA3}, {"model_type": "qwen3", "head_dim": 128}
     rows["bf16"] = [Case(WIDE | changes, "BF16", tolerance=0.25) for changes in (llama3, qwen3)]
     rows["q8_0"] = [Case(WIDE | {"head_dim": 128}, "BF16", "q8_0", 0.7)]
     return rows
+
+
+def write_case(folder: Path, case: Case) -> None:
+    weights = window_cases.random_weights(case.changes) if case.has_window else None
+    tiny.write_model(folder, case.changes, case.dtype, weights=weights)
 
 
 def logprob_gap(model: Any, prompt: list[int], reply: Event) -> float:
@@ -65,8 +79,11 @@ def case_gap(client: Client, folder: Path, prompts: Prompts) -> float:
     keys = speed.GREEDY | {"model": str(folder), "max_tokens": REPLY_SIZE, "logprobs": True}
     replies = checked(client.generate_all([{"tokens": prompt, **keys} for prompt in prompts]))
     replies += [client.generate(tokens=prompt, **keys) for prompt in prompts]
+    # torch's grouped matmul refuses the awkward widths of tiny experts.
+    has_experts = "expert" in (folder / "config.json").read_text()
+    options = {"experts_implementation": "eager"} if has_experts else {}
     model = transformers.AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, attn_implementation="eager"
+        folder, dtype=torch.float32, attn_implementation="eager", **options
     )
     return max(map(functools.partial(logprob_gap, model), 2 * prompts, replies))
 
@@ -89,7 +106,7 @@ def check_logprobs(stage: Stage) -> None:
                     gaps = []
                     for i, case in enumerate(cases):
                         folder = stage.scratch / f"{name}-{i}"
-                        tiny.write_model(folder, case.changes, case.dtype)
+                        write_case(folder, case)
                         gaps.append(case_gap(daemon.connect(), folder, prompts))
                         print(f"{name}: {gaps[-1]:.4f} for {case}")
                     stage.report_gap(name, max(gaps), cases[0].tolerance)

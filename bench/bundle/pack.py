@@ -29,6 +29,8 @@ SOURCES = [
     "tests/support/hybrids.py",
     "tests/support/model_cases.py",
     "tests/support/tiny.py",
+    "tests/support/window_cases.py",
+    "tests/support/window_gguf.py",
     "kernels/*.[ch]",
     "kernels/formats/*.[ch]",
     "kernels/ir/*.[ch]",

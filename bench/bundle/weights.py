@@ -14,7 +14,7 @@ import numpy as np
 
 from bench.bundle.models import Config, Model, n_bytes
 from bench.bundle.stage import Stage
-from tests.support import gguf_files, hybrids, tiny
+from tests.support import gguf_files, hybrids, tiny, window_cases, window_gguf
 
 RUN_VALUES = 256  # a whole number of blocks in every type
 POOL_RUNS = 1024
@@ -100,6 +100,8 @@ def matrices(model: Model) -> dict[str, RandomMatrix]:
 def vectors(model: Model) -> dict[str, Any]:
     """Norms' weights are near 1, and biases near 0."""
     shapes = model.shapes().items()
+    if model.is_gemma():
+        return {n: window_cases.random_tensor(model.config, n, s) for n, s in shapes if len(s) == 1}
     made = {name: ("norm" in name) + tiny.noise(name, s) / 4 for name, s in shapes if len(s) == 1}
     if hybrids.is_hybrid(model.config):
         return {name: hybrids.adjust_weight(name, values) for name, values in made.items()}
@@ -130,7 +132,10 @@ def write_safetensors(folder: Path, model: Model) -> None:
 
 
 def write_gguf(path: Path, model: Model, tokenizer: Config) -> None:
-    keys, tensors = gguf_files.network(model.config, "F32", vectors(model))
+    if model.is_gemma():
+        keys, tensors = window_gguf.network(model.config, vectors(model))
+    else:
+        keys, tensors = gguf_files.network(model.config, "F32", vectors(model))
     keys |= gguf_files.tokenizer_keys(tokenizer, "gpt-2")
     for name, matrix in matrices(model).items():
         number = gguf_files.TYPES[matrix.kind][0]

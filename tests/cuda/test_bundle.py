@@ -164,11 +164,20 @@ def test_the_hybrids_stages_run_on_the_emulated_gpu(bundle, tmp_path):
     assert status == 0 and table.count("for a token in a layer") == 2, table
 
 
+def test_the_windowed_model_keeps_its_bits_on_the_cpu(bundle, tmp_path):
+    status, table = run(bundle, tmp_path, "--backend", "cpu", "--only", "windows invariance")
+    assert status == 0 and table.count("the same bits") == 6, table
+
+
 def test_stages_are_listed_and_chosen_with_what_they_need(bundle, tmp_path):
     def names(*flags):
         return re.findall(r"(.*?) +\d+ s", run(bundle, tmp_path, "--list", *flags)[1])
 
-    assert names("--only", "invariance") == ["start", "8B q4_k_m weights", "8B q4_k_m invariance"]
+    assert names("--only", "invariance", "--skip", "3B") == [
+        "start",
+        "8B q4_k_m weights",
+        "8B q4_k_m invariance",
+    ]
     assert names("--skip", "B", "--skip", "hybrid") == [
         "start",
         "self-test",

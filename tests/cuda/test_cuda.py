@@ -10,7 +10,7 @@ import subprocess
 import jsonschema
 import pytest
 
-from support import gguf_files, schemas, sessions, tiny
+from support import gguf_files, schemas, sessions, tiny, window_cases
 from support import model_cases as cases
 from support.daemon import run_daemon
 from support.drafts import is_tested
@@ -68,6 +68,18 @@ def test_logprobs_are_transformers(serve, tmp_path, name, tolerance):
     asks = [ASK | {"tokens": tiny.random_ids(reply["prompt"], reply["size"])} for reply in replies]
     results = client.generate_all(asks)
     assert sum(assert_agree(*pair, tolerance) for pair in zip(results, replies, strict=True)) > 12
+
+
+@pytest.mark.parametrize("name", ["mistral", "gemma3-older-keys", "gemma4-e2b"])
+def test_windowed_logprobs_are_transformers(serve, tmp_path, name):
+    config = window_cases.config_of(name)
+    config.pop("wrapper", None)
+    folder = tiny.write_model(tmp_path, config, "F16", weights=window_cases.random_weights(config))
+    client = serve("--model", folder, "--kv-memory", "1M").connect()
+    expected = json.loads((DATA / "windows.json").read_text())[name]
+    ids = tiny.random_ids(expected["text"], window_cases.text_size(config))[:70]
+    got = client.call("score", tokens=ids)["logprobs"][:: window_cases.STRIDE]
+    assert got == pytest.approx(expected["logprobs"][: len(got)], abs=0.02)
 
 
 def test_masks_hold_beside_a_stream_without_one(serve, tmp_path):
