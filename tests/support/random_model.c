@@ -136,6 +136,37 @@ void random_model_init(struct random_model *model, uint64_t seed, int format)
     random_model_make_sequences(model, LENGTH_MAX - (int)seed);
 }
 
+void random_model_init_hybrid(struct random_model *model, int shape, int format)
+{
+    /* The last has Qwen3.5's size of head. The others end inside a tile, a vector and a block. */
+    static const struct {
+        struct delta_shape heads;
+        int n_taps;
+    } shapes[N_HYBRID_SHAPES] = {
+        {{2, 4, .key_dim = 12, .value_dim = 5}, 3},
+        {{2, 6, .key_dim = 36, .value_dim = 37, .tiles_heads = true, .has_log_rates = true}, 2},
+        {{1, 2, .key_dim = 128, .value_dim = 128, .has_log_rates = true}, 4},
+    };
+    *model = (struct random_model){.random = (uint64_t)shape << 32, .format = format};
+    model->program = transformer_build(&(struct transformer_spec){
+        .n_layers = 1,
+        .width = 32,
+        .mlp_width = 8,
+        .n_logits = N_VOCAB,
+        .vocab_size = N_VOCAB - 2,
+        .attention = {1, 1, 10},
+        .delta = shapes[shape].heads,
+        .n_taps = shapes[shape].n_taps,
+        .norm_epsilon = 1e-2F,
+        .has_biases = shape == 0,
+        .make_tensor = random_model_tensor,
+        .context = model,
+    });
+    random_model_make_sequences(model, HYBRID_LENGTH);
+    for (int s = 1; s < N_SEQS; s++)
+        model->lengths[s] = 5 * s;
+}
+
 void random_model_make_sequences(struct random_model *model, int first_length)
 {
     uint64_t *random = &model->random;

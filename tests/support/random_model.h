@@ -70,6 +70,10 @@ const struct tensor *random_model_router(struct random_model *model, int n_exper
 
 void random_model_init(struct random_model *model, uint64_t seed, int format);
 
+/* A small model with Gated DeltaNet, whose longest sequence has HYBRID_LENGTH tokens. */
+enum { N_HYBRID_SHAPES = 3, HYBRID_LENGTH = 44 };
+void random_model_init_hybrid(struct random_model *model, int shape, int format);
+
 /* Part of random_model_init(), for a test that builds its own program. */
 void random_model_make_sequences(struct random_model *model, int first_length);
 

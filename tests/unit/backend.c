@@ -53,6 +53,16 @@ static void whole_models_agree_with_ref(void **state)
     }
 }
 
+/* unit/recurrence.c has the bit-exact tests. This one also runs on emulated instruction sets. */
+static void hybrids_agree_with_ref(void **state)
+{
+    for (int shape = 0; shape < N_HYBRID_SHAPES; shape++) {
+        CLEANUP(random_model_destroy) struct random_model model;
+        random_model_init_hybrid(&model, shape, FORMAT_F32);
+        assert_cpu_agrees(&model, WEIGHTS_NATIVE, 1e-3F);
+    }
+}
+
 #define ADD(model, ...) program_add(&(model)->program, (struct op){.kind = __VA_ARGS__})
 
 static int add_biased_matmul(struct random_model *model, int in, bool at_least_q8)
@@ -388,6 +398,7 @@ int main(int argc, char **argv)
     is_brief = argc > 1;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(whole_models_agree_with_ref),
+        cmocka_unit_test(hybrids_agree_with_ref),
         cmocka_unit_test(lone_matmuls_agree_with_ref_closely),
         cmocka_unit_test(quantised_matmuls_agree_with_ref_closely),
         cmocka_unit_test(quantised_matmuls_have_the_same_bits_wherever_there_is_an_fma),

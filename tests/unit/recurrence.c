@@ -9,26 +9,15 @@
 #include "common/base/checksum.h"
 #include "kernels/cpu/loops.h"
 #include "kernels/ir/state_layout.h"
-#include "libkv/selftest/transformer.h"
 #include "tests/support/random_program.h"
 
-enum { LENGTH = 44, KEPT_MAX = 19, ROWS_MAX = KEPT_MAX + DRAFT_LOG_ROWS };
-
-/* The last has Qwen3.5's size of head. The others end inside a tile, a vector and a block. */
-static const struct {
-    struct delta_shape heads;
-    int n_taps;
-} shapes[] = {
-    {{2, 4, .key_dim = 12, .value_dim = 5}, 3},
-    {{2, 6, .key_dim = 36, .value_dim = 37, .tiles_heads = true, .has_log_rates = true}, 2},
-    {{1, 2, .key_dim = 128, .value_dim = 128, .has_log_rates = true}, 4},
-};
+enum { KEPT_MAX = 19, ROWS_MAX = KEPT_MAX + DRAFT_LOG_ROWS };
 
 struct sequence {
     int position, n_replay;
     int current; /* which of its two sets of state pages is in use, or -1 before the first step */
     int32_t state[2][STATE_PAGES_MAX], log[STATE_PAGES_MAX];
-    struct checksum states[LENGTH + 1]; /* [position] */
+    struct checksum states[HYBRID_LENGTH + 1]; /* [position] */
 };
 
 struct run {
@@ -208,34 +197,12 @@ static void run_at_random(struct run *run)
     }
 }
 
-/* Quantised, since only quantised weights are batch-invariant on every back end. */
-static void make_model(struct random_model *model, size_t shape, int format)
-{
-    *model = (struct random_model){.random = (uint64_t)shape << 32, .format = format};
-    model->program = transformer_build(&(struct transformer_spec){
-        .n_layers = 1,
-        .width = 32,
-        .mlp_width = 8,
-        .n_logits = N_VOCAB,
-        .vocab_size = N_VOCAB - 2,
-        .attention = {1, 1, 10},
-        .delta = shapes[shape].heads,
-        .n_taps = shapes[shape].n_taps,
-        .norm_epsilon = 1e-2F,
-        .has_biases = shape == 0,
-        .make_tensor = random_model_tensor,
-        .context = model,
-    });
-    random_model_make_sequences(model, LENGTH);
-    for (int s = 1; s < N_SEQS; s++)
-        model->lengths[s] = 5 * s;
-}
-
+/* The weights are quantised, since only those are batch-invariant on every back end. */
 static void assert_exact(const struct backend_class *class, const char *isa, int n_random_runs)
 {
-    for (size_t shape = 0; shape < ARRAY_SIZE(shapes); shape++) {
+    for (int shape = 0; shape < N_HYBRID_SHAPES; shape++) {
         CLEANUP(random_model_destroy) struct random_model model;
-        make_model(&model, shape, FORMAT_Q8_0);
+        random_model_init_hybrid(&model, shape, FORMAT_Q8_0);
         CLEANUP(freep) struct run *run = xcalloc(1, sizeof *run);
         run->model = &model;
         restart(run, class, isa, 1);
@@ -255,14 +222,14 @@ static void assert_exact(const struct backend_class *class, const char *isa, int
 static void assert_agrees(const struct backend_class *class, const char *isa, float tolerance)
 {
     static results expected, got;
-    for (size_t shape = 0; shape < ARRAY_SIZE(shapes); shape++) {
+    for (int shape = 0; shape < N_HYBRID_SHAPES; shape++) {
         CLEANUP(random_model_destroy) struct random_model model;
-        make_model(&model, shape, FORMAT_F16);
+        random_model_init_hybrid(&model, shape, FORMAT_F16);
         random_model_run(&model, &backend_ref, NULL, WEIGHTS_NATIVE, 1, N_ROWS_MAX, expected);
         random_model_run(&model, class, isa, WEIGHTS_NATIVE, 2, N_ROWS_MAX, got);
         float distance = results_distance(&model, got, expected);
         if (distance > tolerance)
-            fail_msg("shape %zu differs by %g", shape, distance);
+            fail_msg("shape %d differs by %g", shape, distance);
     }
 }
 
@@ -296,7 +263,32 @@ static void cpu_is_exact_and_agrees_with_ref(void **state)
     }
 }
 
+#define ASSERT_REFUSED(op_kind, change, words)                   \
+    do {                                                         \
+        CLEANUP(random_model_destroy) struct random_model model; \
+        random_model_init_hybrid(&model, 0, FORMAT_F16);         \
+        struct op *op = model.program.ops;                       \
+        while (op->kind != (op_kind))                            \
+            op++;                                                \
+        (change);                                                \
+        struct error error;                                      \
+        assert_true(program_check(&model.program, &error) < 0);  \
+        assert_non_null(strstr(error.message, words));           \
+    } while (0)
+
+static void the_checker_refuses_what_the_kernels_cannot_run(void **state)
+{
+    ASSERT_REFUSED(OP_CONV, op->weight = model.program.ops[op->in].weight, "too many taps");
+    ASSERT_REFUSED(OP_DELTA, op->in3 = op->in, "differ in shape");
+    ASSERT_REFUSED(OP_DELTA, op->bias = NULL, "lacks a rate or a bias");
+    ASSERT_REFUSED(OP_DELTA, op->attributes.delta.n_key_heads = 3, "such heads");
+    ASSERT_REFUSED(OP_DELTA, op->attributes.delta.key_dim = 2 * DELTA_KEY_DIM_MAX, "such heads");
+    ASSERT_REFUSED(OP_DELTA, op->attributes.delta.key_dim += 4, "does not have its heads");
+    ASSERT_REFUSED(OP_DELTA, op->attributes.epsilon = 0, "epsilon");
+}
+
 static const struct CMUnitTest tests[] = {
+    cmocka_unit_test(the_checker_refuses_what_the_kernels_cannot_run),
     cmocka_unit_test(ref_is_exact),
     cmocka_unit_test(cpu_is_exact_and_agrees_with_ref),
 };
