@@ -55,6 +55,7 @@ def assert_agree(got, expected, tolerance):
         ("llama-mqa-biased", 0.15),
         ("smollm2-tied", 0.15),
         ("qwen3", 0.15),
+        ("qwen3.5-listed", 0.02),
         ("smollm3-listed", 0.02),
         ("ministral3-text", 0.02),
         ("phi4-mini", 0.02),

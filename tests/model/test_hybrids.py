@@ -33,7 +33,8 @@ def convert(tmp_path, name):
     changes, kind, _ = cases.TINY[name]
     config = tiny.BASE | changes
     folder = tiny.write_model(tmp_path / "folder", changes)
-    return config, tiny.random_weights(config), *files.convert(folder, kind)
+    weights = {n: files.rounded(values, kind) for n, values in tiny.random_weights(config).items()}
+    return config, weights, *files.convert(folder, kind)
 
 
 def assert_answers_as(client, name, path):
@@ -156,3 +157,26 @@ def test_a_key_that_cannot_be_applied_is_refused(client, tmp_path, changes, word
 def test_a_model_without_attention_is_refused(client, tmp_path):
     folder = tiny.write_model(tmp_path, cases.QWEN3_5 | {"full_attention_interval": 3})
     assert "without a layer of full attention" in refusal(client, folder)
+
+
+PUBLISHED = {"vocab_size": 248320, "head_dim": 256, "max_position_embeddings": 262144}
+PUBLISHED_KEYS = ["num_hidden_layers", "hidden_size", "num_attention_heads", "num_key_value_heads"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "sizes", "changes", "billions"),
+    [
+        (
+            "qwen3_5_text",
+            [64, 5120, 24, 4],
+            {"intermediate_size": 17408, "linear_num_value_heads": 48},
+            27,
+        ),
+        ("qwen3_5_moe_text", [40, 2048, 16, 2], {}, 35),
+        ("qwen3_next", [48, 2048, 16, 2], {"vocab_size": 151936, "intermediate_size": 5120}, 80),
+    ],
+)
+def test_published_shapes_are_within_every_limit(client, tmp_path, kind, sizes, changes, billions):
+    config = PUBLISHED | dict(zip(PUBLISHED_KEYS, sizes, strict=True)) | changes
+    (tmp_path / "config.json").write_text(json.dumps(config | {"model_type": kind}))
+    assert round(client.call("plan", model=str(tmp_path))["parameters"] / 1e9) == billions
