@@ -206,6 +206,17 @@ static void lose_a_far_page(struct batch *batch)
     }
 }
 
+static void forget_the_state(struct batch *batch)
+{
+    batch->seqs[0].state_in = NULL;
+}
+
+static void replay_too_few(struct batch *batch)
+{
+    for (int i = 0; i < batch->n_seqs; i++)
+        batch->seqs[i].n_replay -= batch->seqs[i].n_replay > 0;
+}
+
 #define SAMPLING_FAULT(name, statement)                                                           \
     static void name(struct batch *batch)                                                         \
     {                                                                                             \
@@ -238,6 +249,8 @@ static const struct fault faults[] = {
     {"other operations", "bf16", .in_program = keep_the_mean},
     {"sliding window", "f16", .in_program = shorten_the_window},
     {"sinks", "f16", .in_program = forget_sinks},
+    {"recurrence", "f16", .in_batch = forget_the_state},
+    {"recurrence", "f16", .in_batch = replay_too_few},
     {"scoring", "f16", .in_batch = ignore_score},
     {"page transfers", "f16", .drops_copies = true},
     {"page transfers", "f16", .drops_writes = true},
@@ -317,11 +330,11 @@ static void cpu_passes_and_faults_fail_in_their_own_rows(void **state)
     }
 }
 
-static void the_quick_form_passes_cpu_in_nine_opens(void **state)
+static void the_quick_form_passes_cpu_in_eleven_opens(void **state)
 {
     struct error error;
     planted = &none;
-    assert_int_equal(run_faulty(true, 1, 9, NULL, &error), 0);
+    assert_int_equal(run_faulty(true, 1, 11, NULL, &error), 0);
 }
 
 static void the_quick_form_finds_every_fault(void **state)
@@ -376,7 +389,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(cpu_passes_and_faults_fail_in_their_own_rows),
-        cmocka_unit_test(the_quick_form_passes_cpu_in_nine_opens),
+        cmocka_unit_test(the_quick_form_passes_cpu_in_eleven_opens),
         cmocka_unit_test(the_quick_form_finds_every_fault),
         cmocka_unit_test(one_quick_case_finds_a_fault_in_any_format),
         cmocka_unit_test(a_fault_in_some_batches_breaks_invariance),
