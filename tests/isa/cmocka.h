@@ -3,6 +3,7 @@
 
 #include <assert.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 struct CMUnitTest {
@@ -11,6 +12,7 @@ struct CMUnitTest {
 };
 
 #define cmocka_unit_test(function) ((struct CMUnitTest){#function, function})
+#define fail_msg(...) (fprintf(stderr, __VA_ARGS__), abort())
 #define assert_true(condition) assert(condition)
 #define assert_int_equal(a, b) assert((a) == (b))
 #define assert_in_range(value, least, most) assert((least) <= (value) && (value) <= (most))

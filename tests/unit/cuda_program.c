@@ -89,7 +89,9 @@ static int count_launches(const struct program *program, bool unfused)
 /* A fusion that stopped firing would cost speed and fail nothing else. */
 static void a_llama_layer_is_nine_launches(void **state)
 {
-    enum { N_OUTSIDE_LAYERS = 7 }; /* RoPE table, embed, two selects, norm, matmul, sample */
+    /* RoPE table, embed, two selects, norm and matmul. The sampler is not in the list of launches.
+     */
+    enum { N_OUTSIDE_LAYERS = 6 };
     CLEANUP(random_model_destroy) struct random_model model;
     random_model_init(&model, 1, FORMAT_BF16);
     assert_int_equal(count_launches(&model.program, false), 2 * 9 + N_OUTSIDE_LAYERS);
