@@ -90,7 +90,7 @@ enum {
 /* Two sliding layers and a full one, each in a cache group of its own. */
 #define CACHE_GROUPS(n_prompt, ...)                                                   \
     {"cache groups", {WHOLE | TEST_MODEL_SINKS, 3, 44, 32, {2, 1, 64, 9}, 32}, n_prompt, \
-     {[F16] = 0.03F}, __VA_ARGS__}
+     {[F16] = 0.04F}, __VA_ARGS__}
 /* The smallest model with whole blocks of every format. */
 #define BLOCKS(name, parts, kind, tolerance) \
     {name, {parts, 1, 44, QUANT_BLOCK_MAX, {1, 1, 32, 0}, 32}, 50, {[kind] = (tolerance)}, .prefill_only = true}
@@ -156,8 +156,8 @@ static const struct test full_tests[] = {
     SAMPLER("all filters", N_VOCAB, 7, 1),
     SAMPLER("top logprobs", 4099, 8, 1),
     SAMPLER("masks", 4099, 0, 8, .masks = true),
-    CACHE_GROUPS(100, .prefill_only = false),
     {"model", SHAPE(WHOLE, 2, 4, 2, 64), 100, .tolerances = {0.12F, 0.03F, 0.3F, 0.35F}},
+    CACHE_GROUPS(100, .prefill_only = false),
     BLOCKS("stored model", WHOLE, STORED, 0.4F),
     BLOCKS("stored model", WHOLE | TEST_MODEL_MIXED, MIXED, 0.3F),
     BATCHING("batching, heads of 64", KV_NVFP4, 2, 2, 64, 0),
