@@ -18,6 +18,7 @@ UNIT_TESTS = \
 	tests/unit/client.test \
 	tests/unit/draft.test \
 	tests/unit/eviction.test \
+	tests/unit/experts.test \
 	tests/unit/fairness.test \
 	tests/unit/hub.test \
 	tests/unit/kv.test \
@@ -35,6 +36,8 @@ UNIT_LIBS = $(ENGINE_LIBS) $(CMOCKA_LIBS)
 tests_unit_backend_test_SOURCES = tests/unit/backend.c tests/support/quantised_dot.h \
 	tests/support/random_model.c tests/support/random_model.h
 tests_unit_backend_test_LDADD = $(UNIT_LIBS)
+tests_unit_experts_test_SOURCES = tests/unit/experts.c tests/support/random_model.c
+tests_unit_experts_test_LDADD = $(UNIT_LIBS)
 tests_unit_base_test_SOURCES = tests/unit/base.c
 tests_unit_base_test_LDADD = $(UNIT_LIBS)
 tests_unit_cache_test_SOURCES = tests/unit/cache.c
@@ -148,6 +151,7 @@ PYTHON_TESTS = \
 	tests/kvctl/test_kvctl_timeouts.py \
 	tests/kvctl/test_top.py \
 	tests/model/test_defaults.py \
+	tests/model/test_experts.py \
 	tests/model/test_families.py \
 	tests/model/test_gguf.py \
 	tests/model/test_hybrids.py \

@@ -6,7 +6,7 @@ import random
 import re
 from typing import Any
 
-from tests.support import gguf_files, tiny, window_cases
+from tests.support import expert_cases, gguf_files, tiny, window_cases
 
 Config = dict[str, Any]
 LLAMA3: Config = tiny.BASE | {
@@ -66,6 +66,20 @@ GEMMA4_12B: Config = tiny.BASE | {  # with a quarter of its layers
     "final_logit_softcapping": 30.0,
     "tie_word_embeddings": True,
 }
+QWEN3_MOE = tiny.BASE | {  # Qwen3-30B-A3B, with a quarter of its layers
+    "model_type": "qwen3_moe",
+    "vocab_size": 151936,
+    "hidden_size": 2048,
+    "num_hidden_layers": 12,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 4,
+    "head_dim": 128,
+    "num_experts": 128,
+    "num_experts_per_tok": 8,
+    "moe_intermediate_size": 768,
+    "max_position_embeddings": 40960,
+    "rope_theta": 1e6,
+}
 SHRUNKEN: Config = {
     "vocab_size": 512,
     "hidden_size": 256,
@@ -78,6 +92,11 @@ SHRUNKEN: Config = {
     "full_attention_interval": 2,
     "linear_num_key_heads": 1,
     "linear_num_value_heads": 2,
+}
+SHRUNKEN_EXPERTS: Config = {
+    "num_experts": 4,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 256,
 }
 MIXED = "MIXED"  # a format in which each layer has the next quantised type
 
@@ -98,21 +117,31 @@ class Model:
         return dataclasses.replace(self, config=self.config | changes)
 
     def shrunken(self) -> "Model":
-        return self.changed(**SHRUNKEN)
+        return self.changed(
+            **SHRUNKEN, **(SHRUNKEN_EXPERTS if "num_experts" in self.config else {})
+        )
 
     def prompt(self, rng: random.Random, size: int) -> list[int]:
         return rng.choices(range(self.config["vocab_size"]), k=size)
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
+        if self.config["model_type"] == "qwen3_moe":
+            return dict(expert_cases.qwen_gguf_shapes(self.config))
         return dict(window_cases.shapes(self.config))
 
     def is_gemma(self) -> bool:
         return str(self.config["model_type"]).startswith("gemma")
 
+    def active_share(self, tensor: str) -> float:
+        """The part of a tensor that one token uses."""
+        if ".experts." not in tensor:
+            return 1
+        return float(self.config["num_experts_per_tok"] / self.config["num_experts"])
+
     def type_of(self, tensor: str) -> str:
         """A matrix's type. Q4_K_M follows llama.cpp's choice between Q4_K and Q6_K."""
         layer = int(tensor.split(".")[2]) if ".layers." in tensor else None
-        if "conv1d" in tensor:
+        if "conv1d" in tensor or tensor.endswith("mlp.gate.weight"):
             return "F32"
         if self.format == MIXED:
             return str(gguf_files.QUANTISED[(layer or 0) % len(gguf_files.QUANTISED)])
@@ -140,15 +169,16 @@ class Model:
         return sum(self.matrix_bytes().values())
 
     def decode_bytes(self) -> int:
-        """The weights that a step reads: the layers and the output matrix."""
+        """The weights that a lone stream's step reads: the layers and the output matrix."""
         sizes = self.matrix_bytes()
-        return sizes[self.output_matrix()] + sum(sizes[n] for n in sizes if ".layers." in n)
+        layers = sum(sizes[n] * self.active_share(n) for n in sizes if ".layers." in n)
+        return sizes[self.output_matrix()] + round(layers)
 
     def prefill_flops(self) -> int:
         """The matmuls' FLOPs for a prompt token. Of the last layer, it needs only Q, K and V."""
         last = f"model.layers.{self.config['num_hidden_layers'] - 1}."
         return 2 * sum(
-            math.prod(shape)
+            round(math.prod(shape) * self.active_share(name))
             for name, shape in self.shapes().items()
             if "_proj" in name and (not name.startswith(last) or name.split(".")[4][0] in "qkv")
         )
@@ -193,5 +223,6 @@ MODELS = [
         n_checked_layers=4,
     ),
     Model("3B windows", GEMMA4_12B, "Q4_K_M", optional=("speed", "context", "invariance")),
+    Model("8B experts", QWEN3_MOE, "Q4_K_M", ("speed", "invariance"), optional=("profile",)),
     Model("1B bf16", LLAMA_1B, "BF16", optional=("speed", "transformers", "profile")),
 ]

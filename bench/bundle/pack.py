@@ -25,6 +25,7 @@ SOURCES = [
     "tests/support/__init__.py",
     "tests/support/daemon.py",
     "tests/support/drafts.py",
+    "tests/support/expert_cases.py",
     "tests/support/gguf_files.py",
     "tests/support/hybrids.py",
     "tests/support/model_cases.py",

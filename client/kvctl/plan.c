@@ -58,9 +58,12 @@ static void add_grouped_kv(struct buf *out, const kvc_value *plan)
 
 static void add_needs(struct buf *out, const kvc_value *plan)
 {
-    buf_printf(out, "  weights   %10s  %" PRId64 " parameters, %s\n",
-               size_of(plan, "weight_bytes").text, int_of(plan, "parameters"),
-               string_of(plan, "weights"));
+    int64_t n_parameters = int_of(plan, "parameters"), n_active = int_of(plan, "active_parameters");
+    buf_printf(out, "  weights   %10s  %" PRId64 " parameters, ",
+               size_of(plan, "weight_bytes").text, n_parameters);
+    if (n_active > 0 && n_active < n_parameters)
+        buf_printf(out, "%" PRId64 " active, ", n_active);
+    buf_printf(out, "%s\n", string_of(plan, "weights"));
     if (int_of(plan, "snapshot_bytes") > 0)
         add_grouped_kv(out, plan);
     else

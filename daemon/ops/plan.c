@@ -20,7 +20,7 @@ struct plan {
     struct runner_config settings;
     struct layer_shape attention;
     int n_layers, model_context;
-    uint64_t n_parameters, weight_bytes, memory_bytes;
+    uint64_t n_parameters, n_active_parameters, weight_bytes, memory_bytes;
     uint64_t address_bytes; /* the address space that would be free with no model loaded */
     struct cache_layout layout;
 };
@@ -38,6 +38,7 @@ static int measure(struct request *request, struct error *error)
     struct backend_config backend = runner_backend_config(&plan->settings, hparams.context);
     struct backend_needs needs = runner_measure(&outline.program, &plan->settings, &backend);
     plan->n_parameters = program_n_parameters(&outline.program);
+    plan->n_active_parameters = program_n_active_parameters(&outline.program);
     plan->attention = hparams.attention;
     plan->n_layers = hparams.n_layers;
     plan->model_context = hparams.context;
@@ -86,6 +87,7 @@ static void answer(struct request *request)
     writer_int(&done, "kv_heads", plan->attention.n_kv_heads);
     writer_int(&done, "head_size", plan->attention.head_dim);
     writer_unsigned(&done, "parameters", plan->n_parameters);
+    writer_unsigned(&done, "active_parameters", plan->n_active_parameters);
     writer_unsigned(&done, "context", context);
     writer_int(&done, "model_context", plan->model_context);
     writer_unsigned(&done, "concurrency", concurrency);

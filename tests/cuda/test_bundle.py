@@ -173,10 +173,10 @@ def test_stages_are_listed_and_chosen_with_what_they_need(bundle, tmp_path):
     def names(*flags):
         return re.findall(r"(.*?) +\d+ s", run(bundle, tmp_path, "--list", *flags)[1])
 
-    assert names("--only", "invariance", "--skip", "3B") == [
-        "start",
-        "8B q4_k_m weights",
-        "8B q4_k_m invariance",
+    assert names("--only", "invariance", "--skip", "3B") == ["start"] + [
+        f"8B {model} {stage}"
+        for model in ("q4_k_m", "experts")
+        for stage in ("weights", "invariance")
     ]
     assert names("--skip", "B", "--skip", "hybrid") == [
         "start",
@@ -242,8 +242,10 @@ def test_the_models_have_the_published_sizes(bundle):
         models = {model.name: model for model in MODELS}
         for name in "1B bf16", "8B bf16":
             print(sum(map(math.prod, models[name].shapes().values())))
-        print(round(models["8B q4_k_m"].file_bytes() / 1e8))"""
-    assert python(bundle, code).split() == ["1235814400", "8030261248", "49"]
+        print(round(models["8B q4_k_m"].file_bytes() / 1e8))
+        whole = models["8B experts"].changed(num_hidden_layers=48)
+        print(round(sum(map(math.prod, whole.shapes().values())) / 1e8))"""
+    assert python(bundle, code).split() == ["1235814400", "8030261248", "49", "305"]
 
 
 def test_profiles_are_read_from_the_log(bundle):

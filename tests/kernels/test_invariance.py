@@ -4,12 +4,13 @@ import random
 
 import pytest
 
-from support import tiny
+from support import expert_cases, tiny
 from support.drafts import count, is_tested
 from support.status import preempts, status_when
 
 SHAPE = {"model_type": "qwen3", "head_dim": 24, "num_attention_heads": 6, "num_hidden_layers": 3}
 SHAPE["max_position_embeddings"] = 2**20  # so that a reply without a limit outlasts its test
+EXPERTS = SHAPE | expert_cases.QWEN | {"num_experts": 9, "experts": "fused"}
 PAGE_BYTES = 16 * 3 * 2 * (24 + 32) * 2  # at most
 
 
@@ -43,26 +44,35 @@ def bits(results):
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    return tiny.write_model(tmp_path_factory.mktemp("model"), SHAPE)
+def folders(tmp_path_factory):
+    return {
+        "dense": tiny.write_model(tmp_path_factory.mktemp("model"), SHAPE),
+        "experts": expert_cases.write_model(tmp_path_factory.mktemp("experts"), EXPERTS),
+    }
 
 
-@pytest.fixture(params=["native", "q8_0"])
-def weights(request):
+@pytest.fixture(params=["dense native", "dense q8_0", "experts q8_0"])
+def variant(request):
+    """A kind of model, and its --weights."""
     return request.param
 
 
-@pytest.fixture
-def connect(serve, folder, weights):
-    return lambda *flags: serve("--model", folder, "--weights", weights, *flags).connect()
+def model_flags(folders, variant):
+    kind, weights = variant.split()
+    return ["--model", folders[kind], "--weights", weights]
 
 
 @pytest.fixture
-def alone(connect, references, weights):
-    if weights not in references:
+def connect(serve, folders, variant):
+    return lambda *flags: serve(*model_flags(folders, variant), *flags).connect()
+
+
+@pytest.fixture
+def alone(connect, references, variant):
+    if variant not in references:
         client = connect("--threads", 1, "--step-tokens", 1024, "--speculate", "off")
-        references[weights] = bits([client.generate(**r, cache=False) for r in REQUESTS])
-    return references[weights]
+        references[variant] = bits([client.generate(**r, cache=False) for r in REQUESTS])
+    return references[variant]
 
 
 def test_batched(connect, alone):
@@ -121,18 +131,27 @@ def test_paused(connect):
 
 
 @pytest.fixture(scope="module")
-def stammerer(tmp_path_factory):
-    return tiny.write_stammerer(tmp_path_factory.mktemp("stammerer"), SHAPE)
+def stammerers(tmp_path_factory):
+    weights = expert_cases.random_weights(tiny.BASE | EXPERTS)
+    return {
+        "dense": tiny.write_stammerer(tmp_path_factory.mktemp("stammerer"), SHAPE),
+        "experts": tiny.write_stammerer(
+            tmp_path_factory.mktemp("experts"), EXPERTS, weights=weights
+        ),
+    }
 
 
 @pytest.fixture
-def speculate(serve, stammerer, weights, clock):
+def speculate(serve, stammerers, variant, clock):
     """The clock stands still, since a slow step would leave no budget for drafts."""
-    flags = ["--model", stammerer, "--weights", weights, "--threads", 1, "--speculate"]
+    flags = [*model_flags(stammerers, variant), "--threads", 1, "--speculate"]
     return lambda mode, *more: serve(*flags, mode, *more, clock=clock).connect()
 
 
-@pytest.mark.parametrize(("weights", "kv_type"), [("native", "f16"), ("q8_0", "q8")])
+@pytest.mark.parametrize(
+    ("variant", "kv_type"),
+    [("dense native", "f16"), ("dense q8_0", "q8"), ("experts native", "f16")],
+)
 def test_speculated(speculate, kv_type):
     """Alone, so that each kind of sampling has drafts; then all at once, with preemption."""
     expected = bits(speculate("off", "--kv-type", kv_type).generate_all(REQUESTS))
@@ -147,7 +166,7 @@ def test_speculated(speculate, kv_type):
         assert bits(results) == expected and is_tested(results)
 
 
-@pytest.mark.parametrize("weights", ["native"])
+@pytest.mark.parametrize("variant", ["dense native"])
 def test_speculated_and_paused(speculate, clock):
     client = speculate("auto")
     request = REQUESTS[2] | {"max_tokens": None}

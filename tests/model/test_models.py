@@ -2,38 +2,18 @@
 
 import collections
 import json
-import platform
 import statistics
-from pathlib import Path
 
 import pytest
 
 from support import model_cases as cases
 from support import tiny
 from support.paths import DATA, SANITIZED, real_model
+from support.replies import CPU_FLAGS, ISAS, check_tiny, count_greedy_like_transformers
 
 EXPECTED = json.loads((DATA / "models.json").read_text())
-TOLERANCE = 0.02
-NEAR_TIE = 2 * TOLERANCE
 # Eight bits move a logprob by up to 0.2, on `ref` too, and each instruction set in its own way.
 Q8_NEAR_TIE, Q8_MEAN_ERROR = 0.5, 0.05
-
-CPU_FLAGS = Path("/proc/cpuinfo").read_text().split()
-ISAS = {"portable": None, "avx2": "avx2", "avx512": "avx512_vnni"}
-if platform.machine() == "aarch64":
-    ISAS = {"portable": None, "neon": "asimddp"}
-
-
-def check_tiny(client, name, replies):
-    for reply in replies:
-        ids = tiny.random_ids(reply["prompt"], reply["size"])
-        got = client.generate(
-            tokens=ids, max_tokens=cases.REPLY_SIZE, logprobs=True, ignore_eos=True
-        )
-        assert got["tokens"] == reply["tokens"]
-        assert got["logprobs"] == pytest.approx(reply["logprobs"], abs=TOLERANCE)
-        worst = max(abs(a - b) for a, b in zip(got["logprobs"], reply["logprobs"], strict=True))
-        print(f"{name}, {reply['size']} tokens in: logprobs differ by at most {worst:.4f}")
 
 
 @pytest.mark.parametrize("isa", ISAS)
@@ -64,25 +44,6 @@ def test_draws_follow_transformers_distribution(serve, model, index):
     assert set(counts) >= {token for token, p in expected.items() if p > 0.015}
     for token, p in expected.items():
         assert abs(counts[token] - n * p) < 4 * (n * p) ** 0.5 + 2
-
-
-def count_greedy_like_transformers(client, conversations, replies):
-    """Checks each reply up to transformers' first near tie, and counts the tokens checked."""
-    n_compared = 0
-    for messages, reply in zip(conversations, replies, strict=True):
-        got = client.generate(
-            messages=messages, max_tokens=cases.REAL_REPLY_SIZE, logprobs=True, temperature=0
-        )
-        assert got["usage"]["prompt_tokens"] == reply["prompt_tokens"]
-        size = len(reply["tokens"])
-        n = next((i for i, margin in enumerate(reply["margins"]) if margin < NEAR_TIE), size)
-        assert got["tokens"][:n] == reply["tokens"][:n]
-        assert got["logprobs"][:n] == pytest.approx(reply["logprobs"][:n], abs=TOLERANCE)
-        answer = reply["text"].rpartition("</think>\n")[2]
-        assert n < size or got["text"] == answer
-        print(f"{n} of {size} tokens before a near tie; all equal: {got['text'] == answer}")
-        n_compared += n
-    return n_compared
 
 
 def test_real_model_is_greedy_like_transformers(serve):

@@ -20,11 +20,11 @@ from support.paths import DATA, TEST_MODEL
 CLEAR_MARGIN = 0.05
 
 
-def load(name):
+def load(name, **options):
     is_multimodal = hasattr(tf.AutoConfig.from_pretrained(name), "vision_config")
     auto = tf.AutoModelForImageTextToText if is_multimodal else tf.AutoModelForCausalLM
     model, report = auto.from_pretrained(
-        name, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+        name, dtype=torch.float32, attn_implementation="eager", output_loading_info=True, **options
     )
     assert not report["unexpected_keys"]
     assert all(re.search("vision_tower|multi_modal|visual", key) for key in report["missing_keys"])

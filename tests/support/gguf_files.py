@@ -33,7 +33,8 @@ NUMBER_CODES |= {"u8": 10, "i8": 11, "f8": 12}
 STRING, ARRAY = 8, 9
 
 # The converter reorders the rows of Q and K for these, since llama.cpp rotates adjacent values.
-INTERLEAVED = ["llama", "mistral3", "smollm3", "granite"]
+INTERLEAVED = ["llama", "mistral3", "smollm3", "granite", "granitemoe"]
+EXPERT_ARCHITECTURES = {"qwen3_moe": "qwen3moe", "granitemoeshared": "granitemoe"}
 
 
 def encode_value(value):
@@ -103,7 +104,7 @@ def rounded(values, kind):
 def random_blocks(name, kind, shape, size=1):
     """A quantised tensor with every bit random, but for scales that give values of about `size`."""
     number, block, block_bytes, scales = TYPES[kind]
-    n = shape[0] * shape[1] // block
+    n = int(np.prod(shape)) // block
     blocks = ((tiny.noise(name, (n, block_bytes)) + 1) * 128).astype(np.uint8)
     for at, limit in scales.items():
         halves = (tiny.noise(f"{name} {at}", (n, 1)) * limit * size).astype("<f2")
@@ -146,6 +147,8 @@ def tensor_name(name, config=tiny.BASE):
     modules |= {f"self_attn.{x}_proj": f"attn_{x}" for x in "qkv"}
     modules |= {f"self_attn.{x}_norm": f"attn_{x}_norm" for x in "qk"}
     modules |= {f"mlp.{x}_proj": f"ffn_{x}" for x in ["gate", "up", "down"]}
+    modules |= {f"mlp.experts.{x}_proj": f"ffn_{x}_exps" for x in ["gate", "up", "down"]}
+    modules["mlp.gate"] = "ffn_gate_inp"
     layer, module, kind = re.fullmatch(r"(?:model\.layers\.(\d+)\.)?(.*)\.(\w+)", name).groups()
     return f"{f'blk.{layer}.' if layer else ''}{modules[module]}.{kind}"
 
@@ -191,6 +194,7 @@ def network(config, kind, weights):
     """The keys and tensors of a model without its tokenizer."""
     architecture, config = config["model_type"], config.get("text_config", config)
     architecture = {"mistral": "llama", "ministral3": "mistral3"}.get(architecture, architecture)
+    architecture = EXPERT_ARCHITECTURES.get(architecture, architecture)
     dim = config.get("head_dim", config["hidden_size"] // config["num_attention_heads"])
     own, tensors = rope_of(config, dim)
     own |= {
@@ -212,6 +216,13 @@ def network(config, kind, weights):
         architecture = hybrids.ARCHITECTURES[config["model_type"]]
         weights = {name: rounded(values, kind) for name, values in weights.items()}
         own, weights = own | hybrids.gguf_keys(config), hybrids.gguf_weights(config, weights)
+    if architecture in EXPERT_ARCHITECTURES.values():
+        own |= {
+            "expert_count": config.get("num_experts") or config["num_local_experts"],
+            "expert_used_count": config.get("num_experts_per_tok", 2),
+            "expert_feed_forward_length": config.get("moe_intermediate_size"),
+            "expert_shared_feed_forward_length": config.get("shared_intermediate_size"),
+        }
     keys = {"general.architecture": architecture}
     keys |= {f"{architecture}.{name}": value for name, value in own.items()}
     for name, values in weights.items():

@@ -229,9 +229,9 @@ def write_reciter(folder, script, template=CHATML, added=()):
     return folder
 
 
-def write_stammerer(folder, changes=(), dtype="BF16"):
+def write_stammerer(folder, changes=(), dtype="BF16", weights=None):
     """A random model that mostly counts round five tokens, until its context leads it astray."""
-    weights = random_weights(BASE | dict(changes))
+    weights = weights or random_weights(BASE | dict(changes))
     for digit in range(5):
         weights["model.embed_tokens.weight"][digit::5, digit] += 12
         weights["lm_head.weight"][(digit + 1) % 5, digit] += 9

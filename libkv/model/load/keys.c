@@ -65,7 +65,7 @@ static double read_json_number(struct key_reader *reader, struct key key, double
 bool key_list(struct key_reader *reader, struct key key, int n, double min, double max, float *out)
 {
     struct json_object *list = key_json(reader, key);
-    bool is_valid = json_length(list) == (size_t)n;
+    bool is_valid = json_object_is_type(list, json_type_array) && json_length(list) == (size_t)n;
     for (int i = 0; is_valid && i < n; i++)
         is_valid = is_in_range(json_object_array_get_idx(list, i), min, max);
     for (int i = 0; is_valid && i < n; i++)
