@@ -4,7 +4,6 @@ kernels_libprogram_la_SOURCES = \
 	kernels/formats/activation.h \
 	kernels/formats/dot.h \
 	kernels/formats/format.c kernels/formats/format.h \
-	kernels/formats/gate.h \
 	kernels/formats/kv.c kernels/formats/kv.h \
 	kernels/formats/minifloat.h \
 	kernels/formats/quant.c kernels/formats/quant.h \

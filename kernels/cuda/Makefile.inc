@@ -1,10 +1,11 @@
 CUDA_KERNELS = kernels/cuda/attention.cu kernels/cuda/gemv.cu \
-	kernels/cuda/conv.cu kernels/cuda/delta.cu \
+	kernels/cuda/conv.cu kernels/cuda/delta.cu kernels/cuda/experts.cu \
 	kernels/cuda/heads.cu kernels/cuda/matmul.cu kernels/cuda/pack.cu \
 	kernels/cuda/rows.cu kernels/cuda/sample.cu
 CUDA_INCLUDED = kernels/cuda/cache.cuh kernels/cuda/common.cuh kernels/cuda/kernels.h \
 	kernels/cuda/input_tile.cuh kernels/cuda/matmul_parts.cuh kernels/cuda/matmul_warp.cuh \
 	kernels/cuda/shared_math.cuh kernels/cuda/state.cuh \
+	kernels/cuda/experts.h kernels/cuda/row_segments.cuh \
 	kernels/cuda/layout.h kernels/cuda/panel.cuh kernels/cuda/ptx.cuh kernels/cuda/segments.h
 CUDA_HOST = \
 	kernels/cuda/attention_plan.c kernels/cuda/attention_plan.h \
@@ -13,6 +14,7 @@ CUDA_HOST = \
 	kernels/cuda/load.c kernels/cuda/load.h \
 	kernels/cuda/logit_edits.c kernels/cuda/logit_edits.h \
 	kernels/cuda/plan.c kernels/cuda/plan.h \
+	kernels/cuda/plan_experts.c kernels/cuda/plan_experts.h \
 	kernels/cuda/plan_memory.c kernels/cuda/plan_memory.h \
 	kernels/cuda/profile.c kernels/cuda/profile.h \
 	kernels/cuda/stream.c kernels/cuda/stream.h \

@@ -85,12 +85,18 @@ DEVICE void accumulate_panel(float sums[4], const device_matrix &m, int panel, c
 static __global__ void __launch_bounds__(GEMV_WARPS *WARP, 2) gemv(matmul_args a, int n_rows)
 {
     __shared__ float per_warp[GEMV_WARPS][GEMV_ROWS][PANEL_ROWS];
-    int n_chunks = (n_rows + GEMV_ROWS - 1) / GEMV_ROWS;
-    int first_row = (int)blockIdx.x % n_chunks * GEMV_ROWS;
-    MatmulPart part = find_part(a, (int)blockIdx.x / n_chunks, PANEL_ROWS);
+    int n_row_blocks = (n_rows + GEMV_ROWS - 1) / GEMV_ROWS;
+    int first_row = (int)blockIdx.x % n_row_blocks * GEMV_ROWS;
+    expert_chunk chunk = find_chunk(a, n_rows);
+    n_rows = chunk.n_rows;
+    if (first_row >= n_rows)
+        return;
+    MatmulPart part =
+        narrow_to_chunk(find_part(a, (int)blockIdx.x / n_row_blocks, PANEL_ROWS), chunk);
 
     const uint16_t *in =
-        a.in.data + (size_t)min(first_row + lane_id() / ROW_LANES, n_rows - 1) * a.in.stride;
+        a.in.data + (size_t)(chunk.first_row + min(first_row + lane_id() / ROW_LANES, n_rows - 1)) *
+                        a.in.stride;
     float sums[4] = {};
     if (a.in.f16)
         accumulate_panel<true>(sums, part.matrix, part.block, in);
@@ -116,6 +122,7 @@ static __global__ void __launch_bounds__(GEMV_WARPS *WARP, 2) gemv(matmul_args a
 cudaError_t kernel_gemv(const matmul_args *args, int n_rows, cudaStream_t stream)
 {
     int n_warps = (int)blocks_for(args->in.stride, 2 * SLICES_AHEAD * SLICE_COLUMNS);
-    return launch(gemv, count_part_blocks(*args, PANEL_ROWS) * blocks_for(n_rows, GEMV_ROWS),
-                  min(n_warps, GEMV_WARPS) * WARP, 0, stream, *args, n_rows);
+    dim3 grid(count_part_blocks(*args, PANEL_ROWS) * blocks_for(n_rows, GEMV_ROWS),
+              max(args->n_chunks, 1));
+    return launch(gemv, grid, min(n_warps, GEMV_WARPS) * WARP, 0, stream, *args, n_rows);
 }

@@ -22,6 +22,7 @@ extern "C" {
 enum {
     GEMV_ROWS = 8,        /* input rows that one mma of the GEMV takes */
     MATMUL_PARTS_MAX = 3, /* matrices in one launch, such as Q, K and V */
+    CHUNK_ROWS_MAX = 64,  /* in a struct expert_chunk */
     PENALTY_COUNT_BITS = 10,
 };
 
@@ -175,7 +176,7 @@ struct norm_args {
 
 /* One operation of `in`, element by element. If `in2` has data, it is then added, or multiplies. */
 struct elementwise_args {
-    enum op_kind kind; /* SCALE, POSITION_SCALE, ACTIVATION, SOFTCAP, VIEW, ROPE or SELECT */
+    enum op_kind kind; /* as plan_unary() takes; or SCALE_ROWS, whose `in2` has one column */
     struct op_attributes attributes;
     struct float_rows in, in2;
     bool multiplies;
@@ -204,6 +205,11 @@ struct heads_args {
     int first_head, end_head; /* to write, numbered through the queries, keys and values */
 };
 
+/* Rows of a grouped matmul's operands that all belong to one expert. They start an input tile. */
+struct expert_chunk {
+    int32_t expert, first_row, n_rows;
+};
+
 /*
  * The parts are stacked, so that their outputs are side by side. Their formats may differ, if all
  * take the same form of input.
@@ -215,6 +221,13 @@ struct matmul_args {
     struct int8_rows int8_in;
     struct float_rows out;
     bool batch_invariant; /* Float weights take the GEMV at any batch size, and never cuBLAS. */
+
+    /*
+     * A grouped matmul has a matmul for each chunk, with that expert's matrices. The `n_rows` of
+     * its launch is the most that a chunk has.
+     */
+    const struct expert_chunk *chunks;
+    int n_chunks; /* 0 for an ordinary matmul */
 };
 
 /* What a quantised matmul chooses its tiles by, besides its own shape. */

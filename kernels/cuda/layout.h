@@ -32,6 +32,7 @@ struct device_matrix {
     uint8_t *data;
     enum format format;
     int n_rows, stride;
+    size_t expert_bytes; /* In a grouped matmul, the distance to the next expert's matrix. */
 };
 
 /* In bytes, and all multiples of 16. A slice's scales follow its codes. */

@@ -7,6 +7,8 @@
 
 #include <string.h>
 
+#include "common/base/alloc.h"
+
 /* Waits until the chunk that last used the next slot has been packed. */
 static int take_slot(struct loader *loader, const struct loader_slot **out, struct error *error)
 {
@@ -61,6 +63,34 @@ static int load_matrix(struct loader *loader, const struct placement *it, struct
     return 0;
 }
 
+static int load_tensor(struct loader *loader, const struct placement *it, struct error *error)
+{
+    return it->is_vector ? load_vector(loader, it, error) : load_matrix(loader, it, error);
+}
+
+static int load_experts(struct loader *loader, const struct placement *all, struct error *error)
+{
+    const struct experts *experts = all->experts;
+    int n_outputs = experts_shape(experts, all->projection).n_rows;
+    CLEANUP(freep) void *scratch = xmalloc(experts_scratch_bytes(experts));
+    CLEANUP(freep) float *bias = xcalloc(n_outputs, 2 * sizeof *bias);
+    for (int expert = 0; expert < experts->n_experts; expert++) {
+        struct tensor tensor = {bias, FORMAT_F32, .n_rows = 1, .n_columns = n_outputs};
+        struct placement one = *all;
+        one.tensor = &tensor;
+        if (all->is_vector) {
+            experts_read_bias(experts, all->projection, expert, bias);
+            one.vector += (size_t)expert * n_outputs;
+        } else {
+            tensor = experts_matrix(experts, all->projection, expert, scratch);
+            one.matrix.data += expert * one.matrix.expert_bytes;
+        }
+        TRY(load_tensor(loader, &one, error));
+    }
+    experts_release(experts, all->projection, 0, experts->n_experts);
+    return 0;
+}
+
 int loader_run(struct loader *loader, struct error *error)
 {
     const struct stream *stream = loader->stream;
@@ -76,7 +106,7 @@ int loader_run(struct loader *loader, struct error *error)
     }
     for (int i = 0; i < plan->n_placements; i++) {
         const struct placement *it = &plan->placements[i];
-        TRY(it->is_vector ? load_vector(loader, it, error) : load_matrix(loader, it, error));
+        TRY(it->experts ? load_experts(loader, it, error) : load_tensor(loader, it, error));
     }
     TRY_CUDA(cudaStreamSynchronize(stream->cuda));
     return 0;

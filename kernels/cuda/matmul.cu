@@ -309,12 +309,19 @@ static __global__ void __launch_bounds__(MATMUL_THREADS, Tiling::BLOCKS_PER_SM)
     matmul(matmul_args a, int n_rows, unsigned n_shared_bytes)
 {
     int n_row_blocks = count_row_blocks<Tiling>(n_rows);
-    MatmulPart part =
-        find_part(a, (int)blockIdx.x / n_row_blocks, Tiling::BLOCK_PANELS * PANEL_ROWS);
+    /* The largest tiling has no registers to spare for chunks, and is too tall for them. */
+    constexpr bool TAKES_CHUNKS = Tiling::BLOCK_ROW_TILES * INPUT_TILE_ROWS <= CHUNK_ROWS_MAX;
+    expert_chunk chunk = TAKES_CHUNKS ? find_chunk(a, n_rows) : expert_chunk{0, 0, n_rows};
+    if (chunk.n_rows == 0)
+        return;
+    MatmulPart part = narrow_to_chunk(
+        find_part(a, (int)blockIdx.x / n_row_blocks, Tiling::BLOCK_PANELS * PANEL_ROWS), chunk);
     int first_row_tile = (int)blockIdx.x % n_row_blocks * Tiling::BLOCK_ROW_TILES;
     with_quantised(part.matrix.format, [&](auto format) {
-        Tiling::template run<decltype(format)::value>(part, a.int8_in, first_row_tile, n_rows,
-                                                      n_shared_bytes);
+        constexpr enum format F = decltype(format)::value;
+        int8_rows in = a.int8_in;
+        in.data = input_tile_at(in, format_shape(F).block, chunk.first_row / INPUT_TILE_ROWS, 0);
+        Tiling::template run<F>(part, in, first_row_tile, chunk.n_rows, n_shared_bytes);
     });
 }
 
@@ -323,9 +330,15 @@ struct Variant {
     unsigned (*shared_bytes)(enum format, size_t sm_bytes);
     int block_outputs, block_rows;
 
+    dim3 grid(const matmul_args &a, int n_rows) const
+    {
+        return dim3(count_part_blocks(a, block_outputs) * blocks_for(n_rows, block_rows),
+                    max(a.n_chunks, 1));
+    }
+
     unsigned count_blocks(const matmul_args &a, int n_rows) const
     {
-        return count_part_blocks(a, block_outputs) * blocks_for(n_rows, block_rows);
+        return grid(a, n_rows).x * grid(a, n_rows).y;
     }
 };
 
@@ -369,6 +382,9 @@ cudaError_t kernel_matmul(const matmul_args *args, int n_rows, gpu_size gpu, cud
     for (int i = 0; i < args->n_parts; i++)
         shared_bytes =
             max(shared_bytes, v.shared_bytes(args->parts[i].format, gpu.sm_shared_bytes));
-    return launch(v.kernel, v.count_blocks(*args, n_rows), MATMUL_THREADS, shared_bytes, stream,
-                  *args, n_rows, shared_bytes);
+    /* Split-K has no use for more warps than segments, and an expert's rows are short. */
+    bool splits = &v <= &variants[SPLIT_16];
+    int n_warps = splits ? min(args->int8_in.n_segments, MATMUL_WARPS) : MATMUL_WARPS;
+    return launch(v.kernel, v.grid(*args, n_rows), n_warps * WARP, shared_bytes, stream, *args,
+                  n_rows, shared_bytes);
 }

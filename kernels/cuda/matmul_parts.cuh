@@ -30,3 +30,16 @@ DEVICE MatmulPart find_part(const matmul_args &a, int block, int block_outputs)
     }
     return part;
 }
+
+/* The rows that a block multiplies: the whole batch, or in a grouped matmul, chunk blockIdx.y. */
+DEVICE expert_chunk find_chunk(const matmul_args &a, int n_rows)
+{
+    return a.n_chunks ? a.chunks[blockIdx.y] : expert_chunk{0, 0, n_rows};
+}
+
+DEVICE MatmulPart narrow_to_chunk(MatmulPart part, expert_chunk chunk)
+{
+    part.matrix.data += chunk.expert * part.matrix.expert_bytes;
+    part.out.data += (size_t)chunk.first_row * part.out.stride;
+    return part;
+}

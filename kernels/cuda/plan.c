@@ -4,11 +4,9 @@
  */
 #include "kernels/cuda/plan.h"
 
-#include <errno.h>
-
 #include "common/base/alloc.h"
 #include "kernels/cuda/attention_plan.h"
-#include "kernels/cuda/plan_memory.h"
+#include "kernels/cuda/plan_experts.h"
 #include "kernels/cuda/segments.h"
 
 struct planner {
@@ -26,6 +24,7 @@ struct planner {
     const float **rope_tables; /* [rope] */
     float *partials;
     struct state_layout state_layout;
+    struct experts_scratch experts;
 };
 
 static int value_of(const struct planner *p, const struct op *op)
@@ -149,6 +148,10 @@ static void plan_unary(struct planner *p, const struct op *op)
     struct elementwise_args args = {op->kind, op->attributes, .out = memory_take(&p->memory, op),
                                     .width = op->width};
     args.in = memory_read_floats(&p->memory, op->in);
+    if (op->kind == OP_SCALE_ROWS) {
+        args.in2 = memory_read_floats(&p->memory, op->in2);
+        args.multiplies = true;
+    }
     if (op->kind == OP_ROPE) {
         args.rope = p->rope_tables[op->attributes.rope];
         args.rope_dim = p->program->ropes[op->attributes.rope].dim;
@@ -208,6 +211,7 @@ static int gather_matmuls(struct planner *p, const struct op *first, const struc
     ops[n++] = first;
     for (const struct op *op = first + 1; p->flow.may_fuse && op < end; op++) {
         if (n < MATMUL_PARTS_MAX && op->kind == OP_MATMUL && op->in == first->in &&
+            op->attributes.keeps_format == first->attributes.keeps_format &&
             memory_input_form(&p->memory, op) == memory_input_form(&p->memory, first)) {
             dataflow_absorb(&p->flow, op);
             ops[n++] = op;
@@ -217,15 +221,15 @@ static int gather_matmuls(struct planner *p, const struct op *first, const struc
 }
 
 /*
- * Some files keep the output matrix in floats. If it is a model's only float matrix, then using the
- * GEMV for it at every batch size makes the whole model batch-invariant. Only sampled rows reach
- * it.
+ * Some files keep the output matrix in floats. If it is a model's only float matrix besides
+ * routers, then using the GEMV for it at every batch size makes the whole model batch-invariant.
+ * Only sampled rows reach it.
  */
 static bool is_lone_float_output(const struct planner *p, const struct op *matmul)
 {
     int n_quantised = 0;
     for (const struct op *op = p->program->ops; op < p->program->ops + p->program->n_ops; op++) {
-        if (op->kind != OP_MATMUL || op == matmul)
+        if (op->kind != OP_MATMUL || op == matmul || op->attributes.keeps_format)
             continue;
         if (memory_input_form(&p->memory, op) == FORM_HALVES)
             return false;
@@ -239,7 +243,9 @@ static void plan_matmuls(struct planner *p, const struct op *first)
     struct plan_memory *m = &p->memory;
     const struct op *ops[MATMUL_PARTS_MAX];
     int n = gather_matmuls(p, first, ops);
-    struct matmul_args args = {.batch_invariant = is_lone_float_output(p, first)};
+    /* A router is small, and would be all that kept a quantised model from batch invariance. */
+    struct matmul_args args = {.batch_invariant = first->attributes.keeps_format ||
+                                                  is_lone_float_output(p, first)};
     for (int start = 0, i = 0; i < n; i++) {
         memory_read_for_matmul(m, ops[i], &args);
         if (i + 1 < n && memory_can_stack(m, ops[i], ops[i + 1]))
@@ -394,6 +400,7 @@ static void plan_op(struct planner *p, const struct op *op)
             plan_binary(p, op);
         break;
     case OP_SCALE:
+    case OP_SCALE_ROWS:
     case OP_POSITION_SCALE:
     case OP_ACTIVATION:
     case OP_SOFTCAP:
@@ -402,9 +409,11 @@ static void plan_op(struct planner *p, const struct op *op)
     case OP_SELECT:
         plan_unary(p, op);
         break;
-    case OP_SCALE_ROWS:
     case OP_ROUTE:
+        plan_route(&p->memory, op);
+        break;
     case OP_EXPERTS:
+        plan_experts(&p->memory, &p->experts, op);
         break;
     case OP_KV_STORE:
         plan_kv_store(p, op);
@@ -489,14 +498,13 @@ int cuda_plan_build(struct cuda_plan *plan, const struct program *program,
                     struct error *error)
 {
     size_t capacity = (size_t)3 * program->n_ops + program->n_ropes;
+    for (int i = 0; i < program->n_ops; i++)
+        capacity += program->ops[i].kind == OP_EXPERTS ? EXPERTS_LAUNCHES_MAX : 0;
     *plan = (struct cuda_plan){
         .launches = xcalloc(capacity, sizeof *plan->launches),
         .placements = xcalloc(capacity, sizeof *plan->placements),
         .constants = xcalloc(program->n_ops + program->n_ropes, sizeof *plan->constants),
     };
-    for (int i = 0; i < program->n_ops; i++)
-        if (program->ops[i].kind == OP_EXPERTS || program->ops[i].kind == OP_SCALE_ROWS)
-            return error_set(error, ENOTSUP, "experts do not run on CUDA");
     CLEANUP(planner_destroy)
     struct planner p = {
         .plan = plan,
@@ -511,6 +519,7 @@ int cuda_plan_build(struct cuda_plan *plan, const struct program *program,
     plan_layers(&p);
     state_layout_init(&p.state_layout, program, plan->layout.page_bytes);
     plan_rope_tables(&p);
+    p.experts = plan_experts_scratch(&p.memory);
     find_fusions(&p);
     for (int i = 0; i < program->n_ops; i++)
         if (!p.flow.is_absorbed[i])

@@ -13,7 +13,7 @@
 #pragma once
 
 #include "kernels/backend.h"
-#include "kernels/cuda/kernels.h"
+#include "kernels/cuda/experts.h"
 
 enum launch_kind {
     LAUNCH_EMBED,
@@ -25,7 +25,19 @@ enum launch_kind {
     LAUNCH_ATTENTION,
     LAUNCH_CONV,
     LAUNCH_DELTA,
+    LAUNCH_ROUTE,
+    LAUNCH_SORT_PAIRS,
+    LAUNCH_GATHER_PAIRS,
+    LAUNCH_GROUPED_MATMUL,
+    LAUNCH_GATE_PAIRS,
+    LAUNCH_COMBINE_PAIRS,
     N_LAUNCH_KINDS
+};
+
+/* The number of chunks depends on the batch, and is filled in at the launch. */
+struct grouped_args {
+    struct expert_pairs pairs;
+    struct matmul_args matmul;
 };
 
 struct launch {
@@ -41,6 +53,9 @@ struct launch {
         struct attention_args attention;
         struct conv_args conv;
         struct delta_args delta;
+        struct route_args route;
+        struct experts_args experts;
+        struct grouped_args grouped;
     };
 };
 
@@ -51,6 +66,10 @@ struct placement {
     struct device_matrix matrix;
     float *vector;
     float offset; /* added to each value of a vector */
+
+    /* In place of `tensor`: the matrix or the bias of each expert in turn. */
+    const struct experts *experts;
+    enum projection projection;
 };
 
 /* `staging` has this many buffers of `staging_bytes`: one is filled while another is packed. */

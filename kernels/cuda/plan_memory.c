@@ -4,12 +4,20 @@
 
 enum { ALIGNMENT = 256, STAGING_MAX = 32 << 20 };
 
-/* f16 only if every matmul's weights are, since bf16 has the range for any model's activations. */
+/*
+ * f16 only if every matmul's weights are, since bf16 has the range for any model's activations.
+ * Routers do not count, as a GGUF file holds them in f32 whatever its other matrices are.
+ */
 static bool matrices_are_f16(const struct program *program)
 {
-    for (int i = 0; i < program->n_ops; i++)
-        if (program->ops[i].kind == OP_MATMUL && program->ops[i].weight->format != FORMAT_F16)
+    for (const struct op *op = program->ops; op < program->ops + program->n_ops; op++) {
+        if (op->kind == OP_MATMUL && !op->attributes.keeps_format &&
+            op->weight->format != FORMAT_F16)
             return false;
+        for (int i = 0; op->kind == OP_EXPERTS && i < N_PROJECTIONS; i++)
+            if (experts_shape(op->experts, i).format != FORMAT_F16)
+                return false;
+    }
     return true;
 }
 
@@ -61,9 +69,13 @@ static void *carve_weights(struct plan_memory *m, size_t size)
 
 static void place(struct plan_memory *m, struct placement placement)
 {
-    const struct tensor *tensor = placement.tensor;
-    size_t panel_bytes = sizeof(float) * PANEL_ROWS * ROUND_UP(tensor->n_columns, SLICE_COLUMNS);
-    size_t bytes = MIN(DIV_UP(tensor->n_rows, PANEL_ROWS) * panel_bytes, STAGING_MAX);
+    struct tensor tensor = placement.experts
+                               ? experts_shape(placement.experts, placement.projection)
+                               : *placement.tensor;
+    if (placement.experts && placement.is_vector)
+        tensor = (struct tensor){.n_rows = 1, .n_columns = tensor.n_rows}; /* an expert's bias */
+    size_t panel_bytes = sizeof(float) * PANEL_ROWS * ROUND_UP(tensor.n_columns, SLICE_COLUMNS);
+    size_t bytes = MIN(DIV_UP(tensor.n_rows, PANEL_ROWS) * panel_bytes, STAGING_MAX);
     m->plan->staging_bytes = MAX(m->plan->staging_bytes, MAX(bytes, panel_bytes));
     m->plan->placements[m->plan->n_placements++] = placement;
 }
@@ -84,10 +96,14 @@ const float *memory_place_constants(struct plan_memory *m, float *values, int n)
     return memory_place_vector(m, tensor, 0);
 }
 
+static enum format device_format(const struct plan_memory *m, enum format format)
+{
+    return format_is_quantised(format) ? format : m->f16 ? FORMAT_F16 : FORMAT_BF16;
+}
+
 static enum format format_of(const struct plan_memory *m, const struct op *op)
 {
-    enum format format = op_matrix_format(op, m->config->weights);
-    return format_is_quantised(format) ? format : m->f16 ? FORMAT_F16 : FORMAT_BF16;
+    return device_format(m, op_matrix_format(op, m->config->weights));
 }
 
 bool memory_can_stack(const struct plan_memory *m, const struct op *upper, const struct op *lower)
@@ -117,6 +133,40 @@ struct device_matrix memory_place_matrices(struct plan_memory *m, const struct o
     return matrix;
 }
 
+enum format memory_projection_format(const struct plan_memory *m, const struct op *op,
+                                     enum projection projection)
+{
+    return device_format(m, op_projection_format(op, projection, m->config->weights));
+}
+
+struct device_matrix memory_place_experts(struct plan_memory *m, const struct op *op,
+                                          enum projection projection)
+{
+    struct tensor shape = experts_shape(op->experts, projection);
+    struct device_matrix matrix = {.format = memory_projection_format(m, op, projection),
+                                   .n_rows = shape.n_rows};
+    matrix.stride = layout_stride(matrix.format, shape.n_columns);
+    matrix.expert_bytes = layout_bytes(matrix, matrix.n_rows);
+    matrix.data = carve_weights(m, op->experts->n_experts * matrix.expert_bytes);
+    place(m,
+          (struct placement){.matrix = matrix, .experts = op->experts, .projection = projection});
+    return matrix;
+}
+
+const float *memory_place_expert_biases(struct plan_memory *m, const struct op *op,
+                                        enum projection projection)
+{
+    const struct experts *experts = op->experts;
+    if (!experts_have_bias(experts, projection))
+        return NULL;
+    float *biases = carve_weights(m, sizeof(float) * experts->n_experts *
+                                         experts_shape(experts, projection).n_rows);
+    place(m,
+          (struct placement){
+              .is_vector = true, .vector = biases, .experts = experts, .projection = projection});
+    return biases;
+}
+
 /* Values. */
 
 static struct device_value *value_of(const struct plan_memory *m, const struct op *op)
@@ -124,15 +174,18 @@ static struct device_value *value_of(const struct plan_memory *m, const struct o
     return &m->values[op - m->program->ops];
 }
 
-enum value_form memory_input_form(const struct plan_memory *m, const struct op *op)
+enum value_form memory_form_for(enum format format)
 {
-    if (op->kind != OP_MATMUL)
-        return FORM_FLOATS;
-    int block = format_shape(format_of(m, op)).block;
+    int block = format_shape(format).block;
     return block == 1 ? FORM_HALVES : block == Q8_BLOCK ? FORM_Q8_1 : FORM_Q8_K;
 }
 
-static size_t buffer_bytes(enum value_form form, int width, size_t n_rows)
+enum value_form memory_input_form(const struct plan_memory *m, const struct op *op)
+{
+    return op->kind == OP_MATMUL ? memory_form_for(format_of(m, op)) : FORM_FLOATS;
+}
+
+size_t memory_form_bytes(enum value_form form, int width, size_t n_rows)
 {
     if (form == FORM_FLOATS)
         return n_rows * width * sizeof(float);
@@ -142,6 +195,18 @@ static size_t buffer_bytes(enum value_form form, int width, size_t n_rows)
                               DIV_UP(width, SEGMENT_COLUMNS), n_rows);
 }
 
+void memory_add_form(const struct plan_memory *m, enum value_form form, void *data, int width,
+                     struct destination *rows)
+{
+    if (form == FORM_FLOATS)
+        rows->floats = (struct float_rows){data, NULL, width};
+    else if (form == FORM_HALVES)
+        rows->halves = (struct half_rows){data, ROUND_UP(width, SLICE_COLUMNS), m->f16};
+    else
+        *(form == FORM_Q8_1 ? &rows->q8_1 : &rows->q8_k) =
+            (struct int8_rows){data, DIV_UP(width, SEGMENT_COLUMNS)};
+}
+
 /* Only values of one width share a buffer, so the zeros that pad its rows are never overwritten. */
 static int take_buffer(struct plan_memory *m, enum value_form form, struct buffer wanted)
 {
@@ -149,8 +214,9 @@ static int take_buffer(struct plan_memory *m, enum value_form form, struct buffe
     int n_before = pool->n_buffers;
     int buffer = buffer_pool_take(pool, wanted.width, wanted.per_output, wanted.n_reads_left);
     if (buffer == n_before)
-        m->buffers[form][buffer] = memory_scratch(
-            m, buffer_bytes(form, wanted.width, backend_max_rows(m->config, wanted.per_output)));
+        m->buffers[form][buffer] =
+            memory_scratch(m, memory_form_bytes(form, wanted.width,
+                                                backend_max_rows(m->config, wanted.per_output)));
     return buffer;
 }
 
@@ -164,14 +230,7 @@ static struct destination take_forms(struct plan_memory *m, const struct op *op,
             continue;
         value->buffers[form] =
             take_buffer(m, form, (struct buffer){op->width, op->per_output, value->n_reads[form]});
-        void *data = m->buffers[form][value->buffers[form]];
-        if (form == FORM_FLOATS)
-            rows->floats = (struct float_rows){data, NULL, op->width};
-        else if (form == FORM_HALVES)
-            rows->halves = (struct half_rows){data, ROUND_UP(op->width, SLICE_COLUMNS), m->f16};
-        else
-            *(form == FORM_Q8_1 ? &rows->q8_1 : &rows->q8_k) =
-                (struct int8_rows){data, DIV_UP(op->width, SEGMENT_COLUMNS)};
+        memory_add_form(m, form, m->buffers[form][value->buffers[form]], op->width, rows);
     }
     return *rows;
 }
@@ -237,12 +296,17 @@ struct float_rows memory_read_floats(struct plan_memory *m, int value)
     return read_form(m, value, FORM_FLOATS)->floats;
 }
 
-void memory_read_for_matmul(struct plan_memory *m, const struct op *op, struct matmul_args *args)
+void memory_choose_form(enum value_form form, const struct destination *rows,
+                        struct matmul_args *args)
 {
-    enum value_form form = memory_input_form(m, op);
-    const struct destination *rows = read_form(m, op->in, form);
     if (form == FORM_HALVES)
         args->in = rows->halves;
     else
         args->int8_in = form == FORM_Q8_1 ? rows->q8_1 : rows->q8_k;
+}
+
+void memory_read_for_matmul(struct plan_memory *m, const struct op *op, struct matmul_args *args)
+{
+    enum value_form form = memory_input_form(m, op);
+    memory_choose_form(form, read_form(m, op->in, form), args);
 }

@@ -49,6 +49,24 @@ bool memory_can_stack(const struct plan_memory *m, const struct op *upper, const
 struct device_matrix memory_place_matrices(struct plan_memory *m, const struct op *const *ops,
                                            int n);
 
+/* One projection of all an operation's experts. The biases are [expert][output], or NULL. */
+enum format memory_projection_format(const struct plan_memory *m, const struct op *op,
+                                     enum projection projection);
+struct device_matrix memory_place_experts(struct plan_memory *m, const struct op *op,
+                                          enum projection projection);
+const float *memory_place_expert_biases(struct plan_memory *m, const struct op *op,
+                                        enum projection projection);
+
+/* The form that a matmul with weights of `format` reads, and the size of rows in a form. */
+enum value_form memory_form_for(enum format format);
+size_t memory_form_bytes(enum value_form form, int width, size_t n_rows);
+
+/* Describes `data` as one form of `rows`; and makes that form of `rows` a matmul's input. */
+void memory_add_form(const struct plan_memory *m, enum value_form form, void *data, int width,
+                     struct destination *rows);
+void memory_choose_form(enum value_form form, const struct destination *rows,
+                        struct matmul_args *args);
+
 /* The form in which an operation reads its inputs. */
 enum value_form memory_input_form(const struct plan_memory *m, const struct op *op);
 

@@ -33,6 +33,18 @@ static int matmul(const struct stream *stream, const struct matmul_args *args, i
     return 0;
 }
 
+/* cuBLAS would need the chunks on the host, so float experts take the GEMV at any batch size. */
+static int grouped_matmul(const struct stream *stream, const struct grouped_args *args, int n_rows,
+                          struct error *error)
+{
+    struct expert_chunking chunking = expert_chunking_for(&args->pairs, n_rows);
+    struct matmul_args grouped = args->matmul;
+    grouped.batch_invariant = true;
+    grouped.chunks = args->pairs.chunks;
+    grouped.n_chunks = chunking.n_chunks;
+    return matmul(stream, &grouped, chunking.chunk_rows, error);
+}
+
 /* For a profile, which times each format by itself. */
 static const char *matmul_name(const struct matmul_args *args, int n_rows)
 {
@@ -63,6 +75,12 @@ int stream_launch(const struct stream *stream, const struct launch *launch,
         [LAUNCH_ATTENTION] = "decode",
         [LAUNCH_CONV] = "convolution",
         [LAUNCH_DELTA] = "delta rule",
+        [LAUNCH_ROUTE] = "route",
+        [LAUNCH_SORT_PAIRS] = "experts sort",
+        [LAUNCH_GATHER_PAIRS] = "experts gather",
+        [LAUNCH_GROUPED_MATMUL] = "experts matmul",
+        [LAUNCH_GATE_PAIRS] = "experts gate",
+        [LAUNCH_COMBINE_PAIRS] = "experts combine",
     };
     int n_rows = launch->per_output ? in->n_outputs : in->n_rows;
     bool has_state = launch->kind == LAUNCH_CONV || launch->kind == LAUNCH_DELTA;
@@ -78,6 +96,23 @@ int stream_launch(const struct stream *stream, const struct launch *launch,
     case LAUNCH_ATTENTION:
         *name = in->full.prefill.n_items + in->sliding.prefill.n_items ? "prefill" : *name;
         status = kernel_attention(&launch->attention, in, stream->cuda);
+        break;
+    case LAUNCH_ROUTE:
+        status = kernel_route(&launch->route, n_rows, stream->cuda);
+        break;
+    case LAUNCH_SORT_PAIRS:
+        status = kernel_sort_pairs(&launch->experts.pairs, in, n_rows, stream->cuda);
+        break;
+    case LAUNCH_GATHER_PAIRS:
+        status = kernel_gather_pairs(&launch->experts, n_rows, stream->cuda);
+        break;
+    case LAUNCH_GROUPED_MATMUL:
+        return grouped_matmul(stream, &launch->grouped, n_rows, error);
+    case LAUNCH_GATE_PAIRS:
+        status = kernel_gate_pairs(&launch->experts, n_rows, stream->cuda);
+        break;
+    case LAUNCH_COMBINE_PAIRS:
+        status = kernel_combine_pairs(&launch->experts, n_rows, stream->cuda);
         break;
     case LAUNCH_EMBED:
         status = kernel_embed(&launch->embed, in, stream->cuda);

@@ -82,3 +82,14 @@ INLINE vf vf_activate(enum activation activation, vf x)
     }
     return vf_times_sigmoid(vf_splat(1), x);
 }
+
+/* An expert's activation(gate) * up; or, if `cap` is not 0, gpt-oss's clamped SwiGLU with `alpha`.
+ */
+INLINE vf vf_gate(enum activation activation, float cap, float alpha, vf gate, vf up)
+{
+    if (cap == 0)
+        return vf_activate(activation, gate) * up;
+    gate = vf_select(gate > cap, vf_splat(cap), gate);
+    up = vf_select(up > cap, vf_splat(cap), vf_select(up < -cap, vf_splat(-cap), up));
+    return vf_times_sigmoid(gate, alpha * gate) * (up + 1);
+}

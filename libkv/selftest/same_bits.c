@@ -24,6 +24,11 @@ static int linear(struct test_model *model, int in, int width)
 
 static int gated_mlp(struct test_model *model, const struct same_bits *test, int in)
 {
+    if (test->experts.n_experts) {
+        model->experts = (struct test_experts){test->experts, test->mlp_width, test->activation,
+                                               test_model_tensor, .context = model};
+        return test_experts_add(&model->experts, &model->program, in);
+    }
     int gate = linear(model, in, test->mlp_width), up = linear(model, in, test->mlp_width);
     gate = ADD(model, OP_ACTIVATION, .in = gate, .attributes.activation = test->activation);
     return linear(model, ADD(model, OP_MUL, .in = gate, .in2 = up), test->width);

@@ -5,13 +5,15 @@
 #pragma once
 
 #include "kernels/backend.h"
+#include "libkv/selftest/test_experts.h"
 
 struct same_bits {
     enum format format; /* quantised */
     int width;
     int mlp_width; /* The program is x + gated_mlp(x); or if this is 0, x + matmul(x). */
     enum activation activation;
-    const int *batches; /* the rows of each step, and then 0 */
+    const int *batches;                /* the rows of each step, and then 0 */
+    struct test_experts_shape experts; /* if there are any, each is such an MLP */
 };
 
 /*

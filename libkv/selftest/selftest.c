@@ -85,15 +85,18 @@ enum {
      {[F16] = 0.015F}, .kv_type = (type), .prefill_only = (n_prompt) == 0, .transfers = true}
 /* Quantised weights, since a GPU keeps the bits only with those. No logprob may change. */
 #define BATCHING(name, type, ...)                                                   \
-    {name, {WHOLE, 1, 44, 64, {__VA_ARGS__}, 32}, .tolerances = {[Q8_0] = FLT_MIN}, \
+    {name, {WHOLE, 1, 44, 64, {__VA_ARGS__}, .mlp_width = 32}, .tolerances = {[Q8_0] = FLT_MIN}, \
      .kv_type = (type), .invariance = true}
 /* Two sliding layers and a full one, each in a cache group of its own. */
 #define CACHE_GROUPS(n_prompt, ...)                                                   \
-    {"cache groups", {WHOLE | TEST_MODEL_SINKS, 3, 44, 32, {2, 1, 64, 9}, 32}, n_prompt, \
+    {"cache groups", {WHOLE | TEST_MODEL_SINKS, 3, 44, 32, {2, 1, 64, 9}, .mlp_width = 32}, n_prompt, \
      {[F16] = 0.04F}, __VA_ARGS__}
+#define EXPERTS(name, n_prompt, extras, ...)                                                    \
+    {name, {TEST_MODEL_MLP, 2, N_VOCAB, WIDTH, {1, 1, 64, 0}, .mlp_width = 40, .experts = {6, 2, extras}}, n_prompt, \
+     __VA_ARGS__}
 /* The smallest model with whole blocks of every format. */
 #define BLOCKS(name, parts, kind, tolerance) \
-    {name, {parts, 1, 44, QUANT_BLOCK_MAX, {1, 1, 32, 0}, 32}, 50, {[kind] = (tolerance)}, .prefill_only = true}
+    {name, {parts, 1, 44, QUANT_BLOCK_MAX, {1, 1, 32, 0}, .mlp_width = 32}, 50, {[kind] = (tolerance)}, .prefill_only = true}
 /* clang-format on */
 
 static const struct test full_tests[] = {
@@ -123,6 +126,8 @@ static const struct test full_tests[] = {
      .tolerances = {[F16] = 0.015F}},
     {"sinks", SHAPE(TEST_MODEL_ATTENTION | TEST_MODEL_SINKS, 1, 4, 2, 64), 20,
      .tolerances = {[F16] = 0.015F}},
+    EXPERTS("experts", 40, false, .tolerances = PLAIN),
+    EXPERTS("experts with biases", 40, true, .tolerances = PLAIN),
     {"scoring", SHAPE(0, 1, 1, 1, 64), 20, {[F16] = 0.006F}, .scores = true},
     {"page transfers",
      SHAPE(TEST_MODEL_ATTENTION, 1, 2, 2, 64),
@@ -179,6 +184,7 @@ static const struct test quick_tests[] = {
     {"recurrence", SHAPE(TEST_MODEL_RECURRENT, 1, 1, 1, 64), 0, .tolerances = {[F16] = 0.015F},
      .prefill_only = true},
     CACHE_GROUPS(60, .prefill_only = true),
+    EXPERTS("experts", 0, true, {[F16] = 0.006F}, .prefill_only = true),
     SAMPLER("sampling", 67, 0, ARRAY_SIZE(samplings), .masks = true),
     /* The tolerance allows one of its few draws to fall on a boundary between tokens. */
     {"sampling, many tokens",
@@ -260,16 +266,20 @@ static int run_test(const struct test *test, const struct weight_case *weight_ca
  * A GPU chooses its matmul's tiles by the batch, and by whether they would give most of its SMs a
  * block. So the MLP grows with the GPU, and these batches then reach every tiling.
  */
-static int run_same_bits(enum format format, const struct backend_class *class,
+static int run_same_bits(enum format format, bool has_experts, const struct backend_class *class,
                          const struct backend_config *config, struct buf *table,
                          struct error *error)
 {
-    static const char name[] = "gated mlp, cpu's bits";
+    const char *name = has_experts ? "experts, cpu's bits" : "gated mlp, cpu's bits";
     struct backend_device gpu = {.n_sms = 1};
     int r = class->describe ? class->describe(config, &gpu, error) : 0;
     struct same_bits test = {format, QUANT_BLOCK_MAX, 48 * gpu.n_sms + 8,
                              format % 2 ? ACTIVATION_SILU : ACTIVATION_GELU_TANH,
-                             (int[]){1, 13, 40, 70, 0}};
+                             .batches = (int[]){1, 13, 40, 70, 0}};
+    if (has_experts) {
+        test.mlp_width = DIV_UP(test.mlp_width, 8);
+        test.experts = (struct test_experts_shape){6, 2, .has_extras = format % 2};
+    }
     float fraction = NAN;
     if (r >= 0)
         r = same_bits_run(&test, class, config, &fraction, error);
@@ -303,8 +313,11 @@ int selftest_run(const struct backend_class *class, const struct backend_config 
         struct error later;
         if (quick && format != FORMAT_Q4_K)
             continue;
-        int r = run_same_bits(format, class, config, table, result < 0 ? &later : error);
-        result = result < 0 ? result : r;
+        for (int has_experts = 0; has_experts < 2; has_experts++) {
+            int r = run_same_bits(format, has_experts, class, config, table,
+                                  result < 0 ? &later : error);
+            result = result < 0 ? result : r;
+        }
     }
     return result;
 }

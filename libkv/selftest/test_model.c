@@ -115,6 +115,9 @@ void test_model_init(struct test_model *test_model, struct test_model_shape shap
     /* Two value heads share a key head of the usual size. Each has a whole tile and a part. */
     static const struct delta_shape delta = {1, 2, 128, 40, .has_log_rates = true};
     *test_model = (struct test_model){.shape = shape, .format = format};
+    test_model->experts =
+        (struct test_experts){shape.experts, shape.mlp_width ?: MLP_WIDTH,
+                              .make_tensor = test_model_tensor, .context = test_model};
     test_model->program = transformer_build(&(struct transformer_spec){
         .n_layers = shape.n_layers,
         .width = shape.width,
@@ -131,6 +134,7 @@ void test_model_init(struct test_model *test_model, struct test_model_shape shap
         .has_qk_norm = shape.parts & TEST_MODEL_QK_NORM,
         .has_sinks = shape.parts & TEST_MODEL_SINKS,
         .has_extras = shape.parts & TEST_MODEL_EXTRAS,
+        .experts = shape.experts.n_experts ? &test_model->experts : NULL,
         .make_tensor = test_model_tensor,
         .context = test_model,
     });

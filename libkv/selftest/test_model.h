@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "kernels/ir/program.h"
+#include "libkv/selftest/test_experts.h"
 
 enum test_model_part {
     TEST_MODEL_MLP = 1 << 0,
@@ -31,6 +31,7 @@ struct test_model_shape {
     int n_layers, n_vocab, width;
     struct layer_shape attention;
     int mlp_width; /* 0 for the usual one */
+    struct test_experts_shape experts;
 };
 
 struct test_model {
@@ -39,6 +40,7 @@ struct test_model {
     struct program program;
     struct tensor tensors[40];
     int n_tensors;
+    struct test_experts experts;
 };
 
 /*

@@ -107,6 +107,16 @@ static int mlp(struct builder *b, int residual)
     return extras ? ADD(b, OP_SCALE, .in = down, .attributes.factor = 0.7F) : down;
 }
 
+/* Scaled row by row, as a shared expert is. */
+static int experts(struct builder *b, int residual)
+{
+    int x = norm(b, "mlp_norm", residual, b->spec->width, NORM_RMS);
+    int routed = test_experts_add(b->spec->experts, &b->program, x);
+    int gate = ADD(b, OP_ACTIVATION, .in = linear(b, "shared_gate", x, 1),
+                   .attributes.activation = ACTIVATION_SIGMOID);
+    return ADD(b, OP_SCALE_ROWS, .in = routed, .in2 = gate);
+}
+
 struct program transformer_build(const struct transformer_spec *spec)
 {
     struct builder builder = {spec, {.vocab_size = spec->vocab_size}}, *b = &builder;
@@ -123,7 +133,8 @@ struct program transformer_build(const struct transformer_spec *spec)
             x = ADD(b, OP_SELECT, .in = x);
         }
         residual = ADD(b, OP_ADD, .in = residual, .in2 = linear(b, "o_proj", x, spec->width));
-        residual = ADD(b, OP_ADD, .in = residual, .in2 = mlp(b, residual));
+        x = i == 0 && spec->experts ? experts(b, residual) : mlp(b, residual);
+        residual = ADD(b, OP_ADD, .in = residual, .in2 = x);
     }
     int x = norm(b, "norm", residual, spec->width, NORM_RMS);
     int logits = ADD(b, OP_MATMUL, .in = x, .weight = head, .attributes.at_least_q8 = true);

@@ -1,7 +1,7 @@
 /* The program of a Llama-like decoder over made-up tensors, for testing back ends. */
 #pragma once
 
-#include "kernels/ir/program.h"
+#include "libkv/selftest/test_experts.h"
 
 struct transformer_spec {
     int n_layers, width, mlp_width;
@@ -14,8 +14,9 @@ struct transformer_spec {
     bool has_biases, has_qk_norm, has_sinks;
     bool has_extras; /* It also uses the operations and attributes that Llama does not. */
 
-    /* Makes a tensor that outlives the program. `name` is such as "q_proj.bias". */
-    const struct tensor *(*make_tensor)(void *context, const char *name, int n_rows, int n_columns);
+    struct test_experts *experts; /* in place of the first layer's MLP, or NULL */
+
+    tensor_maker *make_tensor;
     void *context;
 };
 

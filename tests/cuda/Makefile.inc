@@ -4,13 +4,13 @@ check_LTLIBRARIES += tests/cuda/libkernels.la
 tests_cuda_libkernels_la_SOURCES = tests/cuda/attention.cc tests/cuda/heads.cc \
 	tests/cuda/conv.cc tests/cuda/delta.cc \
 	tests/cuda/gemv.cc tests/cuda/matmul.cc \
-	tests/cuda/pack.cc tests/cuda/rows.cc tests/cuda/sample.cc
+	tests/cuda/experts.cc tests/cuda/pack.cc tests/cuda/rows.cc tests/cuda/sample.cc
 tests_cuda_libkernels_la_CXXFLAGS = $(SIMT_CXXFLAGS)
 EMULATED_LIBS = kernels/cuda/libhost.la tests/cuda/libkernels.la $(SIMT_LIBS)
 
 EMULATED_TESTS = tests/unit/cuda.test tests/unit/cuda_attention.test \
 	tests/unit/cuda_kv.test tests/unit/cuda_matrix.test \
-	tests/unit/cuda_pages.test tests/unit/cuda_program.test
+	tests/unit/cuda_experts.test tests/unit/cuda_pages.test tests/unit/cuda_program.test
 EMULATED_TESTS += tests/unit/cuda_load.test
 EMULATED_TESTS += tests/unit/cuda_recurrence.test
 check_PROGRAMS += tests/kvserved-simt $(EMULATED_TESTS)
@@ -21,6 +21,8 @@ tests_unit_cuda_test_SOURCES = tests/unit/cuda.c tests/support/random_model.c te
 tests_unit_cuda_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
 tests_unit_cuda_attention_test_SOURCES = tests/unit/cuda_attention.c
 tests_unit_cuda_attention_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
+tests_unit_cuda_experts_test_SOURCES = tests/unit/cuda_experts.c
+tests_unit_cuda_experts_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
 tests_unit_cuda_kv_test_SOURCES = tests/unit/cuda_kv.c tests/cuda/direct.h
 tests_unit_cuda_kv_test_LDADD = $(EMULATED_LIBS) $(UNIT_LIBS)
 tests_unit_cuda_load_test_SOURCES = tests/unit/cuda_load.c

@@ -10,11 +10,12 @@ import subprocess
 import jsonschema
 import pytest
 
-from support import gguf_files, schemas, sessions, tiny, window_cases
+from support import expert_cases, gguf_files, schemas, sessions, tiny, window_cases
 from support import model_cases as cases
 from support.daemon import run_daemon
 from support.drafts import is_tested
 from support.paths import BUILD, DATA, SANITIZED
+from support.replies import check_tiny
 from support.status import preempts
 
 DAEMON = BUILD / "tests" / "kvserved-simt"
@@ -71,7 +72,9 @@ def test_logprobs_are_transformers(serve, tmp_path, name, tolerance):
     assert sum(assert_agree(*pair, tolerance) for pair in zip(results, replies, strict=True)) > 12
 
 
-@pytest.mark.parametrize("name", ["mistral", "gemma3-older-keys", "gemma4-e2b"])
+@pytest.mark.parametrize(
+    "name", ["mistral", "gemma3-older-keys", "gemma4-e2b", "gemma4-26b", "gpt-oss"]
+)
 def test_windowed_logprobs_are_transformers(serve, tmp_path, name):
     config = window_cases.config_of(name)
     config.pop("wrapper", None)
@@ -81,6 +84,13 @@ def test_windowed_logprobs_are_transformers(serve, tmp_path, name):
     ids = tiny.random_ids(expected["text"], window_cases.text_size(config))[:70]
     got = client.call("score", tokens=ids)["logprobs"][:: window_cases.STRIDE]
     assert got == pytest.approx(expected["logprobs"][: len(got)], abs=0.02)
+
+
+def test_experts_logprobs_are_transformers(serve, tmp_path):
+    name = "granite-moe-renamed"
+    folder = expert_cases.write_model(tmp_path, *expert_cases.TINY[name])
+    replies = json.loads((DATA / "experts.json").read_text())[name][:2]
+    check_tiny(serve("--model", folder, "--kv-memory", "1M").connect(), name, replies)
 
 
 def test_masks_hold_beside_a_stream_without_one(serve, tmp_path):
@@ -147,12 +157,21 @@ def test_a_reply_with_drafts_is_refs_without(serve, tmp_path, clock):
     assert assert_agree(result, expected, 0.02) == 30 and is_tested([result])
 
 
-@pytest.mark.parametrize("weights", ["q4_0", "K-quants"][: 1 if SANITIZED else 2])
+@pytest.mark.parametrize("weights", ["q4_0", "K-quants", "experts"][: 1 if SANITIZED else 3])
 def test_quantised_weights_give_the_same_bits_under_any_load(serve, tmp_path, clock, weights):
-    """The file of K-quants keeps its output matrix in floats."""
+    """The file of K-quants keeps its output matrix in floats, and experts their router."""
     changes = {"num_key_value_heads": 1, "num_hidden_layers": 1, "head_dim": 16}
     if weights == "q4_0":
         flags = ["--model", tiny.write_stammerer(tmp_path, changes), "--weights", weights]
+    elif weights == "experts":
+        changes |= expert_cases.QWEN | {
+            "num_experts": 5,
+            "num_experts_per_tok": 2,
+            "experts": "fused",
+        }
+        tensors = expert_cases.random_weights(tiny.BASE | changes)
+        flags = ["--model", tiny.write_stammerer(tmp_path, changes, weights=tensors)]
+        flags += ["--weights", "q8_0"]
     else:
         changes |= {"hidden_size": 256, "intermediate_size": 32}
         keys, tensors = gguf_files.convert(tiny.write_stammerer(tmp_path / "model", changes))

@@ -87,7 +87,7 @@ def test_the_self_test_passes_and_launches_every_kernel(run, target):
     result = run("self-test", kernels(target))
     assert (result.returncode, "back end cuda" in result.stdout) == (0, True), result.stdout
     assert result.stdout.count(" ok") > 10
-    assert result.stdout.count("cpu's bits") == len(gguf_files.QUANTISED)
+    assert result.stdout.count("cpu's bits") == 2 * len(gguf_files.QUANTISED)
     assert {kernel.name for kernel in kernels(target)} == set(result.launches)
 
 

@@ -238,7 +238,8 @@ static void add_gated_mlp(struct generator *g)
 
 static void add_experts(struct generator *g)
 {
-    int in = pick(g, 0), n_experts = 2 + below(g, 8), n_active = 1 + below(g, MIN(n_experts, 4));
+    int in = pick(g, random_width(g)), n_experts = 2 + below(g, 8),
+        n_active = 1 + below(g, MIN(n_experts, 4));
     int logits = ADD(g, 0.5F, OP_EMBED, .weight = random_model_router(g->model, n_experts),
                      .attributes.keeps_format = true);
     if (g->per_output)
@@ -253,7 +254,9 @@ static void add_experts(struct generator *g)
         op.attributes.cap = between(g, 0.3F, 1);
         op.attributes.factor = between(g, 1, 2);
     }
-    add(g, 2 * g->sizes[in] * MAX(g->sizes[in], 1) + 0.2F, op);
+    /* Transposed weights are sized by their outputs, and so may magnify their input. */
+    float gain = op.experts->transposed ? 4 : 2;
+    add(g, gain * g->sizes[in] * MAX(g->sizes[in], 1) + 0.2F, op);
 }
 
 static void add_scaled_rows(struct generator *g)

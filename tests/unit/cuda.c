@@ -144,7 +144,8 @@ static void quantised_weights_take_about_their_size_in_the_file(void **state)
 {
     for (int format = FORMAT_Q8_0; format < N_FORMATS; format++) {
         CLEANUP(test_model_destroy) struct test_model test_model;
-        test_model_init(&test_model, (struct test_model_shape){0, 1, 256, 256, {4, 1, 64, 0}, 256},
+        test_model_init(&test_model,
+                        (struct test_model_shape){0, 1, 256, 256, {4, 1, 64, 0}, .mlp_width = 256},
                         format);
         size_t size = 0;
         for (const struct tensor *t = test_model.tensors;
@@ -274,7 +275,8 @@ static void a_quantised_step_makes_as_many_launches_at_any_size(void **state)
     struct batch_seq seqs[N_MAX / RUN];
     CLEANUP(test_model_destroy) struct test_model test_model;
     unsigned parts = TEST_MODEL_ATTENTION | TEST_MODEL_ROPE | TEST_MODEL_MLP;
-    test_model_init(&test_model, (struct test_model_shape){parts, 1, 50, 32, {1, 1, 16, 0}, 32},
+    test_model_init(&test_model,
+                    (struct test_model_shape){parts, 1, 50, 32, {1, 1, 16, 0}, .mlp_width = 32},
                     FORMAT_Q4_0);
     struct backend_config config = {.max_tokens = N_MAX,
                                     .max_seqs = N_MAX / RUN,
@@ -307,7 +309,7 @@ static void matmuls_and_gated_mlps_have_the_cpus_bits(void **state)
         skip();
     for (int i = 2 * FORMAT_Q8_0; i < 2 * N_FORMATS; i++) {
         struct same_bits test = {i / 2, i % 2 ? 72 : 300, i % 2 ? 300 : 0, i / 2 % N_ACTIVATIONS,
-                                 (int[]){1, 19, 0}};
+                                 .batches = (int[]){1, 19, 0}};
         float fraction;
         struct error error;
         assert_int_equal(
@@ -323,7 +325,8 @@ static void short_runs_with_an_output_for_each_row_are_one_graph(void **state)
     enum { RUN = 11, N = 3 * RUN };
     CLEANUP(test_model_destroy) struct test_model test_model;
     unsigned parts = TEST_MODEL_ATTENTION | TEST_MODEL_ROPE;
-    test_model_init(&test_model, (struct test_model_shape){parts, 1, 50, 64, {2, 1, 64, 0}, 32},
+    test_model_init(&test_model,
+                    (struct test_model_shape){parts, 1, 50, 64, {2, 1, 64, 0}, .mlp_width = 32},
                     FORMAT_Q5_0);
     int32_t tokens[N];
     struct batch_output outputs[N];

@@ -251,9 +251,10 @@ static void heads_of_any_width_agree_with_ref(void **state)
     for (size_t i = 0; i < ARRAY_SIZE(dims); i++) {
         CLEANUP(test_model_destroy) struct test_model test_model;
         unsigned parts = TEST_MODEL_ATTENTION | TEST_MODEL_ROPE | TEST_MODEL_QK_NORM;
-        test_model_init(&test_model,
-                        (struct test_model_shape){parts, 1, 50, 32, {2, 1, dims[i], 0}, 32},
-                        FORMAT_F16);
+        test_model_init(
+            &test_model,
+            (struct test_model_shape){parts, 1, 50, 32, {2, 1, dims[i], 0}, .mlp_width = 32},
+            FORMAT_F16);
         struct comparison comparison = {&test_model.program, 270, .tolerance = 0.015F};
         struct error error;
         float difference;

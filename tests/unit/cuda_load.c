@@ -11,8 +11,9 @@ static const struct backend_config config = {
 static struct backend *open_model(struct test_model *model, enum format format, int n_layers)
 {
     unsigned parts = TEST_MODEL_ATTENTION | TEST_MODEL_ROPE;
-    test_model_init(model, (struct test_model_shape){parts, n_layers, 50, 64, {1, 1, 64, 0}, 64},
-                    format);
+    test_model_init(
+        model, (struct test_model_shape){parts, n_layers, 50, 64, {1, 1, 64, 0}, .mlp_width = 64},
+        format);
     struct backend *backend = NULL;
     struct error error;
     assert_int_equal(backend_cuda.open(&model->program, &config, &backend, &error), 0);

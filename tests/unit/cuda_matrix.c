@@ -36,7 +36,8 @@ static struct device_matrix to_device(const struct tensor *tensor, enum format f
                                       cudaStream_t stream)
 {
     int n = tensor->n_rows;
-    struct device_matrix matrix = {NULL, format, n, layout_stride(format, tensor->n_columns)};
+    struct device_matrix matrix = {NULL, format, n,
+                                   .stride = layout_stride(format, tensor->n_columns)};
     matrix.data = allocate(layout_bytes(matrix, n));
     void *rows = on_device(tensor->data, n * tensor_row_bytes(tensor), stream);
     assert_int_equal(kernel_pack(rows, tensor->format, tensor->n_columns, matrix, stream),

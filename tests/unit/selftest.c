@@ -142,6 +142,8 @@ static const struct backend_class faulty_class = {
 OP_FAULT(forget_epsilon, OP_NORM, op->attributes.epsilon = 1e-12F)
 OP_FAULT(gate_with_up, OP_ACTIVATION, ops[op->in].weight = ops[op->in + 1].weight)
 OP_FAULT(store_keys_as_values, OP_KV_STORE, ops[op->in2].weight = ops[op->in2 - 1].weight)
+OP_FAULT(weigh_experts_otherwise, OP_ROUTE, op->attributes.renormalises ^= 1)
+OP_FAULT(skip_the_clamp, OP_EXPERTS, op->attributes.cap = 0)
 OP_FAULT(skip_biases, OP_MATMUL, op->bias = NULL)
 OP_FAULT(attend_to_layer_0, OP_ATTENTION, op->attributes.layer = 0)
 OP_FAULT(skip_position_scale, OP_POSITION_SCALE, op->attributes.factor = 0)
@@ -251,6 +253,8 @@ static const struct fault faults[] = {
     {"sinks", "f16", .in_program = forget_sinks},
     {"recurrence", "f16", .in_batch = forget_the_state},
     {"recurrence", "f16", .in_batch = replay_too_few},
+    {"experts", "bf16", .in_program = weigh_experts_otherwise},
+    {"experts with biases", "bf16", .in_program = skip_the_clamp},
     {"scoring", "f16", .in_batch = ignore_score},
     {"page transfers", "f16", .drops_copies = true},
     {"page transfers", "f16", .drops_writes = true},
@@ -330,11 +334,11 @@ static void cpu_passes_and_faults_fail_in_their_own_rows(void **state)
     }
 }
 
-static void the_quick_form_passes_cpu_in_eleven_opens(void **state)
+static void the_quick_form_passes_cpu_in_thirteen_opens(void **state)
 {
     struct error error;
     planted = &none;
-    assert_int_equal(run_faulty(true, 1, 11, NULL, &error), 0);
+    assert_int_equal(run_faulty(true, 1, 13, NULL, &error), 0);
 }
 
 static void the_quick_form_finds_every_fault(void **state)
@@ -367,9 +371,10 @@ static void a_fault_in_some_batches_breaks_invariance(void **state)
     n_opens = 0;
     first_open = last_open = 1;
     CLEANUP(test_model_destroy) struct test_model model;
-    test_model_init(&model,
-                    (struct test_model_shape){TEST_MODEL_ATTENTION, 1, 44, 64, {1, 1, 64, 0}, 0},
-                    FORMAT_F16);
+    test_model_init(
+        &model,
+        (struct test_model_shape){TEST_MODEL_ATTENTION, 1, 44, 64, {1, 1, 64, 0}, .mlp_width = 0},
+        FORMAT_F16);
     struct error error;
     float fraction;
     assert_int_equal(invariance_run(&model.program, &faulty_class, &config, &fraction, &error), 0);
@@ -389,7 +394,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(cpu_passes_and_faults_fail_in_their_own_rows),
-        cmocka_unit_test(the_quick_form_passes_cpu_in_eleven_opens),
+        cmocka_unit_test(the_quick_form_passes_cpu_in_thirteen_opens),
         cmocka_unit_test(the_quick_form_finds_every_fault),
         cmocka_unit_test(one_quick_case_finds_a_fault_in_any_format),
         cmocka_unit_test(a_fault_in_some_batches_breaks_invariance),

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernels/formats/activation.h"
-#include "kernels/formats/gate.h"
 
 static void rows_add(const float *a, const float *b, int n, float *out)
 {
