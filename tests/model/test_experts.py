@@ -104,12 +104,6 @@ def test_a_file_takes_about_its_own_size_in_memory(serve, tmp_path):
     path.unlink()
 
 
-def test_qwens_window_applies_to_every_layer(serve, tmp_path):
-    window = {"use_sliding_window": True, "sliding_window": 100, "max_window_layers": 48}
-    plan = serve().connect().call("plan", model=str(write_case(tmp_path, "qwen3-moe", **window)))
-    assert plan["model_context"] == 100
-
-
 @pytest.mark.parametrize(
     ("changes", "words"),
     [

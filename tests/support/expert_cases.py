@@ -44,6 +44,14 @@ TINY = {
         "F32",
         1,
     ),
+    # Every layer slides, whatever max_window_layers says.
+    "qwen3-moe-window": (
+        QWEN
+        | {"num_experts": 5, "use_sliding_window": True, "sliding_window": 20}
+        | {"max_window_layers": 48, "experts": "fused"},
+        "F16",
+        1,
+    ),
     "granite-moe": (GRANITE | {"tie_word_embeddings": True, "experts": "granite"}, "BF16", 1),
     "granite-moe-renamed": (
         GRANITE | {"attention_bias": True, "mlp_bias": True, "experts": "granite-renamed"},
@@ -57,8 +65,8 @@ TINY = {
         1,
     ),
 }
-# GGUF has no keys for dense layers among Qwen's, nor for weights that are not renormalised.
-TINY_IN_GGUF = [name for name in TINY if name not in ["qwen3-moe-mixed", "granite-moe-renamed"]]
+# llama.cpp's converter refuses the others, or loses some of their keys.
+TINY_IN_GGUF = ["qwen3-moe", "qwen3-moe-fused", "granite-moe", "granite-moe-shared"]
 PROMPT_SIZES = [1, 37, 300]
 
 # The module of a layer's block, and within it the router, gate and up, and down.
