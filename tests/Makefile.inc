@@ -122,6 +122,7 @@ PYTHON_TESTS = \
 	tests/engine/test_serving.py \
 	tests/engine/test_soak.py \
 	tests/engine/test_speculation.py \
+	tests/engine/test_window_memory.py \
 	tests/fuzz/test_fuzz.py \
 	tests/gateway/test_gateway.py \
 	tests/gateway/test_gateway_http.py \
@@ -131,6 +132,7 @@ PYTHON_TESTS = \
 	tests/grammar/test_schema.py \
 	tests/install/test_installed.py \
 	tests/install/test_units.py \
+	tests/kernels/test_family_invariance.py \
 	tests/kernels/test_invariance.py \
 	tests/kernels/test_isas.py \
 	tests/kernels/test_kv_types.py \
@@ -177,6 +179,7 @@ PYTHON_TESTS = \
 	tests/sessions/test_session_costs.py \
 	tests/sessions/test_session_models.py \
 	tests/sessions/test_sessions.py \
+	tests/sessions/test_snapshots.py \
 	tests/sessions/test_store_files.py \
 	tests/sessions/test_stored_formats.py \
 	tests/source/test_includes.py \

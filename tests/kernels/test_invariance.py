@@ -1,42 +1,16 @@
 """A reply depends on its request and nothing else: not one bit of a logprob may change."""
 
-import random
-
 import pytest
 
 from support import expert_cases, tiny
 from support.drafts import count, is_tested
+from support.invariance import REQUESTS
 from support.status import preempts, status_when
 
 SHAPE = {"model_type": "qwen3", "head_dim": 24, "num_attention_heads": 6, "num_hidden_layers": 3}
 SHAPE["max_position_embeddings"] = 2**20  # so that a reply without a limit outlasts its test
 EXPERTS = SHAPE | expert_cases.QWEN | {"num_experts": 9, "experts": "fused"}
 PAGE_BYTES = 16 * 3 * 2 * (24 + 32) * 2  # at most
-
-
-def make_requests():
-    rng = random.Random(20)
-    shared = [rng.randrange(256) for _ in range(300)]
-    requests = []
-    for size in [1, 15, 16, 17, 100, 250, 256, 257, 290, 520, 40, 64]:
-        own = [rng.randrange(256) for _ in range(size)]
-        sampling = rng.choice(
-            [
-                {"temperature": 0},
-                {"temperature": 1.2},
-                {"temperature": 0.9, "top_k": 30, "top_p": 0.9, "frequency_penalty": 0.4},
-                {"temperature": 1.0, "min_p": 0.02, "repeat_penalty": 1.3},
-            ]
-        )
-        tokens = (shared[: rng.randrange(size)] + own)[:size]
-        requests.append(
-            {"tokens": tokens, "max_tokens": 90, "seed": rng.randrange(2**40), **sampling}
-            | {"logprobs": True, "ignore_eos": True}
-        )
-    return requests
-
-
-REQUESTS = make_requests()
 
 
 def bits(results):
