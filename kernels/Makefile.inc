@@ -2,10 +2,12 @@
 noinst_LTLIBRARIES += kernels/libprogram.la
 kernels_libprogram_la_SOURCES = \
 	kernels/formats/activation.h \
+	kernels/formats/codebooks.inc \
 	kernels/formats/dot.h \
 	kernels/formats/format.c kernels/formats/format.h \
 	kernels/formats/kv.c kernels/formats/kv.h \
 	kernels/formats/minifloat.h \
+	kernels/formats/nibble.h \
 	kernels/formats/quant.c kernels/formats/quant.h \
 	kernels/ir/batch.h \
 	kernels/ir/cache_layout.c kernels/ir/cache_layout.h \
@@ -33,6 +35,8 @@ kernels_libkernels_la_SOURCES = \
 	kernels/cpu/loops/lowbit.h \
 	kernels/cpu/loops/lowbit_tile.h \
 	kernels/cpu/loops/matmul.h \
+	kernels/cpu/loops/nibble.h \
+	kernels/cpu/loops/nibble_matmul.h \
 	kernels/cpu/loops/page.h \
 	kernels/cpu/loops/panel.h \
 	kernels/cpu/loops/recurrent.h \
@@ -40,6 +44,7 @@ kernels_libkernels_la_SOURCES = \
 	kernels/cpu/loops/tile.h \
 	kernels/cpu/loops/vector.h \
 	kernels/cpu/matrix.c kernels/cpu/matrix.h \
+	kernels/cpu/nibble_panel.c kernels/cpu/nibble_panel.h \
 	kernels/cpu/plan.c kernels/cpu/plan.h \
 	kernels/cpu/portable/loops.c \
 	kernels/cpu/recurrence.c kernels/cpu/recurrence.h \

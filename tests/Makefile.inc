@@ -159,7 +159,7 @@ PYTHON_TESTS = \
 	tests/model/test_hybrids.py \
 	tests/model/test_loading.py \
 	tests/model/test_modelfile.py \
-	tests/model/test_models.py \
+	tests/model/test_models.py tests/model/test_scaled.py \
 	tests/model/test_ollama.py \
 	tests/model/test_windows.py \
 	tests/ptx/test_ptx.py \

@@ -21,8 +21,9 @@ static const char *const type_words[] = {"Q[1-8]", "[IT]Q[1-8]", "F16",   "F32",
                                          "FP16",   "FP32",       "MXFP4", "NVFP4", NULL};
 
 /* Types that the engine cannot run. An unrecognised type is assumed to be supported. */
-static const char *const unsupported_types[] = {"[IT]Q*",  "Q[1237]*",  "Q4_1*", "Q4_0_[48]*",
-                                                "Q6_[01]", "*_R[0-9]*", "*FP4*", NULL};
+static const char *const unsupported_types[] = {"TQ*",       "Q[17]*", "Q2_[01]*", "Q4_0_[48]*",
+                                                "Q6_[01]",   "IQ*_K*", "IQ*_BN*",  "IQ[5-8]*",
+                                                "*_R[0-9]*", NULL};
 
 static const char *const preferred_types[] = {"Q4_K_M", "Q4_K", "Q4_K_S", "Q5_K_M", "Q5_K",
                                               "Q5_K_S", "Q6_K", "Q8_0",   "Q5_1",   "Q5_0",

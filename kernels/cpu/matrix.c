@@ -1,6 +1,7 @@
 #include "kernels/cpu/matrix.h"
 
 #include "common/base/alloc.h"
+#include "kernels/cpu/nibble_panel.h"
 
 /* A packing task writes about this much, and then releases its rows of the file mapping. */
 enum { PACK_TASK_BYTES = 256 << 10 };
@@ -27,8 +28,15 @@ struct matrix matrix_describe(const struct loops *loops, const struct matrix_sou
     };
     matrix.n_panels = DIV_UP(first->n_rows, rows_per_panel(loops, &matrix));
     size_t n_rows = (size_t)2 * loops->lanes;
-    matrix.panel_header_bytes =
-        n_rows * DIV_UP(matrix.n_columns, format_shape(format).block) * matrix_header_bytes(format);
+    size_t n_blocks = DIV_UP(matrix.n_columns, format_shape(format).block);
+    if (format_is_nibble(format)) {
+        struct nibble_layout layout = nibble_layout(format);
+        size_t n_runs = n_blocks * format_shape(format).block / RUN_COLUMNS;
+        matrix.panel_header_bytes = n_rows * (layout.factor_bytes + n_blocks * layout.header_bytes);
+        matrix.panel_bytes = n_rows * n_runs * layout.run_planes * sizeof(uint32_t);
+        return matrix;
+    }
+    matrix.panel_header_bytes = n_rows * n_blocks * matrix_header_bytes(format);
     matrix.panel_bytes =
         n_rows * format_row_bytes(format, matrix.n_columns) - matrix.panel_header_bytes;
     return matrix;
@@ -55,9 +63,14 @@ static void pack_task(void *context, int index, int thread)
 
     for (int half = 0; half < 2 && job->source->weights[half]; half++) {
         const struct tensor *tensor = job->source->weights[half];
-        for (int row = first; row < first + n_rows; row++)
+        bool is_plain = tensor->encoding == ENCODING_PLAIN;
+        CLEANUP(freep) void *converted = is_plain ? NULL : xmalloc(tensor_row_bytes(tensor));
+        for (int row = first; row < first + n_rows; row++) {
+            struct tensor plain =
+                is_plain ? *tensor : tensor_copy_rows(tensor, row, 1, 1, converted);
             job->loops->pack_row(job->matrix, row / per_panel, half * per_panel + row % per_panel,
-                                 tensor, row, scratch);
+                                 &plain, is_plain ? row : 0, scratch);
+        }
         tensor_release_rows(tensor, first, n_rows);
     }
 }

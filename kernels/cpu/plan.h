@@ -72,7 +72,10 @@ struct plan {
 /* Formats that quantise their activations alike map to one, so that the work is done once. */
 static inline enum format plan_input_format(enum format format)
 {
-    return format_shape(format).block == QUANT_BLOCK_MAX ? FORMAT_Q4_K : format;
+    bool is_long = format_shape(format).block == QUANT_BLOCK_MAX;
+    if (format_is_nibble(format))
+        return is_long ? FORMAT_IQ4_XS : FORMAT_IQ4_NL;
+    return is_long ? FORMAT_Q4_K : format;
 }
 
 /* Makes the stages and sizes the weights, without reading them. The plan borrows the program. */

@@ -4,7 +4,7 @@ CUDA_KERNELS = kernels/cuda/attention.cu kernels/cuda/gemv.cu \
 	kernels/cuda/rows.cu kernels/cuda/sample.cu
 CUDA_INCLUDED = kernels/cuda/cache.cuh kernels/cuda/common.cuh kernels/cuda/kernels.h \
 	kernels/cuda/input_tile.cuh kernels/cuda/matmul_parts.cuh kernels/cuda/matmul_warp.cuh \
-	kernels/cuda/shared_math.cuh kernels/cuda/state.cuh \
+	kernels/cuda/nibble.cuh kernels/cuda/shared_math.cuh kernels/cuda/state.cuh \
 	kernels/cuda/experts.h kernels/cuda/row_segments.cuh \
 	kernels/cuda/layout.h kernels/cuda/panel.cuh kernels/cuda/ptx.cuh kernels/cuda/segments.h
 CUDA_HOST = \
@@ -41,7 +41,7 @@ CLEANFILES += $(CUDA_OBJECTS) $(CUDA_KERNELS:.cu=.o) $(CUDA_KERNELS:.cu=.ptxas) 
 
 # libtool cannot drive nvcc, so this rule writes the .lo file itself. -fmad=false is nvcc's
 # -ffp-contract=off. The tests read ptxas's report, NAME.ptxas, and each target's PTX in NAME.nvcc/.
-$(CUDA_OBJECTS): %.lo: %.cu $(CUDA_INCLUDED) $(filter %.h,$(kernels_libprogram_la_SOURCES)) \
+$(CUDA_OBJECTS): %.lo: %.cu $(CUDA_INCLUDED) $(filter %.h %.inc,$(kernels_libprogram_la_SOURCES)) \
 		config.status
 	$(AM_V_GEN)rm -rf $*.nvcc && $(MKDIR_P) $*.nvcc && \
 	$(NVCC) -c -O3 -std=c++17 -fmad=false $(NVCC_ARCHS) -Xcompiler -fPIC -I$(srcdir) -Xptxas -v \

@@ -230,6 +230,12 @@ struct matmul_args {
     int n_chunks; /* 0 for an ordinary matmul */
 };
 
+/*
+ * Whether a format is common enough for the most code in the quantised matmul: unrolled slices, and
+ * the largest tiling. For all the formats, that would triple the time to compile.
+ */
+#define FORMAT_IS_COMMON(format) ((format) < FORMAT_Q4_1 || (format) == FORMAT_IQ4_XS)
+
 /* What a quantised matmul chooses its tiles by, besides its own shape. */
 struct gpu_size {
     int n_sms;
@@ -279,9 +285,10 @@ struct sample_args {
 
 /*
  * Repacks `rows`, which are in a file's layout and `format`, as all the rows of `matrix`. A
- * quantised `matrix` has either the same format or one that quant_encode() makes.
+ * quantised `matrix` has either the same format or one that quant_encode() makes. A nibble format
+ * is never converted. `factor` is that of tensor_factor().
  */
-cudaError_t kernel_pack(const void *rows, enum format format, int n_columns,
+cudaError_t kernel_pack(const void *rows, enum format format, int n_columns, float factor,
                         struct device_matrix matrix, cudaStream_t stream);
 
 /* Quantised weights. Call the first once, to raise the kernels' limit on shared memory. */

@@ -18,7 +18,7 @@
  */
 #pragma once
 
-#include "kernels/formats/quant.h"
+#include "kernels/formats/nibble.h"
 
 enum {
     PANEL_ROWS = 16,     /* an mma's m */
@@ -44,11 +44,16 @@ HOST_DEVICE struct tile_sizes layout_weight_tile(enum format format)
 {
     struct block_shape shape = format_shape(format);
     unsigned per_block = PANEL_ROWS * sizeof(uint16_t) * (1 + shape.has_min);
-    unsigned group_scales = PANEL_ROWS * SLICE_COLUMNS / shape.group;
+    struct codebook codebook = format_codebook(format);
+    unsigned group_scales =
+        PANEL_ROWS * SLICE_COLUMNS / shape.group * format_group_bits(format) / 8;
     struct tile_sizes sizes;
     sizes.codes = PANEL_ROWS * SLICE_COLUMNS * shape.bits / 8;
+    if (codebook.width)
+        sizes.codes += PANEL_ROWS * SLICE_COLUMNS / codebook.width * (8 + codebook.high_bits) / 8;
     if (shape.block < SEGMENT_COLUMNS) {
         sizes.slice = sizes.codes + SLICE_COLUMNS / shape.block * per_block;
+        sizes.slice += format == FORMAT_NVFP4 ? 16 : 0; /* for the factor */
         sizes.tile = SEGMENT_SLICES * sizes.slice;
     } else {
         sizes.slice = sizes.codes + group_scales;

@@ -53,11 +53,12 @@ static int load_matrix(struct loader *loader, const struct placement *it, struct
         const struct loader_slot *slot;
         TRY(take_slot(loader, &slot, error));
         for (int i = 0; i < n; i++)
-            memcpy(slot->pinned + i * row_bytes, tensor_row(tensor, row + i), row_bytes);
+            tensor_copy_row(tensor, row + i, slot->pinned + i * row_bytes);
         tensor_release_rows(tensor, 0, row + n); /* Interleaved heads may touch earlier rows. */
         TRY(send_slot(stream, slot, slot->staging, n * row_bytes, error));
         TRY_CUDA(kernel_pack(slot->staging, tensor->format, tensor->n_columns,
-                             layout_rows(it->matrix, row, n), stream->cuda));
+                             tensor_factor(tensor, row), layout_rows(it->matrix, row, n),
+                             stream->cuda));
         TRY_CUDA(cudaEventRecord(slot->packed, stream->cuda));
     }
     return 0;

@@ -9,6 +9,7 @@
  * multistage pipeline, as in CUTLASS, in one of three tilings.
  */
 #include <initializer_list>
+#include <type_traits>
 
 #include "kernels/cuda/matmul_parts.cuh"
 #include "kernels/cuda/matmul_warp.cuh"
@@ -134,12 +135,8 @@ template <int ROW_TILES> struct SplitK {
                 SegmentSums<F, 1, ROW_TILES> segment;
                 cp_async_wait_for<1>(n_buffers - 1);
                 __syncwarp();
-                UNROLL_NEVER
-                for (int slice = 0; slice < SEGMENT_SLICES; slice += SLICES_AHEAD) {
-                    UNROLL
-                    for (int i = 0; i < SLICES_AHEAD; i++)
-                        segment.add_slice(at, slice + i, n_rows, input_lane);
-                }
+                segment.template add_slices<SEGMENT_SLICES, SLICES_AHEAD>(at, 0, n_rows,
+                                                                          input_lane);
                 segment.finish(at);
                 UNROLL
                 for (int t = 0; t < ROW_TILES; t++) {
@@ -267,11 +264,8 @@ template <int PANEL_WARPS, int PANELS, int ROW_TILES, int STAGE_SLICES> struct T
                 cp_async_wait_for<RING_SEGMENTS_MAX * SEGMENT_STAGES - 2>(n_stages - 2);
                 __syncthreads();
                 fetch_next();
-                if (!has_outputs)
-                    continue;
-                UNROLL
-                for (int slice = 0; slice < STAGE_SLICES; slice++)
-                    segment.add_slice(at, first + slice, n_own_rows, lane_id());
+                if (has_outputs)
+                    segment.template add_slices<STAGE_SLICES>(at, first, n_own_rows, lane_id());
             }
             if (!has_outputs)
                 continue;
@@ -321,7 +315,8 @@ static __global__ void __launch_bounds__(MATMUL_THREADS, Tiling::BLOCKS_PER_SM)
         constexpr enum format F = decltype(format)::value;
         int8_rows in = a.int8_in;
         in.data = input_tile_at(in, format_shape(F).block, chunk.first_row / INPUT_TILE_ROWS, 0);
-        Tiling::template run<F>(part, in, first_row_tile, chunk.n_rows, n_shared_bytes);
+        if constexpr (FORMAT_IS_COMMON(F) || !std::is_same_v<Tiling, Tiled128x128>)
+            Tiling::template run<F>(part, in, first_row_tile, chunk.n_rows, n_shared_bytes);
     });
 }
 
@@ -360,8 +355,11 @@ static const Variant &choose_variant(const matmul_args &a, int n_rows, int n_sms
     for (int i : {SPLIT_8, SPLIT_16})
         if (n_rows <= variants[i].block_rows)
             return variants[i];
+    bool suits_largest = n_rows > variants[TILED_128X64].block_rows;
+    for (int i = 0; i < a.n_parts; i++)
+        suits_largest &= FORMAT_IS_COMMON(a.parts[i].format);
     for (int i : {TILED_128X128, TILED_128X64})
-        if ((i == TILED_128X64 || n_rows > variants[TILED_128X64].block_rows) &&
+        if ((i == TILED_128X64 || suits_largest) &&
             4 * variants[i].count_blocks(a, n_rows) >= 3U * n_sms)
             return variants[i];
     return variants[TILED_32X64];

@@ -57,6 +57,7 @@ template <enum format F, int PANELS, int ROW_TILES> struct SegmentSums {
     /* What a lane needs of one panel's slice. The scales stay packed, as panel.cuh has them. */
     struct Decoded {
         uint32_t quads[LANE_QUADS], scales[2], mins[2];
+        float factor;
 
         MEMBER int group_scale(int group, int output) const
         {
@@ -70,13 +71,38 @@ template <enum format F, int PANELS, int ROW_TILES> struct SegmentSums {
         return f16_to_float((uint16_t)(pair >> output / 2 * 16));
     }
 
+    DEVICE float scale_of(uint32_t pair, int output, int group = 0, float factor = 1)
+    {
+        return decode_scale(F, (uint16_t)(pair >> output / 2 * 16), group % 2, factor);
+    }
+
+    /* Loads a slice's group scales of four bits, and widens them to bytes. */
+    DEVICE void load_narrow_scales(const uint8_t *from, uint32_t out[2])
+    {
+        uint32_t both = format_shape(F).group == QUAD_STRIDE
+                            ? *reinterpret_cast<const uint32_t *>(from)
+                            : *reinterpret_cast<const uint16_t *>(from);
+        uint32_t upper = both & 15 * EACH_BYTE, lower = both >> 4 & 15 * EACH_BYTE;
+        UNROLL
+        for (int i = 0; i < 2; i++) {
+            out[i] = __byte_perm(upper, lower, 0x5140 + 0x2222 * i);
+            out[i] = format_codebook(F).width ? 2 * out[i] + EACH_BYTE : out[i];
+        }
+    }
+
     DEVICE Decoded decode(const WeightSlice &slice)
     {
         block_shape shape = format_shape(F);
         unsigned lane = lane_id(), row = lane / QUAD_LANES;
         Decoded w = {};
+        LoadedCodes codes =
+            format_is_nibble(F) ? load_codes({F, slice.start(), lane}) : LoadedCodes{};
         UNROLL
         for (unsigned quad = 0; quad < LANE_QUADS; quad++) {
+            if (format_is_nibble(F)) {
+                w.quads[quad] = nibble_quad(F, codes, lane, quad);
+                continue;
+            }
             /* The compiler merges the repeats of each load. */
             w.quads[quad] = unpack_quad(F, quad, [&](unsigned width, unsigned word) {
                 uint32_t adjacent[4];
@@ -84,13 +110,16 @@ template <enum format F, int PANELS, int ROW_TILES> struct SegmentSums {
                 return adjacent[word % 4];
             });
         }
-        int n_groups = SLICE_COLUMNS / shape.group;
-        if (shape.group < shape.block)
-            load_words(slice.group_scales(row, 0), n_groups / 2, w.scales);
+        int n_blocks = SLICE_COLUMNS / shape.block;
+        if (n_blocks > 0)
+            load_words(slice.scales(row, 0), n_blocks, w.scales);
+        else if (format_group_bits(F) == 4)
+            load_narrow_scales(slice.group_scales(row, 0), w.scales);
         else
-            load_words(slice.scales(row, 0), n_groups, w.scales);
-        if (shape.group == shape.block && shape.has_min)
-            load_words(slice.mins(row, 0), n_groups, w.mins);
+            load_words(slice.group_scales(row, 0), SLICE_COLUMNS / shape.group / 2, w.scales);
+        if (n_blocks > 0 && shape.has_min)
+            load_words(slice.mins(row, 0), n_blocks, w.mins);
+        w.factor = slice.load_factor();
         return w;
     }
 
@@ -125,7 +154,7 @@ template <enum format F, int PANELS, int ROW_TILES> struct SegmentSums {
     MEMBER void add_slice(const Operands &at, unsigned slice, int n_rows, unsigned input_lane)
     {
         block_shape shape = format_shape(F);
-        bool has_groups = shape.group < shape.block;
+        bool has_groups = shape.block == SEGMENT_COLUMNS;
         Decoded w[PANELS];
         UNROLL
         for (int p = 0; p < PANELS; p++)
@@ -139,9 +168,10 @@ template <enum format F, int PANELS, int ROW_TILES> struct SegmentSums {
             uint4 quads = *in.quads(input_lane);
             UNROLL
             for (int group = 0; group < SLICE_COLUMNS / shape.group; group++) {
-                float2 scales = has_groups ? float2{} : lane_rows(in.scales(group));
+                int block = group * shape.group / shape.block;
+                float2 scales = has_groups ? float2{} : lane_rows(in.scales(block));
                 float2 scaled_sums =
-                    has_groups || !shape.has_min ? float2{} : lane_rows(in.scaled_sums(group));
+                    has_groups || !shape.has_min ? float2{} : lane_rows(in.scaled_sums(block));
                 UNROLL
                 for (int p = 0; p < PANELS; p++) {
                     int origin = has_groups ? 0 : INTEGER_ORIGIN;
@@ -155,20 +185,34 @@ template <enum format F, int PANELS, int ROW_TILES> struct SegmentSums {
                         }
                         float &sum = sums[p][t][i];
                         sum = dot_add_block(sum, __uint_as_float(dot[i]) - __uint_as_float(origin),
-                                            half_of(w[p].scales[group], i), row_of(scales, i));
+                                            scale_of(w[p].scales[block], i, group, w[p].factor),
+                                            row_of(scales, i));
                         if (shape.has_min)
                             sum = dot_subtract_min(sum, row_of(scaled_sums, i),
-                                                   half_of(w[p].mins[group], i));
+                                                   half_of(w[p].mins[block], i));
                     }
                 }
             }
         }
     }
 
+    /* Adds N slices, of which a common format unrolls AHEAD at a time. */
+    template <int N, int AHEAD = N>
+    MEMBER void add_slices(const Operands &at, unsigned first, int n_rows, unsigned input_lane)
+    {
+        constexpr int STEP = FORMAT_IS_COMMON(F) ? AHEAD : 1;
+        UNROLL_NEVER
+        for (int slice = 0; slice < N; slice += STEP) {
+            UNROLL
+            for (int i = 0; i < STEP; i++)
+                add_slice(at, first + slice + i, n_rows, input_lane);
+        }
+    }
+
     /*
      * A block's group mins as the A operand of an f16 mma, whose B is the input's sums of 16
      * columns. Those sums overflow a byte. Every product and partial sum is an integer below 2^22,
-     * so the mma is exact. A lane takes the two groups of slice l % 4, each for both of its halves.
+     * so the mma is exact. A lane takes the groups of slice l % 4; one of 32 columns counts twice.
      */
     DEVICE void load_group_mins(uint32_t a[4], const Operands &at, int panel)
     {
@@ -176,15 +220,20 @@ template <enum format F, int PANELS, int ROW_TILES> struct SegmentSums {
         uint32_t bytes = *reinterpret_cast<const uint32_t *>(
             weights(at, panel, lane_id() % QUAD_LANES).group_mins(lane_id() / QUAD_LANES, 0));
         UNROLL
-        for (int i = 0; i < 4; i++) /* A byte in the mantissa of 1024 is added to it. */
-            a[i] = fma_f16x2(__byte_perm(bytes, PLUS_1024, 0x5050 + 0x101 * i), ONES, MINUS_1024);
+        for (int i = 0; i < 4; i++) { /* A byte in the mantissa of 1024 is added to it. */
+            uint32_t pair = format_group_bits(F) == 4
+                                ? __byte_perm(bytes >> i % 2 * 4 & 15 * EACH_BYTE, PLUS_1024,
+                                              0x5150 + 0x202 * (i / 2))
+                                : __byte_perm(bytes, PLUS_1024, 0x5050 + 0x101 * i);
+            a[i] = fma_f16x2(pair, ONES, MINUS_1024);
+        }
     }
 
     /* Completes `sums`, after the segment's last slice. */
     MEMBER void finish(const Operands &at)
     {
         block_shape shape = format_shape(F);
-        if (shape.group == shape.block)
+        if (shape.block < SEGMENT_COLUMNS)
             return;
         UNROLL
         for (int p = 0; p < PANELS; p++) {
@@ -207,7 +256,7 @@ template <enum format F, int PANELS, int ROW_TILES> struct SegmentSums {
                 UNROLL
                 for (int i = 0; i < LANE_OUTPUTS; i++) {
                     float input_scale = row_of(input_scales, i), &sum = sums[p][t][i];
-                    sum = dot_add_block(0, (float)dots[p][t][i], half_of(scales, i), input_scale);
+                    sum = dot_add_block(0, (float)dots[p][t][i], scale_of(scales, i), input_scale);
                     if (shape.has_min)
                         sum = dot_subtract_min(sum, min_dots[i] * input_scale, half_of(mins, i));
                 }

@@ -33,6 +33,8 @@ DEVICE int code_at(enum format format, const uint8_t *block, int i)
         return block[2 + i] ^ 0x80;
     case FORMAT_Q4_0:
         return nibble_at(block + 2, 16, i);
+    case FORMAT_Q4_1:
+        return nibble_at(block + 4, 16, i);
     case FORMAT_Q5_0:
         return nibble_at(block + 6, 16, i) | (block[2 + i / 8] >> i % 8 & 1) << 4;
     case FORMAT_Q5_1:
@@ -51,7 +53,7 @@ DEVICE Scales scales_at(enum format format, const uint8_t *block, int i)
 {
     if (format == FORMAT_Q6_K)
         return {half_at(block + 208), 0, (int8_t)block[192 + i / 16], 1};
-    if (format == FORMAT_Q5_1)
+    if (format == FORMAT_Q4_1 || format == FORMAT_Q5_1)
         return {half_at(block), (uint16_t)(half_at(block + 2) ^ 0x8000), 1, 1};
     if (format != FORMAT_Q4_K && format != FORMAT_Q5_K)
         return {half_at(block), 0, 1, 1};
@@ -87,7 +89,8 @@ DEVICE float value_at(const Run &run, int i)
         return reinterpret_cast<const float *>(run.bytes)[i];
     if (!format_is_quantised(run.format))
         return half_to_float(half_at(run.bytes + 2 * i), run.format == FORMAT_F16);
-    return value_of(scales_at(run.format, run.bytes, run.first + i),
+    Scales scales = scales_at(run.format, run.bytes, run.first + i);
+    return value_of(scales, f16_to_float(scales.scale),
                     (int8_t)decode_quad(run.format, code_at(run.format, run.bytes, run.first + i)));
 }
 
@@ -111,6 +114,15 @@ DEVICE int encode(enum format format, float scale, float value)
     return format == FORMAT_Q8_0 ? (int)roundf(scaled) + 128 : min(15, (int)(scaled + 8.5F));
 }
 
+/* The inverse of load_group_value(). The upper row's value must be stored first. */
+DEVICE void store_group_value(enum format format, uint8_t *both, unsigned half, int value)
+{
+    if (format_group_bits(format) == 4)
+        *both = (uint8_t)(half ? *both | value << 4 : value);
+    else
+        both[half] = (uint8_t)value;
+}
+
 /* Stores the scales of the block or group that starts at `column` of a slice, if any does. */
 DEVICE void store_scales(const WeightSlice &to, unsigned row, unsigned column, Scales scales)
 {
@@ -122,11 +134,22 @@ DEVICE void store_scales(const WeightSlice &to, unsigned row, unsigned column, S
         if (shape.has_min)
             to.mins(upper, block)[half] = scales.min;
     }
-    if (shape.group < shape.block && column % shape.group == 0) {
-        to.group_scales(upper, group)[half] = (int8_t)scales.group_scale;
+    if (shape.block == SEGMENT_COLUMNS && column % shape.group == 0) {
+        store_group_value(to.format, to.group_scales(upper, group), half, scales.group_scale);
         if (shape.has_min)
-            to.group_mins(upper, group)[half] = (uint8_t)scales.group_min;
+            store_group_value(to.format, to.group_mins(upper, group), half, scales.group_min);
     }
+}
+
+/* Where this lane's quad is in its panel and its slice. */
+struct QuadPlace {
+    int row, column;
+};
+
+DEVICE QuadPlace place_of(unsigned quad)
+{
+    return {(int)(quad / ROW_QUADS * HALF_PANEL + lane_id() / QUAD_LANES),
+            (int)(quad % ROW_QUADS * QUAD_STRIDE + lane_id() % QUAD_LANES * 4)};
 }
 
 /* The grid is (slices, panel). Each thread writes the quads that one lane of a matmul will read. */
@@ -143,9 +166,8 @@ static __global__ void pack_panels(Source source, device_matrix m)
 
     UNROLL_NEVER
     for (unsigned quad = 0; quad < LANE_QUADS; quad++) {
-        int panel_row = quad / ROW_QUADS * HALF_PANEL + lane_id() / QUAD_LANES;
+        int panel_row = place_of(quad).row, column = place_of(quad).column;
         int row = blockIdx.y * PANEL_ROWS + panel_row;
-        int column = quad % ROW_QUADS * QUAD_STRIDE + lane_id() % QUAD_LANES * 4;
         auto run_from = [&](int at) {
             return row < m.n_rows ? run_at(source, row, first + at) : Run{};
         };
@@ -177,6 +199,57 @@ static __global__ void pack_panels(Source source, device_matrix m)
     }
 }
 
+DEVICE Scales nibble_scales(const Run &run)
+{
+    block_shape shape = format_shape(run.format);
+    unsigned group = run.first / shape.group;
+    return {nibble_scale(run.format, run.bytes),
+            shape.has_min ? nibble_min(run.bytes) : uint16_t{0},
+            nibble_group_scale(run.format, run.bytes, group),
+            shape.has_min ? nibble_group_min(run.bytes, group) : 0};
+}
+
+/* pack_panels() for the nibble formats, which are only ever copied. */
+static __global__ void pack_nibbles(Source source, device_matrix m, float factor)
+{
+    int first = (int)(blockIdx.x * blockDim.x + threadIdx.x) / WARP * SLICE_COLUMNS;
+    if (first >= m.stride)
+        return;
+    codebook book = format_codebook(m.format);
+    WeightSlice slice = slice_at(m, blockIdx.y, first);
+    uint32_t words[4] = {}, high_bits = 0;
+    uint64_t low_bytes = 0;
+
+    UNROLL_NEVER
+    for (unsigned quad = 0; quad < LANE_QUADS; quad++) {
+        QuadPlace place = place_of(quad);
+        int row = blockIdx.y * PANEL_ROWS + place.row;
+        Run run = row < m.n_rows ? run_at(source, row, first + place.column) : Run{};
+        store_scales(slice, place.row, place.column, run.n > 0 ? nibble_scales(run) : Scales{});
+        if (run.n <= 0)
+            continue;
+        uint32_t octet = nibble_octet(m.format, run.bytes, run.first / OCTET);
+        uint32_t codes = octet >> run.first % OCTET * 4 & 0xffff;
+        nibble_store_octet(m.format, words, quad / 2, codes << quad % 2 * 16);
+        unsigned index = book.width ? nibble_index(m.format, run.bytes, run.first / book.width) : 0;
+        low_bytes |= (uint64_t)(index & 255) << 8 * quad;
+        high_bits |= index >> 8 << book.high_bits * quad;
+    }
+
+    LaneCodes to = {m.format, slice.start(), (unsigned)lane_id()};
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        if (i < format_shape(m.format).bits)
+            *to.word(i) = words[i];
+    if (book.width && to.lane % to.record_lanes() == 0) {
+        *to.low_bytes() = {(uint32_t)low_bytes, (uint32_t)(low_bytes >> 32)};
+        for (int i = 0; i < book.high_bits; i++)
+            to.high_bits()[i] = (uint8_t)(high_bits >> 8 * i);
+    }
+    if (m.format == FORMAT_NVFP4 && to.lane == 0)
+        *slice.factor() = factor;
+}
+
 static __global__ void pack_floats(Source source, device_matrix m)
 {
     size_t start = ((size_t)blockIdx.x * blockDim.x + threadIdx.x) * FLOATS_PER_THREAD;
@@ -191,8 +264,8 @@ static __global__ void pack_floats(Source source, device_matrix m)
     }
 }
 
-cudaError_t kernel_pack(const void *rows, enum format format, int n_columns, device_matrix matrix,
-                        cudaStream_t stream)
+cudaError_t kernel_pack(const void *rows, enum format format, int n_columns, float factor,
+                        device_matrix matrix, cudaStream_t stream)
 {
     Source source = {static_cast<const uint8_t *>(rows), format, n_columns,
                      format_row_bytes(format, n_columns)};
@@ -203,5 +276,7 @@ cudaError_t kernel_pack(const void *rows, enum format format, int n_columns, dev
             PACK_THREADS, 0, stream, source, matrix);
     dim3 grid(blocks_for(matrix.stride / SLICE_COLUMNS, PACK_THREADS / WARP),
               blocks_for(matrix.n_rows, PANEL_ROWS));
+    if (format_is_nibble(format))
+        return launch(pack_nibbles, grid, PACK_THREADS, 0, stream, source, matrix, factor);
     return launch(pack_panels, grid, PACK_THREADS, 0, stream, source, matrix);
 }

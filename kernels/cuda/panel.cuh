@@ -11,12 +11,13 @@
  *   trailer                f16 scales [row % 8][row / 8]; any mins likewise, and then
  *                          the groups' mins in bytes, [row % 8][group][row / 8]
  *
- * All of this follows from format_shape(). A new format needs its shape, its place in pack.cu and
- * in with_quantised(), and, unless a code stands for `code - zero`, a case in decode_quad().
+ * Where format_group_bits() is 4, the values of a group's two rows share a byte. An nvfp4 slice
+ * ends with its matrix's f32 factor. The nibble formats lay out their codes as nibble.cuh
+ * describes.
  */
 #pragma once
 
-#include "kernels/cuda/common.cuh"
+#include "kernels/cuda/nibble.cuh"
 
 constexpr unsigned HALF_PANEL = PANEL_ROWS / 2, QUAD_LANES = WARP / HALF_PANEL;
 constexpr unsigned QUAD_STRIDE = 4 * QUAD_LANES; /* columns between two quads of a lane */
@@ -36,6 +37,8 @@ template <typename Body> DEVICE void with_quantised(enum format format, Body bod
         return body(Format<FORMAT_Q8_0>{});
     case FORMAT_Q4_0:
         return body(Format<FORMAT_Q4_0>{});
+    case FORMAT_Q4_1:
+        return body(Format<FORMAT_Q4_1>{});
     case FORMAT_Q5_0:
         return body(Format<FORMAT_Q5_0>{});
     case FORMAT_Q5_1:
@@ -44,6 +47,11 @@ template <typename Body> DEVICE void with_quantised(enum format format, Body bod
         return body(Format<FORMAT_Q4_K>{});
     case FORMAT_Q5_K:
         return body(Format<FORMAT_Q5_K>{});
+#define CASE(name)      \
+    case FORMAT_##name: \
+        return body(Format<FORMAT_##name>{});
+        NIBBLE_FORMATS(CASE)
+#undef CASE
     default:
         return body(Format<FORMAT_Q6_K>{});
     }
@@ -109,6 +117,16 @@ struct WeightSlice {
                word % 4;
     }
 
+    MEMBER float *factor() const
+    {
+        return reinterpret_cast<float *>(start() + layout_weight_tile(format).slice) - 1;
+    }
+
+    MEMBER float load_factor() const
+    {
+        return format == FORMAT_NVFP4 ? *factor() : 1;
+    }
+
     /* Each of these points to the values of rows `row` and `row` + 8, for `row` < 8. */
 
     MEMBER uint16_t *scales(unsigned row, unsigned block, bool mins = false) const
@@ -124,17 +142,18 @@ struct WeightSlice {
         return scales(row, block, true);
     }
 
-    MEMBER int8_t *group_scales(unsigned row, unsigned group) const
+    MEMBER uint8_t *group_scales(unsigned row, unsigned group) const
     {
-        return reinterpret_cast<int8_t *>(start() + layout_weight_tile(format).codes) +
-               2 * (row * (SLICE_COLUMNS / format_shape(format).group) + group);
+        return start() + layout_weight_tile(format).codes +
+               format_group_bits(format) / 4 *
+                   (row * (SLICE_COLUMNS / format_shape(format).group) + group);
     }
 
     MEMBER uint8_t *group_mins(unsigned row, unsigned group) const
     {
         unsigned n_groups = SLICE_COLUMNS / format_shape(format).group;
         return trailer() + 2 * PANEL_ROWS * sizeof(uint16_t) +
-               2 * ((row * SEGMENT_SLICES + index) * n_groups + group);
+               format_group_bits(format) / 4 * ((row * SEGMENT_SLICES + index) * n_groups + group);
     }
 };
 
@@ -152,11 +171,17 @@ struct Scales {
     int group_scale, group_min;
 };
 
-/* The bits of quant_decode(). Both products are exact, so an FMA changes nothing. */
-DEVICE float value_of(Scales scales, int decoded)
+/* The bits of quant_decode(). `scale` is that of decode_scale(). */
+DEVICE float value_of(Scales scales, float scale, int decoded)
 {
-    return f16_to_float(scales.scale) * (float)scales.group_scale * (float)decoded -
+    return __fmul_rn(scale * (float)scales.group_scale, (float)decoded) -
            f16_to_float(scales.min) * (float)scales.group_min;
+}
+
+/* Of the scales or mins of a group's upper and lower row, the one of row `half`. */
+DEVICE int load_group_value(enum format format, const uint8_t *both, unsigned half)
+{
+    return format_group_bits(format) == 4 ? *both >> 4 * half & 15 : (int8_t)both[half];
 }
 
 /* One weight, exactly, for an embedding lookup. */
@@ -170,14 +195,24 @@ DEVICE float matrix_at(const device_matrix &m, unsigned row, unsigned column)
     WeightSlice slice = slice_at(m, row / PANEL_ROWS, column);
     unsigned upper = row % HALF_PANEL, half = row % PANEL_ROWS / HALF_PANEL;
     unsigned at = column % SLICE_COLUMNS, block = at / shape.block, group = at / shape.group;
-    bool has_groups = shape.group < shape.block;
-    Scales scales = {slice.scales(upper, block)[half],
-                     shape.has_min ? slice.mins(upper, block)[half] : uint16_t{0},
-                     has_groups ? slice.group_scales(upper, group)[half] : 1,
-                     has_groups && shape.has_min ? slice.group_mins(upper, group)[half] : 1};
+    bool has_groups = shape.block == SEGMENT_COLUMNS;
+    Scales scales = {
+        slice.scales(upper, block)[half],
+        shape.has_min ? slice.mins(upper, block)[half] : uint16_t{0},
+        has_groups
+            ? quant_group_scale(m.format,
+                                load_group_value(m.format, slice.group_scales(upper, group), half))
+            : 1,
+        has_groups && shape.has_min
+            ? load_group_value(m.format, slice.group_mins(upper, group), half)
+            : 1};
     unsigned lane = upper * QUAD_LANES + at % QUAD_STRIDE / 4;
+    unsigned index = half * ROW_QUADS + at / QUAD_STRIDE;
+    auto load = [&](unsigned width, unsigned word) { return *slice.word(lane, width, word); };
     uint32_t quad =
-        unpack_quad(m.format, half * ROW_QUADS + at / QUAD_STRIDE,
-                    [&](unsigned width, unsigned word) { return *slice.word(lane, width, word); });
-    return value_of(scales, (int8_t)(quad >> at % 4 * 8));
+        format_is_nibble(m.format)
+            ? nibble_quad(m.format, load_codes({m.format, slice.start(), lane}), lane, index)
+            : unpack_quad(m.format, index, load);
+    float scale = decode_scale(m.format, scales.scale, group % 2, slice.load_factor());
+    return value_of(scales, scale, (int8_t)(quad >> at % 4 * 8));
 }

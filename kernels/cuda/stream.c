@@ -48,11 +48,9 @@ static int grouped_matmul(const struct stream *stream, const struct grouped_args
 /* For a profile, which times each format by itself. */
 static const char *matmul_name(const struct matmul_args *args, int n_rows)
 {
-    static const char *const names[N_FORMATS] = {
-        [FORMAT_Q8_0] = "matmul q8_0", [FORMAT_Q4_0] = "matmul q4_0", [FORMAT_Q5_0] = "matmul q5_0",
-        [FORMAT_Q5_1] = "matmul q5_1", [FORMAT_Q4_K] = "matmul q4_k", [FORMAT_Q5_K] = "matmul q5_k",
-        [FORMAT_Q6_K] = "matmul q6_k",
-    };
+#define ENTRY(id, name) [FORMAT_##id] = "matmul " name,
+    static const char *const names[N_FORMATS] = {FORMAT_NAMES(ENTRY)};
+#undef ENTRY
     enum format format = args->parts[0].format;
     if (!format_is_quantised(format))
         return suits_gemv(args, n_rows) ? "gemv" : "gemm";

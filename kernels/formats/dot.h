@@ -7,6 +7,7 @@
  *      summed in any order. So is the dot product of its groups' mins with the activations.
  *   3. The row is cut into segments of SEGMENT_COLUMNS. A segment's sum starts at 0, and takes each
  *      block in column order: dot_add_block(), and then dot_subtract_min() if the format has mins.
+ *      In nvfp4, each half of a block has a float scale of its own, and is added by itself.
  *   4. The total starts at 0, and the segments' sums are added to it in column order.
  *   5. A bias is added to the total, and a residual after that.
  *

@@ -26,8 +26,23 @@ enum format {
     FORMAT_Q4_K,
     FORMAT_Q5_K,
     FORMAT_Q6_K,
+    FORMAT_Q4_1,
+    /* The formats of nibble.h. */
+    FORMAT_Q2_K,
+    FORMAT_Q3_K,
+    FORMAT_IQ4_NL,
+    FORMAT_MXFP4,
+    FORMAT_NVFP4,
+    FORMAT_IQ4_XS,
+    FORMAT_IQ3_S,
+    FORMAT_IQ3_XXS,
+    FORMAT_IQ2_S,
+    FORMAT_IQ2_XS,
+    FORMAT_IQ2_XXS,
+    FORMAT_IQ1_M,
+    FORMAT_IQ1_S,
 };
-enum { N_FORMATS = FORMAT_Q6_K + 1 };
+enum { N_FORMATS = FORMAT_IQ1_S + 1 };
 
 /* --weights: the format that matrices are quantised to at load. See op_matrix_format(). */
 enum weights { WEIGHTS_NATIVE, WEIGHTS_Q8_0, WEIGHTS_Q4_0 };
@@ -93,6 +108,11 @@ static inline uint16_t f16_saturate(float value)
 HOST_DEVICE bool format_is_quantised(enum format format)
 {
     return format >= FORMAT_Q8_0;
+}
+
+HOST_DEVICE bool format_is_nibble(enum format format)
+{
+    return format >= FORMAT_Q2_K;
 }
 
 /* The size of one value of a float format. */

@@ -1,6 +1,11 @@
 #include "kernels/formats/quant.h"
 
 #include "common/base/macros.h"
+#include "kernels/formats/nibble.h"
+
+const uint32_t codebooks[] = {
+#include "kernels/formats/codebooks.inc"
+};
 
 /* Each format's block, as ggml lays it out. f16 fields are little-endian and unaligned. */
 
@@ -10,6 +15,10 @@ struct q8_0 {
 
 struct q4_0 {
     uint8_t scale[2], low[16];
+};
+
+struct q4_1 {
+    uint8_t scale[2], offset[2], low[16];
 };
 
 struct q5_0 {
@@ -40,8 +49,9 @@ struct q6_k {
 
 const char *format_name(enum format format)
 {
-    static const char *const names[N_FORMATS] = {"f32",  "f16",  "bf16", "q8_0", "q4_0",
-                                                 "q5_0", "q5_1", "q4_k", "q5_k", "q6_k"};
+#define ENTRY(id, name) [FORMAT_##id] = (name),
+    static const char *const names[N_FORMATS] = {FORMAT_NAMES(ENTRY)};
+#undef ENTRY
     return names[format];
 }
 
@@ -102,19 +112,47 @@ static void start_block(struct quant_block *block, uint16_t scale)
 {
     block->scale = scale;
     block->min = 0;
+    block->factor = 1;
     block->scales[0] = 1;
     block->mins[0] = 1;
+}
+
+static void unpack_nibbles(enum format format, const uint8_t *block, struct quant_block *out)
+{
+    struct block_shape shape = format_shape(format);
+    struct codebook codebook = format_codebook(format);
+    out->scale = nibble_scale(format, block);
+    out->min = shape.has_min ? nibble_min(block) : 0;
+    for (int i = 0; i < shape.block / shape.group; i++) {
+        out->scales[i] = (int8_t)quant_group_scale(format, nibble_group_scale(format, block, i));
+        out->mins[i] = shape.has_min ? nibble_group_min(block, i) : 0;
+    }
+    for (int first = 0; first < shape.block; first += OCTET) {
+        uint32_t octet = nibble_octet(format, block, first / OCTET);
+        for (int i = 0; codebook.width && i < OCTET; i += codebook.width) {
+            unsigned index = nibble_index(format, block, (first + i) / codebook.width);
+            octet |= codebooks[codebook.first + index] << 4 * i;
+        }
+        for (int i = 0; i < OCTET; i++)
+            out->codes[first + i] = octet >> 4 * i & 15;
+    }
 }
 
 void quant_unpack(enum format format, const void *bytes, struct quant_block *out)
 {
     start_block(out, read_half(bytes));
-    if (format == FORMAT_Q8_0) {
+    if (format_is_nibble(format)) {
+        unpack_nibbles(format, bytes, out);
+    } else if (format == FORMAT_Q8_0) {
         memcpy(out->codes, ((const struct q8_0 *)bytes)->codes, Q8_BLOCK);
         for (int i = 0; i < Q8_BLOCK; i++)
             out->codes[i] ^= 0x80;
     } else if (format == FORMAT_Q4_0) {
         read_nibbles(((const struct q4_0 *)bytes)->low, 16, 32, out->codes);
+    } else if (format == FORMAT_Q4_1) {
+        const struct q4_1 *in = bytes;
+        out->min = read_half(in->offset) ^ 0x8000;
+        read_nibbles(in->low, 16, 32, out->codes);
     } else if (format == FORMAT_Q5_0) {
         const struct q5_0 *in = bytes;
         read_five_bits(in->low, in->high, out->codes);
@@ -140,14 +178,28 @@ void quant_unpack(enum format format, const void *bytes, struct quant_block *out
     }
 }
 
+float quant_scale(enum format format, const struct quant_block *block, int group)
+{
+    if (format == FORMAT_NVFP4)
+        return f16_to_f32(nvfp4_as_f16(block->scale >> 8 * group)) * NVFP4_FROM_F16 * block->factor;
+    return format == FORMAT_MXFP4 ? bf16_to_f32(block->scale)
+                                  : f16_to_f32(block->scale) * format_unit(format);
+}
+
 void quant_decode(enum format format, const struct quant_block *block, int n, float *out)
 {
     struct block_shape shape = format_shape(format);
+    struct levels levels = format_levels(format);
+    int8_t table[16];
+    memcpy(table, (uint64_t[]){levels.low, levels.high}, sizeof table);
+    bool looks_up = format_is_nibble(format);
     for (int group = 0, i = 0; i < n; group++) {
-        float scale = f16_to_f32(block->scale) * (float)block->scales[group];
+        float scale = quant_scale(format, block, group) * (float)block->scales[group];
         float min = shape.has_min ? f16_to_f32(block->min) * (float)block->mins[group] : 0;
         for (int end = MIN(n, i + shape.group); i < end; i++)
-            out[i] = scale * (float)(block->codes[i] - shape.zero) - min;
+            out[i] =
+                scale * (float)(looks_up ? table[block->codes[i]] : block->codes[i] - shape.zero) -
+                min;
     }
 }
 

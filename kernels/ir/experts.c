@@ -48,7 +48,8 @@ static bool is_valid(const struct experts *experts, struct place place)
             return false;
     if (stored->biases && !has_shape(stored->biases, experts->n_experts, place.n_stored_outputs))
         return false;
-    return !experts->transposed || !format_is_quantised(format);
+    return !experts->transposed ||
+           (!format_is_quantised(format) && stored->matrices[0]->encoding == ENCODING_PLAIN);
 }
 
 bool experts_are_valid(const struct experts *experts)
@@ -98,7 +99,6 @@ struct tensor experts_matrix(const struct experts *experts, enum projection proj
 {
     struct place place = place_of(experts, projection);
     struct tensor stored = stored_matrix(place, expert), copy = experts_shape(experts, projection);
-    size_t row_bytes = tensor_row_bytes(&copy);
     if (experts->transposed && copy.format == FORMAT_F32)
         transpose(&stored, place, copy.n_rows, sizeof(float), scratch);
     else if (experts->transposed)
@@ -106,9 +106,7 @@ struct tensor experts_matrix(const struct experts *experts, enum projection proj
     else if (place.step == 1)
         return tensor_slice_rows(&stored, place.first, copy.n_rows);
     else
-        for (int row = 0; row < copy.n_rows; row++)
-            memcpy((char *)scratch + row * row_bytes,
-                   tensor_row(&stored, place.first + row * place.step), row_bytes);
+        return tensor_copy_rows(&stored, place.first, place.step, copy.n_rows, scratch);
     copy.data = scratch;
     return copy;
 }

@@ -128,8 +128,11 @@ uint64_t program_file_bytes(const struct program *program)
 {
     CLEANUP(freep) const struct tensor **tensors = program_tensors(program);
     uint64_t bytes = 0;
-    for (int i = 0; tensors[i]; i++)
-        bytes += tensors[i]->n_rows * tensor_row_bytes(tensors[i]);
+    for (int i = 0; tensors[i]; i++) {
+        size_t scales;
+        tensor_stored_scales(tensors[i], 0, tensors[i]->n_rows, &scales);
+        bytes += tensors[i]->n_rows * tensor_stored_row_bytes(tensors[i]) + scales;
+    }
     return bytes;
 }
 

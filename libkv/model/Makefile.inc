@@ -42,6 +42,7 @@ libkv_libkv_la_SOURCES += $(MODEL_FAMILIES) \
 	libkv/model/load/gguf_tensors.c libkv/model/load/gguf_tensors.h \
 	libkv/model/load/keys.c libkv/model/load/keys.h \
 	libkv/model/load/safetensors.c libkv/model/load/safetensors.h \
+	libkv/model/load/scaled.c libkv/model/load/scaled.h \
 	libkv/model/load/shape.h
 
 # family.c includes the table, as a line FAMILY(NAME) for each row.

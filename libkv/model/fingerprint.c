@@ -20,19 +20,29 @@ struct checksum fingerprint_tokenizer(const struct tokenizer *tokenizer)
     return checksum_extend((struct checksum){0}, all.data, all.size);
 }
 
+static struct checksum add_stored_rows(struct checksum sum, const struct tensor *tensor, int first,
+                                       int n)
+{
+    size_t size;
+    const void *scales = tensor_stored_scales(tensor, first, n, &size);
+    sum =
+        checksum_extend(sum, tensor_stored_row(tensor, first), n * tensor_stored_row_bytes(tensor));
+    return scales ? checksum_extend(sum, scales, size) : sum;
+}
+
 static struct checksum add_tensor(struct checksum sum, const struct tensor *tensor)
 {
     const int shape[] = {(int)tensor->format, tensor->n_rows, tensor->n_columns,
                          tensor->interleaved};
-    size_t row_bytes = tensor_row_bytes(tensor);
+    size_t row_bytes = tensor_stored_row_bytes(tensor);
     int band = (int)DIV_UP(BAND_BYTES, row_bytes);
     sum = EXTEND(sum, shape);
     for (int row = 0; row < tensor->n_rows; row += band) {
         int n = MIN(band, tensor->n_rows - row);
         for (int i = 0; tensor->row_map && i < n; i++)
-            sum = checksum_extend(sum, tensor_row(tensor, row + i), row_bytes);
+            sum = add_stored_rows(sum, tensor, tensor->row_map[row + i], 1);
         if (!tensor->row_map)
-            sum = checksum_extend(sum, tensor_stored_row(tensor, row), n * row_bytes);
+            sum = add_stored_rows(sum, tensor, row, n);
         tensor_release_rows(tensor, row, n);
     }
     return sum;

@@ -12,12 +12,14 @@
 #include <errno.h>
 #include <float.h>
 
+#include "kernels/formats/nibble.h"
 #include "libkv/selftest/comparison.h"
 #include "libkv/selftest/invariance.h"
 #include "libkv/selftest/same_bits.h"
 #include "libkv/selftest/test_model.h"
 
-/* Floats; bf16 that is quantised at load; all formats in one model; and one quantised format. */
+/* Floats; bf16 that is quantised at load; several formats in one model; and one quantised format.
+ */
 enum matrices { BF16, F16, Q8_0, Q4_0, MIXED, STORED, N_MATRICES };
 
 static const struct weight_case {
@@ -25,19 +27,24 @@ static const struct weight_case {
     enum format format;
     enum weights weights;
     const char *name; /* if not the format's */
-} weight_cases[] = {
-    {BF16, .format = FORMAT_BF16},
-    {F16, .format = FORMAT_F16},
-    {Q8_0, FORMAT_BF16, WEIGHTS_Q8_0, "q8_0"},
-    {Q4_0, FORMAT_BF16, WEIGHTS_Q4_0, "q4_0"},
-    {MIXED, FORMAT_BF16, WEIGHTS_NATIVE, "mixed"},
-    {STORED, .format = FORMAT_Q8_0},
-    {STORED, .format = FORMAT_Q4_0},
-    {STORED, .format = FORMAT_Q5_0},
-    {STORED, .format = FORMAT_Q5_1},
-    {STORED, .format = FORMAT_Q4_K},
-    {STORED, .format = FORMAT_Q5_K},
-    {STORED, .format = FORMAT_Q6_K},
+} weight_cases[] = {{BF16, .format = FORMAT_BF16},
+                    {F16, .format = FORMAT_F16},
+                    {Q8_0, FORMAT_BF16, WEIGHTS_Q8_0, "q8_0"},
+                    {Q4_0, FORMAT_BF16, WEIGHTS_Q4_0, "q4_0"},
+                    {MIXED, FORMAT_BF16, WEIGHTS_NATIVE, "mixed"},
+                    {MIXED, FORMAT_Q4_1, WEIGHTS_NATIVE, "mixed2"},
+                    {MIXED, FORMAT_IQ3_S, WEIGHTS_NATIVE, "mixed3"},
+                    {STORED, .format = FORMAT_Q8_0},
+                    {STORED, .format = FORMAT_Q4_0},
+                    {STORED, .format = FORMAT_Q5_0},
+                    {STORED, .format = FORMAT_Q5_1},
+                    {STORED, .format = FORMAT_Q4_K},
+                    {STORED, .format = FORMAT_Q5_K},
+                    {STORED, .format = FORMAT_Q6_K},
+                    {STORED, .format = FORMAT_Q4_1},
+#define CASE(name) {STORED, .format = FORMAT_##name},
+                    NIBBLE_FORMATS(CASE)
+#undef CASE
 };
 
 static const struct sampling samplings[] = {
@@ -210,7 +217,7 @@ static const struct test quick_tests[] = {
     {0},
 };
 
-#define ROW_FORMAT(number) "%-22s %-6s %10" number " %10" number "  %s\n"
+#define ROW_FORMAT(number) "%-22s %-7s %10" number " %10" number "  %s\n"
 
 /* Adds a case's row to the table, and its name to its error. Returns `result`. */
 static int report(const struct backend_class *class, const char *name, const char *format,

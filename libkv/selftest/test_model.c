@@ -4,6 +4,7 @@
 
 #include "common/base/alloc.h"
 #include "common/base/random.h"
+#include "libkv/selftest/random_block.h"
 #include "libkv/selftest/transformer.h"
 
 enum { MLP_WIDTH = 160, N_PADDING_TOKENS = 3 };
@@ -57,20 +58,12 @@ static void *make_floats(uint64_t seed, enum format format, int n, struct distri
 /* Random bits, except for each block's scale and min, which keep values within about `radius`. */
 static void *make_blocks(uint64_t seed, enum format format, size_t size, float radius)
 {
-    struct block_shape shape = format_shape(format);
-    float half_range = (float)(1 << (shape.bits - 1));
-    float usual_group_scale = format == FORMAT_Q6_K ? 74 : shape.group < shape.block ? 50 : 1;
-    size_t scale_offset = format == FORMAT_Q6_K ? shape.block_bytes - sizeof(uint16_t) : 0;
     uint8_t *data = xmalloc(size);
     for (size_t i = 0; i < size; i++)
         data[i] = (uint8_t)random_at(seed, i);
-    for (size_t at = 0; at < size; at += shape.block_bytes) {
-        float scale = (0.5F + (float)random_unit_at(seed, size + at)) * radius / half_range /
-                      usual_group_scale;
-        float min = (half_range - 0.5F) * scale;
-        uint16_t halves[] = {f16_from_f32(scale), f16_from_f32(format == FORMAT_Q5_1 ? -min : min)};
-        memcpy(data + at + scale_offset, halves, (1 + shape.has_min) * sizeof *halves);
-    }
+    for (size_t at = 0; at < size; at += format_shape(format).block_bytes)
+        random_block_scale(format, data + at,
+                           (0.5F + (float)random_unit_at(seed, size + at)) * radius);
     return data;
 }
 
@@ -89,7 +82,7 @@ static enum format format_of(const struct test_model *test_model, const char *na
         return format_is_quantised(test_model->format) ? FORMAT_BF16 : test_model->format;
     for (size_t i = 0; parts & TEST_MODEL_MIXED && i < ARRAY_SIZE(mixture); i++)
         if (strstr(name, mixture[i].name))
-            return mixture[i].format;
+            return mixture[i].format + MAX((int)test_model->format - FORMAT_Q8_0, 0);
     return test_model->format;
 }
 
@@ -105,7 +98,7 @@ const struct tensor *test_model_tensor(void *context, const char *name, int n_ro
                      : make_floats(seed, format, n_rows * n_columns, distribution);
     assert(test_model->n_tensors < (int)ARRAY_SIZE(test_model->tensors));
     struct tensor *tensor = &test_model->tensors[test_model->n_tensors++];
-    *tensor = (struct tensor){data, format, n_rows, n_columns, .mapped = false};
+    *tensor = random_block_tensor(data, format, n_rows, n_columns);
     return tensor;
 }
 

@@ -20,11 +20,15 @@ enum test_model_part {
      * logits are exact too, so that sampled tokens can be compared.
      */
     TEST_MODEL_EXACT = 1 << 5,
-    TEST_MODEL_MIXED = 1 << 6,  /* The matrices are in every quantised format, and in `format`. */
-    TEST_MODEL_EXTRAS = 1 << 7, /* See struct transformer_spec. */
+    TEST_MODEL_MIXED = 1 << 6,     /* The matrices are in several quantised formats: see below. */
+    TEST_MODEL_EXTRAS = 1 << 7,    /* See struct transformer_spec. */
     TEST_MODEL_RECURRENT = 1 << 8, /* Each layer starts with Gated DeltaNet. */
     TEST_MODEL_SINKS = 1 << 9,
 };
+
+/* A mixed model has this many formats: those from `format` on, or from q8_0 on if that is a float.
+ */
+enum { TEST_MODEL_MIXED_FORMATS = 7 };
 
 struct test_model_shape {
     unsigned parts;

@@ -8,6 +8,7 @@ import re
 import subprocess
 
 import jsonschema
+import numpy as np
 import pytest
 
 from support import expert_cases, gguf_files, schemas, sessions, tiny, window_cases
@@ -107,16 +108,22 @@ def test_masks_hold_beside_a_stream_without_one(serve, tmp_path):
         jsonschema.Draft202012Validator(schema).validate(json.loads(text))
 
 
-def test_a_gguf_file_of_every_format_stays_quantised_and_gives_refs_reply(serve, tmp_path):
+@pytest.mark.parametrize("first", range(0, len(gguf_files.QUANTISED), 7))
+def test_a_gguf_file_of_many_formats_stays_quantised_and_gives_refs_reply(serve, tmp_path, first):
+    kinds = gguf_files.QUANTISED[first : first + 7]
     changes = {"hidden_size": 256, "intermediate_size": 64, "num_hidden_layers": 1, "head_dim": 16}
+    if first:  # These need whole blocks of 256 in every matrix.
+        changes |= {"intermediate_size": 256, "head_dim": 64, "num_key_value_heads": 1}
     folder = tiny.write_model(tmp_path / "model", changes | {"tie_word_embeddings": True})
     keys, tensors = gguf_files.convert(folder)
     modules = ["ffn_gate", "ffn_up", "ffn_down", "attn_output", "attn_q", "attn_k"]
     names = [*(f"blk.0.{module}.weight" for module in modules), "token_embd.weight"]
-    for name, kind in zip(names, gguf_files.QUANTISED, strict=True):
+    for name, kind in zip(names, kinds, strict=True):
         shape = tensors[name][1]
         size = 1 if "attn_q" in name else 3  # Sharp attention magnifies any rounding tenfold.
         tensors[name] = gguf_files.random_blocks(name, kind, shape, size / shape[1] ** 0.5)
+        if kind == "NVFP4":
+            tensors[name.replace("weight", "scale")] = gguf_files.floats(np.float32([0.7]))
     path = gguf_files.write(tmp_path / "mixed.gguf", keys, tensors)
 
     flags = ["--kv-memory", "1M", "--step-tokens", 40]
@@ -127,7 +134,9 @@ def test_a_gguf_file_of_every_format_stays_quantised_and_gives_refs_reply(serve,
     assert sum(assert_agree(*pair, 0.06) for pair in zip(results, expected, strict=True)) > 12
     sessions.stop(daemon)
     matmuls = set(re.findall(r"profile: matmul (\w+) ", daemon.log()))
-    assert matmuls == {"mixed", "q5_0", "q5_1", "q6_k"}
+    alone = {kinds[i].lower() for i in (2, 3, 6)}
+    assert alone <= matmuls <= {"mixed", *map(str.lower, kinds)}
+    assert first or matmuls == {"mixed", *alone}
 
 
 def test_prefix_hits_and_preemption(serve, tmp_path):
@@ -177,8 +186,7 @@ def test_quantised_weights_give_the_same_bits_under_any_load(serve, tmp_path, cl
         keys, tensors = gguf_files.convert(tiny.write_stammerer(tmp_path / "model", changes))
         for name, (_, shape, _) in tensors.items():
             if name.startswith("blk.") and len(shape) == 2:
-                kinds = gguf_files.QUANTISED
-                kind = kinds[-1 if "attn_v" in name else -3 if shape[1] == 256 else 0]
+                kind = "Q6_K" if "attn_v" in name else "Q4_K" if shape[1] == 256 else "Q8_0"
                 tensors[name] = gguf_files.random_blocks(name, kind, shape, 1 / shape[1] ** 0.5)
         flags = ["--model", gguf_files.write(tmp_path / "model.gguf", keys, tensors)]
     asks = [

@@ -23,6 +23,7 @@ SOURCES = [
     "common/base/machine.c",
     "common/base/units.c",
     "common/base/utf8.c",
+    "libkv/selftest/random_block.c",
     "libkv/selftest/transformer.c",
     "tests/isa/others.c",
     "tests/support/random_model.c",

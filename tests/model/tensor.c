@@ -1,12 +1,13 @@
 /*
- * Prints a tensor of a GGUF file as floats: tensor FILE NAME [q8_0|q4_0]
+ * Prints a tensor as floats: tensor GGUF_FILE NAME [q8_0|q4_0]
+ *                            tensor FOLDER NAME MATRICES ROWS COLUMNS
  *
  * With a format, they are what is left of the values once they have been quantised to it.
  */
 #include <stdio.h>
 
 #include "common/base/alloc.h"
-#include "libkv/model/load/gguf_tensors.h"
+#include "libkv/model/load/checkpoint.h"
 
 static void requantise(enum format format, float *values, int n)
 {
@@ -17,17 +18,25 @@ static void requantise(enum format format, float *values, int n)
     }
 }
 
-static int print(const char *path, const char *name, const char *format, struct error *error)
+static int open_tensor(int argc, char **argv, struct checkpoint **checkpoint,
+                       const struct tensor **out, struct error *error)
 {
-    CLEANUP(gguf_model_closep) struct gguf_model *model = NULL;
-    int r = gguf_model_open(path, &model, error);
+    bool is_folder = argc == 6;
+    int r = (is_folder ? checkpoint_open_folder : checkpoint_open_gguf)(argv[1], checkpoint, error);
+    if (r >= 0 && is_folder)
+        r = checkpoint_map_safetensors(*checkpoint, argv[1], error);
     if (r < 0)
         return r;
-    const uint64_t *dims = gguf_model_find(model, name)->dims;
-    const struct tensor *tensor;
-    struct stored_shape shape = {1, (int)dims[1], (int)dims[0]};
-    if ((r = gguf_model_get(model, name, shape, &tensor, error)) < 0)
-        return r;
+    int sides[3];
+    for (int i = 0; i < 3; i++)
+        sides[i] = is_folder ? (int)strtol(argv[3 + i], NULL, 10)
+                             : (int)gguf_model_find((*checkpoint)->gguf, argv[2])->dims[2 - i];
+    struct stored_shape shape = {sides[0], sides[1], sides[2]};
+    return checkpoint_get(*checkpoint, argv[2], shape, out, error);
+}
+
+static void print(const struct tensor *tensor, const char *format)
+{
     CLEANUP(freep) float *values = xcalloc(tensor->n_columns, sizeof *values);
     for (int row = 0; row < tensor->n_rows; row++) {
         tensor_read_row(tensor, row, values);
@@ -36,16 +45,19 @@ static int print(const char *path, const char *name, const char *format, struct 
                        tensor->n_columns);
         fwrite(values, sizeof *values, tensor->n_columns, stdout);
     }
-    return 0;
 }
 
 int main(int argc, char **argv)
 {
+    CLEANUP(checkpoint_closep) struct checkpoint *checkpoint = NULL;
+    const struct tensor *tensor;
     struct error error;
     if (argc < 3)
         return 2;
-    if (print(argv[1], argv[2], argv[3], &error) >= 0)
-        return 0;
-    fprintf(stderr, "%s\n", error.message);
-    return 1;
+    if (open_tensor(argc, argv, &checkpoint, &tensor, &error) < 0) {
+        fprintf(stderr, "%s\n", error.message);
+        return 1;
+    }
+    print(tensor, argc == 4 ? argv[3] : NULL);
+    return 0;
 }

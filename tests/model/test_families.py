@@ -93,7 +93,7 @@ def test_a_multimodal_model_ties_its_embeddings_by_default(serve, tmp_path):
     ("name", "changes", "words"),
     [
         ("mistral-small3", {"rope_scaling": {"type": "yarn"}}, "outside text_config"),
-        ("ministral3", {"quantization_config": {"quant_method": "fp8"}}, "(fp8)"),
+        ("ministral3", {"quantization_config": {"quant_method": "gptq"}}, "(gptq)"),
         ("granite4", {"num_local_experts": 8}, "experts"),
         ("granite4", {"layer_types": ["mamba", "attention"]}, "Mamba"),
         ("granite4", {"layer_types": ["linear_attention", "full_attention"]}, "Mamba"),

@@ -106,7 +106,7 @@ def test_yarns_other_keys_mean_what_they_do_in_a_folder(client, tmp_path):
 
 def test_each_quantised_type_on_cpu_and_ref_is_near_its_values_as_floats(serve, tmp_path):
     wide = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 1, "head_dim": 64}
-    keys, tensors = files.convert(tiny.write_model(tmp_path, wide))
+    keys, tensors = files.convert(tiny.write_model(tmp_path, wide | {"vocab_size": 288}))
     cpu, ref = (serve("--backend", backend).connect() for backend in ["cpu", "ref"])
     ask = {"tokens": tiny.random_ids("quantised", 20)}
     for kind in files.QUANTISED:
@@ -116,6 +116,12 @@ def test_each_quantised_type_on_cpu_and_ref_is_near_its_values_as_floats(serve, 
             if len(shape) == 2
         }
         floats = {n: (0, t[1], read_tensor(tmp_path, t).stdout) for n, t in blocks.items()}
+        if kind == "NVFP4":  # Each matrix gets a factor of its own.
+            for i, (name, (_, shape, raw)) in enumerate(floats.items()):
+                factor = np.float32([0.5 + i / 16])
+                floats[name] = files.floats(np.frombuffer(raw, "<f4").reshape(shape) * factor)
+                for suffix in ["scale", "input_scale"]:
+                    blocks[name.replace("weight", suffix)] = files.floats(factor)
         path = str(files.write(tmp_path / kind, keys, tensors | blocks))
         twin = str(files.write(tmp_path / f"{kind}-f32", keys, tensors | floats))
         got = cpu.call("score", model=path, **ask)["logprobs"]
@@ -123,9 +129,8 @@ def test_each_quantised_type_on_cpu_and_ref_is_near_its_values_as_floats(serve, 
         assert got == pytest.approx(ref.call("score", model=path, **ask)["logprobs"], abs=0.05)
         assert got == pytest.approx(cpu.call("score", model=twin, **ask)["logprobs"], abs=0.1)
 
-        _, block, block_bytes, _ = files.TYPES[kind]
-        sizes = [cpu.call("plan", model=name)["weight_bytes"] for name in (path, twin)]
-        assert sizes[0] / sizes[1] < 1.25 * block_bytes / (4 * block)
+        stored = sum(len(raw) for _, _, raw in (tensors | blocks).values())
+        assert stored * 0.9 < cpu.call("plan", model=path)["weight_bytes"] <= stored * 1.1
 
 
 # What the keys say
@@ -312,7 +317,7 @@ BROKEN_KEYS = {
     "75 x 40, but its keys make it 76 x 40": {"llama.feed_forward_length": 76},
 }
 BROKEN_TENSORS = {
-    "blk.1.ffn_up.weight as IQ4_XS": {"blk.1.ffn_up.weight": (23, (75, 40), b"0")},
+    "blk.1.ffn_up.weight as TQ2_0": {"blk.1.ffn_up.weight": (35, (75, 40), b"0")},
     "impossible shape": {"blk.1.ffn_up.weight": (8, (75, 40), bytes(9000))},
     "as 2 x 75 x 40, but": {"blk.1.ffn_up.weight": files.floats(np.ones((2, 75, 40)))},
     "lacks the tensor token_embd.weight": {"token_embd.weight": None},
@@ -334,7 +339,7 @@ def test_check_config_finds_a_file_beside_it_and_checks_its_tensors(plain, tmp_p
     (tmp_path / "models").mkdir()
     (tmp_path / "conf").write_text("model = models/a.gguf\n")
     command = [BUILD / "kvserved", "--config", tmp_path / "conf", "--check-config"]
-    for changes, status in [({}, 0), ({"output.weight": (10, (260, 40), b"0")}, 1)]:
+    for changes, status in [({}, 0), ({"output.weight": (34, (260, 40), b"0")}, 1)]:
         files.write(tmp_path / "models/a.gguf", plain[0], plain[1] | changes)
         result = subprocess.run(command, capture_output=True, text=True, timeout=60)
-        assert (result.returncode, "Q2_K, which" in result.stderr) == (status, bool(status))
+        assert (result.returncode, "TQ1_0, which" in result.stderr) == (status, bool(status))

@@ -22,7 +22,7 @@ USUAL = [
     "mmproj-tiny-F16.gguf",
     "mmproj-tiny-F32.gguf",
     "tiny-BF16.gguf",
-    "tiny-IQ4_XS.gguf",
+    "tiny-IQ4_KS.gguf",
     "tiny-Q4_K_M.gguf",
     "tiny-Q4_K_S.gguf",
     "tiny-Q8_0.gguf",
@@ -30,7 +30,7 @@ USUAL = [
 ]
 FORMAT_H = (SOURCE / "kernels/formats/format.h").read_text()
 FORMATS = re.findall(r"^    FORMAT_(\w+),$", FORMAT_H, re.M)
-CHOICES = "Q6_K, BF16, IQ4_XS, Q4_K_M, Q4_K_S, Q8_0"
+CHOICES = "Q6_K, BF16, IQ4_KS, Q4_K_M, Q4_K_S, Q8_0"
 
 
 @cache
@@ -102,8 +102,8 @@ def test_a_tag_picks_one_file_online_and_off(hub, user, tag, wanted, others):
         (":Q8_0", ["a-Q8_0.gguf", "b-Q8_0.gguf", "a-F16.gguf"], "place: a-Q8_0.gguf, b-Q8_0.gguf"),
         ("", ["a-Q8_0.gguf", "b-Q8_0.gguf", "a-F16.gguf"], "F16, a-Q8_0.gguf, b-Q8_0.gguf"),
         ("", ["a.gguf", "b.gguf"], "add a colon and one of: a.gguf, b.gguf"),
-        ("", ["t-IQ2_M.gguf"], "cannot run IQ2_M weights; look for Q4_K_M"),
-        (":iq4_xs", USUAL, "cannot run IQ4_XS weights; choose one of: Q6_K, BF16, Q4_K_M"),
+        ("", ["t-TQ2_0.gguf"], "cannot run TQ2_0 weights; look for Q4_K_M"),
+        (":iq4_ks", USUAL, "cannot run IQ4_KS weights; choose one of: Q6_K, BF16, Q4_K_M"),
         (":Q6_K", SPLIT[:2], f"lacks the shard {SPLIT[2]}"),
         (":Q8_0", list(FILES), "it has no GGUF model"),
         (":Q8_0", ["../Q8_0.gguf", "/Q8_0.gguf", "a/../Q8_0.gguf", "\x1b-Q8_0.gguf"], "no GGUF"),
@@ -124,9 +124,11 @@ def test_the_types_that_are_offered_are_those_of_the_kernels(hub, user):
         Q4_K_S Q4_K_M Q5_K Q5_K_S Q5_K_M Q6_K Q8_0 F16 BF16 F32"""
     names = words.split()
     offer(hub, [f"t-{name}.gguf" for name in names])
-    user.fail("cannot run Q2_K", f"{MODEL}:Q2_K")
+    user.fail("cannot run Q2_0", f"{MODEL}:Q2_0")
     offered = user.err.strip().partition("one of: ")[2].partition(" (")[0].split(", ")
-    assert set(offered) == {name for name in names if re.sub("_[SML]$", "", name) in FORMATS}
+    mixes = {"IQ2_M": "IQ2_S", "IQ3_M": "IQ3_S", "IQ3_XS": "IQ3_S", "MXFP4_MOE": "MXFP4"}
+    main_types = {name: mixes.get(name) or re.sub("_K_[SML]$", "_K", name) for name in names}
+    assert set(offered) == {name for name in names if main_types[name] in FORMATS}
 
 
 @pytest.mark.parametrize(

@@ -111,10 +111,10 @@ def test_a_header_comes_from_a_server_that_is_poor_at_ranges(hub, user, fault):
 
 
 def test_force_takes_a_type_that_the_name_shows_cannot_run(hub, user):
-    hub.push(MODEL, {"tiny-IQ2_M.gguf": b"weights"})
-    user.fail("--force", f"{MODEL}:IQ2_M")
-    user.run("--force", f"{MODEL}:IQ2_M")
-    assert hub.bodies == [("tiny-IQ2_M.gguf", None)]
+    hub.push(MODEL, {"tiny-TQ2_0.gguf": b"weights"})
+    user.fail("--force", f"{MODEL}:TQ2_0")
+    user.run("--force", f"{MODEL}:TQ2_0")
+    assert hub.bodies == [("tiny-TQ2_0.gguf", None)]
 
 
 def test_an_update_that_cannot_run_leaves_the_old_revision(hub, user):

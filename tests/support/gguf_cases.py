@@ -20,6 +20,8 @@ def stored(kind):
         sizes = 2.0 ** np.linspace(-26, 15, SHAPE[0]).round()[:, None]
         return files.floats(tiny.noise(kind, SHAPE) * sizes, kind)
     sizes = [2**-14, 1, 2**10, 2**17]
+    if kind == "MXFP4":
+        sizes = [2.0**-120, 1, 2.0**60, 2.0**126]
     parts = [files.random_blocks(f"{kind} {s}", kind, (SHAPE[0] // 4, SHAPE[1]), s) for s in sizes]
     return parts[0][0], SHAPE, b"".join(part[2] for part in parts)
 

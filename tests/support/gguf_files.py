@@ -11,7 +11,7 @@ import numpy as np
 
 from . import hybrids, tiny
 
-# ggml's number; the values and the bytes in a block; where its f16 scales lie, and how large they
+# ggml's number; the values and the bytes in a block; where its scales lie, and how large they
 # may be for values of about 1.
 TYPES = {
     "F32": (0, 1, 4, {}),
@@ -24,6 +24,20 @@ TYPES = {
     "Q4_K": (12, 256, 144, {0: 2**-9, 2: 2**-7}),
     "Q5_K": (13, 256, 176, {0: 2**-10, 2: 2**-7}),
     "Q6_K": (14, 256, 210, {208: 2**-11}),
+    "Q4_1": (3, 32, 20, {0: 2**-4, 2: 2**-2}),
+    "Q2_K": (10, 256, 84, {80: 2**-5, 82: 2**-5}),
+    "Q3_K": (11, 256, 110, {108: 2**-6}),
+    "IQ4_NL": (20, 32, 18, {0: 2**-7}),
+    "MXFP4": (39, 32, 17, {0: 2**-2}),
+    "NVFP4": (40, 64, 36, dict.fromkeys(range(4), 2**-3)),
+    "IQ4_XS": (23, 256, 136, {0: 2**-11}),
+    "IQ3_S": (21, 256, 110, {0: 2**-8}),
+    "IQ3_XXS": (18, 256, 98, {0: 2**-8}),
+    "IQ2_S": (22, 256, 82, {0: 3 * 2**-8}),
+    "IQ2_XS": (17, 256, 74, {0: 3 * 2**-8}),
+    "IQ2_XXS": (16, 256, 66, {0: 3 * 2**-8}),
+    "IQ1_M": (29, 256, 56, {49: 2**-4}),
+    "IQ1_S": (19, 256, 50, {0: 2**-4}),
 }
 QUANTISED = [name for name, facts in TYPES.items() if facts[1] > 1]
 NORMAL, UNKNOWN, CONTROL, USER_DEFINED, UNUSED, BYTE = range(1, 7)
@@ -101,14 +115,25 @@ def rounded(values, kind):
     return values.astype("<f2" if kind == "F16" else "<f4").astype("<f4")
 
 
+def put_scales(blocks, kind, scales):
+    if kind == "MXFP4":  # an f32's exponent
+        blocks[:, :1] = np.abs(scales).astype("<f4").view("<u4") >> 23
+    elif kind == "NVFP4":  # E4M3, saturated at its NaN
+        blocks[:, :1] = np.minimum(np.abs(scales / 128).astype("<f2").view("<u2") >> 7, 127)
+    elif kind == "IQ1_M":  # an f16 in the top nibbles of every other byte
+        nibbles = (scales.astype("<f2").view("<u2") >> np.uint16([0, 4, 8, 12])) & 15
+        blocks[:, ::2] = blocks[:, ::2] & 15 | nibbles << 4
+    else:
+        blocks[:, :2] = scales.astype("<f2").view(np.uint8)
+
+
 def random_blocks(name, kind, shape, size=1):
     """A quantised tensor with every bit random, but for scales that give values of about `size`."""
     number, block, block_bytes, scales = TYPES[kind]
     n = int(np.prod(shape)) // block
     blocks = ((tiny.noise(name, (n, block_bytes)) + 1) * 128).astype(np.uint8)
     for at, limit in scales.items():
-        halves = (tiny.noise(f"{name} {at}", (n, 1)) * limit * size).astype("<f2")
-        blocks[:, at : at + 2] = halves.view(np.uint8)
+        put_scales(blocks[:, at:], kind, tiny.noise(f"{name} {at}", (n, 1)) * limit * size)
     return number, shape, blocks.tobytes()
 
 

@@ -2,6 +2,7 @@
 
 #include "common/base/alloc.h"
 #include "libkv/selftest/one_table.h"
+#include "libkv/selftest/random_block.h"
 #include "libkv/selftest/transformer.h"
 
 static void *random_floats(struct random_model *model, enum format format, int n_rows,
@@ -28,20 +29,13 @@ static void *random_blocks(struct random_model *model, enum format format, int n
 {
     struct block_shape shape = format_shape(format);
     size_t row_bytes = format_row_bytes(format, n_columns);
-    float half_range = (float)(1 << (shape.bits - 1));
-    float group_scale = format == FORMAT_Q6_K ? 64 : shape.block > shape.group ? 32 : 1;
     uint8_t *data = xcalloc(n_rows, row_bytes);
     for (size_t at = 0; at < n_rows * row_bytes; at += shape.block_bytes) {
         for (int i = 0; i < shape.block_bytes; i++)
             data[at + i] = (uint8_t)random_below(&model->random, 256);
-        float scale = (1.5F + random_signed(&model->random) / 2) / sqrtf((float)n_columns) /
-                      half_range / group_scale;
-        if (strstr(name, "embed") && at / row_bytes == N_VOCAB - 1)
-            scale = NAN;
-        uint16_t halves[] = {f16_from_f32(scale),
-                             f16_from_f32(scale * half_range * (format == FORMAT_Q5_1 ? -1 : 1))};
-        memcpy(data + at + (format == FORMAT_Q6_K ? shape.block_bytes - sizeof *halves : 0), halves,
-               (1 + shape.has_min) * sizeof *halves);
+        float radius = (1.5F + random_signed(&model->random) / 2) / sqrtf((float)n_columns);
+        random_block_scale(format, data + at,
+                           strstr(name, "embed") && at / row_bytes == N_VOCAB - 1 ? NAN : radius);
     }
     return data;
 }
@@ -58,11 +52,12 @@ static enum format choose_format(struct random_model *model, bool is_matrix)
 static const struct tensor *make_tensor(struct random_model *model, enum format format, int n_rows,
                                         int n_columns, const char *name)
 {
+    if (strstr(name, "embed") && (format == FORMAT_MXFP4 || format == FORMAT_NVFP4))
+        format = FORMAT_IQ4_NL; /* They have no NaN. */
     void *data = (format_is_quantised(format) ? random_blocks : random_floats)(
         model, format, n_rows, n_columns, name);
     assert_in_range(model->n_tensors, 0, ARRAY_SIZE(model->tensors) - 1);
-    model->tensors[model->n_tensors] =
-        (struct tensor){data, format, n_rows, n_columns, .mapped = false};
+    model->tensors[model->n_tensors] = random_block_tensor(data, format, n_rows, n_columns);
     return &model->tensors[model->n_tensors++];
 }
 

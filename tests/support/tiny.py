@@ -107,12 +107,17 @@ def random_weights(config):
 
 
 def write_safetensors(path, tensors, dtype):
+    write_typed_safetensors(path, {name: (dtype, values) for name, values in tensors.items()})
+
+
+def write_typed_safetensors(path, tensors):
+    """Each tensor comes with its dtype. FP8 is given as bytes."""
     header, data = {"__metadata__": {"format": "pt"}}, b""
-    for name, values in tensors.items():
+    for name, (dtype, values) in tensors.items():
         if dtype == "BF16":
             raw = (values.astype("<f4").view("<u4") >> 16).astype("<u2").tobytes()
         else:
-            raw = values.astype({"F32": "<f4", "F16": "<f2", "I8": "i1"}[dtype]).tobytes()
+            raw = values.astype({"F32": "<f4", "F16": "<f2", "I8": "i1"}.get(dtype, "u1")).tobytes()
         offsets = [len(data), len(data) + len(raw)]
         header[name] = {"dtype": dtype, "shape": values.shape, "data_offsets": offsets}
         data += raw

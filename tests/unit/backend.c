@@ -3,6 +3,7 @@
 
 #include "common/base/alloc.h"
 #include "kernels/cpu/loops.h"
+#include "libkv/selftest/random_block.h"
 #include "tests/support/quantised_dot.h"
 #include "tests/support/random_model.h"
 
@@ -185,12 +186,12 @@ static void extreme_codes_agree_with_ref_closely(void **state)
         reduce_to_matmul(&model, WIDTH, false);
         const struct tensor *matrix = model.program.ops[2].weight;
         struct block_shape shape = format_shape(format);
-        int start = format == FORMAT_Q6_K ? 0 : 2 + 2 * shape.has_min;
-        int end = shape.block_bytes - (format == FORMAT_Q6_K ? 18 : 0);
-        static const uint8_t fillers[] = {0, 0x7f, 0x80, 0xff};
-        for (int i = 0; i < N_VOCAB * WIDTH / shape.block; i++)
-            memset((char *)matrix->data + i * shape.block_bytes + start,
-                   fillers[i * shape.block / WIDTH % 4], end - start);
+        static const uint8_t fillers[] = {0, 0x77, 0x7f, 0x80, 0xff};
+        for (int i = 0; i < N_VOCAB * WIDTH / shape.block; i++) {
+            uint8_t *block = (uint8_t *)matrix->data + i * shape.block_bytes;
+            memset(block, fillers[i * shape.block / WIDTH % sizeof fillers], shape.block_bytes);
+            random_block_scale(format, block, 0.05F);
+        }
 
         model.format = FORMAT_F32;
         model.program.ops[0].weight = random_model_tensor(&model, "", N_VOCAB, WIDTH);

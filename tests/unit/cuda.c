@@ -153,7 +153,7 @@ static void quantised_weights_take_about_their_size_in_the_file(void **state)
             size += t->n_rows * tensor_row_bytes(t);
         struct backend_config config = {.max_tokens = 1, .max_seqs = 1, .max_outputs = 1};
         assert_in_range(backend_cuda.measure(&test_model.program, &config).weight_bytes, size,
-                        size + size / 25);
+                        size + size / (format_is_nibble(format) ? 10 : 25));
     }
 }
 

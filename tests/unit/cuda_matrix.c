@@ -40,7 +40,8 @@ static struct device_matrix to_device(const struct tensor *tensor, enum format f
                                    .stride = layout_stride(format, tensor->n_columns)};
     matrix.data = allocate(layout_bytes(matrix, n));
     void *rows = on_device(tensor->data, n * tensor_row_bytes(tensor), stream);
-    assert_int_equal(kernel_pack(rows, tensor->format, tensor->n_columns, matrix, stream),
+    assert_int_equal(kernel_pack(rows, tensor->format, tensor->n_columns, tensor_factor(tensor, 0),
+                                 matrix, stream),
                      cudaSuccess);
     assert_int_equal(cudaFree(rows), cudaSuccess);
     return matrix;
@@ -185,8 +186,9 @@ static void assert_matmul_exact(enum format format, const struct matmul_case *te
         if (f32_to_bits(got[i]) != f32_to_bits(expected[i]))
             fail_msg("%s, row %d of %d, output %d: %a, not %a", format_name(format), i / width,
                      n_rows, i % width, got[i], expected[i]);
+    int n_expected = FORMAT_IS_COMMON(format) ? test->n_reads : DIV_UP(n_rows, 64);
     for (size_t i = 0; i < n_pieces; i++)
-        assert_int_equal(n_reads[i], test->n_reads);
+        assert_int_equal(n_reads[i], n_expected);
 }
 
 /* Each case has enough columns to use its tiling's shared memory again, and ends inside every tile.

@@ -352,14 +352,14 @@ static void the_quick_form_finds_every_fault(void **state)
 
 static void one_quick_case_finds_a_fault_in_any_format(void **state)
 {
-    enum { ROW = 3 };
     static const struct fault fault = {.in_program = misread_rows};
     planted = &fault;
     for (int format = FORMAT_Q8_0; format < N_FORMATS; format++) {
         CLEANUP(buf_free) struct buf table = {0};
         struct error error;
         misread_format = format;
-        run_faulty(true, ROW, ROW, &table, &error);
+        int row = 3 + (format - FORMAT_Q8_0) / TEST_MODEL_MIXED_FORMATS;
+        run_faulty(true, row, row, &table, &error);
         assert_non_null(strstr(buf_string(&table), " inf "));
     }
 }

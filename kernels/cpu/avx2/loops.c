@@ -11,7 +11,7 @@
 #define ISA "avx2"
 #define LANES 8
 enum { FLOAT_ROWS = 6, Q8_ROWS = 5, LOWBIT_ROWS = 4, ATTEND_VECTORS = 2 };
-enum { Q8_OFFSET = 0, PARTIAL_BITS = 16 };
+enum { Q8_OFFSET = 0, Q8_PRESCALED = 1, PARTIAL_BITS = 16 };
 
 #include "kernels/cpu/loops/vector.h"
 
@@ -36,6 +36,25 @@ INLINE vi vi_dot_codes(vi partial, vi codes, const int8_t *values, int word)
     partial = (vi)_mm256_add_epi16((__m256i)partial, pairs);
     __asm__("" : "+x"(partial));
     return partial;
+}
+
+/* vpmaddubsw needs one operand unsigned, so the activations' signs move to the levels. */
+INLINE vi vi_dot_levels(vi partial, vi levels, const int8_t *values, int word)
+{
+    __m256i x = (__m256i)vi_splat(values + 4 * word);
+    __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(x), _mm256_sign_epi8((__m256i)levels, x));
+    return (vi)((ushorts)partial + (ushorts)pairs);
+}
+
+INLINE vi vi_look_up(vu_table table, vu codes)
+{
+    __m256i twice = {(int64_t)table[0], (int64_t)table[1], (int64_t)table[0], (int64_t)table[1]};
+    return (vi)_mm256_shuffle_epi8(twice, (__m256i)codes);
+}
+
+INLINE vu vu_gather(const uint32_t *table, vu indices)
+{
+    return (vu)_mm256_i32gather_epi32((const int *)table, (__m256i)indices, sizeof *table);
 }
 
 INLINE vi vi_add_scaled(vi sum, vi partial, vi scale)

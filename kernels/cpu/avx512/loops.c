@@ -8,7 +8,7 @@
 #define ISA "avx512"
 #define LANES 16
 enum { FLOAT_ROWS = 12, Q8_ROWS = 6, LOWBIT_ROWS = 6, ATTEND_VECTORS = 4 };
-enum { Q8_OFFSET = 128, PARTIAL_BITS = 32 };
+enum { Q8_OFFSET = 128, Q8_PRESCALED = 0, PARTIAL_BITS = 32 };
 
 #include "kernels/cpu/loops/vector.h"
 
@@ -28,6 +28,21 @@ INLINE vi vi_dot(vi sum, vi weights, const q8_element *values, int word)
 INLINE vi vi_dot_codes(vi partial, vi codes, const int8_t *values, int word)
 {
     return vi_dot(partial, codes, values, word);
+}
+
+INLINE vi vi_dot_levels(vi partial, vi levels, const int8_t *values, int word)
+{
+    return vi_dot(partial, levels, values, word);
+}
+
+INLINE vi vi_look_up(vu_table table, vu codes)
+{
+    return (vi)_mm512_shuffle_epi8(_mm512_broadcast_i32x4((__m128i)table), (__m512i)codes);
+}
+
+INLINE vu vu_gather(const uint32_t *table, vu indices)
+{
+    return (vu)_mm512_i32gather_epi32((__m512i)indices, table, sizeof *table);
 }
 
 INLINE vi vi_add_scaled(vi sum, vi partial, vi scale)

@@ -8,9 +8,13 @@
  *   Q8_OFFSET             added to q8_0's stored weights, if the dot product wants them unsigned
  *   vi_load_q8            loads a q8_0 weight for each q8_element of a vector
  *   vi_dot                adds to each lane its dot product with one 32-bit word of activations
+ *   Q8_PRESCALED          whether vi_dot takes any 16-bit weights, such as a level times a scale
  *   vi_dot_codes          the same for four codes of up to six bits, into a partial sum
+ *   vi_dot_levels         the same for four signed bytes, with Q8_OFFSET added
  *   PARTIAL_BITS          32; or 16, if a lane's partial sum is two wrapping 16-bit sums
  *   vi_add_scaled         adds a partial sum, times a small integer, to a 32-bit sum
+ *   vi_look_up            replaces each byte, which is below 16, with that byte of a table
+ *   vu_gather             loads each lane from its own index
  *   vi_load_bytes         loads a signed byte into each lane
  *   vi_load_nibbles       loads a nibble into each lane's low bits; the other bits are undefined
  *   vf_from_e2m1          decodes each lane's low nibble

@@ -2,8 +2,8 @@
  * Quantises a matmul's input to 8 bits, so that quantised weights can use integer dot products.
  *
  * Blocks are as long as the weights' own. Each also carries sums of its values, from which a matmul
- * accounts for the weights' zero point or min without touching each weight. The three layouts are
- * named after their counterparts in ggml.
+ * accounts for the weights' zero point or min without touching each weight. The first three layouts
+ * are named after their counterparts in ggml.
  */
 #pragma once
 
@@ -14,7 +14,7 @@ struct input_q8_0 {
     int32_t start; /* what a dot product starts from, to cancel Q8_OFFSET */
 };
 
-/* For q4_0, q5_0 and q5_1 weights. */
+/* For q4_0, q4_1, q5_0 and q5_1 weights. */
 struct input_q8_1 {
     int8_t values[Q8_BLOCK];
     float scale;
@@ -24,7 +24,7 @@ struct input_q8_1 {
     };
 };
 
-/* For all the K-quants alike, so that Q, K and V share their input whatever their formats. */
+/* For q4_k, q5_k and q6_k alike, so that Q, K and V share their input whatever their formats. */
 struct input_q8_k {
     int8_t values[QUANT_BLOCK_MAX];
     int32_t starts[QUANT_GROUPS_MAX]; /* cancel q6_k's zero point, group by group */
@@ -35,6 +35,19 @@ struct input_q8_k {
 
 enum { SUM_BASE = 128 };
 
+/*
+ * For the nibble formats: a segment, whether that is one block or eight. Each eight columns are in
+ * the order in which an octet's levels are decoded (nibble_matmul.h).
+ */
+struct input_segment {
+    q8_element values[SEGMENT_COLUMNS]; /* for vi_dot */
+    int8_t bytes[SEGMENT_COLUMNS];      /* for vi_dot_levels: even columns, then odd */
+    int32_t sums[QUANT_GROUPS_MAX];     /* of each 16 values */
+    int32_t starts[2]
+                  [Q8_OFFSET ? QUANT_GROUPS_MAX : 2]; /* cancel Q8_OFFSET in groups of 16 and 32 */
+    float scales[SEGMENT_COLUMNS / Q8_BLOCK];
+};
+
 INLINE size_t input_block_bytes(enum format format)
 {
     return format == FORMAT_Q8_0                    ? sizeof(struct input_q8_0)
@@ -44,6 +57,8 @@ INLINE size_t input_block_bytes(enum format format)
 
 static size_t inputs_bytes(enum format format, int n)
 {
+    if (format_is_nibble(format))
+        return DIV_UP(n, SEGMENT_COLUMNS) * sizeof(struct input_segment);
     return DIV_UP(n, format_shape(format).block) * input_block_bytes(format);
 }
 
@@ -154,9 +169,48 @@ static void quantise_q8_k(const float *in, int n, struct input_q8_k *block)
     }
 }
 
+typedef int8_t sixteen_bytes __attribute__((vector_size(16)));
+
+/* Puts the even bytes of each `size` before the odd ones. */
+INLINE sixteen_bytes evens_first(sixteen_bytes in, int size)
+{
+    sixteen_bytes out;
+    UNROLL
+    for (int i = 0; i < 16; i++)
+        out[i] = in[i - i % size + i % (size / 2) * 2 + i % size / (size / 2)];
+    return out;
+}
+
+static void quantise_segment(const float *in, int n, bool is_one_block, struct input_segment *out)
+{
+    typedef q8_element sixteen_values __attribute__((vector_size(16 * sizeof(q8_element))));
+    float whole = is_one_block ? block_scale(in, n, SEGMENT_COLUMNS) : 0;
+    for (int i = 0; i < SEGMENT_COLUMNS; i += Q8_BLOCK)
+        out->scales[i / Q8_BLOCK] = is_one_block ? whole : block_scale(in + i, n - i, Q8_BLOCK);
+    for (int group = 0, i = 0; group < QUANT_GROUPS_MAX; group++, i += 16) {
+        sixteen_bytes bytes;
+        struct pair_sums sums =
+            round_values(in + i, n - i, 16, out->scales[i / Q8_BLOCK], 1, &bytes);
+        out->sums[group] = sums.low + sums.high;
+        bytes = evens_first(bytes, 8);
+        memcpy(out->bytes + i, &bytes, sizeof bytes);
+        sixteen_values values = __builtin_convertvector(
+            sizeof(q8_element) == 1 ? bytes : evens_first(bytes, 4), sixteen_values);
+        memcpy(out->values + i, &values, sizeof values);
+    }
+    for (int group = 0; Q8_OFFSET && group < QUANT_GROUPS_MAX; group++) {
+        out->starts[0][group] = -Q8_OFFSET * out->sums[group];
+        out->starts[1][group / 2] = -Q8_OFFSET * (out->sums[group] + out->sums[group ^ 1]);
+    }
+}
+
 static void inputs_quantise(enum format format, const float *in, int n, void *out)
 {
-    if (format == FORMAT_Q8_0)
+    if (format_is_nibble(format))
+        for (int i = 0; i < n; i += SEGMENT_COLUMNS)
+            quantise_segment(in + i, n - i, format_shape(format).block == SEGMENT_COLUMNS,
+                             (struct input_segment *)out + i / SEGMENT_COLUMNS);
+    else if (format == FORMAT_Q8_0)
         quantise_q8_0(in, n, out);
     else if (format_shape(format).block == Q8_BLOCK)
         quantise_q8_1(format, in, n, out);

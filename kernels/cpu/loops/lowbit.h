@@ -165,7 +165,8 @@ static void lowbit_load(enum format format, struct lowbit_block block, int panel
 {
     struct block_shape shape = format_shape(format);
     const uint16_t *halves = (uint16_t *)block.header;
-    *out = (struct quant_block){.scales = {1}, .mins = {1}, .scale = halves[panel_row]};
+    *out =
+        (struct quant_block){.scales = {1}, .mins = {1}, .scale = halves[panel_row], .factor = 1};
     if (shape.has_min)
         out->min = halves[PANEL_ROWS + panel_row];
     if (format == FORMAT_Q6_K) {
@@ -179,4 +180,5 @@ static void lowbit_load(enum format format, struct lowbit_block block, int panel
 }
 
 /* Expands CASE for each low-bit format. */
-#define LOWBIT_FORMATS(CASE) CASE(Q4_0) CASE(Q5_0) CASE(Q5_1) CASE(Q4_K) CASE(Q5_K) CASE(Q6_K)
+#define LOWBIT_FORMATS(CASE) \
+    CASE(Q4_0) CASE(Q4_1) CASE(Q5_0) CASE(Q5_1) CASE(Q4_K) CASE(Q5_K) CASE(Q6_K)

@@ -9,8 +9,6 @@
 
 #include "kernels/cpu/loops/tile.h"
 
-enum { HEADER_PREFETCH_BYTES = 1024 };
-
 /* One block's place in each input row of the tile. */
 struct input_rows {
     const char *first;

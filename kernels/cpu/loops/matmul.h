@@ -13,36 +13,9 @@
 #pragma once
 
 #include "kernels/cpu/loops/lowbit_tile.h"
-#include "kernels/cpu/loops/rows.h"
+#include "kernels/cpu/loops/nibble_matmul.h"
 
 enum { PREFETCH_BYTES = 2048 };
-
-/* The epilogue: bias, then accumulation into the residual or SwiGLU, then the store. */
-INLINE void finish_tile(const struct tile *tile, int n_rows, vf sums[][2])
-{
-    const struct matmul *matmul = tile->matmul;
-    const struct matrix *matrix = matmul->matrix;
-    const float *bias = matrix->bias ? matrix->bias + tile->panel * PANEL_ROWS : NULL;
-    float *out = matmul->out + tile->first_row * matmul->out_stride +
-                 tile->panel * (matrix->is_swiglu ? LANES : PANEL_ROWS);
-    for (int r = 0; r < n_rows; r++, out += matmul->out_stride) {
-        vf low = sums[r][0], high = sums[r][1];
-        if (bias) {
-            low += vf_load(bias);
-            high += vf_load(bias + LANES);
-        }
-        if (matmul->accumulate) {
-            low += vf_load(out);
-            high += vf_load(out + LANES);
-        }
-        if (matrix->is_swiglu) {
-            vf_store(out, vf_silu(low) * high);
-        } else {
-            vf_store(out, low);
-            vf_store(out + LANES, high);
-        }
-    }
-}
 
 INLINE void float_tile(const struct tile *tile, enum format format, int n_rows, vf out[][2])
 {
@@ -126,7 +99,7 @@ INLINE int tile_rows(enum format format)
 {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
     /* With a check at every load, all the sizes of tile take minutes to compile. */
-    return format_shape(format).bits < 8 ? 2 : MIN(Q8_ROWS, 4);
+    return format_shape(format).bits < 8 ? 2 : Q8_TILE_ROWS;
 #else
     return format == FORMAT_Q8_0 ? Q8_ROWS : format_is_quantised(format) ? LOWBIT_ROWS : FLOAT_ROWS;
 #endif
@@ -194,5 +167,6 @@ static void matmul_panels(const struct matmul *matmul, int first_panel, int n_pa
 #define ENTRY(name) [FORMAT_##name] = matmul_##name,
     static void (*const by_format[])(const struct matmul *, int, int) = {ALL_FORMATS(ENTRY)};
 #undef ENTRY
-    by_format[matmul->matrix->format](matmul, first_panel, n_panels);
+    enum format format = matmul->matrix->format;
+    (format_is_nibble(format) ? nibble_matmul : by_format[format])(matmul, first_panel, n_panels);
 }

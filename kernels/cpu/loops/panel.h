@@ -5,12 +5,13 @@
  *   f32, f16   [column][row]
  *   bf16       [column][lane][vector], so that one load, a shift and a mask give both vectors
  *   q8_0       [block] of struct weight_block
- *   others     [block], as lowbit.h describes
+ *   others     [block], as lowbit.h and cpu/nibble_panel.h describe
  */
 #pragma once
 
 #include "kernels/cpu/loops/inputs.h"
 #include "kernels/cpu/loops/lowbit.h"
+#include "kernels/cpu/loops/nibble.h"
 
 enum { Q8_GROUP = 4 / sizeof(q8_element) }; /* columns that one vi_dot takes */
 
@@ -131,7 +132,9 @@ static void panel_pack_row(const struct matrix *matrix, int panel, int panel_row
                            const struct tensor *tensor, int row, float *scratch)
 {
     int n = matrix->n_columns;
-    if (format_is_quantised(matrix->format)) {
+    if (format_is_nibble(matrix->format)) {
+        nibble_pack_row(matrix, PANEL_ROWS, panel, panel_row, tensor, row);
+    } else if (format_is_quantised(matrix->format)) {
         pack_quantised(matrix, panel, panel_row, tensor, row, scratch);
     } else if (matrix->format == FORMAT_F32) {
         float *out = (float *)panel_at(matrix, panel) + panel_row;
@@ -164,6 +167,10 @@ static void panel_unpack_row(const struct matrix *matrix, int panel, int panel_r
 {
     enum format format = matrix->format;
     int n = matrix->n_columns, size = format_shape(format).block;
+    if (format_is_nibble(format)) {
+        nibble_unpack_row(matrix, panel, panel_row, out);
+        return;
+    }
     if (!matrix->panel_header_bytes) {
         for (int i = 0; i < n; i++)
             out[i] = unpack_value(format, panel_at(matrix, panel), panel_row, i);

@@ -8,9 +8,16 @@
 #pragma once
 
 #include "kernels/cpu/loops/panel.h"
+#include "kernels/cpu/loops/rows.h"
 #include "kernels/formats/dot.h"
 
-enum { TILE_ROWS_MAX = 12 };
+enum { TILE_ROWS_MAX = 12, HEADER_PREFETCH_BYTES = 1024, CACHE_LINE = 64 };
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+enum { Q8_TILE_ROWS = Q8_ROWS < 4 ? Q8_ROWS : 4 }; /* for the reason that tile_rows() gives */
+#else
+enum { Q8_TILE_ROWS = Q8_ROWS };
+#endif
 
 struct tile {
     const struct matmul *matmul;
@@ -65,4 +72,31 @@ INLINE int segment_blocks(enum format format, int n_columns)
 {
     int block = format_shape(format).block;
     return block == SEGMENT_COLUMNS ? 1 : DIV_UP(MIN(n_columns, SEGMENT_COLUMNS), block);
+}
+
+/* The epilogue: bias, then accumulation into the residual or SwiGLU, then the store. */
+INLINE void finish_tile(const struct tile *tile, int n_rows, vf sums[][2])
+{
+    const struct matmul *matmul = tile->matmul;
+    const struct matrix *matrix = matmul->matrix;
+    const float *bias = matrix->bias ? matrix->bias + tile->panel * PANEL_ROWS : NULL;
+    float *out = matmul->out + tile->first_row * matmul->out_stride +
+                 tile->panel * (matrix->is_swiglu ? LANES : PANEL_ROWS);
+    for (int r = 0; r < n_rows; r++, out += matmul->out_stride) {
+        vf low = sums[r][0], high = sums[r][1];
+        if (bias) {
+            low += vf_load(bias);
+            high += vf_load(bias + LANES);
+        }
+        if (matmul->accumulate) {
+            low += vf_load(out);
+            high += vf_load(out + LANES);
+        }
+        if (matrix->is_swiglu) {
+            vf_store(out, vf_silu(low) * high);
+        } else {
+            vf_store(out, low);
+            vf_store(out + LANES, high);
+        }
+    }
 }

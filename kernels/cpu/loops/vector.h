@@ -20,6 +20,13 @@ typedef int32_t vi __attribute__((vector_size(4 * LANES)));
 typedef uint32_t vu __attribute__((vector_size(4 * LANES)));
 typedef uint16_t vh __attribute__((vector_size(2 * LANES)));
 
+/* A vi as 16-bit integers. */
+typedef int16_t shorts __attribute__((vector_size(4 * LANES)));
+typedef uint16_t ushorts __attribute__((vector_size(4 * LANES)));
+
+/* 16 bytes, for vi_look_up. */
+typedef uint64_t vu_table __attribute__((vector_size(16)));
+
 INLINE vf vf_splat(float value)
 {
     return value - (vf){0};

@@ -5,7 +5,7 @@
 #define ISA "neon"
 #define LANES 4
 enum { FLOAT_ROWS = 10, Q8_ROWS = 5, LOWBIT_ROWS = 5, ATTEND_VECTORS = 4 };
-enum { Q8_OFFSET = 0, PARTIAL_BITS = 32 };
+enum { Q8_OFFSET = 0, Q8_PRESCALED = 0, PARTIAL_BITS = 32 };
 
 #include "kernels/cpu/loops/vector.h"
 
@@ -34,6 +34,21 @@ INLINE vi vi_dot(vi sum, vi weights, const q8_element *values, int word)
 INLINE vi vi_dot_codes(vi partial, vi codes, const int8_t *values, int word)
 {
     return vi_dot(partial, codes, values, word);
+}
+
+INLINE vi vi_dot_levels(vi partial, vi levels, const int8_t *values, int word)
+{
+    return vi_dot(partial, levels, values, word);
+}
+
+INLINE vi vi_look_up(vu_table table, vu codes)
+{
+    return (vi)vqtbl1q_u8((uint8x16_t)table, (uint8x16_t)codes);
+}
+
+INLINE vu vu_gather(const uint32_t *table, vu indices)
+{
+    return (vu){table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
 }
 
 INLINE vi vi_add_scaled(vi sum, vi partial, vi scale)

@@ -3,15 +3,13 @@
 #define ISA "portable"
 #define LANES 4
 enum { FLOAT_ROWS = 4, Q8_ROWS = 3, LOWBIT_ROWS = 3, ATTEND_VECTORS = 2 };
-enum { Q8_OFFSET = 0, PARTIAL_BITS = 16 };
+enum { Q8_OFFSET = 0, Q8_PRESCALED = 0, PARTIAL_BITS = 16 };
 
 #include "kernels/cpu/loops/vector.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "weights are read as they are stored");
 
 typedef int16_t q8_element;
-typedef int16_t shorts __attribute__((vector_size(4 * LANES)));
-typedef uint16_t ushorts __attribute__((vector_size(4 * LANES)));
 
 INLINE vi vi_load_q8(const uint8_t *bytes)
 {
@@ -27,11 +25,38 @@ INLINE vi vi_dot(vi sum, vi weights, const q8_element *values, int word)
     return sum + ((vi)(products + (products << 16)) >> 16);
 }
 
-INLINE vi vi_dot_codes(vi partial, vi codes, const int8_t *values, int word)
+/* `even` is the even bytes of `codes`, widened. */
+INLINE vi dot_bytes(vi partial, shorts even, vi codes, const int8_t *values, int word)
 {
     shorts pairs = (shorts)vi_splat(values + 4 * word);
-    shorts even = ((shorts)codes & 0xff) * ((shorts)((ushorts)pairs << 8) >> 8);
+    even *= (shorts)((ushorts)pairs << 8) >> 8;
     return (vi)((ushorts)partial + (ushorts)(even + ((shorts)codes >> 8) * (pairs >> 8)));
+}
+
+INLINE vi vi_dot_codes(vi partial, vi codes, const int8_t *values, int word)
+{
+    return dot_bytes(partial, (shorts)codes & 0xff, codes, values, word);
+}
+
+INLINE vi vi_dot_levels(vi partial, vi levels, const int8_t *values, int word)
+{
+    return dot_bytes(partial, (shorts)((ushorts)levels << 8) >> 8, levels, values, word);
+}
+
+/* Not inlined: without a byte shuffle, as in SSE2, this is some fifty instructions. */
+static __attribute__((noinline)) vi vi_look_up(vu_table table, vu codes)
+{
+    typedef uint8_t bytes __attribute__((vector_size(16)));
+    bytes entries = (bytes)table, indices = (bytes)codes, out;
+    UNROLL
+    for (int i = 0; i < 16; i++)
+        out[i] = entries[indices[i]];
+    return (vi)out;
+}
+
+INLINE vu vu_gather(const uint32_t *table, vu indices)
+{
+    return (vu){table[indices[0]], table[indices[1]], table[indices[2]], table[indices[3]]};
 }
 
 INLINE vi vi_add_scaled(vi sum, vi partial, vi scale)

@@ -241,7 +241,8 @@ int build_embedding(struct builder *b)
 /* Compares a sample of rows, taken from all over the two matrices. */
 static bool look_equal(const struct tensor *a, const struct tensor *b)
 {
-    bool equal = a->format == b->format;
+    bool equal =
+        a->format == b->format && a->encoding == ENCODING_PLAIN && b->encoding == ENCODING_PLAIN;
     for (int row = 0; equal && row < a->n_rows; row += DIV_UP(a->n_rows, 16))
         equal = memcmp(tensor_row(a, row), tensor_row(b, row), tensor_row_bytes(a)) == 0;
     tensor_release_rows(a, 0, a->n_rows);

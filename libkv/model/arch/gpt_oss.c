@@ -76,7 +76,7 @@ static int build_experts(struct builder *b, int x)
     struct moe_names names = {.router = "mlp.router",
                               .experts = "mlp.experts",
                               .interleaved = !b->keys.gguf || ollama,
-                              .transposed = !key_json(&b->keys, JSON_KEY("quantization_config")),
+                              .transposed = !checkpoint_is_mxfp4(b->checkpoint),
                               .has_bias = true};
     struct moe_block block = load_moe(b, names);
     block.clamp = key_number(&b->keys, JSON_KEY("swiglu_limit"), 7, 1e-6, 1e9);

@@ -1,5 +1,7 @@
 #include "libkv/model/arch/hparams.h"
 
+#include "libkv/model/load/scaled.h"
+
 enum { WIDTH_MAX = 1 << 17, N_HEADS_MAX = 1024 };
 
 static void refuse_other_models(struct key_reader *keys, const struct hparam_defaults *defaults)
@@ -13,10 +15,10 @@ static void refuse_other_models(struct key_reader *keys, const struct hparam_def
         key_refuse(keys, &per_layer, 1);
     struct json_object *quantisation = json_get(keys->outer_json, "quantization_config")
                                            ?: json_get(keys->json, "quantization_config");
-    if (quantisation)
+    if (scaled_method(quantisation) == SCALED_UNSUPPORTED)
         key_fail(keys, EINVAL,
                  "its weights are quantised (%s), which is not supported; use the unquantised "
-                 "model, with --weights q8_0 if you wish",
+                 "model, with --weights q8_0 if you wish, or an FP8 or GGUF one",
                  json_get_string(quantisation, "quant_method") ?: "somehow");
 
     const char *activation = key_string(keys, JSON_KEY("hidden_act"), "silu");

@@ -5,6 +5,7 @@
 
 #include "common/base/alloc.h"
 #include "common/catalog/variant.h"
+#include "libkv/model/load/scaled.h"
 
 /* A folder of GGUF files is not a model, since it may hold several. The error names the first. */
 static void suggest_gguf(const char *folder, struct error *error)
@@ -104,12 +105,25 @@ static char *stored_name(const struct checkpoint *checkpoint, const char *name)
                      strchr(name, '.') + 1);
 }
 
+static const struct json_object *quantisation_of(const struct checkpoint *checkpoint)
+{
+    const struct json_object *config = checkpoint->config;
+    return json_get(config, "quantization_config")
+               ?: json_get(json_get(config, "text_config"), "quantization_config");
+}
+
+bool checkpoint_is_mxfp4(const struct checkpoint *checkpoint)
+{
+    return scaled_method(quantisation_of(checkpoint)) == SCALED_MXFP4;
+}
+
 bool checkpoint_has(const struct checkpoint *checkpoint, const char *name)
 {
     if (checkpoint->gguf)
         return gguf_model_find(checkpoint->gguf, name);
     CLEANUP(freep) char *stored = checkpoint->safetensors ? stored_name(checkpoint, name) : NULL;
-    return stored && safetensors_has(checkpoint->safetensors, stored);
+    return stored && (safetensors_has(checkpoint->safetensors, stored) ||
+                      scaled_has(checkpoint->safetensors, stored));
 }
 
 void *checkpoint_allocate(struct checkpoint *checkpoint, size_t size)
@@ -147,9 +161,17 @@ int checkpoint_get(struct checkpoint *checkpoint, const char *name, struct store
         return gguf_model_get(checkpoint->gguf, name, shape, out, error);
     if (checkpoint->safetensors) {
         CLEANUP(freep) char *stored = stored_name(checkpoint, name);
-        return safetensors_get(checkpoint->safetensors, stored, shape, out, error);
+        if (!scaled_has(checkpoint->safetensors, stored))
+            return safetensors_get(checkpoint->safetensors, stored, shape, out, error);
+        struct tensor scaled;
+        int r = scaled_get(checkpoint->safetensors, quantisation_of(checkpoint), stored, shape,
+                           declared_format(checkpoint), &scaled, error);
+        if (r >= 0)
+            *out = derive(checkpoint, scaled, 0);
+        return r;
     }
-    struct tensor empty = {.format = declared_format(checkpoint),
+    bool is_mxfp4 = shape.n_matrices > 1 && checkpoint_is_mxfp4(checkpoint);
+    struct tensor empty = {.format = is_mxfp4 ? FORMAT_MXFP4 : declared_format(checkpoint),
                            .n_rows = shape.n_matrices * shape.n_rows,
                            .n_columns = shape.n_columns};
     *out = derive(checkpoint, empty, 0);

@@ -39,6 +39,9 @@ DEFINE_CLEANUP(struct checkpoint *, checkpoint_close)
 /* The reader borrows from the checkpoint. It has no `gguf_prefix` yet. */
 struct key_reader checkpoint_keys(const struct checkpoint *checkpoint, struct error *error);
 
+/* Whether a folder's experts are in MXFP4, and so have a row for each output. */
+bool checkpoint_is_mxfp4(const struct checkpoint *checkpoint);
+
 bool checkpoint_has(const struct checkpoint *checkpoint, const char *name);
 
 /* The tensor `name`, which must have this shape. A 3-D tensor gives its matrices' rows in turn. */

@@ -9,13 +9,14 @@
 #include "common/base/machine.h"
 #include "libkv/model/load/gguf_shards.h"
 
-enum { SIDE_MAX = 1 << 30 };
+enum { SIDE_MAX = 1 << 30, NVFP4_BLOCK = 64 };
 
 struct entry {
     const struct gguf_tensor *info;
     const struct gguf *file;
     struct tensor tensor; /* without data unless its format and dimensions are supported */
     bool is_used;
+    struct tensor *scaled; /* the NVFP4 tensor whose factors these are, or NULL */
 };
 
 struct gguf_model {
@@ -41,9 +42,11 @@ static int locate(struct entry *entry, struct error *error)
     int format = format_of(info->type);
     if (format == N_FORMATS || info->dims[3] != 1)
         return 0;
+    bool is_nvfp4 = format == FORMAT_NVFP4;
     if (info->dims[1] >= SIDE_MAX || info->dims[2] >= SIDE_MAX || n_rows == 0 ||
         n_rows >= SIDE_MAX || n_columns == 0 || n_columns >= SIDE_MAX ||
-        n_columns % format_shape(format).block || info->offset > INT64_MAX)
+        n_columns % (is_nvfp4 ? NVFP4_BLOCK : format_shape(format).block) ||
+        info->offset > INT64_MAX)
         return error_set(error, EINVAL, "%s is damaged: %.100s has an impossible shape or place",
                          file->path, info->name);
 
@@ -54,14 +57,55 @@ static int locate(struct entry *entry, struct error *error)
                          "%s is truncated: it has %zu bytes, and %.100s ends at %" PRIu64
                          "; download it again",
                          file->path, file->size, info->name, end);
-    entry->tensor =
-        (struct tensor){file->bytes + start, format, (int)n_rows, (int)n_columns, .mapped = true};
+    entry->tensor = (struct tensor){
+        file->bytes + start, format,
+        (int)n_rows,         (int)n_columns,
+        .mapped = true,      .encoding = is_nvfp4 ? ENCODING_NVFP4 : ENCODING_PLAIN};
     return 0;
 }
 
 static int by_name(const void *a, const void *b)
 {
     return strcmp(((const struct entry *)a)->info->name, ((const struct entry *)b)->info->name);
+}
+
+static struct entry *find(const struct gguf_model *model, const char *name)
+{
+    struct entry key = {.info = &(struct gguf_tensor){.name = (char *)name}};
+    return bsearch(&key, model->entries, model->n_entries, sizeof key, by_name);
+}
+
+/* Takes the tensor that has `suffix` in place of the last part of another's name, if any has. */
+static struct entry *take_sibling(struct gguf_model *model, const char *name, const char *suffix)
+{
+    const char *dot = strrchr(name, '.');
+    CLEANUP(freep) char *sibling = xasprintf("%.*s%s", dot ? (int)(dot - name) : 0, name, suffix);
+    struct entry *entry = find(model, sibling);
+    if (entry)
+        entry->is_used = true;
+    return entry;
+}
+
+/*
+ * Beside an NVFP4 X.weight, X.scale has a factor for each matrix. X.input_scale serves only engines
+ * that round activations to FP4.
+ */
+static int add_factors(struct gguf_model *model, struct entry *weight, struct error *error)
+{
+    take_sibling(model, weight->info->name, ".input_scale");
+    struct entry *entry = take_sibling(model, weight->info->name, ".scale");
+    if (!entry)
+        return 0;
+    struct tensor *factors = &entry->tensor, *tensor = &weight->tensor;
+    if (!factors->data || format_is_quantised(factors->format) ||
+        (uint64_t)factors->n_rows * factors->n_columns != weight->info->dims[2])
+        return error_set(error, EINVAL, "%s is damaged: %.100s must have one float for each matrix",
+                         entry->file->path, entry->info->name);
+    int n_rows = (int)weight->info->dims[1];
+    tensor->scales = (struct tensor_scales){factors->data, factors->format,   n_rows,
+                                            n_rows,        tensor->n_columns, 0};
+    entry->scaled = tensor;
+    return 0;
 }
 
 static int add_entries(struct gguf_model *model, const struct gguf *file, struct error *error)
@@ -91,6 +135,9 @@ int gguf_model_open(const char *path, struct gguf_model **out, struct error *err
         if (by_name(&model->entries[i - 1], &model->entries[i]) == 0)
             return error_set(error, EINVAL, "%s is damaged: it has the tensor %.100s twice", path,
                              model->entries[i].info->name);
+    for (struct entry *it = model->entries; it < model->entries + model->n_entries; it++)
+        if (it->tensor.encoding == ENCODING_NVFP4 && (r = add_factors(model, it, error)) < 0)
+            return r;
     *out = TAKE(model);
     return 0;
 }
@@ -114,12 +161,6 @@ bool gguf_model_has_weights(const struct gguf_model *model)
     return model->n_entries > 0;
 }
 
-static struct entry *find(const struct gguf_model *model, const char *name)
-{
-    struct entry key = {.info = &(struct gguf_tensor){.name = (char *)name}};
-    return bsearch(&key, model->entries, model->n_entries, sizeof key, by_name);
-}
-
 const struct gguf_tensor *gguf_model_find(const struct gguf_model *model, const char *name)
 {
     const struct entry *entry = find(model, name);
@@ -135,8 +176,8 @@ static int refuse_type(const struct entry *entry, struct error *error)
         if (format_of(type) < N_FORMATS)
             buf_printf(&supported, " %s", gguf_type_name(type));
     return error_set(error, ENOTSUP,
-                     "%s holds %s as %s, which is not supported; these are:%s. Use the model's "
-                     "Q4_K_M, Q5_K_M, Q6_K or Q8_0 file",
+                     "%s holds %s as %s, which is not supported; these are:%s. Use another of the "
+                     "model's files, such as Q4_K_M",
                      entry->file->path, entry->info->name,
                      gguf_type_name(entry->info->type) ?: number, supported.data);
 }
@@ -159,6 +200,9 @@ int gguf_model_get(struct gguf_model *model, const char *name, struct stored_sha
     if (!shapes_are_equal(stored, shape))
         return error_set(error, EINVAL, "%s holds %s as %s, but its keys make it %s",
                          entry->file->path, name, SHAPE_TEXT(stored), SHAPE_TEXT(shape));
+    /* A family that asks for the factors applies them itself, as Gemma 4 does to its experts. */
+    if (entry->scaled)
+        entry->scaled->scales = (struct tensor_scales){0};
     entry->is_used = true;
     *out = tensor;
     return 0;

@@ -21,19 +21,10 @@ struct shard {
     size_t size;
 };
 
-struct entry {
-    char *name, *dtype;
-    const char *path;
-    int n_dims;
-    bool usable; /* in up to three dimensions, and a format that we read */
-    struct stored_shape shape;
-    struct tensor tensor;
-};
-
 struct safetensors {
     char *folder;
     struct shard *shards;
-    struct entry *entries; /* sorted by name, once open */
+    struct raw_tensor *entries; /* sorted by name, once open */
     size_t n_shards, shards_capacity, n_entries, entries_capacity;
 };
 
@@ -79,16 +70,17 @@ static int add_entry(struct safetensors *files, const struct shard *shard, size_
         return error_set(error, EINVAL, "%s is damaged: the shape and the size of %s disagree",
                          shard->path, name);
 
+    const char *data = shard->bytes + data_start + start;
     GROW(files->entries, files->entries_capacity, files->n_entries + 1);
-    files->entries[files->n_entries++] = (struct entry){
+    files->entries[files->n_entries++] = (struct raw_tensor){
         .name = xstrdup(name),
         .dtype = xstrdup(dtype),
         .path = shard->path,
+        .data = data,
+        .size = end - start,
         .n_dims = (int)n_dims,
-        .usable = usable,
-        .shape = sides,
-        .tensor = {(char *)shard->bytes + data_start + start, format, (int)n_rows, (int)n_columns,
-                   .mapped = true},
+        .sides = {sides.n_columns, sides.n_rows, sides.n_matrices, side_at(shape, 3)},
+        .floats = {usable ? data : NULL, format, (int)n_rows, (int)n_columns, .mapped = true},
     };
     return 0;
 }
@@ -162,7 +154,7 @@ static int add_shards(struct safetensors *files, struct error *error)
 
 static int by_name(const void *a, const void *b)
 {
-    return strcmp(((const struct entry *)a)->name, ((const struct entry *)b)->name);
+    return strcmp(((const struct raw_tensor *)a)->name, ((const struct raw_tensor *)b)->name);
 }
 
 int safetensors_open(const char *folder, struct safetensors **out, struct error *error)
@@ -196,32 +188,34 @@ void safetensors_close(struct safetensors *files)
     free(files);
 }
 
-static const struct entry *find(const struct safetensors *files, const char *name)
+const struct raw_tensor *safetensors_find(const struct safetensors *files, const char *name)
 {
-    struct entry key = {.name = (char *)name};
+    struct raw_tensor key = {.name = (char *)name};
     return bsearch(&key, files->entries, files->n_entries, sizeof key, by_name);
 }
 
 bool safetensors_has(const struct safetensors *files, const char *name)
 {
-    return find(files, name) != NULL;
+    return safetensors_find(files, name) != NULL;
 }
 
 int safetensors_get(const struct safetensors *files, const char *name, struct stored_shape shape,
                     const struct tensor **out, struct error *error)
 {
-    const struct entry *entry = find(files, name);
+    const struct raw_tensor *entry = safetensors_find(files, name);
     if (!entry)
         return error_set(error, EINVAL, "the weights in %s lack the tensor %s", files->folder,
                          name);
-    if (!entry->usable)
-        return error_set(error, ENOTSUP,
-                         "%s holds %s as %s in %d dimensions; weights must be BF16, F16 or F32, "
-                         "in at most 3",
-                         entry->path, name, entry->dtype, entry->n_dims);
-    if (!shapes_are_equal(entry->shape, shape))
+    if (!entry->floats.data)
+        return error_set(
+            error, ENOTSUP,
+            "%s holds %s as %s in %d dimensions; weights must be BF16, F16, F32 or F8_E4M3, "
+            "in at most 3",
+            entry->path, name, entry->dtype, entry->n_dims);
+    struct stored_shape stored = {entry->sides[2], entry->sides[1], entry->sides[0]};
+    if (!shapes_are_equal(stored, shape))
         return error_set(error, EINVAL, "%s holds %s as %s, but config.json makes it %s",
-                         entry->path, name, SHAPE_TEXT(entry->shape), SHAPE_TEXT(shape));
-    *out = &entry->tensor;
+                         entry->path, name, SHAPE_TEXT(stored), SHAPE_TEXT(shape));
+    *out = &entry->floats;
     return 0;
 }

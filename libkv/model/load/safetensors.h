@@ -12,6 +12,18 @@ int safetensors_open(const char *folder, struct safetensors **out, struct error 
 void safetensors_close(struct safetensors *files);
 DEFINE_CLEANUP(struct safetensors *, safetensors_close)
 
+/* A tensor of any type, as a header describes it. */
+struct raw_tensor {
+    char *name, *dtype;
+    const char *path;
+    const void *data;
+    size_t size;
+    int n_dims, sides[4]; /* From the last. A side is 1 if it is absent, and 0 if it is bad. */
+    struct tensor floats; /* without data, unless it has floats in up to three dimensions */
+};
+
+/* The tensor `name`, or NULL. It lives until the close. */
+const struct raw_tensor *safetensors_find(const struct safetensors *files, const char *name);
 bool safetensors_has(const struct safetensors *files, const char *name);
 
 /* The tensor `name`, which must have this shape; a vector is one row. It lives until the close. */

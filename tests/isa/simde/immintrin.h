@@ -28,6 +28,9 @@ typedef int8_t chars __attribute__((vector_size(16)));
 #ifndef _mm512_cvtepi8_epi32
 #define _mm512_cvtepi8_epi32(a) LANEWISE(vi, ((chars)(a))[i])
 #endif
+#ifndef _mm512_i32gather_epi32
+#define _mm512_i32gather_epi32(indices, table, scale) LANEWISE(vu, (table)[((vi)(indices))[i]])
+#endif
 #ifndef _mm512_cvtph_ps
 #define _mm512_cvtph_ps(a) LANEWISE(vf, f16_to_f32(((vh)(a))[i]))
 #endif
