@@ -5,7 +5,7 @@
 static double read_constant(struct builder *b, struct key key, double none)
 {
     if (b->keys.gguf)
-        return key_number(&b->keys, key, 0, 0, 1e9) ?: none;
+        return nonzero_or(key_number(&b->keys, key, 0, 0, 1e9), none);
     return key_number(&b->keys, key, 1, 1e-9, 1e9);
 }
 

@@ -81,7 +81,7 @@ void hparams_read(struct key_reader *keys, const struct hparam_defaults *default
     hp->attention = read_heads(keys, hp->width, defaults->head_dim);
     hp->norm_epsilon =
         (float)key_number(keys, KEY("rms_norm_eps", "attention.layer_norm_rms_epsilon"),
-                          defaults->norm_epsilon ?: 1e-6, 0, 1);
+                          nonzero_or(defaults->norm_epsilon, 1e-6), 0, 1);
     /* A multimodal config may say so at either level. */
     hp->ties_embeddings =
         key_flag(keys, JSON_KEY("tie_word_embeddings"), defaults->ties_embeddings) ||
@@ -89,8 +89,8 @@ void hparams_read(struct key_reader *keys, const struct hparam_defaults *default
 
     double context = key_number(keys, KEY("max_position_embeddings", "context_length"),
                                 keys->gguf ? KEY_REQUIRED : defaults->context ?: 2048, 2, INFINITY);
-    hp->rope = rope_read(keys, hp->attention.head_dim, context, defaults->rope_theta ?: 10000,
-                         defaults->original_context);
+    hp->rope = rope_read(keys, hp->attention.head_dim, context,
+                         nonzero_or(defaults->rope_theta, 10000), defaults->original_context);
     if (hp->rope.scaling == ROPE_YARN)
         context = fmax(context, hp->rope.original_context * hp->rope.factor);
     hp->context = (int)fmin(context, CONTEXT_MAX);

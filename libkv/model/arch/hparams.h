@@ -29,7 +29,7 @@ struct hparam_defaults {
 
 /* Reads all but the biases, and config.json's sliding window, which vary by family. */
 void hparams_read(struct key_reader *keys, const struct hparam_defaults *defaults,
-                  struct hparams *out);
+                  struct hparams *hp);
 
 /* Reads `attention_bias` and `mlp_bias`, as Llama has them. */
 void hparams_read_biases(struct key_reader *keys, struct hparams *hp);

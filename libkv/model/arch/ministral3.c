@@ -14,17 +14,17 @@ static double read_either(struct key_reader *keys, struct key key, const char *o
 
 static void read_gguf_yarn(struct key_reader *keys, struct rope *rope)
 {
-    rope->beta_fast =
-        key_number(keys, GGUF_KEY("rope.scaling.beta_fast"), 0, 0, 1e6) ?: rope->beta_fast;
-    rope->beta_slow =
-        key_number(keys, GGUF_KEY("rope.scaling.beta_slow"), 0, 0, 1e6) ?: rope->beta_slow;
+    rope->beta_fast = nonzero_or(key_number(keys, GGUF_KEY("rope.scaling.beta_fast"), 0, 0, 1e6),
+                                 rope->beta_fast);
+    rope->beta_slow = nonzero_or(key_number(keys, GGUF_KEY("rope.scaling.beta_slow"), 0, 0, 1e6),
+                                 rope->beta_slow);
 
     /* In the published models both magnitudes are 1, which cancels YaRN's usual gain. */
     double mscale = key_number(keys, GGUF_KEY("rope.scaling.mscale"), 0, 0, 1e3);
     double all_dim = read_either(keys, GGUF_KEY("rope.scaling.yarn_log_multiplier"),
                                  "rope.scaling.mscale_all_dim", mscale);
     if (all_dim > 0)
-        rope->gain *= rope_yarn_gain(rope->factor, mscale ?: 1) /
+        rope->gain *= rope_yarn_gain(rope->factor, nonzero_or(mscale, 1)) /
                       rope_yarn_gain(rope->factor, all_dim) / rope_yarn_gain(rope->factor, 1);
 }
 

@@ -128,9 +128,9 @@ struct rope rope_read(struct key_reader *keys, int head_dim, double context, dou
 
     /* As in transformers, the outermost original context wins. */
     context = fmin(context, 1e12);
-    double inner = key_number(keys, ORIGINAL_CONTEXT, 0, 0, 1e12) ?: context;
+    double inner = nonzero_or(key_number(keys, ORIGINAL_CONTEXT, 0, 0, 1e12), context);
     rope.original_context = key_number(keys, JSON_KEY(ORIGINAL_CONTEXT.json),
-                                       default_original_context ?: inner, 1, 1e12);
+                                       nonzero_or(default_original_context, inner), 1, 1e12);
     rope.factor = read_factor(keys, &rope, context);
 
     if (rope.scaling == ROPE_LLAMA3)

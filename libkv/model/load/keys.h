@@ -51,6 +51,12 @@ double key_number(struct key_reader *reader, struct key key, double fallback, do
 bool key_flag(struct key_reader *reader, struct key key, bool fallback);
 const char *key_string(struct key_reader *reader, struct key key, const char *fallback);
 
+/* For a setting in which 0 stands for the default. */
+static inline double nonzero_or(double value, double fallback)
+{
+    return value != 0 ? value : fallback;
+}
+
 /* A whole number from 1 to `max`. GGUF may give it for each layer, which must then all agree. */
 int key_count(struct key_reader *reader, struct key key, double fallback, int max);
 
