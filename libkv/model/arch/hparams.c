@@ -104,7 +104,7 @@ void hparams_read(struct key_reader *keys, const struct hparam_defaults *default
     hp->attention = read_heads(keys, hp->width, defaults);
     hp->norm_epsilon =
         (float)key_number(keys, KEY("rms_norm_eps", "attention.layer_norm_rms_epsilon"),
-                          defaults->norm_epsilon ?: 1e-6, 0, 1);
+                          nonzero_or(defaults->norm_epsilon, 1e-6), 0, 1);
     /* A multimodal config may say so at either level. */
     hp->ties_embeddings =
         key_flag(keys, JSON_KEY("tie_word_embeddings"), defaults->ties_embeddings) ||
@@ -115,8 +115,9 @@ void hparams_read(struct key_reader *keys, const struct hparam_defaults *default
     hp->context = (int)fmin(context, CONTEXT_MAX);
     if (!defaults->has_own_rope)
         hparams_set_rope(hp, rope_read(keys, hp->attention.head_dim, context,
-                                       defaults->rope_theta ?: 10000, defaults->original_context,
-                                       defaults->rope_share ?: 1));
+                                       nonzero_or(defaults->rope_theta, 10000),
+                                       defaults->original_context,
+                                       nonzero_or(defaults->rope_share, 1)));
 }
 
 void hparams_read_experts(struct key_reader *keys, struct hparams *hp, struct expert_keys json)

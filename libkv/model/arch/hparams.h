@@ -44,7 +44,7 @@ struct hparam_defaults {
 
 /* Reads all but the biases and the sliding window, which vary by family. */
 void hparams_read(struct key_reader *keys, const struct hparam_defaults *defaults,
-                  struct hparams *out);
+                  struct hparams *hp);
 
 /* YaRN lengthens the context. */
 void hparams_set_rope(struct hparams *hp, struct rope rope);
