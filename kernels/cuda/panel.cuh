@@ -184,13 +184,8 @@ DEVICE int load_group_value(enum format format, const uint8_t *both, unsigned ha
     return format_group_bits(format) == 4 ? *both >> 4 * half & 15 : (int8_t)both[half];
 }
 
-/* One weight, exactly, for an embedding lookup. */
-DEVICE float matrix_at(const device_matrix &m, unsigned row, unsigned column)
+DEVICE float quantised_at(const device_matrix &m, unsigned row, unsigned column)
 {
-    if (!format_is_quantised(m.format))
-        return half_to_float(
-            reinterpret_cast<const uint16_t *>(m.data)[(size_t)row * m.stride + column],
-            m.format == FORMAT_F16);
     block_shape shape = format_shape(m.format);
     WeightSlice slice = slice_at(m, row / PANEL_ROWS, column);
     unsigned upper = row % HALF_PANEL, half = row % PANEL_ROWS / HALF_PANEL;
@@ -215,4 +210,21 @@ DEVICE float matrix_at(const device_matrix &m, unsigned row, unsigned column)
             : unpack_quad(m.format, index, load);
     float scale = decode_scale(m.format, scales.scale, group % 2, slice.load_factor());
     return value_of(scales, scale, (int8_t)(quad >> at % 4 * 8));
+}
+
+/* One weight, exactly, for an embedding lookup. */
+DEVICE float matrix_at(const device_matrix &m, unsigned row, unsigned column)
+{
+    if (!format_is_quantised(m.format))
+        return half_to_float(
+            reinterpret_cast<const uint16_t *>(m.data)[(size_t)row * m.stride + column],
+            m.format == FORMAT_F16);
+    /* With the format as a constant, each case is small. */
+    float value = 0;
+    with_quantised(m.format, [&](auto format) {
+        device_matrix known = m;
+        known.format = decltype(format)::value;
+        value = quantised_at(known, row, column);
+    });
+    return value;
 }

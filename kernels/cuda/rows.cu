@@ -18,10 +18,16 @@ static __global__ void embed(embed_args a, const row_info *rows)
     int row = (int)blockIdx.x, first = segment_start(), token = rows[row].token;
     if (first >= a.width)
         return;
-    float x[SEGMENT_VALUES];
-    UNROLL
-    for (int i = 0; i < SEGMENT_VALUES; i++)
-        x[i] = matrix_at(a.table, token, segment_column(first, a.width, i));
+    float x[SEGMENT_VALUES] = {};
+    /* The loop has a decoder for every format, so it is not unrolled. Selects keep x in registers.
+     */
+    UNROLL_NEVER
+    for (int i = 0; i < SEGMENT_VALUES; i++) {
+        float value = matrix_at(a.table, token, segment_column(first, a.width, i));
+        UNROLL
+        for (int j = 0; j < SEGMENT_VALUES; j++)
+            x[j] = j == i ? value : x[j];
+    }
     store_segment(a.out, row, first, a.width, x);
 }
 
