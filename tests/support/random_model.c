@@ -99,9 +99,11 @@ const struct experts *random_model_experts(struct random_model *model, int n_exp
 
 const struct tensor *random_model_router(struct random_model *model, int n_experts)
 {
-    const struct tensor *table = make_tensor(model, FORMAT_F32, N_VOCAB, n_experts, "");
+    /* A matmul may be tied to it. In any other format, CUDA would then leave f16 for bf16. */
+    const struct tensor *table = make_tensor(model, FORMAT_F16, N_VOCAB, n_experts, "");
     for (int i = 0; i < N_VOCAB * n_experts; i++)
-        ((float *)table->data)[i] = ((float)random_below(&model->random, 7) - 3) / 4;
+        ((uint16_t *)table->data)[i] =
+            f16_from_f32(((float)random_below(&model->random, 7) - 3) / 4);
     return table;
 }
 
