@@ -49,6 +49,9 @@ typedef int8_t chars __attribute__((vector_size(16)));
 #ifndef _mm512_reduce_max_epi32
 #define _mm512_reduce_max_epi32(a) REDUCE(vi, a, MAX(lanes[0], lanes[i]))
 #endif
+/* SIMDe's own rounds twice. */
+#undef _mm512_fmadd_ps
+#define _mm512_fmadd_ps(a, b, c) LANEWISE(vf, fmaf((a)[i], (b)[i], (c)[i]))
 #ifndef _CMP_GE_OQ
 #define _CMP_GE_OQ SIMDE_CMP_GE_OQ
 #endif
