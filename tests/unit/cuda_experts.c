@@ -30,15 +30,20 @@ static void every_form_of_expert_gives_the_cpus_bits(void **state)
 static void ten_of_512_experts_give_the_cpus_bits(void **state)
 {
     assert_same_bits((struct same_bits){FORMAT_Q8_0, 32, 16, ACTIVATION_SILU, (int[]){1, 7, 0},
-                                        .experts = {512, 10}});
+                                        .experts = {512, 10, false}});
 }
 
 enum { N_EXPERTS = 16, N_ACTIVE = 3, N_ROWS = 4, N_TOKENS = 9 };
 
 static void build(struct test_model *model, int n_experts)
 {
-    struct test_model_shape shape = {
-        TEST_MODEL_MLP, 1, N_TOKENS, 64, {1, 1, 64, 0}, 32, .experts = {n_experts, N_ACTIVE}};
+    struct test_model_shape shape = {TEST_MODEL_MLP,
+                                     1,
+                                     N_TOKENS,
+                                     64,
+                                     {1, 1, 64, 0},
+                                     32,
+                                     .experts = {n_experts, N_ACTIVE, false}};
     test_model_init(model, shape, FORMAT_Q4_0);
 }
 

@@ -28,7 +28,7 @@ static struct expert_tensors load_apart(struct builder *b, const char *module,
     for (int i = 0; i < n; i++) {
         CLEANUP(freep) char *name = xasprintf("%s.%d.%s", module, i, projection);
         matrices[i] = load_weight(b, MODULE(name, NULL), shape.n_outputs, shape.n_inputs);
-        if (matrices[i] && matrices[i]->format != matrices[0]->format)
+        if (matrices[0] && matrices[i] && matrices[i]->format != matrices[0]->format)
             key_fail(&b->keys, ENOTSUP, "the experts of layer %d differ in type", b->layer);
     }
     return (struct expert_tensors){matrices, n, NULL};
