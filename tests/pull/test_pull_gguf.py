@@ -128,7 +128,8 @@ def test_the_types_that_are_offered_are_those_of_the_kernels(hub, user):
     offered = user.err.strip().partition("one of: ")[2].partition(" (")[0].split(", ")
     mixes = {"IQ2_M": "IQ2_S", "IQ3_M": "IQ3_S", "IQ3_XS": "IQ3_S", "MXFP4_MOE": "MXFP4"}
     main_types = {name: mixes.get(name) or re.sub("_K_[SML]$", "_K", name) for name in names}
-    assert set(offered) == {name for name in names if main_types[name] in FORMATS}
+    runnable = [name for name in names if main_types[name] in FORMATS]
+    assert set(offered) == {name.removesuffix("_MOE") for name in runnable}
 
 
 @pytest.mark.parametrize(
