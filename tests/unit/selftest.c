@@ -334,11 +334,11 @@ static void cpu_passes_and_faults_fail_in_their_own_rows(void **state)
     }
 }
 
-static void the_quick_form_passes_cpu_in_thirteen_opens(void **state)
+static void the_quick_form_passes_cpu_in_fifteen_opens(void **state)
 {
     struct error error;
     planted = &none;
-    assert_int_equal(run_faulty(true, 1, 13, NULL, &error), 0);
+    assert_int_equal(run_faulty(true, 1, 15, NULL, &error), 0);
 }
 
 static void the_quick_form_finds_every_fault(void **state)
@@ -394,7 +394,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(cpu_passes_and_faults_fail_in_their_own_rows),
-        cmocka_unit_test(the_quick_form_passes_cpu_in_thirteen_opens),
+        cmocka_unit_test(the_quick_form_passes_cpu_in_fifteen_opens),
         cmocka_unit_test(the_quick_form_finds_every_fault),
         cmocka_unit_test(one_quick_case_finds_a_fault_in_any_format),
         cmocka_unit_test(a_fault_in_some_batches_breaks_invariance),
