@@ -25,6 +25,10 @@ typedef int8_t chars __attribute__((vector_size(16)));
         lanes[0];                        \
     })
 
+/* SIMDe's rounds the product too, where the instruction rounds only once. */
+#undef _mm512_fmadd_ps
+#define _mm512_fmadd_ps(a, b, c) LANEWISE(vf, fmaf((a)[i], (b)[i], (c)[i]))
+
 #ifndef _mm512_cvtepi8_epi32
 #define _mm512_cvtepi8_epi32(a) LANEWISE(vi, ((chars)(a))[i])
 #endif
