@@ -138,7 +138,8 @@ def main() -> None:
 
     flags = ["--model", args.model, "--weights", args.weights, "--threads", args.threads]
     rng = random.Random(0)
-    with run_daemon(args.kvserved, "--shared", *flags) as daemon:
+    # Accepted drafts arrive together, which would make the stream's usual gap zero.
+    with run_daemon(args.kvserved, "--shared", "--speculate=off", *flags) as daemon:
         measure_flood(daemon, args.idle_tries, rng)
         print(f"gaps in a stream, when a prompt of {LONG_TOKENS} tokens arrives:")
         for _ in range(args.rounds):
