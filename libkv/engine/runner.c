@@ -13,7 +13,7 @@
 /* Raise this whenever a change to the kernels changes a bit of what the cache stores. */
 enum { NUMERICS_VERSION = 3 };
 
-/* The longest that admission waits for a slow disk to save the pages that it would evict. */
+/* The longest that a sequence waits for a slow disk to save the pages that it would evict. */
 enum { SAVE_WAIT_MS_MAX = 2000 };
 
 DEFINE_CLEANUP(struct runner *, runner_close)

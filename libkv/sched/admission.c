@@ -148,14 +148,33 @@ static int pages_available_to(const struct scheduler *s, const struct sequence *
     return cache_available(s->cache) - (alone ? 0 : cache_protected(s->cache, seq->tenant));
 }
 
-/* Allocates for the running sequences, by rank. Returns the first that lacks pages, or NULL. */
+/*
+ * Starts to save the pages that `n` allocations for `seq` would evict, and returns whether `seq`
+ * must wait for that. While other sequences run, it waits only for held and swapped-out pages.
+ * Alone it waits for all, since the wait then delays nobody else.
+ */
+static bool waits_for_victims(struct scheduler *s, const struct sequence *seq, int n)
+{
+    bool has_company = s->n_running > (seq->state == SEQUENCE_RUNNING);
+    if (cache_save_victims(s->cache, seq->tenant, n, has_company) || s->costs.skip_save_wait)
+        return false;
+    return s->waits_for_saves = true;
+}
+
+/*
+ * Allocates for the running sequences, by rank. Returns the first that lacks pages, or NULL.
+ *
+ * A sequence whose state has just become a snapshot needs a whole new state. That may evict more
+ * than was saved ahead, even that snapshot, so the sequence sits out steps until the saves end.
+ */
 static struct sequence *allocate_running(struct scheduler *s)
 {
     list_for_each (struct sequence, seq, &s->running, link) {
         int n = pages_needed(s, seq);
         if (n > 0 && n > pages_available_to(s, seq))
             return seq;
-        sequence_allocate(seq, s->cache, s->hash);
+        if (!seq->groups || seq->groups->n_lacking == 0 || !waits_for_victims(s, seq, n))
+            sequence_allocate(seq, s->cache, s->hash);
     }
     return NULL;
 }
@@ -166,18 +185,13 @@ static void grow_running(struct scheduler *s)
         scheduler_preempt(s);
 }
 
-/*
- * Starts to save the pages that admitting `seq` would evict, and returns whether it may be admitted
- * now. While other sequences run, it waits only for held and swapped-out pages. On an idle model it
- * waits for all, since the wait then delays nobody else.
- */
+/* The sequence's own cached pages are touched first, so that they are not among the victims. */
 static bool victims_are_saved(struct scheduler *s, struct sequence *seq, int n_new)
 {
     if (n_new <= cache_available_without_eviction(s->cache))
         return true;
     sequence_touch(seq, s->cache, s->hash);
-    return cache_save_victims(s->cache, seq->tenant, n_new, s->n_running > 0) ||
-           s->costs.skip_save_wait;
+    return !waits_for_victims(s, seq, n_new);
 }
 
 /*
@@ -229,8 +243,8 @@ static void admit_waiting(struct scheduler *s)
     list_for_each (struct sequence, seq, &s->running, link)
         add_pending_prefill(seq);
 
-    s->waits_for_saves = false;
-    for (struct tenant_queue *queue; (queue = fair_queue_next(&s->queues, false));) {
+    for (struct tenant_queue *queue;
+         !s->waits_for_saves && (queue = fair_queue_next(&s->queues, false));) {
         struct sequence *seq = CONTAINER_OF(queue->waiting.next, struct sequence, link), *victim;
         bool has_slot = s->n_running < s->config.max_seqs;
         struct page_need need = sequence_page_need(seq, s->cache, s->hash);
@@ -241,7 +255,7 @@ static void admit_waiting(struct scheduler *s)
             admit(s, seq);
         } else if (has_slot &&
                    need.n_available + scheduler_headroom(s) <= pages_available_to(s, seq)) {
-            if ((s->waits_for_saves = !victims_are_saved(s, seq, need.n_new)))
+            if (!victims_are_saved(s, seq, need.n_new))
                 return;
             sequence_allocate(seq, s->cache, s->hash);
             admit(s, seq);
@@ -276,6 +290,7 @@ static bool requeue_stalled(struct scheduler *s)
 
 void admission_run(struct scheduler *s)
 {
+    s->waits_for_saves = false;
     grow_running(s);
     requeue_stalled(s);
     do /* Admitting one sequence may preempt another's leader. */

@@ -200,7 +200,7 @@ bool group_tables_check_loads(struct sequence *seq, struct cache *cache)
 void group_tables_start_step(struct sequence *seq)
 {
     struct sequence_groups *groups = seq->groups;
-    int end = groups->phase == GROUPS_READY
+    int end = groups->phase == GROUPS_READY && groups->n_lacking == 0
                   ? MIN((int)seq->tokens.n, seq->n_computed + groups->max_tokens)
                   : 0;
     for (int group = 0; group < groups->layout->n_groups; group++)

@@ -46,7 +46,7 @@ struct scheduler {
     int n_running, n_waiting;
     uint64_t n_steps, n_preemptions;
     bool was_express;        /* The last step was an express step. See scheduler.c. */
-    bool waits_for_saves;    /* Admission is blocked only by victims that are being saved. */
+    bool waits_for_saves;    /* A sequence waits only for victims that are being saved. */
     double mean_turn_tokens; /* moving average of the uncached prompt tokens in a turn */
 
     struct batch batch;

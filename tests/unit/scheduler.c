@@ -144,11 +144,16 @@ static void inject_events(struct sim *sim)
         scheduler_add(&request->model->scheduler, &request->seq);
 }
 
-/* Whether the sequence's next page is being loaded, or computed by another sequence. */
-static bool page_is_filled_elsewhere(const struct scheduler *s, const struct sequence *seq)
+static bool waits_for_state(const struct scheduler *s, const struct sequence *seq)
+{
+    return seq->groups && seq->groups->n_lacking > 0 && s->waits_for_saves;
+}
+
+/* Whether the sequence's next page is being loaded, saved, or computed by another sequence. */
+static bool page_is_busy(const struct scheduler *s, const struct sequence *seq)
 {
     if (seq->groups)
-        return seq->groups->phase != GROUPS_READY;
+        return seq->groups->phase != GROUPS_READY || waits_for_state(s, seq);
     const struct page *page = cache_page(s->cache, seq->block_table[seq->n_computed / PAGE_TOKENS]);
     return page->loading || page->write_step == s->n_steps;
 }
@@ -160,7 +165,7 @@ static void check_plan(const struct scheduler *s)
     /* Every decode is in every step, and so is the best ranked prompt. */
     bool seen_prompt = false;
     list_for_each (struct sequence, seq, &s->running, link) {
-        assert_true(seq->n_scheduled > 0 || page_is_filled_elsewhere(s, seq) ||
+        assert_true(seq->n_scheduled > 0 || page_is_busy(s, seq) ||
                     (seen_prompt && sequence_n_uncomputed(seq) > 1));
         seen_prompt |= sequence_n_uncomputed(seq) > 1 && seq->n_scheduled > 0;
         seen_prompt |= sequence_is_following(seq) && follow_leader(s, seq)->n_scheduled > 0;
@@ -175,9 +180,10 @@ static void check_drafts(const struct scheduler *s)
     list_for_each (struct sequence, seq, &s->running, link) {
         bool has_table =
             groups_have_full_attention(&s->config.layout) && !sequence_is_following(seq);
-        assert_int_equal(seq->n_pages, has_table ? DIV_UP(seq->tokens.n, PAGE_TOKENS) : 0);
+        if (!waits_for_state(s, seq))
+            assert_int_equal(seq->n_pages, has_table ? DIV_UP(seq->tokens.n, PAGE_TOKENS) : 0);
         assert_true(s->n_draft == 0 || seq->n_scheduled == sequence_n_uncomputed(seq) ||
-                    page_is_filled_elsewhere(s, seq));
+                    page_is_busy(s, seq));
         if (seq->n_draft == 0)
             continue;
         int last = ((int)seq->tokens.n - 1) / PAGE_TOKENS;
@@ -272,6 +278,7 @@ static void check_nobody_starves(const struct sim *sim, const struct fake_model 
     bool has_transfers = false;
     for (int i = 0; i < sim->n_models; i++)
         has_transfers |= fake_has_transfers(&sim->models[i]);
+    assert_true(has_transfers || !model->scheduler.waits_for_saves);
     assert_true(!best || best->model != model || best->seq.n_scheduled > 0 || has_transfers ||
                 (sequence_is_following(&best->seq) && model->scheduler.batch.n_tokens > 0));
 }

@@ -231,6 +231,17 @@ static void superseded_snapshots_displace_nothing_and_are_not_saved(void **state
     assert_int_equal(CACHED(&sim, TEXT({7, 200})), 192);
 }
 
+/* The pool has no room for a snapshot beside the sequence's two states. */
+static void a_snapshot_is_saved_before_its_pages_become_the_next_state(void **state)
+{
+    CLEANUP(sim_close) struct sim sim;
+    sim_open(&sim, LARGE_STATE, 100);
+    sim.model.has_tier = true;
+    CACHED(&sim, TEXT({1, 100}, {2, 100}), .n_system = 100, .n_reply = 40);
+    assert_int_equal(CACHED(&sim, TEXT({1, 100}, {3, 50}), .n_system = 100), 96);
+    assert_int_equal(CACHED(&sim, TEXT({1, 100}, {2, 100}), .n_system = 100), 192);
+}
+
 static void eviction_goes_by_work_saved_for_each_page_and_by_age(void **state)
 {
     CLEANUP(sim_close) struct sim sim;
@@ -289,6 +300,7 @@ int main(void)
         FOR_EACH_LAYOUT(a_preemption_loses_few_tokens),
         FOR_EACH_LAYOUT(only_the_publishers_snapshots_are_shared),
         cmocka_unit_test(superseded_snapshots_displace_nothing_and_are_not_saved),
+        cmocka_unit_test(a_snapshot_is_saved_before_its_pages_become_the_next_state),
         cmocka_unit_test(eviction_goes_by_work_saved_for_each_page_and_by_age),
         cmocka_unit_test(a_window_keeps_little_more_than_it_needs),
     };
