@@ -1,6 +1,6 @@
 """Checks and times kvserved on this host, and prints one table, with the failures last.
 
-Models take 29 GB under $TMPDIR, or by default in /dev/shm if memory is plentiful. Choose the GPU
+Models take 37 GB under $TMPDIR, or by default in /dev/shm if memory is plentiful. Choose the GPU
 with CUDA_VISIBLE_DEVICES. The exit status is 1 if a check failed; a missed target is no failure.
 """
 
@@ -22,7 +22,7 @@ from bench.bundle.runner import Job, run_stage, time_limit
 from bench.bundle.stage import FAILED, SKIPPED, Stage
 
 CLEANUP_S = 15  # for killing the last stage and removing the models
-MODELS_BYTES = 29 << 30
+MODELS_BYTES = sum(model.file_bytes() for model in MODELS)
 
 
 class Suite(NamedTuple):

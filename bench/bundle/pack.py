@@ -34,6 +34,7 @@ SOURCES = [
     "tests/support/window_gguf.py",
     "kernels/*.[ch]",
     "kernels/formats/*.[ch]",
+    "kernels/formats/*.inc",
     "kernels/ir/*.[ch]",
     "kernels/cuda/**/*.[ch]",
     "kernels/cuda/**/*.cu",
