@@ -120,7 +120,8 @@ def test_a_gguf_file_of_many_formats_stays_quantised_and_gives_refs_reply(serve,
     names = [*(f"blk.0.{module}.weight" for module in modules), "token_embd.weight"]
     for name, kind in zip(names, kinds, strict=True):
         shape = tensors[name][1]
-        size = 1 if "attn_q" in name else 3  # Sharp attention magnifies any rounding tenfold.
+        # Sharp attention magnifies any rounding tenfold, and so do outliers in a block of 256.
+        size = 1 if "attn_q" in name or (first and "ffn_down" in name) else 3
         tensors[name] = gguf_files.random_blocks(name, kind, shape, size / shape[1] ** 0.5)
         if kind == "NVFP4":
             tensors[name.replace("weight", "scale")] = gguf_files.floats(np.float32([0.7]))

@@ -15,7 +15,7 @@ pytest_plugins = ["support.puller"]
 
 GGUF = "tiny-Q4_0.gguf"
 BULK = bytes(3 << 20)  # Padding after the tensors, which stands in for gigabytes of weights.
-Q4_1 = (3, (40, 32), bytes(800))
+Q1_0 = (41, (40, 128), bytes(720))
 
 
 def folder_with(name, changes):
@@ -42,7 +42,7 @@ UNRUNNABLE = {
     "dtype": (FILES | {WEIGHTS: CONTENT.replace(b'"BF16"', b'"I16" ')}, "as I16"),
     "not safetensors": (FILES | {WEIGHTS: b"<html>" * 50_000}, "not a safetensors file"),
     "gguf architecture": (gguf_with({"general.architecture": "rwkv\x1b[2J"}), "'rwkv?[2J'"),
-    "gguf tensor type": (gguf_with(tensors={"blk.1.ffn_down.weight": Q4_1}), "as Q4_1"),
+    "gguf tensor type": (gguf_with(tensors={"blk.1.ffn_down.weight": Q1_0}), "as Q1_0"),
     "gguf pre-tokenizer": (gguf_with({"tokenizer.ggml.pre": "unheard-of"}), "unheard-of"),
     "gguf long header": (
         gguf_with({"general.name": "x" * 300_000, "llama.pooling_type": 1}),
@@ -77,9 +77,9 @@ def test_a_model_that_cannot_run_is_refused_before_its_weights(hub, user, tmp_pa
 
 def test_a_fault_in_the_last_shard_is_seen_before_the_first_comes(hub, user, tmp_path):
     keys, tensors = GGUF_PARTS
-    shards = gguf_files.write_split(tmp_path, keys, tensors | {"output.weight": Q4_1}, 3)
+    shards = gguf_files.write_split(tmp_path, keys, tensors | {"output.weight": Q1_0}, 3)
     hub.push(MODEL, {path.name: path.read_bytes() for path in shards})
-    user.fail("output.weight as Q4_1")
+    user.fail("output.weight as Q1_0")
     assert_only_headers_came(hub)
     assert not user.home.exists()
 
@@ -135,7 +135,7 @@ def test_ollamas_copy_is_checked_too(user, tmp_path):
     store.add(f"{LIBRARY}/bad/latest", UNRUNNABLE["gguf tensor type"][0][GGUF])
     user.env["OLLAMA_MODELS"] = str(store.root)
     user.run("good")
-    user.fail("as Q4_1", "bad")
+    user.fail("as Q1_0", "bad")
 
 
 @pytest.mark.parametrize("form", ["folder", "gguf"])
