@@ -5,7 +5,7 @@
  * The codebooks are part of the formats' definition. Iwan Kawrakow chose them for ggml, and they
  * are read here from the gguf Python package: copyright the ggml authors, under the MIT licence.
  */
-#define BOTH(entry) entry, entry | 0x88888888
+#define BOTH(entry) entry, (entry) | 0x88888888
 
 /* IQ3_S */
 0x0000, 0x0001, 0x0002, 0x0005, 0x0007, 0x0010, 0x0011, 0x0012, 0x0014, 0x0016, 0x0020, 0x0021,

@@ -83,9 +83,9 @@ enum {
 #define ATTENDED {0.07F, 0.015F, 0.2F}
 
 /* The last arguments are the query heads, the KV heads, their size and any window. */
-#define SHAPE(parts, n_layers, ...) {parts, n_layers, N_VOCAB, WIDTH, .attention = {__VA_ARGS__}}
+#define SHAPE(parts, n_layers, ...) {parts, n_layers, N_VOCAB, WIDTH, .attention = {.n_heads = __VA_ARGS__}}
 #define SAMPLER(name, n_vocab, first, n, ...)                                          \
-    {name, {TEST_MODEL_EXACT, 1, n_vocab, WIDTH, .attention = {1, 1, 64}}, 100, {[F16] = 0.01F}, \
+    {name, {TEST_MODEL_EXACT, 1, n_vocab, WIDTH, .attention = {1, 1, 64, 0}}, 100, {[F16] = 0.01F}, \
      .first_sampling = (first), .n_samplings = (n), __VA_ARGS__}
 #define CACHE(name, type, dim, n_prompt)                                                       \
     {name, SHAPE(TEST_MODEL_EXACT | TEST_MODEL_ATTENTION | TEST_MODEL_BIASES, 1, 2, 2, dim), n_prompt, \
@@ -110,7 +110,7 @@ static const struct test full_tests[] = {
     {"embed, norm, output", SHAPE(0, 1, 1, 1, 64), 20, .tolerances = PLAIN},
     {"gate", SHAPE(TEST_MODEL_MLP, 1, 1, 1, 64), 20, .tolerances = PLAIN},
     {"wide products",
-     {TEST_MODEL_MLP, 1, N_VOCAB, 2080, .attention = {1, 1, 64}},
+     {TEST_MODEL_MLP, 1, N_VOCAB, 2080, .attention = {1, 1, 64, 0}},
      2,
      .tolerances = PLAIN},
     {"prefill, heads of 64", SHAPE(TEST_MODEL_ATTENTION, 1, 6, 2, 64), 200, ATTENDED,
@@ -195,7 +195,7 @@ static const struct test quick_tests[] = {
     SAMPLER("sampling", 67, 0, ARRAY_SIZE(samplings), .masks = true),
     /* The tolerance allows one of its few draws to fall on a boundary between tokens. */
     {"sampling, many tokens",
-     {TEST_MODEL_EXACT, 1, 4099, 32, .attention = {1, 1, 64}},
+     {TEST_MODEL_EXACT, 1, 4099, 32, .attention = {1, 1, 64, 0}},
      0,
      {[F16] = 0.05F},
      .n_samplings = 4,

@@ -18,7 +18,7 @@ HEAD = """\
  * The codebooks are part of the formats' definition. Iwan Kawrakow chose them for ggml, and they
  * are read here from the gguf Python package: copyright the ggml authors, under the MIT licence.
  */
-#define BOTH(entry) entry, entry | 0x88888888
+#define BOTH(entry) entry, (entry) | 0x88888888
 """
 
 
