@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from support.daemon import run_daemon
-from support.paths import BUILD, SANITIZED, SOURCE
+from support.paths import BUILD, SANITIZED, SLOW_TESTS, SOURCE
 
 PACK = [sys.executable, "-B", "-m", "bench.bundle.pack"]
 needs_module = pytest.mark.skipif(not (BUILD / ".libs/cuda.so").exists(), reason="no CUDA")
@@ -92,6 +92,7 @@ def test_the_module_needs_only_the_bundle_and_what_a_gpu_host_has(bundle):
 
 @needs_module
 @pytest.mark.skipif(SANITIZED, reason="the sources are the same in every build")
+@pytest.mark.skipif(not SLOW_TESTS, reason="needs SLOW_TESTS=1")
 def test_the_module_can_be_built_again_from_the_bundles_sources(bundle, tmp_path):
     """For PTX alone, which is quick. The link refuses a symbol that no listed source defines."""
     code = f"""if True:

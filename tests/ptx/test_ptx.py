@@ -13,7 +13,7 @@ from ptx.resources import GPUS, Launch, Resources, blocks_per_sm, parse_launch_l
 from ptx.syntax import Instruction, elements, read_kernels
 from ptx.translate import Builder
 from support import gguf_files
-from support.paths import BUILD, SANITIZED, SOURCE
+from support.paths import BUILD, SANITIZED, SLOW_TESTS, SOURCE
 
 PROGRAMS, OBJECTS = BUILD / "tests" / "ptx", BUILD / "kernels" / "cuda"
 pytestmark = [
@@ -147,6 +147,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.skipif(not SLOW_TESTS, reason="needs SLOW_TESTS=1")
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_daemon_with_a_planted_fault_refuses_to_start(run, fault):
     """The fault goes into one kernel, the shortest that has the instruction, to save compiling."""

@@ -9,6 +9,7 @@ DATA = SOURCE / "tests" / "data"
 # Public inputs that are not part of the project. Tests that want them skip without them.
 PUBLIC = Path(os.environ.get("PUBLIC_TEST_DATA", SOURCE.parent / "shared" / "data"))
 SANITIZED = bool(os.environ.get("SANITIZER_FLAGS"))
+SLOW_TESTS = bool(os.environ.get("SLOW_TESTS"))
 
 TEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
