@@ -30,7 +30,8 @@ static double next_type(struct gguf_array *types)
 
 /*
  * Gemma 3's runs of spaces are user-defined pieces, which match the text as it is. llama.cpp's
- * converter respells them with spaces, and Ollama's leaves them as U+2581. Returns the new size.
+ * converter respells those that tokenizer_config.json lists with spaces, and leaves any others as
+ * U+2581. Returns the new size.
  */
 static size_t respell_spaces(const char **piece, size_t size)
 {
@@ -169,7 +170,9 @@ static int load_sentencepiece(struct load *load, struct error *error)
 {
     struct bpe *bpe = &load->tokenizer->bpe;
     struct gguf_array scores = gguf_numbers(&load->reader, "scores");
-    bool prepends = gguf_number(&load->reader, "add_space_prefix", true, 0, 1) > 0;
+    /* Gemma 3 puts no space before a text, but Ollama's files do not say so. */
+    bool is_usual = strcmp(load->architecture, "gemma3") != 0;
+    bool prepends = gguf_number(&load->reader, "add_space_prefix", is_usual, 0, 1) > 0;
     if (scores.n > 0 && scores.n < load->tokens.n)
         GGUF_FAIL(&load->reader, EINVAL, "it has %zu tokens but %zu scores", load->tokens.n,
                   scores.n);
@@ -191,6 +194,12 @@ static int load_gemma4(struct load *load, struct error *error)
     load->adds_bos = bpe->byte_fallback = bpe->fuse_unk = true;
     int r = load->reader.result;
     if (r < 0 || (r = read_tokens(load, error)) < 0 || (r = read_merges(bpe, merges, error)) < 0)
+        return r;
+    /* A file whose EOS is <turn|> types <eos> as NORMAL, though that ends a reply too. */
+    static const char eos[] = "<eos>";
+    if (vocab_find(bpe->vocab, eos, strlen(eos), TOKEN_MODEL) >= 0 &&
+        (r = tokenizer_declare(load->tokenizer, eos, strlen(eos),
+                               (struct added_options){.special = true}, error)) < 0)
         return r;
     return add_sentencepiece_steps(load->tokenizer, false, error);
 }

@@ -58,6 +58,13 @@ def test_ollamas_gguf(client, tmp_path, name):
     assert_as_transformers(client, path, name)
 
 
+def test_ollamas_gemma3_without_vision_stretches_rope_if_its_context_is_long(client, tmp_path):
+    keys, tensors = convert_case(tmp_path, "gemma3")
+    keys = {name: value for name, value in keys.items() if "rope.scaling" not in name}
+    keys |= {"gemma3.rope.local.freq_base": 1e4, "gemma3.context_length": 131072}
+    assert_as_transformers(client, files.write(tmp_path / "a.gguf", keys, tensors), "gemma3")
+
+
 def test_unused_keys_of_a_layer_that_shares_them_are_skipped(client, tmp_path):
     keys, tensors = convert_case(tmp_path, "gemma4-e2b")
     for name in ["attn_k", "attn_v", "attn_k_norm"]:
@@ -164,3 +171,15 @@ def test_a_chat_from_gguf_stops_at_the_end_of_its_turn(client, tmp_path, templat
     messages = [{"role": "user", "content": "Hello"}]
     reply = client.generate(model=str(model), messages=messages, temperature=0, max_tokens=9)
     assert reply["text"] == "Hi"
+
+
+def test_gemma4_stops_at_an_eos_that_its_file_types_as_normal(client, tmp_path):
+    """Files whose EOS is <turn|> do that."""
+    folder = tiny.write_reciter(tmp_path / "model", [b"Hi", b"<eos>", b"more"])
+    weights = files.read_safetensors(folder / "model.safetensors")
+    keys, tensors = files.convert(folder, weights=weights)
+    keys["tokenizer.ggml.model"] = "gemma4"
+    model = files.write(tmp_path / "a.gguf", keys, tensors)
+    assert (
+        client.generate(model=str(model), tokens=[1], temperature=0, max_tokens=9)["text"] == "Hi"
+    )

@@ -68,7 +68,7 @@ def test_ollamas_gemma4_has_merges_whatever_it_is_called(load):
 
 
 @pytest.mark.parametrize("space", [" ", "\u2581"])
-def test_gemma3_has_runs_of_spaces_in_either_converters_spelling(load, space):
+def test_gemma3_has_runs_of_spaces_in_either_spelling(load, space):
     tokenizer = load(
         {"general.architecture": "gemma3"},
         model="llama",
@@ -78,6 +78,19 @@ def test_gemma3_has_runs_of_spaces_in_either_converters_spelling(load, space):
     )
     assert tokenizer.encode("a a   a     ") == [3, 4, 3, 6, 3, 6, 5]
     assert tokenizer.decode([3, 6, 4]) == "a    "
+
+
+def test_ollamas_gemma3_has_no_leading_space_and_keeps_runs_of_spaces(load):
+    """Its converter writes no add_space_prefix, and types user-defined pieces as normal."""
+    tokenizer = load(
+        {"general.architecture": "gemma3"},
+        model="llama",
+        tokens=["<unk>", "<s>", "</s>", "a", "\u2581", 2 * "\u2581", 3 * "\u2581", "\u2581a"],
+        token_type=np.int32([files.CONTROL] * 3 + [files.NORMAL] * 5),
+        scores=np.float32([0, 0, 0, -1, -2, 0, 0, -0.0]),
+    )
+    assert tokenizer.encode("<s>a a   a     ") == [1, 3, 7, 6, 3, 6, 5]
+    assert tokenizer.decode([7, 6]) == " a   "
 
 
 @pytest.mark.parametrize("scoring", gguf_cases.SCORINGS)

@@ -16,8 +16,10 @@ static bool lacks_rope_scaling(struct key_reader *keys, const struct hparams *hp
 {
     if (!keys->gguf || has_gguf_key(keys, "rope.scaling.factor"))
         return false;
+    bool is_ollamas = has_gguf_key(keys, "rope.local.freq_base") ||
+                      !has_gguf_key(keys, "attention.layer_norm_rms_epsilon");
     return has_gguf_key(keys, "vision.block_count") || has_gguf_key(keys, "mm.tokens_per_image") ||
-           (hp->context >= LONG_CONTEXT && !has_gguf_key(keys, "attention.layer_norm_rms_epsilon"));
+           (is_ollamas && hp->context >= LONG_CONTEXT);
 }
 
 /* As in transformers, the older `rope_scaling` amends the global layers' parameters. */
