@@ -72,11 +72,14 @@ class Meter:
         self.client = TokenSkippingClient(socket)
         self.generate([[1]], 2)  # waits for the model to load
         kv = self.client.call("status")["kv"]
-        self.kv_tokens = kv["pages"] * kv["page_tokens"]
+        self.kv_bytes = kv["pages"] * kv["page_bytes"]
 
     def prompts(self, work: Work) -> Prompts:
-        if work.streams * (work.n_in + work.n_out + 32) > self.kv_tokens:
-            raise NoRoomError(f"the KV cache holds only {self.kv_tokens:,} tokens")
+        # The snapshot at a prompt's end must stay cached while its stream runs.
+        plan = self.client.call("plan", context=work.n_in + work.n_out + 32)
+        n_fitting = self.kv_bytes // (plan["sequence_bytes"] + plan["snapshot_bytes"])
+        if work.streams > n_fitting:
+            raise NoRoomError(f"the KV cache holds only {n_fitting:,} such streams")
         self.client.call("cache_clear")
         return [self.model.prompt(self.rng, work.n_in) for _ in range(work.streams)]
 

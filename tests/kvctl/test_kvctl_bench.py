@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from support import tiny
+from support.cache_families import WITH_SNAPSHOTS
 from support.daemon import run_daemon
 from support.kvctl import Kvctl
 from support.paths import BUILD
@@ -235,6 +236,19 @@ def test_cells_that_do_not_fit_say_why_and_pressure_must_not_fit(kvctl_for, shar
     assert "needs 512 tokens of KV, and the pool holds 320" in cells["fixed", 128, 4]["skipped"]
     assert "256 tokens put no pressure on a pool of 320" in cells["pressure", 64, 4]["skipped"]
     assert "the pool holds 320" in cells["pressure", 512, 4]["skipped"]
+
+
+@pytest.mark.parametrize("family", WITH_SNAPSHOTS)
+def test_cells_fit_by_the_size_of_windows_and_state(kvctl_for, shared, tmp_path, family):
+    folder = tiny.write_model(tmp_path / "model", WITH_SNAPSHOTS[family])
+    plan = shared.daemon.connect().call("plan", model=str(folder), context=512, concurrency=3)
+    kvctl = kvctl_for(folder, "--kv-memory", plan["kv_bytes"])
+    words = flags("-wfixed,pressure", "--context=512", "--concurrency=3,4", "--requests=4")
+    results = kvctl.json("bench", *words)
+    skipped = {(c["workload"], c["concurrency"]): c["skipped"] for c in results["cells"]}
+    assert [key for key, why in skipped.items() if not why] == [("fixed", 3), ("pressure", 4)]
+    assert "of KV, and the pool holds" in skipped["fixed", 4]
+    assert results["model"]["pool_bytes"] == plan["kv_bytes"]
 
 
 def test_the_presets_and_a_run_with_nothing_to_measure(kvctl_for, model):

@@ -10,6 +10,7 @@
 #include "common/base/alloc.h"
 #include "common/base/encoding.h"
 #include "common/base/machine.h"
+#include "common/base/units.h"
 
 enum { WARM_UP_TOKENS = 8 };
 
@@ -68,6 +69,16 @@ static int ask_status(struct target *target)
     return connect_report(target->client, r, target->status);
 }
 
+/* The daemon's plan for one sequence. The caller frees it. After a failure, it has no figures. */
+static kvc_event *ask_plan(const struct target *target, int64_t n_tokens)
+{
+    CLEANUP(kvc_request_freep) kvc_request *request = new_request(target, "plan");
+    kvc_event *plan = NULL;
+    kvc_request_add_int(request, "context", n_tokens);
+    kvc_call(target->client, request, NULL, NULL, &plan);
+    return plan;
+}
+
 int target_open(const struct cli *cli, const char *model, int64_t timeout_ms, struct target *out)
 {
     *out = (struct target){.ref = connect_model(model), .n_ids = 1};
@@ -77,6 +88,9 @@ int target_open(const struct cli *cli, const char *model, int64_t timeout_ms, st
         return status;
     if (!target_model(out, out->status))
         return output_fail(EXIT_BUSY, "%s was unloaded at once, for another model", out->name);
+    CLEANUP(kvc_event_freep) kvc_event *plan = ask_plan(out, 1);
+    out->has_snapshots = int_of(kvc_event_value(plan), "snapshot_bytes") > 0;
+    out->token_bytes = int_of(kvc_event_value(plan), "token_bytes");
     size_t n_others = kvc_value_size(event_get(out->status, "requests"));
     if (n_others > 0)
         output_note("warning: the figures will suffer from %zu other request%s to the daemon",
@@ -109,10 +123,34 @@ int64_t target_gpu_bytes(const struct target *target)
     return int_of(model, "weight_bytes") + int_of(model, "scratch_bytes");
 }
 
-static int64_t pool_tokens(const struct target *target)
+/* Sizes of KV are in bytes for a model with snapshots, and otherwise in tokens. */
+static int64_t pool_size(const struct target *target)
 {
     const kvc_value *kv = kvc_value_get(target_model(target, target->status), "kv");
-    return int_of(kv, "pages") * int_of(kv, "page_tokens");
+    return int_of(kv, "pages") * int_of(kv, target->has_snapshots ? "page_bytes" : "page_tokens");
+}
+
+static int64_t sequence_size(const struct target *target, int64_t n_tokens)
+{
+    if (!target->has_snapshots)
+        return n_tokens;
+    CLEANUP(kvc_event_freep) kvc_event *plan = ask_plan(target, n_tokens);
+    return int_of(kvc_event_value(plan), "sequence_bytes");
+}
+
+/* What each of a cell's requests adds to the first. Only full attention shares a prefix's KV. */
+static int64_t further_size(const struct target *target, const struct work *work)
+{
+    struct kv_demand each = workload_kv_demand(work);
+    return sequence_size(target, each.n_tokens) -
+           each.n_shared * (target->has_snapshots ? target->token_bytes : 1);
+}
+
+/* The caller frees the text. `unit` follows a count of tokens. */
+static char *describe_size(const struct target *target, int64_t size, const char *unit)
+{
+    return target->has_snapshots ? xstrdup(units_size(size).text)
+                                 : xasprintf("%" PRId64 "%s", size, unit);
 }
 
 /* Appends the CPU's model name, which /proc/cpuinfo lacks on some architectures. */
@@ -166,7 +204,7 @@ void target_describe(const struct target *target, struct json_object *results)
     struct json_object *model = put_object(results, "model");
     copy(model, target_model(target, target->status),
          (const char *[]){"name", "architecture", "context", "weight_bytes", NULL});
-    put_int(model, "pool_tokens", pool_tokens(target));
+    put_int(model, target->has_snapshots ? "pool_bytes" : "pool_tokens", pool_size(target));
 }
 
 char *target_skip_reason(const struct target *target, const struct work *work)
@@ -174,17 +212,20 @@ char *target_skip_reason(const struct target *target, const struct work *work)
     struct cell cell = work->cell;
     int64_t context = int_of(target_model(target, target->status), "context");
     int64_t most = int_of(kvc_value_get(kvc_greeting(target->client), "limits"), "requests");
-    int64_t pool = pool_tokens(target), n_needed = workload_kv_tokens(work);
+    int64_t pool = pool_size(target), longest = sequence_size(target, cell.context);
+    int64_t all = longest + (cell.concurrency - 1) * further_size(target, work);
     bool wants_pressure = cell.workload == WORK_PRESSURE;
-    if (cell.context > context && context < pool)
+    if (cell.context > context && sequence_size(target, context + 1) <= pool)
         return xasprintf("the model's context is %" PRId64 " tokens", context);
-    if (cell.context > pool || (n_needed > pool && !wants_pressure))
-        return xasprintf("it needs %" PRId64 " tokens of KV, and the pool holds %" PRId64
-                         "; see kvserved's --kv-memory",
-                         wants_pressure ? cell.context : n_needed, pool);
-    if (n_needed <= pool && wants_pressure)
-        return xasprintf("its %" PRId64 " tokens put no pressure on a pool of %" PRId64, n_needed,
-                         pool);
+
+    int64_t needed = wants_pressure && longest > pool ? longest : all;
+    CLEANUP(freep) char *needed_text = describe_size(target, needed, " tokens");
+    CLEANUP(freep) char *pool_text = describe_size(target, pool, "");
+    if (longest > pool || (all > pool && !wants_pressure))
+        return xasprintf("it needs %s of KV, and the pool holds %s; see kvserved's --kv-memory",
+                         needed_text, pool_text);
+    if (all <= pool && wants_pressure)
+        return xasprintf("its %s put no pressure on a pool of %s", needed_text, pool_text);
     if (cell.concurrency > most)
         return xasprintf("the daemon takes %" PRId64 " request%s at once", most, plural(most));
     return NULL;

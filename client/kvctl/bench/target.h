@@ -12,6 +12,9 @@ struct target {
     /* Prompts draw their token ids from [0, n_ids). */
     int n_ids;
     kvc_event *status; /* from before the first cell */
+    /* With sliding windows or recurrent layers, KV is not in proportion to a sequence's length. */
+    bool has_snapshots;
+    int64_t token_bytes; /* of the layers with full attention */
 };
 
 /* Connects, and warms the model up with one request. Returns an exit status. */

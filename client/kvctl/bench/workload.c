@@ -71,10 +71,9 @@ double workload_interarrival(const struct work *work, int64_t conversation)
     return -log1p(-unit);
 }
 
-int64_t workload_kv_tokens(const struct work *work)
+struct kv_demand workload_kv_demand(const struct work *work)
 {
-    int64_t context = work->cell.context;
-    int64_t each = work->cell.workload == WORK_MIXED ? context * 9 / 16 /* the mean */
-                                                     : context - shared_length(work);
-    return context + (work->cell.concurrency - 1) * each;
+    if (work->cell.workload == WORK_MIXED)
+        return (struct kv_demand){.n_tokens = MAX(work->cell.context * 9 / 16, 1)}; /* the mean */
+    return (struct kv_demand){work->cell.context, shared_length(work)};
 }

@@ -34,5 +34,9 @@ bool workload_uses_cache(const struct work *work);
 /* The gap from this conversation's arrival to the next: exponential, with mean 1. */
 double workload_interarrival(const struct work *work, int64_t conversation);
 
-/* The tokens that the pool must hold for all of the cell's requests to run at once. */
-int64_t workload_kv_tokens(const struct work *work);
+/* A typical request of a cell: its prompt and reply, and the prefix that all requests share. */
+struct kv_demand {
+    int64_t n_tokens, n_shared;
+};
+
+struct kv_demand workload_kv_demand(const struct work *work);
