@@ -1,5 +1,6 @@
 """As test_invariance.py, for recurrent layers, sliding windows and experts."""
 
+import numpy as np
 import pytest
 
 from support.cache_families import FAMILIES, sequence_bytes, write_stammerer
@@ -101,6 +102,29 @@ def test_restarted(run, reference):
     result = run().connect().generate(**REQUESTS[9], explain=True)
     assert bits([result]) == [reference[0][9]]
     assert result["explain"]["disk_tokens"] == n_reusable(REQUESTS[9])
+
+
+def test_a_quantised_cache_is_smaller_near_f16_and_as_invariant(start, folder):
+    long, scores, sizes = REQUESTS[9], [], []
+    for kind in ("f16", "q8"):
+        daemon = start("--kv-type", kind, "--speculate", "off", "--kv-disk", 0, model=folder)
+        client = daemon.connect()
+        scores.append(client.call("score", tokens=long["tokens"])["logprobs"])
+        sizes.append(client.call("plan", context=2000)["sequence_bytes"])
+        if kind == "q8":
+            alone = bits(client.generate(**request, cache=False) for request in REQUESTS)
+        stop(daemon)
+    error = np.median(np.abs(np.subtract(*scores)))
+    print(f"logprobs differ by a median of {error:.4f}; {sizes} bytes")
+    assert 0 < error < 0.05 and sizes[1] < sizes[0]
+
+    daemon = start("--kv-type", "q8", "--step-tokens", 33, model=folder)
+    client = daemon.connect()
+    assert bits(client.generate_all(REQUESTS)) == alone
+    client.generate(**long, cache_key="k")
+    stop(daemon)
+    result = start("--kv-type", "q8", model=folder).connect().generate(**long, explain=True)
+    assert (bits([result]), result["explain"]["disk_tokens"]) == ([alone[9]], n_reusable(long))
 
 
 def test_scored(run, reference):

@@ -1,5 +1,7 @@
 """What a request recomputes when its model can resume only from a snapshot."""
 
+import signal
+
 import pytest
 
 from support import tiny
@@ -14,12 +16,13 @@ from support.sessions import (
     n_computed,
     ok,
     question,
+    settle,
     stop,
     talk,
     turn,
     user,
 )
-from support.status import is_idle, status_when
+from support.status import is_idle, status_when, tenant_in
 from support.tenants import ALICE, BOB, ROOT, connect, needs_root
 
 SYSTEM = {"role": "system", "content": "Answer as a harbour master would. " * 12}
@@ -202,6 +205,57 @@ def test_only_a_published_snapshot_crosses_tenants(start):
     assert (cached(warm), bits([warm])) == (whole_pages(pin["tokens"]), bits([cold]))
     assert import_(alice, "a", export(bob, "a", kv=True))["pages_refused"] == 0
     assert cached(turn(alice, "a", 1)) >= whole_pages(n_computed(warm))
+
+
+@needs_root
+def test_a_snapshot_counts_towards_its_tenants_pins(start):
+    plan = ok(start().connect(), "plan", context=320)
+    size = 320 * plan["token_bytes"] + plan["snapshot_bytes"]
+    alice, bob = connect(start("--shared", "--max-pinned", 2 * size - 1), ALICE, BOB)
+    assert ok(bob, "cache_pin", name="a", tokens=[1] * 321)["bytes"] == size
+    assert bob.call("cache_pin", name="b", tokens=[2] * 321)["code"] == "quota"
+    assert tenant_in(ok(bob, "status"), BOB)["pinned_bytes"] == size
+    ok(alice, "cache_pin", name="b", tokens=[2] * 321)
+    ok(bob, "cache_unpin", name="a")
+    ok(bob, "cache_pin", name="b", tokens=[2] * 321)
+
+
+@needs_root
+@pytest.mark.parametrize("tier", ["pool", "disk"])
+def test_a_flood_stays_within_its_quota_and_leaves_anothers_snapshot(start, tier):
+    size = 4 * ok(start().connect(), "plan", context=400)["sequence_bytes"]
+    flags = ["--kv-memory", size, "--kv-disk", 3 * size if tier == "disk" else 0]
+    alice, bob = connect(start("--shared", "--max-disk", 2 * size, *flags), ALICE, BOB)
+    ask = GREEDY | {"tokens": tiny.random_ids("document", 321), "max_tokens": 1}
+    cold = alice.generate(**ask, cache_key="k" if tier == "disk" else None)
+    for i in range(60):
+        bob.generate(tokens=[i] * 330, max_tokens=1)
+    settle(bob)
+    n_bytes = tenant_in(ok(bob, "status"), BOB)["disk_bytes"]
+    assert size < n_bytes <= 2 * size if tier == "disk" else n_bytes == 0
+    warm = alice.generate(**ask)
+    assert (cached(warm), bits([warm])) == (320, bits([cold]))
+
+
+@pytest.mark.parametrize("n_saved", [0, 2, 3])
+def test_a_crash_costs_only_the_turns_after_the_last_saved_snapshot(
+    start, state, clock, whole, n_saved
+):
+    daemon = start(clock=clock, status=-signal.SIGKILL)
+    client = daemon.connect()
+    results = talk(client, "a", range(n_saved))
+    n_held = status_when(client, is_idle)["kv"]["pinned"]
+    clock.advance(61)
+    ok(client, "cache_list")  # Any message makes the engine read the clock.
+    wait_until(lambda: len(on_disk(state)) == n_held)
+    n_kept = whole_pages(n_computed(results[-1])) if results else 0
+    results += talk(client, "a", range(n_saved, 3))
+    settle(client)
+    daemon.process.kill()
+    daemon.process.wait()
+    results += talk(start().connect(), "a", [3, 4])
+    assert bits(results) == whole
+    assert list(map(cached, results[3:])) == [n_kept, whole_pages(n_computed(results[3]))]
 
 
 def test_snapshots_are_written_late_and_do_not_pile_up(start, state, clock, family):
