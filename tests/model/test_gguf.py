@@ -109,9 +109,11 @@ def test_each_quantised_type_on_cpu_and_ref_is_near_its_values_as_floats(serve, 
     keys, tensors = files.convert(tiny.write_model(tmp_path, wide | {"vocab_size": 288}))
     cpu, ref = (serve("--backend", backend).connect() for backend in ["cpu", "ref"])
     ask = {"tokens": tiny.random_ids("quantised", 20)}
-    # The down projection's input has outliers, so its rounding must not dominate the residual.
-    sizes = {"token_embd.weight": 3, "blk.0.ffn_down.weight": 1 / 16}
+    # The down projection's input has outliers. With some types' random blocks, rounding that input
+    # to 8 bits takes most or all of the tolerance, unless the projection is made smaller.
+    quieter = {"token_embd.weight": 3, "blk.0.ffn_down.weight": 1 / 16}
     for kind in files.QUANTISED:
+        sizes = quieter if kind in ("Q3_K", "IQ3_S", "IQ1_M") else {}
         blocks = {
             name: files.random_blocks(name, kind, shape, sizes.get(name, 3 / 16))
             for name, (_, shape, _) in tensors.items()
