@@ -63,7 +63,7 @@ static double read_score_scale(struct builder *b)
     if (!b->keys.gguf)
         return 1 / sqrt(key_number(&b->keys, JSON_KEY("query_pre_attn_scalar"), 256, 1e-6, 1e9));
     int size = b->hp.n_layers == N_LAYERS_27B ? b->hp.width / shape.n_heads : shape.head_dim;
-    return key_number(&b->keys, GGUF_KEY("attention.scale"), 0, 0, 1e9) ?: 1 / sqrt(size);
+    return nonzero_or(key_number(&b->keys, GGUF_KEY("attention.scale"), 0, 0, 1e9), 1 / sqrt(size));
 }
 
 /* transformers' wrapper applies no cap. Ollama's 1B file states one that the model does not have.
