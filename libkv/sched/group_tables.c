@@ -183,18 +183,19 @@ bool group_tables_check_loads(struct sequence *seq, struct cache *cache)
     struct sequence_groups *groups = seq->groups;
     if (groups->phase != GROUPS_LOADING)
         return true;
-    bool is_loading = false;
+    /* A failure waits too: a page that still loads would keep the key from its recomputed twin. */
+    bool has_failed = false;
     for_each_resume_page (at, groups->layout, groups->boundary) {
         const struct page *page = cache_page(cache, *sequence_group_page(seq, at));
-        is_loading |= page->loading;
-        if (!page->loading && page->n_filled < PAGE_TOKENS) {
-            groups->resume_limit = groups->boundary - 1;
-            return false;
-        }
+        if (page->loading)
+            return true;
+        has_failed |= page->n_filled < PAGE_TOKENS;
     }
-    if (!is_loading)
+    if (has_failed)
+        groups->resume_limit = groups->boundary - 1;
+    else
         resume(seq, cache);
-    return true;
+    return !has_failed;
 }
 
 void group_tables_start_step(struct sequence *seq)

@@ -24,7 +24,7 @@ struct page_need group_tables_need(struct sequence *seq, const struct cache *cac
 void group_tables_touch(const struct sequence *seq, struct cache *cache);
 void group_tables_allocate(struct sequence *seq, struct cache *cache);
 
-/* Resumes if all loads have ended. False if one has failed: the sequence must then be requeued. */
+/* Once all loads have ended, resumes; or, if one failed, returns false so as to be requeued. */
 bool group_tables_check_loads(struct sequence *seq, struct cache *cache);
 
 /* Works out how far the next step may go. */

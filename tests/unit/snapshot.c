@@ -283,6 +283,36 @@ static void a_window_keeps_little_more_than_it_needs(void **state)
     assert_in_range(sim.peak_active, 250, 250 + 2 * (STEP_TOKENS / PAGE_TOKENS + 2));
 }
 
+/* A page that is still loading has its key, so a recomputed copy of that page could not take it. */
+static void after_a_failed_load_a_sequence_waits_for_its_other_loads(void **state)
+{
+    CLEANUP(sim_close) struct sim sim;
+    sim_open(&sim, FAKE_WINDOWED, groups_sequence_pages(&FAKE_WINDOWED, 0, 1000, STEP_TOKENS));
+    sim.model.has_tier = true;
+    CACHED(&sim, TEXT({1, 161}));
+    CACHED(&sim, TEXT({2, 990}));
+
+    CLEANUP(sequence_destroy) struct sequence seq;
+    start(&sim, &seq, (struct request){TEXT({1, 161})});
+    for (;;) {
+        scheduler_plan(&sim.model.scheduler, INFINITY);
+        if (seq.state == SEQUENCE_RUNNING)
+            break;
+        fake_finish_transfers(&sim.model);
+    }
+    assert_int_equal(seq.groups->phase, GROUPS_LOADING);
+    assert_true(cache_page(sim.model.scheduler.cache, seq.block_table[5])->loading);
+    fake_finish_transfer(&sim.model, seq.block_table[5], false);
+    scheduler_plan(&sim.model.scheduler, INFINITY);
+    assert_int_equal(seq.groups->phase, GROUPS_LOADING);
+
+    for (int page = 0; page < cache_count(sim.model.scheduler.cache).pages; page++)
+        fake_finish_transfer(&sim.model, page, false);
+    run(&sim);
+    assert_int_equal(sequence_n_cached(&seq), 0);
+    assert_int_equal(CACHED(&sim, TEXT({1, 161})), 160);
+}
+
 int main(void)
 {
     struct cache_layout layouts[] = {FAKE_HYBRID, FAKE_WINDOWED, FAKE_WINDOW_ONLY, FAKE_MIXED};
@@ -303,6 +333,7 @@ int main(void)
         cmocka_unit_test(a_snapshot_is_saved_before_its_pages_become_the_next_state),
         cmocka_unit_test(eviction_goes_by_work_saved_for_each_page_and_by_age),
         cmocka_unit_test(a_window_keeps_little_more_than_it_needs),
+        cmocka_unit_test(after_a_failed_load_a_sequence_waits_for_its_other_loads),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
