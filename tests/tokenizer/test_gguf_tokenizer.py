@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import unicodedata
 
 import numpy as np
 import pytest
@@ -106,12 +107,15 @@ def test_public_vectors():
     paths = sorted(PUBLIC.glob("vocab/*.gguf"))
     if not paths:
         pytest.skip("needs PUBLIC_TEST_DATA, with llama.cpp's ggml-vocab-*.gguf* in vocab/")
+    separator = "\n__ggml_vocab_test__\n"
     for path in paths:
-        texts = path.with_suffix(".gguf.inp").read_bytes().decode()
+        texts = path.with_suffix(".gguf.inp").read_bytes().decode().removesuffix(separator)
         lines = path.with_suffix(".gguf.out").read_text().splitlines()
         assert lines
         with Tokenizer(path) as tokenizer:
-            for text, line in zip(texts.split("\n__ggml_vocab_test__\n")[:-1], lines, strict=True):
+            for text, line in zip(texts.split(separator), lines, strict=True):
+                if "qwen" in path.name and not unicodedata.is_normalized("NFC", text):
+                    continue  # llama.cpp omits the NFC that Qwen's tokenizer.json asks for.
                 ids = [int(word) for word in line.split()]
                 assert (tokenizer.encode(text), tokenizer.decode(ids)) == (ids, text), path.name
 
