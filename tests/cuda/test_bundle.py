@@ -174,7 +174,7 @@ def test_stages_are_listed_and_chosen_with_what_they_need(bundle, tmp_path):
     def names(*flags):
         return re.findall(r"(.*?) +\d+ s", run(bundle, tmp_path, "--list", *flags)[1])
 
-    assert names("--only", "invariance", "--skip", "3B") == ["start"] + [
+    assert names("--only", "invariance", "--skip", "3B", "--skip", "hybrid") == ["start"] + [
         f"8B {model} {stage}"
         for model in ("q4_k_m", "experts")
         for stage in ("weights", "invariance")
