@@ -29,21 +29,32 @@ def measure_limits(threads: int) -> Limits:
 
 
 class TokenCost:
-    """The memory traffic and arithmetic of one token. Assumes tied embeddings and an f16 cache."""
+    """The memory traffic and arithmetic of one token.
+
+    Assumes tied embeddings, an f16 cache and uniform routing, and leaves out recurrent state.
+    """
 
     def __init__(self, path: Path) -> None:
-        tensors = {tensor.name: tensor for tensor in GGUFReader(path).tensors}
+        reader = GGUFReader(path)
+        tensors = {tensor.name: tensor for tensor in reader.tensors}
+        experts = [tensor for name, tensor in tensors.items() if "_exps." in name]
 
-        def rows(suffix: str) -> int:
-            return sum(int(t.shape[1]) for name, t in tensors.items() if name.endswith(suffix))
+        def total(suffix: str, axis: int) -> int:
+            return sum(int(t.shape[axis]) for name, t in tensors.items() if name.endswith(suffix))
 
+        def count(key: str) -> int:
+            architecture = reader.fields["general.architecture"].contents()
+            return int(reader.fields[f"{architecture}.{key}"].contents())
+
+        self.unused_share = 1 - count("expert_used_count") / count("expert_count") if experts else 0
         self.weight_bytes = sum(int(tensor.n_bytes) for tensor in tensors.values())
+        self.expert_bytes = sum(int(tensor.n_bytes) for tensor in experts)
         self.n_head_weights = int(tensors["token_embd.weight"].n_elements)
-        self.n_layer_weights = (
-            sum(int(t.n_elements) for t in tensors.values()) - self.n_head_weights
-        )
-        self.madds_per_key = 2 * rows("attn_q.weight")
-        self.bytes_per_key = 2 * 2 * rows("attn_k.weight")
+        n_weights = sum(int(tensor.n_elements) for tensor in tensors.values())
+        n_unused = round(self.unused_share * sum(int(tensor.n_elements) for tensor in experts))
+        self.n_layer_weights = n_weights - self.n_head_weights - n_unused
+        self.madds_per_key = 2 * total("attn_output.weight", 0)
+        self.bytes_per_key = 2 * 2 * total("attn_k.weight", 1)
 
     def describe(self, work: Work, rates: Rates, limits: Limits) -> str:
         def compute_s(n_weights: int, n_keys: float) -> float:
@@ -51,7 +62,8 @@ class TokenCost:
             return n_weights / limits.int8_madds + attention
 
         n_keys = work.n_in + work.n_out / 2
-        token_bytes = self.weight_bytes / work.streams + n_keys * self.bytes_per_key
+        step_bytes = self.weight_bytes - self.expert_bytes * self.unused_share**work.streams
+        token_bytes = step_bytes / work.streams + n_keys * self.bytes_per_key
         prefill_s = compute_s(self.n_layer_weights, work.n_in / 2)
         decode_s = compute_s(self.n_layer_weights + self.n_head_weights, n_keys)
         return (
