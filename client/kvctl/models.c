@@ -107,17 +107,23 @@ static int add_rows(const struct cli *cli, struct json_object *rows)
     return 0;
 }
 
-static int print_table(struct json_object *rows)
+static int column_width(struct json_object *rows, const char *key)
 {
     int width = 0;
     for (size_t i = 0; i < json_length(rows); i++)
-        width =
-            MAX(width, (int)strlen(json_get_string(json_object_array_get_idx(rows, i), "name")));
+        width = MAX(width, (int)strlen(json_get_string(json_object_array_get_idx(rows, i), key)));
+    return width;
+}
+
+static int print_table(struct json_object *rows)
+{
+    int name_width = column_width(rows, "name");
+    int architecture_width = MAX(column_width(rows, "architecture"), 8);
     CLEANUP(buf_free) struct buf out = {0};
     for (size_t i = 0; i < json_length(rows); i++) {
         struct json_object *row = json_object_array_get_idx(rows, i);
-        buf_printf(&out, "%-*s  %-8s %9s%s\n", width, json_get_string(row, "name"),
-                   json_get_string(row, "architecture"),
+        buf_printf(&out, "%-*s  %-*s %9s%s\n", name_width, json_get_string(row, "name"),
+                   architecture_width, json_get_string(row, "architecture"),
                    units_size(json_object_get_uint64(json_get(row, "size_bytes"))).text,
                    json_get_bool(row, "loaded", false) ? "  loaded" : "");
     }
