@@ -10,8 +10,8 @@ import sys
 
 import gguf
 import numpy as np
+from gguf import GGMLQuantizationType as Kind
 
-Kind = gguf.GGMLQuantizationType
 # Where a block's f16 scales lie, and values for them that give zero-mean weights of about 0.02.
 SCALES = {
     Kind.Q4_K: (slice(0, 4), [1e-4, 7.5e-4]),
