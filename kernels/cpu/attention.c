@@ -233,7 +233,7 @@ static void attend_queries(const struct group *group, struct attend_tile *tile, 
 {
     const struct attention *attention = group->attention;
     const struct query_block *block = group->block;
-    bool is_first[ATTEND_ROWS]; /* The row has no total yet to merge into. */
+    bool is_first[ATTEND_ROWS] = {0}; /* The row has no total yet to merge into. */
     for (int r = 0; r < tile->n_rows; r++) {
         int row = (query + r) / group->size;
         int start = first_key_of(attention, block, row) - tile->first_key;

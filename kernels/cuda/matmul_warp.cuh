@@ -200,6 +200,7 @@ template <enum format F, int PANELS, int ROW_TILES> struct SegmentSums {
     template <int N, int AHEAD = N>
     MEMBER void add_slices(const Operands &at, unsigned first, int n_rows, unsigned input_lane)
     {
+        // NOLINTNEXTLINE(bugprone-branch-clone): AHEAD is 1 in some instances.
         constexpr int STEP = FORMAT_IS_COMMON(F) ? AHEAD : 1;
         UNROLL_NEVER
         for (int slice = 0; slice < N; slice += STEP) {

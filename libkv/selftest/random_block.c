@@ -27,7 +27,7 @@ static float usual_range(enum format format)
 void random_block_scale(enum format format, uint8_t *block, float radius)
 {
     struct block_shape shape = format_shape(format);
-    float scale = radius / usual_range(format), middle = (float)((1 << shape.bits) - 1) / 2;
+    float scale = radius / usual_range(format), middle = (float)((1ULL << shape.bits) - 1) / 2;
     switch (format) {
     case FORMAT_MXFP4:
         block[0] = (uint8_t)((f32_to_bits(scale) >> 23) + 1);
@@ -45,7 +45,7 @@ void random_block_scale(enum format format, uint8_t *block, float radius)
     case FORMAT_Q3_K:
     case FORMAT_Q6_K:
         block += shape.block_bytes - 2 * (1 + shape.has_min);
-        /* fall through */
+        __attribute__((fallthrough));
     default:
         put_half(block, scale);
         if (shape.has_min) /* A block of 32 stores an offset, which is minus the min. */

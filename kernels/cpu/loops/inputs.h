@@ -198,7 +198,7 @@ static void quantise_segment(const float *in, int n, bool is_one_block, struct i
             sizeof(q8_element) == 1 ? bytes : evens_first(bytes, 4), sixteen_values);
         memcpy(out->values + i, &values, sizeof values);
     }
-    for (int group = 0; Q8_OFFSET && group < QUANT_GROUPS_MAX; group++) {
+    for (int group = 0; Q8_OFFSET != 0 && group < QUANT_GROUPS_MAX; group++) {
         out->starts[0][group] = -Q8_OFFSET * out->sums[group];
         out->starts[1][group / 2] = -Q8_OFFSET * (out->sums[group] + out->sums[group ^ 1]);
     }
