@@ -151,7 +151,7 @@ void random_model_init_hybrid(struct random_model *model, int shape, int format)
         .mlp_width = 8,
         .n_logits = N_VOCAB,
         .vocab_size = N_VOCAB - 2,
-        .attention = {1, 1, 10},
+        .attention = {1, 1, 10, 0},
         .delta = shapes[shape].heads,
         .n_taps = shapes[shape].n_taps,
         .norm_epsilon = 1e-2F,

@@ -229,7 +229,7 @@ static void long_histories_arrive_without_being_pinned(void **state)
     static int32_t history[2 * N_TOKENS];
     CLEANUP(test_model_destroy) struct test_model test_model;
     test_model_init(&test_model,
-                    (struct test_model_shape){0, 1, N_TOKENS, 32, .attention = {1, 1, 64}},
+                    (struct test_model_shape){0, 1, N_TOKENS, 32, .attention = {1, 1, 64, 0}},
                     FORMAT_F16);
     int n = test_model.program.vocab_size;
     for (int i = 0; i < 2 * n; i++)
@@ -352,7 +352,8 @@ static void short_runs_with_an_output_for_each_row_are_one_graph(void **state)
 static void a_mask_made_after_submit_is_copied_beside_the_graph(void **state)
 {
     CLEANUP(test_model_destroy) struct test_model test_model;
-    test_model_init(&test_model, (struct test_model_shape){0, 1, 50, 32, .attention = {1, 1, 64}},
+    test_model_init(&test_model,
+                    (struct test_model_shape){0, 1, 50, 32, .attention = {1, 1, 64, 0}},
                     FORMAT_F16);
     struct backend_config config = {
         .max_tokens = 1, .max_seqs = 1, .max_outputs = 1, .context = 1, .n_pages = 1};

@@ -44,7 +44,7 @@ static int set_up(void **state)
     struct fixture *fixture = *state = xcalloc(1, sizeof *fixture);
     test_model_init(
         &fixture->test_model,
-        (struct test_model_shape){TEST_MODEL_ATTENTION, 2, 16, 32, .attention = {1, 1, 64}},
+        (struct test_model_shape){TEST_MODEL_ATTENTION, 2, 16, 32, .attention = {1, 1, 64, 0}},
         FORMAT_F16);
     fixture->page_bytes =
         backend_cuda.measure(&fixture->test_model.program, &config).layout.page_bytes;
