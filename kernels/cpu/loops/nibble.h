@@ -37,9 +37,10 @@ INLINE void end_segment(enum format format, struct nibble_cursor *at)
 
 /* Below, `v` is a vector of the panel's rows, and runs and groups count from a segment's start. */
 
+/* `planes` need not be aligned. */
 INLINE vu load_plane(const void *planes, unsigned i, int v)
 {
-    return (vu)vf_load(&((const plane *)planes)[i][v * LANES]);
+    return (vu)vf_load((const char *)planes + i * sizeof(plane) + v * sizeof(vu));
 }
 
 /* The word of a header's array at `offset` that has bit `bit`, shifted down to that bit. */
