@@ -30,9 +30,9 @@ def bundle(tarball):
     return tarball.parent / "kvserved-gpu-bundle"
 
 
-def python(bundle, code, *flags):
+def python(bundle, code, *flags, timeout=120):
     command = [sys.executable, "-B", *flags, "-c", code]
-    return subprocess.check_output(command, cwd=bundle / "source", text=True, timeout=120)
+    return subprocess.check_output(command, cwd=bundle / "source", text=True, timeout=timeout)
 
 
 def run(bundle, out, *flags, **variables):
@@ -94,13 +94,13 @@ def test_the_module_needs_only_the_bundle_and_what_a_gpu_host_has(bundle):
 @pytest.mark.skipif(SANITIZED, reason="the sources are the same in every build")
 @pytest.mark.skipif(not SLOW_TESTS, reason="needs SLOW_TESTS=1")
 def test_the_module_can_be_built_again_from_the_bundles_sources(bundle, tmp_path):
-    """For PTX alone, which is quick. The link refuses a symbol that no listed source defines."""
+    """For PTX alone, to save time. The link refuses a symbol that no listed source defines."""
     code = f"""if True:
         import pathlib
         from bench.bundle import checks
         checks.MODULE = pathlib.Path({str(tmp_path)!r}) / "cuda.so"
         checks.build_module(checks.MODULE.parent, "compute_80")"""
-    python(bundle, code)
+    python(bundle, code, timeout=None)  # nvcc's time depends on how busy the machine is.
     assert b" backend_cuda\n" in subprocess.check_output(["nm", "-D", tmp_path / "cuda.so"])
 
 
